@@ -1,0 +1,1 @@
+"""The link, the wire format, the disclosure gate and the collectives."""

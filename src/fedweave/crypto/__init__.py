@@ -1,0 +1,1 @@
+"""Pure cryptographic functions. Every secret comes from the operating system, never from a seed."""

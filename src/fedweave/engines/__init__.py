@@ -1,0 +1,1 @@
+"""Engines start the roles and carry their bytes."""

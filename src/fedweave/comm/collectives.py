@@ -1,0 +1,135 @@
+"""The collectives that a model calls through its `Context`, each with its backward pass."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.errors import ProtocolError, RangeError
+from fedweave.job import COORDINATOR
+from fedweave.nn.context import Context
+
+_REQUEST = "requests for attention sums"
+_MAXIMA = "attention maxima"
+_VECTORS = "boundary vectors"
+_GRADIENTS = "boundary gradients"
+
+
+@dataclass(frozen=True)
+class Route:
+    """What crosses between this party and one peer in an exchange."""
+
+    own_rows: Tensor
+    """The own nodes with an edge into the peer's, in the agreed order."""
+    foreign_count: int
+    """How many of the peer's nodes have an edge into this party's."""
+
+
+def _attention_sum(link: Link, masked: bool) -> SecureSum:
+    return SecureSum("attention sums", link.parties, masked=masked, kind=Kind.ATTENTION)
+
+
+def _to_numpy(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy()
+
+
+def _like(tensor: Tensor, values: np.ndarray) -> Tensor:
+    return torch.tensor(values, dtype=tensor.dtype, device=tensor.device)
+
+
+class LinkContext(Context):
+    """A party's collectives over the link.
+
+    While a model that calls `secure_sum` or `maximum` runs, the coordinator must be in `serve`.
+
+    Args:
+        routes: by peer, in the order of the graph's foreign columns.
+    """
+
+    def __init__(self, link: Link, routes: Mapping[str, Route], *, masked: bool = True) -> None:
+        self._link = link
+        self._routes = routes
+        self._sum = _attention_sum(link, masked)
+
+    def exchange(self, rows: Tensor) -> Tensor:
+        return _Collective.apply(rows, self._fetch_rows, self._return_gradients) if self._routes else rows
+
+    def secure_sum(self, values: Tensor) -> Tensor:
+        # Every party's loss depends on the total, so the gradient is the sum of all their gradients.
+        return _Collective.apply(values, self._total, self._total)
+
+    def maximum(self, values: Tensor) -> Tensor:
+        if values.isnan().any():
+            raise RangeError("an attention key is not a number")
+        self._request("maximum")
+        onward = [(Kind.ATTENTION, peer) for peer in self._link.peers]
+        self._link.send(COORDINATOR, Kind.ATTENTION, _MAXIMA, {"values": _to_numpy(values)}, onward=onward)
+        return _like(values, self._link.recv(COORDINATOR, _MAXIMA)["values"])
+
+    def release(self) -> None:
+        """Let the coordinator leave `serve`."""
+        self._request("release")
+
+    def _request(self, operation: str) -> None:
+        self._link.send(COORDINATOR, Kind.SEALED, _REQUEST, {"operation": operation})
+
+    def _total(self, values: Tensor) -> Tensor:
+        self._request("sum")
+        return _like(values, self._sum.total(self._link, _to_numpy(values)))
+
+    def _fetch_rows(self, rows: Tensor) -> Tensor:
+        # With the shared weights, a receiver can solve these vectors for the features behind them.
+        for peer, route in self._routes.items():
+            if len(route.own_rows):
+                self._link.send(peer, Kind.RAW, _VECTORS, {"rows": _to_numpy(rows[route.own_rows])})
+        senders = [peer for peer, route in self._routes.items() if route.foreign_count]
+        return torch.cat([rows, *(_like(rows, self._link.recv(peer, _VECTORS)["rows"]) for peer in senders)])
+
+    def _return_gradients(self, gradient: Tensor) -> Tensor:
+        counts = [route.foreign_count for route in self._routes.values()]
+        own, *foreign = gradient.split([len(gradient) - sum(counts), *counts])
+        for peer, part in zip(self._routes, foreign, strict=True):
+            if len(part):
+                self._link.send(peer, Kind.RAW, _GRADIENTS, {"rows": _to_numpy(part)})
+        own = own.clone()
+        for peer, route in self._routes.items():
+            if len(route.own_rows):
+                own.index_add_(0, route.own_rows, _like(own, self._link.recv(peer, _GRADIENTS)["rows"]))
+        return own
+
+
+class _Collective(torch.autograd.Function):
+    """A linear map across parties, whose transpose is the backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor, apply: Any, transpose: Any) -> Tensor:
+        ctx.transpose = transpose
+        return apply(values)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transpose(gradient), None, None
+
+
+def serve(link: Link, *, masked: bool = True) -> None:
+    """Coordinator: answer the parties' sums and maxima until they call `release`."""
+    while True:
+        operations = {link.recv(party, _REQUEST)["operation"] for party in link.parties}
+        if operations == {"release"}:
+            return
+        if operations == {"sum"}:
+            _attention_sum(link, masked).share(link)
+        elif operations == {"maximum"}:
+            peak = np.max([link.recv(party, _MAXIMA)["values"] for party in link.parties], axis=0)
+            for party in link.parties:
+                link.send(party, Kind.ATTENTION, _MAXIMA, {"values": np.asarray(peak)})
+        else:
+            raise ProtocolError(
+                f"the parties' models are out of step: they asked for {sorted(operations)} at once"
+            )

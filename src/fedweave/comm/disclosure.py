@@ -1,0 +1,74 @@
+"""The gate that everything leaving a role passes, and the ledger that it writes."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from fedweave.errors import DisclosureError
+
+
+class Kind(StrEnum):
+    """What a message tells its receiver, roughly from least to most."""
+
+    SEALED = "sealed"
+    SCHEMA = "schema"
+    TOTALS = "totals"
+    OVERLAP = "overlap"
+    UPDATE = "update"
+    SCORES = "scores"
+    EMBEDDINGS = "embeddings"
+    ATTENTION = "attention"
+    RAW = "raw"
+
+
+MEANING = {
+    Kind.SEALED: "only sizes: the content is encrypted or masked",
+    Kind.SCHEMA: "column, category and class names, and row counts",
+    Kind.TOTALS: "sums over several parties: model updates, column statistics and metrics",
+    Kind.OVERLAP: "who holds each id asked about, how many ids each holds, and the edges between the two parties",
+    Kind.UPDATE: "one party's own model update or statistics, not hidden among those of others",
+    Kind.SCORES: "predicted scores of single nodes",
+    Kind.EMBEDDINGS: "hidden vectors of single nodes, or their gradients",
+    Kind.ATTENTION: "sums of attention keys and values, which often show one node's hidden vector",
+    Kind.RAW: "enough to solve for the features and training labels of nodes with a cross-party edge",
+}
+
+
+def kind_of_sum(contributors: Collection[str], receiver: str, kind: Kind = Kind.TOTALS) -> Kind:
+    """What a sum tells a receiver that can take its own part away."""
+    others = len(contributors) - (receiver in contributors)
+    return Kind.UPDATE if kind is Kind.TOTALS and others == 1 else kind
+
+
+@dataclass
+class Entry:
+    """All that one role told another under one kind."""
+
+    bytes: int = 0
+    messages: int = 0
+    topics: set[str] = field(default_factory=set)
+
+
+class Gate:
+    """Holds one role to its policy, and keeps that role's ledger."""
+
+    def __init__(self, role: str, allowed: Collection[Kind]) -> None:
+        self.role = role
+        self.allowed = frozenset(allowed)
+        self.ledger: dict[tuple[Kind, str], Entry] = {}
+        self.bytes_sent = 0
+
+    def admit(self, learners: Collection[tuple[Kind, str]], topic: str, size: int) -> None:
+        """Enter one message, under each kind that some role learns from it, or refuse it whole."""
+        for kind, receiver in learners:
+            if kind not in self.allowed:
+                raise DisclosureError(
+                    f"{self.role} may not disclose '{kind}' ({MEANING[kind]}) to {receiver}, "
+                    f"as sending {topic} would; nothing of it was sent"
+                )
+        self.bytes_sent += size
+        for learner in learners:
+            entry = self.ledger.setdefault(learner, Entry())
+            entry.bytes += size
+            entry.messages += 1
+            entry.topics.add(topic)

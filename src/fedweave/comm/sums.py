@@ -1,0 +1,84 @@
+"""Sums over all parties, of which the coordinator sees only the total.
+
+Each party encodes its vector in fixed point and adds masks that cancel in the sum. Integer addition
+is exact, so the total depends neither on the masks nor on the order in which the vectors arrive.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind, kind_of_sum
+from fedweave.comm.link import Link
+from fedweave.crypto.masks import add_masks
+from fedweave.crypto.rings import RING64, Ring
+from fedweave.errors import ProtocolError
+from fedweave.job import COORDINATOR
+
+
+@dataclass(frozen=True)
+class SecureSum:
+    """One kind of sum. Every role builds the same description, and calls the methods of its side.
+
+    Attributes:
+        contributors: the parties whose vectors hold data. The rest are known to send zeros, so
+            they hide nobody.
+        shared: whether the parties get to see the total, or something from which it follows.
+        kind: what the total tells, as long as it mixes several parties.
+    """
+
+    tag: str
+    contributors: Collection[str]
+    ring: Ring = RING64
+    masked: bool = True
+    shared: bool = True
+    kind: Kind = Kind.TOTALS
+
+    def kind_for(self, receiver: str) -> Kind:
+        return kind_of_sum(self.contributors, receiver, self.kind)
+
+    def learners(self, party: str, parties: Collection[str]) -> set[tuple[Kind, str]]:
+        """Who learns what of one party's vector."""
+        if party not in self.contributors:
+            return set()
+        viewers = [COORDINATOR, *(other for other in parties if other != party and self.shared)]
+        learners = {(self.kind_for(viewer), viewer) for viewer in viewers}
+        return learners if self.masked else learners | {(Kind.UPDATE, COORDINATOR)}
+
+    def contribute(self, link: Link, values: np.ndarray) -> None:
+        """Party: send a vector. Raises `RangeError`, before anything is sent, if it does not fit."""
+        encoded = self.ring.encode(values, len(link.parties))
+        contributes = link.name in self.contributors
+        if not contributes and np.any(values):
+            raise ProtocolError(f"{link.name} has data for {self.tag}, but is not listed as a contributor")
+        if self.masked:
+            add_masks(encoded, self.ring, link.name, link.secrets, link.next_mask_number())
+        in_clear = contributes and not (self.masked and link.peers)
+        kind = Kind.UPDATE if in_clear else Kind.SEALED
+        link.send(
+            COORDINATOR, kind, self.tag, {"vector": encoded}, onward=self.learners(link.name, link.parties)
+        )
+
+    def total(self, link: Link, values: np.ndarray) -> np.ndarray:
+        """Party: contribute, and wait for the total that the coordinator's `share` sends back."""
+        self.contribute(link, values)
+        return link.recv(COORDINATOR, self.tag)["total"].reshape(values.shape).copy()
+
+    def collect(self, link: Link) -> np.ndarray:
+        """Coordinator: the flat total."""
+        first, *rest = link.parties
+        total = link.recv(first, self.tag)["vector"].copy()
+        for party in rest:
+            vector = link.recv(party, self.tag)["vector"]
+            if vector.shape != total.shape:
+                raise ProtocolError(f"{party} and {first} sent {self.tag} of different sizes")
+            self.ring.add(total, vector)
+        return self.ring.decode(total, len(link.parties))
+
+    def share(self, link: Link) -> np.ndarray:
+        """Coordinator: collect, and tell every party the total."""
+        total = self.collect(link)
+        for party in link.parties:
+            link.send(party, self.kind_for(party), self.tag, {"total": total})
+        return total

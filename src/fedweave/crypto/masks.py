@@ -1,0 +1,39 @@
+"""Pairwise masks that cancel in a sum (Bonawitz et al., 2017)."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from fedweave.crypto.keys import derive_key
+from fedweave.crypto.rings import Ring
+
+_BLOCK_WORDS = 1 << 15
+
+
+@lru_cache(maxsize=1)
+def _zeros() -> memoryview:
+    return memoryview(bytes(8 * _BLOCK_WORDS))
+
+
+def keystream(key: bytes, out: np.ndarray) -> None:
+    """Fill a `uint64` array with the AES-256-CTR keystream of a key that is used once."""
+    encryptor = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+    target = out.view(np.uint8)
+    for start in range(0, len(target), 8 * _BLOCK_WORDS):
+        block = target[start : start + 8 * _BLOCK_WORDS]
+        encryptor.update_into(_zeros()[: len(block)], block.data)
+
+
+def add_masks(encoded: np.ndarray, ring: Ring, name: str, secrets: Mapping[str, bytes], number: int) -> None:
+    """Mask a vector in place. Of each pair, the party whose name sorts first adds and the other subtracts.
+
+    Args:
+        secrets: what `name` has agreed with each other party in the sum.
+        number: counts the sums made with these secrets. A repeat would reveal a difference of vectors.
+    """
+    mask = np.empty_like(encoded)
+    for peer, secret in secrets.items():
+        keystream(derive_key(secret, "mask", number, *sorted((name, peer))), mask)
+        ring.add(encoded, mask, 1 if name < peer else -1)

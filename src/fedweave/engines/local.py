@@ -1,0 +1,183 @@
+"""Runs every role in this process, as threads that take turns.
+
+Only one role runs at a time, until it waits for a message. Each has its own torch random state. So a
+run repeats exactly, and each role gets every core. The clock is virtual: when all roles wait it
+jumps to the next event.
+"""
+
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fedweave.comm.disclosure import Gate, Kind
+from fedweave.comm.link import Link, Observer
+from fedweave.errors import PartyGoneError, ProtocolError
+from fedweave.job import COORDINATOR
+
+Role = Callable[[Link], Any]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """By role: what it returned, and its gate with the ledger."""
+
+    results: dict[str, Any]
+    gates: dict[str, Gate]
+
+
+class _Stopped(BaseException):
+    """Unwinds a role when the run has ended without it."""
+
+
+class _RandomState:
+    def __init__(self) -> None:
+        self.cpu = torch.get_rng_state()
+        self.cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+
+    def restore(self) -> None:
+        torch.set_rng_state(self.cpu)
+        torch.cuda.set_rng_state_all(self.cuda)
+
+
+class _Seat:
+    """One role's transport, and its place in the queue."""
+
+    def __init__(self, engine: "_Engine", name: str, delay: float) -> None:
+        self.engine, self.name, self.delay = engine, name, delay
+        self.inbox: defaultdict[str, deque[tuple[float, bytes]]] = defaultdict(deque)
+        self.turn = threading.Semaphore(0)
+        self.awaited: Collection[str] | None = None
+        self.deadline: float | None = None
+        self.finished = False
+
+    def send(self, to: str, frame: bytes) -> None:
+        self.engine.seats[to].inbox[self.name].append((self.now() + self.delay, frame))
+
+    def receive(self, senders: Collection[str], deadline: float | None) -> tuple[str, bytes] | None:
+        self.awaited, self.deadline = senders, deadline
+        while (wake := self.wake_time()) is None or wake > self.now():
+            state = _RandomState()
+            self.engine.pass_turn(self)
+            self.wait_for_turn()
+            state.restore()
+        if self.engine.stopping:
+            raise _Stopped
+        if arrivals := [(time, sender) for time, sender in self._arrivals() if time <= self.now()]:
+            sender = min(arrivals)[1]
+            return sender, self.inbox[sender].popleft()[1]
+        if self._abandoned():
+            raise PartyGoneError(self.name, senders)
+        return None
+
+    def now(self) -> float:
+        return self.engine.clock
+
+    def wait_for_turn(self) -> None:
+        self.turn.acquire()
+        if self.engine.stopping:
+            raise _Stopped
+
+    def wake_time(self) -> float | None:
+        """When this role can go on, as far as is known now."""
+        if self.awaited is None or self._abandoned():
+            return self.now()
+        times = [time for time, _ in self._arrivals()]
+        return min(times if self.deadline is None else [*times, self.deadline], default=None)
+
+    def _arrivals(self) -> list[tuple[float, str]]:
+        return [(self.inbox[sender][0][0], sender) for sender in self.awaited or () if self.inbox[sender]]
+
+    def _abandoned(self) -> bool:
+        return all(
+            self.engine.seats[sender].finished and not self.inbox[sender] for sender in self.awaited or ()
+        )
+
+
+class _Engine:
+    def __init__(self, names: Collection[str], delays: Mapping[str, float]) -> None:
+        self.seats = {name: _Seat(self, name, delays.get(name, 0.0)) for name in names}
+        self.clock = 0.0
+        self.failure: BaseException | None = None
+        self.stopping = False
+
+    def pass_turn(self, current: _Seat) -> None:
+        """Wake the next role that can go on, moving the clock if none can yet."""
+        seats = list(self.seats.values())
+        start = seats.index(current) + 1
+        waiting = [seat for seat in seats[start:] + seats[:start] if not seat.finished]
+        timed = []
+        for seat in waiting:
+            if (time := seat.wake_time()) is not None:
+                timed.append((time, seat))
+                if time <= self.clock:
+                    break
+        if timed:
+            time, seat = min(timed, key=lambda pair: pair[0])
+            self.clock = max(self.clock, time)
+            seat.turn.release()
+        elif waiting:
+            waits = "; ".join(f"{seat.name} waits for {', '.join(seat.awaited or ())}" for seat in waiting)
+            self.stop(ProtocolError(f"deadlock: {waits}"))
+
+    def stop(self, failure: BaseException) -> None:
+        self.failure = self.failure or failure
+        self.stopping = True
+        for seat in self.seats.values():
+            seat.turn.release()
+
+
+def run_local(
+    roles: Mapping[str, Role],
+    allowed: Collection[Kind],
+    *,
+    observer: Observer | None = None,
+    delays: Mapping[str, float] | None = None,
+) -> Outcome:
+    """Run the roles to their end, and raise the first error of any. Each must seed torch for itself.
+
+    Args:
+        roles: by name. All but `COORDINATOR` are parties.
+        allowed: the kinds that any role may disclose.
+        delays: by role, the virtual seconds that its messages take.
+    """
+    parties = [name for name in roles if name != COORDINATOR]
+    engine = _Engine(roles, delays or {})
+    outcome = Outcome({}, {name: Gate(name, allowed) for name in roles})
+
+    def play(seat: _Seat) -> None:
+        try:
+            seat.wait_for_turn()
+            link = Link(outcome.gates[seat.name], parties, seat, observer)
+            link.connect()
+            # On CUDA all roles would otherwise share one backward thread, which a collective would block.
+            with torch.autograd.set_multithreading_enabled(False):
+                outcome.results[seat.name] = roles[seat.name](link)
+            seat.finished = True
+            engine.pass_turn(seat)
+        except BaseException as error:
+            engine.stop(error)
+
+    seats = list(engine.seats.values())
+    threads = [threading.Thread(target=play, args=[seat], name=seat.name, daemon=True) for seat in seats]
+    callers_state = _RandomState()
+    try:
+        for thread in threads:
+            thread.start()
+        seats[0].turn.release()
+        for thread in threads:
+            thread.join()
+    except BaseException as interruption:
+        engine.stop(interruption)
+        for thread in threads:
+            if thread.is_alive():
+                thread.join()
+        raise
+    finally:
+        callers_state.restore()
+    if engine.failure:
+        raise engine.failure
+    return outcome
