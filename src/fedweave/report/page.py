@@ -1,0 +1,80 @@
+"""The report as one HTML page that needs no network and no script."""
+
+import base64
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.resources import files
+from typing import TYPE_CHECKING, Any, get_args
+
+from fedweave.report import curves, figures, findings, intervals, ledger
+from fedweave.store.result import Arm, Result
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
+
+
+def render(result: Result) -> str:
+    """The page, to be saved as UTF-8. Its content security policy allows its own stylesheet and no more."""
+    stylesheet = (files("fedweave.report") / "templates" / "style.css").read_text(encoding="utf-8")
+    tests = [result.test, *(party.test for party in result.parties.values())]
+    measured = [name for test in tests for metrics in test.values() for name in metrics]
+    template = _environment().get_template("page.html")
+    return template.render(
+        result=result,
+        stylesheet=stylesheet,
+        stylesheet_hash=base64.b64encode(hashlib.sha256(stylesheet.encode()).digest()).decode(),
+        findings=findings.findings(result),
+        arms=[arm for arm in get_args(Arm) if arm in result.test],
+        metrics=list(dict.fromkeys([result.metric, *measured])),
+        against_alone=intervals.interval_chart(result, "alone"),
+        against_pooled=intervals.interval_chart(result, "pooled"),
+        pooled_gap=findings.pooled_gap(result),
+        trainings=curves.trainings(result),
+        curve_charts=curves.curve_charts(result),
+        kinds=ledger.kind_totals(result),
+        senders=ledger.senders(result),
+        settings=list(_flatten(result.settings)),
+    )
+
+
+@cache
+def _environment() -> "Environment":
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    environment = Environment(
+        loader=PackageLoader("fedweave.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        bytes=figures.format_bytes,
+        counted=figures.counted,
+        listed=figures.listed,
+        seconds=figures.format_seconds,
+        thousands="{:,}".format,
+    )
+    environment.globals.update(
+        COORDINATOR=ledger.COORDINATOR,
+        LINE_TITLES=curves.TITLES,
+        SHOWN_PARTIES=intervals.SHOWN_PARTIES,
+        format_gap=figures.format_gap,
+        format_metric=figures.format_metric,
+        metric_in_prose=figures.metric_in_prose,
+        metric_style=figures.metric_style,
+        metric_title=figures.metric_title,
+    )
+    return environment
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Dotted keys, as `--set` takes them, with their values."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping) and value:
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            text = "not set" if value is None else json.dumps(value, ensure_ascii=False, default=str)
+            yield f"{prefix}{key}", text
