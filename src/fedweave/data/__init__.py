@@ -1,0 +1,1 @@
+"""From files to checked tables, features and CSR graphs. Nothing here knows of other roles."""

@@ -65,7 +65,7 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
     """
     path = None
     if isinstance(source, Job):
-        keys = source.keys()
+        keys = source.as_dict()
     elif isinstance(source, Mapping):
         keys = dict(source)
     else:
@@ -76,7 +76,7 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
     if path is None:
         return Job(**keys)
     try:
-        keys = Job(**keys).keys()
+        keys = Job(**keys).as_dict()
     except InputError as error:
         raise InputError(f"{path}: {problem}" for problem in error.problems) from None
     for party in keys["parties"].values():

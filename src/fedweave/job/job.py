@@ -69,7 +69,7 @@ class Job(Section):
             return "drop"
         return self.privacy.cross_edges
 
-    def keys(self) -> dict[str, Any]:
+    def as_dict(self) -> dict[str, Any]:
         """The keys that were set, as nested dicts from which `Job(**keys)` builds this job again."""
         keys = {
             key: value.given() if isinstance(value, Section) else value for key, value in self.given().items()

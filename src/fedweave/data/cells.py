@@ -1,0 +1,176 @@
+"""What the cells of a column mean: text, ids, numbers or gaps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedweave.data.tables import Table
+from fedweave.errors import InputError
+from fedweave.job import DataKeys
+
+GAPS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?")
+BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
+NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+ID_JOINER = "\x1f"
+"""Stands between the parts of an id that spans several columns."""
+
+_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$"
+_LARGEST = 1e30
+
+
+@dataclass(frozen=True)
+class Words:
+    """A column of text as codes into `names`; -1 is a gap."""
+
+    codes: np.ndarray
+    names: pa.Array
+
+    def counts(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """How often each name occurs."""
+        return np.bincount(self.codes[rows] + 1, minlength=len(self.names) + 1)[1:]
+
+    def translate(self, values: np.ndarray, gap: float) -> np.ndarray:
+        """For each row, the entry of `values` that belongs to its name."""
+        return np.append(values, gap)[self.codes]
+
+    def matching(self, pattern: str) -> np.ndarray:
+        """Whether each name matches a regular expression."""
+        return pc.match_substring_regex(self.names, pattern).to_numpy(zero_copy_only=False)
+
+
+def gap_words(keys: DataKeys) -> Sequence[str]:
+    return GAPS if keys.missing is None else keys.missing
+
+
+def positions(texts: pa.Array | pa.ChunkedArray, within: pa.Array) -> np.ndarray:
+    """Where each text stands in `within`, or -1."""
+    return np.asarray(pc.fill_null(pc.index_in(texts, value_set=within), -1))
+
+
+def is_text(column: pa.ChunkedArray) -> bool:
+    kind = column.type
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null()) or pa.types.is_dictionary(
+        kind
+    )
+
+
+def as_text(table: Table, name: str) -> pa.Array:
+    """A column as the user would write it, with "" for a null. Whole floats lose their ".0"."""
+    column = table.columns[name]
+    try:
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column.cast(pa.float64())), None, column)
+            if np.all(np.abs(values := column.drop_null().to_numpy()) < 2**53) and np.all(values % 1 == 0):
+                column = column.cast(pa.int64(), safe=False)
+        return pc.fill_null(column.cast(pa.large_string()), "").combine_chunks()
+    except pa.ArrowException:
+        raise InputError(
+            f"{table.name}: column {name!r} holds {column.type}, which is neither text nor a number; "
+            "give each value a column of its own, or list the column under data.ignore"
+        ) from None
+
+
+def as_words(table: Table, name: str, gaps: Sequence[str] = ()) -> Words:
+    """A column's text, stripped of the spaces around it."""
+    texts = pc.utf8_trim_whitespace(as_text(table, name))
+    is_gap = pc.is_in(texts, pa.array(["", *gaps], texts.type))
+    encoded = pc.if_else(is_gap, None, texts).dictionary_encode()
+    return Words(np.asarray(pc.fill_null(encoded.indices, -1)), encoded.dictionary)
+
+
+def as_ids(table: Table, names: Sequence[str], key: str) -> tuple[pa.Array, list[str]]:
+    """Ids exactly as written, and a message for each that is blank or may have lost digits."""
+    table.require(names, key)
+    parts, errors = [as_text(table, name) for name in names], []
+    for name, part in zip(names, parts, strict=True):
+        blank = np.flatnonzero(np.asarray(pc.or_(pc.equal(part, ""), pc.utf8_is_space(part))))
+        errors += table.locate.each(
+            blank, lambda _, name=name: f"{name!r} is blank; fill it in or remove the row"
+        )
+        if pa.types.is_floating(table.columns[name].type):
+            values = table.columns[name].to_numpy()
+            rounded = np.flatnonzero(np.abs(values) >= 2 ** (np.finfo(values.dtype).nmant + 1))
+            cause = f"{name!r} is stored as a float too large to keep all its digits; export ids as text"
+            errors += table.locate.each(rounded, lambda _, cause=cause: cause)
+    joiner = pa.scalar(ID_JOINER, pa.large_string())
+    return (pc.binary_join_element_wise(*parts, joiner) if len(parts) > 1 else parts[0]), errors
+
+
+def show_id(ids: pa.Array, row: int) -> str:
+    return repr(ids[row].as_py().replace(ID_JOINER, ", "))
+
+
+def _days(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    moments = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
+    return np.asarray(moments.cast(pa.int64()).cast(pa.float64(), safe=False)) / 86_400e6
+
+
+def word_values(words: Words) -> np.ndarray:
+    """The number that each name stands for, or NaN: a numeral, true or false, or an ISO date in days."""
+    values = np.full(len(words.names), np.nan)
+    numeral = words.matching(NUMBER)
+    values[numeral] = np.asarray(words.names.filter(numeral).cast(pa.float64()))
+    if numeral.all():
+        return values
+    boolean = positions(pc.utf8_lower(words.names), pa.array(list(BOOLEANS), words.names.type))
+    values[boolean >= 0] = np.array(list(BOOLEANS.values()))[boolean[boolean >= 0]]
+    if (date := words.matching(_DATE)).any() and not numeral.any():
+        for zone in (None, "UTC"):
+            try:
+                values[date] = _days(words.names.filter(date).cast(pa.timestamp("ns", zone)))
+                break
+            except pa.ArrowInvalid:
+                continue
+    return values
+
+
+def plain_numbers(column: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way, for a column of a numeric type or of numerals alone. Gaps are NaN."""
+    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+        return _days(column)
+    if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
+        column = column.cast(
+            pa.duration("us") if pa.types.is_duration(column.type) else pa.time64("us"), safe=False
+        )
+        column = column.cast(pa.int64())
+    try:
+        if is_text(column):
+            column.slice(0, 64).cast(pa.float64())  # Failing on every cell of a long column is slow.
+        if column.type != pa.float32() and not (pa.types.is_integer(column.type) and not column.null_count):
+            column = column.cast(pa.float64(), safe=False)
+    except pa.ArrowException:
+        return None
+    return column.to_numpy()
+
+
+def as_numbers(table: Table, name: str, gaps: Sequence[str], remedy: str) -> np.ndarray:
+    """A column that must hold numbers, with NaN for gaps. `remedy` follows an error's cause."""
+    values = plain_numbers(table.columns[name])
+    if values is None:
+        words = as_words(table, name, gaps)
+        values = words.translate(word_values(words), np.nan)
+        if len(stray := np.flatnonzero(np.isnan(values) & (words.codes >= 0))):
+            raise InputError(
+                table.locate.each(
+                    stray,
+                    lambda row: (
+                        f"{words.names[words.codes[row]].as_py()!r:.60} in column {name!r} is not a number; "
+                        f"write it like 1234.5{remedy}"
+                    ),
+                )
+            )
+    return checked_numbers(table, name, values, gaps)
+
+
+def checked_numbers(table: Table, name: str, values: np.ndarray, gaps: Sequence[str]) -> np.ndarray:
+    """Turn gap codes such as -999 into NaN, and refuse infinite or absurd values."""
+    if gaps is not GAPS and len(gaps):
+        codes = word_values(Words(np.empty(0), pa.array(gaps, pa.large_string())))
+        values = np.where(np.isin(values, codes), np.nan, values)
+    if values.dtype.kind == "f" and len(huge := np.flatnonzero(np.abs(values) > _LARGEST)):
+        cause = f"in column {name!r} is beyond ±{_LARGEST:g}; correct it, or leave the cell empty"
+        raise InputError(table.locate.each(huge, lambda row: f"{values[row]:g} {cause}"))
+    return values

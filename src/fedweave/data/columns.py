@@ -1,0 +1,172 @@
+"""A party's feature columns, before any are scaled or encoded."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from fedweave.data import cells
+from fedweave.data.cells import Words
+from fedweave.data.tables import Table
+from fedweave.errors import InputError, Problems
+from fedweave.job import DataKeys
+
+ColumnKind = Literal["number", "category", "empty"]
+
+_DRESSED_NUMBER = r"^[(+-]?\s?[$€£¥]?\s?[+-]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥]?\)?$"
+_REMEDY = (
+    ", list a word for gaps under data.missing, or list the column under data.categorical or data.ignore"
+)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """A column of numbers, NaN for a gap. If it is mostly zero, only the other `rows` are kept."""
+
+    values: np.ndarray
+    rows: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "Numbers":
+        if np.count_nonzero(values) * 4 > len(values):
+            return cls(values)
+        rows = np.flatnonzero(values)
+        return cls(values[rows], rows)
+
+    def dense(self, count: int) -> np.ndarray:
+        values = np.zeros(count)
+        values[slice(None) if self.rows is None else self.rows] = self.values
+        return values
+
+    def stored(self, chosen: np.ndarray) -> np.ndarray:
+        """The values kept for the rows of a mask; any others there are zero."""
+        return self.values[chosen if self.rows is None else chosen[self.rows]].astype(np.float64)
+
+    def nonzero(self) -> tuple[np.ndarray, np.ndarray]:
+        if self.rows is not None:
+            return self.rows, self.values
+        rows = np.flatnonzero(self.values)
+        return rows, self.values[rows]
+
+
+@dataclass(frozen=True)
+class Listed:
+    """The long `features` table, as a CSC matrix `[num_nodes, len(names)]`."""
+
+    names: pa.Array
+    matrix: Any
+
+    def select(self, names: list[str]) -> Any:
+        """These features as a CSC matrix; one that is not held is zero."""
+        padded = scipy.sparse.hstack([self.matrix, scipy.sparse.csc_array((self.matrix.shape[0], 1))], "csc")
+        return padded[:, cells.positions(pa.array(names, self.names.type), self.names)]
+
+
+@dataclass
+class Columns:
+    """By name. A column that holds nothing is in both, since others decide which it is."""
+
+    count: int
+    """Of rows."""
+    numbers: dict[str, Numbers] = field(default_factory=dict)
+    categories: dict[str, Words] = field(default_factory=dict)
+    listed: Listed | None = None
+
+    def kinds(self) -> dict[str, ColumnKind]:
+        kinds: dict[str, ColumnKind] = dict.fromkeys(self.numbers, "number")
+        for name in self.categories:
+            kinds[name] = "empty" if name in self.numbers else "category"
+        return kinds
+
+    def add_empty(self, name: str) -> None:
+        self.numbers[name] = Numbers(np.full(self.count, np.nan, np.float32))
+        self.categories[name] = Words(np.full(self.count, -1, np.int32), pa.array([], pa.large_string()))
+
+
+def _guess(table: Table, name: str, keys: DataKeys) -> Numbers | Words:
+    """Numbers, unless most of the cells are words. A stray word among numbers is an error."""
+    gaps, column = cells.gap_words(keys), table.columns[name]
+    if name in keys.categorical:
+        return cells.as_words(table, name, gaps)
+    if (values := cells.plain_numbers(column)) is not None:
+        return Numbers.of(cells.checked_numbers(table, name, values, gaps))
+    words = cells.as_words(table, name, gaps)
+    counts, readable = words.counts(), ~np.isnan(cells.word_values(words))
+    # "yes", "no" and "maybe" are three categories, not a boolean with a stray word.
+    numeric = (readable & words.matching(r"\d")) | words.matching(_DRESSED_NUMBER)
+    if readable.all() or counts[numeric].sum() * 2 > counts.sum():
+        return Numbers.of(cells.as_numbers(table, name, gaps, _REMEDY))
+    return words
+
+
+def read_columns(
+    table: Table,
+    names: Collection[str],
+    keys: DataKeys,
+    problems: Problems,
+    kinds: Mapping[str, str] | None = None,
+) -> Columns:
+    """Read feature columns, as the given `kinds` if a model has fixed them, else as they look."""
+    columns, gaps = Columns(len(table)), cells.gap_words(keys)
+    for name in names:
+        try:
+            if kinds is None:
+                column = _guess(table, name, keys)
+            elif kinds[name] == "number":
+                column = Numbers.of(cells.as_numbers(table, name, gaps, ", as it was in training"))
+            else:
+                column = cells.as_words(table, name, gaps)
+        except InputError as error:
+            problems.errors += error.problems
+            columns.add_empty(name)
+            continue
+        if isinstance(column, Words):
+            columns.categories[name] = column
+        elif column.rows is None and np.isnan(column.values).all():
+            columns.add_empty(name)
+        else:
+            columns.numbers[name] = column
+    return columns
+
+
+def read_listed(table: Table, ids: pa.Array, keys: DataKeys, problems: Problems) -> Listed:
+    """Read rows of node, feature and optional value. Values listed twice add up."""
+    node_columns = (
+        keys.id
+        if len(keys.id) > 1 or ("node" not in table.columns and keys.id[0] in table.columns)
+        else ["node"]
+    )
+    if unknown := set(table.columns) - {*node_columns, "feature", "value", "", *keys.ignore}:
+        problems.error(
+            f"{table.name}: expected the columns node, feature and value; rename or remove {sorted(unknown)}"
+        )
+    nodes, node_errors = cells.as_ids(table, node_columns, "the node column")
+    features, feature_errors = cells.as_ids(table, ["feature"], "the feature column")
+    problems.errors += node_errors + feature_errors
+    values = np.ones(len(table))
+    if "value" in table.columns:
+        values = np.nan_to_num(cells.as_numbers(table, "value", cells.gap_words(keys), "").astype(np.float64))
+    rows = rows_of(table, nodes, ids, problems)
+    kept = (rows >= 0) & (values != 0)
+    encoded = features.filter(kept).dictionary_encode()
+    shape = (len(ids), len(encoded.dictionary))
+    return Listed(
+        encoded.dictionary, scipy.sparse.csc_array((values[kept], (rows[kept], encoded.indices)), shape)
+    )
+
+
+def rows_of(table: Table, named: pa.Array, ids: pa.Array, problems: Problems) -> np.ndarray:
+    """For each row of a side table, the row of its node, or -1. Warns of ids that are no node."""
+    rows = cells.positions(named, ids)
+    if len(strangers := np.flatnonzero(rows < 0)):
+        first = f"{table.locate(strangers[0])}: the node table has no id {cells.show_id(named, strangers[0])}"
+        if len(strangers) == len(rows):
+            problems.error(
+                f"{first}, nor any other listed here; write the ids alike in both, as 7 is not 007 or 7.0"
+            )
+        else:
+            problems.warn(f"{first}; {len(strangers):,} such rows are left out")
+    return rows

@@ -1,0 +1,154 @@
+"""A party's edge table, divided into edges among its own nodes and edges that leave them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from fedweave.data import cells
+from fedweave.data.tables import Locator, Table
+from fedweave.errors import InputError, Problems
+from fedweave.job import DataKeys
+
+NOBODY = -1
+_HERE = -2
+
+
+@dataclass(frozen=True)
+class CrossEdges:
+    """The edges with exactly one end in the party's node table.
+
+    `far_ids`, `far_owner` and `far_row` have an entry for each distinct far end, the rest for each edge.
+    """
+
+    own: np.ndarray
+    """The row of the own end."""
+    far: np.ndarray
+    """The position of the far end in `far_ids`."""
+    outgoing: np.ndarray | None
+    """Whether the own end is the source. None where edges have no direction."""
+    weight: np.ndarray | None
+    far_ids: pa.Array
+    far_owner: np.ndarray | None
+    """The position among the job's parties of the owner that the table names, or `NOBODY`. None
+    without an owner column."""
+    far_row: np.ndarray
+    """The first row of the table that names each far end."""
+    locate: Locator
+
+
+@dataclass(frozen=True)
+class Edges:
+    adjacency: Any
+    """CSR, `[num_nodes, num_nodes]`: entry (v, u) is the summed weight of the own edges u -> v."""
+    count: int
+    """Of the table's rows that join two own nodes."""
+    cross: CrossEdges
+
+
+def no_edges(nodes: int) -> Edges:
+    none = np.zeros(0, np.int32)
+    cross = CrossEdges(none, none, None, None, pa.array([], pa.large_string()), None, none, Locator(()))
+    return Edges(scipy.sparse.csr_array((nodes, nodes)), 0, cross)
+
+
+def _weights(table: Table, keys: DataKeys) -> np.ndarray | None:
+    if keys.weight is None:
+        return None
+    table.require([keys.weight], "data.weight")
+    weight = cells.as_numbers(table, keys.weight, cells.GAPS, "").astype(np.float64)
+    if len(odd := np.flatnonzero(~(weight >= 0))):
+        cause = f"the weight in {keys.weight!r} is missing or negative; make it 0 or more"
+        raise InputError(table.locate.each(odd, lambda _: cause))
+    return weight
+
+
+def _owners(table: Table, column: str, name: str, parties: Sequence[str]) -> np.ndarray:
+    words = cells.as_words(table, column)
+    known = {party: index for index, party in enumerate(parties)} | {name: _HERE}
+    return words.translate(
+        np.array([known.get(word, NOBODY) for word in words.names.to_pylist()], int), _HERE
+    )
+
+
+def _apply_owners(
+    table: Table, source: np.ndarray, target: np.ndarray, keys: DataKeys, name: str, parties: Sequence[str]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Make an end foreign where its owner is another, whatever its id. Also gives the far end's owner."""
+    owners = [_owners(table, column, name, parties) for column in keys.owner]
+    if len(owners) == 2:
+        source, target = np.where(owners[0] == _HERE, source, -1), np.where(owners[1] == _HERE, target, -1)
+        owner = np.where(source < 0, owners[0], owners[1])
+    else:
+        owner = owners[0]
+        target = np.where((owner != _HERE) & (source >= 0), -1, target)
+    return source, target, np.maximum(owner, NOBODY)
+
+
+def _distinct(far_names: pa.Array, owner: np.ndarray | None, parties: int) -> tuple[np.ndarray, np.ndarray]:
+    """Number the far ends in order of appearance. Returns each edge's number, and each end's first edge."""
+    far = np.asarray(far_names.dictionary_encode().indices)
+    if owner is not None:
+        far = np.asarray(
+            pa.array(far.astype(np.int64) * (parties + 1) + owner + 1).dictionary_encode().indices
+        )
+    return far, np.flatnonzero(np.diff(np.maximum.accumulate(far), prepend=-1))
+
+
+def read_edges(
+    table: Table, ids: pa.Array, keys: DataKeys, name: str, parties: Sequence[str], problems: Problems
+) -> Edges:
+    """Repeated edges add up. Without `directed`, each row stands for both directions."""
+    found, weight = Problems(), None
+    ends = []
+    for columns, key in ((keys.source, "data.source"), (keys.target, "data.target")):
+        with found.gathering():
+            names, errors = cells.as_ids(table, columns, key)
+            ends.append(names)
+            found.errors += errors
+    with found.gathering():
+        weight = _weights(table, keys)
+    with found.gathering():
+        table.require(keys.owner, "data.owner")
+    found.raise_errors()
+
+    both_ends = pa.concat_arrays(ends)
+    source, target = np.split(cells.positions(both_ends, ids), 2)
+    owner = None
+    if keys.owner:
+        source, target, owner = _apply_owners(table, source, target, keys, name, parties)
+    if len(strays := np.flatnonzero((source < 0) & (target < 0))):
+        pair = f"{cells.show_id(ends[0], strays[0])} and {cells.show_id(ends[1], strays[0])}"
+        first = f"{table.locate(strays[0])}: neither of {pair} is a node of {name}"
+        if len(strays) == len(table):
+            problems.error(
+                f"{first}, nor is any other end; write the ids as the node table does, as 7 is not 007 or 7.0"
+            )
+        else:
+            problems.warn(f"{first}; {len(strays):,} such edges are dropped")
+
+    counted = np.ones(len(table), bool) if weight is None else weight > 0
+    inside = counted & (source >= 0) & (target >= 0)
+    values = np.ones(inside.sum()) if weight is None else weight[inside]
+    adjacency = scipy.sparse.csr_array((values, (target[inside], source[inside])), (len(ids), len(ids)))
+    if not keys.directed:
+        adjacency = adjacency + adjacency.T - scipy.sparse.diags_array(adjacency.diagonal())
+
+    rows = np.flatnonzero(counted & ((source < 0) != (target < 0)))
+    outgoing = source[rows] >= 0
+    far_names = both_ends.take(rows + outgoing * len(table))
+    far, first_edge = _distinct(far_names, None if owner is None else owner[rows], len(parties))
+    cross = CrossEdges(
+        own=np.maximum(source[rows], target[rows]),
+        far=far,
+        outgoing=outgoing if keys.directed else None,
+        weight=None if weight is None else weight[rows],
+        far_ids=far_names.take(first_edge),
+        far_owner=None if owner is None else owner[rows[first_edge]],
+        far_row=rows[first_edge],
+        locate=table.locate,
+    )
+    return Edges(scipy.sparse.csr_array(adjacency), len(values), cross)

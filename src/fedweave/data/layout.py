@@ -1,0 +1,167 @@
+"""The names that parties agree on: columns, categories and classes. No statistic is in here."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+from pydantic import BaseModel
+
+from fedweave.data.cells import Words
+from fedweave.data.columns import ColumnKind
+from fedweave.data.labels import class_key, class_value, merge_classes
+from fedweave.data.party import PartyData
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.errors import InputError
+from fedweave.job.messages import suggestion
+
+MAX_CATEGORIES = 1000
+"""That one party names for one column; it keeps the most frequent."""
+MAX_CLASSES = 5000
+
+_OPPOSITES = {"0": "1", "1": "0", "-1": "1", "true": "false", "false": "true", "yes": "no", "no": "yes"}
+
+
+class Sizes(BaseModel, frozen=True):
+    """Of one party: all its nodes, and the labelled rows that train and validate."""
+
+    nodes: int
+    train: int
+    val: int
+
+
+class Summary(BaseModel, frozen=True):
+    """What one party tells the others of its tables. It is all of the kind `schema`."""
+
+    sizes: Sizes
+    columns: dict[str, ColumnKind]
+    categories: dict[str, list[str]]
+    listed: list[str] | None
+    """The features of the long table."""
+    classes: list[list[str]] | None
+    """For each label column. None in a regression."""
+
+
+class Layout(BaseModel, frozen=True):
+    """The summaries merged. Everything is sorted by name, so no party's order of columns matters."""
+
+    sizes: dict[str, Sizes]
+    numbers: list[str]
+    categories: dict[str, list[str]]
+    listed: list[str]
+    classes: list[list[str]] | None
+
+
+def is_identifier(words: Words) -> bool:
+    """Whether a text column is so nearly unique that it names rows rather than describes them."""
+    filled = int(np.count_nonzero(words.codes >= 0))
+    return filled >= 10 and len(words.names) > 0.9 * filled
+
+
+def _common(names: pa.Array, counts: np.ndarray, min_count: int, most: int | None = None) -> list[str]:
+    held = np.flatnonzero(counts >= min_count)
+    ranked = sorted(zip((-counts[held]).tolist(), names.take(held).to_pylist(), strict=True))
+    return sorted(name for _, name in ranked[:most])
+
+
+def summarise(data: PartyData, min_count: int) -> Summary:
+    """Leaves out categories that the party holds fewer than `min_count` times, and classes of test rows."""
+    columns, train, val = data.columns, data.rows(TRAIN), data.rows(VAL)
+    listed = columns.listed
+    classes = [
+        _common(label.names, label.counts(train | val), 1)
+        for label in data.labels
+        if isinstance(label, Words)
+    ]
+    return Summary(
+        sizes=Sizes(nodes=len(data.ids), train=int(train.sum()), val=int(val.sum())),
+        columns=dict(sorted(columns.kinds().items())),
+        categories={
+            name: []
+            if is_identifier(words)
+            else _common(words.names, words.counts(), min_count, MAX_CATEGORIES)
+            for name, words in sorted(columns.categories.items())
+        },
+        listed=_common(listed.names, np.diff(listed.matrix.indptr), min_count) if listed else None,
+        classes=classes or None,
+    )
+
+
+def _column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
+    names = sorted({name for summary in summaries.values() for name in summary.columns})
+    for party, summary in summaries.items():
+        absent = [name for name in names if name not in summary.columns]
+        for name in absent[:20]:
+            holder = next(other for other in summaries if name in summaries[other].columns)
+            hint = suggestion(name, summary.columns.keys() - summaries[holder].columns.keys())
+            yield f"{party} has no column {name!r}, which {holder} has; add it, or list it under data.ignore{hint}"
+        if len(absent) > 20:
+            yield f"{party} lacks {len(absent) - 20:,} more columns that another party has"
+    for name in names:
+        holders = {summary.columns.get(name): party for party, summary in summaries.items()}
+        if "number" in holders and "category" in holders:
+            yield (
+                f"column {name!r} holds numbers at {holders['number']} but text at {holders['category']}; "
+                "correct the text, or list the column under data.categorical"
+            )
+    has_listed = {summary.listed is not None: party for party, summary in summaries.items()}
+    if len(has_listed) > 1:
+        yield f"{has_listed[False]} has no features table, which {has_listed[True]} has; give it one"
+
+
+def _merged_classes(summaries: Mapping[str, Summary]) -> list[list[str]]:
+    columns = zip(*(summary.classes or [] for summary in summaries.values()), strict=False)
+    merged = [merge_classes(name for names in column for name in names) for column in columns]
+    for names in merged if len(merged) > 1 else ():
+        if len(names) == 1 and (opposite := _OPPOSITES.get(class_key(names[0]))):
+            names[:] = merge_classes([*names, opposite])
+    return merged
+
+
+def _label_conflicts(classes: list[list[str]], labels: list[str], positive: str | None) -> Iterator[str]:
+    for label, names in zip(labels, classes, strict=False):
+        if len(names) < 2:
+            yield (
+                f"the label {label!r} has {f'only the class {names[0]!r}' if names else 'no value'} in the rows "
+                "that train and validate, and needs two; if a labels table lists only the positives, say what "
+                'the other rows are, as in data.unlisted = "0"'
+            )
+        elif len(names) > 2 and len(classes) > 1:
+            yield f"the label {label!r} has {len(names)} classes; each of several labels must have two, such as 0 and 1"
+        elif len(names) > MAX_CLASSES or (
+            len(names) > 20 and any((class_value(name) or 0) % 1 for name in names)
+        ):
+            yield (
+                f"the label {label!r} has {len(names):,} different values, which do not look like classes; "
+                'name another column as data.label, or use task = "node-regression"'
+            )
+        elif positive is not None and (len(names) > 2 or class_key(positive) not in map(class_key, names)):
+            yield f"data.positive: {positive!r} is not one of two classes; {label!r} has {', '.join(names[:10])}"
+
+
+def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | None) -> Layout:
+    """Raises `InputError` with every way in which the parties' tables do not fit together."""
+    conflicts = list(_column_conflicts(summaries))
+    classes = _merged_classes(summaries)
+    if not any(summary.sizes.train for summary in summaries.values()):
+        conflicts.append(
+            f"no party has a training row with a value for {', '.join(map(repr, labels))}; "
+            "name the right column as data.label, and mark some labelled rows as train"
+        )
+    else:
+        conflicts += _label_conflicts(classes, labels, positive)
+    if conflicts:
+        raise InputError(conflicts)
+    everyone = summaries.values()
+    categories = {
+        column: sorted({name for summary in everyone for name in summary.categories.get(column, ())})
+        for column in sorted({column for summary in everyone for column in summary.categories})
+    }
+    return Layout(
+        sizes={party: summary.sizes for party, summary in summaries.items()},
+        numbers=sorted(
+            {name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}
+        ),
+        categories={column: names for column, names in categories.items() if names},
+        listed=sorted({name for summary in everyone for name in summary.listed or ()}),
+        classes=classes or None,
+    )

@@ -1,0 +1,222 @@
+"""All of one party's tables, read and checked."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedweave.data import cells, labels, pyg, splits
+from fedweave.data.cells import Words
+from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
+from fedweave.data.edges import Edges, no_edges, read_edges
+from fedweave.data.labels import Label
+from fedweave.data.tables import Table, open_table
+from fedweave.errors import InputError, Problems
+from fedweave.job import Job, Party
+from fedweave.job.messages import suggestion
+from fedweave.job.sections import FILE_KEYS
+
+_INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class PartyData:
+    name: str
+    keys: Party
+    source: str
+    """The node table's name, for messages."""
+    ids: pa.Array
+    columns: Columns
+    labels: list[Label]
+    """In the order of `keys.label`."""
+    split: np.ndarray
+    """`splits.TRAIN` and the like, also for rows without a label."""
+    edges: Edges
+    column_names: frozenset[str]
+    """Of all its tables."""
+
+    def rows(self, split: int) -> np.ndarray:
+        """A mask of the labelled rows of one split."""
+        return (self.split == split) & _labelled(self.labels)
+
+    def strata(self) -> np.ndarray:
+        return _strata(self.labels)
+
+
+def _labelled(columns: list[Label]) -> np.ndarray:
+    return np.any([labels.is_known(label) for label in columns], axis=0)
+
+
+def _strata(columns: list[Label]) -> np.ndarray:
+    """The class of each row, numbered in the order of the names; zero where there is no single class."""
+    label = columns[0]
+    if len(columns) > 1 or not isinstance(label, Words):
+        return np.zeros(len(_labelled(columns)), int)
+    return label.translate(np.unique(label.names.to_pylist(), return_inverse=True)[1], -1)
+
+
+def _unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:
+    ids, errors = cells.as_ids(table, keys.id, "data.id")
+    first = cells.positions(ids, ids)
+    repeats = np.flatnonzero((first != np.arange(len(ids))) & np.asarray(pc.not_equal(ids, "")))
+
+    def describe(row: int) -> str:
+        earlier = table.locate(first[row]).removeprefix(f"{table.name} ")
+        return f"the id {cells.show_id(ids, row)} repeats {earlier}; keep one row for each id"
+
+    problems.errors += errors + table.locate.each(repeats, describe)
+    return ids
+
+
+class _Reader:
+    """Reads one party, carrying on past each problem so that all are found."""
+
+    def __init__(
+        self, name: str, keys: Party, tables: dict[str, Table], job: Job, problems: Problems
+    ) -> None:
+        self.name, self.keys, self.tables, self.job, self.problems = name, keys, tables, job, problems
+        self.nodes = tables["nodes"]
+        self.numeric = job.task == "node-regression"
+        if not len(self.nodes):
+            raise InputError(f"{self.nodes.name}: no rows under the header; list the party's nodes")
+        self.ids = _unique_ids(self.nodes, keys, problems)
+        self.label_rows = None
+        if "labels" in tables:
+            with problems.gathering():
+                listed = _unique_ids(tables["labels"], keys, problems)
+                self.label_rows = rows_of(tables["labels"], listed, self.ids, problems)
+
+    def features(self, kinds: Mapping[str, str] | None) -> Columns:
+        keys, nodes = self.keys, self.nodes
+        if kinds is None:
+            taken = {*keys.id, *keys.label, keys.split, *keys.ignore}
+            names = [
+                name for name in nodes.columns if name not in taken and not _INDEX_COLUMN.fullmatch(name)
+            ]
+        else:
+            names = [name for name in kinds if name in nodes.columns]
+            for name in sorted(kinds.keys() - nodes.columns.keys()):
+                hint = suggestion(name, nodes.columns.keys() - kinds.keys())
+                self.problems.error(
+                    f"{nodes.name}: no column {name!r}, which the model was trained with; add it{hint}"
+                )
+        columns = read_columns(nodes, names, keys, self.problems, kinds)
+        if "features" in self.tables:
+            with self.problems.gathering():
+                columns.listed = read_listed(self.tables["features"], self.ids, keys, self.problems)
+        return columns
+
+    def label(self, name: str) -> Label:
+        with self.problems.gathering():
+            if self.keys.labels is None:
+                if name in self.nodes.columns or suggestion(name, self.nodes.columns):
+                    self.nodes.require([name], "data.label")
+                    return labels.read_label(self.nodes, name, self.keys, self.problems, numeric=self.numeric)
+                self.problems.warn(
+                    f"{self.nodes.name}: no column {name!r}, so {self.name} takes part without labels"
+                )
+            elif self.label_rows is not None:
+                listed = self._listed_label(self.tables["labels"], name)
+                return labels.spread_to_nodes(listed, self.label_rows, len(self.ids), self.keys.unlisted)
+        return labels.no_label(len(self.ids), numeric=self.numeric)
+
+    def _listed_label(self, table: Table, name: str) -> Label:
+        keys = self.keys
+        if self.numeric or len(keys.label) > 1 or set(table.columns) - {*keys.id, keys.split, *keys.ignore}:
+            table.require([name], "data.label")
+            return labels.read_label(table, name, keys, self.problems, numeric=self.numeric)
+        if keys.unlisted is None:
+            raise InputError(
+                f"{table.name}: lists ids without a {name!r} column; if these are the positives, say what the "
+                'other rows are, as in data.unlisted = "0"'
+            )
+        return Words(np.zeros(len(table), int), pa.array([keys.positive or "1"], pa.large_string()))
+
+    def split(self) -> np.ndarray | None:
+        name = self.keys.split
+        if name in self.nodes.columns:
+            return splits.read_split(self.nodes, name)
+        if self.label_rows is not None and name in self.tables["labels"].columns:
+            listed, known = splits.read_split(self.tables["labels"], name), self.label_rows >= 0
+            split = np.full(len(self.ids), splits.NONE, np.int8)
+            split[self.label_rows[known]] = listed[known]
+            if self.keys.unlisted is not None and known.sum() < len(split):
+                raise InputError(
+                    f"{self.tables['labels'].name}: the unlisted rows would be in no split; move {name!r} to the node table"
+                )
+            return split
+        return None
+
+    def edges(self) -> Edges:
+        if "edges" in self.tables:
+            with self.problems.gathering():
+                parties = list(self.job.parties)
+                return read_edges(
+                    self.tables["edges"], self.ids, self.keys, self.name, parties, self.problems
+                )
+        return no_edges(len(self.ids))
+
+
+def open_tables(job: Job, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+    """The party's keys, and those of its tables that could be read, by their key in the job."""
+    keys, tables = job.party(name), {}
+    if pyg.is_data(keys.nodes):
+        try:
+            keys = pyg.as_tables(keys)
+        except InputError as error:
+            problems.errors += [f"parties.{name}: {problem}" for problem in error.problems]
+            return keys, {}
+    for key in FILE_KEYS:
+        if (source := getattr(keys, key)) is not None or key == "nodes":
+            with problems.gathering():
+                tables[key] = open_table(source, f"parties.{name}.{key}", keys)
+    return keys, tables
+
+
+def load_party(
+    job: Job, name: str, problems: Problems, kinds: Mapping[str, str] | None = None
+) -> PartyData | None:
+    """Read a party's tables. The result is fit for training only if no error was added to `problems`.
+
+    Args:
+        kinds: to score with a trained model, its columns and their kinds. Labels are then not read.
+
+    Returns:
+        None if not even the ids could be read.
+    """
+    keys, tables = open_tables(job, name, problems)
+    if "nodes" not in tables:
+        return None
+    try:
+        reader = _Reader(name, keys, tables, job, problems)
+    except InputError as error:
+        problems.errors += error.problems
+        return None
+    count, split = len(reader.ids), None
+    with problems.gathering():
+        split = reader.split()
+    if kinds is None:
+        if split is None and keys.split != Party.model_fields["split"].default:
+            with problems.gathering():
+                reader.nodes.require([keys.split], "data.split")
+        columns = [reader.label(label) for label in keys.label]
+        shares = {"validation": job.training.validation, "test": job.training.test}
+        split = splits.complete_split(
+            split, reader.ids, _labelled(columns), _strata(columns), **shares, seed=job.seed
+        )
+    else:
+        columns = [labels.no_label(count, numeric=reader.numeric) for _ in keys.label]
+    return PartyData(
+        name=name,
+        keys=keys,
+        source=reader.nodes.name,
+        ids=reader.ids,
+        columns=reader.features(kinds),
+        labels=columns,
+        split=np.full(count, splits.NONE, np.int8) if split is None else split,
+        edges=reader.edges(),
+        column_names=frozenset(column for table in tables.values() for column in table.columns),
+    )

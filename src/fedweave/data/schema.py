@@ -1,0 +1,150 @@
+"""How columns become the features and targets of a model. It is stored with the model."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+from pydantic import BaseModel
+
+from fedweave.data import cells
+from fedweave.data.cells import Words
+from fedweave.data.columns import Columns
+from fedweave.data.labels import Label, class_key
+
+_BLOCK = 16
+"""Columns that are written to the feature matrix together, which is far kinder to the cache than one."""
+
+
+class Scaling(BaseModel, frozen=True):
+    mean: float
+    deviation: float
+    """Zero for a column that is constant in the training rows."""
+    has_gaps: bool = False
+
+
+class LabelSchema(BaseModel, frozen=True):
+    """Per label column. With two classes, the positive one comes last."""
+
+    classes: list[list[str]] | None = None
+    counts: list[list[int]] | None = None
+    """Of each class in the training rows."""
+    scalings: list[Scaling] | None = None
+
+    def encode(self, labels: list[Label]) -> np.ndarray:
+        """`[num_nodes, num_labels]`: class numbers or standardised values, NaN for a gap.
+
+        A class that the model has never seen gets a number beyond those that it can predict.
+        """
+        columns = []
+        for index, label in enumerate(labels):
+            if isinstance(label, Words):
+                assert self.classes is not None
+                number = {class_key(name): number for number, name in enumerate(self.classes[index])}
+                numbers = [
+                    number.setdefault(class_key(name), len(number)) for name in label.names.to_pylist()
+                ]
+                columns.append(label.translate(np.array(numbers, float), np.nan))
+            else:
+                assert self.scalings is not None
+                columns.append((label - self.scalings[index].mean) / (self.scalings[index].deviation or 1.0))
+        return np.stack(columns, axis=1)
+
+
+class FeatureSchema(BaseModel, frozen=True):
+    """The features, in this order: `numbers`, their gap flags, `categories`, `sparse`, `listed`."""
+
+    numbers: dict[str, Scaling]
+    """Standardised; a gap becomes the mean."""
+    categories: dict[str, list[str]]
+    """One-hot; a gap or any other category is all zeros."""
+    sparse: dict[str, float]
+    """Mostly zero columns of a wide table, each with the size of its usual non-zero value."""
+    listed: dict[str, float]
+    """The same for the long table. Each row of `sparse` and `listed` is divided by its sum."""
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        """The columns that a node table must have."""
+        return dict.fromkeys([*self.numbers, *self.sparse], "number") | dict.fromkeys(
+            self.categories, "category"
+        )
+
+    @property
+    def dense_width(self) -> int:
+        return sum(1 + scaling.has_gaps for scaling in self.numbers.values())
+
+    @property
+    def width(self) -> int:
+        """At least 1: nodes without features get a constant one."""
+        return max(
+            1,
+            self.dense_width + sum(map(len, self.categories.values())) + len(self.sparse) + len(self.listed),
+        )
+
+    @property
+    def mostly_sparse(self) -> bool:
+        return 2 * (len(self.sparse) + len(self.listed)) > self.width
+
+    def encode(self, columns: Columns, dtype: str) -> Any:
+        """`[num_nodes, width]`, as a numpy array or, where that saves much, a CSR matrix."""
+        dense = self._standardised(columns, dtype)
+        blocks = [self._one_hot(columns, name) for name in self.categories]
+        if self.sparse or self.listed:
+            blocks.append(self._row_normalised(columns))
+        if not blocks:
+            return dense if self.numbers else np.ones((columns.count, 1), dtype)
+        rest = scipy.sparse.hstack(blocks, "csr", dtype)
+        if 4 * (dense.size + rest.nnz) > columns.count * self.width:
+            return np.hstack([dense, rest.toarray()])
+        return scipy.sparse.hstack([scipy.sparse.csr_array(dense), rest], "csr")
+
+    def _standardised(self, columns: Columns, dtype: str) -> np.ndarray:
+        matrix = np.empty((columns.count, self.dense_width), dtype)
+        names, flag = list(self.numbers), len(self.numbers)
+        for start in range(0, len(names), _BLOCK):
+            block = np.stack(
+                [columns.numbers[name].dense(columns.count) for name in names[start : start + _BLOCK]]
+            )
+            for name, values in zip(names[start:], block, strict=False):
+                scaling, gaps = self.numbers[name], np.isnan(values)
+                if scaling.has_gaps:
+                    matrix[:, flag] = gaps
+                    flag += 1
+                values -= scaling.mean
+                values *= 1 / scaling.deviation if scaling.deviation else 0
+                values[gaps] = 0
+            matrix[:, start : start + len(block)] = block.T
+        return matrix
+
+    def _one_hot(self, columns: Columns, name: str) -> Any:
+        words, names = columns.categories[name], self.categories[name]
+        position = words.translate(cells.positions(words.names, pa.array(names, words.names.type)), -1)
+        rows = np.flatnonzero(position >= 0)
+        return scipy.sparse.csr_array(
+            (np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names))
+        )
+
+    def _row_normalised(self, columns: Columns) -> Any:
+        blocks = []
+        if self.sparse:
+            rows, values = zip(*(columns.numbers[name].nonzero() for name in self.sparse), strict=True)
+            parts = (
+                np.nan_to_num(np.concatenate(values, dtype=float)),
+                np.concatenate(rows),
+                np.cumsum([0, *map(len, rows)]),
+            )
+            blocks.append(scipy.sparse.csc_array(parts, (columns.count, len(self.sparse))))
+        if self.listed:
+            assert columns.listed is not None
+            blocks.append(columns.listed.select(list(self.listed)))
+        matrix = scipy.sparse.hstack(blocks, "csr", float)
+        matrix.eliminate_zeros()
+        matrix.data /= np.array([*self.sparse.values(), *self.listed.values()])[matrix.indices]
+        matrix.data /= np.repeat(abs(matrix).sum(axis=1), np.diff(matrix.indptr))
+        return matrix
+
+
+class Schema(BaseModel, frozen=True):
+    features: FeatureSchema
+    labels: LabelSchema

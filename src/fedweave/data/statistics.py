@@ -1,0 +1,113 @@
+"""Column statistics of training rows, as sums that parties can add up, and the schema they give."""
+
+from collections.abc import Callable
+from itertools import chain
+
+import numpy as np
+
+from fedweave.data.labels import class_key, class_value
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
+from fedweave.data.splits import TRAIN
+
+Total = Callable[[np.ndarray], np.ndarray]
+"""Adds an array up over the parties."""
+
+_WIDE = 64
+"""A table is wide and sparse if this many of its columns are at least nine tenths zero."""
+
+
+def _moments(values: np.ndarray) -> tuple[float, ...]:
+    """Gaps, non-zero values, their sum, and the sum of their squares."""
+    known = values[~np.isnan(values)]
+    return len(values) - len(known), np.count_nonzero(known), known.sum(), np.square(known).sum()
+
+
+def _sparse_columns(moments: np.ndarray, rows: int) -> np.ndarray:
+    """In a wide sparse table: the columns that are at least half zero, or 0 and 1 alone."""
+    gaps, nonzero, sums, squares = moments.T
+    if np.count_nonzero(gaps + nonzero <= 0.1 * rows) < _WIDE:
+        return np.zeros(len(moments), bool)
+    return (gaps + nonzero <= 0.5 * rows) | ((gaps == 0) & (sums == nonzero) & (squares == nonzero))
+
+
+def _usual_size(nonzero: np.ndarray, squares: np.ndarray) -> list[float]:
+    return np.sqrt(np.where(squares > 0, squares / np.maximum(nonzero, 1), 1)).tolist()
+
+
+def _positive_last(names: list[str], counts: np.ndarray, positive: str | None) -> slice:
+    """Of two classes the positive is the one named, else the larger number, else the rarer word."""
+    if len(names) != 2:
+        return slice(None)
+    if positive is not None:
+        swap = class_key(names[0]) == class_key(positive)
+    else:
+        swap = None in map(class_value, names) and counts[0] < counts[1]
+    return slice(None, None, -1 if swap else 1)
+
+
+def _class_schema(data: PartyData, classes: list[list[str]], train: np.ndarray, total: Total) -> LabelSchema:
+    numbers = LabelSchema(classes=classes).encode(data.labels)[train].T
+    own = [
+        np.bincount(column[~np.isnan(column)].astype(int), minlength=len(classes[0])) for column in numbers
+    ]
+    counts = total(np.array(own, float)).astype(int)
+    orders = [
+        _positive_last(names, count, data.keys.positive) for names, count in zip(classes, counts, strict=True)
+    ]
+    return LabelSchema(
+        classes=[names[order] for names, order in zip(classes, orders, strict=True)],
+        counts=[count[order].tolist() for count, order in zip(counts, orders, strict=True)],
+    )
+
+
+def sums_needed(layout: Layout) -> int:
+    """How often `fit_schema` calls `total`."""
+    return 2 if layout.classes is None else 3
+
+
+def fit_schema(data: PartyData, layout: Layout, total: Total) -> Schema:
+    """Every party calls this with its own data, and gets the same schema."""
+    train, columns = data.rows(TRAIN), data.columns
+    rows = sum(sizes.train for sizes in layout.sizes.values())
+    targets = [label[train] for label in data.labels if isinstance(label, np.ndarray)]
+
+    own = [_moments(columns.numbers[name].stored(train)) for name in layout.numbers] + list(
+        map(_moments, targets)
+    )
+    own_listed = np.zeros((len(layout.listed), 2))
+    if columns.listed and layout.listed:
+        matrix = columns.listed.select(layout.listed)[train]
+        own_listed = np.stack([(matrix != 0).sum(axis=0), matrix.power(2).sum(axis=0)], axis=1)
+    totals = total(np.concatenate([np.ravel(own), own_listed.ravel()]))
+    moments, listed = totals[: 4 * len(own)].reshape(-1, 4), totals[4 * len(own) :].reshape(-1, 2)
+
+    # Deviations take a second pass: from raw squares they would drown in the rounding of a large mean.
+    sparse = _sparse_columns(moments[: len(layout.numbers)], rows)
+    dense_names = [name for name, is_sparse in zip(layout.numbers, sparse, strict=True) if not is_sparse]
+    gaps, _, sums, _ = moments[np.append(~sparse, np.ones(len(targets), bool))].T
+    known = np.maximum(rows - gaps, 1)
+    means = sums / known
+    values = chain((columns.numbers[name].dense(columns.count)[train] for name in dense_names), targets)
+    squares = total(
+        np.array([np.nansum(np.square(column - mean)) for column, mean in zip(values, means, strict=True)])
+    )
+    deviations = np.sqrt(squares / known)
+    deviations[deviations <= 1e-13 * np.abs(means)] = 0
+    scalings = [
+        Scaling(mean=mean, deviation=deviation, has_gaps=0 < gap < rows)
+        for mean, deviation, gap in zip(means.tolist(), deviations.tolist(), gaps.tolist(), strict=True)
+    ]
+
+    sparse_names = [name for name, is_sparse in zip(layout.numbers, sparse, strict=True) if is_sparse]
+    _, nonzero, _, sparse_squares = moments[: len(layout.numbers)][sparse].T
+    features = FeatureSchema(
+        numbers=dict(zip(dense_names, scalings, strict=False)),
+        categories=layout.categories,
+        sparse=dict(zip(sparse_names, _usual_size(nonzero, sparse_squares), strict=True)),
+        listed=dict(zip(layout.listed, _usual_size(*listed.T), strict=True)),
+    )
+    if layout.classes is None:
+        return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
+    return Schema(features=features, labels=_class_schema(data, layout.classes, train, total))
