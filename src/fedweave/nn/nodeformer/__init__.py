@@ -1,0 +1,20 @@
+"""NodeFormer: every node attends to every other, in linear time.
+
+Wu et al., "NodeFormer: A Scalable Graph Structure Learning Transformer for Node Classification",
+NeurIPS 2022. `literal.py` states the formulas; the other modules compute the same numbers cheaply.
+"""
+
+from fedweave.nn.nodeformer.batches import NodeBatch, node_batches
+from fedweave.nn.nodeformer.inference import LearnedGraph, learned_graph, predict_streamed
+from fedweave.nn.nodeformer.layer import NodeFormerLayer
+from fedweave.nn.nodeformer.model import NodeFormer
+
+__all__ = [
+    "LearnedGraph",
+    "NodeBatch",
+    "NodeFormer",
+    "NodeFormerLayer",
+    "learned_graph",
+    "node_batches",
+    "predict_streamed",
+]

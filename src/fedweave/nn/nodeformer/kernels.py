@@ -1,0 +1,211 @@
+"""The per-node work of attention, in chunks, with hand-written backward passes.
+
+A nodes x samples x features product exists for one chunk at a time, and is rebuilt on the way
+back. Nothing here calls a collective. Shapes use N nodes, H heads, K samples, m random features
+and width d. `products` is the type of the large matrix products; sums over chunks keep the type
+of the input.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from fedweave.nn.sparse import SparseMatrix, sampled_product
+
+CPU_CHUNK = 2**19
+"""Elements in a chunk on a CPU: few enough to stay in its cache."""
+DEVICE_CHUNK = 2**26
+"""Elements in a chunk on an accelerator: enough to hide the cost of a launch."""
+NO_NODES = -1e6
+"""Stands for the logarithm of an empty sum. Finite, so that it can cross to another party."""
+
+
+def chunks(rows: Tensor, elements_per_row: int) -> list[slice]:
+    budget = CPU_CHUNK if rows.device.type == "cpu" else DEVICE_CHUNK
+    size = max(1, budget // elements_per_row)
+    return [slice(start, start + size) for start in range(0, len(rows), size)]
+
+
+def log_floor(dtype: torch.dtype) -> float:
+    """Exponents stop here (-70 in float32), so that no denominator is zero and its inverse is finite."""
+    return 0.8 * math.log(torch.finfo(dtype).tiny)
+
+
+def exp_below_peak_(logits: Tensor) -> Tensor:
+    """Turn `logits` into exp(logits - peak) in place, and return the peak: the maximum over nodes."""
+    if not len(logits):
+        return logits.new_full(logits.shape[1:], NO_NODES)
+    peak = logits.amax(0)
+    for part in chunks(logits, peak.numel()):
+        logits[part].sub_(peak).clamp_(min=log_floor(logits.dtype)).exp_()
+    return peak
+
+
+def _outer(per_sample: Tensor, per_feature: Tensor, products: torch.dtype) -> Tensor:
+    """`[n, H, K]` and `[n, H, m]` to `[n, H·K·m]`."""
+    return (per_sample.to(products)[..., None] * per_feature.to(products)[:, :, None]).flatten(1)
+
+
+def _per_head(rows: Tensor, matrices: Tensor) -> Tensor:
+    """`[n, H, a]` times `[H, a, b]` gives `[n, H, b]`."""
+    return torch.bmm(rows.transpose(0, 1), matrices).transpose(0, 1)
+
+
+def _over_nodes(left: Tensor, right: Tensor) -> Tensor:
+    """`[n, H, a]` and `[n, H, b]` to their summed outer products, `[H, a, b]`."""
+    return torch.bmm(left.permute(1, 2, 0), right.transpose(0, 1))
+
+
+def _wide_product(left: Tensor, right: Tensor) -> Tensor:
+    if left.device.type != "cpu":
+        return left @ right
+    # At these shapes MKL can take twice as long to overwrite its output as to add to it.
+    return left.new_zeros(len(left), right.shape[1]).addmm_(left, right)
+
+
+def _add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
+    if left.dtype == total.dtype:
+        total.addmm_(left, right)
+    else:
+        total.add_(left @ right)
+
+
+def _add_over_samples_(total: Tensor, terms: Tensor, weights: Tensor) -> None:
+    """Add `terms` `[n, H, K, m]`, weighted by `[n, H, K]`, to `total` `[n, H, m]`."""
+    for term, weight in zip(terms.unbind(2), weights[..., None].unbind(2), strict=True):
+        total.addcmul_(term, weight)
+
+
+@torch.no_grad()
+def contributors(keys: Tensor, noise: Tensor) -> Tensor:
+    """The nodes that `SumKeys` needs: the others together hold less of any sum than rounding loses.
+
+    Gumbel weights are so heavy-tailed that at a temperature of 0.25 a few thousand nodes remain,
+    even of millions. A node's shares of all the sums, added up, bound its share of each.
+    """
+    shares = _per_head(keys, _over_nodes(keys, noise).reciprocal_()).mul_(noise).sum((1, 2))
+    shares, nodes = shares.sort()
+    return nodes[~(shares.cumsum(0) < torch.finfo(keys.dtype).eps / 2)]
+
+
+class KeyFeatures(torch.autograd.Function):
+    """exp(Ωk - |k|²/2 - peak) for k = z·weightᵀ + bias. Returns `[N, H, m]` and the peak, `[H, m]`."""
+
+    @staticmethod
+    def forward(ctx: Any, z: Tensor, weight: Tensor, bias: Tensor, projection: Tensor) -> Any:
+        num_features, width = projection.shape
+        features = z.new_empty(len(z), len(weight) // width, num_features)
+        for part in chunks(z, 2 * len(weight)):
+            k = torch.addmm(bias, z[part], weight.T).view(-1, width)
+            logits = torch.mm(k, projection.T, out=features[part].view(-1, num_features))
+            logits.sub_(k.square_().sum(1, keepdim=True), alpha=0.5)
+        peak = exp_below_peak_(features)
+        ctx.save_for_backward(z, weight, bias, projection, features)
+        ctx.mark_non_differentiable(peak)
+        return features, peak
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> Any:
+        z, weight, bias, projection, features = ctx.saved_tensors
+        of_z, of_weight, of_bias = z.new_empty(z.shape), torch.zeros_like(weight), torch.zeros_like(bias)
+        for part in chunks(z, 2 * len(weight)):
+            of_logits = (gradient[part] * features[part]).flatten(0, 1)
+            k = torch.addmm(bias, z[part], weight.T).view(len(of_logits), -1)
+            of_k = k.mul_(of_logits.sum(1, keepdim=True)).addmm_(of_logits, projection, beta=-1)
+            of_k = of_k.view(-1, len(weight))
+            torch.mm(of_k, weight, out=of_z[part])
+            of_weight.addmm_(of_k.T, z[part])
+            of_bias.add_(of_k.sum(0))
+        return of_z, of_weight, of_bias, None
+
+
+class SumKeys(torch.autograd.Function):
+    """Σ noise·key·z, `[H, K, m, d]`, and Σ noise·key, `[H, K, m]`, over all nodes.
+
+    `keys` is `[N, H, m]`, `noise` `[N, H, K]` and `z` `[N, d]`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, keys: Tensor, noise: Tensor, z: Tensor, products: torch.dtype) -> Any:
+        ctx.save_for_backward(keys, noise, z)
+        ctx.products = products
+        totals = _over_nodes(noise, keys)
+        sums = z.new_zeros(totals.numel(), z.shape[1])
+        for part in chunks(z, len(sums)):
+            _add_product_(sums, _outer(noise[part], keys[part], products).T, z[part].to(products))
+        return sums.unflatten(0, totals.shape), totals
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, of_sums: Tensor, of_totals: Tensor) -> Any:
+        keys, noise, z = ctx.saved_tensors
+        of_sums = of_sums.flatten(0, 2).to(ctx.products)
+        of_keys, of_z = _per_head(noise, of_totals).contiguous(), torch.zeros_like(z)
+        for part in chunks(z, len(of_sums)):
+            _add_product_(of_z[part], _outer(noise[part], keys[part], ctx.products), of_sums)
+            of_weights = _wide_product(z[part].to(ctx.products), of_sums.T).unflatten(1, of_totals.shape)
+            _add_over_samples_(of_keys[part], of_weights, noise[part])
+        return of_keys, None, of_z, None
+
+
+class ReadSums(torch.autograd.Function):
+    """(query·sums) / (query·totals), added up over heads and samples: `[N, d]`.
+
+    `queries` is `[N, H, m]`, `sums` `[H, K, m, d]` and `totals` `[H, K, m]`.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, sums: Tensor, totals: Tensor, products: torch.dtype) -> Tensor:
+        sums = sums.flatten(0, 2).to(products)
+        inverse = _per_head(queries, totals.mT).contiguous().reciprocal_()
+        ctx.save_for_backward(queries, sums, totals, inverse)
+        out = queries.new_zeros(len(queries), sums.shape[1])
+        for part in chunks(queries, len(sums)):
+            _add_product_(out[part], _outer(inverse[part], queries[part], products), sums)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        queries, sums, totals, inverse = ctx.saved_tensors
+        of_queries, of_totals = torch.zeros_like(queries), torch.zeros_like(totals)
+        of_sums = totals.new_zeros(sums.shape)
+        for part in chunks(queries, len(sums)):
+            of_out = gradient[part].to(sums.dtype)
+            weights = _outer(inverse[part], queries[part], sums.dtype)
+            _add_product_(of_sums, weights.T, of_out)
+            of_weights = _wide_product(of_out, sums.T).unflatten(1, totals.shape)
+            _add_over_samples_(of_queries[part], of_weights, inverse[part])
+            of_denominators = of_weights.mul_(weights.view_as(of_weights)).sum(3, dtype=totals.dtype)
+            of_denominators.mul_(inverse[part]).neg_()
+            of_queries[part].add_(_per_head(of_denominators, totals))
+            of_totals.add_(_over_nodes(of_denominators, queries[part]))
+        return of_queries, of_sums.unflatten(0, totals.shape), of_totals, None
+
+
+class EdgeLikelihood(torch.autograd.Function):
+    """Σ edges[u, v]·ln(queries[u]·keys[v]) over edges and heads, keeping one number for each."""
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, edges: SparseMatrix) -> Tensor:
+        heads = zip(queries.unbind(1), keys.unbind(1), strict=True)
+        attention = torch.stack([sampled_product(edges.pattern, q, k) for q, k in heads])
+        attention.clamp_(min=math.exp(log_floor(attention.dtype)))
+        ctx.save_for_backward(queries, keys, attention)
+        ctx.edges = edges
+        return attention.log().mul_(edges.values).sum()
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        queries, keys, attention = ctx.saved_tensors
+        slopes = [ctx.edges.with_values(row) for row in ctx.edges.values * gradient / attention]
+        of_queries = [slope @ keys[:, head] for head, slope in enumerate(slopes)]
+        of_keys = [slope.transposed @ queries[:, head] for head, slope in enumerate(slopes)]
+        if len(slopes) == 1:
+            return of_queries[0][:, None], of_keys[0][:, None], None
+        return torch.stack(of_queries, 1), torch.stack(of_keys, 1), None
