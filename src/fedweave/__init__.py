@@ -1,1 +1,54 @@
-"""Federated learning on graphs."""
+"""Federated learning on graphs, from each party's own files.
+
+>>> import fedweave
+>>> result = fedweave.run("job.toml", out="run", compare=True)  # doctest: +SKIP
+>>> result.test["federated"][result.metric]  # doctest: +SKIP
+
+Names are imported on first use, so that the command starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fedweave.errors import FedweaveError, InputError
+from fedweave.version import __version__
+
+if TYPE_CHECKING:
+    from fedweave.job import Job, load_job
+    from fedweave.runs.check import check
+    from fedweave.runs.demo import demo
+    from fedweave.runs.init import init
+    from fedweave.runs.predict import predict
+    from fedweave.runs.run import run
+    from fedweave.runs.split import split
+    from fedweave.store.result import Result
+
+_HOMES = {
+    "Job": "job",
+    "load_job": "job",
+    "Result": "store.result",
+    **{name: f"runs.{name}" for name in ("check", "demo", "init", "predict", "run", "split")},
+}
+
+__all__ = [
+    "FedweaveError",
+    "InputError",
+    "Job",
+    "Result",
+    "__version__",
+    "check",
+    "demo",
+    "init",
+    "load_job",
+    "predict",
+    "run",
+    "split",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return importlib.import_module("fedweave.nn")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedweave' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"fedweave.{_HOMES[name]}"), name)

@@ -60,10 +60,7 @@ def example(
     def figures(gain):
         arms = {"alone": gain or 0, "federated": 0, "pooled": -0.004} if compare else {"federated": 0}
         names = [metric, "macro_f1", "auc", "average_precision", "ks"] if higher else [metric, "mae"]
-        test = {
-            arm: dict.fromkeys(names, None if gain is None else 0.8 * unit - by * step)
-            for arm, by in arms.items()
-        }
+        test = {arm: dict.fromkeys(names, None if gain is None else 0.8 * unit - by * step) for arm, by in arms.items()}
         comparison = Comparison(
             against_alone=None if gain is None else difference(gain * step, 0.03 * unit, higher),
             against_pooled=None if gain is None else difference(-0.004 * step, 0.01 * unit, higher),
@@ -88,8 +85,7 @@ def example(
             **figures(gain),
             counts=Counts(nodes=12000, train=1400, val=500, test=1000, edges=48210, cross_edges=9120),
             bytes_sent=12_345_678,
-            disclosed=told([other for other in gains if other != name], kinds)
-            + told(["coordinator"], ["sealed"]),
+            disclosed=told([other for other in gains if other != name], kinds) + told(["coordinator"], ["sealed"]),
             trained_alone=True if compare else None,
         )
         for name, gain in gains.items()
@@ -110,13 +106,9 @@ def example(
         "seconds": {"federated": 4.1},
         "parties": parties,
         "coordinator": Traffic(bytes_sent=3_000_000, disclosed=told(gains, ["sealed"])),
-        "tolerance": Tolerance(value=0.02 * unit, declared=False, met=True, certain=True)
-        if compare
-        else None,
+        "tolerance": Tolerance(value=0.02 * unit, declared=False, met=True, certain=True) if compare else None,
         "curves": {key: curve(rng, rounds, start, 0.8 * unit - by * step) for key, by in ends.items()},
-        "spreading": Spreading(
-            method="spread", own_share=0.2, validation={"none": 0.7 * unit, "spread": 0.8 * unit}
-        ),
+        "spreading": Spreading(method="spread", own_share=0.2, validation={"none": 0.7 * unit, "spread": 0.8 * unit}),
         "settings": {"seed": 0, "data": {"ignore": [], "weight": None}, "training": {"rounds": rounds}},
     }
     return Result(**fields | changes)

@@ -93,9 +93,7 @@ def test_synthetic_data_is_named_right_after_the_headline():
     ],
 )
 def test_tolerance(declared, met, certain, words):
-    assert words in text(
-        example(tolerance=Tolerance(value=0.005, declared=declared, met=met, certain=certain))
-    )
+    assert words in text(example(tolerance=Tolerance(value=0.005, declared=declared, met=met, certain=certain)))
 
 
 def test_the_most_revealing_kind_is_named_whatever_the_order():

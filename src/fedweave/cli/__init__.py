@@ -1,0 +1,32 @@
+"""The `fedweave` command. Exit status: 0 done, 2 bad input or a refused setting, 1 anything else."""
+
+import os
+import signal
+import sys
+
+from fedweave.cli.commands import app
+from fedweave.cli.terminal import complain
+from fedweave.errors import FedweaveError, InputError
+
+_MOST_PROBLEMS = 200
+
+
+def main() -> None:
+    # Being told to end unwinds like Ctrl-C, so that partial output is removed.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="fedweave")
+    except InputError as error:
+        for problem in error.problems[:_MOST_PROBLEMS]:
+            complain("error", problem)
+        if len(error.problems) > _MOST_PROBLEMS:
+            complain("error", f"and {len(error.problems) - _MOST_PROBLEMS:,} more")
+        sys.exit(error.exit_status)
+    except FedweaveError as error:
+        complain("error", str(error))
+        sys.exit(error.exit_status)
+    except Exception as error:
+        if os.environ.get("FEDWEAVE_DEBUG"):
+            raise
+        complain("error", f"{type(error).__name__}: {error} (set FEDWEAVE_DEBUG=1 to see where)")
+        sys.exit(1)

@@ -130,6 +130,4 @@ def serve(link: Link, *, masked: bool = True) -> None:
             for party in link.parties:
                 link.send(party, Kind.ATTENTION, _MAXIMA, {"values": np.asarray(peak)})
         else:
-            raise ProtocolError(
-                f"the parties' models are out of step: they asked for {sorted(operations)} at once"
-            )
+            raise ProtocolError(f"the parties' models are out of step: they asked for {sorted(operations)} at once")

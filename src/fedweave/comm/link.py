@@ -70,9 +70,7 @@ class Link:
         self._masks_drawn += 1
         return self._masks_drawn
 
-    def send(
-        self, to: str, kind: Kind, tag: str, arrays: Payload, *, onward: Iterable[tuple[Kind, str]] = ()
-    ) -> None:
+    def send(self, to: str, kind: Kind, tag: str, arrays: Payload, *, onward: Iterable[tuple[Kind, str]] = ()) -> None:
         """Pass a message through the gate and on its way.
 
         Args:

@@ -56,9 +56,7 @@ class SecureSum:
             add_masks(encoded, self.ring, link.name, link.secrets, link.next_mask_number())
         in_clear = contributes and not (self.masked and link.peers)
         kind = Kind.UPDATE if in_clear else Kind.SEALED
-        link.send(
-            COORDINATOR, kind, self.tag, {"vector": encoded}, onward=self.learners(link.name, link.parties)
-        )
+        link.send(COORDINATOR, kind, self.tag, {"vector": encoded}, onward=self.learners(link.name, link.parties))
 
     def total(self, link: Link, values: np.ndarray) -> np.ndarray:
         """Party: contribute, and wait for the total that the coordinator's `share` sends back."""

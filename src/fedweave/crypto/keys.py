@@ -57,6 +57,4 @@ class Channel:
         try:
             return self._cipher.decrypt(self._next_nonce(), sealed, None)
         except InvalidTag:
-            raise ProtocolError(
-                f"a message from {self._sender} was altered, repeated or misdirected"
-            ) from None
+            raise ProtocolError(f"a message from {self._sender} was altered, repeated or misdirected") from None

@@ -79,9 +79,7 @@ def list_edges(cross: CrossEdges, ids: pa.Array, held: np.ndarray) -> Listing:
         pairs, shape = (own[edges], far[edges]), (len(own_ids), len(far_ids))
         counts = scipy.sparse.csr_array((np.ones(len(pairs[0]), np.int32), pairs), shape).tocoo()
         weight = (
-            None
-            if cross.weight is None
-            else scipy.sparse.csr_array((cross.weight[chosen][edges], pairs), shape).data
+            None if cross.weight is None else scipy.sparse.csr_array((cross.weight[chosen][edges], pairs), shape).data
         )
         return Links(counts.row, counts.col, counts.data, weight)
 
@@ -129,9 +127,7 @@ def reconcile(mine: Listing, theirs: Listing, ids: pa.Array) -> Border:
                 for (links, pairs), count in zip(sides, counts, strict=True)
             ]
             outnumbered = counts[1] > counts[0], counts[0] > counts[1]
-            weights = [
-                weight - weight.multiply(lost) for weight, lost in zip(weights, outnumbered, strict=True)
-            ]
+            weights = [weight - weight.multiply(lost) for weight, lost in zip(weights, outnumbered, strict=True)]
         return _used(scipy.sparse.csr_array(weights[0].maximum(weights[1])))
 
     own_rows = cells.positions(own_ids, ids)
@@ -144,6 +140,4 @@ def reconcile(mine: Listing, theirs: Listing, ids: pa.Array) -> Border:
 def incoming_rows(border: Border, nodes: int) -> Any:
     """`incoming` with a row for every own node: `[num_nodes, the peer's senders]`."""
     edges = border.incoming.tocoo()
-    return scipy.sparse.csr_array(
-        (edges.data, (border.receivers[edges.row], edges.col)), (nodes, edges.shape[1])
-    )
+    return scipy.sparse.csr_array((edges.data, (border.receivers[edges.row], edges.col)), (nodes, edges.shape[1]))

@@ -52,9 +52,7 @@ def positions(texts: pa.Array | pa.ChunkedArray, within: pa.Array) -> np.ndarray
 
 def is_text(column: pa.ChunkedArray) -> bool:
     kind = column.type
-    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null()) or pa.types.is_dictionary(
-        kind
-    )
+    return kind in (pa.string(), pa.large_string(), pa.string_view(), pa.null()) or pa.types.is_dictionary(kind)
 
 
 def as_text(table: Table, name: str) -> pa.Array:
@@ -87,9 +85,7 @@ def as_ids(table: Table, names: Sequence[str], key: str) -> tuple[pa.Array, list
     parts, errors = [as_text(table, name) for name in names], []
     for name, part in zip(names, parts, strict=True):
         blank = np.flatnonzero(np.asarray(pc.or_(pc.equal(part, ""), pc.utf8_is_space(part))))
-        errors += table.locate.each(
-            blank, lambda _, name=name: f"{name!r} is blank; fill it in or remove the row"
-        )
+        errors += table.locate.each(blank, lambda _, name=name: f"{name!r} is blank; fill it in or remove the row")
         if pa.types.is_floating(table.columns[name].type):
             values = table.columns[name].to_numpy()
             rounded = np.flatnonzero(np.abs(values) >= 2 ** (np.finfo(values.dtype).nmant + 1))
@@ -132,9 +128,7 @@ def plain_numbers(column: pa.ChunkedArray) -> np.ndarray | None:
     if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
         return _days(column)
     if pa.types.is_duration(column.type) or pa.types.is_time(column.type):
-        column = column.cast(
-            pa.duration("us") if pa.types.is_duration(column.type) else pa.time64("us"), safe=False
-        )
+        column = column.cast(pa.duration("us") if pa.types.is_duration(column.type) else pa.time64("us"), safe=False)
         column = column.cast(pa.int64())
     try:
         if is_text(column):

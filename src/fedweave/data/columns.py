@@ -17,9 +17,7 @@ from fedweave.job import DataKeys
 ColumnKind = Literal["number", "category", "empty"]
 
 _DRESSED_NUMBER = r"^[(+-]?\s?[$€£¥]?\s?[+-]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥]?\)?$"
-_REMEDY = (
-    ", list a word for gaps under data.missing, or list the column under data.categorical or data.ignore"
-)
+_REMEDY = ", list a word for gaps under data.missing, or list the column under data.categorical or data.ignore"
 
 
 @dataclass(frozen=True)
@@ -132,13 +130,15 @@ def read_columns(
     return columns
 
 
+def listed_node_columns(table: Table, keys: DataKeys) -> list[str]:
+    """The long table names its nodes under "node", or as the node table does."""
+    as_in_nodes = len(keys.id) > 1 or ("node" not in table.columns and keys.id[0] in table.columns)
+    return keys.id if as_in_nodes else ["node"]
+
+
 def read_listed(table: Table, ids: pa.Array, keys: DataKeys, problems: Problems) -> Listed:
     """Read rows of node, feature and optional value. Values listed twice add up."""
-    node_columns = (
-        keys.id
-        if len(keys.id) > 1 or ("node" not in table.columns and keys.id[0] in table.columns)
-        else ["node"]
-    )
+    node_columns = listed_node_columns(table, keys)
     if unknown := set(table.columns) - {*node_columns, "feature", "value", "", *keys.ignore}:
         problems.error(
             f"{table.name}: expected the columns node, feature and value; rename or remove {sorted(unknown)}"
@@ -153,9 +153,7 @@ def read_listed(table: Table, ids: pa.Array, keys: DataKeys, problems: Problems)
     kept = (rows >= 0) & (values != 0)
     encoded = features.filter(kept).dictionary_encode()
     shape = (len(ids), len(encoded.dictionary))
-    return Listed(
-        encoded.dictionary, scipy.sparse.csc_array((values[kept], (rows[kept], encoded.indices)), shape)
-    )
+    return Listed(encoded.dictionary, scipy.sparse.csc_array((values[kept], (rows[kept], encoded.indices)), shape))
 
 
 def rows_of(table: Table, named: pa.Array, ids: pa.Array, problems: Problems) -> np.ndarray:
@@ -164,9 +162,7 @@ def rows_of(table: Table, named: pa.Array, ids: pa.Array, problems: Problems) ->
     if len(strangers := np.flatnonzero(rows < 0)):
         first = f"{table.locate(strangers[0])}: the node table has no id {cells.show_id(named, strangers[0])}"
         if len(strangers) == len(rows):
-            problems.error(
-                f"{first}, nor any other listed here; write the ids alike in both, as 7 is not 007 or 7.0"
-            )
+            problems.error(f"{first}, nor any other listed here; write the ids alike in both, as 7 is not 007 or 7.0")
         else:
             problems.warn(f"{first}; {len(strangers):,} such rows are left out")
     return rows

@@ -50,9 +50,7 @@ def _undecodable(path: Path, encoding: str) -> InputError:
     )
 
 
-def _parse(
-    path: Path, encoding: str, delimiter: str | None, ragged_rows: list[Any] | None = None
-) -> pa.Table:
+def _parse(path: Path, encoding: str, delimiter: str | None, ragged_rows: list[Any] | None = None) -> pa.Table:
     names, delimiter, has_rows = _header(path, encoding, delimiter)
     if not has_rows:
         return pa.table([pa.array([], pa.string())] * len(names), names=names)
@@ -112,7 +110,5 @@ def read_delimited(path: Path, encoding: str, delimiter: str | None) -> pa.Table
         with _open(path) as file:
             ending = io.TextIOWrapper(file, encoding).read().rstrip()[-1:]
         if ending != '"':
-            raise InputError(
-                f"{path} row {table.num_rows + 1}: the quote before {last[:20]!r} never closes; close it"
-            )
+            raise InputError(f"{path} row {table.num_rows + 1}: the quote before {last[:20]!r} never closes; close it")
     return table

@@ -69,9 +69,7 @@ def _weights(table: Table, keys: DataKeys) -> np.ndarray | None:
 def _owners(table: Table, column: str, name: str, parties: Sequence[str]) -> np.ndarray:
     words = cells.as_words(table, column)
     known = {party: index for index, party in enumerate(parties)} | {name: _HERE}
-    return words.translate(
-        np.array([known.get(word, NOBODY) for word in words.names.to_pylist()], int), _HERE
-    )
+    return words.translate(np.array([known.get(word, NOBODY) for word in words.names.to_pylist()], int), _HERE)
 
 
 def _apply_owners(
@@ -92,9 +90,7 @@ def _distinct(far_names: pa.Array, owner: np.ndarray | None, parties: int) -> tu
     """Number the far ends in order of appearance. Returns each edge's number, and each end's first edge."""
     far = np.asarray(far_names.dictionary_encode().indices)
     if owner is not None:
-        far = np.asarray(
-            pa.array(far.astype(np.int64) * (parties + 1) + owner + 1).dictionary_encode().indices
-        )
+        far = np.asarray(pa.array(far.astype(np.int64) * (parties + 1) + owner + 1).dictionary_encode().indices)
     return far, np.flatnonzero(np.diff(np.maximum.accumulate(far), prepend=-1))
 
 

@@ -75,6 +75,7 @@ def spread_to_nodes(label: Label, rows: np.ndarray, count: int, unlisted: str | 
             names.append(unlisted)
         codes = np.append(label.codes, names.index(unlisted) if unlisted else -1)[source]
         return Words(codes, pa.array(names, pa.large_string()))
-    if unlisted and class_value(unlisted) is None:
+    value = class_value(unlisted) if unlisted else np.nan
+    if value is None:
         raise InputError(f"data.unlisted: {unlisted!r} is not a number, as a regression needs")
-    return np.append(label, class_value(unlisted) if unlisted else np.nan)[source]
+    return np.append(label, value)[source]

@@ -48,7 +48,13 @@ class Layout(BaseModel, frozen=True):
     numbers: list[str]
     categories: dict[str, list[str]]
     listed: list[str]
+    label_count: int
     classes: list[list[str]] | None
+    positive: str | None
+
+    @property
+    def trainers(self) -> list[str]:
+        return [party for party, sizes in self.sizes.items() if sizes.train]
 
 
 def is_identifier(words: Words) -> bool:
@@ -67,18 +73,12 @@ def summarise(data: PartyData, min_count: int) -> Summary:
     """Leaves out categories that the party holds fewer than `min_count` times, and classes of test rows."""
     columns, train, val = data.columns, data.rows(TRAIN), data.rows(VAL)
     listed = columns.listed
-    classes = [
-        _common(label.names, label.counts(train | val), 1)
-        for label in data.labels
-        if isinstance(label, Words)
-    ]
+    classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
     return Summary(
         sizes=Sizes(nodes=len(data.ids), train=int(train.sum()), val=int(val.sum())),
         columns=dict(sorted(columns.kinds().items())),
         categories={
-            name: []
-            if is_identifier(words)
-            else _common(words.names, words.counts(), min_count, MAX_CATEGORIES)
+            name: [] if is_identifier(words) else _common(words.names, words.counts(), min_count, MAX_CATEGORIES)
             for name, words in sorted(columns.categories.items())
         },
         listed=_common(listed.names, np.diff(listed.matrix.indptr), min_count) if listed else None,
@@ -86,7 +86,7 @@ def summarise(data: PartyData, min_count: int) -> Summary:
     )
 
 
-def _column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
+def column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
     names = sorted({name for summary in summaries.values() for name in summary.columns})
     for party, summary in summaries.items():
         absent = [name for name in names if name not in summary.columns]
@@ -127,9 +127,7 @@ def _label_conflicts(classes: list[list[str]], labels: list[str], positive: str 
             )
         elif len(names) > 2 and len(classes) > 1:
             yield f"the label {label!r} has {len(names)} classes; each of several labels must have two, such as 0 and 1"
-        elif len(names) > MAX_CLASSES or (
-            len(names) > 20 and any((class_value(name) or 0) % 1 for name in names)
-        ):
+        elif len(names) > MAX_CLASSES or (len(names) > 20 and any((class_value(name) or 0) % 1 for name in names)):
             yield (
                 f"the label {label!r} has {len(names):,} different values, which do not look like classes; "
                 'name another column as data.label, or use task = "node-regression"'
@@ -140,7 +138,7 @@ def _label_conflicts(classes: list[list[str]], labels: list[str], positive: str 
 
 def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | None) -> Layout:
     """Raises `InputError` with every way in which the parties' tables do not fit together."""
-    conflicts = list(_column_conflicts(summaries))
+    conflicts = list(column_conflicts(summaries))
     classes = _merged_classes(summaries)
     if not any(summary.sizes.train for summary in summaries.values()):
         conflicts.append(
@@ -158,10 +156,10 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
     }
     return Layout(
         sizes={party: summary.sizes for party, summary in summaries.items()},
-        numbers=sorted(
-            {name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}
-        ),
+        numbers=sorted({name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}),
         categories={column: names for column, names in categories.items() if names},
         listed=sorted({name for summary in everyone for name in summary.listed or ()}),
+        label_count=len(labels),
         classes=classes or None,
+        positive=positive,
     )

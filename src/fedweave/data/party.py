@@ -74,9 +74,7 @@ def _unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:
 class _Reader:
     """Reads one party, carrying on past each problem so that all are found."""
 
-    def __init__(
-        self, name: str, keys: Party, tables: dict[str, Table], job: Job, problems: Problems
-    ) -> None:
+    def __init__(self, name: str, keys: Party, tables: dict[str, Table], job: Job, problems: Problems) -> None:
         self.name, self.keys, self.tables, self.job, self.problems = name, keys, tables, job, problems
         self.nodes = tables["nodes"]
         self.numeric = job.task == "node-regression"
@@ -93,16 +91,12 @@ class _Reader:
         keys, nodes = self.keys, self.nodes
         if kinds is None:
             taken = {*keys.id, *keys.label, keys.split, *keys.ignore}
-            names = [
-                name for name in nodes.columns if name not in taken and not _INDEX_COLUMN.fullmatch(name)
-            ]
+            names = [name for name in nodes.columns if name not in taken and not _INDEX_COLUMN.fullmatch(name)]
         else:
             names = [name for name in kinds if name in nodes.columns]
             for name in sorted(kinds.keys() - nodes.columns.keys()):
                 hint = suggestion(name, nodes.columns.keys() - kinds.keys())
-                self.problems.error(
-                    f"{nodes.name}: no column {name!r}, which the model was trained with; add it{hint}"
-                )
+                self.problems.error(f"{nodes.name}: no column {name!r}, which the model was trained with; add it{hint}")
         columns = read_columns(nodes, names, keys, self.problems, kinds)
         if "features" in self.tables:
             with self.problems.gathering():
@@ -115,9 +109,7 @@ class _Reader:
                 if name in self.nodes.columns or suggestion(name, self.nodes.columns):
                     self.nodes.require([name], "data.label")
                     return labels.read_label(self.nodes, name, self.keys, self.problems, numeric=self.numeric)
-                self.problems.warn(
-                    f"{self.nodes.name}: no column {name!r}, so {self.name} takes part without labels"
-                )
+                self.problems.warn(f"{self.nodes.name}: no column {name!r}, so {self.name} takes part without labels")
             elif self.label_rows is not None:
                 listed = self._listed_label(self.tables["labels"], name)
                 return labels.spread_to_nodes(listed, self.label_rows, len(self.ids), self.keys.unlisted)
@@ -145,7 +137,8 @@ class _Reader:
             split[self.label_rows[known]] = listed[known]
             if self.keys.unlisted is not None and known.sum() < len(split):
                 raise InputError(
-                    f"{self.tables['labels'].name}: the unlisted rows would be in no split; move {name!r} to the node table"
+                    f"{self.tables['labels'].name}: the unlisted rows would be in no split; "
+                    f"move {name!r} to the node table"
                 )
             return split
         return None
@@ -154,9 +147,7 @@ class _Reader:
         if "edges" in self.tables:
             with self.problems.gathering():
                 parties = list(self.job.parties)
-                return read_edges(
-                    self.tables["edges"], self.ids, self.keys, self.name, parties, self.problems
-                )
+                return read_edges(self.tables["edges"], self.ids, self.keys, self.name, parties, self.problems)
         return no_edges(len(self.ids))
 
 
@@ -176,10 +167,15 @@ def open_tables(job: Job, name: str, problems: Problems) -> tuple[Party, dict[st
     return keys, tables
 
 
-def load_party(
-    job: Job, name: str, problems: Problems, kinds: Mapping[str, str] | None = None
+def read_party(
+    job: Job,
+    name: str,
+    keys: Party,
+    tables: dict[str, Table],
+    problems: Problems,
+    kinds: Mapping[str, str] | None = None,
 ) -> PartyData | None:
-    """Read a party's tables. The result is fit for training only if no error was added to `problems`.
+    """Check what `open_tables` gave. The result is fit for training only if no error was added to `problems`.
 
     Args:
         kinds: to score with a trained model, its columns and their kinds. Labels are then not read.
@@ -187,7 +183,6 @@ def load_party(
     Returns:
         None if not even the ids could be read.
     """
-    keys, tables = open_tables(job, name, problems)
     if "nodes" not in tables:
         return None
     try:
@@ -204,9 +199,7 @@ def load_party(
                 reader.nodes.require([keys.split], "data.split")
         columns = [reader.label(label) for label in keys.label]
         shares = {"validation": job.training.validation, "test": job.training.test}
-        split = splits.complete_split(
-            split, reader.ids, _labelled(columns), _strata(columns), **shares, seed=job.seed
-        )
+        split = splits.complete_split(split, reader.ids, _labelled(columns), _strata(columns), **shares, seed=job.seed)
     else:
         columns = [labels.no_label(count, numeric=reader.numeric) for _ in keys.label]
     return PartyData(

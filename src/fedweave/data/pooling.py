@@ -22,9 +22,7 @@ def match_in_clear(parties: Mapping[str, PartyData], order: Sequence[str]) -> di
         matches[name] = {}
         for peer in parties.keys() - {name}:
             held = (
-                np.ones(len(cross.far_ids), bool)
-                if cross.far_owner is None
-                else cross.far_owner == order.index(peer)
+                np.ones(len(cross.far_ids), bool) if cross.far_owner is None else cross.far_owner == order.index(peer)
             )
             if held.any():
                 held[held] = cells.positions(cross.far_ids.filter(held), parties[peer].ids) >= 0
@@ -37,9 +35,7 @@ def pooled_adjacency(parties: Mapping[str, PartyData], matches: Mapping[str, Hol
     """The whole graph as CSR, the parties' nodes one after another. An end with several holders is dropped."""
     names = list(parties)
     sole = {name: sum(matches[name].values()) == 1 for name in names}
-    blocks = [
-        [data.edges.adjacency if name == other else None for other in names] for name, data in parties.items()
-    ]
+    blocks = [[data.edges.adjacency if name == other else None for other in names] for name, data in parties.items()]
     for i, name in enumerate(names):
         for j, peer in enumerate(names[:i]):
             mine, theirs = (

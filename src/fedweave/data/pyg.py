@@ -20,9 +20,7 @@ def _array(values: Any) -> np.ndarray:
 def _edges(data: Any, ids: pa.Array, party: Party) -> tuple[pa.Table, str | None]:
     source, target = _array(data.edge_index).astype(np.int64)
     if len(source) and not 0 <= min(source.min(), target.min()) <= max(source.max(), target.max()) < len(ids):
-        raise InputError(
-            f"edge_index names a node outside 0 to {len(ids) - 1}; list edges to others under `edges`"
-        )
+        raise InputError(f"edge_index names a node outside 0 to {len(ids) - 1}; list edges to others under `edges`")
     columns = {party.source[0]: ids.take(source), party.target[0]: ids.take(target)}
     weight = party.weight or ("edge_weight" if "edge_weight" in data and party.edges is None else None)
     if weight:
@@ -45,23 +43,15 @@ def as_tables(party: Party) -> Party:
     if data.x is not None and (data.x.is_sparse or data.x.is_sparse_csr):
         entries = data.x.to_sparse_coo().coalesce()
         rows, features = _array(entries.indices())
-        changes["features"] = pa.table(
-            {"node": ids.take(rows), "feature": features, "value": _array(entries.values())}
-        )
+        changes["features"] = pa.table({"node": ids.take(rows), "feature": features, "value": _array(entries.values())})
     elif data.x is not None:
         columns |= {f"x{index}": column for index, column in enumerate(_array(data.x).reshape(count, -1).T)}
     if data.y is not None:
         labels = _array(data.y).reshape(count, -1).T
-        names = (
-            party.label if len(party.label) == len(labels) else [f"y{index}" for index in range(len(labels))]
-        )
+        names = party.label if len(party.label) == len(labels) else [f"y{index}" for index in range(len(labels))]
         # Integer classes count from 0, and -1 marks a node without a label.
-        gaps = (
-            labels == -1 if labels.dtype.kind == "i" and (labels == 0).any() else np.zeros(labels.shape, bool)
-        )
-        columns |= {
-            name: pa.array(label, mask=gap) for name, label, gap in zip(names, labels, gaps, strict=True)
-        }
+        gaps = labels == -1 if labels.dtype.kind == "i" and (labels == 0).any() else np.zeros(labels.shape, bool)
+        columns |= {name: pa.array(label, mask=gap) for name, label, gap in zip(names, labels, gaps, strict=True)}
         changes["label"] = names
     if masks := [name for name in ("train", "val", "test") if f"{name}_mask" in data]:
         split = np.full(count, "", object)

@@ -32,7 +32,7 @@ class LabelSchema(BaseModel, frozen=True):
     scalings: list[Scaling] | None = None
 
     def encode(self, labels: list[Label]) -> np.ndarray:
-        """`[num_nodes, num_labels]`: class numbers or standardised values, NaN for a gap.
+        """`[num_nodes, num_labels]`: class numbers or values, NaN for a gap.
 
         A class that the model has never seen gets a number beyond those that it can predict.
         """
@@ -41,13 +41,10 @@ class LabelSchema(BaseModel, frozen=True):
             if isinstance(label, Words):
                 assert self.classes is not None
                 number = {class_key(name): number for number, name in enumerate(self.classes[index])}
-                numbers = [
-                    number.setdefault(class_key(name), len(number)) for name in label.names.to_pylist()
-                ]
+                numbers = [number.setdefault(class_key(name), len(number)) for name in label.names.to_pylist()]
                 columns.append(label.translate(np.array(numbers, float), np.nan))
             else:
-                assert self.scalings is not None
-                columns.append((label - self.scalings[index].mean) / (self.scalings[index].deviation or 1.0))
+                columns.append(label)
         return np.stack(columns, axis=1)
 
 
@@ -66,9 +63,7 @@ class FeatureSchema(BaseModel, frozen=True):
     @property
     def kinds(self) -> dict[str, str]:
         """The columns that a node table must have."""
-        return dict.fromkeys([*self.numbers, *self.sparse], "number") | dict.fromkeys(
-            self.categories, "category"
-        )
+        return dict.fromkeys([*self.numbers, *self.sparse], "number") | dict.fromkeys(self.categories, "category")
 
     @property
     def dense_width(self) -> int:
@@ -103,9 +98,7 @@ class FeatureSchema(BaseModel, frozen=True):
         matrix = np.empty((columns.count, self.dense_width), dtype)
         names, flag = list(self.numbers), len(self.numbers)
         for start in range(0, len(names), _BLOCK):
-            block = np.stack(
-                [columns.numbers[name].dense(columns.count) for name in names[start : start + _BLOCK]]
-            )
+            block = np.stack([columns.numbers[name].dense(columns.count) for name in names[start : start + _BLOCK]])
             for name, values in zip(names[start:], block, strict=False):
                 scaling, gaps = self.numbers[name], np.isnan(values)
                 if scaling.has_gaps:
@@ -121,9 +114,7 @@ class FeatureSchema(BaseModel, frozen=True):
         words, names = columns.categories[name], self.categories[name]
         position = words.translate(cells.positions(words.names, pa.array(names, words.names.type)), -1)
         rows = np.flatnonzero(position >= 0)
-        return scipy.sparse.csr_array(
-            (np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names))
-        )
+        return scipy.sparse.csr_array((np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names)))
 
     def _row_normalised(self, columns: Columns) -> Any:
         blocks = []

@@ -28,9 +28,7 @@ def read_split(table: Table, name: str) -> np.ndarray:
     split = words.translate(codes, NONE).astype(np.int8)
     if len(odd := np.flatnonzero(split < 0)):
         remedy = f"in column {name!r} is not a split; write train, val or test, or leave the cell empty"
-        raise InputError(
-            table.locate.each(odd, lambda row: f"{words.names[words.codes[row]].as_py()!r:.60} {remedy}")
-        )
+        raise InputError(table.locate.each(odd, lambda row: f"{words.names[words.codes[row]].as_py()!r:.60} {remedy}"))
     return split
 
 

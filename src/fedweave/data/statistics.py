@@ -1,11 +1,13 @@
 """Column statistics of training rows, as sums that parties can add up, and the schema they give."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
 
-from fedweave.data.labels import class_key, class_value
+from fedweave.data.columns import Columns, Numbers
+from fedweave.data.labels import Label, class_key, class_value, no_label
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
@@ -18,10 +20,28 @@ _WIDE = 64
 """A table is wide and sparse if this many of its columns are at least nine tenths zero."""
 
 
+@dataclass(frozen=True)
+class TrainingRows:
+    columns: Columns
+    labels: list[Label]
+    mask: np.ndarray
+
+    @classmethod
+    def of(cls, data: PartyData) -> "TrainingRows":
+        return cls(data.columns, data.labels, data.rows(TRAIN))
+
+    @classmethod
+    def none(cls, layout: Layout) -> "TrainingRows":
+        """For the coordinator, which follows the same sums without any rows."""
+        numbers = dict.fromkeys(layout.numbers, Numbers(np.zeros(0)))
+        labels = [no_label(0, numeric=layout.classes is None)] * layout.label_count
+        return cls(Columns(0, numbers), labels, np.zeros(0, bool))
+
+
 def _moments(values: np.ndarray) -> tuple[float, ...]:
     """Gaps, non-zero values, their sum, and the sum of their squares."""
     known = values[~np.isnan(values)]
-    return len(values) - len(known), np.count_nonzero(known), known.sum(), np.square(known).sum()
+    return len(values) - len(known), int(np.count_nonzero(known)), known.sum(), np.square(known).sum()
 
 
 def _sparse_columns(moments: np.ndarray, rows: int) -> np.ndarray:
@@ -47,35 +67,24 @@ def _positive_last(names: list[str], counts: np.ndarray, positive: str | None) -
     return slice(None, None, -1 if swap else 1)
 
 
-def _class_schema(data: PartyData, classes: list[list[str]], train: np.ndarray, total: Total) -> LabelSchema:
-    numbers = LabelSchema(classes=classes).encode(data.labels)[train].T
-    own = [
-        np.bincount(column[~np.isnan(column)].astype(int), minlength=len(classes[0])) for column in numbers
-    ]
-    counts = total(np.array(own, float)).astype(int)
-    orders = [
-        _positive_last(names, count, data.keys.positive) for names, count in zip(classes, counts, strict=True)
-    ]
+def _class_schema(rows: TrainingRows, classes: list[list[str]], positive: str | None, total: Total) -> LabelSchema:
+    numbers = LabelSchema(classes=classes).encode(rows.labels)[rows.mask].T
+    own = [np.bincount(column[~np.isnan(column)].astype(int), minlength=len(classes[0])) for column in numbers]
+    counts = total(np.array(own, float)).astype(int).reshape(len(classes), -1)
+    orders = [_positive_last(names, count, positive) for names, count in zip(classes, counts, strict=True)]
     return LabelSchema(
         classes=[names[order] for names, order in zip(classes, orders, strict=True)],
         counts=[count[order].tolist() for count, order in zip(counts, orders, strict=True)],
     )
 
 
-def sums_needed(layout: Layout) -> int:
-    """How often `fit_schema` calls `total`."""
-    return 2 if layout.classes is None else 3
-
-
-def fit_schema(data: PartyData, layout: Layout, total: Total) -> Schema:
-    """Every party calls this with its own data, and gets the same schema."""
-    train, columns = data.rows(TRAIN), data.columns
+def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total) -> Schema:
+    """Every role calls this with its own rows, and gets the same schema."""
+    train, columns = own_rows.mask, own_rows.columns
     rows = sum(sizes.train for sizes in layout.sizes.values())
-    targets = [label[train] for label in data.labels if isinstance(label, np.ndarray)]
+    targets = [label[train] for label in own_rows.labels if isinstance(label, np.ndarray)]
 
-    own = [_moments(columns.numbers[name].stored(train)) for name in layout.numbers] + list(
-        map(_moments, targets)
-    )
+    own = [_moments(columns.numbers[name].stored(train)) for name in layout.numbers] + list(map(_moments, targets))
     own_listed = np.zeros((len(layout.listed), 2))
     if columns.listed and layout.listed:
         matrix = columns.listed.select(layout.listed)[train]
@@ -90,9 +99,7 @@ def fit_schema(data: PartyData, layout: Layout, total: Total) -> Schema:
     known = np.maximum(rows - gaps, 1)
     means = sums / known
     values = chain((columns.numbers[name].dense(columns.count)[train] for name in dense_names), targets)
-    squares = total(
-        np.array([np.nansum(np.square(column - mean)) for column, mean in zip(values, means, strict=True)])
-    )
+    squares = total(np.array([np.nansum(np.square(column - mean)) for column, mean in zip(values, means, strict=True)]))
     deviations = np.sqrt(squares / known)
     deviations[deviations <= 1e-13 * np.abs(means)] = 0
     scalings = [
@@ -110,4 +117,4 @@ def fit_schema(data: PartyData, layout: Layout, total: Total) -> Schema:
     )
     if layout.classes is None:
         return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
-    return Schema(features=features, labels=_class_schema(data, layout.classes, train, total))
+    return Schema(features=features, labels=_class_schema(own_rows, layout.classes, layout.positive, total))

@@ -16,8 +16,9 @@ import pyarrow.parquet
 
 from fedweave.data.delimited import read_delimited
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
+from fedweave.job import DataKeys, Job, JobSource
 from fedweave.job.messages import suggestion
+from fedweave.job.sections import FILE_KEYS
 
 _SHOWN = 5
 
@@ -88,6 +89,15 @@ def matching_files(pattern: str | os.PathLike[str]) -> list[Path]:
     return [Path(match) for match in sorted(glob.glob(os.fspath(pattern), recursive=True))]  # noqa: PTH207
 
 
+def input_files(source: JobSource, job: Job) -> Iterator[Path]:
+    """The job file, and every file that it names."""
+    named = [source, *(getattr(party, key) for party in job.parties.values() for key in FILE_KEYS)]
+    for item in named:
+        for part in item if isinstance(item, list | tuple) else [item]:
+            if isinstance(part, str | os.PathLike):
+                yield from matching_files(part)
+
+
 def _read_file(path: Path, keys: DataKeys) -> tuple[pa.Table, int]:
     """The table, and the number of its first row."""
     try:
@@ -100,13 +110,9 @@ def _read_file(path: Path, keys: DataKeys) -> tuple[pa.Table, int]:
             raise InputError(f"{path}: a workbook or zip archive; save the table as CSV or Parquet")
         return read_delimited(path, keys.encoding, keys.delimiter), 2
     except IsADirectoryError:
-        raise InputError(
-            f"{path}: a folder; name a file in it, or several, as in {path.name}/*.csv"
-        ) from None
+        raise InputError(f"{path}: a folder; name a file in it, or several, as in {path.name}/*.csv") from None
     except (OSError, pa.ArrowException) as error:
-        raise InputError(
-            f"{path}: cannot be read ({error!s:.200}); check the file, or export it again"
-        ) from None
+        raise InputError(f"{path}: cannot be read ({error!s:.200}); check the file, or export it again") from None
 
 
 def _from_memory(source: Any, name: str) -> pa.Table:
@@ -129,9 +135,7 @@ def _tidied(table: pa.Table, name: str, first: int) -> tuple[pa.Table, _Part]:
         )
     table = table.rename_columns(names)
     if names.count("") > 1:
-        table = table.select(
-            [index for index, column in enumerate(names) if column or index == names.index("")]
-        )
+        table = table.select([index for index, column in enumerate(names) if column or index == names.index("")])
     empty = np.ones(table.num_rows, bool)
     for column in table.itercolumns():
         empty &= pc.fill_null(pc.equal(column, ""), True).to_numpy() if column.type == pa.string() else False
@@ -175,9 +179,7 @@ def _stacked(tables: Sequence[pa.Table], parts: Sequence[_Part]) -> pa.Table:
                 raise InputError(
                     f"{parts[0].name}: column {name!r} has another type in another file; align them"
                 ) from None
-        columns.append(
-            pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type)
-        )
+        columns.append(pa.chunked_array([chunk for piece in pieces for chunk in piece.chunks], pieces[0].type))
     return pa.table(columns, names=names)
 
 

@@ -92,9 +92,7 @@ class _Seat:
         return [(self.inbox[sender][0][0], sender) for sender in self.awaited or () if self.inbox[sender]]
 
     def _abandoned(self) -> bool:
-        return all(
-            self.engine.seats[sender].finished and not self.inbox[sender] for sender in self.awaited or ()
-        )
+        return all(self.engine.seats[sender].finished and not self.inbox[sender] for sender in self.awaited or ())
 
 
 class _Engine:

@@ -32,6 +32,13 @@ def _overridden(keys: Any, path: list[str], value: Any) -> Any:
     return table | {path[0]: _overridden(table.get(path[0]), path[1:], value)}
 
 
+def with_overrides(keys: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's nested keys, with values set by dotted key."""
+    for key, value in overrides.items():
+        keys = _overridden(keys, key.split("."), value)
+    return keys
+
+
 def _anchored(source: Any, folder: Path) -> Any:
     """Make a path or glob relative to the job file's folder, whose own name is never a pattern."""
     if isinstance(source, list):
@@ -71,8 +78,7 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
     else:
         path = Path(source)
         keys = _read(path)
-    for key, value in (overrides or {}).items():
-        keys = _overridden(keys, key.split("."), value)
+    keys = with_overrides(keys, overrides or {})
     if path is None:
         return Job(**keys)
     try:

@@ -71,9 +71,7 @@ class Job(Section):
 
     def as_dict(self) -> dict[str, Any]:
         """The keys that were set, as nested dicts from which `Job(**keys)` builds this job again."""
-        keys = {
-            key: value.given() if isinstance(value, Section) else value for key, value in self.given().items()
-        }
+        keys = {key: value.given() if isinstance(value, Section) else value for key, value in self.given().items()}
         return keys | {"parties": {name: party.given() for name, party in self.parties.items()}}
 
     def settings(self) -> dict[str, Any]:

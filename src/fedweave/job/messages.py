@@ -27,9 +27,7 @@ def _unknown_key(path: Sequence[str], root: type[BaseModel]) -> str:
             return f"unknown key here; it belongs under [{key}{'.NAME' if key == 'parties' else ''}]"
     if path[-1] in tables:
         return "unknown key here; it belongs at the top of the file, before the first [table]"
-    return "unknown key" + (
-        suggestion(path[-1], here.model_fields) or f"; use {', '.join(here.model_fields)}"
-    )
+    return "unknown key" + (suggestion(path[-1], here.model_fields) or f"; use {', '.join(here.model_fields)}")
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> Iterator[str]:

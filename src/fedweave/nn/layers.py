@@ -60,9 +60,7 @@ class SAGELayer(Layer):
 class GATLayer(Layer):
     """Veličković et al., 2018, with concatenated heads. An edge of weight w counts as w edges."""
 
-    def __init__(
-        self, in_channels: int, out_channels: int, root_weight: bool = False, heads: int = 1
-    ) -> None:
+    def __init__(self, in_channels: int, out_channels: int, root_weight: bool = False, heads: int = 1) -> None:
         super().__init__(in_channels, out_channels, root_weight)
         self.heads = heads
         self.attend_source = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, out_channels // heads)))
@@ -77,9 +75,7 @@ class GATLayer(Layer):
             from_source = (values @ self.attend_source[head]).gather(0, sources)
             from_target = (values[:nodes] @ self.attend_target[head]).gather(0, targets)
             logits = nn.functional.leaky_relu(from_source + from_target, 0.2)
-            peak = logits.new_zeros(nodes).scatter_reduce_(
-                0, targets, logits.detach(), "amax", include_self=False
-            )
+            peak = logits.new_zeros(nodes).scatter_reduce_(0, targets, logits.detach(), "amax", include_self=False)
             weights = (logits - peak.gather(0, targets)).exp() * edges.values
             total = weights.new_zeros(nodes).scatter_add(0, targets, weights)
             outputs.append((edges.with_values(weights) @ values) / total[:, None])

@@ -38,8 +38,7 @@ class Pattern:
         positions = np.arange(len(columns), dtype=columns.dtype)
         flipped = scipy.sparse.csr_array((positions, columns, self.offsets.cpu().numpy()), self.shape).tocsc()
         offsets, rows, order = (
-            torch.from_numpy(part).to(self.columns)
-            for part in (flipped.indptr, flipped.indices, flipped.data)
+            torch.from_numpy(part).to(self.columns) for part in (flipped.indptr, flipped.indices, flipped.data)
         )
         return Pattern(offsets, rows, (self.shape[1], self.shape[0])), order
 

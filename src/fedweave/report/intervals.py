@@ -37,9 +37,7 @@ def interval_chart(result: Result, baseline: Baseline) -> IntervalChart | None:
     """None where there is no interval to draw."""
     overall = _row("All parties", result, result.metric, baseline)
     parties = [
-        _row(name, party, result.metric, baseline)
-        for name, party in result.parties.items()
-        if baseline in party.test
+        _row(name, party, result.metric, baseline) for name, party in result.parties.items() if baseline in party.test
     ]
     differences = [row.difference for row in [overall, *parties] if row.difference]
     if not differences or len(result.parties) == 1:

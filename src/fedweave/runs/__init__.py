@@ -1,0 +1,1 @@
+"""Turns the names in a job into parts, and wires them up."""

@@ -1,0 +1,16 @@
+"""Per task: the loss, the metrics and the form of a prediction."""
+
+from collections.abc import Callable
+
+from fedweave.data.schema import LabelSchema
+from fedweave.job import Training
+from fedweave.tasks.base import Task
+from fedweave.tasks.classification import classification
+from fedweave.tasks.regression import Regression
+
+TASKS: dict[str, Callable[[LabelSchema, Training], Task]] = {
+    "node-classification": classification,
+    "node-regression": Regression,
+}
+
+__all__ = ["TASKS", "Task"]

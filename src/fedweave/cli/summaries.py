@@ -1,0 +1,41 @@
+"""What the commands print when they end."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from fedweave.cli.terminal import say, table
+from fedweave.comm.disclosure import MEANING
+from fedweave.report import format_metric, metric_title, verdict
+from fedweave.runs.check import Findings
+from fedweave.store.result import Arm, Metrics, Result
+
+
+def show_result(result: Result, out: Path) -> None:
+    def row(name: str, test: Mapping[Arm, Metrics]) -> list[str]:
+        return [name, *(format_metric(result.metric, metrics[result.metric]) for metrics in test.values())]
+
+    rows = [row(name, party.test) for name, party in result.parties.items()]
+    table([f"test {metric_title(result.metric)}", *result.test], [*rows, row("overall", result.test)])
+    for sentence in verdict(result):
+        say(sentence, wrap=True)
+    say()
+    say(f"Report:      {out / 'report.html'}")
+    say(f"Predictions: {out / 'parties' / 'NAME' / 'predictions.csv'}")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (f", ... ({len(names):,} in all)" if len(names) > 8 else "")
+
+
+def show_findings(findings: Findings) -> None:
+    counts = ([name, *(f"{count:,}" for _, count in party)] for name, party in findings.counts.items())
+    table(["party", "nodes", "train", "val", "test", "own edges", "edges to elsewhere"], counts)
+    layout = findings.layout
+    lines = {"Numbers": layout.numbers, "Listed features": layout.listed}
+    lines |= {f"Categories of {column}": names for column, names in layout.categories.items()}
+    for title, names in [*lines.items(), *(("Classes", names) for names in layout.classes or ())]:
+        if names:
+            say(f"{title}: {_some(names)}")
+    kinds = ([kind, MEANING[kind], reason] for kind, reason in findings.discloses.items())
+    table(["would disclose", "the receiver learns", "because of"], kinds, figures=False)
+    say("No errors: the job can run.")

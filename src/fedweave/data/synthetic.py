@@ -1,0 +1,63 @@
+"""Generated data for the demos. None of it describes anyone real."""
+
+import numpy as np
+import pyarrow as pa
+
+BANKS = ("north", "south", "east")
+
+
+def _accounts(ids: np.ndarray, mule: np.ndarray, rng: np.random.Generator) -> pa.Table:
+    count = len(ids)
+
+    def leaning(strength: float) -> np.ndarray:
+        """A normal draw that lies a little higher for a mule."""
+        return rng.normal(size=count) + strength * mule
+
+    kind = np.array(["savings", "current", "business", "prepaid"])[np.digitize(leaning(0.4), [-0.5, 0.6, 1.3])]
+    income = np.exp(10.3 - 0.5 * leaning(0.3)).round(-2)
+    return pa.table(
+        {
+            "id": ids,
+            "label": np.where(mule, "mule", "ordinary"),
+            "split": rng.choice(["train", "val", "test"], count, p=[0.3, 0.2, 0.5]),
+            "months_open": np.exp(3.6 - 0.7 * leaning(0.5)).round().astype(int),
+            "balance": np.exp(7.5 - 0.8 * leaning(0.3)).round(2),
+            "cash_share": (1 / (1 + np.exp(1.5 - leaning(0.5)))).round(3),
+            "declared_income": pa.array(income, mask=leaning(0.3) > 1.1),
+            "kind": kind,
+            "address_verified": leaning(0.3) < 0.9,
+        }
+    )
+
+
+def payments_network(accounts_per_bank: int, seed: int) -> dict[str, tuple[pa.Table, pa.Table]]:
+    """Each bank's accounts and payments.
+
+    One account in eight is a money mule. Its own columns give it away only faintly. Mules pay each
+    other in rings that span the banks, so that most of that signal lies in cross-bank edges.
+    """
+    rng = np.random.default_rng(seed)
+    count = accounts_per_bank * len(BANKS)
+    bank = np.arange(count) // accounts_per_bank
+    ids = np.array([f"{BANKS[home][0].upper()}{number % accounts_per_bank:05}" for number, home in enumerate(bank)])
+    ring_size = 12
+    rings = rng.permutation(count)[: count // 8 // ring_size * ring_size].reshape(-1, ring_size)
+
+    payer = rng.integers(count, size=2 * count)
+    payee_bank = np.where(rng.random(len(payer)) < 0.5, bank[payer], rng.integers(len(BANKS), size=len(payer)))
+    payee = payee_bank * accounts_per_bank + rng.integers(accounts_per_bank, size=len(payer))
+    # Mules make fewer ordinary payments, so that the number of payments alone does not tell.
+    mule = np.isin(np.arange(count), rings)
+    kept = ~(mule[payer] | mule[payee]) | (rng.random(len(payer)) < 0.25)
+    source = np.concatenate([payer[kept], rings.ravel(), rings[:, ::2].ravel()])
+    target = np.concatenate([payee[kept], np.roll(rings, 1, axis=1).ravel(), np.roll(rings, 5, axis=1)[:, ::2].ravel()])
+    order = rng.permutation(np.flatnonzero(source != target))
+    source, target = source[order], target[order]
+
+    accounts = _accounts(ids, mule, rng)
+    amount = np.exp(rng.normal(4.5, 1.1, len(source))).round(2)
+    payments = pa.table({"src": ids[source], "dst": ids[target], "amount": amount})
+    return {
+        name: (accounts.filter(bank == index), payments.filter((bank[source] == index) | (bank[target] == index)))
+        for index, name in enumerate(BANKS)
+    }

@@ -1,0 +1,30 @@
+"""Lets a user's own module stand where a built-in model does."""
+
+import inspect
+
+from torch import Tensor, nn
+
+from fedweave.nn.context import ONE_MACHINE, Context
+from fedweave.nn.features import Features
+from fedweave.nn.graph import Graph
+
+
+class Adapter(nn.Module):
+    """Calls the module as PyG models are called: `(x)`, `(x, edge_index)`, or that with `edge_weight`.
+
+    `x` is always dense. `edge_index` lists each pair once in each direction that it has, and
+    `edge_weight` holds the pair's summed weight, or how often it is repeated.
+    """
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        parameters = inspect.signature(module.forward).parameters
+        self.takes_edges = len(parameters) > 1 or any(one.kind is one.VAR_POSITIONAL for one in parameters.values())
+        self.takes_weights = "edge_weight" in parameters
+
+    def forward(self, x: Features, graph: Graph, *, context: Context = ONE_MACHINE) -> Tensor:
+        dense = x if isinstance(x, Tensor) else graph.derived(x, x.to_dense)
+        if self.takes_weights:
+            return self.module(dense, graph.edge_index, edge_weight=graph.adjacency.values)
+        return self.module(dense, graph.edge_index) if self.takes_edges else self.module(dense)

@@ -1,0 +1,60 @@
+"""Spreads scores over the whole graph: h <- (1 - a) Â h + a s, with Â = D^-1/2 (A + I) D^-1/2.
+
+In each step a party sends each peer one sum for each of that peer's nodes that its own nodes point
+at. Many of those sums have a single term, so the peer learns single nodes' scores.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.protocols.horizontal.subgraph import Subgraph
+
+STEPS = 10
+SCORE_SUMS = "sums of neighbours' scores"
+"""Rows are the receiver's nodes with an edge from the sender, in the order of their ids. The last
+column is the same sum over a column of ones."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    scores: dict[float, np.ndarray]
+    """By own share a."""
+    neighbourhood: np.ndarray
+    """For each node: the mean score and the log weight within one and two hops, and its log degree."""
+
+
+def spread(link: Link, subgraph: Subgraph, scores: np.ndarray, own_shares: Iterable[float]) -> Spread:
+    """Every party calls this at once. The result is a polynomial in Â, so one pass serves every share."""
+    degree = subgraph.adjacency.sum(axis=1) + 1.0
+    for border in subgraph.borders.values():
+        degree[border.receivers] += border.incoming.sum(axis=1)
+    scale = degree[:, None] ** -0.5
+
+    power = np.hstack([scores, np.ones((len(scores), 1))])
+    sums = {share: np.zeros_like(power) for share in own_shares}
+    neighbourhood = [np.log(degree)[:, None]]
+    for step in range(STEPS):
+        for share, total in sums.items():
+            total += share * (1 - share) ** step * power
+        power = _hop(link, subgraph, power * scale) * scale
+        if step < 2:
+            neighbourhood += [power[:, :-1] / power[:, -1:], np.log(power[:, -1:])]
+    for share, total in sums.items():
+        total += (1 - share) ** STEPS * power
+    return Spread({share: total[:, :-1] / total[:, -1:] for share, total in sums.items()}, np.hstack(neighbourhood))
+
+
+def _hop(link: Link, subgraph: Subgraph, values: np.ndarray) -> np.ndarray:
+    """(A + I) times `values`, over the whole graph."""
+    for peer, border in subgraph.borders.items():
+        if len(border.senders):
+            link.send(peer, Kind.SCORES, SCORE_SUMS, {"sums": border.outgoing @ values[border.senders]})
+    result = subgraph.adjacency @ values + values
+    for peer, border in subgraph.borders.items():
+        if len(border.receivers):
+            result[border.receivers] += link.recv(peer, SCORE_SUMS)["sums"]
+    return result

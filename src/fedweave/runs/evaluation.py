@@ -1,0 +1,89 @@
+"""Exact test metrics and paired intervals. A local run computes them outside the roles."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave.data.cells import Words
+from fedweave.data.labels import class_key, merge_classes
+from fedweave.data.party import PartyData
+from fedweave.data.schema import LabelSchema
+from fedweave.data.splits import TEST
+from fedweave.store.result import Arm, Comparison, Difference, Metrics, Tolerance
+from fedweave.tasks import Task
+
+DEFAULT_TOLERANCE = 0.02
+DEFAULT_ERROR_TOLERANCE = 0.05
+"""For an error, as a share of the pooled one."""
+
+
+@dataclass(frozen=True)
+class TestRows:
+    """Labelled test rows, and each arm's scores for them."""
+
+    y: np.ndarray
+    scores: dict[Arm, np.ndarray]
+
+    def metrics(self, task: Task) -> dict[Arm, Metrics]:
+        return {arm: task.metrics(scores, self.y) for arm, scores in self.scores.items()}
+
+    def compare(self, task: Task, seed: int) -> Comparison | None:
+        """Federated against each baseline, every arm being measured on the same resamples of the rows."""
+        if "pooled" not in self.scores:
+            return None
+        count, rng = len(self.y), np.random.default_rng(seed)
+        tallies = {arm: task.tallies(scores, self.y, exact=True) for arm, scores in self.scores.items()}
+
+        def measured(weights: np.ndarray | None) -> list[float | None]:
+            arms: tuple[Arm, ...] = ("federated", "alone", "pooled")
+            totals = ({name: tally.total(weights) for name, tally in tallies[arm].items()} for arm in arms)
+            return [task.measure(total)[task.metric] for total in totals]
+
+        observed = np.array(measured(None), float)
+        if np.isnan(observed).any():
+            return Comparison(against_alone=None, against_pooled=None)
+        draws = 1000 if count <= 20_000 else 200
+        resampled = np.array(
+            [measured(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in range(draws)],
+            float,
+        )
+        alone, pooled = (
+            _difference(observed[0] - observed[arm], resampled[:, 0] - resampled[:, arm], task.sign) for arm in (1, 2)
+        )
+        return Comparison(against_alone=alone, against_pooled=pooled)
+
+
+def _difference(value: float, resampled: np.ndarray, sign: int) -> Difference:
+    low, high = np.nanquantile(resampled, [0.025, 0.975])
+    if low <= 0 <= high:
+        return Difference(value=value, low=low, high=high, outcome="unclear")
+    return Difference(value=value, low=low, high=high, outcome="better" if sign * low > 0 else "worse")
+
+
+def rows_to_test(
+    parties: Mapping[str, PartyData], labels: LabelSchema, scores: Mapping[Arm, Mapping[str, np.ndarray]]
+) -> tuple[dict[str, TestRows], TestRows]:
+    """Of each party, and of all together."""
+    if labels.classes is not None:
+        # Classes that only test rows have count as misses, under one numbering for all parties.
+        classes = []
+        for index, known in enumerate(labels.classes):
+            columns = (data.labels[index] for data in parties.values())
+            names = merge_classes(name for one in columns if isinstance(one, Words) for name in one.names.to_pylist())
+            keys = set(map(class_key, known))
+            classes.append([*known, *(name for name in names if class_key(name) not in keys)])
+        labels = LabelSchema(classes=classes)
+    each = {}
+    for name, data in parties.items():
+        rows = data.rows(TEST)
+        each[name] = TestRows(labels.encode(data.labels)[rows], {arm: scores[arm][name][rows] for arm in scores})
+    together = {arm: np.vstack([rows.scores[arm] for rows in each.values()]) for arm in scores}
+    return each, TestRows(np.vstack([rows.y for rows in each.values()]), together)
+
+
+def judge_gap(task: Task, gap: Difference, pooled: float, declared: float | None) -> Tolerance:
+    default = DEFAULT_TOLERANCE if task.sign > 0 else DEFAULT_ERROR_TOLERANCE * pooled
+    allowed = default if declared is None else declared
+    met, *ends = (task.sign * value >= -allowed - 1e-12 for value in (gap.value, gap.low, gap.high))
+    return Tolerance(value=allowed, declared=declared is not None, met=met, certain=ends == [met, met])

@@ -1,0 +1,80 @@
+"""What a task is: a loss, scores, metrics that add up over rows, and the form of a prediction."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+Metrics = dict[str, float | None]
+Totals = Mapping[str, np.ndarray]
+
+ERRORS = ("rmse", "mae")
+"""The metrics in which lower is better."""
+
+
+@dataclass(frozen=True)
+class Tally:
+    """A table of sums, kept by row so that rows can be weighed: row i adds `values[i]` to `cells[i]`.
+
+    Both are `[num_rows, k]`, and a cell is a flat position in `shape`.
+    """
+
+    cells: np.ndarray
+    values: np.ndarray
+    shape: tuple[int, ...]
+
+    def total(self, weights: np.ndarray | None = None) -> np.ndarray:
+        values = self.values if weights is None else self.values * weights[:, None]
+        return np.bincount(self.cells.ravel(), values.ravel(), math.prod(self.shape)).reshape(self.shape)
+
+
+def mean_of_defined(values: Iterable[float | None]) -> float | None:
+    defined = [value for value in values if value is not None]
+    return float(np.mean(defined)) if defined else None
+
+
+class Task(ABC):
+    """Labels `y` are `[num_rows, num_labels]` with NaN for a gap; scores are `[num_rows, width]`."""
+
+    label_count: int
+    width: int
+    """Of the model's output."""
+    metric: str
+    """The headline metric, which also picks the best round."""
+    metric_names: tuple[str, ...]
+
+    @abstractmethod
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        """Summed over the rows, so that the parties' losses add up to the pooled one."""
+
+    @abstractmethod
+    def scores(self, outputs: Tensor) -> np.ndarray:
+        """Probabilities, or values in the label's units, as `float64`."""
+
+    @abstractmethod
+    def guess(self) -> np.ndarray:
+        """The scores of one row for someone who has seen no label."""
+
+    @abstractmethod
+    def tallies(self, scores: np.ndarray, y: np.ndarray, *, exact: bool) -> dict[str, Tally]:
+        """What `measure` needs. Unless `exact`, the shapes are the same at every party, whatever its rows."""
+
+    @abstractmethod
+    def measure(self, totals: Totals) -> Metrics: ...
+
+    @abstractmethod
+    def columns(self, scores: np.ndarray, labels: Sequence[str]) -> dict[str, pa.Array | np.ndarray]:
+        """The columns of `predictions.csv` after `split`, given the names of the label columns."""
+
+    def metrics(self, scores: np.ndarray, y: np.ndarray) -> Metrics:
+        """Exact, for rows that are all in one place."""
+        return self.measure({name: tally.total() for name, tally in self.tallies(scores, y, exact=True).items()})
+
+    @property
+    def sign(self) -> int:
+        """Times this, a higher headline metric is better."""
+        return -1 if self.metric in ERRORS else 1

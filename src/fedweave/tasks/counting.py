@@ -1,0 +1,54 @@
+"""Classification metrics from counts. They equal scikit-learn's, but add up over parties and resamples."""
+
+import numpy as np
+
+from fedweave.tasks.base import Metrics, Tally
+
+GRID_BINS = 1024
+_GRID_EDGES = 1 / (1 + np.exp(-np.sinh(np.linspace(-3.5, 3.5, GRID_BINS - 1))))
+"""Finest near one half, where an untrained model's scores lie, and reaching logits of ±16."""
+
+
+def class_tally(predicted: np.ndarray, y: np.ndarray, classes: int) -> Tally:
+    """`[num_labels, 3, classes]`: the rows that are right in, predicted as, and truly of each class."""
+    known = ~np.isnan(y)
+    truth = np.where(known, y, 0).astype(int)
+    classes = max(classes, int(truth.max(initial=0)) + 1)
+    start = np.arange(y.shape[1]) * 3 * classes
+    cells = np.hstack([start + truth, start + classes + predicted, start + 2 * classes + truth])
+    return Tally(cells, np.hstack([known & (predicted == truth), known, known]).astype(float), (y.shape[1], 3, classes))
+
+
+def class_metrics(counts: np.ndarray) -> Metrics:
+    right, predicted, true = counts
+    if not true.sum():
+        return {"accuracy": None, "macro_f1": None}
+    seen = predicted + true > 0
+    return {
+        "accuracy": float(right.sum() / true.sum()),
+        "macro_f1": float(np.mean(2 * right[seen] / (predicted + true)[seen])),
+    }
+
+
+def rank_tally(scores: np.ndarray, y: np.ndarray, *, exact: bool) -> Tally:
+    """`[num_labels, 2, bins]`: negatives and positives by score, on the grid or with a bin for each score."""
+    if exact:
+        bins = np.stack([np.unique(column, return_inverse=True)[1] for column in scores.T], axis=1)
+        size = int(bins.max(initial=0)) + 1
+    else:
+        bins, size = np.searchsorted(_GRID_EDGES, scores), GRID_BINS
+    cells = (2 * np.arange(y.shape[1]) + (y == 1)) * size + bins
+    return Tally(cells, (~np.isnan(y)).astype(float), (y.shape[1], 2, size))
+
+
+def rank_metrics(histogram: np.ndarray) -> Metrics:
+    """Rows in one bin are ties. Undefined without both negatives and positives."""
+    negatives, positives = histogram[:, ::-1]
+    if not (negatives.sum() and positives.sum()):
+        return {"auc": None, "average_precision": None, "ks": None}
+    false_alarms, hits = negatives.cumsum(), positives.cumsum()
+    return {
+        "auc": float(np.sum(negatives * (hits - positives / 2)) / (hits[-1] * false_alarms[-1])),
+        "average_precision": float(np.sum(positives * hits / np.maximum(hits + false_alarms, 1)) / hits[-1]),
+        "ks": float(np.abs(hits / hits[-1] - false_alarms / false_alarms[-1]).max()),
+    }

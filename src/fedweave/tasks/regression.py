@@ -1,0 +1,51 @@
+"""One or more numbers for each row. The model predicts them standardised."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from fedweave.data.schema import LabelSchema
+from fedweave.job import Training
+from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
+
+
+class Regression(Task):
+    metric_names = ("rmse", "mae")
+
+    def __init__(self, labels: LabelSchema, training: Training) -> None:
+        assert labels.scalings is not None
+        self.means = np.array([scaling.mean for scaling in labels.scalings])
+        self.deviations = np.array([scaling.deviation or 1.0 for scaling in labels.scalings])
+        self.width = self.label_count = len(self.means)
+        self.metric = training.metric or "rmse"
+
+    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        targets = ((y - y.new_tensor(self.means)) / y.new_tensor(self.deviations)).nan_to_num().to(outputs)
+        return ((outputs - targets) * ~y.isnan()).square().sum() / self.width
+
+    def scores(self, outputs: Tensor) -> np.ndarray:
+        return outputs.detach().cpu().double().numpy() * self.deviations + self.means
+
+    def guess(self) -> np.ndarray:
+        return self.means
+
+    def tallies(self, scores: np.ndarray, y: np.ndarray, *, exact: bool) -> dict[str, Tally]:
+        errors = np.nan_to_num((scores - y) / self.deviations)
+        values = np.hstack([~np.isnan(y), np.square(errors), np.abs(errors)])
+        return {"errors": Tally(np.broadcast_to(np.arange(3 * self.width), values.shape), values, (3, self.width))}
+
+    def measure(self, totals: Totals) -> Metrics:
+        """With several labels, each metric is the mean over those that have rows."""
+        counts, squares, distances = totals["errors"]
+        has_rows = counts > 0
+        counts, deviations = counts[has_rows], self.deviations[has_rows]
+        return {
+            "rmse": mean_of_defined(np.sqrt(squares[has_rows] / counts) * deviations),
+            "mae": mean_of_defined(distances[has_rows] / counts * deviations),
+        }
+
+    def columns(self, scores: np.ndarray, labels: Sequence[str]) -> dict[str, pa.Array | np.ndarray]:
+        names = [f"prediction_{label}" for label in labels] if self.width > 1 else ["prediction"]
+        return dict(zip(names, scores.T, strict=True))
