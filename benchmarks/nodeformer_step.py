@@ -93,9 +93,7 @@ def measure(form: str, num_nodes: int, options: argparse.Namespace) -> str:
 
     def epoch() -> None:
         generator = torch.Generator().manual_seed(0)
-        for batch in node_batches(
-            x, graph, batch_size=options.batch_size, generator=generator, device=device
-        ):
+        for batch in node_batches(x, graph, batch_size=options.batch_size, generator=generator, device=device):
             update(model(batch.x, batch.graph), model.extra_loss(), labels[batch.nodes].to(device))
 
     loaded = peak_mib(device)
@@ -106,9 +104,7 @@ def measure(form: str, num_nodes: int, options: argparse.Namespace) -> str:
         times = [1000 * seconds(step, device) for _ in range(WARM_UP + options.steps)][WARM_UP:]
         timing = f"median {statistics.median(times):.1f} ms, best {min(times):.1f} ms"
     peak = peak_mib(device)
-    where = (
-        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
-    )
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
     memory = f"step {peak - loaded:,.0f} MiB, peak {peak:,.0f} MiB"
     return f"{form:8}{num_nodes:>10,} nodes, {where}: {timing}; {memory}"
 
@@ -116,9 +112,7 @@ def measure(form: str, num_nodes: int, options: argparse.Namespace) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--nodes", type=int, nargs="+", default=[50_000])
-    parser.add_argument(
-        "--forms", nargs="+", choices=["tuned", "literal", "batches"], default=["tuned", "literal"]
-    )
+    parser.add_argument("--forms", nargs="+", choices=["tuned", "literal", "batches"], default=["tuned", "literal"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--steps", type=int, default=10)

@@ -10,11 +10,7 @@ from fedweave.nn import SparseMatrix, knn, knn_graph
 
 
 def features(table, sparse):
-    return (
-        SparseMatrix.from_scipy(scipy.sparse.csr_array(table), torch.float64)
-        if sparse
-        else torch.tensor(table)
-    )
+    return SparseMatrix.from_scipy(scipy.sparse.csr_array(table), torch.float64) if sparse else torch.tensor(table)
 
 
 def pairs(edge_index):

@@ -22,7 +22,7 @@ from fedweave.nn.nodeformer.literal import LiteralGraph, literal_features, liter
 from fedweave.nn.nodeformer.randomness import Randomness, orthogonal_projection
 
 NODES = 41
-PLAIN = {"dropout": 0.0, "input_dropout": 0.0, "heads": 2, "random_features": 11, "samples": 3, "orders": 2}
+PLAIN = {"edge_loss": 1.0, "activation": False, "heads": 2, "random_features": 11, "samples": 3, "orders": 2}
 
 
 def problem(nodes=NODES, dtype=torch.float64, **settings):
@@ -118,9 +118,7 @@ def test_sparse_features_and_a_graph_object_change_nothing():
     logits = model(sparse(x), graph)
     loss = cross_entropy(logits, labels) + model.extra_loss()
     torch.testing.assert_close((logits, model.extra_loss(), gradients(model, loss)), expected)
-    assert model.extra_loss_count(graph) == len(
-        {*zip(*edges.tolist(), strict=True), *((u, u) for u in range(NODES))}
-    )
+    assert model.extra_loss_count(graph) == len({*zip(*edges.tolist(), strict=True), *((u, u) for u in range(NODES))})
     assert model.extra_loss_count(None) == 0
 
 
@@ -215,9 +213,7 @@ def test_a_batch_of_graphs_equals_each_graph_alone(training):
     expected, edge_sum, edge_count = torch.zeros_like(logits), 0, 0
     for number in batch.unique():
         inside = batch == number
-        graph = LiteralGraph(
-            (inside.cumsum(0) - 1)[edges[:, inside[edges[0]]]], int(inside.sum()), 2, x.dtype
-        )
+        graph = LiteralGraph((inside.cumsum(0) - 1)[edges[:, inside[edges[0]]]], int(inside.sum()), 2, x.dtype)
         model.step = 0
         model.set_noise_hook(lambda step, layer, inside=inside: noise[inside])
         expected[inside], edge_loss = literal_forward(model, x[inside], graph)
@@ -273,9 +269,7 @@ def test_learned_graph_is_the_top_of_the_dense_attention():
     z = model.norms[1](z + literal_layer(first, z, LiteralGraph(edges, NODES, 2, x.dtype))[0])
     kernel = torch.einsum("uhm,vhm->huv", *literal_features(last, z, last.projection))
     weights, sources = (kernel / kernel.sum(2, keepdim=True)).mean(0).fill_diagonal_(0).topk(4)
-    assert torch.equal(
-        found.edge_index, torch.stack([sources.flatten(), torch.arange(NODES).repeat_interleave(4)])
-    )
+    assert torch.equal(found.edge_index, torch.stack([sources.flatten(), torch.arange(NODES).repeat_interleave(4)]))
     torch.testing.assert_close(found.weight, weights.flatten())
 
 

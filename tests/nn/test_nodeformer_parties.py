@@ -61,9 +61,7 @@ class Party(Context):
         return self.gather("maximum", values).amax(0)
 
     def secure_sum(self, values):
-        return Collective.apply(
-            values, lambda v: self.rounded_sum("sum", v), lambda g: self.rounded_sum("sum back", g)
-        )
+        return Collective.apply(values, lambda v: self.rounded_sum("sum", v), lambda g: self.rounded_sum("sum back", g))
 
     def exchange(self, rows):
         return Collective.apply(
@@ -84,9 +82,7 @@ def run_parties(role, owner, edges):
 def problem(nodes=60, **settings):
     torch.manual_seed(0)
     plain = {"heads": 2, "random_features": 10, "samples": 3, "orders": 1, "edge_loss": 1.0}
-    model = NodeFormer(
-        6, 8, 3, dropout=0.0, input_dropout=0.0, **{"attention": "global", **plain, **settings}
-    )
+    model = NodeFormer(6, 8, 3, dropout=0.0, input_dropout=0.0, **{"attention": "global", **plain, **settings})
     x = torch.randn(nodes, 6, dtype=torch.float64)
     return model.double(), x, torch.randint(nodes, (2, 3 * nodes)), torch.randint(PARTIES, (nodes,))
 

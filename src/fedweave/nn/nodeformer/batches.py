@@ -42,14 +42,10 @@ def node_batches(
     """
     graph = as_graph(graph, x.shape[0], x)
     if graph is not None and has_foreign_nodes(graph):
-        raise ValueError(
-            "mini-batches cannot use edges between parties; drop those edges, or train full batch"
-        )
+        raise ValueError("mini-batches cannot use edges between parties; drop those edges, or train full batch")
     given = [value for value in (batch_size, num_batches) if value is not None]
     if len(given) != 1 or given[0] < 1:
-        raise ValueError(
-            f"give a positive batch_size or num_batches, and not both; got {batch_size} and {num_batches}"
-        )
+        raise ValueError(f"give a positive batch_size or num_batches, and not both; got {batch_size} and {num_batches}")
     nodes = torch.arange(x.shape[0]) if nodes is None else nodes.cpu()
     nodes = nodes.nonzero()[:, 0] if nodes.dtype == torch.bool else nodes
     shuffled = nodes[torch.randperm(len(nodes), generator=generator)]

@@ -83,8 +83,8 @@ def _add_over_samples_(total: Tensor, terms: Tensor, weights: Tensor) -> None:
 def contributors(keys: Tensor, noise: Tensor) -> Tensor:
     """The nodes that `SumKeys` needs: the others together hold less of any sum than rounding loses.
 
-    Gumbel weights are so heavy-tailed that at a temperature of 0.25 a few thousand nodes remain,
-    even of millions. A node's shares of all the sums, added up, bound its share of each.
+    Gumbel weights are so heavy-tailed that at a temperature of 0.25 most nodes of a large graph
+    drop out. A node's shares of all the sums, added up, bound its share of each.
     """
     shares = _per_head(keys, _over_nodes(keys, noise).reciprocal_()).mul_(noise).sum((1, 2))
     shares, nodes = shares.sort()

@@ -37,8 +37,8 @@ class NodeFormerLayer(nn.Module):
         samples: int = 5,
         temperature: float = 0.25,
         orders: int = 1,
-        bias_transform: BiasTransform = "sigmoid",
-        edge_loss: float = 0.1,
+        bias_transform: BiasTransform = "identity",
+        edge_loss: float = 0.01,
         attention: Attention = "local",
         bfloat16: bool | None = None,
         seed: int = 0,
@@ -99,7 +99,7 @@ class NodeFormerLayer(nn.Module):
         self._edge_term = None
         edge_term = self.training and graph is not None and self.edge_loss > 0 and self.attention != "off"
         if self.attention == "off":
-            out = z * 0  # Keeps the input on the path to the loss, where no graph does.
+            out = torch.zeros_like(z)
         elif batch is None or not len(z):
             out, queries, keys = self._attend(z, context if batch is None else ONE_MACHINE, edge_term)
         else:
@@ -140,9 +140,7 @@ class NodeFormerLayer(nn.Module):
         self.randomness.step += 1
         return projection, noise
 
-    def summarise(
-        self, z: Tensor, projection: Tensor, noise: Tensor | None = None
-    ) -> tuple[Summary, Tensor, Tensor]:
+    def summarise(self, z: Tensor, projection: Tensor, noise: Tensor | None = None) -> tuple[Summary, Tensor, Tensor]:
         """The summary of these nodes; their key features divided by exp(peak); and that peak."""
         weight, bias = self.key.weight * self._scale, self.key.bias * self._scale
         keys, peak = kernels.KeyFeatures.apply(z, weight, bias, projection)
@@ -209,9 +207,7 @@ class NodeFormerLayer(nn.Module):
         k = self.key(z).unflatten(1, (self.heads, -1)) * self._scale
         key_logits = k @ projection.T - k.square().sum(2, keepdim=True) / 2
         noise = z.new_zeros(len(z), self.heads, 1) if noise is None else noise
-        means, queries, keys = attend_separately(
-            self._query_logits(z, projection), key_logits, noise, z, batch
-        )
+        means, queries, keys = attend_separately(self._query_logits(z, projection), key_logits, noise, z, batch)
         weight, bias = self._value_maps()
         return linear(means.flatten(1), weight.transpose(0, 1).flatten(1), bias.sum(0)), queries, keys
 

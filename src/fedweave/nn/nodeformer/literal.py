@@ -55,9 +55,7 @@ def literal_features(layer: NodeFormerLayer, z: Tensor, projection: Tensor) -> t
     for linear, over in ((layer.query, (2,)), (layer.key, (0, 2))):
         x = linear(z).unflatten(1, (layer.heads, -1)) / (layer.temperature**0.5 * layer.channels**0.25)
         exponent = x @ projection.T - x.square().sum(2, keepdim=True) / 2
-        features.append(
-            (exponent - exponent.detach().amax(over, keepdim=True)).exp() / len(projection) ** 0.5
-        )
+        features.append((exponent - exponent.detach().amax(over, keepdim=True)).exp() / len(projection) ** 0.5)
     return features[0], features[1]
 
 

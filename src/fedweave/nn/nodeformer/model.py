@@ -23,9 +23,10 @@ class NodeFormer(nn.Module):
     A node's output depends on every node that it is given with, so clipping gradients node by node
     does not give differential privacy.
 
-    It departs from the authors' code in three ways. Evaluation uses one stored projection, and the
+    It departs from the authors' code in four ways. Evaluation uses one stored projection, and the
     temperature of training. Keys are stabilised for each random feature, with no 1e-6 added to the
-    features. Edges are not symmetrised: list both directions, as for any PyG model.
+    features. Edges are not symmetrised: list both directions, as for any PyG model. The input
+    map's bias starts at zero.
 
     Args:
         num_layers: Blocks of attention, residual connection and layer norm.
@@ -59,10 +60,10 @@ class NodeFormer(nn.Module):
         samples: int = 5,
         temperature: float = 0.25,
         orders: int = 1,
-        bias_transform: BiasTransform = "sigmoid",
-        edge_loss: float = 0.1,
+        bias_transform: BiasTransform = "identity",
+        edge_loss: float = 0.01,
         attention: Attention = "local",
-        activation: bool = False,
+        activation: bool = True,
         jumping_knowledge: bool = False,
         dropout: float = 0.0,
         input_dropout: float = 0.0,
@@ -80,6 +81,8 @@ class NodeFormer(nn.Module):
         self.dropout = dropout
         self.input_dropout = input_dropout
         self.input = Linear(in_channels, hidden_channels)
+        # A random bias would drown small features, such as word frequencies, before the layer norm.
+        nn.init.zeros_(self.input.bias)
         layers = nn.ModuleList(
             NodeFormerLayer(
                 hidden_channels,
@@ -122,7 +125,7 @@ class NodeFormer(nn.Module):
         z = self.embed(x)
         logits = self.read_out(0, z, self.output.bias.expand(len(z), -1).clone())
         for depth, layer in enumerate(self.layers, start=1):
-            z = self.finish_block(depth, layer(z, graph, batch=batch, context=context).add_(z))
+            z = self.finish_block(depth, layer(z, graph, batch=batch, context=context) + z)
             logits = self.read_out(depth, z, logits)
         return logits
 

@@ -57,8 +57,6 @@ class Randomness:
         uniform = torch.rand(shape, generator=generator, dtype=like.dtype, device=like.device)
         return uniform.clamp_(min=torch.finfo(like.dtype).tiny).log_().neg_().log_().neg_()
 
-    def _generator(
-        self, seed: int, purpose: int, step: int, device: torch.device | str = "cpu"
-    ) -> torch.Generator:
+    def _generator(self, seed: int, purpose: int, step: int, device: torch.device | str = "cpu") -> torch.Generator:
         sequence = np.random.SeedSequence(seed % 2**64, spawn_key=(purpose, self.layer, step))
         return torch.Generator(device).manual_seed(int(sequence.generate_state(1, np.uint64)[0]))
