@@ -1,0 +1,237 @@
+"""Issues and renews kits under one root certificate.
+
+`create_kits` makes the members' keys centrally. For a key that never leaves its owner, the member calls
+`request_kit`, the organiser `approve`, and the member `accept`. `renew` and `accept` extend either kind.
+Requests and grants hold no secret.
+"""
+
+import ipaddress
+import os
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.x509.oid import NameOID
+
+from fedweave.engines.flare import kit as kits
+from fedweave.engines.flare.kit import AUTHORITY, SUBMITTER, Description, Document, Federation, Kit, KitRole
+from fedweave.errors import InputError
+from fedweave.job import COORDINATOR
+
+MEMBER_DAYS = 360
+ROOT_DAYS = 3650
+ORGANISATION = "fedweave"
+
+_FEDERATION, _ROOT_KEY, _ISSUED, _REQUEST = "federation.json", "root.key", "issued", "request.pem"
+_PEM = serialization.Encoding.PEM
+
+
+class _Grant(Document):
+    description: Description
+    root: str
+    certificate: str
+    admin_certificate: str | None
+
+
+def create_kits(
+    folder: Path, name: str, parties: Sequence[str], *, host: str, port: int, own_keys: Collection[str] = ()
+) -> dict[str, Kit]:
+    """Found a federation: `folder/AUTHORITY`, and a kit `folder/MEMBER` for the coordinator, submitter and each party.
+
+    Args:
+        host: where the others reach the coordinator. With a loopback address it listens on loopback alone.
+        own_keys: members that get no kit here, since they will request one.
+    """
+    members = [COORDINATOR, SUBMITTER, *parties]
+    problems = Federation.problems(name, host, port) + kits.name_problems(parties)
+    problems += [f"{member!r} is to make its own key but is no member" for member in own_keys if member not in members]
+    if not parties:
+        problems.append("a federation needs at least one party")
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        problems.append(f"{folder}: exists and is not an empty folder; choose another, so that no key is overwritten")
+    if problems:
+        raise InputError(problems)
+    authority = folder / AUTHORITY
+    root_key = _own_key(authority / _ROOT_KEY)
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"{name} root")])
+    usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)  # Signs certificates and lists.
+    root = (
+        _draft(subject, root_key.public_key(), subject, ROOT_DAYS)
+        .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+        .add_extension(usage, critical=True)
+        .sign(root_key, hashes.SHA256())
+    )
+    (authority / kits.ROOT).write_bytes(root.public_bytes(_PEM))
+    Federation(name=name, host=host, port=port, parties=tuple(parties)).write(authority / _FEDERATION)
+    made = {}
+    for member in members:
+        if member not in own_keys:
+            key = _own_key(folder / member / kits.KEY)
+            made[member] = _install(folder / member, _grant(authority, member, key.public_key(), MEMBER_DAYS))
+    return made
+
+
+def load_federation(authority: Path) -> Federation:
+    return kits.read_document(Federation, authority / _FEDERATION, "the organiser's record of a federation")
+
+
+def admit(authority: Path, party: str) -> None:
+    """Add a party, whose request can then be approved. The other kits need no change."""
+    federation = load_federation(authority)
+    parties = (*federation.parties, party)
+    if problems := kits.name_problems(parties):
+        raise InputError(problems)
+    federation.model_copy(update={"parties": parties}).write(authority / _FEDERATION)
+
+
+def request_kit(folder: Path, member: str) -> Path:
+    """Make a private key in the folder of a kit to be, unless it has one. Returns the file for the organiser."""
+    if member not in (COORDINATOR, SUBMITTER) and (problems := kits.name_problems([member])):
+        raise InputError(problems)
+    subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, member)])
+    request = x509.CertificateSigningRequestBuilder(subject).sign(_own_key(folder / kits.KEY), hashes.SHA256())
+    (folder / _REQUEST).write_bytes(request.public_bytes(_PEM))
+    return folder / _REQUEST
+
+
+def read_request(request: Path) -> tuple[str, str]:
+    """The member that a request names, and its key's fingerprint, which the organiser should confirm with it."""
+    member, key = _open_request(request)
+    return member, kits.fingerprint(key)
+
+
+def approve(authority: Path, request: Path, grant: Path, *, days: int = MEMBER_DAYS) -> None:
+    """Certify a member's request, and write the grant to send back."""
+    _grant(authority, *_open_request(request), days).write(grant)
+
+
+def renew(authority: Path, member: str, grant: Path, *, days: int = MEMBER_DAYS) -> None:
+    """Certify a member's present key again under the same root, and write the grant to send to it."""
+    _role(load_federation(authority), member)
+    issued = authority / _ISSUED / f"{member}.crt"
+    if not issued.exists():
+        raise InputError(f"{member} has no certificate to renew; approve its request first")
+    key = kits.read_certificate(issued).public_key()
+    assert isinstance(key, rsa.RSAPublicKey)
+    _grant(authority, member, key, days).write(grant)
+
+
+def accept(folder: Path, grant: Path) -> Kit:
+    """Complete or renew the kit whose key is in this folder. A running server or site must then be restarted."""
+    granted = kits.read_document(_Grant, grant, "a grant from a federation's organiser")
+    try:
+        root = x509.load_pem_x509_certificate(granted.root.encode())
+        certificate = x509.load_pem_x509_certificate(granted.certificate.encode())
+        certificate.verify_directly_issued_by(root)
+    except (ValueError, TypeError, InvalidSignature):
+        raise InputError(f"{grant}: its certificates are damaged; ask the organiser for it again") from None
+    if certificate.public_key() != _read_key(folder / kits.KEY).public_key():
+        raise InputError(f"{grant}: was made for a key of {granted.description.member}, not for the one in {folder}")
+    if (folder / kits.ROOT).exists() and kits.read_certificate(folder / kits.ROOT) != root:
+        raise InputError(f"{grant}: comes from another federation than the kit in {folder}; use a new folder")
+    return _install(folder, granted)
+
+
+def _install(folder: Path, grant: _Grant) -> Kit:
+    (folder / kits.ROOT).write_text(grant.root)
+    (folder / kits.CERTIFICATE).write_text(grant.certificate)
+    if grant.admin_certificate:
+        (folder / kits.ADMIN_CERTIFICATE).write_text(grant.admin_certificate)
+    grant.description.write(folder / kits.DESCRIPTION)
+    return kits.load_kit(folder)
+
+
+def _role(federation: Federation, member: str) -> KitRole:
+    if member in federation.parties:
+        return "party"
+    if member not in (COORDINATOR, SUBMITTER):
+        raise InputError(f"{member!r} is no member of {federation.name}; its parties: {', '.join(federation.parties)}")
+    return "coordinator" if member == COORDINATOR else "submitter"
+
+
+def _grant(authority: Path, member: str, key: rsa.RSAPublicKey, days: int) -> _Grant:
+    federation = load_federation(authority)
+    role = _role(federation, member)
+    root, root_key = kits.read_certificate(authority / kits.ROOT), _read_key(authority / _ROOT_KEY)
+    days_left = (root.not_valid_after_utc - datetime.now(UTC)).days
+    if days_left < 1:
+        raise InputError(f"{authority}: the root certificate has run out; found the federation anew")
+    if days < 1:
+        raise InputError(f"a certificate must last at least one day, not {days}")
+
+    def certify(name: str, *, admin: bool = False, host: str | None = None) -> str:
+        subject = {NameOID.COMMON_NAME: name, NameOID.ORGANIZATION_NAME: ORGANISATION}
+        if admin:
+            subject[NameOID.UNSTRUCTURED_NAME] = "lead"  # Where FLARE reads an admin's role.
+        attributes = [x509.NameAttribute(*pair) for pair in subject.items()]
+        draft = _draft(x509.Name(attributes), key, root.subject, min(days, days_left))
+        draft = draft.add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(root_key.public_key()), False)
+        if host:
+            draft = draft.add_extension(x509.SubjectAlternativeName([_address(host)]), critical=False)
+        return draft.sign(root_key, hashes.SHA256()).public_bytes(_PEM).decode()
+
+    admin = None if role == "party" else certify(kits.admin_name(member), admin=True)
+    if role == "coordinator":
+        certificate = certify(COORDINATOR, host=federation.host)
+    else:
+        certificate = admin or certify(kits.site_name(member))
+    (authority / _ISSUED).mkdir(exist_ok=True)
+    (authority / _ISSUED / f"{member}.crt").write_text(certificate)
+    return _Grant(
+        description=Description(federation=federation, role=role, member=member),
+        root=root.public_bytes(_PEM).decode(),
+        certificate=certificate,
+        admin_certificate=admin,
+    )
+
+
+def _draft(subject: x509.Name, key: rsa.RSAPublicKey, issuer: x509.Name, days: int) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    start = now - timedelta(hours=1)  # Another machine's clock may be behind.
+    draft = x509.CertificateBuilder(issuer, subject, key, x509.random_serial_number())
+    draft = draft.not_valid_before(start).not_valid_after(now + timedelta(days=days))
+    return draft.add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
+
+
+def _address(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _open_request(path: Path) -> tuple[str, rsa.RSAPublicKey]:
+    try:
+        request = x509.load_pem_x509_csr(path.read_bytes())
+        [name] = request.subject.get_attributes_for_oid(NameOID.COMMON_NAME)
+        key = request.public_key()
+    except (OSError, ValueError):
+        raise InputError(f"{path}: is missing or is not a request for a kit") from None
+    if not request.is_signature_valid or not isinstance(key, rsa.RSAPublicKey) or key.key_size < 2048:
+        raise InputError(f"{path}: must be signed by its own RSA key of at least 2048 bits; ask for a new request")
+    return str(name.value), key
+
+
+def _own_key(path: Path) -> rsa.RSAPrivateKey:
+    """The key in this file, which is made if need be. FLARE signs with RSA alone."""
+    if path.exists():
+        return _read_key(path)
+    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        file.write(key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    return key
+
+
+def _read_key(path: Path) -> rsa.RSAPrivateKey:
+    try:
+        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
+    except (OSError, ValueError, TypeError):
+        key = None
+    if not isinstance(key, rsa.RSAPrivateKey):
+        raise InputError(f"{path}: is missing or is not the private key that fedweave made")
+    return key

@@ -1,0 +1,162 @@
+"""Runs a server or a site from its kit, as a child process that never outlives this one."""
+
+import fcntl
+import ipaddress
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from fedweave.engines.flare import boot, workspace
+from fedweave.engines.flare.authority import ORGANISATION
+from fedweave.engines.flare.extra import require_flare
+from fedweave.engines.flare.kit import Kit, site_name
+from fedweave.errors import FedweaveError, InputError
+
+_WORKSPACE, _LOCK, _LOG, _EARLIER_LOG = "flare", "running.lock", "log.txt", "log.earlier.txt"
+
+
+class Service:
+    """A running server or site."""
+
+    def __init__(self, kit: Kit, process: subprocess.Popen[bytes]) -> None:
+        self.kit, self.pid, self.log = kit, process.pid, kit.folder / _LOG
+        self._process = process
+
+    def wait(self, seconds: float | None = None) -> None:
+        """Let it run for this long, or without end. Raises `FedweaveError` if it dies."""
+        with suppress(subprocess.TimeoutExpired):
+            status = self._process.wait(seconds)
+            raise FedweaveError(f"FLARE ended at {self.kit.member} with status {status}; see {self.log}")
+
+    def kill(self) -> None:
+        """End it and its jobs' processes now. The other roles notice by its silence."""
+        import psutil  # type: ignore[import-untyped]
+
+        family = []
+        if self._process.poll() is None:
+            self._process.send_signal(signal.SIGSTOP)  # So that it starts no job after they are listed.
+            with suppress(psutil.Error):
+                family = psutil.Process(self.pid).children(recursive=True)
+        self._process.kill()
+        for member in family:
+            with suppress(psutil.Error):
+                member.kill()
+        self._process.wait()
+
+
+@contextmanager
+def start_server(
+    kit: Kit, home: Path, controller: str, *, patience: float | None = 60, echo: bool = False
+) -> Iterator[Service]:
+    """Run the coordinator's server for the length of the block, which begins once it listens.
+
+    In the main thread, SIGTERM and SIGHUP end the block with `SystemExit`.
+
+    Args:
+        home: handed to `play`.
+        controller: the dotted path of the one `MailboxController` that jobs may name.
+        patience: the seconds that it may take to be ready, or None for no limit.
+        echo: let what jobs write to standard error reach this process's, instead of the kit's log.
+    """
+    require_flare()
+    kit.require("coordinator")
+    with _claim(kit):
+        _check_port(kit)
+        workspace.write_server(kit, kit.folder / _WORKSPACE, controller)
+        with _run(kit, home, "server", [], patience, echo) as service:
+            yield service
+
+
+@contextmanager
+def start_site(
+    kit: Kit, home: Path, executor: str, *, patience: float | None = 60, echo: bool = False
+) -> Iterator[Service]:
+    """As `start_server`, for a party and its `MailboxExecutor`. The block begins once it has joined the server."""
+    require_flare()
+    kit.require("party")
+    with _claim(kit):
+        workspace.write_site(kit, kit.folder / _WORKSPACE, executor)
+        # The heartbeat is how a restarted server learns of the site.
+        options = [f"uid={site_name(kit.member)}", "heart_beat_interval=2"]
+        with _run(kit, home, "client", options, patience, echo) as service:
+            yield service
+
+
+@contextmanager
+def _claim(kit: Kit) -> Iterator[None]:
+    """The system drops this lock with the process, so none is ever stale."""
+    with (kit.folder / _LOCK).open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{kit.folder}: another process is running from this kit; stop it first") from None
+        yield
+
+
+def _check_port(kit: Kit) -> None:
+    host, port = kit.federation.host, kit.federation.port
+    try:
+        address = host if ipaddress.ip_address(host).is_loopback else ""
+    except ValueError:
+        address = "127.0.0.1" if host.lower() == "localhost" else ""
+    # The server of a killed process takes a moment to follow it.
+    deadline = time.monotonic() + 1
+    while True:
+        try:
+            socket.create_server((address, port)).close()
+            return
+        except OSError as error:
+            if time.monotonic() > deadline:
+                reason = os.strerror(error.errno or 0).lower()
+                raise InputError(f"cannot listen on port {port}: {reason}; free it for the federation") from None
+        time.sleep(0.1)
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, leave))
+        yield
+
+
+@contextmanager
+def _run(kit: Kit, home: Path, side: str, options: list[str], patience: float | None, echo: bool) -> Iterator[Service]:
+    folder, log = kit.folder / _WORKSPACE, kit.folder / _LOG
+    options = ["secure_train=true", f"org={ORGANISATION}", "config_folder=config", *options]
+    arguments = ["-m", str(folder), "-s", f"fed_{side}.json", "--set", *options]
+    if log.exists():
+        log.replace(kit.folder / _EARLIER_LOG)
+    with _exiting_on_signals(), log.open("ab") as output:
+        process = subprocess.Popen(
+            boot.command(f"nvflare.private.fed.app.{side}.{side}_train", arguments),
+            cwd=folder,
+            env=os.environ | {workspace.HOME_VARIABLE: str(home.resolve())},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=None if echo else output,
+            start_new_session=True,
+        )
+        service = Service(kit, process)
+        try:
+            started = time.monotonic()
+            while not (folder / workspace.READY).exists():
+                service.wait(0.05)
+                if patience is not None and time.monotonic() - started > patience:
+                    goal = "start the server" if side == "server" else "join the server"
+                    address = f"{kit.federation.host}:{kit.federation.port}"
+                    raise FedweaveError(f"{kit.member} could not {goal} at {address} in {patience:g} s; see {log}")
+            yield service
+        finally:
+            service.kill()
