@@ -36,12 +36,17 @@ class ProtocolError(FedweaveError):
     """A message is malformed or out of place, or the roles wait for each other."""
 
 
+class IdentityError(ProtocolError):
+    """A key did not come from the party whose name it carries."""
+
+
 class PartyGoneError(ProtocolError):
     """A role waited for another that has ended."""
 
-    def __init__(self, waiting: str, gone: Iterable[str]) -> None:
+    def __init__(self, waiting: str, gone: Iterable[str], consequence: str = "") -> None:
         self.gone = list(gone)
-        super().__init__(f"{waiting} waited for {', '.join(self.gone)}, which has left the run")
+        left = f"{waiting} waited for {', '.join(self.gone)}, which left the run"
+        super().__init__(f"{left}; {consequence}" if consequence else left)
 
 
 class Problems:

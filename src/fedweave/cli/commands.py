@@ -21,6 +21,11 @@ app = typer.Typer(
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output at --out.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint of a stopped run.")]
+AllowLocal = Annotated[
+    bool,
+    typer.Option("--allow-local", help="If a party that the model needs is missing, give local scores, so marked."),
+]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Override one key, as in training.rounds=50."),
@@ -145,6 +150,10 @@ def run(
     compare: Annotated[
         bool, typer.Option("--compare", help="Also train each party alone, and all data pooled.")
     ] = False,
+    resume: Resume = False,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="RUN", help="Train this run's model further, and compare with it.")
+    ] = None,
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
@@ -153,7 +162,15 @@ def run(
         overrides = _overrides(settings)
         fedweave.load_job(job, overrides)  # A mistyped key is reported before torch has loaded.
         result = fedweave.run(
-            job, out, compare=compare, overrides=overrides, overwrite=overwrite, progress=progress, warn=warn
+            job,
+            out,
+            compare=compare,
+            overrides=overrides,
+            overwrite=overwrite,
+            resume=resume,
+            start_from=start_from,
+            progress=progress,
+            warn=warn,
         )
     _finish(result, out)
 
@@ -163,16 +180,24 @@ def predict(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or one party's model folder.")],
     job: JobFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    allow_local: AllowLocal = False,
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
     """Score the files that JOB names with the model in RUN."""
     with working() as progress:
         predicted = fedweave.predict(
-            run, job, out, overrides=_overrides(settings), overwrite=overwrite, progress=progress
+            run,
+            job,
+            out,
+            allow_local=allow_local,
+            overrides=_overrides(settings),
+            overwrite=overwrite,
+            progress=progress,
         )
     for warning in predicted.warnings:
         warn(warning)
-    for name, path in predicted.files.items():
-        kinds = sorted({entry.kind for entry in predicted.traffic[name].disclosed} - {"sealed"})
-        say(f"{name}: {path} (disclosed: {', '.join(kinds) or 'nothing'})")
+    say(f"Model version {predicted.model_version}.")
+    for name, party in predicted.parties.items():
+        kinds = sorted({entry.kind for entry in party.disclosed} - {"sealed"})
+        say(f"{out / 'parties' / name / 'predictions.csv'} (disclosed: {', '.join(kinds) or 'nothing'})")

@@ -11,11 +11,10 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
-from fedweave.errors import ProtocolError, RangeError
+from fedweave.errors import RangeError
 from fedweave.job import COORDINATOR
 from fedweave.nn.context import Context
 
-_REQUEST = "requests for attention sums"
 _MAXIMA = "attention maxima"
 _VECTORS = "boundary vectors"
 _GRADIENTS = "boundary gradients"
@@ -46,7 +45,7 @@ def _like(tensor: Tensor, values: np.ndarray) -> Tensor:
 class LinkContext(Context):
     """A party's collectives over the link.
 
-    While a model that calls `secure_sum` or `maximum` runs, the coordinator must be in `serve`.
+    `secure_sum` and `maximum` need a coordinator that has called `serve_collectives`.
 
     Args:
         routes: by peer, in the order of the graph's foreign columns.
@@ -62,25 +61,18 @@ class LinkContext(Context):
 
     def secure_sum(self, values: Tensor) -> Tensor:
         # Every party's loss depends on the total, so the gradient is the sum of all their gradients.
-        return _Collective.apply(values, self._total, self._total)
+        return _Collective.apply(values, self._total, self._total) if self._link.peers else values
 
     def maximum(self, values: Tensor) -> Tensor:
+        if not self._link.peers:
+            return values
         if values.isnan().any():
             raise RangeError("an attention key is not a number")
-        self._request("maximum")
         onward = [(Kind.ATTENTION, peer) for peer in self._link.peers]
         self._link.send(COORDINATOR, Kind.ATTENTION, _MAXIMA, {"values": _to_numpy(values)}, onward=onward)
         return _like(values, self._link.recv(COORDINATOR, _MAXIMA)["values"])
 
-    def release(self) -> None:
-        """Let the coordinator leave `serve`."""
-        self._request("release")
-
-    def _request(self, operation: str) -> None:
-        self._link.send(COORDINATOR, Kind.SEALED, _REQUEST, {"operation": operation})
-
     def _total(self, values: Tensor) -> Tensor:
-        self._request("sum")
         return _like(values, self._sum.total(self._link, _to_numpy(values)))
 
     def _fetch_rows(self, rows: Tensor) -> Tensor:
@@ -117,17 +109,14 @@ class _Collective(torch.autograd.Function):
         return ctx.transpose(gradient), None, None
 
 
-def serve(link: Link, *, masked: bool = True) -> None:
-    """Coordinator: answer the parties' sums and maxima until they call `release`."""
-    while True:
-        operations = {link.recv(party, _REQUEST)["operation"] for party in link.parties}
-        if operations == {"release"}:
-            return
-        if operations == {"sum"}:
-            _attention_sum(link, masked).share(link)
-        elif operations == {"maximum"}:
-            peak = np.max([link.recv(party, _MAXIMA)["values"] for party in link.parties], axis=0)
-            for party in link.parties:
-                link.send(party, Kind.ATTENTION, _MAXIMA, {"values": np.asarray(peak)})
-        else:
-            raise ProtocolError(f"the parties' models are out of step: they asked for {sorted(operations)} at once")
+def serve_collectives(link: Link, *, masked: bool = True) -> None:
+    """Coordinator: from now on, answer the parties' sums and maxima while waiting for anything else."""
+
+    def share_maximum() -> None:
+        peak = np.asarray(np.max([link.recv(party, _MAXIMA)["values"] for party in link.parties], axis=0))
+        for party in link.parties:
+            link.send(party, Kind.ATTENTION, _MAXIMA, {"values": peak})
+
+    sums = _attention_sum(link, masked)
+    link.serve(sums.tag, lambda: sums.share(link))
+    link.serve(_MAXIMA, share_maximum)

@@ -1,6 +1,6 @@
 """The gate that everything leaving a role passes, and the ledger that it writes."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -20,6 +20,9 @@ class Kind(StrEnum):
     ATTENTION = "attention"
     RAW = "raw"
 
+
+Learner = tuple[Kind, str]
+"""What a role learns, and that role."""
 
 MEANING = {
     Kind.SEALED: "only sizes: the content is encrypted or masked",
@@ -52,23 +55,30 @@ class Entry:
 class Gate:
     """Holds one role to its policy, and keeps that role's ledger."""
 
-    def __init__(self, role: str, allowed: Collection[Kind]) -> None:
+    def __init__(self, role: str, allowed: Iterable[Kind]) -> None:
         self.role = role
         self.allowed = frozenset(allowed)
-        self.ledger: dict[tuple[Kind, str], Entry] = {}
+        self.ledger: dict[Learner, Entry] = {}
         self.bytes_sent = 0
+        self.on_entry: Callable[[], None] = lambda: None
+        """Called after each entry and before its message leaves, so that the ledger can be kept on disk."""
 
-    def admit(self, learners: Collection[tuple[Kind, str]], topic: str, size: int) -> None:
-        """Enter one message, under each kind that some role learns from it, or refuse it whole."""
-        for kind, receiver in learners:
+    def admit(self, learners: Collection[Learner], topic: str, size: int, *, sent: bool = True) -> None:
+        """Enter one message, under each kind that some role learns from it, or refuse it whole.
+
+        Args:
+            sent: False where the bytes have left before, and are now being opened.
+        """
+        for kind, receiver in sorted(learners):
             if kind not in self.allowed:
                 raise DisclosureError(
                     f"{self.role} may not disclose '{kind}' ({MEANING[kind]}) to {receiver}, "
-                    f"as sending {topic} would; nothing of it was sent"
+                    f"as {topic} would; nothing of it was revealed"
                 )
-        self.bytes_sent += size
+        self.bytes_sent += size * sent
         for learner in learners:
             entry = self.ledger.setdefault(learner, Entry())
             entry.bytes += size
             entry.messages += 1
             entry.topics.add(topic)
+        self.on_entry()

@@ -5,8 +5,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
 from fedweave.comm import wire
-from fedweave.comm.disclosure import Gate, Kind
+from fedweave.comm.disclosure import Gate, Kind, Learner
 from fedweave.comm.wire import Message, Payload
+from fedweave.crypto.identity import Trust
 from fedweave.crypto.keys import Channel, KeyPair
 from fedweave.errors import ProtocolError
 from fedweave.job import COORDINATOR
@@ -14,13 +15,14 @@ from fedweave.job import COORDINATOR
 Observer = Callable[[str, str, Message], None]
 """Called with the receiver, the sender and the opened message, for each message that arrives."""
 
-_KEYS = "public keys"
+SESSION_KEYS = "public keys"
 
 
 class Transport(Protocol):
     """What an engine gives a role. Frames from one sender arrive once each, in order."""
 
-    def send(self, to: str, frame: bytes) -> None: ...
+    def send(self, to: str, frame: bytes) -> None:
+        """Never waits. A frame for a role that has left is dropped."""
 
     def receive(self, senders: Collection[str], deadline: float | None) -> tuple[str, bytes] | None:
         """The next frame from any of these, or None at the deadline. `PartyGoneError` if all have left."""
@@ -29,39 +31,60 @@ class Transport(Protocol):
         """Seconds on the engine's clock."""
 
 
+class StandIn(Protocol):
+    """Plays the coordinator for one party, where there is none."""
+
+    def post(self, kind: Kind, tag: str, arrays: Payload, onward: Iterable[Learner]) -> None: ...
+
+    def fetch(self) -> Message: ...
+
+
 class Link:
     """One role's end. Messages between two parties are encrypted, since the coordinator relays them.
 
     A tag says what a message is about, in words fit for the ledger. Messages with the same sender
     and tag are received in the order in which they were sent.
+
+    Args:
+        hosts: the parties at which the coordinator sits. They learn all that it learns.
     """
 
+    trust: Trust
+    """Of a party, once it has connected."""
+
     def __init__(
-        self, gate: Gate, parties: Sequence[str], transport: Transport, observer: Observer | None = None
+        self,
+        gate: Gate,
+        parties: Sequence[str],
+        transport: Transport,
+        observer: Observer | None = None,
+        hosts: Collection[str] = (),
     ) -> None:
         self.name = gate.role
         self.parties = tuple(parties)
         self.peers = tuple(party for party in parties if party != self.name)
         """The other parties; for the coordinator, all of them."""
+        self.hosts = tuple(hosts)
         self.secrets: dict[str, bytes] = {}
         """Agreed with each peer by `connect`."""
+        self.stand_in: StandIn | None = None
         self._gate = gate
         self._transport = transport
         self._observer = observer
         self._outgoing: dict[str, Channel] = {}
         self._incoming: dict[str, Channel] = {}
         self._waiting: defaultdict[tuple[str, str], deque[Message]] = defaultdict(deque)
+        self._services: dict[str, Callable[[], object]] = {}
         self._masks_drawn = 0
 
-    def connect(self) -> None:
-        """Agree fresh keys with every other party. An engine calls this before it starts a role."""
-        if self.name == COORDINATOR:
-            return
-        keys = KeyPair()
+    def connect(self, trust: Trust) -> None:
+        """Party: agree fresh, signed keys with every other party. It comes before all else."""
+        self.trust, keys = trust, KeyPair()
         for peer in self.peers:
-            self.send(peer, Kind.SEALED, _KEYS, {"key": keys.public.hex()})
+            self.send(peer, Kind.SEALED, SESSION_KEYS, trust.vouch(keys.public, "session", self.name, peer))
         for peer in self.peers:
-            self.secrets[peer] = secret = keys.multiply(bytes.fromhex(self.recv(peer, _KEYS)["key"]))
+            public = trust.accept(peer, self.recv(peer, SESSION_KEYS), "session", peer, self.name)
+            self.secrets[peer] = secret = keys.multiply(public)
             self._outgoing[peer] = Channel(secret, self.name, peer)
             self._incoming[peer] = Channel(secret, peer, self.name)
 
@@ -70,23 +93,36 @@ class Link:
         self._masks_drawn += 1
         return self._masks_drawn
 
-    def send(self, to: str, kind: Kind, tag: str, arrays: Payload, *, onward: Iterable[tuple[Kind, str]] = ()) -> None:
+    def send(
+        self, to: str, kind: Kind, tag: str, arrays: Payload, *, onward: Iterable[Learner] = (), topic: str = ""
+    ) -> None:
         """Pass a message through the gate and on its way.
 
         Args:
             kind: what `to` learns from it.
             onward: what other roles learn once it has been opened or passed on, and who they are.
+            topic: for the ledger, where the tag does not say what the message is about.
         """
         if to == self.name or to not in (COORDINATOR, *self.parties):
             raise ProtocolError(f"{self.name} cannot send to {to!r}, which is not another role of this run")
+        if to == COORDINATOR and self.stand_in:
+            self.stand_in.post(kind, tag, arrays, onward)
+            return
         frame = wire.encode(kind, tag, arrays)
-        learners = {(kind, to), *onward}
         relayed = COORDINATOR not in (self.name, to)
-        if relayed:
-            learners.add((Kind.SEALED, COORDINATOR))
-        channel = self._outgoing[to] if relayed and tag != _KEYS else None
-        self._gate.admit(learners, tag, len(frame) + (Channel.OVERHEAD if channel else 0))
+        channel = self._outgoing[to] if relayed and tag != SESSION_KEYS else None
+        size = len(frame) + (Channel.OVERHEAD if channel else 0)
+        self.disclose([(kind, to), *onward, *[(Kind.SEALED, COORDINATOR)] * relayed], topic or tag, size, sent=True)
         self._transport.send(to, channel.seal(frame) if channel else frame)
+
+    def disclose(self, learners: Iterable[Learner], topic: str, size: int, *, sent: bool = False) -> None:
+        """Pass the gate for something sent earlier as `sealed`, before helping to open it."""
+        known = set(learners)
+        # A stand-in tells each peer directly, so there the coordinator is only a relay.
+        if not self.stand_in:
+            hosts = [host for host in self.hosts if host != self.name]
+            known |= {(kind, host) for kind, to in known if to == COORDINATOR and kind != Kind.TOTALS for host in hosts}
+        self._gate.admit(known, topic, size, sent=sent)
 
     def recv(self, sender: str, tag: str) -> dict[str, Any]:
         """Wait for a message. Raises `PartyGoneError` if its sender has left."""
@@ -102,15 +138,29 @@ class Link:
             for sender in senders:
                 if queue := self._waiting.get((sender, tag)):
                     return sender, queue.popleft().payload
-            arrival = self._transport.receive(senders, deadline)
-            if arrival is None:
+            if (arrival := self._next_message(senders, deadline)) is None:
                 return None
-            sender, frame = arrival
-            channel = self._incoming.get(sender)
-            message = wire.decode(channel.open(frame) if channel else frame)
-            if self._observer:
-                self._observer(self.name, sender, message)
+            sender, message = arrival
             self._waiting[sender, message.tag].append(message)
+            if service := self._services.pop(message.tag, None):
+                service()
+                self._services[message.tag] = service
+
+    def serve(self, tag: str, service: Callable[[], object]) -> None:
+        """Whenever a message with this tag arrives during a wait, call `service`, which must receive it."""
+        self._services[tag] = service
 
     def now(self) -> float:
         return self._transport.now()
+
+    def _next_message(self, senders: Collection[str], deadline: float | None) -> tuple[str, Message] | None:
+        if self.stand_in and COORDINATOR in senders:
+            return COORDINATOR, self.stand_in.fetch()
+        if (arrival := self._transport.receive(senders, deadline)) is None:
+            return None
+        sender, frame = arrival
+        channel = self._incoming.get(sender)
+        message = wire.decode(channel.open(frame) if channel else frame)
+        if self._observer:
+            self._observer(self.name, sender, message)
+        return sender, message

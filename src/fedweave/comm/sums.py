@@ -4,12 +4,12 @@ Each party encodes its vector in fixed point and adds masks that cancel in the s
 is exact, so the total depends neither on the masks nor on the order in which the vectors arrive.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from fedweave.comm.disclosure import Kind, kind_of_sum
+from fedweave.comm.disclosure import Kind, Learner, kind_of_sum
 from fedweave.comm.link import Link
 from fedweave.crypto.masks import add_masks
 from fedweave.crypto.rings import RING64, Ring
@@ -26,6 +26,7 @@ class SecureSum:
             they hide nobody.
         shared: whether the parties get to see the total, or something from which it follows.
         kind: what the total tells, as long as it mixes several parties.
+        others_add: whether the rest may add something after all, too little to count on for hiding.
     """
 
     tag: str
@@ -34,45 +35,58 @@ class SecureSum:
     masked: bool = True
     shared: bool = True
     kind: Kind = Kind.TOTALS
+    others_add: bool = False
 
     def kind_for(self, receiver: str) -> Kind:
         return kind_of_sum(self.contributors, receiver, self.kind)
 
-    def learners(self, party: str, parties: Collection[str]) -> set[tuple[Kind, str]]:
-        """Who learns what of one party's vector."""
-        if party not in self.contributors:
+    def _has_data(self, party: str) -> bool:
+        return self.others_add or party in self.contributors
+
+    def learners(self, link: Link) -> set[Learner]:
+        """Who learns what of this party's vector, once the sum is opened."""
+        if not self._has_data(link.name):
             return set()
-        viewers = [COORDINATOR, *(other for other in parties if other != party and self.shared)]
-        learners = {(self.kind_for(viewer), viewer) for viewer in viewers}
+        viewers = [COORDINATOR, *(peer for peer in link.peers if self.shared or peer in link.hosts)]
+        learners = {(kind_of_sum({*self.contributors, link.name}, viewer, self.kind), viewer) for viewer in viewers}
         return learners if self.masked else learners | {(Kind.UPDATE, COORDINATOR)}
+
+    def encode(self, link: Link, values: np.ndarray) -> np.ndarray:
+        """Raises `RangeError` if the values do not fit."""
+        encoded = self.ring.encode(values, len(link.parties))
+        if not self._has_data(link.name) and np.any(values):
+            raise ProtocolError(f"{link.name} has data for {self.tag}, but is not listed as a contributor")
+        return encoded
 
     def contribute(self, link: Link, values: np.ndarray) -> None:
         """Party: send a vector. Raises `RangeError`, before anything is sent, if it does not fit."""
-        encoded = self.ring.encode(values, len(link.parties))
-        contributes = link.name in self.contributors
-        if not contributes and np.any(values):
-            raise ProtocolError(f"{link.name} has data for {self.tag}, but is not listed as a contributor")
+        encoded = self.encode(link, values)
         if self.masked:
             add_masks(encoded, self.ring, link.name, link.secrets, link.next_mask_number())
-        in_clear = contributes and not (self.masked and link.peers)
+        in_clear = self._has_data(link.name) and not (self.masked and link.peers)
         kind = Kind.UPDATE if in_clear else Kind.SEALED
-        link.send(COORDINATOR, kind, self.tag, {"vector": encoded}, onward=self.learners(link.name, link.parties))
+        link.send(COORDINATOR, kind, self.tag, {"vector": encoded}, onward=self.learners(link))
 
     def total(self, link: Link, values: np.ndarray) -> np.ndarray:
         """Party: contribute, and wait for the total that the coordinator's `share` sends back."""
         self.contribute(link, values)
         return link.recv(COORDINATOR, self.tag)["total"].reshape(values.shape).copy()
 
-    def collect(self, link: Link) -> np.ndarray:
-        """Coordinator: the flat total."""
-        first, *rest = link.parties
-        total = link.recv(first, self.tag)["vector"].copy()
-        for party in rest:
-            vector = link.recv(party, self.tag)["vector"]
+    def add_up(self, vectors: Iterable[tuple[str, np.ndarray]]) -> np.ndarray:
+        """Coordinator: the sum, still encoded, of vectors by party."""
+        remaining = iter(vectors)
+        first, total = next(remaining)
+        total = total.copy()
+        for party, vector in remaining:
             if vector.shape != total.shape:
                 raise ProtocolError(f"{party} and {first} sent {self.tag} of different sizes")
             self.ring.add(total, vector)
-        return self.ring.decode(total, len(link.parties))
+        return total
+
+    def collect(self, link: Link) -> np.ndarray:
+        """Coordinator: the flat total."""
+        total = self.add_up((party, link.recv(party, self.tag)["vector"]) for party in link.parties)
+        return self.ring.decode(total, len(link.parties), len(link.parties))
 
     def share(self, link: Link) -> np.ndarray:
         """Coordinator: collect, and tell every party the total."""

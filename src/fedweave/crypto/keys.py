@@ -10,10 +10,11 @@ from fedweave.errors import ProtocolError
 
 
 class KeyPair:
-    """A fresh X25519 key pair."""
+    """An X25519 key pair: a fresh one, or that of a `secret`."""
 
-    def __init__(self) -> None:
-        self._private = X25519PrivateKey.generate()
+    def __init__(self, secret: bytes | None = None) -> None:
+        self._private = X25519PrivateKey.generate() if secret is None else X25519PrivateKey.from_private_bytes(secret)
+        self.secret = self._private.private_bytes_raw()
         self.public = self._private.public_key().public_bytes_raw()
 
     def multiply(self, point: bytes) -> bytes:
@@ -24,11 +25,15 @@ class KeyPair:
             raise ProtocolError("a peer sent a value that is not a usable curve point") from None
 
 
+def labelled(*purpose: str | int) -> bytes:
+    """Bytes that no other list of parts gives."""
+    parts = [str(part).encode() for part in ("fedweave 1", *purpose)]
+    return b"".join(len(part).to_bytes(4, "big") + part for part in parts)
+
+
 def derive_key(secret: bytes, *purpose: str | int) -> bytes:
     """A 256-bit key that is independent of those for any other purpose."""
-    parts = [str(part).encode() for part in ("fedweave 1", *purpose)]
-    info = b"".join(len(part).to_bytes(4, "big") + part for part in parts)
-    return HKDF(SHA256(), length=32, salt=None, info=info).derive(secret)
+    return HKDF(SHA256(), length=32, salt=None, info=labelled(*purpose)).derive(secret)
 
 
 class Channel:

@@ -37,3 +37,10 @@ def add_masks(encoded: np.ndarray, ring: Ring, name: str, secrets: Mapping[str, 
     for peer, secret in secrets.items():
         keystream(derive_key(secret, "mask", number, *sorted((name, peer))), mask)
         ring.add(encoded, mask, 1 if name < peer else -1)
+
+
+def add_self_mask(encoded: np.ndarray, ring: Ring, seed: bytes, number: int, sign: int = 1) -> None:
+    """A mask that nothing cancels, until its seed is revealed."""
+    mask = np.empty_like(encoded)
+    keystream(derive_key(seed, "self mask", number), mask)
+    ring.add(encoded, mask, sign)

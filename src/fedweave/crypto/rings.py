@@ -14,8 +14,8 @@ class Ring(Protocol):
     def encode(self, values: np.ndarray, terms: int) -> np.ndarray:
         """Encode one of `terms` vectors to be summed. Raises `RangeError` if the sum could overflow."""
 
-    def decode(self, total: np.ndarray, terms: int) -> np.ndarray:
-        """The sum as flat `float64`. Each term adds an error of at most half a unit of the last bit."""
+    def decode(self, total: np.ndarray, terms: int, added: int) -> np.ndarray:
+        """The sum of `added` of those vectors, as flat `float64`. Each is off by half a last bit at most."""
 
     def add(self, total: np.ndarray, other: np.ndarray, sign: int = 1) -> None:
         """Add or subtract in place."""
@@ -43,7 +43,7 @@ class Ring64:
         scaled *= 2.0**self.fraction_bits
         return np.rint(scaled, out=scaled).astype(np.int64).view(np.uint64)
 
-    def decode(self, total: np.ndarray, terms: int) -> np.ndarray:
+    def decode(self, total: np.ndarray, terms: int, added: int) -> np.ndarray:
         return total.view(np.int64) * 2.0**-self.fraction_bits
 
     def add(self, total: np.ndarray, other: np.ndarray, sign: int = 1) -> None:
@@ -70,8 +70,8 @@ class WideRing:
         slots = ((round(value) + shift).to_bytes(8 * self.words, "little") for value in scaled.tolist())
         return np.frombuffer(bytearray().join(slots), "<u8")
 
-    def decode(self, total: np.ndarray, terms: int) -> np.ndarray:
-        shift, scale = terms * self._shift(terms), 2**self.fraction_bits
+    def decode(self, total: np.ndarray, terms: int, added: int) -> np.ndarray:
+        shift, scale = added * self._shift(terms), 2**self.fraction_bits
         slots = total.reshape(-1, self.words)
         return np.array([(int.from_bytes(slot.tobytes(), "little") - shift) / scale for slot in slots])
 

@@ -1,5 +1,6 @@
 """All of one party's tables, read and checked."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,13 +14,13 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
-from fedweave.data.tables import Table, open_table
+from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
 from fedweave.job.messages import suggestion
 from fedweave.job.sections import FILE_KEYS
 
-_INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,11 @@ def _unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:
     return ids
 
 
+def _has_about(table: Table, name: str) -> bool:
+    """Whether the table has this column, or what must be a misspelling of it."""
+    return bool(difflib.get_close_matches(name.casefold(), [column.casefold() for column in table.columns], 1, 0.8))
+
+
 class _Reader:
     """Reads one party, carrying on past each problem so that all are found."""
 
@@ -81,6 +87,8 @@ class _Reader:
         if not len(self.nodes):
             raise InputError(f"{self.nodes.name}: no rows under the header; list the party's nodes")
         self.ids = _unique_ids(self.nodes, keys, problems)
+        if _TOTAL.fullmatch(self.ids[-1].as_py().strip()):
+            problems.warn(f"{self.nodes.locate(len(self.ids) - 1)}: read as a node; if it is a row of sums, remove it")
         self.label_rows = None
         if "labels" in tables:
             with problems.gathering():
@@ -91,7 +99,7 @@ class _Reader:
         keys, nodes = self.keys, self.nodes
         if kinds is None:
             taken = {*keys.id, *keys.label, keys.split, *keys.ignore}
-            names = [name for name in nodes.columns if name not in taken and not _INDEX_COLUMN.fullmatch(name)]
+            names = [name for name in nodes.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
         else:
             names = [name for name in kinds if name in nodes.columns]
             for name in sorted(kinds.keys() - nodes.columns.keys()):
@@ -106,7 +114,7 @@ class _Reader:
     def label(self, name: str) -> Label:
         with self.problems.gathering():
             if self.keys.labels is None:
-                if name in self.nodes.columns or suggestion(name, self.nodes.columns):
+                if _has_about(self.nodes, name):
                     self.nodes.require([name], "data.label")
                     return labels.read_label(self.nodes, name, self.keys, self.problems, numeric=self.numeric)
                 self.problems.warn(f"{self.nodes.name}: no column {name!r}, so {self.name} takes part without labels")
@@ -143,6 +151,15 @@ class _Reader:
             return split
         return None
 
+    def refuse_missed_split(self) -> None:
+        """Without its split column a job would quietly train on the test rows."""
+        name = self.keys.split
+        if name != Party.model_fields["split"].default:
+            self.nodes.require([name], "data.split")
+        for table in (self.tables[key] for key in ("nodes", "labels") if key in self.tables):
+            if any(column.casefold() == name for column in table.columns.keys() - self.keys.ignore):
+                table.require([name], "data.split")
+
     def edges(self) -> Edges:
         if "edges" in self.tables:
             with self.problems.gathering():
@@ -156,7 +173,7 @@ def open_tables(job: Job, name: str, problems: Problems) -> tuple[Party, dict[st
     keys, tables = job.party(name), {}
     if pyg.is_data(keys.nodes):
         try:
-            keys = pyg.as_tables(keys)
+            keys = pyg.as_tables(keys, numeric=job.task == "node-regression")
         except InputError as error:
             problems.errors += [f"parties.{name}: {problem}" for problem in error.problems]
             return keys, {}
@@ -174,11 +191,14 @@ def read_party(
     tables: dict[str, Table],
     problems: Problems,
     kinds: Mapping[str, str] | None = None,
+    *,
+    labelled: bool = True,
 ) -> PartyData | None:
     """Check what `open_tables` gave. The result is fit for training only if no error was added to `problems`.
 
     Args:
-        kinds: to score with a trained model, its columns and their kinds. Labels are then not read.
+        kinds: the columns of a trained model and their kinds, to be read in place of whatever is there.
+        labelled: False to score rows, for which no label is read.
 
     Returns:
         None if not even the ids could be read.
@@ -193,10 +213,9 @@ def read_party(
     count, split = len(reader.ids), None
     with problems.gathering():
         split = reader.split()
-    if kinds is None:
-        if split is None and keys.split != Party.model_fields["split"].default:
-            with problems.gathering():
-                reader.nodes.require([keys.split], "data.split")
+        if split is None and labelled:
+            reader.refuse_missed_split()
+    if labelled:
         columns = [reader.label(label) for label in keys.label]
         shares = {"validation": job.training.validation, "test": job.training.test}
         split = splits.complete_split(split, reader.ids, _labelled(columns), _strata(columns), **shares, seed=job.seed)

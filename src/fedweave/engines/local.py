@@ -15,6 +15,7 @@ import torch
 
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Link, Observer
+from fedweave.crypto.identity import Identity, Trust
 from fedweave.errors import PartyGoneError, ProtocolError
 from fedweave.job import COORDINATOR
 
@@ -55,7 +56,8 @@ class _Seat:
         self.finished = False
 
     def send(self, to: str, frame: bytes) -> None:
-        self.engine.seats[to].inbox[self.name].append((self.now() + self.delay, frame))
+        if (seat := self.engine.seats.get(to)) and not seat.finished:
+            seat.inbox[self.name].append((self.now() + self.delay, frame))
 
     def receive(self, senders: Collection[str], deadline: float | None) -> tuple[str, bytes] | None:
         self.awaited, self.deadline = senders, deadline
@@ -132,6 +134,7 @@ def run_local(
     roles: Mapping[str, Role],
     allowed: Collection[Kind],
     *,
+    gates: Mapping[str, Gate] | None = None,
     observer: Observer | None = None,
     delays: Mapping[str, float] | None = None,
 ) -> Outcome:
@@ -140,17 +143,21 @@ def run_local(
     Args:
         roles: by name. All but `COORDINATOR` are parties.
         allowed: the kinds that any role may disclose.
+        gates: by role, a gate to use in place of a new one with an empty ledger.
         delays: by role, the virtual seconds that its messages take.
     """
     parties = [name for name in roles if name != COORDINATOR]
     engine = _Engine(roles, delays or {})
-    outcome = Outcome({}, {name: Gate(name, allowed) for name in roles})
+    outcome = Outcome({}, {name: (gates or {}).get(name) or Gate(name, allowed) for name in roles})
+    identities = {name: Identity() for name in parties}
+    fingerprints = {name: identity.fingerprint for name, identity in identities.items()}
 
     def play(seat: _Seat) -> None:
         try:
             seat.wait_for_turn()
             link = Link(outcome.gates[seat.name], parties, seat, observer)
-            link.connect()
+            if seat.name != COORDINATOR:
+                link.connect(Trust(identities[seat.name], fingerprints, "local"))
             # On CUDA all roles would otherwise share one backward thread, which a collective would block.
             with torch.autograd.set_multithreading_enabled(False):
                 outcome.results[seat.name] = roles[seat.name](link)

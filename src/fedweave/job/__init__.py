@@ -1,7 +1,8 @@
 """The job file, typed and validated."""
 
 from fedweave.job.files import JobSource, load_job, parse_override
-from fedweave.job.job import COORDINATOR, Job
+from fedweave.job.job import Job
+from fedweave.job.rules import COORDINATOR
 from fedweave.job.sections import DataKeys, Model, Party, Privacy, Training
 
 __all__ = [

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-MODEL_NAMES = ("gcn", "sage", "gat", "mlp")
+MODEL_NAMES = ("gcn", "sage", "gat", "mlp", "nodeformer")
 FILE_KEYS = ("nodes", "edges", "labels", "features")
 
 
@@ -98,7 +98,20 @@ class Model(Section):
     layers: Annotated[int, Field(ge=1, le=256)] = 2
     heads: Count | None = None
     dropout: Share | None = None
+    input_dropout: Share | None = None
     root_weight: bool | None = None
+    knn: Annotated[int, Field(ge=0, le=1000)] = 0
+
+    attention: bool = True
+    random_features: Annotated[int, Field(ge=1, le=65536)] = 30
+    samples: Annotated[int, Field(ge=0, le=1000)] = 5
+    temperature: Annotated[float, Field(gt=0)] = 1.0
+    orders: Annotated[int, Field(ge=0, le=8)] | None = None
+    bias_transform: Literal["identity", "sigmoid"] = "identity"
+    edge_loss: Annotated[float, Field(ge=0)] | None = None
+    activation: bool = True
+    jumping_knowledge: bool = False
+    learned_edges: Annotated[int, Field(ge=0, le=1000)] = 0
 
     @model_validator(mode="before")
     @classmethod
@@ -127,8 +140,11 @@ class Model(Section):
 class Training(Section):
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50
-    strategy: Literal["gradient", "fedavg"] | None = None
+    strategy: Literal["gradient", "fedavg", "gossip"] | None = None
     local_steps: Count | None = None
+    peer_graph: list[Annotated[Names, Field(min_length=2, max_length=2)]] = []
+    batch_size: Count | None = None
+    checkpoint_every: Count = 10
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
@@ -142,15 +158,27 @@ class Training(Section):
 
     @property
     def strategy_name(self) -> str:
-        """Asking for local steps implies FedAvg."""
-        return self.strategy or ("fedavg" if (self.local_steps or 1) > 1 else "gradient")
+        """A peer graph implies gossip, and local steps without one imply FedAvg."""
+        return self.strategy or (
+            "gossip" if self.peer_graph else "fedavg" if (self.local_steps or 1) > 1 else "gradient"
+        )
 
 
 class Privacy(Section):
     cross_edges: Literal["drop", "scores", "exact"] = "drop"
+    attention: Literal["local", "global"] = "local"
     secure_aggregation: bool = True
+    min_parties: Annotated[int, Field(ge=2)] | None = None
     min_count: Count = 5
     folds: Annotated[int, Field(ge=2, le=100)] = 5
+
+
+class Federation(Section):
+    """How bytes are carried across machines. A local run ignores it."""
+
+    timeout: Annotated[float, Field(ge=2, le=86400)] = 60
+    message_limit: Annotated[int, Field(ge=2**16, lt=2**31)] = 2**30
+    piece_size: Annotated[int, Field(ge=2**10, le=2**26)] = 2**24
 
 
 class Report(Section):

@@ -1,5 +1,6 @@
 """Warnings about data that will train, but perhaps not as its owner expects."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,14 +11,19 @@ from fedweave.data.labels import class_key
 from fedweave.data.layout import Layout, Summary, is_identifier
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
-from fedweave.data.splits import TEST
+from fedweave.data.splits import TEST, looks_like_split
 from fedweave.job import Job
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(f"{name!r:.40}" for name in names[:5]) + (
-        f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    )
+    shown = ", ".join(f"{name!r:.40}" for name in names[:5])
+    return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown
+
+
+def _held_alone(held: Mapping[str, set[str]]) -> dict[str, set[str]]:
+    """Of each party's names, those that no other has. Empty if there is no other party."""
+    holders = Counter(name for names in held.values() for name in names)
+    return {party: {name for name in names if holders[name] == 1} for party, names in held.items() if len(held) > 1}
 
 
 def about_edges(data: PartyData, holders: Holders) -> Iterator[str]:
@@ -37,45 +43,64 @@ def about_columns(
 ) -> Iterator[str]:
     first = next(iter(parties.values()))
     for column in sorted(first.columns.kinds().keys() - set(layout.numbers)):
-        words = [data.columns.categories[column] for data in parties.values()]
+        words = {party: data.columns.categories[column] for party, data in parties.items()}
         kept = set(layout.categories.get(column, ()))
-        if not kept and any(map(is_identifier, words)):
+        if not kept and any(map(is_identifier, words.values())):
             yield f"column {column!r} is nearly unique text, so it is taken for an id and ignored"
-        elif not any(len(one.names) for one in words):
+            continue
+        held = {party: set(one.names.to_pylist()) for party, one in words.items()}
+        names: set[str] = set().union(*held.values())
+        if not names:
             yield f"column {column!r} is empty, so it is ignored"
-        elif rare := len({name for one in words for name in one.names.to_pylist()} - kept):
+        elif looks_like_split(names):
+            yield f"column {column!r} is read as a feature; if it marks the training rows, name it as data.split"
+        elif rare := len(names - kept):
             yield (
                 f"column {column!r}: {rare:,} of its categories are left out, since no party holds them "
                 f"{job.privacy.min_count} times (privacy.min_count) or there are too many"
             )
-        for party, summary in summaries.items() if len(parties) > 1 else ():
-            elsewhere = {
-                name
-                for data, one in zip(parties, words, strict=True)
-                if data != party
-                for name in one.names.to_pylist()
-            }
-            if only := [name for name in summary.categories[column] if name not in elsewhere]:
+        for party, own in _held_alone(held).items():
+            if only := [name for name in summaries[party].categories[column] if name in own]:
                 yield (
                     f"column {column!r}: only {party} has {_some(only)}; the weights for such a category move with "
                     "that party's data alone, which the others can see"
                 )
+    listed = {name for data in parties.values() if data.columns.listed for name in data.columns.listed.names.tolist()}
+    if rare := len(listed.difference(layout.listed)):
+        yield (
+            f"{rare:,} of the {len(listed):,} features in the features table are left out, since no party holds "
+            f"them {job.privacy.min_count} times (privacy.min_count)"
+        )
     if not (layout.numbers or layout.categories or layout.listed):
         yield "no feature column is left, so the model sees the shape of the graph alone"
 
 
+def _about_classes(label: str, columns: Mapping[str, Words], classes: list[str]) -> Iterator[str]:
+    """Parties that spell one class in two ways would otherwise train on two classes unawares."""
+    written = {class_key(name): name for name in classes}
+    held = {party: words.names.to_pylist() for party, words in columns.items() if len(words.names)}
+    for party, names in held.items():
+        if respelt := sorted(name for name in names if written.get(class_key(name), name) != name):
+            spellings = _some([written[class_key(name)] for name in respelt])
+            yield f"label {label!r}: {_some(respelt)} at {party} is taken for {spellings}, and predicted as that"
+    for party, own in _held_alone({party: set(map(class_key, names)) for party, names in held.items()}).items():
+        if only := [name for key, name in written.items() if key in own]:
+            yield f"label {label!r}: only {party} has {_some(only)}; see that all parties write their classes alike"
+
+
 def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
-    for name, data in parties.items():
+    for name in parties:
         if not layout.sizes[name].train:
             yield f"{name} has no labelled training rows; it gets predictions, but teaches the model nothing"
-        for label, classes in zip(data.labels, layout.classes or (), strict=False):
-            assert isinstance(label, Words)
-            known, tested = (
-                set(map(class_key, classes)),
-                label.names.filter(label.counts(data.rows(TEST)) > 0),
-            )
-            if new := [word for word in tested.to_pylist() if class_key(word) not in known]:
-                yield f"{data.source}: only test rows have the class {_some(new)}, which the model can never predict"
+    for index, classes in enumerate(layout.classes or ()):
+        columns = {name: label for name, data in parties.items() if isinstance(label := data.labels[index], Words)}
+        yield from _about_classes(next(iter(parties.values())).keys.label[index], columns, classes)
+        known = set(map(class_key, classes))
+        for name, label in columns.items():
+            tested = label.names.filter(label.counts(parties[name].rows(TEST)) > 0).to_pylist()
+            if new := [word for word in tested if class_key(word) not in known]:
+                source = parties[name].source
+                yield f"{source}: only test rows have the class {_some(new)}, which the model can never predict"
     if not any(sizes.val for sizes in layout.sizes.values()):
         yield "there are no validation rows, so every round is run and the last one is kept"
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from fedweave.comm.disclosure import Kind
 from fedweave.data.borders import refuse_ambiguous
-from fedweave.data.layout import Layout, Summary, column_conflicts, merge, summarise
+from fedweave.data.layout import Layout, column_conflicts, merge, summarise
 from fedweave.data.party import PartyData, open_tables, read_party
 from fedweave.data.pooling import Holders, match_in_clear
 from fedweave.data.splits import TEST, TRAIN, VAL
@@ -13,10 +14,13 @@ from fedweave.errors import Problems
 from fedweave.job import Job, JobSource, load_job
 from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
+from fedweave.protocols.horizontal.agreement import refuse_new_classes
 from fedweave.runs import advice
 from fedweave.runs.disclosures import planned_kinds
+from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.models import try_own_model
 from fedweave.runs.settle import pick_device
+from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
 
 
@@ -33,21 +37,30 @@ class Findings:
 
 
 @dataclass(frozen=True)
+class Earlier:
+    """The run that `--from` names."""
+
+    run: Path
+    own: dict[str, StoredModel]
+    """Of the parties that trained it."""
+    model: StoredModel
+
+
+@dataclass(frozen=True)
 class Examined:
     parties: dict[str, PartyData]
-    summaries: dict[str, Summary]
     matches: dict[str, Holders]
     findings: Findings
 
 
 def read_parties(
-    job: Job, problems: Problems, progress: Progress, kinds: Mapping[str, str] | None = None
+    job: Job, problems: Problems, progress: Progress, kinds: Mapping[str, str] | None = None, *, labelled: bool = True
 ) -> tuple[dict[str, PartyData], dict[str, Holders]]:
     """The parties that could be read and, if that is all of them, who holds the far ends of their edges."""
     parties = {}
     for done, name in enumerate(job.parties):
         progress("reading", done, len(job.parties))
-        if data := read_party(job, name, *open_tables(job, name, problems), problems, kinds):
+        if data := read_party(job, name, *open_tables(job, name, problems), problems, kinds, labelled=labelled):
             parties[name] = data
     if len(parties) < len(job.parties):
         return parties, {}
@@ -57,12 +70,12 @@ def read_parties(
             with problems.gathering():
                 refuse_ambiguous(data.edges.cross, matches[name])
         # A model that predicts offline ignores other parties' nodes, and has no need to be told of them.
-        if kinds is None or job.cross_edges != "drop":
+        if labelled or job.cross_edges != "drop":
             problems.warnings += advice.about_edges(data, matches[name])
     return parties, matches
 
 
-def _misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
+def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
     """A typo in `ignore` would quietly train on the very column that was to be left out."""
     present = {column for data in parties.values() for column in data.column_names}
     for data in parties.values():
@@ -73,14 +86,14 @@ def _misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
                     yield f"data.{key}: no table has a column {column!r}; correct or remove it{hint}"
 
 
-def _setting_problems(job: Job, layout: Layout) -> Iterator[str]:
+def setting_problems(job: Job, layout: Layout) -> Iterator[str]:
     if job.training.metric in ("auc", "average_precision", "ks") and layout.classes and len(layout.classes[0]) > 2:
         yield f"training.metric: {job.training.metric} needs two classes; use accuracy or macro_f1"
     if job.cross_edges == "scores" and sum(sizes.train for sizes in layout.sizes.values()) < 2:
         yield 'privacy.cross_edges = "scores" needs two training rows, to score each without its own label; use "drop"'
 
 
-def _counts(data: PartyData) -> Counts:
+def count_rows(data: PartyData) -> Counts:
     train, val, test = (int(data.rows(split).sum()) for split in (TRAIN, VAL, TEST))
     edges = data.edges
     return Counts(
@@ -93,7 +106,7 @@ def _counts(data: PartyData) -> Counts:
     )
 
 
-def examine(job: Job, problems: Problems, progress: Progress) -> Examined:
+def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier | None = None) -> Examined:
     """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
     with problems.gathering():
         pick_device(job.training.device)
@@ -101,7 +114,13 @@ def examine(job: Job, problems: Problems, progress: Progress) -> Examined:
         with problems.gathering():
             try_own_model(job.model, weighted=any(job.party(name).weight for name in job.parties))
     errors_before = len(problems.errors)
-    parties, matches = read_parties(job, problems, progress)
+    parties, matches = read_parties(job, problems, progress, earlier.model.schema.features.kinds if earlier else None)
+    if earlier:
+        for name, data in parties.items():
+            problems.errors += missing_features(data, earlier.model)
+            if name in earlier.model.parties and name not in earlier.own:
+                problems.error(f"--from: {model_path(earlier.run, name)} is missing; copy the whole run folder")
+            parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
     summaries = {name: summarise(data, job.privacy.min_count) for name, data in parties.items()}
     if len(problems.errors) > errors_before:
         # Labels that could not be read would only add misleading complaints about classes.
@@ -110,18 +129,18 @@ def examine(job: Job, problems: Problems, progress: Progress) -> Examined:
         keys = next(iter(parties.values())).keys
         with problems.gathering():
             layout = merge(summaries, keys.label, keys.positive)
-            problems.errors += _setting_problems(job, layout)
+            problems.errors += setting_problems(job, layout)
+            if earlier:
+                refuse_new_classes(layout, earlier.model.schema)
     if len(parties) == len(job.parties):
-        problems.errors += _misspelt_columns(parties)
+        problems.errors += misspelt_columns(parties)
     problems.raise_errors()
 
     problems.warnings += advice.about_columns(job, parties, summaries, layout)
     problems.warnings += advice.about_labels(parties, layout)
     problems.warnings += advice.about_privacy(job, matches)
-    counts = {name: _counts(data) for name, data in parties.items()}
-    return Examined(
-        parties, summaries, matches, Findings(counts, layout, planned_kinds(job, layout), problems.warnings)
-    )
+    counts = {name: count_rows(data) for name, data in parties.items()}
+    return Examined(parties, matches, Findings(counts, layout, planned_kinds(job, layout), problems.warnings))
 
 
 def check(job: JobSource, *, progress: Progress = quiet) -> Findings:

@@ -1,8 +1,9 @@
 """What a job asks to disclose. The gate allows just this; the ledger records what really left."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from fedweave.comm.disclosure import Gate, Kind
+from fedweave.comm.disclosure import Entry, Gate, Kind
 from fedweave.data.layout import Layout
 from fedweave.job import Job
 from fedweave.protocols.horizontal.recipe import Stage
@@ -12,31 +13,53 @@ from fedweave.store.result import Disclosure, Traffic
 _BY_MODE = {"drop": (), "scores": (Kind.OVERLAP, Kind.SCORES), "exact": (Kind.OVERLAP, Kind.RAW)}
 
 
-def edge_kinds(mode: str) -> dict[Kind, str]:
-    return dict.fromkeys(_BY_MODE[mode], f'privacy.cross_edges = "{mode}"')
-
-
-def _why_updates(job: Job, layout: Layout) -> str | None:
+def model_kinds(job: Job) -> dict[Kind, str]:
+    """What running the model discloses, in training and in prediction alike, each with its reason."""
+    kinds = dict.fromkeys(_BY_MODE[job.cross_edges], f'privacy.cross_edges = "{job.cross_edges}"')
+    if job.shares_attention:
+        kinds[Kind.ATTENTION] = 'privacy.attention = "global"'
     if not job.privacy.secure_aggregation:
-        return "privacy.secure_aggregation is off, so the coordinator sees each party's own update"
-    stage = Stage("", 0, 0, layout.sizes, 0)
-    if len(layout.sizes) == 1:
-        return "with one party, the coordinator's sums are that party's own"
-    if len(stage.trainers) <= 2:
-        return "fewer than three parties have training labels, and one can take its own part from the sum"
-    if job.cross_edges == "scores" and fewest_trainers(stage, job.privacy.folds) <= 2:
-        return "in one fold, fewer than three parties have training labels"
-    if len(stage.validators) == 1:
-        return "only one party has validation rows, so the validation totals are its own"
-    return None
+        kinds[Kind.UPDATE] = "privacy.secure_aggregation is off, so the coordinator sees each party's own vectors"
+    return kinds
 
 
-def planned_kinds(job: Job, layout: Layout) -> dict[Kind, str]:
-    """Each kind, with the reason for it."""
-    kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job") | edge_kinds(job.cross_edges)
+def _why_updates(job: Job, layout: Layout | None) -> str | None:
+    reasons = {
+        "with one party, the coordinator's sums are that party's own": len(job.parties) == 1,
+        "with two parties, each can take its own part from a sum": len(job.parties) == 2,
+        "privacy.min_parties lets two parties go on, and each can take its own part from a sum": job.threshold == 2,
+        "under gossip, neighbours see each other's models": job.training.strategy_name == "gossip",
+    }
+    if layout:
+        stage = Stage("", 0, 0, layout.sizes, 0)
+        in_a_fold = fewest_trainers(stage, job.privacy.folds) if job.cross_edges == "scores" else len(stage.trainers)
+        reasons |= {
+            "fewer than three parties have training labels, and one can take its own part from a sum": in_a_fold <= 2,
+            "too few parties have validation rows to hide each one's totals": (
+                0 < len(stage.validators) <= (2 if job.topology == "peers" else 1)
+            ),
+        }
+    return next((reason for reason, holds in reasons.items() if holds), None)
+
+
+def planned_kinds(job: Job, layout: Layout | None = None) -> dict[Kind, str]:
+    """Each kind that training may disclose, with the reason. Without a layout, as far as the job alone tells."""
+    kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job") | model_kinds(job)
     if reason := _why_updates(job, layout):
-        kinds[Kind.UPDATE] = reason
+        kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}
+
+
+def reopened_gate(role: str, allowed: Iterable[Kind], earlier: Mapping[str, Any] | None) -> Gate:
+    """A gate whose ledger starts from what a stopped run had disclosed, as a dumped `Traffic`."""
+    gate = Gate(role, allowed)
+    if earlier:
+        ledger = Traffic.model_validate(earlier)
+        gate.bytes_sent = ledger.bytes_sent
+        gate.ledger = {
+            (Kind(one.kind), one.to): Entry(one.bytes, one.messages, set(one.topics)) for one in ledger.disclosed
+        }
+    return gate
 
 
 def traffic(gates: Mapping[str, Gate]) -> dict[str, Traffic]:

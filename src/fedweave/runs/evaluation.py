@@ -30,28 +30,27 @@ class TestRows:
 
     def compare(self, task: Task, seed: int) -> Comparison | None:
         """Federated against each baseline, every arm being measured on the same resamples of the rows."""
-        if "pooled" not in self.scores:
+        baselines: list[Arm] = [arm for arm in self.scores if arm != "federated"]
+        if not baselines:
             return None
         count, rng = len(self.y), np.random.default_rng(seed)
-        tallies = {arm: task.tallies(scores, self.y, exact=True) for arm, scores in self.scores.items()}
+        tallies = [task.tallies(self.scores[arm], self.y, exact=True) for arm in baselines]
+        tallies.append(task.tallies(self.scores["federated"], self.y, exact=True))
 
-        def measured(weights: np.ndarray | None) -> list[float | None]:
-            arms: tuple[Arm, ...] = ("federated", "alone", "pooled")
-            totals = ({name: tally.total(weights) for name, tally in tallies[arm].items()} for arm in arms)
-            return [task.measure(total)[task.metric] for total in totals]
+        def differences(weights: np.ndarray | None) -> np.ndarray:
+            totals = ({name: tally.total(weights) for name, tally in arm.items()} for arm in tallies)
+            metrics = np.array([task.measure(total)[task.metric] for total in totals], float)
+            return metrics[-1] - metrics[:-1]
 
-        observed = np.array(measured(None), float)
+        observed = differences(None)
         if np.isnan(observed).any():
-            return Comparison(against_alone=None, against_pooled=None)
-        draws = 1000 if count <= 20_000 else 200
+            return Comparison()
+        draws = range(1000 if count <= 20_000 else 200)
         resampled = np.array(
-            [measured(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in range(draws)],
-            float,
+            [differences(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in draws]
         )
-        alone, pooled = (
-            _difference(observed[0] - observed[arm], resampled[:, 0] - resampled[:, arm], task.sign) for arm in (1, 2)
-        )
-        return Comparison(against_alone=alone, against_pooled=pooled)
+        found = zip(baselines, observed, resampled.T, strict=True)
+        return Comparison(**{f"against_{arm}": _difference(value, drawn, task.sign) for arm, value, drawn in found})
 
 
 def _difference(value: float, resampled: np.ndarray, sign: int) -> Difference:

@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,19 @@ def _shared_keys(surveys: Mapping[str, Survey]) -> dict[str, Any]:
         if guesses and (len(guesses) == len(surveys) or key in ("label", "source", "target")):
             shared[key] = max(guesses, key=guesses.count)
     return shared | {"directed": False, "ignore": []}
+
+
+def _label_doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
+    """Feature columns match by name, so one party's label cannot be a feature at another."""
+    guesses = {name: survey.keys["label"] for name, survey in surveys.items() if "label" in survey.keys}
+    remedy = "name it with --set data.label=COLUMN"
+    if surveys and not guesses and all(survey.numeric_label is None for survey in surveys.values()):
+        columns = ", ".join(next(iter(surveys.values())).columns[:30])
+        yield f"cannot tell which column to predict, among {columns}; {remedy}"
+    for (name, label), (other, other_label) in permutations(guesses.items(), 2):
+        if label != other_label and label in surveys[other].columns:
+            yield f"cannot tell whether to predict {label!r}, as at {name}, or {other_label!r}, as at {other}; {remedy}"
+            return
 
 
 def _party_keys(survey: Survey, shared: Mapping[str, Any], given: DataKeys, folder: Path) -> dict[str, Any]:
@@ -89,16 +103,13 @@ def init(
     for name, folder in zip(names, folders, strict=True):
         with problems.gathering():
             surveys[name] = survey_folder(Path(folder), names, given.party(name))
-    quantities = [survey.numeric_label for survey in surveys.values() if survey.numeric_label is not None]
-    if surveys and not quantities:
-        columns = ", ".join(next(iter(surveys.values())).columns[:30])
-        problems.error(f"cannot tell which column to predict, among {columns}; name it with --set data.label=COLUMN")
+    problems.errors += _label_doubts(surveys)
     problems.raise_errors()
 
     shared = _shared_keys(surveys)
     keys: dict[str, Any] = {
         "format": JOB_FORMAT,
-        "task": "node-regression" if any(quantities) else "node-classification",
+        "task": "node-regression" if any(one.numeric_label for one in surveys.values()) else "node-classification",
         "seed": 0,
         "data": shared,
         "parties": {
@@ -111,5 +122,5 @@ def init(
     keys = with_overrides(keys, overrides)
     job = Job(**keys)
     write_text(out, _commented(keys))
-    notes = [note for survey in surveys.values() for note in survey.notes]
-    return [f"Task: {job.task}, predicting {', '.join(job.data.label)}.", *notes]
+    notes = dict.fromkeys(note for survey in surveys.values() for note in survey.notes)
+    return [f"Task: {job.task}, predicting {', '.join(job.data.label)} for each {', '.join(job.data.id)}.", *notes]

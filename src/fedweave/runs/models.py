@@ -11,41 +11,58 @@ from typing import Any
 import torch
 from torch import nn
 
+from fedweave.data.pyg import is_data
 from fedweave.data.schema import FeatureSchema
 from fedweave.errors import InputError
-from fedweave.job import Model
+from fedweave.job import Job, Model
 from fedweave.nn import GNN, GATLayer, GCNLayer, Graph, Layer, SAGELayer
 from fedweave.nn.adapter import Adapter
+from fedweave.nn.nodeformer import NodeFormer
 
 _MANY_LABELS = 100
 """Training rows for each output, from which a separate weight for a node's own features pays."""
 
 
-def _stack(layer: Callable[..., Layer], model: Model, features: FeatureSchema, width: int, outputs: int) -> nn.Module:
+def _stack(layer: Callable[..., Layer], job: Job, width: int, outputs: int) -> nn.Module:
+    model = job.model
     widths = [width, *[model.hidden] * (model.layers - 1), outputs]
     layers = []
     for depth, (inputs, channels) in enumerate(pairwise(widths), 1):
         heads = {"heads": model.heads} if layer is GATLayer and depth < model.layers else {}
         layers.append(layer(inputs, channels, root_weight=bool(model.root_weight), **heads))
-    dropout = model.dropout or 0.0
-    # Dropping a few of many words regularises; dropping half of a few measurements destroys them.
-    return GNN(layers, dropout=dropout, input_dropout=dropout if features.mostly_sparse else 0.0)
+    return GNN(layers, dropout=model.dropout or 0.0, input_dropout=model.input_dropout or 0.0)
 
 
-MODELS: dict[str, Callable[[Model, FeatureSchema, int, int], nn.Module]] = {
+def _nodeformer(job: Job, width: int, outputs: int) -> nn.Module:
+    model = job.model
+    keys = model.model_dump(exclude={"name", "hidden", "layers", "attention", "root_weight", "knn", "learned_edges"})
+    attention = job.privacy.attention if model.attention else "off"
+    return NodeFormer(width, model.hidden, outputs, num_layers=model.layers, attention=attention, seed=job.seed, **keys)
+
+
+MODELS: dict[str, Callable[[Job, int, int], nn.Module]] = {
     "gcn": partial(_stack, GCNLayer),
     "sage": partial(_stack, SAGELayer),
     "gat": partial(_stack, GATLayer),
     "mlp": partial(_stack, Layer),
+    "nodeformer": _nodeformer,
 }
 
 
-def model_defaults(model: Model, features: FeatureSchema, rows_per_output: float) -> dict[str, Any]:
-    own_weight = model.name == "sage" or not features.mostly_sparse or rows_per_output >= _MANY_LABELS
+def model_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> dict[str, Any]:
+    model, words = job.model, features.mostly_sparse
+    usual = 0.3 if model.name == "nodeformer" else 0.5 if words else 0.2
+    dropout = usual if model.dropout is None else model.dropout
+    has_edges = model.knn or any(party.edges is not None or is_data(party.nodes) for party in job.parties.values())
+    own_weight = model.name == "sage" or not words or rows_per_output >= _MANY_LABELS
     return {
-        "dropout": 0.5 if features.mostly_sparse else 0.2,
+        "dropout": dropout,
+        # Dropping a few of many words regularises; dropping some of a few measurements destroys them.
+        "input_dropout": dropout if words else 0.0,
         "root_weight": own_weight and model.name != "mlp",
         "heads": next(heads for heads in (4, 2, 1) if model.hidden % heads == 0) if model.name == "gat" else 1,
+        "orders": 1 if has_edges else 0,
+        "edge_loss": 0.01 if has_edges else 0.0,
     }
 
 
@@ -62,10 +79,13 @@ def _imported(name: str) -> Callable[..., Any]:
         ) from error
 
 
-def build_model(model: Model, features: FeatureSchema, outputs: int, width: int) -> nn.Module:
-    if model.built_in:
-        return MODELS[model.name](model, features, width, outputs)
+def _own(model: Model, width: int, outputs: int) -> Adapter:
     return Adapter((_imported(model.name) if isinstance(model.name, str) else model.name)(width, outputs))
+
+
+def build_model(job: Job, outputs: int, width: int) -> nn.Module:
+    """For a job whose model keys are all settled."""
+    return MODELS[job.model.name](job, width, outputs) if job.model.built_in else _own(job.model, width, outputs)
 
 
 def try_own_model(model: Model, *, weighted: bool) -> None:
@@ -74,7 +94,7 @@ def try_own_model(model: Model, *, weighted: bool) -> None:
     graph = Graph.from_edge_index(torch.tensor([[0, 1, 2], [1, 2, 0]]), nodes)
     try:
         with torch.random.fork_rng(devices=[]):
-            network = build_model(model, FeatureSchema(numbers={}, categories={}, sparse={}, listed={}), outputs, width)
+            network = _own(model, width, outputs)
             result = network.float()(torch.randn(nodes, width), graph)
         if result.shape != (nodes, outputs) or not result.requires_grad:
             raise ValueError(f"expected a trainable output of shape {(nodes, outputs)}, got {tuple(result.shape)}")

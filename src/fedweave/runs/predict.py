@@ -1,143 +1,154 @@
 """Scores the files that a job names with the models of an earlier run."""
 
-import json
 import os
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from pydantic import ValidationError
+from torch import nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
+from fedweave.comm.peers import among_peers
+from fedweave.data.drift import PROFILE_FORMAT, Profile, drift, drift_warnings
 from fedweave.data.party import PartyData
 from fedweave.data.tables import input_files
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, JobSource, load_job
+from fedweave.job import COORDINATOR, Job, JobSource, load_job
 from fedweave.progress import Progress, quiet
-from fedweave.protocols.horizontal.nodes import predicting_party
+from fedweave.protocols.horizontal.nodes import predicting_coordinator, predicting_party
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.runs.check import read_parties
-from fedweave.runs.disclosures import edge_kinds, traffic
+from fedweave.runs.disclosures import model_kinds, traffic
+from fedweave.runs.earlier import find_models, is_own_model, mismatches, missing_features, with_earlier_split
 from fedweave.runs.settle import cpu_threads, make_recipe
 from fedweave.store.folder import check_target, new_folder
-from fedweave.store.model import CARD, StoredModel, load_model, model_path
-from fedweave.store.predictions import predictions_path, stored_split, write_predictions
-from fedweave.store.result import Traffic
+from fedweave.store.model import PROFILE, StoredModel, model_path
+from fedweave.store.predictions import predictions_path, write_predictions
+from fedweave.store.result import Predicted, PredictedParty, Traffic
 from fedweave.version import __version__
 
-PREDICTED_FORMAT = 1
 _OF_THE_FILES = ("encoding", "delimiter")
 """Keys that describe particular files, so that new files do not inherit them from the model."""
 
 
-@dataclass(frozen=True)
-class Predicted:
-    files: dict[str, Path]
-    """Each party's `predictions.csv`."""
-    traffic: dict[str, Traffic]
-    """What each party disclosed to get it."""
-    warnings: list[str]
+def joint_setting(model: StoredModel) -> str | None:
+    """The setting under which the model needs all its parties to predict, if there is one."""
+    privacy, network = model.settings["privacy"], model.settings["model"]
+    if privacy["cross_edges"] != "drop":
+        return f'cross_edges = "{privacy["cross_edges"]}"'
+    if network["name"] == "nodeformer" and network["attention"] and privacy["attention"] == "global":
+        return 'attention = "global"'
+    return None
 
 
-def _find_models(run: Path, job: Job) -> dict[str, StoredModel]:
-    """A model for each of the job's parties. `run` is a run folder, or one party's model folder."""
-    folders = [
-        path.parent for pattern in (CARD, f"model/{CARD}", f"parties/*/model/{CARD}") for path in run.glob(pattern)
-    ]
-    if not folders:
-        raise InputError(f"{run}: no model in here; name a run folder, or a party's model folder from one")
-    own = {name: load_model(model_path(run, name)) for name in job.parties if model_path(run, name) in folders}
-    any_model = next(iter(own.values()), None) or load_model(min(folders))
-    own.setdefault(any_model.party, any_model)
-    if len({model.fingerprint() for model in own.values()}) > 1:
-        raise InputError(f"{run}: the parties' models are from different runs; take them all from one")
-    mode = any_model.settings["privacy"]["cross_edges"]
-    if mode == "drop":
-        return {name: own.get(name, any_model) for name in job.parties}
-    needs = f'under cross_edges = "{mode}" this model predicts jointly with {", ".join(any_model.parties)}'
-    problems = [f"{needs}; add {name} to the job" for name in any_model.parties if name not in job.parties]
-    for name in job.parties:
-        if name not in any_model.parties:
-            problems.append(f"{needs}; remove {name} from the job, or train again with it")
-        elif name not in own:
-            problems.append(f"{needs}; {model_path(run, name)} is missing")
+def absence_problems(model: StoredModel, parties: list[str], *, allow_local: bool) -> list[str]:
+    """Why these parties cannot predict with this model, if they cannot."""
+    if not (setting := joint_setting(model)):
+        return []
+    needs = f"under {setting} this model predicts jointly with {', '.join(model.parties)}"
+    problems = [f"{needs}; remove {name}, or train again with it" for name in parties if name not in model.parties]
+    if (absent := [name for name in model.parties if name not in parties]) and not allow_local:
+        problems.append(
+            f"{needs}, and {', '.join(absent)} is missing; bring it in, or add --allow-local for local scores"
+        )
+    return problems
+
+
+def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> Job:
+    """The models' settings, with the job's files and its way to read them. `local` cuts every tie to others."""
+    shared = next(iter(models.values()))
+    settings, problems = shared.settings, list(mismatches(job, shared))
+    for key in ("cross_edges", "attention") if joint_setting(shared) and not local else ():
+        if job.privacy.given().get(key, settings["privacy"][key]) != settings["privacy"][key]:
+            problems.append(f'privacy.{key}: the model needs "{settings["privacy"][key]}"; set that, or remove the key')
+    parties = {}
+    for name in sorted(job.parties, key=[*shared.parties, *job.parties].index):
+        stored, given = models.get(name, shared).settings["data"], job.party(name).given()
+        if name in models and given.get("directed", stored["directed"]) != stored["directed"]:
+            problems.append(f"data.directed: the model was trained with {str(stored['directed']).lower()}; set that")
+        kept = {key: value for key, value in stored.items() if key not in _OF_THE_FILES}
+        parties[name] = kept | given | {"label": stored["label"], "labels": None, "positive": None}
     if problems:
         raise InputError(problems)
-    return {name: own[name] for name in any_model.parties}
-
-
-def _mismatches(job: Job, model: StoredModel) -> Iterator[str]:
-    trained = model.settings
-    if job.task != trained["task"]:
-        yield f'task: the model was trained for "{trained["task"]}"; set that, or name another run'
-    mode = trained["privacy"]["cross_edges"]
-    if mode != "drop" and job.privacy.given().get("cross_edges", mode) != mode:
-        yield f'privacy.cross_edges: the model needs "{mode}", which discloses other kinds; set that, or remove the key'
-    # A model folder may come from anyone, so code is loaded only if the user's own job names it.
-    if ":" in trained["model"]["name"] and job.model.built_in:
-        yield f"model.name: the model is a user's own; name its function in the job too ({trained['model']['name']})"
-
-
-def _as_trained(job: Job, models: Mapping[str, StoredModel]) -> Job:
-    """The models' settings, with the job's files and its way to read them."""
-    settings = next(iter(models.values())).settings
-    parties = {}
-    for name, model in models.items():
-        stored = {key: value for key, value in model.settings["data"].items() if key not in _OF_THE_FILES}
-        given = job.party(name).given()
-        if given.get("directed", stored["directed"]) != stored["directed"]:
-            raise InputError(f"data.directed: the model was trained with {str(stored['directed']).lower()}; set that")
-        parties[name] = stored | given | {"label": stored["label"], "labels": None, "positive": None}
-    own_model = {"name": job.model.name} if ":" in settings["model"]["name"] else {}
-    machine = {"device": job.training.device, "threads": job.training.threads}
-    changed = {"model": settings["model"] | own_model, "training": settings["training"] | machine}
-    return Job(**settings | changed | {"data": {}, "parties": parties})
-
-
-def _restored(recipe: Recipe, width: int, weights: Mapping[str, Tensor]) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
-        network = recipe.build(width).to(recipe.device, recipe.dtype)
-    try:
-        network.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(
-            f"the stored weights do not fit {recipe.model.title} ({error!s:.300}); use the model that was trained"
-        ) from None
-    return network
-
-
-def _role(recipe: Recipe, model: StoredModel, data: PartyData) -> Role:
-    width, stage, refit = model.schema.features.width, model.score_stage, None
-    if stage and stage.refit_weights and stage.refit_scaling is not None:
-        refit = _restored(recipe, width + stage.refit_scaling.shape[1], stage.refit_weights)
-    network = _restored(recipe, width, model.weights)
-    return partial(
-        predicting_party,
-        recipe=recipe,
-        schema=model.schema,
-        data=data,
-        model=network,
-        score_stage=stage,
-        refit=refit,
+    training = {key: settings["training"][key] for key in ("dtype", "batch_size", "metric")}
+    privacy = {key: settings["privacy"][key] for key in ("cross_edges", "attention", "secure_aggregation")}
+    return Job(
+        task=job.task,
+        topology=settings["topology"],
+        seed=settings["seed"],
+        parties=parties,
+        model=settings["model"] | ({"name": job.model.name} if is_own_model(shared) else {}),
+        training=training | {"device": job.training.device, "threads": job.training.threads},
+        privacy={} if local else privacy,
     )
 
 
-def _split(run: Path, data: PartyData, model: StoredModel) -> np.ndarray:
-    """As the table has it or, if it has none, as the run had it for the nodes that it knew."""
-    earlier = predictions_path(run, data.name)
-    if (
-        data.keys.split in data.column_names
-        or not earlier.is_file()
-        or len(data.keys.id) != len(model.settings["data"]["id"])
-    ):
-        return data.split
-    return stored_split(earlier, data.ids, model.settings["data"]["id"])
+def prediction_roles(job: Job, recipe: Recipe, data: PartyData, model: StoredModel) -> tuple[Role, Role]:
+    """One party's role, and the coordinator's."""
+    party = partial(predicting_party, recipe=recipe, data=data, model=model)
+    coordinator = partial(predicting_coordinator, masked=job.privacy.secure_aggregation)
+    if job.topology == "peers":
+        return lambda link: among_peers(link, party, coordinator)[0], lambda link: None
+    return party, coordinator
+
+
+def _drift(run: Path, data: PartyData, model: StoredModel) -> dict[str, float]:
+    """Empty for a party that has no profile of its own in the run."""
+    folders = (model_path(run, data.name), run / "model", run) if model.party == data.name else ()
+    for path in (folder / PROFILE for folder in folders if (folder / PROFILE).is_file()):
+        try:
+            before = Profile.model_validate_json(path.read_bytes())
+            if before.format == PROFILE_FORMAT:
+                return drift(before, data.columns, model.schema.features)
+        except (ValidationError, KeyError):
+            raise InputError(f"{path}: damaged; copy it again, or remove it to go without a drift report") from None
+    return {}
+
+
+def write_scores(
+    folder: Path, run: Path, recipe: Recipe, data: PartyData, model: StoredModel, scores: np.ndarray, *, local: bool
+) -> dict[str, float]:
+    """Write one party's predictions, and return the drift of its inputs."""
+    columns = recipe.task.columns(scores, data.keys.label) | ({"basis": np.full(len(scores), "local")} if local else {})
+    split = with_earlier_split(data, run, model if model.party == data.name else None).split
+    write_predictions(predictions_path(folder, data.name), data.ids, data.keys.id, split, columns)
+    return _drift(run, data, model)
+
+
+def record_scores(
+    folder: Path,
+    model: StoredModel,
+    absent: list[str],
+    drifts: Mapping[str, dict[str, float]],
+    ledgers: Mapping[str, Traffic],
+    warnings: list[str],
+) -> Predicted:
+    warnings = [*warnings, *(text for name, indices in drifts.items() for text in drift_warnings(name, indices))]
+    if absent:
+        warnings.append(
+            f"these are local scores, from each party's own data alone, since {', '.join(absent)} is missing"
+        )
+    predicted = Predicted(
+        version=__version__,
+        model_version=model.version(),
+        basis="local" if absent else "full",
+        absent=absent,
+        parties={name: PredictedParty(**dict(ledgers[name]), drift=indices) for name, indices in drifts.items()},
+        warnings=warnings,
+    )
+    (folder / "predicted.json").write_text(predicted.model_dump_json(indent=1), encoding="utf-8")
+    return predicted
+
+
+def without_others(model: StoredModel) -> StoredModel:
+    """The first model alone: what was fitted to spread scores does not hold without the peers."""
+    return replace(model, score_stage=None)
 
 
 def predict(
@@ -148,6 +159,7 @@ def predict(
     model: Callable[[int, int], nn.Module] | None = None,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    allow_local: bool = False,
     progress: Progress = quiet,
     observer: Observer | None = None,
 ) -> Predicted:
@@ -157,48 +169,41 @@ def predict(
     are those of `run`.
 
     Args:
-        run: a run folder or, for a model trained under `drop`, just one party's model folder.
+        run: a run folder or, for a model that predicts offline, just one party's model folder.
+        allow_local: if the job lacks a party that the model needs, give scores from each party's own
+            data, marked as local, in place of an error.
 
     Raises:
         InputError: if the files do not fit the model, or a party that it needs is missing.
     """
     run, out, problems = Path(run), Path(out), Problems()
     asked = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
-    models = _find_models(run, asked)
-    shared = next(iter(models.values()))
-    if mismatches := list(_mismatches(asked, shared)):
-        raise InputError(mismatches)
+    own, shared = find_models(run, list(asked.parties))
+    problems.errors += absence_problems(shared, list(asked.parties), allow_local=allow_local)
+    absent = [name for name in shared.parties if name not in asked.parties and joint_setting(shared)]
+    if joint_setting(shared) and not absent:
+        lost = (name for name in shared.parties if name not in own)
+        problems.errors += [f"{model_path(run, name)}: missing, and {name} needs its own model here" for name in lost]
+    problems.raise_errors()
+    models = {name: own.get(name, shared) for name in asked.parties}
+    if absent:
+        models = {name: without_others(one) for name, one in models.items()}
+    trained = as_trained(asked, models, local=bool(absent))
     with problems.gathering():
         check_target(out, overwrite=overwrite, inputs=[run, *input_files(job, asked)])
-    trained = _as_trained(asked, models)
-    parties, _ = read_parties(trained, problems, progress, shared.schema.features.kinds)
-    for name, data in parties.items():
-        if shared.schema.features.listed and data.keys.features is None:
-            problems.error(f"parties.{name}.features: the model was trained with a features table; name one")
+    parties, _ = read_parties(trained, problems, progress, shared.schema.features.kinds, labelled=False)
+    problems.errors += [problem for data in parties.values() for problem in missing_features(data, shared)]
     problems.raise_errors()
 
     progress("predicting", 0, 1)
-    recipe = make_recipe(trained, shared.schema)
-    roles = {name: _role(recipe, models[name], data) for name, data in parties.items()}
+    recipe, roles = make_recipe(trained, shared.schema), {}
+    for name, data in parties.items():
+        roles[name], roles[COORDINATOR] = prediction_roles(trained, recipe, data, models[name])
     with cpu_threads(trained.training.threads):
-        outcome = run_local(roles, [Kind.SEALED, *edge_kinds(trained.cross_edges)], observer=observer)
-    ledgers = traffic(outcome.gates)
+        outcome = run_local(roles, [Kind.SEALED, *model_kinds(trained)], observer=observer)
     with new_folder(out, overwrite=overwrite) as folder:
-        for name, data in parties.items():
-            columns = recipe.task.columns(outcome.results[name], data.keys.label)
-            write_predictions(
-                predictions_path(folder, name),
-                data.ids,
-                data.keys.id,
-                _split(run, data, models[name]),
-                columns,
-            )
-        record = {
-            "format": PREDICTED_FORMAT,
-            "version": __version__,
-            "model": shared.fingerprint(),
-            "parties": {name: ledger.model_dump() for name, ledger in ledgers.items()},
-            "warnings": problems.warnings,
+        drifts = {
+            name: write_scores(folder, run, recipe, data, models[name], outcome.results[name], local=bool(absent))
+            for name, data in parties.items()
         }
-        (folder / "predicted.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-    return Predicted({name: predictions_path(out, name) for name in parties}, ledgers, problems.warnings)
+        return record_scores(folder, shared, absent, drifts, traffic(outcome.gates), problems.warnings)

@@ -3,134 +3,85 @@
 import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from fedweave.comm.link import Observer
+from fedweave.comm.peers import among_peers
 from fedweave.data.tables import input_files
 from fedweave.engines.local import Role, run_local
-from fedweave.errors import Problems
-from fedweave.job import COORDINATOR, DataKeys, Job, JobSource, load_job
+from fedweave.errors import DivergenceError, InputError, Problems
+from fedweave.job import COORDINATOR, Job, JobSource, load_job
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal import nodes
-from fedweave.protocols.horizontal.nodes import Coordinated, Trained
-from fedweave.report import render
+from fedweave.protocols.horizontal.nodes import Coordinated
+from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import baselines
-from fedweave.runs.check import Examined, examine
-from fedweave.runs.disclosures import traffic
-from fedweave.runs.evaluation import judge_gap, rows_to_test
-from fedweave.runs.settle import cpu_threads, settle, settled_keys
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.model import StoredModel, model_path, save_model
-from fedweave.store.predictions import predictions_path, write_predictions
-from fedweave.store.result import Arm, Curve, PartyResult, Result, Traffic
-from fedweave.version import __version__
-
-_ARMS: tuple[Arm, ...] = ("alone", "federated", "pooled")
+from fedweave.runs.check import Earlier, Examined, examine
+from fedweave.runs.disclosures import reopened_gate, traffic
+from fedweave.runs.earlier import continuing, find_models
+from fedweave.runs.outputs import Finished, course, summarise, write_run
+from fedweave.runs.resume import data_identity, settings_identity
+from fedweave.runs.settle import cpu_threads, settle
+from fedweave.store.checkpoint import Checkpoint
+from fedweave.store.folder import CHECKPOINT, check_target, new_folder
+from fedweave.store.result import Result
 
 
-@dataclass(frozen=True)
-class Run:
-    """A finished run, not yet written."""
-
-    job: Job
-    examined: Examined
-    federated: Coordinated
-    trained: dict[str, Trained]
-    traffic: dict[str, Traffic]
-    scores: dict[Arm, dict[str, np.ndarray]]
-    seconds: dict[Arm, float]
-    curves: dict[str, Curve]
-
-
-def execute(job: Job, examined: Examined, *, compare: bool, progress: Progress, observer: Observer | None) -> Run:
-    recipe_for = partial(settle, job)
+def _federate(
+    job: Job, examined: Examined, earlier: Earlier | None, oversight: Oversight, observer: Observer | None
+) -> tuple[Finished, Coordinated]:
+    own, shared = (earlier.own, earlier.model.shared_part()) if earlier else ({}, None)
     roles: dict[str, Role] = {
-        name: partial(nodes.party, job=job, data=data, settle=recipe_for) for name, data in examined.parties.items()
+        name: partial(nodes.party, job=job, data=data, settle=partial(settle, job), previous=own.get(name))
+        for name, data in examined.parties.items()
     }
-    roles[COORDINATOR] = partial(nodes.coordinator, job=job, settle=recipe_for, progress=progress)
-    with cpu_threads(job.training.threads):
-        start = time.perf_counter()
-        outcome = run_local(roles, examined.findings.discloses, observer=observer)
-        seconds: dict[Arm, float] = {"federated": time.perf_counter() - start}
-        federated: Coordinated = outcome.results.pop(COORDINATOR)
-        scores: dict[Arm, dict[str, np.ndarray]] = {
-            "federated": {name: one.scores for name, one in outcome.results.items()}
-        }
-        curves = dict(federated.curves)
-        others: dict[Arm, Callable[..., baselines.Baseline]] = {
-            "alone": partial(baselines.alone, job),
-            "pooled": baselines.pooled,
-        }
-        for arm, train in others.items() if compare else ():
-            start = time.perf_counter()
-            baseline = train(examined, federated, progress)
-            scores[arm], seconds[arm] = baseline.scores, time.perf_counter() - start
-            curves |= baseline.curves
-    scores = {arm: scores[arm] for arm in _ARMS if arm in scores}
-    seconds = {arm: round(seconds[arm], 3) for arm in scores}
-    return Run(job, examined, federated, outcome.results, traffic(outcome.gates), scores, seconds, curves)
+    coordinator = partial(nodes.coordinator, job=job, settle=partial(settle, job), previous=shared)
+    if job.topology == "peers":
+        for index, (name, role) in enumerate(roles.items()):
+            copy = partial(coordinator, oversight=Oversight(quiet if index else oversight.progress))
+            roles[name] = partial(among_peers, party=role, coordinator=copy)
+    else:
+        roles[COORDINATOR] = partial(coordinator, oversight=oversight)
+
+    allowed, checkpoint = examined.findings.discloses, oversight.checkpoint
+    gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
+    checkpoint.current_ledgers = lambda: {name: one.model_dump() for name, one in traffic(gates).items()}
+    start = time.perf_counter()
+    trained = run_local(roles, allowed, gates=gates, observer=observer).results
+    if job.topology == "peers":
+        coordinated, trained = trained[next(iter(roles))][1], {name: trained[name][0] for name in job.parties}
+    else:
+        coordinated, trained = trained[COORDINATOR], {name: trained[name] for name in job.parties}
+    seconds = time.perf_counter() - start
+    warnings = examined.findings.warnings
+    return Finished(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}), coordinated
 
 
-def summarise(run: Run) -> Result:
-    job, federated, findings = run.job, run.federated, run.examined.findings
-    task, classes = federated.recipe.task, federated.schema.labels.classes
-    each, together = rows_to_test(run.examined.parties, federated.schema.labels, run.scores)
-    test, comparison, tolerance = together.metrics(task), together.compare(task, job.seed), None
-    if comparison and comparison.against_pooled:
-        pooled = test["pooled"][task.metric] or 0.0
-        tolerance = judge_gap(task, comparison.against_pooled, pooled, job.report.tolerance)
-    parties = {
-        name: PartyResult(
-            **dict(run.traffic[name]),
-            counts=findings.counts[name],
-            test=rows.metrics(task),
-            comparison=rows.compare(task, job.seed),
-            trained_alone=f"alone/{name}" in run.curves if comparison else None,
-        )
-        for name, rows in each.items()
-    }
-    return Result(
-        version=__version__,
-        task=job.task,
-        model=job.model.title,
-        cross_edges=job.cross_edges,
-        metric=task.metric,
-        higher_is_better=task.sign > 0,
-        positive=classes[0][1] if classes and len(classes) == 1 and len(classes[0]) == 2 else None,
-        synthetic=job.report.synthetic,
-        test=test,
-        seconds=run.seconds,
-        parties=parties,
-        coordinator=run.traffic[COORDINATOR],
-        comparison=comparison,
-        tolerance=tolerance,
-        curves=run.curves,
-        spreading=federated.spreading,
-        warnings=findings.warnings,
-        settings=settled_keys(job, federated.recipe),
-    )
+def _checkpoint(job: Job, examined: Examined, earlier: Earlier | None, out: Path, *, resume: bool) -> Checkpoint:
+    identity = settings_identity(job, earlier.model if earlier else None)
+    for data in examined.parties.values():
+        identity |= data_identity(data)
+    checkpoint = Checkpoint(out / CHECKPOINT, identity)
+    if resume and (out / CHECKPOINT).exists():
+        checkpoint.restore()
+    elif resume:
+        examined.findings.warnings.append(f"{out}: no checkpoint to resume from, so the run starts at its first round")
+    return checkpoint
 
 
-def write_run(run: Run, result: Result, folder: Path) -> None:
-    recipe, schema = run.federated.recipe, run.federated.schema
-    for name, data in run.examined.parties.items():
-        for arm, scores in run.scores.items():
-            path = predictions_path(folder if arm == "federated" else folder / arm, name)
-            write_predictions(
-                path, data.ids, data.keys.id, data.split, recipe.task.columns(scores[name], data.keys.label)
-            )
-        settings = result.settings | {"data": data.keys.model_dump(include=set(DataKeys.model_fields))}
-        trained = run.trained[name]
-        model = StoredModel(name, list(run.trained), settings, schema, trained.model.state_dict(), trained.score_stage)
-        save_model(model, model_path(folder, name))
-    (folder / "report.html").write_text(render(result), encoding="utf-8")
-    (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
+def _check_out(out: Path, job: Job, inputs: list[Path], *, overwrite: bool, resume: bool) -> None:
+    if resume and job.topology == "peers":
+        raise InputError('--resume: under topology = "peers" no role keeps a checkpoint; start the run afresh')
+    resumable = resume and (out / CHECKPOINT).is_file()
+    if resume and not resumable and (out / "result.json").is_file():
+        raise InputError(f"--resume: the run in {out} has finished; to train it further, use --from with a new --out")
+    check_target(out, overwrite=overwrite or resumable, inputs=inputs)
 
 
 def run(
@@ -141,6 +92,8 @@ def run(
     model: Callable[[int, int], nn.Module] | None = None,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
+    resume: bool = False,
+    start_from: str | os.PathLike[str] | None = None,
     progress: Progress = quiet,
     warn: Callable[[str], None] | None = None,
     observer: Observer | None = None,
@@ -154,6 +107,8 @@ def run(
         model: builds the network from `(in_channels, out_channels)`, in place of `model.name`.
         overrides: values by dotted key, such as `{"training.rounds": 50}`.
         overwrite: replace an earlier run folder at `out`.
+        resume: go on from the checkpoint that a stopped run left in `out`.
+        start_from: a finished run whose model is trained further, and compared with the new one.
         progress: called with what is being done, the steps done, and the most there can be.
         warn: called with each warning before training starts. The result lists them too.
         observer: called with the receiver, the sender and each opened message of the federated run.
@@ -163,19 +118,39 @@ def run(
         InputError: before any training, listing every problem with the job and its data.
         FedweaveError: if training diverges or the folder cannot be written.
     """
-    loaded = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
-    problems = Problems()
+    loaded, earlier = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})}), None
+    inputs, problems = list(input_files(job, loaded)), Problems()
+    if start_from is not None:
+        earlier = Earlier(Path(start_from), *find_models(Path(start_from), list(loaded.parties)))
+        loaded = continuing(loaded, earlier.model)
+        inputs.append(earlier.run)
     if out is not None:
         with problems.gathering():
-            check_target(Path(out), overwrite=overwrite, inputs=input_files(job, loaded))
-    examined = examine(loaded, problems, progress)
+            _check_out(Path(out), loaded, inputs, overwrite=overwrite, resume=resume)
+    elif resume:
+        problems.error("resume needs the run folder, as out")
+    examined, oversight = examine(loaded, problems, progress, earlier), Oversight(progress)
+    if out is not None:
+        oversight = replace(oversight, checkpoint=_checkpoint(loaded, examined, earlier, Path(out), resume=resume))
     for warning in examined.findings.warnings:
         if warn:
             warn(warning)
-    finished = execute(loaded, examined, compare=compare, progress=progress, observer=observer)
+
+    with cpu_threads(loaded.training.threads):
+        try:
+            finished, coordinated = _federate(loaded, examined, earlier, oversight, observer)
+        except DivergenceError:
+            if out is not None:  # Resuming would only diverge again.
+                (Path(out) / CHECKPOINT).unlink(missing_ok=True)
+                with suppress(OSError):
+                    Path(out).rmdir()
+            raise
+        if compare:
+            baselines.add_alone(finished, progress)
+            baselines.add_pooled(finished, examined.matches, progress)
     progress("measuring", 0, 1)
-    result = summarise(finished)
+    result = summarise(finished, coordinator=finished.traffic[COORDINATOR], **course(coordinated))
     if out is not None:
-        with new_folder(Path(out), overwrite=overwrite) as folder:
+        with new_folder(Path(out), overwrite=overwrite or not (Path(out) / "result.json").exists()) as folder:
             write_run(finished, result, folder)
     return result

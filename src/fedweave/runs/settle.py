@@ -46,30 +46,26 @@ def _filled(section: S, defaults: Mapping[str, Any]) -> S:
 def make_recipe(job: Job, schema: Schema, train_rows: int = 0) -> Recipe:
     """Defaults depend on nothing but what every role knows: the schema and the row counts."""
     task = TASKS[job.task](schema.labels, job.training)
-    model = _filled(job.model, model_defaults(job.model, schema.features, train_rows / task.width))
+    model = _filled(job.model, model_defaults(job, schema.features, train_rows / task.width))
+    rate, decay = (0.005, 5e-3) if model.name == "nodeformer" else (0.01, 5e-4)
     defaults = {
         "strategy": job.training.strategy_name,
-        "local_steps": 5 if job.training.strategy_name == "fedavg" else 1,
-        "learning_rate": 0.01 if job.training.optimizer == "adam" else 0.5,
-        "weight_decay": 5e-4 if schema.features.mostly_sparse else 0.0,
+        "local_steps": 1 if job.training.strategy_name == "gradient" else 5,
+        "learning_rate": rate if job.training.optimizer == "adam" else 0.5,
+        "weight_decay": decay if schema.features.mostly_sparse else 0.0,
         "metric": task.metric,
     }
     return Recipe(
         task=task,
-        build=partial(build_model, model, schema.features, task.width),
+        build=partial(build_model, job.model_copy(update={"model": model}), task.width),
         model=model,
         training=_filled(job.training, defaults),
         privacy=job.privacy.model_copy(update={"cross_edges": job.cross_edges}),
         seed=job.seed,
         device=pick_device(job.training.device),
+        threshold=job.threshold,
     )
 
 
 def settle(job: Job, layout: Layout, schema: Schema) -> Recipe:
     return make_recipe(job, schema, sum(sizes.train for sizes in layout.sizes.values()))
-
-
-def settled_keys(job: Job, recipe: Recipe) -> dict[str, Any]:
-    """`job.settings()` with the defaults as they were settled."""
-    settled = {"model": recipe.model, "training": recipe.training, "privacy": recipe.privacy}
-    return job.model_copy(update=settled).settings()

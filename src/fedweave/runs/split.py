@@ -4,7 +4,7 @@ import json
 import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,14 @@ from fedweave.data.columns import listed_node_columns
 from fedweave.data.party import PartyData, open_tables, read_party
 from fedweave.data.tables import Table, input_files
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys, Job, JobSource, load_job
-from fedweave.job.job import JOB_FORMAT, name_problem
+from fedweave.job import DataKeys, Job, JobSource, Party, load_job
+from fedweave.job.job import JOB_FORMAT
+from fedweave.job.rules import name_problem
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.predictions import write_csv
 
 DIVIDED_FORMAT = 1
+_JOB_FILE, _RECORD_FILE = "job.toml", "divided.json"
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,9 @@ def _by_column(nodes: Table, column: str, parties: int | None) -> tuple[np.ndarr
         raise InputError(f"{nodes.name}: {column!r} has {len(names):,} different values; set --parties to that or less")
     if parties and parties < len(names):
         return divide.by_groups(groups, parties), _numbered(parties)
-    usable = (
-        not any(map(name_problem, names))
-        and len({name.casefold() for name in [*names, "job.toml", "divided.json"]}) == len(names) + 2
-    )
-    return groups, names if usable else _numbered(len(names))
+    entries = [name.casefold() for name in (*names, _JOB_FILE, _RECORD_FILE)]
+    can_name_folders = len(set(entries)) == len(entries) and not any(map(name_problem, names))
+    return groups, names if can_name_folders else _numbered(len(names))
 
 
 def _strata(data: PartyData) -> np.ndarray:
@@ -93,34 +93,67 @@ def _owners(by: str, parties: int | None, data: PartyData, nodes: Table, seed: i
     return divide.by_dirichlet(_strata(data), parties, alpha, rng), _numbered(parties)
 
 
+def _holders(tables: Mapping[str, Table], data: PartyData, owner: np.ndarray) -> dict[str, list[np.ndarray]]:
+    """By table, for each column that names a node, the party of that node in each row, or -1."""
+    keys = data.keys
+    id_columns = {"nodes": [keys.id], "edges": [keys.source, keys.target], "labels": [keys.id]}
+    if "features" in tables:
+        id_columns["features"] = [listed_node_columns(tables["features"], keys)]
+
+    def party_of(key: str, columns: list[str]) -> np.ndarray:
+        ids, _ = cells.as_ids(tables[key], columns, key)
+        return np.append(owner, -1)[cells.positions(ids, data.ids)]
+
+    return {key: [party_of(key, columns) for columns in id_columns[key]] for key in tables}
+
+
+def _data_keys(keys: Party, by: str) -> dict[str, Any]:
+    """How to read the new files, which are all UTF-8 with commas, or Parquet."""
+    changed = keys.model_dump(include=set(DataKeys.model_fields) - {"encoding", "delimiter"}, exclude_defaults=True)
+    how, _, column = by.partition(":")
+    if how == "column" and column not in (*keys.id, *keys.label, keys.split):
+        changed["ignore"] = sorted({*keys.ignore, column})
+    return changed
+
+
+def _part(table: Table, ends: list[np.ndarray], party: int, names: list[str], owner_column: str | None) -> pa.Table:
+    """The rows that name one of a party's nodes. Edges get the `owner_column`, if there is one."""
+    rows = np.flatnonzero(np.any([end == party for end in ends], axis=0))
+    part = table.arrow.take(rows)
+    if owner_column is None or len(ends) == 1:
+        return part
+    source, target = (end[rows] for end in ends)
+    far = np.where(source == party, target, source)
+    return part.append_column(owner_column, pa.array(["", *names]).take(far + 1))
+
+
 def _write(table: pa.Table, stem: Path) -> str:
-    """Text stays CSV, and typed columns stay Parquet."""
+    """Text stays CSV, and typed columns stay Parquet. Returns the path as the job file names it."""
     if all(column.type == pa.string() for column in table.columns):
-        write_csv(table, stem.with_suffix(".csv"))
-        return f"{stem.parent.name}/{stem.name}.csv"
-    stem.parent.mkdir(exist_ok=True)
-    pyarrow.parquet.write_table(table, stem.with_suffix(".parquet"))
-    return f"{stem.parent.name}/{stem.name}.parquet"
+        write_csv(table, path := stem.with_suffix(".csv"))
+    else:
+        stem.parent.mkdir(exist_ok=True)
+        pyarrow.parquet.write_table(table, path := stem.with_suffix(".parquet"))
+    return f"{path.parent.name}/{path.name}"
+
+
+def _as_typed(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Keys as a person would write them: none that is unset, and one name in place of a list of one."""
+    return {
+        key: value[0] if isinstance(value, list) and len(value) == 1 and key != "ignore" else value
+        for key, value in sorted(table.items())
+        if value is not None
+    }
 
 
 def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[str, str]], by: str) -> str:
-    keys = {"format": JOB_FORMAT, "task": job.task, "seed": job.seed, "data": data_keys, "parties": files}
-    for section in ("model", "training", "privacy", "report"):
-        keys[section] = {
-            key: value for key, value in job.settings()[section].items() if key in getattr(job, section).given()
-        }
-    tables = {
-        name: {
-            key: item[0] if isinstance(item, list) and len(item) == 1 and key != "ignore" else item
-            for key, item in sorted(table.items())
-            if item is not None
-        }
-        for name, table in keys.items()
-        if isinstance(table, dict)
-    }
-    kept = {name: value for name, value in (keys | tables).items() if value != {}}
+    tables = {"data": _as_typed(data_keys), "parties": files}
+    for name, settings in job.settings().items():
+        if isinstance(settings, dict) and name != "data":
+            tables[name] = _as_typed({key: settings[key] for key in getattr(job, name).given()})
+    keys = {"format": JOB_FORMAT, "task": job.task, "seed": job.seed}
     heading = f"# One data set, divided by {by.partition(':')[0]}. An edge between two parties is in the files of both."
-    return f"{heading}\n{tomlkit.dumps(kept)}"
+    return f"{heading}\n{tomlkit.dumps(keys | {name: table for name, table in tables.items() if table})}"
 
 
 def split(
@@ -151,55 +184,28 @@ def split(
     assert data is not None
     if keys.owner:
         raise InputError("data.owner: names parties of another division; remove the key")
+
     owner, names = _owners(by, parties, data, tables["nodes"], loaded.seed)
-
-    def owners_of(key: str, columns: list[str]) -> np.ndarray:
-        return np.append(owner, -1)[cells.positions(cells.as_ids(tables[key], columns, key)[0], data.ids)]
-
-    holders = {"nodes": [owner]}
-    if "edges" in tables:
-        holders["edges"] = [owners_of("edges", keys.source), owners_of("edges", keys.target)]
-    if "labels" in tables:
-        holders["labels"] = [owners_of("labels", keys.id)]
-    if "features" in tables:
-        holders["features"] = [owners_of("features", listed_node_columns(tables["features"], keys))]
-    source, target = holders.get("edges", np.zeros((2, 0), int))
-
-    data_keys = {
-        key: getattr(keys, key) for key in DataKeys.model_fields if getattr(keys, key) != getattr(DataKeys(), key)
-    }
-    data_keys = {key: value for key, value in data_keys.items() if key not in ("encoding", "delimiter")}
-    if by.startswith("column:") and (column := by.removeprefix("column:")) not in (
-        *keys.id,
-        *keys.label,
-        keys.split,
-    ):
-        data_keys["ignore"] = sorted({*keys.ignore, column})
+    holders, data_keys = _holders(tables, data, owner), _data_keys(keys, by)
     if owner_column and "edges" in tables:
-        data_keys["owner"] = "owner" + "_" * any(column == "owner" for column in tables["edges"].columns)
-
+        data_keys["owner"] = "owner"
+        while data_keys["owner"] in tables["edges"].columns:
+            data_keys["owner"] += "_"
+    source, target = holders.get("edges", np.zeros((2, 0), int))
+    division = Division(
+        job=out / _JOB_FILE,
+        nodes=dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True)),
+        edges=int(np.sum((source >= 0) | (target >= 0))),
+        cut_edges=int(np.sum((source != target) & (source >= 0) & (target >= 0))),
+    )
     with new_folder(out, overwrite=overwrite) as folder:
-        files: dict[str, dict[str, str]] = {name: {} for name in names}
+        files: dict[str, dict[str, str]] = {party: {} for party in names}
         for index, party in enumerate(names):
-            for key, ends in holders.items():
-                rows = np.flatnonzero(np.any([end == index for end in ends], axis=0))
-                part = tables[key].arrow.take(rows)
-                if key == "edges" and "owner" in data_keys:
-                    far = np.where(source[rows] == index, target[rows], source[rows])
-                    part = part.append_column(
-                        data_keys["owner"], pa.array([*names, ""]).take(np.where(far < 0, len(names), far))
-                    )
+            for key, table in tables.items():
+                part = _part(table, holders[key], index, names, data_keys.get("owner"))
                 files[party][key] = _write(part, folder / party / key)
-        (folder / "job.toml").write_text(_job_text(loaded, data_keys, files, by), encoding="utf-8")
-        sizes = dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True))
-        cut = int(np.sum((source != target) & (source >= 0) & (target >= 0)))
-        record = {
-            "format": DIVIDED_FORMAT,
-            "by": by,
-            "seed": loaded.seed,
-            "nodes": sizes,
-            "edges": len(source),
-            "cut_edges": cut,
-        }
-        (folder / "divided.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
-    return Division(out / "job.toml", sizes, len(source), cut)
+        (folder / _JOB_FILE).write_text(_job_text(loaded, data_keys, files, by), encoding="utf-8")
+        record = {"format": DIVIDED_FORMAT, "by": by, "seed": loaded.seed} | asdict(division)
+        del record["job"]
+        (folder / _RECORD_FILE).write_text(json.dumps(record, indent=1), encoding="utf-8")
+    return division

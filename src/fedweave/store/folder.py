@@ -9,7 +9,8 @@ from pathlib import Path
 
 from fedweave.errors import FedweaveError, InputError
 
-_OURS = ("result.json", "predicted.json", "divided.json")
+CHECKPOINT = "checkpoint.safetensors"
+_OURS = (CHECKPOINT, "result.json", "predicted.json", "divided.json")
 """A folder with one of these files was written by `run`, `predict` or `split`."""
 
 
@@ -29,10 +30,12 @@ def check_target(out: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> 
         return
     if Path.cwd().is_relative_to(out) or out.is_mount():
         raise InputError(f"{out}: the working folder or a mount point cannot be replaced; name a folder inside it")
-    if not any(out.iterdir()):
+    if all(path.match(f".{CHECKPOINT}.partial-*") for path in out.iterdir()):
         return
     if not any((out / name).is_file() for name in _OURS):
         raise InputError(f"{out}: already exists, and holds files that fedweave did not write; choose another --out")
+    if not overwrite and (out / CHECKPOINT).is_file():
+        raise InputError(f"{out}: holds an unfinished run; add --resume to go on with it, or --overwrite to replace it")
     if not overwrite:
         raise InputError(f"{out}: already exists; choose another --out, or add --overwrite to replace it")
     if needed := next((path for path in inputs if path.resolve().is_relative_to(out)), None):
@@ -71,10 +74,17 @@ def new_folder(out: Path, *, overwrite: bool) -> Iterator[Path]:
         shutil.rmtree(old, ignore_errors=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    """Replace one file in a single step."""
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace one file in a single step, once its content is on the disk."""
     partial = _beside(path)
     with _cleaning_up(path, partial):
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial.write_text(text, encoding="utf-8")
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,10 +16,12 @@ from torch import Tensor
 
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
+from fedweave.job import DataKeys
 from fedweave.version import __version__
 
 MODEL_FORMAT = 1
 CARD = "model.json"
+PROFILE = "profile.json"
 _WEIGHTS = "weights.safetensors"
 _REFIT = "refit.safetensors"
 _OUT_OF_FOLD = "out_of_fold.parquet"
@@ -32,13 +34,17 @@ class ScoreStage:
     """What `cross_edges = "scores"` adds to a model."""
 
     ids: pa.Array
-    """The party's training nodes."""
+    """The party's nodes whose labels the model was trained on."""
     out_of_fold: np.ndarray
     """Their scores from models that never saw their labels. Only these may be sent for them."""
     method: Method = "none"
     own_share: float = 1.0
     refit_weights: Mapping[str, Tensor] | None = None
     refit_scaling: np.ndarray | None = None
+
+    @classmethod
+    def without_nodes(cls, width: int) -> "ScoreStage":
+        return cls(pa.array([], pa.large_string()), np.zeros((0, width)))
 
 
 @dataclass(frozen=True)
@@ -51,10 +57,21 @@ class StoredModel:
     schema: Schema
     weights: Mapping[str, Tensor]
     score_stage: ScoreStage | None = None
+    rounds: int = 0
+    """That went into the weights, those of the models that it went on from included."""
 
-    def fingerprint(self) -> str:
-        """The same at all parties of one run."""
-        return hashlib.sha256(_serialised(self.weights)).hexdigest()
+    def version(self) -> str:
+        """Names the weights. It is the same at all parties of one run."""
+        return hashlib.sha256(_serialised(self.weights)).hexdigest()[:16]
+
+    def read_with(self, keys: DataKeys) -> "StoredModel":
+        return replace(self, settings=self.settings | {"data": keys.model_dump(include=set(DataKeys.model_fields))})
+
+    def shared_part(self) -> "StoredModel":
+        """Without the party's own ids and their scores."""
+        if stage := self.score_stage:
+            return replace(self, score_stage=replace(stage, ids=stage.ids[:0], out_of_fold=stage.out_of_fold[:0]))
+        return self
 
 
 class _Scores(BaseModel):
@@ -68,6 +85,7 @@ class _Card(BaseModel):
     version: str
     party: str
     parties: list[str]
+    rounds: int
     settings: dict[str, Any]
     preprocessing: Schema
     scores: _Scores | None
@@ -78,20 +96,17 @@ def model_path(run: Path, party: str) -> Path:
 
 
 def _serialised(weights: Mapping[str, Tensor]) -> bytes:
-    return safetensors.torch.save(
-        {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
-    )
+    return safetensors.torch.save({name: one.detach().cpu().contiguous().clone() for name, one in weights.items()})
 
 
-def save_model(model: StoredModel, folder: Path) -> None:
-    folder.mkdir(parents=True)
-    (folder / _WEIGHTS).write_bytes(_serialised(model.weights))
-    scores = None
+def to_files(model: StoredModel) -> dict[str, bytes]:
+    files, scores = {_WEIGHTS: _serialised(model.weights)}, None
     if stage := model.score_stage:
         columns = {"id": stage.ids} | {f"score_{index}": column for index, column in enumerate(stage.out_of_fold.T)}
-        pyarrow.parquet.write_table(pa.table(columns), folder / _OUT_OF_FOLD)
+        pyarrow.parquet.write_table(pa.table(columns), stream := pa.BufferOutputStream())
+        files[_OUT_OF_FOLD] = stream.getvalue().to_pybytes()
         if stage.refit_weights:
-            (folder / _REFIT).write_bytes(_serialised(stage.refit_weights))
+            files[_REFIT] = _serialised(stage.refit_weights)
         scaling = None if stage.refit_scaling is None else stage.refit_scaling.tolist()
         scores = _Scores(method=stage.method, own_share=stage.own_share, refit_scaling=scaling)
     card = _Card(
@@ -99,43 +114,46 @@ def save_model(model: StoredModel, folder: Path) -> None:
         version=__version__,
         party=model.party,
         parties=model.parties,
+        rounds=model.rounds,
         settings=model.settings,
         preprocessing=model.schema,
         scores=scores,
     )
-    (folder / CARD).write_text(card.model_dump_json(indent=1), encoding="utf-8")
+    return files | {CARD: card.model_dump_json(indent=1).encode()}
 
 
-def _load_scores(folder: Path, scores: _Scores) -> ScoreStage:
-    with pyarrow.parquet.ParquetFile(folder / _OUT_OF_FOLD) as file:
-        ids, *columns = file.read().columns
+def _score_stage(read: Callable[[str], bytes], scores: _Scores) -> ScoreStage:
+    ids, *columns = pyarrow.parquet.ParquetFile(pa.BufferReader(read(_OUT_OF_FOLD))).read().columns
     return ScoreStage(
         ids.combine_chunks(),
         np.stack([column.to_numpy() for column in columns], axis=1),
         scores.method,
         scores.own_share,
-        safetensors.torch.load((folder / _REFIT).read_bytes()) if scores.method == "refit" else None,
+        safetensors.torch.load(read(_REFIT)) if scores.method == "refit" else None,
         None if scores.refit_scaling is None else np.array(scores.refit_scaling),
     )
 
 
-def load_model(folder: Path) -> StoredModel:
+def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
     try:
-        keys = json.loads((folder / CARD).read_bytes())
+        keys = json.loads(read(CARD))
         if keys["format"] != MODEL_FORMAT:
-            raise InputError(f"{folder}: a model of format {keys['format']}, which needs a later fedweave; upgrade")
+            raise InputError(f"{source}: a model of format {keys['format']}, which needs a later fedweave; upgrade")
         card = _Card.model_validate(keys)
-        weights = safetensors.torch.load((folder / _WEIGHTS).read_bytes())
-        score_stage = _load_scores(folder, card.scores) if card.scores else None
-    except (
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        pa.ArrowException,
-        safetensors.SafetensorError,
-    ) as error:
+        weights = safetensors.torch.load(read(_WEIGHTS))
+        stage = _score_stage(read, card.scores) if card.scores else None
+    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException, safetensors.SafetensorError) as error:
         raise InputError(
-            f"{folder}: the model is incomplete or damaged ({error!s:.200}); copy the whole folder again"
+            f"{source}: the model is incomplete or damaged ({error!s:.200}); copy the whole folder again"
         ) from None
-    return StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, score_stage)
+    return StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, stage, card.rounds)
+
+
+def save_model(model: StoredModel, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    for name, content in to_files(model).items():
+        (folder / name).write_bytes(content)
+
+
+def load_model(folder: Path) -> StoredModel:
+    return from_files(lambda name: (folder / name).read_bytes(), folder)

@@ -27,7 +27,7 @@ def write_csv(table: pa.Table, path: Path) -> None:
     """Quotes text only if some cell needs it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     header = ",".join(
-        '"' + name.replace('"', '""') + '"' if set(name) & set(',"\r\n') else name for name in table.column_names
+        '"' + name.replace('"', '""') + '"' if set(name) & set(',;|\t"\r\n') else name for name in table.column_names
     )
     texts = (column for column in table.columns if cells.is_text(column))
     quoted = any(

@@ -1,12 +1,15 @@
 """The figures of a run, as `result.json` holds them."""
 
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
 RESULT_FORMAT = 1
+PREDICTED_FORMAT = 1
 
-Arm = Literal["alone", "federated", "pooled"]
+Arm = Literal["alone", "previous", "federated", "pooled"]
+"""What is measured: each party alone, the model that `--from` named, this run's, and all data pooled."""
+ARMS: tuple[Arm, ...] = get_args(Arm)
 Metrics = dict[str, float | None]
 """By metric name. None where a metric is undefined: no labelled rows, or one class only."""
 
@@ -29,10 +32,11 @@ class Difference(Record):
 
 
 class Comparison(Record):
-    """Each difference is None where the metric is undefined."""
+    """Each difference is None where the metric is undefined, or the run has no such baseline."""
 
-    against_alone: Difference | None
-    against_pooled: Difference | None
+    against_alone: Difference | None = None
+    against_pooled: Difference | None = None
+    against_previous: Difference | None = None
 
 
 class Tolerance(Record):
@@ -112,7 +116,17 @@ class Result(Record):
     version: str
     """Of fedweave."""
     task: str
+    scope: Literal["local", "site", "coordinator"] = "local"
+    """Whose view this is. Across machines there is no `pooled`. A site has its own rows and ledger
+    only, and no curve but its own alone. The coordinator has no `parties`, and `test` is approximate."""
+    approximate: bool = False
+    """Whether the rank metrics in `test` come from securely summed histograms."""
+    members: list[str] = Field(default_factory=list)
+    """All parties of the job, also those of which `parties` says nothing."""
+    missed_rounds: dict[str, int] = Field(default_factory=dict)
+    """By party that dropped out, the rounds that went without it."""
     model: str
+    model_version: str = ""
     cross_edges: str
     metric: str
     """The headline metric, which also picked the best round."""
@@ -124,7 +138,7 @@ class Result(Record):
     test: dict[Arm, Metrics]
     seconds: dict[Arm, float]
     parties: dict[str, PartyResult]
-    coordinator: Traffic
+    coordinator: Traffic = Traffic(bytes_sent=0, disclosed=[])
     comparison: Comparison | None = None
     tolerance: Tolerance | None = None
     curves: dict[str, Curve]
@@ -137,3 +151,21 @@ class Result(Record):
     def __getitem__(self, key: str) -> Any:
         """Read the result as its JSON is read: `result["test"]["federated"]["accuracy"]`."""
         return self.model_dump(include={key})[key]
+
+
+class PredictedParty(Traffic):
+    drift: dict[str, float]
+    """By input, its population stability index against the party's rows in training."""
+
+
+class Predicted(Record):
+    """What `predicted.json` holds, beside the predictions."""
+
+    format: int = PREDICTED_FORMAT
+    version: str
+    model_version: str
+    basis: Literal["full", "local"]
+    """ "local" where the model needed the parties in `absent`, and scores were made without any peer."""
+    absent: list[str]
+    parties: dict[str, PredictedParty]
+    warnings: list[str]

@@ -48,7 +48,7 @@ class _Classes(Task):
         self.metric = training.metric or ("auc" if self.ranked else "accuracy")
 
     def _tallies(self, predicted: np.ndarray, positive: np.ndarray, y: np.ndarray, exact: bool) -> dict[str, Tally]:
-        tallies = {"classes": class_tally(predicted, y, len(self.classes[0]))}
+        tallies = {"classes": class_tally(predicted, y, len(self.classes[0]), exact=exact)}
         return tallies | ({"ranks": rank_tally(positive, y, exact=exact)} if self.ranked else {})
 
     def measure(self, totals: Totals) -> Metrics:

@@ -9,11 +9,13 @@ _GRID_EDGES = 1 / (1 + np.exp(-np.sinh(np.linspace(-3.5, 3.5, GRID_BINS - 1))))
 """Finest near one half, where an untrained model's scores lie, and reaching logits of ±16."""
 
 
-def class_tally(predicted: np.ndarray, y: np.ndarray, classes: int) -> Tally:
+def class_tally(predicted: np.ndarray, y: np.ndarray, classes: int, *, exact: bool) -> Tally:
     """`[num_labels, 3, classes]`: the rows that are right in, predicted as, and truly of each class."""
     known = ~np.isnan(y)
     truth = np.where(known, y, 0).astype(int)
-    classes = max(classes, int(truth.max(initial=0)) + 1)
+    # Classes that the model cannot predict each get a column, or share one where the shape must be fixed.
+    classes = max(classes, int(truth.max(initial=0)) + 1) if exact else classes + 1
+    truth = np.minimum(truth, classes - 1)
     start = np.arange(y.shape[1]) * 3 * classes
     cells = np.hstack([start + truth, start + classes + predicted, start + 2 * classes + truth])
     return Tally(cells, np.hstack([known & (predicted == truth), known, known]).astype(float), (y.shape[1], 3, classes))

@@ -1,37 +1,84 @@
-"""The parties agree on one schema: first on names, then on securely summed statistics."""
+"""The parties agree on one schema: first on names, then on securely summed statistics.
+
+A resumed run takes both from its checkpoint, so that no sum is opened again over other parties. A
+run that goes on from an earlier model keeps that model's schema, since its weights depend on it.
+"""
 
 from collections.abc import Collection
 
-from fedweave.comm.disclosure import Kind
+import numpy as np
+
+from fedweave.comm.disclosure import Kind, kind_of_sum
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE
+from fedweave.data.labels import class_key
 from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.statistics import TrainingRows, fit_schema
+from fedweave.errors import InputError
 from fedweave.job import COORDINATOR, Job, Privacy
+from fedweave.store.model import StoredModel, from_files, to_files
 
 _NAMES = "column names and row counts"
+_KNOWN = "earlier column statistics"
+_EARLIER_MODEL = "the earlier model"
 
 
 def statistics_sum(trainers: Collection[str], privacy: Privacy) -> SecureSum:
     return SecureSum("column statistics", trainers, WIDE, masked=privacy.secure_aggregation)
 
 
+def refuse_new_classes(layout: Layout, schema: Schema) -> None:
+    """Raise unless an earlier model, with this schema, has an output for every class."""
+    if layout.label_count != len(schema.labels.classes or schema.labels.scalings or ()):
+        raise InputError("--from: the earlier model has another number of label columns; name the same ones")
+    for names, known in zip(layout.classes or (), schema.labels.classes or (), strict=False):
+        if new := [name for name in names if class_key(name) not in set(map(class_key, known))]:
+            raise InputError(f"--from: the earlier model has no output for the class {new[0]!r}; train afresh")
+
+
 def agree_party(link: Link, job: Job, data: PartyData) -> tuple[Layout, Schema]:
     summary = summarise(data, job.privacy.min_count).model_dump()
     link.send(COORDINATOR, Kind.SCHEMA, _NAMES, summary, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
     layout = Layout.model_validate(link.recv(COORDINATOR, _NAMES))
+    if known := link.recv(COORDINATOR, _KNOWN):
+        return layout, Schema.model_validate(known)
     statistics = statistics_sum(layout.trainers, job.privacy)
     return layout, fit_schema(TrainingRows.of(data), layout, lambda values: statistics.total(link, values))
 
 
-def agree_coordinator(link: Link, job: Job) -> tuple[Layout, Schema]:
+def agree_coordinator(
+    link: Link, job: Job, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
+) -> tuple[Layout, Schema]:
     summaries = {party: Summary.model_validate(link.recv(party, _NAMES)) for party in link.parties}
     keys = job.party(link.parties[0])
-    layout = merge(summaries, keys.label, keys.positive)
+    layout = agreed[0] if agreed else merge(summaries, keys.label, keys.positive)
+    known = agreed[1] if agreed else previous.schema if previous else None
+    if previous:
+        refuse_new_classes(layout, previous.schema)
+    statistics = statistics_sum(layout.trainers, job.privacy)
     for party in link.parties:
         link.send(party, Kind.SCHEMA, _NAMES, layout.model_dump())
-    statistics = statistics_sum(layout.trainers, job.privacy)
-    return layout, fit_schema(TrainingRows.none(layout), layout, lambda _: statistics.share(link))
+        link.send(
+            party, statistics.kind_for(party) if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {}
+        )
+    return layout, known or fit_schema(TrainingRows.none(layout), layout, lambda _: statistics.share(link))
+
+
+def hand_over(link: Link, previous: StoredModel | None) -> None:
+    """Coordinator: give the earlier model, if there is one, to the parties that did not train it."""
+    for party in link.parties:
+        if previous and party not in previous.parties:
+            files = {
+                name: np.frombuffer(content, np.uint8) for name, content in to_files(previous.shared_part()).items()
+            }
+            link.send(party, kind_of_sum(previous.parties, party), _EARLIER_MODEL, files)
+        else:
+            link.send(party, Kind.SEALED, _EARLIER_MODEL, {})
+
+
+def take_over(link: Link, own: StoredModel | None) -> StoredModel | None:
+    files = link.recv(COORDINATOR, _EARLIER_MODEL)
+    return from_files(lambda name: files[name].tobytes(), "the coordinator") if files else own

@@ -5,11 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from fedweave.data.layout import Sizes
+from fedweave.errors import InputError
 from fedweave.job import Model, Privacy, Training
+from fedweave.store.checkpoint import LoopState
 from fedweave.tasks import Task
+
+
+def seed_torch(seed: int) -> None:
+    """Seed the calling role's random state, which the local engine keeps apart from all others."""
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
 
 
 @dataclass(frozen=True)
@@ -22,18 +31,37 @@ class Recipe:
     privacy: Privacy
     seed: int
     device: torch.device
+    threshold: int | None = None
+    """The fewest parties with which training goes on. None if it needs them all."""
 
     @property
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.training.dtype)
 
+    @property
+    def learns_without_labels(self) -> bool:
+        """Whether a party without training labels still has a part in the gradient."""
+        return self.privacy.cross_edges == "exact" or self.model.name == "nodeformer"
+
     def seed_for(self, *purpose: int) -> int:
         return int(np.random.SeedSequence([self.seed, len(purpose), *purpose]).generate_state(1)[0])
+
+    def network(self, width: int, seed: int, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
+        seed_torch(seed)
+        network = self.build(width).to(self.device, self.dtype)
+        try:
+            if weights is not None:
+                network.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(
+                f"the stored weights do not fit {self.model.title} ({error!s:.300}); name the model that was trained"
+            ) from None
+        return network
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One training from fresh weights. A job has several under `scores`."""
+    """One training. A job has several under `scores`."""
 
     title: str
     number: int
@@ -42,6 +70,10 @@ class Stage:
     """Of the features."""
     sizes: Mapping[str, Sizes]
     rounds: int
+    batches: int = 1
+    """Into which each party cuts its nodes. A round takes one, and validation comes after them all."""
+    start: Mapping[str, Tensor] | None = None
+    """An earlier model's weights to go on from."""
 
     @property
     def trainers(self) -> list[str]:
@@ -55,7 +87,18 @@ class Stage:
     def train_rows(self) -> int:
         return sum(sizes.train for sizes in self.sizes.values())
 
+    def share(self, party: str) -> float:
+        return self.sizes[party].train / self.train_rows
+
+    def validates(self, number: int) -> bool:
+        """Whether the weights after this many rounds are validated. Random initial weights are not."""
+        due = number % self.batches == 0 or number == self.rounds
+        return bool(self.validators) and due and (number > 0 or self.start is not None)
+
+    def is_over(self, state: LoopState, patience: int) -> bool:
+        stalled = self.validates(state.round) and 0 < patience * self.batches <= state.round - state.improved_in
+        return stalled or state.round == self.rounds
+
     def initial_model(self, recipe: Recipe) -> nn.Module:
         """The same at every role."""
-        torch.manual_seed(recipe.seed_for(self.number))
-        return recipe.build(self.width).to(recipe.device, recipe.dtype)
+        return recipe.network(self.width, recipe.seed_for(self.number), self.start)

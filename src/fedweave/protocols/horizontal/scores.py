@@ -12,26 +12,28 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
-from torch import nn
 
-from fedweave.comm.disclosure import kind_of_sum
 from fedweave.comm.link import Link
 from fedweave.data import cells
 from fedweave.data.layout import Sizes
 from fedweave.job import COORDINATOR
-from fedweave.progress import Progress
 from fedweave.protocols.horizontal.agreement import statistics_sum
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.spreading import spread
-from fedweave.protocols.horizontal.subgraph import Subgraph, Workbench
-from fedweave.protocols.horizontal.training import train_coordinator
+from fedweave.protocols.horizontal.stages import coordinate, curve
+from fedweave.protocols.horizontal.subgraph import Subgraph
+from fedweave.protocols.horizontal.training import Oversight, kept_weights
 from fedweave.protocols.horizontal.validation import Validation
+from fedweave.protocols.horizontal.workbench import Workbench
 from fedweave.store.model import ScoreStage
 from fedweave.store.result import Curve, Spreading
 
 OWN_SHARES = (0.5, 0.3, 0.2, 0.1, 0.05)
 _CHOICE = "choice of spreading"
+_FEW_ROUNDS = 300
+"""A fold is trained as long as the model was in all, but no longer than this or the job's rounds."""
 
 
 def _folds(stage: Stage, party: str, count: int) -> np.ndarray:
@@ -48,7 +50,9 @@ def _fold_stages(recipe: Recipe, stage: Stage, rounds: int) -> Iterator[Stage]:
             party: Sizes(nodes=own.nodes, train=int(np.sum(folds[party] != fold)), val=0)
             for party, own in stage.sizes.items()
         }
-        yield Stage(f"out-of-fold scores, {fold + 1} of {count}", fold + 2, stage.width, sizes, rounds)
+        # An earlier model has seen these labels too, so every fold starts from nothing.
+        title = f"out-of-fold scores, {fold + 1} of {count}"
+        yield Stage(title, fold + 2, stage.width, sizes, min(rounds, max(stage.rounds, _FEW_ROUNDS)), stage.batches)
 
 
 def fewest_trainers(stage: Stage, folds: int) -> int:
@@ -58,7 +62,7 @@ def fewest_trainers(stage: Stage, folds: int) -> int:
 
 
 def _refit_stage(recipe: Recipe, stage: Stage) -> Stage:
-    return replace(stage, title="refit", number=1, width=stage.width + 2 * recipe.task.width + 3)
+    return replace(stage, title="refit", number=1, width=stage.width + 2 * recipe.task.width + 3, start=None)
 
 
 def _judges(stage: Stage) -> list[str]:
@@ -99,10 +103,21 @@ def _safe_scores(own: np.ndarray, subgraph: Subgraph, stored: ScoreStage) -> np.
     return safe
 
 
-def scores_party(bench: Workbench, stage: Stage, own: np.ndarray, rounds: int) -> tuple[np.ndarray, ScoreStage]:
-    """From the first model's scores and best round, the final scores and what later predictions need."""
+def _with_earlier(stored: ScoreStage, earlier: ScoreStage | None) -> ScoreStage:
+    """The weights still remember the labels of nodes that only an earlier model was trained on."""
+    if earlier is None:
+        return stored
+    gone = cells.positions(earlier.ids, stored.ids) < 0
+    ids = pa.concat_arrays([stored.ids, earlier.ids.filter(gone)])
+    return ScoreStage(ids, np.vstack([stored.out_of_fold, earlier.out_of_fold[gone]]))
+
+
+def scores_party(
+    bench: Workbench, stage: Stage, own: np.ndarray, rounds: int, earlier: ScoreStage | None
+) -> tuple[np.ndarray, ScoreStage]:
+    """From the first model's scores and rounds, the final scores and what later predictions need."""
     link, recipe, subgraph = bench.link, bench.recipe, bench.subgraph
-    stored = ScoreStage(subgraph.ids.take(subgraph.train), _out_of_fold(bench, stage, rounds))
+    stored = _with_earlier(ScoreStage(subgraph.ids.take(subgraph.train), _out_of_fold(bench, stage, rounds)), earlier)
     safe = _safe_scores(own, subgraph, stored)
     result = spread(link, subgraph, safe, OWN_SHARES)
     candidates = [safe, *result.scores.values()]
@@ -114,47 +129,52 @@ def scores_party(bench: Workbench, stage: Stage, own: np.ndarray, rounds: int) -
         refit, _ = refit_bench.train(_refit_stage(recipe, stage))
         candidates.append(refit_bench.scores(refit))
 
-    validation = Validation(recipe.task, _judges(stage), masked=recipe.privacy.secure_aggregation)
-    rows = subgraph.val if stage.validators else subgraph.train
+    validation, rows = Validation(recipe, _judges(stage)), subgraph.val if stage.validators else subgraph.train
     for scores in candidates:
-        validation.contribute(link, scores[rows], subgraph.y[rows])
-    choice = link.recv(COORDINATOR, _CHOICE)
-    stored = replace(stored, method=choice["method"], own_share=choice["own_share"])
+        validation.sum.contribute(link, validation.vector(scores[rows], subgraph.y[rows]))
+    stored = replace(stored, **link.recv(COORDINATOR, _CHOICE))
     if stored.method == "refit":
         return candidates[-1], replace(stored, refit_weights=refit.state_dict(), refit_scaling=scaling)
     return result.scores.get(stored.own_share, own), stored
 
 
 def scores_coordinator(
-    link: Link, recipe: Recipe, stage: Stage, rounds: int, progress: Progress
-) -> tuple[Spreading, Curve | None]:
-    """What was chosen, and the second model's curve."""
+    link: Link, recipe: Recipe, stage: Stage, rounds: int, oversight: Oversight
+) -> tuple[Spreading, ScoreStage, Curve | None]:
+    """What was chosen, the part of it that all parties share, and the second model's curve."""
     for fold_stage in _fold_stages(recipe, stage, rounds):
-        train_coordinator(link, recipe, fold_stage, progress)
-    progress("spreading scores", 0, 1)
+        coordinate(link, recipe, fold_stage, oversight)
+    oversight.progress("spreading scores", 0, 1)
     candidates = {"no spreading": Spreading(method="none")}
     candidates |= {f"spread, own share {share}": Spreading(method="spread", own_share=share) for share in OWN_SHARES}
-    curve = None
+    refit_stage, refit = _refit_stage(recipe, stage), None
     if stage.validators:
-        refit_stage, statistics = _refit_stage(recipe, stage), statistics_sum(stage.trainers, recipe.privacy)
-        _scaling(np.zeros((0, refit_stage.width - stage.width)), stage.train_rows, lambda _: statistics.share(link))
-        curve = train_coordinator(link, recipe, refit_stage, progress)
+        statistics, no_rows = (
+            statistics_sum(stage.trainers, recipe.privacy),
+            np.zeros((0, refit_stage.width - stage.width)),
+        )
+        scaling = _scaling(no_rows, stage.train_rows, lambda _: statistics.share(link))
+        refit = coordinate(link, recipe, refit_stage, oversight)
         candidates["refit"] = Spreading(method="refit")
 
-    validation = Validation(recipe.task, _judges(stage), masked=recipe.privacy.secure_aggregation)
+    validation = Validation(recipe, _judges(stage))
     metrics = {name: validation.collect(link)[0] for name in candidates}
     chosen = candidates[max(metrics, key=lambda name: recipe.task.sign * (metrics[name] or 0.0))]
+    choice = chosen.model_dump(include={"method", "own_share"})
     for party in link.parties:
-        kind = kind_of_sum(_judges(stage), COORDINATOR)
-        link.send(party, kind, _CHOICE, {"method": chosen.method, "own_share": chosen.own_share})
-    return chosen.model_copy(update={"validation": metrics}), curve
+        link.send(party, validation.sum.kind_for(COORDINATOR), _CHOICE, choice)
+    stored = replace(ScoreStage.without_nodes(recipe.task.width), **choice)
+    if refit and chosen.method == "refit":
+        stored = replace(stored, refit_weights=kept_weights(recipe, refit_stage, refit), refit_scaling=scaling)
+    return chosen.model_copy(update={"validation": metrics}), stored, curve(refit) if refit else None
 
 
-def apply_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage, refit: nn.Module | None) -> np.ndarray:
+def apply_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
     """At prediction time. Nodes that were trained on send their stored out-of-fold scores again."""
     if stored.method == "none":
         return own
     result = spread(bench.link, bench.subgraph, _safe_scores(own, bench.subgraph, stored), [stored.own_share])
-    if refit is None or stored.refit_scaling is None:
+    if stored.refit_scaling is None:
         return result.scores[stored.own_share]
-    return _refit_bench(bench, result.neighbourhood, stored.refit_scaling).scores(refit)
+    refit_bench = _refit_bench(bench, result.neighbourhood, stored.refit_scaling)
+    return refit_bench.scores(bench.recipe.network(refit_bench.x.shape[1], 0, stored.refit_weights))

@@ -5,33 +5,37 @@ those weights do on its validation rows, and its update. The coordinator learns 
 parties learn the next weights, and so the sum of the updates.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Protocol
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 import torch
 from torch import nn
 
 from fedweave.comm.link import Link
+from fedweave.comm.quorum import Quorum, among
 from fedweave.comm.sums import SecureSum
-from fedweave.errors import DivergenceError, RangeError
+from fedweave.errors import DivergenceError, FedweaveError, PartyGoneError, RangeError
 from fedweave.job import COORDINATOR
-from fedweave.progress import Progress
+from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.strategies import STRATEGIES
-from fedweave.protocols.horizontal.validation import Validation
+from fedweave.protocols.horizontal.validation import Validation, is_best
 from fedweave.protocols.horizontal.weights import Weights
-from fedweave.store.result import Curve
+from fedweave.store.checkpoint import Checkpoint, LoopState
 
-_WEIGHTS = "model weights"
+WEIGHTS, UPDATES = "model weights", "model updates"
 
 
 class Learner(Protocol):
     """One party's model and rows, for one stage."""
 
     model: nn.Module
+
+    def begin(self, number: int) -> None:
+        """Seed this round's random draws, so that it depends on no round before it."""
 
     def backward(self, factor: float) -> float:
         """See `strategies.Backward`."""
@@ -40,16 +44,28 @@ class Learner(Protocol):
         """The scores, labels and summed loss of the validation rows."""
 
 
-def _sums(recipe: Recipe, stage: Stage) -> tuple[SecureSum, Validation]:
+@dataclass(frozen=True)
+class Oversight:
+    """The coordinator's ties to whoever started it."""
+
+    progress: Progress = quiet
+    checkpoint: Checkpoint = field(default_factory=Checkpoint)
+    has_returned: Callable[[Sequence[str]], bool] = lambda absent: False
+    """Whether any of these parties is ready to take part again."""
+
+
+class RegroupError(FedweaveError):
+    """The run has saved its state and stopped, to go on at once with a party that has come back."""
+
+
+def update_sum(recipe: Recipe, stage: Stage) -> SecureSum:
     masked = recipe.privacy.secure_aggregation
-    # Where vectors cross edges, a party without labels still has a part in the gradient.
-    contributors = list(stage.sizes) if recipe.privacy.cross_edges == "exact" else stage.trainers
-    updates = SecureSum("model updates", contributors, masked=masked)
-    return updates, Validation(recipe.task, stage.validators, masked=masked)
+    return SecureSum(UPDATES, stage.trainers, masked=masked, others_add=recipe.learns_without_labels)
 
 
 @contextmanager
-def _watched(party: str, number: int) -> Iterator[None]:
+def watched(party: str, number: int) -> Iterator[None]:
+    """Turn a value that no sum can hold into an error that names the round and the party."""
     try:
         yield
     except RangeError as error:
@@ -61,76 +77,124 @@ def _watched(party: str, number: int) -> Iterator[None]:
 
 def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
     """Leaves the best round's weights in the learner's model, and returns that round."""
-    updates, validation = _sums(recipe, stage)
-    strategy = STRATEGIES[recipe.training.strategy_name](recipe.training)
-    weights = Weights(learner.model)
-    share = stage.sizes[link.name].train / stage.train_rows
-    torch.manual_seed(recipe.seed_for(stage.number, link.parties.index(link.name)))
+    updates, validation = update_sum(recipe, stage), Validation(recipe, stage.validators)
+    strategy, quorum = STRATEGIES[recipe.training.strategy_name](recipe.training), Quorum(recipe.threshold)
+    weights, share = Weights(learner.model), stage.share(link.name)
     while True:
-        order = link.recv(COORDINATOR, _WEIGHTS)
+        order = link.recv(COORDINATOR, WEIGHTS)
         weights.load(order["parameters"], order["buffers"])
+        number, vectors = order["round"], []
         if order["final"]:
-            return order["round"]
-        if order["round"] and stage.validators:
-            with _watched(link.name, order["round"]):
-                validation.contribute(link, *learner.validate())
-        if order["round"] < stage.rounds:
-            with _watched(link.name, order["round"] + 1):
+            return number
+        with watched(link.name, number + 1):
+            if stage.validates(number):
+                vectors.append((validation.sum, validation.vector(*learner.validate())))
+            if number < stage.rounds:
+                learner.begin(number)
                 update, loss = strategy.update(weights, learner.backward, share)
                 moved = (weights.buffers() - order["buffers"]) * share
-                updates.contribute(link, np.concatenate([update, moved, [loss]]))
+                vectors.append((updates, np.concatenate([update, moved, [loss]])))
+            quorum.contribute(link, vectors)
 
 
-class _Best:
-    """The best round by the metric, then by the loss; and when either last improved."""
+class _Rounds:
+    """The coordinator's side of one stage."""
 
-    def __init__(self, sign: int) -> None:
-        self._sign = sign
-        self._rank = (-math.inf, -math.inf)
-        self._loss = math.inf
-        self.improved_in = 0
+    def __init__(self, link: Link, recipe: Recipe, stage: Stage, state: LoopState, oversight: Oversight) -> None:
+        self.link, self.recipe, self.stage, self.state, self.oversight = link, recipe, stage, state, oversight
+        self.updates, self.validation = update_sum(recipe, stage), Validation(recipe, stage.validators)
+        self.strategy = STRATEGIES[recipe.training.strategy_name](recipe.training)
+        self.present = list(link.parties)
+        self.opened_until = self.replays_until = state.promised_until
 
-    def is_beaten(self, number: int, metric: float | None, loss: float) -> bool:
-        rank = (0.0 if metric is None else self._sign * metric, -loss)
-        if rank[0] > self._rank[0] or loss < self._loss * (1 - 1e-4):
-            self.improved_in, self._loss = number, min(loss, self._loss)
-        beaten, self._rank = rank > self._rank, max(rank, self._rank)
-        return beaten
+    def run(self) -> None:
+        state, stage = self.state, self.stage
+        try:
+            while not state.finished:
+                self.oversight.progress(stage.title, state.round, stage.rounds)
+                absent = [party for party in stage.sizes if party not in self.present]
+                if absent and state.round >= self.replays_until and self.oversight.has_returned(absent):
+                    raise RegroupError(f"regrouping in round {state.round + 1}")
+                self._round()
+        except (PartyGoneError, RegroupError):
+            state.promised_until = self.opened_until
+            self.oversight.checkpoint.save()
+            raise
+        state.arrays = {name: array for name, array in state.arrays.items() if name.startswith("kept")}
+        self.oversight.checkpoint.save()
 
+    def send_weights(self, parties: Sequence[str], *, final: bool) -> None:
+        state, prefix = self.state, "kept " if final else ""
+        order = {name: state.arrays[prefix + name] for name in ("parameters", "buffers")}
+        for party in parties:
+            kind = among(self.updates, state.members).kind_for(party)
+            self.link.send(
+                party, kind, WEIGHTS, {**order, "round": state.kept_round if final else state.round, "final": final}
+            )
 
-def train_coordinator(link: Link, recipe: Recipe, stage: Stage, progress: Progress) -> Curve:
-    """Without validation rows, every round is run and the last one kept."""
-    updates, validation = _sums(recipe, stage)
-    strategy = STRATEGIES[recipe.training.strategy_name](recipe.training)
-    weights = Weights(stage.initial_model(recipe))
-    parameters, buffers = torch.from_numpy(weights.parameters()), weights.buffers()
-    best, patience = _Best(recipe.task.sign), recipe.training.patience
-    history: list[tuple[float | None, float | None, float | None]] = []
+    def _before_opening(self, members: list[str]) -> None:
+        """Two sums at the same weights over different parties would show the difference. So before a
+        round is opened, the checkpoint says over whom, and a resumed run is held to that."""
+        state = self.state
+        if members != state.members:
+            if state.round < self.replays_until:
+                gone = [party for party in state.members if party not in members]
+                raise PartyGoneError(
+                    COORDINATOR, gone, "this round may have been summed with it before the run stopped"
+                )
+            state.members, state.promised_until = members, state.round
+            state.best, state.lowest_loss = [-np.inf, -np.inf], np.inf  # Metrics over other rows do not compare.
+        if state.round >= state.promised_until:
+            state.promised_until = state.round + self.recipe.training.checkpoint_every
+            self.oversight.checkpoint.save()
+        self.opened_until = max(self.opened_until, state.round + 1)
 
-    for number in range(stage.rounds + 1):
-        progress(stage.title, number, stage.rounds)
-        state: dict[str, Any] = {"round": number, "parameters": parameters.numpy().copy(), "buffers": buffers}
-        for party in link.parties:
-            link.send(party, updates.kind_for(party), _WEIGHTS, state | {"final": False})
+    def _round(self) -> None:
+        state, stage, number = self.state, self.stage, self.state.round
+        invited = [party for party in self.present if party in state.members or number >= self.replays_until]
+        self.send_weights(invited, final=False)
+        sums = [self.validation.sum] * stage.validates(number) + [self.updates] * (number < stage.rounds)
+        totals, members = Quorum(self.recipe.threshold).collect(self.link, invited, sums, self._before_opening)
+        self.present = [party for party in self.present if party in members or party not in invited]
+
         metric = validation_loss = train_loss = None
-        if number and stage.validators:
-            metric, validation_loss = validation.collect(link)
-        if validation_loss is None or best.is_beaten(number, metric, validation_loss):
-            kept = state
+        if stage.validates(number):
+            metric, validation_loss = self.validation.measure(totals[self.validation.sum.tag])
+        if not stage.validators or (
+            validation_loss is not None and is_best(state, self.recipe, metric, validation_loss)
+        ):
+            state.kept_round = number
+            state.arrays |= {f"kept {name}": state.arrays[name].copy() for name in ("parameters", "buffers")}
         if number < stage.rounds:
-            total = updates.collect(link)
-            strategy.step(parameters, torch.from_numpy(total[: len(parameters)]).to(parameters.dtype))
-            buffers, train_loss = buffers + total[len(parameters) : -1], float(total[-1])
-        history.append((train_loss, validation_loss, metric))
-        if stage.validators and patience and number - best.improved_in >= patience:
-            break
+            # Each party weighted its update by its share of all rows; the mean is over those who stayed.
+            total, size = totals[UPDATES], len(state.arrays["parameters"])
+            if len(members) < len(stage.sizes):
+                total /= sum(map(stage.share, members))
+            self.strategy.step(state.arrays, total[:size])
+            state.arrays["buffers"] += total[size:-1]
+            train_loss = float(total[-1])
+            state.missed |= {party: state.missed.get(party, 0) + 1 for party in stage.sizes if party not in members}
+        state.history.append([train_loss, validation_loss, metric])
+        state.finished = stage.is_over(state, self.recipe.training.patience)
+        state.round += 1
 
-    for party in link.parties:
-        link.send(party, updates.kind_for(party), _WEIGHTS, kept | {"final": True})
-    train_losses, validation_losses, metrics = map(list, zip(*history, strict=True))
-    return Curve(
-        train_loss=train_losses,
-        validation_loss=validation_losses,
-        validation_metric=metrics,
-        best_round=kept["round"],
-    )
+
+def train_coordinator(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -> LoopState:
+    """Train, or go on from the checkpoint. Without validation rows, every round is run and the last kept."""
+    if stage.number not in oversight.checkpoint.stages:
+        weights = Weights(stage.initial_model(recipe))
+        arrays = {"parameters": weights.parameters(), "buffers": weights.buffers()}
+        oversight.checkpoint.stages[stage.number] = LoopState(arrays, list(stage.sizes))
+    state = oversight.checkpoint.stages[stage.number]
+    rounds = _Rounds(link, recipe, stage, state, oversight)
+    if not state.finished:
+        rounds.run()
+    rounds.send_weights(rounds.present, final=True)
+    return state
+
+
+def kept_weights(recipe: Recipe, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
+    """The coordinator's copy of the model that the parties end with."""
+    model = stage.initial_model(recipe)
+    Weights(model).load(state.arrays["kept parameters"], state.arrays["kept buffers"])
+    return model.state_dict()

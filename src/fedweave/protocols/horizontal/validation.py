@@ -1,4 +1,4 @@
-"""Validation metrics over all parties' rows, from one secure sum that only the coordinator sees."""
+"""Metrics over all parties' rows, from one secure sum that only the coordinator sees."""
 
 import math
 from collections.abc import Collection
@@ -8,28 +8,44 @@ import numpy as np
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE, Ring64
-from fedweave.tasks import Task
+from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.store.checkpoint import LoopState
+from fedweave.tasks.base import Metrics
 
 
 class Validation:
-    def __init__(self, task: Task, validators: Collection[str], *, masked: bool) -> None:
-        self._task = task
+    """Rank metrics come from histograms on a fixed grid, so they are approximate."""
+
+    def __init__(self, recipe: Recipe, holders: Collection[str], tag: str = "validation totals") -> None:
+        self._task = task = recipe.task
         no_rows = task.tallies(np.zeros((0, task.width)), np.zeros((0, task.label_count)), exact=False)
         self._shapes = {name: tally.shape for name, tally in no_rows.items()}
         # Long tables hold counts. Short ones may hold errors of any size, and can afford the wide ring.
         ring = WIDE if sum(map(math.prod, self._shapes.values())) <= 64 else Ring64(fraction_bits=28)
-        self._sum = SecureSum("validation totals", validators, ring, masked=masked, shared=False)
+        self.sum = SecureSum(tag, holders, ring, masked=recipe.privacy.secure_aggregation, shared=False)
 
-    def contribute(self, link: Link, scores: np.ndarray, y: np.ndarray, loss: float = 0.0) -> None:
-        """Party: send the tallies of its validation rows, and their summed loss."""
-        tallies = self._task.tallies(scores, y, exact=False)
-        self._sum.contribute(
-            link, np.concatenate([[len(y), loss], *(tally.total().ravel() for tally in tallies.values())])
-        )
+    def vector(self, scores: np.ndarray, y: np.ndarray, loss: float = 0.0) -> np.ndarray:
+        """Party: the tallies of its rows, and their summed loss."""
+        tallies = self._task.tallies(scores, y, exact=False).values()
+        return np.concatenate([[len(y), loss], *(tally.total().ravel() for tally in tallies)])
+
+    def metrics(self, total: np.ndarray) -> Metrics:
+        tables = np.split(total[2:], np.cumsum([*map(math.prod, self._shapes.values())])[:-1])
+        shaped = zip(self._shapes.items(), tables, strict=True)
+        return self._task.measure({name: table.reshape(shape) for (name, shape), table in shaped})
+
+    def measure(self, total: np.ndarray) -> tuple[float | None, float]:
+        """The headline metric, if defined, and the mean loss."""
+        return self.metrics(total)[self._task.metric], float(total[1] / total[0])
 
     def collect(self, link: Link) -> tuple[float | None, float]:
-        """Coordinator: the headline metric, if defined, and the mean loss."""
-        total = self._sum.collect(link)
-        (rows, loss), *tables = np.split(total, np.cumsum([2, *map(math.prod, self._shapes.values())])[:-1])
-        totals = {name: table.reshape(shape) for (name, shape), table in zip(self._shapes.items(), tables, strict=True)}
-        return self._task.measure(totals)[self._task.metric], float(loss / rows)
+        return self.measure(self.sum.collect(link))
+
+
+def is_best(state: LoopState, recipe: Recipe, metric: float | None, loss: float) -> bool:
+    """Whether the current round is the best so far, by the metric and then the loss. Notes any improvement."""
+    rank = [0.0 if metric is None else recipe.task.sign * metric, -loss]
+    if rank[0] > state.best[0] or loss < state.lowest_loss * (1 - 1e-4):
+        state.improved_in, state.lowest_loss = state.round, min(loss, state.lowest_loss)
+    beaten, state.best = rank > state.best, max(rank, state.best)
+    return beaten

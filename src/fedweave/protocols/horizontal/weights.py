@@ -39,6 +39,9 @@ class Weights:
     def buffers(self) -> np.ndarray:
         return _flat(self._buffer_tensors(), torch.float64).numpy()
 
+    def both(self) -> np.ndarray:
+        return np.concatenate([self.parameters(), self.buffers()])
+
     def gradient(self) -> np.ndarray:
         parts = (torch.zeros_like(tensor) if tensor.grad is None else tensor.grad for tensor in self.trainable)
         return _flat(parts, self._dtype).numpy()

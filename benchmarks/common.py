@@ -1,0 +1,70 @@
+"""What the benchmarks share: the public data, and the installed command."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomlkit
+
+COMMAND = str(Path(sys.executable).with_name("fedweave"))
+
+
+@dataclass
+class Cost:
+    seconds: float
+    peak_gib: float
+
+
+def data_folder():
+    if "FEDWEAVE_DATA" not in os.environ:
+        sys.exit("set FEDWEAVE_DATA to the folder of the public data sets (see docs/results.md)")
+    return Path(os.environ["FEDWEAVE_DATA"]).resolve()
+
+
+def measured(*arguments):
+    """Run a program to its end, and give its wall time and peak memory."""
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        process = subprocess.Popen(list(map(str, arguments)), stdout=output, stderr=output)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+        if status:
+            output.seek(0)
+            sys.exit(output.read().decode())
+    return Cost(seconds, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20))
+
+
+def settings(keys):
+    return [part for key, value in keys.items() for part in ("--set", f"{key}={json.dumps(value)}")]
+
+
+def whole_job(name, folder):
+    """A one-party job for a public node data set, with every default."""
+    source = data_folder() / name
+    files = {
+        "nodes": source / "nodes.parquet",
+        "edges": source / "edges.csv.gz",
+        "features": source / "features.parquet",
+    }
+    party = {key: str(path) for key, path in files.items() if path.exists()}
+    path = Path(folder) / f"{name}.toml"
+    path.write_text(tomlkit.dumps({"task": "node-classification", "parties": {"all": party}}))
+    return path
+
+
+def divided(job, parties, seed, folder, by="random"):
+    out = Path(tempfile.mkdtemp(dir=folder))
+    measured(COMMAND, "split", job, "--parties", parties, "--by", by, "--seed", seed, "--out", out)
+    return out / "job.toml"
+
+
+def run(job, keys, *flags):
+    """Returns `result.json`, and the run folder."""
+    out = Path(tempfile.mkdtemp(dir=Path(job).parent))
+    measured(COMMAND, "run", job, "--out", out, *flags, *settings(keys))
+    return json.loads((out / "result.json").read_text()), out

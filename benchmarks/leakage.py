@@ -1,0 +1,68 @@
+"""What the messages of `cross_edges = "scores"` tell a receiver of other parties' training labels.
+
+Each receiver knows the edges that it shares with a sender. From every recorded message it solves the
+sums for the sender's nodes' scores, by least squares, and guesses the class with the highest score.
+If training labels leaked, it would do better on training nodes than on nodes that no model has seen.
+"""
+
+import argparse
+import tempfile
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from common import divided, whole_job
+from sklearn.metrics import balanced_accuracy_score
+
+import fedweave
+from fedweave.protocols.horizontal.spreading import SCORE_SUMS
+
+
+def guesses(job):
+    """The true class, the split and the guess from each step's message, for each node that a receiver borders."""
+    recorded = defaultdict(list)
+
+    def record(receiver, sender, message):
+        if message.tag == SCORE_SUMS:
+            recorded[receiver, sender].append(message.payload["sums"][:, :-1])
+
+    fedweave.run(job, overrides={"privacy.cross_edges": "scores"}, observer=record)
+    for (receiver, sender), messages in recorded.items():
+        own, theirs = (
+            pd.read_parquet(job.parent / name / "nodes.parquet", columns=["id", "label", "split"])
+            .astype({"id": str})
+            .set_index("id")
+            for name in (receiver, sender)
+        )
+        edges = pd.read_csv(job.parent / receiver / "edges.csv", dtype=str).to_numpy()
+        pairs = np.array(
+            [pair for pair in [*edges, *edges[:, ::-1]] if pair[0] in own.index and pair[1] in theirs.index]
+        )
+        (_, rows), (far_ids, columns) = (np.unique(side.astype(str), return_inverse=True) for side in pairs.T)
+        solve = np.linalg.pinv(scipy.sparse.coo_array((np.ones(len(rows)), (rows, columns))).toarray())
+        yield theirs.loc[far_ids].assign(
+            **{f"step {step}": (solve @ sums).argmax(1) for step, sums in enumerate(messages, 1)}
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--parties", type=int, default=3)
+    options = parser.parse_args()
+    accuracies = defaultdict(list)
+    with tempfile.TemporaryDirectory() as folder:
+        for seed in range(options.seeds):
+            nodes = pd.concat(guesses(divided(whole_job("cora", folder), options.parties, seed, folder)))
+            groups = nodes[nodes.split == "train"], nodes[~nodes.split.isin(["train", "val"])]
+            for step in nodes.filter(like="step"):
+                accuracies[step].append([100 * balanced_accuracy_score(rows.label, rows[step]) for rows in groups])
+    print("| Message | Training nodes | Unseen nodes | Difference |\n|---|---|---|---|")
+    for step, values in accuracies.items():
+        trained, unseen = np.mean(values, axis=0)
+        print(f"| {step} | {trained:.1f} | {unseen:.1f} | {trained - unseen:+.1f} |")
+
+
+if __name__ == "__main__":
+    main()

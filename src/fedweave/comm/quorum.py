@@ -1,0 +1,178 @@
+"""Secure sums that survive parties dropping out (Bonawitz et al., 2017).
+
+1. Each party makes a mask key and a self-mask seed for this round alone. It signs the public key,
+   and splits both secrets into shares, each sealed for one peer.
+2. It masks its vectors with pairwise masks and its self-mask.
+3. The coordinator names whose vectors arrived. For each party the others reveal a share of its seed
+   if it arrived, or of its mask key if it did not, and never both. So a vector that arrives late
+   stays hidden by its self-mask.
+
+The threshold is over half of the parties and each answers once, so the coordinator cannot gather both
+secrets of any party. A party also refuses to open a sum in which too few others hide it.
+"""
+
+import hashlib
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.crypto import shamir
+from fedweave.crypto.keys import Channel, KeyPair, derive_key
+from fedweave.crypto.masks import add_masks, add_self_mask
+from fedweave.errors import PartyGoneError, ProtocolError
+from fedweave.job import COORDINATOR
+
+MASK_KEYS, VECTORS, UNMASKING = "mask keys", "masked vectors", "shares for unmasking"
+
+_CROWD = 3
+"""Among this many contributors, none can work out another's vector from the sum."""
+
+
+def _share_channel(link: Link, peer: str, sender: str, mask_key: bytes) -> Channel:
+    secret = derive_key(link.secrets[peer], "shares", mask_key.hex())
+    return Channel(secret, sender, peer if sender == link.name else link.name)
+
+
+def among(one: SecureSum, members: Collection[str]) -> SecureSum:
+    """The sum as it is once only these parties are in it."""
+    return replace(one, contributors=[party for party in one.contributors if party in members])
+
+
+class Quorum:
+    """One round's sums, opened together over the parties that stay.
+
+    Args:
+        threshold: the fewest parties with which a round is opened. None if it needs every party:
+            the masks then come from the session's keys, which spares two round trips.
+    """
+
+    def __init__(self, threshold: int | None) -> None:
+        self._threshold = threshold
+
+    def _suffices(self, members: Collection[str], sums: Iterable[SecureSum]) -> bool:
+        assert self._threshold is not None
+        crowd = min(_CROWD, self._threshold)
+        hidden = (len(among(one, members).contributors) >= min(crowd, len(one.contributors)) for one in sums)
+        return len(members) >= self._threshold and all(hidden)
+
+    def contribute(self, link: Link, vectors: Sequence[tuple[SecureSum, np.ndarray]]) -> None:
+        """Party: add a vector to each of the round's sums."""
+        if self._threshold is None or not vectors:
+            for one, values in vectors:
+                one.contribute(link, values)
+            return
+        encoded = [one.encode(link, values) for one, values in vectors]
+        keys, seed = KeyPair(), os.urandom(32)
+        secrets, shares = self._swap_keys(link, keys, seed, self._threshold)
+        for index, ((one, _), vector) in enumerate(zip(vectors, encoded, strict=True)):
+            add_masks(vector, one.ring, link.name, secrets, index)
+            add_self_mask(vector, one.ring, seed, index)
+        masked = {one.tag: vector for (one, _), vector in zip(vectors, encoded, strict=True)}
+        link.send(COORDINATOR, Kind.SEALED, VECTORS, masked)
+
+        arrived = set(link.recv(COORDINATOR, UNMASKING)["arrived"])
+        if not (link.name in arrived <= shares.keys() and self._suffices(arrived, (one for one, _ in vectors))):
+            raise ProtocolError(f"{link.name} will not open a sum over just {', '.join(sorted(arrived))}")
+        for one, _ in vectors:
+            link.disclose(among(one, arrived).learners(link), one.tag, masked[one.tag].nbytes)
+        revealed = {
+            party: (of_seed if party in arrived else of_key).hex() for party, (of_key, of_seed) in shares.items()
+        }
+        link.send(COORDINATOR, Kind.SEALED, UNMASKING, {"shares": revealed})
+
+    def _swap_keys(
+        self, link: Link, keys: KeyPair, seed: bytes, threshold: int
+    ) -> tuple[dict[str, bytes], dict[str, tuple[bytes, bytes]]]:
+        """By party in this round: the secret agreed with it, and this party's shares of its key and seed."""
+        of_key, of_seed = (shamir.split(secret, threshold, len(link.parties)) for secret in (keys.secret, seed))
+        dealt = dict(zip(link.parties, zip(of_key, of_seed, strict=True), strict=True))
+        sealed = {
+            peer: _share_channel(link, peer, link.name, keys.public).seal(b"".join(dealt[peer])).hex()
+            for peer in link.peers
+        }
+        vouched = link.trust.vouch(keys.public, "mask", link.name)
+        advert = {"vouched": vouched, "shares": sealed, "seed": hashlib.sha256(seed).hexdigest()}
+        link.send(COORDINATOR, Kind.SEALED, MASK_KEYS, advert)
+
+        secrets, shares = {}, {link.name: dealt[link.name]}
+        for peer, (vouched, share) in link.recv(COORDINATOR, MASK_KEYS)["adverts"].items():
+            public = link.trust.accept(peer, vouched, "mask", peer)
+            both = _share_channel(link, peer, peer, public).open(bytes.fromhex(share))
+            secrets[peer], shares[peer] = (
+                keys.multiply(public),
+                (both[: shamir.SHARE_BYTES], both[shamir.SHARE_BYTES :]),
+            )
+        if len(shares) < threshold:
+            raise ProtocolError(f"{link.name} will not mask a vector among just {', '.join(shares)}")
+        return secrets, shares
+
+    def collect(
+        self,
+        link: Link,
+        invited: Sequence[str],
+        sums: Sequence[SecureSum],
+        before_opening: Callable[[list[str]], None] = lambda members: None,
+    ) -> tuple[dict[str, np.ndarray], list[str]]:
+        """Coordinator: the totals by tag, and the parties whose vectors are in them.
+
+        Raises:
+            PartyGoneError: naming those who left, if too few remain.
+        """
+        if self._threshold is None or not sums:
+            before_opening(list(invited))
+            return {one.tag: one.collect(link) for one in sums}, list(invited)
+
+        def gather(parties: Iterable[str], tag: str, hiding: Sequence[SecureSum]) -> dict[str, dict[str, Any]]:
+            answers = {}
+            for party in parties:
+                try:
+                    answers[party] = link.recv(party, tag)
+                except PartyGoneError:
+                    continue
+            if not self._suffices(answers, hiding):
+                gone = [party for party in link.parties if party not in answers]
+                raise PartyGoneError(
+                    link.name, gone, "too few remain to hide each other's updates (privacy.min_parties)"
+                )
+            return answers
+
+        adverts = gather(invited, MASK_KEYS, sums)
+        for party in adverts:
+            others = {peer: [one["vouched"], one["shares"][party]] for peer, one in adverts.items() if peer != party}
+            link.send(party, Kind.SEALED, MASK_KEYS, {"adverts": others})
+        vectors = gather(adverts, VECTORS, sums)
+        arrived = list(vectors)
+        before_opening(arrived)
+        for party in arrived:
+            link.send(party, Kind.SEALED, UNMASKING, {"arrived": arrived})
+        totals = {one.tag: one.add_up((party, vectors[party][one.tag]) for party in arrived) for one in sums}
+        answers = {link.parties.index(party): one["shares"] for party, one in gather(arrived, UNMASKING, ()).items()}
+        for party in adverts:
+            secret = shamir.combine({position: bytes.fromhex(shares[party]) for position, shares in answers.items()})
+            _remove_masks(party, secret, adverts, arrived, [(one, totals[one.tag]) for one in sums])
+        return {one.tag: one.ring.decode(totals[one.tag], len(link.parties), len(arrived)) for one in sums}, arrived
+
+
+def _remove_masks(
+    party: str,
+    secret: bytes,
+    adverts: Mapping[str, Mapping[str, Any]],
+    arrived: Collection[str],
+    totals: Sequence[tuple[SecureSum, np.ndarray]],
+) -> None:
+    """Take away a party's self-mask or, if it dropped out, add the pairwise masks that it would have."""
+    if party in arrived and hashlib.sha256(secret).hexdigest() == adverts[party]["seed"]:
+        for index, (one, total) in enumerate(totals):
+            add_self_mask(total, one.ring, secret, index, sign=-1)
+    elif party not in arrived and (keys := KeyPair(secret)).public.hex() == adverts[party]["vouched"]["key"]:
+        secrets = {peer: keys.multiply(bytes.fromhex(adverts[peer]["vouched"]["key"])) for peer in arrived}
+        for index, (one, total) in enumerate(totals):
+            add_masks(total, one.ring, party, secrets, index)
+    else:
+        raise ProtocolError(f"the shares of a secret of {party} do not fit together, so the round cannot be opened")

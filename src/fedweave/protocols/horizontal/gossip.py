@@ -1,0 +1,89 @@
+"""Training in which weights travel only between neighbours in a peer graph (Lian et al., 2017).
+
+Each party takes local steps on a model of its own, and then mixes it with its neighbours' models.
+A neighbour thus sees a party's own weights: having no aggregator is not itself privacy. Validation
+totals are securely summed among all peers, and so, once at the end, is the mean of the best models.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.job import COORDINATOR
+from fedweave.protocols.horizontal.recipe import Recipe, Stage
+from fedweave.protocols.horizontal.strategies import local_optimiser
+from fedweave.protocols.horizontal.training import Learner, Oversight, watched
+from fedweave.protocols.horizontal.validation import Validation, is_best
+from fedweave.protocols.horizontal.weights import Weights
+from fedweave.store.checkpoint import LoopState
+
+NEIGHBOUR_WEIGHTS = "own model weights"
+_VERDICT = "whether to keep and to stop"
+
+
+def metropolis_weights(pairs: Iterable[Sequence[str]], name: str) -> dict[str, float]:
+    """By neighbour. With the rest on oneself the matrix is doubly stochastic, so mixing keeps the mean."""
+    edges = {frozenset(pair) for pair in pairs}
+
+    def neighbours(party: str) -> list[str]:
+        return sorted(other for edge in edges if party in edge for other in edge - {party})
+
+    own = neighbours(name)
+    return {peer: 1 / (1 + max(len(own), len(neighbours(peer)))) for peer in own}
+
+
+def _mean(recipe: Recipe, stage: Stage) -> SecureSum:
+    return SecureSum("the mean of the models", list(stage.sizes), masked=recipe.privacy.secure_aggregation)
+
+
+def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+    weights, validation = Weights(learner.model), Validation(recipe, stage.validators)
+    optimiser, size = local_optimiser(weights, recipe.training), len(weights.parameters())
+    mixing, count = metropolis_weights(recipe.training.peer_graph, link.name), len(link.parties)
+    kept, kept_round = weights.both(), 0
+    for number in range(1, stage.rounds + 1):
+        with watched(link.name, number):
+            learner.begin(number - 1)
+            for _ in range(recipe.training.local_steps or 1):
+                # Times the number of parties, the plain mean of the local losses is the pooled loss.
+                learner.backward(count)
+                optimiser.step()
+            own = weights.both()
+            _mean(recipe, stage).encode(link, own)  # Stops diverged weights here, before a neighbour gets them.
+            for peer in mixing:
+                link.send(peer, Kind.UPDATE, NEIGHBOUR_WEIGHTS, {"weights": own})
+            mixed = own + sum(
+                share * (link.recv(peer, NEIGHBOUR_WEIGHTS)["weights"] - own) for peer, share in mixing.items()
+            )
+            weights.load(mixed[:size], mixed[size:])
+            if stage.validates(number):
+                validation.sum.contribute(link, validation.vector(*learner.validate()))
+        verdict = link.recv(COORDINATOR, _VERDICT)
+        if verdict["keep"]:
+            kept, kept_round = mixed, number
+        if verdict["stop"]:
+            break
+    mean = _mean(recipe, stage).total(link, kept / count)
+    weights.load(mean[:size], mean[size:])
+    return kept_round
+
+
+def gossip_coordinator(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -> LoopState:
+    """Each party's copy of the coordinator only judges the rounds."""
+    validation, state = Validation(recipe, stage.validators), LoopState({}, list(stage.sizes), history=[[None] * 3])
+    while state.round < stage.rounds and not state.finished:
+        oversight.progress(stage.title, state.round, stage.rounds)
+        state.round += 1
+        metric, loss = validation.collect(link) if stage.validates(state.round) else (None, None)
+        keep = not stage.validators or (loss is not None and is_best(state, recipe, metric, loss))
+        state.kept_round = state.round if keep else state.kept_round
+        state.history.append([None, loss, metric])
+        state.finished = stage.is_over(state, recipe.training.patience)
+        for party in link.parties:
+            link.send(party, Kind.TOTALS, _VERDICT, {"keep": keep, "stop": state.finished})
+    size = len(Weights(stage.initial_model(recipe)).parameters())
+    state.arrays["kept parameters"], state.arrays["kept buffers"] = np.split(_mean(recipe, stage).share(link), [size])
+    return state

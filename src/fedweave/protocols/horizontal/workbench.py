@@ -1,0 +1,113 @@
+"""A party's subgraph as tensors, and the models that it trains and runs on them."""
+
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor, nn
+
+from fedweave.comm.collectives import LinkContext, Route
+from fedweave.comm.link import Link
+from fedweave.data.borders import incoming_rows
+from fedweave.nn import Graph, SparseMatrix
+from fedweave.nn.nodeformer import LearnedGraph, NodeBatch, NodeFormer, learned_graph, node_batches, predict_streamed
+from fedweave.protocols.horizontal.recipe import Recipe, Stage, seed_torch
+from fedweave.protocols.horizontal.stages import take_part
+from fedweave.protocols.horizontal.subgraph import Subgraph
+
+_COUNT_SCALE = 2.0**-20
+"""Brings a count of edges within the range of a secure sum."""
+
+
+class Workbench:
+    """Under `exact` the graph reaches over the borders. With mini-batches the data stays on the CPU."""
+
+    def __init__(self, link: Link, recipe: Recipe, subgraph: Subgraph) -> None:
+        self.link, self.recipe, self.subgraph = link, recipe, subgraph
+        self.home = torch.device("cpu") if recipe.training.batch_size else recipe.device
+        borders = subgraph.borders if recipe.privacy.cross_edges == "exact" else {}
+        foreign = [incoming_rows(border, len(subgraph.ids)) for border in borders.values()]
+        adjacency = scipy.sparse.hstack([subgraph.adjacency, *foreign], "csr") if foreign else subgraph.adjacency
+        self.graph = Graph(SparseMatrix.from_scipy(adjacency, recipe.dtype, self.home))
+        routes = {
+            peer: Route(self.tensor(border.senders).long(), border.incoming.shape[1])
+            for peer, border in borders.items()
+        }
+        self.context = LinkContext(link, routes, masked=recipe.privacy.secure_aggregation)
+        self.x = subgraph.features(self.home)
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.home)
+
+    def outputs(self, model: nn.Module) -> Tensor:
+        """For all nodes, in evaluation."""
+        if isinstance(model, NodeFormer) and (chunk := self.recipe.training.batch_size):
+            return predict_streamed(model, self.x, self.graph, chunk_size=chunk, context=self.context)
+        with torch.no_grad():
+            return model.eval()(self.x, self.graph, context=self.context)
+
+    def scores(self, model: nn.Module) -> np.ndarray:
+        return self.recipe.task.scores(self.outputs(model))
+
+    def learned_graph(self, model: nn.Module) -> LearnedGraph | None:
+        if not (isinstance(model, NodeFormer) and (k := self.recipe.model.learned_edges)):
+            return None
+        return learned_graph(model, self.x, self.graph, k=k, context=self.context)
+
+    def train(self, stage: Stage, rows: np.ndarray | None = None) -> tuple[nn.Module, int]:
+        """Take part in one stage, with these training rows or all. Returns the model and its round."""
+        learner = _NodeLearner(self, stage, self.subgraph.train if rows is None else rows)
+        return learner.model, take_part(self.link, self.recipe, stage, learner)
+
+
+class _NodeLearner:
+    def __init__(self, bench: Workbench, stage: Stage, train: np.ndarray) -> None:
+        self.model = stage.initial_model(bench.recipe)
+        self._bench, self._recipe, self._stage = bench, bench.recipe, stage
+        self._party = list(stage.sizes).index(bench.link.name)
+        self._y, self._val = bench.tensor(bench.subgraph.y), bench.tensor(bench.subgraph.val)
+        self._trains = bench.tensor(np.isin(np.arange(len(self._y)), train))
+        self._batch = NodeBatch(torch.arange(len(self._y), device=bench.home), bench.x, bench.graph)
+        self._epoch: Iterator[NodeBatch] = iter(())
+        self._next_round = -1
+
+    def begin(self, number: int) -> None:
+        seed_for, stage = self._recipe.seed_for, self._stage
+        seed_torch(seed_for(stage.number, self._party, number))
+        if isinstance(self.model, NodeFormer):
+            self.model.step = seed_for(stage.number, number)
+            self.model.seed_noise(seed_for(stage.number, self._party, 0, 0))
+        if self._recipe.training.batch_size:
+            epoch, position = divmod(number, stage.batches)
+            if position == 0 or number != self._next_round:
+                shuffle = torch.Generator().manual_seed(seed_for(stage.number, self._party, epoch, 1))
+                x, graph, device = self._bench.x, self._bench.graph, self._recipe.device
+                batches = node_batches(x, graph, generator=shuffle, num_batches=stage.batches, device=device)
+                self._epoch = islice(batches, position, None)
+            self._batch, self._next_round = next(self._epoch), number + 1
+
+    def backward(self, factor: float) -> float:
+        # With no rows the loss is zero but still depends on the outputs, so the party joins every collective.
+        batch, stage = self._batch, self._stage
+        self.model.zero_grad()
+        outputs = self.model.train()(batch.x, batch.graph, context=self._bench.context)
+        rows = self._trains[batch.nodes].nonzero()[:, 0]
+        y, chosen = self._y[batch.nodes[rows]].to(outputs.device), outputs.index_select(0, rows.to(outputs.device))
+        loss = self._recipe.task.loss(chosen, y) * (stage.batches / stage.train_rows)
+        extra = self.model.extra_loss() * self._edge_share(self.model) if isinstance(self.model, NodeFormer) else 0
+        ((loss + extra) * factor).backward()
+        return loss.item()
+
+    def _edge_share(self, model: NodeFormer) -> float:
+        """This party's weight in the edge loss: exact where training is to equal pooled, else by its nodes."""
+        privacy, sizes = self._recipe.privacy, self._stage.sizes
+        if privacy.cross_edges == "exact" and privacy.attention == "global":
+            count = torch.tensor([model.extra_loss_count(self._batch.graph) * _COUNT_SCALE], dtype=torch.float64)
+            return (count / self._bench.context.secure_sum(count)).item()
+        return sizes[self._bench.link.name].nodes / sum(one.nodes for one in sizes.values())
+
+    def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
+        outputs, y = self._bench.outputs(self.model).index_select(0, self._val), self._y[self._val]
+        return self._recipe.task.scores(outputs), y.cpu().numpy(), self._recipe.task.loss(outputs, y).item()

@@ -1,0 +1,73 @@
+"""The models of an earlier run: finding them, and fitting a job to them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from fedweave.data.party import PartyData
+from fedweave.data.splits import NONE
+from fedweave.errors import InputError
+from fedweave.job import Job
+from fedweave.store.model import CARD, StoredModel, load_model, model_path
+from fedweave.store.predictions import predictions_path, stored_split
+
+
+def find_models(run: Path, parties: list[str]) -> tuple[dict[str, StoredModel], StoredModel]:
+    """Those of these parties' own models that are there, and any one model of the run.
+
+    `run` is a run folder, or one party's model folder.
+    """
+    patterns = CARD, f"model/{CARD}", f"parties/*/model/{CARD}"
+    folders = [path.parent for pattern in patterns for path in run.glob(pattern)]
+    if not folders:
+        raise InputError(f"{run}: no model in here; name a finished run folder, or a party's model folder from one")
+    own = {name: load_model(model_path(run, name)) for name in parties if model_path(run, name) in folders}
+    any_model = next(iter(own.values()), None) or load_model(min(folders))
+    if any_model.party in parties:
+        own.setdefault(any_model.party, any_model)
+    if len({model.version() for model in own.values()}) > 1:
+        raise InputError(f"{run}: the parties' models are from different runs; take them all from one")
+    return own, any_model
+
+
+def is_own_model(model: StoredModel) -> bool:
+    return ":" in model.settings["model"]["name"]
+
+
+def mismatches(job: Job, model: StoredModel) -> Iterator[str]:
+    trained = model.settings
+    if job.task != trained["task"]:
+        yield f'task: the model was trained for "{trained["task"]}"; set that, or name another run'
+    # A model folder may come from anyone, so code is loaded only if the user's own job names it.
+    if is_own_model(model) and job.model.built_in:
+        yield f"model.name: the model is a user's own; name its function in the job too ({trained['model']['name']})"
+
+
+def continuing(job: Job, model: StoredModel) -> Job:
+    """The job with the earlier model's architecture in place of any defaults."""
+    problems, trained = list(mismatches(job, model)), model.settings
+    if job.cross_edges != (mode := trained["privacy"]["cross_edges"]):
+        problems.append(f'privacy.cross_edges: the earlier model was trained with "{mode}"; set that, or train afresh')
+    if not is_own_model(model) and job.model.given().get("name", trained["model"]["name"]) != trained["model"]["name"]:
+        problems.append(f"model.name: the earlier model is {trained['model']['name']}; set that, or train afresh")
+    if problems:
+        raise InputError(problems)
+    return Job(**job.as_dict() | {"model": trained["model"] | job.model.given()})
+
+
+def missing_features(data: PartyData, model: StoredModel) -> list[str]:
+    if model.schema.features.listed and data.keys.features is None:
+        return [f"parties.{data.name}.features: the model was trained with a features table; name one"]
+    return []
+
+
+def with_earlier_split(data: PartyData, run: Path, model: StoredModel | None) -> PartyData:
+    """Where the table has no split, known nodes keep theirs, so that none is tested that was trained on."""
+    path = predictions_path(run, data.name)
+    if model is None or data.keys.split in data.column_names or not path.is_file():
+        return data
+    id_names = model.settings["data"]["id"]
+    earlier = stored_split(path, data.ids, id_names) if len(id_names) == len(data.keys.id) else NONE
+    return replace(data, split=np.where(earlier == NONE, data.split, earlier).astype(np.int8))

@@ -1,0 +1,106 @@
+"""The state from which a stopped run goes on. It is one file, replaced in a single step.
+
+Only the coordinator has state: a party's share of any round follows from its data, the job and the
+round's number. No key or mask is stored, so all of those are fresh after a resume.
+"""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from fedweave.data.layout import Layout
+from fedweave.data.schema import Schema
+from fedweave.errors import InputError
+from fedweave.store.folder import write_bytes
+
+CHECKPOINT_FORMAT = 1
+
+
+@dataclass
+class LoopState:
+    """One training, at the start of `round`."""
+
+    arrays: dict[str, np.ndarray]
+    """Parameters and buffers, now and as kept, and the optimiser's state."""
+    members: list[str]
+    """The parties in the last sums that were opened."""
+    round: int = 0
+    promised_until: int = 0
+    """Rounds before this one may have been opened over `members`, and must never be over any others."""
+    kept_round: int = 0
+    best: list[float] = field(default_factory=lambda: [-math.inf, -math.inf])
+    """The kept round's metric and loss, each signed so that higher is better."""
+    lowest_loss: float = math.inf
+    improved_in: int = 0
+    history: list[list[float | None]] = field(default_factory=list)
+    """For each round: training loss, validation loss, validation metric."""
+    missed: dict[str, int] = field(default_factory=dict)
+    """By party, the rounds that went without it."""
+    finished: bool = False
+
+
+class Checkpoint:
+    """Without a path, nothing is stored.
+
+    Args:
+        identity: what must not change between a run and its resumption, by a name fit for messages.
+    """
+
+    def __init__(self, path: Path | None = None, identity: dict[str, Any] | None = None) -> None:
+        self.path = path
+        self.identity = identity or {}
+        self.agreed: tuple[Layout, Schema] | None = None
+        self.stages: dict[int, LoopState] = {}
+        self.ledgers: dict[str, Any] = {}
+        """What had been disclosed when the file was last saved."""
+        self.current_ledgers: Callable[[], dict[str, Any]] = dict
+        self._agreed_text = ""
+
+    def save(self) -> None:
+        if self.path is None or self.agreed is None:
+            return
+        self._agreed_text = self._agreed_text or json.dumps([part.model_dump() for part in self.agreed])
+        stages = {number: {**vars(state), "arrays": None} for number, state in self.stages.items()}
+        record = {"identity": self.identity, "stages": stages, "ledgers": self.current_ledgers()}
+        arrays = {
+            f"{number}/{name}": array for number, one in self.stages.items() for name, array in one.arrays.items()
+        }
+        metadata = {"format": str(CHECKPOINT_FORMAT), "agreed": self._agreed_text, "record": json.dumps(record)}
+        write_bytes(self.path, safetensors.numpy.save(arrays, metadata))
+
+    def restore(self) -> None:
+        """Load the file. Raises `InputError` if it is damaged, or if the job or the data has changed."""
+        try:
+            with safetensors.safe_open(self.path, "numpy") as file:
+                metadata, names = file.metadata(), file.keys()
+                arrays = {name: file.get_tensor(name) for name in names}
+            if int(metadata["format"]) != CHECKPOINT_FORMAT:
+                raise InputError(f"{self.path}: a checkpoint of format {metadata['format']}; upgrade fedweave")
+            record, (layout, schema) = json.loads(metadata["record"]), json.loads(metadata["agreed"])
+            self.agreed, self.ledgers = (
+                (Layout.model_validate(layout), Schema.model_validate(schema)),
+                record["ledgers"],
+            )
+            for number, state in record["stages"].items():
+                own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
+                self.stages[int(number)] = LoopState(**state | {"arrays": own})
+        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+            raise InputError(f"{self.path}: the checkpoint is damaged ({error!s:.200}); start the run afresh") from None
+        refuse_changes(record["identity"], self.identity)
+
+
+def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
+    now = json.loads(json.dumps(now))
+    # A key that a later release adds is absent from `before`, and is no change.
+    if changed := [name for name in before if before[name] != now.get(name)]:
+        raise InputError(
+            f"--resume: {name} has changed since the run stopped; restore it, or start the run afresh"
+            for name in changed
+        )
