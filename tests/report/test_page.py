@@ -107,3 +107,8 @@ def test_a_long_curve_is_thinned_but_keeps_its_spike_and_its_gap():
 def test_the_report_does_not_load_torch():
     program = "import sys, fedweave.report; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+
+
+def test_the_previous_model_has_a_tile():
+    result = example(test={"previous": {"accuracy": 0.7}, "federated": {"accuracy": 0.8}})
+    assert "Previous 70.0% accuracy" in visible_text(render(result))
