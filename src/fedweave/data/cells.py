@@ -1,23 +1,33 @@
 """What the cells of a column mean: text, ids, numbers or gaps."""
 
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedweave.data.tables import Table
+from fedweave.data.tables import Table, column_text
 from fedweave.errors import InputError
 from fedweave.job import DataKeys
+
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 
 GAPS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?")
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
+ANY_DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    rf"|\d\d?\.?[- ]?{_MONTH},?[- ]?\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([T ,]+\d\d?:.*)?$"
+)
+"""Also the forms that are not read, since 01/02/2024 is one day in Boston and another in Bristol."""
 ID_JOINER = "\x1f"
 """Stands between the parts of an id that spans several columns."""
 
-_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:?\d\d)?)?$"
+_DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _LARGEST = 1e30
 
 
@@ -57,16 +67,11 @@ def is_text(column: pa.ChunkedArray) -> bool:
 
 def as_text(table: Table, name: str) -> pa.Array:
     """A column as the user would write it, with "" for a null. Whole floats lose their ".0"."""
-    column = table.columns[name]
     try:
-        if pa.types.is_floating(column.type):
-            column = pc.if_else(pc.is_nan(column.cast(pa.float64())), None, column)
-            if np.all(np.abs(values := column.drop_null().to_numpy()) < 2**53) and np.all(values % 1 == 0):
-                column = column.cast(pa.int64(), safe=False)
-        return pc.fill_null(column.cast(pa.large_string()), "").combine_chunks()
+        return pc.fill_null(column_text(table.columns[name]), "").combine_chunks()
     except pa.ArrowException:
         raise InputError(
-            f"{table.name}: column {name!r} holds {column.type}, which is neither text nor a number; "
+            f"{table.name}: column {name!r} holds {table.columns[name].type}, which is neither text nor a number; "
             "give each value a column of its own, or list the column under data.ignore"
         ) from None
 
@@ -104,22 +109,37 @@ def _days(column: pa.Array | pa.ChunkedArray) -> np.ndarray:
     return np.asarray(moments.cast(pa.int64()).cast(pa.float64(), safe=False)) / 86_400e6
 
 
+def _iso_day(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        return np.nan
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / 86_400
+
+
+def _iso_days(texts: pa.Array) -> np.ndarray:
+    """Days since 1970, a time without a zone being UTC; NaN for a date that does not exist."""
+    for zone in (None, "UTC"):
+        with suppress(pa.ArrowInvalid):
+            return _days(texts.cast(pa.timestamp("us", zone)))
+    return np.array([_iso_day(text) for text in texts.to_pylist()])
+
+
 def word_values(words: Words) -> np.ndarray:
-    """The number that each name stands for, or NaN: a numeral, true or false, or an ISO date in days."""
+    """The number that each name stands for, or NaN: a numeral, true or false, or an ISO date in days.
+
+    The three do not mix, except that true and false may stand beside 1 and 0.
+    """
     values = np.full(len(words.names), np.nan)
     numeral = words.matching(NUMBER)
     values[numeral] = np.asarray(words.names.filter(numeral).cast(pa.float64()))
     if numeral.all():
         return values
-    boolean = positions(pc.utf8_lower(words.names), pa.array(list(BOOLEANS), words.names.type))
-    values[boolean >= 0] = np.array(list(BOOLEANS.values()))[boolean[boolean >= 0]]
-    if (date := words.matching(_DATE)).any() and not numeral.any():
-        for zone in (None, "UTC"):
-            try:
-                values[date] = _days(words.names.filter(date).cast(pa.timestamp("ns", zone)))
-                break
-            except pa.ArrowInvalid:
-                continue
+    if not numeral.any() and (date := words.matching(_DATE)).any():
+        values[date] = _iso_days(words.names.filter(date))
+    elif np.isin(values[numeral], (0, 1)).all():
+        boolean = positions(pc.utf8_lower(words.names), pa.array(list(BOOLEANS), words.names.type))
+        values[boolean >= 0] = np.array(list(BOOLEANS.values()))[boolean[boolean >= 0]]
     return values
 
 
@@ -147,23 +167,23 @@ def as_numbers(table: Table, name: str, gaps: Sequence[str], remedy: str) -> np.
         words = as_words(table, name, gaps)
         values = words.translate(word_values(words), np.nan)
         if len(stray := np.flatnonzero(np.isnan(values) & (words.codes >= 0))):
-            raise InputError(
-                table.locate.each(
-                    stray,
-                    lambda row: (
-                        f"{words.names[words.codes[row]].as_py()!r:.60} in column {name!r} is not a number; "
-                        f"write it like 1234.5{remedy}"
-                    ),
-                )
-            )
+            dates = words.matching(ANY_DATE)
+
+            def describe(row: int) -> str:
+                code = words.codes[row]
+                fault = "a date like 2024-01-31" if dates[code] else "a number like 1234.5"
+                return f"{words.names[code].as_py()!r:.60} in column {name!r} is not {fault}; write it so{remedy}"
+
+            raise InputError(table.locate.each(stray, describe))
     return checked_numbers(table, name, values, gaps)
 
 
 def checked_numbers(table: Table, name: str, values: np.ndarray, gaps: Sequence[str]) -> np.ndarray:
     """Turn gap codes such as -999 into NaN, and refuse infinite or absurd values."""
     if gaps is not GAPS and len(gaps):
-        codes = word_values(Words(np.empty(0), pa.array(gaps, pa.large_string())))
-        values = np.where(np.isin(values, codes), np.nan, values)
+        codes = [float(word) if re.match(NUMBER, word) else _iso_day(word) for word in gaps]
+        is_gap = np.isin(values, np.array(codes, values.dtype if values.dtype.kind == "f" else float))
+        values = np.where(is_gap, np.nan, values)
     if values.dtype.kind == "f" and len(huge := np.flatnonzero(np.abs(values) > _LARGEST)):
         cause = f"in column {name!r} is beyond ±{_LARGEST:g}; correct it, or leave the cell empty"
         raise InputError(table.locate.each(huge, lambda row: f"{values[row]:g} {cause}"))

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 
 from fedweave.data import cells
@@ -16,7 +17,7 @@ from fedweave.job import DataKeys
 
 ColumnKind = Literal["number", "category", "empty"]
 
-_DRESSED_NUMBER = r"^[(+-]?\s?[$€£¥]?\s?[+-]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥]?\)?$"
+_DRESSED_NUMBER = r"^[(+-]?\s?[$€£¥]?\s?[+-]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥]?[)-]?$"
 _REMEDY = ", list a word for gaps under data.missing, or list the column under data.categorical or data.ignore"
 
 
@@ -85,7 +86,7 @@ class Columns:
 
 
 def _guess(table: Table, name: str, keys: DataKeys) -> Numbers | Words:
-    """Numbers, unless most of the cells are words. A stray word among numbers is an error."""
+    """Numbers, if most cells or nearly all distinct values are. A stray word among numbers is an error."""
     gaps, column = cells.gap_words(keys), table.columns[name]
     if name in keys.categorical:
         return cells.as_words(table, name, gaps)
@@ -94,10 +95,22 @@ def _guess(table: Table, name: str, keys: DataKeys) -> Numbers | Words:
     words = cells.as_words(table, name, gaps)
     counts, readable = words.counts(), ~np.isnan(cells.word_values(words))
     # "yes", "no" and "maybe" are three categories, not a boolean with a stray word.
-    numeric = (readable & words.matching(r"\d")) | words.matching(_DRESSED_NUMBER)
-    if readable.all() or counts[numeric].sum() * 2 > counts.sum():
+    numeric = (readable & words.matching(r"\d")) | words.matching(f"{_DRESSED_NUMBER}|{cells.ANY_DATE}")
+    if readable.all() or counts[numeric].sum() > counts[~numeric].sum() or numeric.sum() > 10 * (~numeric).sum():
         return Numbers.of(cells.as_numbers(table, name, gaps, _REMEDY))
     return words
+
+
+def _warn_of_codes(table: Table, name: str, problems: Problems) -> None:
+    """Leading zeros give away a postcode or branch number, which is no quantity."""
+    start = table.columns[name].slice(0, 200)
+    if cells.is_text(start):
+        row = pc.index(pc.match_substring_regex(start.cast(pa.large_string()), r"^0\d+$"), True).as_py()
+        if row >= 0:
+            problems.warn(
+                f"{table.locate(row)}: {start[row].as_py()!r:.60} in column {name!r} is read as a number; "
+                "if it is a code, list the column under data.categorical"
+            )
 
 
 def read_columns(
@@ -113,6 +126,8 @@ def read_columns(
         try:
             if kinds is None:
                 column = _guess(table, name, keys)
+                if isinstance(column, Numbers):
+                    _warn_of_codes(table, name, problems)
             elif kinds[name] == "number":
                 column = Numbers.of(cells.as_numbers(table, name, gaps, ", as it was in training"))
             else:

@@ -68,8 +68,9 @@ def _weights(table: Table, keys: DataKeys) -> np.ndarray | None:
 
 def _owners(table: Table, column: str, name: str, parties: Sequence[str]) -> np.ndarray:
     words = cells.as_words(table, column)
-    known = {party: index for index, party in enumerate(parties)} | {name: _HERE}
-    return words.translate(np.array([known.get(word, NOBODY) for word in words.names.to_pylist()], int), _HERE)
+    known = {party.casefold(): index for index, party in enumerate(parties)} | {name.casefold(): _HERE}
+    owners = [known.get(word.casefold(), NOBODY) for word in words.names.to_pylist()]
+    return words.translate(np.array(owners, int), _HERE)
 
 
 def _apply_owners(
@@ -82,6 +83,13 @@ def _apply_owners(
         owner = np.where(source < 0, owners[0], owners[1])
     else:
         owner = owners[0]
+        lists_incoming = np.any((owner >= 0) & (source < 0) & (target >= 0))
+        if lists_incoming and len(unclear := np.flatnonzero((owner >= 0) & (source >= 0) & (target >= 0))):
+            cause = (
+                f"both ends are also ids at {name}, so either could be the far one; "
+                "give each end an owner column, and list the two under data.owner"
+            )
+            raise InputError(table.locate.each(unclear, lambda _: cause))
         target = np.where((owner != _HERE) & (source >= 0), -1, target)
     return source, target, np.maximum(owner, NOBODY)
 
@@ -99,6 +107,8 @@ def read_edges(
 ) -> Edges:
     """Repeated edges add up. Without `directed`, each row stands for both directions."""
     found, weight = Problems(), None
+    if keys.source == keys.target:
+        found.error(f"{table.name}: data.source and data.target name the same column; name one for each end")
     ends = []
     for columns, key in ((keys.source, "data.source"), (keys.target, "data.target")):
         with found.gathering():
@@ -131,7 +141,13 @@ def read_edges(
     values = np.ones(inside.sum()) if weight is None else weight[inside]
     adjacency = scipy.sparse.csr_array((values, (target[inside], source[inside])), (len(ids), len(ids)))
     if not keys.directed:
-        adjacency = adjacency + adjacency.T - scipy.sparse.diags_array(adjacency.diagonal())
+        mirror, loops = adjacency.T.tocsr(), adjacency.diagonal()
+        if adjacency.nnz > np.count_nonzero(loops) and not (adjacency != mirror).nnz:
+            problems.warn(
+                f"{table.name}: lists every edge both ways, so each counts twice; "
+                "list each once, or set data.directed = true"
+            )
+        adjacency = adjacency + mirror - scipy.sparse.diags_array(loops)
 
     rows = np.flatnonzero(counted & ((source < 0) != (target < 0)))
     outgoing = source[rows] >= 0

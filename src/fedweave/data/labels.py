@@ -17,10 +17,10 @@ Label = Words | np.ndarray
 
 
 def class_key(name: str) -> str:
-    """Equal for spellings of one class that tools vary: "1" and "1.0", "True" and "true"."""
+    """Equal for spellings of one class that tools vary: "1", "1.0", "True" and "yes"."""
     if name.lower() in cells.BOOLEANS:
-        return name.lower()
-    return name.partition(".")[0] if re.fullmatch(r"-?\d+\.0", name) else name
+        return f"{cells.BOOLEANS[name.lower()]:g}"
+    return name.partition(".")[0].removeprefix("+") if re.fullmatch(r"[+-]?\d+\.0+|\+1", name) else name
 
 
 def class_value(name: str) -> float | None:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
 from fedweave.errors import InputError
 from fedweave.job import Party
@@ -22,21 +23,28 @@ def _edges(data: Any, ids: pa.Array, party: Party) -> tuple[pa.Table, str | None
     if len(source) and not 0 <= min(source.min(), target.min()) <= max(source.max(), target.max()) < len(ids):
         raise InputError(f"edge_index names a node outside 0 to {len(ids) - 1}; list edges to others under `edges`")
     columns = {party.source[0]: ids.take(source), party.target[0]: ids.take(target)}
-    weight = party.weight or ("edge_weight" if "edge_weight" in data and party.edges is None else None)
+    weight = party.weight or ("edge_weight" if "edge_weight" in data else None)
+    values = np.ones(len(source)) if data.edge_weight is None else _array(data.edge_weight).ravel()
+    if len(values) != len(source):
+        raise InputError(f"edge_weight must have one value for each of the {len(source)} edges")
     if weight:
-        columns[weight] = _array(data.edge_weight) if "edge_weight" in data else np.ones(len(source))
+        columns[weight] = values
     # PyG lists an undirected edge both ways; a table lists it once.
-    mirrored = np.array_equal(np.sort(source * len(ids) + target), np.sort(target * len(ids) + source))
+    adjacency = scipy.sparse.csr_array((values.astype(float), (source, target)), (len(ids), len(ids)))
+    mirrored = not (adjacency != adjacency.T).nnz
     table = pa.table(columns)
     return (table.filter(source <= target) if mirrored and not party.directed else table), weight
 
 
-def as_tables(party: Party) -> Party:
+def as_tables(party: Party, *, numeric: bool = False) -> Party:
     """Reads `x`, `y`, `edge_index`, `edge_weight`, the three masks, and ids from `n_id` or `node_id`."""
     data = party.nodes
     if hasattr(data, "node_types") or not data.num_nodes:
         raise InputError("nodes: expected a PyG Data with one type of node and at least one node")
     count = data.num_nodes
+    for key in ("x", "y", "n_id", "node_id", "train_mask", "val_mask", "test_mask"):
+        if key in data and np.shape(data[key])[:1] != (count,):
+            raise InputError(f"nodes: {key} must have a row for each of the Data's {count} nodes")
     ids = pa.array(next((_array(data[key]) for key in ("n_id", "node_id") if key in data), np.arange(count)))
     columns: dict[str, Any] = {party.id[0]: ids}
     changes: dict[str, Any] = {"id": party.id[:1]}
@@ -50,7 +58,7 @@ def as_tables(party: Party) -> Party:
         labels = _array(data.y).reshape(count, -1).T
         names = party.label if len(party.label) == len(labels) else [f"y{index}" for index in range(len(labels))]
         # Integer classes count from 0, and -1 marks a node without a label.
-        gaps = labels == -1 if labels.dtype.kind == "i" and (labels == 0).any() else np.zeros(labels.shape, bool)
+        gaps = (labels == -1) & (not numeric and labels.dtype.kind == "i" and (labels == 0).any())
         columns |= {name: pa.array(label, mask=gap) for name, label, gap in zip(names, labels, gaps, strict=True)}
         changes["label"] = names
     if masks := [name for name in ("train", "val", "test") if f"{name}_mask" in data]:
@@ -64,6 +72,4 @@ def as_tables(party: Party) -> Party:
     if data.edge_index is not None:
         edges, changes["weight"] = _edges(data, ids, party)
         changes["edges"] = edges if party.edges is None else [edges, party.edges]
-    if any(len(column) != count for column in columns.values()):
-        raise InputError(f"nodes: every attribute of the Data must have a row for each of its {count} nodes")
     return party.model_copy(update={**changes, "nodes": pa.table(columns)})

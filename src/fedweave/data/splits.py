@@ -1,5 +1,7 @@
 """Which rows train, which validate and which test."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +22,12 @@ _SPELLINGS = {
     "test": TEST,
     "testing": TEST,
 }
+
+
+def looks_like_split(names: Iterable[str]) -> bool:
+    """Whether a column of these distinct words marks training rows, and nothing but splits."""
+    splits = {_SPELLINGS.get(name.lower()) for name in names}
+    return TRAIN in splits and None not in splits
 
 
 def read_split(table: Table, name: str) -> np.ndarray:

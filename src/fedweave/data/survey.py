@@ -1,7 +1,10 @@
-"""Guesses, from one party's folder, which file is which table and which column plays which part."""
+"""Guesses, from one party's folder, which file is which table and which column plays which part.
+
+Names suggest and contents confirm. Whatever is left out, or could well be otherwise, gets a note.
+"""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,15 +14,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells
-from fedweave.data.tables import Table, open_table
-from fedweave.errors import InputError
+from fedweave.data.splits import looks_like_split
+from fedweave.data.tables import INDEX_COLUMN, Table, open_table
+from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
 
-_TABLE_FILE = re.compile(r"[^.].*\.(parquet|pq|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
+_TABLE_FILE = re.compile(r".*\.(parquet|pq|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
+_NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")
+_IDS = ("id", "node", "account", "iban", "key", "number")
 _SOURCES = ("src", "source", "from", "sender", "payer", "origin", "orig", "debtor")
 _TARGETS = ("dst", "target", "to", "receiver", "payee", "destination", "dest", "recipient", "beneficiary", "creditor")
-_LABELS = ("label", "target", "class", "y", "outcome", "fraud", "flagged", "mule", "suspicious", "default", "churn")
 _SPLITS = ("split", "set", "fold", "partition", "subset")
+_LABEL_WORDS = ("label", "fraud", "flagged", "mule", "laundering", "suspicious", "churn", "churned", "defaulted")
+_LABEL_NAMES = ("label", "target", "class", "outcome", "default", "y")
+"""These count only as a whole name: `target_balance` and `default_currency` are features."""
+_SEARCHED = 20
+"""How many of a table's first columns may be taken for ids by their contents alone."""
 
 
 @dataclass
@@ -35,53 +45,150 @@ class Survey:
     notes: list[str] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class _Found:
+    """Files with the same columns, which are taken for parts of one table."""
+
+    paths: list[Path]
+    table: Table
+
+    def is_called(self, words: Sequence[str]) -> bool:
+        return bool(_with_word([self.paths[0].name], words))
+
+
 def _words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-def _named(columns: Iterable[str], words: Sequence[str], *, whole: bool = False) -> str | None:
-    """The column that is one of these words or, failing that, has one in its name."""
-    columns = list(columns)
-    exact = (column for word in words for column in columns if column.lower() == word)
-    partly = (column for word in words for column in columns if word in _words(column) and not whole)
-    return next(exact, None) or next(partly, None)
+def _called(names: Iterable[str], words: Sequence[str]) -> list[str]:
+    """The names that are one of these words, in the order of the words."""
+    return sorted((name for name in names if name.lower() in words), key=lambda name: words.index(name.lower()))
 
 
-def _tables(folder: Path, given: DataKeys) -> list[tuple[list[Path], Table]]:
-    """Files with the same columns are parts of one table."""
+def _with_word(names: Iterable[str], words: Sequence[str]) -> list[str]:
+    """The names that are one of these words, and then those that have one in them."""
+    parts = {name: _words(name) for name in names}
+    partly = (name for word in words for name in parts if word in parts[name])
+    return list(dict.fromkeys([*_called(parts, words), *partly]))
+
+
+def _distinct(table: Table, column: str) -> pa.Array:
+    try:
+        return pc.unique(cells.as_text(table, column))
+    except InputError:
+        return pa.array([], pa.large_string())
+
+
+def _is_unique(table: Table, column: str) -> bool:
+    return len(_distinct(table, column)) == len(table)
+
+
+def _first_columns(table: Table) -> list[str]:
+    return [name for name in table.columns if not INDEX_COLUMN.fullmatch(name)][:_SEARCHED]
+
+
+def _is_input(path: Path) -> bool:
+    """Whether a path inside a party's folder may be a table of the party's own."""
+    is_hidden = any(part.startswith((".", "__")) for part in path.parts)
+    is_prose = path.suffix.lower() == ".txt" and _with_word([path.stem], ("readme", "license", "notes", "codebook"))
+    is_output = "parties" in path.parts and path.name in ("predictions.csv", "out_of_fold.parquet")
+    return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden or is_prose or is_output)
+
+
+def _find_tables(folder: Path, given: DataKeys) -> list[_Found]:
     if not folder.is_dir():
         raise InputError(f"{folder}: not a folder; name one folder for each party")
-    groups: dict[frozenset[str], list[tuple[Path, Table]]] = {}
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and _TABLE_FILE.fullmatch(path.name)):
-        if path.suffix.lower() == ".txt" and _named([path.stem], ("readme", "license", "notes", "codebook")):
-            continue
-        table = open_table(path, str(path), given)
-        groups.setdefault(frozenset(table.columns), []).append((path, table))
+    groups: dict[frozenset[str], list[_Found]] = {}
+    problems = Problems()
+    for path in sorted(path for path in folder.rglob("*") if path.is_file() and _is_input(path.relative_to(folder))):
+        with problems.gathering():
+            table = open_table(path, str(path), given)
+            groups.setdefault(frozenset(table.columns), []).append(_Found([path], table))
+    problems.raise_errors()
     if not groups:
         raise InputError(f"{folder}: no CSV, TSV or Parquet file in here; put the party's node table in it")
-    return [([path for path, _ in group], group[0][1]) for group in groups.values()]
+    found = []
+    for first, *others in groups.values():
+        paths = [part.paths[0] for part in (first, *others)]
+        found.append(_Found(paths, open_table(paths, str(folder), given)) if others else first)
+    return found
 
 
-def _ends_by_name(table: Table, given: DataKeys) -> tuple[str, str] | None:
+def _named_ends(table: Table, given: DataKeys) -> tuple[list[str], list[str]] | None:
+    """The columns whose names suit a source, and those that suit a target."""
     if {*given.source, *given.target} <= table.columns.keys():
-        return given.source[0], given.target[0]
-    source, target = _named(table.columns, _SOURCES), _named(table.columns, _TARGETS)
-    return (source, target) if source and target and source != target else None
-
-
-def _ends_by_content(table: Table, ids: pa.Array) -> tuple[str, str] | None:
-    names = list(table.columns)[:20]
-    shares = [np.mean(cells.positions(cells.as_text(table, name), ids) >= 0) if len(table) else 0 for name in names]
-    ends = [name for name, share in zip(names, shares, strict=True) if share > 0.25]
-    return (ends[0], ends[1]) if len(ends) >= 2 else None
+        return given.source[:1], given.target[:1]
+    sources = _with_word(table.columns, _SOURCES)
+    targets = [name for name in _with_word(table.columns, _TARGETS) if name not in sources]
+    return (sources, targets) if sources and targets else None
 
 
 def _id_column(table: Table, given: DataKeys) -> str | None:
     if given.id[0] in table.columns or "id" in given.model_fields_set:
         return given.id[0] if given.id[0] in table.columns else None
-    names = [name for name in table.columns if name][:20]
-    unique = [name for name in names if pc.count_distinct(cells.as_text(table, name)).as_py() == len(table)]
-    return _named(unique, ("id", "node", "account", "key", "number")) or (names[0] if names[0] in unique else None)
+    names = _first_columns(table)
+    ends = [name for side in _named_ends(table, given) or () for name in side]
+    candidates = [name for name in [*_with_word(names, _IDS), *names[:1]] if name not in ends]
+    return next((name for name in candidates if _is_unique(table, name)), None)
+
+
+def _is_long_form(table: Table) -> bool:
+    return "feature" in table.columns and len(table.columns) <= 3 and "label" not in table.columns
+
+
+def _pick_nodes(found: list[_Found], folder: Path, given: DataKeys) -> tuple[_Found, str]:
+    """The node table and its id column."""
+
+    def promise(one: _Found) -> tuple[bool, bool, bool, int]:
+        has_ends = _named_ends(one.table, given) is not None
+        is_named = one.is_called(_NODE_FILES)
+        return is_named, not has_ends, not one.is_called(("labels", "label")), len(one.table.columns)
+
+    for one in sorted(found, key=promise, reverse=True):
+        ends = None if one.is_called(("nodes",)) else _named_ends(one.table, given)
+        if _is_long_form(one.table) or (ends and _look_alike(one.table, ends[0][0], ends[1][0])):
+            continue
+        if id_column := _id_column(one.table, given):
+            return one, id_column
+    raise InputError(
+        f"{folder}: found no node table, with one row and a distinct id for each node; add one, "
+        "or name its id column with --set data.id=COLUMN"
+    )
+
+
+def _look_alike(table: Table, source: str, target: str) -> bool:
+    """Whether two columns name the same kind of thing, as an edge's ends do and a `source` of leads does not."""
+    sources, targets = _distinct(table, source), _distinct(table, target)
+    return not len(table) or bool(np.any(cells.positions(sources, targets) >= 0))
+
+
+def _ends(table: Table, ids: pa.Array, id_column: str, given: DataKeys) -> tuple[str, str] | None:
+    """The columns of an edge's two ends, if this is a table of edges."""
+
+    def nodes_named(column: str) -> int:
+        return int(np.sum(cells.positions(_distinct(table, column), ids) >= 0))
+
+    if named := _named_ends(table, given):
+        sources, targets = named
+        return max(sources, key=nodes_named), max(targets, key=nodes_named)
+    if id_column in table.columns and _is_unique(table, id_column):
+        return None
+    counts = {name: nodes_named(name) for name in _first_columns(table)}
+    plausible = [name for name in counts if counts[name] > max(1, len(_distinct(table, name)) / 10)]
+    best = sorted(plausible, key=counts.__getitem__, reverse=True)[:2]
+    ends = [name for name in counts if name in best]
+    return (ends[0], ends[1]) if len(ends) == 2 else None
+
+
+def _label_candidates(columns: Sequence[str], given: DataKeys) -> list[str]:
+    """The likeliest first."""
+    if "label" in given.model_fields_set:
+        return [name for name in given.label[:1] if name in columns]
+    coordinates = {"y", "Y"} if _called(columns, ("x",)) else set()
+    names = [*_called(columns, _LABEL_NAMES), *_with_word(columns, _LABEL_WORDS)]
+    # `is_fraud` is a likelier label than `fraud_reports`.
+    names.sort(key=lambda name: len(set(_words(name)) - {"is", "flag"}) > 1)
+    return [name for name in dict.fromkeys(names) if name not in coordinates]
 
 
 def _is_quantity(table: Table, column: str) -> bool:
@@ -92,75 +199,118 @@ def _is_quantity(table: Table, column: str) -> bool:
     return bool(np.any(values % 1)) or len(values) > max(20, min(200, int(np.sum(words.codes >= 0)) // 10))
 
 
-def _guess_label(survey: Survey, tables: Mapping[str, Table], given: DataKeys) -> None:
-    table = tables.get("labels", tables["nodes"])
-    others = [name for name in table.columns if name not in (survey.keys["id"], survey.keys.get("split"))]
-    label = given.label[0] if given.label[0] in others else None
-    if "label" not in given.model_fields_set:
-        label = _named(others, _LABELS) or next((name for name in others if _words(name)[:1] == ["is"]), None)
-        if "labels" in tables and len(others) > 1 and not label:
-            survey.keys["label"] = others
-        label = label or (others[0] if "labels" in tables and others else None)
-    if label:
-        survey.keys.setdefault("label", label)
-        survey.numeric_label = _is_quantity(table, label)
-    if "labels" in tables and (not others or len(cells.as_words(table, label or others[0]).names) == 1):
-        survey.numeric_label = False
-        survey.notes.append(
-            f'{table.name} lists one class only: set data.unlisted to what the other rows are, such as "0"'
+class _Surveyor:
+    def __init__(self, folder: Path, parties: Sequence[str], given: DataKeys) -> None:
+        self.survey, self.parties, self.given = Survey(), parties, given
+        self.keys, self.notes = self.survey.keys, self.survey.notes
+        self.tables: dict[str, Table] = {}
+        found = _find_tables(folder, given)
+        nodes, self.keys["id"] = _pick_nodes(found, folder, given)
+        self.take("nodes", nodes)
+        self.survey.columns = list(nodes.table.columns)
+        ids = cells.as_text(nodes.table, self.keys["id"])
+        # Of two files that suit one key, the one whose name says so wins.
+        for one in sorted(found, key=lambda one: not one.is_called(("edges", "labels", "features"))):
+            if one is not nodes:
+                self.place(one, ids)
+        if "edges" not in self.tables:
+            self.notes.append(
+                f"{folder}: no edge table was found, and {nodes.paths[0].name} is read as one node to a row; "
+                "if its rows are edges, add a node table"
+            )
+
+    def take(self, key: str, found: _Found) -> bool:
+        first = found.paths[0]
+        if key in self.tables:
+            self.notes.append(f"{first} is left out: {self.survey.files[key][0].name} is taken for the {key}")
+            return False
+        self.survey.files[key], self.tables[key] = found.paths, found.table
+        if len(found.paths) > 1:
+            names = ", ".join(path.name for path in found.paths[:5]) + ", ..." * (len(found.paths) > 5)
+            self.notes.append(
+                f"{first.parent}: {names} have the same columns, so all are read as the {key}; "
+                "remove any copy from the job, and mark any test rows in a split column"
+            )
+        return True
+
+    def place(self, found: _Found, ids: pa.Array) -> None:
+        table, id_column = found.table, self.keys["id"]
+        if _is_long_form(table):
+            self.take("features", found)
+        elif ends := _ends(table, ids, id_column, self.given):
+            if self.take("edges", found):
+                self.guess_edge_columns(table, *ends)
+        elif id_column in table.columns and self.holds_labels(found):
+            self.take("labels", found)
+        else:
+            self.notes.append(f"{found.paths[0]} is left out: it looks like none of nodes, edges, labels and features")
+
+    def holds_labels(self, found: _Found) -> bool:
+        """Of a table keyed by node. One that nothing marks as labels is more likely to hold further features."""
+        if _label_candidates(list(found.table.columns), self.given) and found.is_called(("labels", "label")):
+            return True
+        if _called(self.survey.columns, [name.lower() for name in self.given.label]):
+            return False
+        return bool(
+            found.is_called(("labels", "positives", *_LABEL_WORDS))
+            or _label_candidates(list(found.table.columns), self.given)
+            or (len(found.table.columns) == 1 and not _label_candidates(self.survey.columns, self.given))
         )
+
+    def guess_edge_columns(self, edges: Table, source: str, target: str) -> None:
+        self.keys |= {"source": source, "target": target}
+        if not _named_ends(edges, self.given):
+            self.notes.append(f"{source!r} and {target!r} hold node ids, so they are taken for an edge's two ends")
+        others = [name for name in edges.columns if name not in (source, target)]
+        if weights := _called(others, ("weight",)):
+            self.keys["weight"] = weights[0]
+        parties = {party.casefold() for party in self.parties}
+
+        def naming_parties(words: Sequence[str]) -> list[str]:
+            values = {name: _distinct(edges, name)[:1000].to_pylist() for name in _with_word(others, words)}
+            return [name for name in values if parties & {value.casefold() for value in values[name]}][:1]
+
+        pair = naming_parties(_SOURCES) + naming_parties(_TARGETS)
+        owners = pair if len(set(pair)) == 2 else naming_parties(("owner",))
+        if owners:
+            self.keys["owner"] = owners if len(owners) == 2 else owners[0]
+        used = {*weights[:1], *owners, *self.given.source, *self.given.target, *self.given.owner, self.given.weight}
+        if unused := [name for name in others if name not in used and not INDEX_COLUMN.fullmatch(name)]:
+            self.notes.append(f"Edge columns not used: {', '.join(unused[:10])}. One may be named as data.weight.")
+
+    def guess_split(self) -> None:
+        for table in (self.tables[key] for key in ("labels", "nodes") if key in self.tables):
+            for column in _with_word(table.columns, _SPLITS)[::-1]:
+                if looks_like_split(cells.as_words(table, column, cells.GAPS).names.to_pylist()):
+                    self.keys["split"] = column
+
+    def guess_label(self) -> None:
+        apart = "labels" in self.tables
+        table = self.tables["labels" if apart else "nodes"]
+        columns = [name for name in table.columns if name not in (self.keys["id"], self.keys.get("split", "split"), "")]
+        candidates = _label_candidates(columns, self.given)
+        if candidates:
+            self.keys["label"] = candidates[0]
+            if len(candidates) > 1:
+                self.notes.append(
+                    f"{candidates[0]!r} is taken for the label, but it could be {', '.join(map(repr, candidates[1:6]))}"
+                    "; list under data.ignore any column that gives the label away"
+                )
+        elif apart and columns and "label" not in self.given.model_fields_set:
+            candidates, self.keys["label"] = columns, columns if len(columns) > 1 else columns[0]
+        if candidates:
+            self.survey.numeric_label = _is_quantity(table, candidates[0])
+        if apart and (not columns or (candidates and len(_distinct(table, candidates[0])) == 1)):
+            self.survey.numeric_label = False
+            if self.given.unlisted is None:
+                self.notes.append(
+                    f'{table.name} lists one class only: set data.unlisted to what the other rows are, such as "0"'
+                )
 
 
 def survey_folder(folder: Path, parties: Sequence[str], given: DataKeys) -> Survey:
     """`given` holds the keys that the user has set, which are never second-guessed."""
-    survey, tables, rest = Survey(), {}, []
-
-    def take(key: str, paths: list[Path], table: Table) -> None:
-        if key in tables:
-            survey.notes.append(f"{paths[0]} is left out: {survey.files[key][0].name} is taken for the {key}")
-        else:
-            survey.files[key], tables[key] = paths, table
-
-    found = _tables(folder, given)
-    for paths, table in found:
-        is_named = _named([paths[0].name], ("nodes", "node", "accounts", "vertices"), whole=False)
-        if "feature" in table.columns and len(table.columns) <= 3:
-            take("features", paths, table)
-        elif _ends_by_name(table, given) and "id" not in (table.columns if is_named else ()) and len(found) > 1:
-            take("edges", paths, table)
-        elif _named([paths[0].name], ("labels", "label")) and not is_named and len(found) > 1:
-            take("labels", paths, table)
-        else:
-            rest.append((not is_named, -len(table.columns), paths, table))
-    rest.sort(key=lambda candidate: candidate[:2])
-    keyed = next((item for item in rest if _id_column(item[3], given)), None)
-    if keyed is None:
-        raise InputError(f"{folder}: no table has a column of distinct ids; name it with --set data.id=COLUMN")
-    take("nodes", *keyed[2:])
-    nodes, id_column = keyed[3], _id_column(keyed[3], given) or "id"
-    ids = cells.as_text(nodes, id_column)
-    for *_, paths, table in (item for item in rest if item is not keyed):
-        if _ends_by_content(table, ids):
-            take("edges", paths, table)
-        elif id_column in table.columns and len(table.columns) <= 3:
-            take("labels", paths, table)
-        else:
-            survey.notes.append(f"{paths[0]} is left out: it looks like none of nodes, edges, labels and features")
-
-    survey.keys["id"], survey.columns = id_column, list(nodes.columns)
-    for table in (tables[key] for key in ("labels", "nodes") if key in tables):
-        column = _named(table.columns, _SPLITS, whole=True)
-        if column and any(word.lower().startswith("train") for word in cells.as_words(table, column).names.to_pylist()):
-            survey.keys["split"] = column
-    _guess_label(survey, tables, given)
-    if edges := tables.get("edges"):
-        survey.keys["source"], survey.keys["target"] = (
-            _ends_by_name(edges, given) or _ends_by_content(edges, ids) or ("", "")
-        )
-        if weight := _named(edges.columns, ("weight",), whole=True):
-            survey.keys["weight"] = weight
-        if (owner := _named(edges.columns, ("owner",))) and set(cells.as_words(edges, owner).names.to_pylist()) & set(
-            parties
-        ):
-            survey.keys["owner"] = owner
-    return survey
+    surveyor = _Surveyor(folder, parties, given)
+    surveyor.guess_split()
+    surveyor.guess_label()
+    return surveyor.survey

@@ -2,8 +2,9 @@
 
 import glob
 import os
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,9 @@ from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys, Job, JobSource
 from fedweave.job.messages import suggestion
 from fedweave.job.sections import FILE_KEYS
+
+INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
+"""The names under which pandas and R write row numbers."""
 
 _SHOWN = 5
 
@@ -55,7 +59,7 @@ class Table:
         shown = ", ".join(list(self.columns)[:12]) + (", ..." if len(self.columns) > 12 else "")
         if absent := [name for name in names if name not in self.columns]:
             raise InputError(
-                f"{self.name}: no column {name!r} among {shown}; add it, or name the right one as {key}"
+                f"{self.name}: no column {name!r} in the header ({shown}); add it, or name the right one as {key}"
                 + suggestion(name, self.columns)
                 for name in absent
             )
@@ -74,7 +78,7 @@ class Locator:
             row -= len(part.numbers)
         raise IndexError(row)
 
-    def each(self, rows: np.ndarray, describe: Any) -> list[str]:
+    def each(self, rows: np.ndarray, describe: Callable[..., str]) -> list[str]:
         """A message for each of the first few rows, from `describe(row)`, and a count of the rest."""
         messages = [f"{self(row)}: {describe(row)}" for row in rows[:_SHOWN].tolist()]
         if len(rows) > _SHOWN:
@@ -98,17 +102,31 @@ def input_files(source: JobSource, job: Job) -> Iterator[Path]:
                 yield from matching_files(part)
 
 
-def _read_file(path: Path, keys: DataKeys) -> tuple[pa.Table, int]:
-    """The table, and the number of its first row."""
+def column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column as the user would write it, with nulls kept. Whole numbers lose their ".0"."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_decimal(column.type):
+        return pc.replace_substring_regex(column.cast(pa.large_string()), r"\.0+$|^(0)E-\d+$", r"\1")
+    if not pa.types.is_floating(column.type):
+        return column.cast(pa.large_string())
+    values = column.cast(pa.float64())
+    whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), 2.0**53))
+    digits = pc.if_else(whole, values, None).cast(pa.int64()).cast(pa.large_string())
+    return pc.coalesce(digits, pc.if_else(pc.or_(whole, pc.is_nan(values)), None, column).cast(pa.large_string()))
+
+
+def _read_file(path: Path, keys: DataKeys) -> tuple[pa.Table, Sequence[int] | None]:
+    """The table and, for text, the numbers of its rows in the file."""
     try:
         with path.open("rb") as file:
             magic = file.read(4)
         if magic == b"PAR1" or path.suffix.lower() == ".parquet":
             with pyarrow.parquet.ParquetFile(path) as parquet:
-                return parquet.read(), 1
+                return parquet.read(), None
         if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
             raise InputError(f"{path}: a workbook or zip archive; save the table as CSV or Parquet")
-        return read_delimited(path, keys.encoding, keys.delimiter), 2
+        return read_delimited(path, keys.encoding, keys.delimiter)
     except IsADirectoryError:
         raise InputError(f"{path}: a folder; name a file in it, or several, as in {path.name}/*.csv") from None
     except (OSError, pa.ArrowException) as error:
@@ -117,31 +135,59 @@ def _read_file(path: Path, keys: DataKeys) -> tuple[pa.Table, int]:
 
 def _from_memory(source: Any, name: str) -> pa.Table:
     try:
-        if hasattr(source, "iloc"):
+        if hasattr(source, "iloc") and hasattr(source, "columns"):
             return pa.Table.from_pandas(source, preserve_index=any(source.index.names))
         return pa.table(source)
     except (pa.ArrowException, TypeError, ValueError) as error:
+        cause = "; ".join(map(str, error.args))
         raise InputError(
-            f"{name}: expected a path, or a pandas or Arrow table with one type in each column ({error!s:.200})"
+            f"{name}: expected a path, or a pandas or Arrow table with one type in each column ({cause:.200})"
         ) from None
 
 
-def _tidied(table: pa.Table, name: str, first: int) -> tuple[pa.Table, _Part]:
-    """Strip the column names, and drop the rows in which every cell is empty."""
+def _rows_of_only(table: pa.Table, texts: Sequence[str]) -> np.ndarray:
+    """A mask of the rows that have, in each column, the text given for it."""
+    found = np.full(table.num_rows, table.num_columns > 0)
+    for column, text in zip(table.itercolumns(), texts, strict=True):
+        if not found.any():
+            break
+        found &= pc.equal(column, text).to_numpy()
+    return found
+
+
+def _named_columns(table: pa.Table, name: str) -> pa.Table:
+    """Strip the names. Only the first column, of row numbers, or an empty one may be without a name."""
     names = [column.strip() for column in table.column_names]
-    if repeated := [column for column, count in Counter(names).items() if count > 1 and column]:
-        raise InputError(
-            f"{name}: more than one column is named {column!r}; rename or remove one" for column in repeated
-        )
-    table = table.rename_columns(names)
-    if names.count("") > 1:
-        table = table.select([index for index, column in enumerate(names) if column or index == names.index("")])
-    empty = np.ones(table.num_rows, bool)
-    for column in table.itercolumns():
-        empty &= pc.fill_null(pc.equal(column, ""), True).to_numpy() if column.type == pa.string() else False
-        if not empty.any():
-            return table, _Part(name, range(first, first + table.num_rows))
-    return table.filter(~empty), _Part(name, (np.flatnonzero(~empty) + first).tolist())
+    errors = [
+        f"{name}: more than one column is named {column!r}; rename or remove one"
+        for column, count in Counter(names).items()
+        if count > 1 and column
+    ]
+    nameless = [index for index, column in enumerate(names) if index and not column]
+    for index in nameless:
+        if table.column(index).type != pa.string() or pc.any(pc.not_equal(table.column(index), "")).as_py():
+            errors.append(
+                f"{name}: column {index + 1} has values but no name; name it, or remove any title above the header"
+            )
+    if errors:
+        raise InputError(errors)
+    return table.rename_columns(names).select([index for index in range(len(names)) if index not in nameless])
+
+
+def _tidied(table: pa.Table, name: str, numbers: Sequence[int] | None = None) -> tuple[pa.Table, _Part]:
+    """From a text file, whose rows have `numbers`, also drop empty rows and repeats of the header."""
+    table = _named_columns(table, name)
+    if numbers is None:
+        if pa.string_view() in table.schema.types:  # Few of Arrow's functions take these.
+            fields = (one.with_type(pa.large_string()) if one.type == pa.string_view() else one for one in table.schema)
+            table = table.cast(pa.schema(fields))
+        return table, _Part(name, range(1, table.num_rows + 1))
+    filler = _rows_of_only(table, [""] * table.num_columns)
+    if table.num_columns > 1:
+        filler |= _rows_of_only(table, table.column_names)
+    if not filler.any():
+        return table, _Part(name, numbers)
+    return table.filter(~filler), _Part(name, np.asarray(numbers)[~filler].tolist())
 
 
 def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Iterator[tuple[pa.Table, _Part]]:
@@ -155,26 +201,27 @@ def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Itera
             problems.error(f"{source}: no such file; correct {name}{suggestion(Path(source).name, siblings)}")
         for path in paths:
             with problems.gathering():
-                table, first = _read_file(path, keys)
-                yield _tidied(table, str(path), first)
+                table, numbers = _read_file(path, keys)
+                yield _tidied(table, str(path), numbers)
     else:
-        yield _tidied(_from_memory(source, name), name, 1)
+        yield _tidied(_from_memory(source, name), name)
 
 
 def _stacked(tables: Sequence[pa.Table], parts: Sequence[_Part]) -> pa.Table:
-    names = tables[0].column_names
     if odd := [
         f"{part.name} and {parts[0].name} differ in the column {column!r}; give all files of a table the same columns"
         for table, part in zip(tables, parts, strict=True)
-        for column in sorted(set(names) ^ set(table.column_names))
+        for column in sorted(set(tables[0].column_names) ^ set(table.column_names))
+        if not INDEX_COLUMN.fullmatch(column)
     ]:
         raise InputError(odd)
-    columns = []
+    shared = set.intersection(*(set(table.column_names) for table in tables))
+    names, columns = [name for name in tables[0].column_names if name in shared], []
     for name in names:
         pieces = [table[name] for table in tables]
         if len({piece.type for piece in pieces}) > 1:
             try:
-                pieces = [piece.cast(pa.string()) for piece in pieces]
+                pieces = [column_text(piece) for piece in pieces]
             except pa.ArrowException:
                 raise InputError(
                     f"{parts[0].name}: column {name!r} has another type in another file; align them"
@@ -191,6 +238,8 @@ def open_table(source: Any, name: str, keys: DataKeys) -> Table:
     """
     problems = Problems()
     pieces = list(_pieces(source, name, keys, problems))
+    files = Counter(os.path.realpath(part.name) for _, part in pieces if part.name != name)
+    problems.errors += [f"{name}: {path} is named more than once; name it once" for path in files if files[path] > 1]
     problems.raise_errors()
     if not pieces:
         raise InputError(f"{name}: the list is empty; name at least one file")
