@@ -29,7 +29,7 @@ _LOGGING = {
     "disable_existing_loggers": False,
     "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
     "handlers": {"out": {"class": "logging.StreamHandler", "formatter": "plain", "stream": "ext://sys.stdout"}},
-    "loggers": {"root": {"level": "WARNING", "handlers": ["out"]}, "fedweave": {"level": "INFO"}},
+    "loggers": {"root": {"level": "ERROR", "handlers": ["out"]}, "fedweave": {"level": "INFO"}},
 }
 
 
