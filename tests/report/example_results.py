@@ -142,3 +142,46 @@ def awkward():
 def crowd(count, **options):
     rng = random.Random(1)
     return example({f"bank-{index:03}": rng.gauss(0.08, 0.07) for index in range(count)}, **options)
+
+
+def continued(gains=None, **options):
+    """A run from an earlier model, without other baselines. `gains` are over that model."""
+    result = example(gains, **options)
+
+    def renamed(part):
+        test = {"previous": part.test["alone"], "federated": part.test["federated"]}
+        return {"test": test, "comparison": Comparison(against_previous=part.comparison.against_alone)}
+
+    parties = {name: party.model_copy(update=renamed(party)) for name, party in result.parties.items()}
+    curves = {"federated": result.curves["federated"]}
+    return result.model_copy(update=renamed(result) | {"parties": parties, "tolerance": None, "curves": curves})
+
+
+def at_site(result, name):
+    """The same run as one site sees it."""
+    party = result.parties[name]
+    own = {
+        "test": {arm: metrics for arm, metrics in party.test.items() if arm != "pooled"},
+        "comparison": party.comparison and party.comparison.model_copy(update={"against_pooled": None}),
+    }
+    view = {
+        "scope": "site",
+        "members": list(result.parties),
+        "parties": {name: party.model_copy(update=own)},
+        "coordinator": Traffic(bytes_sent=0, disclosed=[]),
+        "curves": {key: one for key, one in result.curves.items() if key == f"alone/{name}"},
+    }
+    return result.model_copy(update=own | view | {"tolerance": None, "spreading": None})
+
+
+def at_coordinator(result):
+    """The same run as the coordinator sees it."""
+    view = {
+        "scope": "coordinator",
+        "approximate": True,
+        "members": list(result.parties),
+        "parties": {},
+        "test": {arm: metrics for arm, metrics in result.test.items() if arm != "pooled"},
+        "curves": {key: one for key, one in result.curves.items() if key in ("federated", "refit")},
+    }
+    return result.model_copy(update=view | {"comparison": None, "tolerance": None})

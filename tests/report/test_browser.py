@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from report.example_results import AWKWARD_NAMES, awkward, crowd, example
+from report.example_results import AWKWARD_NAMES, at_site, awkward, continued, crowd, example
 
 from fedweave.report import render, verdict
 
@@ -23,6 +23,8 @@ def test_the_page_in_a_real_browser(tmp_path):
     results = {
         "awkward": awkward(),
         "crowd": crowd(14, metric="rmse", unit=1e8),
+        "site": at_site(awkward(), AWKWARD_NAMES[1]),
+        "continued": continued(model_version="3fa9c1"),
         "plain": example(),
     }
     with sync_playwright() as playwright:

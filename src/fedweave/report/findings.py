@@ -6,9 +6,11 @@ from typing import Literal, NamedTuple
 from fedweave.comm.disclosure import Kind
 from fedweave.report.figures import counted, defined, format_gap, format_metric, listed, metric_in_prose
 from fedweave.report.ledger import kind_totals
-from fedweave.store.result import Arm, PartyResult, Result
+from fedweave.report.scope import Baseline, against, among_peers, lead, members, site, solitary
+from fedweave.store.result import Arm, Difference, PartyResult, Result
 
 Tone = Literal["good", "bad", "caution", "neutral"]
+TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
 
 
 class Finding(NamedTuple):
@@ -27,94 +29,123 @@ def findings(result: Result) -> list[Finding]:
     if result.synthetic:
         text = "The data is synthetic: these figures show how fedweave works, not what real data would gain."
         found.append(Finding("Synthetic data", text, "caution"))
-    found += _overall(result)
+    found += _summed(result) if result.scope == "coordinator" else _overall(result)
     if len(result.parties) > 1:
-        found += _each_party(result)
-        found += filter(None, [pooled_gap(result)])
-    return [*found, *_disclosure(result)]
+        found += [*_each_party(result), *filter(None, [pooled_gap(result)])]
+    found += [*_caveats(result), *_since_previous(result), *_dropped_out(result)]
+    return [*found, *_elsewhere(result), *_disclosure(result)]
 
 
-def outcome(scope: Result | PartyResult) -> str | None:
-    """How federated compares with alone: "better", "worse", "unclear", or None where it is not known."""
-    difference = scope.comparison and scope.comparison.against_alone
+def outcome(part: Result | PartyResult, baseline: Baseline = "alone") -> str | None:
+    """How federated compares: "better", "worse", "unclear", or None where it is not known."""
+    difference = against(part, baseline)
     return difference.outcome if difference else None
 
 
 def pooled_gap(result: Result) -> Finding | None:
     """The gap to pooled, judged against the tolerance."""
-    gap = result.comparison and result.comparison.against_pooled
-    if not gap:
+    if not (gap := against(result, "pooled")):
         return None
-    size = format_gap(result.metric, gap.value)
-    behind = (gap.value < 0) == result.higher_is_better
+    size, tolerance = format_gap(result.metric, gap.value), result.tolerance
+    behind = gap.value < 0 if result.higher_is_better else gap.value > 0
     standing = f"is {size} {'behind' if behind else 'ahead of'}" if gap.value else "is level with"
     text = f"The federated model {standing} one trained on all data pooled ({_figure(result, 'pooled')})"
-    if not (tolerance := result.tolerance):
+    if not behind:
+        text += ", so nothing was lost by keeping the data apart"
+    if not tolerance:
         return Finding("Against pooling", f"{text}.")
-    text += (
-        f", which is {'within' if tolerance.met else 'outside'} the "
-        f"{'declared' if tolerance.declared else 'default'} tolerance of "
-        f"{format_gap(result.metric, tolerance.value)}"
-    )
+    if behind:
+        text += (
+            f", which is {'within' if tolerance.met else 'outside'} the "
+            f"{'declared' if tolerance.declared else 'default'} tolerance of "
+            f"{format_gap(result.metric, tolerance.value)}"
+        )
     if not tolerance.certain:
         return Finding("Against pooling", f"{text}; the test rows are too few to be sure of that.", "caution")
     return Finding("Against pooling", f"{text}.", "good" if tolerance.met else "bad")
 
 
 def _headline(result: Result) -> Finding:
-    hurt = [name for name, party in result.parties.items() if outcome(party) == "worse"]
-    whom = listed(hurt) if len(hurt) <= 2 else f"{len(hurt)} of the {len(result.parties)} parties"
+    if result.scope == "coordinator":
+        return Finding("Verdict", _summed_headline(result))
+    if outcome(result, "previous") and (solitary(result) or not outcome(result)):
+        return _previous_headline(result)
+    hurt, here = _worse_off(result, "alone"), site(result)
     tone: Tone = "neutral"
     match outcome(result):
-        case _ if len(result.parties) == 1:
+        case _ if solitary(result):
             text = "This run has one party only, so there was no one to join."
         case None if not _test_rows(result):
-            text = "There are no labelled test rows, so this run cannot say whether joining was worth it."
+            where = f" at {here}" if here else ""
+            text = f"There are no labelled test rows{where}, so this run cannot say whether joining was worth it."
         case None if "alone" not in result.test:
             text = "The model is trained, but this run did not measure whether joining was worth it."
         case None:
             text = f"This run cannot say whether joining was worth it: {_metric(result)} is undefined."
         case "better" if hurt:
-            text, tone = f"Joining was worth it overall, but it hurt {whom}.", "caution"
+            text, tone = f"Joining was worth it overall, but it hurt {hurt}.", "caution"
         case "better":
-            text, tone = "Joining was worth it overall.", "good"
+            text, tone = f"Joining was worth it{_for_whom(result)}.", "good"
+        case "worse" if here:
+            text, tone = f"Joining was not worth it for {here}: it did better alone.", "bad"
         case "worse":
             text, tone = "Joining was not worth it: overall, the parties did better alone.", "bad"
         case _:
-            text = "Joining made no clear difference overall" + (f", and it hurt {whom}." if hurt else ".")
+            text = f"Joining made no clear difference{_for_whom(result)}" + (f", and it hurt {hurt}." if hurt else ".")
             tone = "caution" if hurt else "neutral"
     return Finding("Verdict", text, tone)
 
 
-def _overall(result: Result) -> Iterator[Finding]:
-    metric, rows = _metric(result), _test_rows(result)
-    on_rows = f"On {counted(rows, 'test row')}, {metric}"
-    if not result.higher_is_better:
-        on_rows += " (lower is better)"
-    gain = result.comparison and result.comparison.against_alone
-    several = len(result.parties) > 1
-    if gain and several:
-        low, high = (format_gap(result.metric, end, signed=True, unit=False) for end in (gain.low, gain.high))
-        text = (
-            f"{on_rows} was {_figure(result, 'federated')} together and {_figure(result, 'alone')} with each "
-            f"party alone: a difference of {format_gap(result.metric, gain.value, signed=True)} "
-            f"(95% interval {low} to {high})"
-        )
-        if gain.outcome == "unclear":
-            yield Finding("Overall", f"{text}, which is within noise.")
-        else:
-            yield Finding("Overall", f"{text}.", "good" if gain.outcome == "better" else "bad")
-    elif defined(result.test.get("federated", {}).get(result.metric)):
-        yield Finding("Overall", f"{on_rows} was {_figure(result, 'federated')}.")
-    elif rows:
-        text = f"{on_rows} is undefined, as happens when the test rows all have one class."
+def _previous_headline(result: Result) -> Finding:
+    found = outcome(result, "previous")
+    standing = "not clearly better or worse" if found == "unclear" else found
+    text = f"The new model is {standing} than the previous one{_for_whom(result)}"
+    if found != "worse" and (hurt := _worse_off(result, "previous")):
+        return Finding("Verdict", f"{text}, but it is worse for {hurt}.", "caution")
+    return Finding("Verdict", f"{text}.", TONES.get(found, "neutral"))
+
+
+def _summed_headline(result: Result) -> str:
+    if (gain := lead(result, "alone")) is not None and not solitary(result):
+        seems = "to have helped" if gain > 0 else "to have hurt" if gain else "to have made no difference"
+        return f"Joining appears {seems} overall, though this may be noise."
+    if (gain := lead(result, "previous")) is not None:
+        seems = "better than" if gain > 0 else "worse than" if gain else "level with"
+        return f"The new model appears {seems} the previous one overall, though this may be noise."
+    return "The model is trained. Only each site's own report can say whether joining was worth it."
+
+
+def _summed(result: Result) -> Iterator[Finding]:
+    """The overall figures as the coordinator has them: no rows, and so no intervals."""
+    if not _measured(result):
+        text = f"There is no overall {_metric(result)} for this run: see each site's own report."
         yield Finding("Overall", text, "caution")
+        return
+    others: dict[Baseline, str] = {"alone": "with each party alone", "previous": "with the previous model"}
+    beside = [f"{_figure(result, arm)} {words}" for arm, words in others.items() if lead(result, arm) is not None]
+    text = f"{_on_rows(result)} was {_figure(result, 'federated')}"
+    if beside:
+        text += f", against {listed(beside)}. There are no intervals here, so a small difference may be chance"
+    yield Finding("Overall", f"{text}.")
+    if result.approximate:
+        text = "These figures come from securely summed histograms, so rank metrics such as AUC are approximate."
+        yield Finding("Approximate", text)
+
+
+def _overall(result: Result) -> Iterator[Finding]:
+    topic, on_rows = "This site" if site(result) else "Overall", _on_rows(result)
+    if (gain := against(result, "alone")) and not solitary(result):
+        alone = f"{_figure(result, 'alone')} {'alone' if site(result) else 'with each party alone'}"
+        text = f"{on_rows} was {_figure(result, 'federated')} together and {alone}: {_difference(result, gain)}"
+        yield Finding(topic, text, TONES.get(gain.outcome, "neutral"))
+    elif _measured(result):
+        if not against(result, "previous"):
+            yield Finding(topic, f"{on_rows} was {_figure(result, 'federated')}.")
+    elif _test_rows(result):
+        yield Finding(topic, f"{on_rows} is undefined, as happens when the test rows all have one class.", "caution")
     else:
         text = "With no labelled test rows the model is unmeasured: mark some labelled rows as test."
         yield Finding("Next step", text, "caution")
-    if several and "alone" not in result.test:
-        text = "Run the job again with --compare to see it beside each party alone and all data pooled."
-        yield Finding("Baselines", text)
 
 
 def _each_party(result: Result) -> Iterator[Finding]:
@@ -123,12 +154,7 @@ def _each_party(result: Result) -> Iterator[Finding]:
     parties = result.parties
 
     def having(wanted: str | None) -> list[str]:
-        return [name for name, party in parties.items() if outcome(party) == wanted]
-
-    def whom(names: list[str]) -> str:
-        if len(names) == len(parties):
-            return "every party" if len(names) > 5 else f"every party: {listed(names)}"
-        return listed(names)
+        return _having(result, "alone", wanted)
 
     if hurt := having("worse"):
         figures = [
@@ -137,29 +163,88 @@ def _each_party(result: Result) -> Iterator[Finding]:
         ]
         yield Finding("Hurt", f"Joining hurt {listed(figures, 4)}.", "bad")
     if helped := having("better"):
-        yield Finding("Helped", f"Joining helped {whom(helped)}.", "good")
+        yield Finding("Helped", f"Joining helped {_whom(result, helped)}.", "good")
     if unclear := having("unclear"):
-        yield Finding("No clear change", f"The difference is within noise for {whom(unclear)}.")
+        yield Finding("No clear change", f"The difference is within noise for {_whom(result, unclear)}.")
     if untested := [name for name in having(None) if not parties[name].counts.test]:
         yield Finding("Not measured", f"There are no labelled test rows at {listed(untested)}.")
     if undefined := [name for name in having(None) if parties[name].counts.test]:
         text = f"No comparison for {listed(undefined)}: {_metric(result)} undefined on the test rows there."
         yield Finding("Not measured", text)
-    if unlabelled := [name for name, party in parties.items() if party.trained_alone is False]:
+
+
+def _caveats(result: Result) -> Iterator[Finding]:
+    """Why the gain over the baselines is less than it looks."""
+    if solitary(result) or "alone" not in result.test:
+        return
+    unlabelled = [name for name, party in result.parties.items() if party.trained_alone is False]
+    if unlabelled and _test_rows(result):
         text = (
             f'With no labels to train alone, {listed(unlabelled)} could only guess: "alone" ignores the data '
             "there, which flatters the gain."
         )
         yield Finding("No labels", text, "caution")
+    method = result.spreading.method if result.spreading and result.cross_edges == "scores" else "none"
+    if method != "none" and (lead(result, "pooled" if "pooled" in result.test else "alone") or 0) > 0:
+        step = "spreading scores along the edges" if method == "spread" else "refitting on the neighbours' scores"
+        text = (
+            f"The federated model has a second step, {step}. The baselines are the plain model without it, "
+            "so part of the gain over them comes from that step rather than from joining."
+        )
+        yield Finding("Second step", text)
+
+
+def _since_previous(result: Result) -> Iterator[Finding]:
+    if not (change := against(result, "previous")):
+        return
+    text = (
+        f"{_on_rows(result)} was {_figure(result, 'federated')} with the new model and "
+        f"{_figure(result, 'previous')} with the previous one: {_difference(result, change)}"
+    )
+    yield Finding("Against previous", text, TONES.get(change.outcome, "neutral"))
+    if len(result.parties) == 1:
+        return
+    if worse := _having(result, "previous", "worse"):
+        figures = [
+            f"{name} ({_figure(result, 'previous', name)} before, {_figure(result, 'federated', name)} now)"
+            for name in worse
+        ]
+        yield Finding("Worse than before", f"The new model is worse for {listed(figures, 4)}.", "bad")
+    if better := _having(result, "previous", "better"):
+        yield Finding("Better than before", f"The new model is better for {_whom(result, better)}.", "good")
+    if unclear := _having(result, "previous", "unclear"):
+        yield Finding("Much as before", f"The new model is within noise of the previous for {_whom(result, unclear)}.")
+
+
+def _dropped_out(result: Result) -> Iterator[Finding]:
+    if missed := [f"{name} for {counted(count, 'round')}" for name, count in result.missed_rounds.items() if count]:
+        text = f"Training went on without {listed(missed)}, so the model may have learned less from the data there."
+        yield Finding("Dropped out", text, "caution")
+
+
+def _elsewhere(result: Result) -> Iterator[Finding]:
+    """Where to find what this result does not hold."""
+    if result.scope == "coordinator":
+        text = "Each party's own results, and its ledger of what it sent, stay at its site, in its own report."
+        yield Finding("Each party", text)
+    elif "alone" not in result.test and not solitary(result):
+        beside = "this site alone" if site(result) else "each party alone and all data pooled"
+        yield Finding("Baselines", f"Run the job again with --compare to see it beside {beside}.")
 
 
 def _disclosure(result: Result) -> Iterator[Finding]:
     totals = {total.kind: total for total in kind_totals(result)}
-    if not totals:
+    sender = {"site": "this site", "coordinator": "the coordinator"}.get(result.scope)
+    if result.scope == "coordinator" and among_peers(result):
+        yield Finding("No aggregator", "The parties trained as peers: the coordinator only relayed sealed bytes.")
+    elif not totals and sender:
+        yield Finding("Disclosed", f"No message from {sender} was recorded.")
+    elif not totals:
         yield Finding("Disclosed", "Nothing was disclosed: no message left any party.")
+    if not totals:
         return
-    most = list(totals.values())[-1]
-    text = f'The most revealing kind of message was "{most.kind}", whose receiver learns {most.meaning}.'
+    most, sent = list(totals.values())[-1], f" that {sender} sent" if sender else ""
+    text = f'The most revealing kind of message{sent} was "{most.kind}", whose receiver learns {most.meaning}.'
     yield Finding("Disclosed", text, "caution" if Kind.RAW in totals else "neutral")
     if Kind.RAW in totals:
         text = (
@@ -167,14 +252,49 @@ def _disclosure(result: Result) -> Iterator[Finding]:
             "with an edge to another party as shared with that party."
         )
         yield Finding("Raw data", text, "bad")
-    if Kind.UPDATE in totals and len(result.parties) > 1:
+    if Kind.UPDATE in totals and not solitary(result):
         text = (
             'Some messages count as "update": they were not hidden among other parties\' contributions, and '
-            "can reveal details of the sender's rows."
+            f"can reveal details of {'one party' if result.scope == 'coordinator' else 'the sender'}'s rows."
         )
-        if len(result.parties) == 2:
+        if len(members(result)) == 2:
             text += " With two parties, each can subtract its own part from a sum and see the other's."
         yield Finding("Own updates", text, "caution")
+
+
+def _having(result: Result, baseline: Baseline, wanted: str | None) -> list[str]:
+    return [name for name, party in result.parties.items() if outcome(party, baseline) == wanted]
+
+
+def _whom(result: Result, names: list[str]) -> str:
+    if len(names) == len(result.parties):
+        return "every party" if len(names) > 5 else f"every party: {listed(names)}"
+    return listed(names)
+
+
+def _worse_off(result: Result, baseline: Baseline) -> str:
+    """The parties that did worse, short enough for a headline."""
+    names = _having(result, baseline, "worse")
+    return listed(names) if len(names) <= 2 else f"{len(names)} of the {len(result.parties)} parties"
+
+
+def _for_whom(result: Result) -> str:
+    return f" for {here}" if (here := site(result)) else "" if solitary(result) else " overall"
+
+
+def _on_rows(result: Result) -> str:
+    rows = "the parties' test rows" if result.scope == "coordinator" else counted(_test_rows(result), "test row")
+    return f"On {rows}, {_metric(result)}" + ("" if result.higher_is_better else " (lower is better)")
+
+
+def _difference(result: Result, gap: Difference) -> str:
+    low, high = (format_gap(result.metric, end, signed=True, unit=False) for end in (gap.low, gap.high))
+    text = f"a difference of {format_gap(result.metric, gap.value, signed=True)} (95% interval {low} to {high})"
+    return text + (", which is within noise." if gap.outcome == "unclear" else ".")
+
+
+def _measured(result: Result) -> bool:
+    return defined(result.test.get("federated", {}).get(result.metric))
 
 
 def _test_rows(result: Result) -> int:

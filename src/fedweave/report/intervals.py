@@ -1,13 +1,12 @@
 """The interval charts: federated minus a baseline, overall and for each party."""
 
 from dataclasses import dataclass
-from typing import Literal
 
 from fedweave.report.axis import Axis, linear_axis
 from fedweave.report.figures import defined, metric_style
+from fedweave.report.scope import Baseline, against, solitary
 from fedweave.store.result import Difference, PartyResult, Result
 
-Baseline = Literal["alone", "pooled"]
 SHOWN_PARTIES = 12
 """A list of parties that is longer than this is folded."""
 
@@ -24,7 +23,8 @@ class IntervalRow:
 @dataclass(frozen=True)
 class IntervalChart:
     baseline: Baseline
-    overall: IntervalRow
+    overall: IntervalRow | None
+    """None where the result holds one party, whose row says the same."""
     parties: list[IntervalRow]
     """In the job's order; or, in a list long enough to be folded, with those that were hurt first."""
     axis: Axis
@@ -35,12 +35,12 @@ class IntervalChart:
 
 def interval_chart(result: Result, baseline: Baseline) -> IntervalChart | None:
     """None where there is no interval to draw."""
-    overall = _row("All parties", result, result.metric, baseline)
+    overall = _row("All parties", result, result.metric, baseline) if len(result.parties) > 1 else None
     parties = [
         _row(name, party, result.metric, baseline) for name, party in result.parties.items() if baseline in party.test
     ]
-    differences = [row.difference for row in [overall, *parties] if row.difference]
-    if not differences or len(result.parties) == 1:
+    differences = [row.difference for row in [overall, *parties] if row and row.difference]
+    if not differences or (solitary(result) and baseline != "previous"):
         return None
     direction = 1 if result.higher_is_better else -1
     if len(parties) > SHOWN_PARTIES:
@@ -61,9 +61,7 @@ def _urgency(difference: Difference | None, direction: int) -> tuple[int, float]
 
 
 def _row(name: str, scope: Result | PartyResult, metric: str, baseline: Baseline) -> IntervalRow:
-    difference = None
-    if comparison := scope.comparison:
-        difference = comparison.against_alone if baseline == "alone" else comparison.against_pooled
+    difference = against(scope, baseline)
     if difference and not all(map(defined, (difference.low, difference.value, difference.high))):
         difference = None
     note = ""

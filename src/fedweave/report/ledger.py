@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from fedweave.comm.disclosure import MEANING, Kind
+from fedweave.report.scope import members
 from fedweave.store.result import Result, Traffic
 
 COORDINATOR = "coordinator"
@@ -44,7 +45,16 @@ def rank(kind: str) -> int:
 
 
 def roles(result: Result) -> dict[str, Traffic]:
-    return {**result.parties, COORDINATOR: result.coordinator}
+    """Those whose ledger the result holds."""
+    return dict(result.parties) if result.scope == "site" else {**result.parties, COORDINATOR: result.coordinator}
+
+
+def receivers(result: Result) -> list[str]:
+    """Every role that one of those could have told something."""
+    known = roles(result)
+    told = dict.fromkeys(entry.to for traffic in known.values() for entry in traffic.disclosed)
+    names = [*(name for name in dict.fromkeys([*members(result), *told]) if name != COORDINATOR), COORDINATOR]
+    return [name for name in names if name in told or known.keys() != {name}]
 
 
 def kind_totals(result: Result) -> list[KindTotal]:

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
-from fedweave.report import curves, figures, findings, intervals, ledger
+from fedweave.report import curves, figures, findings, intervals, ledger, scope
 from fedweave.store.result import Arm, Result
 
 if TYPE_CHECKING:
@@ -26,15 +26,21 @@ def render(result: Result) -> str:
         stylesheet=stylesheet,
         stylesheet_hash=base64.b64encode(hashlib.sha256(stylesheet.encode()).digest()).decode(),
         findings=findings.findings(result),
+        members=scope.members(result),
+        site=scope.site(result),
+        solitary=scope.solitary(result),
+        among_peers=scope.among_peers(result),
         arms=[arm for arm in get_args(Arm) if arm in result.test],
         metrics=list(dict.fromkeys([result.metric, *measured])),
         against_alone=intervals.interval_chart(result, "alone"),
+        against_previous=intervals.interval_chart(result, "previous"),
         against_pooled=intervals.interval_chart(result, "pooled"),
         pooled_gap=findings.pooled_gap(result),
         trainings=curves.trainings(result),
         curve_charts=curves.curve_charts(result),
         kinds=ledger.kind_totals(result),
         senders=ledger.senders(result),
+        receivers=ledger.receivers(result),
         settings=list(_flatten(result.settings)),
     )
 
