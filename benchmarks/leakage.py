@@ -3,6 +3,9 @@
 Each receiver knows the edges that it shares with a sender. From every recorded message it solves the
 sums for the sender's nodes' scores, by least squares, and guesses the class with the highest score.
 If training labels leaked, it would do better on training nodes than on nodes that no model has seen.
+
+Each seed draws its own 20 training nodes for each class. With `--stored-split` they are cora's
+usual 140, which have more edges than the rest and are easier for any model, leak or none.
 """
 
 import argparse
@@ -12,6 +15,7 @@ from collections import defaultdict
 import numpy as np
 import pandas as pd
 import scipy.sparse
+import tomlkit
 from common import divided, whole_job
 from sklearn.metrics import balanced_accuracy_score
 
@@ -46,15 +50,30 @@ def guesses(job):
         )
 
 
+def redrawn(job, seed):
+    """The job with training nodes drawn from those that do not validate."""
+    keys = tomlkit.parse(job.read_text())
+    nodes = pd.read_parquet(keys["parties"]["all"]["nodes"])
+    nodes["split"] = np.where(nodes.split == "val", "val", "test")
+    nodes.loc[nodes[nodes.split == "test"].groupby("label").sample(20, random_state=seed).index, "split"] = "train"
+    keys["parties"]["all"]["nodes"] = str(job.with_name("redrawn.parquet"))
+    nodes.to_parquet(keys["parties"]["all"]["nodes"])
+    job.write_text(tomlkit.dumps(keys))
+    return job
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--parties", type=int, default=3)
+    parser.add_argument("--stored-split", action="store_true")
     options = parser.parse_args()
     accuracies = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:
         for seed in range(options.seeds):
-            nodes = pd.concat(guesses(divided(whole_job("cora", folder), options.parties, seed, folder)))
+            job = whole_job("cora", folder)
+            job = job if options.stored_split else redrawn(job, seed)
+            nodes = pd.concat(guesses(divided(job, options.parties, seed, folder)))
             groups = nodes[nodes.split == "train"], nodes[~nodes.split.isin(["train", "val"])]
             for step in nodes.filter(like="step"):
                 accuracies[step].append([100 * balanced_accuracy_score(rows.label, rows[step]) for rows in groups])

@@ -1,13 +1,14 @@
 """What a job asks to disclose. The gate allows just this; the ledger records what really left."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from fedweave.comm.disclosure import Entry, Gate, Kind
+from fedweave.comm.disclosure import Entry, Gate, Kind, kind_of_sum
 from fedweave.data.layout import Layout
-from fedweave.job import Job
+from fedweave.job import COORDINATOR, Job
 from fedweave.protocols.horizontal.recipe import Stage
-from fedweave.protocols.horizontal.scores import fewest_trainers
+from fedweave.protocols.horizontal.folds import fewest_trainers
+from fedweave.store.model import StoredModel
 from fedweave.store.result import Disclosure, Traffic
 
 _BY_MODE = {"drop": (), "scores": (Kind.OVERLAP, Kind.SCORES), "exact": (Kind.OVERLAP, Kind.RAW)}
@@ -23,29 +24,40 @@ def model_kinds(job: Job) -> dict[Kind, str]:
     return kinds
 
 
-def _why_updates(job: Job, layout: Layout | None) -> str | None:
+def _why_updates(job: Job, layout: Layout | None, hosts: Collection[str], previous: StoredModel | None) -> str | None:
     reasons = {
         "with one party, the coordinator's sums are that party's own": len(job.parties) == 1,
         "with two parties, each can take its own part from a sum": len(job.parties) == 2,
         "privacy.min_parties lets two parties go on, and each can take its own part from a sum": job.threshold == 2,
         "under gossip, neighbours see each other's models": job.training.strategy_name == "gossip",
+        "the earlier model is one party's own, and new members are given it": bool(
+            previous and len(previous.parties) == 1 and job.parties.keys() - set(previous.parties)
+        ),
     }
     if layout:
         stage = Stage("", 0, 0, layout.sizes, 0)
         in_a_fold = fewest_trainers(stage, job.privacy.folds) if job.cross_edges == "scores" else len(stage.trainers)
+        viewers = {COORDINATOR, *(job.parties if job.topology == "peers" else hosts)}
         reasons |= {
             "fewer than three parties have training labels, and one can take its own part from a sum": in_a_fold <= 2,
-            "too few parties have validation rows to hide each one's totals": (
-                0 < len(stage.validators) <= (2 if job.topology == "peers" else 1)
+            "too few parties have validation rows to hide each one's totals": any(
+                kind_of_sum(stage.validators, viewer) is Kind.UPDATE for viewer in viewers
             ),
         }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def planned_kinds(job: Job, layout: Layout | None = None) -> dict[Kind, str]:
-    """Each kind that training may disclose, with the reason. Without a layout, as far as the job alone tells."""
+def planned_kinds(
+    job: Job, layout: Layout | None = None, *, hosts: Collection[str] = (), previous: StoredModel | None = None
+) -> dict[Kind, str]:
+    """Each kind that training may disclose, with the reason. Without a layout, as far as the job alone tells.
+
+    Args:
+        hosts: the parties at which the coordinator sits.
+        previous: the model that the run goes on from.
+    """
     kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job") | model_kinds(job)
-    if reason := _why_updates(job, layout):
+    if reason := _why_updates(job, layout, hosts, previous):
         kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}
 

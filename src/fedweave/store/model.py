@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -24,6 +24,7 @@ CARD = "model.json"
 PROFILE = "profile.json"
 _WEIGHTS = "weights.safetensors"
 _REFIT = "refit.safetensors"
+_FOLD = "fold-{}.safetensors"
 _OUT_OF_FOLD = "out_of_fold.parquet"
 
 Method = Literal["none", "spread", "refit"]
@@ -37,6 +38,9 @@ class ScoreStage:
     """The party's nodes whose labels the model was trained on."""
     out_of_fold: np.ndarray
     """Their scores from models that never saw their labels. Only these may be sent for them."""
+    folds: np.ndarray
+    """For each of them, which of those models left it out."""
+    fold_weights: Sequence[Mapping[str, Tensor]] = ()
     method: Method = "none"
     own_share: float = 1.0
     refit_weights: Mapping[str, Tensor] | None = None
@@ -44,7 +48,7 @@ class ScoreStage:
 
     @classmethod
     def without_nodes(cls, width: int) -> "ScoreStage":
-        return cls(pa.array([], pa.large_string()), np.zeros((0, width)))
+        return cls(pa.array([], pa.large_string()), np.zeros((0, width)), np.zeros(0, int))
 
 
 @dataclass(frozen=True)
@@ -70,11 +74,15 @@ class StoredModel:
     def shared_part(self) -> "StoredModel":
         """Without the party's own ids and their scores."""
         if stage := self.score_stage:
-            return replace(self, score_stage=replace(stage, ids=stage.ids[:0], out_of_fold=stage.out_of_fold[:0]))
+            return replace(
+                self,
+                score_stage=replace(stage, ids=stage.ids[:0], out_of_fold=stage.out_of_fold[:0], folds=stage.folds[:0]),
+            )
         return self
 
 
 class _Scores(BaseModel):
+    folds: int
     method: Method
     own_share: float
     refit_scaling: list[list[float]] | None
@@ -102,13 +110,18 @@ def _serialised(weights: Mapping[str, Tensor]) -> bytes:
 def to_files(model: StoredModel) -> dict[str, bytes]:
     files, scores = {_WEIGHTS: _serialised(model.weights)}, None
     if stage := model.score_stage:
-        columns = {"id": stage.ids} | {f"score_{index}": column for index, column in enumerate(stage.out_of_fold.T)}
+        columns = {"id": stage.ids, "fold": stage.folds} | {
+            f"score_{index}": column for index, column in enumerate(stage.out_of_fold.T)
+        }
         pyarrow.parquet.write_table(pa.table(columns), stream := pa.BufferOutputStream())
         files[_OUT_OF_FOLD] = stream.getvalue().to_pybytes()
+        files |= {_FOLD.format(fold): _serialised(weights) for fold, weights in enumerate(stage.fold_weights)}
         if stage.refit_weights:
             files[_REFIT] = _serialised(stage.refit_weights)
         scaling = None if stage.refit_scaling is None else stage.refit_scaling.tolist()
-        scores = _Scores(method=stage.method, own_share=stage.own_share, refit_scaling=scaling)
+        scores = _Scores(
+            folds=len(stage.fold_weights), method=stage.method, own_share=stage.own_share, refit_scaling=scaling
+        )
     card = _Card(
         format=MODEL_FORMAT,
         version=__version__,
@@ -123,10 +136,12 @@ def to_files(model: StoredModel) -> dict[str, bytes]:
 
 
 def _score_stage(read: Callable[[str], bytes], scores: _Scores) -> ScoreStage:
-    ids, *columns = pyarrow.parquet.ParquetFile(pa.BufferReader(read(_OUT_OF_FOLD))).read().columns
+    ids, folds, *columns = pyarrow.parquet.ParquetFile(pa.BufferReader(read(_OUT_OF_FOLD))).read().columns
     return ScoreStage(
         ids.combine_chunks(),
         np.stack([column.to_numpy() for column in columns], axis=1),
+        folds.to_numpy(),
+        [safetensors.torch.load(read(_FOLD.format(fold))) for fold in range(scores.folds)],
         scores.method,
         scores.own_share,
         safetensors.torch.load(read(_REFIT)) if scores.method == "refit" else None,

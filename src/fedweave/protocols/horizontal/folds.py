@@ -1,0 +1,92 @@
+"""Scores that are safe to send: from models that never saw the labels nearby.
+
+A training node's score is nearly its label. So the parties train one more model for each fold of
+the training rows, without that fold, and a training node is scored by the model that left it out.
+Its neighbours are too: a GNN mixes their features with that node's, and their scores would carry
+its label back to it in the second step of spreading.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedweave.data import cells
+from fedweave.data.layout import Sizes
+from fedweave.protocols.horizontal.recipe import Recipe, Stage
+from fedweave.protocols.horizontal.workbench import Workbench
+from fedweave.store.model import ScoreStage
+
+_FEW_ROUNDS = 300
+"""A fold is trained as long as the model was in all, but no longer than this or the job's rounds."""
+
+
+def _dealt(stage: Stage, party: str, count: int) -> np.ndarray:
+    """The folds of a party's training rows, dealt in turn. Their sizes follow from public row counts."""
+    before = sum(stage.sizes[other].train for other in list(stage.sizes)[: list(stage.sizes).index(party)])
+    return (before + np.arange(stage.sizes[party].train)) % count
+
+
+def fewest_trainers(stage: Stage, folds: int) -> int:
+    """In the fold with the fewest."""
+    count = min(folds, stage.train_rows)
+    return min(sum(bool(np.any(_dealt(stage, party, count) != fold)) for party in stage.sizes) for fold in range(count))
+
+
+def fold_stages(recipe: Recipe, stage: Stage, rounds: int) -> Iterator[Stage]:
+    """Each starts from nothing, since an earlier model has seen these labels too."""
+    count, rounds = min(recipe.privacy.folds, stage.train_rows), min(rounds, max(stage.rounds, _FEW_ROUNDS))
+    folds = {party: _dealt(stage, party, count) for party in stage.sizes}
+    for fold in range(count):
+        sizes = {
+            party: Sizes(nodes=own.nodes, train=int(np.sum(folds[party] != fold)), val=0)
+            for party, own in stage.sizes.items()
+        }
+        yield Stage(f"out-of-fold scores, {fold + 1} of {count}", fold + 2, stage.width, sizes, rounds, stage.batches)
+
+
+def train_folds(bench: Workbench, stage: Stage, rounds: int, earlier: ScoreStage | None) -> ScoreStage:
+    """Party: take part in every fold's training, and keep the models and the out-of-fold scores."""
+    subgraph, recipe, train = bench.subgraph, bench.recipe, bench.subgraph.train
+    by_id = np.asarray(pc.sort_indices(subgraph.ids.take(train)), np.int64)
+    shuffled = np.random.default_rng(recipe.seed_for(0, 0, 0)).permutation(by_id)
+    stages, folds = list(fold_stages(recipe, stage, rounds)), np.empty(len(train), int)
+    folds[shuffled[np.argsort(subgraph.y[train[shuffled], 0], kind="stable")]] = _dealt(
+        stage, bench.link.name, len(stages)
+    )
+    scores, weights = np.empty((len(train), recipe.task.width)), []
+    for fold, fold_stage in enumerate(stages):
+        model, _ = bench.train(fold_stage, train[folds != fold])
+        scores[folds == fold] = bench.scores(model)[train[folds == fold]]
+        weights.append(model.state_dict())
+    stored = ScoreStage(subgraph.ids.take(train), scores, folds, weights)
+    if earlier is None:
+        return stored
+    # The weights also remember nodes that only the earlier model was trained on. No fold has seen those.
+    gone = cells.positions(earlier.ids, stored.ids) < 0
+    return replace(
+        stored,
+        ids=pa.concat_arrays([stored.ids, earlier.ids.filter(gone)]),
+        out_of_fold=np.vstack([scores, earlier.out_of_fold[gone]]),
+        folds=np.append(folds, np.zeros(gone.sum(), int)),
+    )
+
+
+def safe_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
+    """What may be sent in place of the model's `own` scores, in training and at every later prediction."""
+    rows, adjacency = cells.positions(stored.ids, bench.subgraph.ids), bench.subgraph.adjacency
+    known = rows >= 0
+    fold = np.full(len(own), -1)
+    fold[rows[known]] = stored.folds[known]
+    for _ in range(max(2, bench.recipe.model.layers)):
+        member = (fold[:, None] == np.arange(len(stored.fold_weights))).astype(float)
+        nearby = adjacency @ member + adjacency.T @ member
+        fold = np.where((fold < 0) & nearby.any(axis=1), nearby.argmax(axis=1), fold)
+    safe = own.copy()
+    for number, weights in enumerate(stored.fold_weights):
+        scores = bench.scores(bench.recipe.network(bench.x.shape[1], 0, weights))
+        safe[fold == number] = scores[fold == number]
+    safe[rows[known]] = stored.out_of_fold[known]
+    return safe
