@@ -77,10 +77,10 @@ def test_a_site_shows_only_what_it_sent():
 @pytest.mark.parametrize(
     ("result", "words"),
     [
-        (example(), "Joining appears to have helped overall, though"),
-        (example(metric="rmse"), "Joining appears to have helped overall, though"),
-        (example({"a": -0.1, "b": 0.0}), "Joining appears to have hurt overall, though"),
-        (continued(), "The new model appears better than the previous one overall, though"),
+        (example(), "Joining appears to have helped overall, going by"),
+        (example(metric="rmse"), "Joining appears to have helped overall, going by"),
+        (example({"a": -0.1, "b": 0.0}), "Joining appears to have hurt overall, going by"),
+        (continued(), "The new model appears better than the previous one overall, going by"),
         (example(compare=False), "Only each site's own report can say"),
         (example({"a": None, "b": None}), "There is no overall accuracy"),
     ],

@@ -108,10 +108,10 @@ def _previous_headline(result: Result) -> Finding:
 def _summed_headline(result: Result) -> str:
     if (gain := lead(result, "alone")) is not None and not solitary(result):
         seems = "to have helped" if gain > 0 else "to have hurt" if gain else "to have made no difference"
-        return f"Joining appears {seems} overall, though this may be noise."
+        return f"Joining appears {seems} overall, going by the summed figures."
     if (gain := lead(result, "previous")) is not None:
         seems = "better than" if gain > 0 else "worse than" if gain else "level with"
-        return f"The new model appears {seems} the previous one overall, though this may be noise."
+        return f"The new model appears {seems} the previous one overall, going by the summed figures."
     return "The model is trained. Only each site's own report can say whether joining was worth it."
 
 
@@ -185,11 +185,12 @@ def _caveats(result: Result) -> Iterator[Finding]:
         )
         yield Finding("No labels", text, "caution")
     method = result.spreading.method if result.spreading and result.cross_edges == "scores" else "none"
-    if method != "none" and (lead(result, "pooled" if "pooled" in result.test else "alone") or 0) > 0:
+    gain = lead(result, "pooled" if "pooled" in result.test else "alone")
+    if method != "none" and gain is not None and gain >= 0:
         step = "spreading scores along the edges" if method == "spread" else "refitting on the neighbours' scores"
         text = (
             f"The federated model has a second step, {step}. The baselines are the plain model without it, "
-            "so part of the gain over them comes from that step rather than from joining."
+            "so part of any gain over them comes from that step rather than from joining."
         )
         yield Finding("Second step", text)
 
@@ -209,9 +210,9 @@ def _since_previous(result: Result) -> Iterator[Finding]:
             f"{name} ({_figure(result, 'previous', name)} before, {_figure(result, 'federated', name)} now)"
             for name in worse
         ]
-        yield Finding("Worse than before", f"The new model is worse for {listed(figures, 4)}.", "bad")
+        yield Finding("Now worse", f"The new model is worse for {listed(figures, 4)}.", "bad")
     if better := _having(result, "previous", "better"):
-        yield Finding("Better than before", f"The new model is better for {_whom(result, better)}.", "good")
+        yield Finding("Now better", f"The new model is better for {_whom(result, better)}.", "good")
     if unclear := _having(result, "previous", "unclear"):
         yield Finding("Much as before", f"The new model is within noise of the previous for {_whom(result, unclear)}.")
 
