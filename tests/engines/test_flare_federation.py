@@ -3,6 +3,8 @@
 import os
 import signal
 import socket
+import subprocess
+import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -84,12 +86,15 @@ def submit(session, request, parties=PARTIES, start_timeout=60, **classes):
     return session.submit({"text": {"path": TEXT}, **request}, parties, settings, **CLASSES | classes)
 
 
-def check_that_code_and_commands_are_refused(flare, folder):
+def check_that_code_and_commands_are_refused(session, folder):
+    flare = session._flare
     write_job(folder, Order({}, ("north",), MailboxSettings()), ["north"], **CLASSES)
     (folder / "app/custom").mkdir()
     (folder / "app/custom/extra.py").write_text("")
-    with pytest.raises(Exception, match="BYOC not permitted"):
-        flare.submit_job(str(folder))
+    state = session.wait(flare.submit_job(str(folder)), 60)
+    assert state.phase == "failed"
+    eventually(lambda: "BYOC not permitted" in session.state(state.id).detail)
+    assert session.download(state.id, folder / "results") == {}
     for command in (flare.get_working_directory, flare.report_resources):
         with pytest.raises(Exception, match="not authorized"):
             command("server")
@@ -147,7 +152,7 @@ def test_a_federation_outlives_its_members(federation):
         for member in (COORDINATOR, "7"):
             eventually(lambda member=member: "is not in allow_list" in services[member].log.read_text())
         assert not list(homes.glob("*/unlisted"))
-        check_that_code_and_commands_are_refused(session._flare, homes / "job")
+        check_that_code_and_commands_are_refused(session, homes / "job")
 
         (homes / COORDINATOR / "go on").unlink()
         stopped, cut_short = (submit(session, {"hold": True}, [party]) for party in ("server", "7"))
@@ -171,7 +176,7 @@ def test_a_federation_outlives_its_members(federation):
     authority.accept(federation.kits / COORDINATOR, homes / "grant")
     services[COORDINATOR] = federation.start(COORDINATOR)
     with federation.session(COORDINATOR) as session:
-        phases = ["completed", "completed", "failed", "failed", "aborted", "abandoned"]
+        phases = ["completed", "completed", "failed", "failed", "failed", "aborted", "abandoned"]
         assert [state.phase for state in session.jobs()] == phases
         eventually(lambda: session.reachable(PARTIES) == PARTIES)
         assert federation.outcome(session, submit(session, {}))[1]["sums.txt"] == "[111, 222]"
@@ -182,6 +187,26 @@ def test_a_federation_outlives_its_members(federation):
     family = leaders + [child for leader in leaders for child in leader.children(recursive=True)]
     federation.stack.close()
     eventually(lambda: not any(map(is_running, family)))
+
+
+SERVE = """
+import pathlib, sys
+from fedweave.engines.flare import kit, process
+with process.start_server(kit.load_kit(pathlib.Path(sys.argv[1])), pathlib.Path(), "roles.Coordinator") as service:
+    print(service.pid, flush=True)
+    service.wait(120)
+"""
+
+
+def test_a_server_ends_with_the_process_that_started_it_and_starts_again(tmp_path):
+    kits = authority.create_kits(tmp_path, "test", ["north"], host="localhost", port=free_port())
+    for number, status in [(signal.SIGKILL, -signal.SIGKILL), (signal.SIGTERM, 128 + signal.SIGTERM)]:
+        with subprocess.Popen([sys.executable, "-c", SERVE, kits[COORDINATOR].folder], stdout=subprocess.PIPE) as owner:
+            server = psutil.Process(int(owner.stdout.readline()))
+            listening = {link.laddr.ip for link in server.net_connections() if link.status == psutil.CONN_LISTEN}
+            owner.send_signal(number)
+        assert (owner.returncode, listening) == (status, {"127.0.0.1"})
+        eventually(lambda server=server: not is_running(server))
 
 
 def test_a_taken_port_and_the_wrong_kit_are_named(tmp_path):

@@ -29,6 +29,7 @@ _PHASES: dict[str, Phase] = {
     "FINISHED:ABORTED": "aborted",
     "FINISHED:ABANDONED": "abandoned",
 }
+_NEVER_ARCHIVED = ("FINISHED:ABANDONED", "FINISHED:FAILED_TO_RUN", "FINISHED:CAN_NOT_SCHEDULE")
 
 
 class ServerUnreachableError(FedweaveError):
@@ -62,7 +63,7 @@ class Session:
 
         with _translated(self.kit):
             known = {client.name for client in self._flare.get_system_info().client_info}
-            replies = []
+            replies: list[dict[str, Any]] = []
             if sites := [site for site in map(site_name, parties) if site in known]:
                 with suppress(InvalidTarget, NoClientsAvailable):
                     replies = self._flare.get_client_job_status(sites) or []
@@ -137,10 +138,10 @@ class Session:
     def download(self, job: str, folder: Path) -> dict[str, Departure]:
         """Copy a finished job's results into the folder. Returns how its roles left, as the coordinator saw it.
 
-        Both are empty if the coordinator never played; the departures also if it was killed.
+        Both are empty if the job never started or was abandoned; the departures also if the coordinator was killed.
         """
         with _translated(self.kit, job):
-            if self.state(job).phase == "abandoned":
+            if self.state(job).detail.startswith(_NEVER_ARCHIVED):
                 return {}
             fetched = Path(self._flare.download_job_result(job))
         try:
