@@ -110,7 +110,9 @@ class Link:
             return
         frame = wire.encode(kind, tag, arrays)
         relayed = COORDINATOR not in (self.name, to)
-        channel = self._outgoing[to] if relayed and tag != SESSION_KEYS else None
+        channel = self._outgoing.get(to)
+        if relayed and not channel and tag != SESSION_KEYS:
+            raise ProtocolError(f"{self.name} has agreed no key with {to}, so it cannot send {tag}")
         size = len(frame) + (Channel.OVERHEAD if channel else 0)
         self.disclose([(kind, to), *onward, *[(Kind.SEALED, COORDINATOR)] * relayed], topic or tag, size, sent=True)
         self._transport.send(to, channel.seal(frame) if channel else frame)
@@ -161,6 +163,9 @@ class Link:
         sender, frame = arrival
         channel = self._incoming.get(sender)
         message = wire.decode(channel.open(frame) if channel else frame)
+        # Anything else that comes before the key could be the relay's own work.
+        if not channel and COORDINATOR not in (self.name, sender) and message.tag != SESSION_KEYS:
+            raise ProtocolError(f"a message in the name of {sender} came before its key; it is refused")
         if self._observer:
             self._observer(self.name, sender, message)
         return sender, message

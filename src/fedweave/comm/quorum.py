@@ -1,7 +1,7 @@
 """Secure sums that survive parties dropping out (Bonawitz et al., 2017).
 
-1. Each party makes a mask key and a self-mask seed for this round alone. It signs the public key,
-   and splits both secrets into shares, each sealed for one peer.
+1. Each party makes a mask key and a self-mask seed for this round alone. It signs the public key
+   with the round's number, and splits both secrets into shares, each sealed for one peer.
 2. It masks its vectors with pairwise masks and its self-mask.
 3. The coordinator names whose vectors arrived. For each party the others reveal a share of its seed
    if it arrived, or of its mask key if it did not, and never both. So a vector that arrives late
@@ -54,6 +54,7 @@ class Quorum:
 
     def __init__(self, threshold: int | None) -> None:
         self._threshold = threshold
+        self._last_round = -1
 
     def _suffices(self, members: Collection[str], sums: Iterable[SecureSum]) -> bool:
         assert self._threshold is not None
@@ -61,8 +62,11 @@ class Quorum:
         hidden = (len(among(one, members).contributors) >= min(crowd, len(one.contributors)) for one in sums)
         return len(members) >= self._threshold and all(hidden)
 
-    def contribute(self, link: Link, vectors: Sequence[tuple[SecureSum, np.ndarray]]) -> None:
-        """Party: add a vector to each of the round's sums."""
+    def contribute(self, link: Link, vectors: Sequence[tuple[SecureSum, np.ndarray]], number: int = 0) -> None:
+        """Party: add a vector to each of the round's sums. `number` names the round, and must rise."""
+        if number <= self._last_round:
+            raise ProtocolError(f"{link.name} will not take part in round {number + 1} again")
+        self._last_round = number
         if self._threshold is None or not vectors:
             for one, values in vectors:
                 one.contribute(link, values)
@@ -74,13 +78,18 @@ class Quorum:
             add_masks(vector, one.ring, link.name, secrets, index)
             add_self_mask(vector, one.ring, seed, index)
         masked = {one.tag: vector for (one, _), vector in zip(vectors, encoded, strict=True)}
+        # Once the vectors have left, the others' shares can open them. So the gate is asked first.
+        for one, _ in vectors:
+            link.disclose(one.learners(link), one.tag, masked[one.tag].nbytes)
         link.send(COORDINATOR, Kind.SEALED, VECTORS, masked)
 
         arrived = set(link.recv(COORDINATOR, UNMASKING)["arrived"])
         if not (link.name in arrived <= shares.keys() and self._suffices(arrived, (one for one, _ in vectors))):
             raise ProtocolError(f"{link.name} will not open a sum over just {', '.join(sorted(arrived))}")
         for one, _ in vectors:
-            link.disclose(among(one, arrived).learners(link), one.tag, masked[one.tag].nbytes)
+            # Fewer parties tell more only if two are left, and then the sum does not open without this one.
+            if more := among(one, arrived).learners(link) - one.learners(link):
+                link.disclose(more, one.tag, masked[one.tag].nbytes)
         revealed = {
             party: (of_seed if party in arrived else of_key).hex() for party, (of_key, of_seed) in shares.items()
         }
@@ -96,13 +105,13 @@ class Quorum:
             peer: _share_channel(link, peer, link.name, keys.public).seal(b"".join(dealt[peer])).hex()
             for peer in link.peers
         }
-        vouched = link.trust.vouch(keys.public, "mask", link.name)
+        vouched = link.trust.vouch(keys.public, "mask", link.name, str(self._last_round))
         advert = {"vouched": vouched, "shares": sealed, "seed": hashlib.sha256(seed).hexdigest()}
         link.send(COORDINATOR, Kind.SEALED, MASK_KEYS, advert)
 
         secrets, shares = {}, {link.name: dealt[link.name]}
         for peer, (vouched, share) in link.recv(COORDINATOR, MASK_KEYS)["adverts"].items():
-            public = link.trust.accept(peer, vouched, "mask", peer)
+            public = link.trust.accept(peer, vouched, "mask", peer, str(self._last_round))
             both = _share_channel(link, peer, peer, public).open(bytes.fromhex(share))
             secrets[peer], shares[peer] = (
                 keys.multiply(public),

@@ -38,6 +38,8 @@ class SecureSum:
     others_add: bool = False
 
     def kind_for(self, receiver: str) -> Kind:
+        if self.others_add and self.kind is Kind.TOTALS and set(self.contributors) == {receiver}:
+            return Kind.UPDATE  # What remains may be the part of just one of the rest.
         return kind_of_sum(self.contributors, receiver, self.kind)
 
     def _has_data(self, party: str) -> bool:
@@ -74,13 +76,16 @@ class SecureSum:
 
     def add_up(self, vectors: Iterable[tuple[str, np.ndarray]]) -> np.ndarray:
         """Coordinator: the sum, still encoded, of vectors by party."""
-        remaining = iter(vectors)
-        first, total = next(remaining)
-        total = total.copy()
-        for party, vector in remaining:
-            if vector.shape != total.shape:
+        first, total = None, np.zeros(0, np.uint64)
+        for party, vector in vectors:
+            if not (isinstance(vector, np.ndarray) and vector.dtype == np.uint64 and vector.ndim == 1):
+                raise ProtocolError(f"{party} sent {self.tag} that are not a fixed-point vector")
+            if first is None:
+                first, total = party, vector.copy()
+            elif vector.shape != total.shape:
                 raise ProtocolError(f"{party} and {first} sent {self.tag} of different sizes")
-            self.ring.add(total, vector)
+            else:
+                self.ring.add(total, vector)
         return total
 
     def collect(self, link: Link) -> np.ndarray:

@@ -26,7 +26,7 @@ def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
 
 def _contents(data: PartyData) -> Iterator[Any]:
     columns, edges, cross = data.columns, data.edges.adjacency, data.edges.cross
-    yield from (data.ids, data.split, edges.indptr, edges.indices, edges.data)
+    yield from (data.keys.positive, data.ids, data.split, edges.indptr, edges.indices, edges.data)
     yield from (cross.own, cross.far, cross.outgoing, cross.weight, cross.far_ids, cross.far_owner)
     for name in sorted(columns.numbers):
         yield from (name, columns.numbers[name].rows, columns.numbers[name].values)

@@ -84,16 +84,14 @@ class Checkpoint:
             if int(metadata["format"]) != CHECKPOINT_FORMAT:
                 raise InputError(f"{self.path}: a checkpoint of format {metadata['format']}; upgrade fedweave")
             record, (layout, schema) = json.loads(metadata["record"]), json.loads(metadata["agreed"])
-            self.agreed, self.ledgers = (
-                (Layout.model_validate(layout), Schema.model_validate(schema)),
-                record["ledgers"],
-            )
+            self.agreed = Layout.model_validate(layout), Schema.model_validate(schema)
+            identity, self.ledgers = dict(record["identity"]), record["ledgers"]
             for number, state in record["stages"].items():
                 own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
                 self.stages[int(number)] = LoopState(**state | {"arrays": own})
         except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
             raise InputError(f"{self.path}: the checkpoint is damaged ({error!s:.200}); start the run afresh") from None
-        refuse_changes(record["identity"], self.identity)
+        refuse_changes(identity, self.identity)
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:

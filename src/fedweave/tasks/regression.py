@@ -32,7 +32,7 @@ class Regression(Task):
         return self.means
 
     def tallies(self, scores: np.ndarray, y: np.ndarray, *, exact: bool) -> dict[str, Tally]:
-        errors = np.nan_to_num((scores - y) / self.deviations)
+        errors = np.where(np.isnan(y), 0, (scores - y) / self.deviations)
         values = np.hstack([~np.isnan(y), np.square(errors), np.abs(errors)])
         return {"errors": Tally(np.broadcast_to(np.arange(3 * self.width), values.shape), values, (3, self.width))}
 

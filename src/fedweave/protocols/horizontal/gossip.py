@@ -39,6 +39,16 @@ def _mean(recipe: Recipe, stage: Stage) -> SecureSum:
     return SecureSum("the mean of the models", list(stage.sizes), masked=recipe.privacy.secure_aggregation)
 
 
+def _singled_out_by(recipe: Recipe, stage: Stage, name: str) -> list[str]:
+    """The peers to whom the mean shows this party's model: they have seen all the others, or no other has learned."""
+
+    def is_the_rest(viewer: str) -> bool:
+        unseen = set(stage.sizes) - {viewer, *metropolis_weights(recipe.training.peer_graph, viewer)}
+        return {name} in (unseen, set(stage.trainers) - {viewer})
+
+    return list(filter(is_the_rest, stage.sizes))
+
+
 def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
     weights, validation = Weights(learner.model), Validation(recipe, stage.validators)
     optimiser, size = local_optimiser(weights, recipe.training), len(weights.parameters())
@@ -47,7 +57,8 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
     for number in range(1, stage.rounds + 1):
         with watched(link.name, number):
             learner.begin(number - 1)
-            for _ in range(recipe.training.local_steps or 1):
+            # Without labels a party only mixes. Adam would make full-sized steps of weight decay alone.
+            for _ in range((recipe.training.local_steps or 1) if stage.share(link.name) else 0):
                 # Times the number of parties, the plain mean of the local losses is the pooled loss.
                 learner.backward(count)
                 optimiser.step()
@@ -66,6 +77,8 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
             kept, kept_round = mixed, number
         if verdict["stop"]:
             break
+    if viewers := _singled_out_by(recipe, stage, link.name):
+        link.disclose([(Kind.UPDATE, viewer) for viewer in viewers], _mean(recipe, stage).tag, kept.nbytes)
     mean = _mean(recipe, stage).total(link, kept / count)
     weights.load(mean[:size], mean[size:])
     return kept_round

@@ -6,7 +6,7 @@ parties learn the next weights, and so the sum of the updates.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -59,8 +59,8 @@ class RegroupError(FedweaveError):
 
 
 def update_sum(recipe: Recipe, stage: Stage) -> SecureSum:
-    masked = recipe.privacy.secure_aggregation
-    return SecureSum(UPDATES, stage.trainers, masked=masked, others_add=recipe.learns_without_labels)
+    others_add = recipe.learns_without_labels and len(stage.trainers) < len(stage.sizes)
+    return SecureSum(UPDATES, stage.trainers, masked=recipe.privacy.secure_aggregation, others_add=others_add)
 
 
 @contextmanager
@@ -94,7 +94,7 @@ def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> i
                 update, loss = strategy.update(weights, learner.backward, share)
                 moved = (weights.buffers() - order["buffers"]) * share
                 vectors.append((updates, np.concatenate([update, moved, [loss]])))
-            quorum.contribute(link, vectors)
+            quorum.contribute(link, vectors, number)
 
 
 class _Rounds:
@@ -109,19 +109,28 @@ class _Rounds:
 
     def run(self) -> None:
         state, stage = self.state, self.stage
-        try:
-            while not state.finished:
+        while not state.finished:
+            with self._saving_if_stopped():
                 self.oversight.progress(stage.title, state.round, stage.rounds)
                 absent = [party for party in stage.sizes if party not in self.present]
                 if absent and state.round >= self.replays_until and self.oversight.has_returned(absent):
                     raise RegroupError(f"regrouping in round {state.round + 1}")
-                self._round()
-        except (PartyGoneError, RegroupError):
-            state.promised_until = self.opened_until
-            self.oversight.checkpoint.save()
-            raise
+                totals, members = self._open_sums()
+            self._advance(totals, members)
         state.arrays = {name: array for name, array in state.arrays.items() if name.startswith("kept")}
         self.oversight.checkpoint.save()
+
+    @contextmanager
+    def _saving_if_stopped(self) -> Iterator[None]:
+        """Keeps the ledger whole, and frees the rounds that were promised but not opened."""
+        try:
+            yield
+        except BaseException as error:
+            self.state.promised_until = self.opened_until
+            # The last checkpoint still serves, except for regrouping: its promise would keep the party out.
+            with suppress(*(() if isinstance(error, RegroupError) else (FedweaveError,))):
+                self.oversight.checkpoint.save()
+            raise
 
     def send_weights(self, parties: Sequence[str], *, final: bool) -> None:
         state, prefix = self.state, "kept " if final else ""
@@ -142,21 +151,25 @@ class _Rounds:
                 raise PartyGoneError(
                     COORDINATOR, gone, "this round may have been summed with it before the run stopped"
                 )
+            if set(self.stage.validators) & (set(members) ^ set(state.members)):
+                state.best, state.lowest_loss = [-np.inf, -np.inf], np.inf  # Metrics over other rows do not compare.
             state.members, state.promised_until = members, state.round
-            state.best, state.lowest_loss = [-np.inf, -np.inf], np.inf  # Metrics over other rows do not compare.
         if state.round >= state.promised_until:
             state.promised_until = state.round + self.recipe.training.checkpoint_every
             self.oversight.checkpoint.save()
         self.opened_until = max(self.opened_until, state.round + 1)
 
-    def _round(self) -> None:
+    def _open_sums(self) -> tuple[dict[str, np.ndarray], list[str]]:
         state, stage, number = self.state, self.stage, self.state.round
         invited = [party for party in self.present if party in state.members or number >= self.replays_until]
         self.send_weights(invited, final=False)
         sums = [self.validation.sum] * stage.validates(number) + [self.updates] * (number < stage.rounds)
         totals, members = Quorum(self.recipe.threshold).collect(self.link, invited, sums, self._before_opening)
         self.present = [party for party in self.present if party in members or party not in invited]
+        return totals, members
 
+    def _advance(self, totals: dict[str, np.ndarray], members: list[str]) -> None:
+        state, stage, number = self.state, self.stage, self.state.round
         metric = validation_loss = train_loss = None
         if stage.validates(number):
             metric, validation_loss = self.validation.measure(totals[self.validation.sum.tag])
