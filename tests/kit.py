@@ -68,7 +68,7 @@ def predictions(folder):
     """All parties' predictions under a folder, by id, with ids and classes as text."""
     text = dict.fromkeys(["id", "split", "prediction"], str)
     paths = sorted(Path(folder).glob("parties/*/predictions.csv"))
-    frames = [pd.read_csv(path, dtype=text, keep_default_na=False, float_precision="round_trip") for path in paths]
+    frames = [pd.read_csv(path, dtype=text, keep_default_na=False) for path in paths]
     return pd.concat(frames).set_index("id").sort_index()
 
 

@@ -20,7 +20,11 @@ class InputError(FedweaveError):
         super().__init__("\n".join(self.problems))
 
 
-class DisclosureError(InputError):
+class RefusalError(InputError):
+    """A refusal whose text holds nothing private, so that a site may pass it on."""
+
+
+class DisclosureError(RefusalError):
     """A role tried to reveal a kind of information that its policy does not allow."""
 
 

@@ -23,7 +23,8 @@ def main() -> None:
             complain("error", f"and {len(error.problems) - _MOST_PROBLEMS:,} more")
         sys.exit(error.exit_status)
     except FedweaveError as error:
-        complain("error", str(error))
+        for line in str(error).splitlines():
+            complain("error", line)
         sys.exit(error.exit_status)
     except Exception as error:
         if os.environ.get("FEDWEAVE_DEBUG"):

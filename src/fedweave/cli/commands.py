@@ -1,53 +1,24 @@
 """The commands, thin over the public API. Heavy imports wait until a command runs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 import fedweave
+from fedweave.cli import federation
+from fedweave.cli.options import AllowLocal, JobFile, Overwrite, Resume, Settings, group
+from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
 
-if TYPE_CHECKING:
-    from fedweave.store.result import Result
-
-app = typer.Typer(
-    help="Train one model among parties that may not pool their data, and see what each gained and revealed.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-
-JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output at --out.")]
-Resume = Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint of a stopped run.")]
-AllowLocal = Annotated[
-    bool,
-    typer.Option("--allow-local", help="If a party that the model needs is missing, give local scores, so marked."),
-]
-Settings = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override one key, as in training.rounds=50."),
-]
-
-
-def _overrides(settings: list[str] | None) -> dict[str, Any]:
-    from fedweave.job import parse_override
-
-    return dict(map(parse_override, settings or ()))
+app = group("Train one model among parties that may not pool their data, and see what each gained and revealed.")
+app.add_typer(federation.app, name="federation")
 
 
 def _show_version(asked: bool) -> None:
     if asked:
         say(f"fedweave {fedweave.__version__}")
         raise typer.Exit
-
-
-def _finish(result: "Result", out: Path) -> None:
-    from fedweave.cli.summaries import show_result
-
-    show_result(result, out)
 
 
 @app.callback()
@@ -63,6 +34,9 @@ def options(
 def demo(
     name: Annotated[str, typer.Argument(help="Which example.")] = "payments",
     list_demos: Annotated[bool, typer.Option("--list", help="List the examples.")] = False,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Use real processes and TLS, on loopback.")
+    ] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="RUN", help="The run folder. [default: a new fedweave-demo]")
     ] = None,
@@ -70,16 +44,21 @@ def demo(
     settings: Settings = None,
 ) -> None:
     """Generate synthetic parties, run them with --compare, and say where the files are."""
-    with working() as progress:
-        from fedweave.runs.demo import DEMOS, free_folder
+    from fedweave.runs.demo import DEMOS, free_folder
 
-        if not list_demos:
-            out = out or free_folder()
-            result = fedweave.demo(name, out, overrides=_overrides(settings), overwrite=overwrite, progress=progress)
-    if list_demos or out is None:
+    if list_demos:
         table(["demo", "what it shows"], ([name, demo.about] for name, demo in DEMOS.items()), figures=False)
         return
-    _finish(result, out)
+    out = out or free_folder()
+    with working() as progress:
+        from fedweave.cli.summaries import show_result
+
+        result = fedweave.demo(
+            name, out, distributed=distributed, overrides=_overrides(settings), overwrite=overwrite, progress=progress
+        )
+    show_result(result, out)
+    if distributed:
+        say(f"Each site's report, predictions and model: {out / 'sites' / 'NAME'}")
     say(f"Data and job: {out / 'data' / 'job.toml'}")
 
 
@@ -161,6 +140,8 @@ def run(
     with working() as progress:
         overrides = _overrides(settings)
         fedweave.load_job(job, overrides)  # A mistyped key is reported before torch has loaded.
+        from fedweave.cli.summaries import show_result
+
         result = fedweave.run(
             job,
             out,
@@ -172,7 +153,7 @@ def run(
             progress=progress,
             warn=warn,
         )
-    _finish(result, out)
+    show_result(result, out)
 
 
 @app.command()

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
 from fedweave.report import format_metric, metric_title, verdict
-from fedweave.runs.check import Findings
 from fedweave.store.result import Arm, Metrics, Result
+
+if TYPE_CHECKING:
+    from fedweave.runs.check import Findings
 
 
 def show_result(result: Result, out: Path) -> None:
@@ -20,14 +23,15 @@ def show_result(result: Result, out: Path) -> None:
         say(sentence, wrap=True)
     say()
     say(f"Report:      {out / 'report.html'}")
-    say(f"Predictions: {out / 'parties' / 'NAME' / 'predictions.csv'}")
+    if result.scope == "local":
+        say(f"Predictions: {out / 'parties' / 'NAME' / 'predictions.csv'}")
 
 
 def _some(names: list[str]) -> str:
     return ", ".join(names[:8]) + (f", ... ({len(names):,} in all)" if len(names) > 8 else "")
 
 
-def show_findings(findings: Findings) -> None:
+def show_findings(findings: "Findings") -> None:
     counts = ([name, *(f"{count:,}" for _, count in party)] for name, party in findings.counts.items())
     table(["party", "nodes", "train", "val", "test", "own edges", "edges to elsewhere"], counts)
     layout = findings.layout

@@ -39,10 +39,10 @@ def with_overrides(keys: dict[str, Any], overrides: Mapping[str, Any]) -> dict[s
     return keys
 
 
-def _anchored(source: Any, folder: Path) -> Any:
+def anchored(source: Any, folder: Path) -> Any:
     """Make a path or glob relative to the job file's folder, whose own name is never a pattern."""
     if isinstance(source, list):
-        return [_anchored(part, folder) for part in source]
+        return [anchored(part, folder) for part in source]
     if not isinstance(source, str):
         return source
     path = Path(os.path.expanduser(source))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
@@ -50,22 +50,23 @@ def _anchored(source: Any, folder: Path) -> Any:
     return str(Path(glob.escape(str(folder))) / path if is_pattern else folder / path)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, what: str, command: str) -> dict[str, Any]:
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise InputError(
-            f"{path}: cannot read the job file ({error.strerror}); check the path, or write one with `fedweave init`"
+            f"{path}: cannot read the {what} ({error.strerror}); check the path, or write one with `{command}`"
         ) from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{path}: not a TOML file in UTF-8 ({error}); mend it there") from None
 
 
-def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> Job:
+def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None, *, anchor: bool = True) -> Job:
     """A checked job from a file, a dict or another job.
 
     Args:
         overrides: values by dotted key, such as `{"training.rounds": 50}`.
+        anchor: False leaves a file's paths as they are written, for a job whose tables are data names.
 
     Raises:
         InputError: listing every key that is unknown or wrong.
@@ -77,7 +78,7 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
         keys = dict(source)
     else:
         path = Path(source)
-        keys = _read(path)
+        keys = read_toml(path, "job file", "fedweave init")
     keys = with_overrides(keys, overrides or {})
     if path is None:
         return Job(**keys)
@@ -85,6 +86,6 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None) -> J
         keys = Job(**keys).as_dict()
     except InputError as error:
         raise InputError(f"{path}: {problem}" for problem in error.problems) from None
-    for party in keys["parties"].values():
-        party |= {key: _anchored(party[key], path.absolute().parent) for key in FILE_KEYS if key in party}
+    for party in keys["parties"].values() if anchor else ():
+        party |= {key: anchored(party[key], path.absolute().parent) for key in FILE_KEYS if key in party}
     return Job(**keys)

@@ -177,8 +177,9 @@ class Federation(Section):
     """How bytes are carried across machines. A local run ignores it."""
 
     timeout: Annotated[float, Field(ge=2, le=86400)] = 60
+    approval_timeout: Annotated[float, Field(gt=0)] = 86400
     message_limit: Annotated[int, Field(ge=2**16, lt=2**31)] = 2**30
-    piece_size: Annotated[int, Field(ge=2**10, le=2**26)] = 2**24
+    piece_size: Annotated[int, Field(ge=2**10, le=2**26)] = 2**22
 
 
 class Report(Section):

@@ -1,6 +1,8 @@
 """Examples that run from nothing, on generated data."""
 
 import os
+import shutil
+import tempfile
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -9,7 +11,9 @@ from typing import Any
 
 from fedweave.data.synthetic import payments_network
 from fedweave.errors import InputError
+from fedweave.job import load_job
 from fedweave.job.messages import suggestion
+from fedweave.job.sections import FILE_KEYS
 from fedweave.progress import Progress, quiet
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.predictions import write_csv
@@ -19,6 +23,13 @@ _PAYMENTS_JOB = """\
 # Three banks look for money mules. The data is synthetic.
 task = "node-classification"
 seed = 0
+
+[model]
+layers = 3
+hidden = 32
+
+[training]
+rounds = 150
 
 [privacy]
 cross_edges = "scores"  # Use the payments between banks, by exchanging predicted scores.
@@ -52,28 +63,61 @@ def free_folder() -> Path:
     return Path(next(name for name in names if not os.path.lexists(name)))
 
 
+def _run_locally(job: Path, out: Path, overrides: Mapping[str, Any] | None, progress: Progress) -> Result:
+    from fedweave.runs.run import run  # Listing the demos should not wait for torch.
+
+    return run(job, out, compare=True, overrides=overrides, progress=progress)
+
+
+def _run_distributed(job: Path, out: Path, overrides: Mapping[str, Any] | None, progress: Progress) -> Result:
+    """Found a federation, train, predict jointly, keep the results, and remove all else."""
+    from fedweave.engines.flare.extra import require_flare
+    from fedweave.runs.federation.loopback import Loopback
+    from fedweave.runs.federation.submit import predict, submit
+
+    require_flare()
+    loaded = load_job(job, overrides, anchor=False)
+    if loaded.topology == "peers":
+        raise InputError('the distributed demo reports the coordinator\'s totals, which topology = "peers" has none of')
+    with tempfile.TemporaryDirectory(prefix="fedweave-") as scratch:
+        progress("starting the coordinator and the sites", 0, 1)
+        federation = Loopback(Path(scratch), list(loaded.parties))
+        for name, party in loaded.parties.items():
+            files = {path: str(job.parent / path) for key in FILE_KEYS if (path := getattr(party, key))}
+            federation.allow(name, data=files, disclose=["overlap", "scores"])
+        with federation.running():
+            result = submit(loaded, federation.submitter, "demo", out, progress=progress).result
+            predict("demo", loaded, federation.submitter, "demo", progress=progress)
+        for name, site in federation.sites.items():
+            shutil.copytree(site / "runs" / "demo", out / "sites" / name)
+            shutil.copytree(site / "predictions" / "demo", out / "sites" / name / "joint-prediction")
+    assert result is not None
+    return result
+
+
 def demo(
     name: str = "payments",
     out: str | os.PathLike[str] | None = None,
     *,
+    distributed: bool = False,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     progress: Progress = quiet,
 ) -> Result:
-    """Generate an example's parties under `out/data`, and run them with both baselines.
+    """Generate an example's parties under `out/data`, and run them beside their baselines.
 
     Args:
         out: the run folder; by default `fedweave-demo`, with a number if that exists.
+        distributed: run a coordinator and a site for each party as processes of their own, on loopback.
     """
-    from fedweave.runs.run import run  # Listing the demos should not wait for torch.
-
     if name not in DEMOS:
         raise InputError(f"there is no demo {name!r}; choose from {', '.join(DEMOS)}{suggestion(name, DEMOS)}")
     out = free_folder() if out is None else Path(out)
     check_target(out, overwrite=overwrite)
     with new_folder(out, overwrite=overwrite) as folder:
         DEMOS[name].write(folder / "data")
-        result = run(folder / "data" / "job.toml", folder / "run", compare=True, overrides=overrides, progress=progress)
+        engine = _run_distributed if distributed else _run_locally
+        result = engine(folder / "data" / "job.toml", folder / "run", overrides, progress)
         for path in list((folder / "run").iterdir()):
             path.rename(folder / path.name)
         (folder / "run").rmdir()

@@ -1,0 +1,70 @@
+"""`fedweave federation kit`: certificates for members who keep their own keys, and their renewal."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedweave.cli.options import group
+from fedweave.cli.terminal import say
+
+app = group("Certificates: for a member whose private key never leaves it, for new members, and renewal.")
+
+Authority = Annotated[Path, typer.Argument(metavar="AUTHORITY", help="The organiser's folder, from `federation init`.")]
+KitFolder = Annotated[Path, typer.Argument(metavar="KIT", help="The member's kit folder.")]
+Member = Annotated[str, typer.Argument(metavar="MEMBER", help="A party's name, coordinator or submitter.")]
+Grant = Annotated[Path, typer.Option("--out", metavar="GRANT", help="The file to send back to the member.")]
+
+
+@app.command()
+def request(kit: KitFolder, member: Member) -> None:
+    """Member: make a private key, and a request for the organiser."""
+    from fedweave.engines.flare import authority
+
+    path = authority.request_kit(kit, member)
+    say(f"Send {path} to the organiser, and confirm this fingerprint with them: {authority.read_request(path)[1]}")
+
+
+@app.command()
+def approve(
+    folder: Authority,
+    request: Annotated[Path, typer.Argument(metavar="REQUEST", help="The member's file.")],
+    out: Grant,
+) -> None:
+    """Organiser: certify a member's request."""
+    from fedweave.engines.flare import authority
+
+    member, fingerprint = authority.read_request(request)
+    authority.approve(folder, request, out)
+    say(f"Send {out} to {member} once it has confirmed its fingerprint: {fingerprint}")
+
+
+@app.command()
+def accept(
+    kit: KitFolder, grant: Annotated[Path, typer.Argument(metavar="GRANT", help="The organiser's file.")]
+) -> None:
+    """Member: complete or renew a kit. Restart `serve` or `join` afterwards."""
+    from fedweave.engines.flare import authority
+
+    done = authority.accept(kit, grant)
+    say(f"The kit of {done.member} is valid until {done.expires:%Y-%m-%d}, under the root {done.root_fingerprint}.")
+
+
+@app.command()
+def renew(folder: Authority, member: Member, out: Grant) -> None:
+    """Organiser: certify a member's present key for another term."""
+    from fedweave.engines.flare import authority
+
+    authority.renew(folder, member, out)
+    say(f"Send {out} to {member}, for `fedweave federation kit accept`.")
+
+
+@app.command()
+def admit(
+    folder: Authority, party: Annotated[str, typer.Argument(metavar="PARTY", help="The new party's name.")]
+) -> None:
+    """Organiser: add a party, whose request can then be approved."""
+    from fedweave.engines.flare import authority
+
+    authority.admit(folder, party)
+    say(f"{party} is a member. It makes its request with: fedweave federation kit request KIT {party}")

@@ -1,0 +1,33 @@
+"""The arguments that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output at --out.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Go on from the checkpoint of a stopped run.")]
+AllowLocal = Annotated[
+    bool,
+    typer.Option("--allow-local", help="If a party that the model needs is missing, give local scores, so marked."),
+]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one key, as in training.rounds=50.")
+]
+
+
+def group(description: str) -> typer.Typer:
+    return typer.Typer(
+        help=description,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def overrides(settings: list[str] | None) -> dict[str, Any]:
+    from fedweave.job import parse_override
+
+    return dict(map(parse_override, settings or ()))

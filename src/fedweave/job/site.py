@@ -1,0 +1,50 @@
+"""The site file: what one party's owner allows. Nobody else writes it, and no job can change it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, ValidationError
+
+from fedweave.errors import InputError
+from fedweave.job.files import anchored, read_toml
+from fedweave.job.messages import explain
+from fedweave.job.sections import Count, Names, Section
+
+SITE_FILE = "site.toml"
+SITE_FORMAT = 1
+
+KindName = Literal["sealed", "schema", "totals", "overlap", "update", "scores", "embeddings", "attention", "raw"]
+Fingerprint = Annotated[str, Field(pattern=r"^([0-9a-f]{4}-){9}[0-9a-f]{4}$")]
+
+
+class Site(Section):
+    """`docs/deployment.md` describes each key."""
+
+    format: Literal[1] = 1
+    kit: str
+    disclose: list[KindName] = []
+    """Beyond sealed, schema and totals."""
+    approval: Literal["ask", "none"] = "ask"
+    standing_approval: Names = []
+    models: Names = []
+    withheld: Names = []
+    min_count: Count = 5
+    coordinator_at: str | None = None
+    peers: dict[str, Fingerprint] = {}
+    data: dict[str, Names] = {}
+
+
+def site_path(path: Path) -> Path:
+    """The site file, given it or its folder."""
+    return (path / SITE_FILE if path.is_dir() else path).absolute()
+
+
+def load_site(path: Path) -> Site:
+    """With its paths made absolute."""
+    path = site_path(path)
+    try:
+        site = Site.model_validate(read_toml(path, "site file", "fedweave federation site"))
+    except ValidationError as error:
+        raise InputError(f"{path}: {problem}" for problem in explain(error, Site)) from None
+    data = {name: anchored(files, path.parent) for name, files in site.data.items()}
+    return site.model_copy(update={"kit": str(path.parent / site.kit), "data": data})

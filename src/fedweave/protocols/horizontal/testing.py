@@ -1,0 +1,45 @@
+"""Overall test metrics across machines, from securely summed tallies. A party's own stay with it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.errors import PartyGoneError
+from fedweave.job import COORDINATOR
+from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.protocols.horizontal.validation import Validation
+from fedweave.store.result import ARMS, Arm, Metrics
+
+_COUNT, _TOTALS = "number of test rows", "test totals"
+
+
+def share_test_totals(link: Link, recipe: Recipe, scores: Mapping[Arm, np.ndarray], y: np.ndarray) -> None:
+    link.send(COORDINATOR, Kind.SCHEMA, _COUNT, {"rows": len(y)}, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
+    if holders := link.recv(COORDINATOR, _COUNT)["holders"]:
+        totals = Validation(recipe, holders, _TOTALS)
+        for arm in (arm for arm in ARMS if arm in scores):
+            totals.sum.contribute(link, totals.vector(scores[arm], y))
+
+
+def collect_test_totals(link: Link, recipe: Recipe, arms: Sequence[Arm]) -> dict[Arm, Metrics]:
+    """Coordinator. Every metric is None if a party has left, or too few have test rows to hide each other's."""
+    counts = {}
+    for party in link.parties:
+        try:
+            counts[party] = link.recv(party, _COUNT)["rows"]
+        except PartyGoneError:
+            continue
+    holders = [party for party, rows in counts.items() if rows]
+    if len(counts) < len(link.parties) or len(set(holders) - set(link.hosts)) < 2:
+        holders = []
+    for party in counts:
+        link.send(party, Kind.SCHEMA, _COUNT, {"holders": holders})
+    totals, ordered = Validation(recipe, holders, _TOTALS), [arm for arm in ARMS if arm in arms]
+    try:
+        if holders:
+            return {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
+    except PartyGoneError:
+        pass
+    return {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}

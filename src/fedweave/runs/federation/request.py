@@ -1,0 +1,123 @@
+"""What is submitted, and the first messages of every job. None of it holds private data."""
+
+import fcntl
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from fedweave.engines.mailbox import MailboxSettings
+from fedweave.errors import InputError, RefusalError
+from fedweave.job import Job
+from fedweave.job.sections import FILE_KEYS
+
+CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
+EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
+
+ROLL_CALL, READY, ROSTER, WRITTEN = "the job", "readiness", "who takes part", "that the results are written"
+OUTCOME = "outcome.json"
+
+RunName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
+"""It names a folder on every machine."""
+
+
+class _Form(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Request(_Form):
+    format: Literal[1] = 1
+    action: Literal["train", "predict"]
+    name: RunName
+    job: dict[str, Any]
+    """The job's keys. Its tables are data names, which each site looks up in its own site file."""
+    model: RunName | None = None
+    """The run to predict with, or to go on from."""
+    compare: bool = True
+    resume: bool = False
+    overwrite: bool = False
+    """Give up an unfinished run of this name. A finished one is never replaced."""
+    allow_local: bool = False
+    regroupings: int = 0
+
+    @classmethod
+    def checked(cls, keys: dict[str, Any]) -> "Request":
+        try:
+            return cls.model_validate(keys)
+        except ValidationError as error:
+            if odd := next((found for found in error.errors() if found["loc"][0] in ("name", "model")), None):
+                raise RefusalError(
+                    f"{odd['input']!r:.120} cannot name a run; use up to 100 letters, digits, '_', '-' and '.'"
+                ) from None
+            raise RefusalError("the request is not one that this fedweave knows; use one version everywhere") from None
+
+    def checked_job(self) -> Job:
+        try:
+            job = Job(**self.job)
+        except InputError as error:
+            raise RefusalError(error.problems) from None
+        for name, party in job.parties.items():
+            for key in FILE_KEYS:
+                if (source := getattr(party, key)) is not None and not data_names(source):
+                    raise RefusalError(f"parties.{name}.{key}: must be a data name from that party's site file")
+        return job
+
+
+def data_names(source: Any) -> list[str]:
+    """The names in a job's entry for one table. Empty if it holds anything else."""
+    names = source if isinstance(source, list) else [source]
+    return names if all(isinstance(name, str) for name in names) else []
+
+
+class Earlier(_Form):
+    """What a site must know of the model that a run goes on from."""
+
+    version: str
+    parties: list[str]
+    kinds: dict[str, str]
+
+
+class RollCall(_Form):
+    request: Request
+    """With the earlier model's settings filled in, and `resume` only if there is a checkpoint."""
+    host: str | None
+    """The party at which the coordinator sits."""
+    earlier: Earlier | None = None
+
+
+class Outcome(_Form):
+    """How a job ended, for the submitter."""
+
+    format: Literal[1] = 1
+    status: int = 0
+    problems: list[str] = []
+    notes: list[str] = []
+    successor: str | None = None
+    """The job that goes on with the run, after a party has come back."""
+
+
+def mailbox_settings(job: Job) -> MailboxSettings:
+    keys = job.federation
+    return MailboxSettings(
+        timeout=keys.timeout, message_limit=keys.message_limit, piece_size=keys.piece_size, start_timeout=120
+    )
+
+
+@contextmanager
+def run_lock(home: Path, name: str, patience: float) -> Iterator[None]:
+    """Keeps two jobs from working on one run. It waits a little, for a job that is handing over."""
+    (home / "locks").mkdir(parents=True, exist_ok=True)
+    deadline = time.monotonic() + patience
+    with (home / "locks" / name).open("w") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise RefusalError(f"another job is still working on {name}; wait for it, or stop it") from None
+                time.sleep(0.2)
+        yield

@@ -1,0 +1,131 @@
+"""A site's folder: its site file, its identity key, and all that jobs leave there."""
+
+import json
+import os
+import sys
+import time
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from fedweave.comm.disclosure import Gate, Kind
+from fedweave.crypto.identity import Identity
+from fedweave.engines.flare.kit import Kit, load_kit
+from fedweave.errors import InputError
+from fedweave.job.site import SITE_FILE, SITE_FORMAT, load_site, site_path
+from fedweave.store.folder import write_text
+
+STATE_FORMAT = 1
+_IDENTITY = "identity.key"
+
+_TEMPLATE = """\
+# What {name} allows. Only its owner writes this file. It is read afresh for every job.
+format = {format}
+kit = {kit}
+
+# Kinds beyond sealed, schema and totals: "overlap" and "scores" for cross_edges = "scores",
+# "update" with only two parties, "attention" for global attention, "raw" for cross_edges = "exact".
+disclose = []
+approval = "ask"        # "ask": each job waits for `fedweave federation approve`; "none": it starts at once
+standing_approval = []  # runs whose model may predict without asking, or "*" for all
+models = []             # users' own models that a job may name, as "package.module:function"
+withheld = []           # columns that no job may read
+
+# Each party that {name} works with, and the fingerprint that its owner gave you in person or by phone.
+[peers]
+{peers}
+# What each name in a job stands for here. Paths are relative to this file.
+[data]
+# accounts = "exports/accounts.csv"
+"""
+
+
+def create_site(folder: Path, kit_folder: Path) -> "SiteHome":
+    """Make an identity key and a site file that allows nothing yet. What is already there is kept."""
+    kit = load_kit(kit_folder)
+    kit.require("party")
+    if folder.resolve().is_relative_to(kit.folder):
+        raise InputError(f"{folder}: is inside the kit, which the organiser made; choose a folder of the site's own")
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if not (folder / _IDENTITY).exists():
+        with open(folder / _IDENTITY, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(Identity().to_pem())
+    if not (folder / SITE_FILE).exists():
+        peers = "".join(f'# {peer} = "xxxx-xxxx-..."\n' for peer in kit.federation.parties if peer != kit.member)
+        relative = tomlkit.string(os.path.relpath(kit.folder, folder.resolve())).as_string()
+        write_text(folder / SITE_FILE, _TEMPLATE.format(name=kit.member, format=SITE_FORMAT, kit=relative, peers=peers))
+    return SiteHome(folder)
+
+
+class SiteHome:
+    def __init__(self, path: Path) -> None:
+        self.file = site_path(path)
+        self.folder = self.file.parent
+        self.rules = load_site(self.file)
+
+    @cached_property
+    def kit(self) -> Kit:
+        return load_kit(Path(self.rules.kit))
+
+    @cached_property
+    def identity(self) -> Identity:
+        path = self.folder / _IDENTITY
+        try:
+            return Identity(path.read_bytes())
+        except (OSError, ValueError):
+            raise InputError(
+                f"{path}: missing or damaged; restore it, or make one with `fedweave federation site`"
+            ) from None
+
+    @property
+    def allowed(self) -> set[Kind]:
+        return {Kind.SEALED, Kind.SCHEMA, Kind.TOTALS, *map(Kind, self.rules.disclose)}
+
+    def run_folder(self, name: str) -> Path:
+        return self.folder / "runs" / name
+
+    def predictions_folder(self, name: str) -> Path:
+        return self.folder / "predictions" / name
+
+    def note(self, text: str) -> None:
+        """Tell the owner, and nobody else."""
+        printable = "".join(one if one.isprintable() or one == "\n" else repr(one)[1:-1] for one in text)
+        line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {printable}\n"
+        sys.stderr.write(line)
+        with (self.folder / "log.txt").open("a", encoding="utf-8") as log:
+            log.write(line)
+
+
+class RunRecord:
+    """What a site remembers of one run or prediction, also if that is stopped: its inputs and its ledger."""
+
+    def __init__(self, home: SiteHome, action: str, name: str, *, resume: bool) -> None:
+        self.path = home.folder / "ledgers" / f"{action}-{name}.json"
+        self.keys: dict[str, Any] = {"format": STATE_FORMAT, "identity": {}, "ledger": None}
+        self.resumed = resume and self.path.exists()
+        if self.resumed:
+            self.keys = json.loads(self.path.read_bytes())
+        self._saved = (0.0, 0)
+
+    def start(self, identity: dict[str, Any], gate: Gate) -> None:
+        """From now on the file follows the gate: at once for a new kind or receiver, else every few seconds."""
+        if self.path.exists() and not self.resumed:
+            self.path.rename(self.path.with_name(f"{self.path.stem}.{time.time_ns()}.json"))
+        self.keys["identity"] = identity
+
+        def follow() -> None:
+            if time.monotonic() - self._saved[0] > 5 or len(gate.ledger) != self._saved[1]:
+                self.save(gate)
+
+        gate.on_entry = follow
+        self.save(gate)
+
+    def save(self, gate: Gate) -> None:
+        from fedweave.runs.disclosures import traffic
+
+        self.keys["ledger"] = traffic({gate.role: gate})[gate.role].model_dump()
+        write_text(self.path, json.dumps(self.keys, indent=1))
+        self._saved = time.monotonic(), len(gate.ledger)
