@@ -166,6 +166,6 @@ class Link:
         # Anything else that comes before the key could be the relay's own work.
         if not channel and COORDINATOR not in (self.name, sender) and message.tag != SESSION_KEYS:
             raise ProtocolError(f"a message in the name of {sender} came before its key; it is refused")
-        if self._observer:
+        if self._observer is not None:
             self._observer(self.name, sender, message)
         return sender, message

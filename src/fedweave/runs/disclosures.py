@@ -6,8 +6,8 @@ from typing import Any
 from fedweave.comm.disclosure import Entry, Gate, Kind, kind_of_sum
 from fedweave.data.layout import Layout
 from fedweave.job import COORDINATOR, Job
-from fedweave.protocols.horizontal.recipe import Stage
 from fedweave.protocols.horizontal.folds import fewest_trainers
+from fedweave.protocols.horizontal.recipe import Stage
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Disclosure, Traffic
 

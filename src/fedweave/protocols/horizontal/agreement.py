@@ -67,18 +67,33 @@ def agree_coordinator(
     return layout, known or fit_schema(TrainingRows.none(layout), layout, lambda _: statistics.share(link))
 
 
+def _send_model(link: Link, model: StoredModel, to: str) -> None:
+    files = {name: np.frombuffer(content, np.uint8) for name, content in to_files(model.shared_part()).items()}
+    link.send(to, kind_of_sum(model.parties, to), _EARLIER_MODEL, files)
+
+
+def _receive_model(link: Link, sender: str) -> StoredModel | None:
+    files = link.recv(sender, _EARLIER_MODEL)
+    return from_files(lambda name: files[name].tobytes(), f"the model from {sender}") if files else None
+
+
 def hand_over(link: Link, previous: StoredModel | None) -> None:
     """Coordinator: give the earlier model, if there is one, to the parties that did not train it."""
     for party in link.parties:
         if previous and party not in previous.parties:
-            files = {
-                name: np.frombuffer(content, np.uint8) for name, content in to_files(previous.shared_part()).items()
-            }
-            link.send(party, kind_of_sum(previous.parties, party), _EARLIER_MODEL, files)
+            _send_model(link, previous, party)
         else:
             link.send(party, Kind.SEALED, _EARLIER_MODEL, {})
 
 
 def take_over(link: Link, own: StoredModel | None) -> StoredModel | None:
-    files = link.recv(COORDINATOR, _EARLIER_MODEL)
-    return from_files(lambda name: files[name].tobytes(), "the coordinator") if files else own
+    """Party: the model to go on from, if there is one."""
+    model = _receive_model(link, COORDINATOR) or own
+    # A peer's copy of the coordinator has no gate, so there the first of the earlier members hands the model on.
+    if model and link.stand_in and (earlier := [party for party in link.parties if party in model.parties]):
+        if link.name not in earlier:
+            return _receive_model(link, earlier[0])
+        for peer in link.peers:
+            if link.name == earlier[0] and peer not in earlier:
+                _send_model(link, model, peer)
+    return model

@@ -15,7 +15,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.job import COORDINATOR
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.strategies import local_optimiser
-from fedweave.protocols.horizontal.training import Learner, Oversight, watched
+from fedweave.protocols.horizontal.training import Learner, LossGuard, Oversight, watched
 from fedweave.protocols.horizontal.validation import Validation, is_best
 from fedweave.protocols.horizontal.weights import Weights
 from fedweave.store.checkpoint import LoopState
@@ -53,14 +53,14 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
     weights, validation = Weights(learner.model), Validation(recipe, stage.validators)
     optimiser, size = local_optimiser(weights, recipe.training), len(weights.parameters())
     mixing, count = metropolis_weights(recipe.training.peer_graph, link.name), len(link.parties)
-    kept, kept_round = weights.both(), 0
+    kept, kept_round, guard = weights.both(), 0, LossGuard()
     for number in range(1, stage.rounds + 1):
         with watched(link.name, number):
             learner.begin(number - 1)
             # Without labels a party only mixes. Adam would make full-sized steps of weight decay alone.
             for _ in range((recipe.training.local_steps or 1) if stage.share(link.name) else 0):
                 # Times the number of parties, the plain mean of the local losses is the pooled loss.
-                learner.backward(count)
+                guard.check(learner.backward(count))
                 optimiser.step()
             own = weights.both()
             _mean(recipe, stage).encode(link, own)  # Stops diverged weights here, before a neighbour gets them.

@@ -65,7 +65,7 @@ def update_sum(recipe: Recipe, stage: Stage) -> SecureSum:
 
 @contextmanager
 def watched(party: str, number: int) -> Iterator[None]:
-    """Turn a value that no sum can hold into an error that names the round and the party."""
+    """Turn a value that is out of range into an error that names the round and the party."""
     try:
         yield
     except RangeError as error:
@@ -75,11 +75,23 @@ def watched(party: str, number: int) -> Iterator[None]:
         ) from None
 
 
+class LossGuard:
+    """Notices divergence in a model whose gradients are bounded, and so fit any sum however wild its weights."""
+
+    def __init__(self) -> None:
+        self._limit: float | None = None
+
+    def check(self, loss: float) -> None:
+        self._limit = self._limit or 1e4 * max(1.0, loss)
+        if loss > self._limit:
+            raise RangeError("the loss has grown more than ten-thousandfold")
+
+
 def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
     """Leaves the best round's weights in the learner's model, and returns that round."""
     updates, validation = update_sum(recipe, stage), Validation(recipe, stage.validators)
     strategy, quorum = STRATEGIES[recipe.training.strategy_name](recipe.training), Quorum(recipe.threshold)
-    weights, share = Weights(learner.model), stage.share(link.name)
+    weights, share, guard = Weights(learner.model), stage.share(link.name), LossGuard()
     while True:
         order = link.recv(COORDINATOR, WEIGHTS)
         weights.load(order["parameters"], order["buffers"])
@@ -92,6 +104,7 @@ def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> i
             if number < stage.rounds:
                 learner.begin(number)
                 update, loss = strategy.update(weights, learner.backward, share)
+                guard.check(loss)
                 moved = (weights.buffers() - order["buffers"]) * share
                 vectors.append((updates, np.concatenate([update, moved, [loss]])))
             quorum.contribute(link, vectors, number)
