@@ -3,6 +3,8 @@
 Each receiver knows the edges that it shares with a sender. From every recorded message it solves the
 sums for the sender's nodes' scores, by least squares, and guesses the class with the highest score.
 If training labels leaked, it would do better on training nodes than on nodes that no model has seen.
+The row "none" is a receiver that gets no message at all, as under `drop`, and guesses from its own
+nodes' scores: the shared model alone tells something of the nodes that it was trained on.
 
 Each seed draws its own 20 training nodes for each class. With `--stored-split` they are cora's
 usual 140, which have more edges than the rest and are easier for any model, leak or none.
@@ -32,6 +34,7 @@ def guesses(job):
             recorded[receiver, sender].append(message.payload["sums"][:, :-1])
 
     fedweave.run(job, overrides={"privacy.cross_edges": "scores"}, observer=record)
+    fedweave.run(job, job.parent / "drop")
     for (receiver, sender), messages in recorded.items():
         own, theirs = (
             pd.read_parquet(job.parent / name / "nodes.parquet", columns=["id", "label", "split"])
@@ -43,10 +46,14 @@ def guesses(job):
         pairs = np.array(
             [pair for pair in [*edges, *edges[:, ::-1]] if pair[0] in own.index and pair[1] in theirs.index]
         )
-        (_, rows), (far_ids, columns) = (np.unique(side.astype(str), return_inverse=True) for side in pairs.T)
-        solve = np.linalg.pinv(scipy.sparse.coo_array((np.ones(len(rows)), (rows, columns))).toarray())
+        (near_ids, rows), (far_ids, columns) = (np.unique(side.astype(str), return_inverse=True) for side in pairs.T)
+        shared = scipy.sparse.coo_array((np.ones(len(rows)), (rows, columns))).toarray()
+        solve = np.linalg.pinv(shared)
+        predictions = job.parent / "drop" / "parties" / receiver / "predictions.csv"
+        own_scores = pd.read_csv(predictions, dtype={"id": str}, index_col="id").filter(like="score_")
+        found = {f"step {step}": (solve @ sums).argmax(1) for step, sums in enumerate(messages, 1)}
         yield theirs.loc[far_ids].assign(
-            **{f"step {step}": (solve @ sums).argmax(1) for step, sums in enumerate(messages, 1)}
+            **{"none": (shared.T @ own_scores.loc[near_ids].to_numpy()).argmax(1)}, **found
         )
 
 
@@ -75,7 +82,7 @@ def main():
             job = job if options.stored_split else redrawn(job, seed)
             nodes = pd.concat(guesses(divided(job, options.parties, seed, folder)))
             groups = nodes[nodes.split == "train"], nodes[~nodes.split.isin(["train", "val"])]
-            for step in nodes.filter(like="step"):
+            for step in nodes.columns.drop(["label", "split"]):
                 accuracies[step].append([100 * balanced_accuracy_score(rows.label, rows[step]) for rows in groups])
     print("| Message | Training nodes | Unseen nodes | Difference |\n|---|---|---|---|")
     for step, values in accuracies.items():

@@ -3,7 +3,7 @@
 A training node's score is nearly its label. So the parties train one more model for each fold of
 the training rows, without that fold, and a training node is scored by the model that left it out.
 Its neighbours are too: a GNN mixes their features with that node's, and their scores would carry
-its label back to it in the second step of spreading.
+its label back to it in the second step of spreading. All other nodes get the mean of those models.
 """
 
 from collections.abc import Iterator
@@ -74,19 +74,19 @@ def train_folds(bench: Workbench, stage: Stage, rounds: int, earlier: ScoreStage
     )
 
 
-def safe_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
-    """What may be sent in place of the model's `own` scores, in training and at every later prediction."""
+def safe_scores(bench: Workbench, stored: ScoreStage) -> np.ndarray:
+    """What may be sent in place of the model's own scores, in training and at every later prediction."""
     rows, adjacency = cells.positions(stored.ids, bench.subgraph.ids), bench.subgraph.adjacency
     known = rows >= 0
-    fold = np.full(len(own), -1)
+    fold = np.full(len(bench.subgraph.ids), -1)
     fold[rows[known]] = stored.folds[known]
     for _ in range(max(2, bench.recipe.model.layers)):
         member = (fold[:, None] == np.arange(len(stored.fold_weights))).astype(float)
         nearby = adjacency @ member + adjacency.T @ member
         fold = np.where((fold < 0) & nearby.any(axis=1), nearby.argmax(axis=1), fold)
-    safe = own.copy()
+    safe, count = np.zeros((len(fold), bench.recipe.task.width)), len(stored.fold_weights)
     for number, weights in enumerate(stored.fold_weights):
         scores = bench.scores(bench.recipe.network(bench.x.shape[1], 0, weights))
-        safe[fold == number] = scores[fold == number]
+        safe += scores * np.where(fold < 0, 1 / count, fold == number)[:, None]
     safe[rows[known]] = stored.out_of_fold[known]
     return safe

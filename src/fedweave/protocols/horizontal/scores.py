@@ -55,7 +55,7 @@ def scores_party(
     """From the first model's scores and rounds, the final scores and what later predictions need."""
     link, recipe, subgraph = bench.link, bench.recipe, bench.subgraph
     stored = train_folds(bench, stage, rounds, earlier)
-    safe = safe_scores(bench, own, stored)
+    safe = safe_scores(bench, stored)
     result = spread(link, subgraph, safe, own, OWN_SHARES)
     candidates = [own, *result.scores.values()] if stage.validators else [safe, *result.safe.values()]
     if stage.validators:
@@ -112,7 +112,7 @@ def apply_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage) -> np.nd
     """At prediction time. Nodes that were trained on send their stored out-of-fold scores again."""
     if stored.method == "none":
         return own
-    result = spread(bench.link, bench.subgraph, safe_scores(bench, own, stored), own, [stored.own_share])
+    result = spread(bench.link, bench.subgraph, safe_scores(bench, stored), own, [stored.own_share])
     if stored.refit_scaling is None:
         return result.scores[stored.own_share]
     refit_bench = _refit_bench(bench, result.neighbourhood, stored.refit_scaling)
