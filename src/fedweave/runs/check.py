@@ -140,7 +140,8 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     problems.warnings += advice.about_labels(parties, layout)
     problems.warnings += advice.about_privacy(job, matches)
     counts = {name: count_rows(data) for name, data in parties.items()}
-    return Examined(parties, matches, Findings(counts, layout, planned_kinds(job, layout), problems.warnings))
+    kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
+    return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings))
 
 
 def check(job: JobSource, *, progress: Progress = quiet) -> Findings:

@@ -151,6 +151,6 @@ def run(
     progress("measuring", 0, 1)
     result = summarise(finished, coordinator=finished.traffic[COORDINATOR], **course(coordinated))
     if out is not None:
-        with new_folder(Path(out), overwrite=overwrite or not (Path(out) / "result.json").exists()) as folder:
+        with new_folder(Path(out), overwrite=overwrite or resume or not (Path(out) / "result.json").exists()) as folder:
             write_run(finished, result, folder)
     return result

@@ -1,0 +1,132 @@
+"""`cross_edges = "scores"`: the spreading itself, and what its messages show."""
+
+import kit
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedweave
+from fedweave.protocols.horizontal.spreading import SCORE_SUMS, STEPS
+from fedweave.store.model import load_model, model_path
+
+SCORES = {"cross_edges": "scores", "folds": 3}
+
+
+def recorded(action, *arguments, **options):
+    sums = {}
+
+    def record(receiver, sender, message):
+        if message.tag == SCORE_SUMS:
+            sums.setdefault((sender, receiver), []).append(message.payload["sums"].copy())
+
+    return action(*arguments, observer=record, **options), sums
+
+
+@pytest.mark.parametrize("directed", [False, True])
+def test_spreading_equals_the_dense_formula(tmp_path, directed):
+    """New nodes are far from every label, so each is sent as the mean of the folds, and kept as the model's own."""
+    toy = kit.toy(nodes=240)
+    keys = {"privacy": SCORES, "data": {"directed": directed}, "model": {"name": "mlp"}, "training": {"validation": 0}}
+    toy.nodes.loc[toy.nodes.split == "val", "split"] = "train"
+    chosen = fedweave.run(kit.job(toy.parties(), **keys), tmp_path / "run").spreading
+    assert chosen.method == "spread"
+
+    new = kit.toy(nodes=60, seed=1)
+    new.nodes["id"], new.edges = "new" + new.nodes.id, "new" + new.edges
+    fedweave.predict(tmp_path / "run", kit.job(new.parties(), **keys), tmp_path / "new")
+
+    model = load_model(model_path(tmp_path / "run", "a"))
+    x = np.stack(
+        [(new.nodes[name] - one.mean) / one.deviation for name, one in model.schema.features.numbers.items()], 1
+    )
+
+    def forward(weights):
+        first, second = (
+            (weights[f"layers.{depth}.project.weight"].numpy().T, weights[f"layers.{depth}.bias"].numpy())
+            for depth in range(2)
+        )
+        odds = np.exp(np.maximum(x @ first[0] + first[1], 0) @ second[0] + second[1])
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    own, sent = forward(model.weights), np.mean([forward(fold) for fold in model.score_stage.fold_weights], axis=0)
+    adjacency, row = np.zeros((60, 60)), pd.Index(new.nodes.id)
+    np.add.at(adjacency, (row.get_indexer(new.edges.dst), row.get_indexer(new.edges.src)), 1)
+    adjacency = adjacency + (0 if directed else adjacency.T) + np.eye(60)
+    whole = adjacency / np.sqrt(np.outer(adjacency.sum(axis=1), adjacency.sum(axis=1)))
+
+    def spread(matrix, start):
+        h = start
+        for _ in range(STEPS):
+            h = (1 - chosen.own_share) * matrix @ h + chosen.own_share * start
+        return h
+
+    inside = whole * (new.owner[:, None] == new.owner)
+    expected = (spread(whole, sent) + spread(inside, own - sent)) / spread(whole, np.ones((60, 1)))
+    found = kit.predictions(tmp_path / "new").loc[new.nodes.id].filter(like="score_")
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_no_message_shows_a_memorised_label(tmp_path):
+    """Labels are coin flips, so only memory can predict them. Each training node of a has an unlabelled
+    neighbour there, and one edge to b, so that every sum that b gets is about one training node."""
+    rng, count = np.random.default_rng(0), 150
+    labels = rng.integers(2, size=count)
+
+    def nodes(prefix, label):
+        table = pd.DataFrame(rng.normal(size=(count, 40))).add_prefix("x")
+        return table.assign(id=[f"{prefix}{number:03}" for number in range(count)], label=label, split="train")
+
+    trained, beside, watching = nodes("t", labels), nodes("u", None), nodes("w", None)
+    edges = pd.DataFrame({"src": [*trained.id] * 2, "dst": [*beside.id, *watching.id]})
+    parties = {"a": {"nodes": pd.concat([trained, beside]), "edges": edges}, "b": {"nodes": watching}}
+    model = {"hidden": 64, "dropout": 0, "root_weight": False}
+    keys = kit.job(parties, privacy=SCORES, model=model, training={"rounds": 60, "validation": 0})
+    _, sums = recorded(fedweave.run, keys, tmp_path / "run")
+    fedweave.run(keys, tmp_path / "drop", overrides={"privacy.cross_edges": "drop"})
+
+    remembered = kit.predictions(tmp_path / "drop").prediction.astype(int)
+    assert np.mean(remembered[trained.id] == labels) > 0.95
+    assert np.mean(remembered[beside.id] == labels) > 0.95
+    assert len(sums["a", "b"]) == STEPS
+    for message in sums["a", "b"]:
+        assert np.mean(message[:, :2].argmax(axis=1) == labels) < 0.62  # Chance, and three standard errors.
+
+
+def test_later_predictions_send_the_same_scores(tmp_path):
+    keys = kit.job(kit.toy().parties(), privacy=SCORES, training={"rounds": 30})
+    result, in_training = recorded(fedweave.run, keys, tmp_path / "run")
+    assert result.spreading.method != "none"
+    _, later = recorded(fedweave.predict, tmp_path / "run", keys, tmp_path / "again")
+    assert later.keys() == in_training.keys()
+    for pair, messages in later.items():
+        np.testing.assert_array_equal(messages, in_training[pair])
+    np.testing.assert_array_equal(kit.scores(tmp_path / "again"), kit.scores(tmp_path / "run"))
+
+
+def test_refit_is_chosen_where_neighbours_differ_in_class(tmp_path):
+    """Every edge joins the two parties and the two classes, and only a's features tell anything."""
+    rng, count = np.random.default_rng(0), 200
+    label, split = rng.integers(2, size=count), rng.choice(["train", "val", "test"], count)
+    telling = pd.DataFrame(
+        {"id": [f"a{n}" for n in range(count)], "label": label, "split": split, "x": 2.0 * label - 1}
+    )
+    blank = pd.DataFrame({"id": [f"b{n}" for n in range(count)], "label": 1 - label, "split": split, "x": 0.0})
+    parties = {
+        "a": {"nodes": telling, "edges": pd.DataFrame({"src": telling.id, "dst": blank.id})},
+        "b": {"nodes": blank},
+    }
+    keys = kit.job(parties, privacy=SCORES, training={"rounds": 60})
+    result = fedweave.run(keys, tmp_path / "run", compare=True)
+    assert result.spreading.method == "refit"
+    assert result.parties["b"].test["federated"]["auc"] > 0.95
+    assert result.parties["b"].test["alone"]["auc"] == 0.5
+    fedweave.predict(tmp_path / "run", keys, tmp_path / "again")
+    np.testing.assert_array_equal(kit.scores(tmp_path / "again"), kit.scores(tmp_path / "run"))
+
+
+def test_cora_comes_close_to_pooled(real_data, tmp_path):
+    files = {"nodes": str(real_data / "cora/nodes.parquet"), "edges": str(real_data / "cora/edges.csv.gz")}
+    job = fedweave.split({"task": "node-classification", "parties": {"all": files}}, tmp_path / "three", parties=3).job
+    test = fedweave.run(job, compare=True, overrides={"privacy.cross_edges": "scores"}).test
+    assert test["federated"]["accuracy"] >= max(0.79, test["pooled"]["accuracy"] - 0.02)
+    assert test["alone"]["accuracy"] < 0.65
