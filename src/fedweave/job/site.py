@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 from fedweave.errors import InputError
 from fedweave.job.files import anchored, read_toml
 from fedweave.job.messages import explain
-from fedweave.job.sections import Count, Names, Section
+from fedweave.job.sections import Count, DataKeys, Names, Section
 
 SITE_FILE = "site.toml"
 SITE_FORMAT = 1
@@ -28,6 +28,9 @@ class Site(Section):
     standing_approval: Names = []
     models: Names = []
     withheld: Names = []
+    encoding: str = "utf-8"
+    delimiter: str | None = None
+    """Where either is set, it holds for all the site's text files, whatever a job says."""
     min_count: Count = 5
     coordinator_at: str | None = None
     peers: dict[str, Fingerprint] = {}
@@ -44,7 +47,9 @@ def load_site(path: Path) -> Site:
     path = site_path(path)
     try:
         site = Site.model_validate(read_toml(path, "site file", "fedweave federation site"))
+        form = DataKeys(encoding=site.encoding, delimiter=site.delimiter)
     except ValidationError as error:
         raise InputError(f"{path}: {problem}" for problem in explain(error, Site)) from None
     data = {name: anchored(files, path.parent) for name, files in site.data.items()}
-    return site.model_copy(update={"kit": str(path.parent / site.kit), "data": data})
+    encoding = {"encoding": form.encoding} if "encoding" in site.given() else {}
+    return site.model_copy(update={"kit": str(path.parent / site.kit), "data": data, **encoding})

@@ -18,7 +18,7 @@ from typing import Protocol, Self
 from fedweave.engines.mailbox import packets
 from fedweave.engines.mailbox.packets import Answer, Record, Topic
 from fedweave.engines.mailbox.settings import MailboxSettings
-from fedweave.errors import FedweaveError, InputError, PartyGoneError, ProtocolError
+from fedweave.errors import FedweaveError, PartyGoneError, ProtocolError, RefusalError
 from fedweave.job import COORDINATOR
 
 Tap = Callable[[str, str, bytes], None]
@@ -152,7 +152,7 @@ class Mailbox:
             raise ProtocolError(f"{self.name} cannot send to {to!r}, which is not another role of this job")
         limit, step = self.settings.message_limit, self.settings.piece_size
         if len(frame) > limit:
-            raise InputError(
+            raise RefusalError(
                 f"a message of {len(frame):,} bytes from {self.name} to {to} is over the limit of {limit:,} bytes; "
                 "raise federation.message_limit"
             )

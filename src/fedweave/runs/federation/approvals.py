@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from fedweave.errors import InputError, RefusalError
@@ -39,9 +40,12 @@ def await_owner(home: SiteHome, ticket: str, summary: str, patience: float, paus
 
 def waiting(home: SiteHome) -> dict[str, str]:
     """The summary of each waiting job, by its ticket."""
-    questions = sorted((home.folder / "waiting").glob("*.txt"))
-    live = (path for path in questions if time.time() - path.stat().st_mtime < _STALE_SECONDS)
-    return {path.stem: path.read_text(encoding="utf-8") for path in live}
+    summaries = {}
+    for path in sorted((home.folder / "waiting").glob("*.txt")):
+        with suppress(FileNotFoundError):  # Its job may end at any moment.
+            if time.time() - path.stat().st_mtime < _STALE_SECONDS and not path.with_suffix(".answer").exists():
+                summaries[path.stem] = path.read_text(encoding="utf-8")
+    return summaries
 
 
 def decide(home: SiteHome, ticket: str, *, approved: bool, reason: str = "") -> None:

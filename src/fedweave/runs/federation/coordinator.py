@@ -1,10 +1,10 @@
 """What the coordinator does with one job. It holds totals and the shared model, and no party's data."""
 
 import shutil
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ from fedweave.protocols.horizontal.training import Oversight, RegroupError
 from fedweave.runs.check import setting_problems
 from fedweave.runs.disclosures import reopened_gate, traffic
 from fedweave.runs.earlier import continuing
+from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
 from fedweave.runs.federation.request import (
     READY,
@@ -34,6 +35,7 @@ from fedweave.runs.federation.request import (
     Outcome,
     Request,
     RollCall,
+    import_from,
     run_lock,
 )
 from fedweave.runs.federation.services import Serving
@@ -45,6 +47,11 @@ from fedweave.store.folder import CHECKPOINT, new_folder
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
 from fedweave.store.result import Arm, Result
 
+_NO_TOTALS = (
+    "there are no overall test metrics, since a party left or too few have test rows to hide each other's; "
+    "each site's report has its own"
+)
+
 
 class CoordinatorJob:
     """Its errors tell of names, counts and settings alone, so the submitter may read them."""
@@ -54,6 +61,7 @@ class CoordinatorJob:
     ) -> None:
         self.home, self.request, self.mailbox, self.results, self._publish = home, request, mailbox, results, publish
         self.serving, self.gate = Serving.load(home), Gate(COORDINATOR, Kind)
+        self.hosts = [self.serving.at] if self.serving.at else []
 
     def play(self) -> Outcome:
         job = self.request.checked_job()
@@ -66,35 +74,42 @@ class CoordinatorJob:
         self._publish({"name": self.request.name, "stage": stage, "done": done, "total": total})
 
     def _link(self, parties: list[str]) -> Link:
-        return Link(self.gate, parties, self.mailbox, hosts=[self.serving.at] if self.serving.at else [])
+        return Link(self.gate, parties, self.mailbox, hosts=self.hosts)
 
-    def _gather(self, link: Link, tag: str, doing: str) -> dict[str, dict[str, Any]]:
+    def _gather(
+        self, link: Link, tag: str, doing: str, in_vain: Callable[[], bool] = lambda: False
+    ) -> dict[str, dict[str, Any]]:
         """Each party's message, in the job's order, from those that have not left."""
         answers: dict[str, dict[str, Any]] = {}
-        while awaited := [party for party in link.parties if party not in answers]:
+        while (awaited := [party for party in link.parties if party not in answers]) and not in_vain():
             there = [party for party in awaited if party not in self.mailbox.departures()]
             self._progress(f"waiting for {', '.join(there or awaited)} {doing}", len(answers), len(link.parties))
             try:
-                answer = link.recv_any(awaited, tag, link.now() + 1)
+                answer = link.recv_any(awaited, tag, link.now() + 0.2)
             except PartyGoneError:
                 break
             if answer:
                 answers[answer[0]] = answer[1]
-            elif tag == READY and self._refused():
-                break
         return {party: answers[party] for party in link.parties if party in answers}
 
-    def _refused(self) -> bool:
-        """After a regrouping, a party that cannot come back is merely absent."""
-        return not self.request.regroupings and any(one.status for one in self.mailbox.departures().values())
+    def _roll_call(self, call: RollCall, fewest: int, remedy: str) -> dict[str, dict[str, Any]]:
+        """What the parties that are ready said. No owner is kept waiting for a job that cannot start."""
+        link = self._link(list(self.mailbox.parties))
 
-    def _roll_call(self, job: Job, call: RollCall) -> dict[str, dict[str, Any]]:
-        link = self._link(list(job.parties))
-        for party in link.parties:
+        def refused() -> bool:
+            """After a regrouping, a party that cannot come back is merely absent."""
+            return not self.request.regroupings and any(one.status for one in self.mailbox.departures().values())
+
+        def in_vain() -> bool:
+            return refused() or len(link.parties) - len(self.mailbox.departures()) < fewest
+
+        for party in () if in_vain() else link.parties:
             link.send(party, Kind.SCHEMA, ROLL_CALL, call.model_dump())
-        ready = self._gather(link, READY, "to approve and read")
-        if self._refused():
+        ready = self._gather(link, READY, "to approve and read", in_vain)
+        if refused():
             raise InputError("the job cannot start")
+        if in_vain():
+            raise InputError(f"the job cannot start without {', '.join(self.mailbox.departures())}; {remedy}")
         return ready
 
     def _begin(self, parties: list[str], absent: list[str]) -> Link:
@@ -103,14 +118,24 @@ class CoordinatorJob:
             link.send(party, Kind.SEALED, ROSTER, {"parties": parties, "absent": absent})
         return link
 
-    def _confirmed(self, link: Link, where: str) -> Outcome:
-        written = self._gather(link, WRITTEN, "to write the results")
-        if not written:
-            raise PartyGoneError(COORDINATOR, link.parties)
-        notes = [f"{', '.join(written)}: results are in {where}/{self.request.name} in the site's folder."]
-        if lacking := [party for party in self.mailbox.parties if party not in written]:
-            notes.append(f"{', '.join(lacking)}: left before the end, and has no results from this job.")
-        return Outcome(notes=notes)
+    def _written(self, link: Link, *, by_all: bool) -> list[str]:
+        """The parties that have stored their results."""
+        written = list(self._gather(link, WRITTEN, "to write the results"))
+        if not written or (by_all and len(written) < len(link.parties)):
+            raise PartyGoneError(COORDINATOR, [party for party in link.parties if party not in written])
+        return written
+
+    def _whys(self, parties: Iterable[str]) -> list[str]:
+        left = self.mailbox.departures()
+        return [f"{party} {(party in left and left[party].reason) or 'left'}" for party in parties]
+
+    def _lacking(self, written: list[str]) -> list[str]:
+        whys = self._whys(party for party in self.mailbox.parties if party not in written)
+        return [f"{why}, and has no results from this job" for why in whys]
+
+    def _notes(self, written: list[str], where: str) -> list[str]:
+        stored = f"{', '.join(written)}: results are in {where}/{self.request.name} in the site's folder"
+        return [f"{note}." for note in (stored, *self._lacking(written))]
 
     def _previous(self) -> StoredModel | None:
         if not self.request.model:
@@ -129,7 +154,10 @@ class CoordinatorJob:
             )
         if (out / CHECKPOINT).exists() and request.resume:
             checkpoint.restore()
-        elif (out / CHECKPOINT).exists() and not request.overwrite:
+        elif request.overwrite:
+            # At once: the sites are about to forget the data from which it was made.
+            (out / CHECKPOINT).unlink(missing_ok=True)
+        elif (out / CHECKPOINT).exists():
             raise InputError(
                 f"{request.name} is unfinished; add --resume to go on with it, or --overwrite to start afresh"
             )
@@ -142,7 +170,7 @@ class CoordinatorJob:
             raise InputError('under topology = "peers" no coordinator keeps a model or a checkpoint; start afresh')
         if not job.model.built_in and job.topology != "peers" and job.model.name not in self.serving.models:
             raise InputError(f"the coordinator does not allow the model {job.model.title}; start it with --allow-model")
-        sys.path.append(str(self.home))
+        import_from(self.home)
         earlier, previous = None, self._previous()
         if previous:
             job = continuing(job, previous)
@@ -151,14 +179,22 @@ class CoordinatorJob:
             )
         checkpoint = self._checkpoint(job, previous)
         request = self.request.model_copy(update={"job": job.as_dict(), "resume": checkpoint.agreed is not None})
-        ready = list(self._roll_call(job, RollCall(request=request, host=self.serving.at, earlier=earlier)))
-        absent = [party for party in job.parties if party not in ready]
-        if absent and not (request.resume and job.threshold and len(ready) >= job.threshold):
-            raise PartyGoneError(COORDINATOR, absent, "the run cannot start without it")
-        link = self._begin(ready, [])
+        call = RollCall(request=request, host=self.serving.at, earlier=earlier)
+        fewest = job.threshold if request.resume and job.threshold else len(job.parties)
+        link = self._begin(list(self._roll_call(call, fewest, "have its owner run `fedweave federation join`")), [])
         if job.topology == "peers":
-            return self._confirmed(link, "runs")
+            return Outcome(notes=self._notes(self._written(link, by_all=True), "runs"))
+        try:
+            outcome = self._coordinate(job, link, checkpoint, previous)
+        except PartyGoneError as error:
+            if checkpoint.path and checkpoint.path.exists():
+                error.add_note("once the cause is mended, go on with --resume")
+            raise
+        if self.request.resume and not request.resume:
+            outcome.notes.insert(0, "There was no checkpoint to resume from, so the run started at its first round.")
+        return outcome
 
+    def _coordinate(self, job: Job, link: Link, checkpoint: Checkpoint, previous: StoredModel | None) -> Outcome:
         def checked_settle(layout: Layout, schema: Schema) -> Recipe:
             if problems := list(setting_problems(job, layout)):
                 raise InputError(problems)
@@ -170,11 +206,13 @@ class CoordinatorJob:
                 oversight = Oversight(self._progress, checkpoint, lookout.has_returned)
                 coordinated = nodes.coordinator(link, job, checked_settle, oversight, previous)
             except RegroupError as regrouping:
-                return Outcome(notes=[f"A party has come back: {regrouping}."], successor=lookout.hand_over())
-        self._write(job, link, coordinated, time.perf_counter() - start)
-        return self._confirmed(link, "runs")
+                whys = "; ".join(self._whys(self.mailbox.departures()))
+                note = f"{whys}. A party has come back: {regrouping}."
+                return Outcome(notes=[note], successor=lookout.hand_over())
+        return self._finish(job, link, coordinated, time.perf_counter() - start)
 
-    def _write(self, job: Job, link: Link, coordinated: Coordinated, seconds: float) -> None:
+    def _finish(self, job: Job, link: Link, coordinated: Coordinated, seconds: float) -> Outcome:
+        """The checkpoint goes only once the parties have stored the model, since resuming hands it out again."""
         self._progress("measuring")
         wanted: dict[Arm, bool] = {
             "alone": self.request.compare,
@@ -182,6 +220,10 @@ class CoordinatorJob:
             "federated": True,
         }
         test = collect_test_totals(link, coordinated.recipe, [arm for arm in wanted if wanted[arm]])
+        written = self._written(link, by_all=job.threshold is None)
+        warnings = [*self._lacking(written), *about_hosts(self.hosts)]
+        if all(value is None for value in test["federated"].values()):
+            warnings.append(_NO_TOTALS)
         result = Result(
             **description(job, coordinated) | course(coordinated),
             scope="coordinator",
@@ -190,31 +232,26 @@ class CoordinatorJob:
             seconds={"federated": round(seconds, 3)},
             parties={},
             coordinator=traffic({COORDINATOR: self.gate})[COORDINATOR],
+            warnings=warnings,
         )
         with new_folder(self.home / "runs" / self.request.name, overwrite=True) as folder:
-            save_model(coordinated.model, folder / "model")
+            # A run that goes on from this one hands the model to every party that is not listed.
+            save_model(replace(coordinated.model, parties=written), folder / "model")
             write_result(result, folder)
             for name in ("result.json", "report.html"):
                 shutil.copy(folder / name, self.results)
+        return Outcome(notes=self._notes(written, "runs"))
 
     def _predict(self, job: Job) -> Outcome:
-        ready = self._roll_call(job, RollCall(request=self.request, host=self.serving.at))
+        call, fewest = RollCall(request=self.request, host=self.serving.at), len(job.parties)
+        remedy = "bring it back, or add --allow-local to have the others predict without it"
+        ready = self._roll_call(call, 1 if self.request.allow_local else fewest, remedy)
         versions = {answer["version"] for answer in ready.values()}
         if len(versions) > 1:
             raise InputError(f"the parties hold different models under the name {self.request.model}")
-        needs = next(iter(ready.values()))["needs"] if ready else []
-        missing = [party for party in dict.fromkeys([*needs, *job.parties]) if party not in ready]
-        if not ready or (missing and not self.request.allow_local):
-            raise PartyGoneError(COORDINATOR, missing, "bring it back, or add --allow-local for local scores")
-        absent = [party for party in needs if party not in ready]
+        absent = [party for party in next(iter(ready.values()))["needs"] if party not in ready]
         link = self._begin(list(ready), absent)
         serve_collectives(link, masked=True)
-        outcome = self._confirmed(link, "predictions")
-        if (
-            needs
-            and not absent
-            and (gone := [one for one, left in self.mailbox.departures().items() if left.status != 0])
-        ):
-            raise PartyGoneError(COORDINATOR, gone)
+        notes = self._notes(self._written(link, by_all=True), "predictions")
         local = [f"These are local scores, marked as such, since {', '.join(absent)} is missing."] if absent else []
-        return Outcome(notes=[f"Model version {versions.pop()}.", *local, *outcome.notes])
+        return Outcome(notes=[f"Model version {versions.pop()}.", *local, *notes])

@@ -1,17 +1,45 @@
 """Holds a submitted job against a site file. What it finds is safe to tell the submitter."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 from fedweave.comm.disclosure import MEANING, Kind
+from fedweave.data.cells import Words
+from fedweave.data.party import PartyData
+from fedweave.data.tables import Table
+from fedweave.errors import RefusalError
 from fedweave.job import Job
 from fedweave.job.sections import FILE_KEYS
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 
+_RARE_CLASSES = 20
+"""A label with more classes than this that the site hardly holds is more likely a name than a class."""
+
+_FILE_FORM = ("encoding", "delimiter")
+_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner")
+
 
 def _tables(job: Job, name: str) -> dict[str, list[str]]:
     party = job.parties[name]
     return {key: data_names(getattr(party, key)) for key in FILE_KEYS if getattr(party, key) is not None}
+
+
+def withheld_among(home: SiteHome, columns: Iterable[str]) -> list[str]:
+    """A slip of case in the site file must not let a column out."""
+    withheld = {name.strip().casefold() for name in home.rules.withheld}
+    return [name for name in columns if name.strip().casefold() in withheld]
+
+
+def _about_withheld(home: SiteHome, job: Job) -> Iterator[str]:
+    keys = job.party(home.kit.member)
+    for key in _COLUMN_KEYS:
+        for column in withheld_among(home, data_names(getattr(keys, key))):
+            yield f"it withholds the column {column!r}, which the job names as data.{key}"
+    # Read in another way, a withheld column would turn up under another name.
+    for key in _FILE_FORM if home.rules.withheld else ():
+        if key in keys.given() and getattr(keys, key) != getattr(home.rules, key):
+            yield f"it withholds columns, so its site file alone says how its files are read; remove data.{key}"
 
 
 def objections(
@@ -28,6 +56,15 @@ def objections(
         yield f"its site file does not allow the model {job.model.title}"
     if request.action == "train" and job.privacy.min_count < rules.min_count:
         yield f"it names no category that it holds fewer than {rules.min_count} times; raise privacy.min_count"
+    yield from _about_withheld(home, job)
+
+
+def refuse_revealing_labels(home: SiteHome, data: PartyData) -> None:
+    """Class names are told to all. Every row counts, since a job chooses how few of them train."""
+    for counts in (label.counts() for label in data.labels if isinstance(label, Words)):
+        rare = counts[(counts > 0) & (counts < home.rules.min_count)]
+        if len(rare) > _RARE_CLASSES or (rare == 1).sum() > max(counts.sum() / 2, 2):
+            raise RefusalError("the label has so many rare values that naming its classes would name single rows")
 
 
 def with_local_files(home: SiteHome, job: Job) -> Job:
@@ -35,19 +72,23 @@ def with_local_files(home: SiteHome, job: Job) -> Job:
     name, keys = home.kit.member, job.as_dict()
     for key, names in _tables(job, name).items():
         keys["parties"][name][key] = [path for data_name in names for path in home.rules.data[data_name]]
+    keys["parties"][name] |= {key: value for key, value in home.rules.given().items() if key in _FILE_FORM}
     return Job(**keys)
 
 
+def without_withheld(home: SiteHome, table: Table) -> Table:
+    return replace(table, arrow=table.arrow.drop_columns(withheld_among(home, table.columns)))
+
+
 def summary(home: SiteHome, request: Request, job: Job, kinds: Mapping[Kind, str], hosts: list[str]) -> str:
-    """For the owner who is asked to approve."""
+    """For the owner who is asked to approve. The submitter's own words are quoted, so that they cannot add a line."""
     name, keys = home.kit.member, job.party(home.kit.member)
     others = ", ".join(party for party in job.parties if party != name) or "no other party"
     if request.action == "train":
         start = f", going on from {request.model}" if request.model else ""
+        label, unread = (", ".join(map(repr, names)) for names in (keys.label, [*keys.id, *keys.ignore]))
         lines = [f"Train the model {request.name} ({job.model.title}, {job.task}){start}, with {others}."]
-        lines.append(
-            f"It predicts {', '.join(keys.label)} from every column but {', '.join([*keys.id, *keys.ignore])}."
-        )
+        lines.append(f"It predicts {label} from every column but {unread}.")
     else:
         lines = [f"Predict with the model {request.model}, beside {others}. The predictions stay here."]
     for key, names in _tables(job, name).items():
@@ -58,3 +99,8 @@ def summary(home: SiteHome, request: Request, job: Job, kinds: Mapping[Kind, str
         lines.append(f"The coordinator sits at {', '.join(hosts)}, which sees all that the coordinator sees.")
     lines.append("Others would learn:")
     return "\n".join([*lines, *(f"  {kind}: {MEANING[kind]} ({reason})" for kind, reason in kinds.items())])
+
+
+def about_hosts(hosts: Iterable[str]) -> list[str]:
+    """For a result's warnings."""
+    return [f"the coordinator sat at {host}, which saw all that the coordinator saw" for host in hosts]

@@ -1,6 +1,7 @@
 """What is submitted, and the first messages of every job. None of it holds private data."""
 
 import fcntl
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
 
 ROLL_CALL, READY, ROSTER, WRITTEN = "the job", "readiness", "who takes part", "that the results are written"
 OUTCOME = "outcome.json"
+UNKNOWN_REQUEST = "the request is not one that this fedweave knows; use one version everywhere"
 
 RunName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")]
 """It names a folder on every machine."""
@@ -52,7 +54,7 @@ class Request(_Form):
                 raise RefusalError(
                     f"{odd['input']!r:.120} cannot name a run; use up to 100 letters, digits, '_', '-' and '.'"
                 ) from None
-            raise RefusalError("the request is not one that this fedweave knows; use one version everywhere") from None
+            raise RefusalError(UNKNOWN_REQUEST) from None
 
     def checked_job(self) -> Job:
         try:
@@ -83,7 +85,7 @@ class Earlier(_Form):
 class RollCall(_Form):
     request: Request
     """With the earlier model's settings filled in, and `resume` only if there is a checkpoint."""
-    host: str | None
+    host: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None
     """The party at which the coordinator sits."""
     earlier: Earlier | None = None
 
@@ -104,6 +106,12 @@ def mailbox_settings(job: Job) -> MailboxSettings:
     return MailboxSettings(
         timeout=keys.timeout, message_limit=keys.message_limit, piece_size=keys.piece_size, start_timeout=120
     )
+
+
+def import_from(home: Path) -> None:
+    """Let the users' own models that an owner allows be kept in that owner's folder."""
+    if str(home) not in sys.path:
+        sys.path.append(str(home))
 
 
 @contextmanager

@@ -1,24 +1,20 @@
 """A site's folder: its site file, its identity key, and all that jobs leave there."""
 
-import json
 import os
 import sys
-import time
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import tomlkit
 
-from fedweave.comm.disclosure import Gate, Kind
+from fedweave.comm.disclosure import Kind
 from fedweave.crypto.identity import Identity
 from fedweave.engines.flare.kit import Kit, load_kit
 from fedweave.errors import InputError
 from fedweave.job.site import SITE_FILE, SITE_FORMAT, load_site, site_path
 from fedweave.store.folder import write_text
 
-STATE_FORMAT = 1
 _IDENTITY = "identity.key"
 
 _TEMPLATE = """\
@@ -77,7 +73,7 @@ class SiteHome:
             return Identity(path.read_bytes())
         except (OSError, ValueError):
             raise InputError(
-                f"{path}: missing or damaged; restore it, or make one with `fedweave federation site`"
+                f"{path}: missing or damaged; restore it, or make one with `fedweave federation site --kit KIT`"
             ) from None
 
     @property
@@ -91,41 +87,13 @@ class SiteHome:
         return self.folder / "predictions" / name
 
     def note(self, text: str) -> None:
-        """Tell the owner, and nobody else."""
-        printable = "".join(one if one.isprintable() or one == "\n" else repr(one)[1:-1] for one in text)
-        line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {printable}\n"
-        sys.stderr.write(line)
-        with (self.folder / "log.txt").open("a", encoding="utf-8") as log:
-            log.write(line)
+        note(self.folder, text)
 
 
-class RunRecord:
-    """What a site remembers of one run or prediction, also if that is stopped: its inputs and its ledger."""
-
-    def __init__(self, home: SiteHome, action: str, name: str, *, resume: bool) -> None:
-        self.path = home.folder / "ledgers" / f"{action}-{name}.json"
-        self.keys: dict[str, Any] = {"format": STATE_FORMAT, "identity": {}, "ledger": None}
-        self.resumed = resume and self.path.exists()
-        if self.resumed:
-            self.keys = json.loads(self.path.read_bytes())
-        self._saved = (0.0, 0)
-
-    def start(self, identity: dict[str, Any], gate: Gate) -> None:
-        """From now on the file follows the gate: at once for a new kind or receiver, else every few seconds."""
-        if self.path.exists() and not self.resumed:
-            self.path.rename(self.path.with_name(f"{self.path.stem}.{time.time_ns()}.json"))
-        self.keys["identity"] = identity
-
-        def follow() -> None:
-            if time.monotonic() - self._saved[0] > 5 or len(gate.ledger) != self._saved[1]:
-                self.save(gate)
-
-        gate.on_entry = follow
-        self.save(gate)
-
-    def save(self, gate: Gate) -> None:
-        from fedweave.runs.disclosures import traffic
-
-        self.keys["ledger"] = traffic({gate.role: gate})[gate.role].model_dump()
-        write_text(self.path, json.dumps(self.keys, indent=1))
-        self._saved = time.monotonic(), len(gate.ledger)
+def note(folder: Path, text: str) -> None:
+    """Tell the owner of the site in this folder, and nobody else."""
+    printable = "".join(one if one.isprintable() or one == "\n" else repr(one)[1:-1] for one in text)
+    line = f"{datetime.now():%Y-%m-%d %H:%M:%S} {printable}\n"
+    sys.stderr.write(line)
+    with (folder / "log.txt").open("a", encoding="utf-8") as log:
+        log.write(line)

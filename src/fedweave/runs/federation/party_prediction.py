@@ -1,0 +1,42 @@
+"""A site's part in a prediction. The scores, and the drift of its inputs, stay with it."""
+
+from fedweave.comm.disclosure import Kind
+from fedweave.errors import RefusalError
+from fedweave.job import COORDINATOR
+from fedweave.runs import predict as scoring
+from fedweave.runs.disclosures import model_kinds, traffic
+from fedweave.runs.earlier import missing_features
+from fedweave.runs.federation.party import SiteJob, public_errors
+from fedweave.runs.federation.request import WRITTEN
+from fedweave.runs.settle import make_recipe
+from fedweave.store.folder import new_folder
+
+
+def predict(site: SiteJob) -> None:
+    home, name, request, model = site.home, site.name, site.request, site.own_model()
+    out, run = home.predictions_folder(request.name), home.run_folder(str(request.model))
+    if out.exists():
+        raise RefusalError(f"it already has predictions named {request.name}; choose another --name")
+    if problems := scoring.absence_problems(model, list(site.job.parties), allow_local=request.allow_local):
+        raise RefusalError(problems)
+    with public_errors():
+        job = scoring.as_trained(site.job, {name: model}, local=False)
+    needs = model.parties if scoring.joint_setting(model) else []
+    site.admit(job, {Kind.SEALED: "every job"} | model_kinds(job), [party for party in needs if party != name])
+    data = site.read(job, model.schema.features.kinds, labelled=False)
+    if lacking := missing_features(data, model):
+        raise RefusalError(lacking)
+    site.record.start({"model": model.version()})
+    parties, absent = site.join(list(job.parties), {"version": model.version(), "needs": needs})
+
+    if absent:
+        job, model = scoring.as_trained(site.job, {name: model}, local=True), scoring.without_others(model)
+    recipe = make_recipe(job, model.schema)
+    role, _ = scoring.prediction_roles(job, recipe, data, model)
+    scores = role(site.connect(parties if needs and not absent else [name]))
+    with new_folder(out, overwrite=False) as folder:
+        drift = scoring.write_scores(folder, run, recipe, data, model, scores, local=bool(absent))
+        ledgers, warnings = traffic({name: site.gate}), site.problems.warnings
+        predicted = scoring.record_scores(folder, model, absent, {name: drift}, ledgers, warnings)
+    home.note("\n".join([f"{request.name} has finished: {out}", *predicted.warnings]))
+    site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})

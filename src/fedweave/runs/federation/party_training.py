@@ -1,0 +1,112 @@
+"""A site's part in a training run, from its files to its own model, predictions and report."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.peers import among_peers
+from fedweave.data.party import PartyData
+from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
+from fedweave.job import COORDINATOR, Job
+from fedweave.progress import quiet
+from fedweave.protocols.horizontal import nodes
+from fedweave.protocols.horizontal.nodes import Trained
+from fedweave.protocols.horizontal.testing import share_test_totals
+from fedweave.protocols.horizontal.training import Oversight
+from fedweave.runs import baselines
+from fedweave.runs.check import misspelt_columns
+from fedweave.runs.disclosures import planned_kinds, traffic
+from fedweave.runs.earlier import missing_features, with_earlier_split
+from fedweave.runs.evaluation import rows_to_test
+from fedweave.runs.federation import policy
+from fedweave.runs.federation.party import SiteJob, public_errors
+from fedweave.runs.federation.request import WRITTEN
+from fedweave.runs.models import try_own_model
+from fedweave.runs.outputs import Finished, course, summarise, write_run
+from fedweave.runs.resume import data_identity, settings_identity
+from fedweave.runs.settle import settle
+from fedweave.store.checkpoint import refuse_changes
+from fedweave.store.folder import new_folder
+from fedweave.store.model import StoredModel
+from fedweave.store.result import Spreading
+
+
+def _kinds(site: SiteJob) -> dict[Kind, str]:
+    """Whether a sum hides a party depends on the others' row counts too, which come only after approval."""
+    kinds, earlier = planned_kinds(site.job), site.call.earlier
+    if earlier and earlier.parties == [site.name] and len(site.job.parties) > 1:
+        kinds.setdefault(Kind.UPDATE, "the earlier model is one party's own, and new members are given it")
+    if Kind.UPDATE in site.home.allowed:
+        kinds.setdefault(Kind.UPDATE, "only if too few parties turn out to have labelled rows; the site file allows it")
+    return kinds
+
+
+def _previous(site: SiteJob) -> StoredModel | None:
+    """The site's own copy of the model to go on from. A new member has none."""
+    earlier = site.call.earlier
+    if not earlier or site.name not in earlier.parties:
+        return None
+    previous = site.own_model()
+    if previous.version() != earlier.version:
+        raise RefusalError(f"its model from {site.request.model} is not the one that the coordinator has")
+    return previous
+
+
+def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
+    job, home, earlier = site.job, site.home, site.call.earlier
+    if not job.model.built_in:
+        try_own_model(job.model, weighted=bool(job.party(site.name).weight))
+    data = site.read(job, earlier.kinds if earlier else None, labelled=True)
+    known = replace(data, column_names=data.column_names | set(policy.withheld_among(home, data.keys.ignore)))
+    site.problems.warnings += misspelt_columns({site.name: known})
+    policy.refuse_revealing_labels(home, data)
+    if previous and (lacking := missing_features(data, previous)):
+        raise RefusalError(lacking)
+    return with_earlier_split(data, home.run_folder(str(site.request.model)), previous)
+
+
+def _federate(link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> tuple[Trained, dict[str, Any]]:
+    """Also returns what the site knows of the run's course, as fields of its result."""
+    role = partial(nodes.party, job=job, data=data, settle=partial(settle, job), previous=previous)
+    if job.topology == "peers":
+        copy = partial(nodes.coordinator, job=job, settle=partial(settle, job), oversight=Oversight())
+        trained, coordinated = among_peers(link, role, copy)
+        return trained, course(coordinated)
+    trained = role(link)
+    chosen = trained.model.score_stage
+    return trained, {"spreading": Spreading(method=chosen.method, own_share=chosen.own_share)} if chosen else {}
+
+
+def train(site: SiteJob) -> None:
+    job, name, request, record = site.job, site.name, site.request, site.record
+    out = site.home.run_folder(request.name)
+    if out.exists() and not request.resume:
+        raise RefusalError(f"it already has a run named {request.name}; choose another --name")
+    site.admit(job, _kinds(site), [party for party in job.parties if party != name])
+    previous = _previous(site)
+    data = _data(site, previous)
+    identity = settings_identity(job, previous) | data_identity(data)
+    with public_errors():
+        refuse_changes(record.identity, identity)
+    record.start(identity)
+    link = site.connect(site.join(list(job.parties), {})[0])
+
+    start = time.perf_counter()
+    trained, fields = _federate(link, job, data, previous)
+    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts)]
+    finished = Finished(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
+    if request.compare:
+        baselines.add_alone(finished, quiet)
+    if job.topology != "peers":
+        _, rows = rows_to_test(finished.parties, trained.model.schema.labels, finished.scores)
+        with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
+            share_test_totals(link, trained.recipe, rows.scores, rows.y)
+    finished.traffic = traffic({name: site.gate})
+    with new_folder(out, overwrite=request.resume) as folder:
+        write_run(finished, summarise(finished, scope="site", **fields), folder)
+    site.home.note(f"{request.name} has finished: {out / 'report.html'}")
+    site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})
