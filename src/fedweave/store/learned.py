@@ -3,12 +3,24 @@
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from torch import Tensor
 
+from fedweave.data.cells import ID_JOINER
 from fedweave.store.predictions import write_csv
+
+
+def _id_columns(ids: pa.Array) -> dict[str, pa.Array]:
+    """By the suffix of their names: one column, or a numbered one for each part of a compound id."""
+    parts = pc.split_pattern(ids, ID_JOINER)
+    counts = pc.unique(pc.list_value_length(parts)).to_pylist()
+    if len(counts) != 1 or counts == [1]:
+        return {"": ids}
+    return {f"_{index + 1}": pc.list_element(parts, index) for index in range(counts[0])}
 
 
 def write_learned_edges(path: Path, ids: pa.Array, edge_index: Tensor, weight: Tensor) -> None:
     """`dst` attends to `src` with `weight`."""
-    source, target = edge_index.cpu().numpy()
-    write_csv(pa.table({"src": ids.take(source), "dst": ids.take(target), "weight": weight.cpu().numpy()}), path)
+    columns, ends = _id_columns(ids), zip(("src", "dst"), edge_index.cpu().numpy(), strict=True)
+    table = {end + suffix: column.take(rows) for end, rows in ends for suffix, column in columns.items()}
+    write_csv(pa.table(table | {"weight": weight.cpu().numpy()}), path)

@@ -18,6 +18,17 @@ DENSE_GROWTH = 16
 """A higher order is refused with more than `DENSE_PAIRS` pairs and this many times the edges."""
 
 
+class DenseOrderError(ValueError):
+    """An order of relational bias links too many pairs of nodes. The order below it does not."""
+
+    def __init__(self, order: int, limit: int) -> None:
+        self.order, self.limit = order, limit
+        super().__init__(
+            f"relational bias of order {order} links more than {limit:,} pairs of nodes in this graph, "
+            f"which is too dense; use orders={order - 1}"
+        )
+
+
 def as_graph(graph: Graph | Tensor | None, num_nodes: int, like: Tensor | SparseMatrix) -> Graph | None:
     if isinstance(graph, Tensor):
         return Graph.from_edge_index(graph, num_nodes, dtype=like.dtype)
@@ -61,8 +72,5 @@ def _squared(graph: Graph, order: int) -> Pattern:
     for start, stop in zip([0, *cuts], [*cuts, graph.num_nodes], strict=True):
         blocks.append(below[start:stop] @ below)
         if sum(block.nnz for block in blocks) > limit:
-            raise ValueError(
-                f"relational bias of order {order} links more than {limit:,} pairs of nodes in this "
-                f"graph, which is too dense; use orders={order - 1}"
-            )
+            raise DenseOrderError(order, limit)
     return SparseMatrix.from_scipy(scipy.sparse.vstack(blocks), device=graph.adjacency.device).pattern

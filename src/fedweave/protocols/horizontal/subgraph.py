@@ -13,6 +13,7 @@ from fedweave.data.borders import Border
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.errors import InputError
 from fedweave.nn import SparseMatrix
 from fedweave.nn.features import Features
 from fedweave.nn.knn import knn_graph
@@ -53,6 +54,11 @@ class Subgraph:
         """Also link each node with the `k` own nodes whose features are most like its own."""
         if not k:
             return self
+        if not np.isfinite(self.x if isinstance(self.x, np.ndarray) else self.x.data).all():
+            raise InputError(
+                f"model.knn: a feature is too large for {self.x.dtype} once standardised, so nodes cannot be "
+                "compared; look for extreme values in the node table"
+            )
         source, target = knn_graph(self.features("cpu"), k).numpy()
         nearest = scipy.sparse.csr_array((np.ones(len(source)), (target, source)), self.adjacency.shape)
         return replace(self, adjacency=self.adjacency.maximum(nearest))

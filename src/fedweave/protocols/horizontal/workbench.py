@@ -11,14 +11,30 @@ from torch import Tensor, nn
 from fedweave.comm.collectives import LinkContext, Route
 from fedweave.comm.link import Link
 from fedweave.data.borders import incoming_rows
+from fedweave.errors import InputError
+from fedweave.job import Model
 from fedweave.nn import Graph, SparseMatrix
 from fedweave.nn.nodeformer import LearnedGraph, NodeBatch, NodeFormer, learned_graph, node_batches, predict_streamed
+from fedweave.nn.nodeformer.relations import DenseOrderError, relation
 from fedweave.protocols.horizontal.recipe import Recipe, Stage, seed_torch
 from fedweave.protocols.horizontal.stages import take_part
 from fedweave.protocols.horizontal.subgraph import Subgraph
 
 _COUNT_SCALE = 2.0**-20
 """Brings a count of edges within the range of a secure sum."""
+
+
+def build_orders(model: Model, graph: Graph | None, holder: str) -> None:
+    """Build NodeFormer's higher orders ahead of their use. Raises `InputError` for one that is too dense."""
+    if graph is None or model.name != "nodeformer" or model.orders is None or model.orders < 2:
+        return
+    try:
+        relation(graph, model.orders)
+    except DenseOrderError as error:
+        raise InputError(
+            f"model.orders: order {error.order} links more than {error.limit:,} pairs of nodes in the graph of "
+            f"{holder}, which is too dense; train with model.orders = {error.order - 1}"
+        ) from None
 
 
 class Workbench:
@@ -31,6 +47,7 @@ class Workbench:
         foreign = [incoming_rows(border, len(subgraph.ids)) for border in borders.values()]
         adjacency = scipy.sparse.hstack([subgraph.adjacency, *foreign], "csr") if foreign else subgraph.adjacency
         self.graph = Graph(SparseMatrix.from_scipy(adjacency, recipe.dtype, self.home))
+        build_orders(recipe.model, self.graph, link.name)
         routes = {
             peer: Route(self.tensor(border.senders).long(), border.incoming.shape[1])
             for peer, border in borders.items()
@@ -54,7 +71,8 @@ class Workbench:
     def learned_graph(self, model: nn.Module) -> LearnedGraph | None:
         if not (isinstance(model, NodeFormer) and (k := self.recipe.model.learned_edges)):
             return None
-        return learned_graph(model, self.x, self.graph, k=k, context=self.context)
+        chunk = self.recipe.training.batch_size or len(self.subgraph.ids)
+        return learned_graph(model, self.x, self.graph, k=k, chunk_size=chunk, context=self.context)
 
     def train(self, stage: Stage, rows: np.ndarray | None = None) -> tuple[nn.Module, int]:
         """Take part in one stage, with these training rows or all. Returns the model and its round."""
@@ -87,6 +105,7 @@ class _NodeLearner:
                 batches = node_batches(x, graph, generator=shuffle, num_batches=stage.batches, device=device)
                 self._epoch = islice(batches, position, None)
             self._batch, self._next_round = next(self._epoch), number + 1
+            build_orders(self._recipe.model, self._batch.graph, self._bench.link.name)
 
     def backward(self, factor: float) -> float:
         # With no rows the loss is zero but still depends on the outputs, so the party joins every collective.
@@ -102,8 +121,8 @@ class _NodeLearner:
 
     def _edge_share(self, model: NodeFormer) -> float:
         """This party's weight in the edge loss: exact where training is to equal pooled, else by its nodes."""
-        privacy, sizes = self._recipe.privacy, self._stage.sizes
-        if privacy.cross_edges == "exact" and privacy.attention == "global":
+        recipe, sizes = self._recipe, self._stage.sizes
+        if recipe.privacy.cross_edges == "exact" and recipe.model.attention and recipe.model.edge_loss:
             count = torch.tensor([model.extra_loss_count(self._batch.graph) * _COUNT_SCALE], dtype=torch.float64)
             return (count / self._bench.context.secure_sum(count)).item()
         return sizes[self._bench.link.name].nodes / sum(one.nodes for one in sizes.values())
