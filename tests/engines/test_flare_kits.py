@@ -94,7 +94,9 @@ def test_a_grant_for_another_key_or_federation_is_refused(tmp_path):
     with pytest.raises(InputError, match="was made for a key of south"):
         authority.accept(ours["north"].folder, grant)
     found(tmp_path / "theirs")
-    authority.approve(tmp_path / "theirs" / AUTHORITY, authority.request_kit(ours["north"].folder, "north"), grant)
+    authority.approve(
+        tmp_path / "theirs" / AUTHORITY, authority.request_kit(ours["north"].folder, "north"), grant, replace=True
+    )
     with pytest.raises(InputError, match="another federation"):
         authority.accept(ours["north"].folder, grant)
 

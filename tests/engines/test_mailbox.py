@@ -12,7 +12,7 @@ import pytest
 
 from fedweave.engines.mailbox import Departure, Mailbox, MailboxSettings, StoppedError, packets
 from fedweave.engines.mailbox.packets import Answer, Record, Topic
-from fedweave.errors import InputError, PartyGoneError, ProtocolError
+from fedweave.errors import InputError, PartyGoneError, ProtocolError, RefusalError
 from fedweave.job import COORDINATOR
 
 PARTIES = ("a", "b", "c")
@@ -149,7 +149,7 @@ def test_a_message_over_the_limit_is_refused_before_it_is_sent():
         mailbox.send("b", bytes(5001))
 
     results = network.run(everyone(idle) | {"a": send, "b": lambda m: drain(m, "a")})
-    assert isinstance(results["a"], InputError)
+    assert isinstance(results["a"], RefusalError)
     assert all(part in str(results["a"]) for part in ("5,001 bytes", "5,000 bytes", "federation.message_limit"))
     assert results["b"] == ([bytes(5000)], ["a"], Departure("stopped on an error", 2))
 

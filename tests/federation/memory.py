@@ -14,6 +14,7 @@ import pandas as pd
 import torch
 
 from fedweave.comm import wire
+from fedweave.engines.flare.session import ServerUnreachableError
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import ProtocolError
 from fedweave.job import COORDINATOR
@@ -155,10 +156,12 @@ class Memory:
         self.turn, self.offline, self.started, self.largest_packet = threading.Lock(), set(), [], 0
         self.returning = set()
         """The parties that the lookout finds again."""
+        self.unanswered = 0
+        """How many of the submitter's next questions get lost."""
         self._hooks = []
         self.home.mkdir()
         self.serve()
-        monkeypatch.setattr(submit, "open_session", lambda kit: nullcontext(_Session(self)))
+        monkeypatch.setattr(submit, "open_session", lambda kit, **options: nullcontext(_Session(self)))
         monkeypatch.setattr(coordinator, "Lookout", lambda kit, request, mailbox: _Lookout(self, request, mailbox))
         monkeypatch.setattr(sys, "path", list(sys.path))
         monkeypatch.setattr(playing, "GRACE_SECONDS", 0)
@@ -209,6 +212,9 @@ class _Session:
 
     def wait(self, number, seconds):
         """A job has finished only once every role has, so a role that hangs fails its test."""
+        if self.federation.unanswered:
+            self.federation.unanswered -= 1
+            raise ServerUnreachableError("no answer")
         job, deadline = self.started[int(number)], time.monotonic() + seconds
         for thread in job.threads:
             thread.join(max(deadline - time.monotonic(), 0))

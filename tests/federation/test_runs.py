@@ -191,6 +191,16 @@ def test_a_party_that_returns_is_taken_back(federation):
     assert stored(federation, "c", "runs/run/result.json")["model_version"] == done.result.model_version
 
 
+def test_a_submitter_follows_its_job_through_an_outage_but_not_without_end(federation):
+    job = deploy(federation, keys_for(training={"rounds": 1}))
+    federation.unanswered = 2
+    assert federation.train(job).result.members == ["a", "b", "c"]
+    assert len(federation.started) == 1
+    federation.unanswered = 1000
+    with pytest.raises(FedweaveError, match="the coordinator has left or cannot be reached"):
+        federation.train(job, "again")
+
+
 def test_peers_name_a_party_that_leaves(federation):
     job = deploy(federation, keys_for(topology="peers"))
     federation.when("b", "public keys", crash, after=1)

@@ -30,11 +30,14 @@ def init(
     ] = None,
 ) -> None:
     """Organiser: make one kit for each party, the coordinator and the submitter, for mutual TLS."""
-    from fedweave.engines.flare.authority import create_kits
+    from fedweave.engines.flare.authority import create_kits, root_fingerprint
 
     made = create_kits(out, name, parties, host=host, port=port, own_keys=own_key or ())
     table(["kit", "valid until"], ([str(out / member), f"{kit.expires:%Y-%m-%d}"] for member, kit in made.items()))
     say(f"Hand each kit to its member alone. Keep {out / 'authority'} safe: it signs and renews them.")
+    say(f"Its root is {root_fingerprint(out / 'authority')}.")
+    for member in own_key or ():
+        say(f"{member} makes its own key with: fedweave federation kit request KIT {member}")
 
 
 @app.command()
@@ -82,6 +85,7 @@ def join(folder: SiteFolder) -> None:
     from fedweave.runs.federation.site import SiteHome
 
     home = SiteHome(folder)
+    home.kit.require("party")
     federation = home.kit.federation
     say(f"{home.kit.member} ({home.identity.fingerprint}) is connecting to {federation.host}:{federation.port} ...")
     with suppress(KeyboardInterrupt), services.join(home, echo=True) as service:

@@ -30,13 +30,17 @@ def approve(
     folder: Authority,
     request: Annotated[Path, typer.Argument(metavar="REQUEST", help="The member's file.")],
     out: Grant,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="The member has a new key, in place of a lost one.")
+    ] = False,
 ) -> None:
     """Organiser: certify a member's request."""
     from fedweave.engines.flare import authority
 
     member, fingerprint = authority.read_request(request)
-    authority.approve(folder, request, out)
+    authority.approve(folder, request, out, replace=replace)
     say(f"Send {out} to {member} once it has confirmed its fingerprint: {fingerprint}")
+    say(f"When it accepts, it must see the root {authority.root_fingerprint(folder)}.")
 
 
 @app.command()

@@ -8,6 +8,7 @@ Requests and grants hold no secret.
 import ipaddress
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -26,7 +27,7 @@ MEMBER_DAYS = 360
 ROOT_DAYS = 3650
 ORGANISATION = "fedweave"
 
-_FEDERATION, _ROOT_KEY, _ISSUED, _REQUEST = "federation.json", "root.key", "issued", "request.pem"
+_FEDERATION, _ROOT_KEY, _ISSUED = "federation.json", "root.key", "issued"
 _PEM = serialization.Encoding.PEM
 
 
@@ -76,12 +77,20 @@ def create_kits(
 
 
 def load_federation(authority: Path) -> Federation:
-    return kits.read_document(Federation, authority / _FEDERATION, "the organiser's record of a federation")
+    what = f"the organiser's record of a federation, in the folder `{AUTHORITY}` beside the kits"
+    return kits.read_document(Federation, authority / _FEDERATION, what)
+
+
+def root_fingerprint(authority: Path) -> str:
+    """For members to compare with that of their kits."""
+    return kits.fingerprint(kits.read_certificate(authority / kits.ROOT).public_key())
 
 
 def admit(authority: Path, party: str) -> None:
     """Add a party, whose request can then be approved. The other kits need no change."""
     federation = load_federation(authority)
+    if party in federation.parties:
+        raise InputError(f"{party} is already a member of {federation.name}")
     parties = (*federation.parties, party)
     if problems := kits.name_problems(parties):
         raise InputError(problems)
@@ -92,10 +101,14 @@ def request_kit(folder: Path, member: str) -> Path:
     """Make a private key in the folder of a kit to be, unless it has one. Returns the file for the organiser."""
     if member not in (COORDINATOR, SUBMITTER) and (problems := kits.name_problems([member])):
         raise InputError(problems)
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder}: a file, where a folder is needed; name another")
+    if (folder / kits.DESCRIPTION).exists() and (holder := kits.load_kit(folder).member) != member:
+        raise InputError(f"{folder}: is the kit of {holder}; use a new folder for {member}")
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, member)])
     request = x509.CertificateSigningRequestBuilder(subject).sign(_own_key(folder / kits.KEY), hashes.SHA256())
-    (folder / _REQUEST).write_bytes(request.public_bytes(_PEM))
-    return folder / _REQUEST
+    (folder / kits.REQUEST).write_bytes(request.public_bytes(_PEM))
+    return folder / kits.REQUEST
 
 
 def read_request(request: Path) -> tuple[str, str]:
@@ -104,9 +117,20 @@ def read_request(request: Path) -> tuple[str, str]:
     return member, kits.fingerprint(key)
 
 
-def approve(authority: Path, request: Path, grant: Path, *, days: int = MEMBER_DAYS) -> None:
-    """Certify a member's request, and write the grant to send back."""
-    _grant(authority, *_open_request(request), days).write(grant)
+def approve(authority: Path, request: Path, grant: Path, *, days: int = MEMBER_DAYS, replace: bool = False) -> None:
+    """Certify a member's request, and write the grant to send back.
+
+    Args:
+        replace: allow another key than the one last certified for that member.
+    """
+    member, key = _open_request(request)
+    _role(load_federation(authority), member)
+    issued = authority / _ISSUED / f"{member}.crt"
+    if issued.exists() and kits.read_certificate(issued).public_key() != key and not replace:
+        raise InputError(
+            f"{member} already has a certificate for another key; if it really has a new one, add --replace"
+        )
+    _write_grant(authority, member, key, days, grant)
 
 
 def renew(authority: Path, member: str, grant: Path, *, days: int = MEMBER_DAYS) -> None:
@@ -117,7 +141,21 @@ def renew(authority: Path, member: str, grant: Path, *, days: int = MEMBER_DAYS)
         raise InputError(f"{member} has no certificate to renew; approve its request first")
     key = kits.read_certificate(issued).public_key()
     assert isinstance(key, rsa.RSAPublicKey)
-    _grant(authority, member, key, days).write(grant)
+    _write_grant(authority, member, key, days, grant)
+
+
+def _write_grant(authority: Path, member: str, key: rsa.RSAPublicKey, days: int, path: Path) -> None:
+    if not path.parent.is_dir():
+        raise InputError(f"{path.parent}: no such folder; choose another --out")
+    if path.exists() and not _is_grant(path):
+        raise InputError(f"{path}: exists and is not an earlier grant; choose another --out")
+    _grant(authority, member, key, days).write(path)
+
+
+def _is_grant(path: Path) -> bool:
+    with suppress(InputError):
+        return bool(kits.read_document(_Grant, path, "a grant"))
+    return False
 
 
 def accept(folder: Path, grant: Path) -> Kit:
@@ -149,7 +187,10 @@ def _role(federation: Federation, member: str) -> KitRole:
     if member in federation.parties:
         return "party"
     if member not in (COORDINATOR, SUBMITTER):
-        raise InputError(f"{member!r} is no member of {federation.name}; its parties: {', '.join(federation.parties)}")
+        raise InputError(
+            f"{member!r} is no member of {federation.name}; its parties: {', '.join(federation.parties)}; "
+            "add one with `fedweave federation kit admit`"
+        )
     return "coordinator" if member == COORDINATOR else "submitter"
 
 

@@ -24,6 +24,7 @@ AUTHORITY = "authority"
 """The organiser's folder beside the kits. It holds the key that signs them."""
 
 DESCRIPTION, KEY, CERTIFICATE, ADMIN_CERTIFICATE, ROOT = "kit.json", "tls.key", "tls.crt", "admin.crt", "root.crt"
+REQUEST = "request.pem"
 
 KitRole = Literal["coordinator", "party", "submitter"]
 
@@ -154,5 +155,9 @@ class Kit:
 
 
 def load_kit(folder: Path) -> Kit:
+    if (folder / REQUEST).exists() and not (folder / DESCRIPTION).exists():
+        raise InputError(
+            f"{folder}: waits for the organiser's grant; complete it with `fedweave federation kit accept`"
+        )
     description = read_document(Description, folder / DESCRIPTION, "the description of a kit")
     return Kit(folder.resolve(), description.federation, description.role, description.member)

@@ -57,14 +57,19 @@ class Session:
     def __init__(self, kit: Kit, flare: Any, scratch: Path) -> None:
         self.kit, self._flare, self._scratch = kit, flare, scratch
 
+    def registered(self) -> list[str]:
+        """The parties that have joined since the server started, whether or not they are still there."""
+        with _translated(self.kit):
+            return [party_name(client.name) for client in self._flare.get_system_info().client_info]
+
     def reachable(self, parties: Sequence[str]) -> list[str]:
         """Those of the parties whose sites answer now. One that is cut off delays this by a few seconds."""
         from nvflare.fuel.flare_api.api_spec import InvalidTarget, NoClientsAvailable
 
+        known = self.registered()
         with _translated(self.kit):
-            known = {client.name for client in self._flare.get_system_info().client_info}
             replies: list[dict[str, Any]] = []
-            if sites := [site for site in map(site_name, parties) if site in known]:
+            if sites := [site_name(party) for party in parties if party in known]:
                 with suppress(InvalidTarget, NoClientsAvailable):
                     replies = self._flare.get_client_job_status(sites) or []
         answered = {reply["client_name"] for reply in replies if reply["status"] not in ("no_reply", "error")}
@@ -120,9 +125,10 @@ class Session:
 
     def progress(self, job: str) -> dict[str, Any] | None:
         """What the coordinator published last. None before it has, and once the job has ended."""
-        from nvflare.fuel.flare_api.api_spec import InternalError, JobNotRunning, NoReply
+        from nvflare.fuel.flare_api.api_spec import InternalError, JobNotRunning, NoConnection, NoReply
 
-        with _translated(self.kit, job), suppress(JobNotRunning, NoReply, InternalError):
+        # A job that is just ending leaves the question unanswered, which FLARE takes for a lost connection.
+        with _translated(self.kit, job), suppress(JobNotRunning, NoConnection, NoReply, InternalError):
             return json.loads(self._flare.do_app_command(job, PROGRESS, None).get(PROGRESS, "{}")) or None
         return None
 

@@ -21,8 +21,10 @@ def recorder(path: Path) -> Tap:
 
 
 def read_recording(path: Path) -> Iterator[tuple[str, str, bytes]]:
-    """The sender, the receiver and the bytes of each frame."""
+    """The sender, the receiver and the bytes of each frame. A last one that is not whole is left out."""
     with path.open("rb") as file:
-        while line := file.readline():
+        while (line := file.readline()).endswith(b"\n"):
             heading = json.loads(line)
-            yield heading["from"], heading["to"], file.read(heading["bytes"])
+            if len(frame := file.read(heading["bytes"])) < heading["bytes"]:
+                return
+            yield heading["from"], heading["to"], frame

@@ -45,7 +45,10 @@ def serve(
     """
     kit = load_kit(kit_folder)
     if at is not None and at not in kit.federation.parties:
-        raise InputError(f"--at {at}: is none of the parties {', '.join(kit.federation.parties)}")
+        raise InputError(
+            f"--at {at}: is none of the parties {', '.join(kit.federation.parties)}; "
+            "if it was admitted later, renew this kit"
+        )
     with start_server(kit, home, CONTROLLER) as service:
         write_text(
             home / _SERVING, Serving(kit=str(kit.folder), at=at, models=list(models), record=record).model_dump_json()

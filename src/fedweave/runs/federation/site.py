@@ -43,6 +43,11 @@ def create_site(folder: Path, kit_folder: Path) -> "SiteHome":
     """Make an identity key and a site file that allows nothing yet. What is already there is kept."""
     kit = load_kit(kit_folder)
     kit.require("party")
+    if folder.is_file() and folder.name != SITE_FILE:
+        raise InputError(f"{folder}: a file, where the site's folder is needed; name another")
+    folder = folder.parent if folder.is_file() else folder
+    if (folder / SITE_FILE).exists() and Path(SiteHome(folder).rules.kit).resolve() != kit.folder:
+        raise InputError(f"{folder / SITE_FILE}: names another kit; change `kit` in that file, or use a new folder")
     if folder.resolve().is_relative_to(kit.folder):
         raise InputError(f"{folder}: is inside the kit, which the organiser made; choose a folder of the site's own")
     folder.mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,6 +20,7 @@ from fedweave.store.folder import check_target, new_folder
 from fedweave.store.result import Result
 
 _RESUME = "once all are back, go on with --resume"
+_MOST_LOGINS = 20
 
 
 @dataclass(frozen=True)
@@ -42,25 +44,43 @@ def _follow(session: Session, job_id: str, progress: Progress, folder: Path) -> 
     return outcome
 
 
+class _Follower:
+    """Keeps a session open, and logs in again after an outage that the job itself would survive."""
+
+    def __init__(self, kit: Kit, patience: float) -> None:
+        self._kit, self._patience, self._stack = kit, patience, ExitStack()
+        self.session = self._stack.enter_context(open_session(kit))
+
+    def outcome(self, job_id: str, progress: Progress, folder: Path) -> Outcome:
+        try:
+            for _ in range(_MOST_LOGINS):
+                with suppress(ServerUnreachableError):
+                    return _follow(self.session, job_id, progress, folder)
+                progress("waiting for the coordinator", 0, 1)
+                self.close()
+                self.session = self._stack.enter_context(open_session(self._kit, patience=self._patience))
+            return _follow(self.session, job_id, progress, folder)
+        except ServerUnreachableError as error:
+            raise FedweaveError(f"the coordinator has left or cannot be reached: {error}; {_RESUME}") from None
+        except KeyboardInterrupt:
+            raise FedweaveError(f"no longer following job {job_id}, which goes on; `federation stop` ends it") from None
+
+    def close(self) -> None:
+        self._stack.close()
+
+
 def _send(kit: Path, request: Request, folder: Path, progress: Progress, on_start: Callable[[str], None]) -> list[str]:
     job = request.checked_job()
     notes: list[str] = []
-    with open_session(load_kit(kit)) as session:
+    with closing(_Follower(load_kit(kit), job.federation.timeout)) as follower:
         progress("submitting", 0, 1)
         parties, settings = list(job.parties), mailbox_settings(job)
-        job_id: str | None = session.submit(
+        job_id: str | None = follower.session.submit(
             request.model_dump(), parties, settings, controller=CONTROLLER, executor=EXECUTOR
         )
         while job_id:
             on_start(job_id)
-            try:
-                outcome = _follow(session, job_id, progress, folder)
-            except ServerUnreachableError as error:
-                raise FedweaveError(f"the coordinator has left or cannot be reached: {error}; {_RESUME}") from None
-            except KeyboardInterrupt:
-                raise FedweaveError(
-                    f"no longer following job {job_id}, which goes on; `federation stop` ends it"
-                ) from None
+            outcome = follower.outcome(job_id, progress, folder)
             notes, job_id = notes + outcome.notes, outcome.successor
     if outcome.status == InputError.exit_status:
         raise InputError(outcome.problems)
@@ -140,9 +160,11 @@ class Status:
 def status(kit_folder: str | os.PathLike[str]) -> Status:
     kit = load_kit(Path(kit_folder))
     with open_session(kit) as session:
-        reachable = session.reachable(kit.federation.parties)
+        # A party that was admitted later is not in this kit.
+        parties = list(dict.fromkeys([*kit.federation.parties, *session.registered()]))
+        reachable = session.reachable(parties)
         jobs = [(state, None if state.finished else session.progress(state.id)) for state in session.jobs()[-20:]]
-    return Status(kit, {party: party in reachable for party in kit.federation.parties}, jobs)
+    return Status(kit, {party: party in reachable for party in parties}, jobs)
 
 
 def stop(kit: str | os.PathLike[str], which: str | None = None) -> list[str]:
