@@ -22,7 +22,7 @@ from common import divided, whole_job
 from sklearn.metrics import balanced_accuracy_score
 
 import fedweave
-from fedweave.protocols.horizontal.spreading import SCORE_SUMS
+from fedweave.protocols.horizontal.spreading import SCORE_SUMS, STEPS
 
 
 def guesses(job):
@@ -51,7 +51,8 @@ def guesses(job):
         solve = np.linalg.pinv(shared)
         predictions = job.parent / "drop" / "parties" / receiver / "predictions.csv"
         own_scores = pd.read_csv(predictions, dtype={"id": str}, index_col="id").filter(like="score_")
-        found = {f"step {step}": (solve @ sums).argmax(1) for step, sums in enumerate(messages, 1)}
+        names = [f"{model}step {step}" for model in ("", "student, ") for step in range(1, STEPS + 1)]
+        found = {name: (solve @ sums).argmax(1) for name, sums in zip(names, messages, strict=True)}
         yield theirs.loc[far_ids].assign(
             **{"none": (shared.T @ own_scores.loc[near_ids].to_numpy()).argmax(1)}, **found
         )

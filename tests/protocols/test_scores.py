@@ -103,6 +103,35 @@ def test_later_predictions_send_the_same_scores(tmp_path):
     np.testing.assert_array_equal(kit.scores(tmp_path / "again"), kit.scores(tmp_path / "run"))
 
 
+def test_a_student_learns_words_that_no_labelled_node_has(tmp_path):
+    """Half of the nodes have words of a second language and no label. In training they are linked to the
+    others; the new ones have no edge, so only a model that learned their words can tell their class."""
+    rng = np.random.default_rng(0)
+
+    def nodes(prefix, count, language, split):
+        label = np.arange(count) % 5
+        table = pd.DataFrame({"id": [f"{prefix}{n}" for n in range(count)], "label": label, "split": split})
+        return table, pd.DataFrame({"node": table.id, "feature": [f"{language}{one}" for one in label]})
+
+    parties, fresh = {}, {}
+    for name in "abc":
+        known, known_words = nodes(f"{name}k", 60, "first", ["train"] * 10 + [""] * 50)
+        other, other_words = nodes(f"{name}o", 60, "second", "")
+        lone, lone_words = nodes(f"{name}l", 20, "second", "val")
+        edges = pd.DataFrame({"src": other.id, "dst": [f"{rng.choice(list('abc'))}k{n}" for n in range(60)]})
+        words = pd.concat([known_words, other_words, lone_words])
+        parties[name] = {"nodes": pd.concat([known, other, lone]), "edges": edges, "features": words}
+        fresh[name] = dict(zip(("nodes", "features"), nodes(f"{name}n", 20, "second", ""), strict=True))
+    keys = {"privacy": SCORES, "training": {"rounds": 60}, "model": {"name": "mlp", "hidden": 32, "dropout": 0}}
+    result = fedweave.run(kit.job(parties, **keys), tmp_path / "run")
+    assert result.spreading.method == "student"
+    fedweave.predict(tmp_path / "run", kit.job(parties, **keys), tmp_path / "again")
+    np.testing.assert_array_equal(kit.scores(tmp_path / "again"), kit.scores(tmp_path / "run"))
+    fedweave.predict(tmp_path / "run", kit.job(fresh, **keys), tmp_path / "new")
+    new = kit.predictions(tmp_path / "new")
+    assert list(new.prediction) == [str(int(name[2:]) % 5) for name in new.index]
+
+
 def test_refit_is_chosen_where_neighbours_differ_in_class(tmp_path):
     """Every edge joins the two parties and the two classes, and only a's features tell anything."""
     rng, count = np.random.default_rng(0), 200

@@ -187,7 +187,7 @@ def _caveats(result: Result) -> Iterator[Finding]:
     method = result.spreading.method if result.spreading and result.cross_edges == "scores" else "none"
     gain = lead(result, "pooled" if "pooled" in result.test else "alone")
     if method != "none" and gain is not None and gain >= 0:
-        step = "spreading scores along the edges" if method == "spread" else "refitting on the neighbours' scores"
+        step = "refitting on the neighbours' scores" if method == "refit" else "spreading scores along the edges"
         text = (
             f"The federated model has a second step, {step}. The baselines are the plain model without it, "
             "so part of any gain over them comes from that step rather than from joining."

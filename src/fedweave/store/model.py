@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,17 +17,16 @@ from torch import Tensor
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.job import DataKeys
+from fedweave.store.result import Method
 from fedweave.version import __version__
 
 MODEL_FORMAT = 1
 CARD = "model.json"
 PROFILE = "profile.json"
 _WEIGHTS = "weights.safetensors"
-_REFIT = "refit.safetensors"
+_SECOND = "second.safetensors"
 _FOLD = "fold-{}.safetensors"
 _OUT_OF_FOLD = "out_of_fold.parquet"
-
-Method = Literal["none", "spread", "refit"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ class ScoreStage:
     fold_weights: Sequence[Mapping[str, Tensor]] = ()
     method: Method = "none"
     own_share: float = 1.0
-    refit_weights: Mapping[str, Tensor] | None = None
+    second_weights: Mapping[str, Tensor] | None = None
+    """Of the student, or of the refit."""
     refit_scaling: np.ndarray | None = None
 
     @classmethod
@@ -116,8 +116,8 @@ def to_files(model: StoredModel) -> dict[str, bytes]:
         pyarrow.parquet.write_table(pa.table(columns), stream := pa.BufferOutputStream())
         files[_OUT_OF_FOLD] = stream.getvalue().to_pybytes()
         files |= {_FOLD.format(fold): _serialised(weights) for fold, weights in enumerate(stage.fold_weights)}
-        if stage.refit_weights:
-            files[_REFIT] = _serialised(stage.refit_weights)
+        if stage.second_weights:
+            files[_SECOND] = _serialised(stage.second_weights)
         scaling = None if stage.refit_scaling is None else stage.refit_scaling.tolist()
         scores = _Scores(
             folds=len(stage.fold_weights), method=stage.method, own_share=stage.own_share, refit_scaling=scaling
@@ -144,7 +144,7 @@ def _score_stage(read: Callable[[str], bytes], scores: _Scores) -> ScoreStage:
         [safetensors.torch.load(read(_FOLD.format(fold))) for fold in range(scores.folds)],
         scores.method,
         scores.own_share,
-        safetensors.torch.load(read(_REFIT)) if scores.method == "refit" else None,
+        safetensors.torch.load(read(_SECOND)) if scores.method in ("student", "refit") else None,
         None if scores.refit_scaling is None else np.array(scores.refit_scaling),
     )
 

@@ -10,6 +10,7 @@ PREDICTED_FORMAT = 1
 Arm = Literal["alone", "previous", "federated", "pooled"]
 """What is measured: each party alone, the model that `--from` named, this run's, and all data pooled."""
 ARMS: tuple[Arm, ...] = get_args(Arm)
+Method = Literal["none", "spread", "student", "refit"]
 Metrics = dict[str, float | None]
 """By metric name. None where a metric is undefined: no labelled rows, or one class only."""
 
@@ -74,9 +75,9 @@ class Curve(Record):
 class Spreading(Record):
     """What validation chose under `cross_edges = "scores"`."""
 
-    method: Literal["none", "spread", "refit"]
+    method: Method
     own_share: float = 1.0
-    """For "spread": the weight a of a node's own score in h <- (1 - a) Â h + a s."""
+    """For "spread" and "student": the weight a of a node's own score in h <- (1 - a) Â h + a s."""
     validation: dict[str, float | None] = Field(default_factory=dict)
     """The headline metric of each candidate, by a readable name."""
 

@@ -44,7 +44,7 @@ def fold_stages(recipe: Recipe, stage: Stage, rounds: int) -> Iterator[Stage]:
             party: Sizes(nodes=own.nodes, train=int(np.sum(folds[party] != fold)), val=0)
             for party, own in stage.sizes.items()
         }
-        yield Stage(f"out-of-fold scores, {fold + 1} of {count}", fold + 2, stage.width, sizes, rounds, stage.batches)
+        yield Stage(f"out-of-fold scores, {fold + 1} of {count}", fold + 3, stage.width, sizes, rounds, stage.batches)
 
 
 def train_folds(bench: Workbench, stage: Stage, rounds: int, earlier: ScoreStage | None) -> ScoreStage:

@@ -128,8 +128,8 @@ def coordinator(
     rounds = state.kept_round + (previous.rounds if previous else 0)
     curves, spreading, score_stage = {"federated": curve(state)}, None, None
     if recipe.privacy.cross_edges == "scores":
-        spreading, score_stage, refit = scores_coordinator(link, recipe, stage, rounds, oversight)
-        curves |= {"refit": refit} if refit else {}
+        spreading, score_stage, later_curves = scores_coordinator(link, recipe, stage, rounds, oversight)
+        curves |= later_curves
     stayed = _wait_for_the_end(link, needs_everyone=recipe.threshold is None)
     model = _stored(link, job, layout, schema, recipe)
     model = replace(model, weights=kept_weights(recipe, stage, state), score_stage=score_stage, rounds=rounds)

@@ -2,40 +2,55 @@
 
 1. Scores that would give training labels away are replaced by safe ones (`folds.py`).
 2. The scores are spread over the whole graph (`spreading.py`).
-3. A second model is trained with each node's neighbourhood of scores as extra features ("refit").
+3. With few labels, a student learns from the result (`student.py`), and its scores are spread too.
+4. One more model is trained with each node's neighbourhood of scores as extra features ("refit").
    That helps where neighbours differ in class.
-4. Validation chooses among the first model, its spread scores and the second model.
+5. Validation chooses: the first model, its spread scores, their mean with the student's, or the refit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.job import COORDINATOR
 from fedweave.protocols.horizontal.agreement import statistics_sum
 from fedweave.protocols.horizontal.folds import fold_stages, safe_scores, train_folds
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
-from fedweave.protocols.horizontal.spreading import spread
+from fedweave.protocols.horizontal.spreading import Spread, spread
 from fedweave.protocols.horizontal.stages import coordinate, curve
+from fedweave.protocols.horizontal.student import student_stage, train_student
 from fedweave.protocols.horizontal.training import Oversight, kept_weights
 from fedweave.protocols.horizontal.validation import Validation
 from fedweave.protocols.horizontal.workbench import Workbench
 from fedweave.store.model import ScoreStage
 from fedweave.store.result import Curve, Spreading
+from fedweave.tasks.base import mean_of_defined
 
 OWN_SHARES = (0.5, 0.3, 0.2, 0.1, 0.05)
+_TEACHING_SHARE = 0.05
 _CHOICE = "choice of spreading"
+
+
+def _candidates(recipe: Recipe, stage: Stage) -> dict[str, Spreading]:
+    """By a readable name. A tie goes to the earlier, which is the simpler."""
+    candidates = {"no spreading": Spreading(method="none")}
+    candidates |= {f"spread, own share {share}": Spreading(method="spread", own_share=share) for share in OWN_SHARES}
+    for share in OWN_SHARES if student_stage(recipe, stage) else ():
+        candidates[f"with a student, own share {share}"] = Spreading(method="student", own_share=share)
+    return candidates | ({"refit": Spreading(method="refit")} if stage.validators else {})
 
 
 def _refit_stage(recipe: Recipe, stage: Stage) -> Stage:
     return replace(stage, title="refit", number=1, width=stage.width + 2 * recipe.task.width + 3, start=None)
 
 
-def _judges(stage: Stage) -> list[str]:
+def _judging(recipe: Recipe, stage: Stage) -> Validation:
     """Without validation rows the training rows choose, which their out-of-fold scores allow."""
-    return stage.validators or stage.trainers
+    return Validation(recipe, stage.validators or stage.trainers)
 
 
 def _scaling(rows: np.ndarray, count: int, total: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -49,6 +64,11 @@ def _refit_bench(bench: Workbench, neighbourhood: np.ndarray, scaling: np.ndarra
     return Workbench(bench.link, bench.recipe, bench.subgraph.with_features((neighbourhood - scaling[0]) / scaling[1]))
 
 
+def _with_student(bench: Workbench, first: Spread, student: np.ndarray, shares: Iterable[float]) -> list[np.ndarray]:
+    second = spread(bench.link, bench.subgraph, student, student, shares)
+    return [(first.scores[share] + scores) / 2 for share, scores in second.scores.items()]
+
+
 def scores_party(
     bench: Workbench, stage: Stage, own: np.ndarray, rounds: int, earlier: ScoreStage | None
 ) -> tuple[np.ndarray, ScoreStage]:
@@ -56,64 +76,76 @@ def scores_party(
     link, recipe, subgraph = bench.link, bench.recipe, bench.subgraph
     stored = train_folds(bench, stage, rounds, earlier)
     safe = safe_scores(bench, stored)
-    result = spread(link, subgraph, safe, own, OWN_SHARES)
-    candidates = [own, *result.scores.values()] if stage.validators else [safe, *result.safe.values()]
+    first = spread(link, subgraph, safe, own, OWN_SHARES)
+    candidates, refitted, seconds = [own, *first.scores.values()], [], {}
+    if taught := student_stage(recipe, stage):
+        student = train_student(bench, taught, first.safe[_TEACHING_SHARE])
+        candidates += _with_student(bench, first, bench.scores(student), OWN_SHARES)
+        seconds["student"] = replace(stored, second_weights=student.state_dict())
     if stage.validators:
         statistics = statistics_sum(stage.trainers, recipe.privacy)
-        rows = result.neighbourhood[subgraph.train]
-        scaling = _scaling(rows, stage.train_rows, lambda values: statistics.total(link, values))
-        refit_bench = _refit_bench(bench, result.neighbourhood, scaling)
+        scaling = _scaling(first.neighbourhood[subgraph.train], stage.train_rows, partial(statistics.total, link))
+        refit_bench = _refit_bench(bench, first.neighbourhood, scaling)
         refit, _ = refit_bench.train(_refit_stage(recipe, stage))
-        candidates.append(refit_bench.scores(refit))
+        refitted = [refit_bench.scores(refit)]
+        seconds["refit"] = replace(stored, second_weights=refit.state_dict(), refit_scaling=scaling)
 
-    validation, rows = Validation(recipe, _judges(stage)), subgraph.val if stage.validators else subgraph.train
-    for scores in candidates:
-        validation.sum.contribute(link, validation.vector(scores[rows], subgraph.y[rows]))
-    stored = replace(stored, **link.recv(COORDINATOR, _CHOICE))
-    if stored.method == "refit":
-        return candidates[-1], replace(stored, refit_weights=refit.state_dict(), refit_scaling=scaling)
-    return result.scores.get(stored.own_share, own), stored
+    judging, rows = _judging(recipe, stage), subgraph.val if stage.validators else subgraph.train
+    for scores in candidates if stage.validators else [safe, *first.safe.values()]:
+        judging.sum.contribute(link, judging.vector(scores[rows], subgraph.y[rows]))
+    options, name = _candidates(recipe, stage), link.recv(COORDINATOR, _CHOICE)["name"]
+    return [*candidates, *refitted][list(options).index(name)], _as_chosen(
+        seconds.get(options[name].method, stored), options[name]
+    )
+
+
+def _as_chosen(stored: ScoreStage, chosen: Spreading) -> ScoreStage:
+    return replace(stored, method=chosen.method, own_share=chosen.own_share)
+
+
+def _without_luck(refit: Curve) -> float | None:
+    """The refit chose its round on the rows that now judge it, so it is judged by the rounds around that one."""
+    return mean_of_defined(refit.validation_metric[max(0, refit.best_round - 5) : refit.best_round + 6])
 
 
 def scores_coordinator(
     link: Link, recipe: Recipe, stage: Stage, rounds: int, oversight: Oversight
-) -> tuple[Spreading, ScoreStage, Curve | None]:
-    """What was chosen, the part of it that all parties share, and the second model's curve."""
-    folds = [
-        kept_weights(recipe, one, coordinate(link, recipe, one, oversight))
-        for one in fold_stages(recipe, stage, rounds)
-    ]
-    oversight.progress("spreading scores", 0, 1)
-    candidates = {"no spreading": Spreading(method="none")}
-    candidates |= {f"spread, own share {share}": Spreading(method="spread", own_share=share) for share in OWN_SHARES}
-    refit_stage, refit = _refit_stage(recipe, stage), None
-    if stage.validators:
-        statistics, no_rows = (
-            statistics_sum(stage.trainers, recipe.privacy),
-            np.zeros((0, refit_stage.width - stage.width)),
-        )
-        scaling = _scaling(no_rows, stage.train_rows, lambda _: statistics.share(link))
-        refit = coordinate(link, recipe, refit_stage, oversight)
-        candidates["refit"] = Spreading(method="refit")
+) -> tuple[Spreading, ScoreStage, dict[str, Curve]]:
+    """What was chosen, the part of it that all parties share, and the refit's curve."""
 
-    validation = Validation(recipe, _judges(stage))
-    metrics = {name: validation.collect(link)[0] for name in candidates}
-    chosen = candidates[max(metrics, key=lambda name: recipe.task.sign * (metrics[name] or 0.0))]
-    choice = chosen.model_dump(include={"method", "own_share"})
+    def trained(one: Stage) -> dict[str, Tensor]:
+        return kept_weights(recipe, one, coordinate(link, recipe, one, oversight))
+
+    folds = [trained(one) for one in fold_stages(recipe, stage, rounds)]
+    stored, seconds, curves = replace(ScoreStage.without_nodes(recipe.task.width), fold_weights=folds), {}, {}
+    oversight.progress("spreading scores", 0, 1)
+    if taught := student_stage(recipe, stage):
+        seconds["student"] = replace(stored, second_weights=trained(taught))
+    if stage.validators:
+        statistics, refit = statistics_sum(stage.trainers, recipe.privacy), _refit_stage(recipe, stage)
+        scaling = _scaling(np.zeros((0, refit.width - stage.width)), stage.train_rows, lambda _: statistics.share(link))
+        state = coordinate(link, recipe, refit, oversight)
+        seconds["refit"] = replace(stored, second_weights=kept_weights(recipe, refit, state), refit_scaling=scaling)
+        curves["refit"] = curve(state)
+
+    judging, options = _judging(recipe, stage), _candidates(recipe, stage)
+    metrics = {name: judging.collect(link)[0] for name in options if name not in curves}
+    metrics |= {name: _without_luck(one) for name, one in curves.items()}
+    best = max(metrics, key=lambda name: recipe.task.sign * (metrics[name] or 0.0))
     for party in link.parties:
-        link.send(party, validation.sum.kind_for(COORDINATOR), _CHOICE, choice)
-    stored = replace(ScoreStage.without_nodes(recipe.task.width), fold_weights=folds, **choice)
-    if refit and chosen.method == "refit":
-        stored = replace(stored, refit_weights=kept_weights(recipe, refit_stage, refit), refit_scaling=scaling)
-    return chosen.model_copy(update={"validation": metrics}), stored, curve(refit) if refit else None
+        link.send(party, judging.sum.kind_for(COORDINATOR), _CHOICE, {"name": best})
+    chosen = options[best].model_copy(update={"validation": metrics})
+    return chosen, _as_chosen(seconds.get(chosen.method, stored), chosen), curves
 
 
 def apply_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
     """At prediction time. Nodes that were trained on send their stored out-of-fold scores again."""
     if stored.method == "none":
         return own
-    result = spread(bench.link, bench.subgraph, safe_scores(bench, stored), own, [stored.own_share])
-    if stored.refit_scaling is None:
-        return result.scores[stored.own_share]
-    refit_bench = _refit_bench(bench, result.neighbourhood, stored.refit_scaling)
-    return refit_bench.scores(bench.recipe.network(refit_bench.x.shape[1], 0, stored.refit_weights))
+    first = spread(bench.link, bench.subgraph, safe_scores(bench, stored), own, [stored.own_share])
+    if stored.method == "spread":
+        return first.scores[stored.own_share]
+    if stored.refit_scaling is not None:
+        bench = _refit_bench(bench, first.neighbourhood, stored.refit_scaling)
+    second = bench.scores(bench.recipe.network(bench.x.shape[1], 0, stored.second_weights))
+    return second if stored.method == "refit" else _with_student(bench, first, second, [stored.own_share])[0]

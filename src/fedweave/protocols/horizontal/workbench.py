@@ -74,18 +74,21 @@ class Workbench:
         chunk = self.recipe.training.batch_size or len(self.subgraph.ids)
         return learned_graph(model, self.x, self.graph, k=k, chunk_size=chunk, context=self.context)
 
-    def train(self, stage: Stage, rows: np.ndarray | None = None) -> tuple[nn.Module, int]:
-        """Take part in one stage, with these training rows or all. Returns the model and its round."""
-        learner = _NodeLearner(self, stage, self.subgraph.train if rows is None else rows)
+    def train(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> tuple[nn.Module, int]:
+        """Take part in one stage, by default with the training rows and their labels. Returns the model and its round."""
+        learner = _NodeLearner(
+            self, stage, self.subgraph.train if rows is None else rows, self.subgraph.y if y is None else y
+        )
         return learner.model, take_part(self.link, self.recipe, stage, learner)
 
 
 class _NodeLearner:
-    def __init__(self, bench: Workbench, stage: Stage, train: np.ndarray) -> None:
+    def __init__(self, bench: Workbench, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
         self.model = stage.initial_model(bench.recipe)
         self._bench, self._recipe, self._stage = bench, bench.recipe, stage
         self._party = list(stage.sizes).index(bench.link.name)
-        self._y, self._val = bench.tensor(bench.subgraph.y), bench.tensor(bench.subgraph.val)
+        self._y, self._val = bench.tensor(y), bench.tensor(bench.subgraph.val)
+        self._val_y = bench.tensor(bench.subgraph.y[bench.subgraph.val])
         self._trains = bench.tensor(np.isin(np.arange(len(self._y)), train))
         self._batch = NodeBatch(torch.arange(len(self._y), device=bench.home), bench.x, bench.graph)
         self._epoch: Iterator[NodeBatch] = iter(())
@@ -128,5 +131,5 @@ class _NodeLearner:
         return sizes[self._bench.link.name].nodes / sum(one.nodes for one in sizes.values())
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        outputs, y = self._bench.outputs(self.model).index_select(0, self._val), self._y[self._val]
+        outputs, y = self._bench.outputs(self.model).index_select(0, self._val), self._val_y
         return self._recipe.task.scores(outputs), y.cpu().numpy(), self._recipe.task.loss(outputs, y).item()
