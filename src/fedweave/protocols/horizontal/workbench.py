@@ -75,7 +75,7 @@ class Workbench:
         return learned_graph(model, self.x, self.graph, k=k, chunk_size=chunk, context=self.context)
 
     def train(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> tuple[nn.Module, int]:
-        """Take part in one stage, by default with the training rows and their labels. Returns the model and its round."""
+        """Take part in one stage, by default with the training rows and labels. Returns the model and its round."""
         learner = _NodeLearner(
             self, stage, self.subgraph.train if rows is None else rows, self.subgraph.y if y is None else y
         )
