@@ -25,10 +25,12 @@ from fedweave.runs.federation.site import SiteHome
 
 
 def eventually(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+    """Waits in growing steps, so that a long wait leaves the cores to the roles."""
+    start = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        waited = time.monotonic() - start
+        assert waited < seconds, "the condition never came true"
+        time.sleep(min(0.01 + waited / 10, 0.4))
     return result
 
 

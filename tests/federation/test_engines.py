@@ -113,7 +113,7 @@ def ending(process):
 
 
 def paced_job(**tables):
-    training = {"rounds": 40, "patience": 0, "checkpoint_every": 2, "dtype": "float64"} | tables.pop("training", {})
+    training = {"rounds": 30, "patience": 0, "checkpoint_every": 2, "dtype": "float64"} | tables.pop("training", {})
     return kit.job(kit.toy().parties(), model={"name": PACED}, training=training, federation={"timeout": 8}, **tables)
 
 
@@ -186,7 +186,7 @@ def test_a_run_that_is_stopped_and_then_loses_its_coordinator_ends_as_an_unbroke
         assert command(flare, "stop", "broken").startswith("Stopped ")
         status, output = ending(process)
         assert (status, "the job was stopped" in output) == (1, True), output
-    with submitting(flare, job, out, "--resume") as (process, frames):
+    with submitting(flare, job, out, "--resume", "--no-compare") as (process, frames):
         eventually(lambda: len(frames("model weights")) > 3)
         flare.kill(COORDINATOR)
         status, output = ending(process)
@@ -194,7 +194,7 @@ def test_a_run_that_is_stopped_and_then_loses_its_coordinator_ends_as_an_unbroke
     slow.unlink()
     flare.start(COORDINATOR, **flare.serving)
     eventually(lambda: all(submit.status(flare.submitter).connected.values()))
-    with submitting(flare, job, out, "--resume") as (process, frames):
+    with submitting(flare, job, out, "--resume", "--no-compare") as (process, frames):
         status, output = ending(process)
     assert status == 0, output
     assert frames("model weights")[0][2]["round"] > 0

@@ -6,9 +6,11 @@ The lookout is a process of its own, since FLARE's admin session cannot share on
 """
 
 import json
+import os
 import select
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +32,8 @@ class Lookout:
         self._kit, self._request, self._mailbox = kit, request, mailbox
         self._awaited: list[str] = []
         self._process: subprocess.Popen[str] | None = None
+        self._scratch = tempfile.TemporaryDirectory(prefix="fedweave-")
+        """For the lookout's session, which is killed before it can tidy up."""
 
     def has_returned(self, absent: Sequence[str]) -> bool:
         """Never waits. A party that left of its own accord, with a goodbye, is not looked for."""
@@ -38,10 +42,12 @@ class Lookout:
         if not awaited or self._request.regroupings >= MOST_REGROUPINGS:
             return False
         if awaited != self._awaited or self._process is None or self._process.poll() is not None:
-            self.close()
+            self._end_process()
             command = [sys.executable, "-P", "-m", __name__, self._kit, *awaited]
-            self._awaited = awaited
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+            self._awaited, environment = awaited, os.environ | {"TMPDIR": self._scratch.name}
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
+            )
         output = self._process.stdout
         assert output is not None
         return bool(select.select([output], [], [], 0)[0]) and output.readline().strip() == _RETURNED
@@ -56,6 +62,10 @@ class Lookout:
         return successor.strip()
 
     def close(self) -> None:
+        self._end_process()
+        self._scratch.cleanup()
+
+    def _end_process(self) -> None:
         if self._process:
             self._process.kill()
             self._process.wait()
