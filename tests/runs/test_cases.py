@@ -294,3 +294,10 @@ def test_a_joint_model_names_the_parties_it_needs(tmp_path):
     fedweave.run(kit.job(parties, privacy={"cross_edges": "exact"}), tmp_path / "run")
     with pytest.raises(fedweave.InputError, match="a, b, c"):
         fedweave.predict(tmp_path / "run/parties/a/model", kit.job({"a": parties["a"]}), tmp_path / "scored")
+
+
+def test_an_empty_split_name_sets_the_stored_split_aside():
+    parties = kit.toy().parties()
+    findings = fedweave.check(kit.job(parties, data={"split": ""}, training={"validation": 0.1, "test": 0.1}))
+    assert findings.layout.categories == {}
+    assert all(counts.train > 0.7 * counts.nodes for counts in findings.counts.values())

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from pathlib import Path
 
 from fedweave.cli.commands import app
 from fedweave.cli.terminal import complain
@@ -12,6 +13,9 @@ _MOST_PROBLEMS = 200
 
 
 def main() -> None:
+    # Huge pages halve the time of a step on a large graph, which is otherwise spent on page faults.
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     # Being told to end unwinds like Ctrl-C, so that partial output is removed.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -98,7 +98,7 @@ class _Reader:
     def features(self, kinds: Mapping[str, str] | None) -> Columns:
         keys, nodes = self.keys, self.nodes
         if kinds is None:
-            taken = {*keys.id, *keys.label, keys.split, *keys.ignore}
+            taken = {*keys.id, *keys.label, keys.split or "split", *keys.ignore}
             names = [name for name in nodes.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
         else:
             names = [name for name in kinds if name in nodes.columns]
@@ -212,8 +212,8 @@ def read_party(
         return None
     count, split = len(reader.ids), None
     with problems.gathering():
-        split = reader.split()
-        if split is None and labelled:
+        split = reader.split() if keys.split else None
+        if split is None and labelled and keys.split:
             reader.refuse_missed_split()
     if labelled:
         columns = [reader.label(label) for label in keys.label]

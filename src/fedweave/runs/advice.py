@@ -105,6 +105,11 @@ def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[s
         yield "there are no validation rows, so every round is run and the last one is kept"
 
 
+def about_model(job: Job) -> Iterator[str]:
+    if job.model.name == "nodeformer" and any(job.party(name).weight for name in job.parties):
+        yield "data.weight: NodeFormer sees only whether an edge is there, and not its weight"
+
+
 def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:
     if job.cross_edges == "exact":
         yield (

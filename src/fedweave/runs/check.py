@@ -138,6 +138,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
 
     problems.warnings += advice.about_columns(job, parties, summaries, layout)
     problems.warnings += advice.about_labels(parties, layout)
+    problems.warnings += advice.about_model(job)
     problems.warnings += advice.about_privacy(job, matches)
     counts = {name: count_rows(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)

@@ -139,8 +139,8 @@ def run(
     with cpu_threads(loaded.training.threads):
         try:
             finished, coordinated = _federate(loaded, examined, earlier, oversight, observer)
-        except DivergenceError:
-            if out is not None:  # Resuming would only diverge again.
+        except (DivergenceError, InputError):
+            if out is not None and not resume:  # Resuming would only fail in the same way.
                 (Path(out) / CHECKPOINT).unlink(missing_ok=True)
                 with suppress(OSError):
                     Path(out).rmdir()
