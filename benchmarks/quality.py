@@ -7,24 +7,17 @@ import numpy as np
 import pandas as pd
 from common import divided, run, whole_job
 
-CASES = [("cora", 3), ("cora", 10), ("citeseer", 3), ("citeseer", 10), ("tolokers", 3)]
+CASES = ["cora:3", "cora:10", "citeseer:3", "citeseer:10", "tolokers:3"]
 
 
-def quality(folder, seeds, names):
-    print("| Data | Parties | Metric | Alone | `drop` | `scores` | Pooled |\n|---|---|---|---|---|---|---|")
-    for name, parties in (case for case in CASES if case[0] in names):
+def quality(folder, seeds, cases):
+    print("| Data | Parties | Metric | Alone | Federated | Pooled |\n|---|---|---|---|---|---|")
+    for name, parties in (case.split(":") for case in cases):
         figures = []
         for seed in range(seeds):
             job = divided(whole_job(name, folder), parties, seed, folder)
-            dropped, _ = run(job, {})
             result, _ = run(job, {"privacy.cross_edges": "scores"}, "--compare")
-            arms = (
-                result["test"]["alone"],
-                dropped["test"]["federated"],
-                result["test"]["federated"],
-                result["test"]["pooled"],
-            )
-            figures.append([100 * arm[result["metric"]] for arm in arms])
+            figures.append([100 * arm[result["metric"]] for arm in result["test"].values()])
         means = " | ".join(f"{mean:.1f}" for mean in np.mean(figures, axis=0))
         print(f"| {name} | {parties} | {result['metric']} | {means} |", flush=True)
 
@@ -47,12 +40,12 @@ def exactness(folder, seeds):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=["cora", "citeseer", "tolokers", "exact"])
+    parser.add_argument("parts", nargs="*", default=[*CASES, "exact"], help="DATA:PARTIES, or exact")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if set(options.parts) - {"exact"}:
-            quality(folder, options.seeds, options.parts)
+        if cases := [part for part in options.parts if part != "exact"]:
+            quality(folder, options.seeds, cases)
         if "exact" in options.parts:
             exactness(folder, options.seeds)
 

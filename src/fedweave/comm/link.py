@@ -121,9 +121,10 @@ class Link:
         """Pass the gate for something sent earlier as `sealed`, before helping to open it."""
         known = set(learners)
         # A stand-in tells each peer directly, so there the coordinator is only a relay.
-        if not self.stand_in:
-            hosts = [host for host in self.hosts if host != self.name]
-            known |= {(kind, host) for kind, to in known if to == COORDINATOR and kind != Kind.TOTALS for host in hosts}
+        for host in (host for host in self.hosts if host != self.name and not self.stand_in):
+            # What a sum tells a host that has a part in it is for the sum to say: it may be more than totals.
+            seen = (kind for kind, to in known if to == COORDINATOR and (kind != Kind.TOTALS or host not in self.peers))
+            known |= {(kind, host) for kind in seen}
         self._gate.admit(known, topic, size, sent=sent)
 
     def recv(self, sender: str, tag: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from fedweave.errors import InputError
 
 def require_flare() -> None:
     if importlib.util.find_spec("nvflare") is None:
-        raise InputError("running across machines needs NVIDIA FLARE; install it with: pip install 'fedweave[flare]'")
+        raise InputError("running across machines needs the extra fedweave[flare]; in a clone: pip install '.[flare]'")
 
 
 def tune_flare() -> None:
