@@ -114,7 +114,7 @@ def test_files_of_the_wrong_kind_are_named(tmp_path):
 def test_a_missing_extra_is_named_with_its_install_command(tmp_path, monkeypatch):
     north = found(tmp_path)["north"]
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(InputError, match=r"pip install 'fedweave\[flare\]'"):
+    with pytest.raises(InputError, match=r"fedweave\[flare\].*pip install '\.\[flare\]'"):
         start_site(north, tmp_path, "roles.Party").__enter__()
 
 

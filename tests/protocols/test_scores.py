@@ -155,7 +155,11 @@ def test_refit_is_chosen_where_neighbours_differ_in_class(tmp_path):
 
 def test_cora_comes_close_to_pooled(real_data, tmp_path):
     files = {"nodes": str(real_data / "cora/nodes.parquet"), "edges": str(real_data / "cora/edges.csv.gz")}
-    job = fedweave.split({"task": "node-classification", "parties": {"all": files}}, tmp_path / "three", parties=3).job
-    test = fedweave.run(job, compare=True, overrides={"privacy.cross_edges": "scores"}).test
-    assert test["federated"]["accuracy"] >= max(0.79, test["pooled"]["accuracy"] - 0.02)
-    assert test["alone"]["accuracy"] < 0.65
+    whole, runs = {"task": "node-classification", "parties": {"all": files}}, []
+    for seed in range(3):  # One seed alone varies by more than a point.
+        job = fedweave.split(whole | {"seed": seed}, tmp_path / str(seed), parties=3).job
+        test = fedweave.run(job, compare=True, overrides={"privacy.cross_edges": "scores"}).test
+        runs.append([test[arm]["accuracy"] for arm in ("alone", "federated", "pooled")])
+    alone, federated, pooled = np.mean(runs, axis=0)
+    assert federated >= max(0.79, pooled - 0.02)
+    assert alone < 0.65
