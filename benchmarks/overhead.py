@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common import COMMAND, data_folder, divided, measured, settings, whole_job
 
-ROUNDS, REPEATS = 200, 3
+ROUNDS, REPEATS = 200, int(sys.argv[1]) if len(sys.argv) > 1 else 3
 
 with tempfile.TemporaryDirectory() as folder:
     job = divided(whole_job("cora", folder), 3, 0, folder)
