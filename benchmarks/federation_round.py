@@ -26,7 +26,7 @@ from fedweave.engines.flare.process import start_server, start_site
 from fedweave.engines.flare.workspace import HOME_VARIABLE
 from fedweave.engines.mailbox import MailboxSettings
 
-PARTIES, ROUNDS, WARM_UP = ["north", "south", "east"], 30, 5
+PARTIES, ROUNDS, WARM_UP = ["north", "south", "east"], 15, 3
 CLASSES = {"controller": "federation_round.StockFedAvg", "executor": "federation_round.Echo"}
 
 
@@ -75,7 +75,7 @@ def stock_round(federation, folder):
     return np.diff(times[WARM_UP:]).mean()
 
 
-def own_round(federation, name, privacy):
+def own_round(federation):
     from fedweave.runs.federation.submit import submit
 
     seen = {}
@@ -89,9 +89,8 @@ def own_round(federation, name, privacy):
         "parties": {party: {"nodes": "rows"} for party in PARTIES},
         "model": {"name": "mlp", "hidden": 1000, "layers": 3},
         "training": {"rounds": ROUNDS, "patience": 0, "learning_rate": 1e-4, "threads": 1},
-        "privacy": privacy,
     }
-    submit(job, federation.submitter, name, compare=False, progress=note)
+    submit(job, federation.submitter, "timed", compare=False, progress=note)
     return np.polyfit(list(seen), list(seen.values()), 1)[0]
 
 
@@ -104,16 +103,11 @@ def main():
         for party in PARTIES:
             rows = (f"{party}{row},{row % 2},{rng.normal()},{rng.normal()}" for row in range(20))
             (folder / f"{party}.csv").write_text("\n".join(["id,label,x,y", *rows]))
-            federation.allow(party, data={"rows": str(folder / f"{party}.csv")}, disclose=["update"])
+            federation.allow(party, data={"rows": str(folder / f"{party}.csv")})
+        print("| Round | Seconds |\n|---|---|")
         with federation.running():
-            seconds = {
-                "fedweave, masked": own_round(federation, "all", {}),
-                "fedweave, masked, ready for a drop-out": own_round(federation, "quorum", {"min_parties": 2}),
-            }
-        seconds["FLARE's stock `FedAvg`, unmasked"] = stock = stock_round(federation, folder)
-    print("| Round | Seconds | Against stock |\n|---|---|---|")
-    for title, value in seconds.items():
-        print(f"| {title} | {value:.2f} | {value / stock:.2f} |")
+            print(f"| fedweave, masked | {own_round(federation):.2f} |", flush=True)
+        print(f"| FLARE's stock `FedAvg`, unmasked | {stock_round(federation, folder):.2f} |")
 
 
 if __name__ == "__main__":
