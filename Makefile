@@ -24,7 +24,7 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(READY)-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev,flare]"
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev,chem,dp,flare]"
 	touch $@ $(READY)
 
 clean:

@@ -42,12 +42,10 @@ def test_help_loads_nothing_heavy():
 
 
 def test_every_key_is_in_the_docs():
-    job_page, site_page = (
-        (ROOT / "docs" / name).read_text(encoding="utf-8") for name in ("job-file.md", "deployment.md")
-    )
+    job_page = site_page = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
     settings = Job(task="node-regression", parties={"a": {"nodes": "a.csv"}}).settings()
     keys = [key for name, value in settings.items() for key in (value if isinstance(value, dict) else [name])]
-    assert [key for key in keys if f"`{key}`" not in job_page] == []
+    assert [key for key in keys if not re.search(rf"[`.]{key}[` ]", job_page)] == []
     assert [
         key for key in Site.model_fields if not re.search(rf"`\[?{key}\]?`|^{key} =", site_page, re.MULTILINE)
     ] == []

@@ -27,7 +27,10 @@ _HOMES = {
     "Job": "job",
     "load_job": "job",
     "Result": "store.result",
-    **{name: f"runs.{name}" for name in ("check", "demo", "init", "predict", "run", "split")},
+    **{
+        name: f"runs.{name}"
+        for name in ("check", "demo", "explain", "generate", "sweep", "init", "predict", "run", "split")
+    },
 }
 
 __all__ = [

@@ -5,7 +5,8 @@ import pytest
 import scipy.sparse
 
 from fedweave.data.layout import merge, summarise
-from fedweave.data.party import open_tables, read_party
+from fedweave.data.party import open_tables
+from fedweave.data.rows import read_party
 from fedweave.data.statistics import TrainingRows, fit_schema
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job

@@ -130,6 +130,6 @@ def test_a_row_of_sums_is_pointed_out():
     assert "row 5: read as a node" in warnings(saved(PLAIN + "Total,,-0.5,\n"))
 
 
-@pytest.mark.parametrize("source", [None, 3, pd.Series([1]), pd.DataFrame({"id": ["a", 1]})], ids=type)
+@pytest.mark.parametrize("source", [3, pd.Series([1]), pd.DataFrame({"id": ["a", 1]})], ids=type)
 def test_what_is_no_table_is_refused(source):
     assert "parties.a.nodes: expected a path" in refusal(source)

@@ -9,10 +9,11 @@ from fedweave.engines.local import run_local
 from fedweave.errors import Problems
 from fedweave.job import COORDINATOR, load_job
 from fedweave.progress import quiet
-from fedweave.protocols.horizontal import nodes
+from fedweave.protocols.horizontal import roles
 from fedweave.protocols.horizontal.training import WEIGHTS, Oversight
 from fedweave.runs.check import examine
 from fedweave.runs.disclosures import planned_kinds
+from fedweave.runs.families import family_of
 from fedweave.runs.settle import settle
 
 
@@ -36,12 +37,12 @@ def federate(keys, oversight=None, *, leaves=None, hosts=(), **engine):
 
         link.send, link.hosts = send_or_leave, tuple(hosts)
         with suppress(Left):
-            return nodes.party(link, job, examined.parties[link.name], partial(settle, job))
+            return roles.party(link, job, family_of(job).method, examined.parties[link.name], partial(settle, job))
         return None
 
     def coordinator(link):
         link.hosts = tuple(hosts)
-        return nodes.coordinator(link, job, partial(settle, job), oversight or Oversight())
+        return roles.coordinator(link, job, family_of(job).method, partial(settle, job), oversight or Oversight())
 
     allowed = planned_kinds(job, examined.findings.layout, hosts=hosts)
     return run_local(dict.fromkeys(job.parties, party) | {COORDINATOR: coordinator}, allowed, **engine)

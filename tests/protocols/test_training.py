@@ -102,7 +102,9 @@ def test_the_order_of_arrival_changes_no_bit(parties, cross_edges):
         federate(keys, delays=dict(zip(order, range(4), strict=True))).results for order in ("abcd", "dcba")
     )
     assert first[COORDINATOR].model.version() == second["a"].model.version()
-    assert all(np.array_equal(first[name].scores, second[name].scores) for name in keys["parties"])
+    assert all(
+        np.array_equal(*(one[name].fit.prediction.scores for one in (first, second))) for name in keys["parties"]
+    )
 
 
 def test_one_seed_repeats_the_model_but_no_mask():

@@ -41,7 +41,7 @@ def kinds(result):
 @pytest.fixture
 def logits(monkeypatch):
     """Gives each node Gumbel noise of its own, whoever holds it, and gathers each role's final logits."""
-    gathered, start, scores = {}, workbench._NodeLearner.__init__, workbench.Workbench.scores
+    gathered, start, scores = {}, workbench.NodeLearner.__init__, workbench.Workbench.scores
 
     def numbers(bench):
         return [int(name[1:]) for name in bench.subgraph.ids.to_pylist()]
@@ -59,7 +59,7 @@ def logits(monkeypatch):
         gathered.setdefault(bench.link.name, pd.DataFrame(bench.outputs(model).numpy(), numbers(bench)))
         return scores(bench, model)
 
-    monkeypatch.setattr(workbench._NodeLearner, "__init__", start_with_keyed_noise)
+    monkeypatch.setattr(workbench.NodeLearner, "__init__", start_with_keyed_noise)
     monkeypatch.setattr(workbench.Workbench, "scores", gathered_scores)
     return gathered
 

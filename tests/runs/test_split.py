@@ -85,8 +85,8 @@ def test_values_that_cannot_name_folders_give_numbered_parties(tmp_path, toy):
     ("by", "parties", "message"),
     [
         ("random", None, "--parties N"),
-        ("random", 0, "from 1 to the number of nodes"),
-        ("louvain", 181, "from 1 to the number of nodes"),
+        ("random", 0, "from 1 to the number of rows"),
+        ("louvain", 181, "from 1 to the number of rows"),
         ("metis", 2, "must be random, louvain"),
         ("dirichlet:-1", 2, "above 0"),
         ("column:regoin", 2, "did you mean 'region'"),

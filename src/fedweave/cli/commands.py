@@ -7,6 +7,7 @@ import typer
 
 import fedweave
 from fedweave.cli import federation
+from fedweave.cli.extras import add_commands
 from fedweave.cli.options import AllowLocal, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
@@ -104,8 +105,9 @@ def split(
             overrides=overrides,
             overwrite=overwrite,
         )
-    table(["party", "nodes"], ([name, f"{count:,}"] for name, count in division.nodes.items()))
-    say(f"{division.cut_edges:,} of {division.edges:,} edges run between parties.")
+    table(["party", division.unit], ([name, f"{count:,}"] for name, count in division.nodes.items()))
+    if division.edges:
+        say(f"{division.cut_edges:,} of {division.edges:,} edges run between parties.")
     say(f"Next: fedweave run {division.job} --out RUN --compare")
 
 
@@ -182,3 +184,6 @@ def predict(
     for name, party in predicted.parties.items():
         kinds = sorted({entry.kind for entry in party.disclosed} - {"sealed"})
         say(f"{out / 'parties' / name / 'predictions.csv'} (disclosed: {', '.join(kinds) or 'nothing'})")
+
+
+add_commands(app)

@@ -32,8 +32,13 @@ def _some(names: list[str]) -> str:
 
 
 def show_findings(findings: "Findings") -> None:
-    counts = ([name, *(f"{count:,}" for _, count in party)] for name, party in findings.counts.items())
-    table(["party", "nodes", "train", "val", "test", "own edges", "edges to elsewhere"], counts)
+    titles = [findings.unit, "train", "val", "test", "own edges", "edges to elsewhere"]
+    if findings.unit != "nodes" and not any(party.edges or party.cross_edges for party in findings.counts.values()):
+        titles = titles[:4]
+    counts = (
+        [name, *(f"{count:,}" for _, count in party)][: 1 + len(titles)] for name, party in findings.counts.items()
+    )
+    table(["party", *titles], counts)
     layout = findings.layout
     lines = {"Numbers": layout.numbers, "Listed features": layout.listed}
     lines |= {f"Categories of {column}": names for column, names in layout.categories.items()}

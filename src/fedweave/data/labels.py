@@ -53,7 +53,7 @@ def _read_classes(table: Table, name: str, keys: DataKeys, problems: Problems) -
 def read_label(table: Table, name: str, keys: DataKeys, problems: Problems, *, numeric: bool) -> Label:
     if not numeric:
         return _read_classes(table, name, keys, problems)
-    remedy = ', or use task = "node-classification"'
+    remedy = ", or use a classification task"
     return cells.as_numbers(table, name, cells.gap_words(keys), remedy).astype(np.float64)
 
 

@@ -1,13 +1,14 @@
 """The names that parties agree on: columns, categories and classes. No statistic is in here."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
 from fedweave.data.cells import Words
-from fedweave.data.columns import ColumnKind
+from fedweave.data.columns import ColumnKind, Columns
 from fedweave.data.labels import class_key, class_value, merge_classes
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
@@ -39,6 +40,8 @@ class Summary(BaseModel, frozen=True):
     """The features of the long table."""
     classes: list[list[str]] | None
     """For each label column. None in a regression."""
+    parts: dict[str, "Summary"] = {}
+    facts: dict[str, Any] = {}
 
 
 class Layout(BaseModel, frozen=True):
@@ -51,6 +54,9 @@ class Layout(BaseModel, frozen=True):
     label_count: int
     classes: list[list[str]] | None
     positive: str | None
+    parts: dict[str, "Layout"] = {}
+    """Each with the sizes of the parties that have it."""
+    facts: dict[str, Any] = {}
 
     @property
     def trainers(self) -> list[str]:
@@ -69,21 +75,46 @@ def _common(names: pa.Array, counts: np.ndarray, min_count: int, most: int | Non
     return sorted(name for _, name in ranked[:most])
 
 
-def summarise(data: PartyData, min_count: int) -> Summary:
-    """Leaves out categories that the party holds fewer than `min_count` times, and classes of test rows."""
-    columns, train, val = data.columns, data.rows(TRAIN), data.rows(VAL)
+def _summary(columns: Columns, train: np.ndarray, val: int, min_count: int) -> Summary:
     listed = columns.listed
-    classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
     return Summary(
-        sizes=Sizes(nodes=len(data.ids), train=int(train.sum()), val=int(val.sum())),
+        sizes=Sizes(nodes=columns.count, train=int(train.sum()), val=val),
         columns=dict(sorted(columns.kinds().items())),
         categories={
             name: [] if is_identifier(words) else _common(words.names, words.counts(), min_count, MAX_CATEGORIES)
             for name, words in sorted(columns.categories.items())
         },
         listed=_common(listed.names, np.diff(listed.matrix.indptr), min_count) if listed else None,
-        classes=classes or None,
+        classes=None,
     )
+
+
+def summarise(data: PartyData, min_count: int) -> Summary:
+    """Leaves out categories that the party holds fewer than `min_count` times, and classes of test rows."""
+    train, val = data.rows(TRAIN), data.rows(VAL)
+    classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
+    parts = {name: _summary(part.columns, part.train, 0, min_count) for name, part in sorted(data.parts.items())}
+    more = {"classes": classes or None, "parts": parts, "facts": dict(data.facts)}
+    return _summary(data.columns, train, int(val.sum()), min_count).model_copy(update=more)
+
+
+def _by_part(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Summary]]:
+    names = sorted({name for summary in summaries.values() for name in summary.parts})
+    return {name: {party: one.parts[name] for party, one in summaries.items() if name in one.parts} for name in names}
+
+
+def _merged_facts(summaries: Mapping[str, Summary], conflicts: list[str]) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    for name in sorted({name for summary in summaries.values() for name in summary.facts}):
+        held = {party: one.facts[name] for party, one in summaries.items() if one.facts.get(name) is not None}
+        if held and all(isinstance(one, list) and all(isinstance(x, str) for x in one) for one in held.values()):
+            facts[name] = sorted({word for words in held.values() for word in words})
+            continue
+        first = next(iter(held), "")
+        facts[name] = held.get(first)
+        if other := next((party for party in held if held[party] != held[first]), None):
+            conflicts.append(f"the {name} is {held[first]} at {first} but {held[other]} at {other}; make them alike")
+    return facts
 
 
 def column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
@@ -106,6 +137,8 @@ def column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
     has_listed = {summary.listed is not None: party for party, summary in summaries.items()}
     if len(has_listed) > 1:
         yield f"{has_listed[False]} has no features table, which {has_listed[True]} has; give it one"
+    for name, holders_of_part in _by_part(summaries).items():
+        yield from (f"{name}: {conflict}" for conflict in column_conflicts(holders_of_part))
 
 
 def _merged_classes(summaries: Mapping[str, Summary]) -> list[list[str]]:
@@ -130,25 +163,38 @@ def _label_conflicts(classes: list[list[str]], labels: list[str], positive: str 
         elif len(names) > MAX_CLASSES or (len(names) > 20 and any((class_value(name) or 0) % 1 for name in names)):
             yield (
                 f"the label {label!r} has {len(names):,} different values, which do not look like classes; "
-                'name another column as data.label, or use task = "node-regression"'
+                "name another column as data.label, or use a regression task"
             )
         elif positive is not None and (len(names) > 2 or class_key(positive) not in map(class_key, names)):
             yield f"data.positive: {positive!r} is not one of two classes; {label!r} has {', '.join(names[:10])}"
 
 
 def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | None) -> Layout:
-    """Raises `InputError` with every way in which the parties' tables do not fit together."""
+    """Raises `InputError` with every way in which the parties' tables do not fit together.
+
+    Args:
+        labels: the label columns. Empty where the parties share none.
+    """
     conflicts = list(column_conflicts(summaries))
+    facts = _merged_facts(summaries, conflicts)
     classes = _merged_classes(summaries)
     if not any(summary.sizes.train for summary in summaries.values()):
         conflicts.append(
             f"no party has a training row with a value for {', '.join(map(repr, labels))}; "
             "name the right column as data.label, and mark some labelled rows as train"
+            if labels
+            else "no party has a row to train on; mark some rows as train"
         )
     else:
         conflicts += _label_conflicts(classes, labels, positive)
     if conflicts:
         raise InputError(conflicts)
+    parts = {name: _merged_columns(holders) for name, holders in _by_part(summaries).items()}
+    more = {"label_count": len(labels), "classes": classes or None, "positive": positive}
+    return _merged_columns(summaries).model_copy(update=more | {"parts": parts, "facts": facts})
+
+
+def _merged_columns(summaries: Mapping[str, Summary]) -> Layout:
     everyone = summaries.values()
     categories = {
         column: sorted({name for summary in everyone for name in summary.categories.get(column, ())})
@@ -159,7 +205,7 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
         numbers=sorted({name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}),
         categories={column: names for column, names in categories.items() if names},
         listed=sorted({name for summary in everyone for name in summary.listed or ()}),
-        label_count=len(labels),
-        classes=classes or None,
-        positive=positive,
+        label_count=0,
+        classes=None,
+        positive=None,
     )

@@ -1,30 +1,45 @@
 """All of one party's tables, read and checked."""
 
-import difflib
-import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+from pydantic import BaseModel
 
-from fedweave.data import cells, labels, pyg, splits
+from fedweave.data import labels, pyg
 from fedweave.data.cells import Words
-from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
-from fedweave.data.edges import Edges, no_edges, read_edges
+from fedweave.data.columns import Columns
+from fedweave.data.edges import Edges
 from fedweave.data.labels import Label
-from fedweave.data.tables import INDEX_COLUMN, Table, open_table
+from fedweave.data.tables import Table, by_type, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
-from fedweave.job.messages import suggestion
-from fedweave.job.sections import FILE_KEYS
+from fedweave.job.forms import FILE_KEYS
 
-_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
+
+@dataclass(frozen=True)
+class Part:
+    """A further table whose columns are features, such as the atoms of molecules or the nodes of one type."""
+
+    columns: Columns
+    train: np.ndarray
+    """A mask of the rows that count in the column statistics."""
+
+
+class Known(BaseModel, frozen=True):
+    """What a trained model has fixed of the way in which its inputs are read."""
+
+    kinds: dict[str, str]
+    parts: dict[str, dict[str, str]] = {}
+    facts: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
 class PartyData:
+    """The rows are what the task predicts for: nodes, edges, graphs, pictures, or the rows of a table."""
+
     name: str
     keys: Party
     source: str
@@ -38,197 +53,50 @@ class PartyData:
     edges: Edges
     column_names: frozenset[str]
     """Of all its tables."""
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    """The parties agree on a schema for each, as for `columns`."""
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    """Told to all as `schema`. Lists of names are united; any other value must be the same at all parties, or None."""
+    content: Any = None
+    """Whatever else the task reads, in dataclasses, lists and dicts of arrays."""
+    key_columns: Mapping[str, pa.Array] | None = None
+    """What names a row in `predictions.csv`, where the rows have no id that would hold in another file."""
 
     def rows(self, split: int) -> np.ndarray:
-        """A mask of the labelled rows of one split."""
-        return (self.split == split) & _labelled(self.labels)
+        """A mask of the labelled rows of one split; of all its rows where the task has no labels."""
+        return (self.split == split) & (labelled_rows(self.labels) if self.labels else True)
 
     def strata(self) -> np.ndarray:
-        return _strata(self.labels)
+        return strata_of(self.labels)
 
 
-def _labelled(columns: list[Label]) -> np.ndarray:
+def labelled_rows(columns: list[Label]) -> np.ndarray:
     return np.any([labels.is_known(label) for label in columns], axis=0)
 
 
-def _strata(columns: list[Label]) -> np.ndarray:
+def strata_of(columns: list[Label]) -> np.ndarray:
     """The class of each row, numbered in the order of the names; zero where there is no single class."""
     label = columns[0]
     if len(columns) > 1 or not isinstance(label, Words):
-        return np.zeros(len(_labelled(columns)), int)
+        return np.zeros(len(labelled_rows(columns)), int)
     return label.translate(np.unique(label.names.to_pylist(), return_inverse=True)[1], -1)
 
 
-def _unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:
-    ids, errors = cells.as_ids(table, keys.id, "data.id")
-    first = cells.positions(ids, ids)
-    repeats = np.flatnonzero((first != np.arange(len(ids))) & np.asarray(pc.not_equal(ids, "")))
-
-    def describe(row: int) -> str:
-        earlier = table.locate(first[row]).removeprefix(f"{table.name} ")
-        return f"the id {cells.show_id(ids, row)} repeats {earlier}; keep one row for each id"
-
-    problems.errors += errors + table.locate.each(repeats, describe)
-    return ids
-
-
-def _has_about(table: Table, name: str) -> bool:
-    """Whether the table has this column, or what must be a misspelling of it."""
-    return bool(difflib.get_close_matches(name.casefold(), [column.casefold() for column in table.columns], 1, 0.8))
-
-
-class _Reader:
-    """Reads one party, carrying on past each problem so that all are found."""
-
-    def __init__(self, name: str, keys: Party, tables: dict[str, Table], job: Job, problems: Problems) -> None:
-        self.name, self.keys, self.tables, self.job, self.problems = name, keys, tables, job, problems
-        self.nodes = tables["nodes"]
-        self.numeric = job.task == "node-regression"
-        if not len(self.nodes):
-            raise InputError(f"{self.nodes.name}: no rows under the header; list the party's nodes")
-        self.ids = _unique_ids(self.nodes, keys, problems)
-        if _TOTAL.fullmatch(self.ids[-1].as_py().strip()):
-            problems.warn(f"{self.nodes.locate(len(self.ids) - 1)}: read as a node; if it is a row of sums, remove it")
-        self.label_rows = None
-        if "labels" in tables:
-            with problems.gathering():
-                listed = _unique_ids(tables["labels"], keys, problems)
-                self.label_rows = rows_of(tables["labels"], listed, self.ids, problems)
-
-    def features(self, kinds: Mapping[str, str] | None) -> Columns:
-        keys, nodes = self.keys, self.nodes
-        if kinds is None:
-            taken = {*keys.id, *keys.label, keys.split or "split", *keys.ignore}
-            names = [name for name in nodes.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
-        else:
-            names = [name for name in kinds if name in nodes.columns]
-            for name in sorted(kinds.keys() - nodes.columns.keys()):
-                hint = suggestion(name, nodes.columns.keys() - kinds.keys())
-                self.problems.error(f"{nodes.name}: no column {name!r}, which the model was trained with; add it{hint}")
-        columns = read_columns(nodes, names, keys, self.problems, kinds)
-        if "features" in self.tables:
-            with self.problems.gathering():
-                columns.listed = read_listed(self.tables["features"], self.ids, keys, self.problems)
-        return columns
-
-    def label(self, name: str) -> Label:
-        with self.problems.gathering():
-            if self.keys.labels is None:
-                if _has_about(self.nodes, name):
-                    self.nodes.require([name], "data.label")
-                    return labels.read_label(self.nodes, name, self.keys, self.problems, numeric=self.numeric)
-                self.problems.warn(f"{self.nodes.name}: no column {name!r}, so {self.name} takes part without labels")
-            elif self.label_rows is not None:
-                listed = self._listed_label(self.tables["labels"], name)
-                return labels.spread_to_nodes(listed, self.label_rows, len(self.ids), self.keys.unlisted)
-        return labels.no_label(len(self.ids), numeric=self.numeric)
-
-    def _listed_label(self, table: Table, name: str) -> Label:
-        keys = self.keys
-        if self.numeric or len(keys.label) > 1 or set(table.columns) - {*keys.id, keys.split, *keys.ignore}:
-            table.require([name], "data.label")
-            return labels.read_label(table, name, keys, self.problems, numeric=self.numeric)
-        if keys.unlisted is None:
-            raise InputError(
-                f"{table.name}: lists ids without a {name!r} column; if these are the positives, say what the "
-                'other rows are, as in data.unlisted = "0"'
-            )
-        return Words(np.zeros(len(table), int), pa.array([keys.positive or "1"], pa.large_string()))
-
-    def split(self) -> np.ndarray | None:
-        name = self.keys.split
-        if name in self.nodes.columns:
-            return splits.read_split(self.nodes, name)
-        if self.label_rows is not None and name in self.tables["labels"].columns:
-            listed, known = splits.read_split(self.tables["labels"], name), self.label_rows >= 0
-            split = np.full(len(self.ids), splits.NONE, np.int8)
-            split[self.label_rows[known]] = listed[known]
-            if self.keys.unlisted is not None and known.sum() < len(split):
-                raise InputError(
-                    f"{self.tables['labels'].name}: the unlisted rows would be in no split; "
-                    f"move {name!r} to the node table"
-                )
-            return split
-        return None
-
-    def refuse_missed_split(self) -> None:
-        """Without its split column a job would quietly train on the test rows."""
-        name = self.keys.split
-        if name != Party.model_fields["split"].default:
-            self.nodes.require([name], "data.split")
-        for table in (self.tables[key] for key in ("nodes", "labels") if key in self.tables):
-            if any(column.casefold() == name for column in table.columns.keys() - self.keys.ignore):
-                table.require([name], "data.split")
-
-    def edges(self) -> Edges:
-        if "edges" in self.tables:
-            with self.problems.gathering():
-                parties = list(self.job.parties)
-                return read_edges(self.tables["edges"], self.ids, self.keys, self.name, parties, self.problems)
-        return no_edges(len(self.ids))
-
-
-def open_tables(job: Job, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
-    """The party's keys, and those of its tables that could be read, by their key in the job."""
+def open_tables(job: Job, name: str, problems: Problems, leave: Collection[str] = ()) -> tuple[Party, dict[str, Table]]:
+    """The party's keys, and those of its tables that could be read, by their key in the job, such as "nodes.paper"."""
     keys, tables = job.party(name), {}
     if pyg.is_data(keys.nodes):
         try:
-            keys = pyg.as_tables(keys, numeric=job.task == "node-regression")
+            keys = pyg.as_tables(keys, numeric=job.is_regression)
         except InputError as error:
             problems.errors += [f"parties.{name}: {problem}" for problem in error.problems]
             return keys, {}
     for key in FILE_KEYS:
-        if (source := getattr(keys, key)) is not None or key == "nodes":
-            with problems.gathering():
-                tables[key] = open_table(source, f"parties.{name}.{key}", keys)
+        source = getattr(keys, key)
+        typed = by_type(source) if key in ("nodes", "edges") else None
+        sources = {f"{key}.{kind}": part for kind, part in typed.items()} if typed else {key: source}
+        for path, part in sources.items():
+            if part is not None and key not in leave:
+                with problems.gathering():
+                    tables[path] = open_table(part, f"parties.{name}.{path}", keys)
     return keys, tables
-
-
-def read_party(
-    job: Job,
-    name: str,
-    keys: Party,
-    tables: dict[str, Table],
-    problems: Problems,
-    kinds: Mapping[str, str] | None = None,
-    *,
-    labelled: bool = True,
-) -> PartyData | None:
-    """Check what `open_tables` gave. The result is fit for training only if no error was added to `problems`.
-
-    Args:
-        kinds: the columns of a trained model and their kinds, to be read in place of whatever is there.
-        labelled: False to score rows, for which no label is read.
-
-    Returns:
-        None if not even the ids could be read.
-    """
-    if "nodes" not in tables:
-        return None
-    try:
-        reader = _Reader(name, keys, tables, job, problems)
-    except InputError as error:
-        problems.errors += error.problems
-        return None
-    count, split = len(reader.ids), None
-    with problems.gathering():
-        split = reader.split() if keys.split else None
-        if split is None and labelled and keys.split:
-            reader.refuse_missed_split()
-    if labelled:
-        columns = [reader.label(label) for label in keys.label]
-        shares = {"validation": job.training.validation, "test": job.training.test}
-        split = splits.complete_split(split, reader.ids, _labelled(columns), _strata(columns), **shares, seed=job.seed)
-    else:
-        columns = [labels.no_label(count, numeric=reader.numeric) for _ in keys.label]
-    return PartyData(
-        name=name,
-        keys=keys,
-        source=reader.nodes.name,
-        ids=reader.ids,
-        columns=reader.features(kinds),
-        labels=columns,
-        split=np.full(count, splits.NONE, np.int8) if split is None else split,
-        edges=reader.edges(),
-        column_names=frozenset(column for table in tables.values() for column in table.columns),
-    )

@@ -11,6 +11,7 @@ from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.labels import Label, class_key
+from fedweave.data.party import Known
 
 _BLOCK = 16
 """Columns that are written to the feature matrix together, which is far kinder to the cache than one."""
@@ -139,3 +140,10 @@ class FeatureSchema(BaseModel, frozen=True):
 class Schema(BaseModel, frozen=True):
     features: FeatureSchema
     labels: LabelSchema
+    parts: dict[str, FeatureSchema] = {}
+    facts: dict[str, Any] = {}
+
+    @property
+    def known(self) -> Known:
+        parts = {name: part.kinds for name, part in self.parts.items()}
+        return Known(kinds=self.features.kinds, parts=parts, facts=self.facts)

@@ -1,7 +1,7 @@
 """Column statistics of training rows, as sums that parties can add up, and the schema they give."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 import numpy as np
@@ -118,3 +118,20 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total) -> Schema:
     if layout.classes is None:
         return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
     return Schema(features=features, labels=_class_schema(own_rows, layout.classes, layout.positive, total))
+
+
+def agree_schema(data: PartyData | None, layout: Layout, total_among: Callable[[list[str]], Total]) -> Schema:
+    """`fit_schema` for the rows and for each part. The coordinator has no `data`.
+
+    Args:
+        total_among: gives the sum to which these parties contribute.
+    """
+    rows = TrainingRows.of(data) if data else TrainingRows.none(layout)
+    rows = rows if layout.label_count else replace(rows, labels=[])
+    schema, parts = fit_schema(rows, layout, total_among(layout.trainers)), {}
+    for name, one in layout.parts.items():
+        part = data.parts.get(name) if data else None
+        rows = TrainingRows(part.columns, [], part.train) if part else TrainingRows.none(one)
+        total = total_among(one.trainers) if one.numbers or one.listed else np.asarray
+        parts[name] = fit_schema(rows, one, total).features
+    return schema.model_copy(update={"parts": parts, "facts": layout.facts})

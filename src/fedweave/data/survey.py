@@ -35,7 +35,9 @@ _SEARCHED = 20
 @dataclass
 class Survey:
     files: dict[str, list[Path]] = field(default_factory=dict)
-    """By their key in a job: "nodes", "edges", "labels" and "features"."""
+    """By their key in a job, such as "nodes" or, for one type, "nodes.paper"."""
+    task: str | None = None
+    """None where the folder does not tell, as at a party without labels."""
     keys: dict[str, Any] = field(default_factory=dict)
     """The `[data]` keys that could be guessed."""
     columns: list[str] = field(default_factory=list)
@@ -313,4 +315,6 @@ def survey_folder(folder: Path, parties: Sequence[str], given: DataKeys) -> Surv
     surveyor = _Surveyor(folder, parties, given)
     surveyor.guess_split()
     surveyor.guess_label()
+    if (numeric := surveyor.survey.numeric_label) is not None:
+        surveyor.survey.task = "node-regression" if numeric else "node-classification"
     return surveyor.survey

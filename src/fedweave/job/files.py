@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.errors import InputError
+from fedweave.job.forms import FILE_KEYS
 from fedweave.job.job import Job
-from fedweave.job.sections import FILE_KEYS
 
 JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -43,6 +43,8 @@ def anchored(source: Any, folder: Path) -> Any:
     """Make a path or glob relative to the job file's folder, whose own name is never a pattern."""
     if isinstance(source, list):
         return [anchored(part, folder) for part in source]
+    if isinstance(source, Mapping):
+        return {kind: anchored(part, folder) for kind, part in source.items()}
     if not isinstance(source, str):
         return source
     path = Path(os.path.expanduser(source))  # noqa: PTH111  (Path.expanduser raises on an unknown user)

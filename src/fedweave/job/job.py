@@ -1,5 +1,6 @@
 """A whole job, and the rules that span its tables."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
@@ -7,7 +8,10 @@ from pydantic import Field, ValidationError, field_validator
 from fedweave.errors import InputError
 from fedweave.job.messages import explain
 from fedweave.job.rules import conflicts_in
-from fedweave.job.sections import DataKeys, Federation, Model, Party, Privacy, Report, Section, Training
+from fedweave.job.section import Effect, Section
+from fedweave.job.sections import DataKeys, Federation, Model, Party, Privacy, Report, Training
+from fedweave.job.topics import gathered
+from fedweave.job.topics.rounds import Simulation
 
 JOB_FORMAT = 1
 
@@ -20,7 +24,18 @@ class Job(Section):
     """
 
     format: int = JOB_FORMAT
-    task: Literal["node-classification", "node-regression"]
+    task: Literal[
+        "node-classification",
+        "node-regression",
+        "node-clustering",
+        "edge-classification",
+        "link-prediction",
+        "graph-classification",
+        "graph-regression",
+        "graph-generation",
+        "classification",
+        "regression",
+    ]
     setting: Literal["horizontal"] = "horizontal"
     topology: Literal["coordinator", "peers"] = "coordinator"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -31,14 +46,51 @@ class Job(Section):
     privacy: Privacy = Privacy()
     federation: Federation = Federation()
     report: Report = Report()
+    simulation: Simulation = Simulation()
 
     def __init__(self, /, **keys: Any) -> None:
         try:
             super().__init__(**keys)
         except ValidationError as error:
             raise InputError(explain(error, Job)) from None
+        for defaults in gathered("defaults"):
+            self._fill(defaults(self))
         if conflicts := list(conflicts_in(self)):
             raise InputError(conflicts)
+
+    @classmethod
+    def unruled(cls, keys: Mapping[str, Any]) -> "Job":
+        """A job in the making: each key is checked, but not the rules that span its tables."""
+        job = cls.__new__(cls)
+        try:
+            Section.__init__(job, **keys)
+        except ValidationError as error:
+            raise InputError(explain(error, Job)) from None
+        return job
+
+    def _fill(self, defaults: Mapping[str, Any]) -> None:
+        """Set dotted keys that the user has not, and leave them counted as not given."""
+        for path, value in defaults.items():
+            table, key = path.split(".")
+            section = getattr(self, table)
+            if key not in section.model_fields_set:
+                self.__dict__[table] = section.model_construct(
+                    set(section.model_fields_set), **dict(section) | {key: value}
+                )
+
+    def changed(self, keys: Mapping[str, Any]) -> "Job":
+        """A copy with other values for some dotted keys, which are not checked."""
+        job = self
+        for path, value in keys.items():
+            table, _, key = path.partition(".")
+            job = job.model_copy(update={table: getattr(job, table).model_copy(update={key: value}) if key else value})
+        return job
+
+    def as_one(self, name: str) -> "Job":
+        """The job of a baseline, in which one party trains by itself."""
+        keys = {"topology": "coordinator", "privacy.min_parties": None}
+        keys |= {key: value for baseline in gathered("baseline") for key, value in baseline(self).items()}
+        return self.changed(keys | {"parties": {name: self.parties.get(name) or next(iter(self.parties.values()))}})
 
     @field_validator("format")
     @classmethod
@@ -50,6 +102,20 @@ class Job(Section):
     def party(self, name: str) -> Party:
         """One party's tables and keys, with `[data]` filling in what it does not override."""
         return Party(**{**self.data.given(), **self.parties[name].given()})
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task.endswith("regression")
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [effect for effects in gathered("effects") for effect in effects(self)]
+
+    @property
+    def own_code(self) -> list[str]:
+        """The user's own functions and classes that the roles load."""
+        model = [] if self.model.built_in else [self.model.title]
+        return model + [effect.code for effect in self.effects if effect.code]
 
     @property
     def cross_edges(self) -> str:
@@ -66,13 +132,7 @@ class Job(Section):
     @property
     def needs_everyone(self) -> str | None:
         """The setting under which training cannot go on without a party, if there is one."""
-        reasons = {
-            f'privacy.cross_edges = "{self.cross_edges}"': self.cross_edges != "drop",
-            'privacy.attention = "global"': self.shares_attention,
-            'topology = "peers"': self.topology == "peers",
-            "privacy.secure_aggregation = false": not self.privacy.secure_aggregation,
-        }
-        return next((setting for setting, holds in reasons.items() if holds), None)
+        return next((effect.setting for effect in self.effects if effect.needs_everyone), None)
 
     @property
     def threshold(self) -> int | None:

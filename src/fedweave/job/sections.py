@@ -4,40 +4,18 @@ import codecs
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
-MODEL_NAMES = ("gcn", "sage", "gat", "mlp", "nodeformer")
-FILE_KEYS = ("nodes", "edges", "labels", "features")
+from fedweave.job.section import Count, Names, Section, Share, Text
+from fedweave.job.topics import aggregation, dp, gathered, graphs, links, networks, nodes, rounds, rows
 
-
-def _as_text(value: Any) -> Any:
-    """Let `unlisted = 0` and `positive = true` mean what they would in a table."""
-    if isinstance(value, bool):
-        return str(value).lower()
-    return str(value) if isinstance(value, int | float) else value
+MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for name in names))
 
 
-def _as_list(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return list(value)
-    return value if isinstance(value, list) else [value]
+Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10"]
 
 
-Text = Annotated[str, BeforeValidator(_as_text)]
-Names = Annotated[list[Text], BeforeValidator(_as_list)]
-Share = Annotated[float, Field(ge=0, lt=1)]
-Count = Annotated[int, Field(ge=1)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
-
-    def given(self) -> dict[str, Any]:
-        """The keys that the user set, as opposed to defaults."""
-        return {key: getattr(self, key) for key in self.model_fields_set}
-
-
-class DataKeys(Section):
+class DataKeys(nodes.DataKeys, networks.DataKeys, links.DataKeys, graphs.DataKeys, rows.DataKeys, dp.DataKeys):
     """How to read the tables."""
 
     id: Annotated[Names, Field(min_length=1)] = ["id"]
@@ -70,13 +48,17 @@ class Party(DataKeys):
     """One party's tables, and the `[data]` keys that it overrides.
 
     Each table is a path, a glob, a list of those, or a pandas or Arrow table. `nodes` may also be a
-    PyG `Data`, which then brings the edges too.
+    PyG `Data`, which then brings the edges too. `nodes` and `edges` may map types to tables.
     """
 
-    nodes: Any
+    nodes: Any = None
     edges: Any = None
     labels: Any = None
     features: Any = None
+    pairs: Any = None
+    graphs: Any = None
+    table: Any = None
+    images: Any = None
 
     @model_validator(mode="before")
     @classmethod
@@ -90,7 +72,7 @@ class Party(DataKeys):
         return {**inner, **keys} if isinstance(inner, Mapping) else {"nodes": inner, **keys}
 
 
-class Model(Section):
+class Model(nodes.Model, networks.Model, links.Model, graphs.Model, rows.Model, aggregation.Model, dp.Model):
     """The network. None means that the default depends on the model or on the data."""
 
     name: Any = "gcn"
@@ -100,18 +82,6 @@ class Model(Section):
     dropout: Share | None = None
     input_dropout: Share | None = None
     root_weight: bool | None = None
-    knn: Annotated[int, Field(ge=0, le=1000)] = 0
-
-    attention: bool = True
-    random_features: Annotated[int, Field(ge=1, le=65536)] = 30
-    samples: Annotated[int, Field(ge=0, le=1000)] = 5
-    temperature: Annotated[float, Field(gt=0)] = 1.0
-    orders: Annotated[int, Field(ge=0, le=8)] | None = None
-    bias_transform: Literal["identity", "sigmoid"] = "identity"
-    edge_loss: Annotated[float, Field(ge=0)] | None = None
-    activation: bool = True
-    jumping_knowledge: bool = False
-    learned_edges: Annotated[int, Field(ge=0, le=1000)] = 0
 
     @model_validator(mode="before")
     @classmethod
@@ -137,40 +107,46 @@ class Model(Section):
         return f"{self.name.__module__}:{getattr(self.name, '__qualname__', type(self.name).__name__)}"
 
 
-class Training(Section):
+class Training(
+    nodes.Training,
+    networks.Training,
+    links.Training,
+    graphs.Training,
+    rows.Training,
+    rounds.Training,
+    aggregation.Training,
+    dp.Training,
+):
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50
-    strategy: Literal["gradient", "fedavg", "gossip"] | None = None
-    local_steps: Count | None = None
-    peer_graph: list[Annotated[Names, Field(min_length=2, max_length=2)]] = []
     batch_size: Count | None = None
+    local_epochs: Count | None = None
     checkpoint_every: Count = 10
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     class_weight: Literal["auto", "balanced", "none"] = "auto"
-    metric: Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae"] | None = None
+    metric: Metric | None = None
     validation: Share = 0.2
     test: Share = 0.2
     dtype: Literal["float32", "float64"] = "float32"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
 
-    @property
-    def strategy_name(self) -> str:
-        """A peer graph implies gossip, and local steps without one imply FedAvg."""
-        return self.strategy or (
-            "gossip" if self.peer_graph else "fedavg" if (self.local_steps or 1) > 1 else "gradient"
-        )
 
-
-class Privacy(Section):
-    cross_edges: Literal["drop", "scores", "exact"] = "drop"
-    attention: Literal["local", "global"] = "local"
+class Privacy(
+    nodes.Privacy,
+    networks.Privacy,
+    links.Privacy,
+    graphs.Privacy,
+    rows.Privacy,
+    rounds.Privacy,
+    aggregation.Privacy,
+    dp.Privacy,
+):
     secure_aggregation: bool = True
     min_parties: Annotated[int, Field(ge=2)] | None = None
     min_count: Count = 5
-    folds: Annotated[int, Field(ge=2, le=100)] = 5
 
 
 class Federation(Section):
@@ -182,6 +158,7 @@ class Federation(Section):
     piece_size: Annotated[int, Field(ge=2**10, le=2**26)] = 2**22
 
 
-class Report(Section):
+class Report(aggregation.Report):
+    alert_budget: Annotated[float, Field(gt=0, lt=1)] = 0.01
     tolerance: Annotated[float, Field(ge=0)] | None = None
     synthetic: bool = False

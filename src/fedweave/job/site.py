@@ -8,12 +8,12 @@ from pydantic import Field, ValidationError
 from fedweave.errors import InputError
 from fedweave.job.files import anchored, read_toml
 from fedweave.job.messages import explain
-from fedweave.job.sections import Count, DataKeys, Names, Section
+from fedweave.job.section import Count, KindName, Names, Section
+from fedweave.job.sections import DataKeys
 
 SITE_FILE = "site.toml"
 SITE_FORMAT = 1
 
-KindName = Literal["sealed", "schema", "totals", "overlap", "update", "scores", "embeddings", "attention", "raw"]
 Fingerprint = Annotated[str, Field(pattern=r"^([0-9a-f]{4}-){9}[0-9a-f]{4}$")]
 
 

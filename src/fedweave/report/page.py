@@ -9,6 +9,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
 from fedweave.report import curves, figures, findings, intervals, ledger, scope
+from fedweave.report.topics import all_panels
 from fedweave.store.result import Arm, Result
 
 if TYPE_CHECKING:
@@ -41,6 +42,8 @@ def render(result: Result) -> str:
         kinds=ledger.kind_totals(result),
         senders=ledger.senders(result),
         receivers=ledger.receivers(result),
+        panels=all_panels(result),
+        one_graph=result.task.startswith(("node", "edge", "link")),
         settings=list(_flatten(result.settings)),
     )
 

@@ -71,8 +71,6 @@ def about_columns(
             f"{rare:,} of the {len(listed):,} features in the features table are left out, since no party holds "
             f"them {job.privacy.min_count} times (privacy.min_count)"
         )
-    if not (layout.numbers or layout.categories or layout.listed):
-        yield "no feature column is left, so the model sees the shape of the graph alone"
 
 
 def _about_classes(label: str, columns: Mapping[str, Words], classes: list[str]) -> Iterator[str]:
@@ -103,11 +101,6 @@ def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[s
                 yield f"{source}: only test rows have the class {_some(new)}, which the model can never predict"
     if not any(sizes.val for sizes in layout.sizes.values()):
         yield "there are no validation rows, so every round is run and the last one is kept"
-
-
-def about_model(job: Job) -> Iterator[str]:
-    if job.model.name == "nodeformer" and any(job.party(name).weight for name in job.parties):
-        yield "data.weight: NodeFormer sees only whether an edge is there, and not its weight"
 
 
 def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:

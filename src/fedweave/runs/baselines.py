@@ -1,51 +1,47 @@
-"""Each party alone, and all data pooled: the federated loop with one party, on the same split."""
+"""Each party alone, and all data pooled: the job's own method with one party, on the same split."""
 
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import scipy.sparse
 
+from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.data.layout import Sizes, merge, summarise
-from fedweave.data.pooling import Holders, pooled_adjacency
-from fedweave.data.schema import LabelSchema
-from fedweave.data.statistics import TrainingRows, fit_schema
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.pooling import Holders
+from fedweave.data.schema import LabelSchema, Schema
+from fedweave.data.statistics import agree_schema
 from fedweave.engines.local import run_local
-from fedweave.job import COORDINATOR
+from fedweave.job import COORDINATOR, Job
 from fedweave.progress import Progress
-from fedweave.protocols.horizontal.nodes import first_stage
-from fedweave.protocols.horizontal.recipe import Recipe, Stage
-from fedweave.protocols.horizontal.stages import coordinate, curve
-from fedweave.protocols.horizontal.subgraph import Subgraph
+from fedweave.protocols.horizontal.method import CoordinatorFit, PartyFit
 from fedweave.protocols.horizontal.training import Oversight
-from fedweave.protocols.horizontal.workbench import Workbench
-from fedweave.runs.outputs import Finished
+from fedweave.runs.families import family_of
+from fedweave.runs.finished import Finished
 from fedweave.runs.settle import settle
+from fedweave.store.model import StoredModel
 from fedweave.store.result import Curve
 
 
-def _as_one(recipe: Recipe) -> Recipe:
-    """With no one to gossip with or to lose, local steps are FedAvg's."""
-    strategy = "fedavg" if recipe.training.strategy == "gossip" else recipe.training.strategy
-    return replace(recipe, training=recipe.training.model_copy(update={"strategy": strategy}), threshold=None)
+def train_as_one(
+    job: Job, layout: Layout, schema: Schema, data: PartyData, progress: Progress, previous: StoredModel | None = None
+) -> tuple[PartyFit, Curve | None]:
+    """`job` is one from `Job.as_one`."""
+    method, title = family_of(job).method, "pooled" if data.name == "pooled" else f"{data.name} alone"
 
+    def party(link: Link) -> PartyFit:
+        return method.party(link, settle(job, layout, schema), layout, data, previous)
 
-def _train_as_one(recipe: Recipe, stage: Stage, subgraph: Subgraph, progress: Progress) -> tuple[np.ndarray, Curve]:
-    (name,), recipe = stage.sizes, _as_one(recipe)
+    def coordinator(link: Link) -> CoordinatorFit:
+        serve_collectives(link, masked=job.privacy.secure_aggregation)
+        oversight = Oversight(lambda _, done, total: progress(title, done, total))
+        return method.coordinator(link, settle(job, layout, schema), layout, oversight, previous)
 
-    def party(link: Link) -> np.ndarray:
-        bench = Workbench(link, recipe, subgraph.with_neighbours(recipe.model.knn))
-        return bench.scores(bench.train(stage)[0])
-
-    def coordinator(link: Link) -> Curve:
-        return curve(coordinate(link, recipe, stage, Oversight(progress)))
-
-    results = run_local({name: party, COORDINATOR: coordinator}, list(Kind)).results
-    return results[name], results[COORDINATOR]
+    results = run_local({data.name: party, COORDINATOR: coordinator}, list(Kind)).results
+    return results[data.name], results[COORDINATOR].curves.get("federated")
 
 
 def _in_shared_order(own: LabelSchema, shared: LabelSchema) -> LabelSchema:
@@ -59,48 +55,33 @@ def _in_shared_order(own: LabelSchema, shared: LabelSchema) -> LabelSchema:
 
 def add_alone(run: Finished, progress: Progress) -> None:
     """Each party with its own columns' statistics and its own edges. Without labels, it can only guess."""
-    start, shared, scores = time.perf_counter(), run.ending.model.schema.labels, {}
+    start, shared, scores = time.perf_counter(), run.ending.model.schema, {}
+    fits = run.baselines["alone"] = {}
     for name, data in run.parties.items():
-        summary = summarise(data, run.job.privacy.min_count).model_copy(update={"classes": shared.classes})
+        family = family_of(job := run.job.as_one(name))
+        summary = family.method.summarise(job, data)
+        summary = summary.model_copy(update={"classes": shared.labels.classes, "facts": shared.facts})
         if not summary.sizes.train:
-            scores[name] = np.tile(run.ending.recipe.task.guess(), (len(data.ids), 1))
+            scores[name] = family.guess(run.ending.recipe.task, data)
             continue
-        layout = merge({name: summary}, data.keys.label, data.keys.positive)
-        schema = fit_schema(TrainingRows.of(data), layout, lambda values: values)
-        schema = schema.model_copy(update={"labels": _in_shared_order(schema.labels, shared)})
-        recipe = settle(run.job, layout, schema)
-        stage = replace(first_stage(recipe, layout, schema), title=f"{name} alone")
-        subgraph = Subgraph.encode(data, schema, recipe.training.dtype)
-        scores[name], run.curves[f"alone/{name}"] = _train_as_one(recipe, stage, subgraph, progress)
+        layout = family.method.merge(job, {name: summary})
+        schema = agree_schema(data, layout, lambda _: np.asarray)
+        schema = schema.model_copy(update={"labels": _in_shared_order(schema.labels, shared.labels)})
+        fits[name], curve = train_as_one(job, layout, schema, data, progress)
+        scores[name] = fits[name].prediction.scores
+        run.curves |= {f"alone/{name}": curve} if curve else {}
     run.scores["alone"], run.seconds["alone"] = scores, time.perf_counter() - start
 
 
-def _stacked(parts: Mapping[str, Subgraph], adjacency: scipy.sparse.csr_array) -> Subgraph:
-    graphs = list(parts.values())
-    starts = np.cumsum([0, *(len(graph.ids) for graph in graphs)])
-    features = [graph.x for graph in graphs]
-    dense = all(isinstance(x, np.ndarray) for x in features)
-    return Subgraph(
-        ids=pa.concat_arrays([graph.ids for graph in graphs]),
-        x=np.vstack(features) if dense else scipy.sparse.vstack(list(map(scipy.sparse.csr_array, features)), "csr"),
-        y=np.vstack([graph.y for graph in graphs]),
-        train=np.concatenate([graph.train + start for graph, start in zip(graphs, starts, strict=False)]),
-        val=np.concatenate([graph.val + start for graph, start in zip(graphs, starts, strict=False)]),
-        adjacency=adjacency,
-    )
-
-
 def add_pooled(run: Finished, matches: Mapping[str, Holders], progress: Progress) -> None:
-    """The whole graph in one place, from the federation's schema and initial weights."""
-    start, recipe, schema = time.perf_counter(), run.ending.recipe, run.ending.model.schema
-    whole = _stacked(
-        {name: Subgraph.encode(data, schema, recipe.training.dtype) for name, data in run.parties.items()},
-        pooled_adjacency(run.parties, matches),
-    )
-    sizes = {"pooled": Sizes(nodes=len(whole.ids), train=len(whole.train), val=len(whole.val))}
-    layout = run.ending.layout.model_copy(update={"sizes": sizes})
-    stage = replace(first_stage(recipe, layout, schema, run.ending.previous), title="pooled")
-    scores, run.curves["pooled"] = _train_as_one(recipe, stage, whole, progress)
-    ends = np.cumsum([len(data.ids) for data in run.parties.values()])
-    run.scores["pooled"] = dict(zip(run.parties, np.split(scores, ends[:-1]), strict=True))
+    """All data in one place, from the federation's schema, settings and initial weights."""
+    start, ending, family = time.perf_counter(), run.ending, family_of(run.job)
+    whole, job = family.pool(run.parties, matches), ending.recipe.job.as_one("pooled")
+    sizes = {whole.name: family_of(job).method.summarise(job, whole).sizes}
+    previous = replace(ending.previous.shared_part(), score_stage=None) if ending.previous else None
+    layout = ending.layout.model_copy(update={"sizes": sizes})
+    fit, curve = train_as_one(job, layout, ending.model.schema, whole, progress, previous)
+    run.baselines["pooled"] = {whole.name: fit}
+    run.scores["pooled"] = family.unpool(run.parties, whole, fit.prediction.scores)
+    run.curves |= {"pooled": curve} if curve else {}
     run.seconds["pooled"] = time.perf_counter() - start

@@ -6,10 +6,9 @@ from pathlib import Path
 
 from fedweave.comm.disclosure import Kind
 from fedweave.data.borders import refuse_ambiguous
-from fedweave.data.layout import Layout, column_conflicts, merge, summarise
-from fedweave.data.party import PartyData, open_tables, read_party
+from fedweave.data.layout import Layout, column_conflicts
+from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders, match_in_clear
-from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.errors import Problems
 from fedweave.job import Job, JobSource, load_job
 from fedweave.job.messages import suggestion
@@ -18,7 +17,7 @@ from fedweave.protocols.horizontal.agreement import refuse_new_classes
 from fedweave.runs import advice
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
-from fedweave.runs.models import try_own_model
+from fedweave.runs.families import family_of
 from fedweave.runs.settle import pick_device
 from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
@@ -34,6 +33,8 @@ class Findings:
     discloses: dict[Kind, str]
     """Each kind that the job may disclose, with the reason."""
     warnings: list[str]
+    unit: str = "nodes"
+    """What `Counts.nodes` counts."""
 
 
 @dataclass(frozen=True)
@@ -54,13 +55,13 @@ class Examined:
 
 
 def read_parties(
-    job: Job, problems: Problems, progress: Progress, kinds: Mapping[str, str] | None = None, *, labelled: bool = True
+    job: Job, problems: Problems, progress: Progress, known: Known | None = None, *, labelled: bool = True
 ) -> tuple[dict[str, PartyData], dict[str, Holders]]:
     """The parties that could be read and, if that is all of them, who holds the far ends of their edges."""
-    parties = {}
+    parties, family = {}, family_of(job)
     for done, name in enumerate(job.parties):
         progress("reading", done, len(job.parties))
-        if data := read_party(job, name, *open_tables(job, name, problems), problems, kinds, labelled=labelled):
+        if data := family.read(name, *family.open(name, problems), problems, known, labelled=labelled):
             parties[name] = data
     if len(parties) < len(job.parties):
         return parties, {}
@@ -93,42 +94,29 @@ def setting_problems(job: Job, layout: Layout) -> Iterator[str]:
         yield 'privacy.cross_edges = "scores" needs two training rows, to score each without its own label; use "drop"'
 
 
-def count_rows(data: PartyData) -> Counts:
-    train, val, test = (int(data.rows(split).sum()) for split in (TRAIN, VAL, TEST))
-    edges = data.edges
-    return Counts(
-        nodes=len(data.ids),
-        train=train,
-        val=val,
-        test=test,
-        edges=edges.count,
-        cross_edges=len(edges.cross.own),
-    )
-
-
 def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier | None = None) -> Examined:
     """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
     with problems.gathering():
         pick_device(job.training.device)
+    family = family_of(job)
     if not job.model.built_in:
         with problems.gathering():
-            try_own_model(job.model, weighted=any(job.party(name).weight for name in job.parties))
+            family.try_own_model()
     errors_before = len(problems.errors)
-    parties, matches = read_parties(job, problems, progress, earlier.model.schema.features.kinds if earlier else None)
+    parties, matches = read_parties(job, problems, progress, earlier.model.schema.known if earlier else None)
     if earlier:
         for name, data in parties.items():
             problems.errors += missing_features(data, earlier.model)
             if name in earlier.model.parties and name not in earlier.own:
                 problems.error(f"--from: {model_path(earlier.run, name)} is missing; copy the whole run folder")
             parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
-    summaries = {name: summarise(data, job.privacy.min_count) for name, data in parties.items()}
+    summaries = {name: family.method.summarise(job, data) for name, data in parties.items()}
     if len(problems.errors) > errors_before:
         # Labels that could not be read would only add misleading complaints about classes.
         problems.errors += column_conflicts(summaries)
     else:
-        keys = next(iter(parties.values())).keys
         with problems.gathering():
-            layout = merge(summaries, keys.label, keys.positive)
+            layout = family.method.merge(job, summaries)
             problems.errors += setting_problems(job, layout)
             if earlier:
                 refuse_new_classes(layout, earlier.model.schema)
@@ -136,13 +124,11 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()
 
-    problems.warnings += advice.about_columns(job, parties, summaries, layout)
-    problems.warnings += advice.about_labels(parties, layout)
-    problems.warnings += advice.about_model(job)
+    problems.warnings += family.advice(parties, summaries, layout)
     problems.warnings += advice.about_privacy(job, matches)
-    counts = {name: count_rows(data) for name, data in parties.items()}
+    counts = {name: family.counts(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
-    return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings))
+    return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings, family.unit))
 
 
 def check(job: JobSource, *, progress: Progress = quiet) -> Findings:

@@ -12,8 +12,8 @@ from typing import Any
 from fedweave.data.synthetic import payments_network
 from fedweave.errors import InputError
 from fedweave.job import load_job
+from fedweave.job.forms import FILE_KEYS
 from fedweave.job.messages import suggestion
-from fedweave.job.sections import FILE_KEYS
 from fedweave.progress import Progress, quiet
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.predictions import write_csv

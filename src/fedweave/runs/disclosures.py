@@ -6,19 +6,20 @@ from typing import Any
 from fedweave.comm.disclosure import Entry, Gate, Kind, kind_of_sum
 from fedweave.data.layout import Layout
 from fedweave.job import COORDINATOR, Job
+from fedweave.job.section import Effect
 from fedweave.protocols.horizontal.folds import fewest_trainers
 from fedweave.protocols.horizontal.recipe import Stage
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Disclosure, Traffic
 
-_BY_MODE = {"drop": (), "scores": (Kind.OVERLAP, Kind.SCORES), "exact": (Kind.OVERLAP, Kind.RAW)}
+
+def _kinds(effects: Iterable[Effect]) -> dict[Kind, str]:
+    return {Kind(kind): effect.setting for effect in reversed(list(effects)) for kind in effect.discloses}
 
 
 def model_kinds(job: Job) -> dict[Kind, str]:
     """What running the model discloses, in training and in prediction alike, each with its reason."""
-    kinds = dict.fromkeys(_BY_MODE[job.cross_edges], f'privacy.cross_edges = "{job.cross_edges}"')
-    if job.shares_attention:
-        kinds[Kind.ATTENTION] = 'privacy.attention = "global"'
+    kinds = _kinds(effect for effect in job.effects if effect.joint)
     if not job.privacy.secure_aggregation:
         kinds[Kind.UPDATE] = "privacy.secure_aggregation is off, so the coordinator sees each party's own vectors"
     return kinds
@@ -40,6 +41,9 @@ def _why_updates(job: Job, layout: Layout | None, hosts: Collection[str], previo
         viewers = {COORDINATOR, *(job.parties if job.topology == "peers" else hosts)}
         reasons |= {
             "fewer than three parties have training labels, and one can take its own part from a sum": in_a_fold <= 2,
+            "fewer than three parties have rows of some table, and one can take its own part from its statistics": any(
+                0 < len(part.trainers) <= 2 and (part.numbers or part.listed) for part in layout.parts.values()
+            ),
             "too few parties have validation rows to hide each one's totals": any(
                 kind_of_sum(stage.validators, viewer) is Kind.UPDATE for viewer in viewers
             ),
@@ -56,7 +60,8 @@ def planned_kinds(
         hosts: the parties at which the coordinator sits.
         previous: the model that the run goes on from.
     """
-    kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job") | model_kinds(job)
+    kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job")
+    kinds = _kinds(job.effects) | kinds | model_kinds(job)
     if reason := _why_updates(job, layout, hosts, previous):
         kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}

@@ -66,7 +66,7 @@ def missing_features(data: PartyData, model: StoredModel) -> list[str]:
 def with_earlier_split(data: PartyData, run: Path, model: StoredModel | None) -> PartyData:
     """Where the table has no split, known nodes keep theirs, so that none is tested that was trained on."""
     path = predictions_path(run, data.name)
-    if model is None or data.keys.split in data.column_names or not path.is_file():
+    if model is None or data.key_columns is not None or data.keys.split in data.column_names or not path.is_file():
         return data
     id_names = model.settings["data"]["id"]
     earlier = stored_split(path, data.ids, id_names) if len(id_names) == len(data.keys.id) else NONE

@@ -1,7 +1,8 @@
 """Exact test metrics and paired intervals. A local run computes them outside the roles."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,8 @@ from fedweave.data.labels import class_key, merge_classes
 from fedweave.data.party import PartyData
 from fedweave.data.schema import LabelSchema
 from fedweave.data.splits import TEST
-from fedweave.store.result import Arm, Comparison, Difference, Metrics, Tolerance
+from fedweave.runs.finished import Finished
+from fedweave.store.result import ARMS, Arm, Comparison, Difference, Metrics, Tolerance
 from fedweave.tasks import Task
 
 DEFAULT_TOLERANCE = 0.02
@@ -26,7 +28,7 @@ class TestRows:
     scores: dict[Arm, np.ndarray]
 
     def metrics(self, task: Task) -> dict[Arm, Metrics]:
-        return {arm: task.metrics(scores, self.y) for arm, scores in self.scores.items()}
+        return {arm: task.metrics(self.scores[arm], self.y) for arm in ARMS if arm in self.scores}
 
     def compare(self, task: Task, seed: int) -> Comparison | None:
         """Federated against each baseline, every arm being measured on the same resamples of the rows."""
@@ -86,3 +88,29 @@ def judge_gap(task: Task, gap: Difference, pooled: float, declared: float | None
     allowed = default if declared is None else declared
     met, *ends = (task.sign * value >= -allowed - 1e-12 for value in (gap.value, gap.low, gap.high))
     return Tolerance(value=allowed, declared=declared is not None, met=met, certain=ends == [met, met])
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """The test metrics of some rows, and how the arms compare on them."""
+
+    test: dict[Arm, Metrics]
+    comparison: Comparison | None = None
+
+
+@dataclass(frozen=True)
+class Measured:
+    overall: Verdict
+    parties: dict[str, Verdict]
+    details: dict[str, Any] = field(default_factory=dict)
+    """For the result, by topic."""
+
+
+def measure(run: Finished, each: Mapping[str, TestRows], together: TestRows) -> Measured:
+    task, seed = run.ending.recipe.task, run.job.seed
+    overall = Verdict(together.metrics(task), together.compare(task, seed))
+    parties = {
+        name: Verdict(rows.metrics(task), rows.compare(task, seed) if len(each) > 1 else overall.comparison)
+        for name, rows in each.items()
+    }
+    return Measured(overall, parties, task.details(together.scores["federated"], together.y, run.job.report))

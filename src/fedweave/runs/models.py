@@ -1,11 +1,8 @@
 """The models that a job can name, and their defaults."""
 
-import importlib
-import sys
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +15,7 @@ from fedweave.job import Job, Model
 from fedweave.nn import GNN, GATLayer, GCNLayer, Graph, Layer, SAGELayer
 from fedweave.nn.adapter import Adapter
 from fedweave.nn.nodeformer import NodeFormer
+from fedweave.own_code import imported
 
 _MANY_LABELS = 100
 """Training rows for each output, from which a separate weight for a node's own features pays."""
@@ -49,38 +47,28 @@ MODELS: dict[str, Callable[[Job, int, int], nn.Module]] = {
 }
 
 
-def model_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> dict[str, Any]:
+def node_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> dict[str, Any]:
     model, words = job.model, features.mostly_sparse
     usual = 0.3 if model.name == "nodeformer" else 0.5 if words else 0.2
     dropout = usual if model.dropout is None else model.dropout
     has_edges = model.knn or any(party.edges is not None or is_data(party.nodes) for party in job.parties.values())
     own_weight = model.name == "sage" or not words or rows_per_output >= _MANY_LABELS
+    rate, decay = (0.005, 5e-3) if model.name == "nodeformer" else (0.01, 5e-4)
     return {
-        "dropout": dropout,
+        "model.dropout": dropout,
         # Dropping a few of many words regularises; dropping some of a few measurements destroys them.
-        "input_dropout": dropout if words else 0.0,
-        "root_weight": own_weight and model.name != "mlp",
-        "heads": next(heads for heads in (4, 2, 1) if model.hidden % heads == 0) if model.name == "gat" else 1,
-        "orders": 1 if has_edges else 0,
-        "edge_loss": 0.01 if has_edges else 0.0,
+        "model.input_dropout": dropout if words else 0.0,
+        "model.root_weight": own_weight and model.name != "mlp",
+        "model.heads": next(heads for heads in (4, 2, 1) if model.hidden % heads == 0) if model.name == "gat" else 1,
+        "model.orders": 1 if has_edges else 0,
+        "model.edge_loss": 0.01 if has_edges else 0.0,
+        "training.learning_rate": rate if job.training.optimizer == "adam" else 0.5,
+        "training.weight_decay": decay if words else 0.0,
     }
 
 
-def _imported(name: str) -> Callable[..., Any]:
-    module, _, function = name.partition(":")
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
-    try:
-        return getattr(importlib.import_module(module), function)
-    except Exception as error:
-        raise InputError(
-            f"model.name: cannot load {name} ({type(error).__name__}: {error}); install the module, "
-            "or put it in the working folder"
-        ) from error
-
-
 def _own(model: Model, width: int, outputs: int) -> Adapter:
-    return Adapter((_imported(model.name) if isinstance(model.name, str) else model.name)(width, outputs))
+    return Adapter((imported(model.name) if isinstance(model.name, str) else model.name)(width, outputs))
 
 
 def build_model(job: Job, outputs: int, width: int) -> nn.Module:

@@ -1,50 +1,20 @@
 """From a finished run to its figures and its folder."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from fedweave.data.drift import profile
-from fedweave.data.party import PartyData
 from fedweave.job import Job
-from fedweave.protocols.horizontal.nodes import Coordinated, Ending, Trained
+from fedweave.protocols.horizontal.roles import Coordinated, Ending
 from fedweave.report import render
-from fedweave.runs.check import count_rows
-from fedweave.runs.evaluation import judge_gap, rows_to_test
-from fedweave.store.learned import write_learned_edges
+from fedweave.runs.evaluation import judge_gap
+from fedweave.runs.families import Family, family_of
+from fedweave.runs.finished import Finished
 from fedweave.store.model import PROFILE, model_path, save_model
-from fedweave.store.predictions import predictions_path, write_predictions
-from fedweave.store.result import ARMS, Arm, Curve, PartyResult, Result, Traffic
+from fedweave.store.predictions import predictions_path, write_csv, write_predictions
+from fedweave.store.result import ARMS, Metrics, PartyResult, Result
 from fedweave.version import __version__
-
-
-@dataclass
-class Finished:
-    """What one machine holds at the end: all of a local run, or one site's part."""
-
-    job: Job
-    parties: Mapping[str, PartyData]
-    trained: Mapping[str, Trained]
-    traffic: Mapping[str, Traffic]
-    warnings: list[str]
-    seconds: dict[Arm, float]
-    curves: dict[str, Curve] = field(default_factory=dict)
-    scores: dict[Arm, dict[str, np.ndarray]] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        self.scores["federated"] = {name: one.scores for name, one in self.trained.items()}
-        if previous := {
-            name: one.previous_scores for name, one in self.trained.items() if one.previous_scores is not None
-        }:
-            self.scores["previous"] = previous
-
-    @property
-    def ending(self) -> Trained:
-        """Any party's, for what all share."""
-        return next(iter(self.trained.values()))
 
 
 def description(job: Job, ending: Ending) -> dict[str, Any]:
@@ -60,6 +30,7 @@ def description(job: Job, ending: Ending) -> dict[str, Any]:
         "metric": task.metric,
         "higher_is_better": task.sign > 0,
         "positive": classes[0][1] if classes and len(classes) == 1 and len(classes[0]) == 2 else None,
+        "unit": family_of(job).unit,
         "synthetic": job.report.synthetic,
         "settings": ending.model.settings | {"data": job.settings()["data"]},
     }
@@ -67,34 +38,52 @@ def description(job: Job, ending: Ending) -> dict[str, Any]:
 
 def course(coordinated: Coordinated) -> dict[str, Any]:
     """The fields of a `Result` that only the coordinator knows."""
-    return {"curves": coordinated.curves, "spreading": coordinated.spreading, "missed_rounds": coordinated.missed}
+    fit, details = coordinated.fit, coordinated.recipe.findings
+    return {
+        "curves": dict(fit.curves),
+        "spreading": fit.spreading,
+        "missed_rounds": dict(fit.missed),
+        "details": details,
+    }
+
+
+def _variants(run: Finished, family: Family) -> dict[str, Metrics]:
+    measured = {}
+    for title in run.ending.fit.variants:
+        other = replace(run, scores={})
+        other.scores = {"federated": {name: one.fit.variants[title] for name, one in run.trained.items()}}
+        measured[title] = family.measure(other).overall.test["federated"]
+    return measured
 
 
 def summarise(run: Finished, **fields: Any) -> Result:
     """`fields` are those of the result that `run` does not hold."""
-    job, task = run.job, run.ending.recipe.task
-    scores = {arm: run.scores[arm] for arm in ARMS if arm in run.scores}
-    each, together = rows_to_test(run.parties, run.ending.model.schema.labels, scores)
-    test, comparison, tolerance = together.metrics(task), together.compare(task, job.seed), None
+    job, task, family = run.job, run.ending.recipe.task, family_of(run.job)
+    measured, tolerance = family.measure(run), None
+    test, comparison = measured.overall.test, measured.overall.comparison
     if comparison and comparison.against_pooled:
         tolerance = judge_gap(task, comparison.against_pooled, test["pooled"][task.metric] or 0.0, job.report.tolerance)
-    parties = {
-        name: PartyResult(
+    parties = {}
+    for name, verdict in measured.parties.items():
+        findings = dict(run.trained[name].recipe.findings)
+        parties[name] = PartyResult(
             **dict(run.traffic[name]),
-            counts=count_rows(run.parties[name]),
-            test=rows.metrics(task),
-            comparison=rows.compare(task, job.seed) if len(each) > 1 else comparison,
-            trained_alone=f"alone/{name}" in run.curves if "alone" in scores else None,
+            counts=family.counts(run.parties[name]),
+            test=verdict.test,
+            comparison=verdict.comparison,
+            trained_alone=name in run.baselines.get("alone", {}) if "alone" in run.scores else None,
+            dp=findings.pop("dp", []),
+            details=findings,
         )
-        for name, rows in each.items()
-    }
+    fields |= {"curves": fields.get("curves", {}) | run.curves, "details": fields.get("details", {}) | measured.details}
     return Result(
-        **description(job, run.ending) | fields | {"curves": fields.get("curves", {}) | run.curves},
+        **description(job, run.ending) | fields,
         test=test,
         seconds={arm: round(run.seconds[arm], 3) for arm in ARMS if arm in run.seconds},
         parties=parties,
         comparison=comparison,
         tolerance=tolerance,
+        variants=_variants(run, family),
         warnings=run.warnings,
     )
 
@@ -105,17 +94,15 @@ def write_result(result: Result, folder: Path) -> None:
 
 
 def write_run(run: Finished, result: Result, folder: Path) -> None:
+    family = family_of(run.job)
     for name, data in run.parties.items():
         trained = run.trained[name]
         for arm, scores in run.scores.items():
-            path = predictions_path(folder if arm == "federated" else folder / arm, name)
-            columns = trained.recipe.task.columns(scores[name], data.keys.label)
-            write_predictions(path, data.ids, data.keys.id, data.split, columns)
+            columns = family.columns(trained.recipe.task, trained.model, data, scores[name])
+            write_predictions(predictions_path(folder if arm == "federated" else folder / arm, name), data, columns)
+        for file, table in trained.fit.prediction.tables.items():
+            write_csv(table, predictions_path(folder, name).with_name(file))
         save_model(trained.model, model_path(folder, name))
         inputs = profile(data.columns, trained.model.schema.features)
         (model_path(folder, name) / PROFILE).write_text(inputs.model_dump_json(), encoding="utf-8")
-        if trained.learned:
-            write_learned_edges(
-                predictions_path(folder, name).with_name("learned_edges.csv"), data.ids, *trained.learned
-            )
     write_result(result, folder)

@@ -20,36 +20,32 @@ from fedweave.data.tables import input_files
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job
+from fedweave.job.topics import gathered
 from fedweave.progress import Progress, quiet
-from fedweave.protocols.horizontal.nodes import predicting_coordinator, predicting_party
+from fedweave.protocols.horizontal.method import Prediction
 from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.protocols.horizontal.roles import predicting_coordinator, predicting_party
 from fedweave.runs.check import read_parties
 from fedweave.runs.disclosures import model_kinds, traffic
 from fedweave.runs.earlier import find_models, is_own_model, mismatches, missing_features, with_earlier_split
+from fedweave.runs.families import family_of
 from fedweave.runs.settle import cpu_threads, make_recipe
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.model import PROFILE, StoredModel, model_path
-from fedweave.store.predictions import predictions_path, write_predictions
+from fedweave.store.predictions import predictions_path, write_csv, write_predictions
 from fedweave.store.result import Predicted, PredictedParty, Traffic
 from fedweave.version import __version__
 
 _OF_THE_FILES = ("encoding", "delimiter")
 """Keys that describe particular files, so that new files do not inherit them from the model."""
-
-
-def joint_setting(model: StoredModel) -> str | None:
-    """The setting under which the model needs all its parties to predict, if there is one."""
-    privacy, network = model.settings["privacy"], model.settings["model"]
-    if privacy["cross_edges"] != "drop":
-        return f'cross_edges = "{privacy["cross_edges"]}"'
-    if network["name"] == "nodeformer" and network["attention"] and privacy["attention"] == "global":
-        return 'attention = "global"'
-    return None
+_KEPT = ("training.dtype", "training.batch_size", "training.metric", "privacy.secure_aggregation")
+_TIES = ("cross_edges", "attention", "shared_nodes", "secure_aggregation")
+"""The keys of `[privacy]` under which a party needs others to predict."""
 
 
 def absence_problems(model: StoredModel, parties: list[str], *, allow_local: bool) -> list[str]:
     """Why these parties cannot predict with this model, if they cannot."""
-    if not (setting := joint_setting(model)):
+    if not (setting := model.joint):
         return []
     needs = f"under {setting} this model predicts jointly with {', '.join(model.parties)}"
     problems = [f"{needs}; remove {name}, or train again with it" for name in parties if name not in model.parties]
@@ -64,7 +60,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     """The models' settings, with the job's files and its way to read them. `local` cuts every tie to others."""
     shared = next(iter(models.values()))
     settings, problems = shared.settings, list(mismatches(job, shared))
-    for key in ("cross_edges", "attention") if joint_setting(shared) and not local else ():
+    for key in ("cross_edges", "attention") if shared.joint and not local else ():
         if job.privacy.given().get(key, settings["privacy"][key]) != settings["privacy"][key]:
             problems.append(f'privacy.{key}: the model needs "{settings["privacy"][key]}"; set that, or remove the key')
     parties = {}
@@ -72,12 +68,16 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         stored, given = models.get(name, shared).settings["data"], job.party(name).given()
         if name in models and given.get("directed", stored["directed"]) != stored["directed"]:
             problems.append(f"data.directed: the model was trained with {str(stored['directed']).lower()}; set that")
-        kept = {key: value for key, value in stored.items() if key not in _OF_THE_FILES}
-        parties[name] = kept | given | {"label": stored["label"], "labels": None, "positive": None}
+        keys = {key: value for key, value in stored.items() if key not in _OF_THE_FILES}
+        parties[name] = keys | given | {"label": stored["label"], "labels": None, "positive": None}
     if problems:
         raise InputError(problems)
-    training = {key: settings["training"][key] for key in ("dtype", "batch_size", "metric")}
-    privacy = {key: settings["privacy"][key] for key in ("cross_edges", "attention", "secure_aggregation")}
+    kept: dict[str, dict[str, Any]] = {"training": {}, "privacy": {}}
+    for table, key in (path.split(".") for paths in (_KEPT, *gathered("KEPT")) for path in paths):
+        kept[table] |= {key: settings[table][key]} if key in settings[table] else {}
+    training, privacy = kept["training"], kept["privacy"]
+    if local:
+        privacy = {key: value for key, value in privacy.items() if key not in _TIES}
     return Job(
         task=job.task,
         topology=settings["topology"],
@@ -85,13 +85,13 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         parties=parties,
         model=settings["model"] | ({"name": job.model.name} if is_own_model(shared) else {}),
         training=training | {"device": job.training.device, "threads": job.training.threads},
-        privacy={} if local else privacy,
+        privacy=privacy,
     )
 
 
 def prediction_roles(job: Job, recipe: Recipe, data: PartyData, model: StoredModel) -> tuple[Role, Role]:
     """One party's role, and the coordinator's."""
-    party = partial(predicting_party, recipe=recipe, data=data, model=model)
+    party = partial(predicting_party, method=family_of(job).method, recipe=recipe, data=data, model=model)
     coordinator = partial(predicting_coordinator, masked=job.privacy.secure_aggregation)
     if job.topology == "peers":
         return lambda link: among_peers(link, party, coordinator)[0], lambda link: None
@@ -112,12 +112,15 @@ def _drift(run: Path, data: PartyData, model: StoredModel) -> dict[str, float]:
 
 
 def write_scores(
-    folder: Path, run: Path, recipe: Recipe, data: PartyData, model: StoredModel, scores: np.ndarray, *, local: bool
+    folder: Path, run: Path, recipe: Recipe, data: PartyData, model: StoredModel, prediction: Prediction, *, local: bool
 ) -> dict[str, float]:
     """Write one party's predictions, and return the drift of its inputs."""
-    columns = recipe.task.columns(scores, data.keys.label) | ({"basis": np.full(len(scores), "local")} if local else {})
-    split = with_earlier_split(data, run, model if model.party == data.name else None).split
-    write_predictions(predictions_path(folder, data.name), data.ids, data.keys.id, split, columns)
+    columns = dict(family_of(recipe.job).columns(recipe.task, model, data, prediction.scores))
+    columns |= {"basis": np.full(len(data.ids), "local")} if local else {}
+    path = predictions_path(folder, data.name)
+    write_predictions(path, with_earlier_split(data, run, model if model.party == data.name else None), columns)
+    for file, table in prediction.tables.items():
+        write_csv(table, path.with_name(file))
     return _drift(run, data, model)
 
 
@@ -163,7 +166,7 @@ def predict(
     progress: Progress = quiet,
     observer: Observer | None = None,
 ) -> Predicted:
-    """Score every node, known or new, and write `parties/NAME/predictions.csv` under `out`.
+    """Score every row, known or new, and write `parties/NAME/predictions.csv` under `out`.
 
     The job gives the files and how to read them; all else comes from the model. The other arguments
     are those of `run`.
@@ -180,18 +183,18 @@ def predict(
     asked = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
     own, shared = find_models(run, list(asked.parties))
     problems.errors += absence_problems(shared, list(asked.parties), allow_local=allow_local)
-    absent = [name for name in shared.parties if name not in asked.parties and joint_setting(shared)]
-    if joint_setting(shared) and not absent:
+    absent = [name for name in shared.parties if name not in asked.parties and shared.joint]
+    if shared.joint and not absent:
         lost = (name for name in shared.parties if name not in own)
         problems.errors += [f"{model_path(run, name)}: missing, and {name} needs its own model here" for name in lost]
     problems.raise_errors()
-    models = {name: own.get(name, shared) for name in asked.parties}
+    models = {name: own.get(name) or shared.shared_part() for name in asked.parties}
     if absent:
         models = {name: without_others(one) for name, one in models.items()}
     trained = as_trained(asked, models, local=bool(absent))
     with problems.gathering():
         check_target(out, overwrite=overwrite, inputs=[run, *input_files(job, asked)])
-    parties, _ = read_parties(trained, problems, progress, shared.schema.features.kinds, labelled=False)
+    parties, _ = read_parties(trained, problems, progress, shared.schema.known, labelled=False)
     problems.errors += [problem for data in parties.values() for problem in missing_features(data, shared)]
     problems.raise_errors()
 

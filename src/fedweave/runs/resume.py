@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
 from fedweave.data.cells import Words
 from fedweave.data.party import PartyData
@@ -34,6 +36,24 @@ def _contents(data: PartyData) -> Iterator[Any]:
         yield from (column.codes, column.names) if isinstance(column, Words) else (column,)
     if listed := columns.listed:
         yield from (listed.names, listed.matrix.indptr, listed.matrix.indices, listed.matrix.data)
+    yield from _leaves([part for part in (data.parts, data.facts, data.content) if part])
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if is_dataclass(value):
+        yield from _leaves([getattr(value, one.name) for one in fields(value)])
+    elif isinstance(value, Mapping):
+        yield from _leaves([[str(key), value[key]] for key in sorted(value)])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _leaves(item)
+    elif scipy.sparse.issparse(value):
+        matrix = value.tocsr()
+        yield from (matrix.indptr, matrix.indices, matrix.data)
+    elif isinstance(value, np.generic):
+        yield value.item()
+    elif not callable(value):
+        yield value
 
 
 def data_identity(data: PartyData) -> dict[str, str]:
@@ -44,5 +64,5 @@ def data_identity(data: PartyData) -> dict[str, str]:
             digest.update(f"{part.dtype}{part.shape}".encode())
             digest.update(np.ascontiguousarray(part).data)
         else:
-            digest.update(json.dumps(part.to_pylist() if isinstance(part, pa.Array) else part).encode())
+            digest.update(json.dumps(part.to_pylist() if isinstance(part, pa.Array) else part, default=repr).encode())
     return {f"the data of {data.name}": digest.hexdigest()}

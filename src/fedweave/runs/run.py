@@ -14,20 +14,23 @@ from torch import nn
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.data.tables import input_files
-from fedweave.engines.local import Role, run_local
+from fedweave.engines.local import Role
 from fedweave.errors import DivergenceError, InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job
 from fedweave.progress import Progress, quiet
-from fedweave.protocols.horizontal import nodes
-from fedweave.protocols.horizontal.nodes import Coordinated
+from fedweave.protocols.horizontal import roles as horizontal
+from fedweave.protocols.horizontal.roles import Coordinated
 from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import baselines
 from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.disclosures import reopened_gate, traffic
 from fedweave.runs.earlier import continuing, find_models
-from fedweave.runs.outputs import Finished, course, summarise, write_run
+from fedweave.runs.families import family_of
+from fedweave.runs.finished import Finished
+from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.settle import cpu_threads, settle
+from fedweave.runs.simulation import play
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, check_target, new_folder
 from fedweave.store.result import Result
@@ -37,11 +40,12 @@ def _federate(
     job: Job, examined: Examined, earlier: Earlier | None, oversight: Oversight, observer: Observer | None
 ) -> tuple[Finished, Coordinated]:
     own, shared = (earlier.own, earlier.model.shared_part()) if earlier else ({}, None)
+    common: dict[str, Any] = {"job": job, "method": family_of(job).method, "settle": partial(settle, job)}
     roles: dict[str, Role] = {
-        name: partial(nodes.party, job=job, data=data, settle=partial(settle, job), previous=own.get(name))
+        name: partial(horizontal.party, **common, data=data, previous=own.get(name))
         for name, data in examined.parties.items()
     }
-    coordinator = partial(nodes.coordinator, job=job, settle=partial(settle, job), previous=shared)
+    coordinator = partial(horizontal.coordinator, **common, previous=shared)
     if job.topology == "peers":
         for index, (name, role) in enumerate(roles.items()):
             copy = partial(coordinator, oversight=Oversight(quiet if index else oversight.progress))
@@ -53,7 +57,7 @@ def _federate(
     gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
     checkpoint.current_ledgers = lambda: {name: one.model_dump() for name, one in traffic(gates).items()}
     start = time.perf_counter()
-    trained = run_local(roles, allowed, gates=gates, observer=observer).results
+    trained = play(job, roles, allowed, gates, observer)
     if job.topology == "peers":
         coordinated, trained = trained[next(iter(roles))][1], {name: trained[name][0] for name in job.parties}
     else:
@@ -78,6 +82,8 @@ def _checkpoint(job: Job, examined: Examined, earlier: Earlier | None, out: Path
 def _check_out(out: Path, job: Job, inputs: list[Path], *, overwrite: bool, resume: bool) -> None:
     if resume and job.topology == "peers":
         raise InputError('--resume: under topology = "peers" no role keeps a checkpoint; start the run afresh')
+    if resume and (effect := next((one for one in job.effects if not one.resumable), None)):
+        raise InputError(f"--resume: under {effect.setting} no checkpoint holds the whole state; start the run afresh")
     resumable = resume and (out / CHECKPOINT).is_file()
     if resume and not resumable and (out / "result.json").is_file():
         raise InputError(f"--resume: the run in {out} has finished; to train it further, use --from with a new --out")

@@ -3,19 +3,17 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from operator import attrgetter
+from typing import Any
 
 import torch
 
 from fedweave.data.layout import Layout
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
-from fedweave.job import Job, Model, Training
+from fedweave.job import Job
 from fedweave.protocols.horizontal.recipe import Recipe
-from fedweave.runs.models import build_model, model_defaults
-from fedweave.tasks import TASKS
-
-S = TypeVar("S", Model, Training)
+from fedweave.runs.families import family_of
 
 
 def pick_device(name: str) -> torch.device:
@@ -39,32 +37,25 @@ def cpu_threads(count: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _filled(section: S, defaults: Mapping[str, Any]) -> S:
-    return section.model_copy(update={key: value for key, value in defaults.items() if getattr(section, key) is None})
+def _filled(job: Job, defaults: Mapping[str, Any]) -> Job:
+    return job.changed({path: value for path, value in defaults.items() if attrgetter(path)(job) is None})
 
 
 def make_recipe(job: Job, schema: Schema, train_rows: int = 0) -> Recipe:
     """Defaults depend on nothing but what every role knows: the schema and the row counts."""
-    task = TASKS[job.task](schema.labels, job.training)
-    model = _filled(job.model, model_defaults(job, schema.features, train_rows / task.width))
-    rate, decay = (0.005, 5e-3) if model.name == "nodeformer" else (0.01, 5e-4)
-    defaults = {
-        "strategy": job.training.strategy_name,
-        "local_steps": 1 if job.training.strategy_name == "gradient" else 5,
-        "learning_rate": rate if job.training.optimizer == "adam" else 0.5,
-        "weight_decay": decay if schema.features.mostly_sparse else 0.0,
-        "metric": task.metric,
+    family = family_of(job)
+    task, strategy = family.task(schema), job.training.strategy_name
+    usual = {
+        "training.strategy": strategy,
+        "training.local_steps": None if job.training.local_epochs else 1 if strategy == "gradient" else 5,
+        "training.learning_rate": 0.01 if job.training.optimizer == "adam" else 0.5,
+        "training.weight_decay": 0.0,
+        "training.metric": task.metric,
     }
-    return Recipe(
-        task=task,
-        build=partial(build_model, job.model_copy(update={"model": model}), task.width),
-        model=model,
-        training=_filled(job.training, defaults),
-        privacy=job.privacy.model_copy(update={"cross_edges": job.cross_edges}),
-        seed=job.seed,
-        device=pick_device(job.training.device),
-        threshold=job.threshold,
-    )
+    settled = _filled(job, usual | family.defaults(schema, task, train_rows))
+    settled = settled.changed({"privacy.cross_edges": job.cross_edges})
+    build = partial(family_of(settled).build, schema, task)
+    return Recipe(settled, schema, task, build, pick_device(job.training.device), job.threshold)
 
 
 def settle(job: Job, layout: Layout, schema: Schema) -> Recipe:

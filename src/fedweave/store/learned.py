@@ -1,13 +1,10 @@
 """`learned_edges.csv`: the graph that attention found, as an edge table that a job can read."""
 
-from pathlib import Path
-
 import pyarrow as pa
 import pyarrow.compute as pc
 from torch import Tensor
 
 from fedweave.data.cells import ID_JOINER
-from fedweave.store.predictions import write_csv
 
 
 def _id_columns(ids: pa.Array) -> dict[str, pa.Array]:
@@ -19,8 +16,8 @@ def _id_columns(ids: pa.Array) -> dict[str, pa.Array]:
     return {f"_{index + 1}": pc.list_element(parts, index) for index in range(counts[0])}
 
 
-def write_learned_edges(path: Path, ids: pa.Array, edge_index: Tensor, weight: Tensor) -> None:
+def learned_edges(ids: pa.Array, edge_index: Tensor, weight: Tensor) -> pa.Table:
     """`dst` attends to `src` with `weight`."""
     columns, ends = _id_columns(ids), zip(("src", "dst"), edge_index.cpu().numpy(), strict=True)
     table = {end + suffix: column.take(rows) for end, rows in ends for suffix, column in columns.items()}
-    write_csv(pa.table(table | {"weight": weight.cpu().numpy()}), path)
+    return pa.table(table | {"weight": weight.cpu().numpy()})

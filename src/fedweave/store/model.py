@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +24,7 @@ MODEL_FORMAT = 1
 CARD = "model.json"
 PROFILE = "profile.json"
 _WEIGHTS = "weights.safetensors"
+_OWN = "own.safetensors"
 _SECOND = "second.safetensors"
 _FOLD = "fold-{}.safetensors"
 _OUT_OF_FOLD = "out_of_fold.parquet"
@@ -63,6 +64,17 @@ class StoredModel:
     score_stage: ScoreStage | None = None
     rounds: int = 0
     """That went into the weights, those of the models that it went on from included."""
+    own: Mapping[str, Tensor] = field(default_factory=dict)
+    """Weights that this party alone has. They take the place of shared ones of the same name."""
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    """What else prediction needs, as JSON. All parties have the same."""
+    own_notes: Mapping[str, Any] = field(default_factory=dict)
+    joint: str | None = None
+    """The setting under which the model needs all its parties to predict."""
+
+    @property
+    def all_weights(self) -> dict[str, Tensor]:
+        return {**self.weights, **self.own}
 
     def version(self) -> str:
         """Names the weights. It is the same at all parties of one run."""
@@ -72,13 +84,10 @@ class StoredModel:
         return replace(self, settings=self.settings | {"data": keys.model_dump(include=set(DataKeys.model_fields))})
 
     def shared_part(self) -> "StoredModel":
-        """Without the party's own ids and their scores."""
+        """Without the party's own weights, ids and scores."""
         if stage := self.score_stage:
-            return replace(
-                self,
-                score_stage=replace(stage, ids=stage.ids[:0], out_of_fold=stage.out_of_fold[:0], folds=stage.folds[:0]),
-            )
-        return self
+            stage = replace(stage, ids=stage.ids[:0], out_of_fold=stage.out_of_fold[:0], folds=stage.folds[:0])
+        return replace(self, score_stage=stage, own={}, own_notes={})
 
 
 class _Scores(BaseModel):
@@ -97,6 +106,10 @@ class _Card(BaseModel):
     settings: dict[str, Any]
     preprocessing: Schema
     scores: _Scores | None
+    has_own: bool = False
+    notes: dict[str, Any] = {}
+    own_notes: dict[str, Any] = {}
+    joint: str | None = None
 
 
 def model_path(run: Path, party: str) -> Path:
@@ -131,7 +144,13 @@ def to_files(model: StoredModel) -> dict[str, bytes]:
         settings=model.settings,
         preprocessing=model.schema,
         scores=scores,
+        has_own=bool(model.own),
+        notes=dict(model.notes),
+        own_notes=dict(model.own_notes),
+        joint=model.joint,
     )
+    if model.own:
+        files[_OWN] = _serialised(model.own)
     return files | {CARD: card.model_dump_json(indent=1).encode()}
 
 
@@ -149,6 +168,16 @@ def _score_stage(read: Callable[[str], bytes], scores: _Scores) -> ScoreStage:
     )
 
 
+def _joint_by_settings(settings: Mapping[str, Any]) -> str | None:
+    """For a card that does not say."""
+    privacy, network = settings["privacy"], settings["model"]
+    if privacy["cross_edges"] != "drop":
+        return f'privacy.cross_edges = "{privacy["cross_edges"]}"'
+    if network["name"] == "nodeformer" and network["attention"] and privacy["attention"] == "global":
+        return 'privacy.attention = "global"'
+    return None
+
+
 def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
     try:
         keys = json.loads(read(CARD))
@@ -156,12 +185,15 @@ def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
             raise InputError(f"{source}: a model of format {keys['format']}, which needs a later fedweave; upgrade")
         card = _Card.model_validate(keys)
         weights = safetensors.torch.load(read(_WEIGHTS))
+        own = safetensors.torch.load(read(_OWN)) if card.has_own else {}
         stage = _score_stage(read, card.scores) if card.scores else None
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException, safetensors.SafetensorError) as error:
         raise InputError(
             f"{source}: the model is incomplete or damaged ({error!s:.200}); copy the whole folder again"
         ) from None
-    return StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, stage, card.rounds)
+    model = StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, stage, card.rounds)
+    joint = card.joint if "joint" in keys else _joint_by_settings(card.settings)
+    return replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=joint)
 
 
 def save_model(model: StoredModel, folder: Path) -> None:

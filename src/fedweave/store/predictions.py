@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedweave.data import cells
+from fedweave.data.party import PartyData
 from fedweave.data.splits import SPLIT_NAMES, read_split
 from fedweave.data.tables import open_table
 from fedweave.job import DataKeys
@@ -39,15 +40,16 @@ def write_csv(table: pa.Table, path: Path) -> None:
         pyarrow.csv.write_csv(table, file, options)
 
 
-def write_predictions(
-    path: Path, ids: pa.Array, id_names: Sequence[str], split: np.ndarray, columns: Mapping[str, Any]
-) -> None:
-    parts = [ids]
-    if len(id_names) > 1:
-        pieces = pc.split_pattern(ids, cells.ID_JOINER)
-        parts = [pc.list_element(pieces, index) for index in range(len(id_names))]
-    arrays = [*parts, pa.array(SPLIT_NAMES).take(split), *columns.values()]
-    write_csv(pa.table(arrays, names=[*_id_columns(id_names), "split", *columns]), path)
+def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -> None:
+    if data.key_columns is not None:
+        keys = dict(data.key_columns)
+    elif len(data.keys.id) > 1:
+        pieces = pc.split_pattern(data.ids, cells.ID_JOINER)
+        keys = {name: pc.list_element(pieces, index) for index, name in enumerate(data.keys.id)}
+    else:
+        keys = {"id": data.ids}
+    arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(data.split), *columns.values()]
+    write_csv(pa.table(arrays, names=[*keys, "split", *columns]), path)
 
 
 def stored_split(path: Path, ids: pa.Array, id_names: Sequence[str]) -> np.ndarray:

@@ -108,6 +108,8 @@ class PartyResult(Traffic):
     trained_alone: bool | None = None
     """False where the party has no training labels, so that "alone" is a guess that ignores the data."""
     dp: list[dict[str, Any]] = Field(default_factory=list)
+    details: dict[str, Any] = Field(default_factory=dict)
+    """By topic, what this party's role found."""
 
 
 class Result(Record):
@@ -145,6 +147,12 @@ class Result(Record):
     curves: dict[str, Curve]
     """Keys: "federated", "refit" (the second model under `scores`), "pooled", and "alone/NAME"."""
     spreading: Spreading | None = None
+    unit: str = "nodes"
+    """What `Counts.nodes` counts."""
+    variants: dict[str, Metrics] = Field(default_factory=dict)
+    """The test metrics of other models that the run came by, by a readable name."""
+    details: dict[str, Any] = Field(default_factory=dict)
+    """By topic, the figures that only some jobs have."""
     warnings: list[str] = Field(default_factory=list)
     settings: dict[str, Any] = Field(default_factory=dict)
     """The job's keys with their defaults filled in, without the parties."""

@@ -9,8 +9,10 @@ from fedweave.tasks.classification import classification
 from fedweave.tasks.regression import Regression
 
 TASKS: dict[str, Callable[[LabelSchema, Training], Task]] = {
-    "node-classification": classification,
-    "node-regression": Regression,
+    **dict.fromkeys(
+        ("node-classification", "edge-classification", "graph-classification", "classification"), classification
+    ),
+    **dict.fromkeys(("node-regression", "graph-regression", "regression"), Regression),
 }
 
 __all__ = ["TASKS", "Task"]

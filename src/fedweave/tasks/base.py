@@ -4,10 +4,13 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from torch import Tensor
+
+from fedweave.job.sections import Report
 
 Metrics = dict[str, float | None]
 Totals = Mapping[str, np.ndarray]
@@ -73,6 +76,10 @@ class Task(ABC):
     def metrics(self, scores: np.ndarray, y: np.ndarray) -> Metrics:
         """Exact, for rows that are all in one place."""
         return self.measure({name: tally.total() for name, tally in self.tallies(scores, y, exact=True).items()})
+
+    def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
+        """What the report shows of the test rows besides the metrics, as JSON by topic."""
+        return {}
 
     @property
     def sign(self) -> int:

@@ -5,6 +5,7 @@ run that goes on from an earlier model keeps that model's schema, since its weig
 """
 
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
@@ -13,12 +14,13 @@ from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE
 from fedweave.data.labels import class_key
-from fedweave.data.layout import Layout, Summary, merge, summarise
+from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.data.statistics import TrainingRows, fit_schema
+from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError
 from fedweave.job import COORDINATOR, Job, Privacy
+from fedweave.protocols.horizontal.method import Method
 from fedweave.store.model import StoredModel, from_files, to_files
 
 _NAMES = "column names and row counts"
@@ -39,22 +41,22 @@ def refuse_new_classes(layout: Layout, schema: Schema) -> None:
             raise InputError(f"--from: the earlier model has no output for the class {new[0]!r}; train afresh")
 
 
-def agree_party(link: Link, job: Job, data: PartyData) -> tuple[Layout, Schema]:
-    summary = summarise(data, job.privacy.min_count).model_dump()
+def agree_party(link: Link, job: Job, method: Method, data: PartyData) -> tuple[Layout, Schema]:
+    summary = method.summarise(job, data).model_dump()
     link.send(COORDINATOR, Kind.SCHEMA, _NAMES, summary, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
     layout = Layout.model_validate(link.recv(COORDINATOR, _NAMES))
     if known := link.recv(COORDINATOR, _KNOWN):
         return layout, Schema.model_validate(known)
-    statistics = statistics_sum(layout.trainers, job.privacy)
-    return layout, fit_schema(TrainingRows.of(data), layout, lambda values: statistics.total(link, values))
+    return layout, agree_schema(
+        data, layout, lambda trainers: partial(statistics_sum(trainers, job.privacy).total, link)
+    )
 
 
 def agree_coordinator(
-    link: Link, job: Job, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
+    link: Link, job: Job, method: Method, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
 ) -> tuple[Layout, Schema]:
     summaries = {party: Summary.model_validate(link.recv(party, _NAMES)) for party in link.parties}
-    keys = job.party(link.parties[0])
-    layout = agreed[0] if agreed else merge(summaries, keys.label, keys.positive)
+    layout = agreed[0] if agreed else method.merge(job, summaries)
     known = agreed[1] if agreed else previous.schema if previous else None
     if previous:
         refuse_new_classes(layout, previous.schema)
@@ -64,7 +66,9 @@ def agree_coordinator(
         link.send(
             party, statistics.kind_for(party) if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {}
         )
-    return layout, known or fit_schema(TrainingRows.none(layout), layout, lambda _: statistics.share(link))
+    return layout, known or agree_schema(
+        None, layout, lambda trainers: lambda _: statistics_sum(trainers, job.privacy).share(link)
+    )
 
 
 def _send_model(link: Link, model: StoredModel, to: str) -> None:

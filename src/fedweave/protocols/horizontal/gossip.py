@@ -58,7 +58,7 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
         with watched(link.name, number):
             learner.begin(number - 1)
             # Without labels a party only mixes. Adam would make full-sized steps of weight decay alone.
-            for _ in range((recipe.training.local_steps or 1) if stage.share(link.name) else 0):
+            for _ in range(learner.steps if stage.share(link.name) else 0):
                 # Times the number of parties, the plain mean of the local losses is the pooled loss.
                 guard.check(learner.backward(count))
                 optimiser.step()

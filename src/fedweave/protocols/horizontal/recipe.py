@@ -1,15 +1,17 @@
 """Everything that the roles need to know of a job, once the schema has settled its defaults."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from fedweave.data.layout import Sizes
+from fedweave.data.schema import Schema
 from fedweave.errors import InputError
-from fedweave.job import Model, Privacy, Training
+from fedweave.job import Job, Model, Privacy, Training
 from fedweave.store.checkpoint import LoopState
 from fedweave.tasks import Task
 
@@ -23,16 +25,35 @@ def seed_torch(seed: int) -> None:
 
 @dataclass(frozen=True)
 class Recipe:
+    """Each role has its own."""
+
+    job: Job
+    """With every default filled in."""
+    schema: Schema
     task: Task
     build: Callable[[int], nn.Module]
     """Makes the model for a number of features, drawing on torch's random state."""
-    model: Model
-    training: Training
-    privacy: Privacy
-    seed: int
     device: torch.device
     threshold: int | None = None
     """The fewest parties with which training goes on. None if it needs them all."""
+    findings: dict[str, Any] = field(default_factory=dict)
+    """What this role notes for the result, as JSON by topic. A party's "dp" is the list of its guarantees."""
+
+    @property
+    def model(self) -> Model:
+        return self.job.model
+
+    @property
+    def training(self) -> Training:
+        return self.job.training
+
+    @property
+    def privacy(self) -> Privacy:
+        return self.job.privacy
+
+    @property
+    def seed(self) -> int:
+        return self.job.seed
 
     @property
     def dtype(self) -> torch.dtype:

@@ -30,7 +30,7 @@ class Strategy(ABC):
         self.training = training
 
     @abstractmethod
-    def update(self, weights: Weights, backward: Backward, share: float) -> tuple[np.ndarray, float]:
+    def update(self, weights: Weights, backward: Backward, share: float, steps: int) -> tuple[np.ndarray, float]:
         """Party: its term of the sum, and its part of the loss. `share` is its share of the training rows."""
 
     @abstractmethod
@@ -41,7 +41,7 @@ class Strategy(ABC):
 class SummedGradient(Strategy):
     """One optimiser step a round, at the coordinator, on the gradient of the pooled loss."""
 
-    def update(self, weights: Weights, backward: Backward, share: float) -> tuple[np.ndarray, float]:
+    def update(self, weights: Weights, backward: Backward, share: float, steps: int) -> tuple[np.ndarray, float]:
         loss = backward(1.0)
         return weights.gradient(), loss
 
@@ -60,12 +60,12 @@ class SummedGradient(Strategy):
 class FedAvg(Strategy):
     """McMahan et al., 2017. A party starts each round with a new optimiser."""
 
-    def update(self, weights: Weights, backward: Backward, share: float) -> tuple[np.ndarray, float]:
+    def update(self, weights: Weights, backward: Backward, share: float, steps: int) -> tuple[np.ndarray, float]:
         optimiser, start, losses = local_optimiser(weights, self.training), weights.parameters(), []
-        for _ in range(self.training.local_steps or 1):
+        for _ in range(steps):
             losses.append(backward(1 / share if share else 0.0))
             optimiser.step()
-        return (weights.parameters() - start) * share, losses[0]
+        return (weights.parameters() - start) * share, losses[0] if losses else 0.0
 
     def step(self, arrays: dict[str, np.ndarray], total: np.ndarray) -> None:
         arrays["parameters"] += total

@@ -34,6 +34,10 @@ class Learner(Protocol):
 
     model: nn.Module
 
+    @property
+    def steps(self) -> int:
+        """Local steps in a round, for a strategy that takes any."""
+
     def begin(self, number: int) -> None:
         """Seed this round's random draws, so that it depends on no round before it."""
 
@@ -103,7 +107,7 @@ def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> i
                 vectors.append((validation.sum, validation.vector(*learner.validate())))
             if number < stage.rounds:
                 learner.begin(number)
-                update, loss = strategy.update(weights, learner.backward, share)
+                update, loss = strategy.update(weights, learner.backward, share, learner.steps)
                 guard.check(loss)
                 moved = (weights.buffers() - order["buffers"]) * share
                 vectors.append((updates, np.concatenate([update, moved, [loss]])))

@@ -76,13 +76,13 @@ class Workbench:
 
     def train(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> tuple[nn.Module, int]:
         """Take part in one stage, by default with the training rows and labels. Returns the model and its round."""
-        learner = _NodeLearner(
+        learner = NodeLearner(
             self, stage, self.subgraph.train if rows is None else rows, self.subgraph.y if y is None else y
         )
         return learner.model, take_part(self.link, self.recipe, stage, learner)
 
 
-class _NodeLearner:
+class NodeLearner:
     def __init__(self, bench: Workbench, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
         self.model = stage.initial_model(bench.recipe)
         self._bench, self._recipe, self._stage = bench, bench.recipe, stage
@@ -93,6 +93,7 @@ class _NodeLearner:
         self._batch = NodeBatch(torch.arange(len(self._y), device=bench.home), bench.x, bench.graph)
         self._epoch: Iterator[NodeBatch] = iter(())
         self._next_round = -1
+        self.steps = bench.recipe.training.local_steps or 1
 
     def begin(self, number: int) -> None:
         seed_for, stage = self._recipe.seed_for, self._stage

@@ -16,14 +16,15 @@ from fedweave.data.schema import Schema
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, PartyGoneError
 from fedweave.job import COORDINATOR, Job
-from fedweave.protocols.horizontal import nodes
-from fedweave.protocols.horizontal.nodes import Coordinated
+from fedweave.protocols.horizontal import roles
 from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.protocols.horizontal.roles import Coordinated
 from fedweave.protocols.horizontal.testing import collect_test_totals
 from fedweave.protocols.horizontal.training import Oversight, RegroupError
 from fedweave.runs.check import setting_problems
 from fedweave.runs.disclosures import reopened_gate, traffic
 from fedweave.runs.earlier import continuing
+from fedweave.runs.families import family_of
 from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
 from fedweave.runs.federation.request import (
@@ -168,15 +169,16 @@ class CoordinatorJob:
     def _train(self, job: Job) -> Outcome:
         if job.topology == "peers" and (self.request.resume or self.request.model):
             raise InputError('under topology = "peers" no coordinator keeps a model or a checkpoint; start afresh')
-        if not job.model.built_in and job.topology != "peers" and job.model.name not in self.serving.models:
-            raise InputError(f"the coordinator does not allow the model {job.model.title}; start it with --allow-model")
+        if self.request.resume and (effect := next((one for one in job.effects if not one.resumable), None)):
+            raise InputError(f"--resume: under {effect.setting} no checkpoint holds the whole state; start afresh")
+        for name in job.own_code if job.topology != "peers" else ():
+            if name not in self.serving.models:
+                raise InputError(f"the coordinator does not allow the model {name}; start it with --allow-model")
         import_from(self.home)
         earlier, previous = None, self._previous()
         if previous:
             job = continuing(job, previous)
-            earlier = Earlier(
-                version=previous.version(), parties=previous.parties, kinds=previous.schema.features.kinds
-            )
+            earlier = Earlier(version=previous.version(), parties=previous.parties, known=previous.schema.known)
         checkpoint = self._checkpoint(job, previous)
         request = self.request.model_copy(update={"job": job.as_dict(), "resume": checkpoint.agreed is not None})
         call = RollCall(request=request, host=self.serving.at, earlier=earlier)
@@ -204,7 +206,7 @@ class CoordinatorJob:
         with closing(Lookout(self.serving.kit, self.request, self.mailbox)) as lookout:
             try:
                 oversight = Oversight(self._progress, checkpoint, lookout.has_returned)
-                coordinated = nodes.coordinator(link, job, checked_settle, oversight, previous)
+                coordinated = roles.coordinator(link, job, family_of(job).method, checked_settle, oversight, previous)
             except RegroupError as regrouping:
                 whys = "; ".join(self._whys(self.mailbox.departures()))
                 note = f"{whys}. A party has come back: {regrouping}."

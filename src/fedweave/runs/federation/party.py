@@ -12,10 +12,11 @@ from pydantic import ValidationError
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Link
 from fedweave.crypto.identity import Trust
-from fedweave.data.party import PartyData, open_tables, read_party
+from fedweave.data.party import Known, PartyData
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, Problems, RefusalError
 from fedweave.job import COORDINATOR, Job
+from fedweave.runs.families import family_of
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.approvals import await_owner
 from fedweave.runs.federation.record import RunRecord
@@ -82,12 +83,12 @@ class SiteJob:
         self.record.approved, self.gate.allowed = summary, frozenset(kinds)
         self.home.note(f"Taking part in {request.name}.")
 
-    def read(self, job: Job, kinds: Mapping[str, str] | None, *, labelled: bool) -> PartyData:
+    def read(self, job: Job, known: Known | None, *, labelled: bool) -> PartyData:
         """Errors from here name files, rows and values, so they stay at the site."""
-        local = policy.with_local_files(self.home, job)
-        keys, tables = open_tables(local, self.name, self.problems)
+        family = family_of(policy.with_local_files(self.home, job))
+        keys, tables = family.open(self.name, self.problems)
         tables = {key: policy.without_withheld(self.home, table) for key, table in tables.items()}
-        data = read_party(local, self.name, keys, tables, self.problems, kinds, labelled=labelled)
+        data = family.read(self.name, keys, tables, self.problems, known, labelled=labelled)
         self.problems.raise_errors()
         assert data is not None
         return data

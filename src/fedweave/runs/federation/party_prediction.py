@@ -21,9 +21,9 @@ def predict(site: SiteJob) -> None:
         raise RefusalError(problems)
     with public_errors():
         job = scoring.as_trained(site.job, {name: model}, local=False)
-    needs = model.parties if scoring.joint_setting(model) else []
+    needs = model.parties if model.joint else []
     site.admit(job, {Kind.SEALED: "every job"} | model_kinds(job), [party for party in needs if party != name])
-    data = site.read(job, model.schema.features.kinds, labelled=False)
+    data = site.read(job, model.schema.known, labelled=False)
     if lacking := missing_features(data, model):
         raise RefusalError(lacking)
     site.record.start({"model": model.version()})

@@ -13,20 +13,20 @@ from fedweave.data.party import PartyData
 from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
 from fedweave.job import COORDINATOR, Job
 from fedweave.progress import quiet
-from fedweave.protocols.horizontal import nodes
-from fedweave.protocols.horizontal.nodes import Trained
+from fedweave.protocols.horizontal import roles
+from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.testing import share_test_totals
 from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import baselines
 from fedweave.runs.check import misspelt_columns
 from fedweave.runs.disclosures import planned_kinds, traffic
 from fedweave.runs.earlier import missing_features, with_earlier_split
-from fedweave.runs.evaluation import rows_to_test
+from fedweave.runs.families import family_of
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
-from fedweave.runs.models import try_own_model
-from fedweave.runs.outputs import Finished, course, summarise, write_run
+from fedweave.runs.finished import Finished
+from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.settle import settle
 from fedweave.store.checkpoint import refuse_changes
@@ -59,8 +59,8 @@ def _previous(site: SiteJob) -> StoredModel | None:
 def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
     job, home, earlier = site.job, site.home, site.call.earlier
     if not job.model.built_in:
-        try_own_model(job.model, weighted=bool(job.party(site.name).weight))
-    data = site.read(job, earlier.kinds if earlier else None, labelled=True)
+        family_of(job.as_one(site.name)).try_own_model()
+    data = site.read(job, earlier.known if earlier else None, labelled=True)
     known = replace(data, column_names=data.column_names | set(policy.withheld_among(home, data.keys.ignore)))
     site.problems.warnings += misspelt_columns({site.name: known})
     policy.refuse_revealing_labels(home, data)
@@ -71,12 +71,13 @@ def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
 
 def _federate(link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> tuple[Trained, dict[str, Any]]:
     """Also returns what the site knows of the run's course, as fields of its result."""
-    role = partial(nodes.party, job=job, data=data, settle=partial(settle, job), previous=previous)
+    common: dict[str, Any] = {"job": job, "method": family_of(job).method, "settle": partial(settle, job)}
+    role = partial(roles.party, **common, data=data, previous=previous)
     if job.topology == "peers":
-        copy = partial(nodes.coordinator, job=job, settle=partial(settle, job), oversight=Oversight())
+        copy = partial(roles.coordinator, **common, oversight=Oversight())
         trained, coordinated = among_peers(link, role, copy)
         return trained, course(coordinated)
-    trained = role(link)
+    trained = role(link=link)
     chosen = trained.model.score_stage
     return trained, {"spreading": Spreading(method=chosen.method, own_share=chosen.own_share)} if chosen else {}
 
@@ -102,7 +103,7 @@ def train(site: SiteJob) -> None:
     if request.compare:
         baselines.add_alone(finished, quiet)
     if job.topology != "peers":
-        _, rows = rows_to_test(finished.parties, trained.model.schema.labels, finished.scores)
+        _, rows = family_of(job).test_rows(finished)
         with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
             share_test_totals(link, trained.recipe, rows.scores, rows.y)
     finished.traffic = traffic({name: site.gate})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from typing import Any
 
 from fedweave.comm.disclosure import MEANING, Kind
 from fedweave.data.cells import Words
@@ -9,7 +10,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.tables import Table
 from fedweave.errors import RefusalError
 from fedweave.job import Job
-from fedweave.job.sections import FILE_KEYS
+from fedweave.job.forms import FILE_KEYS
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 
@@ -17,7 +18,7 @@ _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
 
 _FILE_FORM = ("encoding", "delimiter")
-_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner")
+_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time")
 
 
 def _tables(job: Job, name: str) -> dict[str, list[str]]:
@@ -52,8 +53,7 @@ def objections(
         yield f"its site file does not list {peer} among its peers"
     for names in _tables(job, home.kit.member).values():
         yield from (f"its site file has no data named {name!r}" for name in names if name not in rules.data)
-    if not job.model.built_in and job.model.name not in rules.models:
-        yield f"its site file does not allow the model {job.model.title}"
+    yield from (f"its site file does not allow the model {name}" for name in job.own_code if name not in rules.models)
     if request.action == "train" and job.privacy.min_count < rules.min_count:
         yield f"it names no category that it holds fewer than {rules.min_count} times; raise privacy.min_count"
     yield from _about_withheld(home, job)
@@ -70,8 +70,14 @@ def refuse_revealing_labels(home: SiteHome, data: PartyData) -> None:
 def with_local_files(home: SiteHome, job: Job) -> Job:
     """The job with this site's data names replaced by its files. No other party's entry is ever opened."""
     name, keys = home.kit.member, job.as_dict()
-    for key, names in _tables(job, name).items():
-        keys["parties"][name][key] = [path for data_name in names for path in home.rules.data[data_name]]
+
+    def files(source: Any) -> Any:
+        if isinstance(source, dict):
+            return {kind: files(part) for kind, part in source.items()}
+        return [path for data_name in data_names(source) for path in home.rules.data[data_name]]
+
+    for key in _tables(job, name):
+        keys["parties"][name][key] = files(keys["parties"][name][key])
     keys["parties"][name] |= {key: value for key, value in home.rules.given().items() if key in _FILE_FORM}
     return Job(**keys)
 

@@ -10,10 +10,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from fedweave.data.party import Known
 from fedweave.engines.mailbox import MailboxSettings
 from fedweave.errors import InputError, RefusalError
 from fedweave.job import Job
-from fedweave.job.sections import FILE_KEYS
+from fedweave.job.forms import FILE_KEYS
 
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
@@ -70,6 +71,9 @@ class Request(_Form):
 
 def data_names(source: Any) -> list[str]:
     """The names in a job's entry for one table. Empty if it holds anything else."""
+    if isinstance(source, dict):
+        typed = [data_names(part) for part in source.values()]
+        return [name for names in typed for name in names] if all(typed) else []
     names = source if isinstance(source, list) else [source]
     return names if all(isinstance(name, str) for name in names) else []
 
@@ -79,7 +83,7 @@ class Earlier(_Form):
 
     version: str
     parties: list[str]
-    kinds: dict[str, str]
+    known: Known
 
 
 class RollCall(_Form):

@@ -1,0 +1,49 @@
+"""What the tables of a job file are built from."""
+
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+KindName = Literal["sealed", "schema", "totals", "overlap", "update", "scores", "embeddings", "attention", "raw"]
+
+
+def _as_text(value: Any) -> Any:
+    """Let `unlisted = 0` and `positive = true` mean what they would in a table."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_list(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
+    return value if isinstance(value, list) else [value]
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Names = Annotated[list[Text], BeforeValidator(_as_list)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Count = Annotated[int, Field(ge=1)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    def given(self) -> dict[str, Any]:
+        """The keys that the user set, as opposed to defaults."""
+        return {key: getattr(self, key) for key in self.model_fields_set}
+
+
+class Effect(NamedTuple):
+    """What follows from one setting of a job, beyond what every job does."""
+
+    setting: str
+    """As the user writes it, such as `privacy.cross_edges = "scores"`."""
+    discloses: tuple[KindName, ...] = ()
+    needs_everyone: bool = False
+    """Training cannot go on without a party."""
+    joint: bool = False
+    """The model needs all its parties to predict, and discloses the same then."""
+    resumable: bool = True
+    code: str | None = None
+    """A user's own code that the roles load, as `package.module:name`. A site must allow it."""

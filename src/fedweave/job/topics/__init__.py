@@ -1,0 +1,23 @@
+"""The job's keys and rules, by topic. `sections` gathers the keys into the tables of a job file.
+
+Beside its keys, a topic's module may have:
+
+- `MODEL_NAMES`: the models that it adds.
+- `KEPT`: the dotted keys outside `[model]` and `[data]` that prediction takes from the trained model.
+- `defaults(job)`: by dotted key, defaults that depend on other keys.
+- `conflicts(job)`: why the job cannot run.
+- `effects(job)`: an `Effect` for each setting that has one.
+- `baseline(job)`: by dotted key, what changes when one party trains by itself, alone or on the pooled data.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from fedweave.job.topics import aggregation, dp, graphs, links, networks, nodes, rounds, rows
+
+_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp)
+
+
+def gathered(name: str) -> Iterator[Any]:
+    """What each topic that has this name holds under it."""
+    return (getattr(topic, name) for topic in _TOPICS if hasattr(topic, name))

@@ -1,0 +1,24 @@
+"""Tables, images and text."""
+
+from typing import TYPE_CHECKING
+
+from fedweave.job.section import Section
+
+if TYPE_CHECKING:
+    pass
+
+
+class DataKeys(Section):
+    pass
+
+
+class Model(Section):
+    pass
+
+
+class Training(Section):
+    pass
+
+
+class Privacy(Section):
+    pass

@@ -1,0 +1,1 @@
+"""Noise, clipping and accounting, which know nothing of roles or files."""

@@ -1,0 +1,90 @@
+"""Sections of the report that only some jobs have, described as data. All their text stays text."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from fedweave.report.axis import Axis, fitting_axis, linear_axis
+from fedweave.report.figures import defined
+
+Tone = Literal["good", "bad", "caution", "neutral"]
+_ARMS = {"federated", "pooled", "alone"}
+_TONES = ("federated", "pooled", "refit", "fourth", "alone")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first cell of a row names it. `figures` aligns the others as numbers."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    title: str = ""
+    figures: bool = True
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    tone: str
+    points: list[tuple[float, float]]
+    """In percent of the frame, from its top left corner."""
+
+    @property
+    def path(self) -> str:
+        return "M" + "L".join(f"{x:g} {y:g}" for x, y in self.points)
+
+
+@dataclass(frozen=True)
+class Chart:
+    """`series` has (x, y) pairs by name. Bars stand at whole x, one for each of `x_names`."""
+
+    title: str
+    x_title: str
+    y_title: str
+    series: Mapping[str, Sequence[Sequence[float | None]]]
+    form: Literal["lines", "points", "bars"] = "lines"
+    x_names: Sequence[str] = ()
+    diagonal: bool = False
+    """Draw the line x = y."""
+
+    def _defined(self) -> dict[str, list[tuple[float, float]]]:
+        found = {name: [(x, y) for x, y in pairs if defined(x) and defined(y)] for name, pairs in self.series.items()}
+        return {name: pairs for name, pairs in found.items() if pairs}
+
+    def axes(self) -> tuple[Axis, Axis]:
+        xs, ys = zip(*(pair for pairs in self._defined().values() for pair in pairs), strict=True)
+        if self.form == "bars":
+            return Axis(-0.5, len(self.x_names) - 0.5, list(range(len(self.x_names)))), linear_axis([0, *ys])
+        if self.diagonal:
+            return (both := linear_axis([*xs, *ys])), both
+        return fitting_axis(xs), linear_axis(ys)
+
+    def drawn(self) -> list[Series]:
+        if not (found := self._defined()):
+            return []
+        across, up = self.axes()
+        by_name = found.keys() <= _ARMS
+        return [
+            Series(
+                name,
+                name if by_name else _TONES[index % len(_TONES)],
+                [(across.place(x), round(100 - up.place(y), 2)) for x, y in pairs],
+            )
+            for index, (name, pairs) in enumerate(found.items())
+        ]
+
+
+@dataclass(frozen=True)
+class Panel:
+    title: str
+    paragraphs: Sequence[str] = ()
+    callouts: Sequence[tuple[Tone, str]] = ()
+    tables: Sequence[Table] = ()
+    charts: Sequence[Chart] = ()
+    notes: Sequence[str] = field(default_factory=list)
+    """In small print, at the end."""
+    private: bool = False
+    """Whether it tells what was revealed, and so follows the ledger rather than the comparison."""
+
+
+Panels = Iterator[Panel]

@@ -1,0 +1,33 @@
+"""By the form of the data: how a job's files are read, divided and pooled, and what is trained on them."""
+
+import importlib
+
+from fedweave.job import Job
+from fedweave.runs.families.base import Family
+
+_FAMILIES = {
+    "node-classification": "nodes:Nodes",
+    "node-regression": "nodes:Nodes",
+    "node-clustering": "clustering:Clustering",
+    "edge-classification": "edges:EdgeClassification",
+    "link-prediction": "links:LinkPrediction",
+    "graph-classification": "graphs:Graphs",
+    "graph-regression": "graphs:Graphs",
+    "graph-generation": "generation:Generation",
+    "classification": "rows:Rows",
+    "regression": "rows:Rows",
+}
+
+
+def family_of(job: Job) -> Family:
+    """Loads only the code that this job needs."""
+    path = _FAMILIES[job.task]
+    if job.model.name == "boosted-trees":
+        path = "trees:Trees"
+    elif path == "nodes:Nodes" and getattr(job.privacy, "unit", None) in ("edge", "node"):
+        path = "private_nodes:PrivateNodes"
+    module, name = path.split(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)(job)
+
+
+__all__ = ["Family", "family_of"]

@@ -1,0 +1,114 @@
+"""What the commands need to know of one form of data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.party import Known, PartyData, open_tables
+from fedweave.data.pooling import Holders
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TEST, TRAIN, VAL
+from fedweave.data.stacking import stack
+from fedweave.data.tables import Table
+from fedweave.errors import Problems
+from fedweave.job import Job, Party
+from fedweave.protocols.horizontal.method import Method
+from fedweave.runs import advice
+from fedweave.runs.dealing import Dealer, Shares
+from fedweave.runs.evaluation import Measured, TestRows, measure, rows_to_test
+from fedweave.runs.finished import Finished
+from fedweave.store.model import StoredModel
+from fedweave.store.result import Counts
+from fedweave.tasks import TASKS, Task
+
+
+class Family(ABC):
+    unit = "rows"
+    """What the rows are, for people."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    @property
+    @abstractmethod
+    def method(self) -> Method: ...
+
+    def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+        """One party's keys and files. A site takes its withheld columns out of these tables."""
+        return open_tables(self.job, name, problems)
+
+    @abstractmethod
+    def read(
+        self,
+        name: str,
+        keys: Party,
+        tables: dict[str, Table],
+        problems: Problems,
+        known: Known | None,
+        *,
+        labelled: bool,
+    ) -> PartyData | None:
+        """Check what `open` gave. The result is fit for use only if no error was added to `problems`.
+
+        Args:
+            known: what a trained model needs, to be read in place of whatever is there.
+            labelled: False to score rows, whose labels are then not needed.
+        """
+
+    def try_own_model(self) -> None:  # noqa: B027
+        """Raise `InputError` if a user's own model breaks its contract."""
+
+    def advice(
+        self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    ) -> Iterator[str]:
+        """Warnings, on a machine that holds every party's files."""
+        yield from advice.about_columns(self.job, parties, summaries, layout)
+        yield from advice.about_labels(parties, layout)
+
+    def counts(self, data: PartyData) -> Counts:
+        train, val, test = (int(data.rows(split).sum()) for split in (TRAIN, VAL, TEST))
+        edges, cross_edges = data.edges.count, len(data.edges.cross.own)
+        return Counts(nodes=len(data.ids), train=train, val=val, test=test, edges=edges, cross_edges=cross_edges)
+
+    def task(self, schema: Schema) -> Task:
+        return TASKS[self.job.task](schema.labels, self.job.training)
+
+    @abstractmethod
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        """By dotted key, values for the keys that are still None."""
+
+    @abstractmethod
+    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
+        """The network for `width` features, of a job whose keys are all settled."""
+
+    def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
+        """All parties' data as one party's."""
+        return stack(list(parties.values()))
+
+    def unpool(self, parties: Mapping[str, PartyData], pooled: PartyData, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """The pooled model's scores for each party's rows."""
+        ends = np.cumsum([len(data.ids) for data in parties.values()])
+        return dict(zip(parties, np.split(scores, ends[:-1]), strict=True))
+
+    def guess(self, task: Task, data: PartyData) -> np.ndarray:
+        """The scores of a party that has nothing to train on."""
+        return np.tile(task.guess(), (len(data.ids), 1))
+
+    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+        """Of each party, and of all together. Across machines, the tallies of the latter are securely summed."""
+        return rows_to_test(run.parties, run.ending.model.schema.labels, run.scores)
+
+    def measure(self, run: Finished) -> Measured:
+        return measure(run, *self.test_rows(run))
+
+    def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
+        """Those of `predictions.csv` after `split`."""
+        return task.columns(scores, data.keys.label)
+
+    @abstractmethod
+    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+        """Deal one party's tables out to several."""

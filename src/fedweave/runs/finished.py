@@ -1,0 +1,40 @@
+"""What one machine holds when training has ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from fedweave.data.party import PartyData
+from fedweave.job import Job
+from fedweave.protocols.horizontal.method import PartyFit
+from fedweave.protocols.horizontal.roles import Trained
+from fedweave.store.result import Arm, Curve, Traffic
+
+
+@dataclass
+class Finished:
+    """All of a local run, or one site's part."""
+
+    job: Job
+    parties: Mapping[str, PartyData]
+    trained: Mapping[str, Trained]
+    traffic: Mapping[str, Traffic]
+    warnings: list[str]
+    seconds: dict[Arm, float]
+    curves: dict[str, Curve] = field(default_factory=dict)
+    scores: dict[Arm, dict[str, np.ndarray]] = field(default_factory=dict)
+    baselines: dict[Arm, dict[str, PartyFit]] = field(default_factory=dict)
+    """Under "alone" by party, and under "pooled" by that word."""
+
+    def __post_init__(self) -> None:
+        self.scores["federated"] = {name: one.fit.prediction.scores for name, one in self.trained.items()}
+        if previous := {
+            name: one.fit.previous_scores for name, one in self.trained.items() if one.fit.previous_scores is not None
+        }:
+            self.scores["previous"] = previous
+
+    @property
+    def ending(self) -> Trained:
+        """Any party's, for what all share."""
+        return next(iter(self.trained.values()))
