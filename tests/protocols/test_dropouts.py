@@ -48,7 +48,7 @@ def test_the_rest_go_on_with_their_exact_mean(strategy, step, whole_rounds):
     orders = Orders()
     results = federate(linear_job(strategy=strategy, local_steps=1), leaves={"e": (step, 2)}, observer=orders).results
     assert members_of_each_step(orders) == ["abcde"] * whole_rounds + ["abcd"] * (5 - whole_rounds)
-    assert (results[COORDINATOR].missed, results[COORDINATOR].stayed) == ({"e": 5 - whole_rounds}, list("abcd"))
+    assert (results[COORDINATOR].fit.missed, results[COORDINATOR].stayed) == ({"e": 5 - whole_rounds}, list("abcd"))
     assert len({results[name].model.version() for name in (*"abcd", COORDINATOR)}) == 1
 
 
@@ -79,7 +79,7 @@ def test_a_party_that_returns_joins_the_next_round(tmp_path):
     results = federate(linear_job(), stored(tmp_path), observer=orders).results
     assert members_of_each_step(orders) == ["abcde", "abcd", "abcd", "abcde", "abcde"]
     assert [one["round"] for one in orders] == list(range(6))
-    assert (asked, results[COORDINATOR].missed) == ([["e"], ["e"]], {"e": 2})
+    assert (asked, results[COORDINATOR].fit.missed) == ([["e"], ["e"]], {"e": 2})
     assert results["e"].model.version() == results["a"].model.version()
 
 
@@ -124,7 +124,9 @@ def test_the_best_round_is_kept_when_a_party_without_validation_rows_leaves():
     # Wrong validation labels make every round worse than the first.
     toy.nodes.loc[toy.nodes.split == "val", "label"] = (toy.nodes.label + 1) % 3
     curve = (
-        federate(linear_job(toy, validation=0.0), leaves={"e": (VECTORS, 4)}).results[COORDINATOR].curves["federated"]
+        federate(linear_job(toy, validation=0.0), leaves={"e": (VECTORS, 4)})
+        .results[COORDINATOR]
+        .fit.curves["federated"]
     )
     ranks = [
         (metric, -loss) for metric, loss in zip(curve.validation_metric[1:], curve.validation_loss[1:], strict=True)
