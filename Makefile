@@ -2,12 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-all lint clean
 
 demo: $(READY)
 	$(BIN)/fedweave demo
 
 test: lint
+	$(BIN)/pytest -q -n auto --dist loadgroup -m "not slow"
+
+test-all: lint
 	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: $(READY)-dev
@@ -24,7 +27,7 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(READY)-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev,chem,dp,flare]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,chem,dp,flare]"
 	touch $@ $(READY)
 
 clean:

@@ -35,6 +35,8 @@ PROTOCOLS = {
 }
 """By name: the fixture that gives the data, and the job's tables."""
 
+SLOW = ("scores-on-cora", "global-attention")
+
 PACED = "paced:Linear"
 
 
@@ -117,7 +119,7 @@ def paced_job(**tables):
     return kit.job(kit.toy().parties(), model={"name": PACED}, training=training, federation={"timeout": 8}, **tables)
 
 
-@pytest.mark.parametrize("name", PROTOCOLS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in PROTOCOLS])
 def test_both_engines_give_the_same_predictions(request, flare, trained, name, tmp_path):
     keys, _, _ = trained(name, request.getfixturevalue(PROTOCOLS[name][0]))
     fedweave.run(keys, tmp_path / "local")
@@ -176,6 +178,7 @@ def test_the_rest_go_on_without_a_killed_party_which_then_joins_again(flare, tmp
     assert stored(flare, "c", "runs/survived/result.json")["model_version"] == result["model_version"]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_stopped_and_then_loses_its_coordinator_ends_as_an_unbroken_one(flare, tmp_path):
     keys = paced_job()
     job, out = job_file(tmp_path, deploy(flare, keys, "toy-")), tmp_path / "broken"

@@ -153,6 +153,7 @@ def test_refit_is_chosen_where_neighbours_differ_in_class(tmp_path):
     np.testing.assert_array_equal(kit.scores(tmp_path / "again"), kit.scores(tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_cora_comes_close_to_pooled(real_data, tmp_path):
     files = {"nodes": str(real_data / "cora/nodes.parquet"), "edges": str(real_data / "cora/edges.csv.gz")}
     whole, runs = {"task": "node-classification", "parties": {"all": files}}, []

@@ -9,6 +9,7 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from fedweave.data.schema import LabelSchema, Scaling
 from fedweave.job import Training
+from fedweave.job.sections import Report
 from fedweave.tasks import TASKS
 from fedweave.tasks.classification import class_weights
 
@@ -115,3 +116,34 @@ def test_a_gap_in_the_labels_has_no_gradient(task):
     outputs, y = torch.full((2, 2), 0.3, requires_grad=True), torch.tensor([[1, np.nan], [np.nan, 0]])
     task.loss(outputs, y).backward()
     assert (outputs.grad != 0).tolist() == [[True, False], [False, True]]
+
+
+@pytest.mark.parametrize("rare", [0, 1])
+@pytest.mark.parametrize("exact", [True, False])
+def test_alerts_are_the_rows_most_likely_to_be_of_the_rare_class(rare, exact):
+    score, y = two_classes(2000, 5)
+    task = classifier([10, 90] if rare == 0 else [90, 10])
+    task.watch_alerts(0.1)
+    tallies = task.tallies(np.stack([1 - score, score], axis=1), y[:, None], exact=exact)
+    measured = task.measure({name: tally.total() for name, tally in tallies.items()})
+    alerted = np.isin(np.arange(2000), np.argsort(-score if rare else score)[:200])
+    expected = metrics.precision_score(y == rare, alerted), metrics.recall_score(y == rare, alerted)
+    found = measured["precision_at_budget"], measured["recall_at_budget"]
+    assert found == pytest.approx(expected, abs=1e-12 if exact else 0.01)
+
+
+def test_even_classes_get_alert_metrics_only_on_request():
+    task = classifier([50, 50])
+    task.watch_alerts(None)
+    assert "recall_at_budget" not in task.metric_names
+    task.watch_alerts(0.01)
+    assert "recall_at_budget" in task.metric_names
+
+
+def test_the_plotted_curves_lie_on_scikit_learns():
+    score, y = two_classes(500, 6)
+    details = classifier([70, 30]).details(np.stack([1 - score, score], axis=1), y[:, None], Report())
+    whole = np.stack(metrics.roc_curve(y, score, drop_intermediate=False)[:2], axis=1).round(4).tolist()
+    assert len(details["ranking"]["roc"]) > 100
+    assert all(point in whole for point in details["ranking"]["roc"])
+    assert details["confusion"]["counts"] == metrics.confusion_matrix(y, score > 0.5).tolist()

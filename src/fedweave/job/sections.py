@@ -159,6 +159,6 @@ class Federation(Section):
 
 
 class Report(aggregation.Report):
-    alert_budget: Annotated[float, Field(gt=0, lt=1)] = 0.01
+    alert_budget: Annotated[float, Field(gt=0, lt=1)] | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
     synthetic: bool = False

@@ -25,6 +25,8 @@ STYLES = {
     "ks": MetricStyle("KS", "fraction", "How far apart the scores of the classes lie. 1 is perfect."),
     "rmse": MetricStyle("RMSE", "any", "The typical error, with large errors counting more. 0 is perfect."),
     "mae": MetricStyle("MAE", "any", "The average size of an error, in the label's units. 0 is perfect."),
+    "precision_at_budget": MetricStyle("Alert precision", "percent", "The share of alerts that are true cases."),
+    "recall_at_budget": MetricStyle("Alert recall", "percent", "The share of true cases that raise an alert."),
     "mrr": MetricStyle("MRR", "fraction", "One over the rank of the true answer, on average. 1 is perfect."),
     "hits_at_10": MetricStyle("Hits@10", "percent", "How often the true answer is among the first ten."),
     "nmi": MetricStyle("NMI", "fraction", "How well the clusters agree with the labels. 0 is chance; 1 is perfect."),

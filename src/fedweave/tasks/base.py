@@ -77,6 +77,9 @@ class Task(ABC):
         """Exact, for rows that are all in one place."""
         return self.measure({name: tally.total() for name, tally in self.tallies(scores, y, exact=True).items()})
 
+    def watch_alerts(self, budget: float | None) -> None:  # noqa: B027
+        """Also measure at an alert budget, where that has a meaning."""
+
     def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
         """What the report shows of the test rows besides the metrics, as JSON by topic."""
         return {}

@@ -1,6 +1,7 @@
 """One label with two or more classes, or several labels with two classes each."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,16 @@ from torch.nn import functional
 
 from fedweave.data.schema import LabelSchema
 from fedweave.job import Training
+from fedweave.job.sections import Report
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
-from fedweave.tasks.counting import class_metrics, class_tally, rank_metrics, rank_tally
+from fedweave.tasks.counting import alert_metrics, class_metrics, class_tally, rank_curves, rank_metrics, rank_tally
 
 _RARE = 0.2
 """A class is rare if it has less than this share of what it would have if all were equally common."""
+_ALERTS_BELOW = 0.2
+"""Of two classes, one with less than this share of the training rows is measured at an alert budget unasked."""
+_USUAL_BUDGET, _SHOWN_BUDGETS = 0.05, (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_SHOWN_CLASSES = 30
 
 
 def class_weights(counts: Sequence[int], rule: str) -> np.ndarray:
@@ -38,6 +44,7 @@ class _Classes(Task):
         self.classes = labels.classes
         self.label_count = len(self.classes)
         self.width = self.label_count if self.label_count > 1 else len(self.classes[0])
+        self.counts = labels.counts
         self.ranked = len(self.classes[0]) == 2
         self.weights = torch.tensor(np.array([class_weights(count, training.class_weight) for count in labels.counts]))
         self.metric_names = (
@@ -51,16 +58,57 @@ class _Classes(Task):
         tallies = {"classes": class_tally(predicted, y, len(self.classes[0]), exact=exact)}
         return tallies | ({"ranks": rank_tally(positive, y, exact=exact)} if self.ranked else {})
 
+    def _label_metrics(self, totals: Totals, label: int) -> Metrics:
+        return class_metrics(totals["classes"][label]) | (rank_metrics(totals["ranks"][label]) if self.ranked else {})
+
+    def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
+        if not (self.ranked and len(y)):
+            return {}
+        histograms = self.tallies(scores, y, exact=True)["ranks"].total()
+        if self.label_count > 1:
+            return {"labels": [{"rows": int(one.sum()), **rank_metrics(one)} for one in histograms]}
+        curves = rank_curves(histograms[0])
+        return {"ranking": curves} if curves else {}
+
     def measure(self, totals: Totals) -> Metrics:
         """With several labels, each metric is the mean over those for which it is defined."""
-        by_label = [
-            class_metrics(counts) | (rank_metrics(totals["ranks"][label]) if self.ranked else {})
-            for label, counts in enumerate(totals["classes"])
-        ]
+        by_label = [self._label_metrics(totals, label) for label in range(len(totals["classes"]))]
         return {name: mean_of_defined(metrics[name] for metrics in by_label) for name in self.metric_names}
 
 
 class Classification(_Classes):
+    alert_budget: float | None = None
+    alert_class = 1
+
+    def watch_alerts(self, budget: float | None) -> None:
+        """Alerts are for the rare class if there is one, and else for the positive."""
+        counts = self.counts[0]
+        is_rare = min(counts) < _ALERTS_BELOW * sum(counts)
+        if self.ranked and (budget or is_rare):
+            self.alert_budget, self.alert_class = budget or _USUAL_BUDGET, int(np.argmin(counts)) if is_rare else 1
+            self.metric_names += ("precision_at_budget", "recall_at_budget")
+
+    def _alerts(self, histogram: np.ndarray, budget: float) -> Metrics:
+        return alert_metrics(histogram if self.alert_class else histogram[::-1, ::-1], budget)
+
+    def _label_metrics(self, totals: Totals, label: int) -> Metrics:
+        alerts = self._alerts(totals["ranks"][label], self.alert_budget) if self.alert_budget else {}
+        return super()._label_metrics(totals, label) | alerts
+
+    def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
+        details, names = super().details(scores, y, report), self.classes[0]
+        known = y[:, 0] < len(names)
+        if known.any() and len(names) <= _SHOWN_CLASSES:
+            cells = y[known, 0].astype(int) * len(names) + scores[known].argmax(axis=1)
+            counts = np.bincount(cells, minlength=len(names) ** 2).reshape(len(names), -1)
+            details["confusion"] = {"classes": names, "counts": counts.tolist()}
+        if self.alert_budget and known.any():
+            histogram = rank_tally(scores[:, -1:], y, exact=True).total()[0]
+            budgets = sorted({self.alert_budget, *(share for share in _SHOWN_BUDGETS if share * len(y) >= 5)})
+            rows = [{"share": share, **self._alerts(histogram, share)} for share in budgets]
+            details["alerts"] = {"class": names[self.alert_class], "budget": self.alert_budget, "budgets": rows}
+        return details
+
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return functional.cross_entropy(outputs, y[:, 0].long(), self.weights[0].to(outputs), reduction="sum")
 

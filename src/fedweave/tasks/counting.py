@@ -54,3 +54,29 @@ def rank_metrics(histogram: np.ndarray) -> Metrics:
         "average_precision": float(np.sum(positives * hits / np.maximum(hits + false_alarms, 1)) / hits[-1]),
         "ks": float(np.abs(hits / hits[-1] - false_alarms / false_alarms[-1]).max()),
     }
+
+
+def alert_metrics(histogram: np.ndarray, budget: float) -> Metrics:
+    """When this share of the rows, at least one, raises an alert. Of rows that tie, each is as likely to."""
+    negatives, positives = histogram[:, ::-1]
+    if not positives.sum():
+        return {"precision_at_budget": None, "recall_at_budget": None}
+    rows, hits = np.append(0, negatives + positives).cumsum(), np.append(0, positives).cumsum()
+    alerts = max(1, round(budget * rows[-1]))
+    found = float(np.interp(alerts, rows, hits))
+    return {"precision_at_budget": found / alerts, "recall_at_budget": float(found / hits[-1])}
+
+
+def rank_curves(histogram: np.ndarray, points: int = 120) -> dict[str, list[list[float]]]:
+    """The ROC and the precision-recall curve, thinned out. Empty without both negatives and positives."""
+    negatives, positives = histogram[:, ::-1]
+    if not (negatives.sum() and positives.sum()):
+        return {}
+    false_alarms, hits = negatives.cumsum(), positives.cumsum()
+    fallout, recall = false_alarms / false_alarms[-1], hits / hits[-1]
+    kept = np.unique(np.searchsorted(fallout + recall, np.linspace(1e-12, 2 - 1e-12, points)))
+    precision = hits[kept] / (hits + false_alarms)[kept]
+    return {
+        "roc": [[0.0, 0.0], *np.stack([fallout[kept], recall[kept]], axis=1).round(4).tolist()],
+        "precision_recall": np.stack([recall[kept], precision], axis=1).round(4).tolist(),
+    }

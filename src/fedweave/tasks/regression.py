@@ -1,6 +1,7 @@
 """One or more numbers for each row. The model predicts them standardised."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from fedweave.data.schema import LabelSchema
 from fedweave.job import Training
+from fedweave.job.sections import Report
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 
 
@@ -44,6 +46,21 @@ class Regression(Task):
         return {
             "rmse": mean_of_defined(np.sqrt(squares[has_rows] / counts) * deviations),
             "mae": mean_of_defined(distances[has_rows] / counts * deviations),
+        }
+
+    def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
+        """For the first label, in twenty groups of rows with like predictions. No group is a single row."""
+        known = np.flatnonzero(~np.isnan(y[:, 0]))
+        if len(known) < 10:
+            return {}
+        groups = np.array_split(known[np.argsort(scores[known, 0], kind="stable")], min(20, len(known) // 5))
+        errors = np.array_split(np.sort(np.abs(scores - y)[known, 0]), len(groups))
+        shares = np.cumsum([len(group) for group in errors]) / len(known)
+        return {
+            "fit": {
+                "means": [[float(scores[rows, 0].mean()), float(y[rows, 0].mean())] for rows in groups],
+                "errors": [[float(share), float(group.mean())] for share, group in zip(shares, errors, strict=True)],
+            }
         }
 
     def columns(self, scores: np.ndarray, labels: Sequence[str]) -> dict[str, pa.Array | np.ndarray]:

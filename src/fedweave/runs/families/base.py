@@ -75,7 +75,9 @@ class Family(ABC):
         return Counts(nodes=len(data.ids), train=train, val=val, test=test, edges=edges, cross_edges=cross_edges)
 
     def task(self, schema: Schema) -> Task:
-        return TASKS[self.job.task](schema.labels, self.job.training)
+        task = TASKS[self.job.task](schema.labels, self.job.training)
+        task.watch_alerts(self.job.report.alert_budget)
+        return task
 
     @abstractmethod
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
