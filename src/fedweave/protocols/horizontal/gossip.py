@@ -54,6 +54,7 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
     optimiser, size = local_optimiser(weights, recipe.training), len(weights.parameters())
     mixing, count = metropolis_weights(recipe.training.peer_graph, link.name), len(link.parties)
     kept, kept_round, guard = weights.both(), 0, LossGuard()
+    kept_local = weights.local_state()
     for number in range(1, stage.rounds + 1):
         with watched(link.name, number):
             learner.begin(number - 1)
@@ -74,13 +75,14 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
                 validation.sum.contribute(link, validation.vector(*learner.validate()))
         verdict = link.recv(COORDINATOR, _VERDICT)
         if verdict["keep"]:
-            kept, kept_round = mixed, number
+            kept, kept_round, kept_local = mixed, number, weights.local_state()
         if verdict["stop"]:
             break
     if viewers := _singled_out_by(recipe, stage, link.name):
         link.disclose([(Kind.UPDATE, viewer) for viewer in viewers], _mean(recipe, stage).tag, kept.nbytes)
     mean = _mean(recipe, stage).total(link, kept / count)
     weights.load(mean[:size], mean[size:])
+    weights.load_local(kept_local)
     return kept_round
 
 

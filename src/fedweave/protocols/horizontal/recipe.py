@@ -12,6 +12,7 @@ from fedweave.data.layout import Sizes
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.job import Job, Model, Privacy, Training
+from fedweave.protocols.horizontal.weights import local_names
 from fedweave.store.checkpoint import LoopState
 from fedweave.tasks import Task
 
@@ -72,7 +73,9 @@ class Recipe:
         network = self.build(width).to(self.device, self.dtype)
         try:
             if weights is not None:
-                network.load_state_dict(weights)
+                # A new member, or the pooled baseline, starts its local weights afresh.
+                fresh = {name: network.state_dict()[name] for name in local_names(network)}
+                network.load_state_dict({**fresh, **weights})
         except RuntimeError as error:
             raise InputError(
                 f"the stored weights do not fit {self.model.title} ({error!s:.300}); name the model that was trained"

@@ -20,7 +20,7 @@ def _optimiser(parameters: list, training: Training) -> torch.optim.Optimizer:
 
 
 def local_optimiser(weights: Weights, training: Training) -> torch.optim.Optimizer:
-    return _optimiser(weights.trainable, training)
+    return _optimiser(weights.trainable + weights.local, training)
 
 
 class Strategy(ABC):
@@ -41,8 +41,13 @@ class Strategy(ABC):
 class SummedGradient(Strategy):
     """One optimiser step a round, at the coordinator, on the gradient of the pooled loss."""
 
+    _own: torch.optim.Optimizer | None = None
+
     def update(self, weights: Weights, backward: Backward, share: float, steps: int) -> tuple[np.ndarray, float]:
         loss = backward(1.0)
+        if weights.local:
+            self._own = self._own or _optimiser(weights.local, self.training)
+            self._own.step()
         return weights.gradient(), loss
 
     def step(self, arrays: dict[str, np.ndarray], total: np.ndarray) -> None:

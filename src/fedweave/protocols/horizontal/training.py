@@ -7,7 +7,7 @@ parties learn the next weights, and so the sum of the updates.
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import numpy as np
@@ -17,13 +17,13 @@ from torch import nn
 from fedweave.comm.link import Link
 from fedweave.comm.quorum import Quorum, among
 from fedweave.comm.sums import SecureSum
-from fedweave.errors import DivergenceError, FedweaveError, PartyGoneError, RangeError
+from fedweave.errors import DivergenceError, FedweaveError, PartyGoneError, RangeError, RefusalError
 from fedweave.job import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.strategies import STRATEGIES
 from fedweave.protocols.horizontal.validation import Validation, is_best
-from fedweave.protocols.horizontal.weights import Weights
+from fedweave.protocols.horizontal.weights import LocalHistory, Weights
 from fedweave.store.checkpoint import Checkpoint, LoopState
 
 WEIGHTS, UPDATES = "model weights", "model updates"
@@ -96,11 +96,13 @@ def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> i
     updates, validation = update_sum(recipe, stage), Validation(recipe, stage.validators)
     strategy, quorum = STRATEGIES[recipe.training.strategy_name](recipe.training), Quorum(recipe.threshold)
     weights, share, guard = Weights(learner.model), stage.share(link.name), LossGuard()
+    history = LocalHistory(weights)
     while True:
         order = link.recv(COORDINATOR, WEIGHTS)
         weights.load(order["parameters"], order["buffers"])
         number, vectors = order["round"], []
         if order["final"]:
+            history.restore(number)
             return number
         with watched(link.name, number + 1):
             if stage.validates(number):
@@ -109,6 +111,7 @@ def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> i
                 learner.begin(number)
                 update, loss = strategy.update(weights, learner.backward, share, learner.steps)
                 guard.check(loss)
+                history.note(number, order["kept"])
                 moved = (weights.buffers() - order["buffers"]) * share
                 vectors.append((updates, np.concatenate([update, moved, [loss]])))
             quorum.contribute(link, vectors, number)
@@ -151,7 +154,7 @@ class _Rounds:
 
     def send_weights(self, parties: Sequence[str], *, final: bool) -> None:
         state, prefix = self.state, "kept " if final else ""
-        order = {name: state.arrays[prefix + name] for name in ("parameters", "buffers")}
+        order = {name: state.arrays[prefix + name] for name in ("parameters", "buffers")} | {"kept": state.kept_round}
         for party in parties:
             kind = among(self.updates, state.members).kind_for(party)
             self.link.send(
@@ -211,8 +214,16 @@ class _Rounds:
 
 def train_coordinator(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -> LoopState:
     """Train, or go on from the checkpoint. Without validation rows, every round is run and the last kept."""
+    weights = Weights(stage.initial_model(recipe))
+    if weights.local_names:
+        if recipe.privacy.cross_edges == "scores":
+            raise RefusalError(
+                'privacy.cross_edges = "scores" stores models that are shared whole; use no local_parameters'
+            )
+        if stage.number in oversight.checkpoint.stages:
+            raise RefusalError("--resume: no checkpoint holds the model's local_parameters; start the run afresh")
+        oversight = replace(oversight, has_returned=lambda absent: False)
     if stage.number not in oversight.checkpoint.stages:
-        weights = Weights(stage.initial_model(recipe))
         arrays = {"parameters": weights.parameters(), "buffers": weights.buffers()}
         oversight.checkpoint.stages[stage.number] = LoopState(arrays, list(stage.sizes))
     state = oversight.checkpoint.stages[stage.number]
@@ -225,6 +236,6 @@ def train_coordinator(link: Link, recipe: Recipe, stage: Stage, oversight: Overs
 
 def kept_weights(recipe: Recipe, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
     """The coordinator's copy of the model that the parties end with."""
-    model = stage.initial_model(recipe)
-    Weights(model).load(state.arrays["kept parameters"], state.arrays["kept buffers"])
-    return model.state_dict()
+    weights = Weights(stage.initial_model(recipe))
+    weights.load(state.arrays["kept parameters"], state.arrays["kept buffers"])
+    return weights.shared_state()

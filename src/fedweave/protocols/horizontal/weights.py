@@ -1,10 +1,12 @@
-"""A model's state as two flat vectors."""
+"""A model's shared state as two flat vectors, apart from the weights that stay with a party."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+
+from fedweave.errors import InputError
 
 
 def _flat(tensors: Iterable[Tensor], dtype: torch.dtype) -> Tensor:
@@ -20,15 +22,51 @@ def _fill(tensors: Sequence[Tensor], vector: np.ndarray) -> None:
             tensor.copy_((part if tensor.is_floating_point() else part.round()).view_as(tensor))
 
 
+def local_names(model: nn.Module) -> set[str]:
+    """The entries of the state that stay with a party.
+
+    Any module lists its own in `local_parameters`: the names of parameters, buffers or submodules.
+    """
+    listed = []
+    for path, module in model.named_modules():
+        names = getattr(module, "local_parameters", ())
+        listed += [f"{path}.{name}".strip(".") for name in ([names] if isinstance(names, str) else names)]
+    state, local = model.state_dict(keep_vars=True) if listed else {}, set()
+    for prefix in listed:
+        if not (found := {id(tensor) for name, tensor in state.items() if f"{name}.".startswith(f"{prefix}.")}):
+            raise InputError(
+                f"local_parameters: the model has no {prefix!r}; name a key of its state_dict, or a prefix"
+            )
+        local |= found
+    # By identity, so that a tied weight does not leave under its other name.
+    return {name for name, tensor in state.items() if id(tensor) in local}
+
+
 class Weights:
     """Parameters, which an optimiser moves, and buffers such as BatchNorm's, which are only averaged."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.model = model
-        self.trainable = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        self.model, self.local_names = model, local_names(model)
+        learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+        self.trainable = [parameter for name, parameter in learning.items() if name not in self.local_names]
+        """Those that are shared, in the order of the flat vector."""
+        self.local = [parameter for name, parameter in learning.items() if name in self.local_names]
+        if not self.trainable:
+            raise InputError("the model has no trainable parameter to share; leave some out of local_parameters")
         self._dtype = self.trainable[0].dtype
-        stored = model.state_dict()
+        stored = model.state_dict().keys() - self.local_names
         self._buffer_names = [name for name, _ in model.named_buffers() if name in stored]
+
+    def shared_state(self) -> dict[str, Tensor]:
+        return {name: one.clone() for name, one in self.model.state_dict().items() if name not in self.local_names}
+
+    def local_state(self) -> dict[str, Tensor]:
+        state = self.model.state_dict() if self.local_names else {}
+        return {name: one.clone() for name, one in state.items() if name in self.local_names}
+
+    def load_local(self, state: Mapping[str, Tensor]) -> None:
+        if state:
+            self.model.load_state_dict(state, strict=False)
 
     def _buffer_tensors(self) -> list[Tensor]:
         return [self.model.get_buffer(name) for name in self._buffer_names]
@@ -49,3 +87,21 @@ class Weights:
     def load(self, parameters: np.ndarray, buffers: np.ndarray) -> None:
         _fill(self.trainable, parameters)
         _fill(self._buffer_tensors(), buffers)
+
+
+class LocalHistory:
+    """A party's local weights as they were in the best round so far. It hears only later which round that is."""
+
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self._since = weights, {0: weights.local_state()}
+
+    def _in_force(self, number: int) -> int:
+        return max(since for since in self._since if since <= number)
+
+    def note(self, number: int, kept_round: int) -> None:
+        """After training in this round. No earlier round but the kept one can still become the best."""
+        self._since = {since: self._since[since] for since in map(self._in_force, (kept_round, number))}
+        self._since[number + 1] = self._weights.local_state()
+
+    def restore(self, number: int) -> None:
+        self._weights.load_local(self._since[self._in_force(number)])
