@@ -45,5 +45,7 @@ class Effect(NamedTuple):
     joint: bool = False
     """The model needs all its parties to predict, and discloses the same then."""
     resumable: bool = True
+    hides_model: bool = False
+    """The coordinator never has the weights, and no party may see what it sees."""
     code: str | None = None
     """A user's own code that the roles load, as `package.module:name`. A site must allow it."""

@@ -18,14 +18,12 @@ if TYPE_CHECKING:
 
 def render(result: Result) -> str:
     """The page, to be saved as UTF-8. Its content security policy allows its own stylesheet and no more."""
-    stylesheet = (files("fedweave.report") / "templates" / "style.css").read_text(encoding="utf-8")
     tests = [result.test, *(party.test for party in result.parties.values())]
     measured = [name for test in tests for metrics in test.values() for name in metrics]
-    template = _environment().get_template("page.html")
+    template = environment().get_template("page.html")
     return template.render(
         result=result,
-        stylesheet=stylesheet,
-        stylesheet_hash=base64.b64encode(hashlib.sha256(stylesheet.encode()).digest()).decode(),
+        **stylesheet(),
         findings=findings.findings(result),
         members=scope.members(result),
         site=scope.site(result),
@@ -48,25 +46,31 @@ def render(result: Result) -> str:
     )
 
 
+def stylesheet() -> dict[str, str]:
+    """For a template: the text, and the hash by which the content security policy allows it."""
+    text = (files("fedweave.report") / "templates" / "style.css").read_text(encoding="utf-8")
+    return {"stylesheet": text, "stylesheet_hash": base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}
+
+
 @cache
-def _environment() -> "Environment":
+def environment() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
-    environment = Environment(
+    made = Environment(
         loader=PackageLoader("fedweave.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(
+    made.filters.update(
         bytes=figures.format_bytes,
         counted=figures.counted,
         listed=figures.listed,
         seconds=figures.format_seconds,
         thousands="{:,}".format,
     )
-    environment.globals.update(
+    made.globals.update(
         COORDINATOR=ledger.COORDINATOR,
         LINE_TITLES=curves.TITLES,
         SHOWN_PARTIES=intervals.SHOWN_PARTIES,
@@ -76,7 +80,7 @@ def _environment() -> "Environment":
         metric_style=figures.metric_style,
         metric_title=figures.metric_title,
     )
-    return environment
+    return made
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

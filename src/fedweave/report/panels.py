@@ -28,6 +28,8 @@ class Series:
     tone: str
     points: list[tuple[float, float]]
     """In percent of the frame, from its top left corner."""
+    bars: list[tuple[float, float, float]]
+    """Error bars: x, top and bottom."""
 
     @property
     def path(self) -> str:
@@ -46,6 +48,12 @@ class Chart:
     x_names: Sequence[str] = ()
     diagonal: bool = False
     """Draw the line x = y."""
+    spreads: Mapping[str, Sequence[float | None]] = field(default_factory=dict)
+    """By series, half the height of each point's error bar."""
+
+    def _spans(self, name: str) -> list[tuple[float, float, float]]:
+        points = zip(self.series[name], self.spreads.get(name, ()), strict=False)
+        return [(x, y + half, y - half) for (x, y), half in points if defined(x) and defined(y) and defined(half)]
 
     def _defined(self) -> dict[str, list[tuple[float, float]]]:
         found = {name: [(x, y) for x, y in pairs if defined(x) and defined(y)] for name, pairs in self.series.items()}
@@ -53,6 +61,7 @@ class Chart:
 
     def axes(self) -> tuple[Axis, Axis]:
         xs, ys = zip(*(pair for pairs in self._defined().values() for pair in pairs), strict=True)
+        ys += tuple(end for name in self.series for span in self._spans(name) for end in span[1:])
         if self.form == "bars":
             return Axis(-0.5, len(self.x_names) - 0.5, list(range(len(self.x_names)))), linear_axis([0, *ys])
         if self.diagonal:
@@ -63,12 +72,17 @@ class Chart:
         if not (found := self._defined()):
             return []
         across, up = self.axes()
+
+        def height(y: float) -> float:
+            return round(100 - up.place(y), 2)
+
         by_name = found.keys() <= _ARMS
         return [
             Series(
                 name,
                 name if by_name else _TONES[index % len(_TONES)],
-                [(across.place(x), round(100 - up.place(y), 2)) for x, y in pairs],
+                [(across.place(x), height(y)) for x, y in pairs],
+                [(across.place(x), height(top), height(bottom)) for x, top, bottom in self._spans(name)],
             )
             for index, (name, pairs) in enumerate(found.items())
         ]

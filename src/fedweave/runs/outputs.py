@@ -24,7 +24,7 @@ def description(job: Job, ending: Ending) -> dict[str, Any]:
         "version": __version__,
         "task": job.task,
         "model": job.model.title,
-        "model_version": ending.model.version(),
+        "model_version": ending.model.version() if ending.model.weights else "",
         "cross_edges": job.cross_edges,
         "members": list(ending.layout.sizes),
         "metric": task.metric,

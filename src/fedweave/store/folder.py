@@ -10,8 +10,8 @@ from pathlib import Path
 from fedweave.errors import FedweaveError, InputError
 
 CHECKPOINT = "checkpoint.safetensors"
-_OURS = (CHECKPOINT, "result.json", "predicted.json", "divided.json")
-"""A folder with one of these files was written by `run`, `predict` or `split`."""
+_OURS = (CHECKPOINT, "result.json", "predicted.json", "divided.json", "sweep.json", "generated.json", "explained.json")
+"""A folder with one of these files was written by one of the commands."""
 
 
 def _beside(path: Path) -> Path:

@@ -43,7 +43,7 @@ def _fit(fit: dict[str, Any]) -> list[Chart]:
     means, errors = {"federated": fit["means"]}, {"federated": fit["errors"]}
     return [
         Chart(
-            "Truth against prediction", "mean prediction of a group", "its mean label", means, "points", diagonal=True
+            "Truth against prediction", "a group's mean prediction", "its mean label", means, "points", diagonal=True
         ),
         Chart("Sizes of the errors", "share of rows with a smaller error", "error", errors),
     ]

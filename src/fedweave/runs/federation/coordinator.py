@@ -171,6 +171,8 @@ class CoordinatorJob:
             raise InputError('under topology = "peers" no coordinator keeps a model or a checkpoint; start afresh')
         if self.request.resume and (effect := next((one for one in job.effects if not one.resumable), None)):
             raise InputError(f"--resume: under {effect.setting} no checkpoint holds the whole state; start afresh")
+        if self.hosts and (effect := next((one for one in job.effects if one.hides_model), None)):
+            raise InputError(f"{effect.setting} needs a coordinator that sits at no party, since each holds the key")
         for name in job.own_code if job.topology != "peers" else ():
             if name not in self.serving.models:
                 raise InputError(f"the coordinator does not allow the model {name}; start it with --allow-model")
@@ -238,7 +240,8 @@ class CoordinatorJob:
         )
         with new_folder(self.home / "runs" / self.request.name, overwrite=True) as folder:
             # A run that goes on from this one hands the model to every party that is not listed.
-            save_model(replace(coordinated.model, parties=written), folder / "model")
+            if coordinated.model.weights:
+                save_model(replace(coordinated.model, parties=written), folder / "model")
             write_result(result, folder)
             for name in ("result.json", "report.html"):
                 shutil.copy(folder / name, self.results)
