@@ -214,6 +214,10 @@ def recomputed(kind, rows):
     if kind == "regression":
         pair = rows.label, rows.prediction.astype(float)
         return {"rmse": metrics.root_mean_squared_error(*pair), "mae": metrics.mean_absolute_error(*pair)}
+    if kind == "rare":
+        alerts = rows.label[rows.score_1.nlargest(max(1, round(0.05 * len(rows)))).index]
+        at_budget = {"precision_at_budget": alerts.mean(), "recall_at_budget": alerts.sum() / rows.label.sum()}
+        return recomputed("binary", rows) | at_budget
     if kind != "multi-label":
         return class_metrics(rows.label, rows.prediction.astype(int), None if kind == "multi-class" else rows.score_1)
     each = [rows[[name, f"prediction_{name}", f"score_{name}"]].dropna() for name in ("label", "second")]
