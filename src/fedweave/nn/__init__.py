@@ -4,7 +4,7 @@ from fedweave.nn.context import Context
 from fedweave.nn.gnn import GNN
 from fedweave.nn.graph import Graph
 from fedweave.nn.knn import knn_graph
-from fedweave.nn.layers import GATLayer, GCNLayer, Layer, SAGELayer
+from fedweave.nn.layers import GATLayer, GCNLayer, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
 from fedweave.nn.nodeformer import (
     LearnedGraph,
     NodeBatch,
@@ -14,23 +14,29 @@ from fedweave.nn.nodeformer import (
     node_batches,
     predict_streamed,
 )
+from fedweave.nn.sampling import Block, NeighbourSampler, predict_layerwise
 from fedweave.nn.sparse import SparseMatrix
 
 __all__ = [
     "GNN",
+    "Block",
     "Context",
     "GATLayer",
     "GCNLayer",
     "Graph",
     "Layer",
     "LearnedGraph",
+    "NeighbourSampler",
     "NodeBatch",
     "NodeFormer",
     "NodeFormerLayer",
+    "SAGELSTMLayer",
     "SAGELayer",
+    "SAGEPoolLayer",
     "SparseMatrix",
     "knn_graph",
     "learned_graph",
     "node_batches",
+    "predict_layerwise",
     "predict_streamed",
 ]

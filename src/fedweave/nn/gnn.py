@@ -1,6 +1,6 @@
 """A stack of layers that gives one output row for each node."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from torch import Tensor, nn
 
@@ -19,12 +19,18 @@ class GNN(nn.Module):
         self.dropout = dropout
         self.input_dropout = input_dropout
 
-    def forward(self, x: Features, graph: Graph | Tensor, *, context: Context = ONE_MACHINE) -> Tensor:
-        """`graph` is a `Graph`, or PyG's `edge_index`. Returns `[num_nodes, out_channels]`."""
+    def forward(
+        self, x: Features, graph: Graph | Tensor | Sequence[Graph], *, context: Context = ONE_MACHINE
+    ) -> Tensor:
+        """`graph` is a `Graph`, PyG's `edge_index`, or a sampled block's graph for each layer.
+
+        Returns `[num_nodes, out_channels]`; for blocks, a row for each target of the last.
+        """
         if isinstance(graph, Tensor):
             graph = Graph.from_edge_index(graph, x.shape[0], dtype=x.dtype)
+        graphs = graph if isinstance(graph, Sequence) else [graph] * len(self.layers)
         first, *rest = self.layers
-        h = first(dropout(x, self.input_dropout, self.training), graph, context)
-        for layer in rest:
-            h = layer(dropout(h.relu(), self.dropout, self.training), graph, context)
+        h = first(dropout(x, self.input_dropout, self.training), graphs[0], context)
+        for layer, edges in zip(rest, graphs[1:], strict=True):
+            h = layer(dropout(h.relu(), self.dropout, self.training), edges, context)
         return h

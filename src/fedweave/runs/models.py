@@ -12,13 +12,26 @@ from fedweave.data.pyg import is_data
 from fedweave.data.schema import FeatureSchema
 from fedweave.errors import InputError
 from fedweave.job import Job, Model
-from fedweave.nn import GNN, GATLayer, GCNLayer, Graph, Layer, SAGELayer
+from fedweave.nn import GNN, GATLayer, GCNLayer, Graph, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
 from fedweave.nn.adapter import Adapter
 from fedweave.nn.nodeformer import NodeFormer
 from fedweave.own_code import imported
 
 _MANY_LABELS = 100
 """Training rows for each output, from which a separate weight for a node's own features pays."""
+_NODEFORMER_KEYS = {
+    "heads",
+    "dropout",
+    "input_dropout",
+    "random_features",
+    "samples",
+    "temperature",
+    "orders",
+    "bias_transform",
+    "edge_loss",
+    "activation",
+    "jumping_knowledge",
+}
 
 
 def _stack(layer: Callable[..., Layer], job: Job, width: int, outputs: int) -> nn.Module:
@@ -31,16 +44,23 @@ def _stack(layer: Callable[..., Layer], job: Job, width: int, outputs: int) -> n
     return GNN(layers, dropout=model.dropout or 0.0, input_dropout=model.input_dropout or 0.0)
 
 
+def _sage(job: Job, width: int, outputs: int) -> nn.Module:
+    if job.model.aggregator == "mean":
+        return _stack(SAGELayer, job, width, outputs)
+    layer = SAGEPoolLayer if job.model.aggregator == "pool" else SAGELSTMLayer
+    return _stack(partial(layer, inner=job.model.hidden), job, width, outputs)
+
+
 def _nodeformer(job: Job, width: int, outputs: int) -> nn.Module:
     model = job.model
-    keys = model.model_dump(exclude={"name", "hidden", "layers", "attention", "root_weight", "knn", "learned_edges"})
+    keys = model.model_dump(include=_NODEFORMER_KEYS)
     attention = job.privacy.attention if model.attention else "off"
     return NodeFormer(width, model.hidden, outputs, num_layers=model.layers, attention=attention, seed=job.seed, **keys)
 
 
 MODELS: dict[str, Callable[[Job, int, int], nn.Module]] = {
     "gcn": partial(_stack, GCNLayer),
-    "sage": partial(_stack, SAGELayer),
+    "sage": _sage,
     "gat": partial(_stack, GATLayer),
     "mlp": partial(_stack, Layer),
     "nodeformer": _nodeformer,

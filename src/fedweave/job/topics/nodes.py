@@ -1,7 +1,7 @@
 """Node tasks: their models, and the edges between parties."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -24,6 +24,8 @@ class DataKeys(Section):
 
 class Model(Section):
     knn: Annotated[int, Field(ge=0, le=1000)] = 0
+    aggregator: Literal["mean", "pool", "lstm"] = "mean"
+    fanout: Annotated[list[Annotated[int, Field(ge=1, le=1000)]], Field(min_length=1)] | None = None
 
     attention: bool = True
     random_features: Annotated[int, Field(ge=1, le=65536)] = 30
@@ -51,8 +53,8 @@ def _models(job: "Job") -> Iterator[str]:
     training, model = job.training, job.model
     if job.task in TASKS:
         yield from files_and_model(job, one_of=["nodes"], optional=["edges", "labels", "features"], models=MODEL_NAMES)
-        if training.batch_size and model.name != "nodeformer":
-            yield 'training.batch_size: only model.name = "nodeformer" trains in mini-batches; remove the key'
+        if training.batch_size and model.name not in ("sage", "nodeformer"):
+            yield 'training.batch_size: only model.name = "sage" and "nodeformer" train in mini-batches; remove the key'
     if model.learned_edges and not (model.name == "nodeformer" and model.attention):
         yield 'model.learned_edges: only model.name = "nodeformer" with attention learns a graph; remove the key'
     if job.shares_attention and training.strategy_name != "gradient":
@@ -62,11 +64,23 @@ def _models(job: "Job") -> Iterator[str]:
         )
 
 
+def _sampling(job: "Job") -> Iterator[str]:
+    model = job.model
+    for key, is_set in (("aggregator", model.aggregator != "mean"), ("fanout", model.fanout)):
+        if is_set and not (model.name == "sage" and job.task in TASKS):
+            yield f'model.{key}: only model.name = "sage" in a node task has one; remove the key'
+    if model.fanout and len(model.fanout) != model.layers:
+        yield f"model.fanout: give one number for each of the {model.layers} layers, from the batch outwards"
+    if model.aggregator != "mean" and any(job.party(name).weight for name in job.parties):
+        yield f'data.weight: the {model.aggregator} aggregator cannot use it; remove the key, or use "mean"'
+
+
 def _exactness(job: "Job") -> Iterator[str]:
     model, nodeformer = job.model, job.model.name == "nodeformer"
     obstacles = {
         "local steps let the parties' weights differ": job.training.strategy_name != "gradient",
         "a user's own model exchanges no vectors along edges": not model.built_in,
+        "the LSTM reads a sample of a node's neighbours, in a random order": model.aggregator == "lstm",
         "mini-batches leave edges out (training.batch_size)": job.training.batch_size,
         "nearest neighbours are found inside each party only (model.knn)": model.knn,
         'attention stays inside each party unless privacy.attention = "global"': (
@@ -79,8 +93,21 @@ def _exactness(job: "Job") -> Iterator[str]:
             yield f'{_EXACT} would not equal pooled training, since {obstacle}; change that, or use "scores"'
 
 
+def defaults(job: "Job") -> dict[str, Any]:
+    """A batch size, a fan-out and the LSTM each ask GraphSAGE to sample."""
+    model = job.model
+    if (
+        job.task in TASKS
+        and model.name == "sage"
+        and (job.training.batch_size or model.fanout or model.aggregator == "lstm")
+    ):
+        return {"training.batch_size": 512, "model.fanout": [25, *[10] * (model.layers - 1)]}
+    return {}
+
+
 def conflicts(job: "Job") -> Iterator[str]:
     yield from _models(job)
+    yield from _sampling(job)
     yield from _exactness(job)
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from fedweave.nn.features import Features
+from fedweave.nn.features import Features, take_rows
 from fedweave.nn.graph import Graph
 from fedweave.nn.nodeformer.relations import as_graph, has_foreign_nodes
-from fedweave.nn.sparse import Pattern, SparseMatrix
+from fedweave.nn.sparse import SparseMatrix
 
 
 @dataclass(frozen=True)
@@ -51,21 +51,6 @@ def node_batches(
     shuffled = nodes[torch.randperm(len(nodes), generator=generator)]
     parts = shuffled.tensor_split(num_batches or max(1, -(-len(nodes) // given[0])))
     return (_batch(x, graph, part.sort().values, device) for part in parts)
-
-
-def take_rows(x: Features, rows: Tensor, device: torch.device | str) -> Features:
-    """Those rows of `x`, on `device`."""
-    rows = rows.to(x.device)
-    if isinstance(x, Tensor):
-        return x.index_select(0, rows).to(device)
-    offsets = x.pattern.offsets
-    starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
-    ends = lengths.cumsum(0)
-    shift = (starts - ends + lengths).repeat_interleave(lengths)
-    entries = shift + torch.arange(len(shift), device=x.device)
-    offsets = torch.cat([ends.new_zeros(1), ends]).to(device, offsets.dtype)
-    pattern = Pattern(offsets, x.pattern.columns[entries].to(device), (len(rows), x.shape[1]))
-    return SparseMatrix(pattern, x.values[entries].to(device))
 
 
 def _batch(x: Features, graph: Graph | None, nodes: Tensor, device: torch.device | str) -> NodeBatch:

@@ -14,10 +14,9 @@ import torch
 from torch import Tensor
 
 from fedweave.nn.context import ONE_MACHINE, Context
-from fedweave.nn.features import Features
+from fedweave.nn.features import Features, take_rows
 from fedweave.nn.graph import Graph
 from fedweave.nn.knn import top_products
-from fedweave.nn.nodeformer.batches import take_rows
 from fedweave.nn.nodeformer.layer import NodeFormerLayer
 from fedweave.nn.nodeformer.model import NodeFormer
 from fedweave.nn.nodeformer.relations import as_graph, relation
