@@ -1,15 +1,27 @@
 """Boosted trees, aggregation under Paillier, and each party's contribution."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from fedweave.job.section import Section
+from pydantic import Field
+
+from fedweave.job.section import Count, Effect, Section
 
 if TYPE_CHECKING:
-    pass
+    from fedweave.job.job import Job
+
+MODEL_NAMES = ("boosted-trees",)
+
+_TREES = 'model.name = "boosted-trees"'
+_PAILLIER = 'privacy.encryption = "paillier"'
+_CONTRIBUTIONS = "report.contributions = true"
 
 
 class Model(Section):
-    pass
+    depth: Annotated[int, Field(ge=1, le=16)] | None = None
+    bins: Annotated[int, Field(ge=2, le=255)] | None = None
+    leaf_rows: Count | None = None
+    l2: Annotated[float, Field(ge=0)] | None = None
 
 
 class Training(Section):
@@ -17,8 +29,69 @@ class Training(Section):
 
 
 class Privacy(Section):
-    pass
+    encryption: Literal["masks", "paillier"] = "masks"
+    key_bits: Literal[2048, 3072, 4096] = 2048
 
 
 class Report(Section):
-    pass
+    contributions: bool = False
+    coalitions: Annotated[int, Field(ge=4, le=65536)] = 64
+
+
+_USED_BY_TREES = {
+    "model": ("name", *Model.model_fields),
+    "training": (
+        *("rounds", "patience", "learning_rate", "checkpoint_every", "class_weight"),
+        *("metric", "validation", "test", "dtype", "device", "threads"),
+    ),
+    "privacy": ("secure_aggregation", "min_parties", "min_count"),
+}
+
+
+def _unused_by_trees(job: "Job") -> Iterator[tuple[str, Any, Any]]:
+    """Each key that only networks have a use for, with its value and its default."""
+    for table, used in _USED_BY_TREES.items():
+        section = getattr(job, table)
+        for key, field in type(section).model_fields.items():
+            if key not in used:
+                yield f"{table}.{key}", getattr(section, key), field.get_default(call_default_factory=True)
+
+
+def defaults(job: "Job") -> dict[str, Any]:
+    if job.model.name != "boosted-trees":
+        return {}
+    return {path: usual for path, _, usual in _unused_by_trees(job)} | {"training.rounds": 500, "training.patience": 20}
+
+
+def _trees(job: "Job") -> Iterator[str]:
+    if job.model.name != "boosted-trees":
+        given = (key for key in Model.model_fields if getattr(job.model, key) is not None)
+        yield from (f"model.{key}: only {_TREES} has this key; remove it" for key in given)
+        return
+    for path, value, usual in _unused_by_trees(job):
+        if value and value != usual:
+            yield f"{path}: {_TREES} adds up histograms under masks, and cannot honour this key; remove it"
+    for name in job.parties:
+        party = job.party(name)
+        if party.images is not None or getattr(party, "text", None):
+            yield f'{_TREES} reads numbers and categories, not pictures or data.text; use "cnn" or "linear"'
+    if job.report.contributions:
+        yield f'{_CONTRIBUTIONS} values model updates, which {_TREES} has none of; use "linear" or "mlp"'
+
+
+def conflicts(job: "Job") -> Iterator[str]:
+    yield from _trees(job)
+
+
+def effects(job: "Job") -> Iterator[Effect]:
+    if job.model.name == "boosted-trees":
+        yield Effect(_TREES, needs_everyone=True)
+    if job.privacy.encryption == "paillier":
+        yield Effect(_PAILLIER, needs_everyone=True, resumable=False, hides_model=True)
+    if job.report.contributions:
+        yield Effect(_CONTRIBUTIONS, ("update",), needs_everyone=True)
+
+
+def baseline(job: "Job") -> dict[str, Any]:
+    """One party has nothing to hide from itself, and nobody to share the gain with."""
+    return {"privacy.encryption": "masks", "report.contributions": False}

@@ -1,0 +1,80 @@
+"""Sums under Paillier, which the coordinator adds up and cannot read.
+
+The first party makes a key for this run and gives it to the others over their encrypted channels. Each
+party decrypts one slice of a sum and passes it to the rest, since decryption is most of the work. Any party
+could read another's ciphertexts, so the coordinator must not show them to one.
+"""
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey
+from fedweave.errors import ProtocolError, RefusalError
+from fedweave.job import COORDINATOR
+
+KEY = "the Paillier key"
+
+
+def _refuse_hosts(link: Link) -> None:
+    if link.hosts:
+        raise RefusalError(
+            f"privacy.encryption: the coordinator sits at {link.hosts[0]}, which holds the key and could read "
+            'every update; run the coordinator elsewhere, or use "masks"'
+        )
+
+
+class KeyHolder:
+    """A party's side. The sums' own ring encodes the values, so a total is the very one that masks would give."""
+
+    def __init__(self, link: Link, bits: int) -> None:
+        _refuse_hosts(link)
+        if link.name == link.parties[0]:
+            key = PrivateKey.generate(bits)
+            for peer in link.peers:
+                link.send(peer, Kind.SEALED, KEY, {"numbers": list(map(hex, (key.p, key.q, key.public.base)))})
+            link.send(COORDINATOR, Kind.SEALED, KEY, {"numbers": list(map(hex, (key.public.n, key.public.base)))})
+        else:
+            key = PrivateKey(*(int(number, 16) for number in link.recv(link.parties[0], KEY)["numbers"]))
+        if key.public.bits != bits:
+            raise ProtocolError(f"{link.parties[0]} made a key of {key.public.bits} bits, not of {bits}")
+        count = len(link.parties)
+        self._link, self._key, self._packing = link, key, Packing(bits, (2**63 - 1) // count, count)
+
+    def contribute(self, one: SecureSum, values: np.ndarray) -> None:
+        """Raises `RangeError`, before anything is sent, if the values do not fit."""
+        link, key = self._link, self._key
+        packed = self._packing.pack(one.encode(link, values).view(np.int64).tolist())
+        ciphertexts = key.public.to_array([key.encrypt(plaintext) for plaintext in packed])
+        onward = {(kind, viewer) for kind, viewer in one.learners(link) if viewer != COORDINATOR}
+        link.send(COORDINATOR, Kind.SEALED, one.tag, {"ciphertexts": ciphertexts}, onward=onward)
+
+    def total(self, one: SecureSum, size: int) -> np.ndarray:
+        link, key, count = self._link, self._key, len(self._link.parties)
+        ciphertexts = key.public.from_array(link.recv(COORDINATOR, one.tag)["ciphertexts"])
+        own = np.array(self._packing.unpack(map(key.decrypt, ciphertexts), count), np.int64)
+        for peer in link.peers:
+            link.send(peer, one.kind_for(peer), one.tag, {"slice": own})
+        slices = [own if party == link.name else link.recv(party, one.tag)["slice"] for party in link.parties]
+        return one.ring.decode(np.concatenate(slices)[:size].view(np.uint64), count, count)
+
+
+class Adder:
+    """The coordinator's side."""
+
+    def __init__(self, link: Link) -> None:
+        _refuse_hosts(link)
+        self._link = link
+        self._key = PublicKey(*(int(number, 16) for number in link.recv(link.parties[0], KEY)["numbers"]))
+
+    def share(self, one: SecureSum) -> None:
+        """Add the parties' ciphertexts, and give each party its slice to decrypt."""
+        link, key = self._link, self._key
+        vectors = [key.from_array(link.recv(party, one.tag)["ciphertexts"]) for party in link.parties]
+        if len(set(map(len, vectors))) > 1:
+            raise ProtocolError(f"the parties sent {one.tag} of different sizes")
+        # No refreshing is needed: each party's own randomness already hides its term in the product.
+        total = key.to_array([key.add(column) for column in zip(*vectors, strict=True)])
+        for party, part in zip(link.parties, np.array_split(total, len(link.parties)), strict=True):
+            link.send(party, one.kind_for(party), one.tag, {"ciphertexts": part})

@@ -1,0 +1,161 @@
+"""Paillier encryption (1999), in the faster form of Damgård, Jurik and Nielsen (2010).
+
+Whoever has the public key can add plaintexts by multiplying ciphertexts. Table look-ups during encryption
+do not take constant time; decryption does.
+"""
+
+import secrets
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import gmpy2
+import numpy as np
+from gmpy2 import mpz
+
+from fedweave.errors import ProtocolError, RangeError
+
+LEAST_BITS = 2048
+
+
+class _FixedBase:
+    """Powers of one base, at one product for each byte of the exponent."""
+
+    def __init__(self, base: mpz, modulus: mpz, exponent_bytes: int) -> None:
+        self._modulus, self._table = modulus, []
+        for _ in range(exponent_bytes):
+            row = [mpz(1)]
+            for _ in range(256):
+                row.append(row[-1] * base % modulus)
+            base = row.pop()
+            self._table.append(row)
+
+    def times_power(self, factor: mpz, exponent: bytes) -> mpz:
+        for row, digit in zip(self._table, exponent, strict=True):
+            factor = factor * row[digit] % self._modulus
+        return factor
+
+
+class PublicKey:
+    """`base` is an n-th power modulo n², whose random powers hide the plaintexts."""
+
+    def __init__(self, n: int, base: int) -> None:
+        self.n, self.base, self.square = mpz(n), mpz(base), mpz(n) ** 2
+        self.bits = self.n.bit_length()
+        if self.bits < LEAST_BITS:
+            raise ProtocolError(f"a Paillier key of {self.bits} bits is refused; it needs {LEAST_BITS}")
+        self.size = -(-2 * self.bits // 8)
+        """Of a ciphertext, in bytes."""
+        self.exponent_bytes = -(-self.bits // 16)
+
+    @cached_property
+    def _powers(self) -> _FixedBase:
+        return _FixedBase(self.base, self.square, self.exponent_bytes)
+
+    def in_clear(self, plaintext: int) -> mpz:
+        """A ciphertext that hides nothing until it is refreshed."""
+        if not 0 <= plaintext < self.n:
+            raise RangeError("a value to be encrypted does not fit the Paillier key")
+        return 1 + plaintext * self.n
+
+    def refresh(self, ciphertext: mpz) -> mpz:
+        """The same plaintext, in a form that cannot be traced to the ciphertexts it was computed from."""
+        return self._powers.times_power(ciphertext, secrets.token_bytes(self.exponent_bytes))
+
+    def encrypt(self, plaintext: int) -> mpz:
+        return self.refresh(self.in_clear(plaintext))
+
+    def add(self, ciphertexts: Iterable[mpz]) -> mpz:
+        total = mpz(1)
+        for ciphertext in ciphertexts:
+            total = total * ciphertext % self.square
+        return total
+
+    def to_array(self, ciphertexts: Sequence[mpz]) -> np.ndarray:
+        data = b"".join(one.to_bytes(self.size, "little") for one in ciphertexts)
+        return np.frombuffer(data, np.uint8).reshape(-1, self.size)
+
+    def from_array(self, array: np.ndarray) -> list[mpz]:
+        if isinstance(array, np.ndarray) and array.dtype == np.uint8 and array.shape[1:] == (self.size,):
+            ciphertexts = [mpz.from_bytes(row.tobytes(), "little") for row in array]
+            if all(0 < one < self.square for one in ciphertexts):
+                return ciphertexts
+        raise ProtocolError("a message holds something other than ciphertexts of the agreed Paillier key")
+
+
+def _prime(bits: int) -> mpz:
+    """Uniform among those that are 3 modulo 4. The two top bits make a product of two fill all its bits."""
+    while not gmpy2.is_prime(candidate := mpz(secrets.randbits(bits) | 3 << bits - 2 | 3), 40):
+        pass
+    return candidate
+
+
+class PrivateKey:
+    """Works modulo p² and q² apart, which speeds up encryption as well as decryption."""
+
+    def __init__(self, p: int, q: int, base: int) -> None:
+        self.p, self.q, self.public = mpz(p), mpz(q), PublicKey(p * q, base)
+        self._squares = self.p**2, self.q**2
+        self._inverse, self._square_inverse = gmpy2.invert(self.q, self.p), gmpy2.invert(*self._squares[::-1])
+
+    @classmethod
+    def generate(cls, bits: int = LEAST_BITS) -> "PrivateKey":
+        p, q = _prime(bits // 2), _prime(bits // 2)
+        while gmpy2.gcd(p - 1, q - 1) != 2:
+            q = _prime(bits // 2)
+        n = p * q
+        return cls(p, q, gmpy2.powmod(-(mpz(secrets.randbelow(n)) ** 2) % n, n, n * n))
+
+    @cached_property
+    def _powers(self) -> list[_FixedBase]:
+        return [_FixedBase(self.public.base % one, one, self.public.exponent_bytes) for one in self._squares]
+
+    def encrypt(self, plaintext: int) -> mpz:
+        clear, exponent = self.public.in_clear(plaintext), secrets.token_bytes(self.public.exponent_bytes)
+        at_p, at_q = (powers.times_power(clear, exponent) for powers in self._powers)
+        return at_q + (at_p - at_q) * self._square_inverse % self._squares[0] * self._squares[1]
+
+    def decrypt(self, ciphertext: mpz) -> mpz:
+        # Modulo p², c^(p-1) = 1 - m q p.
+        at_p, at_q = (
+            gmpy2.divm((1 - gmpy2.powmod_sec(ciphertext % square, prime - 1, square)) // prime, other, prime)
+            for prime, other, square in zip((self.p, self.q), (self.q, self.p), self._squares, strict=True)
+        )
+        return at_q + (at_p - at_q) * self._inverse % self.p * self.q
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Many whole numbers within ±`limit` in one plaintext, each in a slot with room for a sum of `terms`."""
+
+    key_bits: int
+    limit: int
+    terms: int
+
+    @property
+    def slot_bits(self) -> int:
+        return (2 * self.limit * self.terms).bit_length()
+
+    @property
+    def slots(self) -> int:
+        if self.slot_bits >= self.key_bits:
+            raise RangeError("a slot is wider than the Paillier key")
+        return (self.key_bits - 1) // self.slot_bits
+
+    def pack(self, values: Sequence[int]) -> list[mpz]:
+        """Shifted to be positive, so that no slot borrows from the next. The last plaintext is padded with zeros."""
+        if any(abs(value) > self.limit for value in values):
+            raise RangeError("a value to be summed is too large for its slot, so the sum could overflow")
+        slots = self.slots
+        shifted = [value + self.limit for value in (*values, *[0] * (-len(values) % slots))]
+        return [gmpy2.pack(shifted[start : start + slots], self.slot_bits) for start in range(0, len(shifted), slots)]
+
+    def unpack(self, plaintexts: Iterable[mpz], added: int) -> list[int]:
+        """Every slot of sums of `added` packed plaintexts each, the padding included."""
+        values, shift, slots = [], added * self.limit, self.slots
+        for plaintext in plaintexts:
+            found = gmpy2.unpack(mpz(plaintext), self.slot_bits)
+            if added > self.terms or len(found) > slots or max(found) > 2 * shift:
+                raise RangeError("a decrypted sum has overflowed its slots")
+            values += [int(value) - shift for value in (*found, *[0] * (slots - len(found)))]
+        return values

@@ -1,0 +1,122 @@
+"""Quantile bins found from counts alone, so that rows held in several places give the bins of all together."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+Total = Callable[[np.ndarray], np.ndarray]
+"""Adds an array of counts up over all who hold rows."""
+
+MOST_BINS = 255
+"""Of one column. With the bin for gaps, a code fits a byte."""
+
+_STEP = 4
+"""Bits of a value that one pass resolves."""
+_SIGN = np.uint64(1 << 63)
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Columns of numbers come first, then those of categories. In each, bin 0 holds the gaps."""
+
+    cuts: Sequence[np.ndarray]
+    """For each column of numbers, the values at which the second and each later bin starts."""
+    categories: Sequence[np.ndarray]
+    """For each column of categories, the numbers of those that have a bin. Any other counts as a gap."""
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """A table without columns gets one that holds only gaps."""
+        return np.array([len(one) + 2 for one in self.cuts] + [len(one) + 1 for one in self.categories] or [1])
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """Of each column in a histogram, where all columns' bins lie in one row."""
+        return np.cumsum(self.widths) - self.widths
+
+    @property
+    def size(self) -> int:
+        return int(self.widths.sum())
+
+    def codes(self, count: int, numbers: Sequence[np.ndarray], categories: Sequence[np.ndarray]) -> np.ndarray:
+        """`[count, num_columns]`. A gap is NaN among numbers, and -1 among categories."""
+        codes = np.zeros((count, len(self.widths)), np.uint8)
+        for index, (cuts, values) in enumerate(zip(self.cuts, numbers, strict=True)):
+            codes[:, index] = np.where(np.isnan(values), 0, np.searchsorted(cuts, values, "right") + 1)
+        for index, (kept, values) in enumerate(zip(self.categories, categories, strict=True), len(self.cuts)):
+            codes[:, index] = np.where(np.isin(values, kept), np.searchsorted(kept, values) + 1, 0)
+        return codes
+
+
+def _keys(values: np.ndarray) -> np.ndarray:
+    """Unsigned integers in the order of the values. Adding zero turns -0 into 0."""
+    bits = (values.astype(np.float64) + 0.0).view(np.uint64)
+    return np.where(bits & _SIGN, ~bits, bits | _SIGN)
+
+
+def _values(keys: np.ndarray) -> np.ndarray:
+    keys = np.clip(keys, *_keys(np.array([np.finfo(float).min, np.finfo(float).max])))
+    return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
+
+
+class _Cells:
+    """One column's histogram over ranges of keys. Only crowded cells are cut finer, so outliers cost nothing."""
+
+    def __init__(self, values: np.ndarray, bins: int, least: int) -> None:
+        self._own, self._bins, self._least = np.sort(_keys(values[~np.isnan(values)])), bins, least
+        self._crowded, self._limit = np.zeros(1, np.uint64), 0.0
+        self._settled: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+
+    def count_own(self, shift: int) -> np.ndarray:
+        """The own rows in each part of the crowded cells. A part spans `2**shift` keys."""
+        self._low = (self._crowded[:, None] + (np.arange(2**_STEP, dtype=np.uint64) << np.uint64(shift))).ravel()
+        self._high = self._low + np.uint64(2**shift - 1)
+        return np.searchsorted(self._own, self._high, "right") - np.searchsorted(self._own, self._low)
+
+    def refine(self, counts: np.ndarray, *, last: bool) -> None:
+        self._limit = self._limit or max(counts.sum() / (2 * self._bins), self._least)
+        crowded = (counts > self._limit) & (not last)
+        settled = (counts > 0) & ~crowded
+        self._settled.append((self._low[settled], self._high[settled], counts[settled]))
+        self._crowded = self._low[crowded]
+
+    def cuts(self) -> np.ndarray:
+        low, high, counts = map(np.concatenate, zip(*self._settled, strict=True))
+        order = np.argsort(low)
+        below, above, counts = _values(high[order][:-1]), _values(low[order][1:]), counts[order]
+        cuts = np.clip(below / 2 + above / 2, np.nextafter(below, np.inf), above)
+        if len(counts) <= self._bins:
+            return cuts
+        # Cut after each cell that passes a quantile, and also before one that passes two, such as a common zero.
+        passed = np.diff(np.cumsum(counts) * self._bins // counts.sum(), prepend=0)
+        return cuts[(passed[:-1] > 0) | (passed[1:] > 1)]
+
+
+def _summed(parts: Sequence[np.ndarray], total: Total) -> list[np.ndarray]:
+    sizes = [len(part) for part in parts]
+    if not sum(sizes):
+        return list(parts)
+    return np.split(total(np.concatenate(parts)).astype(np.int64), np.cumsum(sizes)[:-1])
+
+
+def number_cuts(columns: Sequence[np.ndarray], bins: int, least: int, total: Total) -> list[np.ndarray]:
+    """At most `bins - 1` cuts for each column, in up to 16 sums. No cell of `least` rows or fewer is looked into."""
+    cells = [_Cells(values, bins, least) for values in columns]
+    for shift in range(64 - _STEP, -1, -_STEP):
+        for one, counts in zip(cells, _summed([one.count_own(shift) for one in cells], total), strict=True):
+            one.refine(counts, last=not shift)
+    return [one.cuts() for one in cells]
+
+
+def common_categories(columns: Sequence[np.ndarray], sizes: Sequence[int], total: Total) -> list[np.ndarray]:
+    """The categories that get a bin: all, or the most frequent. Only columns with too many are counted."""
+    own = [
+        np.bincount(values[values >= 0], minlength=size) if size > MOST_BINS else np.zeros(0, int)
+        for values, size in zip(columns, sizes, strict=True)
+    ]
+    return [
+        np.sort(np.argsort(-counts, kind="stable")[:MOST_BINS]) if len(counts) else np.arange(size)
+        for counts, size in zip(_summed(own, total), sizes, strict=True)
+    ]

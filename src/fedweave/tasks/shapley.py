@@ -1,0 +1,64 @@
+"""Who contributed what to a cooperative game. It knows nothing of models: a coalition's worth is given."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, combinations
+
+import numpy as np
+
+Coalition = frozenset[int]
+Worth = Callable[[Sequence[Coalition]], Sequence[float]]
+"""Of many coalitions at once, so that they can travel together. Players are numbered from 0."""
+
+
+@dataclass(frozen=True)
+class Values:
+    """By player. `shapley` adds up to the worth of all minus that of none, also when it is sampled."""
+
+    shapley: np.ndarray
+    variance: np.ndarray
+    """Of the sampling. Zero where every coalition was valued."""
+    leave_one_out: np.ndarray
+
+
+def is_exact(players: int, budget: int) -> bool:
+    return 2**players <= budget
+
+
+def _exact(players: int, worth: dict[Coalition, float]) -> np.ndarray:
+    values = np.zeros(players)
+    for coalition, value in worth.items():
+        for player in coalition:
+            values[player] += (value - worth[coalition - {player}]) / math.comb(players - 1, len(coalition) - 1)
+    return values / players
+
+
+def _growing(order: np.ndarray) -> list[Coalition]:
+    return list(accumulate(order.tolist(), lambda before, player: before | {player}, initial=frozenset[int]()))
+
+
+def share_out(players: int, worth: Worth, budget: int, rng: np.random.Generator) -> Values:
+    """Exact if there are at most `budget` coalitions. Otherwise the mean over about `budget / players` random
+    orders (Castro et al., 2009), and four at least; each is paired with its reverse, which lowers the variance."""
+    everyone, orders = frozenset(range(players)), []
+    if is_exact(players, budget):
+        asked = [frozenset(some) for size in range(players + 1) for some in combinations(range(players), size)]
+    else:
+        drawn = [rng.permutation(players) for _ in range(max(2, budget // (2 * players)))]
+        orders = [order for one in drawn for order in (one, one[::-1])]
+        asked = [*(one for order in orders for one in _growing(order)), *(everyone - {one} for one in range(players))]
+    asked = list(dict.fromkeys(asked))
+    known = dict(zip(asked, worth(asked), strict=True))
+    leave_one_out = np.array([known[everyone] - known[everyone - {player}] for player in range(players)])
+    if not orders:
+        return Values(_exact(players, known), np.zeros(players), leave_one_out)
+    gains = np.array([np.diff([known[one] for one in _growing(order)])[np.argsort(order)] for order in orders])
+    pairs = (gains[::2] + gains[1::2]) / 2
+    return Values(pairs.mean(axis=0), pairs.var(axis=0, ddof=1) / len(pairs), leave_one_out)
+
+
+def payout(values: np.ndarray) -> np.ndarray:
+    """Shares in proportion to the positive values. All zero if nobody helped."""
+    positive = np.maximum(values, 0)
+    return positive / positive.sum() if positive.any() else positive
