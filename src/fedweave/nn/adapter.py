@@ -28,3 +28,17 @@ class Adapter(nn.Module):
         if self.takes_weights:
             return self.module(dense, graph.edge_index, edge_weight=graph.adjacency.values)
         return self.module(dense, graph.edge_index) if self.takes_edges else self.module(dense)
+
+
+class RowAdapter(nn.Module):
+    """A user's module for rows. It returns its output, or that and an extra loss, which is kept in `extra_loss`."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        self.extra_loss: Tensor | None = None
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        result = self.module(*inputs)
+        output, self.extra_loss = result if isinstance(result, tuple) else (result, None)
+        return output

@@ -13,6 +13,7 @@ from fedweave.comm.link import Link
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.nn.adapter import RowAdapter
 from fedweave.protocols.horizontal.method import Method, PartyFit, Prediction
 from fedweave.protocols.horizontal.personal import finish
 from fedweave.protocols.horizontal.recipe import Recipe, Stage, seed_torch
@@ -58,7 +59,7 @@ class BatchLearner:
     def steps(self) -> int:
         training = self.recipe.training
         if training.local_epochs:
-            return training.local_epochs * math.ceil(len(self.train) / self.batch_size)
+            return math.ceil(training.local_epochs * math.ceil(len(self.train) / self.batch_size))
         return training.local_steps or 1
 
     def _passes(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -72,8 +73,10 @@ class BatchLearner:
         self._batches = self._passes(np.random.default_rng(seed))
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        """Summed over these rows."""
-        return self.recipe.task.loss(self.model(*self.examples.inputs(rows)), self.y[rows])
+        """Summed over these rows. A user's extra loss is a mean over them."""
+        loss = self.recipe.task.loss(self.model(*self.examples.inputs(rows)), self.y[rows])
+        extra = self.model.extra_loss if isinstance(self.model, RowAdapter) else None
+        return loss if extra is None else loss + extra * len(rows)
 
     def backward(self, factor: float) -> float:
         self.model.zero_grad()

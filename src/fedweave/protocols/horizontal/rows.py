@@ -1,0 +1,92 @@
+"""Tables, pictures and texts, as a model is given them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from fedweave.data.party import PartyData
+from fedweave.data.pictures import Pictures, agreed_shape
+from fedweave.data.schema import FeatureSchema
+from fedweave.data.text import Texts
+from fedweave.nn.features import Features
+from fedweave.nn.sparse import SparseMatrix
+from fedweave.protocols.horizontal.batches import Batches, Examples
+from fedweave.protocols.horizontal.recipe import Recipe
+
+
+def column_width(features: FeatureSchema) -> int:
+    """Zero where there is no feature, for which the schema would make up a constant one."""
+    return features.width if features.kinds else 0
+
+
+@dataclass(frozen=True)
+class FeatureRows:
+    matrix: Any
+    """A numpy array, or a CSR matrix."""
+    device: torch.device
+    stays_sparse: bool = False
+
+    def __len__(self) -> int:
+        return self.matrix.shape[0]
+
+    def inputs(self, rows: np.ndarray) -> tuple[Features]:
+        batch = self.matrix[rows]
+        if not scipy.sparse.issparse(batch):
+            return (torch.from_numpy(batch).to(self.device),)
+        if self.stays_sparse:
+            return (SparseMatrix.from_scipy(batch, getattr(torch, batch.dtype.name), self.device),)
+        return (torch.from_numpy(batch.toarray()).to(self.device),)
+
+
+@dataclass(frozen=True)
+class PictureRows:
+    pixels: np.ndarray
+    device: torch.device
+    dtype: torch.dtype
+    channels_last: bool
+    """Faster, but a user's module may call `view`, which needs the usual order."""
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def inputs(self, rows: np.ndarray) -> tuple[Tensor]:
+        batch = torch.from_numpy(self.pixels[rows]).to(self.device).permute(0, 3, 1, 2).to(self.dtype).div_(255)
+        return (batch if self.channels_last else batch.clone(memory_format=torch.contiguous_format),)
+
+
+@dataclass(frozen=True)
+class WordRows:
+    """For a user's module: the words in their order and, if the table has other features, those."""
+
+    texts: Texts
+    buckets: int
+    device: torch.device
+    others: FeatureRows | None
+
+    def __len__(self) -> int:
+        return len(self.texts.offsets) - 1
+
+    def inputs(self, rows: np.ndarray) -> tuple[Features, ...]:
+        words = torch.from_numpy(self.texts.padded(rows, self.buckets)).to(self.device)
+        return words, *(self.others.inputs(rows) if self.others else ())
+
+
+class RowMethod(Batches):
+    def examples(self, recipe: Recipe, data: PartyData) -> Examples:
+        model, features, content, dtype = recipe.model, recipe.schema.features, data.content, recipe.training.dtype
+        if isinstance(content, Pictures):
+            pixels = content.at(agreed_shape(recipe.schema.facts))
+            return PictureRows(pixels, recipe.device, recipe.dtype, channels_last=model.built_in)
+        table = FeatureRows(features.encode(data.columns, dtype), recipe.device)
+        if not isinstance(content, Texts):
+            return table
+        assert model.buckets
+        if not model.built_in:
+            return WordRows(content, model.buckets, recipe.device, table if column_width(features) else None)
+        blocks = [content.ngrams(model.ngrams or 1, model.buckets, dtype)]
+        blocks += [scipy.sparse.csr_array(table.matrix)] if column_width(features) else []
+        return FeatureRows(scipy.sparse.hstack(blocks, "csr"), recipe.device, stays_sparse=True)
