@@ -61,6 +61,8 @@ class PartyData:
     """Whatever else the task reads, in dataclasses, lists and dicts of arrays."""
     key_columns: Mapping[str, pa.Array] | None = None
     """What names a row in `predictions.csv`, where the rows have no id that would hold in another file."""
+    files: Mapping[str, np.ndarray] | None = None
+    """By file name, a mask of the rows whose predictions go there. None puts all in `predictions.csv`."""
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""

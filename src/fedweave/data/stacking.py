@@ -69,4 +69,5 @@ def stack(parties: Sequence[PartyData]) -> PartyData:
         parts=parts,
         content=None,
         key_columns=None,
+        files=None,
     )

@@ -54,6 +54,16 @@ class Table:
     def locate(self) -> "Locator":
         return Locator(self._parts)
 
+    def take(self, rows: np.ndarray, columns: Sequence[str] | None = None) -> "Table":
+        """Some rows, in ascending order, which keep their files and numbers."""
+        starts = np.cumsum([0, *(len(part.numbers) for part in self._parts)])
+        pieces = np.split(rows, np.searchsorted(rows, starts[1:-1]))
+        parts = [
+            _Part(part.name, np.asarray(part.numbers, np.int64)[own - start].tolist())
+            for part, own, start in zip(self._parts, pieces, starts, strict=False)
+        ]
+        return Table(self.name, (self.arrow if columns is None else self.arrow.select(columns)).take(rows), parts)
+
     def require(self, names: Iterable[str], key: str) -> None:
         """Raise unless the table has these columns, which the job names under `key`."""
         shown = ", ".join(list(self.columns)[:12]) + (", ..." if len(self.columns) > 12 else "")

@@ -35,10 +35,11 @@ def _parties(job: "Job") -> Iterator[str]:
             yield f"parties.{name}: id, source and target must each name the same number of columns"
         if len(set(party.label)) < len(party.label) or set(party.label) & set(party.id):
             yield f"parties.{name}: label must name each column once, and no id column"
-    if len({len(party.label) for party in parties.values()}) > 1:
+    shared = getattr(job.privacy, "labels", None) != "own"
+    if shared and len({len(party.label) for party in parties.values()}) > 1:
         yield "label: every party must name the same number of label columns, in the same order"
     places = {(name, place) for party in parties.values() for place, name in enumerate(party.label)}
-    if len(places) > len({name for name, _ in places}):
+    if shared and len(places) > len({name for name, _ in places}):
         yield "label: the parties' label columns are matched by position, so list them in the same order"
     if len({party.directed for party in parties.values()}) > 1:
         yield "directed: an edge between two parties has a direction for both or for neither; set it once, under [data]"

@@ -27,6 +27,14 @@ STYLES = {
     "mae": MetricStyle("MAE", "any", "The average size of an error, in the label's units. 0 is perfect."),
     "precision_at_budget": MetricStyle("Alert precision", "percent", "The share of alerts that are true cases."),
     "recall_at_budget": MetricStyle("Alert recall", "percent", "The share of true cases that raise an alert."),
+    "nll": MetricStyle("Negative log-likelihood", "any", "How surprised the model is by real graphs. Lower is better."),
+    "degree_distance": MetricStyle("Degree distance", "any", "From the real graphs' degrees. 0 is perfect."),
+    "clustering_distance": MetricStyle(
+        "Clustering distance", "any", "From the real graphs' clustering coefficients. 0 is perfect."
+    ),
+    "valid": MetricStyle("Valid", "percent", "The share of generated graphs that are valid."),
+    "novel": MetricStyle("Novel", "percent", "The share of generated graphs that copy no training graph."),
+    "unique": MetricStyle("Unique", "percent", "The share of generated graphs that differ from each other."),
     "mrr": MetricStyle("MRR", "fraction", "One over the rank of the true answer, on average. 1 is perfect."),
     "hits_at_10": MetricStyle("Hits@10", "percent", "How often the true answer is among the first ten."),
     "nmi": MetricStyle("NMI", "fraction", "How well the clusters agree with the labels. 0 is chance; 1 is perfect."),

@@ -147,7 +147,7 @@ def init(
     }
     job = Job(**with_overrides(keys, overrides))
     keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}
-    if task.startswith("node"):
+    if task.startswith(("node", "edge", "link")):
         keys["privacy"] = {"cross_edges": job.privacy.cross_edges}
     keys = with_overrides(keys, overrides)
     write_text(out, _commented(keys))

@@ -49,7 +49,9 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
     else:
         keys = {"id": data.ids}
     arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(data.split), *columns.values()]
-    write_csv(pa.table(arrays, names=[*keys, "split", *columns]), path)
+    table = pa.table(arrays, names=[*keys, "split", *columns])
+    for name, rows in (data.files or {path.name: None}).items():
+        write_csv(table if rows is None else table.filter(rows), path.with_name(name))
 
 
 def stored_split(path: Path, ids: pa.Array, id_names: Sequence[str]) -> np.ndarray:

@@ -6,6 +6,7 @@ Beside its keys, a topic's module may have:
 - `KEPT`: the dotted keys outside `[model]` and `[data]` that prediction takes from the trained model.
 - `defaults(job)`: by dotted key, defaults that depend on other keys.
 - `conflicts(job)`: why the job cannot run.
+- `unsendable(job)`: why it may not be sent to other machines.
 - `effects(job)`: an `Effect` for each setting that has one.
 - `baseline(job)`: by dotted key, what changes when one party trains by itself, alone or on the pooled data.
 """

@@ -15,6 +15,7 @@ from fedweave.engines.mailbox import MailboxSettings
 from fedweave.errors import InputError, RefusalError
 from fedweave.job import Job
 from fedweave.job.forms import FILE_KEYS
+from fedweave.job.topics import gathered
 
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
@@ -62,6 +63,8 @@ class Request(_Form):
             job = Job(**self.job)
         except InputError as error:
             raise RefusalError(error.problems) from None
+        if problems := [problem for rule in gathered("unsendable") for problem in rule(job)]:
+            raise RefusalError(problems)
         for name, party in job.parties.items():
             for key in FILE_KEYS:
                 if (source := getattr(party, key)) is not None and not data_names(source):
