@@ -131,6 +131,9 @@ def run(
     compare: Annotated[
         bool, typer.Option("--compare", help="Also train each party alone, and all data pooled.")
     ] = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Record what each role receives (sensitive), and attack it as that role.")
+    ] = False,
     resume: Resume = False,
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Train this run's model further, and compare with it.")
@@ -148,6 +151,7 @@ def run(
             job,
             out,
             compare=compare,
+            audit=audit,
             overrides=overrides,
             overwrite=overwrite,
             resume=resume,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
 from fedweave.report import format_metric, metric_title, verdict
+from fedweave.report.topics.recovered import PROVES_NOTHING, audit_of, successes
 from fedweave.store.result import Arm, Metrics, Result
 
 if TYPE_CHECKING:
@@ -21,8 +22,14 @@ def show_result(result: Result, out: Path) -> None:
     table([f"test {metric_title(result.metric)}", *result.test], [*rows, row("overall", result.test)])
     for sentence in verdict(result):
         say(sentence, wrap=True)
+    if audit := audit_of(result):
+        say()
+        for sentence in [*(list(successes(audit)) or ["No attack clearly beat its baseline."]), PROVES_NOTHING]:
+            say(sentence, wrap=True)
     say()
     say(f"Report:      {out / 'report.html'}")
+    if audit:
+        say(f"Recordings:  {out / 'sensitive-recordings'} (as sensitive as the data)")
     if result.scope == "local":
         say(f"Predictions: {out / 'parties' / 'NAME' / 'predictions.csv'}")
 

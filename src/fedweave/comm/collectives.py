@@ -15,9 +15,10 @@ from fedweave.errors import RangeError
 from fedweave.job import COORDINATOR
 from fedweave.nn.context import Context
 
-_MAXIMA = "attention maxima"
-_VECTORS = "boundary vectors"
-_GRADIENTS = "boundary gradients"
+ATTENTION_SUMS = "attention sums"
+MAXIMA = "attention maxima"
+BOUNDARY_VECTORS = "boundary vectors"
+BOUNDARY_GRADIENTS = "boundary gradients"
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Route:
 
 
 def _attention_sum(link: Link, masked: bool) -> SecureSum:
-    return SecureSum("attention sums", link.parties, masked=masked, kind=Kind.ATTENTION)
+    return SecureSum(ATTENTION_SUMS, link.parties, masked=masked, kind=Kind.ATTENTION)
 
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:
@@ -69,8 +70,8 @@ class LinkContext(Context):
         if values.isnan().any():
             raise RangeError("an attention key is not a number")
         onward = [(Kind.ATTENTION, peer) for peer in self._link.peers]
-        self._link.send(COORDINATOR, Kind.ATTENTION, _MAXIMA, {"values": _to_numpy(values)}, onward=onward)
-        return _like(values, self._link.recv(COORDINATOR, _MAXIMA)["values"])
+        self._link.send(COORDINATOR, Kind.ATTENTION, MAXIMA, {"values": _to_numpy(values)}, onward=onward)
+        return _like(values, self._link.recv(COORDINATOR, MAXIMA)["values"])
 
     def _total(self, values: Tensor) -> Tensor:
         return _like(values, self._sum.total(self._link, _to_numpy(values)))
@@ -79,20 +80,20 @@ class LinkContext(Context):
         # With the shared weights, a receiver can solve these vectors for the features behind them.
         for peer, route in self._routes.items():
             if len(route.own_rows):
-                self._link.send(peer, Kind.RAW, _VECTORS, {"rows": _to_numpy(rows[route.own_rows])})
+                self._link.send(peer, Kind.RAW, BOUNDARY_VECTORS, {"rows": _to_numpy(rows[route.own_rows])})
         senders = [peer for peer, route in self._routes.items() if route.foreign_count]
-        return torch.cat([rows, *(_like(rows, self._link.recv(peer, _VECTORS)["rows"]) for peer in senders)])
+        return torch.cat([rows, *(_like(rows, self._link.recv(peer, BOUNDARY_VECTORS)["rows"]) for peer in senders)])
 
     def _return_gradients(self, gradient: Tensor) -> Tensor:
         counts = [route.foreign_count for route in self._routes.values()]
         own, *foreign = gradient.split([len(gradient) - sum(counts), *counts])
         for peer, part in zip(self._routes, foreign, strict=True):
             if len(part):
-                self._link.send(peer, Kind.RAW, _GRADIENTS, {"rows": _to_numpy(part)})
+                self._link.send(peer, Kind.RAW, BOUNDARY_GRADIENTS, {"rows": _to_numpy(part)})
         own = own.clone()
         for peer, route in self._routes.items():
             if len(route.own_rows):
-                own.index_add_(0, route.own_rows, _like(own, self._link.recv(peer, _GRADIENTS)["rows"]))
+                own.index_add_(0, route.own_rows, _like(own, self._link.recv(peer, BOUNDARY_GRADIENTS)["rows"]))
         return own
 
 
@@ -113,10 +114,10 @@ def serve_collectives(link: Link, *, masked: bool = True) -> None:
     """Coordinator: from now on, answer the parties' sums and maxima while waiting for anything else."""
 
     def share_maximum() -> None:
-        peak = np.asarray(np.max([link.recv(party, _MAXIMA)["values"] for party in link.parties], axis=0))
+        peak = np.asarray(np.max([link.recv(party, MAXIMA)["values"] for party in link.parties], axis=0))
         for party in link.parties:
-            link.send(party, Kind.ATTENTION, _MAXIMA, {"values": peak})
+            link.send(party, Kind.ATTENTION, MAXIMA, {"values": peak})
 
     sums = _attention_sum(link, masked)
     link.serve(sums.tag, lambda: sums.share(link))
-    link.serve(_MAXIMA, share_maximum)
+    link.serve(MAXIMA, share_maximum)

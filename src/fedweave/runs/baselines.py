@@ -53,23 +53,29 @@ def _in_shared_order(own: LabelSchema, shared: LabelSchema) -> LabelSchema:
     return LabelSchema(classes=shared.classes, counts=counts)
 
 
+def alone_terms(run: Finished, name: str) -> tuple[Job, Layout, Schema] | None:
+    """What a party would train with by itself: its own columns' statistics. None if it has nothing to train on."""
+    job, data, shared = run.job.as_one(name), run.parties[name], run.ending.model.schema
+    method = family_of(job).method
+    summary = method.summarise(job, data).model_copy(update={"classes": shared.labels.classes, "facts": shared.facts})
+    if not summary.sizes.train:
+        return None
+    layout = method.merge(job, {name: summary})
+    schema = agree_schema(data, layout, lambda _: np.asarray)
+    return job, layout, schema.model_copy(update={"labels": _in_shared_order(schema.labels, shared.labels)})
+
+
 def add_alone(run: Finished, progress: Progress) -> None:
-    """Each party with its own columns' statistics and its own edges. Without labels, it can only guess."""
-    start, shared, scores = time.perf_counter(), run.ending.model.schema, {}
+    """Each party with its own edges. Without labels, it can only guess."""
+    start, scores = time.perf_counter(), {}
     fits = run.baselines["alone"] = {}
     for name, data in run.parties.items():
-        family = family_of(job := run.job.as_one(name))
-        summary = family.method.summarise(job, data)
-        summary = summary.model_copy(update={"classes": shared.labels.classes, "facts": shared.facts})
-        if not summary.sizes.train:
-            scores[name] = family.guess(run.ending.recipe.task, data)
-            continue
-        layout = family.method.merge(job, {name: summary})
-        schema = agree_schema(data, layout, lambda _: np.asarray)
-        schema = schema.model_copy(update={"labels": _in_shared_order(schema.labels, shared.labels)})
-        fits[name], curve = train_as_one(job, layout, schema, data, progress)
-        scores[name] = fits[name].prediction.scores
-        run.curves |= {f"alone/{name}": curve} if curve else {}
+        if terms := alone_terms(run, name):
+            fits[name], curve = train_as_one(*terms, data, progress)
+            scores[name] = fits[name].prediction.scores
+            run.curves |= {f"alone/{name}": curve} if curve else {}
+        else:
+            scores[name] = family_of(run.job).guess(run.ending.recipe.task, data)
     run.scores["alone"], run.seconds["alone"] = scores, time.perf_counter() - start
 
 

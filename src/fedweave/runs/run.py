@@ -11,8 +11,10 @@ from typing import Any
 
 from torch import nn
 
+from fedweave.audit.recording import Recording
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
+from fedweave.comm.wire import Message
 from fedweave.data.tables import input_files
 from fedweave.engines.local import Role
 from fedweave.errors import DivergenceError, InputError, Problems
@@ -21,6 +23,7 @@ from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal import roles as horizontal
 from fedweave.protocols.horizontal.roles import Coordinated
 from fedweave.protocols.horizontal.training import Oversight
+from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
 from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.disclosures import reopened_gate, traffic
@@ -67,6 +70,17 @@ def _federate(
     return Finished(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}), coordinated
 
 
+def _both(first: Observer | None, second: Observer | None) -> Observer | None:
+    if first is None or second is None:
+        return first or second
+
+    def observe(receiver: str, sender: str, message: Message) -> None:
+        first(receiver, sender, message)
+        second(receiver, sender, message)
+
+    return observe
+
+
 def _checkpoint(job: Job, examined: Examined, earlier: Earlier | None, out: Path, *, resume: bool) -> Checkpoint:
     identity = settings_identity(job, earlier.model if earlier else None)
     for data in examined.parties.values():
@@ -95,6 +109,7 @@ def run(
     out: str | os.PathLike[str] | None = None,
     *,
     compare: bool = False,
+    audit: bool = False,
     model: Callable[[int, int], nn.Module] | None = None,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -110,6 +125,7 @@ def run(
         job: the path of a job file, a `Job`, or a dict of its keys.
         out: the run folder to write. Without it only the figures are returned.
         compare: also train each party alone, and on the pooled data.
+        audit: record what each role receives, attack it as that role, and keep the recordings in `out`.
         model: builds the network from `(in_channels, out_channels)`, in place of `model.name`.
         overrides: values by dotted key, such as `{"training.rounds": 50}`.
         overwrite: replace an earlier run folder at `out`.
@@ -135,6 +151,10 @@ def run(
             _check_out(Path(out), loaded, inputs, overwrite=overwrite, resume=resume)
     elif resume:
         problems.error("resume needs the run folder, as out")
+    if audit and resume:
+        problems.error(
+            "--audit needs a run's messages from its first round, and --resume has lost those; leave one out"
+        )
     examined, oversight = examine(loaded, problems, progress, earlier), Oversight(progress)
     if out is not None:
         oversight = replace(oversight, checkpoint=_checkpoint(loaded, examined, earlier, Path(out), resume=resume))
@@ -142,9 +162,10 @@ def run(
         if warn:
             warn(warning)
 
+    recording = Recording(len(loaded.parties) + 1) if audit else None
     with cpu_threads(loaded.training.threads):
         try:
-            finished, coordinated = _federate(loaded, examined, earlier, oversight, observer)
+            finished, coordinated = _federate(loaded, examined, earlier, oversight, _both(observer, recording))
         except (DivergenceError, InputError):
             if out is not None and not resume:  # Resuming would only fail in the same way.
                 (Path(out) / CHECKPOINT).unlink(missing_ok=True)
@@ -154,9 +175,15 @@ def run(
         if compare:
             baselines.add_alone(finished, progress)
             baselines.add_pooled(finished, examined.matches, progress)
+        fields = course(coordinated)
+        if recording:
+            found = auditing.audit(finished, examined.matches, recording, progress)
+            fields["details"] = fields["details"] | {"audit": found.model_dump()}
     progress("measuring", 0, 1)
-    result = summarise(finished, coordinator=finished.traffic[COORDINATOR], **course(coordinated))
+    result = summarise(finished, coordinator=finished.traffic[COORDINATOR], **fields)
     if out is not None:
         with new_folder(Path(out), overwrite=overwrite or resume or not (Path(out) / "result.json").exists()) as folder:
             write_run(finished, result, folder)
+            if recording:
+                auditing.write_recordings(recording, folder)
     return result

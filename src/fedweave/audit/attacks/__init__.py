@@ -1,0 +1,27 @@
+"""Each module here is one attack: a `TITLE`, and `attack(scene)`, which yields findings.
+
+It raises `NotApplicableError`, or yields nothing, where the job sent nothing that it could use.
+"""
+
+import importlib
+import pkgutil
+
+from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.progress import Progress
+from fedweave.store.audit import Audit, Finding
+
+
+def run_attacks(scene: Scene, progress: Progress) -> Audit:
+    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    findings: list[Finding] = []
+    not_run = {}
+    for done, module in enumerate(modules):
+        progress("attacking", done, len(modules))
+        try:
+            if not (found := list(module.attack(scene))):
+                raise NotApplicableError("the parties have too few rows or messages of the kind that it needs")
+            findings += found
+        except NotApplicableError as reason:
+            not_run[module.TITLE] = str(reason)
+    recorded = sum(map(len, scene.recording.received.values()))
+    return Audit(attacks=findings, not_run=not_run, messages=scene.recording.seen, recorded=recorded)

@@ -1,0 +1,82 @@
+"""Under global attention: other parties' nodes, from the sums of keys and values.
+
+One node often outweighs all others in such a sum, which then shows its hidden vector. The attacker knows
+the weights, and so can search for features that give this vector. It does not learn whose they are.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from fedweave.audit.marks import best_cosines, recovered, ridge, unit_rows
+from fedweave.audit.neighbours import MOST_ROWS
+from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.comm.collectives import ATTENTION_SUMS, MAXIMA
+from fedweave.comm.wire import Message
+from fedweave.nn import NodeFormer
+from fedweave.protocols.horizontal.training import WEIGHTS
+from fedweave.store.audit import Finding
+
+TITLE = "Features from attention sums"
+_ROUNDS, _STEPS = 3, 150
+
+
+def _hidden_vectors(messages: list[tuple[str, Message]], width: int) -> np.ndarray | None:
+    """The weighted means of one round's first layer: of its training pass, if that has Gumbel samples."""
+    attention = [one for _, one in messages if one.tag in (MAXIMA, ATTENTION_SUMS)]
+    passes = [(one.payload["values"].shape, after) for one, after in pairwise(attention) if one.tag == MAXIMA]
+    if not (passes := [(shape, after) for shape, after in passes if after.tag == ATTENTION_SUMS]):
+        return None
+    (heads, rows, features), message = max(passes, key=lambda one: one[0][1])
+    sums, totals = np.split(message.payload["total"], [-heads * rows * features])
+    sums = sums.reshape(heads, -1, features, width)
+    return (sums / totals.reshape(heads, rows, features, 1)[:, : sums.shape[1]]).reshape(-1, width)
+
+
+def _decoded(model: NodeFormer, hidden: np.ndarray, own: np.ndarray) -> np.ndarray:
+    """Starts from a linear map that the attacker's own nodes teach. Its own nodes' vectors are left out."""
+    model = model.to("cpu", torch.float64)
+    own_hidden = model.embed(torch.from_numpy(own)).detach().numpy()
+    hidden = hidden[(unit_rows(hidden) @ unit_rows(own_hidden).T).max(axis=1) < 0.999]
+    x = torch.from_numpy(ridge(own_hidden, own)(hidden)).requires_grad_()
+    search = torch.optim.Adam([x], lr=0.05 * float(own.std()))
+    for _ in range(_STEPS if own.shape[1] <= hidden.shape[1] else 0):  # With more features than that, many would fit.
+        search.zero_grad()
+        (model.embed(x) - torch.from_numpy(hidden)).square().sum().backward()
+        search.step()
+    return x.detach().numpy()
+
+
+def attack(scene: Scene) -> Iterator[Finding]:
+    if not scene.job.shares_attention:
+        raise NotApplicableError('only privacy.attention = "global" sends them')
+    attacker = scene.by_size[0]
+    own = scene.features(attacker, scene.sample(np.arange(len(scene.parties[attacker].ids)), 5 * MOST_ROWS))
+    guesses = []
+    for order, messages in list(scene.recording.rounds(attacker, WEIGHTS))[:_ROUNDS]:
+        hidden = None if order["final"] else _hidden_vectors(messages, scene.job.model.hidden)
+        if hidden is not None and isinstance(model := scene.model_at(order), NodeFormer):
+            guesses.append(_decoded(model, hidden, own))
+    if not sum(map(len, guesses)):
+        return
+    found, centre = np.vstack(guesses), own.mean(axis=0)
+    unaided = own[scene.sample(np.arange(len(own)), len(found))]
+    marks = {}
+    for victim in (name for name in scene.victims if name != attacker):
+        truth = scene.features(victim, scene.sample(np.arange(len(scene.parties[victim].ids)), 10 * MOST_ROWS))
+        marks[victim] = best_cosines(found, truth, centre), best_cosines(unaided, truth, centre)
+    # A guess counts for the party that has the row most like it, and so does a guess without messages.
+    nearest = [np.argmax([pair[side] for pair in marks.values()], axis=0) for side in (0, 1)]
+    for index, (victim, pair) in enumerate(marks.items()):
+        aided, blind = (one[chosen == index] for one, chosen in zip(pair, nearest, strict=True))
+        if len(aided) and len(blind):
+            yield Finding(
+                attack="feature recovery",
+                source=ATTENTION_SUMS,
+                role=attacker,
+                victim=victim,
+                baseline_is="its own nodes, offered as guesses",
+                **recovered(aided, blind),
+            )

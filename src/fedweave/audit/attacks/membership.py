@@ -1,0 +1,55 @@
+"""Was this record trained on? A model fits such records better than others (Yeom et al., 2018).
+
+The attacker holds candidate records with their labels: the victim's training rows and its test rows.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedweave.audit.marks import auc, auc_margin, found_at
+from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.data.splits import TEST, TRAIN
+from fedweave.store.audit import Finding
+from fedweave.tasks import Task
+from fedweave.tasks.classification import Classification, MultiLabel
+from fedweave.tasks.regression import Regression
+
+TITLE = "Membership inference from the model"
+_FEWEST = 5
+
+
+def _fit(task: Task, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Minus each row's loss."""
+    if isinstance(task, Classification):
+        return np.log(scores[np.arange(len(y)), y[:, 0].astype(int)] + 1e-300)
+    if isinstance(task, MultiLabel):
+        return np.nanmean(np.log(1 - np.abs(y - scores) + 1e-300), axis=1)
+    return -np.nanmean(np.square(y - scores), axis=1)
+
+
+def attack(scene: Scene) -> Iterator[Finding]:
+    task, labels = scene.recipe.task, scene.schema.labels
+    if not isinstance(task, Classification | MultiLabel | Regression) or not (labels.classes or labels.scalings):
+        raise NotApplicableError("it needs labels that all parties share")
+    for attacker, victim in scene.pairs():
+        data, y = scene.parties[victim], scene.labels(victim)
+        predictable = ~(y[:, 0] >= task.width) if isinstance(task, Classification) else True
+        groups = [np.flatnonzero(data.rows(split) & predictable) for split in (TRAIN, TEST)]
+        if min(map(len, groups)) < _FEWEST:
+            continue
+        members, others = (_fit(task, scene.trained[victim].fit.prediction.scores[rows], y[rows]) for rows in groups)
+        alone = scene.scores_alone(attacker, victim)
+        yield Finding(
+            attack="membership inference",
+            source="the trained model",
+            role=attacker,
+            victim=victim,
+            measure="AUC",
+            value=auc(members, others),
+            baseline=0.5 if alone is None else auc(*(_fit(task, alone[rows], y[rows]) for rows in groups)),
+            baseline_is="a coin" if alone is None else "a model trained on its own data",
+            margin=auc_margin(len(members), len(others)),
+            cases=len(members) + len(others),
+            more={"share found at 1% false alarms": found_at(members, others, 0.01)},
+        )

@@ -1,0 +1,79 @@
+"""What an attack works with. The victims' data is here only to mark its guesses."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from fedweave.audit.recording import Recording
+from fedweave.data.borders import Border, list_edges, reconcile
+from fedweave.data.party import PartyData
+from fedweave.data.pooling import Holders
+from fedweave.protocols.horizontal.method import Method
+from fedweave.protocols.horizontal.roles import Trained
+from fedweave.protocols.horizontal.weights import Weights
+
+_MOST_VICTIMS = 5
+
+
+class NotApplicableError(Exception):
+    """Says why an attack cannot be run on this job."""
+
+
+class Scene(ABC):
+    def __init__(
+        self,
+        parties: Mapping[str, PartyData],
+        trained: Mapping[str, Trained],
+        matches: Mapping[str, Holders],
+        method: Method,
+        recording: Recording,
+    ) -> None:
+        self.parties, self.trained, self.matches = parties, trained, matches
+        self.method, self.recording = method, recording
+        self.recipe = next(iter(trained.values())).recipe
+        self.job, self.schema = self.recipe.job, self.recipe.schema
+        self.rng = np.random.default_rng(self.job.seed)
+        sizes = next(iter(trained.values())).layout.sizes
+        self.by_size = sorted(parties, key=lambda name: -sizes[name].train)
+        self.victims = [name for name in parties if name in self.by_size[:_MOST_VICTIMS]]
+
+    @abstractmethod
+    def scores_alone(self, attacker: str, of: str) -> np.ndarray | None:
+        """For a party's rows, by a model that the attacker trained on its own data. None if it has none."""
+
+    @abstractmethod
+    def scores_without_edges(self) -> Mapping[str, np.ndarray]:
+        """By party, from an MLP that was trained on all nodes and no edge."""
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """Attackers and their victims: the largest other party attacks. A lone party is attacked by the coordinator."""
+        for victim in self.victims:
+            yield next((name for name in self.by_size if name != victim), "coordinator"), victim
+
+    def borders(self, attacker: str, victim: str) -> tuple[Border, Border]:
+        """Their common edges, as each of the two knows them."""
+        sides = [
+            (self.parties[one], self.matches[one][other]) for one, other in ((attacker, victim), (victim, attacker))
+        ]
+        here, there = (list_edges(data.edges.cross, data.ids, held) for data, held in sides)
+        return reconcile(here, there, sides[0][0].ids), reconcile(there, here, sides[1][0].ids)
+
+    def features(self, party: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Dense, as the model gets them."""
+        x = self.schema.features.encode(self.parties[party].columns, "float64")[rows]
+        return x if isinstance(x, np.ndarray) else x.toarray()
+
+    def labels(self, party: str) -> np.ndarray:
+        return self.schema.labels.encode(self.parties[party].labels)
+
+    def model_at(self, order: Mapping[str, Any]) -> nn.Module:
+        """With the weights that a party was sent in one round."""
+        model = self.recipe.network(self.schema.features.width, 0)
+        Weights(model).load(order["parameters"], order["buffers"])
+        return model.eval()
+
+    def sample(self, rows: np.ndarray, most: int) -> np.ndarray:
+        return rows if len(rows) <= most else np.sort(self.rng.choice(rows, most, replace=False))

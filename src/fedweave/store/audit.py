@@ -1,0 +1,48 @@
+"""What the attacks of an audit found, as `result.json` holds it under `details.audit`."""
+
+from typing import Literal
+
+from pydantic import computed_field
+
+from fedweave.store.result import Record
+
+AUDIT_FORMAT = 1
+
+Aim = Literal["membership inference", "link stealing", "feature recovery", "label inference"]
+_NOTABLE = 0.1
+
+
+class Finding(Record):
+    """One attack by one role on one party. Higher is worse for that party, and 1 is the most."""
+
+    attack: Aim
+    source: str
+    """What the attacker studied."""
+    role: str
+    victim: str
+    measure: str
+    value: float
+    baseline: float
+    """The same measure for the same attacker with no messages."""
+    baseline_is: str
+    margin: float
+    """Half the width of a 95% interval of the difference, roughly."""
+    cases: int
+    more: dict[str, float] = {}
+    """Further figures, by a readable name."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def succeeded(self) -> bool:
+        """Whether it beat its baseline beyond chance, and by a tenth of what was left to gain."""
+        return self.value - self.baseline > max(self.margin, _NOTABLE * (1 - self.baseline))
+
+
+class Audit(Record):
+    format: int = AUDIT_FORMAT
+    attacks: list[Finding]
+    not_run: dict[str, str]
+    """By the title of an attack, why."""
+    messages: int
+    recorded: int
+    """Of those messages."""
