@@ -28,10 +28,13 @@ MEANING = {
     Kind.SEALED: "only sizes: the content is encrypted or masked",
     Kind.SCHEMA: "column, category and class names, and row counts",
     Kind.TOTALS: "sums over several parties: model updates, column statistics and metrics",
-    Kind.OVERLAP: "who holds each id asked about, how many ids each holds, and the edges between the two parties",
+    Kind.OVERLAP: (
+        "who holds each id asked about, how many ids each holds, the edges between the two parties, and the split "
+        "of a node that both hold"
+    ),
     Kind.UPDATE: "one party's own model update or statistics, not hidden among those of others",
-    Kind.SCORES: "predicted scores of single nodes",
-    Kind.EMBEDDINGS: "hidden vectors of single nodes, or their gradients",
+    Kind.SCORES: "predicted scores of single nodes or rows",
+    Kind.EMBEDDINGS: "hidden vectors of single nodes or rows, or their gradients",
     Kind.ATTENTION: "sums of attention keys and values, which often show one node's hidden vector",
     Kind.RAW: "enough to solve for the features and training labels of nodes with a cross-party edge",
 }

@@ -260,6 +260,12 @@ def _stacked(tables: Sequence[pa.Table], parts: Sequence[_Part]) -> pa.Table:
     return pa.table(columns, names=names)
 
 
+def joined(tables: Sequence[Table], name: str) -> Table:
+    """One after another. Their columns match by name."""
+    stacked = _stacked([table.arrow for table in tables], [table._parts[0] for table in tables])
+    return Table(name, stacked, [part for table in tables for part in table._parts])
+
+
 def open_table(source: Any, name: str, keys: DataKeys) -> Table:
     """Read a path, a glob, a pandas or Arrow table, or a list of those, whose columns match by name.
 

@@ -12,7 +12,7 @@ from fedweave.job.topics import aggregation, dp, gathered, graphs, links, networ
 MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for name in names))
 
 
-Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10"]
+Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi"]
 
 
 class DataKeys(nodes.DataKeys, networks.DataKeys, links.DataKeys, graphs.DataKeys, rows.DataKeys, dp.DataKeys):
@@ -120,7 +120,7 @@ class Training(
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50
     batch_size: Count | None = None
-    local_epochs: Count | None = None
+    local_epochs: Annotated[float, Field(gt=0)] | None = None
     checkpoint_every: Count = 10
     optimizer: Literal["adam", "sgd"] = "adam"
     learning_rate: Annotated[float, Field(gt=0)] | None = None

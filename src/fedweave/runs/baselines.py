@@ -72,7 +72,7 @@ def add_alone(run: Finished, progress: Progress) -> None:
     for name, data in run.parties.items():
         if terms := alone_terms(run, name):
             fits[name], curve = train_as_one(*terms, data, progress)
-            scores[name] = fits[name].prediction.scores
+            scores[name] = family_of(run.job).alone_scores(name, fits[name].prediction.scores)
             run.curves |= {f"alone/{name}": curve} if curve else {}
         else:
             scores[name] = family_of(run.job).guess(run.ending.recipe.task, data)

@@ -110,7 +110,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
             if name in earlier.model.parties and name not in earlier.own:
                 problems.error(f"--from: {model_path(earlier.run, name)} is missing; copy the whole run folder")
             parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
-    summaries = {name: family.method.summarise(job, data) for name, data in parties.items()}
+    summaries = {name: family.method.summarise(job, data) for name, data in family.prepared(parties).items()}
     if len(problems.errors) > errors_before:
         # Labels that could not be read would only add misleading complaints about classes.
         problems.errors += column_conflicts(summaries)

@@ -41,6 +41,7 @@ def write_csv(table: pa.Table, path: Path) -> None:
 
 
 def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -> None:
+    """`columns` may hold a "split", as codes, in place of the data's."""
     if data.key_columns is not None:
         keys = dict(data.key_columns)
     elif len(data.keys.id) > 1:
@@ -48,7 +49,8 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
         keys = {name: pc.list_element(pieces, index) for index, name in enumerate(data.keys.id)}
     else:
         keys = {"id": data.ids}
-    arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(data.split), *columns.values()]
+    split = (columns := dict(columns)).pop("split", data.split)
+    arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(split), *columns.values()]
     table = pa.table(arrays, names=[*keys, "split", *columns])
     for name, rows in (data.files or {path.name: None}).items():
         write_csv(table if rows is None else table.filter(rows), path.with_name(name))

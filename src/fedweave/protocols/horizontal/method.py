@@ -60,6 +60,10 @@ class CoordinatorFit(Fit):
 class Method(ABC):
     """Also plays the baselines, in which there is one party. `previous` is the model to go on from."""
 
+    def prepare(self, link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> PartyData:
+        """A party's data as it is to be trained on, before the schema is agreed."""
+        return data
+
     def summarise(self, job: Job, data: PartyData) -> Summary:
         """What a party tells the others of its tables."""
         return summarise(data, job.privacy.min_count)

@@ -58,6 +58,7 @@ def party(
 ) -> Trained:
     """`previous` is this party's own copy of the model to go on from. A new member is handed one."""
     previous = take_over(link, previous)
+    data = method.prepare(link, job, data, previous)
     layout, schema = agree_party(link, job, method, data)
     recipe = settle(layout, schema)
     fit = method.party(link, recipe, layout, data, previous)

@@ -26,6 +26,8 @@ def family_of(job: Job) -> Family:
         path = "trees:Trees"
     elif path == "nodes:Nodes" and getattr(job.privacy, "unit", None) in ("edge", "node"):
         path = "private_nodes:PrivateNodes"
+    elif path == "nodes:Nodes" and getattr(job.privacy, "shared_nodes", False):
+        path = "shared:SharedNodes"
     module, name = path.split(":")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)(job)
 

@@ -62,6 +62,10 @@ class Family(ABC):
     def try_own_model(self) -> None:  # noqa: B027
         """Raise `InputError` if a user's own model breaks its contract."""
 
+    def prepared(self, parties: Mapping[str, PartyData]) -> Mapping[str, PartyData]:
+        """What `Method.prepare` would give, worked out in the clear."""
+        return parties
+
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
@@ -95,6 +99,10 @@ class Family(ABC):
         """The pooled model's scores for each party's rows."""
         ends = np.cumsum([len(data.ids) for data in parties.values()])
         return dict(zip(parties, np.split(scores, ends[:-1]), strict=True))
+
+    def alone_scores(self, name: str, scores: np.ndarray) -> np.ndarray:
+        """A party's scores from its own model, made fit to be measured together with the others'."""
+        return scores
 
     def guess(self, task: Task, data: PartyData) -> np.ndarray:
         """The scores of a party that has nothing to train on."""
