@@ -13,6 +13,7 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
+from fedweave.data.own_split import split_by_id
 from fedweave.data.party import PartyData, labelled_rows, strata_of
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
@@ -167,9 +168,12 @@ def read_party(
     if labelled:
         columns = [reader.label(label) for label in keys.label]
         shares = {"validation": job.training.validation, "test": job.training.test}
-        split = splits.complete_split(
-            split, reader.ids, labelled_rows(columns), strata_of(columns), **shares, seed=job.seed
-        )
+        if job.privacy.unit:
+            split = split_by_id(split, reader.ids, labelled_rows(columns), **shares, seed=job.seed)
+        else:
+            split = splits.complete_split(
+                split, reader.ids, labelled_rows(columns), strata_of(columns), **shares, seed=job.seed
+            )
     else:
         columns = [labels.no_label(count, numeric=reader.numeric) for _ in keys.label]
     return PartyData(
