@@ -1,0 +1,165 @@
+"""Each example's gradient of a layer's weights, from the layer's input and the gradient of its output."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Gradients(Protocol):
+    """Of one parameter, for each example. Both results are `float64`, whose rounding cannot add to a sensitivity."""
+
+    def squares(self) -> Tensor:
+        """The squared norms."""
+
+    def total(self, factors: Tensor) -> Tensor:
+        """The flat weighted sum."""
+
+
+class Dense:
+    def __init__(self, values: Tensor) -> None:
+        self.values = values.reshape(len(values), -1).double()
+
+    def squares(self) -> Tensor:
+        return torch.linalg.vector_norm(self.values, dim=1).square()
+
+    def total(self, factors: Tensor) -> Tensor:
+        return factors @ self.values
+
+
+class Outer:
+    """Each gradient is the outer product of two vectors, and is never formed (Goodfellow, 2015)."""
+
+    def __init__(self, left: Tensor, right: Tensor) -> None:
+        self.left, self.right = left.double(), right.double()
+
+    def squares(self) -> Tensor:
+        return (torch.linalg.vector_norm(self.left, dim=1) * torch.linalg.vector_norm(self.right, dim=1)).square()
+
+    def total(self, factors: Tensor) -> Tensor:
+        return ((self.left * factors[:, None]).T @ self.right).ravel()
+
+
+class Looked:
+    """Of a table, in which an example touches few rows."""
+
+    def __init__(self, rows: Tensor, values: Tensor, owner: Tensor, count: int, table: Any) -> None:
+        if getattr(table, "padding_idx", None) is not None:
+            values = values * (rows != table.padding_idx)[:, None]
+        self.count, self.size = count, table.num_embeddings
+        pairs, place = (owner * self.size + rows).unique(return_inverse=True)
+        self.owner, self.rows = pairs // self.size, pairs % self.size
+        self.values = values.new_zeros(len(pairs), values.shape[1]).index_add_(0, place, values).double()
+
+    def squares(self) -> Tensor:
+        return self.values.new_zeros(self.count).index_add_(0, self.owner, self.values.square().sum(dim=1))
+
+    def total(self, factors: Tensor) -> Tensor:
+        table = self.values.new_zeros(self.size, self.values.shape[1])
+        return table.index_add_(0, self.rows, self.values * factors[self.owner, None]).ravel()
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a layer on `count` examples."""
+
+    inputs: dict[str, Any]
+    gradient: Tensor
+    count: int
+    owner: Tensor | None
+    """The example of each entry of the first dimension, such as a node. None where the entries are the examples."""
+
+    @property
+    def x(self) -> Tensor:
+        return self.inputs["input"]
+
+    def owners(self) -> Tensor:
+        return torch.arange(self.count, device=self.gradient.device) if self.owner is None else self.owner
+
+    def summed(self, values: Tensor) -> Dense:
+        """From values for each entry, their sum for each example."""
+        if self.owner is None:
+            return Dense(values)
+        return Dense(values.new_zeros(self.count, *values.shape[1:]).index_add_(0, self.owner, values))
+
+    def padded(self, *tensors: Tensor) -> list[Tensor]:
+        """Each as `[count, any, width]`."""
+        if self.owner is not None:
+            order, sizes = self.owner.argsort(), self.owner.bincount(minlength=self.count)
+            place = torch.empty_like(order)
+            place[order] = torch.arange(len(order), device=order.device) - (sizes.cumsum(0) - sizes)[self.owner[order]]
+            shape = self.count, int(sizes.max())
+            tensors = tuple(
+                one.new_zeros(*shape, *one.shape[1:]).index_put_((self.owner, place), one) for one in tensors
+            )
+        return [one.reshape(self.count, math.prod(one.shape[1:-1]), one.shape[-1]) for one in tensors]
+
+
+Rule = Callable[[Any, Call], dict[str, Gradients]]
+
+
+def _linear(layer: nn.Linear, call: Call) -> dict[str, Gradients]:
+    x = call.x if call.x.layout == torch.strided else call.x.to_dense()
+    gradient, x = call.padded(call.gradient, x)
+    weight = Outer(gradient[:, 0], x[:, 0]) if x.shape[1] == 1 else Dense(gradient.mT @ x)
+    return {"weight": weight, "bias": Dense(gradient.sum(dim=1))}
+
+
+def _convolution(layer: nn.Conv1d | nn.Conv2d, call: Call) -> dict[str, Gradients]:
+    mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
+    windows, dims = functional.pad(call.x, layer._reversed_padding_repeated_twice, mode), len(layer.kernel_size)
+    for dim, (size, stride, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
+        windows = windows.unfold(2 + dim, (size - 1) * gap + 1, stride)[..., ::gap]
+    gradient = call.gradient.flatten(2)
+    groups, places = len(gradient) * layer.groups, gradient.shape[2]
+    windows = windows.permute(0, 1, *range(2 + dims, 2 + 2 * dims), *range(2, 2 + dims)).reshape(groups, -1, places)
+    weight = (gradient.reshape(groups, -1, places) @ windows.mT).reshape(len(gradient), -1)
+    return {"weight": call.summed(weight), "bias": call.summed(gradient.sum(dim=2))}
+
+
+def _layer_norm(layer: nn.LayerNorm, call: Call) -> dict[str, Gradients]:
+    shape = layer.normalized_shape
+    terms = {"weight": functional.layer_norm(call.x, shape, eps=layer.eps) * call.gradient, "bias": call.gradient}
+    inner = math.prod(call.x.shape[1 : -len(shape)]), math.prod(shape)
+    return {name: call.summed(one.reshape(len(one), *inner).sum(dim=1)) for name, one in terms.items()}
+
+
+def _group_norm(layer: nn.GroupNorm, call: Call) -> dict[str, Gradients]:
+    normal = functional.group_norm(call.x, layer.num_groups, eps=layer.eps)
+    terms = {"weight": normal * call.gradient, "bias": call.gradient}
+    return {name: call.summed(one.unsqueeze(-1).flatten(2).sum(dim=2)) for name, one in terms.items()}
+
+
+def _embedding(layer: nn.Embedding, call: Call) -> dict[str, Gradients]:
+    owner = call.owners().repeat_interleave(math.prod(call.x.shape[1:]))
+    return {"weight": Looked(call.x.ravel(), call.gradient.reshape(-1, layer.embedding_dim), owner, call.count, layer)}
+
+
+def _bag(layer: nn.EmbeddingBag, call: Call) -> dict[str, Gradients]:
+    rows, offsets, bags = call.x.ravel(), call.inputs.get("offsets"), len(call.gradient)
+    if offsets is None:
+        offsets = torch.arange(bags, device=rows.device) * call.x.shape[1]
+    bag = torch.bucketize(torch.arange(len(rows), device=rows.device), offsets[:bags].contiguous(), right=True) - 1
+    weights = call.inputs.get("per_sample_weights")
+    weights = call.gradient.new_ones(len(rows)) if weights is None else weights.ravel()
+    if layer.mode == "mean":
+        counted = bag if layer.padding_idx is None else bag[rows != layer.padding_idx]
+        weights = weights / counted.bincount(minlength=bags).clamp(min=1)[bag]
+    return {"weight": Looked(rows, call.gradient[bag] * weights[:, None], call.owners()[bag], call.count, layer)}
+
+
+RULES: dict[type, Rule] = {
+    nn.Linear: _linear,
+    nn.Conv1d: _convolution,
+    nn.Conv2d: _convolution,
+    nn.LayerNorm: _layer_norm,
+    nn.GroupNorm: _group_norm,
+    nn.Embedding: _embedding,
+    nn.EmbeddingBag: _bag,
+}
+ARGUMENTS = ("input", "offsets", "per_sample_weights")
+"""Of those layers' `forward`, in order."""

@@ -1,0 +1,140 @@
+"""Randomness for differential privacy. All of it comes from AES keyed by the operating system, never from a seed.
+
+Noise is an integer, and is added to integers, so no low-order bit of a float can tell the input (Mironov, 2012).
+It is a discrete Gaussian with a deviation of 2^24 steps. That is, to within a factor 1 ± 1e-130 in each
+probability, a continuous Gaussian whose variance is 16 less, rounded at random (Peikert, 2010, theorem 3.1), and so is
+a sum of several. Rounding commutes with adding an integer and tells nothing new. So the accounting for continuous
+noise holds, under sampling and for shared noise too.
+"""
+
+import math
+import os
+import secrets
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cache
+from itertools import accumulate
+
+import gmpy2
+import numpy as np
+
+from fedweave.crypto.masks import keystream
+from fedweave.errors import InputError
+
+SIGMA_BITS = 24
+_PRECISION, _CELL_BITS, _TAIL = 256, 16, 20
+_BLOCK = 1 << 15
+_MARGIN = 1 + 1e-4
+"""On a sensitivity: for the 16 above, and for the rounding of the floats in which it was bounded."""
+
+
+def random_words(count: int) -> np.ndarray:
+    words = np.empty(count, np.uint64)
+    keystream(os.urandom(32), words)
+    return words
+
+
+def poisson_sample(count: int, rate: float) -> np.ndarray:
+    """The positions of a sample that holds each of `count` rows with at most this probability."""
+    return np.flatnonzero(random_words(count) >> np.uint64(1) < np.uint64(int(rate * 2**63)))
+
+
+def randomised_response(classes: np.ndarray, count: int, epsilon: float) -> np.ndarray:
+    """Keeps each class with probability e^ε / (e^ε + count - 1), and else gives any other. It is ε-DP for each."""
+    redrawn = min(1.0, count / (math.exp(min(epsilon, 40)) + count - 1) * (1 + 1e-9))
+    answers, rows = classes.copy(), poisson_sample(len(classes), (math.ceil(redrawn * 2**63)) / 2**63)
+    answers[rows] = random_words(len(rows)) % np.uint64(count)
+    return answers
+
+
+@cache
+def _bins(bits: int) -> tuple[int, list[int], np.ndarray]:
+    """The bits of a bin's width, the bins' cumulative weights, and the bin of each cell that lies within one."""
+    width = max(bits - 6, 0)
+    with gmpy2.context(precision=2 * _PRECISION):
+        starts = (gmpy2.mpfr(index << width) / 2**bits for index in range(_TAIL << (bits - width)))
+        sums = list(accumulate(gmpy2.exp(-start * start / 2) for start in starts))
+        ends = [int(one / sums[-1] * 2**_PRECISION) for one in sums]
+    cells = np.array([end >> (_PRECISION - _CELL_BITS) for end in ends])
+    table = np.searchsorted(cells, np.arange(1 << _CELL_BITS), "right").astype(np.int16)
+    table[cells[cells < len(table)]] = -1
+    return width, ends, table
+
+
+def _survives(numerator: int, bits: int, leading: int, known: int) -> bool:
+    """True with probability exp(-numerator / 2^bits), as in Canonne, Kamath and Steinke (2020), algorithm 1.
+
+    `leading` has the first `known` bits of the first draw.
+    """
+    trial, draw = 1, leading << (bits - known) | secrets.randbits(bits - known)
+    while draw < numerator:
+        trial += 1
+        draw = secrets.randbelow(trial << bits)
+    return trial % 2 == 1
+
+
+def _attempts(count: int, bits: int) -> np.ndarray:
+    """Draws a bin by the density at its inner edge and a place in it, and rejects by how far the density has fallen."""
+    width, ends, table = _bins(bits)
+    words, scale = random_words(count).view(np.int64), 2 * bits + 1
+    cells, rest = words & ((1 << _CELL_BITS) - 1), _PRECISION - _CELL_BITS
+    start = table[cells].astype(np.int64)
+    unsure = np.flatnonzero(start < 0)
+    start[unsure] = [bisect_right(ends, cell << rest | secrets.randbits(rest)) for cell in cells[unsure].tolist()]
+    start <<= width
+    offset = (words >> _CELL_BITS) & ((1 << width) - 1)
+    size = start + offset
+    fall, known = offset * (size + start), min(scale, 63 - _CELL_BITS - width)
+    leading = (words >> (_CELL_BITS + width)) & ((1 << known) - 1)
+    sign = words >> 63
+    kept = (size | (sign + 1)) != 0  # Zero would otherwise come twice, once with each sign.
+    unsure = np.flatnonzero(leading <= fall >> (scale - known))
+    pairs = zip(fall[unsure].tolist(), leading[unsure].tolist(), strict=True)
+    kept[unsure] &= np.array([_survives(one, scale, first, known) for one, first in pairs], bool)
+    return ((size ^ sign) - sign)[kept]
+
+
+def discrete_gaussian(count: int, bits: int = SIGMA_BITS) -> np.ndarray:
+    """Integers with probabilities in proportion to exp(-x² / 2σ²), σ = 2^bits, to within 2^-240 in all."""
+    noise, filled = np.empty(count, np.int64), 0
+    while filled < count:
+        drawn = _attempts(min(_BLOCK, int(1.02 * (count - filled)) + 8), bits)[: count - filled]
+        noise[filled : filled + len(drawn)] = drawn
+        filled += len(drawn)
+    return noise
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """The Gaussian mechanism for `size` values, whose L2 sensitivity before rounding is `sensitivity`."""
+
+    sensitivity: float
+    multiplier: float
+    size: int
+    shared_by: int = 1
+    """So many draws together have the noise that `multiplier` asks for."""
+
+    @property
+    def deviation(self) -> float:
+        """Of one draw. Rounding two inputs moves them apart by up to √size steps, which counts as sensitivity."""
+        own = self.multiplier / math.sqrt(self.shared_by)
+        rounding = own * math.sqrt(self.size) / 2**SIGMA_BITS
+        if rounding > 0.5:
+            raise InputError("privacy.epsilon: too small for a model of this size; raise it")
+        return own * self.sensitivity * _MARGIN / (1 - rounding)
+
+    def in_deviations(self, values: np.ndarray) -> np.ndarray:
+        """The noisy values over `deviation`: multiples of 2^-24, which a secure sum adds exactly."""
+        steps = np.rint(np.asarray(values, np.float64) * (2**SIGMA_BITS / self.deviation)).astype(np.int64)
+        return (steps + discrete_gaussian(self.size).reshape(values.shape)) * 2.0**-SIGMA_BITS
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        return self.in_deviations(values) * self.deviation
+
+
+def clipped(rows: np.ndarray, bound: float) -> np.ndarray:
+    """As `float64`, each row scaled down to this L2 norm. One that is not finite becomes zero."""
+    rows = np.asarray(rows, np.float64)
+    with np.errstate(all="ignore"):
+        norms = np.linalg.norm(rows, axis=-1, keepdims=True)
+        return np.where(np.isfinite(norms), rows * (bound / np.maximum(norms, bound)), 0.0)
