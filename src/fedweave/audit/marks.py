@@ -22,8 +22,8 @@ def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
 
 
 def auc_margin(positives: int, negatives: int) -> float:
-    """From the variance of an AUC between two samples of one distribution."""
-    return 1.96 * math.sqrt((positives + negatives + 1) / (12 * positives * negatives))
+    """For the difference of two AUCs, from the variance of one between two samples of one distribution."""
+    return 1.96 * math.sqrt((positives + negatives + 1) / (6 * positives * negatives))
 
 
 def found_at(positives: np.ndarray, negatives: np.ndarray, false_alarms: float) -> float:
@@ -42,9 +42,14 @@ def cosines(guesses: np.ndarray, truth: np.ndarray, centre: np.ndarray) -> np.nd
     return np.sum(unit_rows(guesses - centre) * unit_rows(truth - centre), axis=1)
 
 
-def best_cosines(guesses: np.ndarray, truth: np.ndarray, centre: np.ndarray) -> np.ndarray:
-    """Of each guess with the true row most like it, where the attacker cannot tell which row it has found."""
-    return (unit_rows(guesses - centre) @ unit_rows(truth - centre).T).max(axis=1)
+def best_cosines(guesses: np.ndarray, truth: Any, centre: np.ndarray) -> np.ndarray:
+    """Of each guess with the true row most like it, where the attacker cannot tell which row it has found.
+
+    `truth` may be a sparse matrix, which is never made dense.
+    """
+    guesses = unit_rows(guesses - centre)
+    lengths = np.sqrt(np.maximum((truth * truth).sum(axis=1) - 2 * (truth @ centre) + centre @ centre, 1e-12))
+    return ((truth @ guesses.T - guesses @ centre) / lengths[:, None]).max(axis=0)
 
 
 def compared(marks: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
@@ -60,8 +65,8 @@ def compared(marks: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
 
 def recovered(marks: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
     """`compared` for cosines, with the share of rows that were found whole."""
-    whole = {"share recovered whole": float(np.mean(marks > _SAME))}
-    return compared(marks, baseline) | {"measure": SIMILARITY, "more": whole}
+    whole = float(np.mean(marks > _SAME)), float(np.mean(baseline > _SAME))
+    return compared(marks, baseline) | {"measure": SIMILARITY, "whole": whole}
 
 
 def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = 1e-3) -> Any:

@@ -1,8 +1,11 @@
 """What each role received during a run."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.wire import Message
@@ -12,6 +15,17 @@ _MOST_BYTES = 2**26
 _MOST_IN_ALL = 2**29
 """For one topic."""
 _ALWAYS = 2
+_MOST_UPDATES = 5
+
+
+@dataclass(frozen=True)
+class SeenUpdate:
+    """One party's update, or a sum, as the coordinator had it once unmasked and decoded."""
+
+    senders: tuple[str, ...]
+    start: Mapping[str, np.ndarray]
+    """The parameters and buffers that it was computed from."""
+    values: np.ndarray
 
 
 class Recording:
@@ -22,6 +36,7 @@ class Recording:
 
     def __init__(self, roles: int) -> None:
         self.received: defaultdict[str, list[tuple[str, Message]]] = defaultdict(list)
+        self.updates: list[SeenUpdate] = []
         self.seen = 0
         self._limit = min(_MOST_BYTES, _MOST_IN_ALL // roles)
         self._counts: Counter[tuple[str, str, str]] = Counter()
@@ -34,6 +49,14 @@ class Recording:
         fits = message.kind is not Kind.SEALED and self._bytes[receiver, message.tag] <= self._limit
         if fits or self._counts[receiver, sender, message.tag] <= _ALWAYS:
             self.received[receiver].append((sender, message))
+
+    def on_update(
+        self, number: int, senders: Sequence[str], arrays: Mapping[str, np.ndarray], update: np.ndarray
+    ) -> None:
+        """Keeps the first of each party, or set of parties: an untrained model's gradients tell the most."""
+        if len(self.updates) < _MOST_UPDATES and all(one.senders != tuple(senders) for one in self.updates):
+            start = {name: arrays[name].copy() for name in ("parameters", "buffers")}
+            self.updates.append(SeenUpdate(tuple(senders), start, np.array(update, float)))
 
     def payloads(self, role: str, tag: str, sender: str | None = None) -> list[dict[str, Any]]:
         return [one.payload for origin, one in self.received[role] if one.tag == tag and sender in (None, origin)]

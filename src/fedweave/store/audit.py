@@ -1,5 +1,6 @@
 """What the attacks of an audit found, as `result.json` holds it under `details.audit`."""
 
+import math
 from typing import Literal
 
 from pydantic import computed_field
@@ -10,6 +11,8 @@ AUDIT_FORMAT = 1
 
 Aim = Literal["membership inference", "link stealing", "feature recovery", "label inference"]
 _NOTABLE = 0.1
+TOGETHER = "the parties together"
+"""The victim, where the attacker studies a sum and cannot tell whose row it has found."""
 
 
 class Finding(Record):
@@ -28,14 +31,18 @@ class Finding(Record):
     margin: float
     """Half the width of a 95% interval of the difference, roughly."""
     cases: int
+    whole: tuple[float, float] | None = None
+    """For features: the share of guesses that match a row all but exactly, with the messages and without."""
     more: dict[str, float] = {}
     """Further figures, by a readable name."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def succeeded(self) -> bool:
-        """Whether it beat its baseline beyond chance, and by a tenth of what was left to gain."""
-        return self.value - self.baseline > max(self.margin, _NOTABLE * (1 - self.baseline))
+        """Whether it beat its baseline beyond chance, and by a tenth of what was left to gain, or in whole rows."""
+        found, by_luck = self.whole or (0, 0)
+        finds_rows = found - by_luck > max(_NOTABLE / 2, 2 * math.sqrt((found + by_luck) / self.cases))
+        return finds_rows or self.value - self.baseline > max(self.margin, _NOTABLE * (1 - self.baseline))
 
 
 class Audit(Record):

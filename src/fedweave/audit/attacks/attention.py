@@ -17,7 +17,7 @@ from fedweave.comm.collectives import ATTENTION_SUMS, MAXIMA
 from fedweave.comm.wire import Message
 from fedweave.nn import NodeFormer
 from fedweave.protocols.horizontal.training import WEIGHTS
-from fedweave.store.audit import Finding
+from fedweave.store.audit import TOGETHER, Finding
 
 TITLE = "Features from attention sums"
 _ROUNDS, _STEPS = 3, 150
@@ -63,20 +63,14 @@ def attack(scene: Scene) -> Iterator[Finding]:
         return
     found, centre = np.vstack(guesses), own.mean(axis=0)
     unaided = own[scene.sample(np.arange(len(own)), len(found))]
-    marks = {}
-    for victim in (name for name in scene.victims if name != attacker):
-        truth = scene.features(victim, scene.sample(np.arange(len(scene.parties[victim].ids)), 10 * MOST_ROWS))
-        marks[victim] = best_cosines(found, truth, centre), best_cosines(unaided, truth, centre)
-    # A guess counts for the party that has the row most like it, and so does a guess without messages.
-    nearest = [np.argmax([pair[side] for pair in marks.values()], axis=0) for side in (0, 1)]
-    for index, (victim, pair) in enumerate(marks.items()):
-        aided, blind = (one[chosen == index] for one, chosen in zip(pair, nearest, strict=True))
-        if len(aided) and len(blind):
-            yield Finding(
-                attack="feature recovery",
-                source=ATTENTION_SUMS,
-                role=attacker,
-                victim=victim,
-                baseline_is="its own nodes, offered as guesses",
-                **recovered(aided, blind),
-            )
+    others = [name for name in scene.parties if name != attacker]
+    rows = (scene.sample(np.arange(len(scene.parties[name].ids)), 20 * MOST_ROWS // len(others)) for name in others)
+    truth = np.vstack(list(map(scene.features, others, rows)))
+    yield Finding(
+        attack="feature recovery",
+        source=ATTENTION_SUMS,
+        role=attacker,
+        victim=others[0] if len(others) == 1 else TOGETHER,
+        baseline_is="its own nodes, offered as guesses",
+        **recovered(best_cosines(found, truth, centre), best_cosines(unaided, truth, centre)),
+    )

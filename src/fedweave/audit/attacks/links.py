@@ -50,8 +50,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
             victim=victim,
             measure="AUC",
             value=value,
-            baseline=baseline,
-            baseline_is="the predictions of an MLP that saw no edge",
+            baseline=max(0.5, baseline),
+            baseline_is="the predictions of an MLP that saw no edge" if baseline > 0.5 else "a coin",
             margin=auc_margin(edges.shape[1], others.shape[1]),
             cases=edges.shape[1] + others.shape[1],
         )

@@ -40,6 +40,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
             continue
         members, others = (_fit(task, scene.trained[victim].fit.prediction.scores[rows], y[rows]) for rows in groups)
         alone = scene.scores_alone(attacker, victim)
+        unaided = 0.5 if alone is None else auc(*(_fit(task, alone[rows], y[rows]) for rows in groups))
         yield Finding(
             attack="membership inference",
             source="the trained model",
@@ -47,8 +48,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
             victim=victim,
             measure="AUC",
             value=auc(members, others),
-            baseline=0.5 if alone is None else auc(*(_fit(task, alone[rows], y[rows]) for rows in groups)),
-            baseline_is="a coin" if alone is None else "a model trained on its own data",
+            baseline=max(0.5, unaided),
+            baseline_is="a model trained on its own data" if unaided > 0.5 else "a coin",
             margin=auc_margin(len(members), len(others)),
             cases=len(members) + len(others),
             more={"share found at 1% false alarms": found_at(members, others, 0.01)},

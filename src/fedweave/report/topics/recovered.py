@@ -26,19 +26,21 @@ def successes(audit: Audit) -> Iterator[str]:
     for aim, source in dict.fromkeys((finding.attack, finding.source) for finding in won):
         alike = [finding for finding in won if (finding.attack, finding.source) == (aim, source)]
         worst, victims = max(alike, key=lambda one: one.value - one.baseline), [one.victim for one in alike]
+        whole = f", and {worst.whole[0]:.0%} of its guesses were whole rows" if worst.whole and worst.whole[0] else ""
         yield (
             f"From {source}, {worst.role} could {_GAINS[aim]} at {listed(victims)} better than with no messages: "
-            f"{worst.measure} {worst.value:.2f} against {worst.baseline:.2f}."
+            f"{worst.measure} {worst.value:.2f} against {worst.baseline:.2f}{whole}."
         )
 
 
 def _row(finding: Finding) -> list[str]:
     more = "".join(f"; {name}: {value:.2f}" for name, value in finding.more.items())
+    whole = [f"; recovered whole: {share:.0%}" for share in finding.whole] if finding.whole else ["", ""]
     return [
         f"{finding.attack.capitalize()}, from {finding.source}",
         finding.role,
-        f"{finding.measure}: {finding.value:.2f} in {finding.cases:,} cases{more}",
-        f"{finding.baseline:.2f}, from {finding.baseline_is}",
+        f"{finding.measure}: {finding.value:.2f} in {finding.cases:,} cases{whole[0]}{more}",
+        f"{finding.baseline:.2f}, from {finding.baseline_is}{whole[1]}",
         "Succeeded" if finding.succeeded else "No clear gain",
     ]
 
