@@ -1,0 +1,24 @@
+"""Which columns boosted trees rely on."""
+
+from fedweave.report.figures import counted
+from fedweave.report.panels import Panel, Panels, Table
+from fedweave.store.result import Result
+
+_SHOWN = 15
+
+
+def panels(result: Result) -> Panels:
+    if not (found := result.details.get("trees")):
+        return
+    ranked = sorted(((name, gain) for name, gain in found["gains"].items() if gain), key=lambda item: -item[1])
+    total = sum(found["gains"].values())
+    rows = [[name, f"{gain / total:.1%}"] for name, gain in ranked[:_SHOWN]]
+    yield Panel(
+        "The trees",
+        [f"The model has {counted(found['trees'], 'tree')}, which split on {counted(len(ranked), 'column')}."],
+        tables=[Table(["Column", "Share of the fall in training loss"], rows)] if rows else [],
+        notes=[
+            "The coordinator saw, for each node, the rows' count and gradients summed by column and bin. "
+            "A bin that holds one row shows that row's label, though not which party has it."
+        ],
+    )
