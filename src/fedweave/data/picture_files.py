@@ -52,7 +52,8 @@ def folder_table(folder: Path, *, id_column: str, label: str, split: str, prefix
     if any(parts and split_named(parts[0]) for parts in parents):
         if odd := [name for name, parts in zip(names, parents, strict=True) if parts and not split_named(parts[0])]:
             raise InputError(f"{folder / odd[0]}: lies beside the folders of the splits; move it into one of them")
-        columns[split] = [parts.pop(0) if parts else "" for parts in parents]
+        splits = [parts.pop(0) if parts else "" for parts in parents]
+        columns |= {split: splits} if len(set(splits)) > 1 else {}
     if any(parents):
         columns[label] = [parts[0] if parts else "" for parts in parents]
     return pa.table(columns | {PICTURE: [{"path": os.fsencode(path)} for path in paths]})

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data.picture_files import SUFFIXES, folder_table, idx_shape, idx_table, split_named
-from fedweave.data.tables import INDEX_COLUMN, Table, _stacked, by_type, matching_files, open_table
+from fedweave.data.tables import INDEX_COLUMN, Table, by_type, joined, matching_files, open_table
 from fedweave.errors import InputError
 from fedweave.job import Party
 
@@ -75,10 +75,7 @@ def _as_one(parts: list[tuple[str, Table]], name: str, keys: Party) -> Table:
         if split and column in table.columns:
             raise InputError(f"{table.name}: has its own {column!r} column; list the files, without a split for each")
         tables.append(with_column(table, column, pa.repeat(split, len(table))) if split else table)
-    if len(tables) == 1:
-        return tables[0]
-    files = [part for table in tables for part in table._parts]
-    return Table(name, _stacked([table.arrow for table in tables], [table._parts[0] for table in tables]), files)
+    return joined(tables, name) if len(tables) > 1 else tables[0]
 
 
 def open_rows(keys: Party, party: str) -> dict[str, Table]:
