@@ -1,0 +1,245 @@
+"""Reads a party that holds whole graphs: a table of molecules, or tables of graphs, nodes and edges."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedweave.data import cells, molecules, splits
+from fedweave.data.chemistry import require_rdkit
+from fedweave.data.columns import Columns, read_columns
+from fedweave.data.graphs import Chemistry, Collection, GraphSet, read_structure
+from fedweave.data.labels import Label, merge_classes, no_label
+from fedweave.data.own_split import split_by_id
+from fedweave.data.party import Known, Part, PartyData, labelled_rows, open_tables
+from fedweave.data.rows import read_party
+from fedweave.data.sdf import open_sdf, sdf_files
+from fedweave.data.stacking import stack
+from fedweave.data.tables import INDEX_COLUMN, Table
+from fedweave.errors import InputError, Problems
+from fedweave.job import Job, Party
+from fedweave.job.topics.graphs import GENERATION
+
+PARTS = ("nodes", "edges")
+FORM, LABELS = "form of the graphs", "use of the labels"
+MOLECULES, TABLES = "a table of molecules", "tables of graphs, nodes and edges"
+
+_NAMED_ROWS = 100
+
+
+def open_collection(job: Job, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+    paths = sdf_files(job.party(name).table)
+    keys, tables = open_tables(job, name, problems, leave=["table"] if paths else ())
+    if paths:
+        with problems.gathering():
+            tables["table"] = open_sdf(paths, keys)
+    return keys, tables
+
+
+def with_row_numbers(table: Table, keys: Party) -> Table:
+    """Molecules need no id column. Those without one are numbered from 0."""
+    if keys.id != ["id"] or "id" in table.columns:
+        return table
+    if keys.graph in table.columns:
+        return replace(table, arrow=table.arrow.rename_columns({keys.graph: "id"}))
+    return replace(table, arrow=table.arrow.add_column(0, "id", pa.array(map(str, range(len(table))), pa.string())))
+
+
+def could_be_label(table: Table, name: str, *, numeric: bool) -> bool:
+    """As one of several: a column of numbers, or else of two classes at most."""
+    try:
+        words = cells.as_words(table, name, cells.GAPS)
+    except InputError:
+        return False
+    if not len(words.names) or splits.looks_like_split(words.names[:10].to_pylist()):
+        return False
+    if numeric:
+        return not np.isnan(cells.word_values(words)).any()
+    return len(words.names) <= 8 and len(merge_classes(words.names.to_pylist())) <= 2
+
+
+def _own_label_names(table: Table, keys: Party, taken: set[str], *, numeric: bool) -> list[str]:
+    """Those that the job names. It need not, since across machines everyone reads it."""
+    if keys.label != ["label"] or "label" in table.columns:
+        table.require(keys.label, "label")
+        return keys.label
+    others = [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
+    if names := others if len(others) == 1 else [one for one in others if could_be_label(table, one, numeric=numeric)]:
+        return names
+    kind = "numbers" if numeric else "two classes"
+    raise InputError(f"{table.name}: no column of {kind} to take for this party's own label; add one, called label")
+
+
+def _report_unusable(table: Table, rows: np.ndarray, keys: Party, problems: Problems, *, smiles: bool) -> None:
+    texts = cells.as_text(table, keys.smiles if smiles else keys.graph)
+    for row in rows[:_NAMED_ROWS].tolist():
+        text = texts[row].as_py()
+        cause = f"the SMILES {text!r:.80} does not parse" if text.strip() else "there is no structure that parses"
+        cause = cause if smiles else f"the graph {text!r:.80} has no nodes"
+        problems.warn(f"{table.locate(row)}: {cause}; it is left out of training and metrics, with an empty prediction")
+    if len(rows) > _NAMED_ROWS:
+        problems.warn(f"{table.name}: likewise {len(rows) - _NAMED_ROWS:,} more rows, all with an empty prediction")
+
+
+def _without_labels_in(table: Table, names: list[str], rows: np.ndarray) -> Table:
+    arrow = table.arrow
+    for name in (name for name in names if name in table.columns and rows.any()):
+        blanked = pc.if_else(rows, None, cells.as_text(table, name))
+        arrow = arrow.set_column(arrow.column_names.index(name), name, blanked)
+    return replace(table, arrow=arrow)
+
+
+class _Reader:
+    def __init__(
+        self, job: Job, keys: Party, tables: Mapping[str, Table], problems: Problems, known: Known | None
+    ) -> None:
+        self.job, self.keys, self.tables, self.problems, self.known = job, keys, tables, problems, known
+        self.has_molecules, self.generates = "table" in tables, job.task == GENERATION
+        self.facts = {FORM: MOLECULES if self.has_molecules else TABLES, LABELS: job.privacy.labels}
+        for name, fact in self.facts.items() if known else ():
+            if known and known.facts.get(name, fact) != fact:
+                raise InputError(f"the model's {name} is {known.facts[name]!r}, but this job's is {fact!r}; match it")
+        self.table = with_row_numbers(tables["table"], keys) if self.has_molecules else tables["graphs"]
+        self.id = keys.id if self.has_molecules else [keys.graph]
+        if not len(self.table):
+            raise InputError(f"{self.table.name}: no rows under the header; list the party's graphs")
+        self.smiles: list[str] = []
+        self.content, self.parts = self._molecules() if self.has_molecules else self._tables()
+        self.usable = self.content.graphs.sizes > 0
+        _report_unusable(self.table, np.flatnonzero(~self.usable), keys, problems, smiles=self.has_molecules)
+
+    def _molecules(self) -> tuple[Collection, dict[str, Columns]]:
+        require_rdkit()
+        self.table.require([self.keys.smiles], "data.smiles")
+        self.smiles = pc.utf8_trim_whitespace(cells.as_text(self.table, self.keys.smiles)).to_pylist()
+        return molecules.with_names(self.smiles) if self.generates else (molecules.with_features(self.smiles), {})
+
+    def _tables(self) -> tuple[Collection, dict[str, Columns]]:
+        keys, (nodes, edges) = self.keys, (self.tables[part] for part in PARTS)
+        ids, _ = cells.as_ids(self.table, self.id, "data.graph")
+        graphs = read_structure(ids, nodes, edges, keys, self.problems)
+        return Collection(graphs), {part: self._features(part) for part in PARTS}
+
+    def _features(self, part: str) -> Columns:
+        keys, table = self.keys, self.tables[part]
+        if self.known:
+            kinds = self.known.parts.get(part, {})
+            if absent := [name for name in kinds if name not in table.columns]:
+                raise InputError(f"{table.name}: no column {absent[0]!r}, which the model was trained with; add it")
+            return read_columns(table, kinds, keys, self.problems, kinds)
+        taken = {keys.graph, *keys.id, *keys.ignore, keys.split, *(keys.source + keys.target) * (part == "edges")}
+        names = [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
+        for name in (name for name in names if name in keys.label and not self.generates):
+            self.problems.warn(
+                f"{table.name}: {name!r} is read as a feature; if it repeats the graph's label, remove the column"
+            )
+        return read_columns(table, names, keys, self.problems)
+
+    def label_names(self, *, labelled: bool) -> list[str]:
+        if self.job.privacy.labels == "shared" or not labelled:
+            return self.keys.label
+        taken = {*self.id, self.keys.smiles, self.keys.split, *self.keys.ignore}
+        return _own_label_names(self.table, self.keys, taken, numeric=self.job.is_regression)
+
+    def split(self, data: PartyData, eligible: np.ndarray) -> np.ndarray:
+        """For what `read_party` cannot know: rows that need no label, and scaffolds."""
+        training, seed = self.job.training, self.job.seed
+        shares = {"validation": training.validation, "test": training.test}
+        stored = splits.read_split(self.table, self.keys.split) if self.keys.split in self.table.columns else None
+        if training.split_by == "random":
+            if self.job.privacy.unit:
+                split = split_by_id(stored, data.ids, eligible, **shares, seed=seed)
+            else:
+                split = splits.complete_split(
+                    stored, data.ids, eligible, np.zeros_like(data.split), **shares, seed=seed
+                )
+            return np.where(eligible, split, splits.NONE).astype(np.int8)
+        if stored is not None:
+            raise InputError(
+                f"{self.table.name}: has the column {self.keys.split!r}, and training.split_by asks for another "
+                'split; remove that key, or set data.split = ""'
+            )
+        return molecules.scaffold_split(eligible, molecules.scaffold_places(self.smiles, seed), **shares)
+
+    def within_size(self) -> np.ndarray:
+        most = self.job.model.max_nodes or 0
+        if len(large := np.flatnonzero(self.content.graphs.sizes > most)):
+            self.problems.warn(
+                f"{self.table.locate(large[0])}: more nodes than the {most} of model.max_nodes; "
+                f"{len(large):,} such graphs are left out"
+            )
+        return self.usable & (self.content.graphs.sizes <= most)
+
+    def read(self, name: str, *, labelled: bool) -> PartyData | None:
+        job, keys, labels = self.job, self.keys, self.label_names(labelled=labelled)
+        own = job.privacy.labels == "own"
+        # Under own labels any other column may be one more assay, whose name must not become a feature's.
+        kinds = {} if own or self.generates else self.known.kinds if self.known else None
+        reading = keys.model_copy(update={"id": self.id, "label": labels, "ignore": [*keys.ignore, keys.smiles]})
+        rows = {"nodes": _without_labels_in(self.table, labels, ~self.usable)}
+        data = read_party(job, name, reading, rows, self.problems, kinds, labelled=labelled and not self.generates)
+        if data is None:
+            return None
+        if self.generates:
+            usable = self.within_size()
+            data = replace(data, labels=[], split=self.split(data, usable) if labelled else data.split)
+        elif labelled and (job.training.split_by != "random" or job.privacy.unit):
+            data = replace(data, split=self.split(data, labelled_rows(data.labels)))
+        if own:
+            # These keys are stored with the shared weights, which a new member is handed.
+            keys = keys.model_copy(
+                update={"label": ["label"], "ignore": sorted({*keys.ignore} - {*self.table.columns})}
+            )
+        counts = (columns.count for columns in self.parts.values())
+        masks = self.content.graphs.masks(data.rows(splits.TRAIN), *counts) if self.parts else ()
+        numbered = self.has_molecules and not {*keys.id, keys.graph} & self.tables["table"].columns.keys()
+        return replace(
+            data,
+            keys=keys,
+            column_names=frozenset(column for table in self.tables.values() for column in table.columns),
+            parts={part: Part(columns, mask) for (part, columns), mask in zip(self.parts.items(), masks, strict=True)},
+            facts=self.facts,
+            content=replace(self.content, own_labels=[labels] * (own and labelled)),
+            key_columns={"id": data.ids} if numbered or len(self.id) != len(keys.id) else None,
+        )
+
+
+def read_collection(
+    job: Job,
+    name: str,
+    keys: Party,
+    tables: Mapping[str, Table],
+    problems: Problems,
+    known: Known | None,
+    *,
+    labelled: bool,
+) -> PartyData | None:
+    """See `Family.read`."""
+    if "table" in tables or tables.keys() >= {"graphs", *PARTS}:
+        with problems.gathering():
+            return _Reader(job, keys, tables, problems, known).read(name, labelled=labelled)
+    return None
+
+
+def pooled(parties: list[PartyData]) -> PartyData:
+    """All graphs as one party's. Labels that are not shared stand side by side, with gaps in the others' rows."""
+    contents: list[Collection] = [data.content for data in parties]
+    own_labels = [names for content in contents for names in content.own_labels]
+    if own_labels:
+        parties = [replace(data, labels=_side_by_side(data, parties)) for data in parties]
+    chemistry = [content.chemistry for content in contents if content.chemistry]
+    if chemistry:
+        rows = [[len(one.atoms) for one in chemistry], [len(one.bonds) for one in chemistry]]
+    else:
+        rows = [[data.parts[part].columns.count for data in parties] for part in PARTS]
+    graphs = GraphSet.joined([content.graphs for content in contents], *rows)
+    sizes = [len(data.ids) for data in parties]
+    whole = Collection(graphs, Chemistry.joined(chemistry) if chemistry else None, own_labels, sizes)
+    return replace(stack(parties), content=whole)
+
+
+def _side_by_side(data: PartyData, parties: list[PartyData]) -> list[Label]:
+    gap = no_label(len(data.ids), numeric=isinstance(data.labels[0], np.ndarray))
+    return [label if other is data else gap for other in parties for label in other.labels]

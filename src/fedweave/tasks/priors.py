@@ -1,0 +1,60 @@
+"""Bayes' rule for a party whose classes are more or less common than the federation's (Saerens et al., 2002)."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from fedweave.data.schema import LabelSchema
+
+_BY_CHANCE = 0.001
+"""Class counts that chance would give more often than this are taken to be the federation's."""
+
+
+def shifted(scores: np.ndarray, factors: list[list[float]] | None) -> np.ndarray:
+    """`factors` has, for each label, one for each class."""
+    if factors is None:
+        return scores
+    if len(factors) > 1:
+        negative, positive = np.array(factors).T
+        return scores * positive / (scores * positive + (1 - scores) * negative)
+    weighted = scores * factors[0]
+    return weighted / weighted.sum(axis=1, keepdims=True)
+
+
+def _known(column: np.ndarray, classes: int) -> np.ndarray:
+    return column[column < classes].astype(int)
+
+
+def _ratios(own: np.ndarray, everyone: np.ndarray) -> np.ndarray:
+    shares = (everyone + 1) / (everyone + 1).sum()
+    expected = shares * own.sum()
+    if not own.any() or chdtrc(len(own) - 1, (np.square(own - expected) / expected).sum()) > _BY_CHANCE:
+        return np.ones(len(own))
+    return (own + len(own) * shares) / (own.sum() + len(own)) / shares
+
+
+def _log_likelihood(scores: np.ndarray, y: np.ndarray) -> float:
+    if y.shape[1] > 1:
+        likely = np.where(y == 1, scores, 1 - scores)[~np.isnan(y)]
+    else:
+        likely = scores[np.flatnonzero(y[:, 0] < scores.shape[1]), _known(y[:, 0], scores.shape[1])]
+    return float(np.log(likely + 1e-12).sum())
+
+
+def own_prior(
+    labels: LabelSchema, train: np.ndarray, val: np.ndarray, val_scores: np.ndarray
+) -> list[list[float]] | None:
+    """The factors for `shifted`, from a party's training labels.
+
+    None unless its shares differ beyond chance, and its validation labels become more likely.
+    """
+    assert labels.counts is not None
+    factors = np.array(
+        [
+            _ratios(np.bincount(_known(column, len(counts)), minlength=len(counts)), np.array(counts))
+            for column, counts in zip(train.T, labels.counts, strict=True)
+        ]
+    )
+    if (factors == 1).all():
+        return None
+    helps = _log_likelihood(shifted(val_scores, factors.tolist()), val) > _log_likelihood(val_scores, val)
+    return factors.tolist() if helps else None
