@@ -6,7 +6,7 @@ import scipy.sparse
 import torch
 from torch_geometric.nn import GATConv, GCNConv, SAGEConv
 
-from fedweave.nn import GATLayer, GCNLayer, Graph, SAGELayer, SparseMatrix
+from fedweave.nn import GATLayer, GCNLayer, Graph, SAGELayer, SAGELSTMLayer, SAGEPoolLayer, SparseMatrix
 from fedweave.nn.context import ONE_MACHINE
 
 NODES = 12
@@ -21,6 +21,11 @@ def twins(name):
         ours, theirs = SAGELayer(5, 6, root_weight=True), SAGEConv(5, 6)
         weights = [(ours.project.weight, theirs.lin_l.weight), (ours.root.weight, theirs.lin_r.weight)]
         return ours, theirs, [*weights, (ours.bias, theirs.lin_l.bias)]
+    if name == "pool":
+        ours, theirs = SAGEPoolLayer(5, 6, root_weight=True, inner=5), SAGEConv(5, 6, aggr="max", project=True)
+        weights = [(ours.project.weight, theirs.lin_l.weight), (ours.root.weight, theirs.lin_r.weight)]
+        pool = [(ours.pool.weight, theirs.lin.weight), (ours.pool.bias, theirs.lin.bias)]
+        return ours, theirs, [*weights, *pool, (ours.bias, theirs.lin_l.bias)]
     ours, theirs = GATLayer(5, 6, heads=2), GATConv(5, 3, heads=2)
     attention = [(ours.attend_source, theirs.att_src), (ours.attend_target, theirs.att_dst)]
     return ours, theirs, [(ours.project.weight, theirs.lin.weight), (ours.bias, theirs.bias), *attention]
@@ -29,7 +34,7 @@ def twins(name):
 @pytest.mark.parametrize("edges", ["repeated", "weighted", "none"])
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-11)])
-@pytest.mark.parametrize("name", ["gcn", "sage", "gat"])
+@pytest.mark.parametrize("name", ["gcn", "sage", "pool", "gat"])
 def test_a_layer_equals_pygs(name, dtype, tolerance, sparse, edges):
     rng = np.random.default_rng(0)
 
@@ -56,6 +61,25 @@ def test_a_layer_equals_pygs(name, dtype, tolerance, sparse, edges):
     gradients = [(mine.grad, other.grad.view_as(mine)) for mine, other in pairs + [(our_x, their_x)] * (not sparse)]
     for mine, other in [(found, expected), *gradients]:
         torch.testing.assert_close(mine, other, atol=tolerance, rtol=tolerance)
+
+
+def test_the_lstm_layer_equals_pygs_where_pyg_does_not_pad():
+    torch.manual_seed(0)
+    ours, theirs = SAGELSTMLayer(5, 6, root_weight=True, inner=5).double(), SAGEConv(5, 6, aggr="lstm").double()
+    theirs.aggr_module.lstm.load_state_dict(ours.lstm.state_dict())
+    ours.narrow.weight.data = torch.eye(5).double()
+    theirs.lin_l.weight, theirs.lin_l.bias, theirs.lin_r.weight = ours.project.weight, ours.bias, ours.root.weight
+    x = torch.randn(NODES, 5, dtype=torch.float64, requires_grad=True)
+    lists = [torch.randperm(NODES)[: node % 5].sort().values for node in range(NODES)]
+    edges = [torch.stack([sources, torch.full_like(sources, node)]) for node, sources in enumerate(lists)]
+
+    found = ours(x, Graph.from_edge_index(torch.cat(edges, dim=1), NODES, dtype=torch.float64), ONE_MACHINE)
+    # Given one node's edges at a time, PyG has no longer list to pad them to.
+    expected = torch.stack(
+        [theirs(x, one)[node] if one.numel() else ours.root(x[node]) + ours.bias for node, one in enumerate(edges)]
+    )
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(one.square().sum(), x) for one in (found, expected)))
 
 
 def test_a_sparse_product_has_the_numerical_gradient_in_both_factors():

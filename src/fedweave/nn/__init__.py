@@ -1,6 +1,7 @@
 """Plain torch models that know nothing of parties."""
 
 from fedweave.nn.context import Context
+from fedweave.nn.gin import GINELayer, GINLayer
 from fedweave.nn.gnn import GNN
 from fedweave.nn.graph import Graph
 from fedweave.nn.knn import knn_graph
@@ -23,6 +24,8 @@ __all__ = [
     "Context",
     "GATLayer",
     "GCNLayer",
+    "GINELayer",
+    "GINLayer",
     "Graph",
     "Layer",
     "LearnedGraph",

@@ -12,7 +12,7 @@ from fedweave.data.pyg import is_data
 from fedweave.data.schema import FeatureSchema
 from fedweave.errors import InputError
 from fedweave.job import Job, Model
-from fedweave.nn import GNN, GATLayer, GCNLayer, Graph, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
+from fedweave.nn import GNN, GATLayer, GCNLayer, GINLayer, Graph, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
 from fedweave.nn.adapter import Adapter
 from fedweave.nn.nodeformer import NodeFormer
 from fedweave.own_code import imported
@@ -51,6 +51,10 @@ def _sage(job: Job, width: int, outputs: int) -> nn.Module:
     return _stack(partial(layer, inner=job.model.hidden), job, width, outputs)
 
 
+def _gin(job: Job, width: int, outputs: int) -> nn.Module:
+    return _stack(partial(GINLayer, hidden=job.model.hidden), job, width, outputs)
+
+
 def _nodeformer(job: Job, width: int, outputs: int) -> nn.Module:
     model = job.model
     keys = model.model_dump(include=_NODEFORMER_KEYS)
@@ -62,6 +66,7 @@ MODELS: dict[str, Callable[[Job, int, int], nn.Module]] = {
     "gcn": partial(_stack, GCNLayer),
     "sage": _sage,
     "gat": partial(_stack, GATLayer),
+    "gin": _gin,
     "mlp": partial(_stack, Layer),
     "nodeformer": _nodeformer,
 }

@@ -1,6 +1,6 @@
 """Node tasks: their models, and the edges between parties."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
@@ -11,10 +11,13 @@ from fedweave.job.section import Effect, KindName, Section
 if TYPE_CHECKING:
     from fedweave.job.job import Job
 
-TASKS = ("node-classification", "node-regression", "node-clustering")
-MODEL_NAMES = ("gcn", "sage", "gat", "mlp", "nodeformer")
-KEPT = ("privacy.cross_edges", "privacy.attention")
+CLUSTERING = "node-clustering"
+_LABELLED = ("node-classification", "node-regression")
+TASKS = (*_LABELLED, CLUSTERING)
+MODEL_NAMES = ("gcn", "sage", "gat", "gin", "mlp", "nodeformer")
+KEPT = ("privacy.cross_edges", "privacy.attention", "privacy.shared_nodes")
 
+_SHARED = "privacy.shared_nodes = true"
 _EXACT = 'privacy.cross_edges = "exact"'
 
 
@@ -26,6 +29,8 @@ class Model(Section):
     knn: Annotated[int, Field(ge=0, le=1000)] = 0
     aggregator: Literal["mean", "pool", "lstm"] = "mean"
     fanout: Annotated[list[Annotated[int, Field(ge=1, le=1000)]], Field(min_length=1)] | None = None
+    missing_neighbours: Annotated[int, Field(ge=0, le=50)] = 0
+    clusters: Annotated[int, Field(ge=2, le=1000)] | None = None
 
     attention: bool = True
     random_features: Annotated[int, Field(ge=1, le=65536)] = 30
@@ -47,6 +52,7 @@ class Privacy(Section):
     cross_edges: Literal["drop", "scores", "exact"] = "drop"
     attention: Literal["local", "global"] = "local"
     folds: Annotated[int, Field(ge=2, le=100)] = 5
+    shared_nodes: bool = False
 
 
 def _models(job: "Job") -> Iterator[str]:
@@ -93,22 +99,69 @@ def _exactness(job: "Job") -> Iterator[str]:
             yield f'{_EXACT} would not equal pooled training, since {obstacle}; change that, or use "scores"'
 
 
-def defaults(job: "Job") -> dict[str, Any]:
-    """A batch size, a fan-out and the LSTM each ask GraphSAGE to sample."""
+def _refusals(setting: str, obstacles: Mapping[str, Any]) -> Iterator[str]:
+    return (f"{setting}: {obstacle}; remove one of the two" for obstacle, holds in obstacles.items() if holds)
+
+
+def _shared_nodes(job: "Job") -> Iterator[str]:
+    obstacles = {
+        f"task = {job.task!r} cannot count a node once; only node classification and regression do": (
+            job.task not in _LABELLED
+        ),
+        "under privacy.cross_edges an edge's far end must have one owner": job.cross_edges != "drop",
+        'privacy.attention = "global" would attend to such a node once for each holder': job.shares_attention,
+        "privacy.unit bounds what one party's data shows, and such a node is in several": job.privacy.unit,
+    }
+    return _refusals(_SHARED, obstacles if job.privacy.shared_nodes else {})
+
+
+def _missing_neighbours(job: "Job") -> Iterator[str]:
     model = job.model
+    obstacles = {
+        f"task = {job.task!r} generates none; only node classification and regression do": job.task not in _LABELLED,
+        f"model.name = {model.title!r} does not average over neighbours": model.name in ("mlp", "nodeformer"),
+        "it stands in for the edges that privacy.cross_edges would use": job.cross_edges != "drop",
+        "its generator trains on a party's whole graph, and training.batch_size asks for less": job.training.batch_size,
+        "privacy.unit does not cover its generator": job.privacy.unit,
+    }
+    return _refusals("model.missing_neighbours", obstacles if model.missing_neighbours else {})
+
+
+def _clustering(job: "Job") -> Iterator[str]:
+    training = job.training
+    if job.task != CLUSTERING:
+        if job.model.clusters:
+            yield f'model.clusters: only task = "{CLUSTERING}" finds clusters; remove the key'
+        if training.metric == "nmi":
+            yield f"training.metric: nmi does not measure {job.task}; remove the key"
+        return
+    obstacles = {
+        'it has no scores to spread, as privacy.cross_edges = "scores" would': job.cross_edges == "scores",
+        'model.name = "nodeformer" is not among its encoders': job.model.name == "nodeformer",
+        "it trains on a party's whole graph, and training.batch_size asks for less": training.batch_size,
+        f"training.metric = {training.metric!r} does not measure it": training.metric not in (None, "nmi"),
+        "privacy.unit does not cover its k-means": job.privacy.unit,
+    }
+    yield from _refusals(f'task = "{CLUSTERING}"', obstacles)
+    if any(len(job.party(name).label) > 1 for name in job.parties):
+        yield "data.label: clusters are measured against one column; name one"
+
+
+def defaults(job: "Job") -> dict[str, Any]:
+    model, keys = job.model, dict[str, Any]()
+    # A batch size, a fan-out and the LSTM each ask GraphSAGE to sample.
     if (
         job.task in TASKS
         and model.name == "sage"
         and (job.training.batch_size or model.fanout or model.aggregator == "lstm")
     ):
-        return {"training.batch_size": 512, "model.fanout": [25, *[10] * (model.layers - 1)]}
-    return {}
+        keys |= {"training.batch_size": 512, "model.fanout": [25, *[10] * (model.layers - 1)]}
+    return keys | ({"training.rounds": 100} if job.task == CLUSTERING else {})
 
 
 def conflicts(job: "Job") -> Iterator[str]:
-    yield from _models(job)
-    yield from _sampling(job)
-    yield from _exactness(job)
+    for rule in (_models, _sampling, _exactness, _shared_nodes, _missing_neighbours, _clustering):
+        yield from rule(job)
 
 
 def effects(job: "Job") -> Iterator[Effect]:
@@ -118,3 +171,12 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect(setting, ("overlap", shown), needs_everyone=True, joint=True)
     if job.shares_attention:
         yield Effect('privacy.attention = "global"', ("attention",), needs_everyone=True, joint=True)
+    if job.privacy.shared_nodes and len(job.parties) > 1:
+        yield Effect(_SHARED, ("overlap", "scores"), needs_everyone=True, joint=True)
+    if job.task == CLUSTERING:
+        yield Effect(f'task = "{CLUSTERING}"', needs_everyone=True)
+
+
+def baseline(job: "Job") -> dict[str, Any]:
+    """The baselines are plain models."""
+    return {"privacy.shared_nodes": False, "model.missing_neighbours": 0}

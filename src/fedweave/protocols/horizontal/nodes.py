@@ -10,6 +10,7 @@ from fedweave.comm.link import Link
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.protocols.horizontal.borders import agree_borders
+from fedweave.protocols.horizontal.generator import apart, mended, stored_generator
 from fedweave.protocols.horizontal.method import CoordinatorFit, Method, PartyFit, Prediction
 from fedweave.protocols.horizontal.personal import finish
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
@@ -17,34 +18,45 @@ from fedweave.protocols.horizontal.scores import apply_scores, scores_coordinato
 from fedweave.protocols.horizontal.stages import take_part
 from fedweave.protocols.horizontal.subgraph import Subgraph
 from fedweave.protocols.horizontal.training import Oversight
-from fedweave.protocols.horizontal.workbench import NodeLearner, Workbench
+from fedweave.protocols.horizontal.workbench import Workbench, sampled_epoch
 from fedweave.store.learned import learned_edges
 from fedweave.store.model import StoredModel
 
 
-def _predicted(bench: Workbench, model: StoredModel) -> np.ndarray:
-    scores = bench.scores(bench.recipe.network(model.schema.features.width, 0, model.all_weights))
-    return apply_scores(bench, scores, model.score_stage) if model.score_stage else scores
+def as_seen_by(model: StoredModel, bench: Workbench) -> tuple[nn.Module, Workbench]:
+    """A stored model's network, and the graph that it reads: mended, if the model has a generator."""
+    weights, generator = apart(model.all_weights)
+    network = bench.recipe.network(model.schema.features.width, 0, weights)
+    return network, mended(bench, stored_generator(bench.recipe, model, generator)) if generator else bench
 
 
 class NodeMethod(Method):
     def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
         largest = max(sizes.nodes for sizes in layout.sizes.values())
         batches = math.ceil(largest / (recipe.training.batch_size or largest))
-        return replace(super().first_stage(recipe, layout, previous), batches=batches)
+        if recipe.model.fanout:
+            in_an_epoch, in_a_round = sampled_epoch(recipe.training, layout.sizes)
+            batches = math.ceil(in_an_epoch / in_a_round)
+        stage = super().first_stage(recipe, layout, previous)
+        return replace(stage, batches=batches, start=apart(stage.start)[0] if stage.start else None)
 
     def workbench(self, link: Link, recipe: Recipe, data: PartyData, *, with_borders: bool) -> Workbench:
         borders = agree_borders(link, data.edges.cross, data.ids) if with_borders else {}
         subgraph = Subgraph.encode(data, recipe.schema, recipe.training.dtype).with_neighbours(recipe.model.knn)
         return Workbench(link, recipe, replace(subgraph, borders=borders))
 
+    def predicted(self, bench: Workbench, model: StoredModel) -> np.ndarray:
+        network, seen = as_seen_by(model, bench)
+        scores = seen.scores(network)[: len(bench.subgraph.ids)]
+        return apply_scores(bench, scores, model.score_stage) if model.score_stage else scores
+
     def party(
         self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
         bench = self.workbench(link, recipe, data, with_borders=recipe.privacy.cross_edges != "drop")
-        previous_scores = _predicted(bench, previous) if previous else None
+        previous_scores = self.predicted(bench, previous) if previous else None
         stage = self.first_stage(recipe, layout, previous)
-        learner = NodeLearner(bench, stage, bench.subgraph.train, bench.subgraph.y)
+        learner = bench.learner(stage)
 
         def predict(network: nn.Module) -> Prediction:
             scores, learned = bench.scores(network), bench.learned_graph(network)
@@ -73,4 +85,4 @@ class NodeMethod(Method):
     def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
         stage = model.score_stage
         crosses = stage.method != "none" if stage else recipe.privacy.cross_edges == "exact"
-        return Prediction(_predicted(self.workbench(link, recipe, data, with_borders=crosses), model))
+        return Prediction(self.predicted(self.workbench(link, recipe, data, with_borders=crosses), model))

@@ -1,6 +1,8 @@
 """A party's subgraph as tensors, and the models that it trains and runs on them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -11,9 +13,12 @@ from torch import Tensor, nn
 from fedweave.comm.collectives import LinkContext, Route
 from fedweave.comm.link import Link
 from fedweave.data.borders import incoming_rows
+from fedweave.data.hashes import id_hashes
+from fedweave.data.layout import Sizes
 from fedweave.errors import InputError
-from fedweave.job import Model
-from fedweave.nn import Graph, SparseMatrix
+from fedweave.job import Model, Training
+from fedweave.nn import GNN, Graph, NeighbourSampler, SparseMatrix, predict_layerwise
+from fedweave.nn.features import take_rows
 from fedweave.nn.nodeformer import LearnedGraph, NodeBatch, NodeFormer, learned_graph, node_batches, predict_streamed
 from fedweave.nn.nodeformer.relations import DenseOrderError, relation
 from fedweave.protocols.horizontal.recipe import Recipe, Stage, seed_torch
@@ -58,8 +63,20 @@ class Workbench:
     def tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.home)
 
+    @cached_property
+    def sampler(self) -> NeighbourSampler:
+        return NeighbourSampler(self.graph, self.recipe.device)
+
+    @cached_property
+    def hashes(self) -> np.ndarray:
+        return id_hashes(self.subgraph.ids)
+
     def outputs(self, model: nn.Module) -> Tensor:
         """For all nodes, in evaluation."""
+        if isinstance(model, GNN) and self.recipe.model.fanout:
+            # An LSTM is at home only with lists as short as those that it was trained on.
+            sample = (self.recipe.model.fanout, self.hashes) if self.recipe.model.aggregator == "lstm" else ()
+            return predict_layerwise(model, self.x, self.sampler, *sample)
         if isinstance(model, NodeFormer) and (chunk := self.recipe.training.batch_size):
             return predict_streamed(model, self.x, self.graph, chunk_size=chunk, context=self.context)
         with torch.no_grad():
@@ -74,11 +91,14 @@ class Workbench:
         chunk = self.recipe.training.batch_size or len(self.subgraph.ids)
         return learned_graph(model, self.x, self.graph, k=k, chunk_size=chunk, context=self.context)
 
+    def learner(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> "NodeLearner":
+        """By default with the training rows and labels."""
+        kind = SampledLearner if self.recipe.model.fanout else NodeLearner
+        return kind(self, stage, self.subgraph.train if rows is None else rows, self.subgraph.y if y is None else y)
+
     def train(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> tuple[nn.Module, int]:
-        """Take part in one stage, by default with the training rows and labels. Returns the model and its round."""
-        learner = NodeLearner(
-            self, stage, self.subgraph.train if rows is None else rows, self.subgraph.y if y is None else y
-        )
+        """Take part in one stage. Returns the model and its round."""
+        learner = self.learner(stage, rows, y)
         return learner.model, take_part(self.link, self.recipe, stage, learner)
 
 
@@ -93,7 +113,7 @@ class NodeLearner:
         self._batch = NodeBatch(torch.arange(len(self._y), device=bench.home), bench.x, bench.graph)
         self._epoch: Iterator[NodeBatch] = iter(())
         self._next_round = -1
-        self.steps = bench.recipe.training.local_steps or 1
+        self.steps = bench.recipe.training.local_steps or bench.recipe.training.local_epochs or 1
 
     def begin(self, number: int) -> None:
         seed_for, stage = self._recipe.seed_for, self._stage
@@ -134,3 +154,44 @@ class NodeLearner:
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
         outputs, y = self._bench.outputs(self.model).index_select(0, self._val), self._val_y
         return self._recipe.task.scores(outputs), y.cpu().numpy(), self._recipe.task.loss(outputs, y).item()
+
+
+def sampled_epoch(training: Training, sizes: Mapping[str, Sizes]) -> tuple[int, int]:
+    """The batches into which every party cuts its training nodes, and how many of them a round takes."""
+    batches = math.ceil(max(one.train for one in sizes.values()) / (training.batch_size or math.inf)) or 1
+    return batches, batches * training.local_epochs if training.local_epochs else training.local_steps or 1
+
+
+class SampledLearner(NodeLearner):
+    """GraphSAGE in mini-batches. Each call of `backward` takes the next batch, with neighbours drawn for it."""
+
+    def __init__(self, bench: Workbench, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
+        super().__init__(bench, stage, train, y)
+        self._batches, self.steps = sampled_epoch(bench.recipe.training, stage.sizes)
+        self._train, self._shuffled = train, (-1, [train])
+
+    def begin(self, number: int) -> None:
+        seed = self._recipe.seed_for(self._stage.number, self._party, number)
+        seed_torch(seed)
+        self._rng, self._step = np.random.default_rng(seed), number * self.steps
+
+    def _next_rows(self) -> np.ndarray:
+        epoch, position = divmod(self._step, self._batches)
+        if epoch != self._shuffled[0]:
+            rng = np.random.default_rng(self._recipe.seed_for(self._stage.number, self._party, epoch, 1))
+            self._shuffled = epoch, np.array_split(rng.permutation(self._train), self._batches)
+        self._step += 1
+        return self._shuffled[1][position]
+
+    def backward(self, factor: float) -> float:
+        bench, recipe, rows = self._bench, self._recipe, self._next_rows()
+        self.model.zero_grad()
+        if not len(rows):
+            return 0.0
+        fanout, ordered = recipe.model.fanout or (), recipe.model.aggregator == "lstm"
+        blocks = bench.sampler.sample(rows, fanout, self._rng, shuffled=ordered)
+        x = take_rows(bench.x, blocks[0].nodes, recipe.device)
+        outputs = self.model.train()(x, [block.graph for block in blocks])
+        loss = recipe.task.loss(outputs, self._y[rows].to(recipe.device)) * (self._batches / self._stage.train_rows)
+        (loss * factor).backward()
+        return loss.item()
