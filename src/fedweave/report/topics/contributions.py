@@ -1,0 +1,74 @@
+"""Who contributed what, and how evenly the model serves the parties."""
+
+import statistics
+from collections.abc import Mapping
+from typing import Any
+
+from fedweave.report.figures import counted, defined, format_gap, format_metric, metric_in_prose
+from fedweave.report.panels import Chart, Panel, Panels, Table
+from fedweave.store.result import ARMS, Result
+
+
+def _contributions(result: Result, found: Mapping[str, Any]) -> Panel:
+    metric, sampled = found["metric"], not found["exact"]
+    ranked = sorted(found["parties"].items(), key=lambda item: -item[1]["shapley"])
+    rows = [
+        [
+            name,
+            format_gap(metric, one["shapley"], signed=True) + f" ± {format_gap(metric, one['error'])}" * sampled,
+            format_gap(metric, one["leave_one_out"], signed=True),
+            f"{one['payout']:.1%}",
+        ]
+        for name, one in ranked
+    ]
+    chart = Chart(
+        "Shapley values",
+        "party",
+        f"gain in validation {metric_in_prose(metric)}",
+        {"federated": [(place, one["shapley"]) for place, (_, one) in enumerate(ranked)]},
+        form="bars",
+        x_names=[name for name, _ in ranked],
+        spreads={"federated": [one["error"] for _, one in ranked] if sampled else []},
+    )
+    how = "Orders of the parties were sampled, and ± is one standard error." if sampled else "Every group was valued."
+    return Panel(
+        "Who contributed what",
+        [
+            f"Over {counted(found['rounds'], 'round')}, the validation {metric_in_prose(metric)} went from "
+            f"{format_metric(metric, found['start'])} to {format_metric(metric, found['end'])}. The Shapley values "
+            "of all parties add up to that gain: each is what the party's updates added, on average, to a group of "
+            f"the others. {how}"
+        ],
+        tables=[Table(["Party", "Shapley value", "Lost without it", "Share of a payout"], rows)],
+        charts=[chart] if len(ranked) > 1 else [],
+        notes=[
+            "The values judge each round's updates, not what training afresh without a party would give.",
+            "The payout is in proportion to the positive values. A party can gain by splitting into copies, "
+            "and the parties' own validation rows are the judge.",
+        ],
+    )
+
+
+def _evenness(result: Result) -> Panels:
+    metric, rows = result.metric, []
+    for arm in ARMS:
+        found = {name: party.test.get(arm, {}).get(metric) for name, party in result.parties.items()}
+        if len(scores := {name: value for name, value in found.items() if defined(value)}) < 2:
+            continue
+        worst, *_, best = sorted(scores, key=scores.__getitem__, reverse=not result.higher_is_better)
+        ends = (f"{format_metric(metric, scores[name])} ({name})" for name in (worst, best))
+        rows.append([arm.capitalize(), *ends, format_gap(metric, statistics.pstdev(scores.values()))])
+    if rows:
+        yield Panel(
+            "The worst party, and the spread",
+            [f"The {metric_in_prose(metric)} on each party's own test rows, where it is defined."],
+            tables=[Table(["Model", "Worst party", "Best party", "Standard deviation"], rows)],
+        )
+
+
+def panels(result: Result) -> Panels:
+    # A site's own report has its own value alone.
+    views = (result.details, *(party.details for party in result.parties.values()))
+    if found := next((view["contributions"] for view in views if "contributions" in view), None):
+        yield _contributions(result, found)
+    yield from _evenness(result)

@@ -1,0 +1,92 @@
+"""A grid of runs: its figures, its choice, and what an interruption leaves."""
+
+import json
+
+import dealt
+import kit
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import fedweave
+from fedweave import InputError
+from fedweave.cli import app
+from fedweave.cli.sweep import parse_grid
+
+RATE = "training.learning_rate"
+
+
+def small(rows=None, **tables):
+    tables["training"] = {"rounds": 3, "optimizer": "sgd"} | tables.get("training", {})
+    return dealt.job(dealt.table(150) if rows is None else rows, model={"hidden": 4}, **tables)
+
+
+def test_the_command_exports_means_and_spreads_and_test_rows_never_choose(tmp_path):
+    rows = dealt.table(150)
+    rows.loc[rows.split == "test", "label"] ^= 1  # So the better a setting is, the worse its test figure.
+    job, out = kit.write_job(tmp_path, small(rows)), tmp_path / "out"
+    done = CliRunner().invoke(app, ["sweep", str(job), "--out", str(out), "--grid", f"{RATE}=1e-4,2", "--seeds", "2"])
+    assert f"Best on validation rows: {RATE}=2." in done.output
+    found, means = json.loads((out / "sweep.json").read_text()), pd.read_csv(out / "sweep.csv")
+    assert (found["format"], found["selected"], means.selected.tolist()) == (1, 1, [False, True])
+    assert means["test auc mean"][1] < means["test auc mean"][0]
+
+    results = [kit.result(out / run["folder"]) for run in found["points"][1]["runs"]]
+    assert [(one["settings"]["seed"], one["settings"]["training"]["learning_rate"]) for one in results] == [
+        (0, 2),
+        (1, 2),
+    ]
+    aucs = [one["test"]["federated"]["auc"] for one in results]
+    assert means.loc[1, ["test auc mean", "test auc deviation"]].tolist() == pytest.approx(
+        [np.mean(aucs), np.std(aucs, ddof=1)]
+    )
+    page = (out / "report.html").read_text()
+    assert 'class="spread"' in page and "<script" not in page and "http" not in page.replace("http-equiv", "")
+
+
+def test_every_point_is_checked_before_any_runs(tmp_path):
+    with pytest.raises(InputError) as caught:
+        fedweave.sweep(small(), tmp_path / "out", grid={RATE: [0.1, -1], "data.ignore": ["x", "typo"]})
+    assert [problem.split(":")[0] for problem in caught.value.problems] == [
+        f"with {RATE}=0.1, data.ignore=typo",
+        f"with {RATE}=-1, data.ignore=x",
+    ]
+    for options in ({"grid": {"seed": [1]}}, {"grid": {RATE: []}}, {"grid": {RATE: [1, 1]}}, {"seeds": 0}):
+        with pytest.raises(InputError, match=r"^--(grid|seeds)"):
+            fedweave.sweep(small(), tmp_path / "out", **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupted_sweep_keeps_its_runs_but_never_for_other_data(tmp_path):
+    def interrupt(title, done, total):
+        if done == 1:
+            raise KeyboardInterrupt
+
+    options = {"grid": {RATE: [0.1, 1e30]}, "seeds": [7]}
+    with pytest.raises(KeyboardInterrupt):
+        fedweave.sweep(small(), tmp_path, progress=interrupt, **options)
+    (finished,) = tmp_path.glob("runs/*/seed-7/result.json")
+    written = finished.stat().st_mtime_ns
+    assert not json.loads((tmp_path / "sweep.json").read_text())["complete"]
+    with pytest.raises(InputError, match="add --resume"):
+        fedweave.sweep(small(), tmp_path, **options)
+    result = fedweave.sweep(small(), tmp_path, resume=True, **options)
+    assert (finished.stat().st_mtime_ns, result.complete, result.selected) == (written, True, 0)
+    assert "diverged" in result.warnings[0]
+    other = fedweave.sweep(small(dealt.table(150, seed=1)), tmp_path, resume=True, **options)
+    assert other.points[0].runs[0].folder != result.points[0].runs[0].folder
+
+
+def test_without_validation_rows_nothing_is_chosen(tmp_path):
+    keys = small(dealt.table(150).query("split != 'val'"), training={"validation": 0})
+    result = fedweave.sweep(keys, tmp_path, grid={"training.optimizer": ["adam", None]}, seeds=1)
+    assert result.selected is None and "test rows never choose" in result.warnings[0]
+
+
+def test_grid_values_are_read_as_a_job_file_would():
+    texts = ["a=1,0.5", "b=[gcn, sage]", "c=[1,2]", 'd=["x"],["x","y"]', "e=default,true", "f={},{k=1,m=2}"]
+    lists = [[1, 0.5], ["gcn", "sage"], [1, 2], [["x"], ["x", "y"]], [None, True], [{}, {"k": 1, "m": 2}]]
+    assert list(parse_grid(texts).values()) == lists
+    with pytest.raises(InputError, match="expected each key once"):
+        parse_grid(["a"])
