@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from fedweave.runs.predict import predict
     from fedweave.runs.run import run
     from fedweave.runs.split import split
+    from fedweave.runs.sweep import sweep
     from fedweave.store.result import Result
 
 _HOMES = {
@@ -46,6 +47,7 @@ __all__ = [
     "predict",
     "run",
     "split",
+    "sweep",
 ]
 
 

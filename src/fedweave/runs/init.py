@@ -130,6 +130,12 @@ def init(
     for name, folder in zip(names, folders, strict=True):
         with problems.gathering():
             surveys[name] = _survey(Path(folder), names, given.party(name), asked)
+    # Beside parties with a graph, a lone table holds nodes without edges.
+    graphs = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
+    for name, folder in zip(names, folders, strict=True):
+        if not asked and graphs and _task(graphs).startswith("node") and name in surveys.keys() - graphs.keys():
+            with problems.gathering():
+                surveys[name] = _survey(Path(folder), names, given.party(name), _task(graphs))
     task = asked or _task(surveys)
     if task.endswith(("classification", "regression")):
         problems.errors += _label_doubts(surveys)

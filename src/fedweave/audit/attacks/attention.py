@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 
-from fedweave.audit.marks import best_cosines, recovered, ridge, unit_rows
+from fedweave.audit.marks import best_cosines, recovered, ridge
 from fedweave.audit.neighbours import MOST_ROWS
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.comm.collectives import ATTENTION_SUMS, MAXIMA
@@ -20,7 +20,8 @@ from fedweave.protocols.horizontal.training import WEIGHTS
 from fedweave.store.audit import TOGETHER, Finding
 
 TITLE = "Features from attention sums"
-_ROUNDS, _STEPS = 3, 150
+_ROUNDS, _STEPS = 3, 300
+_GAP = 0.01
 
 
 def _hidden_vectors(messages: list[tuple[str, Message]], width: int) -> np.ndarray | None:
@@ -35,16 +36,20 @@ def _hidden_vectors(messages: list[tuple[str, Message]], width: int) -> np.ndarr
     return (sums / totals.reshape(heads, rows, features, 1)[:, : sums.shape[1]]).reshape(-1, width)
 
 
-def _decoded(model: NodeFormer, hidden: np.ndarray, own: np.ndarray) -> np.ndarray:
-    """Starts from a linear map that the attacker's own nodes teach. Its own nodes' vectors are left out."""
-    model = model.to("cpu", torch.float64)
+def _decoded(model: NodeFormer, hidden: np.ndarray, own: np.ndarray, dropout: float) -> np.ndarray:
+    """Of the vectors that are one node's, which dropout's gaps give away, and that are not the attacker's own."""
+    model, kept = model.to("cpu", torch.float64), np.abs(hidden) > _GAP if dropout else np.ones(hidden.shape, bool)
+    single = kept.mean(axis=1) <= 1 - dropout / 2
+    hidden, kept = hidden[single] * (1 - dropout), kept[single]
     own_hidden = model.embed(torch.from_numpy(own)).detach().numpy()
-    hidden = hidden[(unit_rows(hidden) @ unit_rows(own_hidden).T).max(axis=1) < 0.999]
-    x = torch.from_numpy(ridge(own_hidden, own)(hidden)).requires_grad_()
-    search = torch.optim.Adam([x], lr=0.05 * float(own.std()))
+    misses = (kept * hidden**2).sum(axis=1)[:, None] - 2 * (kept * hidden) @ own_hidden.T + kept @ (own_hidden**2).T
+    foreign = misses.min(axis=1) > 1e-3 * kept.sum(axis=1)
+    hidden, kept = hidden[foreign], kept[foreign]
+    x = torch.from_numpy(ridge(own_hidden, own)(np.where(kept, hidden, own_hidden.mean(axis=0)))).requires_grad_()
+    search = torch.optim.Adam([x], lr=0.1 * float(own.std()))
     for _ in range(_STEPS if own.shape[1] <= hidden.shape[1] else 0):  # With more features than that, many would fit.
         search.zero_grad()
-        (model.embed(x) - torch.from_numpy(hidden)).square().sum().backward()
+        ((model.embed(x) - torch.from_numpy(hidden)) * torch.from_numpy(kept)).square().sum().backward()
         search.step()
     return x.detach().numpy()
 
@@ -58,7 +63,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
     for order, messages in list(scene.recording.rounds(attacker, WEIGHTS))[:_ROUNDS]:
         hidden = None if order["final"] else _hidden_vectors(messages, scene.job.model.hidden)
         if hidden is not None and isinstance(model := scene.model_at(order), NodeFormer):
-            guesses.append(_decoded(model, hidden, own))
+            guesses.append(_decoded(model, hidden, own, scene.job.model.dropout or 0.0))
     if not sum(map(len, guesses)):
         return
     found, centre = np.vstack(guesses), own.mean(axis=0)
