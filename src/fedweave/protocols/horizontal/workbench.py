@@ -113,7 +113,7 @@ class NodeLearner:
         self._batch = NodeBatch(torch.arange(len(self._y), device=bench.home), bench.x, bench.graph)
         self._epoch: Iterator[NodeBatch] = iter(())
         self._next_round = -1
-        self.steps = bench.recipe.training.local_steps or bench.recipe.training.local_epochs or 1
+        self.steps = bench.recipe.training.local_steps or math.ceil(bench.recipe.training.local_epochs or 1)
 
     def begin(self, number: int) -> None:
         seed_for, stage = self._recipe.seed_for, self._stage
@@ -159,7 +159,7 @@ class NodeLearner:
 def sampled_epoch(training: Training, sizes: Mapping[str, Sizes]) -> tuple[int, int]:
     """The batches into which every party cuts its training nodes, and how many of them a round takes."""
     batches = math.ceil(max(one.train for one in sizes.values()) / (training.batch_size or math.inf)) or 1
-    return batches, batches * training.local_epochs if training.local_epochs else training.local_steps or 1
+    return batches, math.ceil(batches * training.local_epochs) if training.local_epochs else training.local_steps or 1
 
 
 class SampledLearner(NodeLearner):
