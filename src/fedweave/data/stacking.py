@@ -18,7 +18,7 @@ def _names(parts: Sequence[pa.Array]) -> pa.Array:
     return pa.concat_arrays([part.cast(pa.large_string()) for part in parts]).unique()
 
 
-def _words(parts: Sequence[Words]) -> Words:
+def stack_words(parts: Sequence[Words]) -> Words:
     names = _names([part.names for part in parts])
     return Words(np.concatenate([part.translate(positions(part.names, names), -1) for part in parts]), names)
 
@@ -39,16 +39,16 @@ def stack_columns(parts: Sequence[Columns]) -> Columns:
             whole.numbers[name] = _numbers([part.numbers[name] for part in parts], counts)
     for name in parts[0].categories:
         if all(name in part.categories for part in parts):
-            whole.categories[name] = _words([part.categories[name] for part in parts])
+            whole.categories[name] = stack_words([part.categories[name] for part in parts])
     if listed := [part.listed for part in parts if part.listed]:
         names = _names([one.names for one in listed])
         whole.listed = Listed(names, scipy.sparse.vstack([one.select(names.to_pylist()) for one in listed], "csc"))
     return whole
 
 
-def _label(parts: Sequence[Label]) -> Label:
+def stack_labels(parts: Sequence[Label]) -> Label:
     words = [part for part in parts if isinstance(part, Words)]
-    return _words(words) if words else np.concatenate([np.asarray(part) for part in parts])
+    return stack_words(words) if words else np.concatenate([np.asarray(part) for part in parts])
 
 
 def stack(parties: Sequence[PartyData]) -> PartyData:
@@ -63,7 +63,7 @@ def stack(parties: Sequence[PartyData]) -> PartyData:
         name="pooled",
         ids=ids,
         columns=stack_columns([data.columns for data in parties]),
-        labels=[_label(column) for column in zip(*(data.labels for data in parties), strict=True)],
+        labels=[stack_labels(column) for column in zip(*(data.labels for data in parties), strict=True)],
         split=np.concatenate([data.split for data in parties]),
         edges=no_edges(len(ids)),
         parts=parts,
