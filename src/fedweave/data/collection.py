@@ -16,6 +16,7 @@ from fedweave.data.own_split import split_by_id
 from fedweave.data.party import Known, Part, PartyData, labelled_rows, open_tables
 from fedweave.data.rows import read_party
 from fedweave.data.sdf import open_sdf, sdf_files
+from fedweave.data.sketches import as_one_column
 from fedweave.data.stacking import stack
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
@@ -120,12 +121,22 @@ class _Reader:
         keys, (nodes, edges) = self.keys, (self.tables[part] for part in PARTS)
         ids, _ = cells.as_ids(self.table, self.id, "data.graph")
         graphs = read_structure(ids, nodes, edges, keys, self.problems)
-        return Collection(graphs), {part: self._features(part) for part in PARTS}
+        return Collection(graphs), {part: (self._kinds if self.generates else self._features)(part) for part in PARTS}
+
+    def _kinds(self, part: str) -> Columns:
+        columns = self._features(part)
+        if numbers := [name for name in columns.numbers if name not in columns.categories]:
+            self.problems.warn(
+                f"{self.tables[part].name}: only categories are generated, and so not {', '.join(numbers[:10])}; "
+                "list any column of codes under data.categorical"
+            )
+        return as_one_column(columns)
 
     def _features(self, part: str) -> Columns:
         keys, table = self.keys, self.tables[part]
         if self.known:
-            kinds = self.known.parts.get(part, {})
+            joined = self.known.parts.get(part, {})
+            kinds = {name: kind for names, kind in joined.items() for name in names.split(cells.ID_JOINER)}
             if absent := [name for name in kinds if name not in table.columns]:
                 raise InputError(f"{table.name}: no column {absent[0]!r}, which the model was trained with; add it")
             return read_columns(table, kinds, keys, self.problems, kinds)

@@ -11,6 +11,9 @@ from fedweave.nn.features import dropout
 from fedweave.nn.gin import GINELayer
 from fedweave.nn.nodeformer import NodeFormer
 
+_FINGERPRINT_DROPOUT = 0.6
+"""Wherever the model has dropout at all. A fingerprint names its molecule, and would be learned by heart."""
+
 
 @dataclass(frozen=True)
 class GraphBatch:
@@ -36,14 +39,14 @@ class GraphBatch:
 class GINEncoder(nn.Module):
     """Residual `GINELayer`s with layer norm."""
 
-    def __init__(self, in_channels: int, edge_channels: int, hidden: int, layers: int) -> None:
+    def __init__(self, in_channels: int, edge_channels: int, hidden: int, layers: int, input_dropout: float) -> None:
         super().__init__()
-        self.input = nn.Linear(in_channels, hidden)
+        self.input, self.input_dropout = nn.Linear(in_channels, hidden), input_dropout
         self.layers = nn.ModuleList(GINELayer(hidden, edge_channels) for _ in range(layers))
         self.norms = nn.ModuleList(nn.LayerNorm(hidden) for _ in range(layers))
 
     def forward(self, graphs: GraphBatch) -> Tensor:
-        h = self.input(graphs.x)
+        h = self.input(dropout(graphs.x, self.input_dropout, self.training))
         for layer, norm in zip(self.layers, self.norms, strict=True):
             h = norm(h + layer(h, graphs.edge_index, graphs.edge_attr))
         return h
@@ -79,7 +82,9 @@ class ReadOut(nn.Module):
         pooled = torch.cat([total / graphs.sizes, total / (4 * graphs.sizes.sqrt())], dim=1)
         h = self.of_nodes(dropout(pooled, self.rate, self.training)) + self.of_columns(graphs.columns)
         if self.of_fingerprint is not None and graphs.fingerprints is not None:
-            h = h + self.of_fingerprint(dropout(graphs.fingerprints, min(0.9, 3 * self.rate), self.training))
+            h = h + self.of_fingerprint(
+                dropout(graphs.fingerprints, _FINGERPRINT_DROPOUT * bool(self.rate), self.training)
+            )
         return h.relu() + self.mix(dropout(h.relu(), self.rate, self.training)).relu()
 
 

@@ -25,12 +25,12 @@ def step_defaults(job: Job, batch: int, rate: float) -> dict[str, Any]:
     }
 
 
-def graph_defaults(job: Job, schema: Schema) -> dict[str, Any]:
+def graph_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
     chemical = schema.facts[FORM] == MOLECULES and job.model.built_in
     shared = job.privacy.labels == "shared" and job.privacy.unit is None
     return {
         **models.node_defaults(job, schema.features, 0),
-        **step_defaults(job, 128, 0.003),
+        **step_defaults(job, 64 if train_rows < 4000 else 128 if train_rows < 20_000 else 256, 0.003),
         "model.dropout": 0.0 if job.is_regression else 0.2,
         "model.input_dropout": 0.0,
         "model.root_weight": job.model.name != "mlp",
@@ -60,7 +60,7 @@ def build_graph_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
         return GraphModel(_own(model, widths, model.hidden), model.hidden, outputs, own_head=True)
     encoder: nn.Module
     if model.name == "gin":
-        encoder = GINEncoder(nodes, edges, model.hidden, model.layers)
+        encoder = GINEncoder(nodes, edges, model.hidden, model.layers, model.input_dropout or 0.0)
     else:
         encoder = NodeEncoder(models.build_model(job, model.hidden, nodes + edges))
     body = ReadOut(encoder, model.hidden, columns, model.fingerprint or 0, model.dropout or 0.0)

@@ -54,9 +54,11 @@ def defaults(job: "Job") -> dict[str, Any]:
     keys: dict[str, Any] = {"training.validation": 0.1, "training.test": 0.1}
     if job.task == GENERATION:
         return keys | {"model.name": "mlp", "model.max_nodes": 64, "training.rounds": 600, "training.patience": 10}
-    keys |= {"model.name": "gin", "model.layers": 3, "training.rounds": 500, "training.patience": 15}
+    keys |= {"model.name": "gin", "training.rounds": 2000, "training.patience": 15}
     # Matched by position, two different assays would be trained as one.
-    return keys | ({"privacy.labels": "own"} if _labels_differ(job) else {})
+    if job.privacy.given().get("labels", "own" if _labels_differ(job) else "shared") == "own":
+        keys |= {"privacy.labels": "own", "training.rounds": 600}  # Nothing stops these rounds early.
+    return keys
 
 
 def _out_of_place(job: "Job") -> Iterator[str]:

@@ -152,7 +152,7 @@ class Graphs(WholeGraphs):
         return TASKS[self.job.task](_STAND_IN, self.job.training) if self._own else super().task(schema)
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return graph_models.graph_defaults(self.job, schema)
+        return graph_models.graph_defaults(self.job, schema, train_rows)
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         return graph_models.build_graph_model(self.job, schema, task.width)

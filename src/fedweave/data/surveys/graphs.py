@@ -1,0 +1,208 @@
+"""Guesses a job from a folder of whole graphs: molecules, or tables of graphs, nodes and edges."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import rankdata
+
+from fedweave.data import cells
+from fedweave.data.collection import could_be_label
+from fedweave.data.sdf import SDF_FILE, open_sdf
+from fedweave.data.splits import looks_like_split
+from fedweave.data.survey import (
+    _IDS,
+    _SPLITS,
+    Survey,
+    _called,
+    _distinct,
+    _find_tables,
+    _Found,
+    _is_quantity,
+    _is_unique,
+    _label_candidates,
+    _named_ends,
+    _with_word,
+    _words,
+)
+from fedweave.data.tables import INDEX_COLUMN, Table
+from fedweave.errors import InputError
+from fedweave.job import Party
+from fedweave.job.topics.graphs import GENERATION, TASKS
+
+_GRAPH_IDS = ("graph_id", "graph", "graphid", "gid", "molecule_id", "mol_id")
+_CODES = ("type", "kind", "class", "label", "category", "atom", "element", "bond", "colour", "color")
+_GIVES_AWAY = 0.95
+"""A column with this AUC for the classes, or this rank correlation with a quantity, is the label again."""
+
+
+def _smiles_column(table: Table, given: Party) -> str | None:
+    if given.smiles in table.columns:
+        return given.smiles
+    return next(iter(_with_word(table.columns, ("smiles", "smi"))), None)
+
+
+def _values(table: Table, name: str) -> np.ndarray | None:
+    try:
+        words = cells.as_words(table, name, cells.GAPS)
+    except InputError:
+        return None
+    values = cells.word_values(words)
+    return None if np.isnan(values).any() or not len(values) else words.translate(values, np.nan)
+
+
+def _gives_away(table: Table, name: str, label: str) -> bool:
+    values, truth = _values(table, name), _values(table, label)
+    if truth is None and len((words := cells.as_words(table, label, cells.GAPS)).names) == 2:
+        truth = words.translate(np.array([0.0, 1.0]), np.nan)
+    if values is None or truth is None or (known := ~np.isnan(values + truth)).sum() < 20:
+        return False
+    ranks, truth = rankdata(values[known]), truth[known]
+    if not (np.ptp(ranks) and np.ptp(truth)):
+        return False
+    if len(np.unique(truth)) > 2:
+        return abs(np.corrcoef(ranks, rankdata(truth))[0, 1]) >= _GIVES_AWAY
+    high = truth == truth.max()
+    return abs((ranks[high].mean() - ranks[~high].mean()) / len(ranks)) + 0.5 >= _GIVES_AWAY
+
+
+def _labels(table: Table, columns: list[str], given: Party, task: str | None) -> list[str]:
+    """By name; else all columns of two classes; else all of numbers."""
+    if "label" in given.model_fields_set:
+        return [name for name in given.label if name in columns]
+    if named := _label_candidates(columns, given):
+        numbered = [name for name in named if _words(name)[:1] == _words(named[0])[:1] and name.lower() != "label"]
+        return numbered if len(numbered) == len(named) and "label" in _words(named[0]) else named[:1]
+    classes = [name for name in columns if could_be_label(table, name, numeric=False)]
+    numbers = [name for name in columns if could_be_label(table, name, numeric=True)]
+    if task == "graph-regression":
+        return [name for name in numbers if name not in classes] or numbers
+    # Among several assays, one that this party has not run is still a label.
+    classes += [name for name in columns if len(classes) > 1 and _distinct(table, name).to_pylist() == [""]]
+    return classes or numbers or (columns if len(columns) == 1 and not _is_unique(table, columns[0]) else [])
+
+
+def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Party, task: str | None) -> list[str]:
+    """Guesses the split, the labels and the task. Returns the other columns."""
+    survey.columns = list(table.columns)
+    columns = [
+        name for name in table.columns if name not in (*taken, *given.ignore) and not INDEX_COLUMN.fullmatch(name)
+    ]
+    marks = [
+        name
+        for name in _with_word(columns, _SPLITS)
+        if looks_like_split(filter(None, _distinct(table, name).to_pylist()))
+    ]
+    if named := _called(marks, _SPLITS):
+        survey.keys["split"] = named[0]
+    columns = [name for name in columns if name != survey.keys.get("split", given.split)]
+    for name in (name for name in marks if name in columns):
+        survey.notes.append(f"{name!r} is not used as the split; name it as data.split if it is the one to use")
+    labels = [] if task == GENERATION else _labels(table, [name for name in columns if name not in marks], given, task)
+    if labels:
+        survey.keys["label"] = sorted(labels) if len(labels) > 1 else labels[0]
+        survey.numeric_label = _is_quantity(table, labels[0])
+        survey.task = "graph-regression" if survey.numeric_label else "graph-classification"
+    return [name for name in columns if name not in labels]
+
+
+def _ignoring(survey: Survey, given: Party, names: list[str], why: str) -> None:
+    if names:
+        survey.keys["ignore"] = [*survey.keys.get("ignore", given.ignore), *names]
+        survey.notes.append(f"Left out of the inputs, under data.ignore: {', '.join(names[:20])}. {why}")
+
+
+def _molecules(found: _Found, given: Party, task: str | None) -> Survey:
+    table, survey = found.table, Survey({"table": found.paths})
+    smiles = _smiles_column(table, given) or given.smiles
+    survey.keys["smiles"] = smiles
+    candidates = [name for name in _with_word(table.columns, _IDS[:1]) if _is_unique(table, name)]
+    if given.id[0] in table.columns or candidates:
+        survey.keys["id"] = given.id[0] if given.id[0] in table.columns else candidates[0]
+    others = _survey_rows(survey, table, [smiles, *given.id, survey.keys.get("id", "id")], given, task)
+    # Such a column is most often a name or another measurement, which a new molecule will not have.
+    _ignoring(survey, given, others, "The structure is the input; take a column off that list to use it too.")
+    return survey
+
+
+def _graph_column(found: list[_Found], given: Party) -> str | None:
+    """One that repeats in a table of nodes, and in one of edges or of graphs."""
+    for name in (given.graph, *_called({column for one in found for column in one.table.columns}, _GRAPH_IDS)):
+        holders = [one for one in found if name in one.table.columns]
+        if len(holders) > 1 and any(not _is_unique(one.table, name) for one in holders):
+            return name
+    return None
+
+
+def _codes(table: Table, taken: Sequence[str], *, all_small: bool) -> Iterator[str]:
+    """Columns of a few whole numbers that name kinds rather than amounts."""
+    for name in table.columns if all_small else _with_word(table.columns, _CODES):
+        values = None if name in taken else _values(table, name)
+        if values is not None and not np.nansum(values % 1) and len(np.unique(values)) <= (20 if all_small else 120):
+            yield name
+
+
+def _graph_tables(folder: Path, found: list[_Found], column: str, given: Party, task: str | None) -> Survey:
+    def pick(key: str, candidates: list[_Found]) -> _Found:
+        if not candidates:
+            raise InputError(
+                f"{folder}: found no table of {key}; whole graphs need one of graphs, one of nodes and one of edges, "
+                f"tied by {column!r}"
+            )
+        found.remove(chosen := max(candidates, key=lambda one: one.is_called((key, key[:-1]))))
+        return chosen
+
+    graphs = pick(
+        "graphs",
+        [
+            one
+            for one in found
+            if column in one.table.columns and _is_unique(one.table, column) and not one.is_called(("nodes", "edges"))
+        ],
+    )
+    edges = pick("edges", [one for one in found if _named_ends(one.table, given) and not one.is_called(("nodes",))])
+    nodes = pick("nodes", [one for one in found if column in one.table.columns])
+    survey = Survey({"graphs": graphs.paths, "nodes": nodes.paths, "edges": edges.paths})
+    survey.notes += [f"{one.paths[0]} is left out: it looks like none of graphs, nodes and edges" for one in found]
+    sources, targets = _named_ends(edges.table, given) or (given.source, given.target)
+    names = [name for name in nodes.table.columns if name != column and not INDEX_COLUMN.fullmatch(name)]
+    node_id = given.id[0] if given.id[0] in names else next(iter([*_with_word(names, _IDS), *names]), "id")
+    survey.keys |= {"graph": column, "id": node_id, "source": sources[0], "target": targets[0]}
+    others = _survey_rows(survey, graphs.table, [column], given, task)
+    if isinstance(label := survey.keys.get("label"), str):
+        leaks = [name for name in others if _gives_away(graphs.table, name, label)]
+        _ignoring(survey, given, leaks, "Each gives the label away.")
+    taken = [column, node_id, sources[0], targets[0]]
+    if codes := [name for one in (nodes, edges) for name in _codes(one.table, taken, all_small=task == GENERATION)]:
+        survey.keys["categorical"] = list(dict.fromkeys([*given.categorical, *codes]))
+    return survey
+
+
+def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
+    if task not in (None, *TASKS) or not folder.is_dir():
+        return None
+    try:
+        found = _find_tables(folder, given)
+    except InputError:
+        found = []  # Whoever claims the folder says what is wrong with it.
+    molecules = [one for one in found if _smiles_column(one.table, given)]
+    if molecules and not any(one.is_called(("edges",)) for one in found):
+        chosen = max(molecules, key=lambda one: len(one.table))
+        result = _molecules(chosen, given, task)
+        result.notes += [
+            f"{one.paths[0]} is left out: a party has one table of molecules" for one in found if one is not chosen
+        ]
+        if len(chosen.paths) > 1:
+            result.notes.append(f"{folder}: {len(chosen.paths)} files with the same columns are read as one table")
+        return result
+    if paths := sorted(path for path in folder.rglob("*") if SDF_FILE.fullmatch(path.name) and path.name[0] != "."):
+        return _molecules(_Found(paths, open_sdf(paths, given)), given, task)
+    if column := _graph_column(found, given):
+        return _graph_tables(folder, found, column, given, task)
+    if task:
+        _find_tables(folder, given)
+        raise InputError(
+            f"{folder}: found neither a column of SMILES, nor an SDF file, nor tables tied by {given.graph!r}; "
+            "name the column with --set data.smiles=COLUMN or --set data.graph=COLUMN"
+        )
+    return None

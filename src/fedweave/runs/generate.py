@@ -1,0 +1,69 @@
+"""Draws new graphs from the model of a finished run. No party's data is read, and nothing is sent."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedweave.data.chemistry import require_rdkit
+from fedweave.data.collection import FORM, MOLECULES
+from fedweave.errors import InputError
+from fedweave.job import Job
+from fedweave.job.topics.graphs import GENERATION
+from fedweave.protocols.horizontal.generation import sample_tables
+from fedweave.runs.earlier import find_models
+from fedweave.runs.predict import as_trained
+from fedweave.runs.settle import make_recipe
+from fedweave.store.folder import check_target, new_folder
+from fedweave.store.predictions import write_csv
+
+GENERATED_FORMAT = 1
+_MOST = 10**6
+
+
+@dataclass(frozen=True)
+class Generated:
+    model_version: str
+    graphs: int
+    nodes: int
+    edges: int
+    molecules: int | None
+    """How many of the graphs RDKit accepts, where the model was trained on molecules."""
+
+
+def generate(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    count: int = 100,
+    seed: int = 0,
+    overwrite: bool = False,
+) -> Generated:
+    """Write `graphs.csv`, `nodes.csv` and `edges.csv` under `out`.
+
+    Args:
+        run: a run folder of the task "graph-generation", or just one party's model folder.
+        seed: the same seed and count give the same graphs.
+    """
+    run, out = Path(run), Path(out)
+    if not 1 <= count <= _MOST or seed < 0:
+        raise InputError(f"--count must be from 1 to {_MOST:,}, and --seed at least 0")
+    model = find_models(run, [])[1]
+    if model.settings["task"] != GENERATION:
+        raise InputError(f'{run}: the model was trained for {model.settings["task"]}; train with task = "{GENERATION}"')
+    check_target(out, overwrite=overwrite, inputs=[run])
+    molecules = model.schema.facts[FORM] == MOLECULES
+    if molecules:
+        require_rdkit()
+    files = dict.fromkeys(["table"] if molecules else ["graphs", "nodes", "edges"], "")
+    job = as_trained(Job(task=GENERATION, parties={"sampler": files}), {"sampler": model}, local=True)
+    recipe, keys = make_recipe(job, model.schema), job.party("sampler")
+    tables = sample_tables(recipe, recipe.network(0, 0, model.all_weights), keys, count, seed)
+    accepted = count - tables["graphs"][keys.smiles].null_count if molecules else None
+    generated = Generated(model.version(), count, len(tables["nodes"]), len(tables["edges"]), accepted)
+    with new_folder(out, overwrite=overwrite) as folder:
+        for name, table in tables.items():
+            write_csv(table, folder / f"{name}.csv")
+        record = {"format": GENERATED_FORMAT, "seed": seed} | vars(generated)
+        (folder / "generated.json").write_text(json.dumps(record, indent=1), encoding="utf-8")
+    return generated
