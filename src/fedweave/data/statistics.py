@@ -1,8 +1,9 @@
 """Column statistics of training rows, as sums that parties can add up, and the schema they give."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,30 @@ Total = Callable[[np.ndarray], np.ndarray]
 
 _WIDE = 64
 """A table is wide and sparse if this many of its columns are at least nine tenths zero."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a job states, so that it need not be summed."""
+
+    bounds: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    """By column, its lowest and highest value. "*" stands for every other feature."""
+    labels: Sequence[str] = ()
+    """The names of the label columns."""
+    equal_classes: bool = False
+
+    def feature(self, name: str) -> Sequence[float] | None:
+        return self.bounds.get(name, self.bounds.get("*"))
+
+    @property
+    def targets(self) -> list[Sequence[float]] | None:
+        """None unless every label has bounds."""
+        known = [self.bounds[name] for name in self.labels if name in self.bounds]
+        return known if known and len(known) == len(self.labels) else None
+
+
+def _from_bounds(bounds: Sequence[float]) -> Scaling:
+    return Scaling(mean=(bounds[0] + bounds[1]) / 2, deviation=(bounds[1] - bounds[0]) / 4)
 
 
 @dataclass(frozen=True)
@@ -120,18 +145,40 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total) -> Schema:
     return Schema(features=features, labels=_class_schema(own_rows, layout.classes, layout.positive, total))
 
 
-def agree_schema(data: PartyData | None, layout: Layout, total_among: Callable[[list[str]], Total]) -> Schema:
+def _fit_undeclared(rows: TrainingRows, layout: Layout, total: Total, declared: Declared) -> Schema:
+    """`fit_schema` for what is not declared, and the rest from the declaration."""
+    stated = {name: _from_bounds(bounds) for name in layout.numbers if (bounds := declared.feature(name))}
+    listed = {name: max(map(abs, bounds)) for name in layout.listed if (bounds := declared.feature(name))}
+    rest: dict[str, Any] = {
+        "numbers": [name for name in layout.numbers if name not in stated],
+        "listed": [name for name in layout.listed if name not in listed],
+    }
+    labels = None
+    if layout.classes and declared.equal_classes:
+        labels = _class_schema(rows, layout.classes, layout.positive, np.ones_like)
+    elif layout.label_count and not layout.classes and declared.targets:
+        labels = LabelSchema(scalings=list(map(_from_bounds, declared.targets)))
+    if labels:
+        rows, rest = replace(rows, labels=[]), rest | {"classes": None}
+    schema = fit_schema(rows, layout.model_copy(update=rest), total)
+    features = {"numbers": schema.features.numbers | stated, "listed": schema.features.listed | listed}
+    return Schema(features=schema.features.model_copy(update=features), labels=labels or schema.labels)
+
+
+def agree_schema(
+    data: PartyData | None, layout: Layout, total_among: Callable[[list[str]], Total], declared: Declared | None = None
+) -> Schema:
     """`fit_schema` for the rows and for each part. The coordinator has no `data`.
 
     Args:
         total_among: gives the sum to which these parties contribute.
     """
-    rows = TrainingRows.of(data) if data else TrainingRows.none(layout)
+    rows, declared = TrainingRows.of(data) if data else TrainingRows.none(layout), declared or Declared()
     rows = rows if layout.label_count else replace(rows, labels=[])
-    schema, parts = fit_schema(rows, layout, total_among(layout.trainers)), {}
+    schema, parts = _fit_undeclared(rows, layout, total_among(layout.trainers), declared), {}
     for name, one in layout.parts.items():
         part = data.parts.get(name) if data else None
         rows = TrainingRows(part.columns, [], part.train) if part else TrainingRows.none(one)
         total = total_among(one.trainers) if one.numbers or one.listed else np.asarray
-        parts[name] = fit_schema(rows, one, total).features
+        parts[name] = _fit_undeclared(rows, one, total, declared).features
     return schema.model_copy(update={"parts": parts, "facts": layout.facts})

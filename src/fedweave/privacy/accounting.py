@@ -71,12 +71,16 @@ def noise_for(epsilon: float, delta: float, *, rate: float = 1.0, steps: int = 1
         return whole * math.sqrt(steps) * (1 + 1e-6)
     # The central limit (Bu et al., 2020) gives a close start, and the accountant has the last word.
     noise, low, high = math.log1p((whole * rate) ** -2 / steps) ** -0.5, 0.0, math.inf
+    slope, last = -1 - min(noise**-2, 2), None
     for _ in range(60):
         ratio = epsilon_of([Spend(noise, rate, steps), *([beside] if beside else [])], delta) / epsilon
         low, high = (noise, high) if ratio > 1 else (low, noise)
         if 0.996 <= ratio <= 1 or high < 1.0005 * low:
             break
-        noise *= min(max(ratio / 0.998, 0.5), 2) ** (1 / (1 + noise**-2))
+        excess = math.log(max(ratio, 1e-3) / 0.998)
+        if last:
+            slope = min((excess - last[1]) / math.log(noise / last[0]), -0.1)
+        last, noise = (noise, excess), noise * math.exp(min(max(-excess / slope, -0.7), 0.7))
         if not low < noise < high:
             noise = math.sqrt(low * high)
     if high == math.inf:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
-from fedweave.privacy.layers import ARGUMENTS, RULES, Call, Dense, Gradients
+from fedweave.privacy.layers import ARGUMENTS, Call, Dense, Gradients, rule_for
 
 Loss = Callable[[np.ndarray], Tensor]
 """Summed over these rows."""
@@ -43,8 +43,9 @@ class Clipper:
         self.model, self.loss, self.bound, self.owners = model, loss, bound, owners
         self.parameters = [one for one in model.parameters() if one.requires_grad]
         self.sizes = [one.numel() for one in self.parameters]
-        self._layers = [one for one in model.modules() if any(own.requires_grad for own in one.parameters(False))]
-        self.quick = len(trial) > 1 and all(type(layer) in RULES for layer in self._layers) and self._agrees(trial)
+        layers = [one for one in model.modules() if any(own.requires_grad for own in one.parameters(False))]
+        self._rules = {layer: rule for layer in layers if (rule := rule_for(layer))}
+        self.quick = len(trial) > 1 and len(self._rules) == len(layers) and self._agrees(trial)
 
     def _zeros(self) -> Tensor:
         return torch.zeros(sum(self.sizes), dtype=torch.float64, device=self.parameters[0].device)
@@ -54,19 +55,15 @@ class Clipper:
         self.model.eval()
         try:
             together = self._together(rows)
-            for position in range(len(rows)):
-                only = self._zeros().new_zeros(len(rows)).index_fill_(0, self._index(position), 1.0)
+            for position, only in enumerate(torch.eye(len(rows)).to(self._zeros())):
                 found, alone = self._weighted(together, only), self._alone(rows[position : position + 1])
                 if not (found - alone).norm() <= 1e-3 * alone.norm() + 1e-9:
                     return False
-        except (_UnclearError, RuntimeError, AttributeError, IndexError):
+        except (_UnclearError, RuntimeError, AttributeError, LookupError):
             return False
         finally:
             self.model.train(was_training)
         return True
-
-    def _index(self, position: int) -> Tensor:
-        return torch.tensor([position], device=self.parameters[0].device)
 
     def _alone(self, row: np.ndarray) -> Tensor:
         found = torch.autograd.grad(self.loss(row), self.parameters, allow_unused=True, materialize_grads=True)
@@ -80,7 +77,7 @@ class Clipper:
                 seen.append((layer, dict(zip(ARGUMENTS, args, strict=False)) | kwargs, get_gradient_edge(output)))
 
         with ExitStack() as hooks:
-            for layer in self._layers:
+            for layer in self._rules:
                 hooks.enter_context(layer.register_forward_hook(note, with_kwargs=True))
             loss = self.loss(rows)
         gradients = torch.autograd.grad(loss, [edge for _, _, edge in seen], allow_unused=True)
@@ -94,7 +91,7 @@ class Clipper:
         found: dict[int, Gradients] = {}
         for layer, call in list(self._calls(rows)):
             with torch.no_grad():
-                gradients = RULES[type(layer)](layer, call)
+                gradients = self._rules[layer](layer, call)
             for name, parameter in layer.named_parameters(recurse=False):
                 if not parameter.requires_grad:
                     continue

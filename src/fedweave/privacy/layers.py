@@ -44,6 +44,26 @@ class Outer:
         return ((self.left * factors[:, None]).T @ self.right).ravel()
 
 
+class SparseOuter:
+    """As `Outer`, with a CSR matrix on the right."""
+
+    def __init__(self, left: Tensor, right: Any) -> None:
+        self.left, self.values, self.width = left.double(), right.values.double(), right.shape[1]
+        self.columns, self.owner = right.pattern.columns.long(), torch.repeat_interleave(right.pattern.offsets.diff().long())
+        if ((self.columns.diff() <= 0) & (self.owner.diff() == 0)).any():  # A repeated entry would hide from the norm.
+            pairs, place = (self.owner * self.width + self.columns).unique(return_inverse=True)
+            self.owner, self.columns = pairs // self.width, pairs % self.width
+            self.values = self.values.new_zeros(len(pairs)).index_add_(0, place, self.values)
+
+    def squares(self) -> Tensor:
+        right = self.left.new_zeros(len(self.left)).index_add_(0, self.owner, self.values.square())
+        return self.left.square().sum(dim=1) * right
+
+    def total(self, factors: Tensor) -> Tensor:
+        terms = (self.left * factors[:, None])[self.owner] * self.values[:, None]
+        return terms.new_zeros(self.width, terms.shape[1]).index_add_(0, self.columns, terms).T.ravel()
+
+
 class Looked:
     """Of a table, in which an example touches few rows."""
 
@@ -103,8 +123,9 @@ Rule = Callable[[Any, Call], dict[str, Gradients]]
 
 
 def _linear(layer: nn.Linear, call: Call) -> dict[str, Gradients]:
-    x = call.x if call.x.layout == torch.strided else call.x.to_dense()
-    gradient, x = call.padded(call.gradient, x)
+    if not isinstance(call.x, Tensor) and call.owner is None:
+        return {"weight": SparseOuter(call.gradient, call.x), "bias": Dense(call.gradient)}
+    gradient, x = call.padded(call.gradient, call.x.to_dense())
     weight = Outer(gradient[:, 0], x[:, 0]) if x.shape[1] == 1 else Dense(gradient.mT @ x)
     return {"weight": weight, "bias": Dense(gradient.sum(dim=1))}
 
@@ -163,3 +184,8 @@ RULES: dict[type, Rule] = {
 }
 ARGUMENTS = ("input", "offsets", "per_sample_weights")
 """Of those layers' `forward`, in order."""
+
+
+def rule_for(layer: nn.Module) -> Rule | None:
+    """A subclass may do something else, which the clipper's trial finds."""
+    return next((rule for kind, rule in RULES.items() if isinstance(layer, kind)), None)

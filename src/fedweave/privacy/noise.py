@@ -23,7 +23,7 @@ from fedweave.errors import InputError
 
 SIGMA_BITS = 24
 _PRECISION, _CELL_BITS, _TAIL = 256, 16, 20
-_BLOCK = 1 << 15
+_BLOCK = 1 << 14
 _MARGIN = 1 + 1e-4
 """On a sensitivity: for the 16 above, and for the rounding of the floats in which it was bounded."""
 
@@ -48,39 +48,52 @@ def randomised_response(classes: np.ndarray, count: int, epsilon: float) -> np.n
 
 
 @cache
-def _bins(bits: int) -> tuple[int, list[int], np.ndarray]:
-    """The bits of a bin's width, the bins' cumulative weights, and the bin of each cell that lies within one."""
+def _bins(bits: int) -> tuple[int, list[int], np.ndarray, np.ndarray]:
+    """The bits of a bin's width, where each bin ends, the first 64 bits of that, and the bin of each uncut cell."""
     width = max(bits - 6, 0)
     with gmpy2.context(precision=2 * _PRECISION):
         starts = (gmpy2.mpfr(index << width) / 2**bits for index in range(_TAIL << (bits - width)))
         sums = list(accumulate(gmpy2.exp(-start * start / 2) for start in starts))
         ends = [int(one / sums[-1] * 2**_PRECISION) for one in sums]
+    leading = np.array([min(end >> (_PRECISION - 64), 2**64 - 1) for end in ends], np.uint64)
     cells = np.array([end >> (_PRECISION - _CELL_BITS) for end in ends])
     table = np.searchsorted(cells, np.arange(1 << _CELL_BITS), "right").astype(np.int16)
     table[cells[cells < len(table)]] = -1
-    return width, ends, table
+    return width, ends, leading, table
 
 
-def _survives(numerator: int, bits: int, leading: int, known: int) -> bool:
-    """True with probability exp(-numerator / 2^bits), as in Canonne, Kamath and Steinke (2020), algorithm 1.
+def _bin_of(cells: np.ndarray, ends: list[int], leading: np.ndarray) -> np.ndarray:
+    """For draws that begin with these cells, which a bin's end cuts: more bits decide."""
+    draws = cells.astype(np.uint64) << np.uint64(64 - _CELL_BITS) | random_words(len(cells)) >> np.uint64(_CELL_BITS)
+    bins, rest = np.searchsorted(leading, draws), _PRECISION - 64
+    for tie in np.flatnonzero(leading[bins] == draws):
+        bins[tie] = bisect_right(ends, int(draws[tie]) << rest | secrets.randbits(rest))
+    return bins
+
+
+def _survive(fall: np.ndarray, bits: int, leading: np.ndarray, known: int) -> np.ndarray:
+    """True with probability exp(-fall / 2^bits), as in Canonne, Kamath and Steinke (2020), algorithm 1.
 
     `leading` has the first `known` bits of the first draw.
     """
-    trial, draw = 1, leading << (bits - known) | secrets.randbits(bits - known)
-    while draw < numerator:
-        trial += 1
-        draw = secrets.randbelow(trial << bits)
-    return trial % 2 == 1
+    rest, second = (random_words(2 * len(fall)) >> np.uint64(1)).view(np.int64).reshape(2, -1)
+    survive = leading << (bits - known) | rest >> (63 - bits + known) >= fall
+    for row in np.flatnonzero(~survive & (second >> (62 - bits) < fall)):
+        trial = 3
+        while secrets.randbelow(trial << bits) < fall[row]:
+            trial += 1
+        survive[row] = trial % 2 == 1
+    return survive
 
 
 def _attempts(count: int, bits: int) -> np.ndarray:
     """Draws a bin by the density at its inner edge and a place in it, and rejects by how far the density has fallen."""
-    width, ends, table = _bins(bits)
+    width, ends, leading_ends, table = _bins(bits)
     words, scale = random_words(count).view(np.int64), 2 * bits + 1
-    cells, rest = words & ((1 << _CELL_BITS) - 1), _PRECISION - _CELL_BITS
-    start = table[cells].astype(np.int64)
+    cells = words & ((1 << _CELL_BITS) - 1)
+    start = table.take(cells).astype(np.int64)
     unsure = np.flatnonzero(start < 0)
-    start[unsure] = [bisect_right(ends, cell << rest | secrets.randbits(rest)) for cell in cells[unsure].tolist()]
+    start[unsure] = _bin_of(cells[unsure], ends, leading_ends)
     start <<= width
     offset = (words >> _CELL_BITS) & ((1 << width) - 1)
     size = start + offset
@@ -89,8 +102,7 @@ def _attempts(count: int, bits: int) -> np.ndarray:
     sign = words >> 63
     kept = (size | (sign + 1)) != 0  # Zero would otherwise come twice, once with each sign.
     unsure = np.flatnonzero(leading <= fall >> (scale - known))
-    pairs = zip(fall[unsure].tolist(), leading[unsure].tolist(), strict=True)
-    kept[unsure] &= np.array([_survives(one, scale, first, known) for one, first in pairs], bool)
+    kept[unsure] &= _survive(fall[unsure], scale, leading[unsure], known)
     return ((size ^ sign) - sign)[kept]
 
 
@@ -113,6 +125,8 @@ class Gaussian:
     size: int
     shared_by: int = 1
     """So many draws together have the noise that `multiplier` asks for."""
+    quantum: float = 0.0
+    """What a step must be a multiple of, for a secure sum to add the results exactly."""
 
     @property
     def deviation(self) -> float:
@@ -121,15 +135,13 @@ class Gaussian:
         rounding = own * math.sqrt(self.size) / 2**SIGMA_BITS
         if rounding > 0.5:
             raise InputError("privacy.epsilon: too small for a model of this size; raise it")
-        return own * self.sensitivity * _MARGIN / (1 - rounding)
-
-    def in_deviations(self, values: np.ndarray) -> np.ndarray:
-        """The noisy values over `deviation`: multiples of 2^-24, which a secure sum adds exactly."""
-        steps = np.rint(np.asarray(values, np.float64) * (2**SIGMA_BITS / self.deviation)).astype(np.int64)
-        return (steps + discrete_gaussian(self.size).reshape(values.shape)) * 2.0**-SIGMA_BITS
+        deviation, unit = own * self.sensitivity * _MARGIN / (1 - rounding), self.quantum * 2**SIGMA_BITS
+        return math.ceil(deviation / unit) * unit if unit else deviation
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
-        return self.in_deviations(values) * self.deviation
+        step = self.deviation / 2**SIGMA_BITS
+        steps = np.rint(np.asarray(values, np.float64) / step).astype(np.int64)
+        return (steps + discrete_gaussian(self.size).reshape(values.shape)) * step
 
 
 def clipped(rows: np.ndarray, bound: float) -> np.ndarray:

@@ -21,6 +21,7 @@ from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError
 from fedweave.job import COORDINATOR, Job, Privacy
 from fedweave.protocols.horizontal.method import Method
+from fedweave.protocols.horizontal.private.coverage import declared
 from fedweave.store.model import StoredModel, from_files, to_files
 
 _NAMES = "column names and row counts"
@@ -41,15 +42,23 @@ def refuse_new_classes(layout: Layout, schema: Schema) -> None:
             raise InputError(f"--from: the earlier model has no output for the class {new[0]!r}; train afresh")
 
 
-def agree_party(link: Link, job: Job, method: Method, data: PartyData) -> tuple[Layout, Schema]:
+def agree_names(link: Link, job: Job, method: Method, data: PartyData) -> Layout:
     summary = method.summarise(job, data).model_dump()
     link.send(COORDINATOR, Kind.SCHEMA, _NAMES, summary, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
-    layout = Layout.model_validate(link.recv(COORDINATOR, _NAMES))
+    return Layout.model_validate(link.recv(COORDINATOR, _NAMES))
+
+
+def agree_statistics(link: Link, job: Job, layout: Layout, data: PartyData) -> Schema:
     if known := link.recv(COORDINATOR, _KNOWN):
-        return layout, Schema.model_validate(known)
-    return layout, agree_schema(
-        data, layout, lambda trainers: partial(statistics_sum(trainers, job.privacy).total, link)
+        return Schema.model_validate(known)
+    return agree_schema(
+        data, layout, lambda trainers: partial(statistics_sum(trainers, job.privacy).total, link), declared(job)
     )
+
+
+def agree_party(link: Link, job: Job, method: Method, data: PartyData) -> tuple[Layout, Schema]:
+    layout = agree_names(link, job, method, data)
+    return layout, agree_statistics(link, job, layout, data)
 
 
 def agree_coordinator(
@@ -67,7 +76,7 @@ def agree_coordinator(
             party, statistics.kind_for(party) if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {}
         )
     return layout, known or agree_schema(
-        None, layout, lambda trainers: lambda _: statistics_sum(trainers, job.privacy).share(link)
+        None, layout, lambda trainers: lambda _: statistics_sum(trainers, job.privacy).share(link), declared(job)
     )
 
 

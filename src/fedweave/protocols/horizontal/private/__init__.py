@@ -1,0 +1,1 @@
+"""Differential privacy in horizontal jobs. `docs/privacy.md` states each guarantee."""

@@ -1,0 +1,163 @@
+"""Holds one role to a job's budget, and says in the end what was spent."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.data.layout import Layout
+from fedweave.errors import PartyGoneError, ProtocolError, RefusalError
+from fedweave.job import COORDINATOR, Job
+from fedweave.job.topics.dp import WHOLE_UNITS, hops, is_pure
+from fedweave.privacy.accounting import Spend, epsilon_of, noise_for
+from fedweave.privacy.models import stateful_layers
+from fedweave.protocols.horizontal.batches import BatchLearner
+from fedweave.protocols.horizontal.guard import Guard
+from fedweave.protocols.horizontal.method import PartyFit
+from fedweave.protocols.horizontal.private.coverage import not_covered
+from fedweave.protocols.horizontal.private.sgd import PrivateLearner, refuse_unsound, sampling_rate
+from fedweave.protocols.horizontal.private.updates import ClippedUpdates, Even, Silent, WithoutLoss, sharers
+from fedweave.protocols.horizontal.protection import Arrays, Protection
+from fedweave.protocols.horizontal.recipe import Recipe, Stage
+from fedweave.protocols.horizontal.training import Learner
+from fedweave.store.account import Account
+from fedweave.store.checkpoint import Checkpoint
+from fedweave.store.model import StoredModel
+
+_ROUNDS = "rounds that the budget allows"
+EVERYONE, SUMS_ONLY = "everyone", "anyone who sees only the sums"
+
+
+def spent(job: Job, account: Account) -> tuple[float, float]:
+    """The epsilon and delta of what a party has paid for in this run."""
+    assert job.privacy.epsilon is not None
+    if is_pure(job):
+        return job.privacy.epsilon * len(account.spent), 0.0
+    epsilon = epsilon_of([Spend(*one) for one in account.spent.values()], job.privacy.delta)
+    return epsilon, job.privacy.delta
+
+
+def earlier_guarantee(job: Job, name: str, previous: StoredModel | None) -> dict[str, Any] | None:
+    """Of the model that a run goes on from. Raises if that model has seen this party's data without one."""
+    if previous is None or name not in previous.parties:
+        return None
+    found = [one for one in previous.own_notes.get("dp", ()) if one["unit"] == job.privacy.unit]
+    if not found:
+        raise RefusalError(
+            f'--from: the earlier model learned from {name} without privacy.unit = "{job.privacy.unit}", '
+            "so no epsilon would hold for the new one; train afresh"
+        )
+    return found[0]
+
+
+class Budget(Protection):
+    """The coordinator's has no account, and only learns how many rounds the parties can pay for."""
+
+    def __init__(
+        self, job: Job, name: str, layout: Layout, account: Account | None, previous: StoredModel | None = None
+    ) -> None:
+        assert job.privacy.epsilon is not None
+        self.job, self.layout, self.account = job, layout, account or Account()
+        self.unit, self.epsilon, self.delta = job.privacy.unit, job.privacy.epsilon, job.privacy.delta
+        self._trains = name in layout.trainers
+        self._earlier, self._inherited = earlier_guarantee(job, name, previous), previous is not None
+        self._guards: dict[int, Guard] = {}
+        self._rounds_lost = 0
+
+    def _single_release(self) -> Spend:
+        """Under `node`, the aggregation has the noise of half the epsilon, and DP-SGD takes what is left."""
+        steps, epsilon = max(hops(self.job), 1), self.epsilon / (2 if self.unit == "node" else 1)
+        return Spend(0.0 if is_pure(self.job) else noise_for(epsilon, self.delta, steps=steps), 1.0, steps)
+
+    def once(self, name: str, draw: Callable[[float], Arrays]) -> Arrays:
+        if name in self.account.spent:
+            return self.account.kept(name)
+        spend = self._single_release()
+        arrays = draw(spend.noise)
+        self.account.keep(name, arrays)
+        self.account.pay(name, *spend)
+        return arrays
+
+    def _pay(self, name: str, planned: Spend, steps: int) -> None:
+        if self.account.steps(name) + steps > planned.steps:
+            raise ProtocolError("another step would overspend privacy.epsilon, so it is not taken")
+        self.account.pay(name, planned.noise, planned.rate, steps)
+
+    def _plan(self, recipe: Recipe, stage: Stage, learner: Learner) -> tuple[Spend, int]:
+        """What a stage may spend, and the steps of one round."""
+        aggregates = self.unit == "node" and hops(self.job) > 0
+        if stage.number > aggregates:
+            raise RefusalError(f'privacy.unit = "{self.unit}" does not cover the stage "{stage.title}" of this job')
+        if self.unit == "party":
+            if problems := list(stateful_layers(learner.model)):
+                raise RefusalError(f'privacy.unit = "party" cannot protect {recipe.model.title}: {problems[0]}')
+            return Spend(noise_for(self.epsilon, self.delta, steps=stage.rounds), 1.0, stage.rounds), 1
+        assert isinstance(learner, BatchLearner)
+        refuse_unsound(learner)
+        rate, each = sampling_rate(learner), 1 if recipe.training.strategy_name == "gradient" else learner.steps
+        steps, beside = stage.rounds * each, self._single_release() if aggregates else None
+        noise = noise_for(self.epsilon, self.delta, rate=rate, steps=steps * (1 + aggregates), beside=beside)
+        return Spend(noise, rate, steps), each
+
+    def join(self, link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> tuple[Stage, Learner]:
+        if self.unit not in WHOLE_UNITS:
+            return stage, learner
+        left = stage.rounds
+        if self._trains:
+            planned, each = self._plan(recipe, stage, learner)
+            pay, left = partial(self._pay, stage.title, planned), (planned.steps - self.account.steps(stage.title)) // each
+            if isinstance(learner, BatchLearner) and self.unit != "party":
+                learner = PrivateLearner(learner, planned.noise, pay, each)
+            else:
+                self._guards[stage.number] = ClippedUpdates(self.job, stage.sizes, planned.noise, pay)
+                learner = WithoutLoss(learner)
+        link.send(COORDINATOR, Kind.SCHEMA, _ROUNDS, {"rounds": left}, onward=[(Kind.SCHEMA, one) for one in link.peers])
+        rounds = min(link.recv(COORDINATOR, _ROUNDS)["rounds"], stage.rounds)
+        self._rounds_lost += stage.rounds - rounds
+        return replace(stage, rounds=rounds), learner
+
+    def limit(self, link: Link, stage: Stage, checkpoint: Checkpoint) -> Stage:
+        """Rounds that a crash has lost were paid for, so a resumed run ends that much earlier."""
+        if self.unit not in WHOLE_UNITS:
+            return stage
+        left = {}
+        for party in link.parties:
+            with suppress(PartyGoneError):  # The round that follows knows whether it can do without.
+                left[party] = link.recv(party, _ROUNDS)["rounds"]
+        state = checkpoint.stages.get(stage.number)
+        done = state.round - state.finished if state else 0
+        rounds = min(stage.rounds, done + min(left.values(), default=0))
+        for party in left:
+            link.send(party, Kind.SCHEMA, _ROUNDS, {"rounds": rounds})
+        return replace(stage, rounds=rounds)
+
+    def guard(self, recipe: Recipe, stage: Stage) -> Guard:
+        if self.unit != "party":
+            return Silent() if self.unit in WHOLE_UNITS else Guard()
+        return self._guards.get(stage.number) or Even()
+
+    def guarantee(self) -> dict[str, Any]:
+        job, earlier = self.job, self._earlier or {}
+        epsilon, delta = spent(job, self.account)
+        shared_by = sharers(job, self.layout.sizes) if self.unit == "party" else 1
+        uncovered = [*not_covered(job, self.layout, inherited=self._inherited), *earlier.get("not_covered", ())]
+        if self._inherited and not earlier:
+            uncovered.append("whatever the earlier model had learned of this data before the party joined")
+        return {
+            "unit": self.unit,
+            "observer": SUMS_ONLY if shared_by > 1 else earlier.get("observer", EVERYONE),
+            "epsilon": epsilon + earlier.get("epsilon", 0.0),
+            "delta": delta + earlier.get("delta", 0.0),
+            "earlier_epsilon": earlier.get("epsilon", 0.0),
+            "noise_shared_by": shared_by,
+            "rounds_lost": self._rounds_lost,
+            "releases": {name: Spend(*one)._asdict() for name, one in self.account.spent.items() if one[0]},
+            "not_covered": list(dict.fromkeys(uncovered)),
+        }
+
+    def close(self, recipe: Recipe, fit: PartyFit) -> PartyFit:
+        guarantees = recipe.findings["dp"] = [self.guarantee()]
+        return replace(fit, own_notes={**fit.own_notes, "dp": guarantees})

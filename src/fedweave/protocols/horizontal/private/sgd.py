@@ -1,0 +1,68 @@
+"""DP-SGD at one party (Abadi et al., 2016). Its own noise is enough, whoever sees the result."""
+
+import secrets
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from fedweave.errors import RefusalError
+from fedweave.privacy.clipping import Clipper
+from fedweave.privacy.models import mixes_records, stateful_layers
+from fedweave.privacy.noise import Gaussian, poisson_sample
+from fedweave.protocols.horizontal.batches import BatchLearner
+from fedweave.protocols.horizontal.recipe import seed_torch
+
+_TRIAL_ROWS = 5
+
+
+def sampling_rate(learner: BatchLearner) -> float:
+    """Rounded to two digits, so that parties of about the same size share one search for the noise."""
+    return min(1.0, float(f"{learner.batch_size / max(len(learner.train), 1):.2g}"))
+
+
+def refuse_unsound(learner: BatchLearner) -> None:
+    """Raise unless each record has a gradient of its own."""
+    recipe, problems = learner.recipe, list(stateful_layers(learner.model))
+    rows = learner.train[:_TRIAL_ROWS]
+    if not (problems or recipe.model.built_in) and mixes_records(learner.model, learner.examples.inputs, rows):
+        problems.append("a record's output depends on the others in its batch; remove what passes between records")
+    if problems:
+        setting = f'privacy.unit = "{recipe.privacy.unit}" cannot protect {recipe.model.title}'
+        raise RefusalError(f"{setting}: {problem}" for problem in problems)
+
+
+class PrivateLearner:
+    """Takes the place of a `BatchLearner`. The loss, which has no noise, is given as zero.
+
+    Args:
+        pay: pays for so many steps, or raises.
+        steps: of one round, which are paid for together.
+    """
+
+    def __init__(self, plain: BatchLearner, noise: float, pay: Callable[[int], None], steps: int) -> None:
+        self.model, self.steps, self.rate = plain.model, steps, sampling_rate(plain)
+        self._plain, self._pay, self._paid, bound = plain, pay, 0, plain.recipe.privacy.clip
+        trial, owners = plain.train[:_TRIAL_ROWS], getattr(plain.examples, "owners", None)
+        self._clipper = Clipper(self.model, plain.loss, bound, trial, owners)
+        self._noisy = Gaussian(bound, noise, sum(self._clipper.sizes))
+
+    def begin(self, number: int) -> None:
+        # With a known seed, one more record in a batch would shift the dropout of all the others in a known way.
+        seed_torch(secrets.randbits(63))
+
+    def backward(self, factor: float) -> float:
+        if not self._paid:
+            self._pay(self.steps)
+            self._paid = self.steps
+        self._paid -= 1
+        train, clipper = self._plain.train, self._clipper
+        self.model.train()
+        total = self._noisy(clipper.clipped_sum(train[poisson_sample(len(train), self.rate)]))
+        total *= factor * self._plain.share / (self.rate * len(train))
+        for parameter, part in zip(clipper.parameters, torch.from_numpy(total).split(clipper.sizes), strict=True):
+            parameter.grad = torch.empty_like(parameter).copy_(part.view(parameter.shape))
+        return 0.0
+
+    def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
+        return self._plain.validate()
