@@ -49,7 +49,10 @@ class SparseOuter:
 
     def __init__(self, left: Tensor, right: Any) -> None:
         self.left, self.values, self.width = left.double(), right.values.double(), right.shape[1]
-        self.columns, self.owner = right.pattern.columns.long(), torch.repeat_interleave(right.pattern.offsets.diff().long())
+        self.columns, self.owner = (
+            right.pattern.columns.long(),
+            torch.repeat_interleave(right.pattern.offsets.diff().long()),
+        )
         if ((self.columns.diff() <= 0) & (self.owner.diff() == 0)).any():  # A repeated entry would hide from the norm.
             pairs, place = (self.owner * self.width + self.columns).unique(return_inverse=True)
             self.owner, self.columns = pairs // self.width, pairs % self.width

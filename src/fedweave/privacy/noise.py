@@ -107,7 +107,7 @@ def _attempts(count: int, bits: int) -> np.ndarray:
 
 
 def discrete_gaussian(count: int, bits: int = SIGMA_BITS) -> np.ndarray:
-    """Integers with probabilities in proportion to exp(-x² / 2σ²), σ = 2^bits, to within 2^-240 in all."""
+    """Integers with probabilities in proportion to exp(-x² / 2s²), s = 2^bits, to within 2^-240 in all."""
     noise, filled = np.empty(count, np.int64), 0
     while filled < count:
         drawn = _attempts(min(_BLOCK, int(1.02 * (count - filled)) + 8), bits)[: count - filled]

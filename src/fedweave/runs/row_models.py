@@ -14,6 +14,7 @@ from fedweave.job import Job, Model
 from fedweave.job.topics.rows import form_of
 from fedweave.nn.adapter import RowAdapter
 from fedweave.nn.plain import CNN, MLP, layers_for
+from fedweave.nn.small_cnn import SmallCNN
 from fedweave.own_code import imported
 from fedweave.protocols.horizontal.rows import column_width
 
@@ -121,6 +122,8 @@ def build_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
     if form == "images":
         *size, channels = agreed_shape(schema.facts)
         width = channels * math.prod(size)
+        if model.name == "cnn" and job.privacy.unit == "record":
+            return SmallCNN((channels, *size), outputs, channels=model.channels or 1)
         if model.name == "cnn":
             layers = max(model.layers, layers_for(*size))
             sizes = {"channels": model.channels or 1, "layers": layers, "hidden": model.hidden}

@@ -1,4 +1,4 @@
-"""Differential privacy."""
+"""Differential privacy. It goes only with the settings that are listed here as checked."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -6,13 +6,30 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from fedweave.job.section import Count, Section
+from fedweave.job.topics import rows
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
 
 Unit = Literal["record", "party", "edge", "node", "label", "scores"]
 
+WHOLE_UNITS = ("record", "node", "party")
+"""Those that protect rows whole, features and labels, and so pay for every round."""
 KEPT = ("privacy.unit", "privacy.epsilon", "privacy.delta")
+
+_NODES = ("node-classification", "node-regression")
+_RECORDS = ("classification", "regression", "graph-classification", "graph-regression")
+_TASKS = {
+    "record": (*_RECORDS, *_NODES),
+    "party": (*_RECORDS, *_NODES),
+    "edge": _NODES,
+    "node": _NODES,
+    "label": ("classification", "graph-classification", "node-classification"),
+    "scores": _NODES,
+}
+_STRATEGIES = ("gradient", "fedavg", "fedprox", "fedadam", "fedyogi")
+_SGD_BATCH = 3000
+"""The rows that a step of DP-SGD expects over all parties, unless that is over a quarter of them."""
 
 
 class DataKeys(Section):
@@ -32,14 +49,162 @@ class Privacy(Section):
     epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = None
     """None in a baseline, which keeps the `unit` and so the model, but adds no noise."""
     delta: Annotated[float, Field(ge=1e-12, le=0.1)] = 1e-5
-    clip: Annotated[float, Field(ge=1e-6, le=1e4)] = 1.0
+    clip: Annotated[float, Field(ge=1e-4, le=1e3)] = 1.0
+    sampling_rate: Annotated[float, Field(ge=1e-6, le=1)] | None = None
     max_degree: Count = 100
     bounds: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = {}
+    release_validation: bool = False
+
+
+_USED_BY = {
+    "clip": WHOLE_UNITS,
+    "sampling_rate": ("record", "node"),
+    "max_degree": ("node",),
+    "bounds": WHOLE_UNITS,
+    "release_validation": WHOLE_UNITS,
+}
+_CHECKED = {
+    "data": (
+        "id label split source target directed weight owner ignore categorical missing unlisted positive encoding "
+        "delimiter text graph smiles"
+    ),
+    "training": (
+        "rounds patience batch_size local_epochs local_steps strategy checkpoint_every optimizer learning_rate "
+        "weight_decay class_weight metric validation test dtype device threads decay proximal server_learning_rate"
+    ),
+    "privacy": f"secure_aggregation min_parties min_count cross_edges folds {' '.join(Privacy.model_fields)}",
+    "report": "alert_budget tolerance synthetic",
+    "simulation": "",
+}
+_OF_AGGREGATION = "name hidden layers dropout"
+
+
+def aggregates_once(job: "Job") -> bool:
+    """Whether a node task is trained as `PrivateNodes`, in which no message is passed during training."""
+    return job.task in _NODES and job.privacy.unit in ("record", "edge", "node")
+
+
+def hops(job: "Job") -> int:
+    return job.model.layers if aggregates_once(job) and job.model.name != "mlp" else 0
+
+
+def is_pure(job: "Job") -> bool:
+    """Whether the guarantee comes from randomised response, whose delta is zero."""
+    return job.privacy.unit == "label" or (job.privacy.unit == "scores" and not job.is_regression)
+
+
+def defaults(job: "Job") -> dict[str, Any]:
+    privacy, training = job.privacy, job.training
+    unit = privacy.unit or ("record" if privacy.epsilon and job.task in _RECORDS else None)
+    keys: dict[str, Any] = {"privacy.unit": unit} if unit else {}
+    if unit in WHOLE_UNITS:
+        given = training.given()
+        takes_steps = unit == "party" or given.get("local_epochs") or (given.get("local_steps") or 1) > 1
+        keys |= {"training.strategy": "fedavg" if takes_steps else "gradient", "training.validation": 0.1}
+        keys["training.rounds"] = 20 if unit == "party" else 300
+    if unit in ("edge", "node"):
+        keys |= {"model.hidden": 16, "model.layers": 1 if unit == "node" else 2}
+    if unit in ("record", "party") and job.task in rows.TASKS and rows.form_of(job) == "text":
+        keys["model.buckets"] = 2**14 if job.model.name == "linear" else 2**12  # Every weight gets noise.
+    if unit == "record" and job.task in _NODES:
+        keys["model.name"] = "mlp"
+    if unit == "scores":
+        keys["privacy.cross_edges"] = "scores"
+    # A delta must be well under one in the number of units, and edges are many.
+    return keys | ({"privacy.delta": 1e-7} if unit == "edge" else {})
+
+
+def settled(job: "Job", train_rows: int) -> dict[str, Any]:
+    """Defaults that depend on the row counts, in place of those of training without noise."""
+    training, unit = job.training, job.privacy.unit
+    if job.privacy.epsilon is None or unit not in ("record", "node"):
+        return {}
+    rate = 0.03 if job.model.name == "linear" else 0.01
+    keys = {"model.dropout": 0.0, "training.weight_decay": 0.0}
+    keys |= {"model.channels": 16} if job.model.name == "cnn" else {}
+    keys["training.learning_rate"] = rate if training.optimizer == "adam" else 1.0
+    if training.batch_size is None:
+        keys["privacy.sampling_rate"] = float(f"{min(0.25, _SGD_BATCH / max(train_rows, 1)):.2g}")
+    return keys
+
+
+def _changed(section: Section, checked: str) -> Iterator[str]:
+    for key, field in type(section).model_fields.items():
+        value = getattr(section, key)
+        if key not in checked.split() and value not in (field.get_default(call_default_factory=True), False, None):
+            yield key
+
+
+def _own_keys(job: "Job") -> Iterator[str]:
+    privacy = job.privacy
+    if privacy.unit and privacy.epsilon is None:
+        yield "privacy.epsilon: this key is required beside privacy.unit; add it, as in epsilon = 3"
+    if privacy.epsilon and not privacy.unit:
+        units = [unit for unit, tasks in _TASKS.items() if job.task in tasks]
+        choice = f"set it to one of {', '.join(units)}" if units else f"none goes with {job.task}, so remove both"
+        yield f"privacy.unit: an epsilon needs the unit that it protects; {choice}"
+    if not privacy.unit and privacy.delta != Privacy().delta:
+        yield "privacy.delta: has no effect without privacy.epsilon; add that, or remove the key"
+    for key in _changed(privacy, " ".join(type(privacy).model_fields.keys() - _USED_BY.keys())):
+        if privacy.unit not in _USED_BY[key]:
+            yield f"privacy.{key}: applies only to privacy.unit {' or '.join(_USED_BY[key])}; remove the key"
+    if privacy.sampling_rate and job.training.batch_size:
+        yield "privacy.sampling_rate and training.batch_size both set the size of a sample; remove one"
+    for name, (low, high) in privacy.bounds.items():
+        if not low < high:
+            yield f"privacy.bounds: the bounds of {name!r} must be the lowest value, then a higher one"
+
+
+def _unchecked(job: "Job", setting: str) -> Iterator[str]:
+    parties = [job.party(name) for name in job.parties]
+    for table, checked in _CHECKED.items():
+        for section in parties if table == "data" else [getattr(job, table)]:
+            for key in _changed(section, checked):
+                if table != "data" or key in type(job.data).model_fields:
+                    yield f"{table}.{key}: the guarantee of {setting} is not known to hold with it; remove one"
+    if (strategy := job.training.strategy_name) not in _STRATEGIES:
+        yield f"training.strategy: {setting} does not cover {strategy}; use {', '.join(_STRATEGIES)}"
+    if job.model.name == "boosted-trees" and job.privacy.unit != "label":
+        yield f'model.name: boosted trees sum exact histograms, which {setting} does not cover; use "linear" or "mlp"'
+
+
+def _of_nodes(job: "Job", setting: str) -> Iterator[str]:
+    unit, model = job.privacy.unit, job.model
+    if unit == "scores" and job.privacy.cross_edges != "scores":
+        yield f'{setting} adds noise to what privacy.cross_edges = "scores" sends; set that, or another unit'
+    elif unit not in ("label", "scores") and job.cross_edges != "drop":
+        yield f'privacy.cross_edges: "{job.cross_edges}" tells peers of single nodes, past {setting}; use "drop"'
+    if unit == "record" and model.name != "mlp":
+        yield (
+            f"{setting}: in {model.title}, messages or attention pass between nodes, so one node enters the gradients "
+            'of many; use privacy.unit = "node" or "edge", or model.name = "mlp"'
+        )
+    elif aggregates_once(job) and model.name not in ("gcn", "sage", "mlp"):
+        yield f"model.name: {setting} sums over neighbours once, with noise, which {model.title} cannot; remove the key"
+    elif aggregates_once(job):
+        yield from (
+            f"model.{key}: has no effect under {setting}; remove it" for key in _changed(model, _OF_AGGREGATION)
+        )
+    if aggregates_once(job) and any(job.party(name).weight for name in job.parties):
+        yield f"data.weight: under {setting} every edge counts once; remove the key"
 
 
 def conflicts(job: "Job") -> Iterator[str]:
-    if (job.privacy.unit is None) != (job.privacy.epsilon is None):
-        yield "privacy.epsilon and privacy.unit go together; set both"
+    yield from _own_keys(job)
+    if not (unit := job.privacy.unit):
+        return
+    setting = f'privacy.unit = "{unit}"'
+    if job.task not in _TASKS[unit]:
+        yield f"{setting} does not cover {job.task}; it covers {', '.join(_TASKS[unit])}"
+        return
+    yield from _unchecked(job, setting)
+    if unit == "record" and job.model.name == "cnn":
+        unused = set(_changed(job.model, "")) & {"hidden", "layers", "dropout", "input_dropout"}
+        yield from (
+            f"model.{key}: the small cnn of {setting} has only model.channels; remove it" for key in sorted(unused)
+        )
+    if job.task in _NODES:
+        yield from _of_nodes(job, setting)
 
 
 def baseline(job: "Job") -> dict[str, Any]:

@@ -1,13 +1,9 @@
 """Where a privacy guarantee takes hold of the training loop."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.store.checkpoint import LoopState
-
-if TYPE_CHECKING:
-    from fedweave.protocols.horizontal.recipe import Recipe, Stage
 
 
 class Guard:
@@ -38,5 +34,5 @@ class Guard:
         return weight
 
 
-def guard_for(recipe: "Recipe", stage: "Stage") -> Guard:
-    return recipe.protection.guard(recipe, stage)
+def guard_for(recipe: Recipe, stage: Stage) -> Guard:
+    return Guard()

@@ -19,6 +19,7 @@ from fedweave.comm.link import Link
 from fedweave.job import COORDINATOR
 from fedweave.protocols.horizontal.agreement import statistics_sum
 from fedweave.protocols.horizontal.folds import fold_stages, safe_scores, train_folds
+from fedweave.protocols.horizontal.private.scores import drawn_scores, with_noise
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.spreading import Spread, spread
 from fedweave.protocols.horizontal.stages import coordinate, curve
@@ -33,6 +34,10 @@ from fedweave.tasks.base import mean_of_defined
 OWN_SHARES = (0.5, 0.3, 0.2, 0.1, 0.05)
 _TEACHING_SHARE = 0.05
 _CHOICE = "choice of spreading"
+
+
+def _is_noisy(recipe: Recipe) -> bool:
+    return recipe.privacy.unit == "scores" and recipe.privacy.epsilon is not None
 
 
 def _candidates(recipe: Recipe, stage: Stage) -> dict[str, Spreading]:
@@ -76,6 +81,9 @@ def scores_party(
     link, recipe, subgraph = bench.link, bench.recipe, bench.subgraph
     stored = train_folds(bench, stage, rounds, earlier)
     safe = safe_scores(bench, stored)
+    if _is_noisy(recipe):
+        stored = with_noise(recipe, stored, subgraph.ids, safe)
+        safe = stored.out_of_fold
     first = spread(link, subgraph, safe, own, OWN_SHARES)
     candidates, refitted, seconds = [own, *first.scores.values()], [], {}
     if taught := student_stage(recipe, stage):
@@ -142,7 +150,9 @@ def apply_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage) -> np.nd
     """At prediction time. Nodes that were trained on send their stored out-of-fold scores again."""
     if stored.method == "none":
         return own
-    first = spread(bench.link, bench.subgraph, safe_scores(bench, stored), own, [stored.own_share])
+    noisy = _is_noisy(bench.recipe)
+    safe = drawn_scores(bench.recipe, stored, bench.subgraph.ids) if noisy else safe_scores(bench, stored)
+    first = spread(bench.link, bench.subgraph, safe, own, [stored.own_share])
     if stored.method == "spread":
         return first.scores[stored.own_share]
     if stored.refit_scaling is not None:

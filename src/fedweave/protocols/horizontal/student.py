@@ -19,6 +19,8 @@ _FEW_LABELS = 0.2
 
 def student_stage(recipe: Recipe, stage: Stage) -> Stage | None:
     """None where it would not pay, or could not be validated."""
+    if recipe.privacy.unit == "scores":  # Its scores would be a second release of each node's features.
+        return None
     nodes = sum(sizes.nodes for sizes in stage.sizes.values())
     if not (isinstance(recipe.task, Classification) and stage.validators and stage.train_rows < _FEW_LABELS * nodes):
         return None

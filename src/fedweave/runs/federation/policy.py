@@ -18,7 +18,7 @@ _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
 
 _FILE_FORM = ("encoding", "delimiter")
-_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time")
+_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "text")
 
 
 def _tables(job: Job, name: str) -> dict[str, list[str]]:

@@ -1,10 +1,12 @@
 """Holds one role to a job's budget, and says in the end what was spent."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
@@ -13,13 +15,11 @@ from fedweave.errors import PartyGoneError, ProtocolError, RefusalError
 from fedweave.job import COORDINATOR, Job
 from fedweave.job.topics.dp import WHOLE_UNITS, hops, is_pure
 from fedweave.privacy.accounting import Spend, epsilon_of, noise_for
-from fedweave.privacy.models import stateful_layers
 from fedweave.protocols.horizontal.batches import BatchLearner
-from fedweave.protocols.horizontal.guard import Guard
 from fedweave.protocols.horizontal.method import PartyFit
 from fedweave.protocols.horizontal.private.coverage import not_covered
-from fedweave.protocols.horizontal.private.sgd import PrivateLearner, refuse_unsound, sampling_rate
-from fedweave.protocols.horizontal.private.updates import ClippedUpdates, Even, Silent, WithoutLoss, sharers
+from fedweave.protocols.horizontal.private.sgd import PrivateLearner, refuse_stateful, refuse_unsound, sampling_rate
+from fedweave.protocols.horizontal.private.updates import WithoutLoss, noisy_update, sharers
 from fedweave.protocols.horizontal.protection import Arrays, Protection
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.training import Learner
@@ -64,7 +64,10 @@ class Budget(Protection):
         self.unit, self.epsilon, self.delta = job.privacy.unit, job.privacy.epsilon, job.privacy.delta
         self._trains = name in layout.trainers
         self._earlier, self._inherited = earlier_guarantee(job, name, previous), previous is not None
-        self._guards: dict[int, Guard] = {}
+        self.hides_loss = self.unit in WHOLE_UNITS
+        self._shared_by = sharers(job, layout.sizes) if self.unit == "party" else 1
+        self._updates: tuple[str, Spend] | None = None
+        """Under `party`: the stage that is running, and what it may spend."""
         self._rounds_lost = 0
 
     def _single_release(self) -> Spend:
@@ -92,8 +95,7 @@ class Budget(Protection):
         if stage.number > aggregates:
             raise RefusalError(f'privacy.unit = "{self.unit}" does not cover the stage "{stage.title}" of this job')
         if self.unit == "party":
-            if problems := list(stateful_layers(learner.model)):
-                raise RefusalError(f'privacy.unit = "party" cannot protect {recipe.model.title}: {problems[0]}')
+            refuse_stateful(recipe, learner.model)
             return Spend(noise_for(self.epsilon, self.delta, steps=stage.rounds), 1.0, stage.rounds), 1
         assert isinstance(learner, BatchLearner)
         refuse_unsound(learner)
@@ -108,13 +110,14 @@ class Budget(Protection):
         left = stage.rounds
         if self._trains:
             planned, each = self._plan(recipe, stage, learner)
-            pay, left = partial(self._pay, stage.title, planned), (planned.steps - self.account.steps(stage.title)) // each
+            left = (planned.steps - self.account.steps(stage.title)) // each
             if isinstance(learner, BatchLearner) and self.unit != "party":
-                learner = PrivateLearner(learner, planned.noise, pay, each)
+                learner = PrivateLearner(learner, planned.noise, partial(self._pay, stage.title, planned), each)
             else:
-                self._guards[stage.number] = ClippedUpdates(self.job, stage.sizes, planned.noise, pay)
-                learner = WithoutLoss(learner)
-        link.send(COORDINATOR, Kind.SCHEMA, _ROUNDS, {"rounds": left}, onward=[(Kind.SCHEMA, one) for one in link.peers])
+                self._updates, learner = (stage.title, planned), WithoutLoss(learner)
+        link.send(
+            COORDINATOR, Kind.SCHEMA, _ROUNDS, {"rounds": left}, onward=[(Kind.SCHEMA, one) for one in link.peers]
+        )
         rounds = min(link.recv(COORDINATOR, _ROUNDS)["rounds"], stage.rounds)
         self._rounds_lost += stage.rounds - rounds
         return replace(stage, rounds=rounds), learner
@@ -134,25 +137,31 @@ class Budget(Protection):
             link.send(party, Kind.SCHEMA, _ROUNDS, {"rounds": rounds})
         return replace(stage, rounds=rounds)
 
-    def guard(self, recipe: Recipe, stage: Stage) -> Guard:
-        if self.unit != "party":
-            return Silent() if self.unit in WHOLE_UNITS else Guard()
-        return self._guards.get(stage.number) or Even()
+    def release(self, update: np.ndarray, moved: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+        if self.unit == "party" and self._trains:
+            assert self._updates is not None
+            self._pay(*self._updates, 1)
+            update = noisy_update(update / share, self.job.privacy.clip, self._updates[1].noise, self._shared_by)
+        # A model's buffers follow the data with no noise, so their change never leaves.
+        return update, np.zeros_like(moved) if self.hides_loss else moved
+
+    def mean(self, total: np.ndarray, members: Collection[str], share: float) -> np.ndarray:
+        """Under `party` all count the same, so that no weight depends on the data."""
+        return total / (len(set(members) & set(self.layout.trainers)) if self.unit == "party" else share)
 
     def guarantee(self) -> dict[str, Any]:
         job, earlier = self.job, self._earlier or {}
         epsilon, delta = spent(job, self.account)
-        shared_by = sharers(job, self.layout.sizes) if self.unit == "party" else 1
         uncovered = [*not_covered(job, self.layout, inherited=self._inherited), *earlier.get("not_covered", ())]
         if self._inherited and not earlier:
             uncovered.append("whatever the earlier model had learned of this data before the party joined")
         return {
             "unit": self.unit,
-            "observer": SUMS_ONLY if shared_by > 1 else earlier.get("observer", EVERYONE),
+            "observer": SUMS_ONLY if self._shared_by > 1 else earlier.get("observer", EVERYONE),
             "epsilon": epsilon + earlier.get("epsilon", 0.0),
             "delta": delta + earlier.get("delta", 0.0),
             "earlier_epsilon": earlier.get("epsilon", 0.0),
-            "noise_shared_by": shared_by,
+            "noise_shared_by": self._shared_by,
             "rounds_lost": self._rounds_lost,
             "releases": {name: Spend(*one)._asdict() for name, one in self.account.spent.items() if one[0]},
             "not_covered": list(dict.fromkeys(uncovered)),

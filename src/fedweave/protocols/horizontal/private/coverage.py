@@ -15,7 +15,7 @@ def declared(job: Job) -> Declared:
     return Declared(job.privacy.bounds, labels, equal_classes=job.training.class_weight != "balanced")
 
 
-def _some(names: Sequence[str]) -> str:
+def some(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
@@ -33,13 +33,13 @@ def _of_the_schema(job: Job, layout: Layout, *, inherited: bool) -> Iterator[str
     if layout.classes:
         yield "the names of the classes that occur"
     if categories := sorted({name for one in tables for name in one.categories}):
-        yield f"the categories that a party holds at least {least} times, in {_some(categories)}"
+        yield f"the categories that a party holds at least {least} times, in {some(categories)}"
     if any(one.listed for one in tables):
         yield f"the names of the listed features that a party holds at least {least} times"
     if facts := [name for name, value in layout.facts.items() if value is not None]:
-        yield f"these facts, on which the parties agreed: {_some(facts)}"
+        yield f"these facts, on which the parties agreed: {some(facts)}"
     if not inherited and (exact := exact_statistics(job, layout)):
-        yield f"the summed statistics, such as mean and deviation, of {_some(exact)} (privacy.bounds avoids them)"
+        yield f"the summed statistics, such as mean and deviation, of {some(exact)} (privacy.bounds avoids them)"
     if not inherited and layout.classes and not declared(job).equal_classes:
         yield "the summed number of rows in each class"
 

@@ -1,35 +1,44 @@
 """DP-SGD at one party (Abadi et al., 2016). Its own noise is enough, whoever sees the result."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
+from torch import nn
 
 from fedweave.errors import RefusalError
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.models import mixes_records, stateful_layers
 from fedweave.privacy.noise import Gaussian, poisson_sample
 from fedweave.protocols.horizontal.batches import BatchLearner
-from fedweave.protocols.horizontal.recipe import seed_torch
+from fedweave.protocols.horizontal.recipe import Recipe, seed_torch
 
 _TRIAL_ROWS = 5
 
 
 def sampling_rate(learner: BatchLearner) -> float:
-    """Rounded to two digits, so that parties of about the same size share one search for the noise."""
-    return min(1.0, float(f"{learner.batch_size / max(len(learner.train), 1):.2g}"))
+    """From a batch size it is rounded, so that parties of about the same size share one search for the noise."""
+    by_size = min(1.0, float(f"{learner.batch_size / max(len(learner.train), 1):.2g}"))
+    return learner.recipe.privacy.sampling_rate or by_size
+
+
+def _refusal(recipe: Recipe, problems: Iterable[str]) -> RefusalError:
+    setting = f'privacy.unit = "{recipe.privacy.unit}" cannot protect {recipe.model.title}'
+    return RefusalError(f"{setting}: {problem}" for problem in problems)
+
+
+def refuse_stateful(recipe: Recipe, model: nn.Module) -> None:
+    if problems := list(stateful_layers(model)):
+        raise _refusal(recipe, problems)
 
 
 def refuse_unsound(learner: BatchLearner) -> None:
     """Raise unless each record has a gradient of its own."""
-    recipe, problems = learner.recipe, list(stateful_layers(learner.model))
-    rows = learner.train[:_TRIAL_ROWS]
-    if not (problems or recipe.model.built_in) and mixes_records(learner.model, learner.examples.inputs, rows):
-        problems.append("a record's output depends on the others in its batch; remove what passes between records")
-    if problems:
-        setting = f'privacy.unit = "{recipe.privacy.unit}" cannot protect {recipe.model.title}'
-        raise RefusalError(f"{setting}: {problem}" for problem in problems)
+    recipe, model = learner.recipe, learner.model
+    refuse_stateful(recipe, model)
+    if not recipe.model.built_in and mixes_records(model, learner.examples.inputs, learner.train[:_TRIAL_ROWS]):
+        raise _refusal(recipe, ["a record's output depends on the others in its batch; let nothing pass between them"])
 
 
 class PrivateLearner:

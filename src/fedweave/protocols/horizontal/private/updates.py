@@ -1,6 +1,6 @@
 """Protects all of a party's data: clipped updates, with the noise shared among the parties (McMahan et al., 2018)."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -8,7 +8,6 @@ from fedweave.crypto.rings import RING64
 from fedweave.data.layout import Sizes
 from fedweave.job import Job
 from fedweave.privacy.noise import Gaussian, clipped
-from fedweave.protocols.horizontal.guard import Guard
 from fedweave.protocols.horizontal.training import Learner
 
 
@@ -23,32 +22,9 @@ def sharers(job: Job, sizes: Mapping[str, Sizes]) -> int:
     return max(1, (job.threshold or len(sizes)) - idle - 1)
 
 
-class Silent(Guard):
-    hides_statistics = True
-
-
-class Even(Silent):
-    """No weight and no divisor depends on the data."""
-
-    equal_weights = True
-
-    def divisor(self, weight: float) -> float:
-        return 1.0
-
-
-class ClippedUpdates(Even):
-    """Sampling of parties is not counted on, since the coordinator knows who took part."""
-
-    protects = True
-
-    def __init__(self, job: Job, sizes: Mapping[str, Sizes], noise: float, pay: Callable[[int], None]) -> None:
-        self._bound, self._noise, self._pay, self._sharers = job.privacy.clip, noise, pay, sharers(job, sizes)
-        self._quantum = sum(bool(one.train) for one in sizes.values()) * 2.0**-RING64.fraction_bits
-
-    def protect(self, update: np.ndarray, number: int) -> np.ndarray:
-        self._pay(1)
-        noisy = Gaussian(self._bound, self._noise, len(update), self._sharers, self._quantum)
-        return noisy(clipped(update, self._bound))
+def noisy_update(update: np.ndarray, bound: float, noise: float, shared_by: int) -> np.ndarray:
+    """On the grid of the secure sum, whose rounding would otherwise tell of single parties' terms."""
+    return Gaussian(bound, noise, len(update), shared_by, 2.0**-RING64.fraction_bits)(clipped(update, bound))
 
 
 class WithoutLoss:

@@ -1,0 +1,102 @@
+"""A local run's privacy: what `check` says of it, and the parties' accounts in the run folder."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.statistics import agree_schema
+from fedweave.errors import Problems
+from fedweave.job import Job
+from fedweave.job.messages import suggestion
+from fedweave.job.topics.dp import WHOLE_UNITS, is_pure
+from fedweave.privacy.accounting import require_accountant
+from fedweave.protocols.horizontal.batches import Batches, BatchLearner
+from fedweave.protocols.horizontal.private.budget import earlier_guarantee
+from fedweave.protocols.horizontal.private.coverage import exact_statistics, some
+from fedweave.protocols.horizontal.private.sgd import refuse_stateful, refuse_unsound
+from fedweave.runs.families import family_of
+from fedweave.runs.settle import settle
+from fedweave.store.account import Account
+from fedweave.store.folder import CHECKPOINT
+from fedweave.store.model import StoredModel
+
+BUDGET = "budget"
+"""The folder of an unfinished run's accounts."""
+_FEW_PARTIES = 50
+
+
+def _try_own_model(job: Job, parties: Mapping[str, PartyData], layout: Layout) -> None:
+    """On one party's rows, with that party's own statistics."""
+    data, method = parties[layout.trainers[0]], family_of(job).method
+    recipe = settle(job, layout, agree_schema(data, layout, lambda _: np.asarray))
+    stage = method.first_stage(recipe, layout, None)
+    if job.privacy.unit == "record" and isinstance(method, Batches):
+        refuse_unsound(BatchLearner(data.name, recipe, stage, method.examples(recipe, data), data))
+    else:
+        refuse_stateful(recipe, stage.initial_model(recipe))
+
+
+def _advice(job: Job, parties: Mapping[str, PartyData], layout: Layout, *, inherited: bool) -> Iterator[str]:
+    privacy = job.privacy
+    units = max(
+        data.edges.count if privacy.unit == "edge" else layout.sizes[name].train for name, data in parties.items()
+    )
+    units = len(parties) if privacy.unit == "party" else units
+    if not is_pure(job) and privacy.delta * units >= 1:
+        yield f"privacy.delta: {privacy.delta:g} would allow one of {units:,} to be given away whole; lower it"
+    if privacy.unit in WHOLE_UNITS and not inherited and (exact := exact_statistics(job, layout)):
+        yield (
+            f"the epsilon does not cover the summed statistics of {some(exact)}; "
+            "declare each column's range under privacy.bounds, and none is summed"
+        )
+    if privacy.unit == "party" and len(parties) < _FEW_PARTIES:
+        yield f"noise that hides one of {len(parties)} parties whole leaves little to learn; it suits hundreds"
+
+
+def examine_privacy(
+    job: Job, parties: Mapping[str, PartyData], layout: Layout, earlier: Mapping[str, StoredModel], problems: Problems
+) -> None:
+    """`earlier` has the parties' own models from the run that `--from` names."""
+    if job.privacy.epsilon is None:
+        return
+    with problems.gathering():
+        if not is_pure(job):
+            require_accountant()
+    known = {"*", *job.party(next(iter(job.parties))).label}
+    known |= {name for one in (layout, *layout.parts.values()) for name in (*one.numbers, *one.listed)}
+    for name in sorted(job.privacy.bounds.keys() - known):
+        problems.error(
+            f"privacy.bounds: no table has a column of numbers {name!r}; correct it{suggestion(name, known)}"
+        )
+    for name, model in earlier.items():
+        with problems.gathering():
+            earlier_guarantee(job, name, model)
+    if not job.model.built_in and job.privacy.unit in WHOLE_UNITS and not problems.errors:
+        with problems.gathering():
+            _try_own_model(job, parties, layout)
+    problems.warnings += _advice(job, parties, layout, inherited=bool(earlier))
+
+
+def open_accounts(job: Job, out: Path | None, identity: dict[str, Any], *, resume: bool) -> dict[str, Account]:
+    """By party. A resumed run goes on with what the stopped one had spent."""
+    if job.privacy.epsilon is None or out is None:
+        return {}
+    accounts = {name: Account(out / BUDGET / f"{index}.json", identity) for index, name in enumerate(job.parties)}
+    if resume and ((out / CHECKPOINT).exists() or any((out / BUDGET).glob("*.json"))):
+        for account in accounts.values():
+            account.restore()
+        return accounts
+    (out / CHECKPOINT).unlink(missing_ok=True)  # An older run's rounds must never meet these empty accounts.
+    discard_accounts(out)
+    for account in accounts.values():
+        account.save()
+    return accounts
+
+
+def discard_accounts(out: Path) -> None:
+    shutil.rmtree(out / BUDGET, ignore_errors=True)
