@@ -1,5 +1,6 @@
 """A local run's privacy: what `check` says of it, and the parties' accounts in the run folder."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,11 +23,10 @@ from fedweave.protocols.horizontal.private.sgd import refuse_stateful, refuse_un
 from fedweave.runs.families import family_of
 from fedweave.runs.settle import settle
 from fedweave.store.account import Account
-from fedweave.store.folder import CHECKPOINT
+from fedweave.store.folder import CHECKPOINT, is_unfinished
 from fedweave.store.model import StoredModel
 
-BUDGET = "budget"
-"""The folder of an unfinished run's accounts."""
+_ACCOUNTS = "budget"
 _FEW_PARTIES = 50
 
 
@@ -82,21 +82,22 @@ def examine_privacy(
     problems.warnings += _advice(job, parties, layout, inherited=bool(earlier))
 
 
-def open_accounts(job: Job, out: Path | None, identity: dict[str, Any], *, resume: bool) -> dict[str, Account]:
+def open_accounts(job: Job, out: str | os.PathLike[str] | None, identity: dict[str, Any], *, resume: bool) -> dict[str, Account]:
     """By party. A resumed run goes on with what the stopped one had spent."""
     if job.privacy.epsilon is None or out is None:
         return {}
-    accounts = {name: Account(out / BUDGET / f"{index}.json", identity) for index, name in enumerate(job.parties)}
-    if resume and ((out / CHECKPOINT).exists() or any((out / BUDGET).glob("*.json"))):
+    out = Path(out)
+    accounts = {name: Account(out / _ACCOUNTS / f"{index}.json", identity) for index, name in enumerate(job.parties)}
+    if resume and is_unfinished(out):
         for account in accounts.values():
             account.restore()
         return accounts
     (out / CHECKPOINT).unlink(missing_ok=True)  # An older run's rounds must never meet these empty accounts.
     discard_accounts(out)
-    for account in accounts.values():
+    for account in reversed(accounts.values()):  # The first, which marks the run as begun, comes last.
         account.save()
     return accounts
 
 
 def discard_accounts(out: Path) -> None:
-    shutil.rmtree(out / BUDGET, ignore_errors=True)
+    shutil.rmtree(out / _ACCOUNTS, ignore_errors=True)
