@@ -82,7 +82,9 @@ def examine_privacy(
     problems.warnings += _advice(job, parties, layout, inherited=bool(earlier))
 
 
-def open_accounts(job: Job, out: str | os.PathLike[str] | None, identity: dict[str, Any], *, resume: bool) -> dict[str, Account]:
+def open_accounts(
+    job: Job, out: str | os.PathLike[str] | None, identity: dict[str, Any], *, resume: bool
+) -> dict[str, Account]:
     """By party. A resumed run goes on with what the stopped one had spent."""
     if job.privacy.epsilon is None or out is None:
         return {}
