@@ -39,10 +39,12 @@ class MLP(nn.Module):
 
 
 class CNN(nn.Module):
-    """Convolutions with GroupNorm, each with twice the channels of the one before, then two linear layers.
+    """Convolutions, then two linear layers.
 
     Args:
         shape: the pictures' channels, height and width. Pixels are in [0, 1].
+        channels: of the first convolution. The second doubles them, as does each later one that halves the maps.
+        layers: the fewest convolutions. Large pictures get as many as it takes to reach `LONGEST_MAP`.
     """
 
     def __init__(
@@ -50,24 +52,21 @@ class CNN(nn.Module):
     ) -> None:
         super().__init__()
         depth, *size = shape
-        self.blocks = nn.Sequential()
-        for layer in range(layers):
-            width, halves = channels * 2 ** min(layer, 3), max(size) > LONGEST_MAP
-            # The first layer halves by its stride, which saves most of the time that a CPU would take.
-            kernel, stride = (5, 1 + halves) if layer == 0 else (3, 1)
-            self.blocks.append(nn.Conv2d(depth, width, kernel, stride, padding=kernel // 2))
-            if halves and layer:
+        self.blocks, layer = nn.Sequential(), 0
+        while layer < layers or max(size) > LONGEST_MAP:
+            halves, first = max(size) > LONGEST_MAP, layer == 0
+            width = channels if first else min(depth * (1 + (halves or layer == 1)), 8 * channels)
+            # Halving by stride in the first layer, and no padding on large maps, save most of a CPU's time.
+            kernel, stride = (6, 2) if first and halves else (3, 1)
+            padding = 0 if min(size) > LONGEST_MAP else kernel // 2
+            self.blocks.append(nn.Conv2d(depth, width, kernel, stride, padding))
+            depth, size = width, [(side + 2 * padding - kernel) // stride + 1 for side in size]
+            if halves and not first:
                 self.blocks.append(nn.MaxPool2d(2, ceil_mode=True))
-            if layer:
-                self.blocks.append(nn.GroupNorm(1, width))
-            self.blocks.append(nn.ReLU())
-            depth, size = width, [math.ceil(side / (1 + halves)) for side in size]
-        self.head = MLP([depth * math.prod(size), hidden, outputs], dropout, input_dropout=dropout)
+                size = [math.ceil(side / 2) for side in size]
+            self.blocks.extend([nn.ReLU()] if first else [nn.GroupNorm(1, width), nn.ReLU()])
+            layer += 1
+        self.head = MLP([depth * math.prod(size), hidden, outputs], dropout)
 
     def forward(self, pictures: Tensor) -> Tensor:
-        return self.head(self.blocks(centred(pictures)).permute(0, 2, 3, 1).flatten(1))
-
-
-def layers_for(height: int, width: int) -> int:
-    """The convolutions that bring pictures of this size down to `LONGEST_MAP`."""
-    return max(2, math.ceil(math.log2(max(height, width) / LONGEST_MAP)))
+        return self.head(self.blocks(centred(pictures)).flatten(1))

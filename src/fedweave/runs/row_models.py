@@ -11,35 +11,40 @@ from fedweave.data.pictures import agreed_shape
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.job import Job, Model
-from fedweave.job.topics.rows import form_of
+from fedweave.job.topics.rows import architectures, form_of, share_in_a_round
 from fedweave.nn.adapter import RowAdapter
-from fedweave.nn.plain import CNN, MLP, layers_for
+from fedweave.nn.hypernetwork import Generated, Networks
+from fedweave.nn.plain import CNN, MLP
 from fedweave.nn.small_cnn import SmallCNN
 from fedweave.own_code import imported
 from fedweave.protocols.horizontal.rows import column_width
+from fedweave.protocols.horizontal.weights import local_names
 
-_EXAMPLES = 800_000
-"""That all rounds together train on, unless that is under `_PASSES` over the rows, or over one in a round."""
-_PASSES = 10
+_EXAMPLES = 500_000
+"""That all rounds together train on, unless that is under `_PASSES` over the rows, or over one or two in a round."""
+_PASSES = 8
 _WHOLE_BATCH = 200_000
 """The most training rows for which a step takes them all."""
 
 
-def _model_defaults(job: Job, schema: Schema) -> dict[str, Any]:
+def _model_defaults(job: Job) -> dict[str, Any]:
     model, form = job.model, form_of(job)
-    keys: dict[str, Any] = {"model.dropout": 0.0 if model.name == "linear" else 0.2, "model.input_dropout": 0.0}
+    dropout = 0.0 if model.name == "linear" else 0.1 if form == "images" else 0.2
+    keys: dict[str, Any] = {"model.dropout": dropout, "model.input_dropout": 0.0}
     if form == "text":
-        keys["model.buckets"] = 2**17 if model.name == "linear" else 2**14
+        keys["model.buckets"] = 2**17 if model.name == "linear" and not model.architectures else 2**14
         keys["model.ngrams"] = 2 if model.built_in else None
-    if model.name == "cnn":
-        keys["model.channels"] = 16 if agreed_shape(schema.facts)[2] == 1 else 32
+    if model.architectures:
+        keys["model.bases"] = 4
+    if "cnn" in (model.name, *(one.name for one in model.architectures.values())):
+        keys["model.channels"] = 16
     return keys
 
 
-def row_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
+def row_defaults(job: Job, train_rows: int) -> dict[str, Any]:
     training, form, rows = job.training, form_of(job), max(train_rows, 1)
     linear, adam = job.model.name == "linear", training.optimizer == "adam"
-    keys = _model_defaults(job, schema)
+    keys = _model_defaults(job)
     # For n-grams, the usual prior of a logistic regression, which fades as the rows grow.
     keys["training.weight_decay"] = 0.3 / rows if form == "text" and job.model.built_in else 0.0
     if training.strategy_name == "gradient":
@@ -50,13 +55,13 @@ def row_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
     sparse = form == "text" and linear
     keys |= {
         "training.batch_size": 32,
-        "training.learning_rate": (0.02 if sparse else 0.002) if adam else 2.0 if sparse else 0.05,
+        "training.learning_rate": (0.02 if sparse else 0.002) if adam else 2.0 if sparse else 0.1,
     }
     if training.local_steps is None:
-        count = len(job.parties)
-        share = min(getattr(training, "parties_per_round", None) or count, count) / count
+        share = share_in_a_round(job)
+        most = 1 if share == 1 else 2
         epochs = max(_EXAMPLES / rows, _PASSES) / (training.rounds * share)
-        keys |= {"training.local_steps": None, "training.local_epochs": min(1, math.ceil(epochs * 100) / 100)}
+        keys |= {"training.local_steps": None, "training.local_epochs": min(math.ceil(epochs * 100) / 100, most)}
     return keys
 
 
@@ -103,18 +108,29 @@ def _contract(job: Job, schema: Schema) -> tuple[int, dict[str, Any], list[torch
         return channels, {"size": (height, width)}, [ramp(channels, height, width)]
     if form == "text":
         columns = column_width(schema.features)
+        if job.model.built_in:
+            return 0, {}, [ramp((job.model.buckets or 0) + columns)]
         words = torch.ones(rows, 7, dtype=torch.int64)
         return job.model.buckets or 0, {"features": columns}, [words, *([ramp(columns)] if columns else [])]
     return schema.features.width, {}, [ramp(schema.features.width)]
 
 
+def _variants(job: Job) -> list[Job]:
+    """A job for each architecture."""
+    keys = [{f"model.{key}": value for key, value in one.keys_set().items()} for one in architectures(job.model)]
+    return list(map(job.changed, keys)) or [job]
+
+
 def try_own_model(job: Job, schema: Schema, outputs: int) -> None:
-    inputs, offered, batch = _contract(job, schema)
-    _tried(job.model, inputs, outputs, offered, batch)
+    """Raises `InputError` if a user's model breaks its contract."""
+    if job.model.buckets is None:
+        job = job.changed({"model.buckets": _model_defaults(job).get("model.buckets")})
+    for variant in _variants(job):
+        inputs, offered, batch = _contract(variant, schema)
+        local_names(_tried(variant.model, inputs, outputs, offered, batch))
 
 
-def build_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
-    """For a job whose model keys are all settled."""
+def _network(job: Job, schema: Schema, outputs: int) -> nn.Module:
     model, form, width = job.model, form_of(job), schema.features.width
     if not model.built_in:
         inputs, offered, _ = _contract(job, schema)
@@ -125,10 +141,26 @@ def build_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
         if model.name == "cnn" and job.privacy.unit == "record":
             return SmallCNN((channels, *size), outputs, channels=model.channels or 1)
         if model.name == "cnn":
-            layers = max(model.layers, layers_for(*size))
-            sizes = {"channels": model.channels or 1, "layers": layers, "hidden": model.hidden}
+            sizes = {"channels": model.channels or 1, "layers": model.layers, "hidden": model.hidden}
             return CNN((channels, *size), outputs, **sizes, dropout=model.dropout or 0.0)
     elif form == "text":
         width = (model.buckets or 0) + column_width(schema.features)
     hidden = [model.hidden] * (model.layers - 1) if model.name == "mlp" else []
     return MLP([width, *hidden, outputs], model.dropout or 0.0, model.input_dropout or 0.0)
+
+
+def _shared_parameters(network: nn.Module) -> list[str]:
+    local = local_names(network)
+    return [name for name, tensor in network.named_parameters() if tensor.requires_grad and name not in local]
+
+
+def build_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
+    """For a job whose model keys are all settled."""
+    networks = [_network(variant, schema, outputs) for variant in _variants(job)]
+    if not job.model.architectures:
+        return networks[0]
+    if not job.model.bases:
+        return Networks(networks)
+    with torch.enable_grad():
+        batch = _contract(job, schema)[2]
+        return Generated(networks, batch, list(map(_shared_parameters, networks)), job.model.bases)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 from pathlib import Path
 
 import numpy as np
@@ -145,7 +146,9 @@ def _from_idx(folder: Path, files: Sequence[Path]) -> Survey | None:
 
     def labels_of(pictures: Path) -> Path | None:
         fitting = [path for path in paths if shapes[path] == shapes[pictures][:1]]
-        return max(fitting, key=lambda path: len(os.path.commonprefix([str(path), str(pictures)])), default=None)
+        return max(
+            fitting, key=lambda path: SequenceMatcher(None, str(path), str(pictures), False).ratio(), default=None
+        )
 
     _place(survey, "images", images, folder)
     for key, placed in list(survey.files.items()):

@@ -1,9 +1,10 @@
 """Tables, images and text."""
 
+import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_serializer
 
 from fedweave.job.forms import files_and_model
 from fedweave.job.section import Section
@@ -23,7 +24,25 @@ class DataKeys(Section):
     text: str | None = None
 
 
+class Architecture(Section):
+    """The keys of `[model]` that one party sets for itself."""
+
+    name: Literal["linear", "mlp", "cnn"] | None = None
+    layers: Annotated[int, Field(ge=1, le=256)] | None = None
+    hidden: Annotated[int, Field(ge=1, le=65536)] | None = None
+    channels: Annotated[int, Field(ge=1, le=1024)] | None = None
+    arguments: dict[str, Any] | None = None
+
+    @model_serializer
+    def keys_set(self) -> dict[str, Any]:
+        """A job file has no way to write None."""
+        return {key: value for key, value in self if value is not None}
+
+
 class Model(Section):
+    architectures: dict[str, Architecture] = {}
+    bases: Annotated[int, Field(ge=1, le=64)] | None = None
+    """Zero in a baseline, which has no hypernetwork."""
     arguments: dict[str, Any] = {}
     buckets: Annotated[int, Field(ge=2, le=2**24)] | None = None
     ngrams: Annotated[int, Field(ge=1, le=5)] | None = None
@@ -50,6 +69,17 @@ def form_of(job: "Job") -> Form:
     return _form(job, next(iter(job.parties)))
 
 
+def architectures(model: Model) -> list[Architecture]:
+    """Each once, in an order that does not depend on the job file's."""
+    distinct = {json.dumps(one.keys_set(), sort_keys=True, default=str): one for one in model.architectures.values()}
+    return [distinct[text] for text in sorted(distinct)]
+
+
+def share_in_a_round(job: "Job") -> float:
+    """Of the parties."""
+    return min(1.0, (getattr(job.training, "parties_per_round", None) or len(job.parties)) / len(job.parties))
+
+
 def defaults(job: "Job") -> dict[str, Any]:
     if job.task not in TASKS or job.model.name == "boosted-trees":
         return {}
@@ -60,7 +90,9 @@ def defaults(job: "Job") -> dict[str, Any]:
     if (is_heavy or training.local_epochs) and not training.peer_graph:
         keys["training.strategy"] = "fedavg"
     if is_heavy and training.strategy != "gradient":
-        keys |= {"training.rounds": 150, "training.patience": 30}
+        keys |= {"training.rounds": 80, "training.patience": 25}
+        if form == "images" and job.model.built_in:
+            keys["training.optimizer"] = "sgd"
     return keys | ({"training.validation": 0.1} if form == "images" else {})
 
 
@@ -70,7 +102,12 @@ def _misplaced_keys(job: "Job") -> Iterator[str]:
         "arguments": (form and not model.built_in, "a user's own model for classification or regression takes these"),
         "buckets": (form == "text", "the words of data.text are hashed"),
         "ngrams": (form == "text" and model.built_in, "the built-in models for data.text read n-grams"),
-        "channels": (model.name == "cnn", 'model.name = "cnn" has these'),
+        "architectures": (form and model.name != "boosted-trees", "networks for classification or regression differ"),
+        "bases": (model.architectures, "the hypernetwork of model.architectures has these"),
+        "channels": (
+            "cnn" in (model.name, *(one.name for one in model.architectures.values())),
+            'model.name = "cnn" has these',
+        ),
         "image_size": (form == "images", "a party's images have a size"),
     }
     for key, (applies, where) in uses.items():
@@ -80,10 +117,25 @@ def _misplaced_keys(job: "Job") -> Iterator[str]:
         yield "data.text: only classification and regression on a table read a text column; remove the key"
 
 
+def _architectures(job: "Job") -> Iterator[str]:
+    model = job.model
+    if absent := [name for name in job.parties if model.architectures and name not in model.architectures]:
+        yield f"model.architectures: has no entry for {absent[0]}; add one, which may be empty"
+    for party, one in model.architectures.items():
+        name = one.name or model.name
+        fitting = {"name", "layers", "hidden", "channels"} if model.built_in else {"arguments"}
+        fitting -= {"channels"} if name == "mlp" else {"layers", "hidden", "channels"} if name == "linear" else set()
+        for key in sorted(one.keys_set().keys() - fitting):
+            yield f"model.architectures.{party}.{key}: does not apply to {one.name or model.title}; remove the key"
+        if one.name == "cnn" and form_of(job) != "images":
+            yield f"model.architectures.{party}.name: cnn reads pictures; use linear or mlp"
+
+
 def conflicts(job: "Job") -> Iterator[str]:
     yield from _misplaced_keys(job)
     if job.task not in TASKS:
         return
+    yield from _architectures(job)
     models = (*MODEL_NAMES, "boosted-trees")
     yield from files_and_model(job, one_of=["table", "images"], optional=["labels"], models=models)
     for name, party in job.parties.items():
@@ -100,3 +152,10 @@ def conflicts(job: "Job") -> Iterator[str]:
             yield f"data.{key}: describes edges, and {job.task} reads none; remove the key"
     if job.privacy.cross_edges != "drop":
         yield f"privacy.cross_edges: {job.task} reads no edges; remove the key"
+
+
+def baseline(job: "Job") -> dict[str, Any]:
+    keys: dict[str, Any] = {"model.bases": 0} if job.model.architectures else {}
+    if job.task in TASKS and job.training.local_epochs:  # So that it trains on as many examples as the federation.
+        keys["training.local_epochs"] = job.training.local_epochs * share_in_a_round(job)
+    return keys

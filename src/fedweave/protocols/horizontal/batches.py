@@ -14,6 +14,7 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.nn.adapter import RowAdapter
+from fedweave.nn.hypernetwork import Networks
 from fedweave.protocols.horizontal.method import Method, PartyFit, Prediction
 from fedweave.protocols.horizontal.personal import finish
 from fedweave.protocols.horizontal.recipe import Recipe, Stage, seed_torch
@@ -75,7 +76,7 @@ class BatchLearner:
     def loss(self, rows: np.ndarray) -> Tensor:
         """Summed over these rows. A user's extra loss is a mean over them."""
         loss = self.recipe.task.loss(self.model(*self.examples.inputs(rows)), self.y[rows])
-        extra = self.model.extra_loss if isinstance(self.model, RowAdapter) else None
+        extra = self.model.extra_loss if isinstance(self.model, RowAdapter | Networks) else None
         return loss if extra is None else loss + extra * len(rows)
 
     def backward(self, factor: float) -> float:
@@ -89,11 +90,14 @@ class BatchLearner:
         (loss * factor).backward()
         return loss.item()
 
+    def outputs(self, rows: np.ndarray) -> Tensor:
+        return outputs(self.model, self.examples, rows)
+
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
         task, y = self.recipe.task, self.y[self.val]
         if not len(self.val):
             return np.zeros((0, task.width)), y.cpu().numpy(), 0.0
-        result = outputs(self.model, self.examples, self.val)
+        result = self.outputs(self.val)
         return task.scores(result), y.cpu().numpy(), task.loss(result, y).item()
 
 

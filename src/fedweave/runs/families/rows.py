@@ -16,12 +16,15 @@ from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, sha
 from fedweave.data.pooling import Holders
 from fedweave.data.row_files import open_rows, with_ids
 from fedweave.data.schema import Schema
+from fedweave.data.stacking import stack
+from fedweave.data.statistics import agree_schema
 from fedweave.data.tables import Table
 from fedweave.data.text import Texts
 from fedweave.errors import Problems
 from fedweave.job import Party
 from fedweave.job.topics.rows import form_of
 from fedweave.own_code import imported
+from fedweave.protocols.horizontal.architectures import OWNERS, ArchitecturesMethod
 from fedweave.protocols.horizontal.method import Method
 from fedweave.protocols.horizontal.rows import RowMethod
 from fedweave.runs import row_models
@@ -37,7 +40,7 @@ class Rows(Family):
 
     @property
     def method(self) -> Method:
-        return RowMethod()
+        return ArchitecturesMethod() if self.job.model.architectures else RowMethod()
 
     def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
         keys = self.job.party(name)
@@ -64,6 +67,9 @@ class Rows(Family):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
+        if not self.job.model.built_in:
+            schema = agree_schema(stack(list(parties.values())), layout, lambda _: np.asarray)
+            row_models.try_own_model(self.job, schema, self.task(schema).width)
         yield from super().advice(parties, summaries, layout)
         if form_of(self.job) == "table" and not (layout.numbers or layout.categories):
             yield "no feature column is left, so every row gets the same prediction; name any text as data.text"
@@ -72,13 +78,17 @@ class Rows(Family):
             yield f"the parties' pictures differ in shape ({', '.join(shapes[:5])}), so all are converted to {agreed}"
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return row_models.row_defaults(self.job, schema, train_rows)
+        if not self.job.model.built_in:  # What a user's model must take is known only now.
+            row_models.try_own_model(self.job, schema, task.width)
+        return row_models.row_defaults(self.job, train_rows)
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         return row_models.build_model(self.job, schema, task.width)
 
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
         whole, contents = super().pool(parties, matches), [data.content for data in parties.values()]
+        if self.job.model.architectures:
+            whole = replace(whole, facts={OWNERS: {name: len(data.ids) for name, data in parties.items()}})
         if isinstance(contents[0], Pictures):
             shape = agreed_shape({SHAPES: [name for data in parties.values() for name in data.facts[SHAPES]]})
             return replace(whole, content=Pictures(np.concatenate([pictures.at(shape) for pictures in contents])))
