@@ -1,6 +1,6 @@
 """The only way in which one role reaches another."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Protocol
 
@@ -75,7 +75,8 @@ class Link:
         self._incoming: dict[str, Channel] = {}
         self._waiting: defaultdict[tuple[str, str], deque[Message]] = defaultdict(deque)
         self._services: dict[str, Callable[[], object]] = {}
-        self._masks_drawn = 0
+        self._masks_drawn: Counter[str] = Counter()
+        self.bytes_received = 0
 
     def connect(self, trust: Trust) -> None:
         """Party: agree fresh, signed keys with every other party. It comes before all else."""
@@ -88,10 +89,16 @@ class Link:
             self._outgoing[peer] = Channel(secret, self.name, peer)
             self._incoming[peer] = Channel(secret, peer, self.name)
 
-    def next_mask_number(self) -> int:
-        """Counts the masked sums under `secrets`. It lives beside them so that no mask is ever used twice."""
-        self._masks_drawn += 1
-        return self._masks_drawn
+    def next_mask(self, peer: str) -> tuple[bytes, int]:
+        """The secret agreed with a peer, and the count of masks drawn from it, so that none is ever used twice."""
+        if peer not in self.secrets:
+            raise ProtocolError(f"{self.name} has agreed no key with {peer}, so it cannot mask a sum")
+        self._masks_drawn[peer] += 1
+        return self.secrets[peer], self._masks_drawn[peer]
+
+    @property
+    def bytes_sent(self) -> int:
+        return self._gate.bytes_sent
 
     def send(
         self, to: str, kind: Kind, tag: str, arrays: Payload, *, onward: Iterable[Learner] = (), topic: str = ""
@@ -156,12 +163,17 @@ class Link:
     def now(self) -> float:
         return self._transport.now()
 
+    def pause(self, seconds: float) -> None:
+        """Let time pass on the local engine's clock."""
+        self._transport.receive((), self.now() + seconds)
+
     def _next_message(self, senders: Collection[str], deadline: float | None) -> tuple[str, Message] | None:
         if self.stand_in and COORDINATOR in senders:
             return COORDINATOR, self.stand_in.fetch()
         if (arrival := self._transport.receive(senders, deadline)) is None:
             return None
         sender, frame = arrival
+        self.bytes_received += len(frame)
         channel = self._incoming.get(sender)
         message = wire.decode(channel.open(frame) if channel else frame)
         # Anything else that comes before the key could be the relay's own work.

@@ -4,7 +4,7 @@ Each party encodes its vector in fixed point and adds masks that cancel in the s
 is exact, so the total depends neither on the masks nor on the order in which the vectors arrive.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +27,8 @@ class SecureSum:
         shared: whether the parties get to see the total, or something from which it follows.
         kind: what the total tells, as long as it mixes several parties.
         others_add: whether the rest may add something after all, too little to count on for hiding.
+        senders: the parties that send a vector, if not all do.
+        on_term: called at the coordinator with each party's own vector, if it is not masked. Not for a wide ring.
     """
 
     tag: str
@@ -36,6 +38,11 @@ class SecureSum:
     shared: bool = True
     kind: Kind = Kind.TOTALS
     others_add: bool = False
+    senders: Sequence[str] | None = None
+    on_term: Callable[[str, np.ndarray], None] | None = None
+
+    def group(self, link: Link) -> Sequence[str]:
+        return link.parties if self.senders is None else self.senders
 
     def kind_for(self, receiver: str) -> Kind:
         if self.others_add and self.kind is Kind.TOTALS and set(self.contributors) == {receiver}:
@@ -50,7 +57,8 @@ class SecureSum:
         if not self._has_data(link.name):
             return set()
         viewers = [COORDINATOR, *(peer for peer in link.peers if self.shared or peer in link.hosts)]
-        learners = {(kind_of_sum({*self.contributors, link.name}, viewer, self.kind), viewer) for viewer in viewers}
+        contributors = {*self.contributors, link.name}
+        learners = {(kind_of_sum(contributors, viewer, self.kind), viewer) for viewer in viewers}
         return learners if self.masked else learners | {(Kind.UPDATE, COORDINATOR)}
 
     def encode(self, link: Link, values: np.ndarray) -> np.ndarray:
@@ -62,10 +70,11 @@ class SecureSum:
 
     def contribute(self, link: Link, values: np.ndarray) -> None:
         """Party: send a vector. Raises `RangeError`, before anything is sent, if it does not fit."""
-        encoded = self.encode(link, values)
-        if self.masked:
-            add_masks(encoded, self.ring, link.name, link.secrets, link.next_mask_number())
-        in_clear = self._has_data(link.name) and not (self.masked and link.peers)
+        encoded, peers = self.encode(link, values), [peer for peer in self.group(link) if peer != link.name]
+        for peer in peers if self.masked else ():
+            secret, number = link.next_mask(peer)
+            add_masks(encoded, self.ring, link.name, {peer: secret}, number)
+        in_clear = self._has_data(link.name) and not (self.masked and peers)
         kind = Kind.UPDATE if in_clear else Kind.SEALED
         link.send(COORDINATOR, kind, self.tag, {"vector": encoded}, onward=self.learners(link))
 
@@ -80,6 +89,8 @@ class SecureSum:
         for party, vector in vectors:
             if not (isinstance(vector, np.ndarray) and vector.dtype == np.uint64 and vector.ndim == 1):
                 raise ProtocolError(f"{party} sent {self.tag} that are not a fixed-point vector")
+            if self.on_term and not self.masked:
+                self.on_term(party, self.ring.decode(vector, 1, 1))
             if first is None:
                 first, total = party, vector.copy()
             elif vector.shape != total.shape:
@@ -90,8 +101,8 @@ class SecureSum:
 
     def collect(self, link: Link) -> np.ndarray:
         """Coordinator: the flat total."""
-        total = self.add_up((party, link.recv(party, self.tag)["vector"]) for party in link.parties)
-        return self.ring.decode(total, len(link.parties), len(link.parties))
+        total = self.add_up((party, link.recv(party, self.tag)["vector"]) for party in self.group(link))
+        return self.ring.decode(total, len(link.parties), len(self.group(link)))
 
     def share(self, link: Link) -> np.ndarray:
         """Coordinator: collect, and tell every party the total."""

@@ -81,5 +81,34 @@ class WideRing:
         total[:] = np.frombuffer(result.to_bytes(total.nbytes, "little"), "<u8")
 
 
+@dataclass(frozen=True)
+class PackedRing:
+    """For whole numbers whose sums stay within ±`largest`. Each word holds several, as its digits.
+
+    A mask covers the whole word, and no digit of the true sum carries into the next.
+    """
+
+    largest: int
+
+    @property
+    def _powers(self) -> np.ndarray:
+        base = 2 * self.largest + 1
+        return np.array([base**place for place in range(64) if base ** (place + 1) <= 2**64], np.uint64)
+
+    def encode(self, values: np.ndarray, terms: int) -> np.ndarray:
+        """The parties must divide `largest` among themselves, and each keep within its part."""
+        digits, powers = _checked(values, self.largest + 0.5).astype(np.int64).view(np.uint64), self._powers
+        return np.pad(digits, (0, -len(digits) % len(powers))).reshape(-1, len(powers)) @ powers
+
+    def decode(self, total: np.ndarray, terms: int, added: int) -> np.ndarray:
+        """With the zeros that fill the last word."""
+        powers = self._powers
+        shifted = total + np.uint64(self.largest * int(powers.sum()))
+        return (shifted[:, None] // powers % np.uint64(2 * self.largest + 1)).ravel() - float(self.largest)
+
+    def add(self, total: np.ndarray, other: np.ndarray, sign: int = 1) -> None:
+        RING64.add(total, other, sign)
+
+
 RING64 = Ring64()
 WIDE = WideRing()

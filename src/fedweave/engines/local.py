@@ -5,6 +5,7 @@ run repeats exactly, and each role gets every core. The clock is virtual: when a
 jumps to the next event.
 """
 
+import math
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping
@@ -30,6 +31,14 @@ class Outcome:
     gates: dict[str, Gate]
 
 
+@dataclass(frozen=True)
+class Line:
+    """A role's connection. In each direction it carries one message at a time."""
+
+    latency: float = 0.0
+    bytes_per_second: float = math.inf
+
+
 class _Stopped(BaseException):
     """Unwinds a role when the run has ended without it."""
 
@@ -47,20 +56,29 @@ class _RandomState:
 class _Seat:
     """One role's transport, and its place in the queue."""
 
-    def __init__(self, engine: "_Engine", name: str, delay: float) -> None:
-        self.engine, self.name, self.delay = engine, name, delay
+    def __init__(self, engine: "_Engine", name: str, delay: float, line: Line) -> None:
+        self.engine, self.name, self.delay, self.line = engine, name, delay, line
+        self.sent_by = self.received_by = 0.0
+        """When the line is next free, in each direction."""
         self.inbox: defaultdict[str, deque[tuple[float, bytes]]] = defaultdict(deque)
         self.turn = threading.Semaphore(0)
         self.awaited: Collection[str] | None = None
         self.deadline: float | None = None
         self.finished = False
+        self.idle = False
+        """Known to wait for something that has not been sent yet, which spares asking at every switch."""
 
     def send(self, to: str, frame: bytes) -> None:
         if (seat := self.engine.seats.get(to)) and not seat.finished:
-            seat.inbox[self.name].append((self.now() + self.delay, frame))
+            self.sent_by = max(self.sent_by, self.now()) + len(frame) / self.line.bytes_per_second
+            arrival = self.sent_by + self.delay + self.line.latency + seat.line.latency
+            if seat.line.bytes_per_second < math.inf:
+                arrival = seat.received_by = max(seat.received_by, arrival) + len(frame) / seat.line.bytes_per_second
+            seat.inbox[self.name].append((arrival, frame))
+            seat.idle = False
 
     def receive(self, senders: Collection[str], deadline: float | None) -> tuple[str, bytes] | None:
-        self.awaited, self.deadline = senders, deadline
+        self.awaited, self.deadline, self.idle = senders, deadline, False
         while (wake := self.wake_time()) is None or wake > self.now():
             state = _RandomState()
             self.engine.pass_turn(self)
@@ -94,12 +112,13 @@ class _Seat:
         return [(self.inbox[sender][0][0], sender) for sender in self.awaited or () if self.inbox[sender]]
 
     def _abandoned(self) -> bool:
-        return all(self.engine.seats[sender].finished and not self.inbox[sender] for sender in self.awaited or ())
+        seats = self.engine.seats
+        return bool(self.awaited) and all(seats[one].finished and not self.inbox[one] for one in self.awaited or ())
 
 
 class _Engine:
-    def __init__(self, names: Collection[str], delays: Mapping[str, float]) -> None:
-        self.seats = {name: _Seat(self, name, delays.get(name, 0.0)) for name in names}
+    def __init__(self, names: Collection[str], delays: Mapping[str, float], lines: Mapping[str, Line]) -> None:
+        self.seats = {name: _Seat(self, name, delays.get(name, 0.0), lines.get(name, Line())) for name in names}
         self.clock = 0.0
         self.failure: BaseException | None = None
         self.stopping = False
@@ -111,7 +130,11 @@ class _Engine:
         waiting = [seat for seat in seats[start:] + seats[:start] if not seat.finished]
         timed = []
         for seat in waiting:
-            if (time := seat.wake_time()) is not None:
+            if seat.idle:
+                continue
+            time = seat.wake_time()
+            seat.idle = time is None
+            if time is not None:
                 timed.append((time, seat))
                 if time <= self.clock:
                     break
@@ -137,6 +160,8 @@ def run_local(
     gates: Mapping[str, Gate] | None = None,
     observer: Observer | None = None,
     delays: Mapping[str, float] | None = None,
+    lines: Mapping[str, Line] | None = None,
+    pair_keys: bool = True,
 ) -> Outcome:
     """Run the roles to their end, and raise the first error of any. Each must seed torch for itself.
 
@@ -145,9 +170,11 @@ def run_local(
         allowed: the kinds that any role may disclose.
         gates: by role, a gate to use in place of a new one with an empty ledger.
         delays: by role, the virtual seconds that its messages take.
+        lines: by role, the connection that its messages pass in both directions.
+        pair_keys: whether the parties agree keys. Without them, masking or writing to a peer is an error.
     """
     parties = [name for name in roles if name != COORDINATOR]
-    engine = _Engine(roles, delays or {})
+    engine = _Engine(roles, delays or {}, lines or {})
     outcome = Outcome({}, {name: (gates or {}).get(name) or Gate(name, allowed) for name in roles})
     identities = {name: Identity() for name in parties}
     fingerprints = {name: identity.fingerprint for name, identity in identities.items()}
@@ -156,12 +183,14 @@ def run_local(
         try:
             seat.wait_for_turn()
             link = Link(outcome.gates[seat.name], parties, seat, observer)
-            if seat.name != COORDINATOR:
+            if seat.name != COORDINATOR and pair_keys:
                 link.connect(Trust(identities[seat.name], fingerprints, "local"))
             # On CUDA all roles would otherwise share one backward thread, which a collective would block.
             with torch.autograd.set_multithreading_enabled(False):
                 outcome.results[seat.name] = roles[seat.name](link)
             seat.finished = True
+            for other in engine.seats.values():
+                other.idle = False
             engine.pass_turn(seat)
         except BaseException as error:
             engine.stop(error)

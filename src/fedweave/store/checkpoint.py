@@ -1,7 +1,8 @@
 """The state from which a stopped run goes on. It is one file, replaced in a single step.
 
 Only the coordinator has state: a party's share of any round follows from its data, the job and the
-round's number. No key or mask is stored, so all of those are fresh after a resume.
+round's number, or else the job cannot be resumed. No key or mask is stored, so all of those
+are fresh after a resume.
 """
 
 import json
@@ -30,7 +31,7 @@ class LoopState:
     arrays: dict[str, np.ndarray]
     """Parameters and buffers, now and as kept, and the optimiser's state."""
     members: list[str]
-    """The parties in the last sums that were opened."""
+    """The parties that the last sums were drawn from."""
     round: int = 0
     promised_until: int = 0
     """Rounds before this one may have been opened over `members`, and must never be over any others."""
@@ -44,6 +45,16 @@ class LoopState:
     missed: dict[str, int] = field(default_factory=dict)
     """By party, the rounds that went without it."""
     finished: bool = False
+    opened: dict[str, list[str]] = field(default_factory=dict)
+    """By sum, the parties over whom it may have been opened in this very round."""
+    stepped_over: list[str] | None = None
+    """The parties whose updates made the last step."""
+    judged_over: list[str] | None = None
+    """The parties whose validation rows gave `best`."""
+    judged: bool = False
+    """Whether the present weights have been validated."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """What else the coordinator has to remember, as JSON."""
 
 
 class Checkpoint:

@@ -54,7 +54,7 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
     optimiser, size = local_optimiser(weights, recipe.training), len(weights.parameters())
     mixing, count = metropolis_weights(recipe.training.peer_graph, link.name), len(link.parties)
     kept, kept_round, guard = weights.both(), 0, LossGuard()
-    kept_local = weights.local_state()
+    kept_local, recipe.shares[stage.number] = weights.local_state(), stage.share(link.name)
     for number in range(1, stage.rounds + 1):
         with watched(link.name, number):
             learner.begin(number - 1)
@@ -62,7 +62,7 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
             for _ in range(learner.steps if stage.share(link.name) else 0):
                 # Times the number of parties, the plain mean of the local losses is the pooled loss.
                 guard.check(learner.backward(count))
-                optimiser.step()
+                optimiser.step(recipe.training.rate_at((number - 1) / recipe.training.rounds))
             own = weights.both()
             _mean(recipe, stage).encode(link, own)  # Stops diverged weights here, before a neighbour gets them.
             for peer in mixing:

@@ -1,18 +1,46 @@
 """From a party's trained network to what it stores: the shared weights, and those that are its own."""
 
+import math
 from collections.abc import Callable
 
-from torch import nn
+from torch import Tensor, nn
 
 from fedweave.protocols.horizontal.method import PartyFit, Prediction
 from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.protocols.horizontal.strategies import local_optimiser
 from fedweave.protocols.horizontal.training import Learner
 from fedweave.protocols.horizontal.weights import Weights
+
+SHARED = "The shared model, before fine-tuning"
+
+
+def _fine_tune(recipe: Recipe, learner: Learner, weights: Weights) -> tuple[dict[str, Tensor], int]:
+    """More rounds at this party alone. Returns the state with the least validation loss, and its round.
+
+    That may be the shared model's. Without validation rows it is the last whose loss was finite.
+    """
+    training, model, share = recipe.training, learner.model, next(iter(recipe.shares.values()))
+    optimiser, best, kept = local_optimiser(weights, training), math.inf, ({}, 0)
+    for number in range(training.fine_tune + 1 if share else 1):
+        if number:
+            learner.begin(training.rounds + number)
+            for _ in range(learner.steps):
+                learner.backward(1 / share)
+                optimiser.step(training.rate_at((number - 1) / training.fine_tune))
+        _, y, loss = learner.validate()
+        is_finite = all(parameter.isfinite().all() for parameter in model.parameters())
+        if not number or (is_finite and (loss < best or not len(y))):
+            best, kept = loss, ({name: one.clone() for name, one in model.state_dict().items()}, number)
+    model.load_state_dict(kept[0])
+    return kept
 
 
 def finish(recipe: Recipe, learner: Learner, rounds: int, predict: Callable[[nn.Module], Prediction]) -> PartyFit:
     """After the rounds, which left their best weights in the learner's model."""
     weights = Weights(learner.model)
-    return PartyFit(
-        weights=weights.shared_state(), own=weights.local_state(), rounds=rounds, prediction=predict(learner.model)
-    )
+    shared, prediction = weights.shared_state(), predict(learner.model)
+    if not recipe.training.fine_tune:
+        return PartyFit(weights=shared, own=weights.local_state(), rounds=rounds, prediction=prediction)
+    own, recipe.findings["fine_tuned_rounds"] = _fine_tune(recipe, learner, weights)
+    variants = {SHARED: prediction.scores}
+    return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fedweave.data.layout import Sizes
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.job import Job, Model, Privacy, Training
+from fedweave.protocols.horizontal.protection import Protection
 from fedweave.protocols.horizontal.weights import local_names
 from fedweave.store.checkpoint import LoopState
 from fedweave.tasks import Task
@@ -39,6 +41,9 @@ class Recipe:
     """The fewest parties with which training goes on. None if it needs them all."""
     findings: dict[str, Any] = field(default_factory=dict)
     """What this role notes for the result, as JSON by topic. A party's "dp" is the list of its guarantees."""
+    protection: Protection = field(default_factory=Protection)
+    shares: dict[int, float] = field(default_factory=dict)
+    """A party's share of the training rows, by the number of each stage that it has begun."""
 
     @property
     def model(self) -> Model:
@@ -98,6 +103,8 @@ class Stage:
     """Into which each party cuts its nodes. A round takes one, and validation comes after them all."""
     start: Mapping[str, Tensor] | None = None
     """An earlier model's weights to go on from."""
+    spacing: int = 1
+    """Validation is this many times rarer."""
 
     @property
     def trainers(self) -> list[str]:
@@ -107,7 +114,7 @@ class Stage:
     def validators(self) -> list[str]:
         return [party for party, sizes in self.sizes.items() if sizes.val]
 
-    @property
+    @cached_property
     def train_rows(self) -> int:
         return sum(sizes.train for sizes in self.sizes.values())
 
@@ -116,11 +123,12 @@ class Stage:
 
     def validates(self, number: int) -> bool:
         """Whether the weights after this many rounds are validated. Random initial weights are not."""
-        due = number % self.batches == 0 or number == self.rounds
+        due = number % (self.batches * self.spacing) == 0 or number == self.rounds
         return bool(self.validators) and due and (number > 0 or self.start is not None)
 
     def is_over(self, state: LoopState, patience: int) -> bool:
-        stalled = self.validates(state.round) and 0 < patience * self.batches <= state.round - state.improved_in
+        rounds = patience * self.batches * self.spacing
+        stalled = self.validates(state.round) and 0 < rounds <= state.round - state.improved_in
         return stalled or state.round == self.rounds
 
     def initial_model(self, recipe: Recipe) -> nn.Module:

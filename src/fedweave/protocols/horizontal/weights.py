@@ -15,11 +15,15 @@ def _flat(tensors: Iterable[Tensor], dtype: torch.dtype) -> Tensor:
     )
 
 
-def _fill(tensors: Sequence[Tensor], vector: np.ndarray) -> None:
+def _parts(tensors: Sequence[Tensor], vector: np.ndarray) -> list[Tensor]:
     parts = torch.tensor(vector).split([tensor.numel() for tensor in tensors]) if tensors else ()
+    return [part.view(tensor.shape) for tensor, part in zip(tensors, parts, strict=True)]
+
+
+def _fill(tensors: Sequence[Tensor], vector: np.ndarray) -> None:
     with torch.no_grad():
-        for tensor, part in zip(tensors, parts, strict=True):
-            tensor.copy_((part if tensor.is_floating_point() else part.round()).view_as(tensor))
+        for tensor, part in zip(tensors, _parts(tensors, vector), strict=True):
+            tensor.copy_(part if tensor.is_floating_point() else part.round())
 
 
 def local_names(model: nn.Module) -> set[str]:
@@ -77,6 +81,10 @@ class Weights:
     def buffers(self) -> np.ndarray:
         return _flat(self._buffer_tensors(), torch.float64).numpy()
 
+    def shaped(self, vector: np.ndarray) -> list[Tensor]:
+        """A flat vector as tensors like those in `trainable`, on their device."""
+        return [part.to(like) for like, part in zip(self.trainable, _parts(self.trainable, vector), strict=True)]
+
     def both(self) -> np.ndarray:
         return np.concatenate([self.parameters(), self.buffers()])
 
@@ -87,21 +95,3 @@ class Weights:
     def load(self, parameters: np.ndarray, buffers: np.ndarray) -> None:
         _fill(self.trainable, parameters)
         _fill(self._buffer_tensors(), buffers)
-
-
-class LocalHistory:
-    """A party's local weights as they were in the best round so far. It hears only later which round that is."""
-
-    def __init__(self, weights: Weights) -> None:
-        self._weights, self._since = weights, {0: weights.local_state()}
-
-    def _in_force(self, number: int) -> int:
-        return max(since for since in self._since if since <= number)
-
-    def note(self, number: int, kept_round: int) -> None:
-        """After training in this round. No earlier round but the kept one can still become the best."""
-        self._since = {since: self._since[since] for since in map(self._in_force, (kept_round, number))}
-        self._since[number + 1] = self._weights.local_state()
-
-    def restore(self, number: int) -> None:
-        self._weights.load_local(self._since[self._in_force(number)])

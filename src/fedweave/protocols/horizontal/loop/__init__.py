@@ -1,0 +1,1 @@
+"""The parts of the training loop. `horizontal.training` puts them together."""

@@ -1,0 +1,36 @@
+"""What a party sends in a round, and what the coordinator makes of the mean."""
+
+from fedweave.errors import InputError
+from fedweave.job import Training
+from fedweave.own_code import imported
+from fedweave.protocols.horizontal.strategies.base import LocalWork, Strategy, local_optimiser
+from fedweave.protocols.horizontal.strategies.fedadam import FedAdam
+from fedweave.protocols.horizontal.strategies.fedavg import FedAvg
+from fedweave.protocols.horizontal.strategies.fedbuff import FedBuff
+from fedweave.protocols.horizontal.strategies.fedprox import FedProx
+from fedweave.protocols.horizontal.strategies.fedyogi import FedYogi
+from fedweave.protocols.horizontal.strategies.gradient import SummedGradient
+from fedweave.protocols.horizontal.strategies.scaffold import Scaffold
+
+__all__ = ["STRATEGIES", "FedAvg", "LocalWork", "Strategy", "local_optimiser", "strategy_of"]
+
+STRATEGIES: dict[str, type[Strategy]] = {
+    "gradient": SummedGradient,
+    "fedavg": FedAvg,
+    "fedprox": FedProx,
+    "scaffold": Scaffold,
+    "fedadam": FedAdam,
+    "fedyogi": FedYogi,
+    "fedbuff": FedBuff,
+}
+
+
+def strategy_of(training: Training) -> Strategy:
+    name = training.strategy_name
+    kind = STRATEGIES.get(name) or imported(name, "training.strategy")
+    if not (isinstance(kind, type) and issubclass(kind, Strategy)):
+        raise InputError(f"training.strategy: {name} is not a subclass of fedweave.Strategy; make it one")
+    try:
+        return kind(training, **training.strategy_options)
+    except TypeError as error:
+        raise InputError(f"training.strategy: cannot make {name} ({error}); mend it, or strategy_options") from None
