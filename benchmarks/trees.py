@@ -4,9 +4,7 @@ python benchmarks/trees.py [SEED ...]
 """
 
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,6 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import roc_auc_score
 
 import fedweave
-from fedweave.store.model import load_model, model_path
 
 LABEL = "default.payment.next.month"
 
@@ -33,15 +30,19 @@ def reference(table, splits, seed):
     return roc_auc_score(table[LABEL][test], model.predict_proba(features[test])[:, 1])
 
 
-def measure(seed, folder):
+def dealt_out(count, seed):
+    """The whole table with a split, and each party's rows."""
     table, rng = pd.read_csv(data_folder() / "credit-default" / "credit_default.csv.gz"), np.random.default_rng(seed)
     table["split"] = rng.choice(["train", "val", "test"], len(table), p=[0.64, 0.16, 0.2])
-    parties = {f"party-{number}": rows for number, rows in table.groupby(rng.integers(5, size=len(table)))}
+    return table, {f"party-{number}": rows for number, rows in table.groupby(rng.integers(count, size=len(table)))}
+
+
+def measure(seed):
+    table, parties = dealt_out(5, seed)
     start = time.process_time()
-    federated = fedweave.run(job(parties, seed), folder / "five")
+    federated = fedweave.run(job(parties, seed))
     seconds = time.process_time() - start
     pooled = fedweave.run(job({"all": table}, seed))
-    assert load_model(model_path(folder / "five", "party-0")).version() == federated.model_version
     print(
         f"seed {seed}: the same trees as pooled: {federated.model_version == pooled.model_version}; "
         f"AUC {federated.test['federated']['auc']:.4f}; scikit-learn {reference(table, ['train'], seed):.4f}, "
@@ -54,5 +55,4 @@ def measure(seed, folder):
 
 if __name__ == "__main__":
     for seed in map(int, sys.argv[1:] or range(3)):
-        with tempfile.TemporaryDirectory() as folder:
-            measure(seed, Path(folder))
+        measure(seed)

@@ -68,13 +68,17 @@ class Adder:
         self._link = link
         self._key = PublicKey(*(int(number, 16) for number in link.recv(link.parties[0], KEY)["numbers"]))
 
-    def share(self, one: SecureSum) -> None:
-        """Add the parties' ciphertexts, and give each party its slice to decrypt."""
+    def collect(self, one: SecureSum) -> np.ndarray:
+        """The ciphertexts of the sum."""
         link, key = self._link, self._key
         vectors = [key.from_array(link.recv(party, one.tag)["ciphertexts"]) for party in link.parties]
         if len(set(map(len, vectors))) > 1:
             raise ProtocolError(f"the parties sent {one.tag} of different sizes")
         # No refreshing is needed: each party's own randomness already hides its term in the product.
-        total = key.to_array([key.add(column) for column in zip(*vectors, strict=True)])
+        return key.to_array([key.add(column) for column in zip(*vectors, strict=True)])
+
+    def deal(self, one: SecureSum, total: np.ndarray) -> None:
+        """Give each party its slice to decrypt."""
+        link = self._link
         for party, part in zip(link.parties, np.array_split(total, len(link.parties)), strict=True):
             link.send(party, one.kind_for(party), one.tag, {"ciphertexts": part})

@@ -16,6 +16,7 @@ from typing import Any
 from fedweave.data.tables import input_files
 from fedweave.errors import DivergenceError, FedweaveError, InputError, Problems
 from fedweave.job import Job, JobSource, load_job
+from fedweave.job.topics.dp import WHOLE_UNITS
 from fedweave.progress import Progress, quiet
 from fedweave.report.sweep import render_sweep
 from fedweave.runs.check import examine
@@ -33,7 +34,7 @@ _FIXED = {
 }
 _PRIVATE = (
     "each run's epsilon covers that run alone: publishing several runs on the same data adds their budgets up, "
-    "and no epsilon here covers the choice among them"
+    "and no epsilon here covers the validation figures or the choice among the runs"
 )
 
 
@@ -69,6 +70,8 @@ def _plan(job: JobSource, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str,
     for settings in points:
         try:
             loaded = load_job(job, {**fixed, **{key: value for key, value in settings.items() if value is not None}})
+            if loaded.privacy.unit in WHOLE_UNITS and "release_validation" not in loaded.privacy.given():
+                loaded = load_job(loaded, {"privacy.release_validation": True})  # Or nothing could be chosen.
             identity = settings_identity(loaded, None) | {"report": loaded.report.model_dump(), "audit": audit}
             for data in examine(loaded, Problems(), quiet).parties.values():
                 identity |= data_identity(data)

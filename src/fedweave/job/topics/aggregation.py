@@ -1,11 +1,12 @@
 """Boosted trees, aggregation under Paillier, and each party's contribution."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
 from fedweave.job.section import Count, Effect, Section
+from fedweave.job.topics import rounds
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
@@ -79,8 +80,44 @@ def _trees(job: "Job") -> Iterator[str]:
         yield f'{_CONTRIBUTIONS} values model updates, which {_TREES} has none of; use "linear" or "mlp"'
 
 
+def _apart(setting: str, obstacles: Iterable[tuple[str | None, str]]) -> Iterator[str]:
+    return (f"{setting} cannot go with {other}: {why}; remove one of them" for other, why in obstacles if other)
+
+
+def _joint(job: "Job") -> str | None:
+    return next((effect.setting for effect in job.effects if effect.joint), None)
+
+
+def _paillier(job: "Job") -> Iterator[tuple[str | None, str]]:
+    """Each setting is None if it is not in use. Those that leave parties out are refused with the rounds."""
+    privacy, used = job.privacy, rounds.in_use(job)
+    yield rounds.single_updates(job), "the coordinator would have to read each party's own update"
+    yield used.get("training.compression"), "the coordinator would have to know the sizes of the updates' values"
+    yield (
+        'topology = "peers"' * (job.topology == "peers"),
+        "peers hold the key, so they could read each other's updates",
+    )
+    yield "privacy.secure_aggregation = false" * (not privacy.secure_aggregation), "that would send totals in clear"
+    yield _joint(job), "its further models and sums are not known to stay hidden from the coordinator"
+
+
+def _contributions(job: "Job") -> Iterator[tuple[str | None, str]]:
+    strategy = job.training.strategy_name
+    yield f'training.strategy = "{strategy}"' * (strategy in ("gossip", "fedbuff")), "it has no common round to value"
+    yield _joint(job), "a party's update then draws on the others' data too"
+    yield 'topology = "peers"' * (job.topology == "peers"), "every peer would have to send every model to all"
+
+
 def conflicts(job: "Job") -> Iterator[str]:
     yield from _trees(job)
+    if job.privacy.encryption == "paillier":
+        yield from _apart(_PAILLIER, _paillier(job))
+    elif job.privacy.key_bits != Privacy().key_bits:
+        yield f"privacy.key_bits: only {_PAILLIER} has a key; remove it"
+    if job.report.contributions:
+        yield from _apart(_CONTRIBUTIONS, _contributions(job))
+    elif job.report.coalitions != Report().coalitions:
+        yield f"report.coalitions: only {_CONTRIBUTIONS} reads this key; remove it"
 
 
 def effects(job: "Job") -> Iterator[Effect]:

@@ -1,6 +1,8 @@
 """Runs one stage of training in the way that the job asks for."""
 
 from fedweave.comm.link import Link
+from fedweave.protocols.horizontal.contributions import ValuedRounds, valued_party
+from fedweave.protocols.horizontal.encrypted import EncryptedRounds, encrypted_party
 from fedweave.protocols.horizontal.gossip import gossip_coordinator, gossip_party
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.training import Learner, Oversight, train_coordinator, train_party
@@ -10,12 +12,21 @@ from fedweave.store.result import Curve
 
 def take_part(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
     """Party: leaves the best weights in the learner's model, and returns their round."""
-    return (gossip_party if recipe.training.strategy == "gossip" else train_party)(link, recipe, stage, learner)
+    stage, learner = recipe.protection.join(link, recipe, stage, learner)
+    if recipe.training.strategy == "gossip":
+        return gossip_party(link, recipe, stage, learner)
+    if recipe.privacy.encryption == "paillier":
+        return encrypted_party(link, recipe, stage, learner)
+    return (valued_party if recipe.job.report.contributions else train_party)(link, recipe, stage, learner)
 
 
 def coordinate(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -> LoopState:
-    role = gossip_coordinator if recipe.training.strategy == "gossip" else train_coordinator
-    return role(link, recipe, stage, oversight)
+    stage = recipe.protection.limit(link, stage, oversight.checkpoint)
+    if recipe.training.strategy == "gossip":
+        return gossip_coordinator(link, recipe, stage, oversight)
+    if recipe.privacy.encryption == "paillier":
+        return train_coordinator(link, recipe, stage, oversight, EncryptedRounds)
+    return train_coordinator(link, recipe, stage, oversight, ValuedRounds if recipe.job.report.contributions else None)
 
 
 def curve(state: LoopState) -> Curve:
