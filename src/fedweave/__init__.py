@@ -15,6 +15,7 @@ from fedweave.version import __version__
 
 if TYPE_CHECKING:
     from fedweave.job import Job, load_job
+    from fedweave.protocols.horizontal.strategies import FedAvg, LocalWork, Strategy
     from fedweave.runs.check import check
     from fedweave.runs.demo import demo
     from fedweave.runs.init import init
@@ -28,6 +29,7 @@ _HOMES = {
     "Job": "job",
     "load_job": "job",
     "Result": "store.result",
+    **dict.fromkeys(("FedAvg", "LocalWork", "Strategy"), "protocols.horizontal.strategies"),
     **{
         name: f"runs.{name}"
         for name in ("check", "demo", "explain", "generate", "sweep", "init", "predict", "run", "split")
@@ -35,10 +37,13 @@ _HOMES = {
 }
 
 __all__ = [
+    "FedAvg",
     "FedweaveError",
     "InputError",
     "Job",
+    "LocalWork",
     "Result",
+    "Strategy",
     "__version__",
     "check",
     "demo",

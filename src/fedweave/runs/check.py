@@ -15,6 +15,7 @@ from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.agreement import refuse_new_classes
 from fedweave.runs import advice
+from fedweave.runs.budgets import examine_privacy
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.families import family_of
@@ -120,6 +121,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
             problems.errors += setting_problems(job, layout)
             if earlier:
                 refuse_new_classes(layout, earlier.model.schema)
+            examine_privacy(job, parties, layout, earlier.own if earlier else {}, problems)
     if len(parties) == len(job.parties):
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()

@@ -152,7 +152,8 @@ def init(
         },
     }
     job = Job(**with_overrides(keys, overrides))
-    keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}
+    if not job.privacy.epsilon:  # Under differential privacy these two follow from the unit and the data.
+        keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}
     if task.startswith(("node", "edge", "link")):
         keys["privacy"] = {"cross_edges": job.privacy.cross_edges}
     keys = with_overrides(keys, overrides)

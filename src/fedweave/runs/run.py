@@ -25,6 +25,7 @@ from fedweave.protocols.horizontal.roles import Coordinated
 from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
+from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.disclosures import reopened_gate, traffic
 from fedweave.runs.earlier import continuing, find_models
@@ -34,18 +35,24 @@ from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.settle import cpu_threads, settle
 from fedweave.runs.simulation import play
+from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.store.folder import CHECKPOINT, check_target, new_folder
+from fedweave.store.folder import CHECKPOINT, check_target, is_unfinished, new_folder
 from fedweave.store.result import Result
 
 
 def _federate(
-    job: Job, examined: Examined, earlier: Earlier | None, oversight: Oversight, observer: Observer | None
+    job: Job,
+    examined: Examined,
+    earlier: Earlier | None,
+    oversight: Oversight,
+    observer: Observer | None,
+    accounts: Mapping[str, Account],
 ) -> tuple[Finished, Coordinated]:
     own, shared = (earlier.own, earlier.model.shared_part()) if earlier else ({}, None)
     common: dict[str, Any] = {"job": job, "method": family_of(job).method, "settle": partial(settle, job)}
     roles: dict[str, Role] = {
-        name: partial(horizontal.party, **common, data=data, previous=own.get(name))
+        name: partial(horizontal.party, **common, data=data, previous=own.get(name), account=accounts.get(name))
         for name, data in examined.parties.items()
     }
     coordinator = partial(horizontal.coordinator, **common, previous=shared)
@@ -98,7 +105,7 @@ def _check_out(out: Path, job: Job, inputs: list[Path], *, overwrite: bool, resu
         raise InputError('--resume: under topology = "peers" no role keeps a checkpoint; start the run afresh')
     if resume and (effect := next((one for one in job.effects if not one.resumable), None)):
         raise InputError(f"--resume: under {effect.setting} no checkpoint holds the whole state; start the run afresh")
-    resumable = resume and (out / CHECKPOINT).is_file()
+    resumable = resume and is_unfinished(out)
     if resume and not resumable and (out / "result.json").is_file():
         raise InputError(f"--resume: the run in {out} has finished; to train it further, use --from with a new --out")
     check_target(out, overwrite=overwrite or resumable, inputs=inputs)
@@ -158,6 +165,7 @@ def run(
     examined, oversight = examine(loaded, problems, progress, earlier), Oversight(progress)
     if out is not None:
         oversight = replace(oversight, checkpoint=_checkpoint(loaded, examined, earlier, Path(out), resume=resume))
+    accounts = open_accounts(loaded, out, oversight.checkpoint.identity, resume=resume)
     for warning in examined.findings.warnings:
         if warn:
             warn(warning)
@@ -165,10 +173,13 @@ def run(
     recording = Recording(len(loaded.parties) + 1) if audit else None
     with cpu_threads(loaded.training.threads):
         try:
-            finished, coordinated = _federate(loaded, examined, earlier, oversight, _both(observer, recording))
+            finished, coordinated = _federate(
+                loaded, examined, earlier, oversight, _both(observer, recording), accounts
+            )
         except (DivergenceError, InputError):
             if out is not None and not resume:  # Resuming would only fail in the same way.
                 (Path(out) / CHECKPOINT).unlink(missing_ok=True)
+                discard_accounts(Path(out))
                 with suppress(OSError):
                     Path(out).rmdir()
             raise

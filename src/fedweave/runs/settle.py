@@ -12,6 +12,7 @@ from fedweave.data.layout import Layout
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.job import Job
+from fedweave.job.topics import dp
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.runs.families import family_of
 
@@ -52,7 +53,7 @@ def make_recipe(job: Job, schema: Schema, train_rows: int = 0) -> Recipe:
         "training.weight_decay": 0.0,
         "training.metric": task.metric,
     }
-    settled = _filled(job, usual | family.defaults(schema, task, train_rows))
+    settled = _filled(job, usual | family.defaults(schema, task, train_rows) | dp.settled(job, train_rows))
     settled = settled.changed({"privacy.cross_edges": job.cross_edges})
     build = partial(family_of(settled).build, schema, task)
     return Recipe(settled, schema, task, build, pick_device(job.training.device), job.threshold)

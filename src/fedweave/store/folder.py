@@ -10,12 +10,27 @@ from pathlib import Path
 from fedweave.errors import FedweaveError, InputError
 
 CHECKPOINT = "checkpoint.safetensors"
-_OURS = (CHECKPOINT, "result.json", "predicted.json", "divided.json", "sweep.json", "generated.json", "explained.json")
+BUDGET = "budget/0.json"
+"""The first of an unfinished run's privacy accounts."""
+_OURS = (
+    CHECKPOINT,
+    BUDGET,
+    "result.json",
+    "predicted.json",
+    "divided.json",
+    "sweep.json",
+    "generated.json",
+    "explained.json",
+)
 """A folder with one of these files was written by one of the commands."""
 
 
 def _beside(path: Path) -> Path:
     return path.with_name(f".{path.name[:100]}.partial-{secrets.token_hex(4)}")
+
+
+def is_unfinished(out: Path) -> bool:
+    return (out / CHECKPOINT).is_file() or (out / BUDGET).is_file()
 
 
 def check_target(out: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
@@ -34,7 +49,7 @@ def check_target(out: Path, *, overwrite: bool, inputs: Iterable[Path] = ()) -> 
         return
     if not any((out / name).is_file() for name in _OURS):
         raise InputError(f"{out}: already exists, and holds files that fedweave did not write; choose another --out")
-    if not overwrite and (out / CHECKPOINT).is_file():
+    if not overwrite and is_unfinished(out):
         raise InputError(f"{out}: holds an unfinished run; add --resume to go on with it, or --overwrite to replace it")
     if not overwrite:
         raise InputError(f"{out}: already exists; choose another --out, or add --overwrite to replace it")

@@ -11,10 +11,12 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.errors import PartyGoneError
 from fedweave.job import COORDINATOR, Job
-from fedweave.protocols.horizontal.agreement import agree_coordinator, agree_party, hand_over, take_over
+from fedweave.protocols.horizontal.agreement import agree_coordinator, hand_over, take_over
 from fedweave.protocols.horizontal.method import CoordinatorFit, Fit, Method, PartyFit, Prediction
+from fedweave.protocols.horizontal.private.opening import open_coordinator, open_party
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.horizontal.training import Oversight
+from fedweave.store.account import Account
 from fedweave.store.model import StoredModel
 
 Settle = Callable[[Layout, Schema], Recipe]
@@ -54,14 +56,19 @@ def _stored(link: Link, layout: Layout, recipe: Recipe, fit: Fit, previous: Stor
 
 
 def party(
-    link: Link, job: Job, method: Method, data: PartyData, settle: Settle, previous: StoredModel | None = None
+    link: Link,
+    job: Job,
+    method: Method,
+    data: PartyData,
+    settle: Settle,
+    previous: StoredModel | None = None,
+    account: Account | None = None,
 ) -> Trained:
     """`previous` is this party's own copy of the model to go on from. A new member is handed one."""
     previous = take_over(link, previous)
     data = method.prepare(link, job, data, previous)
-    layout, schema = agree_party(link, job, method, data)
-    recipe = settle(layout, schema)
-    fit = method.party(link, recipe, layout, data, previous)
+    layout, recipe, data = open_party(link, job, method, data, settle, previous, account)
+    fit = recipe.protection.close(recipe, method.party(link, recipe, layout, data, previous))
     if previous and fit.previous_scores is None:
         fit = replace(fit, previous_scores=method.predict(link, recipe, data, previous).scores)
     link.send(COORDINATOR, Kind.SEALED, _DONE, {})
@@ -89,7 +96,7 @@ def coordinator(
     hand_over(link, previous)
     checkpoint = oversight.checkpoint
     layout, schema = checkpoint.agreed = agree_coordinator(link, job, method, checkpoint.agreed, previous)
-    recipe = settle(layout, schema)
+    recipe = open_coordinator(settle(layout, schema), layout)
     fit = method.coordinator(link, recipe, layout, oversight, previous)
     stayed = _wait_for_the_end(link, needs_everyone=recipe.threshold is None)
     return Coordinated(layout, recipe, _stored(link, layout, recipe, fit, previous), fit, stayed)

@@ -3,6 +3,7 @@
 import importlib
 
 from fedweave.job import Job
+from fedweave.job.topics.dp import aggregates_once
 from fedweave.runs.families.base import Family
 
 _FAMILIES = {
@@ -24,7 +25,7 @@ def family_of(job: Job) -> Family:
     path = _FAMILIES[job.task]
     if job.model.name == "boosted-trees":
         path = "trees:Trees"
-    elif path == "nodes:Nodes" and getattr(job.privacy, "unit", None) in ("edge", "node"):
+    elif aggregates_once(job):
         path = "private_nodes:PrivateNodes"
     elif path == "nodes:Nodes" and getattr(job.privacy, "shared_nodes", False):
         path = "shared:SharedNodes"

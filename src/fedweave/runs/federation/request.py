@@ -63,6 +63,8 @@ class Request(_Form):
             job = Job(**self.job)
         except InputError as error:
             raise RefusalError(error.problems) from None
+        if job.simulation.active:
+            raise RefusalError("[simulation] imitates a federation on one machine; remove it to run on real ones")
         if problems := [problem for rule in gathered("unsendable") for problem in rule(job)]:
             raise RefusalError(problems)
         for name, party in job.parties.items():
