@@ -45,7 +45,8 @@ _USED_BY_TREES = {
         *("rounds", "patience", "learning_rate", "checkpoint_every", "class_weight"),
         *("metric", "validation", "test", "dtype", "device", "threads"),
     ),
-    "privacy": ("secure_aggregation", "min_parties", "min_count"),
+    "privacy": ("secure_aggregation", "min_parties", "min_count", "unit", "epsilon", "delta"),
+    "simulation": (),
 }
 
 
@@ -88,6 +89,10 @@ def _joint(job: "Job") -> str | None:
     return next((effect.setting for effect in job.effects if effect.joint), None)
 
 
+def _task_among(job: "Job", *tasks: str) -> str | None:
+    return f'task = "{job.task}"' if job.task in tasks else None
+
+
 def _paillier(job: "Job") -> Iterator[tuple[str | None, str]]:
     """Each setting is None if it is not in use. Those that leave parties out are refused with the rounds."""
     privacy, used = job.privacy, rounds.in_use(job)
@@ -98,12 +103,16 @@ def _paillier(job: "Job") -> Iterator[tuple[str | None, str]]:
         "peers hold the key, so they could read each other's updates",
     )
     yield "privacy.secure_aggregation = false" * (not privacy.secure_aggregation), "that would send totals in clear"
+    yield _task_among(job, "node-clustering"), "the coordinator works out the clusters' centres"
     yield _joint(job), "its further models and sums are not known to stay hidden from the coordinator"
 
 
 def _contributions(job: "Job") -> Iterator[tuple[str | None, str]]:
     strategy = job.training.strategy_name
     yield f'training.strategy = "{strategy}"' * (strategy in ("gossip", "fedbuff")), "it has no common round to value"
+    yield _task_among(job, "node-clustering", "graph-generation"), "it has no validation metric to share out"
+    yield "model.missing_neighbours" * bool(job.model.missing_neighbours), "no update accounts for the generator's gain"
+    yield 'privacy.labels = "own"' * (job.privacy.labels == "own"), "the parties share no validation metric"
     yield _joint(job), "a party's update then draws on the others' data too"
     yield 'topology = "peers"' * (job.topology == "peers"), "every peer would have to send every model to all"
 
