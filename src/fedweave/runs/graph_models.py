@@ -27,17 +27,18 @@ def step_defaults(job: Job, batch: int, rate: float) -> dict[str, Any]:
 
 def graph_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
     chemical = schema.facts[FORM] == MOLECULES and job.model.built_in
+    batch = 64 if train_rows < 4000 else 128 if train_rows < 20_000 else 256
     shared = job.privacy.labels == "shared" and job.privacy.unit is None
     return {
         **models.node_defaults(job, schema.features, 0),
-        **step_defaults(job, 64 if train_rows < 4000 else 128 if train_rows < 20_000 else 256, 0.003),
-        "model.dropout": 0.0 if job.is_regression else 0.2,
+        **step_defaults(job, batch, 0.002 if job.is_regression else 0.003),
+        "model.dropout": 0.05 if job.is_regression else 0.2,
         "model.input_dropout": 0.0,
         "model.root_weight": job.model.name != "mlp",
         "model.orders": 1,
         "model.edge_loss": 0.0,
         "model.descriptors": chemical,
-        "model.fingerprint": 1024 * (chemical and not job.is_regression and job.privacy.unit is None),
+        "model.fingerprint": 1024 * (chemical and job.privacy.unit is None),
         "training.weight_decay": 0.0,
         "training.own_prior": shared and not job.is_regression,
     }

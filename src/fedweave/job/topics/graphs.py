@@ -65,11 +65,12 @@ def _out_of_place(job: "Job") -> Iterator[str]:
     model, training, parties = job.model, job.training, [job.party(name) for name in job.parties]
     molecules = job.task in TASKS and has_molecules(job)
     built_in = molecules and job.task in LABELLED and model.built_in
+    chemical = "a built-in model whose parties each name a table of molecules"
     uses = {
         "data.graph": (any(one.graph != "graph_id" for one in parties), job.task in TASKS, "whole graphs"),
         "data.smiles": (any(one.smiles != "smiles" for one in parties), molecules, "a table of molecules"),
-        "model.descriptors": (model.descriptors, built_in, "built-in models that predict for molecules"),
-        "model.fingerprint": (model.fingerprint, built_in, "built-in models that predict for molecules"),
+        "model.descriptors": (model.descriptors, built_in, chemical),
+        "model.fingerprint": (model.fingerprint, built_in, chemical),
         "model.max_nodes": (model.max_nodes, job.task == GENERATION, GENERATION),
         "training.split_by": (training.split_by != "random", molecules, "a table of molecules"),
         "training.own_prior": (training.own_prior, job.task == LABELLED[0], LABELLED[0]),
@@ -115,6 +116,8 @@ def _settings(job: "Job") -> Iterator[str]:
     private = privacy.unit is not None
     if privacy.labels == "own" and private:
         yield f"{_OWN}: a head that learns without noise would void privacy.epsilon; use one or the other"
+    if privacy.labels == "own" and job.training.selection != "uniform":
+        yield f"training.selection: it asks for the parties' losses, which stay with them under {_OWN}; remove the key"
     if job.training.own_prior and (private or privacy.labels == "own"):
         yield f"training.own_prior: goes with neither privacy.epsilon nor {_OWN}; remove the key"
 

@@ -27,7 +27,7 @@ from fedweave.store.model import StoredModel
 from fedweave.tasks.priors import own_prior, shifted
 
 _VALIDATE_EVERY = 10
-"""Rounds of one step. Scoring the validation rows costs as much as several steps."""
+"""Steps. Scoring the validation rows costs as much as several."""
 _PRIOR = "prior"
 
 
@@ -118,8 +118,11 @@ class GraphBatches(Batches):
     """What predicting for whole graphs and generating them have in common."""
 
     def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        stage = super().first_stage(recipe, layout, previous)
-        return replace(stage, batches=_VALIDATE_EVERY) if recipe.training.strategy == "gradient" else stage
+        training = recipe.training
+        rounds = (
+            1 if training.validate_every else math.ceil(_VALIDATE_EVERY / (training.local_steps or _VALIDATE_EVERY))
+        )
+        return replace(super().first_stage(recipe, layout, previous), batches=rounds)
 
     def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
         return GraphLearner(link.name, recipe, stage, examples, data)

@@ -110,7 +110,7 @@ class _Learner(GraphLearner):
                 self.best = rank, number, {name: one.clone() for name, one in self.model.state_dict().items()}
 
     def begin(self, number: int) -> None:
-        if number and number % self.stage.batches == 0:
+        if number and number % (self.recipe.training.validate_every or self.stage.batches) == 0:
             self.judge(number)
         super().begin(number)
 

@@ -1,0 +1,72 @@
+"""Whole graphs with defaults: init, split among 4 parties by Dirichlet 0.5, and run with both baselines.
+
+All in one process, so that each molecule is parsed once.
+"""
+
+import argparse
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from common import data_folder
+
+import fedweave
+
+CASES = ["bbbp", "bace", "esol", "proteins", "tox21", "mutag"]
+MORE = ["bbbp:scaffold", "bace:scaffold", "tox21:own", "esol:generation"]
+ARMS = ("alone", "federated", "pooled")
+
+
+def job_for(case, seed, folder):
+    name, _, variant = case.partition(":")
+    keys = {"seed": seed} | ({"task": "graph-generation"} if name == "mutag" or variant == "generation" else {})
+    keys |= {"training.split_by": "scaffold"} if variant == "scaffold" else {}
+    fedweave.init([data_folder() / name], folder / "whole.toml", overrides=keys)
+    job = fedweave.split(folder / "whole.toml", folder / "parties", parties=4, by="dirichlet:0.5").job
+    if variant != "own":
+        return job, {}
+    labels = fedweave.load_job(job).data.label
+    return job, {f"parties.party{index + 1}.label": labels[index::4] for index in range(4)}
+
+
+def figures(result):
+    """By row of the table, a figure for each arm."""
+    generation = result.details.get("generation")
+    names = list(result.test["federated"]) if generation else [result.metric, "accuracy"]
+    rows = {name: {arm: result.test[arm][name] for arm in ARMS} for name in names if name in result.test["federated"]}
+    for test in result.variants.values():
+        rows |= {f"{name}, no own prior": {"federated": test[name]} for name in list(rows)}
+    if within := result.details.get("within_parties"):
+        rows[f"{result.metric} within parties"] = within
+    for source in ("random", "training", "held_out") if generation else ():
+        rows |= {f"{name} of {source} graphs": {"federated": value} for name, value in generation[source].items()}
+    return pd.DataFrame(rows, index=list(ARMS), dtype=float).T
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", default=CASES, help=f"any of {', '.join(CASES + MORE)}")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    for case in options.cases:
+        tables, seconds = [], []
+        for seed in range(options.seeds):
+            with tempfile.TemporaryDirectory() as folder:
+                job, overrides = job_for(case, seed, Path(folder))
+                start = time.process_time()
+                result = fedweave.run(job, compare=True, overrides=overrides)
+            seconds.append(time.process_time() - start)
+            tables.append(figures(result))
+            print(
+                f"{case}, seed {seed}, {seconds[-1]:.0f} s of CPU:", tables[-1].iloc[0].round(3).to_dict(), flush=True
+            )
+        mean = pd.concat(tables).groupby(level=0, sort=False).mean().round(4)
+        print(
+            f"\n{case}: mean of {options.seeds} seeds, {np.mean(seconds):.0f} s each\n{mean.to_string()}\n", flush=True
+        )
+
+
+if __name__ == "__main__":
+    main()
