@@ -23,7 +23,7 @@ def normalised(inputs, outputs, width=4):
 
 
 @pytest.mark.parametrize("masked", [True, False])
-@pytest.mark.parametrize("strategy", ["fedavg"])
+@pytest.mark.parametrize("strategy", ["fedavg", "fedadam"])
 def test_batchnorm_and_its_counter_survive_averaging(tmp_path, strategy, masked):
     training = {"rounds": 5, "strategy": strategy, "local_steps": 2, "validation": 0}
     keys = job(*PARTS, training=training, privacy={"secure_aggregation": masked}, model={"arguments": {"width": 6}})

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import torch
 from torch import Tensor, nn
 
 from fedweave.nn.features import Features, Linear, dropout
@@ -67,6 +68,7 @@ class CNN(nn.Module):
             self.blocks.extend([nn.ReLU()] if first else [nn.GroupNorm(1, width), nn.ReLU()])
             layer += 1
         self.head = MLP([depth * math.prod(size), hidden, outputs], dropout)
+        self.blocks.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.head(self.blocks(centred(pictures)).flatten(1))

@@ -77,7 +77,7 @@ def architectures(model: Model) -> list[Architecture]:
 
 def share_in_a_round(job: "Job") -> float:
     """Of the parties."""
-    return min(1.0, (getattr(job.training, "parties_per_round", None) or len(job.parties)) / len(job.parties))
+    return min(1.0, (job.training.parties_per_round or len(job.parties)) / len(job.parties))
 
 
 def defaults(job: "Job") -> dict[str, Any]:
@@ -89,10 +89,13 @@ def defaults(job: "Job") -> dict[str, Any]:
     is_heavy = form == "images" or not job.model.built_in
     if (is_heavy or training.local_epochs) and not training.peer_graph:
         keys["training.strategy"] = "fedavg"
-    if is_heavy and training.strategy != "gradient":
-        keys |= {"training.rounds": 80, "training.patience": 25}
+    has_noise = job.privacy.epsilon and job.privacy.unit != "label"
+    if is_heavy and training.strategy != "gradient" and not has_noise:
+        keys |= {"training.rounds": 80, "training.patience": 25, "training.decay": 0.95}
         if form == "images" and job.model.built_in:
             keys["training.optimizer"] = "sgd"
+    elif form == "text":
+        keys |= {"training.rounds": 100, "training.patience": 25}
     return keys | ({"training.validation": 0.1} if form == "images" else {})
 
 
