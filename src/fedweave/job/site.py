@@ -7,14 +7,23 @@ from pydantic import Field, ValidationError
 
 from fedweave.errors import InputError
 from fedweave.job.files import anchored, read_toml
-from fedweave.job.messages import explain
+from fedweave.job.messages import explain, suggestion
 from fedweave.job.section import Count, KindName, Names, Section
 from fedweave.job.sections import DataKeys
+from fedweave.job.topics.dp import Unit
 
 SITE_FILE = "site.toml"
 SITE_FORMAT = 1
 
 Fingerprint = Annotated[str, Field(pattern=r"^([0-9a-f]{4}-){9}[0-9a-f]{4}$")]
+
+
+class Cap(Section):
+    """The most that all jobs together may spend on one data set."""
+
+    unit: Unit = "record"
+    epsilon: Annotated[float, Field(ge=0)]
+    delta: Annotated[float, Field(ge=0, lt=1)] = 1e-4
 
 
 class Site(Section):
@@ -35,6 +44,7 @@ class Site(Section):
     coordinator_at: str | None = None
     peers: dict[str, Fingerprint] = {}
     data: dict[str, Names] = {}
+    budget: dict[str, Cap] = {}
 
 
 def site_path(path: Path) -> Path:
@@ -50,6 +60,10 @@ def load_site(path: Path) -> Site:
         form = DataKeys(encoding=site.encoding, delimiter=site.delimiter)
     except ValidationError as error:
         raise InputError(f"{path}: {problem}" for problem in explain(error, Site)) from None
+    if unknown := [name for name in site.budget if name not in site.data]:
+        raise InputError(
+            f"{path}: budget.{name}: [data] has no such name{suggestion(name, site.data)}" for name in unknown
+        )
     data = {name: anchored(files, path.parent) for name, files in site.data.items()}
     encoding = {"encoding": form.encoding} if "encoding" in site.given() else {}
     return site.model_copy(update={"kit": str(path.parent / site.kit), "data": data, **encoding})

@@ -1,6 +1,6 @@
 """Overall test metrics across machines, from securely summed tallies. A party's own stay with it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -15,11 +15,16 @@ from fedweave.store.result import ARMS, Arm, Metrics
 _COUNT, _TOTALS = "number of test rows", "test totals"
 
 
+def _summed(recipe: Recipe, arms: Collection[Arm]) -> list[Arm]:
+    """A party's own model is trained without noise, so its metrics would tell of what an epsilon protects."""
+    return [arm for arm in ARMS if arm in arms and (arm != "alone" or recipe.privacy.epsilon is None)]
+
+
 def share_test_totals(link: Link, recipe: Recipe, scores: Mapping[Arm, np.ndarray], y: np.ndarray) -> None:
     link.send(COORDINATOR, Kind.SCHEMA, _COUNT, {"rows": len(y)}, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
     if holders := link.recv(COORDINATOR, _COUNT)["holders"]:
         totals = Validation(recipe, holders, _TOTALS)
-        for arm in (arm for arm in ARMS if arm in scores):
+        for arm in _summed(recipe, scores):
             totals.sum.contribute(link, totals.vector(scores[arm], y))
 
 
@@ -36,7 +41,7 @@ def collect_test_totals(link: Link, recipe: Recipe, arms: Sequence[Arm]) -> dict
         holders = []
     for party in counts:
         link.send(party, Kind.SCHEMA, _COUNT, {"holders": holders})
-    totals, ordered = Validation(recipe, holders, _TOTALS), [arm for arm in ARMS if arm in arms]
+    totals, ordered = Validation(recipe, holders, _TOTALS), _summed(recipe, arms)
     try:
         if holders:
             return {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}

@@ -22,6 +22,7 @@ from fedweave.runs.federation.approvals import await_owner
 from fedweave.runs.federation.record import RunRecord
 from fedweave.runs.federation.request import READY, ROLL_CALL, ROSTER, UNKNOWN_REQUEST, RollCall, import_from, run_lock
 from fedweave.runs.federation.site import SiteHome
+from fedweave.runs.federation.totals import over_caps, totals
 from fedweave.runs.settle import cpu_threads, pick_device
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
 
@@ -70,9 +71,14 @@ class SiteJob:
     def admit(self, job: Job, kinds: Mapping[Kind, str], peers: list[str]) -> None:
         """Open the gate to these kinds. Raises unless the site file, and the owner where it says so, allow the job."""
         rules, request = self.home.rules, self.request
-        if objections := list(policy.objections(self.home, request, job, kinds, peers)):
+        objections, key = list(policy.objections(self.home, request, job, kinds, peers)), self.record.account.key
+        if request.action == "train" or set(kinds) - {Kind.SEALED}:
+            objections += over_caps(self.home, job, key, spends=request.action == "train")
+        if objections:
             raise RefusalError(objections)
         summary = policy.summary(self.home, request, job, kinds, self.hosts)
+        if request.action == "train":
+            summary += policy.about_budget(job, totals(self.home, job, key))
         standing = request.action == "predict" and {"*", request.model} & set(rules.standing_approval)
         if rules.approval == "ask" and not standing and self.record.approved != summary:
 

@@ -12,8 +12,10 @@ from fedweave.comm.peers import among_peers
 from fedweave.data.party import PartyData
 from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
 from fedweave.job import COORDINATOR, Job
+from fedweave.privacy.accounting import require_accountant
 from fedweave.progress import quiet
 from fedweave.protocols.horizontal import roles
+from fedweave.protocols.horizontal.private.budget import earlier_guarantee
 from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.testing import share_test_totals
 from fedweave.protocols.horizontal.training import Oversight
@@ -25,10 +27,12 @@ from fedweave.runs.families import family_of
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
+from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.finished import Finished
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.settle import settle
+from fedweave.store.account import Account
 from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
 from fedweave.store.model import StoredModel
@@ -69,10 +73,12 @@ def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
     return with_earlier_split(data, home.run_folder(str(site.request.model)), previous)
 
 
-def _federate(link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> tuple[Trained, dict[str, Any]]:
+def _federate(
+    link: Link, job: Job, data: PartyData, previous: StoredModel | None, account: Account
+) -> tuple[Trained, dict[str, Any]]:
     """Also returns what the site knows of the run's course, as fields of its result."""
     common: dict[str, Any] = {"job": job, "method": family_of(job).method, "settle": partial(settle, job)}
-    role = partial(roles.party, **common, data=data, previous=previous)
+    role = partial(roles.party, **common, data=data, previous=previous, account=account)
     if job.topology == "peers":
         copy = partial(roles.coordinator, **common, oversight=Oversight())
         trained, coordinated = among_peers(link, role, copy)
@@ -89,25 +95,35 @@ def train(site: SiteJob) -> None:
         raise RefusalError(f"it already has a run named {request.name}; choose another --name")
     site.admit(job, _kinds(site), [party for party in job.parties if party != name])
     previous = _previous(site)
+    if job.privacy.epsilon is not None:
+        with public_errors():
+            require_accountant()
+        earlier_guarantee(job, name, previous)
     data = _data(site, previous)
     identity = settings_identity(job, previous) | data_identity(data)
     with public_errors():
         refuse_changes(record.identity, identity)
     record.start(identity)
-    link = site.connect(site.join(list(job.parties), {})[0])
-
-    start = time.perf_counter()
-    trained, fields = _federate(link, job, data, previous)
+    with charged(site.home, job, request.name, record.account):
+        link = site.connect(site.join(list(job.parties), {})[0])
+        start = time.perf_counter()
+        trained, fields = _federate(link, job, data, previous, record.account)
+    if job.privacy.unit:
+        trained.recipe.findings["privacy_totals"] = totals(site.home, job)
     warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts)]
     finished = Finished(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
     if request.compare:
         baselines.add_alone(finished, quiet)
     if job.topology != "peers":
         _, rows = family_of(job).test_rows(finished)
+        shown = slice(0 if caps_on(site.home, job) else None)  # Exact metrics would pass a cap.
         with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
-            share_test_totals(link, trained.recipe, rows.scores, rows.y)
+            share_test_totals(
+                link, trained.recipe, {arm: one[shown] for arm, one in rows.scores.items()}, rows.y[shown]
+            )
     finished.traffic = traffic({name: site.gate})
     with new_folder(out, overwrite=request.resume) as folder:
         write_run(finished, summarise(finished, scope="site", **fields), folder)
+    record.account.discard_kept()
     site.home.note(f"{request.name} has finished: {out / 'report.html'}")
     site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})

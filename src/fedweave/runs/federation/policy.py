@@ -11,6 +11,7 @@ from fedweave.data.tables import Table
 from fedweave.errors import RefusalError
 from fedweave.job import Job
 from fedweave.job.forms import FILE_KEYS
+from fedweave.job.topics.dp import WHOLE_UNITS
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 
@@ -56,6 +57,8 @@ def objections(
     yield from (f"its site file does not allow the model {name}" for name in job.own_code if name not in rules.models)
     if request.action == "train" and job.privacy.min_count < rules.min_count:
         yield f"it names no category that it holds fewer than {rules.min_count} times; raise privacy.min_count"
+    if getattr(job.simulation, "active", False):
+        yield "[simulation] is for runs on one machine; remove it"
     yield from _about_withheld(home, job)
 
 
@@ -105,6 +108,20 @@ def summary(home: SiteHome, request: Request, job: Job, kinds: Mapping[Kind, str
         lines.append(f"The coordinator sits at {', '.join(hosts)}, which sees all that the coordinator sees.")
     lines.append("Others would learn:")
     return "\n".join([*lines, *(f"  {kind}: {MEANING[kind]} ({reason})" for kind, reason in kinds.items())])
+
+
+def about_budget(job: Job, totals: Iterable[Mapping[str, Any]]) -> str:
+    """Further lines of the summary."""
+    privacy = job.privacy
+    if privacy.epsilon is None:
+        return "\nIt has no differential privacy."
+    lines = [f"It may spend epsilon {privacy.epsilon:g} (delta {privacy.delta:g}) for each {privacy.unit}."]
+    for one in totals:
+        cap = f" of {one['cap']:g}" if one["cap"] is not None else ""
+        lines.append(f"  {one['data']!r} has spent {one['epsilon']:.3g}{cap} so far.")
+    if privacy.unit in WHOLE_UNITS:
+        lines.append("That does not cover names, row counts, or the statistics of columns without privacy.bounds.")
+    return "".join(f"\n{line}" for line in lines)
 
 
 def about_hosts(hosts: Iterable[str]) -> list[str]:

@@ -13,6 +13,7 @@ from fedweave.errors import RefusalError
 from fedweave.runs.disclosures import reopened_gate, traffic
 from fedweave.runs.federation.request import Request
 from fedweave.runs.federation.site import SiteHome
+from fedweave.store.account import Account
 from fedweave.store.folder import write_text
 
 RECORD_FORMAT = 1
@@ -31,6 +32,11 @@ class RunRecord:
         self.approved: str | None = keys.get("approved")
         """The summary that was agreed to."""
         self.gate = reopened_gate(home.kit.member, (), keys.get("ledger"))
+        self.account = Account(self._path.with_suffix(".budget"))
+        if self._resumed and self._path.with_suffix(".budget").exists():
+            self.account.restore()
+        elif self.identity.get("privacy.epsilon"):
+            raise RefusalError(f"it has lost its record of what {request.name} has spent; start the run afresh")
         self._counts: IO[bytes] | None = None
         self._synced = (0.0, 0)
 
@@ -40,6 +46,8 @@ class RunRecord:
             write_text(self._path.with_suffix(f".{time.time_ns()}.json"), json.dumps(self._load(), indent=1))
             self._counts_path.unlink(missing_ok=True)
         self.identity = identity
+        if "privacy.epsilon" in identity:
+            self.account.save()
         self._sync()
         self._counts = self._counts_path.open("wb", buffering=0)
         self.gate.on_entry = self._follow

@@ -36,6 +36,10 @@ withheld = []           # columns that no job may read
 # What each name in a job stands for here. Paths are relative to this file.
 [data]
 # accounts = "exports/accounts.csv"
+
+# The most that all jobs together may spend on a data set. Jobs without differential privacy then cannot read it.
+[budget]
+# accounts = {{ unit = "record", epsilon = 8 }}
 """
 
 

@@ -1,0 +1,136 @@
+"""A site's running total of epsilon for each data set, over all jobs, and the caps of its site file.
+
+Epsilons and deltas are added. That is not tight, but it holds however each job was chosen after the ones before.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from fedweave.errors import InputError, RefusalError
+from fedweave.job import Job
+from fedweave.job.forms import FILE_KEYS
+from fedweave.job.site import Cap
+from fedweave.job.topics.dp import is_pure
+from fedweave.protocols.horizontal.private.budget import spent
+from fedweave.runs.federation.request import data_names, run_lock
+from fedweave.runs.federation.site import SiteHome
+from fedweave.store.account import Account
+from fedweave.store.folder import write_text
+
+TOTALS = "privacy.json"
+_SLACK = 1 + 1e-9
+_LOCK_SECONDS = 30
+
+
+class Entry(BaseModel):
+    """One run, on all the data that it read. Without a `unit` it had no differential privacy."""
+
+    run: str
+    data: list[str]
+    files: list[str]
+    unit: str | None
+    epsilon: float
+    delta: float
+
+
+class _Book(BaseModel):
+    format: int = 1
+    runs: dict[str, Entry] = {}
+
+
+def _read(home: SiteHome) -> _Book:
+    path = home.folder / TOTALS
+    try:
+        return _Book.model_validate_json(path.read_bytes()) if path.exists() else _Book()
+    except (OSError, ValidationError):
+        raise InputError(f"{path}: damaged, so the spent privacy budgets are unknown; restore it") from None
+
+
+def _files(home: SiteHome, names: list[str]) -> set[str]:
+    """So that a second name for the same file does not start a second total."""
+    patterns = [Path(path) for name in names for path in home.rules.data.get(name, ())]
+    found = (one for path in patterns for one in (path, *Path(path.anchor).glob(str(path.relative_to(path.anchor)))))
+    return {str(one.resolve()) for one in found}
+
+
+def _names(home: SiteHome, job: Job) -> list[str]:
+    party = job.parties[home.kit.member]
+    return sorted(
+        {name for key in FILE_KEYS if (source := getattr(party, key)) is not None for name in data_names(source)}
+    )
+
+
+def caps_on(home: SiteHome, job: Job) -> dict[str, Cap]:
+    """By data name, the caps on what this job reads."""
+    files = _files(home, _names(home, job))
+    return {name: cap for name, cap in home.rules.budget.items() if files & _files(home, [name])}
+
+
+def _entries(home: SiteHome, book: _Book, name: str, but: str | None = None) -> list[Entry]:
+    files = _files(home, [name])
+    return [one for key, one in book.runs.items() if key != but and (name in one.data or files & set(one.files))]
+
+
+def _total(entries: list[Entry], unit: str | None) -> tuple[float, float]:
+    own = [one for one in entries if one.unit == unit]
+    return sum(one.epsilon for one in own), sum(one.delta for one in own)
+
+
+def _asked(job: Job) -> tuple[float, float]:
+    return job.privacy.epsilon or 0.0, 0.0 if job.privacy.epsilon is None or is_pure(job) else job.privacy.delta
+
+
+def over_caps(home: SiteHome, job: Job, key: str | None, *, spends: bool = True) -> Iterator[str]:
+    """`key` is that of the run's own account, whose entry the job would replace."""
+    for name, cap in caps_on(home, job).items():
+        epsilon, delta = _total(_entries(home, _read(home), name, key), cap.unit)
+        if job.privacy.unit != cap.unit:
+            yield f'it lets {name!r} be used only under privacy.unit = "{cap.unit}", with an epsilon'
+        elif job.privacy.release_validation:
+            yield f"it caps what {name!r} may disclose, and privacy.release_validation has no epsilon"
+        elif spends and (
+            epsilon + _asked(job)[0] > cap.epsilon * _SLACK or delta + _asked(job)[1] > cap.delta * _SLACK
+        ):
+            yield (
+                f"the privacy budget of {name!r} has epsilon {max(cap.epsilon - epsilon, 0):.3g} and delta "
+                f"{max(cap.delta - delta, 0):.3g} left; lower privacy.epsilon or privacy.delta"
+            )
+
+
+def totals(home: SiteHome, job: Job, but: str | None = None) -> list[dict]:
+    """For each data set that the job reads, what all runs have spent under the job's unit."""
+    book, found = _read(home), []
+    for name in _names(home, job) if job.privacy.unit else ():
+        entries, cap = _entries(home, book, name, but), home.rules.budget.get(name)
+        epsilon, delta = _total(entries, job.privacy.unit)
+        others = sum(one.unit != job.privacy.unit for one in entries)
+        found.append(
+            {"data": name, "epsilon": epsilon, "delta": delta, "cap": cap and cap.epsilon, "other_runs": others}
+        )
+    return found
+
+
+@contextmanager
+def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[None]:
+    """Books the job's whole budget first, so that a crash leaves it booked, and in the end what was spent."""
+    names = _names(home, job)
+
+    def enter(amount: tuple[float, float], *, checked: bool) -> None:
+        with run_lock(home.folder, f".{TOTALS}", _LOCK_SECONDS):
+            # Another job may have taken the rest while this one waited for its approval.
+            if checked and (problems := list(over_caps(home, job, account.key))):
+                raise RefusalError(problems)
+            book, files, (epsilon, delta) = _read(home), sorted(_files(home, names)), amount
+            entry = Entry(run=run, data=names, files=files, unit=job.privacy.unit, epsilon=epsilon, delta=delta)
+            book.runs[account.key] = entry
+            write_text(home.folder / TOTALS, book.model_dump_json(indent=1))
+
+    enter(_asked(job), checked=True)
+    try:
+        yield
+    finally:
+        if job.privacy.epsilon is not None:
+            enter(spent(job, account) if account.spent else (0.0, 0.0), checked=False)
