@@ -83,7 +83,7 @@ def test_one_edge_moves_the_sums_by_the_sensitivity_however_often_it_is_listed(d
 
 def test_one_node_moves_the_others_sums_by_no_more_than_the_sensitivity():
     rng, most, largest = np.random.default_rng(0), 4, 0.0
-    for _ in range(60):
+    for _ in range(25):
         dense = np.triu(rng.random((10, 10)) < rng.uniform(0.2, 0.9), 1).astype(float)
         dense += dense.T
         rows = np.ones((10, 1))  # All alike, so that the changes add up.

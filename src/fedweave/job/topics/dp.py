@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from fedweave.job.forms import FILE_KEYS
 from fedweave.job.section import Count, Section
 from fedweave.job.topics import rows
 
@@ -66,16 +67,24 @@ _USED_BY = {
 _CHECKED = {
     "data": (
         "id label split source target directed weight owner ignore categorical missing unlisted positive encoding "
-        "delimiter text graph smiles"
+        f"delimiter text graph smiles {' '.join(FILE_KEYS)}"
+    ),
+    "model": (
+        "name hidden layers heads dropout input_dropout root_weight arguments buckets ngrams channels image_size "
+        "descriptors fingerprint knn aggregator fanout attention random_features samples temperature orders "
+        "bias_transform edge_loss activation jumping_knowledge learned_edges depth bins leaf_rows l2"
     ),
     "training": (
         "rounds patience batch_size local_epochs local_steps strategy checkpoint_every optimizer learning_rate "
-        "weight_decay class_weight metric validation test dtype device threads decay proximal server_learning_rate"
+        "weight_decay class_weight metric validation test dtype device threads decay proximal server_learning_rate "
+        "split_by validate_every parties_per_round deadline"
     ),
     "privacy": f"secure_aggregation min_parties min_count cross_edges folds {' '.join(Privacy.model_fields)}",
     "report": "alert_budget tolerance synthetic",
-    "simulation": "",
+    "simulation": "step_seconds slowdown bandwidth latency dropout update_factor",
 }
+_AFTER_OWN_NOISE = " compression bits upload_share aggregation trim"
+"""Keys of `[training]` that show or change single updates, and so need each party's own noise to be enough."""
 _OF_AGGREGATION = "name hidden layers dropout"
 
 
@@ -130,8 +139,8 @@ def settled(job: "Job", train_rows: int) -> dict[str, Any]:
 
 def _changed(section: Section, checked: str) -> Iterator[str]:
     for key, field in type(section).model_fields.items():
-        value = getattr(section, key)
-        if key not in checked.split() and value not in (field.get_default(call_default_factory=True), False, None):
+        usual = field.get_default(call_default_factory=True), False, None
+        if key not in checked.split() and getattr(section, key) not in usual:
             yield key
 
 
@@ -156,14 +165,15 @@ def _own_keys(job: "Job") -> Iterator[str]:
 
 
 def _unchecked(job: "Job", setting: str) -> Iterator[str]:
-    parties = [job.party(name) for name in job.parties]
+    parties, shares_noise = [job.party(name) for name in job.parties], job.privacy.unit == "party"
     for table, checked in _CHECKED.items():
+        checked += _AFTER_OWN_NOISE if table == "training" and not shares_noise else ""
         for section in parties if table == "data" else [getattr(job, table)]:
             for key in _changed(section, checked):
-                if table != "data" or key in type(job.data).model_fields:
-                    yield f"{table}.{key}: the guarantee of {setting} is not known to hold with it; remove one"
-    if (strategy := job.training.strategy_name) not in _STRATEGIES:
-        yield f"training.strategy: {setting} does not cover {strategy}; use {', '.join(_STRATEGIES)}"
+                yield f"{table}.{key}: the guarantee of {setting} is not known to hold with it; remove one of them"
+    strategies = _STRATEGIES if shares_noise else (*_STRATEGIES, "scaffold")
+    if (strategy := job.training.strategy_name) not in strategies:
+        yield f"training.strategy: {setting} does not cover {strategy}; use {', '.join(strategies)}"
     if job.model.name == "boosted-trees" and job.privacy.unit != "label":
         yield f'model.name: boosted trees sum exact histograms, which {setting} does not cover; use "linear" or "mlp"'
 

@@ -138,7 +138,9 @@ class Budget(Protection):
         return replace(stage, rounds=rounds)
 
     def release(self, update: np.ndarray, moved: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-        if self.unit == "party" and self._trains:
+        if self.hides_loss and not self._trains:  # NodeFormer would learn from its edges, with no noise.
+            update = np.zeros_like(update)
+        elif self.unit == "party":
             assert self._updates is not None
             self._pay(*self._updates, 1)
             update = noisy_update(update / share, self.job.privacy.clip, self._updates[1].noise, self._shared_by)

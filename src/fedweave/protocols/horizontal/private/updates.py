@@ -7,6 +7,7 @@ import numpy as np
 from fedweave.crypto.rings import RING64
 from fedweave.data.layout import Sizes
 from fedweave.job import Job
+from fedweave.job.topics.rounds import cohort_threshold
 from fedweave.privacy.noise import Gaussian, clipped
 from fedweave.protocols.horizontal.training import Learner
 
@@ -18,7 +19,9 @@ def sharers(job: Job, sizes: Mapping[str, Sizes]) -> int:
     """
     if not job.privacy.secure_aggregation:
         return 1
-    idle = sum(not one.train for one in sizes.values())
+    idle, cohort = sum(not one.train for one in sizes.values()), job.training.parties_per_round
+    if cohort and cohort < len(sizes) - idle:  # Only parties with training rows are selected.
+        return max(1, (cohort_threshold(job, cohort) or cohort) - 1)
     return max(1, (job.threshold or len(sizes)) - idle - 1)
 
 
