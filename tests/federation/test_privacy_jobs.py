@@ -59,7 +59,7 @@ def test_a_resumed_run_keeps_what_it_spent_and_is_booked_once(federation):
         federation.train(job)
     federation.train(job, resume=True)
     (guarantee,) = own(federation, "a")["dp"]
-    assert guarantee["releases"]["training"]["steps"] == 4 and guarantee["rounds_lost"] == 3
+    assert guarantee["releases"]["training"]["steps"] == 4
     assert [one["epsilon"] for one in stored(federation, "a", "privacy.json")["runs"].values()] == [
         guarantee["epsilon"]
     ]

@@ -39,7 +39,7 @@ def overheard(keys, *arguments, call=fedweave.run, **options):
 
 def vectors(heard, tag):
     """Decoded, by sender. The masks must be off."""
-    found = [(sender, one.body["vector"]) for _, sender, one in heard if one.tag == tag and "vector" in one.body]
+    found = [(sender, one.payload["vector"]) for _, sender, one in heard if one.tag == tag and "vector" in one.payload]
     return [(sender, vector.view(np.int64) * 2.0**-40) for sender, vector in found]
 
 
@@ -135,7 +135,7 @@ def test_under_party_the_fewest_survivors_but_one_add_all_the_noise(keys, shared
     result, heard = overheard(job)
     guarantee, whole = result.parties["a"].dp[0], 0.5 * noise_for(2, 1e-5)
     assert (guarantee["noise_shared_by"], guarantee["observer"] == "everyone") == (shared_by, shared_by == 1)
-    before, *_, after = (one.body["parameters"] for to, _, one in heard if (to, one.tag) == ("a", "model weights"))
+    before, *_, after = (one.payload["parameters"] for to, _, one in heard if (to, one.tag) == ("a", "model weights"))
     assert np.std(5 * (after - before)) == pytest.approx(whole * (5 / shared_by) ** 0.5, rel=0.06)
 
 
@@ -208,7 +208,7 @@ def test_noisy_scores_are_drawn_once_and_sent_again_at_prediction(tmp_path, monk
         card.write_text(json.dumps(notes | {"scores": notes["scores"] | {"method": "spread", "refit_scaling": None}}))
     _, again = overheard(out, {"task": task, "parties": keys["parties"]}, tmp_path / "again", call=fedweave.predict)
     sums = [
-        [one.body["sums"] for to, by, one in each if (to, by, one.tag) == ("b", "a", SCORE_SUMS)]
+        [one.payload["sums"] for to, by, one in each if (to, by, one.tag) == ("b", "a", SCORE_SUMS)]
         for each in (heard, again)
     ]
     assert len(sums[0]) == 10

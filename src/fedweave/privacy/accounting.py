@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
+import numpy as np
+
 from fedweave.errors import InputError
 
 
@@ -40,7 +42,8 @@ def _epsilon(spends: tuple[Spend, ...], delta: float) -> float:
     if all(one.rate == 1 for one in spends):
         return float(dp_accounting.get_epsilon_gaussian(1 / size, delta))
     # Any grid gives an upper bound. This one is tight for a small loss, and quick for a large one.
-    grid = 1e-3 * max(min(size, 1), size / 3)
+    reach = max(np.logaddexp(0, math.log(one.rate) + 10 / one.noise) - math.log1p(one.rate) for one in spends)
+    grid = max(1e-3 * min(size, 1), 1e-3 * size / 3, float(reach) / 1e4)
     parts = [
         privacy_loss_distribution.from_gaussian_mechanism(
             one.noise, sampling_prob=one.rate, value_discretization_interval=grid

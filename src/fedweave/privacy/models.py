@@ -1,6 +1,8 @@
 """Finds what in a model would carry data past the clipping."""
 
+import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,25 +23,33 @@ def stateful_layers(model: nn.Module) -> Iterator[str]:
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() > 1e-4 * (1 + first.abs().max()))
+    return not (first - second).abs().max() <= 1e-4 * (1 + first.abs().max())
 
 
-def _shapes(inputs: tuple[Any, ...]) -> list[Any]:
-    return [one.shape if isinstance(one, Tensor) else object() for one in inputs]
+def _with_others(model: nn.Module, batch: tuple[Tensor, ...], *, spoilt: bool) -> Tensor:
+    """The first row's output in training, under the same dropout at each call."""
+    batch = tuple(one.clone() for one in batch)
+    for one in batch if spoilt else ():
+        one[1:] = math.nan if one.is_floating_point() else one[:1]  # NaN passes through even the faintest attention.
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+        return model.train()(*batch)[0]
 
 
 @torch.no_grad()
-def mixes_records(model: nn.Module, inputs: Inputs, rows: np.ndarray) -> bool:
-    """Whether the output for the first of these rows changes with the rows beside it."""
+def mixes_records(model: nn.Module, inputs: Inputs, rows: np.ndarray, *, stacked: bool) -> bool:
+    """Whether the output for one of these rows changes with the rows beside it.
+
+    Args:
+        stacked: whether each input has one entry for each row, unlike the nodes of graphs.
+    """
     if len(rows) < 2:
         return False
-    was_training, twice = model.training, [inputs(np.array([rows[0], other])) for other in (rows[0], rows[-1])]
-    mixes = _differ(model.eval()(*inputs(rows[:1]))[0], model(*inputs(rows))[0])
-    if _shapes(twice[0]) == _shapes(twice[1]):  # Only then does dropout draw the same for both.
-        outputs = []
-        for one in twice:
-            with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
-                outputs.append(model.train()(*one)[0])
-        mixes |= _differ(*outputs)
+    was_training, batch = model.training, inputs(rows)
+    alone = torch.cat([model.eval()(*inputs(rows[index : index + 1])) for index in range(len(rows))])
+    mixes = bool(alone.isfinite().all()) and _differ(alone, model(*batch))
+    if stacked and all(isinstance(one, Tensor) for one in batch):
+        usual = _with_others(model, batch, spoilt=False)
+        with suppress(RuntimeError, ValueError, AssertionError):  # A model may refuse NaN.
+            mixes |= bool(usual.isfinite().all()) and _differ(usual, _with_others(model, batch, spoilt=True))
     model.train(was_training)
     return mixes

@@ -37,7 +37,10 @@ def refuse_unsound(learner: BatchLearner) -> None:
     """Raise unless each record has a gradient of its own."""
     recipe, model = learner.recipe, learner.model
     refuse_stateful(recipe, model)
-    if not recipe.model.built_in and mixes_records(model, learner.examples.inputs, learner.train[:_TRIAL_ROWS]):
+    examples, rows = learner.examples, learner.train[:_TRIAL_ROWS]
+    if not recipe.model.built_in and mixes_records(
+        model, examples.inputs, rows, stacked=not hasattr(examples, "owners")
+    ):
         raise _refusal(recipe, ["a record's output depends on the others in its batch; let nothing pass between them"])
 
 
