@@ -1,6 +1,6 @@
 """A party's edge table, divided into edges among its own nodes and edges that leave them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ import pyarrow as pa
 import scipy.sparse
 
 from fedweave.data import cells
+from fedweave.data.cells import Words
+from fedweave.data.edge_list import PLAIN, EdgeList
 from fedweave.data.tables import Locator, Table
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
@@ -37,7 +39,7 @@ class CrossEdges:
     without an owner column."""
     far_row: np.ndarray
     """The first row of the table that names each far end."""
-    locate: Locator
+    locate: Callable[[int], str]
 
 
 @dataclass(frozen=True)
@@ -94,18 +96,18 @@ def _apply_owners(
     return source, target, np.maximum(owner, NOBODY)
 
 
-def _distinct(far_names: pa.Array, owner: np.ndarray | None, parties: int) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(far_names: pa.Array, owner: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
     """Number the far ends in order of appearance. Returns each edge's number, and each end's first edge."""
     far = np.asarray(far_names.dictionary_encode().indices)
     if owner is not None:
-        far = np.asarray(pa.array(far.astype(np.int64) * (parties + 1) + owner + 1).dictionary_encode().indices)
+        far = np.asarray(
+            pa.array(far.astype(np.int64) * (owner.max(initial=0) + 2) + owner + 1).dictionary_encode().indices
+        )
     return far, np.flatnonzero(np.diff(np.maximum.accumulate(far), prepend=-1))
 
 
-def read_edges(
-    table: Table, ids: pa.Array, keys: DataKeys, name: str, parties: Sequence[str], problems: Problems
-) -> Edges:
-    """Repeated edges add up. Without `directed`, each row stands for both directions."""
+def read_ends(table: Table, keys: DataKeys) -> tuple[pa.Array, pa.Array, np.ndarray | None]:
+    """The ids of each edge's source and target as they are written, and its weight."""
     found, weight = Problems(), None
     if keys.source == keys.target:
         found.error(f"{table.name}: data.source and data.target name the same column; name one for each end")
@@ -120,14 +122,26 @@ def read_edges(
     with found.gathering():
         table.require(keys.owner, "data.owner")
     found.raise_errors()
+    return ends[0], ends[1], weight
 
-    both_ends = pa.concat_arrays(ends)
-    source, target = np.split(cells.positions(both_ends, ids), 2)
+
+def place_edges(
+    table: Table,
+    ends: tuple[pa.Array, pa.Array, np.ndarray | None],
+    ids: pa.Array,
+    keys: DataKeys,
+    name: str,
+    parties: Sequence[str],
+    problems: Problems,
+) -> EdgeList:
+    """Find the `ends` of a table's edges among a party's nodes."""
+    source_ids, target_ids, weight = ends
+    source, target = np.split(cells.positions(pa.chunked_array([source_ids, target_ids]), ids), 2)
     owner = None
     if keys.owner:
         source, target, owner = _apply_owners(table, source, target, keys, name, parties)
     if len(strays := np.flatnonzero((source < 0) & (target < 0))):
-        pair = f"{cells.show_id(ends[0], strays[0])} and {cells.show_id(ends[1], strays[0])}"
+        pair = f"{cells.show_id(source_ids, strays[0])} and {cells.show_id(target_ids, strays[0])}"
         first = f"{table.locate(strays[0])}: neither of {pair} is a node of {name}"
         if len(strays) == len(table):
             problems.error(
@@ -135,32 +149,54 @@ def read_edges(
             )
         else:
             problems.warn(f"{first}; {len(strays):,} such edges are dropped")
+    relation = Words(np.zeros(len(table), np.int8), pa.array([PLAIN], pa.large_string()))
+    return EdgeList(source, target, source_ids, target_ids, relation, weight, owner, None, table.locate.__call__)
 
-    counted = np.ones(len(table), bool) if weight is None else weight > 0
+
+def divide_edges(edges: EdgeList, count: int, *, directed: bool) -> Edges:
+    """Repeated edges add up. Without `directed`, each row stands for both directions."""
+    source, target, weight, owner = edges.source, edges.target, edges.weight, edges.owner
+    counted = np.ones(len(edges), bool) if weight is None else weight > 0
     inside = counted & (source >= 0) & (target >= 0)
     values = np.ones(inside.sum()) if weight is None else weight[inside]
-    adjacency = scipy.sparse.csr_array((values, (target[inside], source[inside])), (len(ids), len(ids)))
-    if not keys.directed:
-        mirror, loops = adjacency.T.tocsr(), adjacency.diagonal()
-        if adjacency.nnz > np.count_nonzero(loops) and not (adjacency != mirror).nnz:
-            problems.warn(
-                f"{table.name}: lists every edge both ways, so each counts twice; "
-                "list each once, or set data.directed = true"
-            )
-        adjacency = adjacency + mirror - scipy.sparse.diags_array(loops)
+    adjacency = scipy.sparse.csr_array((values, (target[inside], source[inside])), (count, count))
+    if not directed:
+        adjacency = adjacency + adjacency.T.tocsr() - scipy.sparse.diags_array(adjacency.diagonal())
 
-    rows = np.flatnonzero(counted & ((source < 0) != (target < 0)))
-    outgoing = source[rows] >= 0
-    far_names = both_ends.take(rows + outgoing * len(table))
-    far, first_edge = _distinct(far_names, None if owner is None else owner[rows], len(parties))
+    rows, far_names = edges.far_ends(counted)
+    far, first_edge = _distinct(far_names, None if owner is None else owner[rows])
     cross = CrossEdges(
         own=np.maximum(source[rows], target[rows]),
         far=far,
-        outgoing=outgoing if keys.directed else None,
+        outgoing=source[rows] >= 0 if directed else None,
         weight=None if weight is None else weight[rows],
         far_ids=far_names.take(first_edge),
         far_owner=None if owner is None else owner[rows[first_edge]],
         far_row=rows[first_edge],
-        locate=table.locate,
+        locate=edges.locate,
     )
     return Edges(scipy.sparse.csr_array(adjacency), len(values), cross)
+
+
+def warn_of_mirrored(table: Table, edges: EdgeList, keys: DataKeys, problems: Problems) -> None:
+    inside = (edges.source >= 0) & (edges.target >= 0) & (edges.source != edges.target)
+    source, target = edges.source[inside], edges.target[inside]
+    values = np.ones(len(source)) if edges.weight is None else edges.weight[inside]
+    # The sums tell most tables apart without a matrix.
+    if keys.directed or not values.any() or source[values > 0].sum() != target[values > 0].sum():
+        return
+    matrix = scipy.sparse.csr_array((values, (target, source)), (max(source.max(), target.max()) + 1,) * 2)
+    if not (matrix != matrix.T).nnz:
+        problems.warn(
+            f"{table.name}: lists every edge both ways, so each counts twice; "
+            "list each once, or set data.directed = true"
+        )
+
+
+def read_edges(
+    table: Table, ids: pa.Array, keys: DataKeys, name: str, parties: Sequence[str], problems: Problems
+) -> Edges:
+    """For a graph with one type of node and of edge."""
+    edges = place_edges(table, read_ends(table, keys), ids, keys, name, parties, problems)
+    warn_of_mirrored(table, edges, keys, problems)
+    return divide_edges(edges, len(ids), directed=keys.directed)

@@ -24,6 +24,10 @@ _SPELLINGS = {
 }
 
 
+def split_named(word: str) -> int:
+    return _SPELLINGS.get(word.lower(), NONE)
+
+
 def looks_like_split(names: Iterable[str]) -> bool:
     """Whether a column of these distinct words marks training rows, and nothing but splits."""
     splits = {_SPELLINGS.get(name.lower()) for name in names}

@@ -93,7 +93,7 @@ def _is_input(path: Path) -> bool:
     """Whether a path inside a party's folder may be a table of the party's own."""
     is_hidden = any(part.startswith((".", "__")) for part in path.parts)
     is_prose = path.suffix.lower() == ".txt" and _with_word([path.stem], ("readme", "license", "notes", "codebook"))
-    is_output = "parties" in path.parts and path.name in ("predictions.csv", "out_of_fold.parquet")
+    is_output = "parties" in path.parts and path.name in ("predictions.csv", "embeddings.csv", "out_of_fold.parquet")
     return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden or is_prose or is_output)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import scipy.sparse
 import torch
 from torch import Tensor
@@ -15,15 +16,26 @@ from fedweave.nn.sparse import SparseMatrix
 T = TypeVar("T")
 
 
+class TypedEdges(NamedTuple):
+    """An entry for each edge. Relations are numbered from 0."""
+
+    source: np.ndarray
+    target: np.ndarray
+    relation: np.ndarray
+    weight: np.ndarray
+
+
 class Graph:
     """The edges into one party's nodes.
 
     `adjacency` is `[num_nodes, num_nodes + num_foreign]`: entry (v, u) is the summed weight of the
     edges u -> v. The foreign columns, if any, stand for the rows that `Context.exchange` appends.
+    `relations` are the edges that a relational layer follows.
     """
 
-    def __init__(self, adjacency: SparseMatrix) -> None:
+    def __init__(self, adjacency: SparseMatrix, relations: TypedEdges | None = None) -> None:
         self.adjacency = adjacency
+        self.relations = relations
         self._derived: dict[Hashable, Any] = {}
 
     @classmethod
@@ -39,6 +51,22 @@ class Graph:
         weight = torch.ones(len(source)) if edge_weight is None else edge_weight.detach().cpu()
         matrix = scipy.sparse.csr_array((weight.numpy(), (target, source)), (num_nodes, num_nodes))
         return cls(SparseMatrix.from_scipy(matrix, dtype, edge_index.device))
+
+    @classmethod
+    def from_typed_edges(
+        cls,
+        source: np.ndarray,
+        target: np.ndarray,
+        relation: np.ndarray,
+        num_nodes: int,
+        weight: np.ndarray | None = None,
+        dtype: torch.dtype = torch.float32,
+        device: torch.device | str = "cpu",
+    ) -> Graph:
+        """Adds no reversed edges."""
+        edges = TypedEdges(source, target, relation, np.ones(len(source)) if weight is None else weight)
+        matrix = scipy.sparse.csr_array((edges.weight, (target, source)), (num_nodes, num_nodes))
+        return cls(SparseMatrix.from_scipy(matrix, dtype, device), edges)
 
     @property
     def num_nodes(self) -> int:

@@ -25,7 +25,7 @@ def _texts(ids: pa.Array) -> Iterator[str]:
     yield from ids.to_pylist()
 
 
-def _find_owners(link: Link, cross: CrossEdges, ids: pa.Array) -> dict[str, np.ndarray]:
+def find_owners(link: Link, cross: CrossEdges, ids: pa.Array) -> dict[str, np.ndarray]:
     """By peer, whether it holds each far end: by set intersection, or by asking the owner that the table names."""
     held = find_holders(link, cross.far_ids.to_pylist() if cross.far_owner is None else [], _texts(ids))
     claims = {}
@@ -63,7 +63,7 @@ def _unpack(message: dict[str, Any]) -> Listing:
 
 def agree_borders(link: Link, cross: CrossEdges, ids: pa.Array) -> dict[str, Border]:
     """Every party calls this at once. An edge counts even if only one of its sides lists it."""
-    held = _find_owners(link, cross, ids)
+    held = find_owners(link, cross, ids)
     refuse_ambiguous(cross, held)
     listings = {peer: list_edges(cross, ids, held[peer]) for peer in link.peers}
     for peer, listing in listings.items():

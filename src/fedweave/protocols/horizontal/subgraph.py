@@ -10,12 +10,15 @@ import scipy.sparse
 import torch
 
 from fedweave.data.borders import Border
+from fedweave.data.node_types import encode_nodes
+from fedweave.data.node_views import Messages
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
 from fedweave.nn import SparseMatrix
 from fedweave.nn.features import Features
+from fedweave.nn.graph import TypedEdges
 from fedweave.nn.knn import knn_graph
 
 
@@ -31,13 +34,18 @@ class Subgraph:
     """Like `train`, the numbers of the labelled rows of that split."""
     adjacency: Any
     borders: Mapping[str, Border] = field(default_factory=dict)
+    relations: TypedEdges | None = None
 
     @classmethod
     def encode(cls, data: PartyData, schema: Schema, dtype: str) -> "Subgraph":
         train, val = data.rows(TRAIN), data.rows(VAL)
         y = np.where((train | val)[:, None], schema.labels.encode(data.labels), np.nan)
-        x = schema.features.encode(data.columns, dtype)
-        return cls(data.ids, x, y, np.flatnonzero(train), np.flatnonzero(val), data.edges.adjacency)
+        if isinstance(messages := data.content, Messages):
+            x = encode_nodes(data.parts, messages.network, schema, dtype, data.columns)
+            relations = TypedEdges(messages.source, messages.target, messages.relation, messages.weight)
+        else:
+            x, relations = schema.features.encode(data.columns, dtype), None
+        return cls(data.ids, x, y, np.flatnonzero(train), np.flatnonzero(val), data.edges.adjacency, {}, relations)
 
     def features(self, device: torch.device | str) -> Features:
         if isinstance(self.x, np.ndarray):

@@ -1,0 +1,247 @@
+"""Reads the graph of a node task. Its rows are the nodes of the labelled type."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from fedweave.data import cells, timeline
+from fedweave.data.columns import Columns, Numbers
+from fedweave.data.derived import DERIVED, derive, edge_numbers, further_columns, is_derived
+from fedweave.data.edge_list import EdgeList, relation_parts, written
+from fedweave.data.edges import Edges, divide_edges
+from fedweave.data.layout import is_identifier
+from fedweave.data.network import COUNTERPARTY, NODE_TYPES, RELATIONS, Network, node_tables, read_network
+from fedweave.data.node_types import node_parts, part_name
+from fedweave.data.node_views import NodeGraph, in_the_past, messages_network
+from fedweave.data.party import Known, Part, PartyData, labelled_rows
+from fedweave.data.rows import read_party
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.tables import Table
+from fedweave.errors import InputError, Problems
+from fedweave.job import Job, Party
+from fedweave.job.messages import suggestion
+from fedweave.job.topics.networks import beyond_plain, hides_edges
+
+LABELLED_TYPE = "labelled node type"
+_FEW_RELATIONS = 32
+"""Up to which derived features count the edges of each relation apart."""
+
+
+def labelled_type(name: str, keys: Party, nodes: Mapping[str, Table], known: Known | None = None) -> str:
+    """The type whose nodes are predicted."""
+    if chosen := keys.label_type or (known.facts.get(LABELLED_TYPE) if known else None):
+        if chosen not in nodes:
+            hint = suggestion(chosen, nodes)
+            raise InputError(f"parties.{name}: no nodes of the type {chosen!r}, which is to be predicted{hint}")
+        return chosen
+    if len(nodes) == 1:
+        return next(iter(nodes))
+    for columns in (keys.label, [keys.split]):
+        held = [
+            kind
+            for kind, table in nodes.items()
+            if any(
+                len(cells.as_words(table, one, cells.gap_words(keys)).names) for one in table.columns.keys() & columns
+            )
+        ]
+        if len(held) == 1:
+            return held[0]
+    raise InputError(
+        f"parties.{name}: cannot tell which type of node to predict, among {', '.join(nodes) or 'none'}; "
+        f"give one type the column {keys.label[0]!r}, or name it as data.label_type"
+    )
+
+
+def _is_featureless(columns: Columns) -> bool:
+    words = (one for one in columns.categories.values() if len(one.names))
+    return "number" not in columns.kinds().values() and not columns.listed and all(map(is_identifier, words))
+
+
+def _has_quantities(keys: Party, tables: Mapping[str, Table]) -> bool:
+    edge_tables = (table for key, table in tables.items() if key.startswith("edges"))
+    return any(set(further_columns(table, keys)) - {keys.weight} for table in edge_tables)
+
+
+def _repeats_pairs(edges: EdgeList) -> bool:
+    inside = (edges.source >= 0) & (edges.target >= 0)
+    source, target = (ends[inside].astype(np.int64) for ends in (edges.source, edges.target))
+    pairs = np.sort(source * (target.max(initial=0) + 1) + target)
+    return bool(np.any(pairs[1:] == pairs[:-1]))
+
+
+def edges_among_rows(network: Network, *, directed: bool) -> Edges:
+    """Those between nodes of the first type."""
+    (kind, nodes), edges = next(iter(network.types.items())), network.edges
+    if network.typed:
+        alike = [relation_parts(key)[::2] == (kind, kind) for key in edges.relation.names.to_pylist()]
+        edges = edges.take(np.array(alike, bool)[edges.relation.codes])
+        edges = replace(edges, source_ids=written(edges.source_ids), target_ids=written(edges.target_ids))
+    return divide_edges(edges, len(nodes.ids), directed=directed)
+
+
+class _Reader:
+    def __init__(
+        self, job: Job, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
+    ) -> None:
+        self.job, self.name, self.keys, self.tables, self.problems, self.known = (
+            job,
+            name,
+            keys,
+            tables,
+            problems,
+            known,
+        )
+        self.wanted: list[str] | None = list(known.facts.get(DERIVED, ())) if known else None
+        nodes = node_tables(keys, tables)
+        self.kind = labelled_type(name, keys, nodes, known)
+        self.nodes = nodes[self.kind]
+        if known and bool(self.kind) != (LABELLED_TYPE in known.facts):
+            trained = "without" if self.kind else "with"
+            raise InputError(f"parties.{name}: the model was trained {trained} node types; give the nodes in that form")
+
+    def rows(self, *, labelled: bool) -> PartyData | None:
+        """Without edges. With a time, the split is left as the tables give it."""
+        keys, known, job = self.keys, self.known, self.job
+        kinds = {name: kind for name, kind in known.kinds.items() if name not in (self.wanted or ())} if known else None
+        tables = {key: table for key, table in self.tables.items() if key in ("labels", "features")}
+        own = keys.model_copy(update={"ignore": [*keys.ignore, *filter(None, (keys.node_type, keys.time))]})
+        job = job.changed({"training.validation": 0.0, "training.test": 0.0}) if keys.time else job
+        data = read_party(job, self.name, own, tables | {"nodes": self.nodes}, self.problems, kinds, labelled=labelled)
+        names = frozenset(column for table in self.tables.values() for column in table.columns)
+        return data and replace(data, keys=keys, column_names=names)
+
+    def derives(self, data: PartyData, network: Network) -> bool:
+        """By default: where nodes have no features, and where edges look like transactions."""
+        keys = self.keys
+        if self.wanted is not None:
+            return bool(self.wanted)
+        if keys.derive is not None or hides_edges(self.job):
+            return bool(keys.derive)
+        if _is_featureless(data.columns):
+            return any(party.edges is not None for party in (keys, *self.job.parties.values()))
+        return _has_quantities(keys, self.tables) and (
+            keys.directed or bool(keys.time) or _repeats_pairs(network.edges)
+        )
+
+    def derived(self, network: Network) -> dict[str, Numbers]:
+        keys, count = self.keys, len(network.types[self.kind].ids)
+        edges, known = (
+            timeline.dated(network.edges, network.time),
+            self.known.facts.get(RELATIONS) if self.known else None,
+        )
+        listed = [key for key in known or edges.relations() if COUNTERPARTY not in relation_parts(key)]
+        apart = {key: " ".join(filter(None, relation_parts(key))) for key in listed}
+        apart = {key: name for key, name in apart.items() if name} if known or len(apart) <= _FEW_RELATIONS else {}
+        apart = {} if keys.time else apart  # A relation that only later edges have would add a column.
+        numbers = edge_numbers(network, keys)
+        columns = derive(edges, numbers, count, directed=keys.directed, horizon=network.time, relations=apart)
+        if self.wanted is None:
+            return columns
+        if absent := [name for name in self.wanted if name not in columns]:
+            raise InputError(
+                f"parties.{self.name}.edges: the model was trained with {absent[0]!r}; give the edges the column "
+                "that this comes from, with numbers alone in it, and do not list it under data.ignore"
+            )
+        return {name: columns[name] for name in self.wanted}
+
+    def in_time(self, data: PartyData, network: Network, *, labelled: bool) -> tuple[PartyData, NodeGraph]:
+        """Split the rows by time, and give each node its horizon."""
+        keys, edges, count = self.keys, network.edges, len(data.ids)
+        time = np.full(len(network.ids), -np.inf)
+        for nodes in network.types.values():
+            if nodes.table and keys.time in nodes.table.columns:
+                time[nodes.rows] = timeline.read_times(nodes.table, keys)
+        on_nodes = keys.time in self.nodes.columns
+        if not on_nodes and edges.time is None:
+            self.nodes.require([str(keys.time)], "data.time")
+        if not labelled:
+            return data, NodeGraph(replace(network, time=time if on_nodes else None))
+
+        shares = {"validation": self.job.training.validation, "test": self.job.training.test}
+        has_label, moments = labelled_rows(data.labels), time[:count] if on_nodes else timeline.debuts(edges, count)
+        is_given = any(keys.split in table.columns for table in (self.nodes, self.tables.get("labels")) if table)
+        if not is_given:
+            starts = timeline.cuts(moments[has_label], keys, **shares)
+            split = timeline.split_by_time(moments, has_label, None, keys, **shares)
+        else:
+            free = keys if on_nodes else keys.model_copy(update={"val_from": None, "test_from": None})
+            split, starts = timeline.split_by_time(moments, has_label, data.split, free, **shares), None
+        if on_nodes:
+            timeline.refuse_learning_late(self.nodes, moments, split, keys)
+            return replace(data, split=split), NodeGraph(replace(network, time=time), starts)
+
+        # A node without a time of its own is seen as it was at the end of its period.
+        assert edges.time is not None
+        starts = starts or timeline.cuts(edges.time[np.isfinite(edges.time)], keys, **shares)
+        period = np.where(split > 0, split, timeline.periods(moments, starts))
+        train_end, val_end = np.nextafter(starts, -np.inf)
+        time = np.maximum(time, train_end)
+        time[:count] = np.select([period == TRAIN, period == VAL], [train_end, val_end], np.inf)
+        return replace(data, split=split), NodeGraph(replace(network, time=time), starts, {}, train_end)
+
+    def surrounded(self, data: PartyData, graph: NodeGraph) -> PartyData:
+        """With the other types of node, and all that the parties must agree on about them."""
+        network, known = graph.network, self.known
+        parts = node_parts(network, self.keys, self.problems, known, leave=[self.kind])
+        if self.keys.counterparties:
+            parts[part_name(COUNTERPARTY)] = Part(Columns(0), np.zeros(0, bool))
+        relations = sorted({*network.edges.relations(), *messages_network(graph, self.keys).edges.relations()})
+        facts = {NODE_TYPES: sorted(network.types), RELATIONS: relations}
+        facts |= {LABELLED_TYPE: self.kind} if self.kind else {}  # type: ignore[dict-item]
+        if known and len(new := np.flatnonzero(network.edges.numbered(known.facts.get(RELATIONS, relations)) < 0)):
+            self.problems.warn(
+                f"{network.edges.locate(new[0])}: the model knows no such type of edge; {len(new):,} are left out"
+            )
+        data = replace(data, parts=parts, facts=facts, content=replace(graph, network=network.without_tables()))
+        if network.time is None:
+            return data
+        past = in_the_past(data)
+        masks = {part_name(kind): past[nodes.rows] for kind, nodes in network.types.items()}
+        return replace(
+            data, parts={name: replace(one, train=masks.get(name, one.train)) for name, one in parts.items()}
+        )
+
+    def read(self, *, labelled: bool) -> PartyData | None:
+        keys, problems = self.keys, self.problems
+        if (data := self.rows(labelled=labelled)) is None:
+            return None
+        with problems.gathering():
+            if self.known is None and (taken := next(filter(is_derived, data.columns.kinds()), None)):
+                raise InputError(f"{self.nodes.name}: the name {taken!r} is kept for derived features; rename it")
+            found = Problems()
+            try:
+                network = read_network(
+                    self.name, keys, self.tables, list(self.job.parties), found, self.known, self.kind
+                )
+            finally:
+                problems.errors += [error for error in found.errors if error not in problems.errors]
+                problems.warnings += found.warnings
+            data, graph = replace(data, edges=edges_among_rows(network, directed=keys.directed)), NodeGraph(network)
+            if keys.time:
+                data, graph = self.in_time(data, network, labelled=labelled)
+            if self.derives(data, network):
+                data.columns.numbers |= self.derived(graph.network)
+                if graph.latest is not None:
+                    graph = replace(graph, latest=self.derived(network))
+            if beyond_plain(self.job):
+                data = self.surrounded(data, graph)
+        return data
+
+
+def read_node_graph(
+    job: Job,
+    name: str,
+    keys: Party,
+    tables: dict[str, Table],
+    problems: Problems,
+    known: Known | None,
+    *,
+    labelled: bool,
+) -> PartyData | None:
+    """As `read_party`, with types, derived features, counterparties and time."""
+    if not any(key.startswith("nodes") for key in tables):
+        return None
+    with problems.gathering():
+        return _Reader(job, name, keys, tables, problems, known).read(labelled=labelled)
+    return None

@@ -1,0 +1,186 @@
+"""Views of a node task's graph: the part that training may see, and all its nodes as the rows of one graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+
+from fedweave.data.cells import Words
+from fedweave.data.columns import Columns, Listed, Numbers
+from fedweave.data.edge_list import relation_parts
+from fedweave.data.labels import Label
+from fedweave.data.network import (
+    COUNTERPARTY,
+    RELATIONS,
+    Network,
+    with_counterparties,
+    with_counterparty_relations,
+)
+from fedweave.data.node_types import part_name
+from fedweave.data.party import Part, PartyData
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.timeline import dated
+from fedweave.job import DataKeys
+
+
+@dataclass(frozen=True)
+class NodeGraph:
+    """The `content` of a node task whose graph is more than its rows and the edges among them."""
+
+    network: Network
+    """The rows are its first nodes."""
+    starts: tuple[float, float] | None = None
+    """Of validation and of testing, where the party cut its time into periods."""
+    latest: Mapping[str, Numbers] | None = None
+    """Where only edges have a time: the derived columns from all of them, with which later nodes are scored."""
+    untimed: float = -np.inf
+    """The horizon of counterparties."""
+
+
+@dataclass(frozen=True)
+class Messages:
+    """The `content` of `whole`. The arrays have an entry for each direction of each edge."""
+
+    network: Network
+    source: np.ndarray
+    target: np.ndarray
+    relation: np.ndarray
+    """Below `relation_count`."""
+    weight: np.ndarray
+
+
+def _take_words(words: Words, rows: np.ndarray) -> Words:
+    held = words.counts(rows) > 0
+    return Words(np.append(held.cumsum() - 1, -1)[words.codes[rows]], words.names.filter(held))
+
+
+def take_columns(columns: Columns, rows: np.ndarray) -> Columns:
+    """`rows` are positions. Nothing is left of the others, not even their categories' names."""
+    numbers = {
+        name: Numbers(one.values[rows]) if one.rows is None else Numbers.of(one.dense(columns.count)[rows])
+        for name, one in columns.numbers.items()
+    }
+    categories = {name: _take_words(words, rows) for name, words in columns.categories.items()}
+    listed = columns.listed and Listed(columns.listed.names, scipy.sparse.csc_array(columns.listed.matrix[rows]))
+    return Columns(len(rows), numbers, categories, listed)
+
+
+def in_the_past(data: PartyData) -> np.ndarray:
+    """A mask of the nodes up to the last row that trains or validates; of other types, those that an edge names by then."""
+    network, count = data.content.network, len(data.ids)
+    edges, own = network.edges, network.time[:count]
+    limit = own[data.rows(TRAIN) | data.rows(VAL)].max(initial=own.min())
+    early = np.append(network.time <= limit, True)
+    kept = early[edges.source] & early[edges.target] & (True if edges.time is None else edges.time <= limit)
+    named = np.zeros(len(early), bool)
+    named[:count] = named[edges.source[kept]] = named[edges.target[kept]] = True
+    return (early & named)[:-1]
+
+
+def past(data: PartyData) -> PartyData:
+    """Without the later nodes and edges, so that not even their number has a part in training."""
+    graph: NodeGraph = data.content
+    network, edges = graph.network, graph.network.edges
+    assert network.time is not None
+    kept = in_the_past(data)
+    rows, limit = np.flatnonzero(kept[: len(data.ids)]), network.time[kept].max()
+    allowed, position = np.append(kept, True), np.append(kept.cumsum() - 1, -1)
+    edges = edges.take(
+        allowed[edges.source] & allowed[edges.target] & (True if edges.time is None else edges.time <= limit)
+    )
+    edges = replace(edges, source=position[edges.source], target=position[edges.target])
+    early = Network.of({kind: nodes.ids.filter(kept[nodes.rows]) for kind, nodes in network.types.items()}, edges)
+    graph, parts = replace(graph, network=replace(early, time=network.time[kept]), latest=None), dict(data.parts)
+    for kind, nodes in network.types.items():
+        if part := parts.get(part_name(kind)):
+            own = np.flatnonzero(kept[nodes.rows])
+            parts[part_name(kind)] = Part(take_columns(part.columns, own), part.train[own])
+    relations = sorted({*edges.relations(), *messages_network(graph, data.keys).edges.relations()})
+    return replace(
+        data,
+        ids=data.ids.take(rows),
+        columns=take_columns(data.columns, rows),
+        labels=[_take_words(one, rows) if isinstance(one, Words) else one[rows] for one in data.labels],
+        split=data.split[rows],
+        parts=parts,
+        facts={**data.facts, RELATIONS: relations},
+        content=graph,
+    )
+
+
+def present(data: PartyData) -> PartyData:
+    """As `predict` would read the same files."""
+    graph: NodeGraph = data.content
+    if graph.latest is None:
+        return data
+    columns = replace(data.columns, numbers={**data.columns.numbers, **graph.latest})
+    return replace(data, columns=columns, content=NodeGraph(replace(graph.network, time=None)))
+
+
+def messages_network(graph: NodeGraph, keys: DataKeys) -> Network:
+    """With its counterparties, if they are kept."""
+    network = replace(graph.network, edges=dated(graph.network.edges, graph.network.time))
+    if not keys.counterparties:
+        return network
+    network = with_counterparty_relations(with_counterparties(network, owned=False))
+    if network.time is not None:
+        network.time[network.types[COUNTERPARTY].rows] = graph.untimed
+    return network
+
+
+def _backward(relations: list[str], *, directed: bool) -> np.ndarray:
+    """For each relation, the number of its reverse: its own where the two cannot be told apart."""
+    differs = np.array([directed or source != target for source, _, target in map(relation_parts, relations)], bool)
+    return np.where(differs, len(relations) + differs.cumsum() - 1, np.arange(len(relations)))
+
+
+def relation_count(schema: Schema, *, directed: bool) -> int:
+    """Reverses included."""
+    return int(_backward(schema.facts.get(RELATIONS, []), directed=directed).max(initial=0)) + 1
+
+
+def _padded(label: Label, more: int) -> Label:
+    if isinstance(label, Words):
+        return Words(np.append(label.codes, np.full(more, -1)), label.names)
+    return np.append(label, np.full(more, np.nan))
+
+
+def whole(data: PartyData, schema: Schema) -> PartyData:
+    """With a row for every node, the given rows first. `columns` and `parts` stay apart.
+
+    With a time, a node hears only from nodes and along edges that are no later than itself. So do
+    those nodes in turn, and no number of layers reaches anything later.
+    """
+    network, directed = messages_network(data.content, data.keys), data.keys.directed
+    edges, count, relations = network.edges, len(network.ids), schema.facts.get(RELATIONS, [])
+    relation, weight = edges.numbered(relations), np.ones(len(edges)) if edges.weight is None else edges.weight
+    ahead = np.flatnonzero((edges.source >= 0) & (edges.target >= 0) & (relation >= 0) & (weight > 0))
+    back = ahead if directed else ahead[edges.source[ahead] != edges.target[ahead]]
+    rows, is_ahead = np.append(ahead, back), np.arange(len(ahead) + len(back)) < len(ahead)
+    source, target = (
+        np.append(edges.source[ahead], edges.target[back]),
+        np.append(edges.target[ahead], edges.source[back]),
+    )
+    relation = np.append(relation[ahead], _backward(relations, directed=directed)[relation[back]])
+    heard = np.ones(len(rows), bool)
+    if network.time is not None and edges.time is not None:
+        heard = np.maximum(edges.time[rows], network.time[source]) <= network.time[target]
+    plain = heard & (is_ahead | (not directed))
+    adjacency = scipy.sparse.csr_array((weight[rows[plain]], (target[plain], source[plain])), (count, count))
+
+    more, parts = count - len(data.ids), dict(data.parts)
+    if COUNTERPARTY in network.types:
+        outside = len(network.types[COUNTERPARTY].ids)
+        parts[part_name(COUNTERPARTY)] = Part(Columns(outside), np.ones(outside, bool))
+    return replace(
+        data,
+        ids=pa.concat_arrays([data.ids, network.ids[len(data.ids) :]]),
+        labels=[_padded(label, more) for label in data.labels],
+        split=np.append(data.split, np.zeros(more, data.split.dtype)),
+        edges=replace(data.edges, adjacency=adjacency),
+        parts=parts,
+        content=Messages(network, source[heard], target[heard], relation[heard], weight[rows[heard]]),
+    )
