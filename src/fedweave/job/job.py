@@ -36,7 +36,7 @@ class Job(Section):
         "classification",
         "regression",
     ]
-    setting: Literal["horizontal"] = "horizontal"
+    setting: Literal["horizontal", "vertical"] = "horizontal"
     topology: Literal["coordinator", "peers"] = "coordinator"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     data: DataKeys = DataKeys()
@@ -53,7 +53,7 @@ class Job(Section):
             super().__init__(**keys)
         except ValidationError as error:
             raise InputError(explain(error, Job)) from None
-        for defaults in gathered("defaults"):
+        for defaults in gathered("defaults", self.setting):
             self._fill(defaults(self))
         if conflicts := list(conflicts_in(self)):
             raise InputError(conflicts)
@@ -89,7 +89,7 @@ class Job(Section):
     def as_one(self, name: str) -> "Job":
         """The job of a baseline, in which one party trains by itself."""
         keys = {"topology": "coordinator", "privacy.min_parties": None}
-        keys |= {key: value for baseline in gathered("baseline") for key, value in baseline(self).items()}
+        keys |= {key: value for baseline in gathered("baseline", self.setting) for key, value in baseline(self).items()}
         return self.changed(keys | {"parties": {name: self.parties.get(name) or next(iter(self.parties.values()))}})
 
     @field_validator("format")
@@ -109,7 +109,7 @@ class Job(Section):
 
     @property
     def effects(self) -> list[Effect]:
-        return [effect for effects in gathered("effects") for effect in effects(self)]
+        return [effect for effects in gathered("effects", self.setting) for effect in effects(self)]
 
     @property
     def own_code(self) -> list[str]:

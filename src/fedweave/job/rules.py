@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fedweave.job.topics import gathered
+from fedweave.job.topics.vertical import misplaced
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
@@ -35,7 +36,9 @@ def _parties(job: "Job") -> Iterator[str]:
             yield f"parties.{name}: id, source and target must each name the same number of columns"
         if len(set(party.label)) < len(party.label) or set(party.label) & set(party.id):
             yield f"parties.{name}: label must name each column once, and no id column"
-    shared = getattr(job.privacy, "labels", None) != "own"
+    if job.setting != "horizontal":
+        return
+    shared = job.privacy.labels != "own"
     if shared and len({len(party.label) for party in parties.values()}) > 1:
         yield "label: every party must name the same number of label columns, in the same order"
     places = {(name, place) for party in parties.values() for place, name in enumerate(party.label)}
@@ -71,5 +74,5 @@ def _dropouts(job: "Job") -> Iterator[str]:
 
 
 def conflicts_in(job: "Job") -> Iterator[str]:
-    for rule in (_parties, _training, *gathered("conflicts"), _dropouts):
+    for rule in (_parties, _training, misplaced, *gathered("conflicts", job.setting), _dropouts):
         yield from rule(job)

@@ -2,6 +2,7 @@
 
 Beside its keys, a topic's module may have:
 
+- `SETTINGS`: the settings to which its functions apply, if not just "horizontal".
 - `MODEL_NAMES`: the models that it adds.
 - `KEPT`: the dotted keys outside `[model]` and `[data]` that prediction takes from the trained model.
 - `defaults(job)`: by dotted key, defaults that depend on other keys.
@@ -14,11 +15,12 @@ Beside its keys, a topic's module may have:
 from collections.abc import Iterator
 from typing import Any
 
-from fedweave.job.topics import aggregation, dp, graphs, links, networks, nodes, rounds, rows
+from fedweave.job.topics import aggregation, dp, graphs, links, networks, nodes, rounds, rows, vertical
 
-_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp)
+_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp, vertical)
 
 
-def gathered(name: str) -> Iterator[Any]:
-    """What each topic that has this name holds under it."""
-    return (getattr(topic, name) for topic in _TOPICS if hasattr(topic, name))
+def gathered(name: str, setting: str | None = None) -> Iterator[Any]:
+    """What each topic that has this name holds under it: of one setting, or of all."""
+    topics = (topic for topic in _TOPICS if setting in (None, *getattr(topic, "SETTINGS", ("horizontal",))))
+    return (getattr(topic, name) for topic in topics if hasattr(topic, name))

@@ -12,6 +12,7 @@ from torch import Tensor
 from fedweave.comm.link import Link
 from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
+from fedweave.data.schema import Schema
 from fedweave.job import Job
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.stages import coordinate, curve
@@ -45,6 +46,8 @@ class PartyFit(Fit):
     own_notes: Mapping[str, Any] = field(default_factory=dict)
     variants: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The scores of other models worth measuring, by a readable name. All parties give the same names."""
+    curve: Curve | None = None
+    """Where the party, and not the coordinator, follows the course of training."""
     previous_scores: np.ndarray | None = None
     """Of the model that the run started from. Left out, they are found by `Method.predict`."""
 
@@ -63,6 +66,13 @@ class Method(ABC):
     def prepare(self, link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> PartyData:
         """A party's data as it is to be trained on, before the schema is agreed."""
         return data
+
+    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema] | None:
+        """In place of agreeing on one schema, where each party has its own. The coordinator has no `data`."""
+        return None
+
+    def serve(self, link: Link, job: Job) -> None:  # noqa: B027
+        """Coordinator: from now on, answer what the parties need in `predict` besides the collectives."""
 
     def summarise(self, job: Job, data: PartyData) -> Summary:
         """What a party tells the others of its tables."""
@@ -96,4 +106,4 @@ class Method(ABC):
 
     @abstractmethod
     def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        """For known rows and new ones. The coordinator only serves the collectives."""
+        """For known rows and new ones."""

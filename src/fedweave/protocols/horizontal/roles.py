@@ -67,7 +67,10 @@ def party(
     """`previous` is this party's own copy of the model to go on from. A new member is handed one."""
     previous = take_over(link, previous)
     data = method.prepare(link, job, data, previous)
-    layout, recipe, data = open_party(link, job, method, data, settle, previous, account)
+    if own := method.own_terms(link, job, data):
+        layout, recipe = own[0], settle(*own)
+    else:
+        layout, recipe, data = open_party(link, job, method, data, settle, previous, account)
     fit = recipe.protection.close(recipe, method.party(link, recipe, layout, data, previous))
     if previous and fit.previous_scores is None:
         fit = replace(fit, previous_scores=method.predict(link, recipe, data, previous).scores)
@@ -95,8 +98,11 @@ def coordinator(
     serve_collectives(link, masked=job.privacy.secure_aggregation)
     hand_over(link, previous)
     checkpoint = oversight.checkpoint
-    layout, schema = checkpoint.agreed = agree_coordinator(link, job, method, checkpoint.agreed, previous)
-    recipe = open_coordinator(settle(layout, schema), layout)
+    if own := method.own_terms(link, job, None):
+        layout, recipe = own[0], settle(*own)
+    else:
+        layout, schema = checkpoint.agreed = agree_coordinator(link, job, method, checkpoint.agreed, previous)
+        recipe = open_coordinator(settle(layout, schema), layout)
     fit = method.coordinator(link, recipe, layout, oversight, previous)
     stayed = _wait_for_the_end(link, needs_everyone=recipe.threshold is None)
     return Coordinated(layout, recipe, _stored(link, layout, recipe, fit, previous), fit, stayed)
@@ -108,6 +114,7 @@ def predicting_party(link: Link, method: Method, recipe: Recipe, data: PartyData
     return prediction
 
 
-def predicting_coordinator(link: Link, *, masked: bool) -> None:
-    serve_collectives(link, masked=masked)
+def predicting_coordinator(link: Link, job: Job, method: Method) -> None:
+    serve_collectives(link, masked=job.privacy.secure_aggregation)
+    method.serve(link, job)
     _wait_for_the_end(link, needs_everyone=True)

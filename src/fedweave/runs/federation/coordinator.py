@@ -257,6 +257,7 @@ class CoordinatorJob:
         absent = [party for party in next(iter(ready.values()))["needs"] if party not in ready]
         link = self._begin(list(ready), absent)
         serve_collectives(link, masked=True)
+        family_of(job).method.serve(link, job)
         notes = self._notes(self._written(link, by_all=True), "predictions")
         local = [f"These are local scores, marked as such, since {', '.join(absent)} is missing."] if absent else []
         return Outcome(notes=[f"Model version {versions.pop()}.", *local, *notes])

@@ -65,7 +65,7 @@ class Request(_Form):
             raise RefusalError(error.problems) from None
         if job.simulation.active:
             raise RefusalError("[simulation] imitates a federation on one machine; remove it to run on real ones")
-        if problems := [problem for rule in gathered("unsendable") for problem in rule(job)]:
+        if problems := [problem for rule in gathered("unsendable", job.setting) for problem in rule(job)]:
             raise RefusalError(problems)
         for name, party in job.parties.items():
             for key in FILE_KEYS:

@@ -1,0 +1,115 @@
+"""The three parts of VFGNN (Chen et al., 2022). Without edges they are a split network (Vepakomma et al., 2018)."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from fedweave.nn.context import ONE_MACHINE
+from fedweave.nn.features import Features, Linear, dropout
+from fedweave.nn.graph import Graph
+from fedweave.nn.layers import GCNLayer, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
+
+
+def _layer(aggregator: str, inputs: int, outputs: int, root_weight: bool) -> Layer:
+    if aggregator == "mean":
+        return SAGELayer(inputs, outputs, True) if root_weight else GCNLayer(inputs, outputs)
+    return (SAGEPoolLayer if aggregator == "pool" else SAGELSTMLayer)(inputs, outputs, True, inner=inputs)
+
+
+class Bottom(nn.Module):
+    """One party's network, from its own columns and edges to rows of length 1.
+
+    Args:
+        hops: the layers of propagation over its edges. With none, one plain layer takes their place.
+        root_weight: for the mean aggregator, whether a node has a weight apart from its neighbours'.
+    """
+
+    def __init__(
+        self,
+        features: int,
+        hidden: int,
+        embedding: int,
+        *,
+        hops: int = 0,
+        aggregator: str = "mean",
+        root_weight: bool = True,
+        dropout: float = 0.0,
+        input_dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.first = Linear(features, hidden, bias=False)
+        nn.init.xavier_uniform_(self.first.weight)
+        self.bias = nn.Parameter(torch.zeros(hidden))
+        widths = pairwise([hidden] * hops + [embedding])
+        self.layers = nn.ModuleList(_layer(aggregator, *pair, root_weight) for pair in widths)
+        self.plain = None if hops else nn.Linear(hidden, embedding)
+        self.dropout, self.input_dropout = dropout, input_dropout
+
+    def initial(self, x: Features) -> Tensor:
+        return self.first(dropout(x, self.input_dropout, self.training))
+
+    def forward(self, initial: Tensor, graph: Graph | None) -> Tensor:
+        h = initial + self.bias
+        if self.plain is not None:
+            h = self.plain(dropout(h.relu(), self.dropout, self.training))
+        for layer in self.layers:
+            h = layer(dropout(h, self.dropout, self.training), graph, ONE_MACHINE).tanh()
+        return nn.functional.normalize(h, dim=1, eps=1e-6)
+
+
+class FixedBottom(nn.Module):
+    """Learns from no label: a party's leading principal components, averaged along its edges, at length 1."""
+
+    mean: Tensor
+    projection: Tensor
+
+    def __init__(self, features: int, embedding: int, *, hops: int = 0) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(embedding))
+        self.register_buffer("projection", torch.zeros(features, embedding))
+        self.hops = hops
+
+    def fit(self, x: Features, steps: int = 20) -> None:
+        """By subspace iteration, so that a sparse matrix stays sparse."""
+        transposed = x.T if isinstance(x, Tensor) else x.transposed
+        basis = torch.randn_like(self.projection[:, : min(self.projection.shape)])
+        for _ in range(steps):
+            scores = x @ basis
+            basis = torch.linalg.qr(transposed @ (scores - scores.mean(dim=0))).Q
+        self.projection[:, : basis.shape[1]] = basis
+        self.mean.copy_((x @ self.projection).mean(dim=0))
+
+    def initial(self, x: Features) -> Tensor:
+        return x @ self.projection - self.mean
+
+    def forward(self, initial: Tensor, graph: Graph | None) -> Tensor:
+        h = initial
+        for _ in range(self.hops):
+            assert graph is not None
+            h = (graph.looped @ h) / (graph.degree + 1)
+        return nn.functional.normalize(h, dim=1, eps=1e-6)
+
+
+class Middle(nn.Module):
+    """The server's network: combines `count` embeddings of one width, and passes them through an MLP."""
+
+    def __init__(self, count: int, embedding: int, hidden: int, *, combine: str, layers: int, dropout: float) -> None:
+        super().__init__()
+        self.combine, self.dropout = combine, dropout
+        self.shares = nn.Parameter(torch.full((count, 1, embedding), 1 / count)) if combine == "regression" else None
+        widths = [embedding * (count if combine == "concat" else 1), *[hidden] * layers]
+        self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))
+        self.width = widths[-1]
+
+    def forward(self, embeddings: Sequence[Tensor]) -> Tensor:
+        parts = torch.stack(list(embeddings)) * math.sqrt(embeddings[0].shape[1])
+        if self.combine == "concat":
+            h = parts.transpose(0, 1).flatten(1)
+        else:
+            h = parts.mean(dim=0) if self.shares is None else (parts * self.shares).sum(dim=0)
+        for layer in self.layers:
+            h = nn.functional.elu(layer(dropout(h, self.dropout, self.training)))
+        return h

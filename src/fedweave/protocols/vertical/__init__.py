@@ -1,0 +1,1 @@
+"""Vertical learning: the parties hold different columns and edges of the same entities."""

@@ -1,0 +1,145 @@
+"""The label holder's part: it leads the steps, and alone has the labels, the head and the predictions.
+
+Under label DP a second head learns from the randomised labels, and only its gradients are returned. The head that
+predicts learns from the true ones, and nothing that depends on it leaves but when to keep and to stop.
+"""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.errors import RangeError
+from fedweave.job import COORDINATOR
+from fedweave.nn.plain import MLP
+from fedweave.privacy.noise import randomised_response
+from fedweave.privacy.releases import RowMechanism, to_max_norm
+from fedweave.protocols.horizontal.recipe import Recipe, seed_torch
+from fedweave.protocols.horizontal.training import LossGuard, watched
+from fedweave.protocols.horizontal.validation import is_best
+from fedweave.protocols.vertical import plan as terms
+from fedweave.protocols.vertical.plan import Action, Plan
+from fedweave.protocols.vertical.provider import Provider
+from fedweave.protocols.vertical.seeds import BATCHES, HEAD, seed_for
+from fedweave.store.checkpoint import LoopState
+
+_TOLD_TO_THE_SERVER = (
+    *(f"model.{key}" for key in ("hidden", "embedding", "combine", "middle_layers", "dropout", "initial")),
+    *(f"training.{key}" for key in ("dtype", "learning_rate", "weight_decay")),
+    "privacy.release_once",
+)
+_SCORED_AT_ONCE = 2**18
+
+
+def open_server(link: Link, recipe: Recipe, count: int, rows: int, middle: Mapping[str, Tensor] | None) -> None:
+    """Says what to build: for `count` embeddings of this many common rows, with any trained weights."""
+    keys = {path: getattr(getattr(recipe.job, path.split(".")[0]), path.split(".")[1]) for path in _TOLD_TO_THE_SERVER}
+    weights = {name: tensor.cpu().numpy() for name, tensor in (middle or {}).items()}
+    kind = Kind.EMBEDDINGS if weights else Kind.SCHEMA
+    link.send(COORDINATOR, kind, terms.MIDDLE, {"keys": keys, "count": count, "rows": rows, **weights})
+
+
+class Holder:
+    """Rows are positions among the common ids."""
+
+    def __init__(
+        self, link: Link, recipe: Recipe, plan: Plan, own: Provider | None, count: int, *, private_head: bool
+    ) -> None:
+        self.link, self.recipe, self.own, self.others = link, recipe, own, plan.members(link.name)[1:]
+        model, self._step, self._round = recipe.model, 0, 0
+        assert model.embedding
+        width = model.hidden if model.middle_layers else model.embedding * (count if model.combine == "concat" else 1)
+        seed_torch(seed_for(recipe.job, HEAD))
+        head = MLP([width, model.hidden, recipe.task.width]) if private_head else nn.Linear(width, recipe.task.width)
+        self.head = head.to(recipe.device, recipe.dtype)
+        self.decoy = nn.Linear(width, recipe.task.width).to(recipe.device, recipe.dtype) if private_head else None
+
+    def order(self, do: Action, rows: np.ndarray | None = None) -> dict:
+        order = {"do": do, "step": self._step, "round": self._round, "rows": np.zeros(0, int) if rows is None else rows}
+        for role in (*self.others, COORDINATOR):
+            self.link.send(role, Kind.OVERLAP, terms.ORDERS, order)
+        if self.own:
+            self.own.obey(order)
+        return order
+
+    def _hidden(self) -> Tensor:
+        return torch.tensor(self.link.recv(COORDINATOR, terms.HIDDEN)["values"], device=self.recipe.device)
+
+    def outputs(self, rows: np.ndarray) -> Tensor:
+        parts = []
+        for start in range(0, len(rows), _SCORED_AT_ONCE):
+            self.order("score", rows[start : start + _SCORED_AT_ONCE])
+            with torch.no_grad():
+                parts.append(self.head(self._hidden()))
+        return torch.cat(parts)
+
+    def _told_labels(self, y: np.ndarray, rows: np.ndarray) -> Tensor:
+        """Drawn once. With several labels the budget is divided among them."""
+        task, epsilon, told = self.recipe.task, self.recipe.privacy.epsilon, y.copy()
+        for column in told.T if self.decoy and epsilon else ():
+            known, classes = rows[~np.isnan(column[rows])], 2 if task.label_count > 1 else task.width
+            column[known] = randomised_response(column[known].astype(int), classes, (epsilon or 0) / task.label_count)
+        return torch.from_numpy(told).to(self.recipe.device)
+
+    def _decoy_loss(self, hidden: Tensor, told: Tensor) -> Tensor:
+        """Without class weights, which come from the true labels."""
+        assert self.decoy
+        outputs = self.decoy(hidden)
+        if told.shape[1] == 1:
+            return nn.functional.cross_entropy(outputs, told[:, 0].long(), reduction="sum")
+        known = (~told.isnan()).to(outputs)
+        return nn.functional.binary_cross_entropy_with_logits(outputs, (told == 1).to(outputs), known, reduction="sum")
+
+    def train(
+        self, y: np.ndarray, train: np.ndarray, val: np.ndarray, mechanism: RowMechanism | None
+    ) -> tuple[LoopState, dict[str, Tensor]]:
+        """Leaves every role with the best round's weights. Returns the course, and the server's weights."""
+        recipe, task, training = self.recipe, self.recipe.task, self.recipe.training
+        labels, told = torch.from_numpy(y).to(recipe.device), self._told_labels(y, train)
+        heads = nn.ModuleList([self.head, *([self.decoy] if self.decoy else [])])
+        optimiser, guard = terms.optimiser_for(heads.parameters(), training), LossGuard()
+        state, kept = LoopState({}, [], history=[[None] * 3]), self.head.state_dict()
+
+        def step(rows: np.ndarray) -> float:
+            order = self.order("train", rows)
+            hidden = self._hidden().requires_grad_()
+            optimiser.zero_grad()
+            loss = task.loss(self.head(hidden.detach() if self.decoy else hidden), labels[rows])
+            if not math.isfinite(loss.item()):
+                raise RangeError("the loss is not a finite number")
+            guard.check(loss.item() / len(rows))
+            ((loss + (self._decoy_loss(hidden, told[rows]) if self.decoy else 0)) / len(rows)).backward()
+            optimiser.step()
+            assert hidden.grad is not None
+            gradient = hidden.grad.cpu().numpy() * len(rows)
+            gradient = to_max_norm(gradient) if recipe.privacy.max_norm else gradient
+            values = {"values": mechanism(rows, gradient) if mechanism else gradient}
+            onward = [(Kind.EMBEDDINGS, other) for other in self.others if not recipe.privacy.release_once]
+            self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.HIDDEN_GRADIENTS, values, onward=onward)
+            if self.own:
+                self.own.learn(order)
+            self._step += 1
+            return loss.item()
+
+        while state.round < training.rounds and not 0 < training.patience * bool(len(val)) <= state.round - state.improved_in:
+            with watched(self.link.name, state.round + 1):
+                shuffled = np.random.default_rng(seed_for(recipe.job, BATCHES, state.round)).permutation(train)
+                batches = np.array_split(shuffled, math.ceil(len(train) / (training.batch_size or len(train))))
+                state.history[-1][0] = sum(map(step, batches)) / len(train)
+                self._round = state.round = state.round + 1
+                metric = loss = None
+                if len(val):
+                    outputs = self.outputs(val)
+                    metric = task.metrics(task.scores(outputs), y[val])[task.metric]
+                    loss = task.loss(outputs, labels[val]).item() / len(val)
+            state.history.append([None, loss, metric])
+            if loss is None or is_best(state, recipe, metric, loss) or not state.kept_round:
+                state.kept_round, kept = state.round, {name: one.clone() for name, one in self.head.state_dict().items()}
+                self.order("keep")
+        self.order("restore")
+        self.head.load_state_dict(kept)
+        return state, {name: torch.tensor(one) for name, one in self.link.recv(COORDINATOR, terms.MIDDLE).items()}

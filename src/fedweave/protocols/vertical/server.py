@@ -1,0 +1,89 @@
+"""The coordinator's part in a vertical job: the middle layers, and the dealer of the secret-shared layer.
+
+It sees each party's embeddings and the holder's gradients, and no id, label or prediction. It keeps nothing: the
+trained layers go to the label holder, which hands them back for each prediction.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.job import Job
+from fedweave.nn.vertical import Middle
+from fedweave.progress import Progress
+from fedweave.protocols.horizontal.recipe import seed_torch
+from fedweave.protocols.vertical import plan as terms
+from fedweave.protocols.vertical.joint import Dealer
+from fedweave.protocols.vertical.plan import Plan
+from fedweave.protocols.vertical.seeds import SERVER, seed_for
+
+
+def _arrays(state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy() for name, tensor in state.items()}
+
+
+class Server:
+    """For one label holder's model."""
+
+    def __init__(self, link: Link, job: Job, plan: Plan, holder: str, progress: Progress) -> None:
+        self.link, self.plan, self.holder, self.progress = link, plan, holder, progress
+        opening = link.recv(holder, terms.MIDDLE)
+        # The holder says what to build, since in prediction only its stored model knows.
+        self.job = job = job.changed(opening["keys"])
+        model, self.dtype = job.model, getattr(torch, job.training.dtype)
+        assert model.embedding
+        seed_torch(seed_for(job, SERVER))
+        shape = opening["count"], model.embedding, model.hidden
+        self.middle = Middle(*shape, combine=model.combine, layers=model.middle_layers, dropout=model.dropout or 0.0)
+        self.middle.to(self.dtype)
+        if weights := {name: torch.tensor(one) for name, one in opening.items() if isinstance(one, np.ndarray)}:
+            self.middle.load_state_dict(weights)
+        self.optimiser = terms.optimiser_for(self.middle.parameters(), job.training)
+        widths = plan.joint_widths(job)
+        self.dealer = Dealer(link, widths, opening["rows"], model.hidden) if widths else None
+        self.fresh = False
+
+    def _step(self, order: dict[str, Any]) -> None:
+        link, trains = self.link, order["do"] == "train"
+        rows = slice(None) if self.plan.has_edges else order["rows"]
+        if self.dealer and not (self.fresh and self.plan.has_edges):
+            self.dealer.forward(rows)
+        self.fresh, learn = not trains, trains and not self.job.privacy.release_once
+        received = {
+            name: torch.tensor(link.recv(name, terms.EMBEDDINGS)["values"], dtype=self.dtype, requires_grad=learn)
+            for name in self.plan.providers
+        }
+        seed_torch(seed_for(self.job, SERVER, order["step"]))
+        with torch.set_grad_enabled(trains):
+            hidden = self.middle.train(trains)([block for blocks in received.values() for block in blocks])
+        link.send(self.holder, Kind.EMBEDDINGS, terms.HIDDEN, {"values": hidden.detach().numpy()})
+        if not trains:
+            return
+        gradient = torch.tensor(link.recv(self.holder, terms.HIDDEN_GRADIENTS)["values"], dtype=self.dtype)
+        self.optimiser.zero_grad()
+        if hidden.requires_grad:
+            hidden.backward(gradient / len(gradient))
+        self.optimiser.step()
+        for name, blocks in received.items():
+            if blocks.grad is not None:
+                link.send(name, Kind.EMBEDDINGS, terms.EMBEDDING_GRADIENTS, {"values": blocks.grad.numpy()})
+        if self.dealer:
+            self.dealer.backward(rows)
+
+    def serve(self) -> None:
+        kept = None
+        while (order := self.link.recv(self.holder, terms.ORDERS))["do"] != "end":
+            if order["do"] == "keep":
+                kept = {name: tensor.clone() for name, tensor in self.middle.state_dict().items()}
+            elif order["do"] == "restore" and kept is not None:
+                self.middle.load_state_dict(kept)
+                self.fresh = False
+                self.link.send(self.holder, Kind.EMBEDDINGS, terms.MIDDLE, _arrays(kept))
+            else:
+                self.progress(f"training for {self.holder}", order["round"], self.job.training.rounds)
+                self._step(order)
