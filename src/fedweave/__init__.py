@@ -16,6 +16,7 @@ from fedweave.version import __version__
 if TYPE_CHECKING:
     from fedweave.job import Job, load_job
     from fedweave.protocols.horizontal.strategies import FedAvg, LocalWork, Strategy
+    from fedweave.runs.align import align
     from fedweave.runs.check import check
     from fedweave.runs.demo import demo
     from fedweave.runs.init import init
@@ -32,7 +33,7 @@ _HOMES = {
     **dict.fromkeys(("FedAvg", "LocalWork", "Strategy"), "protocols.horizontal.strategies"),
     **{
         name: f"runs.{name}"
-        for name in ("check", "demo", "explain", "generate", "sweep", "init", "predict", "run", "split")
+        for name in ("align", "check", "demo", "explain", "generate", "sweep", "init", "predict", "run", "split")
     },
 }
 
@@ -45,6 +46,7 @@ __all__ = [
     "Result",
     "Strategy",
     "__version__",
+    "align",
     "check",
     "demo",
     "init",

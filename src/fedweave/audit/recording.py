@@ -37,6 +37,8 @@ class Recording:
     def __init__(self, roles: int) -> None:
         self.received: defaultdict[str, list[tuple[str, Message]]] = defaultdict(list)
         self.updates: list[SeenUpdate] = []
+        self.latest: dict[tuple[str, str, str], Message] = {}
+        """By receiver, sender and tag."""
         self.seen = 0
         self._limit = min(_MOST_BYTES, _MOST_IN_ALL // roles)
         self._counts: Counter[tuple[str, str, str]] = Counter()
@@ -44,6 +46,8 @@ class Recording:
 
     def __call__(self, receiver: str, sender: str, message: Message) -> None:
         self.seen += 1
+        if message.kind is Kind.EMBEDDINGS:
+            self.latest[receiver, sender, message.tag] = message
         self._counts[receiver, sender, message.tag] += 1
         self._bytes[receiver, message.tag] += sum(getattr(value, "nbytes", 0) for value in message.payload.values())
         fits = message.kind is not Kind.SEALED and self._bytes[receiver, message.tag] <= self._limit

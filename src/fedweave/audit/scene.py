@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 from torch import nn
 
 from fedweave.audit.recording import Recording
@@ -16,6 +17,7 @@ from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.weights import Weights
 
 _MOST_VICTIMS = 5
+_MOST_PAIRS, _FEWEST = 20_000, 5
 
 
 class NotApplicableError(Exception):
@@ -63,17 +65,30 @@ class Scene(ABC):
 
     def features(self, party: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Dense, as the model gets them."""
-        x = self.schema.features.encode(self.parties[party].columns, "float64")[rows]
+        x = self.trained[party].model.schema.features.encode(self.parties[party].columns, "float64")[rows]
         return x if isinstance(x, np.ndarray) else x.toarray()
 
     def labels(self, party: str) -> np.ndarray:
-        return self.schema.labels.encode(self.parties[party].labels)
+        return self.trained[party].model.schema.labels.encode(self.parties[party].labels)
 
     def model_at(self, order: Mapping[str, Any]) -> nn.Module:
         """With the weights that a party was sent in one round."""
         model = self.recipe.network(self.schema.features.width, 0)
         Weights(model).load(order["parameters"], order["buffers"])
         return model.eval()
+
+    def edges_and_others(self, adjacency: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        """Pairs that are linked, and as many that are not, each `[2, count]`. None if there are too few."""
+        linked = scipy.sparse.csr_array(adjacency + adjacency.T)
+        edges = np.stack(scipy.sparse.triu(linked, 1).nonzero())
+        if edges.shape[1] < _FEWEST:
+            return None
+        edges = edges[:, self.sample(np.arange(edges.shape[1]), _MOST_PAIRS)]
+        others = self.rng.integers(linked.shape[0], size=(2, 2 * edges.shape[1] + 20))
+        others = others[:, (others[0] != others[1]) & (linked[others[0], others[1]] == 0)][:, : edges.shape[1]]
+        if others.shape[1] < _FEWEST:
+            return None
+        return edges, others
 
     def sample(self, rows: np.ndarray, most: int) -> np.ndarray:
         return rows if len(rows) <= most else np.sort(self.rng.choice(rows, most, replace=False))

@@ -85,7 +85,9 @@ def split(
     parties: Annotated[
         int | None, typer.Option(metavar="N", help="How many. With column:C, one for each value by default.")
     ] = None,
-    by: Annotated[str, typer.Option(metavar="HOW", help="random, louvain, dirichlet:A or column:C.")] = "random",
+    by: Annotated[
+        str, typer.Option(metavar="HOW", help="random, louvain, dirichlet:A, column:C, or columns for a vertical job.")
+    ] = "random",
     seed: Annotated[int | None, typer.Option(help="Of the division. [default: the job's]")] = None,
     owner_column: Annotated[
         bool, typer.Option("--owner-column", help="Name the far end's party in each edge table.")
@@ -187,7 +189,8 @@ def predict(
     say(f"Model version {predicted.model_version}.")
     for name, party in predicted.parties.items():
         kinds = sorted({entry.kind for entry in party.disclosed} - {"sealed"})
-        say(f"{out / 'parties' / name / 'predictions.csv'} (disclosed: {', '.join(kinds) or 'nothing'})")
+        path = out / "parties" / name / "predictions.csv"
+        say(f"{path if path.exists() else f'{name} gets no predictions'} (disclosed: {', '.join(kinds) or 'nothing'})")
 
 
 add_commands(app)

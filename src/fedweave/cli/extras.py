@@ -4,7 +4,7 @@ import importlib.util
 
 import typer
 
-_COMMANDS = ("explain", "generate", "sweep")
+_COMMANDS = ("align", "explain", "generate", "sweep")
 
 
 def add_commands(app: typer.Typer) -> None:

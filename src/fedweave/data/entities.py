@@ -91,7 +91,14 @@ def _without_strangers(data: PartyData, problems: Problems) -> PartyData:
 
 
 def read_entities(
-    job: Job, name: str, keys: Party, tables: Mapping[str, Table], problems: Problems, known: Known | None, *, labelled: bool
+    job: Job,
+    name: str,
+    keys: Party,
+    tables: Mapping[str, Table],
+    problems: Problems,
+    known: Known | None,
+    *,
+    labelled: bool,
 ) -> PartyData | None:
     """A party is a label holder if it has the label column. Any other has no labels and no split."""
     opened = {key.partition(".")[0] for key in tables}

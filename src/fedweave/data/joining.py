@@ -86,7 +86,9 @@ def joined(holder: PartyData, providers: Sequence[PartyData]) -> tuple[PartyData
         columns=_side_by_side(parts),
         labels=[_moved(label, rows) for label in holder.labels],
         split=np.append(holder.split, 0)[rows].astype(np.int8),
-        edges=replace(holder.edges, adjacency=sum(_edges_at(providers, keys)), count=sum(one.edges.count for one in providers)),
+        edges=replace(
+            holder.edges, adjacency=sum(_edges_at(providers, keys)), count=sum(one.edges.count for one in providers)
+        ),
         content=Entities(keys),
     )
     return whole, cells.positions(holder.content.keys, keys)

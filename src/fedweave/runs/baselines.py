@@ -3,6 +3,8 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +19,14 @@ from fedweave.data.statistics import agree_schema
 from fedweave.engines.local import run_local
 from fedweave.job import COORDINATOR, Job
 from fedweave.progress import Progress
+from fedweave.protocols.horizontal import roles
 from fedweave.protocols.horizontal.method import CoordinatorFit, PartyFit
 from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs.families import family_of
 from fedweave.runs.finished import Finished
 from fedweave.runs.settle import settle
 from fedweave.store.model import StoredModel
-from fedweave.store.result import Curve
+from fedweave.store.result import Arm, Curve
 
 
 def train_as_one(
@@ -65,8 +68,36 @@ def alone_terms(run: Finished, name: str) -> tuple[Job, Layout, Schema] | None:
     return job, layout, schema.model_copy(update={"labels": _in_shared_order(schema.labels, shared.labels)})
 
 
+def _by_itself(job: Job, data: PartyData, progress: Progress) -> PartyFit:
+    job, method = job.as_one(data.name), family_of(job).method
+    common: dict[str, Any] = {"job": job, "method": method, "settle": partial(settle, job)}
+    party, coordinator = partial(roles.party, **common, data=data), partial(roles.coordinator, **common)
+    played = {data.name: party, COORDINATOR: partial(coordinator, oversight=Oversight(progress))}
+    return run_local(played, list(Kind)).results[data.name].fit
+
+
+def _add_own(run: Finished, arm: Arm, progress: Progress) -> bool:
+    """Adds an arm in which each party has a baseline of its own, if the job is of that kind."""
+    start, family = time.perf_counter(), family_of(run.job)
+    if (cases := family.on_its_own(run, arm)) is None:
+        return False
+    fits, scores = run.baselines.setdefault(arm, {}), run.scores.setdefault(arm, {})
+    for name, (data, rows) in cases.items():
+        if data is None:
+            scores[name] = family.guess(run.trained[name].recipe.task, run.parties[name])
+            continue
+        fits[name] = fit = _by_itself(run.job, data, lambda _, done, total: progress(arm, done, total))
+        scores[name] = fit.prediction.scores[rows]
+        if fit.curve:
+            run.curves.setdefault(f"alone/{name}" if arm == "alone" else arm, fit.curve)
+    run.seconds[arm] = time.perf_counter() - start
+    return True
+
+
 def add_alone(run: Finished, progress: Progress) -> None:
     """Each party with its own edges. Without labels, it can only guess."""
+    if _add_own(run, "alone", progress):
+        return
     start, scores = time.perf_counter(), {}
     fits = run.baselines["alone"] = {}
     for name, data in run.parties.items():
@@ -81,6 +112,8 @@ def add_alone(run: Finished, progress: Progress) -> None:
 
 def add_pooled(run: Finished, matches: Mapping[str, Holders], progress: Progress) -> None:
     """All data in one place, from the federation's schema, settings and initial weights."""
+    if _add_own(run, "pooled", progress):
+        return
     start, ending, family = time.perf_counter(), run.ending, family_of(run.job)
     whole, job = family.pool(run.parties, matches), ending.recipe.job.as_one("pooled")
     sizes = {whole.name: family_of(job).method.summarise(job, whole).sizes}

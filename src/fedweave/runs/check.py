@@ -56,13 +56,15 @@ class Examined:
 
 
 def read_parties(
-    job: Job, problems: Problems, progress: Progress, known: Known | None = None, *, labelled: bool = True
+    job: Job, problems: Problems, progress: Progress, known: Mapping[str, Known] | None = None, *, labelled: bool = True
 ) -> tuple[dict[str, PartyData], dict[str, Holders]]:
     """The parties that could be read and, if that is all of them, who holds the far ends of their edges."""
     parties, family = {}, family_of(job)
     for done, name in enumerate(job.parties):
         progress("reading", done, len(job.parties))
-        if data := family.read(name, *family.open(name, problems), problems, known, labelled=labelled):
+        if data := family.read(
+            name, *family.open(name, problems), problems, (known or {}).get(name), labelled=labelled
+        ):
             parties[name] = data
     if len(parties) < len(job.parties):
         return parties, {}
@@ -104,7 +106,9 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
         with problems.gathering():
             family.try_own_model()
     errors_before = len(problems.errors)
-    parties, matches = read_parties(job, problems, progress, earlier.model.schema.known if earlier else None)
+    parties, matches = read_parties(
+        job, problems, progress, dict.fromkeys(job.parties, earlier.model.schema.known) if earlier else None
+    )
     if earlier:
         for name, data in parties.items():
             problems.errors += missing_features(data, earlier.model)
@@ -118,10 +122,11 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     else:
         with problems.gathering():
             layout = family.method.merge(job, summaries)
-            problems.errors += setting_problems(job, layout)
+            problems.errors += [*setting_problems(job, layout), *family.together(parties, layout)]
             if earlier:
                 refuse_new_classes(layout, earlier.model.schema)
-            examine_privacy(job, parties, layout, earlier.own if earlier else {}, problems)
+            if job.setting == "horizontal":
+                examine_privacy(job, parties, layout, earlier.own if earlier else {}, problems)
     if len(parties) == len(job.parties):
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()

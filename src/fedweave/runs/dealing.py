@@ -30,7 +30,7 @@ class Shares:
     cut_edges: int = 0
 
 
-def _numbered(parties: int) -> list[str]:
+def numbered(parties: int) -> list[str]:
     return [f"party{number:0{len(str(parties))}}" for number in range(1, parties + 1)]
 
 
@@ -44,10 +44,10 @@ def _by_column(nodes: Table, column: str, parties: int | None) -> tuple[np.ndarr
     if (parties or 0) > len(names) or (parties is None and len(names) > 1000):
         raise InputError(f"{nodes.name}: {column!r} has {len(names):,} different values; set --parties to that or less")
     if parties and parties < len(names):
-        return divide.by_groups(groups, parties), _numbered(parties)
+        return divide.by_groups(groups, parties), numbered(parties)
     entries = [name.casefold() for name in (*names, JOB_FILE, RECORD_FILE)]
     can_name_folders = len(set(entries)) == len(entries) and not any(map(name_problem, names))
-    return groups, names if can_name_folders else _numbered(len(names))
+    return groups, names if can_name_folders else numbered(len(names))
 
 
 def label_strata(data: PartyData) -> np.ndarray:
@@ -83,20 +83,22 @@ class Dealer:
         if how == "column" and argument:
             return _by_column(table, argument, parties)
         if by not in ("random", "louvain") and how != "dirichlet":
-            raise InputError(f"--by {by}: must be random, louvain, dirichlet:A (as in dirichlet:0.5) or column:C")
+            raise InputError(
+                f"--by {by}: must be random, louvain, dirichlet:A (as in dirichlet:0.5), column:C or columns"
+            )
         if parties is None:
             raise InputError(f"--by {by} needs the number of parties; add --parties N")
         rng = np.random.default_rng([seed, parties])
         if how == "random":
-            return divide.at_random(len(table), parties, rng), _numbered(parties)
+            return divide.at_random(len(table), parties, rng), numbered(parties)
         if how == "louvain":
             if adjacency is None:
                 raise InputError("--by louvain divides one graph, and these rows are none; use random or dirichlet:A")
-            return divide.by_louvain(adjacency, parties, seed), _numbered(parties)
+            return divide.by_louvain(adjacency, parties, seed), numbered(parties)
         try:
             alpha = float(argument)
         except ValueError:
             alpha = math.nan
         if not 0 < alpha < math.inf:
             raise InputError(f"--by {by}: the number must be above 0, as in dirichlet:0.5; smaller is more uneven")
-        return divide.by_dirichlet(strata, parties, alpha, rng), _numbered(parties)
+        return divide.by_dirichlet(strata, parties, alpha, rng), numbered(parties)

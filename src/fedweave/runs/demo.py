@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fedweave.data.synthetic import payments_network
+from fedweave.data.synthetic import payments_network, three_views
 from fedweave.errors import InputError
 from fedweave.job import load_job
 from fedweave.job.forms import FILE_KEYS
@@ -48,6 +48,30 @@ def _write_payments(folder: Path) -> None:
     (folder / "job.toml").write_text(job, encoding="utf-8")
 
 
+_VERTICAL_JOB = """\
+# A bank, a payment firm and a telecom know the same customers. The data is synthetic.
+task = "node-classification"
+setting = "vertical"
+seed = 0
+
+[model]
+hidden = 32
+
+[report]
+synthetic = true
+"""
+
+
+def _write_vertical(folder: Path) -> None:
+    job = _VERTICAL_JOB
+    for firm, tables in three_views(customers=3000, seed=0).items():
+        job += f"\n[parties.{firm}]\n"
+        for key, table in tables.items():
+            write_csv(table, folder / firm / f"{key}.csv")
+            job += f'{key} = "{firm}/{key}.csv"\n'
+    (folder / "job.toml").write_text(job, encoding="utf-8")
+
+
 @dataclass(frozen=True)
 class Demo:
     about: str
@@ -55,7 +79,10 @@ class Demo:
     """Fills a folder with the parties' files and `job.toml`."""
 
 
-DEMOS = {"payments": Demo("Three banks find money mules in a synthetic network of payments", _write_payments)}
+DEMOS = {
+    "payments": Demo("Three banks find money mules in a synthetic network of payments", _write_payments),
+    "vertical": Demo("A bank, a payment firm and a telecom join their views of the same customers", _write_vertical),
+}
 
 
 def free_folder() -> Path:
@@ -84,7 +111,9 @@ def _run_distributed(job: Path, out: Path, overrides: Mapping[str, Any] | None, 
         federation = Loopback(Path(scratch), list(loaded.parties))
         for name, party in loaded.parties.items():
             files = {path: str(job.parent / path) for key in FILE_KEYS if (path := getattr(party, key))}
-            federation.allow(name, data=files, disclose=["overlap", "scores"])
+            federation.allow(
+                name, data=files, disclose=[kind for effect in loaded.effects for kind in effect.discloses]
+            )
         with federation.running():
             result = submit(loaded, federation.submitter, "demo", out, progress=progress).result
             predict("demo", loaded, federation.submitter, "demo", progress=progress)

@@ -20,6 +20,8 @@ def _kinds(effects: Iterable[Effect]) -> dict[Kind, str]:
 def model_kinds(job: Job) -> dict[Kind, str]:
     """What running the model discloses, in training and in prediction alike, each with its reason."""
     kinds = _kinds(effect for effect in job.effects if effect.joint)
+    if job.setting != "horizontal":
+        kinds[Kind.SCHEMA] = "every job"
     if not job.privacy.secure_aggregation:
         kinds[Kind.UPDATE] = "privacy.secure_aggregation is off, so the coordinator sees each party's own vectors"
     return kinds
@@ -62,7 +64,9 @@ def planned_kinds(
     """
     kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job")
     kinds = _kinds(job.effects) | kinds | model_kinds(job)
-    if reason := _why_updates(job, layout, hosts, previous):
+    if job.setting != "horizontal":
+        del kinds[Kind.TOTALS]
+    elif reason := _why_updates(job, layout, hosts, previous):
         kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}
 

@@ -40,6 +40,8 @@ def mismatches(job: Job, model: StoredModel) -> Iterator[str]:
     trained = model.settings
     if job.task != trained["task"]:
         yield f'task: the model was trained for "{trained["task"]}"; set that, or name another run'
+    if job.setting != trained["setting"]:
+        yield f'setting: the model was trained with "{trained["setting"]}"; set that, or name another run'
     # A model folder may come from anyone, so code is loaded only if the user's own job names it.
     if is_own_model(model) and job.model.built_in:
         yield f"model.name: the model is a user's own; name its function in the job too ({trained['model']['name']})"
@@ -47,6 +49,10 @@ def mismatches(job: Job, model: StoredModel) -> Iterator[str]:
 
 def continuing(job: Job, model: StoredModel) -> Job:
     """The job with the earlier model's architecture in place of any defaults."""
+    if job.setting != "horizontal":
+        raise InputError(
+            f'--from: a job with setting = "{job.setting}" cannot go on from an earlier model; train afresh'
+        )
     problems, trained = list(mismatches(job, model)), model.settings
     if job.cross_edges != (mode := trained["privacy"]["cross_edges"]):
         problems.append(f'privacy.cross_edges: the earlier model was trained with "{mode}"; set that, or train afresh')

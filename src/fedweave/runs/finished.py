@@ -29,6 +29,8 @@ class Finished:
 
     def __post_init__(self) -> None:
         self.scores["federated"] = {name: one.fit.prediction.scores for name, one in self.trained.items()}
+        if self.ending.fit.curve:
+            self.curves["federated"] = self.ending.fit.curve
         if previous := {
             name: one.fit.previous_scores for name, one in self.trained.items() if one.fit.previous_scores is not None
         }:
@@ -36,5 +38,6 @@ class Finished:
 
     @property
     def ending(self) -> Trained:
-        """Any party's, for what all share."""
-        return next(iter(self.trained.values()))
+        """For what all share: that of the first party with labels."""
+        names = sorted(self.trained, key=lambda name: not self.parties[name].labels)
+        return self.trained[names[0]]

@@ -71,7 +71,7 @@ def summarise(run: Finished, **fields: Any) -> Result:
             counts=family.counts(run.parties[name]),
             test=verdict.test,
             comparison=verdict.comparison,
-            trained_alone=name in run.baselines.get("alone", {}) if "alone" in run.scores else None,
+            trained_alone=name in run.baselines.get("alone", {}) if name in run.scores.get("alone", ()) else None,
             dp=findings.pop("dp", []),
             details=findings,
         )
@@ -98,8 +98,8 @@ def write_run(run: Finished, result: Result, folder: Path) -> None:
     for name, data in run.parties.items():
         trained = run.trained[name]
         for arm, scores in run.scores.items():
-            columns = family.columns(trained.recipe.task, trained.model, data, scores[name])
-            write_predictions(predictions_path(folder if arm == "federated" else folder / arm, name), data, columns)
+            if name in scores and (columns := family.columns(trained.recipe.task, trained.model, data, scores[name])):
+                write_predictions(predictions_path(folder if arm == "federated" else folder / arm, name), data, columns)
         for file, table in trained.fit.prediction.tables.items():
             write_csv(table, predictions_path(folder, name).with_name(file))
         save_model(trained.model, model_path(folder, name))

@@ -20,6 +20,7 @@ from fedweave.data.tables import input_files
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job
+from fedweave.job.forms import FILE_KEYS
 from fedweave.job.topics import gathered
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.method import Prediction
@@ -49,7 +50,11 @@ def absence_problems(model: StoredModel, parties: list[str], *, allow_local: boo
         return []
     needs = f"under {setting} this model predicts jointly with {', '.join(model.parties)}"
     problems = [f"{needs}; remove {name}, or train again with it" for name in parties if name not in model.parties]
-    if (absent := [name for name in model.parties if name not in parties]) and not allow_local:
+    if (absent := [name for name in model.parties if name not in parties]) and model.settings[
+        "setting"
+    ] != "horizontal":
+        problems.append(f"{needs}, and {', '.join(absent)} is missing; bring it in, since the model has a part there")
+    elif absent and not allow_local:
         problems.append(
             f"{needs}, and {', '.join(absent)} is missing; bring it in, or add --allow-local for local scores"
         )
@@ -69,7 +74,10 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         if name in models and given.get("directed", stored["directed"]) != stored["directed"]:
             problems.append(f"data.directed: the model was trained with {str(stored['directed']).lower()}; set that")
         keys = {key: value for key, value in stored.items() if key not in _OF_THE_FILES}
-        parties[name] = keys | given | {"label": stored["label"], "labels": None, "positive": None}
+        parties[name] = keys | given | {"label": stored["label"], "positive": None}
+        # Labels are not read, unless nothing else names the party's rows.
+        if any(given.get(key) is not None for key in FILE_KEYS if key != "labels"):
+            parties[name]["labels"] = None
     if problems:
         raise InputError(problems)
     kept: dict[str, dict[str, Any]] = {"training": {}, "privacy": {}}
@@ -80,6 +88,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         privacy = {key: value for key, value in privacy.items() if key not in _TIES}
     return Job(
         task=job.task,
+        setting=job.setting,
         topology=settings["topology"],
         seed=settings["seed"],
         parties=parties,
@@ -92,7 +101,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
 def prediction_roles(job: Job, recipe: Recipe, data: PartyData, model: StoredModel) -> tuple[Role, Role]:
     """One party's role, and the coordinator's."""
     party = partial(predicting_party, method=family_of(job).method, recipe=recipe, data=data, model=model)
-    coordinator = partial(predicting_coordinator, masked=job.privacy.secure_aggregation)
+    coordinator = partial(predicting_coordinator, job=job, method=family_of(job).method)
     if job.topology == "peers":
         return lambda link: among_peers(link, party, coordinator)[0], lambda link: None
     return party, coordinator
@@ -116,9 +125,10 @@ def write_scores(
 ) -> dict[str, float]:
     """Write one party's predictions, and return the drift of its inputs."""
     columns = dict(family_of(recipe.job).columns(recipe.task, model, data, prediction.scores))
-    columns |= {"basis": np.full(len(data.ids), "local")} if local else {}
     path = predictions_path(folder, data.name)
-    write_predictions(path, with_earlier_split(data, run, model if model.party == data.name else None), columns)
+    if columns:
+        columns |= {"basis": np.full(len(data.ids), "local")} if local else {}
+        write_predictions(path, with_earlier_split(data, run, model if model.party == data.name else None), columns)
     for file, table in prediction.tables.items():
         write_csv(table, path.with_name(file))
     return _drift(run, data, model)
@@ -194,19 +204,22 @@ def predict(
     trained = as_trained(asked, models, local=bool(absent))
     with problems.gathering():
         check_target(out, overwrite=overwrite, inputs=[run, *input_files(job, asked)])
-    parties, _ = read_parties(trained, problems, progress, shared.schema.known, labelled=False)
-    problems.errors += [problem for data in parties.values() for problem in missing_features(data, shared)]
+    known = {name: one.schema.known for name, one in models.items()}
+    parties, _ = read_parties(trained, problems, progress, known, labelled=False)
+    problems.errors += [problem for data in parties.values() for problem in missing_features(data, models[data.name])]
     problems.raise_errors()
 
     progress("predicting", 0, 1)
-    recipe, roles = make_recipe(trained, shared.schema), {}
+    recipes, roles = {name: make_recipe(trained, one.schema) for name, one in models.items()}, {}
     for name, data in parties.items():
-        roles[name], roles[COORDINATOR] = prediction_roles(trained, recipe, data, models[name])
+        roles[name], roles[COORDINATOR] = prediction_roles(trained, recipes[name], data, models[name])
     with cpu_threads(trained.training.threads):
         outcome = run_local(roles, [Kind.SEALED, *model_kinds(trained)], observer=observer)
     with new_folder(out, overwrite=overwrite) as folder:
         drifts = {
-            name: write_scores(folder, run, recipe, data, models[name], outcome.results[name], local=bool(absent))
+            name: write_scores(
+                folder, run, recipes[name], data, models[name], outcome.results[name], local=bool(absent)
+            )
             for name, data in parties.items()
         }
         return record_scores(folder, shared, absent, drifts, traffic(outcome.gates), problems.warnings)

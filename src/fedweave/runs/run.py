@@ -165,7 +165,8 @@ def run(
     examined, oversight = examine(loaded, problems, progress, earlier), Oversight(progress)
     if out is not None:
         oversight = replace(oversight, checkpoint=_checkpoint(loaded, examined, earlier, Path(out), resume=resume))
-    accounts = open_accounts(loaded, out, oversight.checkpoint.identity, resume=resume)
+    kept_at = out if loaded.setting == "horizontal" else None  # No other run resumes.
+    accounts = open_accounts(loaded, kept_at, oversight.checkpoint.identity, resume=resume)
     for warning in examined.findings.warnings:
         if warn:
             warn(warning)

@@ -16,6 +16,7 @@ from fedweave.data.tables import input_files
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys, Job, JobSource, Party, load_job
 from fedweave.job.job import JOB_FORMAT
+from fedweave.runs.by_columns import by_columns
 from fedweave.runs.dealing import JOB_FILE, RECORD_FILE, Dealer
 from fedweave.runs.families import family_of
 from fedweave.store.folder import check_target, new_folder
@@ -82,10 +83,18 @@ def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[s
         if isinstance(settings, dict) and name != "data":
             tables[name] = _as_typed({key: settings[key] for key in getattr(job, name).given()})
     keys = {"format": JOB_FORMAT, "task": job.task, "seed": job.seed}
+    keys |= {"setting": job.setting} if job.setting != "horizontal" else {}
     heading = f"# One data set, divided by {by.partition(':')[0]}."
-    if any("edges" in party and "graphs" not in party for party in files.values()):
+    if job.setting == "horizontal" and any("edges" in party and "graphs" not in party for party in files.values()):
         heading += " An edge between two parties is in the files of both."
     return f"{heading}\n{tomlkit.dumps(keys | {name: table for name, table in tables.items() if table})}"
+
+
+def _as_vertical(job: Job) -> Job:
+    """Without the name of a model that only a horizontal job has. Raises `InputError` for any other such key."""
+    keys = job.as_dict()
+    model = {key: value for key, value in keys.get("model", {}).items() if key != "name" or not job.model.built_in}
+    return Job(**keys | {"setting": "vertical", "model": model})
 
 
 def split(
@@ -101,7 +110,8 @@ def split(
     """Divide the rows, by the job's seed, and write `out/NAME/` for each party and `out/job.toml`.
 
     Args:
-        by: "random", "louvain", "dirichlet:A" (by label; a smaller A is more uneven) or "column:C".
+        by: "random", "louvain", "dirichlet:A" (by label; a smaller A is more uneven) , "column:C", or
+            "columns" for a vertical job, in which "columns:A,B" gives those to the label holder.
         owner_column: name the far end's party in each edge table, so that no set intersection is needed.
     """
     loaded, out, problems = load_job(job, overrides), Path(out), Problems()
@@ -116,7 +126,11 @@ def split(
     assert data is not None
     if keys.owner:
         raise InputError("data.owner: names parties of another division; remove the key")
-    shares = family.divide(data, tables, Dealer(by, parties, loaded.seed, owner_column))
+    dealer = Dealer(by, parties, loaded.seed, owner_column)
+    if by.partition(":")[0] == "columns":
+        shares, loaded = by_columns(loaded, data, tables, dealer), _as_vertical(loaded)
+    else:
+        shares = family.divide(data, tables, dealer)
     division = Division(out / JOB_FILE, shares.rows, shares.edges, shares.cut_edges, family.unit)
     data_keys = _data_keys(keys, by) | shares.data_keys
     with new_folder(out, overwrite=overwrite) as folder:

@@ -19,6 +19,7 @@ _OURS = (
     "predicted.json",
     "divided.json",
     "sweep.json",
+    "aligned.json",
     "generated.json",
     "explained.json",
 )

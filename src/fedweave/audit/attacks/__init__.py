@@ -1,4 +1,5 @@
 """Each module here is one attack: a `TITLE`, and `attack(scene)`, which yields findings.
+`SETTING` names the setting that it is for, if not "horizontal".
 
 It raises `NotApplicableError`, or yields nothing, where the job sent nothing that it could use.
 """
@@ -13,6 +14,7 @@ from fedweave.store.audit import Audit, Finding
 
 def run_attacks(scene: Scene, progress: Progress) -> Audit:
     modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    modules = [one for one in modules if getattr(one, "SETTING", "horizontal") == scene.job.setting]
     findings: list[Finding] = []
     not_run = {}
     for done, module in enumerate(modules):

@@ -7,14 +7,12 @@ Like features alone predict links, so the baseline is the same attack on a model
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse
 
 from fedweave.audit.marks import auc, auc_margin, unit_rows
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.store.audit import Finding
 
 TITLE = "Link stealing from predictions"
-_MOST_PAIRS, _FEWEST = 20_000, 5
 
 
 def _likeness(scores: np.ndarray, pairs: np.ndarray) -> np.ndarray:
@@ -29,16 +27,9 @@ def attack(scene: Scene) -> Iterator[Finding]:
     if scene.job.task not in ("node-classification", "node-regression"):
         raise NotApplicableError("it is for node classification and regression")
     for attacker, victim in scene.pairs():
-        adjacency = scene.parties[victim].edges.adjacency
-        linked = scipy.sparse.csr_array(adjacency + adjacency.T)
-        edges = np.stack(scipy.sparse.triu(linked, 1).nonzero())
-        if edges.shape[1] < _FEWEST:
+        if not (pairs := scene.edges_and_others(scene.parties[victim].edges.adjacency)):
             continue
-        edges = edges[:, scene.sample(np.arange(edges.shape[1]), _MOST_PAIRS)]
-        others = scene.rng.integers(linked.shape[0], size=(2, 2 * edges.shape[1] + 20))
-        others = others[:, (others[0] != others[1]) & (linked[others[0], others[1]] == 0)][:, : edges.shape[1]]
-        if others.shape[1] < _FEWEST:
-            continue
+        edges, others = pairs
         value, baseline = (
             auc(_likeness(scores, edges), _likeness(scores, others))
             for scores in (scene.trained[victim].fit.prediction.scores, scene.scores_without_edges()[victim])

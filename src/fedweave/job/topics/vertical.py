@@ -16,7 +16,16 @@ TASKS = ("node-classification", "node-regression", "classification", "regression
 MODEL_NAMES = ("vfgnn",)
 KEPT = tuple(
     f"privacy.{key}"
-    for key in ("alignment", "mechanism", "release_epsilon", "total_epsilon", "release_once", "noise_on", "clip", "delta")
+    for key in (
+        "alignment",
+        "mechanism",
+        "release_epsilon",
+        "total_epsilon",
+        "release_once",
+        "noise_on",
+        "clip",
+        "delta",
+    )
 )
 
 Normalisation = Literal["trim", "unicode", "case", "punctuation", "zeros"]
@@ -125,7 +134,7 @@ def conflicts(job: "Job") -> Iterator[str]:
     if any(party.table is not None and party.nodes is not None for party in parties):
         yield "parties: a party's rows are its nodes or its table; name one of the two"
     if not job.model.built_in:
-        yield f"model.name: {_VERTICAL} splits its own network among the roles, and cannot split yours; use vfgnn or mlp"
+        yield f"model.name: {_VERTICAL} splits its own network among the roles, but not yours; use vfgnn or mlp"
     if job.topology == "peers":
         yield f'topology = "peers" has no server, which {_VERTICAL} needs for its middle layers; remove the key'
     if len({len(party.id) for party in parties}) > 1:

@@ -74,7 +74,9 @@ class _Blinder:
 
     def theirs(self, link: Link, sender: str) -> np.ndarray:
         pieces = _receive(link, sender, BLINDED)
-        return np.vstack([self._points([row.tobytes() for row in rows], hashed=False)[:, :_TAG_BYTES] for rows in pieces])
+        return np.vstack(
+            [self._points([row.tobytes() for row in rows], hashed=False)[:, :_TAG_BYTES] for rows in pieces]
+        )
 
 
 def _lead(link: Link, ids: pa.Array, others: Sequence[str], cores: int | None) -> np.ndarray:
@@ -109,7 +111,9 @@ def _by_matcher(link: Link, ids: pa.Array, members: Sequence[str]) -> np.ndarray
         key = bytes.fromhex(link.recv(members[0], _KEY)["key"])
 
     def tokens(piece: slice) -> bytes:
-        return b"".join([hashlib.blake2b(text, digest_size=_TAG_BYTES, key=key).digest() for text in _texts(ids[piece])])
+        return b"".join(
+            [hashlib.blake2b(text, digest_size=_TAG_BYTES, key=key).digest() for text in _texts(ids[piece])]
+        )
 
     rows = np.frombuffer(b"".join(map(tokens, _pieces(len(ids)))), np.uint8).reshape(-1, _TAG_BYTES)
     link.disclose([(Kind.OVERLAP, other) for other in members if other != link.name], TOKENS, rows.nbytes)

@@ -21,7 +21,9 @@ def own_schema(job: Job, data: PartyData) -> Schema:
     """From a holder's training rows, and from all rows of any other party. Nothing of it leaves."""
     if not data.labels:
         data = replace(data, split=np.full(len(data.ids), TRAIN, np.int8))
-    layout = merge({data.name: summarise(data, job.privacy.min_count)}, data.keys.label * bool(data.labels), data.keys.positive)
+    layout = merge(
+        {data.name: summarise(data, job.privacy.min_count)}, data.keys.label * bool(data.labels), data.keys.positive
+    )
     return agree_schema(data, layout, lambda _: np.asarray)
 
 

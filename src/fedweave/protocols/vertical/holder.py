@@ -125,7 +125,10 @@ class Holder:
             self._step += 1
             return loss.item()
 
-        while state.round < training.rounds and not 0 < training.patience * bool(len(val)) <= state.round - state.improved_in:
+        while (
+            state.round < training.rounds
+            and not 0 < training.patience * bool(len(val)) <= state.round - state.improved_in
+        ):
             with watched(self.link.name, state.round + 1):
                 shuffled = np.random.default_rng(seed_for(recipe.job, BATCHES, state.round)).permutation(train)
                 batches = np.array_split(shuffled, math.ceil(len(train) / (training.batch_size or len(train))))
@@ -138,7 +141,10 @@ class Holder:
                     loss = task.loss(outputs, labels[val]).item() / len(val)
             state.history.append([None, loss, metric])
             if loss is None or is_best(state, recipe, metric, loss) or not state.kept_round:
-                state.kept_round, kept = state.round, {name: one.clone() for name, one in self.head.state_dict().items()}
+                state.kept_round, kept = (
+                    state.round,
+                    {name: one.clone() for name, one in self.head.state_dict().items()},
+                )
                 self.order("keep")
         self.order("restore")
         self.head.load_state_dict(kept)

@@ -1,9 +1,9 @@
 """The initial embedding h = [X_1 | ... | X_n] W, with W and its gradient in additive shares throughout.
 
 Each product is one of Beaver's (1991), shortened because the owner of a block X knows it whole. The dealer gives the
-owner a mask U, and the owner shows the others E = X - U, once. For a shared R, each other member gets a fresh mask V and
-shows the owner its share less V. Then X R = X (R - V) + E V + U V: the owner has the first term, the others the second,
-and the dealer hands out shares of the third. The dealer sees neither E nor any masked share.
+owner a mask U, and the owner shows the others E = X - U, once. For a shared R, each other member gets a fresh mask V
+and shows the owner its share less V. Then X R = X (R - V) + E V + U V: the owner has the first term, the others the
+second, and the dealer hands out shares of the third. The dealer sees neither E nor any masked share.
 
 Only h is opened, and only to the members. Each one's own gradient of h already is a share of the whole gradient.
 """
@@ -131,7 +131,7 @@ class JointLayer:
         return opened
 
     def step(self, rows: Rows, change: np.ndarray, kept: float) -> None:
-        """W becomes `kept` W - Xᵀ C, where C is the sum of the members' `change`, a multiple of their gradients of h."""
+        """W becomes `kept` W - Xᵀ C, where C sums the members' `change`, a multiple of their gradients of h."""
         gradient = np.vstack(self._products(dict.fromkeys(self._widths, shares.encode(change)), rows, backward=True))
         doubled = self.share * shares.encode(np.array([kept])) - gradient
         first, (seed, masks) = self._link.name == next(iter(self._widths)), self._dealt()

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,7 +46,9 @@ def layout_of(plan: Plan) -> Layout:
     """No column, class or count of labels is in it."""
     sizes = {name: Sizes(nodes=one.rows, train=int(one.labels), val=0) for name, one in plan.offers.items()}
     facts = {"offers": {name: offer.model_dump() for name, offer in plan.offers.items()}}
-    return Layout(sizes=sizes, numbers=[], categories={}, listed=[], label_count=0, classes=None, positive=None, facts=facts)
+    return Layout(
+        sizes=sizes, numbers=[], categories={}, listed=[], label_count=0, classes=None, positive=None, facts=facts
+    )
 
 
 def plan_of(layout: Layout) -> Plan:
@@ -97,9 +98,14 @@ class _Party:
     def _blocks(self, rows: np.ndarray) -> list[tuple[Block, np.ndarray]]:
         job, data, device, keys = self.job, self.data, self.recipe.device, self.data.content.keys.take(rows)
         if not data.content.blocks:
-            return [(Block.of(job, data, self.recipe.schema.features, device, edges=self.notes["offer"]["edges"]), rows)]
+            return [
+                (Block.of(job, data, self.recipe.schema.features, device, edges=self.notes["offer"]["edges"]), rows)
+            ]
         return [
-            (Block.of(job, one, own_schema(job, one).features, device, edges=False), cells.positions(keys, one.content.keys))
+            (
+                Block.of(job, one, own_schema(job, one).features, device, edges=False),
+                cells.positions(keys, one.content.keys),
+            )
             for one in data.content.blocks
         ]
 
@@ -169,7 +175,7 @@ class _Party:
 
 
 class SplitNetwork(Method):
-    """No weight is shared. What stands for the shared ones is a random name, by which a run's models know each other."""
+    """No weight is shared. In their place stands a random name, by which a run's models know each other."""
 
     def summarise(self, job: Job, data: PartyData) -> Summary:
         offer = offer_of(job, data, own_schema(job, data))
@@ -192,7 +198,9 @@ class SplitNetwork(Method):
     ) -> PartyFit:
         token = torch.tensor(link.recv(COORDINATOR, _TOKEN)["token"])
         (party := _Party(link, recipe, plan_of(layout), data, None)).play()
-        return PartyFit(weights={"run": token}, own=party.weights | party.releases.state(), own_notes=party.notes, **party.fit)
+        return PartyFit(
+            weights={"run": token}, own=party.weights | party.releases.state(), own_notes=party.notes, **party.fit
+        )
 
     def coordinator(
         self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None

@@ -23,7 +23,9 @@ _FAMILIES = {
 def family_of(job: Job) -> Family:
     """Loads only the code that this job needs."""
     path = _FAMILIES[job.task]
-    if job.model.name == "boosted-trees":
+    if job.setting == "vertical":
+        path = "vertical:Vertical"
+    elif job.model.name == "boosted-trees":
         path = "trees:Trees"
     elif aggregates_once(job):
         path = "private_nodes:PrivateNodes"

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -22,8 +22,16 @@ from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.runs.finished import Finished
 from fedweave.store.model import StoredModel
-from fedweave.store.result import Counts
+from fedweave.store.result import Arm, Counts
 from fedweave.tasks import TASKS, Task
+
+
+class OnItsOwn(NamedTuple):
+    """A baseline for one party, which trains on `data` by itself. Without any, it can only guess."""
+
+    data: PartyData | None
+    rows: np.ndarray
+    """For each of the party's own rows, that of `data`."""
 
 
 class Family(ABC):
@@ -66,6 +74,10 @@ class Family(ABC):
         """What `Method.prepare` would give, worked out in the clear."""
         return parties
 
+    def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
+        """Errors that show only on a machine that holds every party's files."""
+        yield from ()
+
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
@@ -90,6 +102,10 @@ class Family(ABC):
     @abstractmethod
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         """The network for `width` features, of a job whose keys are all settled."""
+
+    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
+        """By party, where each has baselines of its own. None where all share one pooled model."""
+        return None
 
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
         """All parties' data as one party's."""
@@ -116,7 +132,7 @@ class Family(ABC):
         return measure(run, *self.test_rows(run))
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
-        """Those of `predictions.csv` after `split`."""
+        """Those of `predictions.csv` after `split`. A party with none gets no such file."""
         return task.columns(scores, data.keys.label)
 
     @abstractmethod

@@ -1,0 +1,54 @@
+"""The speed of alignment: `python benchmarks/alignment.py [PYTHON]`.
+
+PYTHON is an interpreter that has `openmined-psi`, whose pins do not fit this package's. Times are the CPU seconds of
+both sides together, on one core, for two sets that share half their ids.
+"""
+
+import subprocess
+import sys
+import time
+from functools import partial
+
+import pyarrow as pa
+
+from fedweave.comm.disclosure import Kind
+from fedweave.engines.local import run_local
+from fedweave.job import COORDINATOR
+from fedweave.protocols.vertical.alignment import align, match
+
+COUNT, REPEATS = 5000, 3
+OPENMINED = """
+import sys, time
+import private_set_intersection.python as psi
+count = int(sys.argv[1])
+mine, theirs = ([f"id{number}" for number in range(start, start + count)] for start in (0, count // 2))
+start = time.process_time()
+client, server = psi.client.CreateWithNewKey(True), psi.server.CreateWithNewKey(True)
+setup = server.CreateSetupMessage(0.0, count, theirs, psi.DataStructure.RAW)
+assert len(client.GetIntersection(setup, server.ProcessRequest(client.CreateRequest(mine)))) == count // 2
+print(time.process_time() - start)
+"""
+
+
+def seconds(count, *, matcher=False, cores=1):
+    sets = {"a": range(count), "b": range(count // 2, count // 2 + count)}
+    ids = {name: pa.array([f"id{number}" for number in numbers], pa.large_string()) for name, numbers in sets.items()}
+    roles = {name: partial(align, ids=ids[name], members=list(ids), matcher=matcher, cores=cores) for name in ids}
+    roles[COORDINATOR] = partial(match, members=list(ids)) if matcher else lambda link: None
+    start = time.process_time()
+    rows = run_local(roles, list(Kind)).results
+    elapsed = time.process_time() - start
+    assert ids["a"].take(rows["a"]) == ids["b"].take(rows["b"])
+    assert len(rows["a"]) == count // 2
+    return elapsed
+
+
+if __name__ == "__main__":
+    ours, theirs = [], []
+    for _ in range(REPEATS):
+        ours.append(seconds(COUNT))
+        theirs += [float(subprocess.check_output([python, "-c", OPENMINED, str(COUNT)])) for python in sys.argv[1:]]
+    print(f"ECDH: {COUNT / min(ours):,.0f} ids a side each second")
+    if theirs:
+        print(f"openmined-psi: {COUNT / min(theirs):,.0f}; ratio {min(theirs) / min(ours):.2f}")
+    print(f"matcher: {seconds(1_000_000, matcher=True):.1f} s for a million ids a side")

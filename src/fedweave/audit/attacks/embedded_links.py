@@ -1,0 +1,36 @@
+"""A party's edges from the embeddings that the server gets: propagation makes those of neighbours alike."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from fedweave.audit.marks import auc, auc_margin, unit_rows
+from fedweave.audit.overlaps import last_embeddings, plan_in
+from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.job import COORDINATOR
+from fedweave.store.audit import Finding
+
+TITLE = "Link stealing from embeddings"
+SETTING = "vertical"
+
+
+def attack(scene: Scene) -> Iterator[Finding]:
+    if not (victims := [name for name, offer in plan_in(scene).offers.items() if offer.edges]):
+        raise NotApplicableError("no party brings edges")
+    for victim in victims:
+        rows, embeddings = last_embeddings(scene, victim)
+        if pairs := scene.edges_and_others(scene.parties[victim].edges.adjacency[rows][:, rows]):
+            units = unit_rows(embeddings - embeddings.mean(axis=0))
+            edges, others = (np.sum(units[one[0]] * units[one[1]], axis=1) for one in pairs)
+            yield Finding(
+                attack="link stealing",
+                source="the victim's embeddings",
+                role=COORDINATOR,
+                victim=victim,
+                measure="AUC",
+                value=auc(edges, others),
+                baseline=0.5,
+                baseline_is="a coin",
+                margin=auc_margin(len(edges), len(others)),
+                cases=len(edges) + len(others),
+            )
