@@ -162,7 +162,10 @@ def usual_shape(table: Table, name: str, longest_side: int | None) -> Shape:
     """The commonest size among some of the pictures, scaled to `longest_side` or to no more than `LONGEST_SIDE`."""
     sample = _sources(table.columns[name].take(np.arange(0, len(table), len(table) // 200 + 1)))
     seen: list[tuple[tuple[int, int], str]] = []
-    _each(sample, table.locate, lambda _, picture: seen.append((picture.size, picture.mode)))
+    if (raw := _raw(sample)) is not None:
+        seen.append(((raw.shape[2], raw.shape[1]), "L" if raw.shape[3] == 1 else "RGB"))
+    else:
+        _each(sample, table.locate, lambda _, picture: seen.append((picture.size, picture.mode)))
     width, height = Counter(size for size, _ in seen).most_common(1)[0][0] if seen else (1, 1)
     scale = (longest_side or min(LONGEST_SIDE, max(height, width))) / max(height, width)
     channels = 1 if all(mode in _GREY for _, mode in seen) else 3
