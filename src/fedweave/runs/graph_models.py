@@ -27,7 +27,7 @@ def step_defaults(job: Job, batch: int, rate: float) -> dict[str, Any]:
 
 def graph_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
     chemical = schema.facts[FORM] == MOLECULES and job.model.built_in
-    batch = 64 if train_rows < 4000 else 128 if train_rows < 20_000 else 256
+    batch = 32 * 2 ** sum(train_rows >= rows for rows in (600, 4000, 20_000))
     shared = job.privacy.labels == "shared" and job.privacy.unit is None
     return {
         **models.node_defaults(job, schema.features, 0),
@@ -40,7 +40,7 @@ def graph_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
         "model.descriptors": chemical,
         "model.fingerprint": 1024 * (chemical and job.privacy.unit is None),
         "training.weight_decay": 0.0,
-        "training.own_prior": shared and not job.is_regression,
+        "training.own_prior": shared and not (job.is_regression or job.training.fine_tune),
     }
 
 

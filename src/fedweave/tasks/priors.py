@@ -32,12 +32,13 @@ def _ratios(own: np.ndarray, everyone: np.ndarray) -> np.ndarray:
     return (own + len(own) * shares) / (own.sum() + len(own)) / shares
 
 
-def _log_likelihood(scores: np.ndarray, y: np.ndarray) -> float:
+def _log_likelihoods(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Of each label that is known."""
     if y.shape[1] > 1:
         likely = np.where(y == 1, scores, 1 - scores)[~np.isnan(y)]
     else:
         likely = scores[np.flatnonzero(y[:, 0] < scores.shape[1]), _known(y[:, 0], scores.shape[1])]
-    return float(np.log(likely + 1e-12).sum())
+    return np.log(likely + 1e-12)
 
 
 def own_prior(
@@ -45,16 +46,14 @@ def own_prior(
 ) -> list[list[float]] | None:
     """The factors for `shifted`, from a party's training labels.
 
-    None unless its shares differ beyond chance, and its validation labels become more likely.
+    None unless its shares differ beyond chance, its validation labels are nearer to those shares than to
+    the federation's, and the shift does not clearly harm their scores.
     """
     assert labels.counts is not None
-    factors = np.array(
-        [
-            _ratios(np.bincount(_known(column, len(counts)), minlength=len(counts)), np.array(counts))
-            for column, counts in zip(train.T, labels.counts, strict=True)
-        ]
-    )
-    if (factors == 1).all():
+    counts = np.array(labels.counts)
+    own = [np.bincount(_known(column, counts.shape[1]), minlength=counts.shape[1]) for column in train.T]
+    factors = np.array(list(map(_ratios, own, counts)))
+    if sum(np.log(one[_known(column, len(one))]).sum() for one, column in zip(factors, val.T, strict=True)) <= 0:
         return None
-    helps = _log_likelihood(shifted(val_scores, factors.tolist()), val) > _log_likelihood(val_scores, val)
-    return factors.tolist() if helps else None
+    gains = _log_likelihoods(shifted(val_scores, factors.tolist()), val) - _log_likelihoods(val_scores, val)
+    return factors.tolist() if gains.mean() >= -2 * gains.std() / np.sqrt(len(gains)) else None

@@ -51,10 +51,10 @@ def _labels_differ(job: "Job") -> bool:
 def defaults(job: "Job") -> dict[str, Any]:
     if job.task not in TASKS:
         return {}
-    keys: dict[str, Any] = {"training.validation": 0.1, "training.test": 0.1}
+    keys: dict[str, Any] = {"training.validation": 0.1, "training.test": 0.1, "training.patience": 10}
     if job.task == GENERATION:
-        return keys | {"model.name": "mlp", "model.max_nodes": 64, "training.rounds": 600, "training.patience": 10}
-    keys |= {"model.name": "gin", "training.rounds": 2000, "training.patience": 15}
+        return keys | {"model.name": "mlp", "model.max_nodes": 64, "training.rounds": 600}
+    keys |= {"model.name": "gin", "training.rounds": 2000}
     # Matched by position, two different assays would be trained as one.
     if job.privacy.given().get("labels", "own" if _labels_differ(job) else "shared") == "own":
         keys |= {"privacy.labels": "own", "training.rounds": 600}  # Nothing stops these rounds early.
@@ -118,8 +118,8 @@ def _settings(job: "Job") -> Iterator[str]:
         yield f"{_OWN}: a head that learns without noise would void privacy.epsilon; use one or the other"
     if privacy.labels == "own" and job.training.selection != "uniform":
         yield f"training.selection: it asks for the parties' losses, which stay with them under {_OWN}; remove the key"
-    if job.training.own_prior and (private or privacy.labels == "own"):
-        yield f"training.own_prior: goes with neither privacy.epsilon nor {_OWN}; remove the key"
+    if job.training.own_prior and (private or privacy.labels == "own" or job.training.fine_tune):
+        yield f"training.own_prior: goes with none of privacy.epsilon, training.fine_tune and {_OWN}; remove the key"
 
 
 def conflicts(job: "Job") -> Iterator[str]:
