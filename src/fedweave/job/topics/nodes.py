@@ -58,7 +58,8 @@ class Privacy(Section):
 def _models(job: "Job") -> Iterator[str]:
     training, model = job.training, job.model
     if job.task in TASKS:
-        yield from files_and_model(job, one_of=["nodes"], optional=["edges", "labels", "features"], models=MODEL_NAMES)
+        names = MODEL_NAMES if job.task == CLUSTERING else (*MODEL_NAMES, "rgcn")
+        yield from files_and_model(job, one_of=["nodes"], optional=["edges", "labels", "features"], models=names)
         if training.batch_size and model.name not in ("sage", "nodeformer"):
             yield 'training.batch_size: only model.name = "sage" and "nodeformer" train in mini-batches; remove the key'
     if model.learned_edges and not (model.name == "nodeformer" and model.attention):
@@ -140,6 +141,7 @@ def _clustering(job: "Job") -> Iterator[str]:
         'model.name = "nodeformer" is not among its encoders': job.model.name == "nodeformer",
         "it trains on a party's whole graph, and training.batch_size asks for less": training.batch_size,
         f"training.metric = {training.metric!r} does not measure it": training.metric not in (None, "nmi"),
+        "its centres hold for the shared encoder only, which training.fine_tune would change": training.fine_tune,
         "privacy.unit does not cover its k-means": job.privacy.unit,
     }
     yield from _refusals(f'task = "{CLUSTERING}"', obstacles)
@@ -173,6 +175,8 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect('privacy.attention = "global"', ("attention",), needs_everyone=True, joint=True)
     if job.privacy.shared_nodes and len(job.parties) > 1:
         yield Effect(_SHARED, ("overlap", "scores"), needs_everyone=True, joint=True)
+    if job.model.missing_neighbours:
+        yield Effect("model.missing_neighbours", needs_everyone=True)
     if job.task == CLUSTERING:
         yield Effect(f'task = "{CLUSTERING}"', needs_everyone=True)
 

@@ -21,7 +21,7 @@ from fedweave.job import Job
 from fedweave.nn.autoencoder import Autoencoder, narrowed, smoothed
 from fedweave.protocols.horizontal.kmeans import Total, fit_clusters, unit
 from fedweave.protocols.horizontal.method import CoordinatorFit, PartyFit, Prediction
-from fedweave.protocols.horizontal.nodes import NodeMethod
+from fedweave.protocols.horizontal.nodes import NodeMethod, as_seen_by
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.stages import take_part
 from fedweave.protocols.horizontal.training import Oversight
@@ -31,7 +31,7 @@ from fedweave.store.model import StoredModel
 
 CLASSES = "classes to measure clusters against"
 COUNTS_TRIED = range(2, 13)
-_SURROUNDINGS, _SMOOTHING = 2, 4
+_SURROUNDINGS, SMOOTHING = 2, 4
 """Steps along edges, for what the encoder rebuilds and for its embeddings."""
 _POINTS = 30_000
 """About the most nodes that k-means is fitted to."""
@@ -72,7 +72,7 @@ class _EncoderLearner(NodeLearner):
 
 def _directions(bench: Workbench, network: nn.Module) -> np.ndarray:
     assert isinstance(network, Autoencoder)
-    rows = smoothed(bench.outputs(network.encoder), bench.graph, _hops(bench, _SMOOTHING), bench.context)
+    rows = smoothed(bench.outputs(network.encoder), bench.graph, _hops(bench, SMOOTHING), bench.context)
     return unit(rows.cpu().double().numpy())
 
 
@@ -120,13 +120,18 @@ class ClusterMethod(NodeMethod):
     def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
         return merge(summaries, [], None)
 
+    def workbench(self, link: Link, recipe: Recipe, data: PartyData, *, with_borders: bool) -> Workbench:
+        """The labels are left behind here."""
+        unlabelled = replace(data, labels=[no_label(len(data.ids), numeric=True)])
+        return super().workbench(link, recipe, unlabelled, with_borders=with_borders)
+
     def party(
         self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench, stage = self._bench(link, recipe, data), self.first_stage(recipe, layout, previous)
+        bench = self.workbench(link, recipe, data, with_borders=recipe.privacy.cross_edges == "exact")
+        stage = self.first_stage(recipe, layout, previous)
         learner = _EncoderLearner(bench, stage)
         rounds = take_part(link, recipe, stage, learner)
-        # The centres hold for the shared encoder only, so nothing is fine-tuned.
         weights = Weights(learner.model)
         directions = _directions(bench, learner.model)
         notes = _fit(recipe, layout, directions, partial(_sum(recipe, layout).total, link))
@@ -142,11 +147,11 @@ class ClusterMethod(NodeMethod):
         oversight.progress("k-means", 0, 1)
         return replace(fit, notes=_fit(recipe, layout, np.zeros((0, recipe.model.hidden)), lambda _: sums.share(link)))
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        network = recipe.network(model.schema.features.width, 0, model.all_weights)
-        return _prediction(recipe, data, _directions(self._bench(link, recipe, data), network), dict(model.notes))
+    def predicted(self, bench: Workbench, model: StoredModel) -> np.ndarray:
+        """Each node's cosine with each centre."""
+        embeddings = unit(_directions(bench, as_seen_by(model, bench)[0]) - model.notes["mean"])
+        return embeddings @ np.array(model.notes["centres"]).T
 
-    def _bench(self, link: Link, recipe: Recipe, data: PartyData) -> Workbench:
-        """The labels are left behind here."""
-        unlabelled = replace(data, labels=[no_label(len(data.ids), numeric=True)])
-        return self.workbench(link, recipe, unlabelled, with_borders=recipe.privacy.cross_edges == "exact")
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        bench = self.workbench(link, recipe, data, with_borders=recipe.privacy.cross_edges == "exact")
+        return _prediction(recipe, data, _directions(bench, as_seen_by(model, bench)[0]), dict(model.notes))

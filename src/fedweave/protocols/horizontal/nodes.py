@@ -26,7 +26,7 @@ from fedweave.store.model import StoredModel
 def as_seen_by(model: StoredModel, bench: Workbench) -> tuple[nn.Module, Workbench]:
     """A stored model's network, and the graph that it reads: mended, if the model has a generator."""
     weights, generator = apart(model.all_weights)
-    network = bench.recipe.network(model.schema.features.width, 0, weights)
+    network = bench.recipe.network(bench.x.shape[1], 0, weights)
     return network, mended(bench, stored_generator(bench.recipe, model, generator)) if generator else bench
 
 

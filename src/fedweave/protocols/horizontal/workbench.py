@@ -51,7 +51,7 @@ class Workbench:
         borders = subgraph.borders if recipe.privacy.cross_edges == "exact" else {}
         foreign = [incoming_rows(border, len(subgraph.ids)) for border in borders.values()]
         adjacency = scipy.sparse.hstack([subgraph.adjacency, *foreign], "csr") if foreign else subgraph.adjacency
-        self.graph = Graph(SparseMatrix.from_scipy(adjacency, recipe.dtype, self.home))
+        self.graph = Graph(SparseMatrix.from_scipy(adjacency, recipe.dtype, self.home), subgraph.relations)
         build_orders(recipe.model, self.graph, link.name)
         routes = {
             peer: Route(self.tensor(border.senders).long(), border.incoming.shape[1])
