@@ -30,6 +30,7 @@ COMMON = {
     "training.patience": 0,
     "training.threads": 1,
 }
+_SHORT = {"training.rounds": 30, "training.validate_every": 5}
 
 
 def cases(parties):
@@ -41,13 +42,14 @@ def cases(parties):
         for factor in (-10, 100, -1)
         for rule, keys in rules.items()
     }
-    names = ("fedavg", "fedprox", "scaffold", "fedadam", "fedyogi")
+    skewed = {name: {"training.strategy": name} for name in ("fedavg", "fedprox", "scaffold", "fedadam", "fedyogi")}
+    skewed["fine-tune"] = {"training.fine_tune": 5}
+    for name in ("uniform", "power-of-choice", "quality-load"):
+        skewed[name] = {"training.parties_per_round": 3, "training.selection": name}
+    compressions = {name: {"training.compression": name} for name in ("none", "top-k", "quantise", "layers")}
     return {
-        "compression": (
-            "random",
-            {name: {"training.compression": name} for name in ("none", "top-k", "quantise", "layers")},
-        ),
-        "robust": ("random", attacks),
+        "compression": ("random", compressions),
+        "robust": ("random", {name: _SHORT | keys for name, keys in ({"clean": {}} | attacks).items()}),
         "straggler": (
             "random",
             {
@@ -56,24 +58,15 @@ def cases(parties):
                 "fedbuff": slow | {"training.strategy": "fedbuff", "training.rounds": 180},
             },
         ),
-        "skew": (
-            "dirichlet:0.1",
-            {name: {"training.strategy": name} for name in names}
-            | {"fine-tune": {"training.fine_tune": 5}}
-            | {
-                name: {"training.parties_per_round": 3, "training.selection": name}
-                for name in ("uniform", "power-of-choice", "quality-load")
-            },
-        ),
+        "skew": ("dirichlet:0.1", {name: _SHORT | keys for name, keys in skewed.items()}),
     }
 
 
 def divided(folder, by, seed):
     source, out = data_folder() / "mnist", Path(folder) / f"{by.replace(':', '-')}-{seed}"
+    prefixes = {"train": "train", "test": "t10k"}
     files = {
-        key: {
-            split: str(source / f"{prefix}-{name}-ubyte.gz") for split, prefix in (("train", "train"), ("test", "t10k"))
-        }
+        key: {split: str(source / f"{prefix}-{name}-ubyte.gz") for split, prefix in prefixes.items()}
         for key, name in (("images", "images-idx3"), ("labels", "labels-idx1"))
     }
     if not out.exists():

@@ -59,7 +59,7 @@ class Learner:
         pass
 
     def _loss(self, x, y):
-        outputs = self.model(torch.from_numpy(x))
+        outputs = self.model(torch.from_numpy(x).to(next(self.model.parameters())))
         return outputs, nn.functional.cross_entropy(outputs, torch.from_numpy(y))
 
     def backward(self, factor):
@@ -106,7 +106,7 @@ class Played:
 
     def weights(self):
         """At the start of each round."""
-        orders = self.orders() + self.orders("validate")
+        orders = self.orders("final") + self.orders() + self.orders("validate")
         return [one for _, one in sorted({order["round"]: order["parameters"] for _, order in orders}.items())]
 
     def asked(self, number, flag="train"):
@@ -116,7 +116,7 @@ class Played:
         return {to for one, to in self.gates[party].ledger if one == kind}
 
 
-def run(job, *, build=lambda width: nn.Linear(width, 3), oversight=None, validation=True, tamper=None):
+def run(job, *, build=lambda width: nn.Linear(width, 3), oversight=None, validation=False, tamper=None):
     """`tamper(party, tag, payload)` gives what a party sends instead, or raises `Left`."""
     sizes = {name: Sizes(nodes=0, train=len(TRAIN[name][1]), val=9 * validation) for name in job.parties}
     stage, learners, messages = Stage("training", 0, 4, sizes, job.training.rounds), {}, []

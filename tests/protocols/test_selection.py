@@ -5,6 +5,7 @@ import pytest
 from protocols.federations import Left
 from protocols.loop_bench import PARTIES, STEPS, TRAIN, job, mean, moved, run
 from protocols.test_strategies import Headed
+from torch import nn
 
 from fedweave import InputError
 from fedweave.comm.disclosure import Kind
@@ -18,11 +19,11 @@ from fedweave.store.checkpoint import Checkpoint
 SESSION, OFF = {"min_parties": 6}, {"secure_aggregation": False}
 
 
-def watched(keys, **options):
+def watched(keys):
     """Also gives the members of each step, having checked that it is their exact mean."""
     members = {}
     oversight = Oversight(on_update=lambda number, senders, *_: members.setdefault(number, []).extend(senders))
-    played = run(keys, oversight=oversight, **options)
+    played = run(keys, oversight=oversight, validation=True)
     weights = played.weights()
     for number in range(len(weights) - 1):
         deltas = {party: moved(party, weights[number]) for party in members.get(number, ())}
@@ -71,7 +72,7 @@ def test_power_of_choice_takes_the_highest_losses_and_weighs_them_equally():
 def test_a_loaded_party_is_selected_less_but_not_never():
     keys = {"parties_per_round": 3, "selection": "quality-load", "rounds": 24}
     even, loaded = (
-        run(job(keys, simulation={"slowdown": {"d": factor}}, privacy=OFF), validation=False).findings["updates"]["d"]
+        run(job(keys, simulation={"slowdown": {"d": factor}}, privacy=OFF)).findings["updates"]["d"]
         for factor in (1.0, 10.0)
     )
     assert 3 <= loaded < even
@@ -88,10 +89,15 @@ def test_a_deadline_leaves_a_slow_party_out_and_does_not_ask_it_while_it_is_busy
 
 
 def test_a_vector_that_is_late_on_a_slow_link_is_not_opened():
-    played, members = watched(job({"deadline": 0.3, "rounds": 2}, simulation={"bandwidth": {"b": 0.06}}))
+    def wide(width):
+        return nn.Sequential(nn.Linear(width, 2000), nn.Linear(2000, 3))
+
+    # The weights take 0.64 seconds, and the vector, in fixed point, twice that.
+    training = {"deadline": 1.0, "rounds": 1, "learning_rate": 1e-3, "dtype": "float32"}
+    played = run(job(training, simulation={"bandwidth": {"b": 0.8}}), build=wide)
     sent = [one.tag for _, sender, one in played.messages if sender == "b"]
-    assert members[0] == "acdef" or UNMASKING in sent
-    assert MASK_KEYS in sent
+    assert sent[-2:] == [MASK_KEYS, VECTORS]
+    assert played.findings["updates"]["b"] == 0
 
 
 def test_a_deadline_is_stretched_until_enough_have_come():
@@ -102,7 +108,7 @@ def test_a_deadline_is_stretched_until_enough_have_come():
 
 def test_the_clock_adds_up_steps_latency_and_bytes():
     simulation = {"step_seconds": 2.0, "latency": 0.5, "bandwidth": 0.008}
-    course = run(job({"rounds": 1}, "a", simulation=simulation, privacy=OFF), validation=False).findings
+    course = run(job({"rounds": 1}, "a", simulation=simulation, privacy=OFF)).findings
     sent = course["uploaded"][1] + course["downloaded"][1]
     assert course["seconds"][1] == pytest.approx(2 * STEPS + 2 * 0.5 + sent / 1000)
 
@@ -116,7 +122,7 @@ def test_drop_outs_repeat_and_no_weights_are_validated_twice(training, privacy):
     judged = [weights[number].tobytes() for number, row in enumerate(played.state.history) if row[1] is not None]
     assert len(set(judged)) == len(judged) > 1
     if privacy is OFF:
-        assert run(keys).findings == played.findings
+        assert run(keys, validation=True).findings == played.findings
 
 
 @pytest.mark.parametrize("keys", [{"parties_per_round": 3}, {"aggregation": "median"}, {"strategy": "fedbuff"}])
@@ -129,10 +135,10 @@ def test_the_rest_go_on_when_a_party_leaves_and_stop_when_three_do(keys):
 
         return tamper
 
-    played = run(job(keys | {"rounds": 6}), tamper=leaving("c"))
+    played = run(job(keys | {"rounds": 6}), tamper=leaving("c"), validation=True)
     assert played.findings["updates"]["c"] == 0 and sum(played.findings["updates"].values()) >= 12
     with pytest.raises(PartyGoneError, match="too few remain"):
-        run(job(keys | {"rounds": 6}), tamper=leaving("bcd"))
+        run(job(keys | {"rounds": 6}), tamper=leaving("bcd"), validation=True)
 
 
 def stored(path, **hooks):
@@ -166,9 +172,9 @@ def killed(keys, path, at=3, **options):
     ],
 )
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, training, simulation):
-    keys = job(training | {"rounds": 6}, simulation=simulation)
-    killed(keys, tmp_path)
-    resumed, unbroken = run(keys, oversight=stored(tmp_path)), run(keys)
+    keys = job(training | {"rounds": 5}, simulation=simulation, privacy={} if "dropout" in simulation else SESSION)
+    killed(keys, tmp_path, validation=True)
+    resumed, unbroken = run(keys, oversight=stored(tmp_path), validation=True), run(keys, validation=True)
     assert resumed.state.history == unbroken.state.history
     assert resumed.findings["updates"] == unbroken.findings["updates"]
 

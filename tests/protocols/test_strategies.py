@@ -90,7 +90,7 @@ def test_fedbuff_discounts_stale_updates_and_does_not_wait():
     arrivals = []
     oversight = Oversight(on_update=lambda number, senders, *_: arrivals.append((senders[0], number)))
     keys = {"strategy": "fedbuff", "buffer_size": 3, "rounds": 10, "validate_every": 1}
-    played = run(job(keys, simulation={"slowdown": {"a": 3.5}}), oversight=oversight)
+    played = run(job(keys, simulation={"slowdown": {"a": 3.5}}), oversight=oversight, validation=True)
     weights = played.weights()
     for number in range(10):
         buffer = arrivals[3 * number : 3 * number + 3]
@@ -109,7 +109,7 @@ def test_fedbuff_discounts_stale_updates_and_does_not_wait():
     [("median", lambda rows: np.median(rows, axis=0)), ("trimmed-mean", lambda rows: scipy.stats.trim_mean(rows, 0.2))],
 )
 def test_robust_rules_with_a_party_that_flips_its_update(rule, middle):
-    played = run(job({"aggregation": rule}, simulation={"update_factor": {"f": -50.0}}))
+    played = run(job({"aggregation": rule}, simulation={"update_factor": {"f": -50.0}}), validation=True)
     follows(played, lambda weights, _: middle([moved(one, weights) * (-50 if one == "f" else 1) for one in PARTIES]))
     assert played.told("a", Kind.UPDATE) == {COORDINATOR, *"bcdef"}
 
@@ -196,7 +196,7 @@ def test_only_the_chosen_layers_move_and_the_uploads_keep_to_their_share():
     ],
 )
 def test_buffers_are_only_averaged(keys):
-    played = run(job(keys, **PLAIN), build=deep, validation=False)
+    played = run(job(keys, **PLAIN), build=deep)
     norm = played.learners["a"].model[1]
     assert (norm.running_var > 0).all() and not torch.equal(norm.running_var, torch.ones(8))
     assert (norm.num_batches_tracked.dtype, norm.num_batches_tracked.ndim) == (torch.int64, 0)
@@ -246,10 +246,10 @@ class Headed(nn.Module):
 @pytest.mark.parametrize("keys", [{}, {"strategy": "gradient"}, {"parties_per_round": 3, "validate_every": 1}])
 def test_local_weights_stay_and_go_back_to_the_best_round(keys):
     keys = keys | {"learning_rate": 1.5}
-    played = run(job(keys | {"rounds": 12}, **PLAIN), build=Headed)
+    played = run(job(keys | {"rounds": 12}, **PLAIN), build=Headed, validation=True)
     assert 0 < played.state.kept_round < 12
     assert {len(weights) for weights in played.weights()} == {4 * 5 + 5 + 1}
-    stopped = run(job(keys | {"rounds": played.state.kept_round}, **PLAIN), build=Headed, validation=False)
+    stopped = run(job(keys | {"rounds": played.state.kept_round}, **PLAIN), build=Headed)
     heads = {party: played.learners[party].model.head.weight for party in PARTIES}
     assert all(torch.equal(heads[party], stopped.learners[party].model.head.weight) for party in PARTIES)
     assert len({head.sum().item() for head in heads.values()}) > 2

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, field_validator
 
 from fedweave.job.messages import suggestion
 from fedweave.job.section import Count, Effect, Names, Section, Share
@@ -74,14 +74,24 @@ class Privacy(Section):
     pass
 
 
+def _one_form(number: Any) -> BeforeValidator:
+    """Checks a number, or a table of them, as just that. A union would also say why it is not the other."""
+
+    def check(value: Any) -> Any:
+        form = dict[str, number] if isinstance(value, dict) else number
+        return TypeAdapter(form, config=ConfigDict(strict=True, allow_inf_nan=False)).validate_python(value)
+
+    return BeforeValidator(lambda value: None if value is None else check(value))
+
+
 class Simulation(Section):
     """The conditions that a local run imitates. A number holds for all parties, a table for those that it names."""
 
     step_seconds: Seconds | None = None
-    slowdown: Positive | dict[str, Positive] | None = None
-    bandwidth: Positive | dict[str, Positive] | None = None
-    latency: Seconds | dict[str, Seconds] | None = None
-    dropout: Share | dict[str, Share] | None = None
+    slowdown: Annotated[float | dict[str, float] | None, _one_form(Positive)] = None
+    bandwidth: Annotated[float | dict[str, float] | None, _one_form(Positive)] = None
+    latency: Annotated[float | dict[str, float] | None, _one_form(Seconds)] = None
+    dropout: Annotated[float | dict[str, float] | None, _one_form(Share)] = None
     update_factor: dict[str, float] | None = None
 
     @property
