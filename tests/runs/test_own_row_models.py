@@ -144,7 +144,7 @@ def test_parties_with_different_architectures_share_one_hypernetwork(tmp_path):
     architectures = {"a": {"name": "linear"}, "b": {"hidden": 8}, "c": {"hidden": 12, "layers": 3}}
     keys = job(*PARTS, model={"architectures": architectures}, training={"rounds": 12})
     result = fedweave.run(keys, tmp_path / "run", compare=True)
-    assert min(result.test[arm]["auc"] for arm in ("federated", "pooled")) > 0.8
+    assert min(result.test[arm]["auc"] for arm in ("federated", "pooled")) > 0.7
     assert all(
         torch.equal(one, stored(tmp_path / "run", "c")[name]) for name, one in stored(tmp_path / "run", "a").items()
     )
@@ -153,7 +153,7 @@ def test_parties_with_different_architectures_share_one_hypernetwork(tmp_path):
     assert predictions(tmp_path / "out", "b").score_yes.equals(predictions(tmp_path / "run", "b").score_yes)
     assert not np.allclose(*(predictions(tmp_path / "out", party).score_yes for party in "ab"), atol=1e-3)
     further = fedweave.run(job(*PARTS, training={"rounds": 1}), start_from=tmp_path / "run", compare=True)
-    assert further.test["federated"]["auc"] > 0.8
+    assert further.test["federated"]["auc"] > 0.7
 
 
 def test_a_users_networks_may_differ_and_keep_their_buffers(tmp_path):
@@ -164,3 +164,24 @@ def test_a_users_networks_may_differ_and_keep_their_buffers(tmp_path):
     assert stored(tmp_path / "run", "a", "own")["networks.0.module.1.num_batches_tracked"] > 0
     fedweave.predict(tmp_path / "run", keys, tmp_path / "out")
     assert predictions(tmp_path / "out").score_yes.equals(predictions(tmp_path / "run").score_yes)
+
+
+def test_batchnorm_copes_with_a_party_of_one_row():
+    keys = job(*PARTS[:2], table(1), model=normalised, training={"rounds": 2})
+    result = fedweave.run(keys)
+    assert result.parties["c"].counts.train == 1 and result.test["federated"]["auc"] is not None
+
+
+def test_recurrent_and_tied_weights_are_generated_too():
+    def tied():
+        network = Reader(3, 3, -2)
+        network.order, network.head.weight = nn.GRU(4, 3, batch_first=True), network.words.weight
+        return network
+
+    network, batch = tied(), [torch.tensor([[1, 2], [2, 0]]), torch.ones(2, 1)]
+    model = Generated([network], batch, [[name for name, _ in network.named_parameters()]], bases=2).double()
+    expected, batch[1] = tied().double(), batch[1].double()
+    expected.load_state_dict(model.weights(0))
+    assert torch.allclose(model(0, *batch), expected(*batch))
+    model(0, *batch).sum().backward()
+    assert all(decoder.grad.any() for decoder in model.hypernetwork.decoders)

@@ -166,3 +166,18 @@ def test_faulty_idx_files_are_refused(tmp_path, images, labels, message):
 def test_the_cnn_takes_any_size_and_mixes_no_rows(size):
     network, pictures = CNN((3, *size), 4, channels=2, layers=3, hidden=5), torch.rand(3, 3, *size)
     assert torch.allclose(network(pictures)[:1], network(pictures[:1]), atol=1e-5)
+
+
+def test_a_stopped_run_resumes_to_the_same_model_unless_a_picture_has_changed(tmp_path):
+    def stop(title, done, total):
+        if title == "training" and done == 2:
+            raise KeyboardInterrupt
+
+    keys = job(a=class_folders(tmp_path / "a")) | {"training": {"rounds": 4, "checkpoint_every": 1}}
+    with pytest.raises(KeyboardInterrupt):
+        fedweave.run(keys, tmp_path / "run", progress=stop)
+    write(tmp_path / "a/train/0/00.png", encoded(PIXELS[2]))
+    with pytest.raises(fedweave.InputError, match="the data of a"):
+        fedweave.run(keys, tmp_path / "run", resume=True)
+    write(tmp_path / "a/train/0/00.png", encoded(PIXELS[0]))
+    assert fedweave.run(keys, tmp_path / "run", resume=True).model_version == fedweave.run(keys).model_version

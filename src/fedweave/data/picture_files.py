@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.data.pictures import as_netpbm
-from fedweave.data.splits import _SPELLINGS
+from fedweave.data.splits import split_named
 from fedweave.errors import InputError
 
 PICTURE = "image"
@@ -21,10 +21,6 @@ SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", "
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _MOST_BYTES = 2**32
-
-
-def split_named(word: str) -> int:
-    return _SPELLINGS.get(word.lower(), 0)
 
 
 def picture_paths(folder: Path) -> Iterator[Path]:

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedweave.data.picture_files import SUFFIXES, folder_table, idx_shape, idx_table, split_named
+from fedweave.data.picture_files import SUFFIXES, folder_table, idx_shape, idx_table
+from fedweave.data.splits import split_named
 from fedweave.data.tables import INDEX_COLUMN, Table, by_type, joined, matching_files, open_table
 from fedweave.errors import InputError
 from fedweave.job import Party

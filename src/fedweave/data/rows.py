@@ -53,7 +53,10 @@ class _Reader:
             raise InputError(f"{self.nodes.name}: no rows under the header; list the party's {rows}")
         self.ids = unique_ids(self.nodes, keys, problems)
         if _TOTAL.fullmatch(self.ids[-1].as_py().strip()):
-            problems.warn(f"{self.nodes.locate(len(self.ids) - 1)}: read as a node; if it is a row of sums, remove it")
+            unit = "node" if job.task.startswith("node") else "row"
+            problems.warn(
+                f"{self.nodes.locate(len(self.ids) - 1)}: read as a {unit}; if it is a row of sums, remove it"
+            )
         self.label_rows = None
         if "labels" in tables:
             with problems.gathering():

@@ -6,7 +6,7 @@ decoder for each exact shape; here, as in Knyazev et al. (2021), tensors of one 
 is cut to size, so that networks of different widths also learn from each other.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,16 +134,23 @@ class Networks(nn.Module):
 
     def forward(self, index: int, *inputs: Any) -> Tensor:
         network, weights = self.networks[index], self.weights(index)
-        output = torch.func.functional_call(network, weights, inputs) if weights else network(*inputs)
+        output = (
+            torch.func.functional_call(network, weights, inputs, tie_weights=False) if weights else network(*inputs)
+        )
         self.extra_loss = getattr(network, "extra_loss", None)
         return output
 
 
-def _places(network: nn.Module, tensors: Sequence[Tensor]) -> Iterator[tuple[nn.Module, str]]:
-    """Every place that holds one of these parameters; a tied one has several."""
-    for module in network.modules():
-        held = module.named_parameters(recurse=False, remove_duplicate=False)
-        yield from [(module, name) for name, one in held if any(one is tensor for tensor in tensors)]
+def _without_parameters(network: nn.Module, names: Sequence[str]) -> dict[str, str]:
+    """Turns these parameters into placeholders. Returns the name of what belongs in each; a tied one has several."""
+    named, places = {id(network.get_parameter(name)): name for name in names}, {}
+    for path, module in network.named_modules():
+        for key, tensor in list(module.named_parameters(recurse=False, remove_duplicate=False)):
+            if id(tensor) in named:
+                places[f"{path}.{key}".lstrip(".")] = named[id(tensor)]
+                delattr(module, key)
+                module.register_buffer(key, tensor.detach(), persistent=False)
+    return places
 
 
 class Generated(Networks):
@@ -159,13 +166,9 @@ class Generated(Networks):
         super().__init__(networks)
         pairs = list(zip(networks, generated, strict=True))
         self.hypernetwork = Hypernetwork([describe(network, batch, names) for network, names in pairs], bases)
-        for network, names in pairs:
-            stand_ins = {id(tensor): tensor.detach() for tensor in map(network.get_parameter, names)}
-            for module, name in _places(network, [network.get_parameter(name) for name in names]):
-                stand_in = stand_ins[id(getattr(module, name))]
-                delattr(module, name)
-                module.register_buffer(name, stand_in, persistent=False)
+        self._places = [_without_parameters(network, names) for network, names in pairs]
         self.local_parameters = ["networks"] if self.networks.state_dict() else []
 
     def weights(self, index: int) -> dict[str, Tensor]:
-        return self.hypernetwork(index)
+        made = self.hypernetwork(index)
+        return {place: made[name] for place, name in self._places[index].items()}

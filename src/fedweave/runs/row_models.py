@@ -35,7 +35,7 @@ def _model_defaults(job: Job) -> dict[str, Any]:
         keys["model.buckets"] = 2**17 if model.name == "linear" and not model.architectures else 2**14
         keys["model.ngrams"] = 2 if model.built_in else None
     if model.architectures:
-        keys["model.bases"] = 4
+        keys["model.decoder_rank"] = 4
     if "cnn" in (model.name, *(one.name for one in model.architectures.values())):
         keys["model.channels"] = 16
     return keys
@@ -159,8 +159,8 @@ def build_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
     networks = [_network(variant, schema, outputs) for variant in _variants(job)]
     if not job.model.architectures:
         return networks[0]
-    if not job.model.bases:
+    if not job.model.decoder_rank:
         return Networks(networks)
     with torch.enable_grad():
         batch = _contract(job, schema)[2]
-        return Generated(networks, batch, list(map(_shared_parameters, networks)), job.model.bases)
+        return Generated(networks, batch, list(map(_shared_parameters, networks)), job.model.decoder_rank)

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedweave.data import cells
-from fedweave.data.picture_files import folder_table, idx_shape, picture_paths, split_named
+from fedweave.data.picture_files import folder_table, idx_shape, picture_paths
 from fedweave.data.pictures import picture_columns
-from fedweave.data.splits import SPLIT_NAMES, TRAIN, looks_like_split
+from fedweave.data.splits import SPLIT_NAMES, TRAIN, looks_like_split, split_named
 from fedweave.data.survey import (
     _IDS,
     _SPLITS,

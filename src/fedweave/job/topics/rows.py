@@ -17,6 +17,7 @@ MODEL_NAMES = ("linear", "mlp", "cnn")
 
 Form = Literal["table", "text", "images"]
 
+_UNREAD = {"linear": ("layers", "hidden", "dropout"), "cnn": ("input_dropout",)}
 _GRAPH_KEYS = ("weight", "owner", "directed")
 
 
@@ -41,7 +42,7 @@ class Architecture(Section):
 
 class Model(Section):
     architectures: dict[str, Architecture] = {}
-    bases: Annotated[int, Field(ge=1, le=64)] | None = None
+    decoder_rank: Annotated[int, Field(ge=1, le=64)] | None = None
     """Zero in a baseline, which has no hypernetwork."""
     arguments: dict[str, Any] = {}
     buckets: Annotated[int, Field(ge=2, le=2**24)] | None = None
@@ -106,7 +107,7 @@ def _misplaced_keys(job: "Job") -> Iterator[str]:
         "buckets": (form == "text", "the words of data.text are hashed"),
         "ngrams": (form == "text" and model.built_in, "the built-in models for data.text read n-grams"),
         "architectures": (form and model.name != "boosted-trees", "networks for classification or regression differ"),
-        "bases": (model.architectures, "the hypernetwork of model.architectures has these"),
+        "decoder_rank": (model.architectures, "the hypernetwork of model.architectures has one"),
         "channels": (
             "cnn" in (model.name, *(one.name for one in model.architectures.values())),
             'model.name = "cnn" has these',
@@ -150,6 +151,9 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield f"parties: {held}; all must hold the same form of data"
     elif job.model.name == "cnn" and "images" not in forms:
         yield "model.name: cnn reads pictures; name them as a party's images, or use linear or mlp"
+    for key in () if job.model.architectures else _UNREAD.get(job.model.title, ()):
+        if getattr(job.model, key) not in (type(job.model).model_fields[key].default, 0):
+            yield f"model.{key}: does not apply to {job.model.title}; remove the key"
     for key in _GRAPH_KEYS:
         if any(getattr(keys, key) for keys in (job.data, *job.parties.values())):
             yield f"data.{key}: describes edges, and {job.task} reads none; remove the key"
@@ -158,7 +162,7 @@ def conflicts(job: "Job") -> Iterator[str]:
 
 
 def baseline(job: "Job") -> dict[str, Any]:
-    keys: dict[str, Any] = {"model.bases": 0} if job.model.architectures else {}
+    keys: dict[str, Any] = {"model.decoder_rank": 0} if job.model.architectures else {}
     if job.task in TASKS and job.training.local_epochs:  # So that it trains on as many examples as the federation.
         keys["training.local_epochs"] = job.training.local_epochs * share_in_a_round(job)
     return keys

@@ -71,7 +71,7 @@ class _EveryNetwork(BatchLearner):
 
 class ArchitecturesMethod(RowMethod):
     def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        return super().first_stage(recipe, layout, previous if recipe.model.bases else None)
+        return super().first_stage(recipe, layout, previous if recipe.model.decoder_rank else None)
 
     def examples(self, recipe: Recipe, data: PartyData) -> Examples:
         network = 0 if OWNERS in data.facts else network_of(recipe.model, data.name)

@@ -25,7 +25,7 @@ _SCORED_AT_ONCE = 512
 
 
 class Examples(Protocol):
-    """A party's rows, encoded for a model."""
+    """A party's rows, encoded for a model. It may say in `scored_at_once` how many suit a batch in evaluation."""
 
     def __len__(self) -> int: ...
 
@@ -37,8 +37,8 @@ def outputs(model: nn.Module, examples: Examples, rows: np.ndarray) -> Tensor:
     """In evaluation. `rows` must not be empty."""
     model.eval()
     with torch.no_grad():
-        starts = range(0, len(rows), _SCORED_AT_ONCE)
-        return torch.cat([model(*examples.inputs(rows[start : start + _SCORED_AT_ONCE])) for start in starts])
+        size = getattr(examples, "scored_at_once", _SCORED_AT_ONCE)
+        return torch.cat([model(*examples.inputs(rows[start : start + size])) for start in range(0, len(rows), size)])
 
 
 class BatchLearner:
@@ -86,6 +86,8 @@ class BatchLearner:
         if not self.model.training:
             self.model.train()
         rows = next(self._batches)
+        if len(rows) == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in self.model.modules()):
+            rows = rows.repeat(2)  # It refuses a single row, which may be all that a party has.
         loss = self.loss(rows) * (self.share / len(rows))
         (loss * factor).backward()
         return loss.item()

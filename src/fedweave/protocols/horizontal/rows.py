@@ -30,6 +30,10 @@ class FeatureRows:
     device: torch.device
     stays_sparse: bool = False
 
+    @property
+    def scored_at_once(self) -> int:
+        return 8192 if self.stays_sparse or self.matrix.shape[1] <= 1024 else 512
+
     def __len__(self) -> int:
         return self.matrix.shape[0]
 
@@ -49,6 +53,8 @@ class PictureRows:
     dtype: torch.dtype
     channels_last: bool
     """Faster, but a user's module may call `view`, which needs the usual order."""
+    scored_at_once: int = 128
+    """Few enough that their feature maps stay in a CPU's cache."""
 
     def __len__(self) -> int:
         return len(self.pixels)
