@@ -61,7 +61,7 @@ def test_the_coordinator_neither_gets_nor_sends_weights_or_the_key(one_key):
 
 
 def test_divergence_is_named_and_going_on_is_refused(tmp_path):
-    with pytest.raises(DivergenceError, match="round 2 at [abc]"):
+    with pytest.raises(DivergenceError, match=r"round 2 at [abc]"):
         fedweave.run(job(training={"learning_rate": 1e30}), overrides=PAILLIER)
     fedweave.run(job(training={"rounds": 1}), tmp_path / "first")
     with pytest.raises(InputError, match=r"--from.*paillier"):

@@ -84,6 +84,17 @@ def test_without_validation_rows_nothing_is_chosen(tmp_path):
     assert result.selected is None and "test rows never choose" in result.warnings[0]
 
 
+def test_private_runs_are_plotted_against_their_epsilon_and_the_strongest_attack(tmp_path):
+    result = fedweave.sweep(small(dealt.table()), tmp_path, grid={"privacy.epsilon": [2, None]}, seeds=1, audit=True)
+    private, plain = (point.runs[0] for point in result.points)
+    assert 1.9 < private.figures["epsilon record"] <= 2 and "epsilon record" not in plain.figures
+    assert "validation" in private.figures and "no epsilon here covers" in result.warnings[0]
+    attacks = kit.result(tmp_path / plain.folder)["details"]["audit"]["attacks"]
+    strongest = max(one["value"] for one in attacks if one["attack"] == "membership inference")
+    assert plain.figures["attack membership inference (AUC)"] == strongest
+    assert "Quality against leakage" in (tmp_path / "report.html").read_text()
+
+
 def test_grid_values_are_read_as_a_job_file_would():
     texts = ["a=1,0.5", "b=[gcn, sage]", "c=[1,2]", 'd=["x"],["x","y"]', "e=default,true", "f={},{k=1,m=2}"]
     lists = [[1, 0.5], ["gcn", "sage"], [1, 2], [["x"], ["x", "y"]], [None, True], [{}, {"k": 1, "m": 2}]]

@@ -9,6 +9,10 @@ from fedweave.report.panels import Chart, Panel, Panels, Table, Tone
 from fedweave.store.sweep import Point, Spread, Sweep, show_settings, show_value
 
 _MOST_SERIES = 5
+_ABOUT_ATTACKS = (
+    "Each attack's figure is the highest that any role reached against any party, and higher is worse. "
+    "A failed attack proves nothing: a better one may succeed."
+)
 
 
 def _plus_minus(metric: str, spread: Spread | None) -> str:
@@ -96,9 +100,9 @@ def _against_figure(sweep: Sweep, name: str, title: str, across: str) -> Chart:
 
 def _attack_tables(sweep: Sweep) -> Iterator[Table]:
     for name in _names(sweep, "attack "):
-        both = name, name.replace("attack", "baseline", 1)
+        both = name, name.replace("attack", "baseline", 1)  # Like AUC, each is at most 1.
         rows = [
-            [show_settings(point.settings), *(_plus_minus("", point.figures.get(one)) for one in both)]
+            [show_settings(point.settings), *(_plus_minus("auc", point.figures.get(one)) for one in both)]
             for point in sweep.points
         ]
         yield Table(["Settings", "With the messages", "Without them"], rows, name.removeprefix("attack "))
@@ -121,7 +125,7 @@ def _panels(sweep: Sweep) -> Panels:
     for name in _names(sweep, "attack "):
         charts.append(_against_figure(sweep, name, name.removeprefix("attack "), "what the attack achieved"))
     if charts:
-        notes = ["A failed attack proves nothing: a better one may succeed."] if _names(sweep, "attack ") else []
+        notes = [_ABOUT_ATTACKS] if _names(sweep, "attack ") else []
         yield Panel("Quality against leakage", charts=charts, tables=list(_attack_tables(sweep)), notes=notes)
 
 

@@ -102,8 +102,9 @@ def _figures(result: Result) -> dict[str, float]:
     for guarantee in (one for party in result.parties.values() for one in party.dp):
         name = f"epsilon {guarantee['unit']}"
         found[name] = max(found.get(name) or 0.0, guarantee["epsilon"])
-    for attack in result.details.get("audit", {}).get("attacks", ()):
-        name = f"{attack['attack']} by {attack['role']} ({attack['measure']})"
+    # Of each aim, the attempt that came furthest, whoever made it on whom.
+    for attack in sorted(result.details.get("audit", {}).get("attacks", ()), key=lambda one: one["value"]):
+        name = f"{attack['attack']} ({attack['measure']})"
         found |= {f"attack {name}": attack["value"], f"baseline {name}": attack["baseline"]}
     found |= {"bytes sent": sum(party.bytes_sent for party in result.parties.values())}
     found |= {"seconds": result.seconds["federated"]}
@@ -227,7 +228,7 @@ def sweep(
                 overrides={"seed": seed},
                 overwrite=True,
                 warn=warn,
-                **({"audit": True} if audit else {}),
+                audit=audit,
             )
             point.runs.append(SweptRun(seed=seed, folder=name, figures=_figures(result)))
             blank = blank.model_copy(update={"metric": result.metric, "higher_is_better": result.higher_is_better})

@@ -28,6 +28,8 @@ from fedweave.tasks.shapley import Coalition, is_exact, payout, share_out
 MODELS, TOTALS, VALUES = "weights of coalitions", "validation totals of coalitions", "own contribution"
 
 _VALUES_AT_ONCE = 2**22
+_EARLY = 16
+"""The first rounds bring most of the gain, and so of the sampling error. Round n gets this over n times the budget."""
 _RUNNING, _KEPT = "contributions", "kept contributions"
 
 
@@ -66,7 +68,7 @@ class ValuedRounds(Rounds):
             )
         if self.server.weights.local_names:
             raise RefusalError(
-                "report.contributions: the model has local parameters, whose gain no update accounts for; remove the key"
+                "report.contributions: the model has local parameters, whose gain no update explains; remove the key"
             )
         zeros = [[0.0] * len(stage.sizes)] * 3
         nothing = {"metric": recipe.task.metric, "start": None, "end": None, "sums": zeros}
@@ -76,8 +78,10 @@ class ValuedRounds(Rounds):
 
     def _measured(self, coalitions: Sequence[Sequence[str]], moved: Moved) -> list[tuple[float | None, float]]:
         """The validation metric and loss of each coalition's weights."""
-        link, validation, found = self.link, self.plan.validation, []
-        step = max(1, _VALUES_AT_ONCE // sum(self.state.arrays[name].size for name in ("parameters", "buffers")))
+        link, validation = self.link, self.plan.validation
+        found: list[tuple[float | None, float]] = []
+        size = sum(self.state.arrays[name].size for name in ("parameters", "buffers"))
+        step = min(max(1, _VALUES_AT_ONCE // size), 64)  # Validation totals can be longer than the weights.
         for start in range(0, len(coalitions), step):
             parameters, buffers = map(np.stack, zip(*map(moved, coalitions[start : start + step]), strict=True))
             header = {"round": self.state.round, "first": not start}
@@ -105,7 +109,8 @@ class ValuedRounds(Rounds):
             return [sign * figure for figure in figures]
 
         rng = np.random.default_rng(self.recipe.seed_for(self.stage.number, state.round, 0, 0, 0, 0))
-        values = share_out(len(parties), worth, self.recipe.job.report.coalitions, rng)
+        budget = self.recipe.job.report.coalitions * max(1, _EARLY // (state.round + 1))
+        values = share_out(len(parties), worth, budget, rng)
         running["sums"] = np.add(running["sums"], [values.shapley, values.variance, values.leave_one_out]).tolist()
         state.notes[_RUNNING] = running
 
