@@ -1,17 +1,29 @@
 """What the commands print when they end."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
 from fedweave.report import format_metric, metric_title, verdict
+from fedweave.report.figures import listed
 from fedweave.report.topics.recovered import PROVES_NOTHING, audit_of, successes
 from fedweave.store.result import Arm, Metrics, Result
 
 if TYPE_CHECKING:
     from fedweave.runs.check import Findings
+
+
+def _guarantees(result: Result) -> Iterator[str]:
+    holders: dict[str, list[str]] = {}
+    for name, party in result.parties.items():
+        for one in party.dp:
+            budget = f"epsilon {one['epsilon']:.3g} and delta {one['delta']:g}"
+            text = f"{budget} for the unit '{one['unit']}', against {one['observer']}"
+            holders.setdefault(text, []).append(name)
+    for text, names in holders.items():
+        yield f"Privacy of {listed(names)}: {text}. The report lists what that does not cover."
 
 
 def show_result(result: Result, out: Path) -> None:
@@ -21,6 +33,8 @@ def show_result(result: Result, out: Path) -> None:
     rows = [row(name, party.test) for name, party in result.parties.items()]
     table([f"test {metric_title(result.metric)}", *result.test], [*rows, row("overall", result.test)])
     for sentence in verdict(result):
+        say(sentence, wrap=True)
+    for sentence in _guarantees(result):
         say(sentence, wrap=True)
     if audit := audit_of(result):
         say()

@@ -8,7 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells
+from fedweave.data.columns import Numbers
+from fedweave.data.derived import derive, edge_numbers, is_derived
 from fedweave.data.edges import no_edges
+from fedweave.data.network import read_network
 from fedweave.data.party import Known, PartyData
 from fedweave.data.rows import read_party
 from fedweave.data.tables import Table, open_table
@@ -90,6 +93,18 @@ def _without_strangers(data: PartyData, problems: Problems) -> PartyData:
     return replace(data, edges=replace(data.edges, cross=no_edges(0).cross))
 
 
+def _derived(data: PartyData, tables: Mapping[str, Table], known: Known | None) -> dict[str, Numbers]:
+    """By default only where the party has no feature, or its edges have columns of numbers."""
+    keys = data.keys
+    if not (any(map(is_derived, known.kinds)) if known else keys.derive is not False):
+        return {}
+    network = read_network(data.name, keys, {key: tables[key] for key in ("nodes", "edges")}, [data.name], Problems())
+    numbers = edge_numbers(network, keys)
+    if not (known or keys.derive or numbers) and (data.columns.kinds() or data.columns.listed):
+        return {}
+    return derive(network.edges, numbers, len(data.ids), directed=keys.directed)
+
+
 def read_entities(
     job: Job,
     name: str,
@@ -113,9 +128,15 @@ def read_entities(
     own_keys = keys.model_copy(update={} if "labels" in tables else {"labels": None})
     if labelled and not holds:
         own_keys = own_keys.model_copy(update={"split": "", "ignore": [*keys.ignore, keys.split]})
+    kinds = {name: kind for name, kind in known.kinds.items() if not is_derived(name)} if known else None
     own_job = job.changed({"task": keys.own_task or job.task})
-    data = read_party(own_job, name, own_keys, tables, problems, known.kinds if known else None, labelled=holds)
+    data = read_party(own_job, name, own_keys, tables, problems, kinds, labelled=holds)
     if data is None:
         return None
+    if data.edges.count:
+        with problems.gathering():
+            data.columns.numbers |= _derived(data, tables, known)
+    if known and (lacking := sorted(known.kinds.keys() - data.columns.kinds().keys() - (kinds or {}).keys())):
+        problems.error(f"parties.{name}.edges: the model was trained with {lacking[0]!r}; give it such edges again")
     content = Entities(matching_keys(data.ids, tables["nodes"], keys, problems))
     return replace(_without_strangers(data, problems), keys=keys, labels=data.labels if holds else [], content=content)

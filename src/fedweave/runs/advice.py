@@ -29,7 +29,10 @@ def _held_alone(held: Mapping[str, set[str]]) -> dict[str, set[str]]:
 def about_edges(data: PartyData, holders: Holders) -> Iterator[str]:
     cross = data.edges.cross
     owners = sum(holders.values(), np.zeros(len(cross.far_ids), int))
-    for odd, cause in ((owners == 0, "no party owns"), (owners > 1, "several other parties hold")):
+    for odd, cause in (
+        ((owners == 0) & (not data.keys.counterparties), "no party owns"),
+        (owners > 1, "several other parties hold"),
+    ):
         if len(ends := np.flatnonzero(odd)):
             count = int(odd[cross.far].sum())
             yield (

@@ -14,6 +14,7 @@ from fedweave.job import Job, JobSource, load_job
 from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.agreement import refuse_new_classes
+from fedweave.protocols.horizontal.strategies import strategy_of
 from fedweave.runs import advice
 from fedweave.runs.budgets import examine_privacy
 from fedweave.runs.disclosures import planned_kinds
@@ -105,6 +106,9 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     if not job.model.built_in:
         with problems.gathering():
             family.try_own_model()
+    if ":" in job.training.strategy_name:
+        with problems.gathering():
+            strategy_of(job.training)
     errors_before = len(problems.errors)
     parties, matches = read_parties(
         job, problems, progress, dict.fromkeys(job.parties, earlier.model.schema.known) if earlier else None
@@ -114,7 +118,8 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
             problems.errors += missing_features(data, earlier.model)
             if name in earlier.model.parties and name not in earlier.own:
                 problems.error(f"--from: {model_path(earlier.run, name)} is missing; copy the whole run folder")
-            parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
+            if not data.keys.time:
+                parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
     summaries = {name: family.method.summarise(job, data) for name, data in family.prepared(parties).items()}
     if len(problems.errors) > errors_before:
         # Labels that could not be read would only add misleading complaints about classes.

@@ -10,7 +10,7 @@ from fedweave.job.section import Effect
 from fedweave.protocols.horizontal.folds import fewest_trainers
 from fedweave.protocols.horizontal.recipe import Stage
 from fedweave.store.model import StoredModel
-from fedweave.store.result import Disclosure, Traffic
+from fedweave.store.result import Traffic
 
 
 def _kinds(effects: Iterable[Effect]) -> dict[Kind, str]:
@@ -83,24 +83,29 @@ def reopened_gate(role: str, allowed: Iterable[Kind], earlier: Mapping[str, Any]
     return gate
 
 
-def traffic(gates: Mapping[str, Gate]) -> dict[str, Traffic]:
-    """Each role's ledger, as results store it."""
-    order = list(Kind)
+def dumped(gates: Mapping[str, Gate]) -> dict[str, Any]:
+    """Each role's ledger as a dumped `Traffic`. With many parties it is long, and every checkpoint needs it."""
     return {
-        role: Traffic(
-            bytes_sent=gate.bytes_sent,
-            disclosed=[
-                Disclosure(
-                    kind=kind.value,
-                    to=to,
-                    bytes=entry.bytes,
-                    messages=entry.messages,
-                    topics=sorted(entry.topics),
-                )
-                for (kind, to), entry in sorted(
-                    gate.ledger.items(), key=lambda item: (order.index(item[0][0]), item[0][1])
-                )
+        role: {
+            "bytes_sent": gate.bytes_sent,
+            "disclosed": [
+                {
+                    "kind": kind.value,
+                    "to": to,
+                    "bytes": one.bytes,
+                    "messages": one.messages,
+                    "topics": sorted(one.topics),
+                }
+                for (kind, to), one in gate.ledger.items()
             ],
-        )
+        }
         for role, gate in gates.items()
     }
+
+
+def traffic(gates: Mapping[str, Gate]) -> dict[str, Traffic]:
+    """Each role's ledger, as results store it."""
+    rank, ledgers = {kind.value: rank for rank, kind in enumerate(Kind)}, dumped(gates)
+    for ledger in ledgers.values():
+        ledger["disclosed"].sort(key=lambda entry: (rank[entry["kind"]], entry["to"]))
+    return {role: Traffic.model_validate(ledger) for role, ledger in ledgers.items()}

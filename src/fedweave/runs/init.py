@@ -11,11 +11,13 @@ from typing import Any
 import tomlkit
 
 from fedweave.data.survey import Survey, survey_folder
+from fedweave.data.surveys.vertical import survey_all
 from fedweave.errors import Problems
 from fedweave.job import DataKeys, Job, Party
 from fedweave.job.files import with_overrides
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.job import JOB_FORMAT
+from fedweave.job.topics.vertical import TASKS as VERTICAL_TASKS
 from fedweave.store.folder import write_text
 
 _COMMENTS = {
@@ -67,6 +69,20 @@ def _task(surveys: Mapping[str, Survey]) -> str:
     """One party's quantities outweigh another's few whole numbers, which look like classes."""
     tasks = [survey.task for survey in surveys.values() if survey.task] or ["node-classification"]
     return next((task for task in tasks if task.endswith("regression")), max(tasks, key=tasks.count))
+
+
+def _horizontal(folders: Mapping[str, Path], given: Job, asked: str | None, problems: Problems) -> dict[str, Survey]:
+    surveys = {}
+    for name, folder in folders.items():
+        with problems.gathering():
+            surveys[name] = _survey(folder, list(folders), given.party(name), asked)
+    # Beside parties with a graph, a lone table holds nodes without edges.
+    graphs = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
+    for name, folder in folders.items():
+        if not asked and graphs and _task(graphs).startswith("node") and name in surveys.keys() - graphs.keys():
+            with problems.gathering():
+                surveys[name] = _survey(folder, list(folders), given.party(name), _task(graphs))
+    return surveys
 
 
 def _label_doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
@@ -126,16 +142,11 @@ def init(
     placeholder = {"task": "node-classification", "parties": {name: {"nodes": ""} for name in names}}
     of_the_data = {key: value for key, value in overrides.items() if key.startswith(("data.", "parties."))}
     given, asked = Job.unruled(with_overrides(placeholder, of_the_data)), overrides.get("task")
-    surveys = {}
-    for name, folder in zip(names, folders, strict=True):
-        with problems.gathering():
-            surveys[name] = _survey(Path(folder), names, given.party(name), asked)
-    # Beside parties with a graph, a lone table holds nodes without edges.
-    graphs = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
-    for name, folder in zip(names, folders, strict=True):
-        if not asked and graphs and _task(graphs).startswith("node") and name in surveys.keys() - graphs.keys():
-            with problems.gathering():
-                surveys[name] = _survey(Path(folder), names, given.party(name), _task(graphs))
+    by_name, setting = dict(zip(names, map(Path, folders), strict=True)), overrides.get("setting")
+    vertical = None
+    if setting == "vertical" or (setting is None and len(names) > 1 and asked in (None, *VERTICAL_TASKS)):
+        vertical = survey_all(by_name, {name: given.party(name) for name in names}, asked=bool(setting))
+    surveys = vertical or _horizontal(by_name, given, asked, problems)
     task = asked or _task(surveys)
     if task.endswith(("classification", "regression")):
         problems.errors += _label_doubts(surveys)
@@ -145,6 +156,7 @@ def init(
     keys: dict[str, Any] = {
         "format": JOB_FORMAT,
         "task": task,
+        **({"setting": "vertical"} if vertical else {}),
         "seed": 0,
         "data": shared,
         "parties": {
@@ -154,7 +166,7 @@ def init(
     job = Job(**with_overrides(keys, overrides))
     if not job.privacy.epsilon:  # Under differential privacy these two follow from the unit and the data.
         keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}
-    if task.startswith(("node", "edge", "link")):
+    if task.startswith(("node", "edge", "link")) and not vertical:
         keys["privacy"] = {"cross_edges": job.privacy.cross_edges}
     keys = with_overrides(keys, overrides)
     write_text(out, _commented(keys))

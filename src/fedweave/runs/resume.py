@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from fedweave.data.cells import Words
+from fedweave.data.derived import is_derived
 from fedweave.data.party import PartyData
 from fedweave.job import Job
 from fedweave.store.model import StoredModel
@@ -30,7 +31,7 @@ def _contents(data: PartyData) -> Iterator[Any]:
     columns, edges, cross = data.columns, data.edges.adjacency, data.edges.cross
     yield from (data.keys.positive, data.ids, data.split, edges.indptr, edges.indices, edges.data)
     yield from (cross.own, cross.far, cross.outgoing, cross.weight, cross.far_ids, cross.far_owner)
-    for name in sorted(columns.numbers):
+    for name in sorted(name for name in columns.numbers if not is_derived(name)):
         yield from (name, columns.numbers[name].rows, columns.numbers[name].values)
     for column in [*(columns.categories[name] for name in sorted(columns.categories)), *data.labels]:
         yield from (column.codes, column.names) if isinstance(column, Words) else (column,)
@@ -56,13 +57,20 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
-def data_identity(data: PartyData) -> dict[str, str]:
-    """A digest of the tables as they were understood. It stays on the machine that holds them."""
+def _digest(parts: Iterable[Any]) -> str:
     digest = hashlib.sha256()
-    for part in _contents(data):
+    for part in parts:
         if isinstance(part, np.ndarray):
             digest.update(f"{part.dtype}{part.shape}".encode())
             digest.update(np.ascontiguousarray(part).data)
         else:
             digest.update(json.dumps(part.to_pylist() if isinstance(part, pa.Array) else part, default=repr).encode())
-    return {f"the data of {data.name}": digest.hexdigest()}
+    return digest.hexdigest()
+
+
+def data_identity(data: PartyData) -> dict[str, str]:
+    """Digests of the tables as they were understood. They stay on the machine that holds them."""
+    # Derived features have a digest of their own, which a checkpoint without any lacks and so does not compare.
+    derived = {name: column for name, column in data.columns.numbers.items() if is_derived(name)}
+    identity = {f"the data of {data.name}": _digest(_contents(data))}
+    return identity | ({f"an edge column of {data.name}": _digest(_leaves(derived))} if derived else {})

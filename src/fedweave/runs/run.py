@@ -27,7 +27,7 @@ from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
 from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
-from fedweave.runs.disclosures import reopened_gate, traffic
+from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.families import family_of
 from fedweave.runs.finished import Finished
@@ -65,7 +65,7 @@ def _federate(
 
     allowed, checkpoint = examined.findings.discloses, oversight.checkpoint
     gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
-    checkpoint.current_ledgers = lambda: {name: one.model_dump() for name, one in traffic(gates).items()}
+    checkpoint.current_ledgers = partial(dumped, gates)
     start = time.perf_counter()
     trained = play(job, roles, allowed, gates, observer)
     if job.topology == "peers":
@@ -172,6 +172,8 @@ def run(
             warn(warning)
 
     recording = Recording(len(loaded.parties) + 1) if audit else None
+    if recording:
+        oversight = replace(oversight, on_update=recording.on_update)
     with cpu_threads(loaded.training.threads):
         try:
             finished, coordinated = _federate(

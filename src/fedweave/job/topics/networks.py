@@ -88,10 +88,10 @@ def defaults(job: "Job") -> dict[str, Any]:
 
 
 def _misplaced(job: "Job") -> Iterator[str]:
-    tasks = {
-        key: (*_NODE_TASKS, *_EDGE_TASKS)
-        for key in ("node_type", "edge_type", "ends", "counterparties", "time", "val_from", "test_from")
-    }
+    tasks = dict.fromkeys(
+        ("node_type", "edge_type", "ends", "counterparties", "time", "val_from", "test_from"),
+        (*_NODE_TASKS, *_EDGE_TASKS),
+    )
     tasks |= {"label_type": _NODE_TASKS, "derive": (*_NODE_TASKS, "node-clustering", *_EDGE_TASKS)}
     for key in (key for key in tasks if job.task not in tasks[key] and _is_set(job, key)):
         yield f"data.{key}: {job.task} has no use for it; remove the key"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from fedweave.data.columns import Columns
 from fedweave.data.layout import merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, Schema
@@ -17,14 +18,18 @@ from fedweave.nn.features import Features
 from fedweave.nn.vertical import Bottom, FixedBottom
 
 
-def own_schema(job: Job, data: PartyData) -> Schema:
-    """From a holder's training rows, and from all rows of any other party. Nothing of it leaves."""
-    if not data.labels:
-        data = replace(data, split=np.full(len(data.ids), TRAIN, np.int8))
-    layout = merge(
-        {data.name: summarise(data, job.privacy.min_count)}, data.keys.label * bool(data.labels), data.keys.positive
-    )
+def _fitted(job: Job, data: PartyData) -> Schema:
+    labels = data.keys.label if data.labels else []
+    layout = merge({data.name: summarise(data, job.privacy.min_count)}, labels, data.keys.positive)
     return agree_schema(data, layout, lambda _: np.asarray)
+
+
+def own_schema(job: Job, data: PartyData) -> Schema:
+    """The features from all of a party's rows, and any labels from its training rows. Nothing of it leaves."""
+    schema = _fitted(job, replace(data, labels=[], split=np.full(len(data.ids), TRAIN, np.int8)))
+    if not data.labels:
+        return schema
+    return schema.model_copy(update={"labels": _fitted(job, replace(data, columns=Columns(len(data.ids)))).labels})
 
 
 def feature_count(features: FeatureSchema) -> int:

@@ -22,7 +22,7 @@ from fedweave.protocols.horizontal.roles import Coordinated
 from fedweave.protocols.horizontal.testing import collect_test_totals
 from fedweave.protocols.horizontal.training import Oversight, RegroupError
 from fedweave.runs.check import setting_problems
-from fedweave.runs.disclosures import reopened_gate, traffic
+from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing
 from fedweave.runs.families import family_of
 from fedweave.runs.federation.policy import about_hosts
@@ -163,7 +163,7 @@ class CoordinatorJob:
                 f"{request.name} is unfinished; add --resume to go on with it, or --overwrite to start afresh"
             )
         self.gate = reopened_gate(COORDINATOR, Kind, checkpoint.ledgers.get(COORDINATOR))
-        checkpoint.current_ledgers = lambda: {COORDINATOR: traffic({COORDINATOR: self.gate})[COORDINATOR].model_dump()}
+        checkpoint.current_ledgers = lambda: dumped({COORDINATOR: self.gate})
         return checkpoint
 
     def _train(self, job: Job) -> Outcome:

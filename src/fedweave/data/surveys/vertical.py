@@ -1,0 +1,94 @@
+"""Guesses a vertical job: folders whose tables have other columns for the same ids."""
+
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from fedweave.data import cells
+from fedweave.data.entities import NORMALISATIONS, comparable
+from fedweave.data.joining import common
+from fedweave.data.survey import Survey, _called, _is_input, _is_long_form, _is_quantity, _label_candidates, _named_ends
+from fedweave.data.surveys.rows import _guess_columns, _holds_edges
+from fedweave.data.tables import INDEX_COLUMN, Table, open_table
+from fedweave.errors import InputError
+from fedweave.job import Party
+
+_MOST_TABLES = 4
+
+
+def _kind(table: Table, path: Path, given: Party) -> str:
+    if _is_long_form(table):
+        return "features"
+    if _holds_edges(table, given) or (_named_ends(table, given) and "edges" in path.name.lower()):
+        return "edges"
+    return "labels" if path.name.lower().startswith("label") and len(table.columns) <= 3 else "table"
+
+
+def _survey(folder: Path, given: Party) -> tuple[Survey, pa.Array]:
+    """Also gives the party's ids."""
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and _is_input(path.relative_to(folder)))
+    if not 0 < len(paths) <= _MOST_TABLES:
+        raise InputError(f"{folder}: put one table of rows in here, or one of edges, or both, and any of labels")
+    survey, tables = Survey(), {}
+    for path in paths:
+        table = open_table(path, str(path), given)
+        if (kind := _kind(table, path, given)) in tables:
+            raise InputError(
+                f"{folder}: {survey.files[kind][0].name} and {path.name} both look like the {kind}; move one"
+            )
+        survey.files[kind], tables[kind] = [path], table
+    ids = None
+    if ends := _named_ends(tables["edges"], given) if "edges" in tables else None:
+        survey.keys |= {"source": ends[0][0], "target": ends[1][0]}
+        if weights := _called(tables["edges"].columns, ("weight",)):
+            survey.keys["weight"] = weights[0]
+        ids = cells.as_text(tables["edges"], ends[0][0])
+    if rows := tables.get("table") or tables.get("labels"):
+        _guess_columns(survey, rows, given, inputs=False)
+        if "id" not in survey.keys:
+            raise InputError(f"{rows.name}: no column looks like an id, by which to match rows; name it as data.id")
+        ids = cells.as_text(rows, survey.keys["id"])
+    if (labels := tables.get("labels")) and labels is not rows:
+        named = [name for name in labels.columns if name not in (survey.keys["id"], given.split)]
+        for name in (_label_candidates(named, given) or named)[:1]:
+            survey.keys["label"], survey.task = name, "regression" if _is_quantity(labels, name) else "classification"
+    if ids is None:
+        raise InputError(f"{folder}: no table in here names the party's ids")
+    return survey, ids
+
+
+def _features(survey: Survey) -> set[str]:
+    taken = {
+        "label",
+        "split",
+        *(survey.keys.get(key) for key in ("id", "label", "split")),
+        *survey.keys.get("ignore", ()),
+    }
+    return {name for name in survey.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)}
+
+
+def survey_all(folders: Mapping[str, Path], given: Mapping[str, Party], *, asked: bool) -> dict[str, Survey] | None:
+    """Unless `asked`, None if the parties have a feature column in common, or no id."""
+    try:
+        found = {name: _survey(folder, given[name]) for name, folder in folders.items()}
+    except InputError:
+        if asked:
+            raise
+        return None
+    surveys = {name: survey for name, (survey, _) in found.items()}
+    holders = Counter(name for survey in surveys.values() for name in _features(survey))
+    if not asked and (len(found) < 2 or not holders or 4 * sum(count > 1 for count in holders.values()) > len(holders)):
+        return None
+    if not asked and not len(common([comparable(ids, 1, NORMALISATIONS) for _, ids in found.values()])):
+        return None
+    on_graphs = any("edges" in survey.files for survey in surveys.values())
+    for survey in surveys.values():
+        if on_graphs and "table" in survey.files:
+            survey.files["nodes"] = survey.files.pop("table")
+        survey.task = f"node-{survey.task}" if on_graphs and survey.task else survey.task
+    next(iter(surveys.values())).notes.append(
+        "The parties hold different columns of the same ids, so the job is vertical."
+    )
+    return surveys
