@@ -43,11 +43,11 @@ def predictions(folder, party="a"):
 
 def test_a_linear_regression_reaches_least_squares_on_the_pooled_rows(tmp_path):
     parts = [table(40, seed).assign(label=lambda rows: 3 * rows.x - rows.z / 9 + np.sin(rows.z)) for seed in (0, 1)]
-    training = {"validation": 0, "test": 0, "rounds": 100}
+    training = {"validation": 0, "test": 0, "rounds": 150}
     fedweave.run(job(*parts, task="regression", model="linear", training=training), tmp_path / "run")
     rows = pd.get_dummies(pd.concat(parts))
     expected = LinearRegression().fit(rows.drop(columns="label"), rows.label).predict(rows.drop(columns="label"))
-    assert predictions(tmp_path / "run").prediction.to_numpy() == pytest.approx(expected[:40], abs=0.03)
+    assert predictions(tmp_path / "run").prediction.to_numpy() == pytest.approx(expected[:40], abs=0.02)
 
 
 def test_rows_without_ids_are_counted_and_new_ones_are_scored_offline(tmp_path):
