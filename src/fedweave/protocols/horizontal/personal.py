@@ -20,7 +20,8 @@ def _fine_tune(recipe: Recipe, learner: Learner, weights: Weights) -> tuple[dict
     That may be the shared model's. Without validation rows it is the last whose loss was finite.
     """
     training, model, share = recipe.training, learner.model, next(iter(recipe.shares.values()))
-    optimiser, best, kept = local_optimiser(weights, training), math.inf, ({}, 0)
+    optimiser, best = local_optimiser(weights, training), math.inf
+    kept: tuple[dict[str, Tensor], int] = {}, 0
     for number in range(training.fine_tune + 1 if share else 1):
         if number:
             learner.begin(training.rounds + number)
