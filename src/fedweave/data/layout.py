@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from fedweave.data.cells import Words
 from fedweave.data.columns import ColumnKind, Columns
+from fedweave.data.derived import with_common_derived
 from fedweave.data.labels import class_key, class_value, merge_classes
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
@@ -118,6 +119,7 @@ def _merged_facts(summaries: Mapping[str, Summary], conflicts: list[str]) -> dic
 
 
 def column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
+    summaries = with_common_derived(summaries)
     names = sorted({name for summary in summaries.values() for name in summary.columns})
     for party, summary in summaries.items():
         absent = [name for name in names if name not in summary.columns]
@@ -175,6 +177,7 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
     Args:
         labels: the label columns. Empty where the parties share none.
     """
+    summaries = with_common_derived(summaries)
     conflicts = list(column_conflicts(summaries))
     facts = _merged_facts(summaries, conflicts)
     classes = _merged_classes(summaries)

@@ -109,17 +109,14 @@ class Call:
             return Dense(values)
         return Dense(values.new_zeros(self.count, *values.shape[1:]).index_add_(0, self.owner, values))
 
-    def padded(self, *tensors: Tensor) -> list[Tensor]:
-        """Each as `[count, any, width]`."""
-        if self.owner is not None:
-            order, sizes = self.owner.argsort(), self.owner.bincount(minlength=self.count)
-            place = torch.empty_like(order)
-            place[order] = torch.arange(len(order), device=order.device) - (sizes.cumsum(0) - sizes)[self.owner[order]]
-            shape = self.count, int(sizes.max())
-            tensors = tuple(
-                one.new_zeros(*shape, *one.shape[1:]).index_put_((self.owner, place), one) for one in tensors
-            )
-        return [one.reshape(self.count, math.prod(one.shape[1:-1]), one.shape[-1]) for one in tensors]
+    def outer_sums(self, left: Tensor, right: Tensor) -> Gradients:
+        """For each example, the sum of the outer products of its entries' last dimensions."""
+        left, right = (one.reshape(len(one), -1, one.shape[-1]) for one in (left, right))
+        if self.owner is None:
+            return Outer(left[:, 0], right[:, 0]) if left.shape[1] == 1 else Dense(left.mT @ right)
+        order, sizes = self.owner.argsort(), (self.owner.bincount(minlength=self.count) * left.shape[1]).tolist()
+        lefts, rights = (one[order].flatten(0, 1).split(sizes) for one in (left, right))
+        return Dense(torch.stack([one.T @ other for one, other in zip(lefts, rights, strict=True)]))
 
 
 Rule = Callable[[Any, Call], dict[str, Gradients]]
@@ -128,9 +125,8 @@ Rule = Callable[[Any, Call], dict[str, Gradients]]
 def _linear(layer: nn.Linear, call: Call) -> dict[str, Gradients]:
     if not isinstance(call.x, Tensor) and call.owner is None:
         return {"weight": SparseOuter(call.gradient, call.x), "bias": Dense(call.gradient)}
-    gradient, x = call.padded(call.gradient, call.x.to_dense())
-    weight = Outer(gradient[:, 0], x[:, 0]) if x.shape[1] == 1 else Dense(gradient.mT @ x)
-    return {"weight": weight, "bias": Dense(gradient.sum(dim=1))}
+    bias = call.gradient if call.gradient.dim() == 2 else call.gradient.flatten(1, -2).sum(dim=1)
+    return {"weight": call.outer_sums(call.gradient, call.x.to_dense()), "bias": call.summed(bias)}
 
 
 def _convolution(layer: nn.Conv1d | nn.Conv2d, call: Call) -> dict[str, Gradients]:
