@@ -33,6 +33,12 @@ def is_derived(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
+def source_columns(names: Collection[str]) -> list[str]:
+    """The edge columns that the derived ones among these come from."""
+    found = (re.fullmatch(f"{_PREFIX}sum of (.*?)( in| out)?", name, re.DOTALL) for name in names)
+    return sorted({match[1] for match in found if match})
+
+
 def further_columns(table: Table, keys: DataKeys) -> list[str]:
     """The columns of an edge table that have no part of their own and may hold a quantity, going by their names."""
     taken = {*keys.source, *keys.target, *keys.owner, *keys.label, *keys.categorical, *type_columns(keys)}

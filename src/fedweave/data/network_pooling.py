@@ -74,7 +74,7 @@ def pool_networks(networks: Sequence[Network], *, directed: bool) -> tuple[Netwo
 
 
 def with_pooled_graph(stacked: PartyData, parties: Mapping[str, PartyData]) -> PartyData:
-    """Give the parties' stacked rows their `NodeGraph`. A copied node has the columns that its first holder gives it."""
+    """Give the parties' stacked rows their `NodeGraph`. A copied node has its first holder's columns."""
     graphs: list[NodeGraph] = [data.content for data in parties.values()]
     network, kept = pool_networks([one.network for one in graphs], directed=stacked.keys.directed)
     parts, latest = dict(stacked.parts), None

@@ -69,7 +69,7 @@ def take_columns(columns: Columns, rows: np.ndarray) -> Columns:
 
 
 def in_the_past(data: PartyData) -> np.ndarray:
-    """A mask of the nodes up to the last row that trains or validates; of other types, those that an edge names by then."""
+    """A mask of the nodes up to the last row that trains or validates. Those of other types need an edge by then."""
     network, count = data.content.network, len(data.ids)
     edges, own = network.edges, network.time[:count]
     limit = own[data.rows(TRAIN) | data.rows(VAL)].max(initial=own.min())

@@ -1,7 +1,6 @@
 """The split by time: the earliest rows train, the next validate, and the latest test."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -70,7 +69,7 @@ def split_by_time(
     validation: float,
     test: float,
 ) -> np.ndarray:
-    """Rows of one time stay together. A `given` split stands; if none of its rows validate, the latest that train do."""
+    """Rows of one time stay together. A `given` split stands; if no row validates, the latest that train do."""
     if given is None:
         starts = cuts(times[labelled], keys, validation=validation, test=test)
         return np.where(labelled, periods(times, starts), NONE).astype(np.int8)
@@ -95,10 +94,14 @@ def refuse_learning_late(table: Table, times: np.ndarray, split: np.ndarray, key
         )
 
 
-def cut_keys(times: np.ndarray, split: np.ndarray) -> dict[str, Any]:
+def start_keys(starts: tuple[float, float]) -> dict[str, str]:
+    return {key: repr(start).removesuffix(".0") for key, start in zip(("val_from", "test_from"), starts, strict=True)}
+
+
+def cut_keys(times: np.ndarray, split: np.ndarray) -> dict[str, str]:
     """The keys under which parties that hold parts of these rows split them in the same way."""
     val_from, test_from = (float(times[np.isin(split, later)].min(initial=np.inf)) for later in ((VAL, TEST), TEST))
-    return {"val_from": repr(val_from).removesuffix(".0"), "test_from": repr(test_from).removesuffix(".0")}
+    return start_keys((val_from, test_from))
 
 
 def debuts(edges: EdgeList, count: int) -> np.ndarray:

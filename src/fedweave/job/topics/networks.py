@@ -78,7 +78,7 @@ def beyond_plain(job: "Job") -> str | None:
 
 def hides_edges(job: "Job") -> bool:
     """Whether a guarantee of privacy covers the edges, which derived features would give away."""
-    return job.privacy.unit in ("edge", "node")
+    return job.privacy.unit in ("edge", "node", "record")
 
 
 def defaults(job: "Job") -> dict[str, Any]:
@@ -88,10 +88,8 @@ def defaults(job: "Job") -> dict[str, Any]:
 
 
 def _misplaced(job: "Job") -> Iterator[str]:
-    tasks = dict.fromkeys(
-        ("node_type", "edge_type", "ends", "counterparties", "time", "val_from", "test_from"),
-        (*_NODE_TASKS, *_EDGE_TASKS),
-    )
+    keys = ("node_type", "edge_type", "ends", "counterparties", "time", "val_from", "test_from")
+    tasks: dict[str, tuple[str, ...]] = dict.fromkeys(keys, (*_NODE_TASKS, *_EDGE_TASKS))
     tasks |= {"label_type": _NODE_TASKS, "derive": (*_NODE_TASKS, "node-clustering", *_EDGE_TASKS)}
     for key in (key for key in tasks if job.task not in tasks[key] and _is_set(job, key)):
         yield f"data.{key}: {job.task} has no use for it; remove the key"
@@ -129,8 +127,8 @@ def _node_rules(job: "Job") -> Iterator[str]:
     if _is_set(job, "time"):
         if job.cross_edges != "drop":
             yield (
-                f'privacy.cross_edges = "{job.cross_edges}" would carry later nodes into earlier scores, since no party '
-                'knows the times of the others\' nodes; use "drop" with data.time'
+                f'privacy.cross_edges = "{job.cross_edges}" would carry later nodes into earlier scores, since no '
+                'party knows the times of the others\' nodes; use "drop" with data.time'
             )
         if model.name == "nodeformer" and model.attention:
             yield "model.name: nodeformer attends to later nodes too; use another model with data.time"

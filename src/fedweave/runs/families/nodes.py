@@ -5,50 +5,35 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from torch import nn
 
-from fedweave.data import cells
-from fedweave.data.columns import listed_node_columns
+from fedweave.data.derived import is_derived
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.network import read_network
+from fedweave.data.network_pooling import with_pooled_graph
+from fedweave.data.node_graph import LABELLED_TYPE, read_node_graph
+from fedweave.data.node_views import relation_count
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders, pooled_adjacency
-from fedweave.data.rows import read_party
 from fedweave.data.schema import Schema
 from fedweave.data.tables import Table
+from fedweave.data.timeline import start_keys
 from fedweave.errors import Problems
 from fedweave.job import Party
+from fedweave.job.topics.networks import beyond_plain
+from fedweave.nn import GNN, Layer
+from fedweave.nn.relational import RelationalLayer
 from fedweave.protocols.horizontal.method import Method
-from fedweave.protocols.horizontal.nodes import NodeMethod
-from fedweave.runs import models
+from fedweave.protocols.horizontal.networks import NetworkMethod
+from fedweave.protocols.horizontal.node_methods import node_method
+from fedweave.runs import models, network_advice
 from fedweave.runs.dealing import Dealer, Shares, label_strata
 from fedweave.runs.families.base import Family
+from fedweave.runs.network_dealing import COPIED, among_first, deal_network
+from fedweave.store.result import Counts
 from fedweave.tasks import Task
 
-
-def _holders(tables: Mapping[str, Table], data: PartyData, owner: np.ndarray) -> dict[str, list[np.ndarray]]:
-    """By table, for each column that names a node, the party of that node in each row, or -1."""
-    keys = data.keys
-    id_columns = {"nodes": [keys.id], "edges": [keys.source, keys.target], "labels": [keys.id]}
-    if "features" in tables:
-        id_columns["features"] = [listed_node_columns(tables["features"], keys)]
-
-    def party_of(key: str, columns: list[str]) -> np.ndarray:
-        ids, _ = cells.as_ids(tables[key], columns, key)
-        return np.append(owner, -1)[cells.positions(ids, data.ids)]
-
-    return {key: [party_of(key, columns) for columns in id_columns[key]] for key in tables}
-
-
-def _part(table: Table, ends: list[np.ndarray], party: int, names: list[str], owner_column: str | None) -> pa.Table:
-    """The rows that name one of a party's nodes. Edges get the `owner_column`, if there is one."""
-    rows = np.flatnonzero(np.any([end == party for end in ends], axis=0))
-    part = table.arrow.take(rows)
-    if owner_column is None or len(ends) == 1:
-        return part
-    source, target = (end[rows] for end in ends)
-    far = np.where(source == party, target, source)
-    return part.append_column(owner_column, pa.array(["", *names]).take(far + 1))
+_BASES = 8
 
 
 class Nodes(Family):
@@ -56,7 +41,7 @@ class Nodes(Family):
 
     @property
     def method(self) -> Method:
-        return NodeMethod()
+        return NetworkMethod() if beyond_plain(self.job) else node_method(self.job)
 
     def read(
         self,
@@ -68,7 +53,7 @@ class Nodes(Family):
         *,
         labelled: bool,
     ) -> PartyData | None:
-        return read_party(self.job, name, keys, tables, problems, known.kinds if known else None, labelled=labelled)
+        return read_node_graph(self.job, name, keys, tables, problems, known, labelled=labelled)
 
     def try_own_model(self) -> None:
         models.try_own_model(self.job.model, weighted=any(self.job.party(name).weight for name in self.job.parties))
@@ -76,34 +61,55 @@ class Nodes(Family):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        yield from super().advice(parties, summaries, layout)
-        if not (layout.numbers or layout.categories or layout.listed):
+        yield from super().advice(network_advice.with_given_columns(parties), summaries, layout)
+        yield from network_advice.about_networks(parties, layout)
+        if not (layout.numbers or layout.categories or layout.listed or layout.parts):
             yield "no feature column is left, so the model sees the shape of the graph alone"
+        elif layout.numbers and all(map(is_derived, layout.numbers)) and not (layout.categories or layout.listed):
+            yield "no feature column is left in the node table, so the features are derived from the edges"
         if self.job.model.name == "nodeformer" and any(data.keys.weight for data in parties.values()):
             yield "data.weight: NodeFormer sees only whether an edge is there, and not its weight"
 
+    def counts(self, data: PartyData) -> Counts:
+        counts = super().counts(data)
+        if data.content is None:
+            return counts
+        edges = data.content.network.edges
+        return counts.model_copy(update={"edges": int(np.sum((edges.source >= 0) & (edges.target >= 0)))})
+
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return models.node_defaults(self.job, schema.features, train_rows / task.width)
+        defaults = models.node_defaults(self.job, schema.features, train_rows / task.width)
+        return defaults | ({"model.bases": _BASES} if self.job.model.name == "rgcn" else {})
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        return models.build_model(self.job, task.width, width)
+        model = self.job.model
+        if model.name != "rgcn":
+            return models.build_model(self.job, task.width, width)
+        relations = relation_count(schema, directed=self.job.party(next(iter(self.job.parties))).directed)
+        # The first layer brings the types' columns to one width, which every relation's weight then shares.
+        widths = [*[model.hidden] * (model.layers - 1), task.width]
+        layers = [
+            Layer(width, model.hidden),
+            *(RelationalLayer(model.hidden, one, relations, model.bases) for one in widths),
+        ]
+        return GNN(layers, dropout=model.dropout or 0.0, input_dropout=model.input_dropout or 0.0)
 
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
         whole = super().pool(parties, matches)
+        if beyond_plain(self.job):
+            return with_pooled_graph(whole, parties)
         return replace(whole, edges=replace(whole.edges, adjacency=pooled_adjacency(parties, matches)))
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
-        owner, names = dealer.deal(tables["nodes"], label_strata(data), data.edges.adjacency)
-        holders, column = _holders(tables, data, owner), None
-        if dealer.owner_column and "edges" in tables:
-            column = "owner"
-            while column in tables["edges"].columns:
-                column += "_"
-        source, target = holders.get("edges", np.zeros((2, 0), int))
-        return Shares(
-            rows=dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True)),
-            tables=lambda party: {key: _part(one, holders[key], party, names, column) for key, one in tables.items()},
-            data_keys={"owner": column},
-            edges=int(np.sum((source >= 0) | (target >= 0))),
-            cut_edges=int(np.sum((source != target) & (source >= 0) & (target >= 0))),
-        )
+        """The labelled type is dealt out. A party gets those nodes of the other types that its edges touch."""
+        kind, count = data.facts.get(LABELLED_TYPE, ""), len(data.ids)
+        network = read_network(data.name, data.keys, tables, [data.name], Problems(), first=kind)
+        table, is_projected = network.types[kind].table, network.typed and dealer.by == "louvain"
+        assert table is not None
+        adjacency = among_first(network, count) if is_projected else data.edges.adjacency
+        owner, names = dealer.deal(table, label_strata(data), adjacency)
+        owner = np.append(owner, np.full(len(network.ids) - count, COPIED))
+        shares = deal_network(network, tables, data.keys, owner, names, owner_column=dealer.owner_column)
+        keys = {"label_type": kind} if kind else {}
+        keys |= start_keys(data.content.starts) if data.content and data.content.starts else {}
+        return replace(shares, data_keys=shares.data_keys | keys)
