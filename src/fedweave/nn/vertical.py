@@ -10,13 +10,22 @@ from torch import Tensor, nn
 from fedweave.nn.context import ONE_MACHINE
 from fedweave.nn.features import Features, Linear, dropout
 from fedweave.nn.graph import Graph
-from fedweave.nn.layers import GCNLayer, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
+from fedweave.nn.layers import Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
 
 
-def _layer(aggregator: str, inputs: int, outputs: int, root_weight: bool) -> Layer:
+def _layer(aggregator: str, inputs: int, outputs: int) -> Layer:
     if aggregator == "mean":
-        return SAGELayer(inputs, outputs, True) if root_weight else GCNLayer(inputs, outputs)
+        return SAGELayer(inputs, outputs, True)
     return (SAGEPoolLayer if aggregator == "pool" else SAGELSTMLayer)(inputs, outputs, True, inner=inputs)
+
+
+def _smoothed(h: Tensor, graph: Graph | None, hops: int) -> Tensor:
+    """A GCN's propagation, without weights."""
+    for _ in range(hops):
+        assert graph is not None
+        scale = (graph.degree + 1).rsqrt()
+        h = (graph.looped @ (h * scale)) * scale
+    return h
 
 
 class Bottom(nn.Module):
@@ -24,7 +33,8 @@ class Bottom(nn.Module):
 
     Args:
         hops: the layers of propagation over its edges. With none, one plain layer takes their place.
-        root_weight: for the mean aggregator, whether a node has a weight apart from its neighbours'.
+        root_weight: False takes twice as many steps of plain averaging in place of the mean aggregator's layers,
+            which would overfit a few labels.
     """
 
     def __init__(
@@ -43,9 +53,10 @@ class Bottom(nn.Module):
         self.first = Linear(features, hidden, bias=False)
         nn.init.xavier_uniform_(self.first.weight)
         self.bias = nn.Parameter(torch.zeros(hidden))
-        widths = pairwise([hidden] * hops + [embedding])
-        self.layers = nn.ModuleList(_layer(aggregator, *pair, root_weight) for pair in widths)
-        self.plain = None if hops else nn.Linear(hidden, embedding)
+        self.smoothing = 0 if root_weight or aggregator != "mean" else 2 * hops
+        widths = pairwise([hidden] * (0 if self.smoothing else hops) + [embedding])
+        self.layers = nn.ModuleList(_layer(aggregator, *pair) for pair in widths)
+        self.plain = None if self.layers or (hops and hidden == embedding) else nn.Linear(hidden, embedding)
         self.dropout, self.input_dropout = dropout, input_dropout
 
     def initial(self, x: Features) -> Tensor:
@@ -53,6 +64,8 @@ class Bottom(nn.Module):
 
     def forward(self, initial: Tensor, graph: Graph | None) -> Tensor:
         h = initial + self.bias
+        if self.smoothing:
+            h = _smoothed(dropout(initial, self.dropout, self.training), graph, self.smoothing).tanh()
         if self.plain is not None:
             h = self.plain(dropout(h.relu(), self.dropout, self.training))
         for layer in self.layers:
@@ -86,11 +99,7 @@ class FixedBottom(nn.Module):
         return x @ self.projection - self.mean
 
     def forward(self, initial: Tensor, graph: Graph | None) -> Tensor:
-        h = initial
-        for _ in range(self.hops):
-            assert graph is not None
-            h = (graph.looped @ h) / (graph.degree + 1)
-        return nn.functional.normalize(h, dim=1, eps=1e-6)
+        return nn.functional.normalize(_smoothed(initial, graph, 2 * self.hops), dim=1, eps=1e-6)
 
 
 class Middle(nn.Module):
@@ -110,6 +119,17 @@ class Middle(nn.Module):
             h = parts.transpose(0, 1).flatten(1)
         else:
             h = parts.mean(dim=0) if self.shares is None else (parts * self.shares).sum(dim=0)
+        h = dropout(h, self.dropout, self.training)
         for layer in self.layers:
-            h = nn.functional.elu(layer(dropout(h, self.dropout, self.training)))
+            h = dropout(nn.functional.elu(layer(h)), self.dropout, self.training)
         return h
+
+
+def disagreement(embeddings: Sequence[Tensor]) -> Tensor:
+    """The mean squared difference of two parties' standardised embeddings of one node.
+
+    As a loss it lets each party learn from the others' edges on nodes that have no label.
+    """
+    parts = torch.stack(list(embeddings))
+    parts = (parts - parts.mean(dim=1, keepdim=True)) * (parts.var(dim=1, correction=0, keepdim=True) + 1e-8).rsqrt()
+    return 2 * parts.var(dim=0).mean()

@@ -32,7 +32,8 @@ def _batches(scene: Scene, role: str, holder: str) -> Iterator[Batch]:
         if message.tag == ORDERS:
             rows = message.payload["rows"] if sender == holder and message.payload["do"] == "train" else None
         elif rows is not None and message.tag in (EMBEDDING_GRADIENTS, HIDDEN_GRADIENTS):
-            yield rows, message.payload["values"].reshape(len(rows), -1).astype(float)
+            values = np.vstack(message.payload["values"]).astype(float)
+            yield rows, values if len(values) == len(rows) else values[rows]
             rows = None
 
 

@@ -56,9 +56,10 @@ class DataKeys(Section):
 
 class Model(Section):
     initial: Literal["own", "joint"] = "own"
-    combine: Literal["concat", "mean", "regression"] = "concat"
+    combine: Literal["concat", "mean", "regression"] | None = None
     embedding: Count | None = None
-    middle_layers: Annotated[int, Field(ge=0, le=16)] = 1
+    middle_layers: Annotated[int, Field(ge=0, le=16)] | None = None
+    agreement: Annotated[float, Field(ge=0)] | None = None
 
 
 class Privacy(Section):
@@ -110,6 +111,8 @@ def _noise(job: "Job") -> Iterator[str]:
     for key in {"mechanism", "release_once", "noise_on"} & set(_changed(job, "privacy")):
         if not has_noise(job):
             yield f"privacy.{key}: needs an amount of noise; set privacy.total_epsilon or privacy.release_epsilon"
+    if has_noise(job) and job.model.agreement:
+        yield "model.agreement releases every row in every step, which the noise is not sized for; remove one"
     if privacy.release_once and job.model.initial == "joint":
         yield 'privacy.release_once trains nothing at the parties, and model.initial = "joint" does; remove one'
     if privacy.release_once and privacy.noise_on == "gradients":

@@ -28,7 +28,7 @@ from fedweave.protocols.vertical.seeds import BATCHES, HEAD, seed_for
 from fedweave.store.checkpoint import LoopState
 
 _TOLD_TO_THE_SERVER = (
-    *(f"model.{key}" for key in ("hidden", "embedding", "combine", "middle_layers", "dropout", "initial")),
+    *(f"model.{key}" for key in ("hidden", "embedding", "combine", "middle_layers", "dropout", "initial", "agreement")),
     *(f"training.{key}" for key in ("dtype", "learning_rate", "weight_decay")),
     "privacy.release_once",
 )
@@ -50,6 +50,7 @@ class Holder:
         self, link: Link, recipe: Recipe, plan: Plan, own: Provider | None, count: int, *, private_head: bool
     ) -> None:
         self.link, self.recipe, self.own, self.others = link, recipe, own, plan.members(link.name)[1:]
+        self._agrees = bool(recipe.model.agreement) and count > 1
         model, self._step, self._round = recipe.model, 0, 0
         assert model.embedding
         width = model.hidden if model.middle_layers else model.embedding * (count if model.combine == "concat" else 1)
@@ -60,6 +61,7 @@ class Holder:
 
     def order(self, do: Action, rows: np.ndarray | None = None) -> dict:
         order = {"do": do, "step": self._step, "round": self._round, "rows": np.zeros(0, int) if rows is None else rows}
+        order["all"] = do == "train" and self._agrees
         for role in (*self.others, COORDINATOR):
             self.link.send(role, Kind.OVERLAP, terms.ORDERS, order)
         if self.own:

@@ -39,7 +39,8 @@ _NO_SCHEMA = Schema(features=FeatureSchema(numbers={}, categories={}, sparse={},
 
 def offer_of(job: Job, data: PartyData, schema: Schema) -> Offer:
     features = max(feature_count(schema.features), len(data.content.blocks))
-    return Offer(rows=len(data.ids), features=features, edges=uses_edges(job, data), labels=bool(data.labels))
+    edges, words = uses_edges(job, data), schema.features.mostly_sparse
+    return Offer(rows=len(data.ids), features=features, edges=edges, labels=bool(data.labels), words=words)
 
 
 def layout_of(plan: Plan) -> Layout:
@@ -191,7 +192,7 @@ class SplitNetwork(Method):
         schema = own_schema(job, data) if data else _NO_SCHEMA
         plan = terms.offer_party(link, offer_of(job, data, schema)) if data else terms.offer_coordinator(link)
         plan.joint_widths(job)
-        return layout_of(plan), schema
+        return layout_of(plan), schema.model_copy(update={"facts": {"words": plan.on_words}})
 
     def party(
         self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import BaseModel
@@ -30,6 +30,8 @@ class Offer(BaseModel, frozen=True):
     features: int
     edges: bool
     labels: bool
+    words: bool
+    """Whether the features are mostly sparse."""
 
 
 @dataclass(frozen=True)
@@ -54,9 +56,17 @@ class Plan:
     def has_edges(self) -> bool:
         return any(offer.edges for offer in self.offers.values())
 
+    @property
+    def on_words(self) -> bool:
+        return all(self.offers[name].words and self.offers[name].edges for name in self.providers)
+
     def members(self, holder: str) -> list[str]:
         """Those who take part in one holder's model, with the holder first."""
         return [holder, *(name for name in self.providers if name != holder)]
+
+    def joint_rows(self, order: Mapping[str, Any]) -> Any:
+        """The rows for which the secret-shared layer runs in one step."""
+        return slice(None) if self.has_edges or order["all"] else order["rows"]
 
     def joint_widths(self, job: Job) -> dict[str, int] | None:
         """The members of the secret-shared layer, if there is one."""

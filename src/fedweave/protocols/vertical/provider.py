@@ -109,9 +109,10 @@ class Provider:
         return network(h, None) if whole is None else network(h, block.graph)[torch.tensor(common[rows])]
 
     def _publish(self, order: Mapping[str, Any]) -> None:
-        rows, trains, like = order["rows"], order["do"] == "train", next(iter(self.networks.state_dict().values()))
+        rows = np.arange(len(self.blocks[0][1])) if order["all"] else order["rows"]
+        trains, like = order["do"] == "train", next(iter(self.networks.state_dict().values()))
         if self.joint and (self._opened is None or not self.plan.has_edges):
-            opened = self.joint.forward(slice(None) if self.plan.has_edges else rows)
+            opened = self.joint.forward(self.plan.joint_rows(order))
             self._opened = torch.from_numpy(opened).to(like).requires_grad_()
         self.networks.train(trains)
         self._outputs = []
@@ -143,7 +144,7 @@ class Provider:
         self.optimiser.step()
         if self.joint and self._opened is not None and self._opened.grad is not None:
             change = self._steps.change(self._opened.grad.cpu().double().numpy())
-            self.joint.step(slice(None) if self.plan.has_edges else order["rows"], change, self._steps.kept)
+            self.joint.step(self.plan.joint_rows(order), change, self._steps.kept)
             self._opened = None
 
     def follow(self, holder: str) -> None:

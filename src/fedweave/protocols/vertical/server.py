@@ -14,7 +14,7 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.job import Job
-from fedweave.nn.vertical import Middle
+from fedweave.nn.vertical import Middle, disagreement
 from fedweave.progress import Progress
 from fedweave.protocols.horizontal.recipe import seed_torch
 from fedweave.protocols.vertical import plan as terms
@@ -36,10 +36,12 @@ class Server:
         # The holder says what to build, since in prediction only its stored model knows.
         self.job = job = job.changed(opening["keys"])
         model, self.dtype = job.model, getattr(torch, job.training.dtype)
-        assert model.embedding
+        assert model.embedding and model.combine
         seed_torch(seed_for(job, SERVER))
         shape = opening["count"], model.embedding, model.hidden
-        self.middle = Middle(*shape, combine=model.combine, layers=model.middle_layers, dropout=model.dropout or 0.0)
+        self.middle = Middle(
+            *shape, combine=model.combine, layers=model.middle_layers or 0, dropout=model.dropout or 0.0
+        )
         self.middle.to(self.dtype)
         if weights := {name: torch.tensor(one) for name, one in opening.items() if isinstance(one, np.ndarray)}:
             self.middle.load_state_dict(weights)
@@ -50,7 +52,7 @@ class Server:
 
     def _step(self, order: dict[str, Any]) -> None:
         link, trains = self.link, order["do"] == "train"
-        rows = slice(None) if self.plan.has_edges else order["rows"]
+        rows = self.plan.joint_rows(order)
         if self.dealer and not (self.fresh and self.plan.has_edges):
             self.dealer.forward(rows)
         self.fresh, learn = not trains, trains and not self.job.privacy.release_once
@@ -59,15 +61,18 @@ class Server:
             for name in self.plan.providers
         }
         seed_torch(seed_for(self.job, SERVER, order["step"]))
+        embeddings = [block for blocks in received.values() for block in blocks]
         with torch.set_grad_enabled(trains):
-            hidden = self.middle.train(trains)([block for blocks in received.values() for block in blocks])
+            asked = [one[torch.tensor(order["rows"])] for one in embeddings] if order["all"] else embeddings
+            hidden = self.middle.train(trains)(asked)
         link.send(self.holder, Kind.EMBEDDINGS, terms.HIDDEN, {"values": hidden.detach().numpy()})
         if not trains:
             return
         gradient = torch.tensor(link.recv(self.holder, terms.HIDDEN_GRADIENTS)["values"], dtype=self.dtype)
         self.optimiser.zero_grad()
         if hidden.requires_grad:
-            hidden.backward(gradient / len(gradient))
+            apart = (self.job.model.agreement or 0) * disagreement(embeddings) if order["all"] else 0
+            ((hidden * gradient).sum() / len(gradient) + apart).backward()
         self.optimiser.step()
         for name, blocks in received.items():
             if blocks.grad is not None:

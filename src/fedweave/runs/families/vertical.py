@@ -124,7 +124,13 @@ class Vertical(Family):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         job, on_graphs = self.job, self.job.model.name == "vfgnn"
+        # Words on a graph of like neighbours mostly come with few labels, and tell each party much the same.
+        words = bool(schema.facts.get("words"))
         return {
+            "model.combine": "mean" if words else "concat",
+            "model.middle_layers": 0 if words else 1,
+            "model.agreement": float(words and not has_noise(job)),
+            "model.dropout": 0.5 if words else None,
             "model.embedding": 2 if job.privacy.release_once else job.model.hidden if on_graphs else 16,
             "training.batch_size": None if on_graphs else 256,
             "training.learning_rate": (0.01 if on_graphs else 0.003) if job.training.optimizer == "adam" else 0.1,
