@@ -61,7 +61,7 @@ def test_one_rounds_values_are_those_of_the_formula():
 def test_sampled_values_add_up_survive_a_resume_and_leave_the_model_as_it_was(tmp_path):
     training = {"strategy": "fedavg", "local_steps": 2, "checkpoint_every": 2}
     keys = dealt.job(
-        dealt.table(), "abcd", model={"hidden": 4}, training=training, report={"contributions": True, "coalitions": 8}
+        dealt.table(), "abcde", model={"hidden": 4}, training=training, report={"contributions": True, "coalitions": 4}
     )
 
     def interrupt(title, done, total):

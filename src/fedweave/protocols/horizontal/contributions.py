@@ -71,7 +71,7 @@ class ValuedRounds(Rounds):
                 "report.contributions: the model has local parameters, whose gain no update explains; remove the key"
             )
         zeros = [[0.0] * len(stage.sizes)] * 3
-        nothing = {"metric": recipe.task.metric, "start": None, "end": None, "sums": zeros}
+        nothing = {"metric": recipe.task.metric, "start": None, "end": None, "exact": True, "sums": zeros}
         if state.round and _RUNNING not in state.notes:
             raise RefusalError("--resume: the run began without report.contributions; start it afresh")
         state.notes = {_RUNNING: nothing, _KEPT: nothing} | state.notes
@@ -112,7 +112,7 @@ class ValuedRounds(Rounds):
         budget = self.recipe.job.report.coalitions * max(1, _EARLY // (state.round + 1))
         values = share_out(len(parties), worth, budget, rng)
         running["sums"] = np.add(running["sums"], [values.shapley, values.variance, values.leave_one_out]).tolist()
-        state.notes[_RUNNING] = running
+        state.notes[_RUNNING] = running | {"exact": is_exact(len(parties), budget)}  # The budget never rises.
 
     def keep(self) -> None:
         super().keep()
@@ -127,7 +127,7 @@ class ValuedRounds(Rounds):
             party: dict(zip(("shapley", "error", "leave_one_out", "payout"), row, strict=True))
             for party, row in zip(self.stage.sizes, rows, strict=True)
         }
-        found |= {"rounds": self.state.kept_round, "exact": is_exact(len(parties), self.recipe.job.report.coalitions)}
+        found["rounds"] = self.state.kept_round
         self.recipe.findings["contributions"] = found | {"parties": parties}
         for party, own in parties.items():
             self.link.send(party, Kind.TOTALS, VALUES, found | {"parties": {party: own}})
