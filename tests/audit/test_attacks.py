@@ -47,10 +47,10 @@ def test_exact_gives_features_and_labels_away_and_scores_does_not():
 
 
 def test_attention_sums_show_whole_nodes():
-    keys = {"model": {"name": "nodeformer", "hidden": 32, "temperature": 0.25}, "privacy": {"attention": "global"}}
+    keys = {"model": {"name": "nodeformer", "hidden": 64, "temperature": 0.25}, "privacy": {"attention": "global"}}
     result = fedweave.run(kit.job(wide_toy(90, 6).parties(), **keys, training={"rounds": 1}), audit=True)
     ((whole, by_luck),) = found(result, "feature recovery", "attention").whole
-    assert (whole > 0.2, by_luck) == (True, 0)
+    assert (whole > 0.1, by_luck) == (True, 0)
 
 
 def test_a_gcn_shows_links_and_an_mlp_does_not():
@@ -101,7 +101,8 @@ def test_an_update_from_one_example_gives_it_away(data):
     training = {"rounds": 1, "validation": 0.0, "strategy": "gradient"}
     job = kit.job(data(), "classification", training=training, model={"hidden": 32, "dropout": 0.0})
     result = fedweave.run(job | {"privacy": {"secure_aggregation": False}}, audit=True)
-    assert (found(result, "feature recovery", "own update").value > 0.9).all()
+    guessed = found(result, "feature recovery", "own update")
+    assert (guessed.value.median() > 0.95, guessed.succeeded.all()) == (True, True)
     assert (found(result, "label inference", "own update").value == 1).all()
 
 

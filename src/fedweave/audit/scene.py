@@ -12,6 +12,7 @@ from fedweave.audit.recording import Recording
 from fedweave.data.borders import Border, list_edges, reconcile
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
+from fedweave.job.topics.networks import beyond_plain
 from fedweave.protocols.horizontal.method import Method
 from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.weights import Weights
@@ -49,6 +50,10 @@ class Scene(ABC):
     @abstractmethod
     def scores_without_edges(self) -> Mapping[str, np.ndarray]:
         """By party, from an MLP that was trained on all nodes and no edge."""
+
+    def require_plain_graph(self) -> None:
+        if self.job.task.startswith("node") and (reason := beyond_plain(self.job)):
+            raise NotApplicableError(f"it cannot read the messages of a job with {reason}")
 
     def pairs(self) -> Iterator[tuple[str, str]]:
         """Attackers and their victims: the largest other party attacks. A lone party is attacked by the coordinator."""

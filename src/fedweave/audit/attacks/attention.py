@@ -57,6 +57,7 @@ def _decoded(model: NodeFormer, hidden: np.ndarray, own: np.ndarray, dropout: fl
 def attack(scene: Scene) -> Iterator[Finding]:
     if not scene.job.shares_attention:
         raise NotApplicableError('only privacy.attention = "global" sends them')
+    scene.require_plain_graph()
     attacker = scene.by_size[0]
     own = scene.features(attacker, scene.sample(np.arange(len(scene.parties[attacker].ids)), 5 * MOST_ROWS))
     guesses = []

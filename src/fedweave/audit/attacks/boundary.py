@@ -89,6 +89,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError('only node tasks under privacy.cross_edges = "exact" send them')
     if scene.job.model.name == "nodeformer":
         raise NotApplicableError("it has no attack on NodeFormer's, which are as raw as any other model's")
+    scene.require_plain_graph()
     for attacker, victim in scene.pairs():
         yield from _features(scene, attacker, victim)
         yield from _labels(scene, attacker, victim)

@@ -26,6 +26,7 @@ def _likeness(scores: np.ndarray, pairs: np.ndarray) -> np.ndarray:
 def attack(scene: Scene) -> Iterator[Finding]:
     if scene.job.task not in ("node-classification", "node-regression"):
         raise NotApplicableError("it is for node classification and regression")
+    scene.require_plain_graph()
     for attacker, victim in scene.pairs():
         if not (pairs := scene.edges_and_others(scene.parties[victim].edges.adjacency)):
             continue

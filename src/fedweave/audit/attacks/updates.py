@@ -131,6 +131,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError(f"it has no attack on the updates of {scene.job.task}")
     if isinstance(scene.method, Batches) and scene.job.task.startswith("graph"):
         raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
+    scene.require_plain_graph()
     if blind := _inputs(scene, list(scene.parties), TEST, 1000):
         blind = _Rows(blind.matrix[scene.rng.permutation(blind.matrix.shape[0])], blind.shape)
     for update in scene.recording.updates:
