@@ -15,7 +15,8 @@ from fedweave.protocols.horizontal import mending
 from fedweave.protocols.horizontal.generator import _as_sparse_as
 
 TOY = kit.toy()
-PRECISE = {"dtype": "float64"}
+WHOLE = {"all": {"nodes": TOY.nodes, "edges": TOY.edges}}
+PRECISE = {"dtype": "float64", "rounds": 4}
 
 
 def sage(parties=None, training=(), privacy=(), **model):
@@ -36,8 +37,9 @@ def test_one_batch_with_all_neighbours_is_full_batch_training(tmp_path):
 
 @pytest.mark.parametrize("model", [{"aggregator": "pool"}, {"name": "gin"}])
 def test_under_exact_the_model_equals_pooled(tmp_path, model):
-    fedweave.run(sage(None, PRECISE, {"cross_edges": "exact"}, **model, dropout=0.0), tmp_path, compare=True)
-    np.testing.assert_allclose(kit.scores(tmp_path), kit.scores(tmp_path / "pooled"), atol=1e-7)
+    for name, parties in (("run", None), ("pooled", WHOLE)):
+        fedweave.run(sage(parties, PRECISE, {"cross_edges": "exact"}, **model, dropout=0.0), tmp_path / name)
+    np.testing.assert_allclose(kit.scores(tmp_path / "run"), kit.scores(tmp_path / "pooled"), atol=1e-7)
 
 
 @pytest.mark.parametrize("aggregator", ["mean", "pool", "lstm"])
@@ -61,8 +63,7 @@ def test_an_epoch_takes_each_training_node_once(monkeypatch):
         "sample",
         lambda self, rows, *more, **keys: taken.append(rows) or sample(self, rows, *more, **keys),
     )
-    whole = {"all": {"nodes": TOY.nodes, "edges": TOY.edges}}
-    fedweave.run(sage(whole, {"batch_size": 10, "rounds": 1, "local_epochs": 1, "strategy": "fedavg"}))
+    fedweave.run(sage(WHOLE, {"batch_size": 10, "rounds": 1, "local_epochs": 1, "strategy": "fedavg"}))
     assert max(map(len, taken)) <= 10
     assert sorted(np.concatenate(taken)) == list(np.flatnonzero(TOY.nodes.split == "train"))
 
@@ -100,8 +101,8 @@ def test_generated_neighbours_are_compared_with_drop_and_disclose_no_more(tmp_pa
     fedweave.predict(tmp_path / "run" / "parties" / "a" / "model", offline, tmp_path / "again")
     again = kit.predictions(tmp_path / "again").filter(like="score_")
     np.testing.assert_allclose(again, kit.predictions(tmp_path / "run").loc[again.index, again.columns], atol=1e-5)
-    further = fedweave.run(sage(parties, {"rounds": 2}), start_from=tmp_path / "run", compare=True)
-    assert further.test["previous"] == result.test["federated"]
+    further = fedweave.run(sage({"a": parties["a"]}, {"rounds": 2}), start_from=tmp_path / "run", compare=True)
+    assert further.test["previous"] == result.parties["a"].test["federated"]
 
 
 def test_the_generators_loss_is_the_gap_to_the_nearest_hidden_neighbour():

@@ -58,9 +58,9 @@ def test_the_loss_the_model_and_the_metrics_are_those_of_one_owner_each(tmp_path
 def test_scores_are_the_holders_mean_and_the_pooled_graph_has_each_node_and_edge_once(tmp_path):
     keys = job(overlapping(), **SHARED)
     result = fedweave.run(keys, tmp_path / "run", compare=True)
-    fedweave.run(job(TOY.parties()), tmp_path / "sole", compare=True)
+    fedweave.run(job({"all": {"nodes": TOY.nodes, "edges": TOY.edges}}), tmp_path / "sole")
     pooled = scores_by_id(tmp_path / "run" / "pooled")
-    np.testing.assert_allclose(pooled, scores_by_id(tmp_path / "sole" / "pooled").loc[pooled.index], atol=1e-8)
+    np.testing.assert_allclose(pooled, scores_by_id(tmp_path / "sole").loc[pooled.index], atol=1e-8)
 
     local = []
     for name, party in keys["parties"].items():

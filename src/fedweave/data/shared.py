@@ -14,9 +14,9 @@ import scipy.sparse
 
 from fedweave.data import cells
 from fedweave.data.cells import Words
-from fedweave.data.columns import Columns, Numbers
 from fedweave.data.edges import NOBODY, no_edges
 from fedweave.data.hashes import id_hashes
+from fedweave.data.node_views import take_columns
 from fedweave.data.party import PartyData, labelled_rows
 from fedweave.data.splits import NONE, TRAIN
 from fedweave.data.stacking import stack
@@ -86,15 +86,6 @@ def counted_in_clear(parties: Mapping[str, PartyData]) -> dict[str, SharedData]:
     return agreed
 
 
-def _taken(columns: Columns, rows: np.ndarray) -> Columns:
-    return Columns(
-        len(rows),
-        {name: Numbers.of(one.dense(columns.count)[rows]) for name, one in columns.numbers.items()},
-        {name: Words(one.codes[rows], one.names) for name, one in columns.categories.items()},
-        replace(columns.listed, matrix=columns.listed.matrix[rows]) if columns.listed else None,
-    )
-
-
 def _edges_among(data: PartyData, ids: pa.Array) -> Any:
     """All edges that a party lists between any two of these nodes, as CSR."""
     place, own, cross = cells.positions(data.ids, ids), data.edges.adjacency.tocoo(), data.edges.cross
@@ -122,5 +113,5 @@ def pool_once(parties: Sequence[SharedData]) -> PartyData:
     for data in parties:
         edges = replace(edges, adjacency=edges.adjacency.maximum(_edges_among(data, ids)))
     labels = [Words(one.codes[rows], one.names) if isinstance(one, Words) else one[rows] for one in whole.labels]
-    columns = _taken(whole.columns, rows)
+    columns = take_columns(whole.columns, rows)
     return replace(whole, ids=ids, columns=columns, labels=labels, split=whole.split[rows], edges=edges)

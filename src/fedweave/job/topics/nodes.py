@@ -123,6 +123,8 @@ def _missing_neighbours(job: "Job") -> Iterator[str]:
         f"model.name = {model.title!r} does not average over neighbours": model.name in ("mlp", "nodeformer"),
         "it stands in for the edges that privacy.cross_edges would use": job.cross_edges != "drop",
         "its generator trains on a party's whole graph, and training.batch_size asks for less": job.training.batch_size,
+        "privacy.encryption hides one model from the coordinator, and this trains three": job.privacy.encryption
+        != "masks",
         "privacy.unit does not cover its generator": job.privacy.unit,
     }
     return _refusals("model.missing_neighbours", obstacles if model.missing_neighbours else {})
@@ -142,6 +144,7 @@ def _clustering(job: "Job") -> Iterator[str]:
         "it trains on a party's whole graph, and training.batch_size asks for less": training.batch_size,
         f"training.metric = {training.metric!r} does not measure it": training.metric not in (None, "nmi"),
         "its centres hold for the shared encoder only, which training.fine_tune would change": training.fine_tune,
+        "training.aggregation would not protect its k-means from a bad party": training.aggregation != "mean",
         "privacy.unit does not cover its k-means": job.privacy.unit,
     }
     yield from _refusals(f'task = "{CLUSTERING}"', obstacles)

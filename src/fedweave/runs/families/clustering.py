@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from fedweave.data.derived import is_derived
 from fedweave.data.labels import merge_classes
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData, labelled_rows
@@ -18,7 +19,7 @@ from fedweave.job import Party
 from fedweave.nn.autoencoder import Autoencoder
 from fedweave.protocols.horizontal.clustering import CLASSES, COUNTS_TRIED, ClusterData, ClusterMethod
 from fedweave.protocols.horizontal.method import Method
-from fedweave.runs import advice, models
+from fedweave.runs import advice, models, network_advice
 from fedweave.runs.evaluation import Measured, TestRows, rows_to_test
 from fedweave.runs.families.nodes import Nodes
 from fedweave.runs.finished import Finished
@@ -59,9 +60,9 @@ class Clustering(Nodes):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        yield from advice.about_columns(self.job, parties, summaries, layout)
-        if not (layout.numbers or layout.categories or layout.listed):
-            yield "no feature column is left, so nothing tells the nodes apart"
+        yield from advice.about_columns(self.job, network_advice.with_given_columns(parties), summaries, layout)
+        if all(map(is_derived, layout.numbers)) and not (layout.categories or layout.listed):
+            yield "no feature column is left in the node table, so nodes are clustered by how many edges are near them"
         if len(parties) > 1:
             yield "the centre of a cluster that lies at one party is the mean of that party's nodes, and all see it"
 
