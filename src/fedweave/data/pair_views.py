@@ -1,0 +1,106 @@
+"""What of the graph each row may see. No row is scored from a view that holds its own answer.
+
+Without a time, the training rows fall into folds, and each fold sees the answers of the others; all
+other rows see those of every fold. With a time, the rows fall into periods, and each sees what came
+before it began.
+"""
+
+import base64
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fedweave.data import digests
+from fedweave.data.pairs import ASKED, Pairs
+
+FOLDS = 5
+_LATER = np.cumsum([*[1] * 8, *2.0 ** np.arange(1, 13)])
+"""When views are renewed after the training period, in lengths of one of its parts."""
+
+
+@dataclass(frozen=True)
+class View:
+    rows: np.ndarray
+    """Those that are scored from it."""
+    edges: np.ndarray
+    """The rows that pass messages."""
+    answers: np.ndarray
+    """The rows whose labels are inputs."""
+
+
+def periods(times: np.ndarray, *, renewed: bool) -> list[float]:
+    """When each period starts, given the times of the training rows alone."""
+    if not len(times := np.sort(times[np.isfinite(times)])):
+        return []
+    end, length = np.nextafter(times[-1], np.inf), (times[-1] - times[0]) / FOLDS
+    starts = [*times[np.arange(FOLDS) * len(times) // FOLDS], end, *(end + length * _LATER if renewed else ())]
+    return np.unique(starts).tolist()
+
+
+@dataclass(frozen=True)
+class Plan:
+    pairs: Pairs
+    shown: np.ndarray
+    """A mask of the rows that may pass messages."""
+    taught: np.ndarray
+    """A mask of the rows whose answers may be inputs."""
+    starts: list[float]
+    seed: int
+    links: bool
+    """Whether the answer is that the edge exists, so that a fold hides the edges themselves."""
+
+    def _by_fold(self, rows: np.ndarray) -> Iterator[View]:
+        pairs, digest, first = self.pairs, self.pairs.marks.digest, self.pairs.marks.first
+        group = digests.of_pairs(*pairs.nodes.digest[pairs.sides], directed=False) if self.links else digest
+        fold = (digests.lots(group, "fold", self.seed) * FOLDS).astype(int)
+        home = np.where(np.isin(digest, digest[self.taught]) & (pairs.marks.role != ASKED), fold, FOLDS)
+        for number in range(FOLDS + 1):
+            others = first & (fold != number)
+            masks = rows & (home == number), self.shown & (others if self.links else first), self.taught & others
+            yield View(*map(np.flatnonzero, masks))
+
+    def _by_period(self, rows: np.ndarray, times: np.ndarray) -> Iterator[View]:
+        starts = [-np.inf, *self.starts, np.inf]
+        home = np.searchsorted(starts, times, "right") - 1
+        for number, start in enumerate(starts):
+            before = self.pairs.marks.first & (times < start)
+            yield View(*map(np.flatnonzero, (rows & (home == number), self.shown & before, self.taught & before)))
+
+    def views(self, rows: np.ndarray) -> list[View]:
+        """For a mask of rows; some views may have none. The last sees all that may be seen."""
+        times = self.pairs.ends.time
+        return list(self._by_fold(rows) if times is None else self._by_period(rows, times))
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What a party's model keeps of the edges that it was trained with, so that they later score as they did."""
+
+    digest: np.ndarray
+    split: np.ndarray
+    classes: np.ndarray
+    """`[num_rows, num_labels]`: those of the training rows, else -1."""
+    starts: list[float]
+
+    def as_notes(self) -> dict[str, Any]:
+        arrays = {
+            "digest": self.digest.astype("<u8"),
+            "split": self.split.astype("i1"),
+            "classes": self.classes.astype("<i2"),
+        }
+        return {name: base64.b64encode(one.tobytes()).decode() for name, one in arrays.items()} | {
+            "starts": self.starts
+        }
+
+    @classmethod
+    def recall(cls, notes: Mapping[str, Any], digest: np.ndarray, labels: int) -> "Memory":
+        """For the rows with these digests. A new row has no split and no class."""
+        known, split, classes = (
+            np.frombuffer(base64.b64decode(notes.get(name, "")), kind)
+            for name, kind in (("digest", "<u8"), ("split", "i1"), ("classes", "<i2"))
+        )
+        rows = digests.find(digests.distinct(digest), digests.distinct(known))
+        classes = np.vstack([classes.reshape(-1, labels), np.full(labels, -1)])[rows]
+        return cls(digest, np.append(split, 0)[rows].astype(np.int8), classes, list(notes.get("starts", ())))

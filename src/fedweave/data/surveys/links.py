@@ -1,0 +1,176 @@
+"""Guesses a job from a folder whose edges have the label, or that has edges and no label at all."""
+
+import calendar
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedweave.data import cells, labels
+from fedweave.data.cells import Words
+from fedweave.data.columns import read_columns
+from fedweave.data.edge_types import type_columns
+from fedweave.data.giveaways import giveaways
+from fedweave.data.pair_rows import feature_names
+from fedweave.data.splits import looks_like_split
+from fedweave.data.survey import (
+    _NODE_FILES,
+    _SOURCES,
+    _SPLITS,
+    _TARGETS,
+    Survey,
+    _called,
+    _distinct,
+    _id_column,
+    _is_input,
+    _is_long_form,
+    _label_candidates,
+    _look_alike,
+    _named_ends,
+    _with_word,
+)
+from fedweave.data.surveys.networks import survey_typed
+from fedweave.data.tables import Table, open_table
+from fedweave.errors import InputError, Problems
+from fedweave.job import Party
+from fedweave.job.topics.links import EDGES, LINKS, TASKS
+
+_USUAL_ENDS = (("src", "dst"), ("head", "tail"), ("subject", "object"))
+_RELATIONS = ("relation", "predicate", "edge_type", "rel")
+_TIMES = ("time", "timestamp", "date", "datetime", "step")
+_MONTHS = "|".join([*calendar.month_abbr[1:], *calendar.month_name[1:]])
+_PART = re.compile(rf".*\d.*|train|val|valid|test|old|new|{_MONTHS}", re.IGNORECASE)
+"""The rest of a file's name that marks a part of one table, and not a type."""
+_MANY_IDS = 20
+
+
+def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str, str] | None:
+    """Unasked, a table with a `source` and a `target` is taken for edges only if both name the same things."""
+    if {*given.source, *given.target} <= table.columns.keys():
+        return given.source[0], given.target[0]
+    for usual in _USUAL_ENDS:
+        if len(found := _called(table.columns, usual)) == 2:
+            return found[0], found[1]
+    if not (named := _named_ends(table, given)) or _with_word([path.stem], ("nodes",)):
+        return None
+    source, target = (max(side, key=lambda name: len(_distinct(table, name))) for side in named)
+    is_sure = task or _with_word([path.stem], ("edges",))
+    is_likely = _look_alike(table, source, target) and len(_distinct(table, target)) > _MANY_IDS
+    return (source, target) if is_sure or is_likely else None
+
+
+def _place_nodes(survey: Survey, tables: dict[Path, Table], given: Party) -> None:
+    if listed := [path for path, table in tables.items() if _is_long_form(table)]:
+        survey.files["features"] = listed
+    ids = {path: name for path in tables if path not in listed and (name := _id_column(tables[path], given))}
+    if paths := [path for path in ids if not _with_word([path.stem], ("labels", "label"))]:
+        best = max(paths, key=lambda path: (bool(_with_word([path.stem], _NODE_FILES)), len(tables[path].columns)))
+        survey.files["nodes"] = [path for path in paths if tables[path].columns.keys() == tables[best].columns.keys()]
+        survey.keys["id"] = ids[best]
+
+
+def _place_edges(survey: Survey, paths: list[Path]) -> None:
+    """Several files are types if their names say so, as in `edges_likes.csv`."""
+    kinds = [re.sub(r"^edges?[-_]|[-_]edges?$", "", path.name.partition(".")[0]) for path in paths]
+    if len(paths) > 1 and len(set(kinds)) == len(kinds) and not any(map(_PART.fullmatch, kinds)):
+        survey.files |= {f"edges.{kind}": [path] for kind, path in zip(kinds, paths, strict=True)}
+        return
+    survey.files["edges"] = paths
+    if len(paths) > 1:
+        survey.notes.append(
+            f"{paths[0].parent}: {len(paths)} files are read as the edges; remove any copy from the job, "
+            "and mark any test rows in a split column"
+        )
+
+
+def _guess_columns(survey: Survey, edges: Table, ends: tuple[str, str], parties: Sequence[str], given: Party) -> None:
+    keys, others = survey.keys, [name for name in edges.columns if name not in (*ends, *type_columns(given))]
+    keys |= {"source": ends[0], "target": ends[1]}
+    for column in _with_word(others, _SPLITS)[::-1]:
+        if looks_like_split(cells.as_words(edges, column, cells.GAPS).names.to_pylist()):
+            keys["split"] = column
+    if relations := _called(others, (*_RELATIONS, *["type"] * (survey.task == LINKS))):
+        keys["edge_type"] = relations[0]
+    names = {party.casefold() for party in parties}
+    owning = [
+        name
+        for name in _with_word(others, ("owner", *_SOURCES, *_TARGETS))
+        if names & {value.casefold() for value in _distinct(edges, name)[:1000].to_pylist()}
+    ]
+    if pair := [side[0] for side in (_with_word(owning, _SOURCES), _with_word(owning, _TARGETS)) if side][:2] or owning:
+        keys["owner"] = pair if len(pair) == 2 else pair[0]
+    keys["directed"] = survey.task == EDGES or bool(relations)
+    if keys["directed"]:
+        survey.notes.append("Edges are taken to have a direction; if they have none, set data.directed = false.")
+    if (times := _with_word(others, _TIMES)) and not given.time:
+        survey.notes.append(
+            f'The split is at random. To train on the past and test on what follows, set data.time = "{times[0]}".'
+        )
+
+
+def _guess_label(survey: Survey, edges: Table, candidates: list[str], given: Party) -> None:
+    survey.keys["label"] = candidates[0]
+    keys = Party(**survey.keys | given.given())
+    label = labels.read_label(edges, candidates[0], keys, Problems(), numeric=False)
+    assert isinstance(label, Words)
+    if telling := giveaways(read_columns(edges, feature_names(edges, keys), keys, Problems()), label):
+        survey.keys["ignore"] = telling
+        survey.notes.append(
+            f"{candidates[0]!r} follows from {', '.join(map(repr, telling))}, which goes under data.ignore."
+        )
+    if rest := [name for name in candidates[1:6] if name not in telling]:
+        survey.notes.append(
+            f"{candidates[0]!r} is taken for the label, but it could be {', '.join(map(repr, rest))}; "
+            "list under data.ignore any column that gives the label away"
+        )
+
+
+def _open(folder: Path, given: Party) -> dict[Path, Table]:
+    paths = (path for path in folder.rglob("*") if path.is_file() and _is_input(path.relative_to(folder)))
+    return {path: open_table(path, str(path), given) for path in sorted(paths)}
+
+
+def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
+    if task not in (None, *TASKS) or not folder.is_dir():
+        return None
+    try:
+        tables = _open(folder, given)
+    except InputError:
+        if task:
+            raise
+        return None
+    ends = {path: found for path, table in tables.items() if (found := _ends(table, path, given, task))}
+    asked = [path for path in ends if _with_word([path.stem], ("pairs", "candidates")) and len(ends) > 1]
+    edges, rest = [path for path in ends if path not in asked], [path for path in tables if path not in ends]
+    if not edges:
+        if task:
+            raise InputError(
+                f"{folder}: found no edge table; name its ends with --set data.source=A --set data.target=B"
+            )
+        return None
+    named = {
+        path: _label_candidates([one for one in tables[path].columns if one not in ends[path]], given) for path in edges
+    }
+    first = max(edges, key=lambda path: bool(named[path]))
+    if task is None:
+        is_node_task = any(
+            _label_candidates(list(tables[path].columns), given) or "label" in path.name for path in rest
+        )
+        if not asked and (is_node_task or (rest and not named[first])):
+            return None
+        task = EDGES if named[first] and not asked else LINKS
+    # A party without labels leaves the task to the others.
+    found = Survey(task=task if task == LINKS or named[first] else None, columns=list(tables[first].columns))
+    if typed := survey_typed(folder, parties, given):
+        kept = {key: [path for path in paths if path not in asked] for key, paths in typed.files.items()}
+        found.files = {key: paths for key, paths in kept.items() if paths and key.startswith(("nodes", "edges"))}
+        found.keys = {key: typed.keys[key] for key in ("id", "node_type", "edge_type", "ends") if key in typed.keys}
+    else:
+        _place_nodes(found, {path: tables[path] for path in rest}, given)
+        _place_edges(found, edges)
+    found.files |= {"pairs": asked} if asked and task == LINKS else {}
+    used = {path for paths in found.files.values() for path in paths}
+    found.notes += [f"{path} is left out: {task} has no use for it" for path in tables if path not in used]
+    _guess_columns(found, tables[first], ends[first], parties, given)
+    if task == EDGES and named[first]:
+        _guess_label(found, tables[first], named[first], given)
+    return found
