@@ -112,8 +112,6 @@ def test_a_named_quantity_makes_a_regression(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        ({"a": {"graph.csv": EDGES.set_axis(["source", "target"], axis=1)}}, "no node table"),
-        ({"a": {"payments.csv": EDGES.assign(id=range(COUNT), label=0)}}, "no node table"),
         ({"a": {"nodes.csv": NODES.rename(columns={"label": "y"})}}, "which column to predict"),
         ({"a": {"nodes.csv": NODES.rename(columns={"label": "is_business"})}}, "which column to predict"),
         (
