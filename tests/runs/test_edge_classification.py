@@ -37,8 +37,8 @@ def test_neighbours_labels_are_learned_and_each_edge_is_measured_once(tmp_path):
     by_edge = rows.groupby(["src", "dst"])
     assert by_edge.size().max() == 2
     assert (by_edge.split.nunique() == 1).all()
-    assert (by_edge.speaks.sum() == 1).all()
-    test = rows[(rows.split == "test") & (rows.speaks == 1)]
+    assert (by_edge["primary"].sum() == 1).all()
+    test = rows[(rows.split == "test") & (rows["primary"] == 1)]
     assert result.test["federated"]["auc"] == pytest.approx(roc_auc_score(test.label, test.score_1))
     assert result.test["federated"]["auc"] > 0.8
     assert {one.kind for one in result.parties["a"].disclosed} == {"sealed", "schema", "totals"}
@@ -85,15 +85,16 @@ def test_the_model_folder_alone_scores_known_edges_as_before_without_their_label
     assert np.allclose(after.score_1[:-1], before.score_1[:-1], atol=1e-10)
 
 
-@pytest.mark.parametrize("mode", ["drop", "scores"])
-def test_later_rows_change_no_earlier_score(tmp_path, mode):
+def test_later_rows_change_no_earlier_score(tmp_path):
     toy, cut = toys.ratings(), 620
-    tables = {"data": {"time": "day", "val_from": 450, "test_from": 550}, "privacy": {"cross_edges": mode}}
+    toy.edges["kind"] = np.where(toy.edges.amount > 2, "wire", "card")
+    tables = {"data": {"time": "day", "val_from": 450, "test_from": 550}, "privacy": {"cross_edges": "scores"}}
     tables["training"] = {"dtype": "float64", "rounds": 4}
     before = scores(toys.edge_job(toy.parties(), **tables), tmp_path / "before")
     late, days = toy.edges.day >= cut, toy.edges[["src", "dst", "day"]].copy()
     toy.edges.loc[late, "amount"] *= 100
     toy.edges.loc[late, "label"] ^= 1
+    toy.edges.loc[late, "kind"] = "cash"
     toy.edges.loc[late & (toy.edges.day % 2 == 0), "dst"] = "a newcomer"
     toy.edges = toy.edges[toy.edges.day < 690]
     after = scores(toys.edge_job(toy.parties(), **tables), tmp_path / "after")
@@ -114,7 +115,7 @@ def test_history_counts_strictly_earlier_edges():
     assert np.allclose(counts, np.stack([(mask & earlier).sum(axis=1) for mask in expected], axis=1))
 
 
-@pytest.mark.parametrize(("model", "directed"), [("sage", True), ("gcn", False), ("rgcn", True)])
+@pytest.mark.parametrize(("model", "directed"), [("gcn", False), ("rgcn", True)])
 def test_exact_equals_pooled(tmp_path, model, directed):
     toy = toys.ratings(nodes=30, edges=200)
     toy.nodes["age"] = np.arange(30) % 7

@@ -110,7 +110,7 @@ def test_exact_scores_pairs_that_span_parties_as_pooled_does(tmp_path):
     for file in ("predictions.csv", "links.csv"):
         ours, pooled = (toys.read(tmp_path / folder, file) for folder in ("run", "run/pooled"))
         assert np.allclose(ours.score_1, pooled.score_1, atol=1e-6)
-    test = ours[(ours.split == "test") & (ours.speaks == 1)]
+    test = ours[(ours.split == "test") & (ours["primary"] == 1)]
     assert unordered(test[test.linked == 1]).is_unique
     assert result.test["federated"]["auc"] == pytest.approx(roc_auc_score(test.linked, test.score_1))
     assert {one.kind for one in result.parties["a"].disclosed} == set(fedweave.check(keys).discloses)

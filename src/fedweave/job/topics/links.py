@@ -39,10 +39,10 @@ def defaults(job: "Job") -> dict[str, Any]:
     if job.task not in TASKS:
         return {}
     if job.task == EDGES:
-        keys = {"model.name": "sage", "model.hidden": 32, "training.validation": 0.1}
+        keys = {"model.name": "sage", "model.hidden": 32, "training.rounds": 150, "training.validation": 0.1}
     else:
-        keys = {"model.name": "gcn", "training.validation": 0.05, "training.test": 0.1}
-    return keys | {"training.patience": 30} | ({"model.name": "rgcn"} if is_typed(job) else {})
+        keys = {"model.name": "gcn", "training.rounds": 200, "training.validation": 0.05, "training.test": 0.1}
+    return keys | {"training.patience": 8} | ({"model.name": "rgcn"} if is_typed(job) else {})
 
 
 def _keys(job: "Job") -> Iterator[str]:

@@ -54,8 +54,9 @@ class LinkBench(PairBench):
     def visible(self) -> tuple[np.ndarray, np.ndarray]:
         data, digest = self.data, self.pairs.marks.digest
         shown = (self.y[:, 0] == 1) & ((data.split == TRAIN) | (not data.split.any()))
+        # At prediction, where the table has no split, the model's memory tells what was held out.
         held = np.isin(self.memory.split, (VAL, TEST)) & (self.pairs.marks.role == EDGE) & (data.split != TRAIN)
-        shown &= ~(held if self.pairs.ends.time is not None else np.isin(digest, digest[held & ~data.split.any()]))
+        shown &= ~(held if self.pairs.ends.time is not None else np.isin(digest, digest[held & (not data.split.any())]))
         return shown, shown
 
     def counts(self, view: View, nodes: np.ndarray, position: np.ndarray) -> list[np.ndarray]:

@@ -14,6 +14,7 @@ from fedweave.data.network import RELATIONS
 from fedweave.data.node_types import nodes_width
 from fedweave.data.pair_pooling import owners_in_clear, pool_pairs
 from fedweave.data.pair_rows import SUMMARY, PairReader
+from fedweave.data.pair_views import FOLDS
 from fedweave.data.pairs import EDGE, INSIDE, measured, pairs_of
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders
@@ -144,6 +145,7 @@ class PairFamily(Family):
         model = self.job.model
         words = any(part.mostly_sparse for part in schema.parts.values())
         return {
+            "training.validate_every": FOLDS,
             "model.dropout": 0.2,
             "model.input_dropout": 0.5 if words and model.dropout != 0 else 0.0,
             "model.root_weight": model.name in ("sage", "gat"),
@@ -199,7 +201,7 @@ class PairFamily(Family):
         recalled = np.where((data.split == NONE) & (marks.role == EDGE), recall(model, data).split, data.split)
         columns = {"split": recalled, **super().columns(task, model, data, scores)}
         if len(self.job.parties) > 1:
-            columns["speaks"] = marks.speaks.astype(int)
+            columns["primary"] = marks.speaks.astype(int)
         return columns
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
