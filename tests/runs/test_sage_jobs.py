@@ -121,3 +121,14 @@ def test_generated_words_are_as_sparse_as_their_nodes():
     made = np.array([[0.4, 0.1, 0.2, 0.05], [0.3, 0.2, 0.1, 0.4]])
     parents = scipy.sparse.csr_array([[0, 0.5, 0, 0.5], [0, 0, 0, 0]])
     np.testing.assert_allclose(_as_sparse_as(made, parents).toarray(), [[2 / 3, 0, 1 / 3, 0], [0, 0, 0, 0]])
+
+
+def test_sampled_training_resumes_in_the_middle_of_an_epoch(tmp_path):
+    def stop(title, done, total):
+        if (title, done) == ("training", 4):
+            raise KeyboardInterrupt
+
+    keys = sage(training={"batch_size": 8, "rounds": 6}, fanout=[2, 2])
+    with pytest.raises(KeyboardInterrupt):
+        fedweave.run(keys, tmp_path, progress=stop)
+    assert fedweave.run(keys, tmp_path, resume=True).model_version == fedweave.run(keys).model_version

@@ -1,0 +1,207 @@
+"""The leading features and edges behind one prediction, from one party's own files. Nothing is sent."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import nn
+
+from fedweave.comm.link import Link
+from fedweave.data.cells import ID_JOINER
+from fedweave.data.party import PartyData
+from fedweave.data.tables import input_files
+from fedweave.engines.local import run_local
+from fedweave.errors import InputError, Problems
+from fedweave.job import Job, JobSource, load_job
+from fedweave.job.messages import suggestion
+from fedweave.job.topics.nodes import CLUSTERING
+from fedweave.job.topics.nodes import TASKS as NODE_TASKS
+from fedweave.protocols.horizontal.nodes import NodeMethod
+from fedweave.protocols.horizontal.pairs import PairMethod
+from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.runs.earlier import find_models, missing_features
+from fedweave.runs.families import family_of
+from fedweave.runs.predict import as_trained, without_others
+from fedweave.runs.reasons.base import SHORTLIST, Reasons
+from fedweave.runs.reasons.nodes import node_reasons
+from fedweave.runs.reasons.pairs import pair_reasons
+from fedweave.runs.settle import cpu_threads, make_recipe
+from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
+from fedweave.store.folder import check_target, new_folder
+from fedweave.store.model import StoredModel
+
+_EDGE_TASKS = ("edge-classification", "link-prediction")
+
+R = TypeVar("R", FeatureReason, EdgeReason)
+
+
+class _Subject(NamedTuple):
+    job: Job
+    model: StoredModel
+    data: PartyData
+    row: int
+    warnings: list[str]
+
+
+def _question(task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
+    """By column of `predictions.csv`, what the row must hold."""
+    if task in NODE_TASKS:
+        if node is None or row is not None or pair:
+            raise InputError(f"{task} predicts for nodes; name one with --id, and give no --row or --pair")
+        return {"id": str(node)}
+    if task not in _EDGE_TASKS:
+        raise InputError(f"task: explain has no reasons for {task}; it serves {', '.join((*NODE_TASKS, *_EDGE_TASKS))}")
+    if node is not None or (row is None and not pair):
+        raise InputError(
+            f"{task} predicts for pairs of nodes; name one with --row N or --pair SRC DST, and give no --id"
+        )
+    return ({} if row is None else {"row": str(row)}) | dict(zip(("src", "dst"), map(str, pair or ()), strict=False))
+
+
+def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
+    """The parts of a compound id are joined by commas."""
+    columns, found = data.key_columns or {"id": data.ids}, np.ones(len(data.ids), bool)
+    for key, wanted in question.items():
+        parts = [one.cast(pa.string()) for name, one in columns.items() if name == key or name.startswith(f"{key}_")]
+        parts = [columns[key].cast(pa.string())] if key in columns else parts
+        written = pc.replace_substring(pc.binary_join_element_wise(*parts, ","), ID_JOINER, ",")
+        found &= np.asarray(pc.fill_null(pc.equal(written, wanted), False))
+    return np.flatnonzero(found)
+
+
+def _subject(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Subject | None:
+    """Reads this party's files and no others."""
+    (own, shared), problems = find_models(run, [name]), Problems()
+    model = without_others(own.get(name) or shared.shared_part())
+    # The other parties stay in the job, unread, since an owner column names them.
+    job = as_trained(asked, dict.fromkeys(asked.parties, model), local=True).changed({"training.device": "cpu"})
+    family = family_of(job)
+    if not isinstance(family.method, NodeMethod | PairMethod):
+        what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
+        raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
+    data = family.read(name, *family.open(name, problems), problems, model.schema.known, labelled=False)
+    problems.errors += missing_features(data, model) if data else []
+    problems.raise_errors()
+    assert data is not None
+    if not len(rows := _matches(data, question)):
+        return None
+    return _Subject(job, model, data, int(rows[0]), [f"{len(rows)} rows match; this is the first"] * (len(rows) > 1))
+
+
+def _column(recipe: Recipe, data: PartyData, label: str | None) -> int | None:
+    """The score that `label` names. None for that of the predicted class or cluster."""
+    task, classes = recipe.job.task, recipe.schema.labels.classes or []
+    if task in (CLUSTERING, "link-prediction"):
+        names, usual = [], None if task == CLUSTERING else 0
+    else:
+        names, usual = (classes[0], None) if len(classes) == 1 else (data.keys.label, 0)
+    if label is not None and label not in names:
+        remedy = f"name one of {', '.join(names[:20])}" if names else "remove it"
+        raise InputError(f"--label {label}: the model has no such score; {remedy}")
+    return usual if label is None else names.index(label)
+
+
+def _meaning(recipe: Recipe, data: PartyData, column: int) -> str:
+    task, classes = recipe.job.task, recipe.schema.labels.classes or []
+    if task in (CLUSTERING, "link-prediction"):
+        return f"cluster {column}" if task == CLUSTERING else "a link"
+    if len(classes) == 1:
+        return f"{data.keys.label[0]} = {classes[0][column]}"
+    return data.keys.label[column] + (f" = {classes[column][1]}" if classes else "")
+
+
+def _leading(reasons: Iterable[R], top: int) -> list[R]:
+    return sorted((one for one in reasons if one.effect), key=lambda one: -abs(one.effect))[:top]
+
+
+def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Explanation:
+    job, model, data, row, warnings = subject
+    recipe, method = make_recipe(job, model.schema), family_of(job).method
+    column, count = _column(recipe, data, label), max(SHORTLIST, 2 * top)
+
+    def role(link: Link) -> Reasons:
+        find: Any = node_reasons if isinstance(method, NodeMethod) else pair_reasons
+        return find(link, recipe, method, data, model, row, column, count)
+
+    # A federation of one whose gate allows nothing.
+    with cpu_threads(job.training.threads):
+        found = run_local({data.name: role}, []).results[data.name]
+    if model.joint:
+        warnings.append(
+            f"under {model.joint} the prediction also draws on other parties; "
+            f"this explains the score from the data of {data.name} alone, which may differ"
+        )
+    if found.edges_left_out:
+        warnings.append(
+            f"the {count} nearest edges were tried, and {found.edges_left_out:,} more were not; raise --top"
+        )
+    return Explanation(
+        model_version=model.version(),
+        party=data.name,
+        subject=title,
+        basis="local" if model.joint else "full",
+        prediction=_meaning(recipe, data, found.column),
+        score=found.scores[found.column],
+        features=_leading(found.features, top),
+        edges=_leading(found.edges, top),
+        warnings=warnings,
+    )
+
+
+def explain(
+    run: str | os.PathLike[str],
+    job: JobSource,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    id: str | None = None,
+    row: int | None = None,
+    pair: tuple[str, str] | None = None,
+    party: str | None = None,
+    label: str | None = None,
+    top: int = 5,
+    model: Callable[[int, int], nn.Module] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+) -> Explanation:
+    """Find the features and edges whose absence would change one score most. The other arguments are those of `predict`.
+
+    Args:
+        out: a folder to write `explained.json` in.
+        id: the node; the parts of a compound id are joined by commas.
+        row, pair: the edge or link, by its `row`, or its `src` and `dst`, in the predictions.
+        party: whose it is. Only that party's files are then read.
+        label: the class, or the label column among several. By default the predicted class, or the first column.
+        top: how many features, and how many edges, to give.
+
+    Raises:
+        InputError: if the row is not found, or there are no reasons for this task or model.
+    """
+    asked = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
+    question = _question(asked.task, id, row, pair)
+    title = ", ".join(f"{key} {value}" for key, value in question.items())
+    if top < 1:
+        raise InputError(f"--top {top}: must be 1 or more")
+    if party is not None and party not in asked.parties:
+        raise InputError(f"--party {party}: the job has no such party{suggestion(party, asked.parties)}")
+    if out is not None:
+        check_target(Path(out), overwrite=overwrite, inputs=[Path(run), *input_files(job, asked)])
+    names = list(asked.parties) if party is None else [party]
+    found = [subject for name in names if (subject := _subject(Path(run), asked, name, question))]
+    if not found:
+        remedy = (
+            "list a new link in a pairs table"
+            if asked.task == "link-prediction"
+            else "write it as predictions.csv does"
+        )
+        raise InputError(f"{title}: not in the files of {', '.join(names)}; {remedy}")
+    if len(found) > 1:
+        raise InputError(f"{title}: {' and '.join(one.data.name for one in found)} each have it; name one with --party")
+    explanation = _explained(found[0], title, label, top)
+    if out is not None:
+        with new_folder(Path(out), overwrite=overwrite) as folder:
+            (folder / "explained.json").write_text(explanation.model_dump_json(indent=1), encoding="utf-8")
+    return explanation

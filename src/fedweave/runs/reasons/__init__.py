@@ -1,0 +1,1 @@
+"""The reasons for one prediction: how its score changes when a feature or an edge is taken away."""

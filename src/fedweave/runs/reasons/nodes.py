@@ -1,0 +1,126 @@
+"""The reasons for a node's prediction."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from torch import Tensor
+
+from fedweave.comm.link import Link
+from fedweave.data.cells import ID_JOINER
+from fedweave.data.node_views import present
+from fedweave.data.party import PartyData
+from fedweave.nn import SparseMatrix
+from fedweave.nn.autoencoder import Autoencoder
+from fedweave.nn.graph import TypedEdges
+from fedweave.protocols.horizontal.clustering import SMOOTHING
+from fedweave.protocols.horizontal.networks import NetworkMethod
+from fedweave.protocols.horizontal.nodes import NodeMethod, as_seen_by
+from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.protocols.horizontal.subgraph import Subgraph
+from fedweave.protocols.horizontal.workbench import Workbench
+from fedweave.runs.reasons import base
+from fedweave.runs.reasons.base import Inputs, Reasons
+from fedweave.store.explanation import EdgeReason
+from fedweave.store.model import StoredModel
+from fedweave.tasks.classification import Classification
+
+
+def _heard(subgraph: Subgraph) -> Any:
+    """Which nodes each node hears from. A relational layer also hears against an edge's direction."""
+    if (typed := subgraph.relations) is None:
+        return subgraph.adjacency
+    return scipy.sparse.csr_array((typed.weight, (typed.target, typed.source)), subgraph.adjacency.shape)
+
+
+def _reach(recipe: Recipe) -> int | None:
+    """The most edges over which a node can change another's score. None where any node can."""
+    model = recipe.model
+    if not model.built_in or model.name == "nodeformer":
+        return None
+    # One step more for the degrees by which a GCN scales, and two for the generator's own layers.
+    return model.layers + 1 + 2 * bool(model.missing_neighbours) + SMOOTHING * (recipe.job.task == "node-clustering")
+
+
+def _part(subgraph: Subgraph, rows: np.ndarray) -> Subgraph:
+    position, typed = np.full(len(subgraph.ids), -1), subgraph.relations
+    position[rows] = np.arange(len(rows))
+    if typed is not None:
+        typed = typed._replace(source=position[typed.source], target=position[typed.target])
+        typed = TypedEdges(*(one[(typed.source >= 0) & (typed.target >= 0)] for one in typed))
+    none, adjacency = np.zeros(0, int), subgraph.adjacency[rows][:, rows]
+    return Subgraph(subgraph.ids.take(rows), subgraph.x[rows], subgraph.y[rows], none, none, adjacency, relations=typed)
+
+
+def _unlinked(subgraph: Subgraph, first: int, second: int) -> Subgraph:
+    def others(source: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return ~(((source == first) & (target == second)) | ((source == second) & (target == first)))
+
+    edges, typed = subgraph.adjacency.tocoo(), subgraph.relations
+    kept = others(edges.col, edges.row)
+    adjacency = scipy.sparse.csr_array((edges.data[kept], (edges.row[kept], edges.col[kept])), edges.shape)
+    if typed is not None:
+        typed = TypedEdges(*(one[others(typed.source, typed.target)] for one in typed))
+    return replace(subgraph, adjacency=adjacency, relations=typed)
+
+
+def _candidate_edges(heard: Any, steps: np.ndarray, layers: int, weights: Any) -> list[tuple[int, int]]:
+    """Each pair within the layers' reach once: the nearest first, and of those the ones from salient nodes."""
+    edges, salience = heard.tocoo(), abs(weights).sum(axis=1)
+    source, target = (side[steps[edges.row] < layers] for side in (edges.col, edges.row))
+    order, pairs = np.lexsort((-salience[source], steps[target])), {}
+    for pair in zip(source[order].tolist(), target[order].tolist(), strict=True):
+        pairs.setdefault(frozenset(pair), pair)
+    return list(pairs.values())
+
+
+def node_reasons(
+    link: Link,
+    recipe: Recipe,
+    method: NodeMethod,
+    data: PartyData,
+    model: StoredModel,
+    row: int,
+    column: int | None,
+    count: int,
+) -> Reasons:
+    """Of the score in `column`, by default the largest."""
+    if isinstance(method, NetworkMethod):
+        data = method.whole(present(data), recipe.schema)
+    subgraph, layers = method.workbench(link, recipe, data, with_borders=False).subgraph, recipe.model.layers
+    if (reach := _reach(recipe)) is not None:
+        near = np.flatnonzero(base.distances(_heard(subgraph), [row], reach) <= reach)
+        subgraph, row = _part(subgraph, near), int(np.searchsorted(near, row))
+
+    def scored(graph: Subgraph) -> np.ndarray:
+        return method.predicted(Workbench(link, recipe, graph), model)[row]
+
+    scores, bench = scored(subgraph), Workbench(link, recipe, subgraph)
+    chosen = int(scores.argmax()) if column is None else column
+
+    def output(x: SparseMatrix) -> Tensor:
+        network = as_seen_by(model, bench)[0].eval()
+        if isinstance(network, Autoencoder):
+            embedding = network.encoder(x, bench.graph)[row]
+            return embedding @ embedding.new_tensor(model.notes["centres"][chosen])
+        return base.margin(network(x, bench.graph)[row], chosen, rivals=isinstance(recipe.task, Classification))
+
+    def effect(graph: Subgraph) -> float:
+        return float(scores[chosen] - scored(graph)[chosen])
+
+    owners = {"node": np.array([row]), "neighbours": np.delete(np.arange(len(subgraph.ids)), row)}
+    columns = [*base.columns_of(recipe.schema.features), *base.columns_of_types(recipe.schema)]
+    inputs = [Inputs(subgraph.x, columns, owners)]
+    weights = base.saliency(inputs, output, recipe.dtype)
+    features = base.feature_reasons(inputs, weights, lambda x: effect(replace(subgraph, x=x)), count)
+
+    def name(node: int) -> str:
+        return subgraph.ids[node].as_py().replace(ID_JOINER, ",")
+
+    pairs = _candidate_edges(heard := _heard(subgraph), base.distances(heard, [row], layers), layers, weights[0])
+    edges = [
+        EdgeReason(src=name(source), dst=name(target), effect=effect(_unlinked(subgraph, source, target)))
+        for source, target in pairs[:count]
+    ]
+    return Reasons(scores, chosen, list(features), edges, len(pairs) - len(edges))

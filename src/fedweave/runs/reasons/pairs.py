@@ -1,0 +1,93 @@
+"""The reasons for the prediction for an edge or a link."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from torch import Tensor
+
+from fedweave.comm.link import Link
+from fedweave.data.cells import ID_JOINER
+from fedweave.data.pair_rows import SUMMARY
+from fedweave.data.pair_views import View
+from fedweave.data.party import PartyData
+from fedweave.nn import SparseMatrix
+from fedweave.nn.features import Features
+from fedweave.protocols.horizontal.pairs import PairMethod, Scene, recall
+from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.runs.reasons import base
+from fedweave.runs.reasons.base import Column, Inputs, Reasons
+from fedweave.store.explanation import EdgeReason
+from fedweave.store.model import StoredModel
+from fedweave.tasks.classification import Classification
+
+
+def _matrix(features: Features) -> Any:
+    return features.numpy() if isinstance(features, Tensor) else features.to_scipy()
+
+
+def _inputs(recipe: Recipe, scene: Scene, *, links: bool) -> list[Inputs]:
+    """The nodes' features, those derived from their edges, and a classified edge's own."""
+    schema, (source, target) = recipe.schema, scene.sides.numpy()
+    owners = {
+        "source": source,
+        "target": target,
+        "neighbours": np.setdiff1d(np.arange(len(scene.nodes)), [source, target]),
+    }
+    derived: list[Column | None] = [None, *(base.columns_of(schema.parts[SUMMARY]) if SUMMARY in schema.parts else ())]
+    blocks = [(scene.x, base.columns_of_types(schema), owners), (scene.counts, derived, owners)]
+    blocks += [] if links else [(scene.extra, base.columns_of(schema.features), {"edge": np.array([0])})]
+    return [Inputs(_matrix(one), [*named, *[None] * (one.shape[1] - len(named))], rows) for one, named, rows in blocks]
+
+
+def pair_reasons(
+    link: Link,
+    recipe: Recipe,
+    method: PairMethod,
+    data: PartyData,
+    model: StoredModel,
+    row: int,
+    column: int | None,
+    count: int,
+) -> Reasons:
+    """Of the score in `column`, by default the largest. Only edges that the row was scored from can be reasons."""
+    bench, layers = method.bench(link, recipe, data, recall(model, data)), recipe.model.layers
+    network = recipe.network(model.schema.features.width, 0, model.all_weights).eval()
+    (view,) = (view for view in bench.plan.views(np.arange(len(data.ids)) == row) if len(view.rows))
+    sides, nodes = bench.sides, bench.pairs.nodes
+    joined = scipy.sparse.csr_array((np.ones(len(view.edges)), tuple(sides[:, view.edges])), (len(nodes), len(nodes)))
+    steps = base.distances(joined + joined.T, sides[:, row], layers)[sides].min(axis=0)
+    view = View(view.rows, *(rows[steps[rows] <= layers] for rows in (view.edges, view.answers)))
+    scene = bench.scene(view)
+
+    def scored(one: Scene) -> np.ndarray:
+        return bench.scores(network, one)[0]
+
+    def showing(x: Features, counts: Features, own: Features | None = None) -> Scene:
+        return replace(scene, x=x, counts=counts.to_dense(), extra=scene.extra if own is None else own)
+
+    scores = scored(scene)
+    chosen = int(scores.argmax()) if column is None else column
+
+    def output(*matrices: SparseMatrix) -> Tensor:
+        outputs = bench.outputs(network, showing(*matrices))[0]
+        return base.margin(outputs, chosen, rivals=isinstance(recipe.task, Classification))
+
+    def effect(one: Scene) -> float:
+        return float(scores[chosen] - scored(one)[chosen])
+
+    inputs = _inputs(recipe, scene, links=bench.links)
+    weights = base.saliency(inputs, output, recipe.dtype)
+    features = base.feature_reasons(inputs, weights, lambda *all_: effect(showing(*map(bench.features, all_))), count)
+
+    # The nearest first, and of those the ones between salient nodes.
+    salience = sum(abs(weight).sum(axis=1) for weight in weights[:2])
+    rows = view.edges[(steps[view.edges] < layers) & (view.edges != row)]
+    rows = rows[np.lexsort((-salience[scene.position[sides[:, rows]]].min(axis=0), steps[rows]))]
+    edges = []
+    for edge in rows[:count].tolist():
+        source, target = (name.replace(ID_JOINER, ",") for name in nodes.ids.take(sides[:, edge]).to_pylist())
+        without = bench.scene(View(view.rows, view.edges[view.edges != edge], view.answers[view.answers != edge]))
+        edges.append(EdgeReason(src=source, dst=target, where=bench.pairs.ends.locate(edge), effect=effect(without)))
+    return Reasons(scores, chosen, list(features), edges, len(rows) - len(edges))

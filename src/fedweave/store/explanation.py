@@ -1,0 +1,42 @@
+"""What `explained.json` holds."""
+
+from typing import Literal
+
+from fedweave.store.result import Record
+
+EXPLAINED_FORMAT = 1
+
+
+class FeatureReason(Record):
+    feature: str
+    of: str
+    """Whose it is: "node", "edge", "source", "target", or "neighbours" for all others within the model's reach."""
+    value: float | None
+    """Of a number in one row."""
+    effect: float
+    """The score less the score without it. Positive where it speaks for the prediction."""
+
+
+class EdgeReason(Record):
+    src: str
+    dst: str
+    where: str | None = None
+    """Its file and row, where single rows are taken away."""
+    effect: float
+
+
+class Explanation(Record):
+    """The reasons with the largest effects come first."""
+
+    format: int = EXPLAINED_FORMAT
+    model_version: str
+    party: str
+    subject: str
+    basis: Literal["full", "local"]
+    """ "local" where the model also uses other parties' data, which this score leaves out."""
+    prediction: str
+    score: float
+    """The predicted class's probability, the predicted value, or the cosine with the cluster's centre."""
+    features: list[FeatureReason]
+    edges: list[EdgeReason]
+    warnings: list[str]
