@@ -1,6 +1,6 @@
-"""Differential privacy: the accountant, the speed of a step, and the quality that is left.
+"""Differential privacy: the accountant, a canary, the speed of a step, and the quality that is left.
 
-python benchmarks/privacy.py accountant step mnist tolokers [--seeds 3] [--rows val]
+python benchmarks/privacy.py accountant canary step mnist tolokers [--seeds 3] [--rows val]
 
 Times are CPU seconds of one thread. The noise never comes from the seed, so no two runs are the same.
 """
@@ -12,11 +12,13 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
 from common import data_folder
+from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
@@ -25,6 +27,8 @@ from fedweave.nn.small_cnn import SmallCNN
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.noise import Gaussian, discrete_gaussian, poisson_sample
+from fedweave.protocols.horizontal.private import budget
+from fedweave.protocols.horizontal.private.sgd import PrivateLearner
 
 
 def accountant(_):
@@ -39,6 +43,39 @@ def accountant(_):
         gaps.append(abs(ours - theirs))
         print(f"noise {noise} rate {rate} steps {steps} delta {delta}: {ours:.3f}, Opacus {theirs:.3f}", flush=True)
     print(f"largest gap {max(gaps):.4f} in {len(gaps)} settings")
+
+
+def _private_step(*, canary):
+    """The learner of a one-step job on 8 rows, of which the canary alone has the feature y, and its guarantee."""
+    table = pd.DataFrame({"x": 0.0, "y": [1e6 * canary, *[0] * 7], "label": [0, 1] * 4, "split": "train"})
+    keys = {"task": "classification", "parties": {"a": {"table": table}}, "model": "linear"}
+    keys["training"] = {"rounds": 1, "validation": 0}
+    keys["privacy"] = {"epsilon": 3.0, "sampling_rate": 1.0, "bounds": {"*": [-2, 2]}}
+    with mock.patch.object(budget, "PrivateLearner", wraps=PrivateLearner) as made:
+        guarantee = fedweave.run(keys).parties["a"].dp[0]
+    plain, noise, *_ = made.call_args.args
+    for parameter in plain.model.parameters():
+        nn.init.zeros_(parameter)
+    return PrivateLearner(plain, noise, lambda _: None, 1), guarantee
+
+
+def canary(_):
+    """The attacker's threshold is fixed beforehand. Each bound holds with 95% confidence."""
+    (present, guarantee), (absent, _) = (_private_step(canary=one) for one in (True, False))
+
+    def alarm(learner, threshold):
+        learner.backward(8)
+        gradient = next(learner.model.parameters()).grad
+        return bool((gradient[1, 1] - gradient[0, 1]) / 2**0.5 > threshold)
+
+    def bound(trials, threshold):
+        counts = (sum(alarm(learner, threshold) for _ in range(trials)) for learner in (present, absent))
+        hits, false = (binomtest(count, trials).proportion_ci() for count in counts)
+        return np.log((hits.low - guarantee["delta"]) / false.high)
+
+    found = bound(5000, 2.3 * guarantee["releases"]["training"]["noise"])
+    with mock.patch("fedweave.privacy.noise.discrete_gaussian", lambda count: np.zeros(count, np.int64)):
+        print(f"claimed {guarantee['epsilon']:.2f}, lower bound {found:.2f}, without noise {bound(1000, 0.5):.2f}")
 
 
 def _models():
@@ -156,7 +193,7 @@ def tolokers(options):
 
 
 if __name__ == "__main__":
-    cases = {case.__name__: case for case in (accountant, step, mnist, tolokers)}
+    cases = {case.__name__: case for case in (accountant, canary, step, mnist, tolokers)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=cases)
     parser.add_argument("--seeds", type=int, default=3)

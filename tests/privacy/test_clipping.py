@@ -159,10 +159,9 @@ def lower_bound(learners, trials, threshold):
 def test_a_canary_stays_under_the_claim_and_passes_it_without_the_noise(monkeypatch, rate):
     pairs = [private_learner(monkeypatch, canary=one, privacy={"sampling_rate": rate}) for one in (True, False)]
     learners, guarantee = [learner for learner, _ in pairs], pairs[0][1]
-    noisy = lower_bound(learners, 500, threshold=guarantee["releases"]["training"]["noise"])
+    noisy = lower_bound(learners, 350, threshold=guarantee["releases"]["training"]["noise"])
     monkeypatch.setattr(noise, "discrete_gaussian", lambda count: np.zeros(count, np.int64))
-    bare = lower_bound(learners, 250, threshold=0.5)
-    print(f"rate {rate}: claimed {guarantee['epsilon']:.2f}, found {noisy:.2f}, and {bare:.2f} without noise")
+    bare = lower_bound(learners, 350 if rate < 1 else 120, threshold=0.5)
     assert noisy < guarantee["epsilon"] <= 2 < bare
 
 

@@ -15,9 +15,8 @@ from fedweave.errors import Problems
 from fedweave.job import Job
 from fedweave.job.messages import suggestion
 from fedweave.job.topics.dp import WHOLE_UNITS, is_pure
-from fedweave.privacy.accounting import require_accountant
 from fedweave.protocols.horizontal.batches import Batches, BatchLearner
-from fedweave.protocols.horizontal.private.budget import earlier_guarantee
+from fedweave.protocols.horizontal.private.budget import earlier_guarantee, require_accountant_for
 from fedweave.protocols.horizontal.private.coverage import exact_statistics, some
 from fedweave.protocols.horizontal.private.sgd import refuse_stateful, refuse_unsound
 from fedweave.runs.families import family_of
@@ -65,8 +64,7 @@ def examine_privacy(
     if job.privacy.epsilon is None:
         return
     with problems.gathering():
-        if not is_pure(job):
-            require_accountant()
+        require_accountant_for(job)
     known = {"*", *job.party(next(iter(job.parties))).label}
     known |= {name for one in (layout, *layout.parts.values()) for name in (*one.numbers, *one.listed)}
     for name in sorted(job.privacy.bounds.keys() - known):

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.section import Count, Section
-from fedweave.job.topics import rows
+from fedweave.job.topics import networks, rows
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
@@ -67,12 +67,12 @@ _USED_BY = {
 _CHECKED = {
     "data": (
         "id label split source target directed weight owner ignore categorical missing unlisted positive encoding "
-        f"delimiter text graph smiles {' '.join(FILE_KEYS)}"
+        f"delimiter text graph smiles derive node_type edge_type label_type ends {' '.join(FILE_KEYS)}"
     ),
     "model": (
         "name hidden layers heads dropout input_dropout root_weight arguments buckets ngrams channels image_size "
         "descriptors fingerprint knn aggregator fanout attention random_features samples temperature orders "
-        "bias_transform edge_loss activation jumping_knowledge learned_edges depth bins leaf_rows l2"
+        "bias_transform edge_loss activation jumping_knowledge learned_edges depth bins leaf_rows l2 bases"
     ),
     "training": (
         "rounds patience batch_size local_epochs local_steps strategy checkpoint_every optimizer learning_rate "
@@ -195,6 +195,8 @@ def _of_nodes(job: "Job", setting: str) -> Iterator[str]:
         yield from (
             f"model.{key}: has no effect under {setting}; remove it" for key in _changed(model, _OF_AGGREGATION)
         )
+    if unit == "record" and (networks.beyond_plain(job) or any(job.party(name).derive for name in job.parties)):
+        yield f"{setting}: types and derived features bring a node's neighbours into its record; use plain tables"
     if aggregates_once(job) and any(job.party(name).weight for name in job.parties):
         yield f"data.weight: under {setting} every edge counts once; remove the key"
 

@@ -16,6 +16,8 @@ _PROTECTED = {
     "node": "any one node, with its features, its label and its edges",
     "label": "the label of any one row that trains or validates",
     "scores": "the scores that are sent for any one node",
+    "row of embeddings": "the embeddings that are sent for any one row",
+    "row of gradients": "the gradients that are returned for any one row",
 }
 _ASSUMPTIONS = {
     "sealed": "The encryption holds, and each key is that of the party whose name it carries.",
@@ -38,6 +40,15 @@ def _up(value: float) -> str:
     return f"{math.ceil(round(value * 100, 6)) / 100:g}"
 
 
+def _epsilon(one: dict[str, Any]) -> str:
+    text = _up(one["epsilon"])
+    if earlier := one.get("earlier_epsilon"):
+        text += f", of which {_up(earlier)} in earlier runs"
+    if single := one.get("release_epsilon"):
+        text += f" in all, from {one['releases']:,} releases of {_up(single)} each"
+    return text
+
+
 def _best_guess(epsilon: float, delta: float) -> str:
     chance = 1 - (1 - delta) / (1 + math.exp(min(epsilon, 50)))
     return f"{math.ceil(chance * 1000) / 10:g}%"
@@ -49,7 +60,7 @@ def _assumption(one: dict[str, Any]) -> str:
             f"At least {count} parties in each sum add their share of the noise and keep it secret. It holds against "
             "the coordinator and any one other party, but not against several that join forces."
         )
-    if one["observer"] != "everyone":
+    if one["unit"] == "party" and one["observer"] != "everyone":
         return "In an earlier run of this model, the parties added their shares of the noise and kept them secret."
     return "None about others: the party adds all the noise itself, before anything leaves."
 
@@ -60,8 +71,7 @@ def _guarantees(result: Result) -> Table:
         [
             name,
             _PROTECTED.get(one["unit"], one["unit"]),
-            _up(one["epsilon"])
-            + (f", of which {_up(one['earlier_epsilon'])} in earlier runs" if one.get("earlier_epsilon") else ""),
+            _epsilon(one),
             f"{one['delta']:g}",
             one["observer"],
             _assumption(one),
@@ -121,10 +131,11 @@ def _site_totals(result: Result) -> Iterator[Table]:
 def _callouts(result: Result, guarantees: list[dict[str, Any]]) -> Iterator[tuple[Tone, str]]:
     if not guarantees:
         return
-    weakest = max(guarantees, key=lambda one: one["epsilon"])
-    protected, epsilon = _PROTECTED.get(weakest["unit"], weakest["unit"]), weakest["epsilon"]
-    text = f"Differential privacy protects {protected}, with epsilon {_up(epsilon)} against {weakest['observer']}."
-    yield ("good", text) if epsilon <= 10 else ("caution", f"{text} An epsilon this large promises next to nothing.")
+    for unit in dict.fromkeys(one["unit"] for one in guarantees):
+        weakest = max((one for one in guarantees if one["unit"] == unit), key=lambda one: one["epsilon"])
+        protected, epsilon = _PROTECTED.get(unit, unit), weakest["epsilon"]
+        text = f"Differential privacy protects {protected}, with epsilon {_up(epsilon)} against {weakest['observer']}."
+        yield ("good", text) if epsilon <= 10 else ("caution", f"{text} So large an epsilon promises next to nothing.")
     if lost := max(one.get("rounds_lost", 0) for one in guarantees):
         yield "neutral", f"Training ended {lost:,} rounds early: a stop had lost rounds that were already paid for."
     if "alone" in result.test or any("alone" in party.test for party in result.parties.values()):
@@ -137,11 +148,13 @@ def panels(result: Result) -> Panels:
     callouts, tables = list(_callouts(result, guarantees)), []
     if guarantees:
         paragraphs, tables = [_MEANING], [_guarantees(result), _not_covered(result), *_site_totals(result)]
-    elif asked.get("epsilon"):
+    elif asked.get("epsilon") and result.scope == "coordinator":
         protected = _PROTECTED.get(asked["unit"], asked["unit"])
         text = f"The job asked each site to protect {protected}, with epsilon {asked['epsilon']:g} for this run."
         paragraphs = [_MEANING]
         callouts = [("neutral", f"{text} Each site's own report says what it spent, and what that does not cover.")]
+    elif any(asked.get(key) for key in ("epsilon", "release_epsilon", "total_epsilon")):
+        callouts = [("caution", "The job adds noise, but no guarantee in this report covers what is listed here.")]
     else:
         callouts = [("caution", _NONE)]
     members = result.members or list(result.parties)

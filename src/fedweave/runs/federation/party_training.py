@@ -12,10 +12,9 @@ from fedweave.comm.peers import among_peers
 from fedweave.data.party import PartyData
 from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
 from fedweave.job import COORDINATOR, Job
-from fedweave.privacy.accounting import require_accountant
 from fedweave.progress import quiet
 from fedweave.protocols.horizontal import roles
-from fedweave.protocols.horizontal.private.budget import earlier_guarantee
+from fedweave.protocols.horizontal.private.budget import earlier_guarantee, require_accountant_for
 from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.testing import share_test_totals
 from fedweave.protocols.horizontal.training import Oversight
@@ -95,9 +94,9 @@ def train(site: SiteJob) -> None:
         raise RefusalError(f"it already has a run named {request.name}; choose another --name")
     site.admit(job, _kinds(site), [party for party in job.parties if party != name])
     previous = _previous(site)
-    if job.privacy.epsilon is not None:
+    if job.privacy.epsilon is not None and job.setting == "horizontal":
         with public_errors():
-            require_accountant()
+            require_accountant_for(job)
         earlier_guarantee(job, name, previous)
     data = _data(site, previous)
     identity = settings_identity(job, previous) | data_identity(data)

@@ -87,7 +87,9 @@ def over_caps(home: SiteHome, job: Job, key: str | None, *, spends: bool = True)
     """`key` is that of the run's own account, whose entry the job would replace."""
     for name, cap in caps_on(home, job).items():
         epsilon, delta = _total(_entries(home, _read(home), name, key), cap.unit)
-        if job.privacy.unit != cap.unit:
+        if job.setting != "horizontal":
+            yield f"it caps what {name!r} may disclose, and keeps no count of a {job.setting} job"
+        elif job.privacy.unit != cap.unit:
             yield f'it lets {name!r} be used only under privacy.unit = "{cap.unit}", with an epsilon'
         elif job.privacy.release_validation:
             yield f"it caps what {name!r} may disclose, and privacy.release_validation has no epsilon"
@@ -132,5 +134,5 @@ def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[No
     try:
         yield
     finally:
-        if job.privacy.epsilon is not None:
+        if job.privacy.epsilon is not None and job.setting == "horizontal":  # No other job keeps an account.
             enter(spent(job, account) if account.spent else (0.0, 0.0), checked=False)

@@ -14,7 +14,7 @@ from fedweave.data.layout import Layout
 from fedweave.errors import PartyGoneError, ProtocolError, RefusalError
 from fedweave.job import COORDINATOR, Job
 from fedweave.job.topics.dp import WHOLE_UNITS, hops, is_pure
-from fedweave.privacy.accounting import Spend, epsilon_of, noise_for
+from fedweave.privacy.accounting import Spend, epsilon_of, noise_for, require_accountant
 from fedweave.protocols.horizontal.batches import BatchLearner
 from fedweave.protocols.horizontal.method import PartyFit
 from fedweave.protocols.horizontal.private.coverage import not_covered
@@ -29,6 +29,11 @@ from fedweave.store.model import StoredModel
 
 _ROUNDS = "rounds that the budget allows"
 EVERYONE, SUMS_ONLY = "everyone", "anyone who sees only the sums"
+
+
+def require_accountant_for(job: Job) -> None:
+    if not is_pure(job):
+        require_accountant()
 
 
 def spent(job: Job, account: Account) -> tuple[float, float]:
