@@ -220,3 +220,19 @@ def test_without_rdkit_the_extra_is_named(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name, *rest: None if name == "rdkit" else find(name, *rest))
     with pytest.raises(InputError, match=r"fedweave\[chem\]"):
         fedweave.check(keys_for(graph_kit.molecule_parties()))
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [{"training": {"strategy": "fedavg", "fine_tune": 1}}, {"privacy": {"unit": "record", "epsilon": 8}}],
+    ids=["local steps", "differential privacy"],
+)
+def test_files_by_split_train_under_other_settings(tables, tmp_path):
+    parties = {
+        name: {"table": {"train": one["table"][:30], "test": one["table"][30:].drop(columns="label")}}
+        for name, one in graph_kit.molecule_parties().items()
+    }
+    result = fedweave.run(keys_for(parties, **tables), tmp_path)
+    rows = kit.predictions(tmp_path)
+    assert (rows.split == "test").sum() == 30 and rows.score_1.between(0, 1).all()
+    assert bool(result.parties["a"].dp) == ("privacy" in tables)

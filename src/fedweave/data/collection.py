@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells, molecules, splits
@@ -12,8 +11,8 @@ from fedweave.data.chemistry import require_rdkit
 from fedweave.data.columns import Columns, read_columns
 from fedweave.data.graphs import Chemistry, Collection, GraphSet, read_structure
 from fedweave.data.labels import Label, merge_classes, no_label
-from fedweave.data.own_split import split_by_id
 from fedweave.data.party import Known, Part, PartyData, labelled_rows, open_tables
+from fedweave.data.row_files import open_rows, with_ids
 from fedweave.data.rows import read_party
 from fedweave.data.sdf import open_sdf, sdf_files
 from fedweave.data.sketches import as_one_column
@@ -31,21 +30,21 @@ _NAMED_ROWS = 100
 
 
 def open_collection(job: Job, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
-    paths = sdf_files(job.party(name).table)
-    keys, tables = open_tables(job, name, problems, leave=["table"] if paths else ())
-    if paths:
+    keys, tables = open_tables(job, name, problems, leave=["table"])
+    if any("." in key for key in tables):
+        problems.error(f"parties.{name}: whole graphs have one table of nodes and one of edges; make types a column")
+    if keys.table is not None:
         with problems.gathering():
-            tables["table"] = open_sdf(paths, keys)
+            paths = sdf_files(keys.table)
+            tables |= {"table": open_sdf(paths, keys)} if paths else open_rows(keys, name)
     return keys, tables
 
 
-def with_row_numbers(table: Table, keys: Party) -> Table:
-    """Molecules need no id column. Those without one are numbered from 0."""
-    if keys.id != ["id"] or "id" in table.columns:
-        return table
-    if keys.graph in table.columns:
-        return replace(table, arrow=table.arrow.rename_columns({keys.graph: "id"}))
-    return replace(table, arrow=table.arrow.add_column(0, "id", pa.array(map(str, range(len(table))), pa.string())))
+def with_molecule_ids(table: Table, keys: Party) -> tuple[Table, bool]:
+    """The table with an id column, and whether that only counts the rows."""
+    if keys.id == ["id"] and "id" not in table.columns and keys.graph in table.columns:
+        table = replace(table, arrow=table.arrow.rename_columns({keys.graph: "id"}))
+    return with_ids(table, keys)
 
 
 def could_be_label(table: Table, name: str, *, numeric: bool) -> bool:
@@ -102,7 +101,9 @@ class _Reader:
         for name, fact in self.facts.items() if known else ():
             if known and known.facts.get(name, fact) != fact:
                 raise InputError(f"the model's {name} is {known.facts[name]!r}, but this job's is {fact!r}; match it")
-        self.table = with_row_numbers(tables["table"], keys) if self.has_molecules else tables["graphs"]
+        self.table, self.numbered = (
+            with_molecule_ids(tables["table"], keys) if self.has_molecules else (tables["graphs"], False)
+        )
         self.id = keys.id if self.has_molecules else [keys.graph]
         if not len(self.table):
             raise InputError(f"{self.table.name}: no rows under the header; list the party's graphs")
@@ -158,14 +159,9 @@ class _Reader:
         """For what `read_party` cannot know: rows that need no label, and scaffolds."""
         training, seed = self.job.training, self.job.seed
         shares = {"validation": training.validation, "test": training.test}
-        stored = splits.read_split(self.table, self.keys.split) if self.keys.split in self.table.columns else None
+        stored = data.split if self.keys.split in self.table.columns else None
         if training.split_by == "random":
-            if self.job.privacy.unit:
-                split = split_by_id(stored, data.ids, eligible, **shares, seed=seed)
-            else:
-                split = splits.complete_split(
-                    stored, data.ids, eligible, np.zeros_like(data.split), **shares, seed=seed
-                )
+            split = splits.complete_split(stored, data.ids, eligible, np.zeros_like(data.split), **shares, seed=seed)
             return np.where(eligible, split, splits.NONE).astype(np.int8)
         if stored is not None:
             raise InputError(
@@ -196,7 +192,7 @@ class _Reader:
         if self.generates:
             usable = self.within_size()
             data = replace(data, labels=[], split=self.split(data, usable) if labelled else data.split)
-        elif labelled and (job.training.split_by != "random" or job.privacy.unit):
+        elif labelled and job.training.split_by != "random":
             data = replace(data, split=self.split(data, labelled_rows(data.labels)))
         if own:
             # These keys are stored with the shared weights, which a new member is handed.
@@ -205,7 +201,6 @@ class _Reader:
             )
         counts = (columns.count for columns in self.parts.values())
         masks = self.content.graphs.masks(data.rows(splits.TRAIN), *counts) if self.parts else ()
-        numbered = self.has_molecules and not {*keys.id, keys.graph} & self.tables["table"].columns.keys()
         return replace(
             data,
             keys=keys,
@@ -213,7 +208,7 @@ class _Reader:
             parts={part: Part(columns, mask) for (part, columns), mask in zip(self.parts.items(), masks, strict=True)},
             facts=self.facts,
             content=replace(self.content, own_labels=[labels] * (own and labelled)),
-            key_columns={"id": data.ids} if numbered or len(self.id) != len(keys.id) else None,
+            key_columns={"id": data.ids} if self.numbered or len(self.id) != len(keys.id) else None,
         )
 
 

@@ -26,7 +26,7 @@ class GraphBatch:
     batch: Tensor
     """`[num_nodes]`: the graph of each node."""
     sizes: Tensor
-    """`[num_graphs, 1]`: the number of nodes, or 1 if there are none."""
+    """`[num_graphs, 1]`: the number of nodes."""
     columns: Tensor
     """`[num_graphs, width]`: features of each graph as a whole."""
     fingerprints: Tensor | None = None

@@ -25,6 +25,7 @@ from fedweave.data.survey import (
     _with_word,
     _words,
 )
+from fedweave.data.surveys.rows import _place
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
 from fedweave.job import Party
@@ -112,8 +113,7 @@ def _ignoring(survey: Survey, given: Party, names: list[str], why: str) -> None:
         survey.notes.append(f"Left out of the inputs, under data.ignore: {', '.join(names[:20])}. {why}")
 
 
-def _molecules(found: _Found, given: Party, task: str | None) -> Survey:
-    table, survey = found.table, Survey({"table": found.paths})
+def _molecules(survey: Survey, table: Table, given: Party, task: str | None) -> Survey:
     smiles = _smiles_column(table, given) or given.smiles
     survey.keys["smiles"] = smiles
     candidates = [name for name in _with_word(table.columns, _IDS[:1]) if _is_unique(table, name)]
@@ -188,15 +188,11 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
     molecules = [one for one in found if _smiles_column(one.table, given)]
     if molecules and not any(one.is_called(("edges",)) for one in found):
         chosen = max(molecules, key=lambda one: len(one.table))
-        result = _molecules(chosen, given, task)
-        result.notes += [
-            f"{one.paths[0]} is left out: a party has one table of molecules" for one in found if one is not chosen
-        ]
-        if len(chosen.paths) > 1:
-            result.notes.append(f"{folder}: {len(chosen.paths)} files with the same columns are read as one table")
-        return result
+        result = Survey(notes=[f"{one.paths[0]} is left out: its columns differ" for one in found if one is not chosen])
+        _place(result, "table", chosen.paths, folder)
+        return _molecules(result, chosen.table, given, task)
     if paths := sorted(path for path in folder.rglob("*") if SDF_FILE.fullmatch(path.name) and path.name[0] != "."):
-        return _molecules(_Found(paths, open_sdf(paths, given)), given, task)
+        return _molecules(Survey({"table": paths}), open_sdf(paths, given), given, task)
     if column := _graph_column(found, given):
         return _graph_tables(folder, found, column, given, task)
     if task:

@@ -130,10 +130,11 @@ def conflicts(job: "Job") -> Iterator[str]:
 
 
 def unsendable(job: "Job") -> Iterator[str]:
-    if job.privacy.labels == "own" and any(job.party(name).label != ["label"] for name in job.parties):
+    sections = [job.data, *job.parties.values()]
+    if job.privacy.labels == "own" and any(one.label != ["label"] or one.positive for one in sections):
         yield (
-            f"label: under {_OWN} the names of labels stay at their sites, but every site reads the job; "
-            f"remove each label key and set {_OWN}, so that a site takes the label columns of its own table"
+            f"under {_OWN} the names of labels and classes stay at their sites, but every site reads the job; "
+            f"remove the keys label and positive, and set {_OWN}, so that each site takes its own label columns"
         )
 
 

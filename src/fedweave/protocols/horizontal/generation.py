@@ -17,8 +17,8 @@ from fedweave.data.schema import Schema
 from fedweave.data.sketches import Sketch, as_tables, sketches_of
 from fedweave.job import DataKeys, Job
 from fedweave.nn.growth import Alphabet, Generator, breadth_first, decisions
-from fedweave.protocols.horizontal.batches import BatchLearner, Examples, outputs
-from fedweave.protocols.horizontal.graphs import GraphBatches, GraphLearner
+from fedweave.protocols.horizontal.batches import BatchLearner, Examples
+from fedweave.protocols.horizontal.graphs import GraphBatches, GraphLearner, scores_where
 from fedweave.protocols.horizontal.method import Prediction
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 
@@ -91,16 +91,11 @@ class Decisions:
     def __len__(self) -> int:
         return self.count
 
-    def owners(self, rows: np.ndarray) -> list[Tensor]:
-        """For each decision of `inputs`, the position in `rows` of its graph."""
-        counts = self.starts[rows + 1] - self.starts[rows]
-        return [torch.from_numpy(np.repeat(np.arange(len(rows)), counts)).to(self.recipe.device)]
-
     def inputs(self, rows: np.ndarray) -> tuple[Any, ...]:
-        taken, device = spans(self.starts, rows)[0], self.recipe.device
+        (taken, counts), device = spans(self.starts, rows), self.recipe.device
         features = torch.from_numpy(np.unpackbits(self.features[taken], axis=1)).to(device, self.recipe.dtype)
-        forms, choices = (torch.from_numpy(one[taken]).to(device, torch.long) for one in (self.forms, self.choices))
-        return features, forms, choices, *self.owners(rows), len(rows)
+        whole = self.forms[taken], self.choices[taken], np.repeat(np.arange(len(rows)), counts)
+        return features, *(torch.from_numpy(one).to(device, torch.long) for one in whole), len(rows)
 
 
 class _Learner(GraphLearner):
@@ -123,14 +118,11 @@ class GenerationMethod(GraphBatches):
 
     def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
         assert isinstance(examples, Decisions)
-        if recipe.privacy.unit is None:
-            examples.draw_orders(int(np.clip(_ORDERS_IN_ALL // stage.train_rows, 1, _MOST_ORDERS)))
+        examples.draw_orders(int(np.clip(_ORDERS_IN_ALL // stage.train_rows, 1, _MOST_ORDERS)))
         return _Learner(link.name, recipe, stage, examples, data)
 
     def prediction(self, recipe: Recipe, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
         assert isinstance(examples, Decisions)
-        scores = np.full((len(examples), 1), np.nan)
-        if len(rows := np.flatnonzero(examples.usable)):
-            scores[rows] = recipe.task.scores(outputs(model, examples, rows))
+        scores = scores_where(examples.usable, recipe, examples, model)
         tables = sample_tables(recipe, model, data.keys, _SAMPLES, recipe.seed)
         return Prediction(scores, {SAMPLE_FILE.format(name): table for name, table in tables.items()})

@@ -20,7 +20,7 @@ from fedweave.data.splits import TRAIN, VAL
 from fedweave.job import Model
 from fedweave.nn.nodeformer import NodeFormer
 from fedweave.nn.readout import GraphBatch
-from fedweave.protocols.horizontal.batches import Batches, BatchLearner, Examples
+from fedweave.protocols.horizontal.batches import Batches, BatchLearner, Examples, outputs
 from fedweave.protocols.horizontal.method import PartyFit, Prediction
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.store.model import StoredModel
@@ -92,11 +92,19 @@ class GraphExamples:
             edge_index=self._whole(ends),
             edge_attr=self._numbers(self.edges[graphs.edge_rows[edges]]),
             batch=self._whole(np.repeat(np.arange(len(rows)), sizes)),
-            sizes=self._numbers(np.maximum(sizes, 1)[:, None]),
+            sizes=self._numbers(sizes[:, None]),
             columns=self._numbers(self.columns[rows]),
             fingerprints=None if self.fingerprints is None else self._numbers(self.fingerprints[rows]),
         )
         return (batch,)
+
+
+def scores_where(usable: np.ndarray, recipe: Recipe, examples: Examples, model: nn.Module) -> np.ndarray:
+    """NaN for the other graphs, which the model is never shown."""
+    scores = np.full((len(examples), recipe.task.width), np.nan)
+    if usable.any():
+        scores[usable] = recipe.task.scores(outputs(model, examples, np.flatnonzero(usable)))
+    return scores
 
 
 class GraphLearner(BatchLearner):
@@ -133,8 +141,7 @@ class GraphMethod(GraphBatches):
         return GraphExamples(recipe, data)
 
     def prediction(self, recipe: Recipe, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
-        scores = super().prediction(recipe, examples, data, model).scores
-        return Prediction(np.where(data.content.graphs.sizes[:, None] > 0, scores, np.nan))
+        return Prediction(scores_where(data.content.graphs.sizes > 0, recipe, examples, model))
 
     def party(
         self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None

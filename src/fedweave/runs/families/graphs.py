@@ -11,7 +11,7 @@ import scipy.linalg
 from torch import nn
 
 from fedweave.data.cells import Words
-from fedweave.data.collection import open_collection, pooled, read_collection, with_row_numbers
+from fedweave.data.collection import open_collection, pooled, read_collection, with_molecule_ids
 from fedweave.data.graphs import starts_of
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
@@ -101,7 +101,7 @@ class WholeGraphs(Family):
     def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
         keys, graphs, key = data.keys, data.content.graphs, "table" if "table" in tables else "graphs"
         # Row numbers are written out, since each new file would count its own from 0 again.
-        rows = with_row_numbers(tables[key], keys) if key == "table" else tables[key]
+        rows = with_molecule_ids(tables[key], keys)[0] if key == "table" else tables[key]
         owner, names = dealer.deal(rows, _strata(data))
         owners = {key: owner}
         for part, part_rows, starts in (
