@@ -27,14 +27,12 @@ def library(papers=90, seed=0):
 def library_parties():
     whole, parties = library(), {}
     for number, name in enumerate("abc"):
-        papers = whole["nodes"]["paper"][lambda table, number=number: table.id % 3 == number]
+        papers = whole["nodes"]["paper"][number::3]
         wrote, shown, cites = whole["edges"].values()
         edges = [wrote[wrote.dst.isin(papers.id)], shown[shown.src.isin(papers.id)]]
         edges.append(cites[cites.src.isin(papers.id) | cites.dst.isin(papers.id)])
-        nodes = whole["nodes"] | {
-            "paper": papers,
-            "author": whole["nodes"]["author"][lambda t: t.id.isin(edges[0].src)],
-        }  # noqa: B023
+        authors = whole["nodes"]["author"]
+        nodes = whole["nodes"] | {"paper": papers, "author": authors[authors.id.isin(edges[0].src)]}
         parties[name] = {"nodes": nodes, "edges": dict(zip(whole["edges"], edges, strict=True))}
     return parties
 

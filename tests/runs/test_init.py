@@ -51,7 +51,7 @@ def test_bank_exports(tmp_path):
         "target": ["to_account"],
         "owner": ["from_bank", "to_bank"],
     }
-    for note in ("could be 'fraud_alerts'", "feb.tsv, jan.csv.gz have the same columns", "not used: id, amount"):
+    for note in ("could be 'fraud_alerts'", "feb.tsv, jan.csv.gz have the same columns", "columns: id, amount"):
         assert note in notes
     for name, party in fedweave.run(job, overrides={"training.rounds": 2}).parties.items():
         assert party.counts.edges + party.counts.cross_edges == len(toy.parties()[name]["edges"])

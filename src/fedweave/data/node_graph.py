@@ -8,7 +8,7 @@ import numpy as np
 from fedweave.data import cells, timeline
 from fedweave.data.columns import Columns, Numbers
 from fedweave.data.derived import DERIVED, derive, edge_numbers, further_columns, is_derived
-from fedweave.data.edge_list import EdgeList, relation_parts, written
+from fedweave.data.edge_list import PLAIN, EdgeList, relation_parts, written
 from fedweave.data.edges import Edges, divide_edges
 from fedweave.data.layout import is_identifier
 from fedweave.data.network import COUNTERPARTY, NODE_TYPES, RELATIONS, Network, node_tables, read_network
@@ -226,6 +226,8 @@ class _Reader:
                     graph = replace(graph, latest=self.derived(network))
             if beyond_plain(self.job):
                 data = self.surrounded(data, graph)
+            elif network.edges.relations() not in ([], [PLAIN]):
+                raise InputError(f"parties.{self.name}: give the listed files of each type a suffix such as .csv")
         return data
 
 

@@ -278,7 +278,10 @@ class _Surveyor:
             self.keys["owner"] = owners if len(owners) == 2 else owners[0]
         used = {*weights[:1], *owners, *self.given.source, *self.given.target, *self.given.owner, self.given.weight}
         if unused := [name for name in others if name not in used and not INDEX_COLUMN.fullmatch(name)]:
-            self.notes.append(f"Edge columns not used: {', '.join(unused[:10])}. One may be named as data.weight.")
+            self.notes.append(
+                f"Further edge columns: {', '.join(unused[:10])}. One may be named as data.weight; "
+                "data.derive = true derives node features from those with numbers."
+            )
 
     def guess_split(self) -> None:
         for table in (self.tables[key] for key in ("labels", "nodes") if key in self.tables):
