@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from fedweave.runs.align import align
     from fedweave.runs.check import check
     from fedweave.runs.demo import demo
+    from fedweave.runs.explain import explain
+    from fedweave.runs.generate import generate
     from fedweave.runs.init import init
     from fedweave.runs.predict import predict
     from fedweave.runs.run import run
@@ -49,6 +51,8 @@ __all__ = [
     "align",
     "check",
     "demo",
+    "explain",
+    "generate",
     "init",
     "load_job",
     "predict",

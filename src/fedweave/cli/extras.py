@@ -1,13 +1,12 @@
-"""The commands that have a module of their own here, each with a function `command`."""
-
-import importlib.util
+"""The commands that have a module of their own here."""
 
 import typer
 
-_COMMANDS = ("align", "explain", "generate", "sweep")
+from fedweave.cli import align, explain, generate, sweep
 
 
 def add_commands(app: typer.Typer) -> None:
-    for name in _COMMANDS:
-        if importlib.util.find_spec(path := f"fedweave.cli.{name}"):
-            app.command(name)(importlib.import_module(path).command)
+    app.command("align")(align.command)
+    app.command("explain")(explain.command)
+    app.command("generate")(generate.command)
+    app.command("sweep")(sweep.command)

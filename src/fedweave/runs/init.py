@@ -1,6 +1,5 @@
 """Writes a first job file from a look at each party's folder."""
 
-import importlib.util
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any
 import tomlkit
 
 from fedweave.data.survey import Survey, survey_folder
+from fedweave.data.surveys import graphs, links, networks, rows
 from fedweave.data.surveys.vertical import survey_all
 from fedweave.errors import Problems
 from fedweave.job import DataKeys, Job, Party
@@ -38,16 +38,14 @@ _COMMENTS = {
 }
 
 
-_SURVEYS = ("graphs", "links", "networks", "rows")
-"""The modules of `data.surveys`, in the order in which they are asked. What none claims is read as one plain graph."""
+_SURVEYS = (graphs.survey, links.survey, networks.survey, rows.survey)
+"""In the order in which they are asked. What none claims is read as one plain graph."""
 
 
 def _survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey:
-    for name in _SURVEYS:
-        if importlib.util.find_spec(path := f"fedweave.data.surveys.{name}") and (
-            survey := importlib.import_module(path).survey(folder, parties, given, task)
-        ):
-            return survey
+    for survey in _SURVEYS:
+        if found := survey(folder, parties, given, task):
+            return found
     return survey_folder(folder, parties, given)
 
 
@@ -77,11 +75,11 @@ def _horizontal(folders: Mapping[str, Path], given: Job, asked: str | None, prob
         with problems.gathering():
             surveys[name] = _survey(folder, list(folders), given.party(name), asked)
     # Beside parties with a graph, a lone table holds nodes without edges.
-    graphs = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
+    linked = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
     for name, folder in folders.items():
-        if not asked and graphs and _task(graphs).startswith("node") and name in surveys.keys() - graphs.keys():
+        if not asked and linked and _task(linked).startswith("node") and name in surveys.keys() - linked.keys():
             with problems.gathering():
-                surveys[name] = _survey(folder, list(folders), given.party(name), _task(graphs))
+                surveys[name] = _survey(folder, list(folders), given.party(name), _task(linked))
     return surveys
 
 

@@ -29,7 +29,7 @@ def family_of(job: Job) -> Family:
         path = "trees:Trees"
     elif aggregates_once(job):
         path = "private_nodes:PrivateNodes"
-    elif path == "nodes:Nodes" and getattr(job.privacy, "shared_nodes", False):
+    elif path == "nodes:Nodes" and job.privacy.shared_nodes:
         path = "shared:SharedNodes"
     module, name = path.split(":")
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)(job)

@@ -57,7 +57,7 @@ def objections(
     yield from (f"its site file does not allow the model {name}" for name in job.own_code if name not in rules.models)
     if request.action == "train" and job.privacy.min_count < rules.min_count:
         yield f"it names no category that it holds fewer than {rules.min_count} times; raise privacy.min_count"
-    if getattr(job.simulation, "active", False):
+    if job.simulation.active:
         yield "[simulation] is for runs on one machine; remove it"
     yield from _about_withheld(home, job)
 
