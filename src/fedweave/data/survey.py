@@ -20,11 +20,22 @@ from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
 
 _TABLE_FILE = re.compile(r".*\.(parquet|pq|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
-_NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")
-_IDS = ("id", "node", "account", "iban", "key", "number")
-_SOURCES = ("src", "source", "from", "sender", "payer", "origin", "orig", "debtor")
-_TARGETS = ("dst", "target", "to", "receiver", "payee", "destination", "dest", "recipient", "beneficiary", "creditor")
-_SPLITS = ("split", "set", "fold", "partition", "subset")
+NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")
+ID_WORDS = ("id", "node", "account", "iban", "key", "number")
+SOURCE_WORDS = ("src", "source", "from", "sender", "payer", "origin", "orig", "debtor")
+TARGET_WORDS = (
+    "dst",
+    "target",
+    "to",
+    "receiver",
+    "payee",
+    "destination",
+    "dest",
+    "recipient",
+    "beneficiary",
+    "creditor",
+)
+SPLIT_WORDS = ("split", "set", "fold", "partition", "subset")
 _LABEL_WORDS = ("label", "fraud", "flagged", "mule", "laundering", "suspicious", "churn", "churned", "defaulted")
 _LABEL_NAMES = ("label", "target", "class", "outcome", "default", "y")
 """These count only as a whole name: `target_balance` and `default_currency` are features."""
@@ -48,109 +59,109 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class _Found:
+class Found:
     """Files with the same columns, which are taken for parts of one table."""
 
     paths: list[Path]
     table: Table
 
     def is_called(self, words: Sequence[str]) -> bool:
-        return bool(_with_word([self.paths[0].name], words))
+        return bool(with_word([self.paths[0].name], words))
 
 
-def _words(name: str) -> list[str]:
+def name_words(name: str) -> list[str]:
     return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
-def _called(names: Iterable[str], words: Sequence[str]) -> list[str]:
+def called(names: Iterable[str], words: Sequence[str]) -> list[str]:
     """The names that are one of these words, in the order of the words."""
     return sorted((name for name in names if name.lower() in words), key=lambda name: words.index(name.lower()))
 
 
-def _with_word(names: Iterable[str], words: Sequence[str]) -> list[str]:
+def with_word(names: Iterable[str], words: Sequence[str]) -> list[str]:
     """The names that are one of these words, and then those that have one in them."""
-    parts = {name: _words(name) for name in names}
+    parts = {name: name_words(name) for name in names}
     partly = (name for word in words for name in parts if word in parts[name])
-    return list(dict.fromkeys([*_called(parts, words), *partly]))
+    return list(dict.fromkeys([*called(parts, words), *partly]))
 
 
-def _distinct(table: Table, column: str) -> pa.Array:
+def distinct_cells(table: Table, column: str) -> pa.Array:
     try:
         return pc.unique(cells.as_text(table, column))
     except InputError:
         return pa.array([], pa.large_string())
 
 
-def _is_unique(table: Table, column: str) -> bool:
-    return len(_distinct(table, column)) == len(table)
+def is_unique(table: Table, column: str) -> bool:
+    return len(distinct_cells(table, column)) == len(table)
 
 
 def _first_columns(table: Table) -> list[str]:
     return [name for name in table.columns if not INDEX_COLUMN.fullmatch(name)][:_SEARCHED]
 
 
-def _is_input(path: Path) -> bool:
+def is_input(path: Path) -> bool:
     """Whether a path inside a party's folder may be a table of the party's own."""
     is_hidden = any(part.startswith((".", "__")) for part in path.parts)
-    is_prose = path.suffix.lower() == ".txt" and _with_word([path.stem], ("readme", "license", "notes", "codebook"))
+    is_prose = path.suffix.lower() == ".txt" and with_word([path.stem], ("readme", "license", "notes", "codebook"))
     is_output = "parties" in path.parts and path.name in ("predictions.csv", "embeddings.csv", "out_of_fold.parquet")
     return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden or is_prose or is_output)
 
 
-def _find_tables(folder: Path, given: DataKeys) -> list[_Found]:
+def find_tables(folder: Path, given: DataKeys) -> list[Found]:
     if not folder.is_dir():
         raise InputError(f"{folder}: not a folder; name one folder for each party")
-    groups: dict[frozenset[str], list[_Found]] = {}
+    groups: dict[frozenset[str], list[Found]] = {}
     problems = Problems()
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and _is_input(path.relative_to(folder))):
+    for path in sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder))):
         with problems.gathering():
             table = open_table(path, str(path), given)
-            groups.setdefault(frozenset(table.columns), []).append(_Found([path], table))
+            groups.setdefault(frozenset(table.columns), []).append(Found([path], table))
     problems.raise_errors()
     if not groups:
         raise InputError(f"{folder}: no CSV, TSV or Parquet file in here; put the party's node table in it")
     found = []
     for first, *others in groups.values():
         paths = [part.paths[0] for part in (first, *others)]
-        found.append(_Found(paths, open_table(paths, str(folder), given)) if others else first)
+        found.append(Found(paths, open_table(paths, str(folder), given)) if others else first)
     return found
 
 
-def _named_ends(table: Table, given: DataKeys) -> tuple[list[str], list[str]] | None:
+def named_ends(table: Table, given: DataKeys) -> tuple[list[str], list[str]] | None:
     """The columns whose names suit a source, and those that suit a target."""
     if {*given.source, *given.target} <= table.columns.keys():
         return given.source[:1], given.target[:1]
-    sources = _with_word(table.columns, _SOURCES)
-    targets = [name for name in _with_word(table.columns, _TARGETS) if name not in sources]
+    sources = with_word(table.columns, SOURCE_WORDS)
+    targets = [name for name in with_word(table.columns, TARGET_WORDS) if name not in sources]
     return (sources, targets) if sources and targets else None
 
 
-def _id_column(table: Table, given: DataKeys) -> str | None:
+def node_id_column(table: Table, given: DataKeys) -> str | None:
     if given.id[0] in table.columns or "id" in given.model_fields_set:
         return given.id[0] if given.id[0] in table.columns else None
     names = _first_columns(table)
-    ends = [name for side in _named_ends(table, given) or () for name in side]
-    candidates = [name for name in [*_with_word(names, _IDS), *names[:1]] if name not in ends]
-    return next((name for name in candidates if _is_unique(table, name)), None)
+    ends = [name for side in named_ends(table, given) or () for name in side]
+    candidates = [name for name in [*with_word(names, ID_WORDS), *names[:1]] if name not in ends]
+    return next((name for name in candidates if is_unique(table, name)), None)
 
 
-def _is_long_form(table: Table) -> bool:
+def is_long_form(table: Table) -> bool:
     return "feature" in table.columns and len(table.columns) <= 3 and "label" not in table.columns
 
 
-def _pick_nodes(found: list[_Found], folder: Path, given: DataKeys) -> tuple[_Found, str]:
+def _pick_nodes(found: list[Found], folder: Path, given: DataKeys) -> tuple[Found, str]:
     """The node table and its id column."""
 
-    def promise(one: _Found) -> tuple[bool, bool, bool, int]:
-        has_ends = _named_ends(one.table, given) is not None
-        is_named = one.is_called(_NODE_FILES)
+    def promise(one: Found) -> tuple[bool, bool, bool, int]:
+        has_ends = named_ends(one.table, given) is not None
+        is_named = one.is_called(NODE_FILES)
         return is_named, not has_ends, not one.is_called(("labels", "label")), len(one.table.columns)
 
     for one in sorted(found, key=promise, reverse=True):
-        ends = None if one.is_called(("nodes",)) else _named_ends(one.table, given)
-        if _is_long_form(one.table) or (ends and _look_alike(one.table, ends[0][0], ends[1][0])):
+        ends = None if one.is_called(("nodes",)) else named_ends(one.table, given)
+        if is_long_form(one.table) or (ends and look_alike(one.table, ends[0][0], ends[1][0])):
             continue
-        if id_column := _id_column(one.table, given):
+        if id_column := node_id_column(one.table, given):
             return one, id_column
     raise InputError(
         f"{folder}: found no node table, with one row and a distinct id for each node; add one, "
@@ -158,9 +169,9 @@ def _pick_nodes(found: list[_Found], folder: Path, given: DataKeys) -> tuple[_Fo
     )
 
 
-def _look_alike(table: Table, source: str, target: str) -> bool:
+def look_alike(table: Table, source: str, target: str) -> bool:
     """Whether two columns name the same kind of thing, as an edge's ends do and a `source` of leads does not."""
-    sources, targets = _distinct(table, source), _distinct(table, target)
+    sources, targets = distinct_cells(table, source), distinct_cells(table, target)
     return not len(table) or bool(np.any(cells.positions(sources, targets) >= 0))
 
 
@@ -168,32 +179,32 @@ def _ends(table: Table, ids: pa.Array, id_column: str, given: DataKeys) -> tuple
     """The columns of an edge's two ends, if this is a table of edges."""
 
     def nodes_named(column: str) -> int:
-        return int(np.sum(cells.positions(_distinct(table, column), ids) >= 0))
+        return int(np.sum(cells.positions(distinct_cells(table, column), ids) >= 0))
 
-    if named := _named_ends(table, given):
+    if named := named_ends(table, given):
         sources, targets = named
         return max(sources, key=nodes_named), max(targets, key=nodes_named)
-    if id_column in table.columns and _is_unique(table, id_column):
+    if id_column in table.columns and is_unique(table, id_column):
         return None
     counts = {name: nodes_named(name) for name in _first_columns(table)}
-    plausible = [name for name in counts if counts[name] > max(1, len(_distinct(table, name)) / 10)]
+    plausible = [name for name in counts if counts[name] > max(1, len(distinct_cells(table, name)) / 10)]
     best = sorted(plausible, key=counts.__getitem__, reverse=True)[:2]
     ends = [name for name in counts if name in best]
     return (ends[0], ends[1]) if len(ends) == 2 else None
 
 
-def _label_candidates(columns: Sequence[str], given: DataKeys) -> list[str]:
+def label_candidates(columns: Sequence[str], given: DataKeys) -> list[str]:
     """The likeliest first."""
     if "label" in given.model_fields_set:
         return [name for name in given.label[:1] if name in columns]
-    coordinates = {"y", "Y"} if _called(columns, ("x",)) else set()
-    names = [*_called(columns, _LABEL_NAMES), *_with_word(columns, _LABEL_WORDS)]
+    coordinates = {"y", "Y"} if called(columns, ("x",)) else set()
+    names = [*called(columns, _LABEL_NAMES), *with_word(columns, _LABEL_WORDS)]
     # `is_fraud` is a likelier label than `fraud_reports`.
-    names.sort(key=lambda name: len(set(_words(name)) - {"is", "flag"}) > 1)
+    names.sort(key=lambda name: len(set(name_words(name)) - {"is", "flag"}) > 1)
     return [name for name in dict.fromkeys(names) if name not in coordinates]
 
 
-def _is_quantity(table: Table, column: str) -> bool:
+def is_quantity(table: Table, column: str) -> bool:
     words = cells.as_words(table, column, cells.GAPS)
     values = cells.word_values(words)
     if np.isnan(values).any():
@@ -206,7 +217,7 @@ class _Surveyor:
         self.survey, self.parties, self.given = Survey(), parties, given
         self.keys, self.notes = self.survey.keys, self.survey.notes
         self.tables: dict[str, Table] = {}
-        found = _find_tables(folder, given)
+        found = find_tables(folder, given)
         nodes, self.keys["id"] = _pick_nodes(found, folder, given)
         self.take("nodes", nodes)
         self.survey.columns = list(nodes.table.columns)
@@ -221,7 +232,7 @@ class _Surveyor:
                 "if its rows are edges, add a node table"
             )
 
-    def take(self, key: str, found: _Found) -> bool:
+    def take(self, key: str, found: Found) -> bool:
         first = found.paths[0]
         if key in self.tables:
             self.notes.append(f"{first} is left out: {self.survey.files[key][0].name} is taken for the {key}")
@@ -235,9 +246,9 @@ class _Surveyor:
             )
         return True
 
-    def place(self, found: _Found, ids: pa.Array) -> None:
+    def place(self, found: Found, ids: pa.Array) -> None:
         table, id_column = found.table, self.keys["id"]
-        if _is_long_form(table):
+        if is_long_form(table):
             self.take("features", found)
         elif ends := _ends(table, ids, id_column, self.given):
             if self.take("edges", found):
@@ -247,32 +258,32 @@ class _Surveyor:
         else:
             self.notes.append(f"{found.paths[0]} is left out: it looks like none of nodes, edges, labels and features")
 
-    def holds_labels(self, found: _Found) -> bool:
+    def holds_labels(self, found: Found) -> bool:
         """Of a table keyed by node. One that nothing marks as labels is more likely to hold further features."""
-        if _label_candidates(list(found.table.columns), self.given) and found.is_called(("labels", "label")):
+        if label_candidates(list(found.table.columns), self.given) and found.is_called(("labels", "label")):
             return True
-        if _called(self.survey.columns, [name.lower() for name in self.given.label]):
+        if called(self.survey.columns, [name.lower() for name in self.given.label]):
             return False
         return bool(
             found.is_called(("labels", "positives", *_LABEL_WORDS))
-            or _label_candidates(list(found.table.columns), self.given)
-            or (len(found.table.columns) == 1 and not _label_candidates(self.survey.columns, self.given))
+            or label_candidates(list(found.table.columns), self.given)
+            or (len(found.table.columns) == 1 and not label_candidates(self.survey.columns, self.given))
         )
 
     def guess_edge_columns(self, edges: Table, source: str, target: str) -> None:
         self.keys |= {"source": source, "target": target}
-        if not _named_ends(edges, self.given):
+        if not named_ends(edges, self.given):
             self.notes.append(f"{source!r} and {target!r} hold node ids, so they are taken for an edge's two ends")
         others = [name for name in edges.columns if name not in (source, target)]
-        if weights := _called(others, ("weight",)):
+        if weights := called(others, ("weight",)):
             self.keys["weight"] = weights[0]
         parties = {party.casefold() for party in self.parties}
 
         def naming_parties(words: Sequence[str]) -> list[str]:
-            values = {name: _distinct(edges, name)[:1000].to_pylist() for name in _with_word(others, words)}
+            values = {name: distinct_cells(edges, name)[:1000].to_pylist() for name in with_word(others, words)}
             return [name for name in values if parties & {value.casefold() for value in values[name]}][:1]
 
-        pair = naming_parties(_SOURCES) + naming_parties(_TARGETS)
+        pair = naming_parties(SOURCE_WORDS) + naming_parties(TARGET_WORDS)
         owners = pair if len(set(pair)) == 2 else naming_parties(("owner",))
         if owners:
             self.keys["owner"] = owners if len(owners) == 2 else owners[0]
@@ -285,7 +296,7 @@ class _Surveyor:
 
     def guess_split(self) -> None:
         for table in (self.tables[key] for key in ("labels", "nodes") if key in self.tables):
-            for column in _with_word(table.columns, _SPLITS)[::-1]:
+            for column in with_word(table.columns, SPLIT_WORDS)[::-1]:
                 if looks_like_split(cells.as_words(table, column, cells.GAPS).names.to_pylist()):
                     self.keys["split"] = column
 
@@ -293,7 +304,7 @@ class _Surveyor:
         apart = "labels" in self.tables
         table = self.tables["labels" if apart else "nodes"]
         columns = [name for name in table.columns if name not in (self.keys["id"], self.keys.get("split", "split"), "")]
-        candidates = _label_candidates(columns, self.given)
+        candidates = label_candidates(columns, self.given)
         if candidates:
             self.keys["label"] = candidates[0]
             if len(candidates) > 1:
@@ -304,8 +315,8 @@ class _Surveyor:
         elif apart and columns and "label" not in self.given.model_fields_set:
             candidates, self.keys["label"] = columns, columns if len(columns) > 1 else columns[0]
         if candidates:
-            self.survey.numeric_label = _is_quantity(table, candidates[0])
-        if apart and (not columns or (candidates and len(_distinct(table, candidates[0])) == 1)):
+            self.survey.numeric_label = is_quantity(table, candidates[0])
+        if apart and (not columns or (candidates and len(distinct_cells(table, candidates[0])) == 1)):
             self.survey.numeric_label = False
             if self.given.unlisted is None:
                 self.notes.append(

@@ -11,21 +11,21 @@ from fedweave.data.collection import could_be_label
 from fedweave.data.sdf import SDF_FILE, open_sdf
 from fedweave.data.splits import looks_like_split
 from fedweave.data.survey import (
-    _IDS,
-    _SPLITS,
+    ID_WORDS,
+    SPLIT_WORDS,
+    Found,
     Survey,
-    _called,
-    _distinct,
-    _find_tables,
-    _Found,
-    _is_quantity,
-    _is_unique,
-    _label_candidates,
-    _named_ends,
-    _with_word,
-    _words,
+    called,
+    distinct_cells,
+    find_tables,
+    is_quantity,
+    is_unique,
+    label_candidates,
+    name_words,
+    named_ends,
+    with_word,
 )
-from fedweave.data.surveys.rows import _place
+from fedweave.data.surveys.rows import place_files
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
 from fedweave.job import Party
@@ -40,7 +40,7 @@ _GIVES_AWAY = 0.95
 def _smiles_column(table: Table, given: Party) -> str | None:
     if given.smiles in table.columns:
         return given.smiles
-    return next(iter(_with_word(table.columns, ("smiles", "smi"))), None)
+    return next(iter(with_word(table.columns, ("smiles", "smi"))), None)
 
 
 def _values(table: Table, name: str) -> np.ndarray | None:
@@ -71,16 +71,18 @@ def _labels(table: Table, columns: list[str], given: Party, task: str | None) ->
     """By name; else all columns of two classes; else all of numbers."""
     if "label" in given.model_fields_set:
         return [name for name in given.label if name in columns]
-    if named := _label_candidates(columns, given):
-        numbered = [name for name in named if _words(name)[:1] == _words(named[0])[:1] and name.lower() != "label"]
-        return numbered if len(numbered) == len(named) and "label" in _words(named[0]) else named[:1]
+    if named := label_candidates(columns, given):
+        numbered = [
+            name for name in named if name_words(name)[:1] == name_words(named[0])[:1] and name.lower() != "label"
+        ]
+        return numbered if len(numbered) == len(named) and "label" in name_words(named[0]) else named[:1]
     classes = [name for name in columns if could_be_label(table, name, numeric=False)]
     numbers = [name for name in columns if could_be_label(table, name, numeric=True)]
     if task == "graph-regression":
         return [name for name in numbers if name not in classes] or numbers
     # Among several assays, one that this party has not run is still a label.
-    classes += [name for name in columns if len(classes) > 1 and _distinct(table, name).to_pylist() == [""]]
-    return classes or numbers or (columns if len(columns) == 1 and not _is_unique(table, columns[0]) else [])
+    classes += [name for name in columns if len(classes) > 1 and distinct_cells(table, name).to_pylist() == [""]]
+    return classes or numbers or (columns if len(columns) == 1 and not is_unique(table, columns[0]) else [])
 
 
 def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Party, task: str | None) -> list[str]:
@@ -91,10 +93,10 @@ def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Part
     ]
     marks = [
         name
-        for name in _with_word(columns, _SPLITS)
-        if looks_like_split(filter(None, _distinct(table, name).to_pylist()))
+        for name in with_word(columns, SPLIT_WORDS)
+        if looks_like_split(filter(None, distinct_cells(table, name).to_pylist()))
     ]
-    if named := _called(marks, _SPLITS):
+    if named := called(marks, SPLIT_WORDS):
         survey.keys["split"] = named[0]
     columns = [name for name in columns if name != survey.keys.get("split", given.split)]
     for name in (name for name in marks if name in columns):
@@ -102,7 +104,7 @@ def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Part
     labels = [] if task == GENERATION else _labels(table, [name for name in columns if name not in marks], given, task)
     if labels:
         survey.keys["label"] = sorted(labels) if len(labels) > 1 else labels[0]
-        survey.numeric_label = _is_quantity(table, labels[0])
+        survey.numeric_label = is_quantity(table, labels[0])
         survey.task = "graph-regression" if survey.numeric_label else "graph-classification"
     return [name for name in columns if name not in labels]
 
@@ -116,7 +118,7 @@ def _ignoring(survey: Survey, given: Party, names: list[str], why: str) -> None:
 def _molecules(survey: Survey, table: Table, given: Party, task: str | None) -> Survey:
     smiles = _smiles_column(table, given) or given.smiles
     survey.keys["smiles"] = smiles
-    candidates = [name for name in _with_word(table.columns, _IDS[:1]) if _is_unique(table, name)]
+    candidates = [name for name in with_word(table.columns, ID_WORDS[:1]) if is_unique(table, name)]
     if given.id[0] in table.columns or candidates:
         survey.keys["id"] = given.id[0] if given.id[0] in table.columns else candidates[0]
     others = _survey_rows(survey, table, [smiles, *given.id, survey.keys.get("id", "id")], given, task)
@@ -125,25 +127,25 @@ def _molecules(survey: Survey, table: Table, given: Party, task: str | None) -> 
     return survey
 
 
-def _graph_column(found: list[_Found], given: Party) -> str | None:
+def _graph_column(found: list[Found], given: Party) -> str | None:
     """One that repeats in a table of nodes, and in one of edges or of graphs."""
-    for name in (given.graph, *_called({column for one in found for column in one.table.columns}, _GRAPH_IDS)):
+    for name in (given.graph, *called({column for one in found for column in one.table.columns}, _GRAPH_IDS)):
         holders = [one for one in found if name in one.table.columns]
-        if len(holders) > 1 and any(not _is_unique(one.table, name) for one in holders):
+        if len(holders) > 1 and any(not is_unique(one.table, name) for one in holders):
             return name
     return None
 
 
 def _codes(table: Table, taken: Sequence[str], *, all_small: bool) -> Iterator[str]:
     """Columns of a few whole numbers that name kinds rather than amounts."""
-    for name in table.columns if all_small else _with_word(table.columns, _CODES):
+    for name in table.columns if all_small else with_word(table.columns, _CODES):
         values = None if name in taken else _values(table, name)
         if values is not None and not np.nansum(values % 1) and len(np.unique(values)) <= (20 if all_small else 120):
             yield name
 
 
-def _graph_tables(folder: Path, found: list[_Found], column: str, given: Party, task: str | None) -> Survey:
-    def pick(key: str, candidates: list[_Found]) -> _Found:
+def _graph_tables(folder: Path, found: list[Found], column: str, given: Party, task: str | None) -> Survey:
+    def pick(key: str, candidates: list[Found]) -> Found:
         if not candidates:
             raise InputError(
                 f"{folder}: found no table of {key}; whole graphs need one of graphs, one of nodes and one of edges, "
@@ -157,16 +159,16 @@ def _graph_tables(folder: Path, found: list[_Found], column: str, given: Party, 
         [
             one
             for one in found
-            if column in one.table.columns and _is_unique(one.table, column) and not one.is_called(("nodes", "edges"))
+            if column in one.table.columns and is_unique(one.table, column) and not one.is_called(("nodes", "edges"))
         ],
     )
-    edges = pick("edges", [one for one in found if _named_ends(one.table, given) and not one.is_called(("nodes",))])
+    edges = pick("edges", [one for one in found if named_ends(one.table, given) and not one.is_called(("nodes",))])
     nodes = pick("nodes", [one for one in found if column in one.table.columns])
     survey = Survey({"graphs": graphs.paths, "nodes": nodes.paths, "edges": edges.paths})
     survey.notes += [f"{one.paths[0]} is left out: it looks like none of graphs, nodes and edges" for one in found]
-    sources, targets = _named_ends(edges.table, given) or (given.source, given.target)
+    sources, targets = named_ends(edges.table, given) or (given.source, given.target)
     names = [name for name in nodes.table.columns if name != column and not INDEX_COLUMN.fullmatch(name)]
-    node_id = given.id[0] if given.id[0] in names else next(iter([*_with_word(names, _IDS), *names]), "id")
+    node_id = given.id[0] if given.id[0] in names else next(iter([*with_word(names, ID_WORDS), *names]), "id")
     survey.keys |= {"graph": column, "id": node_id, "source": sources[0], "target": targets[0]}
     others = _survey_rows(survey, graphs.table, [column], given, task)
     if isinstance(label := survey.keys.get("label"), str):
@@ -182,21 +184,21 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
     if task not in (None, *TASKS) or not folder.is_dir():
         return None
     try:
-        found = _find_tables(folder, given)
+        found = find_tables(folder, given)
     except InputError:
         found = []  # Whoever claims the folder says what is wrong with it.
     molecules = [one for one in found if _smiles_column(one.table, given)]
     if molecules and not any(one.is_called(("edges",)) for one in found):
         chosen = max(molecules, key=lambda one: len(one.table))
         result = Survey(notes=[f"{one.paths[0]} is left out: its columns differ" for one in found if one is not chosen])
-        _place(result, "table", chosen.paths, folder)
+        place_files(result, "table", chosen.paths, folder)
         return _molecules(result, chosen.table, given, task)
     if paths := sorted(path for path in folder.rglob("*") if SDF_FILE.fullmatch(path.name) and path.name[0] != "."):
         return _molecules(Survey({"table": paths}), open_sdf(paths, given), given, task)
     if column := _graph_column(found, given):
         return _graph_tables(folder, found, column, given, task)
     if task:
-        _find_tables(folder, given)
+        find_tables(folder, given)
         raise InputError(
             f"{folder}: found neither a column of SMILES, nor an SDF file, nor tables tied by {given.graph!r}; "
             "name the column with --set data.smiles=COLUMN or --set data.graph=COLUMN"

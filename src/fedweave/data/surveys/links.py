@@ -13,20 +13,20 @@ from fedweave.data.giveaways import giveaways
 from fedweave.data.pair_rows import feature_names
 from fedweave.data.splits import looks_like_split
 from fedweave.data.survey import (
-    _NODE_FILES,
-    _SOURCES,
-    _SPLITS,
-    _TARGETS,
+    NODE_FILES,
+    SOURCE_WORDS,
+    SPLIT_WORDS,
+    TARGET_WORDS,
     Survey,
-    _called,
-    _distinct,
-    _id_column,
-    _is_input,
-    _is_long_form,
-    _label_candidates,
-    _look_alike,
-    _named_ends,
-    _with_word,
+    called,
+    distinct_cells,
+    is_input,
+    is_long_form,
+    label_candidates,
+    look_alike,
+    named_ends,
+    node_id_column,
+    with_word,
 )
 from fedweave.data.surveys.networks import survey_typed
 from fedweave.data.tables import Table, open_table
@@ -48,22 +48,22 @@ def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str
     if {*given.source, *given.target} <= table.columns.keys():
         return given.source[0], given.target[0]
     for usual in _USUAL_ENDS:
-        if len(found := _called(table.columns, usual)) == 2:
+        if len(found := called(table.columns, usual)) == 2:
             return found[0], found[1]
-    if not (named := _named_ends(table, given)) or _with_word([path.stem], ("nodes",)):
+    if not (named := named_ends(table, given)) or with_word([path.stem], ("nodes",)):
         return None
-    source, target = (max(side, key=lambda name: len(_distinct(table, name))) for side in named)
-    is_sure = task or _with_word([path.stem], ("edges",))
-    is_likely = _look_alike(table, source, target) and len(_distinct(table, target)) > _MANY_IDS
+    source, target = (max(side, key=lambda name: len(distinct_cells(table, name))) for side in named)
+    is_sure = task or with_word([path.stem], ("edges",))
+    is_likely = look_alike(table, source, target) and len(distinct_cells(table, target)) > _MANY_IDS
     return (source, target) if is_sure or is_likely else None
 
 
 def _place_nodes(survey: Survey, tables: dict[Path, Table], given: Party) -> None:
-    if listed := [path for path, table in tables.items() if _is_long_form(table)]:
+    if listed := [path for path, table in tables.items() if is_long_form(table)]:
         survey.files["features"] = listed
-    ids = {path: name for path in tables if path not in listed and (name := _id_column(tables[path], given))}
-    if paths := [path for path in ids if not _with_word([path.stem], ("labels", "label"))]:
-        best = max(paths, key=lambda path: (bool(_with_word([path.stem], _NODE_FILES)), len(tables[path].columns)))
+    ids = {path: name for path in tables if path not in listed and (name := node_id_column(tables[path], given))}
+    if paths := [path for path in ids if not with_word([path.stem], ("labels", "label"))]:
+        best = max(paths, key=lambda path: (bool(with_word([path.stem], NODE_FILES)), len(tables[path].columns)))
         survey.files["nodes"] = [path for path in paths if tables[path].columns.keys() == tables[best].columns.keys()]
         survey.keys["id"] = ids[best]
 
@@ -85,23 +85,26 @@ def _place_edges(survey: Survey, paths: list[Path]) -> None:
 def _guess_columns(survey: Survey, edges: Table, ends: tuple[str, str], parties: Sequence[str], given: Party) -> None:
     keys, others = survey.keys, [name for name in edges.columns if name not in (*ends, *type_columns(given))]
     keys |= {"source": ends[0], "target": ends[1]}
-    for column in _with_word(others, _SPLITS)[::-1]:
+    for column in with_word(others, SPLIT_WORDS)[::-1]:
         if looks_like_split(cells.as_words(edges, column, cells.GAPS).names.to_pylist()):
             keys["split"] = column
-    if relations := _called(others, (*_RELATIONS, *["type"] * (survey.task == LINKS))):
+    if relations := called(others, (*_RELATIONS, *["type"] * (survey.task == LINKS))):
         keys["edge_type"] = relations[0]
     names = {party.casefold() for party in parties}
     owning = [
         name
-        for name in _with_word(others, ("owner", *_SOURCES, *_TARGETS))
-        if names & {value.casefold() for value in _distinct(edges, name)[:1000].to_pylist()}
+        for name in with_word(others, ("owner", *SOURCE_WORDS, *TARGET_WORDS))
+        if names & {value.casefold() for value in distinct_cells(edges, name)[:1000].to_pylist()}
     ]
-    if pair := [side[0] for side in (_with_word(owning, _SOURCES), _with_word(owning, _TARGETS)) if side][:2] or owning:
+    if (
+        pair := [side[0] for side in (with_word(owning, SOURCE_WORDS), with_word(owning, TARGET_WORDS)) if side][:2]
+        or owning
+    ):
         keys["owner"] = pair if len(pair) == 2 else pair[0]
     keys["directed"] = survey.task == EDGES or bool(relations)
     if keys["directed"]:
         survey.notes.append("Edges are taken to have a direction; if they have none, set data.directed = false.")
-    if (times := _with_word(others, _TIMES)) and not given.time:
+    if (times := with_word(others, _TIMES)) and not given.time:
         survey.notes.append(
             f'The split is at random. To train on the past and test on what follows, set data.time = "{times[0]}".'
         )
@@ -125,7 +128,7 @@ def _guess_label(survey: Survey, edges: Table, candidates: list[str], given: Par
 
 
 def _open(folder: Path, given: Party) -> dict[Path, Table]:
-    paths = (path for path in folder.rglob("*") if path.is_file() and _is_input(path.relative_to(folder)))
+    paths = (path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder)))
     return {path: open_table(path, str(path), given) for path in sorted(paths)}
 
 
@@ -139,7 +142,7 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
             raise
         return None
     ends = {path: found for path, table in tables.items() if (found := _ends(table, path, given, task))}
-    asked = [path for path in ends if _with_word([path.stem], ("pairs", "candidates")) and len(ends) > 1]
+    asked = [path for path in ends if with_word([path.stem], ("pairs", "candidates")) and len(ends) > 1]
     edges, rest = [path for path in ends if path not in asked], [path for path in tables if path not in ends]
     if not edges:
         if task:
@@ -148,13 +151,11 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
             )
         return None
     named = {
-        path: _label_candidates([one for one in tables[path].columns if one not in ends[path]], given) for path in edges
+        path: label_candidates([one for one in tables[path].columns if one not in ends[path]], given) for path in edges
     }
     first = max(edges, key=lambda path: bool(named[path]))
     if task is None:
-        is_node_task = any(
-            _label_candidates(list(tables[path].columns), given) or "label" in path.name for path in rest
-        )
+        is_node_task = any(label_candidates(list(tables[path].columns), given) or "label" in path.name for path in rest)
         if not asked and (is_node_task or (rest and not named[first])):
             return None
         task = EDGES if named[first] and not asked else LINKS

@@ -10,16 +10,16 @@ from fedweave.data.edge_list import relation_parts
 from fedweave.data.network import read_network
 from fedweave.data.splits import looks_like_split
 from fedweave.data.survey import (
-    _IDS,
-    _SPLITS,
+    ID_WORDS,
+    SPLIT_WORDS,
     Survey,
-    _called,
-    _is_input,
-    _is_quantity,
-    _is_unique,
-    _label_candidates,
-    _named_ends,
-    _with_word,
+    called,
+    is_input,
+    is_quantity,
+    is_unique,
+    label_candidates,
+    named_ends,
+    with_word,
 )
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
@@ -46,7 +46,7 @@ def _type_in_name(path: Path, table: str) -> str | None:
 def _files(folder: Path) -> dict[str, list[Path]]:
     """By their key in a job, those whose names say that they hold nodes or edges. The rest are under ""."""
     files: dict[str, list[Path]] = {}
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and _is_input(path.relative_to(folder))):
+    for path in sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder))):
         kinds = {f"{table}s": _type_in_name(path, table) for table in ("node", "edge")}
         key = next((f"{table}.{kind}".rstrip(".") for table, kind in kinds.items() if kind is not None), "")
         files.setdefault(key, []).append(path)
@@ -55,16 +55,16 @@ def _files(folder: Path) -> dict[str, list[Path]]:
 
 def _id_column(tables: Sequence[Table], given: Party) -> str | None:
     shared = [name for name in tables[0].columns if all(name in table.columns for table in tables)]
-    return given.id[0] if given.id[0] in shared else next(iter(_with_word(shared, _IDS)), None)
+    return given.id[0] if given.id[0] in shared else next(iter(with_word(shared, ID_WORDS)), None)
 
 
 def _type_column(table: Table, id_column: str, given: Party) -> str | None:
     """A column of types, unless it is as likely a feature: ids are distinct, and all types have the same columns."""
-    if given.node_type or not (named := _called(table.columns, _NODE_TYPES)):
+    if given.node_type or not (named := called(table.columns, _NODE_TYPES)):
         return given.node_type
-    if not _is_unique(table, id_column):
+    if not is_unique(table, id_column):
         return named[0]
-    kinds, labels = cells.as_words(table, named[0]), _label_candidates(list(table.columns), given)
+    kinds, labels = cells.as_words(table, named[0]), label_candidates(list(table.columns), given)
     labelled = cells.as_words(table, labels[0], cells.GAPS).codes >= 0 if labels else None
     has_one_labelled = labelled is not None and len(kinds.names) > 1 and (kinds.counts(labelled) > 0).sum() == 1
     return named[0] if has_one_labelled else None
@@ -80,13 +80,13 @@ def _are_types(nodes: Sequence[Table], id_column: str, has_typed_edges: bool) ->
 
 def _guess_label(survey: Survey, nodes: dict[str, Table], given: Party) -> None:
     for key, table in nodes.items():
-        for column in _with_word(table.columns, _SPLITS)[::-1]:
+        for column in with_word(table.columns, SPLIT_WORDS)[::-1]:
             if looks_like_split(cells.as_words(table, column, cells.GAPS).names.to_pylist()):
                 survey.keys["split"] = column
-        labels = _label_candidates(list(table.columns), given)
+        labels = label_candidates(list(table.columns), given)
         if labels and not survey.task and given.label_type in (None, key.partition(".")[2] or given.label_type):
             survey.keys["label"], survey.columns = labels[0], list(table.columns)
-            survey.numeric_label = _is_quantity(table, labels[0])
+            survey.numeric_label = is_quantity(table, labels[0])
             survey.task = "node-regression" if survey.numeric_label else "node-classification"
     survey.columns = survey.columns or [name for table in nodes.values() for name in table.columns]
 
@@ -122,7 +122,7 @@ def survey_typed(folder: Path, parties: Sequence[str], given: Party) -> Survey |
     survey.keys["id"] = id_column
     for path in rest:
         with suppress(InputError):
-            if _named_ends(open_table(path, str(path), given), given):
+            if named_ends(open_table(path, str(path), given), given):
                 files.setdefault(f"edges.{path.name.partition('.')[0]}", []).append(path)
                 continue
         survey.notes.append(f"{path} is left out: its name says neither nodes nor edges")
@@ -130,10 +130,10 @@ def survey_typed(folder: Path, parties: Sequence[str], given: Party) -> Survey |
         files["edges.edges"] = files.pop("edges")
     tables |= {key: open_table(paths, str(folder), given) for key, paths in files.items() if key not in nodes}
     for table in (table for key, table in tables.items() if key not in nodes):
-        if ends := _named_ends(table, given):
+        if ends := named_ends(table, given):
             survey.keys |= {"source": ends[0][0], "target": ends[1][0]}
         for key, words in (("edge_type", _EDGE_TYPES if "edges" in tables else ()), ("weight", ("weight",))):
-            if named := _called(table.columns, words):
+            if named := called(table.columns, words):
                 survey.keys[key] = named[0]
     _guess_label(survey, nodes, given)
     _guess_ends(survey, folder.resolve().name, tables, given)

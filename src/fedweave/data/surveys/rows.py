@@ -13,19 +13,19 @@ from fedweave.data.picture_files import folder_table, idx_shape, picture_paths
 from fedweave.data.pictures import picture_columns
 from fedweave.data.splits import SPLIT_NAMES, TRAIN, looks_like_split, split_named
 from fedweave.data.survey import (
-    _IDS,
-    _SPLITS,
+    ID_WORDS,
+    SPLIT_WORDS,
     Survey,
-    _called,
-    _distinct,
-    _is_input,
-    _is_quantity,
-    _is_unique,
-    _label_candidates,
-    _look_alike,
-    _named_ends,
-    _with_word,
-    _words,
+    called,
+    distinct_cells,
+    is_input,
+    is_quantity,
+    is_unique,
+    label_candidates,
+    look_alike,
+    name_words,
+    named_ends,
+    with_word,
 )
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
@@ -42,11 +42,11 @@ _MANY_PICTURES = 20
 
 def _split_of(path: Path) -> int:
     """The split that a file's name or its folders mark, if any."""
-    words = ["test" if word == "tk" else word for word in _words(str(path).replace("t10k", "tk"))]
+    words = ["test" if word == "tk" else word for word in name_words(str(path).replace("t10k", "tk"))]
     return next((split for word in reversed(words) if (split := split_named("val" if word == "dev" else word))), 0)
 
 
-def _place(survey: Survey, key: str, paths: Sequence[Path], folder: Path) -> None:
+def place_files(survey: Survey, key: str, paths: Sequence[Path], folder: Path) -> None:
     """By split if the names tell the training files from others."""
     splits = [_split_of(path.relative_to(folder)) for path in paths]
     if len(set(splits)) > 1 and not (TRAIN in splits and 0 in splits):
@@ -61,14 +61,14 @@ def _place(survey: Survey, key: str, paths: Sequence[Path], folder: Path) -> Non
 
 def _words_per_cell(table: Table, name: str) -> float:
     """Of letters, and enough of them that a date has none."""
-    texts = _distinct(table, name)[:500]
+    texts = distinct_cells(table, name)[:500]
     return pc.mean(pc.count_substring_regex(texts, r"\pL{4,}|\p{Han}")).as_py() or 0.0
 
 
 def _text_column(table: Table, names: Sequence[str]) -> str | None:
-    varied = [name for name in names if 2 * len(_distinct(table, name)) > len(table)]
+    varied = [name for name in names if 2 * len(distinct_cells(table, name)) > len(table)]
     lengths = {name: _words_per_cell(table, name) for name in varied}
-    named = [name for name in _with_word(varied, _TEXTS) if lengths[name] >= 1.5]
+    named = [name for name in with_word(varied, _TEXTS) if lengths[name] >= 1.5]
     return next(
         iter(named or [name for name in sorted(varied, key=lambda name: -lengths[name]) if lengths[name] >= 4]), None
     )
@@ -84,16 +84,16 @@ def _id_column(table: Table, names: Sequence[str]) -> str | None:
         values = cells.plain_numbers(table.columns[name])
         return _words_per_cell(table, name) < 1.5 if values is None else bool(np.all(np.diff(values) == 1))
 
-    first = [name for name in names[:1] if _is_unique(table, name) and counts_or_names(name)]
-    named = _called(names, _IDS + _COUNTERS) + _with_word(names, ("id", "uuid", "iban"))
-    return next((name for name in named + first if _is_unique(table, name)), None)
+    first = [name for name in names[:1] if is_unique(table, name) and counts_or_names(name)]
+    named = called(names, ID_WORDS + _COUNTERS) + with_word(names, ("id", "uuid", "iban"))
+    return next((name for name in named + first if is_unique(table, name)), None)
 
 
 def _label_column(table: Table, names: Sequence[str], given: Party, notes: list[str]) -> str | None:
-    candidates = _label_candidates(names, given)
+    candidates = label_candidates(names, given)
     if not candidates and "label" not in given.model_fields_set:
-        outer = _with_word(dict.fromkeys([*names[-1:], *names[:1]]), _LABEL_WORDS)
-        candidates = [name for name in outer if len(_distinct(table, name)) <= 20]
+        outer = with_word(dict.fromkeys([*names[-1:], *names[:1]]), _LABEL_WORDS)
+        candidates = [name for name in outer if len(distinct_cells(table, name)) <= 20]
         notes += [f"{name!r} is taken for the label; if it is not, set data.label" for name in candidates[:1]]
     if others := [name for name in candidates[1:6] if not _restates(table, name, candidates[0])]:
         notes.append(
@@ -105,18 +105,20 @@ def _label_column(table: Table, names: Sequence[str], given: Party, notes: list[
 
 def _restates(table: Table, name: str, label: str) -> bool:
     """Whether a column is the label by another name, as `label_name` is."""
-    if not set(_words(label)) & set(_words(name)) or len(_distinct(table, name)) != len(_distinct(table, label)):
+    if not set(name_words(label)) & set(name_words(name)) or len(distinct_cells(table, name)) != len(
+        distinct_cells(table, label)
+    ):
         return False
     pairs = np.stack([cells.as_words(table, column).codes for column in (name, label)])
-    return np.unique(pairs, axis=1).shape[1] == len(_distinct(table, label))
+    return np.unique(pairs, axis=1).shape[1] == len(distinct_cells(table, label))
 
 
-def _guess_columns(survey: Survey, table: Table, given: Party, *, inputs: bool) -> None:
+def guess_columns(survey: Survey, table: Table, given: Party, *, inputs: bool) -> None:
     """`inputs` says whether the columns that play no other part are features."""
     keys, pictures = survey.keys, picture_columns(table)
     names = [name for name in table.columns if not INDEX_COLUMN.fullmatch(name) and name not in pictures]
     names, survey.columns = [name for name in names if name not in given.ignore], list(table.columns)
-    for name in _with_word(names, _SPLITS)[::-1]:
+    for name in with_word(names, SPLIT_WORDS)[::-1]:
         if looks_like_split(cells.as_words(table, name, cells.GAPS).names.to_pylist()):
             keys["split"] = name
     candidates = [name for name in names if name not in (*given.label, given.text)]
@@ -124,9 +126,9 @@ def _guess_columns(survey: Survey, table: Table, given: Party, *, inputs: bool) 
         keys["id"] = name
     names = [name for name in names if name not in (keys.get("id"), keys.get("split"), given.split)]
     if label := _label_column(table, names, given, survey.notes):
-        keys["label"], survey.task = label, "regression" if _is_quantity(table, label) else "classification"
+        keys["label"], survey.task = label, "regression" if is_quantity(table, label) else "classification"
     names = [name for name in names if name not in (label, *given.label)]
-    ignored = _called(names, _COUNTERS) + [name for name in names if label and _restates(table, name, label)]
+    ignored = called(names, _COUNTERS) + [name for name in names if label and _restates(table, name, label)]
     wordy = [name for name in names if inputs and _is_wordy(table, name)]
     if text := given.text or _text_column(table, wordy):
         keys["text"] = text
@@ -150,7 +152,7 @@ def _from_idx(folder: Path, files: Sequence[Path]) -> Survey | None:
             fitting, key=lambda path: SequenceMatcher(None, str(path), str(pictures), False).ratio(), default=None
         )
 
-    _place(survey, "images", images, folder)
+    place_files(survey, "images", images, folder)
     for key, placed in list(survey.files.items()):
         if len(labels := [path for path in map(labels_of, placed) if path]) == len(placed):
             survey.files[key.replace("images", "labels")] = labels
@@ -166,14 +168,14 @@ def _from_folders(folder: Path, tables: dict[Path, Table], given: Party) -> Surv
     names = folder_table(root, id_column="id", label="label", split="split")["id"].combine_chunks()
     for path, table in tables.items():
         for name in list(table.columns)[:20]:
-            if 2 * np.sum(cells.positions(_distinct(table, name), names.cast("large_string")) >= 0) > len(table):
+            if 2 * np.sum(cells.positions(distinct_cells(table, name), names.cast("large_string")) >= 0) > len(table):
                 survey.files = {"images": [root], "labels": [path]}
-                _guess_columns(survey, table, given.model_copy(update={"id": [name]}), inputs=False)
+                guess_columns(survey, table, given.model_copy(update={"id": [name]}), inputs=False)
                 return survey
     parents = {path.parent for path in pictures}
     if tables and (len(pictures) < _MANY_PICTURES or len(parents) < 2):
         return None
-    if parents == {root} and root != folder and not _called([root.name], ("images", "pictures", "photos", "test")):
+    if parents == {root} and root != folder and not called([root.name], ("images", "pictures", "photos", "test")):
         root = root.parent  # A party may have one class only.
     survey.files["images"] = [root]
     if parents != {root}:
@@ -182,9 +184,9 @@ def _from_folders(folder: Path, tables: dict[Path, Table], given: Party) -> Surv
     return survey
 
 
-def _holds_edges(table: Table, given: Party) -> bool:
-    ends = _named_ends(table, given)
-    return ends is not None and _look_alike(table, ends[0][0], ends[1][0])
+def holds_edges(table: Table, given: Party) -> bool:
+    ends = named_ends(table, given)
+    return ends is not None and look_alike(table, ends[0][0], ends[1][0])
 
 
 def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked: bool) -> Survey | None:
@@ -198,22 +200,25 @@ def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked
 
     main = max(tables, key=lambda path: (len(columns(path)), _split_of(path.relative_to(folder)) in (0, TRAIN)))
     parts, key = list(filter(is_part, tables)), "images" if picture_columns(tables[main]) else "table"
-    if not asked and key == "table" and (len(parts) < len(tables) or _holds_edges(tables[main], given)):
+    if not asked and key == "table" and (len(parts) < len(tables) or holds_edges(tables[main], given)):
         return None
     survey = Survey()
-    _place(survey, key, parts, folder)
-    _guess_columns(survey, tables[main], given, inputs=key == "table")
+    place_files(survey, key, parts, folder)
+    guess_columns(survey, tables[main], given, inputs=key == "table")
     if (name := survey.keys.get("id")) and len(parts) > 1 and "id" not in given.model_fields_set:
         ids = [
-            one for path in parts if name in tables[path].columns for one in _distinct(tables[path], name).to_pylist()
+            one
+            for path in parts
+            if name in tables[path].columns
+            for one in distinct_cells(tables[path], name).to_pylist()
         ]
         if len(set(ids)) < sum(len(tables[path]) for path in parts) and name.casefold() != "id":
             survey.keys["ignore"] = [survey.keys.pop("id"), *survey.keys.get("ignore", [])]
     for path in (path for path in tables if path not in parts):
         names = list(tables[path].columns)
-        if not survey.task and survey.keys.get("id") in names and (labels := _label_candidates(names, given)):
+        if not survey.task and survey.keys.get("id") in names and (labels := label_candidates(names, given)):
             survey.files["labels"], survey.keys["label"] = [path], labels[0]
-            survey.task = "regression" if _is_quantity(tables[path], labels[0]) else "classification"
+            survey.task = "regression" if is_quantity(tables[path], labels[0]) else "classification"
         else:
             survey.notes.append(f"{path} is left out: its columns are not those of {main.name}")
     if key == "table" and not asked:
@@ -230,8 +235,8 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     if found := _from_idx(folder, files):
         return found
-    files = [path for path in files if _is_input(path.relative_to(folder))]
-    if not task and _with_word([path.name for path in files], _GRAPH_FILES):
+    files = [path for path in files if is_input(path.relative_to(folder))]
+    if not task and with_word([path.name for path in files], _GRAPH_FILES):
         return None
     try:
         tables = {path: open_table(path, str(path), given) for path in files}

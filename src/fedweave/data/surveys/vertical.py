@@ -9,8 +9,8 @@ import pyarrow as pa
 from fedweave.data import cells
 from fedweave.data.entities import NORMALISATIONS, comparable
 from fedweave.data.joining import common
-from fedweave.data.survey import Survey, _called, _is_input, _is_long_form, _is_quantity, _label_candidates, _named_ends
-from fedweave.data.surveys.rows import _guess_columns, _holds_edges
+from fedweave.data.survey import Survey, called, is_input, is_long_form, is_quantity, label_candidates, named_ends
+from fedweave.data.surveys.rows import guess_columns, holds_edges
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
 from fedweave.job import Party
@@ -19,16 +19,16 @@ _MOST_TABLES = 4
 
 
 def _kind(table: Table, path: Path, given: Party) -> str:
-    if _is_long_form(table):
+    if is_long_form(table):
         return "features"
-    if _holds_edges(table, given) or (_named_ends(table, given) and "edges" in path.name.lower()):
+    if holds_edges(table, given) or (named_ends(table, given) and "edges" in path.name.lower()):
         return "edges"
     return "labels" if path.name.lower().startswith("label") and len(table.columns) <= 3 else "table"
 
 
 def _survey(folder: Path, given: Party) -> tuple[Survey, pa.Array]:
     """Also gives the party's ids."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file() and _is_input(path.relative_to(folder)))
+    paths = sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder)))
     if not 0 < len(paths) <= _MOST_TABLES:
         raise InputError(f"{folder}: put one table of rows in here, or one of edges, or both, and any of labels")
     survey, tables = Survey(), {}
@@ -40,20 +40,20 @@ def _survey(folder: Path, given: Party) -> tuple[Survey, pa.Array]:
             )
         survey.files[kind], tables[kind] = [path], table
     ids = None
-    if ends := _named_ends(tables["edges"], given) if "edges" in tables else None:
+    if ends := named_ends(tables["edges"], given) if "edges" in tables else None:
         survey.keys |= {"source": ends[0][0], "target": ends[1][0]}
-        if weights := _called(tables["edges"].columns, ("weight",)):
+        if weights := called(tables["edges"].columns, ("weight",)):
             survey.keys["weight"] = weights[0]
         ids = cells.as_text(tables["edges"], ends[0][0])
     if rows := tables.get("table") or tables.get("labels"):
-        _guess_columns(survey, rows, given, inputs=False)
+        guess_columns(survey, rows, given, inputs=False)
         if "id" not in survey.keys:
             raise InputError(f"{rows.name}: no column looks like an id, by which to match rows; name it as data.id")
         ids = cells.as_text(rows, survey.keys["id"])
     if (labels := tables.get("labels")) and labels is not rows:
         named = [name for name in labels.columns if name not in (survey.keys["id"], given.split)]
-        for name in (_label_candidates(named, given) or named)[:1]:
-            survey.keys["label"], survey.task = name, "regression" if _is_quantity(labels, name) else "classification"
+        for name in (label_candidates(named, given) or named)[:1]:
+            survey.keys["label"], survey.task = name, "regression" if is_quantity(labels, name) else "classification"
     if ids is None:
         raise InputError(f"{folder}: no table in here names the party's ids")
     return survey, ids
