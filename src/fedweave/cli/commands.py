@@ -189,7 +189,7 @@ def predict(
     say(f"Model version {predicted.model_version}.")
     for name, party in predicted.parties.items():
         kinds = sorted({entry.kind for entry in party.disclosed} - {"sealed"})
-        path = out / "parties" / name / "predictions.csv"
+        path = (out / "parties" / name if (out / "parties").exists() else out) / "predictions.csv"
         say(f"{path if path.exists() else f'{name} gets no predictions'} (disclosed: {', '.join(kinds) or 'nothing'})")
 
 

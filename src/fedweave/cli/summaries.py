@@ -44,7 +44,9 @@ def show_result(result: Result, out: Path) -> None:
     say(f"Report:      {out / 'report.html'}")
     if audit:
         say(f"Recordings:  {out / 'sensitive-recordings'} (as sensitive as the data)")
-    if result.scope == "local":
+    if result.coordinator.computed:
+        say(f"Predictions: {out / 'predictions.csv'}")
+    elif result.scope == "local":
         say(f"Predictions: {out / 'parties' / 'NAME' / 'predictions.csv'}")
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from fedweave.job.job import Job
 
-FILE_KEYS = ("nodes", "edges", "labels", "features", "pairs", "graphs", "table", "images")
+FILE_KEYS = ("nodes", "edges", "labels", "features", "pairs", "graphs", "table", "images", "ratings", "series")
 
 
 def files_and_model(

@@ -11,6 +11,7 @@ from fedweave.job.rules import conflicts_in
 from fedweave.job.section import Effect, Section
 from fedweave.job.sections import DataKeys, Federation, Model, Party, Privacy, Report, Training
 from fedweave.job.topics import gathered
+from fedweave.job.topics.devices import DEVICES, with_devices
 from fedweave.job.topics.rounds import Simulation
 
 JOB_FORMAT = 1
@@ -35,8 +36,10 @@ class Job(Section):
         "graph-generation",
         "classification",
         "regression",
+        "rating",
+        "forecasting",
     ]
-    setting: Literal["horizontal", "vertical"] = "horizontal"
+    setting: Literal["horizontal", "vertical", "devices"] = "horizontal"
     topology: Literal["coordinator", "peers"] = "coordinator"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     data: DataKeys = DataKeys()
@@ -50,7 +53,7 @@ class Job(Section):
 
     def __init__(self, /, **keys: Any) -> None:
         try:
-            super().__init__(**keys)
+            super().__init__(**with_devices(keys))
         except ValidationError as error:
             raise InputError(explain(error, Job)) from None
         for defaults in gathered("defaults", self.setting):
@@ -63,7 +66,7 @@ class Job(Section):
         """A job in the making: each key is checked, but not the rules that span its tables."""
         job = cls.__new__(cls)
         try:
-            Section.__init__(job, **keys)
+            Section.__init__(job, **with_devices(dict(keys)))
         except ValidationError as error:
             raise InputError(explain(error, Job)) from None
         return job
@@ -105,7 +108,12 @@ class Job(Section):
 
     @property
     def is_regression(self) -> bool:
-        return self.task.endswith("regression")
+        return self.task.endswith("regression") or self.setting == "devices"
+
+    @property
+    def simulates_devices(self) -> bool:
+        """Whether the job names one file under `[devices]`, in place of parties."""
+        return self.setting == "devices" and list(self.parties) == [DEVICES]
 
     @property
     def effects(self) -> list[Effect]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from fedweave.job.topics import gathered
+from fedweave.job.topics.devices import mismatched
 from fedweave.job.topics.vertical import misplaced
 
 if TYPE_CHECKING:
@@ -74,5 +75,8 @@ def _dropouts(job: "Job") -> Iterator[str]:
 
 
 def conflicts_in(job: "Job") -> Iterator[str]:
+    if problems := list(mismatched(job)):
+        yield from problems
+        return
     for rule in (_parties, _training, misplaced, *gathered("conflicts", job.setting), _dropouts):
         yield from rule(job)

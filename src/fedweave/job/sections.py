@@ -61,6 +61,8 @@ class Party(DataKeys):
     graphs: Any = None
     table: Any = None
     images: Any = None
+    ratings: Any = None
+    series: Any = None
 
     @model_validator(mode="before")
     @classmethod

@@ -64,9 +64,9 @@ def planned_kinds(
     """
     kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job")
     kinds = _kinds(job.effects) | kinds | model_kinds(job)
-    if job.setting != "horizontal":
+    if job.setting == "vertical":
         del kinds[Kind.TOTALS]
-    elif reason := _why_updates(job, layout, hosts, previous):
+    elif not job.simulates_devices and (reason := _why_updates(job, layout, hosts, previous)):
         kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}
 
@@ -109,3 +109,18 @@ def traffic(gates: Mapping[str, Gate]) -> dict[str, Traffic]:
     for ledger in ledgers.values():
         ledger["disclosed"].sort(key=lambda entry: (rank[entry["kind"]], entry["to"]))
     return {role: Traffic.model_validate(ledger) for role, ledger in ledgers.items()}
+
+
+def computed(entries: Iterable[tuple[Kind, str, str, int, int]]) -> Traffic:
+    """The ledger of simulated devices, or of their coordinator, from (kind, receiver, topic, bytes, messages).
+
+    Entries of one topic are the same messages under several kinds or for several receivers, and count once as sent.
+    """
+    gate, sent = Gate("", ()), {}
+    for kind, to, topic, size, messages in entries:
+        if messages:
+            entry = gate.ledger.setdefault((kind, to), Entry())
+            entry.bytes, entry.messages, sent[topic] = entry.bytes + size, entry.messages + messages, size
+            entry.topics.add(topic)
+    gate.bytes_sent = sum(sent.values())
+    return traffic({"": gate})[""].model_copy(update={"computed": True})

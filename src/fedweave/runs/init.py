@@ -17,6 +17,8 @@ from fedweave.job import DataKeys, Job, Party
 from fedweave.job.files import with_overrides
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.job import JOB_FORMAT
+from fedweave.job.topics.devices import DEVICES
+from fedweave.job.topics.devices import TASKS as DEVICE_TASKS
 from fedweave.job.topics.vertical import TASKS as VERTICAL_TASKS
 from fedweave.store.folder import write_text
 
@@ -161,6 +163,10 @@ def init(
             name: _party_keys(one, shared, given.party(name), out.resolve().parent) for name, one in surveys.items()
         },
     }
+    if task in DEVICE_TASKS:
+        keys = {"format": JOB_FORMAT, "task": task, "setting": "devices"} | keys
+        keys["data"] = {key: value for key, value in shared.items() if key not in ("ignore", "directed")}
+        keys |= {DEVICES: keys.pop("parties")[names[0]]} if len(names) == 1 else {}
     job = Job(**with_overrides(keys, overrides))
     if not job.privacy.epsilon:  # Under differential privacy these two follow from the unit and the data.
         keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}

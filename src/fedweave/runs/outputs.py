@@ -1,6 +1,7 @@
 """From a finished run to its figures and its folder."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -96,12 +97,12 @@ def write_result(result: Result, folder: Path) -> None:
 def write_run(run: Finished, result: Result, folder: Path) -> None:
     family = family_of(run.job)
     for name, data in run.parties.items():
-        trained = run.trained[name]
+        trained, path = run.trained[name], partial(predictions_path, party=name, simulated=run.job.simulates_devices)
         for arm, scores in run.scores.items():
             if name in scores and (columns := family.columns(trained.recipe.task, trained.model, data, scores[name])):
-                write_predictions(predictions_path(folder if arm == "federated" else folder / arm, name), data, columns)
+                write_predictions(path(folder if arm == "federated" else folder / arm), data, columns)
         for file, table in trained.fit.prediction.tables.items():
-            write_csv(table, predictions_path(folder, name).with_name(file))
+            write_csv(table, path(folder).with_name(file))
         save_model(trained.model, model_path(folder, name))
         inputs = profile(data.columns, trained.model.schema.features)
         (model_path(folder, name) / PROFILE).write_text(inputs.model_dump_json(), encoding="utf-8")

@@ -125,7 +125,7 @@ def write_scores(
 ) -> dict[str, float]:
     """Write one party's predictions, and return the drift of its inputs."""
     columns = dict(family_of(recipe.job).columns(recipe.task, model, data, prediction.scores))
-    path = predictions_path(folder, data.name)
+    path = predictions_path(folder, data.name, simulated=recipe.job.simulates_devices)
     if columns:
         columns |= {"basis": np.full(len(data.ids), "local")} if local else {}
         write_predictions(path, with_earlier_split(data, run, model if model.party == data.name else None), columns)

@@ -12,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from fedweave.audit.recording import Recording
+from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.comm.wire import Message
@@ -64,6 +65,8 @@ def _federate(
         roles[COORDINATOR] = partial(coordinator, oversight=oversight)
 
     allowed, checkpoint = examined.findings.discloses, oversight.checkpoint
+    if job.simulates_devices:  # What passes between these two roles stands for other messages: see `Family.traffic`.
+        allowed = dict.fromkeys(Kind, "")
     gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
     checkpoint.current_ledgers = partial(dumped, gates)
     start = time.perf_counter()
@@ -186,6 +189,7 @@ def run(
                 with suppress(OSError):
                     Path(out).rmdir()
             raise
+        finished.traffic = family_of(loaded).traffic(finished)
         if compare:
             baselines.add_alone(finished, progress)
             baselines.add_pooled(finished, examined.matches, progress)

@@ -16,8 +16,9 @@ from fedweave.data.tables import open_table
 from fedweave.job import DataKeys
 
 
-def predictions_path(folder: Path, party: str) -> Path:
-    return folder / "parties" / party / "predictions.csv"
+def predictions_path(folder: Path, party: str, *, simulated: bool = False) -> Path:
+    """`simulated` devices have one file for all."""
+    return (folder if simulated else folder / "parties" / party) / "predictions.csv"
 
 
 def _id_columns(names: Sequence[str]) -> Sequence[str]:

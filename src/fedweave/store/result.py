@@ -99,6 +99,8 @@ class Traffic(Record):
     """On the wire. Less than the sum of `disclosed`, which enters a masked value once as `sealed`
     and again for each role that sees the opened result."""
     disclosed: list[Disclosure]
+    computed: bool = False
+    """Worked out for simulated devices, and not written by a gate."""
 
 
 class PartyResult(Traffic):

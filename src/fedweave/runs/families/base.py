@@ -22,7 +22,7 @@ from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.runs.finished import Finished
 from fedweave.store.model import StoredModel
-from fedweave.store.result import Arm, Counts
+from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import TASKS, Task
 
 
@@ -102,6 +102,10 @@ class Family(ABC):
     @abstractmethod
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         """The network for `width` features, of a job whose keys are all settled."""
+
+    def traffic(self, run: Finished) -> Mapping[str, Traffic]:
+        """The ledgers of a local run, by role. Simulated devices have theirs computed, in place of the gates'."""
+        return run.traffic
 
     def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
         """By party, where each has baselines of its own. None where all share one pooled model."""
