@@ -4,11 +4,11 @@ All in one process, so that each molecule is parsed once.
 """
 
 import argparse
+import itertools
 import tempfile
 import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from common import data_folder
 
@@ -47,27 +47,32 @@ def figures(result):
     return pd.DataFrame(rows, index=list(ARMS), dtype=float).T
 
 
+def validation(result):
+    """What to choose settings by: each training's best round, its last, and the figure of the best."""
+    return "; ".join(
+        f"{name} {curve.best_round}/{len(curve.train_loss) - 1}: {figure:.4f}"
+        for name, curve in result.curves.items()
+        if (figure := curve.validation_metric[curve.best_round]) is not None
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=CASES, help=f"any of {', '.join(CASES + MORE)}")
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args()
-    for case in options.cases:
-        tables, seconds = [], []
-        for seed in range(options.seeds):
-            with tempfile.TemporaryDirectory() as folder:
-                job, overrides = job_for(case, seed, Path(folder))
-                start = time.process_time()
-                result = fedweave.run(job, compare=True, overrides=overrides | EVERYONE)
-            seconds.append(time.process_time() - start)
-            tables.append(figures(result))
-            print(
-                f"{case}, seed {seed}, {seconds[-1]:.0f} s of CPU:", tables[-1].iloc[0].round(3).to_dict(), flush=True
-            )
-        mean = pd.concat(tables).groupby(level=0, sort=False).mean().round(4)
-        print(
-            f"\n{case}: mean of {options.seeds} seeds, {np.mean(seconds):.0f} s each\n{mean.to_string()}\n", flush=True
-        )
+    tables = {case: [] for case in options.cases}
+    for seed, case in itertools.product(options.seeds, options.cases):
+        with tempfile.TemporaryDirectory() as folder:
+            job, overrides = job_for(case, seed, Path(folder))
+            start = time.process_time()
+            result = fedweave.run(job, compare=True, overrides=overrides | EVERYONE)
+        tables[case].append(figures(result))
+        print(f"{case}, seed {seed}, {time.process_time() - start:.0f} s of CPU; validation: {validation(result)}")
+        print(tables[case][-1].round(4).to_string(), end="\n\n", flush=True)
+    for case, each in tables.items():
+        mean = pd.concat(each).groupby(level=0, sort=False).mean().round(4)
+        print(f"{case}: mean of {len(each)} seeds\n{mean.to_string()}\n")
 
 
 if __name__ == "__main__":
