@@ -33,14 +33,14 @@ class KeyHolder:
         if link.name == link.parties[0]:
             key = PrivateKey.generate(bits)
             for peer in link.peers:
-                link.send(peer, Kind.SEALED, KEY, {"numbers": list(map(hex, (key.p, key.q, key.public.base)))})
-            link.send(COORDINATOR, Kind.SEALED, KEY, {"numbers": list(map(hex, (key.public.n, key.public.base)))})
+                link.send(peer, Kind.SEALED, KEY, {"numbers": list(map(hex, key.numbers))})
+            link.send(COORDINATOR, Kind.SEALED, KEY, {"numbers": list(map(hex, key.public.numbers))})
         else:
             key = PrivateKey(*(int(number, 16) for number in link.recv(link.parties[0], KEY)["numbers"]))
         if key.public.bits != bits:
             raise ProtocolError(f"{link.parties[0]} made a key of {key.public.bits} bits, not of {bits}")
         count = len(link.parties)
-        self._link, self._key, self._packing = link, key, Packing(bits, (2**63 - 1) // count, count)
+        self._link, self._key, self._packing = link, key, Packing(key.public, (2**63 - 1) // count, count)
 
     def contribute(self, one: SecureSum, values: np.ndarray) -> None:
         """Raises `RangeError`, before anything is sent, if the values do not fit."""

@@ -6,7 +6,6 @@ do not take constant time; decryption does.
 
 import secrets
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import gmpy2
@@ -48,15 +47,25 @@ class PublicKey:
         """Of a ciphertext, in bytes."""
         self.exponent_bytes = -(-self.bits // 16)
 
+    @property
+    def numbers(self) -> tuple[mpz, ...]:
+        """What builds this key again."""
+        return self.n, self.base
+
     @cached_property
     def _powers(self) -> _FixedBase:
         return _FixedBase(self.base, self.square, self.exponent_bytes)
 
     def in_clear(self, plaintext: int) -> mpz:
-        """A ciphertext that hides nothing until it is refreshed."""
-        if not 0 <= plaintext < self.n:
+        """A ciphertext that hides nothing until it is refreshed. A negative plaintext stands as its residue."""
+        if not -self.n < 2 * plaintext < 2 * self.n:
             raise RangeError("a value to be encrypted does not fit the Paillier key")
-        return 1 + plaintext * self.n
+        return 1 + plaintext % self.n * self.n
+
+    def signed(self, residue: int) -> mpz:
+        """The upper half of the residues is negative."""
+        value = residue % self.n
+        return value - self.n if 2 * value > self.n else value
 
     def refresh(self, ciphertext: mpz) -> mpz:
         """The same plaintext, in a form that cannot be traced to the ciphertexts it was computed from."""
@@ -70,6 +79,9 @@ class PublicKey:
         for ciphertext in ciphertexts:
             total = total * ciphertext % self.square
         return total
+
+    def times(self, ciphertext: mpz, factor: int) -> mpz:
+        return gmpy2.powmod(ciphertext, factor, self.square)
 
     def to_array(self, ciphertexts: Sequence[mpz]) -> np.ndarray:
         data = b"".join(one.to_bytes(self.size, "little") for one in ciphertexts)
@@ -106,6 +118,10 @@ class PrivateKey:
         n = p * q
         return cls(p, q, gmpy2.powmod(-(mpz(secrets.randbelow(n)) ** 2) % n, n, n * n))
 
+    @property
+    def numbers(self) -> tuple[mpz, ...]:
+        return self.p, self.q, self.public.base
+
     @cached_property
     def _powers(self) -> list[_FixedBase]:
         return [_FixedBase(self.public.base % one, one, self.public.exponent_bytes) for one in self._squares]
@@ -122,40 +138,3 @@ class PrivateKey:
             for prime, other, square in zip((self.p, self.q), (self.q, self.p), self._squares, strict=True)
         )
         return at_q + (at_p - at_q) * self._inverse % self.p * self.q
-
-
-@dataclass(frozen=True)
-class Packing:
-    """Many whole numbers within ±`limit` in one plaintext, each in a slot with room for a sum of `terms`."""
-
-    key_bits: int
-    limit: int
-    terms: int
-
-    @property
-    def slot_bits(self) -> int:
-        return (2 * self.limit * self.terms).bit_length()
-
-    @property
-    def slots(self) -> int:
-        if self.slot_bits >= self.key_bits:
-            raise RangeError("a slot is wider than the Paillier key")
-        return (self.key_bits - 1) // self.slot_bits
-
-    def pack(self, values: Sequence[int]) -> list[mpz]:
-        """Shifted to be positive, so that no slot borrows from the next. The last plaintext is padded with zeros."""
-        if any(abs(value) > self.limit for value in values):
-            raise RangeError("a value to be summed is too large for its slot, so the sum could overflow")
-        slots = self.slots
-        shifted = [value + self.limit for value in (*values, *[0] * (-len(values) % slots))]
-        return [gmpy2.pack(shifted[start : start + slots], self.slot_bits) for start in range(0, len(shifted), slots)]
-
-    def unpack(self, plaintexts: Iterable[mpz], added: int) -> list[int]:
-        """Every slot of sums of `added` packed plaintexts each, the padding included."""
-        values, shift, slots = [], added * self.limit, self.slots
-        for plaintext in plaintexts:
-            found = gmpy2.unpack(mpz(plaintext), self.slot_bits)
-            if added > self.terms or len(found) > slots or max(found) > 2 * shift:
-                raise RangeError("a decrypted sum has overflowed its slots")
-            values += [int(value) - shift for value in (*found, *[0] * (slots - len(found)))]
-        return values
