@@ -35,6 +35,8 @@ JOBS = {
 def test_sites_train_the_same_model_and_predict_with_it(federation, name):
     keys = JOBS[name]()
     deployed = deploy(federation, keys)
+    for party in "abc" if name == "architectures" else ():
+        federation.allow(party, disclose=["update"])
     assert federation.train(deployed).result.model_version == fedweave.run(keys).model_version
     federation.predict(deployed)
     trained, predicted = (predictions(federation, folder, "b") for folder in ("runs/run", "predictions/scores"))

@@ -77,6 +77,26 @@ def test_a_text_model_gets_the_words_in_order_and_the_other_columns():
     )
 
 
+class Attending(nn.Module):
+    def __init__(self, buckets, outputs):
+        super().__init__()
+        self.words, self.head = nn.Embedding(buckets, 8, sparse=True), nn.LazyLinear(outputs)
+        self.attend = nn.MultiheadAttention(8, 1, batch_first=True)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(16))
+
+    def forward(self, words):
+        x, length = self.words(words), words.shape[1]
+        return self.head((x + self.attend(x, x, x, attn_mask=self.mask[:length, :length])[0])[:, -1])
+
+
+def test_lazy_layers_sparse_embeddings_and_a_mask_of_infinities_train_and_predict(tmp_path):
+    keys = job(reviews(), reviews(seed=1), data={"text": "review"}, model={"name": Attending, "buckets": 99})
+    result = fedweave.run(keys, tmp_path / "run", overrides={"training.rounds": 3, "training.learning_rate": 0.05})
+    assert result.test["federated"]["auc"] == 1
+    fedweave.predict(tmp_path / "run", keys, tmp_path / "out")
+    assert predictions(tmp_path / "out").score_1.equals(predictions(tmp_path / "run").score_1)
+
+
 def test_a_picture_model_gets_its_size_and_may_view_its_input():
     from runs.test_pictures import LABELS, PIXELS, encoded
 
@@ -145,6 +165,8 @@ def test_parties_with_different_architectures_share_one_hypernetwork(tmp_path):
     keys = job(*PARTS, model={"architectures": architectures}, training={"rounds": 12})
     result = fedweave.run(keys, tmp_path / "run", compare=True)
     assert min(result.test[arm]["auc"] for arm in ("federated", "pooled")) > 0.7
+    # Only a has a layer that is both first and last, so that part of the sum is its own gradient.
+    assert {one.to for one in result.parties["a"].disclosed if one.kind == "update"} == {"coordinator", "b", "c"}
     assert all(
         torch.equal(one, stored(tmp_path / "run", "c")[name]) for name, one in stored(tmp_path / "run", "a").items()
     )

@@ -12,6 +12,7 @@ import torch
 from PIL import Image
 
 import fedweave
+from fedweave.data.picture_files import folder_table, picture_ids
 from fedweave.data.pictures import read_pictures
 from fedweave.data.tables import open_table
 from fedweave.job import DataKeys
@@ -106,10 +107,32 @@ def test_parties_with_other_sizes_and_colours_agree_and_predict_as_they_trained(
     assert scores(tmp_path / "out", "a").score_1["one.png"] == pytest.approx(known, abs=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("folders", "splits", "labels"),
+    [
+        (["bus", "train"], None, ["bus", "train"]),
+        (["seg_test/seg_test/cat", "seg_train/seg_train/dog"], ["test", "train"], ["cat", "dog"]),
+        (["test", "train/bus", "train/train"], ["test", "train", "train"], ["", "bus", "train"]),
+        (["flask", "test_tube", "toy_train"], None, ["flask", "test_tube", "toy_train"]),
+    ],
+)
+def test_folders_of_splits_are_told_from_those_of_classes(tmp_path, folders, splits, labels):
+    for folder in folders:
+        write(tmp_path / folder / "one.png", b"")
+    found = folder_table(tmp_path, id_column="id", label="label", split="split").to_pydict()
+    assert (found.get("split"), found["label"]) == (splits, labels)
+
+
+def test_a_table_may_name_a_picture_in_any_way_that_fits_only_one():
+    ids = ["a/1.png", "a/2.png", "b/2.png"]
+    listed = ["1", "1.png", "a/1", "data\\a\\1.png", "b/2", "2", "c/1.png"]
+    assert picture_ids(listed, ids) == [*["a/1.png"] * 4, "b/2.png", "2", "c/1.png"]
+
+
 def test_a_table_of_labels_makes_a_regression_on_a_flat_folder(tmp_path):
     for row, picture in enumerate(PIXELS):
         write(tmp_path / f"a/photos/{row}.png", encoded(picture))
-    labels = pd.DataFrame({"file": [f"{row}.png" for row in range(24)], "target": PIXELS.mean(axis=(1, 2))})
+    labels = pd.DataFrame({"file": range(24), "target": PIXELS.mean(axis=(1, 2))})
     labels.to_csv(tmp_path / "a/labels.csv", index=False)
     fedweave.init([tmp_path / "a"], tmp_path / "job.toml")
     divided = fedweave.split(tmp_path / "job.toml", tmp_path / "parts", parties=2)

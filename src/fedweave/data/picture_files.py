@@ -3,9 +3,11 @@
 import gzip
 import math
 import os
+import re
 import struct
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -13,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.data.pictures import as_netpbm
-from fedweave.data.splits import split_named
+from fedweave.data.splits import NONE, SPLIT_NAMES, split_named
 from fedweave.errors import InputError
 
 PICTURE = "image"
@@ -35,6 +37,24 @@ def picture_paths(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(files) if name.lower().endswith(SUFFIXES) and name[0] != ".")
 
 
+def split_in_name(name: str | Path) -> int:
+    """The split that a file's or folder's name marks, as `seg_train` and `t10k-images` do, if any."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name).replace("t10k", "test")).lower())
+    return next((split for word in reversed(words) if (split := split_named("val" if word == "dev" else word))), NONE)
+
+
+def _split_folders(parents: Sequence[list[str]]) -> dict[str, str]:
+    """The top folders that stand for a split, with that split."""
+    tops = {parts[0] for parts in parents if parts}
+    marked = {top: split for top in tops if (split := split_in_name(top))}
+    if len(marked) < len(tops) or len(set(marked.values())) < 2:
+        marked = {top: split for top in tops if (split := split_named(top))}
+    # Beside `bus` and `car`, and with no folders in it, `train` is a class.
+    if len(marked) == 1 < len(tops) and not any(len(parts) > 1 and parts[0] in marked for parts in parents):
+        return {}
+    return {top: SPLIT_NAMES[split] for top, split in marked.items()}
+
+
 def folder_table(folder: Path, *, id_column: str, label: str, split: str, prefix: str = "") -> pa.Table:
     """For pictures at `[split/][class/]name`. The id is that path, after `prefix`."""
     paths = list(picture_paths(folder))
@@ -43,16 +63,38 @@ def folder_table(folder: Path, *, id_column: str, label: str, split: str, prefix
             f"{folder}: no picture in here; put files ending in {', '.join(SUFFIXES[:3])} in class folders"
         )
     names = [os.fsencode(path.relative_to(folder).as_posix()).decode(errors="backslashreplace") for path in paths]
+    # An archive that is unpacked into a folder of its own name gives `train/train/cat`.
     parents = [name.split("/")[:-1] for name in names]
+    doubled = {parts[0] for parts in parents if len(parts) > 2 and parts[0] == parts[1]}
+    parents = [parts[1:] if parts[1:] and parts[0] == parts[1] and parts[0] in doubled else parts for parts in parents]
     columns = {id_column: [prefix + name for name in names]}
-    if any(parts and split_named(parts[0]) for parts in parents):
-        if odd := [name for name, parts in zip(names, parents, strict=True) if parts and not split_named(parts[0])]:
+    if marked := _split_folders(parents):
+        if odd := [name for name, parts in zip(names, parents, strict=True) if parts and parts[0] not in marked]:
             raise InputError(f"{folder / odd[0]}: lies beside the folders of the splits; move it into one of them")
-        splits = [parts.pop(0) if parts else "" for parts in parents]
+        splits = [marked[parts.pop(0)] if parts else "" for parts in parents]
         columns |= {split: splits} if len(set(splits)) > 1 else {}
     if any(parents):
         columns[label] = [parts[0] if parts else "" for parts in parents]
     return pa.table(columns | {PICTURE: [{"path": os.fsencode(path)} for path in paths]})
+
+
+def picture_ids(listed: Iterable[str], ids: Collection[str]) -> list[str]:
+    """For what a table calls each picture, its id. The folders or the suffix may be left out, if only one picture fits,
+    and folders above the pictures' may be named. What fits none is kept as it is."""
+    fitting: dict[str, set[str]] = defaultdict(set)
+    for one in ids:
+        for short in (one, one.rpartition("/")[2]):
+            fitting[short].add(one)
+            fitting[short.rpartition(".")[0]].add(one)
+    known = set(ids)
+
+    def found(name: str) -> str:
+        parts = name.replace("\\", "/").split("/")
+        endings = ("/".join(parts[start:]) for start in range(len(parts)))
+        fits = fitting.get("/".join(parts), ())
+        return next((one for one in endings if one in known), next(iter(fits)) if len(fits) == 1 else name)
+
+    return list(map(found, listed))
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:

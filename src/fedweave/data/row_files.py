@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedweave.data.picture_files import SUFFIXES, folder_table, idx_shape, idx_table
+from fedweave.data.cells import as_text
+from fedweave.data.picture_files import SUFFIXES, folder_table, idx_shape, idx_table, picture_ids
 from fedweave.data.splits import split_named
 from fedweave.data.tables import INDEX_COLUMN, Table, by_type, joined, matching_files, open_table
 from fedweave.errors import InputError
@@ -79,6 +80,13 @@ def _as_one(parts: list[tuple[str, Table]], name: str, keys: Party) -> Table:
     return joined(tables, name) if len(tables) > 1 else tables[0]
 
 
+def _by_picture_id(labels: Table, pictures: Table, name: str) -> Table:
+    labels.require([name], "data.id")
+    ids = picture_ids(as_text(labels, name).to_pylist(), as_text(pictures, name).to_pylist())
+    position = labels.arrow.column_names.index(name)
+    return replace(labels, arrow=labels.arrow.set_column(position, name, pa.array(ids, pa.string())))
+
+
 def open_rows(keys: Party, party: str) -> dict[str, Table]:
     """The rows under "table" or "images", and any table of labels that names their ids."""
     key = "table" if keys.images is None else "images"
@@ -97,6 +105,8 @@ def open_rows(keys: Party, party: str) -> dict[str, Table]:
     if keys.labels is not None and not by_position:
         name = f"parties.{party}.labels"
         opened["labels"] = _as_one([(split, open_table(one, name, keys)) for split, one in labels.items()], name, keys)
+        if key == "images" and any(path.is_dir() for source in sources.values() for path in _paths(source)):
+            opened["labels"] = _by_picture_id(opened["labels"], opened[key], keys.id[0])
     return opened
 
 

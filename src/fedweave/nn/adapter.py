@@ -3,6 +3,7 @@
 import inspect
 
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 
 from fedweave.nn.context import ONE_MACHINE, Context
 from fedweave.nn.features import Features
@@ -37,6 +38,13 @@ class RowAdapter(nn.Module):
         super().__init__()
         self.module = module
         self.extra_loss: Tensor | None = None
+        for layer in module.modules():
+            if isinstance(layer, nn.Embedding | nn.EmbeddingBag):
+                layer.sparse = False  # An update is one dense vector.
+        # A buffer such as an attention mask of -inf has no mean.
+        stored = self.state_dict(keep_vars=True)
+        buffers = {name: one for name, one in self.named_buffers() if name in stored and not is_lazy(one)}
+        self.local_parameters = [name for name, one in buffers.items() if not one.isfinite().all()]
 
     def forward(self, *inputs: Tensor) -> Tensor:
         result = self.module(*inputs)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.parameter import is_lazy
 
 from fedweave.data.pictures import agreed_shape
 from fedweave.data.schema import Schema
@@ -133,8 +134,13 @@ def try_own_model(job: Job, schema: Schema, outputs: int) -> None:
 def _network(job: Job, schema: Schema, outputs: int) -> nn.Module:
     model, form, width = job.model, form_of(job), schema.features.width
     if not model.built_in:
-        inputs, offered, _ = _contract(job, schema)
-        return _own(model, inputs, outputs, offered)
+        inputs, offered, batch = _contract(job, schema)
+        network = _own(model, inputs, outputs, offered)
+        if any(map(is_lazy, [*network.parameters(), *network.buffers()])):  # These get their shapes from a first batch.
+            with torch.no_grad():
+                network.eval()(*batch)
+            network.train()
+        return network
     if form == "images":
         *size, channels = agreed_shape(schema.facts)
         width = channels * math.prod(size)

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedweave.data import cells
-from fedweave.data.picture_files import folder_table, idx_shape, picture_paths
+from fedweave.data.picture_files import folder_table, idx_shape, picture_ids, picture_paths, split_in_name
 from fedweave.data.pictures import picture_columns
-from fedweave.data.splits import SPLIT_NAMES, TRAIN, looks_like_split, split_named
+from fedweave.data.splits import SPLIT_NAMES, TRAIN, looks_like_split
 from fedweave.data.survey import (
     ID_WORDS,
     SPLIT_WORDS,
@@ -40,15 +40,9 @@ _GRAPH_FILES = ("nodes", "node", "vertices", "edges")
 _MANY_PICTURES = 20
 
 
-def _split_of(path: Path) -> int:
-    """The split that a file's name or its folders mark, if any."""
-    words = ["test" if word == "tk" else word for word in name_words(str(path).replace("t10k", "tk"))]
-    return next((split for word in reversed(words) if (split := split_named("val" if word == "dev" else word))), 0)
-
-
 def place_files(survey: Survey, key: str, paths: Sequence[Path], folder: Path) -> None:
     """By split if the names tell the training files from others."""
-    splits = [_split_of(path.relative_to(folder)) for path in paths]
+    splits = [split_in_name(path.relative_to(folder)) for path in paths]
     if len(set(splits)) > 1 and not (TRAIN in splits and 0 in splits):
         for split, path in sorted(zip((split or TRAIN for split in splits), paths, strict=True)):
             survey.files.setdefault(f"{key}.{SPLIT_NAMES[split]}", []).append(path)
@@ -165,10 +159,10 @@ def _from_folders(folder: Path, tables: dict[Path, Table], given: Party) -> Surv
     if not pictures:
         return None
     root, survey = Path(os.path.commonpath([path.parent for path in pictures])), Survey()
-    names = folder_table(root, id_column="id", label="label", split="split")["id"].combine_chunks()
+    names = folder_table(root, id_column="id", label="label", split="split")["id"].to_pylist()
     for path, table in tables.items():
         for name in list(table.columns)[:20]:
-            if 2 * np.sum(cells.positions(distinct_cells(table, name), names.cast("large_string")) >= 0) > len(table):
+            if 2 * len(set(names) & set(picture_ids(distinct_cells(table, name).to_pylist(), names))) > len(table):
                 survey.files = {"images": [root], "labels": [path]}
                 guess_columns(survey, table, given.model_copy(update={"id": [name]}), inputs=False)
                 return survey
@@ -196,9 +190,9 @@ def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked
     def is_part(path: Path) -> bool:
         """Test rows may come without their label."""
         lacking = columns(main) - columns(path)
-        return columns(path) <= columns(main) and len(lacking) <= bool(_split_of(path.relative_to(folder)))
+        return columns(path) <= columns(main) and len(lacking) <= bool(split_in_name(path.relative_to(folder)))
 
-    main = max(tables, key=lambda path: (len(columns(path)), _split_of(path.relative_to(folder)) in (0, TRAIN)))
+    main = max(tables, key=lambda path: (len(columns(path)), split_in_name(path.relative_to(folder)) in (0, TRAIN)))
     parts, key = list(filter(is_part, tables)), "images" if picture_columns(tables[main]) else "table"
     if not asked and key == "table" and (len(parts) < len(tables) or holds_edges(tables[main], given)):
         return None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field, model_serializer
 
 from fedweave.job.forms import files_and_model
-from fedweave.job.section import Section
+from fedweave.job.section import Effect, Section
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
@@ -74,6 +74,11 @@ def architectures(model: Model) -> list[Architecture]:
     """Each once, in an order that does not depend on the job file's."""
     distinct = {json.dumps(one.keys_set(), sort_keys=True, default=str): one for one in model.architectures.values()}
     return [distinct[text] for text in sorted(distinct)]
+
+
+def networks_differ(job: "Job") -> bool:
+    """Then some weights may move with one party's data alone, and the sum of the updates shows that part of its own."""
+    return len(architectures(job.model)) > 1
 
 
 def share_in_a_round(job: "Job") -> float:
@@ -159,6 +164,11 @@ def conflicts(job: "Job") -> Iterator[str]:
             yield f"data.{key}: describes edges, and {job.task} reads none; remove the key"
     if job.privacy.cross_edges != "drop":
         yield f"privacy.cross_edges: {job.task} reads no edges; remove the key"
+
+
+def effects(job: "Job") -> Iterator[Effect]:
+    if networks_differ(job):
+        yield Effect("model.architectures", ("update",))
 
 
 def baseline(job: "Job") -> dict[str, Any]:

@@ -31,6 +31,7 @@ class Routed:
 
     examples: Examples
     network: int
+    scored_at_once: int = 128
 
     def __len__(self) -> int:
         return len(self.examples)

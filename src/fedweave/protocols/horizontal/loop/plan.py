@@ -8,6 +8,7 @@ from fedweave.comm.disclosure import Kind, Learner
 from fedweave.comm.quorum import among
 from fedweave.comm.sums import SecureSum
 from fedweave.job.topics.rounds import cohort_threshold, goes_on_without, single_updates
+from fedweave.job.topics.rows import networks_differ
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.strategies import strategy_of
 from fedweave.protocols.horizontal.strategies.fedbuff import FedBuff
@@ -19,7 +20,10 @@ REPORTS = "own loss and load"
 
 def update_sum(recipe: Recipe, stage: Stage) -> SecureSum:
     others_add = recipe.learns_without_labels and len(stage.trainers) < len(stage.sizes)
-    return SecureSum(UPDATES, stage.trainers, masked=recipe.privacy.secure_aggregation, others_add=others_add)
+    kind = Kind.UPDATE if networks_differ(recipe.job) else Kind.TOTALS
+    return SecureSum(
+        UPDATES, stage.trainers, masked=recipe.privacy.secure_aggregation, kind=kind, others_add=others_add
+    )
 
 
 class Plan:
