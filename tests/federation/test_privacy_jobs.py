@@ -15,6 +15,9 @@ def rows(**privacy):
     return kit.job(parties, "classification", training={"rounds": 4}, privacy={"epsilon": 2.0} | privacy)
 
 
+BOUNDS = {"*": [-4, 4]}
+
+
 def nodes(unit):
     return kit.job(kit.toy().parties(), training={"rounds": 4}, privacy={"unit": unit, "epsilon": 2.0})
 
@@ -36,7 +39,7 @@ def test_each_site_reports_its_guarantee_and_its_own_models_metrics_stay_with_it
 
 
 def test_a_site_adds_up_its_jobs_and_refuses_one_beyond_its_cap(federation):
-    job = deploy(federation, rows())
+    job = deploy(federation, rows(bounds=BOUNDS))
     files = {"table": "table.parquet", "alias": "./table.parquet"}
     federation.allow("b", data=files, budget={"table": {"epsilon": 4.5}})
     federation.train(job, "first")
@@ -47,12 +50,15 @@ def test_a_site_adds_up_its_jobs_and_refuses_one_beyond_its_cap(federation):
         federation.train(job, "third")
     with pytest.raises(InputError, match=r"b refused: it lets 'table' be used only under"):
         federation.train(job | {"privacy": {}}, "plain", overrides={"parties.b.table": "alias"})
+    exact = {"privacy": {"epsilon": 0.1, "release_validation": True}, "training": {"class_weight": "balanced"}}
+    with pytest.raises(InputError, match=r"b refused: .* no epsilon; remove .*validation, .*bounds .*balanced"):
+        federation.train(job | exact, "exact")
     booked = stored(federation, "a", "privacy.json")["runs"].values()
     assert [one["run"] for one in booked if one["epsilon"]] == ["first", "second"]
 
 
 def test_a_resumed_run_keeps_what_it_spent_and_is_booked_once(federation):
-    job = deploy(federation, rows() | {"federation": {"timeout": 2}})
+    job = deploy(federation, rows(bounds=BOUNDS) | {"federation": {"timeout": 2}})
     federation.allow("a", budget={"table": {"epsilon": 2}})
     federation.kill("coordinator", "model weights", after=9)
     with pytest.raises(FedweaveError):

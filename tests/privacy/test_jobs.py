@@ -119,6 +119,33 @@ def test_a_party_takes_no_step_beyond_its_budget_whatever_the_coordinator_asks(m
         fedweave.run(rows_job())
 
 
+def test_a_private_epoch_is_as_many_samples_as_hold_all_rows():
+    keys = rows_job(1, rounds=2, training={"local_epochs": 2}, privacy={"sampling_rate": 0.5})
+    assert fedweave.run(keys).parties["a"].dp[0]["releases"]["training"]["steps"] == 8
+
+
+def graphs_job(name, **privacy):
+    rng = np.random.default_rng(0)
+    graphs = pd.DataFrame({"graph_id": range(8), "label": [0, 1] * 4, "split": "train"})
+    nodes = pd.DataFrame({"graph_id": np.repeat(range(8), 3), "id": [0, 1, 2] * 8, "x": rng.normal(size=24)})
+    edges = pd.DataFrame({"graph_id": np.repeat(range(8), 2), "src": [0, 1] * 8, "dst": [1, 2] * 8})
+    tables = {
+        "model": {"name": name},
+        "training": {"rounds": 1, "validation": 0},
+        "privacy": {"epsilon": 2.0} | privacy,
+    }
+    return kit.job({"a": {"graphs": graphs, "nodes": nodes, "edges": edges}}, "graph-classification", **tables)
+
+
+def test_the_draws_of_attention_within_a_record_do_not_follow_the_seed(monkeypatch):
+    monkeypatch.setattr(noise, "discrete_gaussian", lambda count: np.zeros(count, np.int64))
+    versions = {
+        name: {fedweave.run(graphs_job(name, sampling_rate=1.0)).model_version for _ in range(2)}
+        for name in ("gin", "nodeformer")
+    }
+    assert (len(versions["gin"]), len(versions["nodeformer"])) == (1, 2)
+
+
 def test_epsilons_add_up_under_from_and_a_model_without_one_is_refused(tmp_path):
     first = fedweave.run(rows_job(), tmp_path / "first").parties["a"].dp[0]
     second = fedweave.run(rows_job(), start_from=tmp_path / "first").parties["a"].dp[0]
@@ -225,6 +252,18 @@ class MixingInTraining(nn.Linear):
         return super().forward(x + x.flip(0) if self.training else x)
 
 
+class Remembering(nn.Linear):
+    def __init__(self, width, outputs):
+        super().__init__(width, outputs)
+        self.register_buffer("peak", torch.ones(()), persistent=False)
+
+    def forward(self, x):
+        result = super().forward(x / self.peak.clone())
+        if self.training:
+            self.peak += 1e-6 * x.abs().max()
+        return result
+
+
 def normalising(width, outputs):
     return nn.Sequential(nn.BatchNorm1d(width), nn.Linear(width, outputs))
 
@@ -236,6 +275,7 @@ def normalising(width, outputs):
         (rows_job(privacy={"unit": "party"}) | {"model": normalising}, "BatchNorm1d"),
         (rows_job() | {"model": Attending}, "depends on the others in its batch"),
         (rows_job() | {"model": MixingInTraining}, "depends on the others in its batch"),
+        (rows_job() | {"model": Remembering}, "peak changes in training"),
         (rows_job() | {"model": "boosted-trees"}, "exact histograms"),
         (nodes_job("record", model={"name": "gcn"}), "pass between nodes"),
         (nodes_job("record", model={"name": "nodeformer"}), "pass between nodes"),

@@ -15,9 +15,7 @@ MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for 
 Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi"]
 
 
-class DataKeys(
-    nodes.DataKeys, networks.DataKeys, links.DataKeys, graphs.DataKeys, rows.DataKeys, dp.DataKeys, vertical.DataKeys
-):
+class DataKeys(nodes.DataKeys, networks.DataKeys, links.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
     """How to read the tables."""
 
     id: Annotated[Names, Field(min_length=1)] = ["id"]
@@ -76,9 +74,7 @@ class Party(DataKeys):
         return {**inner, **keys} if isinstance(inner, Mapping) else {"nodes": inner, **keys}
 
 
-class Model(
-    nodes.Model, networks.Model, links.Model, graphs.Model, rows.Model, aggregation.Model, dp.Model, vertical.Model
-):
+class Model(nodes.Model, networks.Model, links.Model, graphs.Model, rows.Model, aggregation.Model, vertical.Model):
     """The network. None means that the default depends on the model or on the data."""
 
     name: Any = "gcn"
@@ -121,7 +117,6 @@ class Training(
     rows.Training,
     rounds.Training,
     aggregation.Training,
-    dp.Training,
 ):
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50

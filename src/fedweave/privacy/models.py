@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,20 @@ def stateful_layers(model: nn.Module) -> Iterator[str]:
             yield f"{where} depends on which rows a batch looks up; remove max_norm and scale_grad_by_freq"
 
 
+def _same_draws() -> AbstractContextManager[None]:
+    return torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else [])
+
+
+@torch.no_grad()
+def moved_buffers(model: nn.Module, batch: tuple[Any, ...]) -> list[str]:
+    """Those that a pass in training changes, through which one record could alter the gradients of later ones."""
+    before, was_training = {name: one.clone() for name, one in model.named_buffers()}, model.training
+    with _same_draws():
+        model.train()(*batch)
+    model.train(was_training)
+    return [name for name, one in model.named_buffers() if name not in before or not torch.equal(one, before[name])]
+
+
 def _differ(first: Tensor, second: Tensor) -> bool:
     return not (first - second).abs().max() <= 1e-4 * (1 + first.abs().max())
 
@@ -31,7 +45,7 @@ def _with_others(model: nn.Module, batch: tuple[Tensor, ...], *, spoilt: bool) -
     batch = tuple(one.clone() for one in batch)
     for one in batch if spoilt else ():
         one[1:] = math.nan if one.is_floating_point() else one[:1]  # NaN passes through even the faintest attention.
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
+    with _same_draws():
         return model.train()(*batch)[0]
 
 

@@ -33,18 +33,6 @@ _SGD_BATCH = 3000
 """The rows that a step of DP-SGD expects over all parties, unless that is over a quarter of them."""
 
 
-class DataKeys(Section):
-    pass
-
-
-class Model(Section):
-    pass
-
-
-class Training(Section):
-    pass
-
-
 class Privacy(Section):
     unit: Unit | None = None
     epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = None

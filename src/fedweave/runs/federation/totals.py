@@ -15,6 +15,7 @@ from fedweave.job.forms import FILE_KEYS
 from fedweave.job.site import Cap
 from fedweave.job.topics.dp import is_pure
 from fedweave.protocols.horizontal.private.budget import spent
+from fedweave.protocols.horizontal.private.coverage import undeclared
 from fedweave.runs.federation.request import data_names, run_lock
 from fedweave.runs.federation.site import SiteHome
 from fedweave.store.account import Account
@@ -91,8 +92,8 @@ def over_caps(home: SiteHome, job: Job, key: str | None, *, spends: bool = True)
             yield f"it caps what {name!r} may disclose, and keeps no count of a {job.setting} job"
         elif job.privacy.unit != cap.unit:
             yield f'it lets {name!r} be used only under privacy.unit = "{cap.unit}", with an epsilon'
-        elif job.privacy.release_validation:
-            yield f"it caps what {name!r} may disclose, and privacy.release_validation has no epsilon"
+        elif spends and (remedies := list(undeclared(job))):
+            yield f"it caps what {name!r} may disclose, and exact statistics have no epsilon; {', and '.join(remedies)}"
         elif spends and (
             epsilon + _asked(job)[0] > cap.epsilon * _SLACK or delta + _asked(job)[1] > cap.delta * _SLACK
         ):

@@ -18,7 +18,13 @@ from fedweave.privacy.accounting import Spend, epsilon_of, noise_for, require_ac
 from fedweave.protocols.horizontal.batches import BatchLearner
 from fedweave.protocols.horizontal.method import PartyFit
 from fedweave.protocols.horizontal.private.coverage import not_covered
-from fedweave.protocols.horizontal.private.sgd import PrivateLearner, refuse_stateful, refuse_unsound, sampling_rate
+from fedweave.protocols.horizontal.private.sgd import (
+    PrivateLearner,
+    refuse_stateful,
+    refuse_unsound,
+    sampling_rate,
+    steps_in_a_round,
+)
 from fedweave.protocols.horizontal.private.updates import WithoutLoss, noisy_update, sharers
 from fedweave.protocols.horizontal.protection import Arrays, Protection
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
@@ -104,7 +110,7 @@ class Budget(Protection):
             return Spend(noise_for(self.epsilon, self.delta, steps=stage.rounds), 1.0, stage.rounds), 1
         assert isinstance(learner, BatchLearner)
         refuse_unsound(learner)
-        rate, each = sampling_rate(learner), 1 if recipe.training.strategy_name == "gradient" else learner.steps
+        rate, each = sampling_rate(learner), steps_in_a_round(learner)
         steps, beside = stage.rounds * each, self._single_release() if aggregates else None
         noise = noise_for(self.epsilon, self.delta, rate=rate, steps=steps * (1 + aggregates), beside=beside)
         return Spend(noise, rate, steps), each

@@ -27,6 +27,21 @@ def exact_statistics(job: Job, layout: Layout) -> list[str]:
     return [*labels, *(name for name in dict.fromkeys(names) if not stated.feature(name))]
 
 
+def undeclared(job: Job) -> Iterator[str]:
+    """What a job must change to release no exact figure of the protected rows, whatever its tables hold."""
+    stated = declared(job)
+    if job.privacy.unit not in WHOLE_UNITS:
+        return
+    if job.privacy.release_validation:
+        yield "remove privacy.release_validation"
+    if not stated.feature("*"):
+        yield 'give privacy.bounds a range for all columns, under "*"'
+    if job.is_regression and not stated.targets:
+        yield "give privacy.bounds a range for each label"
+    if not stated.equal_classes:
+        yield 'remove training.class_weight = "balanced"'
+
+
 def _of_the_schema(job: Job, layout: Layout, *, inherited: bool) -> Iterator[str]:
     tables, least = (layout, *layout.parts.values()), job.privacy.min_count
     yield "the numbers of rows, and the names and kinds of the columns"

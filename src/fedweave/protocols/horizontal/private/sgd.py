@@ -1,5 +1,6 @@
 """DP-SGD at one party (Abadi et al., 2016). Its own noise is enough, whoever sees the result."""
 
+import math
 import secrets
 from collections.abc import Callable, Iterable
 
@@ -8,8 +9,9 @@ import torch
 from torch import nn
 
 from fedweave.errors import RefusalError
+from fedweave.nn.nodeformer import NodeFormerLayer
 from fedweave.privacy.clipping import Clipper
-from fedweave.privacy.models import mixes_records, stateful_layers
+from fedweave.privacy.models import mixes_records, moved_buffers, stateful_layers
 from fedweave.privacy.noise import Gaussian, poisson_sample
 from fedweave.protocols.horizontal.batches import BatchLearner
 from fedweave.protocols.horizontal.recipe import Recipe, seed_torch
@@ -21,6 +23,14 @@ def sampling_rate(learner: BatchLearner) -> float:
     """From a batch size it is rounded, so that parties of about the same size share one search for the noise."""
     by_size = min(1.0, float(f"{learner.batch_size / max(len(learner.train), 1):.2g}"))
     return learner.recipe.privacy.sampling_rate or by_size
+
+
+def steps_in_a_round(learner: BatchLearner) -> int:
+    """An epoch is as many samples as are expected to hold all rows."""
+    training = learner.recipe.training
+    if training.strategy_name == "gradient":
+        return 1
+    return math.ceil(training.local_epochs / sampling_rate(learner)) if training.local_epochs else learner.steps
 
 
 def _refusal(recipe: Recipe, problems: Iterable[str]) -> RefusalError:
@@ -38,9 +48,11 @@ def refuse_unsound(learner: BatchLearner) -> None:
     recipe, model = learner.recipe, learner.model
     refuse_stateful(recipe, model)
     examples, rows = learner.examples, learner.train[:_TRIAL_ROWS]
-    if not recipe.model.built_in and mixes_records(
-        model, examples.inputs, rows, stacked=not hasattr(examples, "owners")
-    ):
+    if recipe.model.built_in:
+        return
+    if moved := moved_buffers(model, examples.inputs(rows)):
+        raise _refusal(recipe, [f"its buffer {moved[0]} changes in training, with no noise; make it a constant"])
+    if mixes_records(model, examples.inputs, rows, stacked=not hasattr(examples, "owners")):
         raise _refusal(recipe, ["a record's output depends on the others in its batch; let nothing pass between them"])
 
 
@@ -62,6 +74,9 @@ class PrivateLearner:
     def begin(self, number: int) -> None:
         # With a known seed, one more record in a batch would shift the dropout of all the others in a known way.
         seed_torch(secrets.randbits(63))
+        for layer in self.model.modules():
+            if isinstance(layer, NodeFormerLayer):  # Its draws follow the job's seed and a count of the passes.
+                layer.randomness.step = secrets.randbits(62)
 
     def backward(self, factor: float) -> float:
         if not self._paid:
