@@ -1,10 +1,8 @@
 """The small jobs that the other modules here run in memory, on FLARE with a server and three sites as processes."""
 
-import importlib
-from pathlib import Path
-
 import pandas as pd
 import pytest
+from federation.kinds import small_jobs
 from federation.memory import deploy
 
 import fedweave
@@ -14,15 +12,6 @@ from fedweave.runs.federation.loopback import Loopback
 
 pytest.importorskip("nvflare", reason="needs the flare extra")
 pytestmark = [pytest.mark.xdist_group("flare"), pytest.mark.slow]
-
-MODULES = [
-    importlib.import_module(f"federation.{path.stem}") for path in sorted(Path(__file__).parent.glob("*_jobs.py"))
-]
-CASES = {
-    f"{module.__name__.split('_')[1]}-{name.replace(' ', '-')}": (keys, getattr(module, "RANDOM", False))
-    for module in MODULES
-    for name, keys in module.JOBS.items()
-}
 
 
 @pytest.fixture(scope="module")
@@ -34,9 +23,9 @@ def flare(tmp_path_factory):
         yield federation
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", small_jobs())
 def test_flare_gives_the_predictions_of_the_local_engine(flare, name, tmp_path):
-    build, has_noise = CASES[name]
+    build, has_noise = small_jobs()[name]
     if fedweave.load_job(keys := build()).own_code:
         pytest.skip("the sites' processes cannot import the tests' own code")
     submit.submit(deploy(flare, keys, f"{name}-"), flare.submitter, name, compare=False)

@@ -10,7 +10,7 @@ from vertical import views
 
 import fedweave
 from fedweave.nn.vertical import Bottom, Middle
-from fedweave.protocols.vertical import plan, seeds
+from fedweave.protocols.vertical import holder, plan, seeds
 
 FAST = {"alignment": "matcher"}
 
@@ -134,6 +134,34 @@ def test_gradients_show_the_labels_unless_those_are_randomised():
     assert [(one["unit"], one["epsilon"]) for one in private.parties["a"].dp] == [("label", 0.5)]
 
 
+def test_under_label_dp_the_gradients_depend_on_the_randomised_labels_alone(monkeypatch):
+    """Two labels decide which word is the rarer. The randomisation hides those two, and keeps the others."""
+    sent = []
+    for changed in ("no", "yes"):
+        parties, table = views.table_views(40)
+        labels = [changed] * 2 + ["no", "yes"] * 19
+        parties["a"]["table"] = table[["id", "p"]].assign(label=labels, split="train")
+
+        def answer(truth, classes, epsilon, labels=labels):
+            assert truth.sum() == labels.count("yes")
+            return np.arange(len(truth)) % 2
+
+        monkeypatch.setattr(holder, "randomised_response", answer)
+        privacy, seen = FAST | {"unit": "label", "epsilon": 1.0}, []
+        job = views.job(parties, "classification", training={"rounds": 2, "validation": 0.0}, privacy=privacy)
+        fedweave.run(job, observer=lambda to, sender, message, seen=seen: seen.append(message))
+        sent.append([one.payload["values"] for one in seen if one.tag == plan.HIDDEN_GRADIENTS])
+    assert len(sent[0]) == 2
+    np.testing.assert_array_equal(*sent)
+
+
+def test_a_party_reads_its_gradients_in_the_right_order_when_all_rows_train_and_agree():
+    parties = views.table_views(200)[0]
+    parties["a"]["table"]["split"] = "train"
+    keys = {"training": {"rounds": 2, "validation": 0.0}, "model": {"agreement": 1e-6}, "privacy": FAST}
+    assert by_attack(fedweave.run(views.job(parties, "classification", **keys), audit=True))["directions"] > 0.9
+
+
 def test_embeddings_show_the_server_a_partys_edges_unless_they_have_noise():
     job = views.job(views.graph_views(), model={"root_weight": False}, privacy=FAST)
     plain, noisy = (fedweave.run(job, audit=True, overrides=keys) for keys in ({}, {"privacy.release_epsilon": 0.5}))
@@ -203,6 +231,8 @@ def test_james_stein_lowers_the_error_and_the_budget_is_enforced():
         ({"model.name": "gcn"}, "use vfgnn, mlp"),
         ({"privacy.unit": "record", "privacy.epsilon": 1.0}, "goes with privacy.unit"),
         ({"privacy.release_once": True}, "needs an amount of noise"),
+        ({"privacy.clip": 0.5}, "needs an amount of noise"),
+        ({"model.initial": "joint", "model.input_dropout": 0.5}, "masked once"),
         ({"data.label": "outcome"}, "no party has the label column"),
         ({"setting": "horizontal", "model.combine": "mean"}, 'only setting = "vertical" has this key'),
     ],

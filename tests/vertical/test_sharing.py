@@ -2,6 +2,7 @@
 
 import kit
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from vertical import views
@@ -84,3 +85,13 @@ def test_no_role_sees_the_weights_and_the_dealer_no_masked_value(tmp_path):
     # A value in the clear would be small. A uniform one is below 2^48 once in 2^15 times.
     for values in (*(share.ravel() for share in stored), *opened):
         assert np.mean(np.abs(values.view(np.int64)) < 2**48) < 0.15
+
+
+def test_members_decay_their_shares_alike_if_only_one_has_sparse_columns(tmp_path):
+    parties, table = views.table_views(90)
+    words = pd.DataFrame(np.eye(90, dtype=int)).add_prefix("word")
+    parties["b"]["table"] = pd.concat([table[["id"]], words], axis=1)
+    job = views.job(parties, "classification", model={"initial": "joint"}, training={"rounds": 2})
+    fedweave.run(job | {"privacy": {"alignment": "matcher"}}, tmp_path)
+    stored = [load_model(model_path(tmp_path, name)).own["bottom for a/share"].numpy() for name in "abc"]
+    assert np.abs(shares.decode(np.sum(stored, axis=0))).max() < 5

@@ -55,6 +55,17 @@ class Scene(ABC):
         if self.job.task.startswith("node") and (reason := beyond_plain(self.job)):
             raise NotApplicableError(f"it cannot read the messages of a job with {reason}")
 
+    def require_boundary_vectors(self) -> None:
+        if self.job.cross_edges != "exact" or not self.job.task.startswith("node"):
+            raise NotApplicableError('it is for node tasks under privacy.cross_edges = "exact"')
+        if self.job.model.name == "nodeformer":
+            raise NotApplicableError("it has no attack on NodeFormer's, which are as raw as any other model's")
+        self.require_plain_graph()
+
+    def require_coordinator(self) -> None:
+        if self.job.topology == "peers":
+            raise NotApplicableError('under topology = "peers" the weights and updates of each round are not recorded')
+
     def pairs(self) -> Iterator[tuple[str, str]]:
         """Attackers and their victims: the largest other party attacks. A lone party is attacked by the coordinator."""
         for victim in self.victims:

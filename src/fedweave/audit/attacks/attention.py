@@ -58,6 +58,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
     if not scene.job.shares_attention:
         raise NotApplicableError('only privacy.attention = "global" sends them')
     scene.require_plain_graph()
+    scene.require_coordinator()
     attacker = scene.by_size[0]
     own = scene.features(attacker, scene.sample(np.arange(len(scene.parties[attacker].ids)), 5 * MOST_ROWS))
     guesses = []

@@ -1,25 +1,23 @@
-"""Under `exact`: the features and labels of foreign neighbours, from the vectors that cross the border.
+"""Under `exact`: the features of foreign neighbours, from the vectors that cross the border.
 
 A first layer sends xW for each such node, up to a factor, and every party knows W. Each round adds
-equations, until they settle x. The last layer's gradient for a neighbour is negative in its class alone.
+equations, until they settle x.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
-import scipy.sparse.linalg
 
-from fedweave.audit.marks import compared, cosines, recovered
-from fedweave.audit.neighbours import BY_OWN_FEATURES, BY_OWN_LABELS, MOST_ROWS, beside, own_beliefs
+from fedweave.audit.marks import cosines, recovered
+from fedweave.audit.neighbours import BY_OWN_FEATURES, MOST_ROWS, beside
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.comm.collectives import BOUNDARY_GRADIENTS, BOUNDARY_VECTORS
-from fedweave.data.splits import TRAIN
+from fedweave.comm.collectives import BOUNDARY_VECTORS
 from fedweave.nn import GNN
+from fedweave.nn.layers import SAGELSTMLayer
 from fedweave.protocols.horizontal.training import WEIGHTS
 from fedweave.store.audit import Finding
-from fedweave.tasks.classification import Classification
 
-TITLE = "Features and labels from boundary vectors"
+TITLE = "Features from boundary vectors"
 _MOST_FEATURES = 10_000
 
 
@@ -32,14 +30,15 @@ def _equations(scene: Scene, attacker: str, victim: str) -> Iterator[tuple[np.nd
             model = scene.model_at(order)
             if not isinstance(model, GNN):
                 return
-            weight = model.get_parameter("layers.0.project.weight").detach().cpu().double().numpy()
+            layer = "narrow" if isinstance(model.layers[0], SAGELSTMLayer) else "project"
+            weight = model.get_parameter(f"layers.0.{layer}.weight").detach().cpu().double().numpy()
             if len(weight) == first.shape[1]:
                 yield weight, first
 
 
 def _features(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
     here, there = scene.borders(attacker, victim)
-    if scene.schema.features.width > _MOST_FEATURES or not (equations := list(_equations(scene, attacker, victim))):
+    if not (equations := list(_equations(scene, attacker, victim))):
         return
     senders = scene.sample(np.arange(len(there.senders)), MOST_ROWS)
     weights = np.vstack([weight for weight, _ in equations])
@@ -60,36 +59,12 @@ def _features(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
     )
 
 
-def _labels(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
-    (here, there), task = scene.borders(attacker, victim), scene.recipe.task
-    gradients = scene.recording.payloads(attacker, BOUNDARY_GRADIENTS, victim)
-    if not (isinstance(task, Classification) and gradients and gradients[0]["rows"].shape[1] == task.width):
-        return
-    trains = scene.parties[victim].rows(TRAIN)[there.receivers]
-    if not trains.any():
-        return
-    # Each row sums over the victim's nodes that one own node points at, so they are told apart by least squares.
-    edges, columns = here.outgoing.T, gradients[0]["rows"].astype(float).T
-    parts = [scipy.sparse.linalg.lsqr(edges, column, atol=1e-10, btol=1e-10)[0] for column in columns]
-    truth = scene.labels(victim)[there.receivers, 0]
-    unaided = (here.outgoing @ own_beliefs(scene, attacker)[here.senders]).argmax(axis=1)
-    yield Finding(
-        attack="label inference",
-        source=BOUNDARY_GRADIENTS,
-        role=attacker,
-        victim=victim,
-        measure="share of training labels guessed",
-        baseline_is=BY_OWN_LABELS,
-        **compared((np.argmin(parts, axis=0) == truth)[trains], (unaided == truth)[trains]),
-    )
-
-
 def attack(scene: Scene) -> Iterator[Finding]:
-    if scene.job.cross_edges != "exact" or not scene.job.task.startswith("node"):
-        raise NotApplicableError('only node tasks under privacy.cross_edges = "exact" send them')
-    if scene.job.model.name == "nodeformer":
-        raise NotApplicableError("it has no attack on NodeFormer's, which are as raw as any other model's")
-    scene.require_plain_graph()
+    scene.require_boundary_vectors()
+    scene.require_coordinator()
+    if scene.job.model.aggregator == "pool":
+        raise NotApplicableError("it has no attack on the pool aggregator's, which are as raw as any other model's")
+    if scene.schema.features.width > _MOST_FEATURES:
+        raise NotApplicableError(f"it solves for {_MOST_FEATURES:,} features at most")
     for attacker, victim in scene.pairs():
         yield from _features(scene, attacker, victim)
-        yield from _labels(scene, attacker, victim)

@@ -27,14 +27,14 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 
 def _batches(scene: Scene, role: str, holder: str) -> Iterator[Batch]:
-    rows = None
+    order = None
     for sender, message in scene.recording.received[role]:
         if message.tag == ORDERS:
-            rows = message.payload["rows"] if sender == holder and message.payload["do"] == "train" else None
-        elif rows is not None and message.tag in (EMBEDDING_GRADIENTS, HIDDEN_GRADIENTS):
-            values = np.vstack(message.payload["values"]).astype(float)
-            yield rows, values if len(values) == len(rows) else values[rows]
-            rows = None
+            order = message.payload if sender == holder and message.payload["do"] == "train" else None
+        elif order and message.tag in (EMBEDDING_GRADIENTS, HIDDEN_GRADIENTS):
+            rows, values = order["rows"], np.vstack(message.payload["values"]).astype(float)
+            yield rows, values[rows] if order["all"] and message.tag == EMBEDDING_GRADIENTS else values
+            order = None
 
 
 def _lengths(batches: list[Batch]) -> Iterator[np.ndarray]:

@@ -71,7 +71,7 @@ def _labels(scene: Scene, attacker: str, victim: str, senders: np.ndarray, score
 
 def attack(scene: Scene) -> Iterator[Finding]:
     if scene.job.cross_edges != "scores" or not scene.job.task.startswith("node"):
-        raise NotApplicableError('only node tasks under privacy.cross_edges = "scores" send them')
+        raise NotApplicableError('it is for node tasks under privacy.cross_edges = "scores"')
     scene.require_plain_graph()
     for attacker, victim in scene.pairs():
         if not (messages := scene.recording.payloads(attacker, SCORE_SUMS, victim)):

@@ -125,6 +125,7 @@ def _attack_one(scene: Scene, update: SeenUpdate, blind: _Rows | None) -> Iterat
 
 
 def attack(scene: Scene) -> Iterator[Finding]:
+    scene.require_coordinator()
     if not scene.recording.updates:
         raise NotApplicableError("no coordinator opened an update of a network's weights")
     if not (isinstance(scene.method, Batches) or scene.job.task in ("node-classification", "node-regression")):

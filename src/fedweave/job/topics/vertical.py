@@ -108,7 +108,7 @@ def _noise(job: "Job") -> Iterator[str]:
     privacy = job.privacy
     if privacy.release_epsilon and privacy.total_epsilon:
         yield "privacy.release_epsilon and privacy.total_epsilon each settle the noise; set one"
-    for key in {"mechanism", "release_once", "noise_on"} & set(_changed(job, "privacy")):
+    for key in {"mechanism", "release_once", "noise_on", "clip"} & set(_changed(job, "privacy")):
         if not has_noise(job):
             yield f"privacy.{key}: needs an amount of noise; set privacy.total_epsilon or privacy.release_epsilon"
     if has_noise(job) and job.model.agreement:
@@ -144,6 +144,8 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield "id: every party must name the same number of id columns, in the same order"
     if len({frozenset(party.normalise) for party in parties}) > 1:
         yield "normalise: ids match only if all parties treat them alike; set it once, under [data]"
+    if job.model.initial == "joint" and job.model.input_dropout:
+        yield 'model.input_dropout: under model.initial = "joint" the columns are masked once, whole; remove the key'
     yield from _noise(job)
 
 

@@ -82,9 +82,12 @@ class Holder:
     def _told_labels(self, y: np.ndarray, rows: np.ndarray) -> Tensor:
         """Drawn once. With several labels the budget is divided among them."""
         task, epsilon, told = self.recipe.task, self.recipe.privacy.epsilon, y.copy()
-        for column in told.T if self.decoy and epsilon else ():
-            known, classes = rows[~np.isnan(column[rows])], 2 if task.label_count > 1 else task.width
-            column[known] = randomised_response(column[known].astype(int), classes, (epsilon or 0) / task.label_count)
+        if self.decoy and epsilon:
+            for column, names in zip(told.T, self.recipe.schema.labels.classes, strict=True):
+                # Numbered by name, since the schema's order can depend on which class is the rarer.
+                known, by_name = rows[~np.isnan(column[rows])], np.argsort(np.argsort(names))
+                truth = by_name[column[known].astype(int)]
+                column[known] = randomised_response(truth, len(names), epsilon / task.label_count)
         return torch.from_numpy(told).to(self.recipe.device)
 
     def _decoy_loss(self, hidden: Tensor, told: Tensor) -> Tensor:

@@ -133,7 +133,10 @@ class _Party:
         self.fit |= {"rounds": state.kept_round, "curve": curve(state)}
         self.guarantees += [guarantee(self.job, mechanism, "gradients", has_edges=False)] if mechanism else []
         if privacy.unit == "label":
-            gaps = ["the validation labels, which choose when to keep and to stop", "which rows have a label"]
+            gaps = [
+                "the validation labels, which choose when to keep and to stop",
+                "which rows have a label, and which classes occur",
+            ]
             entry = {"unit": "label", "observer": "everyone", "epsilon": privacy.epsilon, "delta": 0.0}
             self.guarantees.append(entry | {"not_covered": gaps})
 
@@ -192,7 +195,9 @@ class SplitNetwork(Method):
         schema = own_schema(job, data) if data else _NO_SCHEMA
         plan = terms.offer_party(link, offer_of(job, data, schema)) if data else terms.offer_coordinator(link)
         plan.joint_widths(job)
-        return layout_of(plan), schema.model_copy(update={"facts": {"words": plan.on_words}})
+        # Defaults follow from what all know: shares that decayed at different rates would no longer add up.
+        facts = {"words": plan.on_words, "sparse": any(offer.words for offer in plan.offers.values())}
+        return layout_of(plan), schema.model_copy(update={"facts": facts})
 
     def party(
         self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None

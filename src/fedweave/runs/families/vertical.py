@@ -134,7 +134,7 @@ class Vertical(Family):
             "model.embedding": 2 if job.privacy.release_once else job.model.hidden if on_graphs else 16,
             "training.batch_size": None if on_graphs else 256,
             "training.learning_rate": (0.01 if on_graphs else 0.003) if job.training.optimizer == "adam" else 0.1,
-            "training.weight_decay": 5e-4 if schema.features.mostly_sparse else 0.0,
+            "training.weight_decay": 5e-4 if schema.facts.get("sparse") else 0.0,
             "training.metric": None,  # Each holder's task has its own.
         }
 

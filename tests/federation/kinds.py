@@ -1,0 +1,23 @@
+"""One small job of every kind, gathered from the modules here that run theirs across sites."""
+
+import importlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+
+class SmallJob(NamedTuple):
+    keys: Callable[[], dict]
+    has_noise: bool
+
+
+@cache
+def small_jobs():
+    paths = sorted(Path(__file__).parent.glob("*_jobs.py"))
+    modules = [importlib.import_module(f"federation.{path.stem}") for path in paths]
+    return {
+        f"{module.__name__.split('_')[1]}-{name.replace(' ', '-')}": SmallJob(keys, getattr(module, "RANDOM", False))
+        for module in modules
+        for name, keys in module.JOBS.items()
+    }
