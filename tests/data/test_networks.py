@@ -59,6 +59,13 @@ def test_features_are_derived_by_default_only_for_bare_nodes_and_transactions():
     assert not derives(rich, edges) and not derives(rich, edges, directed=True, weight="amount")
 
 
+def test_a_job_of_the_first_format_derives_only_on_request_also_once_divided(tmp_path):
+    toy = network_kit.payments()
+    keys = kit.job({"all": {"nodes": toy.nodes, "edges": toy.edges}}) | {"format": 1}
+    assert not fedweave.check(fedweave.split(keys, tmp_path / "parts", parties=2).job).layout.numbers
+    assert "derived: sum of amount" in fedweave.check(keys | {"data": {"derive": True}}).layout.numbers
+
+
 def test_edge_columns_that_are_no_quantities_or_that_some_party_lacks_are_passed_over():
     toy = network_kit.payments()
     toy.edges = toy.edges.assign(tx_id=toy.edges.index, memo="rent", is_fraud=1, fee=1.5, tags=[[1]] * len(toy.edges))

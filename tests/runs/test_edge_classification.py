@@ -79,7 +79,9 @@ def test_the_model_folder_alone_scores_known_edges_as_before_without_their_label
     shutil.copytree(tmp_path / "run/parties/a/model", tmp_path / "model")
     raw = edges.drop(columns="label").iloc[::-1, ::-1].reset_index(drop=True)
     raw.loc[0, "kind"] = "unseen"
-    fedweave.predict(tmp_path / "model", one_party(raw), tmp_path / "after")
+    assert not fedweave.predict(tmp_path / "model", one_party(raw), tmp_path / "after").warnings
+    few = fedweave.predict(tmp_path / "model", one_party(raw[:50]), tmp_path / "few")
+    assert any("list the earlier edges too" in warning for warning in few.warnings)
     after = toys.read(tmp_path / "after")[::-1].reset_index(drop=True)
     assert after.split.equals(before.split)
     assert np.allclose(after.score_1[:-1], before.score_1[:-1], atol=1e-10)
@@ -88,6 +90,7 @@ def test_the_model_folder_alone_scores_known_edges_as_before_without_their_label
 def test_later_rows_change_no_earlier_score(tmp_path):
     toy, cut = toys.ratings(), 620
     toy.edges["kind"] = np.where(toy.edges.amount > 2, "wire", "card")
+    toy.nodes["age"], toy.nodes["city"] = np.arange(60) % 7, ["x", "y"] * 30
     tables = {"data": {"time": "day", "val_from": 450, "test_from": 550}, "privacy": {"cross_edges": "scores"}}
     tables["training"] = {"dtype": "float64", "rounds": 4}
     before = scores(toys.edge_job(toy.parties(), **tables), tmp_path / "before")
@@ -96,7 +99,9 @@ def test_later_rows_change_no_earlier_score(tmp_path):
     toy.edges.loc[late, "label"] ^= 1
     toy.edges.loc[late, "kind"] = "cash"
     toy.edges.loc[late & (toy.edges.day % 2 == 0), "dst"] = "a newcomer"
-    toy.edges = toy.edges[toy.edges.day < 690]
+    new = pd.DataFrame({"id": [f"new{number}" for number in range(18)], "age": 1000, "city": "z"})
+    toy.edges.loc[late & (toy.edges.day % 3 == 0), "src"] = "new0"
+    toy = kit.Toy(pd.concat([new, toy.nodes]), toy.edges[toy.edges.day < 690], np.append(toy.owner[:18], toy.owner))
     after = scores(toys.edge_job(toy.parties(), **tables), tmp_path / "after")
     both = before.merge(days).merge(after, on=["party", "row"])
     early = both[both.day < cut]
@@ -162,6 +167,8 @@ def test_what_would_mislead_is_warned_of():
         return " ".join(fedweave.check(toys.edge_job(parties)).warnings)
 
     assert "follows from the column 'sign'" in warnings({"a": {"edges": toy.edges.assign(sign=toy.edges.label)}})
+    both_ways = pd.concat([toy.edges, toy.edges.rename(columns={"src": "dst", "dst": "src"})])
+    assert "each gives the other away" in warnings({"a": {"edges": both_ways}})
     assert "count twice in training" in warnings({name: {"edges": one["edges"]} for name, one in toy.parties().items()})
     parties = toy.parties()
     parties["a"]["edges"]["amount"] *= -1

@@ -57,14 +57,15 @@ def test_test_edges_and_their_repeats_change_no_score_of_a_pair(tmp_path):
 
 
 def test_later_edges_change_no_earlier_score(tmp_path):
-    edges = toys.communities().edges
+    nodes, edges = (toy := toys.communities()).nodes, toy.edges
     edges["day"] = np.arange(len(edges))
     changed = edges.assign(dst=edges.dst.where(edges.day < 250, "a" + edges.dst))
     changed.loc[260:270, ["src", "dst"]] = edges.loc[:10, ["src", "dst"]].to_numpy()
     found = []
-    for table in (edges, changed):
-        keys = toys.link_job({"a": {"edges": table}}, data={"time": "day", "val_from": 170, "test_from": 210})
-        fedweave.run(keys, tmp_path, overwrite=True, overrides={"training.dtype": "float64"})
+    grown = pd.concat([nodes.assign(id="a" + nodes.id, x0=100), nodes])
+    for party in ({"nodes": nodes, "edges": edges}, {"nodes": grown, "edges": changed}):
+        keys = toys.link_job({"a": party}, data={"time": "day", "val_from": 170, "test_from": 210})
+        fedweave.run(keys, tmp_path, overwrite=True, overrides={"training.dtype": "float64", "training.rounds": 15})
         found.append(toys.read(tmp_path)[:250])
     assert found[0].split.tolist() == ["train"] * 170 + ["val"] * 40 + ["test"] * 40
     assert np.allclose(found[0].score_1, found[1].score_1, atol=1e-12)

@@ -69,7 +69,7 @@ def _non_edges(
     """
     sides, relation = np.stack([ends.source, ends.target]), relation_digests(ends)
     taken = np.unique(_triples(*sides[:, known], relation[known], directed=False))
-    usable = nodes.listed.copy()
+    usable = nodes.listed & (ends.time is None)  # With a time, a node without edges may be yet to come.
     usable[sides[:, known]] = True
     pool = np.flatnonzero(usable & ~nodes.far)
     pool = pool[np.lexsort((nodes.digest[pool], nodes.kind.codes[pool]))]

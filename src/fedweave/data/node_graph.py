@@ -84,14 +84,8 @@ class _Reader:
     def __init__(
         self, job: Job, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
     ) -> None:
-        self.job, self.name, self.keys, self.tables, self.problems, self.known = (
-            job,
-            name,
-            keys,
-            tables,
-            problems,
-            known,
-        )
+        self.job, self.name, self.keys = job, name, keys
+        self.tables, self.problems, self.known = tables, problems, known
         self.wanted: list[str] | None = list(known.facts.get(DERIVED, ())) if known else None
         nodes = node_tables(keys, tables)
         self.kind = labelled_type(name, keys, nodes, known)
@@ -116,7 +110,7 @@ class _Reader:
         keys = self.keys
         if self.wanted is not None:
             return bool(self.wanted)
-        if keys.derive is not None or hides_edges(self.job):
+        if keys.derive is not None or hides_edges(self.job) or self.job.format == 1:
             return bool(keys.derive)
         if _is_featureless(data.columns):
             return any(party.edges is not None for party in (keys, *self.job.parties.values()))

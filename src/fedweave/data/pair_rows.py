@@ -31,6 +31,7 @@ from fedweave.job.messages import suggestion
 SUMMARY = "edges by node"
 """The part that holds each node's derived features."""
 _LONG_FORM = "use of a features table"
+_MIRRORED = 0.95
 
 
 def without_labels(label: Label, rows: np.ndarray) -> Words:
@@ -44,14 +45,8 @@ class PairReader:
     def __init__(
         self, job: Job, name: str, keys: Party, tables: Mapping[str, Table], problems: Problems, known: Known | None
     ) -> None:
-        self.job, self.name, self.keys, self.tables, self.problems, self.known = (
-            job,
-            name,
-            keys,
-            tables,
-            problems,
-            known,
-        )
+        self.job, self.name, self.keys = job, name, keys
+        self.tables, self.problems, self.known = tables, problems, known
         # Repeats are dealt with here, so the warning about edges listed both ways would be wrong.
         one_way = keys.model_copy(update={"directed": True})
         self.network: Network = read_network(name, one_way, tables, list(job.parties), problems, known)
@@ -135,11 +130,14 @@ class PairReader:
             parts[part_name("")].columns.listed = read_listed(table, self.network.ids, self.keys, self.problems)
         elif self.known and self.known.facts.get(_LONG_FORM):
             raise InputError(f"parties.{self.name}.features: the model was trained with a features table; name one")
+        touched = np.isin(np.arange(len(self.network.ids)), pairs.sides[:, seen])
+        for kind, nodes in self.network.types.items() if self.keys.time else ():
+            if part := parts.get(part_name(kind)):
+                parts[part_name(kind)] = replace(part, train=touched[nodes.rows])
         if self.keys.derive is not False:
-            own, ends = np.flatnonzero(~pairs.nodes.far), pairs.ends.take(seen)
             numbers = {name: values[seen] for name, values in pairs.numbers.items()}
-            columns = Columns(len(own), derive(ends, numbers, len(own), directed=pairs.directed))
-            parts[SUMMARY] = Part(columns, np.isin(own, pairs.sides[:, seen]))
+            derived = derive(pairs.ends.take(seen), numbers, len(touched), directed=pairs.directed)
+            parts[SUMMARY] = Part(Columns(len(touched), derived), touched)
         return parts
 
     def _key_columns(self, ends: EdgeList, row: np.ndarray) -> dict[str, pa.Array]:
@@ -182,7 +180,7 @@ def relation_digests(ends: EdgeList) -> np.ndarray:
 
 
 def feature_names(table: Table, keys: Party) -> list[str]:
-    taken = {*keys.source, *keys.target, *keys.label, *keys.owner, *keys.ignore, *type_columns(keys)}
+    taken = {*keys.id, *keys.source, *keys.target, *keys.label, *keys.owner, *keys.ignore, *type_columns(keys)}
     taken |= {keys.split or "split", keys.time or "", keys.edge_type or ""}
     return [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
 
@@ -221,18 +219,34 @@ def _edge_label(reader: PairReader, name: str) -> Label:
     )
 
 
+def _warn_of_mirrored(reader: PairReader, ends: np.ndarray, rest: np.ndarray, label: Label) -> None:
+    """`ends` are the digests of sources above targets, and `rest` those of all else that tells edges apart."""
+    assert isinstance(label, Words)
+    rows = (label.codes >= 0) & (ends[0] != ends[1])
+    ahead, back = (
+        digests.of_pairs(*way, directed=True) + rest + digests.mix(label.codes) for way in (ends, ends[::-1])
+    )
+    if rows.any() and np.isin(back[rows], ahead[rows]).mean() > _MIRRORED:
+        reader.problems.warn(
+            f"{reader.edge_tables[0].name}: lists its edges both ways with the same label, so that each gives the "
+            "other away and the metrics flatter; set data.directed = false"
+        )
+
+
 def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     """An edge is known by its ends, its type and its numbers, and never by its label."""
     keys, roles, count = reader.keys, reader.roles, len(reader.roles)
     nodes, ends = number_nodes(reader.network, reader.network.edges)
     columns = _edge_columns(reader)
-    digest = digests.of_pairs(nodes.digest[ends.source], nodes.digest[ends.target], directed=keys.directed)
-    digest += relation_digests(ends)
+    sides, rest = nodes.digest[np.stack([ends.source, ends.target])], relation_digests(ends)
     for name, column in columns.numbers.items():
-        digest += digests.of_numbers(name, column.dense(count))
+        rest += digests.of_numbers(name, column.dense(count))
     if ends.time is not None:
-        digest += digests.mix(ends.time.view(np.uint64))
+        rest += digests.mix(ends.time.view(np.uint64))
+    digest = digests.of_pairs(*sides, directed=keys.directed) + rest
     known = [_edge_label(reader, name) if labelled else labels.no_label(count, numeric=False) for name in keys.label]
+    if keys.directed and ends.time is None:
+        _warn_of_mirrored(reader, sides, rest, known[0])
     split = reader.split(digest, labelled_rows(known) & (roles == EDGE) if labelled else None)
     unused = (roles == STRAY) | (reader.twins(digest, split) if labelled else False)
     numbers = {name: one for name, one in edge_numbers(reader.network, keys).items() if name in columns.numbers}

@@ -95,12 +95,15 @@ class Memory:
         }
 
     @classmethod
-    def recall(cls, notes: Mapping[str, Any], digest: np.ndarray, labels: int) -> "Memory":
-        """For the rows with these digests. A new row has no split and no class."""
-        known, split, classes = (
+    def stored(cls, notes: Mapping[str, Any], labels: int) -> "Memory":
+        digest, split, classes = (
             np.frombuffer(base64.b64decode(notes.get(name, "")), kind)
             for name, kind in (("digest", "<u8"), ("split", "i1"), ("classes", "<i2"))
         )
-        rows = digests.find(digests.distinct(digest), digests.distinct(known))
-        classes = np.vstack([classes.reshape(-1, labels), np.full(labels, -1)])[rows]
-        return cls(digest, np.append(split, 0)[rows].astype(np.int8), classes, list(notes.get("starts", ())))
+        return cls(digest, split, classes.reshape(-1, labels), list(notes.get("starts", ())))
+
+    def of_rows(self, digest: np.ndarray) -> "Memory":
+        """For the rows with these digests. A new row has no split and no class."""
+        rows = digests.find(digests.distinct(digest), digests.distinct(self.digest))
+        classes = np.vstack([self.classes, np.full(self.classes.shape[1], -1)])[rows]
+        return Memory(digest, np.append(self.split, 0)[rows].astype(np.int8), classes, self.starts)

@@ -14,7 +14,8 @@ from fedweave.job.topics import gathered
 from fedweave.job.topics.devices import DEVICES, with_devices
 from fedweave.job.topics.rounds import Simulation
 
-JOB_FORMAT = 1
+JOB_FORMAT = 2
+"""A job of format 1 derives no features of nodes unless it asks for them."""
 
 
 class Job(Section):
@@ -98,8 +99,8 @@ class Job(Section):
     @field_validator("format")
     @classmethod
     def _known_format(cls, value: int) -> int:
-        if value != JOB_FORMAT:
-            raise ValueError(f"must be {JOB_FORMAT}; a later format needs a later fedweave")
+        if not 1 <= value <= JOB_FORMAT:
+            raise ValueError(f"must be 1 or {JOB_FORMAT}; a later format needs a later fedweave")
         return value
 
     def party(self, name: str) -> Party:

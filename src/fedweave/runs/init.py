@@ -51,9 +51,13 @@ def _survey(folder: Path, parties: Sequence[str], given: Party, task: str | None
     return survey_folder(folder, parties, given)
 
 
+def _has_edges(survey: Survey) -> bool:
+    return any(key.startswith("edges") for key in survey.files)
+
+
 def _shared_keys(surveys: Mapping[str, Survey], task: str) -> dict[str, Any]:
     """The most common guess for each key. One without a default is shared only if all parties have it."""
-    has_edges = task.startswith("node") or any(key.startswith("edges") for one in surveys.values() for key in one.files)
+    has_edges = task.startswith("node") or any(map(_has_edges, surveys.values()))
     shared: dict[str, Any] = {"id": "id"} if task.startswith("node") else {}
     shared |= {"label": "label"} if task.endswith(("classification", "regression")) else {}
     shared |= {"split": "split"} | ({"source": "src", "target": "dst", "directed": False} if has_edges else {})
@@ -76,6 +80,12 @@ def _horizontal(folders: Mapping[str, Path], given: Job, asked: str | None, prob
     for name, folder in folders.items():
         with problems.gathering():
             surveys[name] = _survey(folder, list(folders), given.party(name), asked)
+    # Edges without labels ask for links only if no other party has something to predict.
+    labelled = {name: one for name, one in surveys.items() if str(one.task).startswith(("node", "edge"))}
+    for name in [name for name, one in surveys.items() if one.task in (None, "link-prediction") and _has_edges(one)]:
+        if labelled and not asked:
+            with problems.gathering():
+                surveys[name] = _survey(folders[name], list(folders), given.party(name), _task(labelled))
     # Beside parties with a graph, a lone table holds nodes without edges.
     linked = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
     for name, folder in folders.items():

@@ -209,6 +209,8 @@ def predict(
     problems.errors += [problem for data in parties.values() for problem in missing_features(data, models[data.name])]
     problems.raise_errors()
 
+    for name, data in parties.items():
+        problems.warnings += family_of(trained).advice_at_prediction(data, models[name])
     progress("predicting", 0, 1)
     recipes, roles = {name: make_recipe(trained, one.schema) for name, one in models.items()}, {}
     for name, data in parties.items():

@@ -24,7 +24,8 @@ def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
     keys: dict[str, Any] = {"the list of parties": list(job.parties), "--from": previous and previous.version()}
     for name, value in job.settings().items():
         keys |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
-    return {name: value for name, value in keys.items() if not name.startswith(_FREE)}
+    # The formats of a job differ in one default, which `data_identity` covers.
+    return {name: value for name, value in keys.items() if not name.startswith(_FREE)} | {"format": 1}
 
 
 def _contents(data: PartyData) -> Iterator[Any]:

@@ -15,7 +15,6 @@ import tomlkit
 from fedweave.data.tables import input_files
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys, Job, JobSource, Party, load_job
-from fedweave.job.job import JOB_FORMAT
 from fedweave.runs.by_columns import by_columns
 from fedweave.runs.dealing import JOB_FILE, RECORD_FILE, Dealer
 from fedweave.runs.families import family_of
@@ -82,7 +81,7 @@ def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[s
     for name, settings in job.settings().items():
         if isinstance(settings, dict) and name != "data":
             tables[name] = _as_typed({key: settings[key] for key in getattr(job, name).given()})
-    keys = {"format": JOB_FORMAT, "task": job.task, "seed": job.seed}
+    keys = {"format": job.format, "task": job.task, "seed": job.seed}
     keys |= {"setting": job.setting} if job.setting != "horizontal" else {}
     heading = f"# One data set, divided by {by.partition(':')[0]}."
     if job.setting == "horizontal" and any("edges" in party and "graphs" not in party for party in files.values()):

@@ -5,7 +5,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedweave.data import cells, labels
+import numpy as np
+
+from fedweave.data import cells, digests, labels
 from fedweave.data.cells import Words
 from fedweave.data.columns import read_columns
 from fedweave.data.edge_types import type_columns
@@ -54,7 +56,9 @@ def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str
         return None
     source, target = (max(side, key=lambda name: len(distinct_cells(table, name))) for side in named)
     is_sure = task or with_word([path.stem], ("edges",))
-    is_likely = look_alike(table, source, target) and len(distinct_cells(table, target)) > _MANY_IDS
+    is_likely = look_alike(table, source, target) and (
+        len(table.columns) == 2 or len(distinct_cells(table, target)) > _MANY_IDS
+    )
     return (source, target) if is_sure or is_likely else None
 
 
@@ -82,13 +86,24 @@ def _place_edges(survey: Survey, paths: list[Path]) -> None:
         )
 
 
-def _guess_columns(survey: Survey, edges: Table, ends: tuple[str, str], parties: Sequence[str], given: Party) -> None:
+def _is_mirrored(edges: Table, ends: tuple[str, str], given: Party) -> bool:
+    """Whether each edge is also listed the other way round, with the same label."""
+    source, target = (digests.of_texts(cells.as_text(edges, name)) for name in ends)
+    named = label_candidates([name for name in edges.columns if name not in ends], given)
+    label = digests.mix(cells.as_words(edges, named[0]).codes) if named else np.uint64(0)
+    ahead, back = (digests.of_pairs(*way, directed=True) + label for way in ((source, target), (target, source)))
+    return bool(len(edges) and np.isin(back, ahead).all())
+
+
+def _guess_columns(
+    survey: Survey, edges: Table, ends: tuple[str, str], parties: Sequence[str], given: Party, task: str
+) -> None:
     keys, others = survey.keys, [name for name in edges.columns if name not in (*ends, *type_columns(given))]
     keys |= {"source": ends[0], "target": ends[1]}
     for column in with_word(others, SPLIT_WORDS)[::-1]:
         if looks_like_split(cells.as_words(edges, column, cells.GAPS).names.to_pylist()):
             keys["split"] = column
-    if relations := called(others, (*_RELATIONS, *["type"] * (survey.task == LINKS))):
+    if relations := called(others, (*_RELATIONS, *["type"] * (task == LINKS))):
         keys["edge_type"] = relations[0]
     names = {party.casefold() for party in parties}
     owning = [
@@ -101,7 +116,7 @@ def _guess_columns(survey: Survey, edges: Table, ends: tuple[str, str], parties:
         or owning
     ):
         keys["owner"] = pair if len(pair) == 2 else pair[0]
-    keys["directed"] = survey.task == EDGES or bool(relations)
+    keys["directed"] = (task == EDGES and not _is_mirrored(edges, ends, given)) or bool(relations)
     if keys["directed"]:
         survey.notes.append("Edges are taken to have a direction; if they have none, set data.directed = false.")
     if (times := with_word(others, _TIMES)) and not given.time:
@@ -171,7 +186,7 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
     found.files |= {"pairs": asked} if asked and task == LINKS else {}
     used = {path for paths in found.files.values() for path in paths}
     found.notes += [f"{path} is left out: {task} has no use for it" for path in tables if path not in used]
-    _guess_columns(found, tables[first], ends[first], parties, given)
+    _guess_columns(found, tables[first], ends[first], parties, given, task)
     if task == EDGES and named[first]:
         _guess_label(found, tables[first], named[first], given)
     return found

@@ -8,14 +8,10 @@ import numpy as np
 import scipy.sparse
 from torch import Tensor, nn
 
-from fedweave.data.cells import Words
-from fedweave.data.layout import Summary
 from fedweave.data.pair_counts import HISTORY, by_node, by_pair, evidence, history, one_hot
 from fedweave.data.pair_views import View
 from fedweave.data.pairs import EDGE
-from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.data.splits import TRAIN
 from fedweave.job import Job
 from fedweave.protocols.horizontal.far_ends import merge_scores, owned_by_peers
 from fedweave.protocols.horizontal.method import Prediction
@@ -102,18 +98,5 @@ class EdgeBench(PairBench):
         return Prediction(scores)
 
 
-def _within(words: Words, rows: np.ndarray) -> Words:
-    """With gaps outside a mask of rows, and no name that only those have."""
-    held = words.counts(rows) > 0
-    return Words(np.where(rows, words.translate(held.cumsum() - 1, -1), -1), words.names.filter(held))
-
-
 class EdgeMethod(PairMethod):
     bench = EdgeBench
-
-    def summarise(self, job: Job, data: PartyData) -> Summary:
-        """With a time, later rows have no say in which categories the model has."""
-        if data.keys.time:
-            past = {name: _within(words, data.rows(TRAIN)) for name, words in data.columns.categories.items()}
-            data = replace(data, columns=replace(data.columns, categories=past))
-        return super().summarise(job, data)

@@ -11,15 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
+from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.derived import derive
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import RELATIONS
+from fedweave.data.node_views import take_columns
 from fedweave.data.pair_counts import by_node, one_hot
 from fedweave.data.pair_rows import SUMMARY
 from fedweave.data.pair_views import FOLDS, Memory, Plan, View, periods
 from fedweave.data.pairs import loss_shares, measured, pairs_of
-from fedweave.data.party import PartyData
+from fedweave.data.party import Part, PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.job import Job
@@ -53,7 +55,7 @@ def counts_width(schema: Schema, *, directed: bool) -> int:
 
 @dataclass(frozen=True)
 class Scene:
-    """One view as tensors. Its nodes are those that the party lists and those that the view touches."""
+    """One view as tensors, over the nodes that it touches and, without a time, all that the party lists."""
 
     view: View
     nodes: np.ndarray
@@ -152,7 +154,7 @@ class PairBench(ABC):
 
     def scene(self, view: View, *, whole: bool = False) -> Scene:
         """Unless `whole`, it has no node that only other rows name, so that those rows change nothing in it."""
-        used = self.pairs.nodes.listed | whole
+        used = (self.pairs.nodes.listed & (self.pairs.ends.time is None)) | whole
         used[self.sides[:, view.edges]] = used[self.sides[:, view.rows]] = True
         nodes, position = np.flatnonzero(used), np.where(used, used.cumsum() - 1, -1)
         own = np.flatnonzero(self._x_rows[nodes] >= 0)
@@ -207,11 +209,28 @@ class PairLearner:
         return task.scores(outputs), y, task.loss(outputs, bench.tensor(y)).item()
 
 
+def _within(words: Words, rows: np.ndarray) -> Words:
+    """With gaps outside a mask of rows, and no name that only those have."""
+    held = words.counts(rows) > 0
+    return Words(np.where(rows, words.translate(held.cumsum() - 1, -1), -1), words.names.filter(held))
+
+
+def _as_in_training(data: PartyData) -> PartyData:
+    """So that later edges, and the nodes that only they name, have no say in which categories the model has."""
+    past = {name: _within(words, data.rows(TRAIN)) for name, words in data.columns.categories.items()}
+    parts = {
+        name: Part(take_columns(part.columns, np.flatnonzero(part.train)), part.train[part.train])
+        for name, part in data.parts.items()
+        if name != SUMMARY
+    }
+    return replace(data, columns=replace(data.columns, categories=past), parts={**data.parts, **parts})
+
+
 class PairMethod(Method):
     bench: type[PairBench]
 
     def summarise(self, job: Job, data: PartyData) -> Summary:
-        summary = super().summarise(job, data)
+        summary = super().summarise(job, _as_in_training(data) if data.keys.time else data)
         validates = data.rows(VAL) & measured(pairs_of(data).marks, together=len(job.parties) > 1)
         return summary.model_copy(update={"sizes": summary.sizes.model_copy(update={"val": int(validates.sum())})})
 
@@ -235,7 +254,7 @@ class PairMethod(Method):
 def recall(model: StoredModel, data: PartyData) -> Memory:
     """A model that the party did not train remembers nothing of its edges, and takes its periods from them."""
     pairs = pairs_of(data)
-    memory = Memory.recall(model.own_notes.get(MEMORY, {}), pairs.marks.digest, len(data.labels))
+    memory = Memory.stored(model.own_notes.get(MEMORY, {}), len(data.labels)).of_rows(pairs.marks.digest)
     if pairs.ends.time is not None and not memory.starts:
         return replace(memory, starts=periods(pairs.ends.time, renewed=False))
     return memory

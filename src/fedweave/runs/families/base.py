@@ -85,6 +85,10 @@ class Family(ABC):
         yield from advice.about_columns(self.job, parties, summaries, layout)
         yield from advice.about_labels(parties, layout)
 
+    def advice_at_prediction(self, data: PartyData, model: StoredModel) -> Iterator[str]:
+        """Warnings about one party's files to score."""
+        yield from ()
+
     def counts(self, data: PartyData) -> Counts:
         train, val, test = (int(data.rows(split).sum()) for split in (TRAIN, VAL, TEST))
         edges, cross_edges = data.edges.count, len(data.edges.cross.own)

@@ -14,7 +14,7 @@ from fedweave.data.network import RELATIONS
 from fedweave.data.node_types import nodes_width
 from fedweave.data.pair_pooling import owners_in_clear, pool_pairs
 from fedweave.data.pair_rows import SUMMARY, PairReader
-from fedweave.data.pair_views import FOLDS
+from fedweave.data.pair_views import FOLDS, Memory
 from fedweave.data.pairs import EDGE, INSIDE, measured, pairs_of
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders
@@ -26,7 +26,7 @@ from fedweave.job import Party
 from fedweave.job.topics.links import LINKS
 from fedweave.nn import GNN
 from fedweave.nn.pairs import NodeEncoder, SpanningRelationalLayer
-from fedweave.protocols.horizontal.pairs import recall
+from fedweave.protocols.horizontal.pairs import MEMORY, recall
 from fedweave.runs import models
 from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, measure
@@ -132,6 +132,15 @@ class PairFamily(Family):
         yield from self._about_far_ends(parties)
         if len(parties) > 1:
             yield from self._about_copies(parties)
+
+    def advice_at_prediction(self, data: PartyData, model: StoredModel) -> Iterator[str]:
+        trained = Memory.stored(model.own_notes.get(MEMORY, {}), len(data.labels))
+        found = np.isin(trained.digest[trained.split == TRAIN], pairs_of(data).marks.digest)
+        if 2 * found.sum() < len(found):
+            yield (
+                f"{data.source}: has {found.sum():,} of the {len(found):,} edges that {data.name} trained on, and a "
+                "score rests on the edges around it; list the earlier edges too, as they were written then"
+            )
 
     def counts(self, data: PartyData) -> Counts:
         marks = pairs_of(data).marks
