@@ -41,7 +41,9 @@ def tabulate(title, seeds, figures):
 def clusters(folder, options):
     def figures(seed):
         job = divided(folder, options.data, options.by, seed)
-        result = fedweave.run(job, compare=True, overrides={"task": "node-clustering"})
+        result = fedweave.run(
+            job, compare=True, overrides={"task": "node-clustering", "model.clusters": options.clusters}
+        )
         everyone = result.details["clusters_of_all_labelled"]["test"]
         return (
             {arm: test["nmi"] for arm, test in result.test.items()}
@@ -144,6 +146,7 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--data", default="cora")
     parser.add_argument("--by", default="louvain")
+    parser.add_argument("--clusters", type=int, help="by default the silhouette chooses")
     parser.add_argument("--nodes", type=int, default=2_000_000)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -1,8 +1,9 @@
 """Settings of the rounds that cannot go together, and what each discloses."""
 
+import kit
 import pytest
 
-from fedweave import InputError, Job
+from fedweave import InputError, Job, check
 from fedweave.job.topics.rounds import cohort_threshold
 
 MASKS = {"privacy": {"secure_aggregation": True}}
@@ -26,6 +27,7 @@ def job(training, count=6, **tables):
         ({"aggregation": "median", "parties_per_round": 2}, {}, "none can be outvoted"),
         ({"aggregation": "median", "parties_per_round": 3, "selection": "power-of-choice"}, {}, "by lying"),
         ({"aggregation": "median"}, {"privacy": {"cross_edges": "exact"}}, "a piece of one gradient"),
+        ({"aggregation": "median"}, {"privacy": {"min_parties": 2}}, "can outvote neither"),
         ({"aggregation": "trimmed-mean", "trim": 0.1}, {}, "less than one"),
         ({"strategy": "fedbuff", "compression": "quantise"}, {}, "it shortens a sum"),
         ({"strategy": "fedbuff", "deadline": 1.0}, {}, "waits for nobody"),
@@ -69,6 +71,13 @@ def test_what_a_setting_discloses_and_whether_it_resumes(training, single, resum
     assert any("update" in effect.discloses for effect in keys.effects) == single
     assert all(effect.resumable for effect in keys.effects) == resumable
     assert not any(effect.discloses for effect in keys.as_one("p0").effects)
+
+
+def test_a_robust_rule_needs_three_parties_with_training_rows():
+    parties = kit.toy(60).parties()
+    parties["c"]["nodes"]["split"] = "test"
+    with pytest.raises(InputError, match="only a and b can train"):
+        check(kit.job(parties, training={"aggregation": "median"}))
 
 
 def test_the_threshold_among_the_selected_is_over_half_and_hides_each():

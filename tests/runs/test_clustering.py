@@ -54,6 +54,12 @@ def test_k_means_finds_scikit_learns_clusters_and_their_number():
     assert adjusted_rand_score(expected, (points @ found.centres.T).argmax(axis=1)) == 1
 
 
+def test_asking_for_too_many_clusters_still_keeps_the_groups_apart():
+    points, group = blobs([30, 30, 30]), np.repeat(range(3), 30)
+    found = (points @ fit_clusters(points, np.asarray, [200], 5, seed=0).centres.T).argmax(axis=1)
+    assert len(set(zip(found, group, strict=True))) == len(set(found)) >= 3
+
+
 def test_no_sum_that_is_opened_shows_an_outlier():
     points = blobs([40, 40, 1])
 

@@ -15,7 +15,7 @@ MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for 
 Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi"]
 
 
-class DataKeys(nodes.DataKeys, networks.DataKeys, links.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
+class DataKeys(networks.DataKeys, links.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
     """How to read the tables."""
 
     id: Annotated[Names, Field(min_length=1)] = ["id"]
@@ -110,13 +110,11 @@ class Model(nodes.Model, networks.Model, links.Model, graphs.Model, rows.Model, 
 
 
 class Training(
-    nodes.Training,
     networks.Training,
     links.Training,
     graphs.Training,
     rows.Training,
     rounds.Training,
-    aggregation.Training,
 ):
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50
@@ -141,7 +139,6 @@ class Privacy(
     links.Privacy,
     graphs.Privacy,
     rows.Privacy,
-    rounds.Privacy,
     aggregation.Privacy,
     dp.Privacy,
     vertical.Privacy,

@@ -94,6 +94,11 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
 def setting_problems(job: Job, layout: Layout) -> Iterator[str]:
     if job.training.metric in ("auc", "average_precision", "ks") and layout.classes and len(layout.classes[0]) > 2:
         yield f"training.metric: {job.training.metric} needs two classes; use accuracy or macro_f1"
+    if job.training.aggregation != "mean" and len(layout.trainers) < 3:
+        yield (
+            f"training.aggregation: only {' and '.join(layout.trainers)} can train, and it takes three updates to "
+            "outvote one; remove the key, or give a third party training rows"
+        )
     if job.cross_edges == "scores" and sum(sizes.train for sizes in layout.sizes.values()) < 2:
         yield 'privacy.cross_edges = "scores" needs two training rows, to score each without its own label; use "drop"'
 

@@ -25,10 +25,6 @@ class Model(Section):
     l2: Annotated[float, Field(ge=0)] | None = None
 
 
-class Training(Section):
-    pass
-
-
 class Privacy(Section):
     encryption: Literal["masks", "paillier"] = "masks"
     key_bits: Literal[2048, 3072, 4096] = 2048
@@ -75,7 +71,7 @@ def _trees(job: "Job") -> Iterator[str]:
             yield f"{path}: {_TREES} adds up histograms under masks, and cannot honour this key; remove it"
     for name in job.parties:
         party = job.party(name)
-        if party.images is not None or getattr(party, "text", None):
+        if party.images is not None or party.text:
             yield f'{_TREES} reads numbers and categories, not pictures or data.text; use "cnn" or "linear"'
     if job.report.contributions:
         yield f'{_CONTRIBUTIONS} values model updates, which {_TREES} has none of; use "linear" or "mlp"'

@@ -21,10 +21,6 @@ _SHARED = "privacy.shared_nodes = true"
 _EXACT = 'privacy.cross_edges = "exact"'
 
 
-class DataKeys(Section):
-    pass
-
-
 class Model(Section):
     knn: Annotated[int, Field(ge=0, le=1000)] = 0
     aggregator: Literal["mean", "pool", "lstm"] = "mean"
@@ -42,10 +38,6 @@ class Model(Section):
     activation: bool = True
     jumping_knowledge: bool = False
     learned_edges: Annotated[int, Field(ge=0, le=1000)] = 0
-
-
-class Training(Section):
-    pass
 
 
 class Privacy(Section):

@@ -62,10 +62,6 @@ class Training(Section):
         return int((self.trim or 0.2) * count + 1e-9)
 
 
-class Privacy(Section):
-    pass
-
-
 def _one_form(number: Any) -> BeforeValidator:
     """Checks a number, or a table of them, as just that. A union would also say why it is not the other."""
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from fedweave.job.messages import suggestion
 from fedweave.job.section import Effect
-from fedweave.job.topics.round_keys import Privacy as Privacy
 from fedweave.job.topics.round_keys import Simulation as Simulation
 from fedweave.job.topics.round_keys import Training as Training
 
@@ -106,6 +105,8 @@ def _counts(job: "Job") -> Iterator[str]:
         yield f"training.aggregation: among {count} updates none can be outvoted; it takes three parties a round"
     elif training.aggregation == "trimmed-mean" and not training.trimmed(count):
         yield f'training.trim: this share of {count} updates is less than one; raise it, or use "median"'
+    if training.aggregation != "mean" and job.threshold == 2:
+        yield "training.aggregation: a round of two updates can outvote neither; raise privacy.min_parties to 3"
     for setting in (one for one in goes_on_without(job) if not one.startswith("training.strategy")):
         if not job.needs_everyone and job.threshold is None:
             yield (

@@ -68,8 +68,10 @@ def fit_clusters(points: np.ndarray, total: Total, counts: Sequence[int], min_co
         points: unit rows.
         counts: the numbers of clusters to try. The silhouette chooses among them.
     """
-    rng, asked = np.random.default_rng(seed), np.repeat(counts, _TRIES)
     spread, (size,) = _summed([points.T @ points, np.array([len(points)])], total)
+    # Of more centres than the points can fill, all would be too light at once, and only one would be left.
+    most = max(2, round(size) // max(min_count, 1))
+    rng, asked = np.random.default_rng(seed), np.repeat(np.minimum(counts, most), _TRIES)
     tries = [unit(rng.normal(size=(count, len(spread))) @ spread) for count in asked]
     for step in range(_STEPS):
         weights = _summed([_membership(points, centres).sum(axis=1) for centres in tries], total)
