@@ -61,6 +61,46 @@ def test_a_csv_of_molecules_goes_from_init_to_predictions(tmp_path):
     pd.testing.assert_frame_equal(kit.predictions(tmp_path / "again"), kit.predictions(tmp_path / "run"))
 
 
+def guessed(folder, **tables):
+    for name, table in tables.items():
+        (folder / name).mkdir()
+        table.to_csv(folder / name / "rows.csv", index=False)
+    fedweave.init([folder / name for name in tables], folder / "job.toml")
+    return fedweave.load_job(folder / "job.toml")
+
+
+def test_init_knows_smiles_by_their_spelling_and_predicts_no_running_number(tmp_path):
+    table = graph_kit.molecules()[["smiles", "size"]].rename(columns={"smiles": "mol"})
+    job = guessed(tmp_path, lab=table.assign(num=2 * table.index))
+    assert (job.task, job.data.smiles, job.data.label, job.data.ignore) == (
+        "graph-regression",
+        "mol",
+        ["size"],
+        ["num"],
+    )
+
+
+def test_init_takes_no_code_for_a_smiles(tmp_path):
+    table = pd.DataFrame({"customer": [f"C{number}" for number in range(40)], "label": [0, 1] * 20})
+    assert guessed(tmp_path, bank=table.assign(port=list("CNOSP") * 8)).task == "classification"
+
+
+def test_init_gives_other_assays_of_the_same_molecules_their_own_heads(tmp_path):
+    table = graph_kit.molecules().rename(columns={"label": "oxygen"})
+    table["grade"] = ["low", "middle", "high"] * 40
+    labels = {"a": ["oxygen"], "b": ["nitrogen", "oxygen"], "c": ["grade"]}
+    job = guessed(tmp_path, **{name: table[["id", "smiles", *columns]] for name, columns in labels.items()})
+    assert (job.task, job.privacy.labels) == ("graph-classification", "own")
+    assert {name: job.party(name).label for name in labels} == labels
+
+
+def test_a_stray_space_cuts_no_smiles_short():
+    table = graph_kit.molecules()[["smiles", "label"]]
+    table.loc[:2, "smiles"] = ["CC O", "I do not know", " CCO |$;;R$| "]
+    warnings = [text for text in fedweave.check(keys_for({"a": {"table": table}})).warnings if "parse" in text]
+    assert len(warnings) == 2 and "row 1: the SMILES 'CC O' does not parse" in warnings[0]
+
+
 @pytest.mark.parametrize("model", ["gin", "gcn", "sage", "gat", "mlp", "nodeformer"])
 def test_a_molecule_scores_the_same_alone_batched_salted_and_respelt(model, tmp_path):
     keys = keys_for(graph_kit.molecule_parties(), model={"name": model}, training={"dtype": "float64"})

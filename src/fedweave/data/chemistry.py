@@ -40,7 +40,6 @@ _DESCRIPTORS = {
 """Each with a round centre and spread, usual among drugs."""
 _CENTRES, _SPREADS = np.array([*_DESCRIPTORS.values(), (2.5, 2), (80, 35), (0, 1)]).T
 """The last three are for Crippen's logP and molar refractivity, and the charge."""
-_BONDS = ("single", "double", "triple")
 
 ATOM_WIDTH, BOND_WIDTH, DESCRIPTOR_WIDTH = sum(_ATOM_SIZES), sum(_BOND_SIZES), len(_CENTRES)
 
@@ -64,10 +63,12 @@ def require_rdkit() -> None:
 
 
 @cache
-def _tools() -> tuple[Any, Any]:
-    from rdkit.Chem import SaltRemover, rdFingerprintGenerator
+def _tools() -> tuple[Any, Any, Any]:
+    from rdkit.Chem import SaltRemover, SmilesParserParams, rdFingerprintGenerator
 
-    return SaltRemover.SaltRemover(), rdFingerprintGenerator.GetMorganGenerator(radius=2)
+    parsing = SmilesParserParams()
+    parsing.parseName = False  # Or whatever follows a stray space would be dropped, as the molecule's name.
+    return SaltRemover.SaltRemover(), rdFingerprintGenerator.GetMorganGenerator(radius=2), parsing
 
 
 def _parent(smiles: str) -> Any:
@@ -75,7 +76,7 @@ def _parent(smiles: str) -> Any:
     from rdkit import Chem, rdBase
 
     with rdBase.BlockLogs():
-        molecule = Chem.MolFromSmiles(smiles) if smiles.isascii() else None
+        molecule = Chem.MolFromSmiles(smiles, _tools()[2]) if smiles.isascii() else None
         if molecule is None or not molecule.GetNumAtoms():
             return None
         if "." not in smiles:
@@ -156,7 +157,7 @@ def skeleton(smiles: str) -> tuple[list[str], np.ndarray, list[str]] | None:
     bonds, ends = _bonds(molecule)
     charged = ((atom.GetSymbol(), atom.GetFormalCharge()) for atom in molecule.GetAtoms())
     atoms = [symbol + "+" * charge + "-" * -charge for symbol, charge in charged]
-    return atoms, ends, [_BONDS[_ORDERS.get(int(bond.GetBondType()), 2) % 3] for bond in bonds]
+    return atoms, ends, [bond.GetBondType().name.lower() for bond in bonds]
 
 
 def as_smiles(atoms: Sequence[str], ends: np.ndarray, bonds: Sequence[str]) -> str | None:

@@ -48,7 +48,7 @@ def with_molecule_ids(table: Table, keys: Party) -> tuple[Table, bool]:
 
 
 def could_be_label(table: Table, name: str, *, numeric: bool) -> bool:
-    """As one of several: a column of numbers, or else of two classes at most."""
+    """As one of several: a column of numbers that does not count the rows, or else of two classes at most."""
     try:
         words = cells.as_words(table, name, cells.GAPS)
     except InputError:
@@ -56,7 +56,10 @@ def could_be_label(table: Table, name: str, *, numeric: bool) -> bool:
     if not len(words.names) or splits.looks_like_split(words.names[:10].to_pylist()):
         return False
     if numeric:
-        return not np.isnan(cells.word_values(words)).any()
+        values = cells.word_values(words)
+        rows = words.translate(values, np.nan)
+        counts = len(rows) >= 10 and (np.diff(rows) > 0).all() and not (rows % 1).any()
+        return not (counts or np.isnan(values).any())
     return len(words.names) <= 8 and len(merge_classes(words.names.to_pylist())) <= 2
 
 

@@ -103,7 +103,8 @@ def _label_doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
         columns = ", ".join(next(iter(surveys.values())).columns[:30])
         yield f"cannot tell which column to predict, among {columns}; {remedy}"
     for (name, label), (other, other_label) in permutations(guesses.items(), 2):
-        if isinstance(label, str) and label != other_label and label in surveys[other].columns:
+        others = other_label if isinstance(other_label, list) else [other_label]
+        if isinstance(label, str) and label not in others and label in surveys[other].columns:
             yield f"cannot tell whether to predict {label!r}, as at {name}, or {other_label!r}, as at {other}; {remedy}"
             return
 
@@ -186,5 +187,6 @@ def init(
     write_text(out, _commented(keys))
     notes = dict.fromkeys(note for survey in surveys.values() for note in survey.notes)
     aim = f", predicting {', '.join(job.data.label)}" if "label" in shared else ""
+    aim = ", predicting each party's own labels" if job.privacy.labels == "own" else aim
     each = f" for each {', '.join(job.data.id)}" if aim and "id" in shared else ""
     return [f"Task: {job.task}{aim}{each}.", *notes]

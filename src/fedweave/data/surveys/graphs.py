@@ -1,6 +1,7 @@
 """Guesses a job from a folder of whole graphs: molecules, or tables of graphs, nodes and edges."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -33,14 +34,28 @@ from fedweave.job.topics.graphs import GENERATION, TASKS
 
 _GRAPH_IDS = ("graph_id", "graph", "graphid", "gid", "molecule_id", "mol_id")
 _CODES = ("type", "kind", "class", "label", "category", "atom", "element", "bond", "colour", "color")
+_ATOM = r"(?:\[\d*[A-Za-z*][^][]*\]|Br|Cl|[BCNOPSFIbcnops*])"
+_SMILES, _STRUCTURE = re.compile(rf"{_ATOM}(?:{_ATOM}|[-=#$:/\\().%\d])*"), re.compile(r"[(=]|c1c")
 _GIVES_AWAY = 0.95
 """A column with this AUC for the classes, or this rank correlation with a quantity, is the label again."""
 
 
+def named_smiles(columns: Collection[str], given: Party) -> str | None:
+    return given.smiles if given.smiles in columns else next(iter(with_word(columns, ("smiles", "smi"))), None)
+
+
+def _reads_as_smiles(texts: Sequence[object]) -> bool:
+    """Codes such as C1024 are spelt with the same letters, but have no branch, double bond or aromatic ring."""
+    distinct = {text.strip() for text in texts if isinstance(text, str)} - {""}
+    spelt = list(filter(_SMILES.fullmatch, distinct))
+    return len(spelt) >= max(5, 0.9 * len(distinct)) and 3 * sum(map(bool, map(_STRUCTURE.search, spelt))) > len(spelt)
+
+
 def _smiles_column(table: Table, given: Party) -> str | None:
-    if given.smiles in table.columns:
-        return given.smiles
-    return next(iter(with_word(table.columns, ("smiles", "smi"))), None)
+    """By its name, or else by the first cells of the first columns."""
+    first = table.arrow.slice(0, 100)
+    spelt = (name for name in first.column_names[:20] if _reads_as_smiles(first[name].to_pylist()))
+    return named_smiles(table.columns, given) or next(spelt, None)
 
 
 def _values(table: Table, name: str) -> np.ndarray | None:
@@ -68,7 +83,7 @@ def _gives_away(table: Table, name: str, label: str) -> bool:
 
 
 def _labels(table: Table, columns: list[str], given: Party, task: str | None) -> list[str]:
-    """By name; else all columns of two classes; else all of numbers."""
+    """By name; else all columns of two classes; else all of numbers; else the only one whose cells repeat."""
     if "label" in given.model_fields_set:
         return [name for name in given.label if name in columns]
     if named := label_candidates(columns, given):
@@ -82,7 +97,8 @@ def _labels(table: Table, columns: list[str], given: Party, task: str | None) ->
         return [name for name in numbers if name not in classes] or numbers
     # Among several assays, one that this party has not run is still a label.
     classes += [name for name in columns if len(classes) > 1 and distinct_cells(table, name).to_pylist() == [""]]
-    return classes or numbers or (columns if len(columns) == 1 and not is_unique(table, columns[0]) else [])
+    repeating = [name for name in columns if 2 * len(distinct_cells(table, name)) <= len(table)]
+    return classes or numbers or repeating * (len(repeating) == 1)
 
 
 def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Party, task: str | None) -> list[str]:
@@ -188,7 +204,13 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
     except InputError:
         found = []  # Whoever claims the folder says what is wrong with it.
     molecules = [one for one in found if _smiles_column(one.table, given)]
-    if molecules and not any(one.is_called(("edges",)) for one in found):
+    # Beside a table of links, such as interactions of drugs, the molecules are the nodes of one graph.
+    linked = (
+        molecules
+        and not task
+        and any(named_ends(one.table, given) for one in found if not _smiles_column(one.table, given))
+    )
+    if molecules and not (linked or any(one.is_called(("edges",)) for one in found)):
         chosen = max(molecules, key=lambda one: len(one.table))
         result = Survey(notes=[f"{one.paths[0]} is left out: its columns differ" for one in found if one is not chosen])
         place_files(result, "table", chosen.paths, folder)

@@ -10,6 +10,7 @@ from fedweave.data import cells
 from fedweave.data.entities import NORMALISATIONS, comparable
 from fedweave.data.joining import common
 from fedweave.data.survey import Survey, called, is_input, is_long_form, is_quantity, label_candidates, named_ends
+from fedweave.data.surveys.graphs import named_smiles
 from fedweave.data.surveys.rows import guess_columns, holds_edges
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
@@ -78,6 +79,8 @@ def survey_all(folders: Mapping[str, Path], given: Mapping[str, Party], *, asked
             raise
         return None
     surveys = {name: survey for name, (survey, _) in found.items()}
+    if not asked and all(named_smiles(survey.columns, given[name]) for name, survey in surveys.items()):
+        return None  # Other assays of the same molecules.
     holders = Counter(name for survey in surveys.values() for name in _features(survey))
     if not asked and (len(found) < 2 or not holders or 4 * sum(count > 1 for count in holders.values()) > len(holders)):
         return None
