@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from fedweave.data.chemistry import require_rdkit
-from fedweave.data.tables import Table, _Part, matching_files
+from fedweave.data.tables import FilePart, Table, matching_files
 from fedweave.errors import InputError
 from fedweave.job import DataKeys
 
@@ -66,5 +66,5 @@ def open_sdf(paths: list[Path], keys: DataKeys) -> Table:
     columns = {name: [row.get(name, "") for row in rows] for name in names}
     if keys.id == ["id"] and "id" not in columns and len(set(titles) - {""}) == len(titles):
         columns = {"id": titles} | columns
-    parts = [_Part(str(path), range(1, len(records) + 1)) for path, records in zip(paths, files, strict=True)]
+    parts = [FilePart(str(path), range(1, len(records) + 1)) for path, records in zip(paths, files, strict=True)]
     return Table(str(paths[0]), pa.table({name: pa.array(one, pa.string()) for name, one in columns.items()}), parts)

@@ -28,7 +28,7 @@ _SHOWN = 5
 
 
 @dataclass(frozen=True)
-class _Part:
+class FilePart:
     """Where a run of a table's rows came from."""
 
     name: str
@@ -41,7 +41,7 @@ class Table:
 
     name: str
     arrow: pa.Table
-    _parts: Sequence[_Part]
+    _parts: Sequence[FilePart]
 
     def __len__(self) -> int:
         return self.arrow.num_rows
@@ -59,7 +59,7 @@ class Table:
         starts = np.cumsum([0, *(len(part.numbers) for part in self._parts)])
         pieces = np.split(rows, np.searchsorted(rows, starts[1:-1]))
         parts = [
-            _Part(part.name, np.asarray(part.numbers, np.int64)[own - start].tolist())
+            FilePart(part.name, np.asarray(part.numbers, np.int64)[own - start].tolist())
             for part, own, start in zip(self._parts, pieces, starts, strict=False)
         ]
         return Table(self.name, (self.arrow if columns is None else self.arrow.select(columns)).take(rows), parts)
@@ -79,7 +79,7 @@ class Table:
 class Locator:
     """Names a table's rows in messages, without keeping the table alive."""
 
-    _parts: Sequence[_Part]
+    _parts: Sequence[FilePart]
 
     def __call__(self, row: int) -> str:
         for part in self._parts:
@@ -204,23 +204,23 @@ def _named_columns(table: pa.Table, name: str) -> pa.Table:
     return table.rename_columns(names).select([index for index in range(len(names)) if index not in nameless])
 
 
-def _tidied(table: pa.Table, name: str, numbers: Sequence[int] | None = None) -> tuple[pa.Table, _Part]:
+def _tidied(table: pa.Table, name: str, numbers: Sequence[int] | None = None) -> tuple[pa.Table, FilePart]:
     """From a text file, whose rows have `numbers`, also drop empty rows and repeats of the header."""
     table = _named_columns(table, name)
     if numbers is None:
         if pa.string_view() in table.schema.types:  # Few of Arrow's functions take these.
             fields = (one.with_type(pa.large_string()) if one.type == pa.string_view() else one for one in table.schema)
             table = table.cast(pa.schema(fields))
-        return table, _Part(name, range(1, table.num_rows + 1))
+        return table, FilePart(name, range(1, table.num_rows + 1))
     filler = _rows_of_only(table, [""] * table.num_columns)
     if table.num_columns > 1:
         filler |= _rows_of_only(table, table.column_names)
     if not filler.any():
-        return table, _Part(name, numbers)
-    return table.filter(~filler), _Part(name, np.asarray(numbers)[~filler].tolist())
+        return table, FilePart(name, numbers)
+    return table.filter(~filler), FilePart(name, np.asarray(numbers)[~filler].tolist())
 
 
-def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Iterator[tuple[pa.Table, _Part]]:
+def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Iterator[tuple[pa.Table, FilePart]]:
     if isinstance(source, list | tuple):
         for part in source:
             yield from _pieces(part, name, keys, problems)
@@ -237,7 +237,7 @@ def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Itera
         yield _tidied(_from_memory(source, name), name)
 
 
-def _stacked(tables: Sequence[pa.Table], parts: Sequence[_Part]) -> pa.Table:
+def _stacked(tables: Sequence[pa.Table], parts: Sequence[FilePart]) -> pa.Table:
     if odd := [
         f"{part.name} and {parts[0].name} differ in the column {column!r}; give all files of a table the same columns"
         for table, part in zip(tables, parts, strict=True)
