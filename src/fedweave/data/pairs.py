@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
 
 from fedweave.data import cells, digests
 from fedweave.data.cells import ID_JOINER, Words
 from fedweave.data.edge_list import EdgeList, joined, texts
 from fedweave.data.edges import NOBODY, CrossEdges
 from fedweave.data.network import Network
-from fedweave.data.node_types import encode_nodes, nodes_width
+from fedweave.data.node_types import encode_nodes
 from fedweave.data.party import Part, PartyData
 from fedweave.data.schema import Schema
 
@@ -116,18 +115,7 @@ class Pairs:
         network, nodes = Network.of(self.own_ids, joined([])), self.nodes
         starts = [network.types[kind].start if kind in network.types else 0 for kind in nodes.kind.names.to_pylist()]
         rows = np.where(nodes.far, -1, nodes.kind.translate(np.array(starts, int), 0) + nodes.place)
-        x, gains = encode_nodes(parts, network, schema, dtype), _gains(schema).astype(dtype)
-        return (x * gains if isinstance(x, np.ndarray) else scipy.sparse.csr_array(x * gains)), rows
-
-
-def _gains(schema: Schema) -> np.ndarray:
-    """By column of the nodes' features. Words, which sum to 1 in a row, would else drown among the counts."""
-    gains = [np.zeros(0)]
-    for name, part in sorted(schema.parts.items()):
-        gains.append(np.ones(nodes_width(schema.model_copy(update={"parts": {name: part}}))))
-        words = len(part.sparse) + len(part.listed)
-        gains[-1][part.width - words : part.width] = np.sqrt(words)
-    return np.concatenate(gains)
+        return encode_nodes(parts, network, schema, dtype), rows
 
 
 def pairs_of(data: PartyData) -> Pairs:

@@ -15,7 +15,7 @@ MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for 
 Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi"]
 
 
-class DataKeys(networks.DataKeys, links.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
+class DataKeys(networks.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
     """How to read the tables."""
 
     id: Annotated[Names, Field(min_length=1)] = ["id"]
@@ -110,8 +110,6 @@ class Model(nodes.Model, networks.Model, links.Model, graphs.Model, rows.Model, 
 
 
 class Training(
-    networks.Training,
-    links.Training,
     graphs.Training,
     rows.Training,
     rounds.Training,
@@ -135,8 +133,6 @@ class Training(
 
 class Privacy(
     nodes.Privacy,
-    networks.Privacy,
-    links.Privacy,
     graphs.Privacy,
     rows.Privacy,
     aggregation.Privacy,

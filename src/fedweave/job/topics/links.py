@@ -18,21 +18,9 @@ _MODELS = ("gcn", "sage", "gat", "mlp", "rgcn")
 _EXACT = 'privacy.cross_edges = "exact"'
 
 
-class DataKeys(Section):
-    pass
-
-
 class Model(Section):
     neighbour_labels: bool = True
     suggestions: Annotated[int, Field(ge=0, le=1000)] = 10
-
-
-class Training(Section):
-    pass
-
-
-class Privacy(Section):
-    pass
 
 
 def defaults(job: "Job") -> dict[str, Any]:

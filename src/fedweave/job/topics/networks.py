@@ -140,11 +140,3 @@ def conflicts(job: "Job") -> Iterator[str]:
     yield from _misplaced(job)
     if job.task in _NODE_TASKS or job.task == "node-clustering":
         yield from _node_rules(job)
-
-
-class Training(Section):
-    pass
-
-
-class Privacy(Section):
-    pass
