@@ -7,7 +7,19 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator, model_validator
 
 from fedweave.job.section import Count, Names, Section, Share, Text
-from fedweave.job.topics import aggregation, dp, gathered, graphs, links, networks, nodes, rounds, rows, vertical
+from fedweave.job.topics import (
+    aggregation,
+    dp,
+    forecasting,
+    gathered,
+    graphs,
+    links,
+    networks,
+    nodes,
+    rounds,
+    rows,
+    vertical,
+)
 
 MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for name in names))
 
@@ -74,7 +86,16 @@ class Party(DataKeys):
         return {**inner, **keys} if isinstance(inner, Mapping) else {"nodes": inner, **keys}
 
 
-class Model(nodes.Model, networks.Model, links.Model, graphs.Model, rows.Model, aggregation.Model, vertical.Model):
+class Model(
+    nodes.Model,
+    networks.Model,
+    links.Model,
+    graphs.Model,
+    rows.Model,
+    aggregation.Model,
+    vertical.Model,
+    forecasting.Model,
+):
     """The network. None means that the default depends on the model or on the data."""
 
     name: Any = "gcn"

@@ -80,6 +80,16 @@ def _federate(
     return Finished(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}), coordinated
 
 
+def _add_lesser_jobs(run: Finished, examined: Examined, progress: Progress) -> None:
+    for title, keys in family_of(run.job).lesser_jobs().items():
+        oversight = Oversight(lambda _, done, total, title=title: progress(title, done, total))  # type: ignore[misc]
+        scores = _federate(run.job.changed(keys), examined, None, oversight, None, {})[0].scores["federated"]
+        run.trained = {
+            name: replace(one, fit=replace(one.fit, variants={**one.fit.variants, title: scores[name]}))
+            for name, one in run.trained.items()
+        }
+
+
 def _both(first: Observer | None, second: Observer | None) -> Observer | None:
     if first is None or second is None:
         return first or second
@@ -193,6 +203,7 @@ def run(
         if compare:
             baselines.add_alone(finished, progress)
             baselines.add_pooled(finished, examined.matches, progress)
+            _add_lesser_jobs(finished, examined, progress)
         fields = course(coordinated)
         if recording:
             found = auditing.audit(finished, examined.matches, recording, progress)

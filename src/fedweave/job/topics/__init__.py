@@ -15,9 +15,21 @@ Beside its keys, a topic's module may have:
 from collections.abc import Iterator
 from typing import Any
 
-from fedweave.job.topics import aggregation, devices, dp, graphs, links, networks, nodes, rounds, rows, vertical
+from fedweave.job.topics import (
+    aggregation,
+    devices,
+    dp,
+    forecasting,
+    graphs,
+    links,
+    networks,
+    nodes,
+    rounds,
+    rows,
+    vertical,
+)
 
-_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp, vertical, devices)
+_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp, vertical, devices, forecasting)
 
 
 def gathered(name: str, setting: str | None = None) -> Iterator[Any]:

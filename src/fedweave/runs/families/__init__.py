@@ -17,6 +17,7 @@ _FAMILIES = {
     "graph-generation": "generation:Generation",
     "classification": "rows:Rows",
     "regression": "rows:Rows",
+    "forecasting": "forecasting:Forecasting",
 }
 
 

@@ -111,6 +111,10 @@ class Family(ABC):
         """The ledgers of a local run, by role. Simulated devices have theirs computed, in place of the gates'."""
         return run.traffic
 
+    def lesser_jobs(self) -> Mapping[str, Mapping[str, Any]]:
+        """By title, the dotted keys of jobs that disclose less, which `--compare` also trains on one machine."""
+        return {}
+
     def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
         """By party, where each has baselines of its own. None where all share one pooled model."""
         return None

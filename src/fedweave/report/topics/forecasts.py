@@ -1,0 +1,70 @@
+"""Forecasts against the truth, and their errors by horizon and by sensor."""
+
+from typing import Any
+
+from fedweave.report.figures import counted, defined, format_metric, metric_title
+from fedweave.report.panels import Chart, Panel, Panels, Table
+from fedweave.store.result import ARMS, Result
+
+_LAST_VALUE = "The last value"
+_SENSORS_IN_A_TABLE = 250
+_LINES = 5
+
+
+def _title(model: str) -> str:
+    return model.capitalize() if model in ARMS else model
+
+
+def _examples(result: Result, details: dict[str, Any]) -> Panel:
+    model, period = result.settings["model"], details["period"]
+    text = (
+        f"Each forecast reads {counted(model['history'], 'step')} and looks up to {model['horizon']:,} ahead. "
+        f"The steps are {details['steps']}. "
+        + (f"Their period is {period:,} steps." if period else "No period is used, so the seasonal mean is the mean.")
+    )
+    charts = [
+        Chart(
+            f"{one['sensor']}, with the {kind} error",
+            "steps since {}".format(*details["plotted"]),
+            f"{counted(model['horizon'], 'step')} ahead",
+            {"Forecast": list(enumerate(one["forecast"])), "Truth": list(enumerate(one["truth"]))},
+        )
+        for kind, one in reversed(details.get("examples", {}).items())
+        if details["plotted"]
+    ]
+    return Panel("Forecasts against the truth", [text], charts=charts)
+
+
+def _by_horizon(result: Result, errors: dict[str, list[float | None]]) -> Panel:
+    metric, horizons = result.metric, range(1, len(errors["federated"]) + 1)
+    rows = [[f"{ahead:,}", *(format_metric(metric, one[ahead - 1]) for one in errors.values())] for ahead in horizons]
+    drawn = [model for model in errors if model != "pooled" or len(errors) <= _LINES]
+    lines = {_title(model): list(zip(horizons, errors[model], strict=True)) for model in drawn}
+    chart = Chart("Error by horizon", "steps ahead", metric_title(metric), lines)
+    return Panel("Error by horizon", tables=[Table(["Steps ahead", *map(_title, errors)], rows)], charts=[chart])
+
+
+def _by_sensor(result: Result, sensors: list[str], errors: dict[str, list[Any]]) -> Panel:
+    metric, own, plain = result.metric, errors["federated"], errors[_LAST_VALUE]
+    ranked = sorted((index for index, error in enumerate(own) if defined(error)), key=own.__getitem__, reverse=True)
+    wins = sum(own[index] < plain[index] for index in ranked)
+    text = f"The model beats the last value at {wins:,} of {counted(len(ranked), 'sensor')} with test readings."
+    rows = [
+        [sensors[index], *(format_metric(metric, one[index]) for one in errors.values())]
+        for index in ranked[:_SENSORS_IN_A_TABLE]
+    ]
+    points = {"federated": [(plain[index], own[index]) for index in ranked]}
+    title = metric_title(metric)
+    chart = Chart("Each sensor", f"{title} of the last value", f"{title} of the model", points, "points", diagonal=True)
+    notes = [f"The table has the {len(rows):,} worst sensors; result.json has all."] * (len(rows) < len(ranked))
+    return Panel(
+        "Error by sensor", [text], tables=[Table(["Sensor", *map(_title, errors)], rows)], charts=[chart], notes=notes
+    )
+
+
+def panels(result: Result) -> Panels:
+    if details := result.details.get("forecasts"):
+        yield _examples(result, details)
+        if "by_horizon" in details:
+            yield _by_horizon(result, details["by_horizon"])
+            yield _by_sensor(result, details["sensors"], details["by_sensor"])
