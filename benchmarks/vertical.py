@@ -109,11 +109,7 @@ def attacks(folder):
         "undefended": {},
         "max-norm": {"privacy.max_norm": True},
         "label DP at 0.5": {"privacy.unit": "label", "privacy.epsilon": 0.5},
-        "released once at 8": {
-            "privacy.release_once": True,
-            "privacy.total_epsilon": 8,
-            "privacy.noise_on": "embeddings",
-        },
+        "released once at 8": {"privacy.release_once": True, "privacy.total_epsilon": 8},
     }
     for title, keys in defences.items():
         result = fedweave.run(job, audit=True, compare=not keys, overrides={"privacy.alignment": "matcher", **keys})

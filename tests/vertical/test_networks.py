@@ -182,7 +182,9 @@ def sent(job, out, run=None):
         if (sender, message.tag) == ("b", plan.EMBEDDINGS):
             for row, values in zip(orders.pop(0), message.payload["values"][0], strict=True):
                 rows.setdefault(row, []).append(values)
-        assert message.tag != plan.EMBEDDING_GRADIENTS or "release_once" not in job["privacy"]
+        assert (
+            message.tag not in (plan.EMBEDDING_GRADIENTS, plan.HIDDEN_GRADIENTS) or "release_once" not in job["privacy"]
+        )
 
     return (
         fedweave.predict(run, job, out, observer=observe) if run else fedweave.run(job, out, observer=observe)
@@ -209,6 +211,14 @@ def test_a_row_released_once_never_gets_other_noise(tmp_path):
     assert all(np.array_equal(one, later[row][0]) for row, releases in in_training.items() for one in releases)
     assert result.parties["b"].dp[0]["releases"] == 1
     assert np.std(np.linalg.norm(np.vstack([*later.values()]), axis=1)) > 0.3
+
+
+def test_noise_that_is_released_once_does_not_drown_the_holders_own_columns():
+    parties, table = views.table_views(300)
+    parties["a"]["table"] = table[["id", "label", "split", "amount"]]
+    keys = {"training": {"rounds": 8, "learning_rate": 0.02}, "privacy": FAST | {"total_epsilon": 0.5}}
+    result = fedweave.run(views.job(parties, "classification", **keys), overrides={"privacy.release_once": True})
+    assert result.test["federated"]["auc"] > 0.9
 
 
 def test_james_stein_lowers_the_error_and_the_budget_is_enforced():

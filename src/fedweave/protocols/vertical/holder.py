@@ -22,6 +22,7 @@ from fedweave.protocols.horizontal.recipe import Recipe, seed_torch
 from fedweave.protocols.horizontal.training import LossGuard, watched
 from fedweave.protocols.horizontal.validation import is_best
 from fedweave.protocols.vertical import plan as terms
+from fedweave.protocols.vertical.blocks import Block
 from fedweave.protocols.vertical.plan import Action, Plan
 from fedweave.protocols.vertical.provider import Provider
 from fedweave.protocols.vertical.seeds import BATCHES, HEAD, seed_for
@@ -43,6 +44,27 @@ def open_server(link: Link, recipe: Recipe, count: int, rows: int, middle: Mappi
     link.send(COORDINATOR, kind, terms.MIDDLE, {"keys": keys, "count": count, "rows": rows, **weights})
 
 
+class _Head(nn.Module):
+    """Beside the server's hidden vectors it may read the holder's own block, which then needs no noise."""
+
+    def __init__(self, recipe: Recipe, width: int, own: tuple[Block, np.ndarray] | None, *, deep: bool) -> None:
+        super().__init__()
+        hidden, outputs, self._own = recipe.model.hidden, recipe.task.width, own
+        if own:
+            self.bottom = own[0].network(recipe.job.changed({"privacy.release_once": False, "model.embedding": hidden}))
+        self.top = MLP([width + hidden * bool(own), hidden, outputs]) if deep else nn.Linear(width, outputs)
+
+    def forward(self, hidden: Tensor, rows: np.ndarray) -> Tensor:
+        if self._own:
+            (block, common), bottom = self._own, self.bottom
+            if block.graph:
+                own = bottom(bottom.initial(block.features()), block.graph)[torch.tensor(common[rows])]
+            else:
+                own = bottom(bottom.initial(block.features(common[rows])), None)
+            hidden = torch.cat([hidden, own * math.sqrt(own.shape[1])], dim=1)
+        return self.top(hidden)
+
+
 class Holder:
     """Rows are positions among the common ids."""
 
@@ -55,7 +77,8 @@ class Holder:
         assert model.embedding
         width = model.hidden if model.middle_layers else model.embedding * (count if model.combine == "concat" else 1)
         seed_torch(seed_for(recipe.job, HEAD))
-        head = MLP([width, model.hidden, recipe.task.width]) if private_head else nn.Linear(width, recipe.task.width)
+        once = recipe.privacy.release_once
+        head = _Head(recipe, width, own.blocks[0] if own and once else None, deep=private_head or once)
         self.head = head.to(recipe.device, recipe.dtype)
         self.decoy = nn.Linear(width, recipe.task.width).to(recipe.device, recipe.dtype) if private_head else None
 
@@ -74,9 +97,9 @@ class Holder:
     def outputs(self, rows: np.ndarray) -> Tensor:
         parts = []
         for start in range(0, len(rows), _SCORED_AT_ONCE):
-            self.order("score", rows[start : start + _SCORED_AT_ONCE])
+            order = self.order("score", rows[start : start + _SCORED_AT_ONCE])
             with torch.no_grad():
-                parts.append(self.head(self._hidden()))
+                parts.append(self.head.eval()(self._hidden(), order["rows"]))
         return torch.cat(parts)
 
     def _told_labels(self, y: np.ndarray, rows: np.ndarray) -> Tensor:
@@ -99,6 +122,13 @@ class Holder:
         known = (~told.isnan()).to(outputs)
         return nn.functional.binary_cross_entropy_with_logits(outputs, (told == 1).to(outputs), known, reduction="sum")
 
+    def _return(self, rows: np.ndarray, gradient: np.ndarray, mechanism: RowMechanism | None) -> None:
+        privacy = self.recipe.privacy
+        gradient = to_max_norm(gradient) if privacy.max_norm else gradient
+        values = {"values": mechanism(rows, gradient) if mechanism else gradient}
+        onward = [(Kind.EMBEDDINGS, other) for other in self.others if not privacy.release_once]
+        self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.HIDDEN_GRADIENTS, values, onward=onward)
+
     def train(
         self, y: np.ndarray, train: np.ndarray, val: np.ndarray, mechanism: RowMechanism | None
     ) -> tuple[LoopState, dict[str, Tensor]]:
@@ -113,18 +143,15 @@ class Holder:
             order = self.order("train", rows)
             hidden = self._hidden().requires_grad_()
             optimiser.zero_grad()
-            loss = task.loss(self.head(hidden.detach() if self.decoy else hidden), labels[rows])
+            loss = task.loss(self.head.train()(hidden.detach() if self.decoy else hidden, rows), labels[rows])
             if not math.isfinite(loss.item()):
                 raise RangeError("the loss is not a finite number")
             guard.check(loss.item() / len(rows))
             ((loss + (self._decoy_loss(hidden, told[rows]) if self.decoy else 0)) / len(rows)).backward()
             optimiser.step()
             assert hidden.grad is not None
-            gradient = hidden.grad.cpu().numpy() * len(rows)
-            gradient = to_max_norm(gradient) if recipe.privacy.max_norm else gradient
-            values = {"values": mechanism(rows, gradient) if mechanism else gradient}
-            onward = [(Kind.EMBEDDINGS, other) for other in self.others if not recipe.privacy.release_once]
-            self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.HIDDEN_GRADIENTS, values, onward=onward)
+            if terms.returns_gradients(recipe.job):
+                self._return(rows, hidden.grad.cpu().numpy() * len(rows), mechanism)
             if self.own:
                 self.own.learn(order)
             self._step += 1

@@ -128,6 +128,7 @@ class _Party:
             raise InputError(f"{data.source}: none of the {len(rows):,} common ids has a training label; add some")
         y = np.where((data.rows(TRAIN) | data.rows(VAL))[:, None], recipe.schema.labels.encode(data.labels), np.nan)
         mechanism = terms.mechanism_for(self.job, "gradients", len(rows), self.job.training.rounds)
+        mechanism = mechanism if terms.returns_gradients(self.job) else None
         state, middle = holder.train(y[rows], train, val, mechanism)
         self.weights |= _prefixed(middle, "middle/") | _prefixed(holder.head.state_dict(), "head/")
         self.fit |= {"rounds": state.kept_round, "curve": curve(state)}

@@ -126,3 +126,8 @@ def mechanism_for(job: Job, what: str, rows: int, most: int, noise: float | None
         return None
     noise = noise or noise_for(epsilon, privacy.delta, steps=most if privacy.total_epsilon else 1)
     return RowMechanism(rows, privacy.clip, noise, most, shrink=privacy.mechanism == "james-stein")
+
+
+def returns_gradients(job: Job) -> bool:
+    """Not where no other role has a weight to train."""
+    return not job.privacy.release_once or bool(job.model.middle_layers) or job.model.combine == "regression"

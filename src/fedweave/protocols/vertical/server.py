@@ -66,7 +66,7 @@ class Server:
             asked = [one[torch.tensor(order["rows"])] for one in embeddings] if order["all"] else embeddings
             hidden = self.middle.train(trains)(asked)
         link.send(self.holder, Kind.EMBEDDINGS, terms.HIDDEN, {"values": hidden.detach().numpy()})
-        if not trains:
+        if not (trains and terms.returns_gradients(self.job)):
             return
         gradient = torch.tensor(link.recv(self.holder, terms.HIDDEN_GRADIENTS)["values"], dtype=self.dtype)
         self.optimiser.zero_grad()

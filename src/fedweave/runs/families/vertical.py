@@ -25,7 +25,7 @@ from fedweave.privacy.accounting import require_accountant
 from fedweave.protocols.horizontal.method import Method
 from fedweave.protocols.vertical.blocks import own_schema
 from fedweave.protocols.vertical.network import SplitNetwork, plan_of
-from fedweave.protocols.vertical.plan import no_overlap
+from fedweave.protocols.vertical.plan import no_overlap, returns_gradients
 from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, Verdict, rows_to_test
 from fedweave.runs.families.base import Family, OnItsOwn
@@ -107,7 +107,7 @@ class Vertical(Family):
         for name in (name for name in parties if name not in (*plan.holders, *plan.providers)):
             yield f"{name} has no label, no feature column and no edge, so it takes no part"
         noisy_gradients = has_noise(self.job) and privacy.noise_on != "embeddings"
-        if len(parties) > 1 and not (privacy.unit or noisy_gradients):
+        if len(parties) > 1 and returns_gradients(self.job) and not (privacy.unit or noisy_gradients):
             receivers = "the coordinator" if privacy.release_once else "the coordinator and the other parties"
             yield (
                 f'the gradients that a label holder returns show its labels to {receivers}; privacy.unit = "label" '
@@ -126,12 +126,14 @@ class Vertical(Family):
         job, on_graphs = self.job, self.job.model.name == "vfgnn"
         # Words on a graph of like neighbours mostly come with few labels, and tell each party much the same.
         words = bool(schema.facts.get("words"))
+        # Layers that learn from randomised labels would narrow away what the holder's own head could still use.
+        once, unspoilt = job.privacy.release_once, job.privacy.unit == "label"
         return {
-            "model.combine": "mean" if words else "concat",
-            "model.middle_layers": 0 if words else 1,
+            "model.combine": "mean" if words and not once else "concat",
+            "model.middle_layers": 0 if words or once or unspoilt else 1,
             "model.agreement": float(words and not has_noise(job)),
             "model.dropout": 0.5 if words else None,
-            "model.embedding": 2 if job.privacy.release_once else job.model.hidden if on_graphs else 16,
+            "model.embedding": 2 if once else job.model.hidden if on_graphs or unspoilt else 16,
             "training.batch_size": None if on_graphs else 256,
             "training.learning_rate": (0.01 if on_graphs else 0.003) if job.training.optimizer == "adam" else 0.1,
             "training.weight_decay": 5e-4 if schema.facts.get("sparse") else 0.0,
