@@ -6,6 +6,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pyarrow as pa
@@ -71,8 +72,12 @@ def gradients(folder):
     job = {"task": "classification", "parties": parties, "privacy": {"secure_aggregation": False}}
     keys, aims = {"training.rounds": 1, "training.validation": 0.0}, ("feature recovery", "label inference")
     show("mnist, one example a party", job, keys, aims)
-    show("the same, as a gradient", job, keys | {"training.strategy": "gradient"}, aims)
-    show("the same, record DP at 3", job, keys | DP | {"privacy.unit": "record", "privacy.epsilon": 3.0}, aims)
+    show("the same, after a step of Adam", job, keys | {"training.optimizer": "adam"}, aims)
+    keys |= DP | {"privacy.unit": "record", "privacy.epsilon": 3.0, "privacy.sampling_rate": 1.0}
+    show("the same, record DP at 3", job, keys, aims)
+    # DP-SGD has another network, so this shows that it is the noise that protects.
+    with mock.patch("fedweave.privacy.noise.discrete_gaussian", lambda count: np.zeros(count, np.int64)):
+        show("the same, with its noise removed", job, keys, aims)
 
 
 CASES = {case.__name__: case for case in (features, links, attention, gradients)}

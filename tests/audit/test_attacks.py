@@ -99,7 +99,7 @@ def pictures():
 @pytest.mark.parametrize("data", [pictures, lambda: tables(1)], ids=["picture", "row"])
 def test_an_update_from_one_example_gives_it_away(data):
     training = {"rounds": 1, "validation": 0.0, "strategy": "gradient"}
-    job = kit.job(data(), "classification", training=training, model={"hidden": 32, "dropout": 0.0})
+    job = kit.job(data(), "classification", training=training, model={"hidden": 32, "dropout": 0.3})
     result = fedweave.run(job | {"privacy": {"secure_aggregation": False}}, audit=True)
     guessed = found(result, "feature recovery", "own update")
     assert (guessed.value.median() > 0.95, guessed.succeeded.all()) == (True, True)

@@ -116,6 +116,19 @@ def test_the_nodes_of_a_graph_are_clipped_together_also_where_sizes_tie():
     np.testing.assert_allclose(clipper.clipped_sum(rows), by_hand(model, loss, rows, 0.1), atol=1e-10)
 
 
+def test_a_large_model_takes_fewer_examples_in_a_pass(monkeypatch):
+    monkeypatch.setattr("fedweave.privacy.clipping._MOST_VALUES", 5000)
+    model, x, sizes = nn.Conv1d(20, 20, 3).double(), numbers(20, 4)(), []
+
+    def loss(rows):
+        sizes.append(len(rows))
+        return model(x[rows]).square().sum()
+
+    found = Clipper(model, loss, 1.0, np.arange(3)).clipped_sum(np.arange(ROWS))
+    assert sizes[-3:] == [4, 4, 4]
+    np.testing.assert_allclose(found, by_hand(model, loss, range(ROWS), 1.0), atol=1e-10)
+
+
 def test_a_gradient_that_is_not_finite_counts_as_zero():
     model, x = nn.Linear(2, 1), torch.randn(6, 2)
     x[4] = math.inf

@@ -20,7 +20,8 @@ Loss = Callable[[np.ndarray], Tensor]
 Owners = Callable[[np.ndarray], Sequence[Tensor]]
 """For each kind of entry that layers see, such as nodes and edges: the position among these rows of its example."""
 
-_AT_ONCE = 256
+_MOST_VALUES = 2**25
+"""Of the examples' own gradients that one pass may form."""
 
 
 class _UnclearError(Exception):
@@ -45,6 +46,7 @@ class Clipper:
         self.sizes = [one.numel() for one in self.parameters]
         layers = [one for one in model.modules() if any(own.requires_grad for own in one.parameters(False))]
         self._rules = {layer: rule for layer in layers if (rule := rule_for(layer))}
+        self._at_once = 1
         self.quick = len(trial) > 1 and len(self._rules) == len(layers) and self._agrees(trial)
 
     def _zeros(self) -> Tensor:
@@ -63,6 +65,8 @@ class Clipper:
             return False
         finally:
             self.model.train(was_training)
+        each = max(1, sum(one.values.shape[1] for one in together.values() if isinstance(one, Dense)))
+        self._at_once = 1024 if each < 1024 else min(max(_MOST_VALUES // each, 1), 256)
         return True
 
     def _alone(self, row: np.ndarray) -> Tensor:
@@ -132,7 +136,7 @@ class Clipper:
 
     def clipped_sum(self, rows: np.ndarray) -> np.ndarray:
         """A gradient that is not finite counts as zero."""
-        total, parts = self._zeros(), -(-len(rows) // _AT_ONCE) if self.quick else len(rows)
+        total, parts = self._zeros(), -(-len(rows) // self._at_once)
         for part in np.array_split(rows, parts) if parts else ():
             self._add(total, part)
         return total.cpu().numpy()

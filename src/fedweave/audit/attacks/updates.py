@@ -9,7 +9,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from fedweave.audit.inversion import by_matching, from_first_layer
+from fedweave.audit.inversion import Matching, from_first_layer
 from fedweave.audit.marks import best_cosines, recovered
 from fedweave.audit.recording import SeenUpdate
 from fedweave.audit.scene import NotApplicableError, Scene
@@ -79,7 +79,7 @@ def _guesses(scene: Scene, update: SeenUpdate, truth: _Rows) -> tuple[np.ndarray
         likeliest = None if shares is None else np.resize(np.argsort(-shares)[: np.count_nonzero(shares)], count)
         classes = None if likeliest is None else torch.from_numpy(likeliest).to(start.device)
         signs = training.strategy_name != "gradient" and training.optimizer == "adam"
-        pictures = by_matching(model, weights.trainable, gradients, start, classes, signs=signs)
+        pictures = Matching(model, weights.trainable, gradients, signs, scene.rng).pictures(start, classes)
         return pictures.flatten(1).cpu().double().numpy(), shares
     weight = next((one for one in gradients if one.shape[1:] == truth.shape), None)
     bias = next((one for one in gradients if weight is not None and one.shape == weight.shape[:1]), None)
