@@ -36,7 +36,10 @@ MEANING = {
     Kind.SCORES: "predicted scores of single nodes or rows",
     Kind.EMBEDDINGS: "hidden vectors of single nodes or rows, or their gradients",
     Kind.ATTENTION: "sums of attention keys and values, which often show one node's hidden vector",
-    Kind.RAW: "enough to solve for the features and training labels of nodes with a cross-party edge",
+    Kind.RAW: (
+        "enough to solve for the features and training labels of nodes with a cross-party edge, or for the readings "
+        "of sensors"
+    ),
 }
 
 

@@ -32,7 +32,7 @@ def findings(result: Result) -> list[Finding]:
     found += _summed(result) if result.scope == "coordinator" else _overall(result)
     if len(result.parties) > 1:
         found += [*_each_party(result), *filter(None, [pooled_gap(result)])]
-    found += [*_caveats(result), *_since_previous(result), *_dropped_out(result)]
+    found += [*_simpler_models(result), *_caveats(result), *_since_previous(result), *_dropped_out(result)]
     return [*found, *_elsewhere(result), *_disclosure(result)]
 
 
@@ -173,6 +173,19 @@ def _each_party(result: Result) -> Iterator[Finding]:
         yield Finding("Not measured", text)
 
 
+def _simpler_models(result: Result) -> Iterator[Finding]:
+    """Ratings and forecasts are never shown without their plain baselines."""
+    if result.settings.get("setting") != "devices" or not _measured(result):
+        return
+    kept = result.test["federated"][result.metric] or 0.0
+    errors = {name: error for name, test in result.variants.items() if defined(error := test.get(result.metric))}
+    if errors:
+        text = " ".join(f"{name}: {format_metric(result.metric, error)}." for name, error in errors.items())
+        beaten = min(errors.values()) < kept
+        text = f"Simpler models, on the same rows. {text}" + " The federated model is not the best of them." * beaten
+        yield Finding("Simpler models", text, "caution" if beaten else "neutral")
+
+
 def _caveats(result: Result) -> Iterator[Finding]:
     """Why the gain over the baselines is less than it looks."""
     if solitary(result) or "alone" not in result.test:
@@ -252,6 +265,9 @@ def _disclosure(result: Result) -> Iterator[Finding]:
             "Warning: this run gave raw data away. Treat the features and training labels of every node "
             "with an edge to another party as shared with that party."
         )
+        if result.task == "forecasting":
+            receivers = "its neighbours" if among_peers(result) else "the coordinator and its neighbours"
+            text = f"Warning: this run gave raw data away. Treat each sensor's readings as shared with {receivers}."
         yield Finding("Raw data", text, "bad")
     if Kind.UPDATE in totals and not solitary(result):
         text = (

@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from fedweave.data.roads import ring_road
 from fedweave.data.synthetic import payments_network, three_views
 from fedweave.errors import InputError
 from fedweave.job import load_job
@@ -72,6 +73,36 @@ def _write_vertical(folder: Path) -> None:
     (folder / "job.toml").write_text(job, encoding="utf-8")
 
 
+_TRAFFIC_JOB = """\
+# Three road authorities forecast the speeds on one ring road. The data is synthetic.
+task = "forecasting"
+seed = 0
+
+[data]
+directed = true
+
+[model]
+hidden = 16
+
+[training]
+rounds = 80
+
+[report]
+synthetic = true
+"""
+
+
+def _write_traffic(folder: Path) -> None:
+    job, (series, edges) = _TRAFFIC_JOB, ring_road(sensors=15, days=10, seed=0)
+    for start, authority in zip((1, 6, 11), ("north", "east", "west"), strict=True):
+        sensors = series.column_names[start : start + 5]
+        touching = [bool({*edge.values()} & {*sensors}) for edge in edges.to_pylist()]
+        write_csv(series.select(["step", *sensors]), folder / authority / "speeds.csv")
+        write_csv(edges.filter(touching), folder / authority / "roads.csv")
+        job += f'\n[parties.{authority}]\nseries = "{authority}/speeds.csv"\nedges = "{authority}/roads.csv"\n'
+    (folder / "job.toml").write_text(job, encoding="utf-8")
+
+
 @dataclass(frozen=True)
 class Demo:
     about: str
@@ -82,6 +113,7 @@ class Demo:
 DEMOS = {
     "payments": Demo("Three banks find money mules in a synthetic network of payments", _write_payments),
     "vertical": Demo("A bank, a payment firm and a telecom join their views of the same customers", _write_vertical),
+    "traffic": Demo("Three road authorities forecast the speeds on a synthetic ring road", _write_traffic),
 }
 
 

@@ -1,7 +1,7 @@
 """What one machine holds when training has ended."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -35,6 +35,12 @@ class Finished:
             name: one.fit.previous_scores for name, one in self.trained.items() if one.fit.previous_scores is not None
         }:
             self.scores["previous"] = previous
+
+    def variant(self, title: str) -> "Finished":
+        """With another model of the run in the place of the federated one, and no baseline."""
+        other = replace(self, scores={})
+        other.scores = {"federated": {name: one.fit.variants[title] for name, one in self.trained.items()}}
+        return other
 
     @property
     def ending(self) -> Trained:

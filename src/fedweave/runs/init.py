@@ -157,6 +157,13 @@ def init(
     vertical = None
     if setting == "vertical" or (setting is None and len(names) > 1 and asked in (None, *VERTICAL_TASKS)):
         vertical = survey_all(by_name, {name: given.party(name) for name in names}, asked=bool(setting))
+    # Tables of series also share their rows and differ in their columns.
+    if (
+        vertical
+        and not (setting or asked)
+        and all(series.survey(by_name[name], names, given.party(name), None) for name in names)
+    ):
+        vertical = None
     surveys = vertical or _horizontal(by_name, given, asked, problems)
     task = asked or _task(surveys)
     if task.endswith(("classification", "regression")):

@@ -1,6 +1,5 @@
 """From a finished run to its figures and its folder."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,12 +48,7 @@ def course(coordinated: Coordinated) -> dict[str, Any]:
 
 
 def _variants(run: Finished, family: Family) -> dict[str, Metrics]:
-    measured = {}
-    for title in run.ending.fit.variants:
-        other = replace(run, scores={})
-        other.scores = {"federated": {name: one.fit.variants[title] for name, one in run.trained.items()}}
-        measured[title] = family.measure(other).overall.test["federated"]
-    return measured
+    return {title: family.measure(run.variant(title)).overall.test["federated"] for title in run.ending.fit.variants}
 
 
 def summarise(run: Finished, **fields: Any) -> Result:

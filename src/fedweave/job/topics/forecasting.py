@@ -85,4 +85,4 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect(_PEERS, ("overlap", "raw"), joint=True)
         yield Effect(_PEERS, ("update",))
     elif job.model.graph:
-        yield Effect("model.graph = true", ("overlap", "embeddings", "raw"), joint=True)
+        yield Effect("model.graph = true", ("totals", "overlap", "embeddings", "raw"), joint=True)

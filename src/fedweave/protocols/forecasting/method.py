@@ -71,6 +71,14 @@ def _network(recipe: Recipe, stage: Stage) -> Forecaster:
     return network
 
 
+def network_of(recipe: Recipe, model: StoredModel) -> Forecaster:
+    """Of a stored model. Where each sensor has its own weights, with their mean."""
+    weights = {name: one for name, one in model.all_weights.items() if not name.startswith(_HABITS)}
+    network = recipe.network(0, 0, {name: one.mean(0, keepdim=True) for name, one in weights.items()})
+    assert isinstance(network, Forecaster)
+    return network
+
+
 def _has_server(recipe: Recipe) -> bool:
     return recipe.model.graph and recipe.job.topology != "peers" and APART not in recipe.schema.facts
 
@@ -178,13 +186,11 @@ class ForecastMethod(Method):
     def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
         job, series, terms = recipe.job, data.content, Terms(**model.notes)
         places = cells.positions(data.ids, pa.array(model.own_notes.get("sensors", []), pa.large_string()))
-        weights = {name: one for name, one in model.all_weights.items() if not name.startswith(_HABITS)}
-        network = recipe.network(0, 0, {name: one.mean(0, keepdim=True) for name, one in weights.items()})
-        assert isinstance(network, Forecaster)
+        network = network_of(recipe, model)
         graph: Callable[[Tensor], Tensor] | None = None
         if job.topology == "peers":
             if job.simulates_devices:  # A new sensor starts from the mean of the others.
-                stored = torch.cat([weights[name].flatten(1) for name, _ in network.named_parameters()], 1)
+                stored = torch.cat([model.own[name].flatten(1) for name, _ in network.named_parameters()], 1)
                 set_by_client(network, torch.cat([stored, by_client(network).cpu()])[places.tolist()])
             graph = Neighbourhood(link, data, network.graph, simulated=False)
         elif job.model.graph:

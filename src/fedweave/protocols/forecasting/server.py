@@ -86,7 +86,7 @@ class RemoteGraph:
         link.send(COORDINATOR, Kind.OVERLAP, GRAPH, _packed(data))
         if trained and link.name == link.parties[0]:
             weights = {"weights": by_client(trained).cpu().numpy(), "layers": len(trained.layers)}
-            link.send(COORDINATOR, Kind.SCHEMA, NETWORK, weights | {"hidden": trained.hidden})
+            link.send(COORDINATOR, Kind.TOTALS, NETWORK, weights | {"hidden": trained.hidden})
         near = link.recv(COORDINATOR, GRAPH)["near"]
         self._onward: list[Learner] = [(Kind.RAW, COORDINATOR)]
         self._onward += [(kind, peer) for peer in near for kind in (Kind.EMBEDDINGS, Kind.RAW)]

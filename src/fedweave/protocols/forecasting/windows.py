@@ -17,6 +17,11 @@ _WILDEST = 10
 """In a sensor's deviations. Further inputs are cut off, and reach the forecast only as its last value."""
 
 
+def encoder_inputs(values: Tensor, gaps: Tensor) -> Tensor:
+    """From standardised readings, `[history, sensors, windows]`."""
+    return torch.stack([values, values - values[-1], gaps, values.new_ones(()).expand_as(values)], 2)
+
+
 def extra_count(horizon: int) -> int:
     """The seasonal mean now and at each horizon, the time of day as two waves, and the sensor's spread."""
     return horizon + 4
@@ -69,7 +74,6 @@ class Windows:
         past = torch.from_numpy(origins + np.arange(1 - self.series.history, 1)[:, None])
         ahead = torch.from_numpy(origins + np.arange(self.series.horizon + 1)[:, None])
         values, gaps = self._values[past].transpose(1, 2), self._gaps[past].transpose(1, 2)
-        windows = torch.stack([values, values - values[-1], gaps, values.new_ones(()).expand_as(values)], 2)
         seasonal = (self._training_profile if training else self._profile)[ahead].permute(2, 0, 1)
         now, sensors = seasonal[:, :1], len(seasonal)
         extras = [
@@ -78,7 +82,7 @@ class Windows:
             self._waves[:, ahead[0]].expand(sensors, -1, -1),
             self._spread.log().expand(-1, 1, len(origins)),
         ]
-        return windows, torch.cat(extras, 1)
+        return encoder_inputs(values, gaps), torch.cat(extras, 1)
 
     def in_common_units(self, outputs: Tensor) -> Tensor:
         """The network's changes, which are in each sensor's own deviations, as multiples of the common scale."""

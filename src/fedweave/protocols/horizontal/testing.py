@@ -20,20 +20,35 @@ def _summed(recipe: Recipe, arms: Collection[Arm]) -> list[Arm]:
     return [arm for arm in ARMS if arm in arms and (arm != "alone" or recipe.privacy.epsilon is None)]
 
 
-def share_test_totals(link: Link, recipe: Recipe, scores: Mapping[Arm, np.ndarray], y: np.ndarray) -> None:
-    link.send(COORDINATOR, Kind.SCHEMA, _COUNT, {"rows": len(y)}, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
+def share_test_totals(
+    link: Link, recipe: Recipe, scores: Mapping[Arm, np.ndarray], y: np.ndarray, plain: Mapping[str, np.ndarray]
+) -> None:
+    """`plain` has the scores of further baselines, under the same titles at every party."""
+    link.send(
+        COORDINATOR,
+        Kind.SCHEMA,
+        _COUNT,
+        {"rows": len(y), "plain": list(plain)},
+        onward=[(Kind.SCHEMA, peer) for peer in link.peers],
+    )
     if holders := link.recv(COORDINATOR, _COUNT)["holders"]:
         totals = Validation(recipe, holders, _TOTALS)
-        for arm in _summed(recipe, scores):
-            totals.sum.contribute(link, totals.vector(scores[arm], y))
+        for one in [*(scores[arm] for arm in _summed(recipe, scores)), *plain.values()]:
+            totals.sum.contribute(link, totals.vector(one, y))
 
 
-def collect_test_totals(link: Link, recipe: Recipe, arms: Sequence[Arm]) -> dict[Arm, Metrics]:
-    """Coordinator. Every metric is None if a party has left, or too few have test rows to hide each other's."""
-    counts = {}
+def collect_test_totals(
+    link: Link, recipe: Recipe, arms: Sequence[Arm]
+) -> tuple[dict[Arm, Metrics], dict[str, Metrics]]:
+    """Coordinator: of the arms, and of the further baselines.
+
+    Every metric is None if a party has left, or too few have test rows to hide each other's.
+    """
+    counts, plain = {}, []
     for party in link.parties:
         try:
-            counts[party] = link.recv(party, _COUNT)["rows"]
+            told = link.recv(party, _COUNT)
+            counts[party], plain = told["rows"], told.get("plain", [])
         except PartyGoneError:
             continue
     holders = [party for party, rows in counts.items() if rows]
@@ -44,7 +59,8 @@ def collect_test_totals(link: Link, recipe: Recipe, arms: Sequence[Arm]) -> dict
     totals, ordered = Validation(recipe, holders, _TOTALS), _summed(recipe, arms)
     try:
         if holders:
-            return {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
+            test = {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
+            return test, {title: totals.metrics(totals.sum.collect(link)) for title in plain}
     except PartyGoneError:
         pass
-    return {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}
+    return {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}, {}

@@ -79,9 +79,9 @@ class Forecasting(Family):
             return
         if job.topology == "peers":
             yield from self._without_neighbours(parties)
-        receivers = "its neighbours" if job.topology == "peers" else "the coordinator, and to its neighbours,"
+        receivers = "its neighbours" if job.topology == "peers" else "the coordinator and its neighbours"
         yield (
-            f"a sensor's states go to {receivers} who can solve them for its readings; "
+            f"a sensor's states reach {receivers}, who can solve them for its readings; "
             + ("a coordinator with " if job.topology == "peers" else "")
             + "model.graph = false sends only sums"
         )

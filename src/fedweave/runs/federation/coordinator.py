@@ -223,7 +223,7 @@ class CoordinatorJob:
             "previous": bool(self.request.model),
             "federated": True,
         }
-        test = collect_test_totals(link, coordinated.recipe, [arm for arm in wanted if wanted[arm]])
+        test, variants = collect_test_totals(link, coordinated.recipe, [arm for arm in wanted if wanted[arm]])
         written = self._written(link, by_all=job.threshold is None)
         warnings = [*self._lacking(written), *about_hosts(self.hosts)]
         if all(value is None for value in test["federated"].values()):
@@ -233,6 +233,7 @@ class CoordinatorJob:
             scope="coordinator",
             approximate=True,
             test=test,
+            variants=variants,
             seconds={"federated": round(seconds, 3)},
             parties={},
             coordinator=traffic({COORDINATOR: self.gate})[COORDINATOR],

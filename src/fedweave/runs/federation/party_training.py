@@ -116,9 +116,13 @@ def train(site: SiteJob) -> None:
     if job.topology != "peers":
         _, rows = family_of(job).test_rows(finished)
         shown = slice(0 if caps_on(site.home, job) else None)  # Exact metrics would pass a cap.
+        titles = trained.fit.variants if job.task == "forecasting" else ()
+        plain = {
+            title: family_of(job).test_rows(finished.variant(title))[1].scores["federated"][shown] for title in titles
+        }
         with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
             share_test_totals(
-                link, trained.recipe, {arm: one[shown] for arm, one in rows.scores.items()}, rows.y[shown]
+                link, trained.recipe, {arm: one[shown] for arm, one in rows.scores.items()}, rows.y[shown], plain
             )
     finished.traffic = traffic({name: site.gate})
     with new_folder(out, overwrite=request.resume) as folder:
