@@ -132,3 +132,11 @@ def test_sampled_training_resumes_in_the_middle_of_an_epoch(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         fedweave.run(keys, tmp_path, progress=stop)
     assert fedweave.run(keys, tmp_path, resume=True).model_version == fedweave.run(keys).model_version
+
+
+def test_node_regression_learns_under_the_plain_steps_of_scaffold():
+    parties = TOY.parties()
+    for party in parties.values():
+        party["nodes"] = party["nodes"].assign(label=100 * party["nodes"].x0)
+    result = fedweave.run(kit.job(parties, "node-regression", training={"strategy": "scaffold", "rounds": 30}))
+    assert result.test["federated"]["rmse"] < 50 * TOY.nodes.x0.std()

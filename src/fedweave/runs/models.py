@@ -79,6 +79,8 @@ def node_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> 
     has_edges = model.knn or any(party.edges is not None or is_data(party.nodes) for party in job.parties.values())
     own_weight = model.name == "sage" or not words or rows_per_output >= _MANY_LABELS
     rate, decay = (0.005, 5e-3) if model.name == "nodeformer" else (0.01, 5e-4)
+    # A squared error has no bound on its gradient, and plain steps that suit classes make it diverge.
+    plain_rate = 0.05 if job.task == "node-regression" else 0.5
     return {
         "model.dropout": dropout,
         # Dropping a few of many words regularises; dropping some of a few measurements destroys them.
@@ -87,7 +89,7 @@ def node_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> 
         "model.heads": next(heads for heads in (4, 2, 1) if model.hidden % heads == 0) if model.name == "gat" else 1,
         "model.orders": 1 if has_edges else 0,
         "model.edge_loss": 0.01 if has_edges else 0.0,
-        "training.learning_rate": rate if job.training.optimizer == "adam" else 0.5,
+        "training.learning_rate": rate if job.training.optimizer == "adam" else plain_rate,
         "training.weight_decay": decay if words else 0.0,
     }
 
