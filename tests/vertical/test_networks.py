@@ -10,7 +10,7 @@ from vertical import views
 
 import fedweave
 from fedweave.nn.vertical import Bottom, Middle
-from fedweave.protocols.vertical import holder, plan, seeds
+from fedweave.protocols.vertical import plan, seeds, told_labels
 
 FAST = {"alignment": "matcher"}
 
@@ -146,7 +146,7 @@ def test_under_label_dp_the_gradients_depend_on_the_randomised_labels_alone(monk
             assert truth.sum() == labels.count("yes")
             return np.arange(len(truth)) % 2
 
-        monkeypatch.setattr(holder, "randomised_response", answer)
+        monkeypatch.setattr(told_labels, "randomised_response", answer)
         privacy, seen = FAST | {"unit": "label", "epsilon": 1.0}, []
         job = views.job(parties, "classification", training={"rounds": 2, "validation": 0.0}, privacy=privacy)
         fedweave.run(job, observer=lambda to, sender, message, seen=seen: seen.append(message))

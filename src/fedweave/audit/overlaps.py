@@ -7,7 +7,7 @@ from fedweave.audit.scene import Scene
 from fedweave.data import cells
 from fedweave.data.joining import common
 from fedweave.job import COORDINATOR
-from fedweave.protocols.vertical.network import plan_of
+from fedweave.protocols.vertical.members import plan_of
 from fedweave.protocols.vertical.plan import EMBEDDINGS, Plan
 
 

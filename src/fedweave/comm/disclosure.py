@@ -15,6 +15,7 @@ class Kind(StrEnum):
     TOTALS = "totals"
     OVERLAP = "overlap"
     UPDATE = "update"
+    BRANCHES = "branches"
     SCORES = "scores"
     EMBEDDINGS = "embeddings"
     ATTENTION = "attention"
@@ -33,6 +34,7 @@ MEANING = {
         "of a node that both hold"
     ),
     Kind.UPDATE: "one party's own model update or statistics, not hidden among those of others",
+    Kind.BRANCHES: "which single rows reach each node of a tree, and which way they go at its split",
     Kind.SCORES: "predicted scores of single nodes or rows",
     Kind.EMBEDDINGS: "hidden vectors of single nodes or rows, or their gradients",
     Kind.ATTENTION: "sums of attention keys and values, which often show one node's hidden vector",

@@ -82,6 +82,15 @@ class FeatureSchema(BaseModel, frozen=True):
     def mostly_sparse(self) -> bool:
         return 2 * (len(self.sparse) + len(self.listed)) > self.width
 
+    def _places(self, columns: Columns, name: str) -> np.ndarray:
+        words = columns.categories[name]
+        return words.translate(cells.positions(words.names, pa.array(self.categories[name], words.names.type)), -1)
+
+    def as_written(self, columns: Columns) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        """`numbers` and then `sparse`, not scaled; and each category's place in the schema, or -1."""
+        numbers = [columns.numbers[name].dense(columns.count) for name in (*self.numbers, *self.sparse)]
+        return numbers, [self._places(columns, name) for name in self.categories]
+
     def encode(self, columns: Columns, dtype: str) -> Any:
         """`[num_nodes, width]`, as a numpy array or, where that saves much, a CSR matrix."""
         dense = self._standardised(columns, dtype)
@@ -112,8 +121,7 @@ class FeatureSchema(BaseModel, frozen=True):
         return matrix
 
     def _one_hot(self, columns: Columns, name: str) -> Any:
-        words, names = columns.categories[name], self.categories[name]
-        position = words.translate(cells.positions(words.names, pa.array(names, words.names.type)), -1)
+        position, names = self._places(columns, name), self.categories[name]
         rows = np.flatnonzero(position >= 0)
         return scipy.sparse.csr_array((np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names)))
 

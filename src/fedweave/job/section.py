@@ -4,7 +4,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-KindName = Literal["sealed", "schema", "totals", "overlap", "update", "scores", "embeddings", "attention", "raw"]
+KindName = Literal[
+    "sealed", "schema", "totals", "overlap", "update", "branches", "scores", "embeddings", "attention", "raw"
+]
 
 
 def _as_text(value: Any) -> Any:

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from fedweave.job.section import Count, Names, Section, Share, Text
 from fedweave.job.topics import (
     aggregation,
+    credit,
     dp,
     forecasting,
     gathered,
@@ -94,6 +95,7 @@ class Model(
     rows.Model,
     aggregation.Model,
     vertical.Model,
+    credit.Model,
     forecasting.Model,
 ):
     """The network. None means that the default depends on the model or on the data."""
@@ -159,6 +161,7 @@ class Privacy(
     aggregation.Privacy,
     dp.Privacy,
     vertical.Privacy,
+    credit.Privacy,
 ):
     secure_aggregation: bool = True
     min_parties: Annotated[int, Field(ge=2)] | None = None

@@ -15,6 +15,7 @@ import tomlkit
 from fedweave.data.tables import input_files
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys, Job, JobSource, Party, load_job
+from fedweave.job.topics import credit
 from fedweave.runs.by_columns import by_columns
 from fedweave.runs.dealing import JOB_FILE, RECORD_FILE, Dealer
 from fedweave.runs.families import family_of
@@ -91,8 +92,8 @@ def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[s
 
 def _as_vertical(job: Job) -> Job:
     """Without the name of a model that only a horizontal job has. Raises `InputError` for any other such key."""
-    keys = job.as_dict()
-    model = {key: value for key, value in keys.get("model", {}).items() if key != "name" or not job.model.built_in}
+    keys, dropped = job.as_dict(), job.model.built_in and job.model.name not in credit.MODELS
+    model = {key: value for key, value in keys.get("model", {}).items() if key != "name" or not dropped}
     return Job(**keys | {"setting": "vertical", "model": model})
 
 

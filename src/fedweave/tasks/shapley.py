@@ -1,7 +1,7 @@
 """Who contributed what to a cooperative game. It knows nothing of models: a coalition's worth is given."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, combinations
 
@@ -20,6 +20,12 @@ class Values:
     variance: np.ndarray
     """Of the sampling. Zero where every coalition was valued."""
     leave_one_out: np.ndarray
+
+    def by_name(self, names: Iterable[str]) -> dict[str, dict[str, float]]:
+        """As a result holds them, with each player's share of a payout."""
+        rows = np.stack([self.shapley, np.sqrt(self.variance), self.leave_one_out, payout(self.shapley)], axis=1)
+        titles = ("shapley", "error", "leave_one_out", "payout")
+        return {name: dict(zip(titles, row, strict=True)) for name, row in zip(names, rows.tolist(), strict=True)}
 
 
 def is_exact(players: int, budget: int) -> bool:

@@ -17,6 +17,7 @@ from typing import Any
 
 from fedweave.job.topics import (
     aggregation,
+    credit,
     devices,
     dp,
     forecasting,
@@ -29,7 +30,7 @@ from fedweave.job.topics import (
     vertical,
 )
 
-_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp, vertical, devices, forecasting)
+_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp, vertical, credit, devices, forecasting)
 
 
 def gathered(name: str, setting: str | None = None) -> Iterator[Any]:

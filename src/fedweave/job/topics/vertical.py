@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from fedweave.job.forms import files_and_model
 from fedweave.job.section import Count, Effect, Section, as_list
+from fedweave.job.topics import credit
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
@@ -43,7 +44,7 @@ _BORROWED = {
         *("metric", "validation", "test", "dtype", "device", "threads"),
     ),
     "privacy": ("min_count", "unit", "epsilon", "delta", "clip"),
-    "report": ("tolerance", "synthetic", "alert_budget"),
+    "report": ("tolerance", "synthetic", "alert_budget", "contributions", "coalitions"),
     "simulation": (),
 }
 """The keys of other topics that a vertical job honours."""
@@ -73,6 +74,7 @@ class Privacy(Section):
 
 
 _OWN = {"data": DataKeys, "model": Model, "privacy": Privacy}
+_OF_CREDIT = {"model": credit.Model.model_fields, "privacy": credit.Privacy.model_fields}
 
 
 def _changed(job: "Job", table: str) -> Iterator[str]:
@@ -85,13 +87,14 @@ def _changed(job: "Job", table: str) -> Iterator[str]:
 
 def misplaced(job: "Job") -> Iterator[str]:
     """For a job of any setting."""
+    encrypted = credit.honoured(job) if credit.is_encrypted(job) else {}
     for table, borrowed in _BORROWED.items():
-        own = _OWN[table].model_fields if table in _OWN else {}
+        own = [*_OWN[table].model_fields] if table in _OWN else []
         for key in _changed(job, table):
-            if job.setting == "horizontal" and key in own:
+            if job.setting == "horizontal" and key in (*own, *_OF_CREDIT.get(table, ())):
                 yield f"{table}.{key}: only {_VERTICAL} has this key; remove it"
-            elif job.setting == "vertical" and key not in own and key not in borrowed:
-                yield f"{table}.{key}: {_VERTICAL} cannot honour this key; remove it"
+            elif job.setting == "vertical" and key not in encrypted.get(table, (*own, *borrowed)):
+                yield f"{table}.{key}: {_VERTICAL} cannot honour this key with {job.model.title}; remove it"
 
 
 def has_noise(job: "Job") -> bool:
@@ -99,6 +102,8 @@ def has_noise(job: "Job") -> bool:
 
 
 def defaults(job: "Job") -> dict[str, Any]:
+    if credit.is_encrypted(job):
+        return {}
     if job.task.startswith("node"):
         return {"model.name": "vfgnn", "training.rounds": 150, "training.patience": 30}
     return {"model.name": "mlp", "training.rounds": 30, "training.patience": 5}
@@ -132,13 +137,14 @@ def conflicts(job: "Job") -> Iterator[str]:
         files = {"one_of": ["nodes", "edges", "labels", "table"], "optional": ["features"]}
     else:
         files = {"one_of": ["table", "labels"], "optional": ["features"]}
-    yield from files_and_model(job, **files, models=["vfgnn", "mlp"])
+    if not (encrypted := credit.is_encrypted(job)):
+        yield from files_and_model(job, **files, models=["vfgnn", "mlp", *credit.MODELS])
     parties = [job.party(name) for name in job.parties]
     if any(party.table is not None and party.nodes is not None for party in parties):
         yield "parties: a party's rows are its nodes or its table; name one of the two"
     if not job.model.built_in:
         yield f"model.name: {_VERTICAL} splits its own network among the roles, but not yours; use vfgnn or mlp"
-    if job.topology == "peers":
+    if job.topology == "peers" and not encrypted:
         yield f'topology = "peers" has no server, which {_VERTICAL} needs for its middle layers; remove the key'
     if len({len(party.id) for party in parties}) > 1:
         yield "id: every party must name the same number of id columns, in the same order"
@@ -150,7 +156,8 @@ def conflicts(job: "Job") -> Iterator[str]:
 
 
 def effects(job: "Job") -> Iterator[Effect]:
-    yield Effect(_VERTICAL, ("overlap", "embeddings"), needs_everyone=True, joint=True, resumable=False)
+    if not credit.is_encrypted(job):
+        yield Effect(_VERTICAL, ("overlap", "embeddings"), needs_everyone=True, joint=True, resumable=False)
 
 
 def baseline(job: "Job") -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Quantile bins found from counts alone, so that rows held in several places give the bins of all together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,6 +17,11 @@ _STEP = 4
 _SIGN = np.uint64(1 << 63)
 
 
+def _ragged(name: str, parts: Sequence[np.ndarray], dtype: type) -> dict[str, np.ndarray]:
+    ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
+    return {name: np.concatenate([np.zeros(0, dtype), *parts]), f"{name} ends": ends}
+
+
 @dataclass(frozen=True)
 class Bins:
     """Columns of numbers come first, then those of categories. In each, bin 0 holds the gaps."""
@@ -25,6 +30,13 @@ class Bins:
     """For each column of numbers, the values at which the second and each later bin starts."""
     categories: Sequence[np.ndarray]
     """For each column of categories, the numbers of those that have a bin. Any other counts as a gap."""
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Bins":
+        return cls(*(np.split(arrays[name], arrays[f"{name} ends"])[:-1] for name in ("cuts", "categories")))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return _ragged("cuts", self.cuts, np.float64) | _ragged("categories", self.categories, np.int64)
 
     @cached_property
     def widths(self) -> np.ndarray:

@@ -49,11 +49,6 @@ def at_roots(outputs: int, rows: int) -> np.ndarray:
     return np.repeat(np.arange(outputs), rows).reshape(outputs, rows)
 
 
-def _ragged(name: str, parts: Sequence[np.ndarray], dtype: type) -> dict[str, np.ndarray]:
-    ends = np.cumsum([len(part) for part in parts], dtype=np.int64)
-    return {name: np.concatenate([np.zeros(0, dtype), *parts]), f"{name} ends": ends}
-
-
 @dataclass
 class Forest:
     bins: Bins
@@ -80,15 +75,10 @@ class Forest:
         return Grove.joined([Grove.of_leaves(0, self.bins), *self.groves])
 
     def arrays(self) -> dict[str, np.ndarray]:
-        bins = _ragged("cuts", self.bins.cuts, np.float64) | _ragged("categories", self.bins.categories, np.int64)
         ends = np.cumsum([len(grove) for grove in self.groves], dtype=np.int64)
-        return bins | vars(self._nodes()) | {"base": self.base, "grove ends": ends}
+        return self.bins.arrays() | vars(self._nodes()) | {"base": self.base, "grove ends": ends}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Forest":
-        def parts(name: str, ends: str) -> list[np.ndarray]:
-            return np.split(arrays[name], arrays[ends])[:-1]
-
-        bins = Bins(parts("cuts", "cuts ends"), parts("categories", "categories ends"))
-        tables = zip(*(parts(one.name, "grove ends") for one in fields(Grove)), strict=True)
-        return cls(bins, arrays["base"], [Grove(*table) for table in tables])
+        tables = zip(*(np.split(arrays[one.name], arrays["grove ends"])[:-1] for one in fields(Grove)), strict=True)
+        return cls(Bins.from_arrays(arrays), arrays["base"], [Grove(*table) for table in tables])

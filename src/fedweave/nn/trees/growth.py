@@ -32,7 +32,7 @@ class Split:
     """`[2, 3]`: the terms of each side."""
 
 
-def _step(sums: np.ndarray, l2: float) -> np.ndarray:
+def newton_step(sums: np.ndarray, l2: float) -> np.ndarray:
     """Minus the Newton step of a leaf with these terms."""
     return sums[0] / np.maximum(sums[1] + l2 * SCALE, _LEAST_CURVATURE)
 
@@ -41,7 +41,7 @@ def _order(histogram: np.ndarray, total: np.ndarray, bins: Bins, column: np.ndar
     """Numbers keep their order. The best split of categories is a cut in the order of their steps (Fisher, 1958)."""
     first = bins.starts[len(bins.cuts)]
     part = histogram[:, first:]
-    key = np.where(part[2] >= _SUPPORT, _step(part, l2), _step(total, l2))
+    key = np.where(part[2] >= _SUPPORT, newton_step(part, l2), newton_step(total, l2))
     return np.concatenate([np.arange(first), first + np.lexsort((key, column[first:]))])
 
 
@@ -56,7 +56,11 @@ def best_split(histogram: np.ndarray, bins: Bins, limits: Limits) -> Split | Non
     if gaps[2].any():
         left = np.hstack([left, left - gaps[:, column]])
     right = total - left
-    gains = left[0] * _step(left, limits.l2) + right[0] * _step(right, limits.l2) - total[0] * _step(total, limits.l2)
+    gains = (
+        left[0] * newton_step(left, limits.l2)
+        + right[0] * newton_step(right, limits.l2)
+        - total[0] * newton_step(total, limits.l2)
+    )
     gains[np.minimum(left[2], right[2]) < limits.leaf_rows] = 0
     best = int(gains.argmax())
     if (gain := gains[best] / (2 * SCALE)) <= _LEAST_GAIN:
@@ -91,7 +95,7 @@ class Growth:
             level |= {node: parent - own for (node, parent), own in zip(self._siblings, histograms, strict=True)}
         else:
             totals = histograms[:, :, : self._bins.widths[0]].sum(axis=2)
-            self.grove.value[:] = -limits.rate * _step(totals.T, limits.l2)
+            self.grove.value[:] = -limits.rate * newton_step(totals.T, limits.l2)
         found = ((node, best_split(level[node], self._bins, limits)) for node in sorted(level))
         splits = {node: split for node, split in found if split}
 
@@ -102,7 +106,7 @@ class Growth:
             bits = np.packbits(split.left, bitorder="little")
             grove.column[node], grove.child[node], grove.gain[node] = split.column, child, split.gain
             grove.left[node, : len(bits)] = bits
-            grove.value[child : child + 2] = -limits.rate * _step(split.sums.T, limits.l2)
+            grove.value[child : child + 2] = -limits.rate * newton_step(split.sums.T, limits.l2)
             if self._depth < limits.depth and split.sums[:, 2].max() >= 2 * limits.leaf_rows:
                 smaller = int(split.sums[:, 2].argmin())
                 wanted.append(child + smaller)

@@ -11,15 +11,12 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import Ring64
-from fedweave.data import cells
-from fedweave.data.columns import Columns
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema
@@ -45,23 +42,13 @@ def _sum(recipe: Recipe, stage: Stage, tag: str) -> SecureSum:
     return SecureSum(tag, stage.trainers, Ring64(fraction_bits=0), masked=recipe.privacy.secure_aggregation)
 
 
-def _inputs(features: FeatureSchema, columns: Columns) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """The numbers as they were written, and each category's place in the schema."""
-    numbers = [columns.numbers[name].dense(columns.count) for name in (*features.numbers, *features.sparse)]
-    categories = []
-    for name, names in features.categories.items():
-        words = columns.categories[name]
-        categories.append(words.translate(cells.positions(words.names, pa.array(names, words.names.type)), -1))
-    return numbers, categories
-
-
-def _objective(recipe: Recipe) -> Objective:
+def objective_of(recipe: Recipe) -> Objective:
     if not (classes := recipe.schema.labels.classes):
         return Objective("squared")
     return Objective("logistic" if len(classes[0]) == 2 else "softmax", recipe.task.weights.numpy())  # type: ignore[attr-defined]
 
 
-def _outputs(recipe: Recipe, margins: np.ndarray) -> Tensor:
+def as_outputs(recipe: Recipe, margins: np.ndarray) -> Tensor:
     """As a network would give them. Two classes have one margin between them."""
     return torch.from_numpy(np.pad(margins.T, ((0, 0), (recipe.task.width - len(margins), 0))))
 
@@ -71,19 +58,19 @@ def _first_forest(recipe: Recipe, data: PartyData | None, total: Callable[[np.nd
     features, counts = recipe.schema.features, recipe.schema.labels.counts
     if data:
         train = data.rows(TRAIN)
-        numbers, categories = ([column[train] for column in part] for part in _inputs(features, data.columns))
+        numbers, categories = ([column[train] for column in part] for part in features.as_written(data.columns))
     else:
         numbers = [np.zeros(0)] * (len(features.numbers) + len(features.sparse))
         categories = [np.zeros(0, int)] * len(features.categories)
     assert recipe.model.bins is not None
     cuts = number_cuts(numbers, recipe.model.bins, recipe.privacy.min_count, total)
     kept = common_categories(categories, [len(names) for names in features.categories.values()], total)
-    base = _objective(recipe).base(recipe.task.label_count, np.array(counts) if counts else None)
+    base = objective_of(recipe).base(recipe.task.label_count, np.array(counts) if counts else None)
     return Forest(Bins(cuts, kept), base)
 
 
 def _codes(forest: Forest, features: FeatureSchema, data: PartyData) -> np.ndarray:
-    return forest.bins.codes(data.columns.count, *_inputs(features, data.columns))
+    return forest.bins.codes(data.columns.count, *features.as_written(data.columns))
 
 
 def _stored(forest: Forest) -> dict[str, Tensor]:
@@ -103,7 +90,7 @@ class _Rows:
     def __init__(self, recipe: Recipe, data: PartyData, forest: Forest) -> None:
         train, val = np.flatnonzero(data.rows(TRAIN)), np.flatnonzero(data.rows(VAL))
         rows, labels = np.concatenate([train, val]), recipe.schema.labels
-        self.recipe, self.bins, self.objective = recipe, forest.bins, _objective(recipe)
+        self.recipe, self.bins, self.objective = recipe, forest.bins, objective_of(recipe)
         self.train, self.val = slice(len(train)), slice(len(train), None)
         self.codes, self.y = _codes(forest, recipe.schema.features, data)[rows], labels.encode(data.labels)[rows]
         self.margins, self.targets = forest.margins(self.codes), self.y[self.train].T
@@ -113,11 +100,11 @@ class _Rows:
             ]
 
     def loss(self, rows: slice) -> float:
-        outputs = _outputs(self.recipe, self.margins[:, rows])
+        outputs = as_outputs(self.recipe, self.margins[:, rows])
         return self.recipe.task.loss(outputs, torch.from_numpy(self.y[rows])).item()
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        scores = self.recipe.task.scores(_outputs(self.recipe, self.margins[:, self.val]))
+        scores = self.recipe.task.scores(as_outputs(self.recipe, self.margins[:, self.val]))
         return scores, self.y[self.val], self.loss(self.val)
 
     def grow(self, link: Link, sums: SecureSum) -> Grove:
@@ -245,7 +232,7 @@ class Boosting(Method):
 
     def _prediction(self, recipe: Recipe, data: PartyData, forest: Forest) -> Prediction:
         margins = forest.margins(_codes(forest, recipe.schema.features, data))
-        return Prediction(recipe.task.scores(_outputs(recipe, margins)))
+        return Prediction(recipe.task.scores(as_outputs(recipe, margins)))
 
     def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
         return self._prediction(recipe, data, _loaded(model.weights))

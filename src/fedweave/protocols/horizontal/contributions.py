@@ -8,7 +8,6 @@ party that validates them.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -23,7 +22,7 @@ from fedweave.protocols.horizontal.loop.worker import Learner, Worker, watched
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.validation import Validation
 from fedweave.store.checkpoint import LoopState
-from fedweave.tasks.shapley import Coalition, is_exact, payout, share_out
+from fedweave.tasks.shapley import Coalition, Values, is_exact, share_out
 
 MODELS, TOTALS, VALUES = "weights of coalitions", "validation totals of coalitions", "own contribution"
 
@@ -121,12 +120,7 @@ class ValuedRounds(Rounds):
     def send_final(self) -> None:
         super().send_final()
         found = dict(self.state.notes[_KEPT])
-        shapley, variance, leave_one_out = np.array(found.pop("sums"))
-        rows = np.stack([shapley, np.sqrt(variance), leave_one_out, payout(shapley)], axis=1).tolist()
-        parties: dict[str, Any] = {
-            party: dict(zip(("shapley", "error", "leave_one_out", "payout"), row, strict=True))
-            for party, row in zip(self.stage.sizes, rows, strict=True)
-        }
+        parties = Values(*np.array(found.pop("sums"))).by_name(self.stage.sizes)
         found["rounds"] = self.state.kept_round
         self.recipe.findings["contributions"] = found | {"parties": parties}
         for party, own in parties.items():

@@ -5,7 +5,7 @@ predicts learns from the true ones, and nothing that depends on it leaves but wh
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -16,16 +16,17 @@ from fedweave.comm.link import Link
 from fedweave.errors import RangeError
 from fedweave.job import COORDINATOR
 from fedweave.nn.plain import MLP
-from fedweave.privacy.noise import randomised_response
 from fedweave.privacy.releases import RowMechanism, to_max_norm
 from fedweave.protocols.horizontal.recipe import Recipe, seed_torch
 from fedweave.protocols.horizontal.training import LossGuard, watched
 from fedweave.protocols.horizontal.validation import is_best
 from fedweave.protocols.vertical import plan as terms
 from fedweave.protocols.vertical.blocks import Block
+from fedweave.protocols.vertical.contributions import Outputs
 from fedweave.protocols.vertical.plan import Action, Plan
 from fedweave.protocols.vertical.provider import Provider
 from fedweave.protocols.vertical.seeds import BATCHES, HEAD, seed_for
+from fedweave.protocols.vertical.told_labels import told_labels
 from fedweave.store.checkpoint import LoopState
 
 _TOLD_TO_THE_SERVER = (
@@ -102,16 +103,16 @@ class Holder:
                 parts.append(self.head.eval()(self._hidden(), order["rows"]))
         return torch.cat(parts)
 
-    def _told_labels(self, y: np.ndarray, rows: np.ndarray) -> Tensor:
-        """Drawn once. With several labels the budget is divided among them."""
-        task, epsilon, told = self.recipe.task, self.recipe.privacy.epsilon, y.copy()
-        if self.decoy and epsilon:
-            for column, names in zip(told.T, self.recipe.schema.labels.classes, strict=True):
-                # Numbered by name, since the schema's order can depend on which class is the rarer.
-                known, by_name = rows[~np.isnan(column[rows])], np.argsort(np.argsort(names))
-                truth = by_name[column[known].astype(int)]
-                column[known] = randomised_response(truth, len(names), epsilon / task.label_count)
-        return torch.from_numpy(told).to(self.recipe.device)
+    def without_some(self, rows: np.ndarray) -> Outputs:
+        """The server keeps these rows' embeddings, and puts an absent party's mean in place of each of its own."""
+        self.order("value", rows)
+
+        def outputs(present: Sequence[str]) -> Tensor:
+            self.link.send(COORDINATOR, Kind.SCHEMA, terms.ORDERS, {"do": "recombine", "present": list(present)})
+            with torch.no_grad():
+                return self.head.eval()(self._hidden(), rows)
+
+        return outputs
 
     def _decoy_loss(self, hidden: Tensor, told: Tensor) -> Tensor:
         """Without class weights, which come from the true labels."""
@@ -134,7 +135,7 @@ class Holder:
     ) -> tuple[LoopState, dict[str, Tensor]]:
         """Leaves every role with the best round's weights. Returns the course, and the server's weights."""
         recipe, task, training = self.recipe, self.recipe.task, self.recipe.training
-        labels, told = torch.from_numpy(y).to(recipe.device), self._told_labels(y, train)
+        labels, told = (torch.from_numpy(one).to(recipe.device) for one in (y, told_labels(recipe, y, train)))
         heads = nn.ModuleList([self.head, *([self.decoy] if self.decoy else [])])
         optimiser, guard = terms.optimiser_for(heads.parameters(), training), LossGuard()
         state, kept = LoopState({}, [], history=[[None] * 3]), self.head.state_dict()

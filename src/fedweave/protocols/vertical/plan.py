@@ -20,7 +20,7 @@ EMBEDDINGS, EMBEDDING_GRADIENTS = "embeddings", "gradients of embeddings"
 HIDDEN, HIDDEN_GRADIENTS = "the server's hidden vectors", "gradients of the server's hidden vectors"
 MIDDLE = "the server's layers"
 
-Action = Literal["train", "score", "keep", "restore", "end"]
+Action = Literal["train", "score", "value", "keep", "restore", "end"]
 
 
 class Offer(BaseModel, frozen=True):
@@ -81,19 +81,18 @@ class Plan:
 def refuse_hosted_server(link: Link) -> None:
     if link.hosts and len(link.parties) > 1:
         raise RefusalError(
-            f"the coordinator sits at {', '.join(link.hosts)}, but a vertical job needs it to be independent: as the "
-            "server it sees every party's embeddings, and as the dealer or matcher it must not hold a party's secrets"
+            f"the coordinator sits at {', '.join(link.hosts)}, but this vertical job needs it to be independent: as "
+            "the server it sees every party's embeddings, and as the dealer, matcher or key holder it must not hold a "
+            "party's secrets"
         )
 
 
 def offer_party(link: Link, offer: Offer) -> Plan:
-    refuse_hosted_server(link)
     link.send(COORDINATOR, Kind.SCHEMA, OFFERS, offer.model_dump(), onward=[(Kind.SCHEMA, peer) for peer in link.peers])
     return Plan({name: Offer.model_validate(one) for name, one in link.recv(COORDINATOR, OFFERS)["offers"]})
 
 
 def offer_coordinator(link: Link) -> Plan:
-    refuse_hosted_server(link)
     offers = {name: Offer.model_validate(link.recv(name, OFFERS)) for name in link.parties}
     for name in link.parties:
         link.send(name, Kind.SCHEMA, OFFERS, {"offers": [[party, one.model_dump()] for party, one in offers.items()]})

@@ -49,6 +49,13 @@ class Server:
         widths = plan.joint_widths(job)
         self.dealer = Dealer(link, widths, opening["rows"], model.hidden) if widths else None
         self.fresh = False
+        self.valued: dict[str, Tensor] = {}
+
+    def _recombine(self, present: list[str]) -> None:
+        known = [one if name in present else one.mean(1, True).expand_as(one) for name, one in self.valued.items()]
+        with torch.no_grad():
+            hidden = self.middle.eval()([block for blocks in known for block in blocks])
+        self.link.send(self.holder, Kind.EMBEDDINGS, terms.HIDDEN, {"values": hidden.numpy()})
 
     def _step(self, order: dict[str, Any]) -> None:
         link, trains = self.link, order["do"] == "train"
@@ -60,6 +67,9 @@ class Server:
             name: torch.tensor(link.recv(name, terms.EMBEDDINGS)["values"], dtype=self.dtype, requires_grad=learn)
             for name in self.plan.providers
         }
+        if order["do"] == "value":
+            self.valued = received
+            return
         seed_torch(seed_for(self.job, SERVER, order["step"]))
         embeddings = [block for blocks in received.values() for block in blocks]
         with torch.set_grad_enabled(trains):
@@ -89,6 +99,8 @@ class Server:
                 self.middle.load_state_dict(kept)
                 self.fresh = False
                 self.link.send(self.holder, Kind.EMBEDDINGS, terms.MIDDLE, _arrays(kept))
+            elif order["do"] == "recombine":
+                self._recombine(order["present"])
             else:
                 self.progress(f"training for {self.holder}", order["round"], self.job.training.rounds)
                 self._step(order)

@@ -3,6 +3,7 @@
 import importlib
 
 from fedweave.job import Job
+from fedweave.job.topics.credit import is_encrypted
 from fedweave.job.topics.dp import aggregates_once
 from fedweave.runs.families.base import Family
 
@@ -25,7 +26,7 @@ def family_of(job: Job) -> Family:
     """Loads only the code that this job needs."""
     path = _FAMILIES[job.task]
     if job.setting == "vertical":
-        path = "vertical:Vertical"
+        path = "encrypted:EncryptedTables" if is_encrypted(job) else "vertical:Vertical"
     elif job.model.name == "boosted-trees":
         path = "trees:Trees"
     elif aggregates_once(job):

@@ -24,7 +24,8 @@ from fedweave.job.topics.vertical import has_noise
 from fedweave.privacy.accounting import require_accountant
 from fedweave.protocols.horizontal.method import Method
 from fedweave.protocols.vertical.blocks import own_schema
-from fedweave.protocols.vertical.network import SplitNetwork, plan_of
+from fedweave.protocols.vertical.members import plan_of
+from fedweave.protocols.vertical.network import SplitNetwork
 from fedweave.protocols.vertical.plan import no_overlap, returns_gradients
 from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, Verdict, rows_to_test
@@ -65,12 +66,25 @@ class Vertical(Family):
                 schema = own_schema(self.job, data)
                 if self.job.privacy.unit == "label" and not schema.labels.classes:
                     problems.error(f'{data.source}: privacy.unit = "label" randomises classes, and these are numbers')
-                if (task := self.task(schema)).metric not in task.metric_names:
-                    problems.error(f"training.metric: {task.metric} does not measure the labels of {name}; remove it")
+                if problem := self.label_problem(name, schema):
+                    problems.error(problem)
         if has_noise(self.job):
             with problems.gathering():
                 require_accountant()
         return data
+
+    def label_problem(self, name: str, schema: Schema) -> str | None:
+        if (task := self.task(schema)).metric not in task.metric_names:
+            return f"training.metric: {task.metric} does not measure the labels of {name}; remove it"
+        return None
+
+    def label_leak(self) -> str | None:
+        """How the other roles can tell single labels, without label DP."""
+        privacy = self.job.privacy
+        if not returns_gradients(self.job) or (has_noise(self.job) and privacy.noise_on != "embeddings"):
+            return None
+        receivers = "the coordinator" if privacy.release_once else "the coordinator and the other parties"
+        return f"the gradients that a label holder returns show its labels to {receivers}"
 
     def _overlap(self, parties: Mapping[str, PartyData], members: list[str]) -> np.ndarray:
         """A mask of the first member's rows."""
@@ -106,13 +120,8 @@ class Vertical(Family):
                 )
         for name in (name for name in parties if name not in (*plan.holders, *plan.providers)):
             yield f"{name} has no label, no feature column and no edge, so it takes no part"
-        noisy_gradients = has_noise(self.job) and privacy.noise_on != "embeddings"
-        if len(parties) > 1 and returns_gradients(self.job) and not (privacy.unit or noisy_gradients):
-            receivers = "the coordinator" if privacy.release_once else "the coordinator and the other parties"
-            yield (
-                f'the gradients that a label holder returns show its labels to {receivers}; privacy.unit = "label" '
-                "with a privacy.epsilon prevents that, and run --audit measures it"
-            )
+        if len(parties) > 1 and not privacy.unit and (leak := self.label_leak()):
+            yield f'{leak}; privacy.unit = "label" with a privacy.epsilon prevents that, and run --audit measures it'
 
     def task(self, schema: Schema) -> Task:
         labels = schema.labels

@@ -1,0 +1,1 @@
+"""Vertical linear models, scorecards and boosted trees, trained under Paillier."""

@@ -1,0 +1,102 @@
+"""Vertical jobs on tables whose model is linear, a scorecard or boosted trees."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.special
+
+from fedweave.data import cells
+from fedweave.data.joining import common
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TRAIN
+from fedweave.errors import RefusalError
+from fedweave.protocols.horizontal.method import Method
+from fedweave.protocols.vertical.blocks import own_schema
+from fedweave.protocols.vertical.encrypted.evidence import coarse_bins
+from fedweave.protocols.vertical.encrypted.linear import fenced, points_scale, whitened
+from fedweave.protocols.vertical.encrypted.method import Encrypted
+from fedweave.protocols.vertical.encrypted.session import Holding
+from fedweave.protocols.vertical.members import plan_of
+from fedweave.runs.evaluation import Measured
+from fedweave.runs.families.vertical import Vertical
+from fedweave.runs.finished import Finished
+from fedweave.store.model import StoredModel
+from fedweave.tasks import Task
+from fedweave.tasks.credit import risk_table
+
+
+class EncryptedTables(Vertical):
+    @property
+    def method(self) -> Method:
+        return Encrypted()
+
+    def _usual(self) -> dict[str, Any]:
+        if self.job.model.name == "boosted-trees":
+            return {"model.depth": 4, "model.bins": 32, "model.l2": 10.0, "training.learning_rate": 0.3}
+        return {"model.l2": 10.0} | ({"model.bins": 10} if self.job.model.scorecard else {})
+
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        return self._usual() | {"training.metric": None}  # Each holder's task has its own.
+
+    def label_problem(self, name: str, schema: Schema) -> str | None:
+        classes = schema.labels.classes
+        if self.job.model.scorecard and not (classes and len(classes) == 1 and len(classes[0]) == 2):
+            return f"model.scorecard: needs one label with two classes, which {name} does not have; remove the key"
+        return super().label_problem(name, schema)
+
+    def _too_few_rows(self, parties: Mapping[str, PartyData], holder: str, others: list[str]) -> Iterator[str]:
+        """What each of the others would find once the ids are aligned."""
+        job = self.job.changed(
+            {key: value for key, value in self._usual().items() if not getattr(self.job.model, key[6:])}
+        )
+        trained = parties[holder].content.keys.filter(parties[holder].rows(TRAIN))
+        keys, labels = (
+            common([trained, *(parties[name].content.keys for name in others)]),
+            own_schema(job, parties[holder]).labels,
+        )
+        for data in (parties[name] for name in others if len(keys)):
+            training = Holding.of(data, own_schema(job, data).features, cells.positions(keys, data.content.keys))
+            try:
+                if job.model.scorecard:
+                    coarse_bins(job, training, holder)
+                else:
+                    whitened(job, fenced(job, training, holder, classes=bool(labels.classes)), training, holder)
+            except RefusalError as error:
+                yield from error.problems
+
+    def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
+        yield from super().together(parties, layout)
+        plan = plan_of(layout)
+        for holder in plan.holders:
+            if self.job.model.name == "linear":
+                yield from self._too_few_rows(parties, holder, plan.members(holder)[1:])
+            elif self.job.model.own_trees and holder not in plan.providers:
+                yield f"model.own_trees: {holder} has no column of its own; remove the key"
+
+    def label_leak(self) -> str | None:
+        if self.job.model.name == "linear":
+            return None
+        return "the rows that share a node of a tree mostly share a label, and the other parties see those rows"
+
+    def measure(self, run: Finished) -> Measured:
+        """Adds what a risk team expects, for the first holder."""
+        measured = super().measure(run)
+        for name, rows in list(self.test_rows(run)[0].items())[:1]:
+            task, y = run.trained[name].recipe.task, rows.y[:, 0]
+            if "auc" in task.metric_names and task.label_count == 1 and {0, 1} <= set(y):
+                trained = run.scores["federated"][name][run.parties[name].rows(TRAIN), 1]
+                table = risk_table(rows.scores["federated"][y < 2, 1], y[y < 2], trained[~np.isnan(trained)])
+                return replace(measured, details=measured.details | {"risk": table})
+        return measured
+
+    def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
+        if not ((columns := super().columns(task, model, data, scores)) and self.job.model.scorecard):
+            return columns
+        even, factor = points_scale(self.job.model)
+        odds = scipy.special.logit(scores[:, 1].clip(1e-300, 1 - 2**-53))
+        return {**columns, "points": pa.array(even - factor * odds, from_pandas=True)}
