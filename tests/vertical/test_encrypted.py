@@ -1,10 +1,10 @@
 """Vertical linear models, scorecards and trees, against scikit-learn and against the pooled columns."""
 
-import kit
 import numpy as np
 import pandas as pd
 import pytest
 import small_keys
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss
 from vertical import views
@@ -13,6 +13,8 @@ import fedweave
 from fedweave.comm.disclosure import Kind
 from fedweave.errors import InputError
 from fedweave.nn.whitening import Fenced, Whitening
+from fedweave.protocols.vertical import told_labels
+from fedweave.runs.families.encrypted import EncryptedTables
 
 TREES = {"model.name": "boosted-trees", "model.depth": 3, "model.bins": 8, "training.rounds": 2}
 SCORECARD = {"model.scorecard": True, "model.bins": 4}
@@ -21,23 +23,6 @@ SCORECARD = {"model.scorecard": True, "model.bins": 4}
 @pytest.fixture(autouse=True)
 def short_keys(monkeypatch):
     small_keys.use(monkeypatch, 256)
-
-
-def credit_job(rows=300, label="label", count=3, messy=False, task="classification"):
-    """`messy` adds gaps, a category and a row that only the holder has."""
-    table = views.table_views(rows)[1]
-    table["grade"] = np.digitize(table.amount, [-1, 1])
-    table["q"] += table.s / 2 + table.p / 2
-    columns = {"a": ["split", "p"], "b": ["q", "r"], "c": ["s", "t"]}
-    if messy:
-        table["t"] = np.array(["low", "mid", "high"])[np.digitize(table.s + table.t, [-0.5, 0.5])]
-        table.loc[table.index % 7 == 0, "r"] = np.nan
-    if count == 2:
-        columns["b"] += columns.pop("c")
-    parties = {name: {"table": table[["id", *own]].sample(frac=1, random_state=len(own))} for name, own in columns.items()}
-    parties["a"]["table"]["label"] = table[label]
-    parties["b"]["table"] = parties["b"]["table"][int(messy) :]
-    return {"task": task, "setting": "vertical", "parties": parties, "model": {"name": "linear"}}, table
 
 
 def own_table(run, party, name):
@@ -54,7 +39,7 @@ def scores(folder):
 )
 def test_encrypted_weights_are_those_of_ridge_on_the_pooled_columns(keys, tmp_path):
     """Two slots to a plaintext and three columns at one party, so its rows take two ciphertexts."""
-    (job, table), seen = credit_job(label="amount", task="regression"), []
+    (job, table), seen = views.credit_job(label="amount", task="regression"), []
     job["parties"]["b"]["table"]["u"] = table["u"] = (table.t * 1000 + table.p * 900).astype(np.int64)
     fedweave.run(job, tmp_path, overrides=keys | {"model.l2": 3.0}, observer=lambda *told: seen.append(told))
     train = table[table.split == "train"]
@@ -81,7 +66,7 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_model_is_the_pooled_one_and_predicts_the_same_again(name, tmp_path):
-    job, run = credit_job(messy=True, **CASES[name][0])[0], tmp_path / "run"
+    job, run = views.credit_job(messy=True, **CASES[name][0])[0], tmp_path / "run"
     result = fedweave.run(job, run, compare=True, overrides=CASES[name][1] | {"report.contributions": True})
     federated, known = scores(run), ~np.isnan(scores(run)[:, 0])
     assert known.sum() == 299
@@ -95,3 +80,119 @@ def test_the_model_is_the_pooled_one_and_predicts_the_same_again(name, tmp_path)
     assert sum(values.values()) == pytest.approx(abs(found["end"] - found["start"]))
     assert max(values, key=values.get) == "b"
     assert result.parties["b"].details["contributions"]["parties"] == {"b": found["parties"]["b"]}
+
+
+def test_trees_equal_those_of_scikit_learn_where_each_value_has_a_bin(tmp_path):
+    job, table = views.credit_job(label="amount", task="regression", count=2)
+    for frame in (table, *(party["table"] for party in job["parties"].values())):
+        frame[[*set("pqrst") & set(frame)]] = frame[[*set("pqrst") & set(frame)]].clip(-1.6, 1.6).round()
+    job["parties"]["a"]["table"]["split"] = table["split"] = table.split.replace("val", "train")
+    fedweave.run(job, tmp_path, overrides=TREES | {"model.leaf_rows": 12, "training.validation": 0.0})
+    theirs = HistGradientBoostingRegressor(
+        learning_rate=0.3, max_iter=2, max_depth=3, min_samples_leaf=12, l2_regularization=10
+    ).fit(table[table.split == "train"][list("pqrst")], table[table.split == "train"].amount)
+    found = own_table(tmp_path, "a", "predictions").set_index("id").prediction[table.id]
+    np.testing.assert_allclose(found, theirs.predict(table[list("pqrst")]), atol=1e-5)
+
+
+def test_the_scorecard_follows_from_the_counts_and_its_points_add_up(tmp_path):
+    job, table = views.credit_job(count=2)
+    result = fedweave.run(job, tmp_path, audit=True, overrides=SCORECARD | {"model.min_iv": 0.15})
+    card, train = pd.concat([own_table(tmp_path, party, "scorecard") for party in "ab"]), table.split == "train"
+    dropped = card.bin == "(not selected)"
+    assert dropped.equals(card.iv < 0.15) and "t" in set(card.column[dropped]) and card.rows.min() >= 20
+    points, bad, good = card.points.iloc[0], train & (table.label == 1), train & (table.label == 0)
+    for _, bins in card.dropna().groupby("column"):
+        information = 0
+        for one in bins.itertuples():
+            inside = table[one.column].between(*map(float, one.bin.split(")")[0][1:].split(",")), inclusive="left")
+            shares = [max((inside & rows).sum(), 0.5) / rows.sum() for rows in (bad, good)]
+            assert (one.rows, one.woe) == ((inside & train).sum(), pytest.approx(np.log(shares[0] / shares[1])))
+            points, information = points + inside * one.points, information + (shares[0] - shares[1]) * one.woe
+        assert bins.iv.iloc[0] == pytest.approx(information)
+    found = own_table(tmp_path, "a", "predictions").set_index("id").loc[table.id].reset_index()
+    np.testing.assert_allclose(found.points, points)
+    np.testing.assert_allclose(found.points, 600 + 20 * np.log2(found.score_0 / found.score_1 / 50))
+    # A fitted intercept makes the probabilities add up to the cases.
+    assert found.score_1[table.split != "test"].sum() == pytest.approx(
+        table.label[table.split != "test"].sum(), abs=0.1
+    )
+
+    risk, test = result.details["risk"], table.assign(score=found.score_1)[table.split == "test"]
+    assert risk["brier"] == pytest.approx(brier_score_loss(test.label, test.score))
+    top = test[test.score >= risk["bands"][0]["from"] - 1e-12]
+    assert risk["bands"][0]["lift"] == pytest.approx(top.label.mean() / test.label.mean())
+    (attack,) = result.details["audit"]["attacks"]
+    assert attack["succeeded"] and attack["value"] > 0.9
+    page = (tmp_path / "report.html").read_text()
+    assert "The scorecard" in page and "Score stability" in page
+
+    job["parties"]["b"]["table"]["q"] += 3
+    fedweave.predict(tmp_path, job, tmp_path / "shifted")
+    assert own_table(tmp_path / "shifted", "a", "stability").psi.sum() > 0.25
+
+
+@pytest.mark.parametrize("keys", [{}, TREES | {"training.patience": 0}], ids=["linear", "trees"])
+def test_under_label_dp_the_other_party_learns_of_the_randomised_labels_alone(keys, monkeypatch, tmp_path):
+    """The true labels change, and the randomised ones do not. Then nothing that the party keeps may change."""
+    monkeypatch.setattr(told_labels, "randomised_response", lambda truth, *_: np.arange(len(truth)) % 3 // 2)
+    job, kept, attacks = views.credit_job(count=2)[0], [], []
+    job["parties"]["a"]["table"]["split"] = "train"
+    private = {"privacy.unit": "label", "privacy.epsilon": 1.0}
+    for name, more in (("open", {}), ("private", private), ("reversed", private)):
+        if name == "reversed":
+            job["parties"]["a"]["table"]["label"] = job["parties"]["a"]["table"].label.to_numpy()[::-1]
+        result = fedweave.run(job, tmp_path / name, audit=True, overrides=keys | more | {"training.validation": 0.0})
+        kept.append((tmp_path / name / "parties/b/model/own.safetensors").read_bytes())
+        attacks += [one["value"] for one in result.details["audit"]["attacks"]]
+    assert kept[0] != kept[1] == kept[2] and result.parties["a"].dp[0]["epsilon"] == 1
+    assert attacks[0] > 0.8 and attacks[1] < attacks[0] - 0.1
+
+
+def test_no_direction_that_a_few_rows_make_up_is_kept():
+    """A rare flag, an outlier, and two columns that differ in one row."""
+    rng = np.random.default_rng(0)
+    common, wild = rng.normal(size=200), np.append(1e9, rng.normal(size=199))
+    numbers = [common, common + (np.arange(200) == 7), np.arange(200) < 4.0, wild]
+    x = Fenced.fit(numbers, [], [], fewest=5, tight=False).matrix(numbers, [], [])
+    white = (x - (whitening := Whitening.fit(x, 0, hide_lone_rows=True)).mean) @ whitening.basis
+    np.testing.assert_allclose(white.T @ white / 200, np.eye(2), atol=1e-9)
+    assert np.square(white).sum(axis=1).max() / 200 < 0.3
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"training.batch_size": 4}, "could solve a small batch"),
+        ({"privacy.key_bits": 1024}, "privacy.key_bits"),
+        ({"topology": "peers", "privacy.key_holder": "coordinator"}, "has none"),
+        ({"topology": "peers", "privacy.alignment": "matcher"}, "has none"),
+        ({"privacy.total_epsilon": 1.0}, "cannot honour this key with linear"),
+        ({"model.name": "mlp", "model.scorecard": True}, "cannot honour this key with mlp"),
+        ({"model.name": "mlp", "model.initial": "joint", "report.contributions": True}, "mixes all parties"),
+        ({"setting": "horizontal", "model.scorecard": True}, 'only setting = "vertical"'),
+        ({"task": "regression", "model.scorecard": True}, "needs one label with two classes"),
+        (TREES | {"model.own_trees": 1, "parties.a.ignore": ["p"]}, "no column of its own"),
+    ],
+)
+def test_refusals(keys, message):
+    with pytest.raises(InputError, match=message):
+        fedweave.check(fedweave.load_job(views.credit_job(100)[0], keys))
+
+
+def test_too_few_rows_for_a_partys_columns_are_refused_by_check_and_by_the_roles(monkeypatch):
+    job, message = views.credit_job(50, count=2)[0], "b would learn 4 independent sums"
+    with pytest.raises(InputError, match=message):
+        fedweave.check(job)
+    monkeypatch.setattr(EncryptedTables, "together", lambda *_: ())
+    with pytest.raises(InputError, match=message):
+        fedweave.run(job)
+
+
+def test_a_split_network_values_the_party_with_nothing_to_say_least():
+    job = views.credit_job()[0] | {"model": {"hidden": 16}, "report": {"contributions": True}}
+    job["parties"]["c"]["table"] = job["parties"]["c"]["table"][["id", "t"]]
+    result = fedweave.run(job, overrides={"training.rounds": 15, "training.learning_rate": 0.02})
+    found, curve = result.details["contributions"], result.curves["federated"]
+    assert (found["start"], found["end"]) == (0.5, pytest.approx(curve.validation_metric[curve.best_round]))
+    assert found["parties"]["b"]["payout"] > 0.6 and abs(found["parties"]["c"]["shapley"]) < 0.06

@@ -72,3 +72,20 @@ def same_start(patch):
 def in_the_clear(patch):
     patch(provider, "JointLayer", PlainLayer)
     patch(server, "Dealer", NoDealer)
+
+
+def credit_job(rows=300, label="label", count=3, messy=False, task="classification"):
+    """`messy` adds gaps, a category and a row that only the holder has."""
+    table = table_views(rows)[1]
+    table["grade"] = np.digitize(table.amount, [-1, 1])
+    table["q"] += table.s / 2 + table.p / 2
+    columns = {"a": ["split", "p"], "b": ["q", "r"], "c": ["s", "t"]}
+    if messy:
+        table["t"] = np.array(["low", "mid", "high"])[np.digitize(table.s + table.t, [-0.5, 0.5])]
+        table.loc[table.index % 7 == 0, "r"] = np.nan
+    if count == 2:
+        columns["b"] += columns.pop("c")
+    parties = {name: {"table": table[["id", *own]].sample(frac=1, random_state=1)} for name, own in columns.items()}
+    parties["a"]["table"]["label"] = table[label]
+    parties["b"]["table"] = parties["b"]["table"][int(messy) :]
+    return {"task": task, "setting": "vertical", "parties": parties, "model": {"name": "linear"}}, table

@@ -1,14 +1,22 @@
 """The common rows of a vertical job, in the order in which its messages have them."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow.compute as pc
 
-from fedweave.audit.scene import Scene
+from fedweave.audit.marks import auc, auc_margin, compared
+from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data import cells
 from fedweave.data.joining import common
+from fedweave.data.splits import TRAIN
 from fedweave.job import COORDINATOR
-from fedweave.protocols.vertical.members import plan_of
+from fedweave.protocols.vertical.encrypted.method import prefix_for
+from fedweave.protocols.vertical.encrypted.session import Holding
+from fedweave.protocols.vertical.members import plan_of, under
 from fedweave.protocols.vertical.plan import EMBEDDINGS, Plan
+from fedweave.store.audit import Finding
+from fedweave.tasks.classification import Classification
 
 
 def plan_in(scene: Scene) -> Plan:
@@ -24,3 +32,67 @@ def last_embeddings(scene: Scene, party: str) -> tuple[np.ndarray, np.ndarray]:
     """Some of a party's rows, and the embeddings that it sent for them last: the trained ones, for the last holder."""
     values = scene.recording.latest[COORDINATOR, party, EMBEDDINGS].payload["values"][0]
     return common_rows(scene, plan_in(scene).holders[-1], party)[-len(values) :], values.astype(float)
+
+
+def training_mask(scene: Scene, holder: str) -> np.ndarray:
+    return scene.parties[holder].rows(TRAIN)[common_rows(scene, holder, holder)]
+
+
+def providers_and_labels(scene: Scene) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Each attacker, a holder of one column of classes in whose model it is, and the labels of their common rows."""
+    plan = plan_in(scene)
+    holders = [name for name in plan.holders if isinstance(scene.trained[name].recipe.task, Classification)]
+    if not holders:
+        raise NotApplicableError("it needs a holder with one column of classes")
+    for holder in holders:
+        y = scene.labels(holder)[common_rows(scene, holder, holder), 0]
+        y[y >= scene.trained[holder].recipe.task.width] = np.nan
+        yield from ((party, holder, y) for party in plan.members(holder)[1:])
+
+
+def own_part(scene: Scene, party: str, holder: str) -> tuple[Holding, dict[str, np.ndarray]]:
+    """A party's columns, and what it keeps of a holder's encrypted model."""
+    model = scene.trained[party].model
+    holding = Holding.of(scene.parties[party], model.schema.features, common_rows(scene, holder, party))
+    return holding, {name: one.numpy() for name, one in under(model.own, prefix_for(holder)).items()}
+
+
+def either_way(scores: np.ndarray, y: np.ndarray) -> float:
+    """AUC. One known label would tell the attacker which end is which."""
+    return max(value := auc(scores[y == 1], scores[y == 0]), 1 - value)
+
+
+def guessed_labels(
+    scene: Scene,
+    party: str,
+    holder: str,
+    source: str,
+    scores: np.ndarray,
+    y: np.ndarray,
+    without: np.ndarray | None = None,
+) -> Iterator[Finding]:
+    """Marks scores for the common rows, NaN where there is no guess. `without` has those made from no message."""
+    asked, train = ~np.isnan(scores[:, 0] + y), training_mask(scene, holder)
+    fresh, asked = asked & ~train, asked & train
+    if len(set(y[asked])) < 2:
+        return
+    about = {"attack": "label inference", "source": source, "role": party, "victim": holder}
+    blind = "its own columns and those labels" if without is not None else None
+    if scores.shape[1] > 1:
+        usual = np.bincount(y[asked].astype(int)).argmax() if without is None else without[asked].argmax(axis=1)
+        marks = compared(scores[asked].argmax(axis=1) == y[asked], usual == y[asked])
+        measure = "share of training labels guessed"
+        yield Finding(**about, **marks, measure=measure, baseline_is=blind or "the most common class")  # type: ignore[arg-type]
+        return
+    yield Finding(
+        **about,  # type: ignore[arg-type]
+        measure="AUC",
+        value=either_way(scores[asked, 0], y[asked]),
+        baseline=0.5 if without is None else either_way(without[asked, 0], y[asked]),
+        baseline_is=blind or "a coin",
+        margin=auc_margin(int(y[asked].sum()), int((y[asked] == 0).sum())),
+        cases=int(asked.sum()),
+        more={"AUC on rows that did not train": either_way(scores[fresh, 0], y[fresh])}
+        if len(set(y[fresh])) > 1
+        else {},
+    )

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.data.roads import ring_road
-from fedweave.data.synthetic import payments_network, three_views
+from fedweave.data.synthetic import loans_and_invoices, payments_network, three_views
 from fedweave.errors import InputError
 from fedweave.job import load_job
 from fedweave.job.forms import FILE_KEYS
@@ -103,6 +103,33 @@ def _write_traffic(folder: Path) -> None:
     (folder / "job.toml").write_text(job, encoding="utf-8")
 
 
+_CREDIT_JOB = """\
+# A bank has the defaults, and an invoice agency the cash flow. The data is synthetic.
+task = "classification"
+setting = "vertical"
+seed = 0
+
+[data]
+positive = "default"
+
+[model]
+name = "linear"  # Or "boosted-trees", without the next line.
+scorecard = true
+
+[report]
+synthetic = true
+contributions = true
+"""
+
+
+def _write_credit(folder: Path) -> None:
+    job = _CREDIT_JOB
+    for firm, table in loans_and_invoices(firms=4000, seed=0).items():
+        write_csv(table, folder / firm / "firms.csv")
+        job += f'\n[parties.{firm}]\ntable = "{firm}/firms.csv"\n'
+    (folder / "job.toml").write_text(job, encoding="utf-8")
+
+
 @dataclass(frozen=True)
 class Demo:
     about: str
@@ -114,6 +141,7 @@ DEMOS = {
     "payments": Demo("Three banks find money mules in a synthetic network of payments", _write_payments),
     "vertical": Demo("A bank, a payment firm and a telecom join their views of the same customers", _write_vertical),
     "traffic": Demo("Three road authorities forecast the speeds on a synthetic ring road", _write_traffic),
+    "credit": Demo("A bank and an invoice agency build a credit scorecard under encryption", _write_credit),
 }
 
 

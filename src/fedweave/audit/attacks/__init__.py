@@ -1,5 +1,5 @@
 """Each module here is one attack: a `TITLE`, and `attack(scene)`, which yields findings.
-`SETTING` names the setting that it is for, if not "horizontal".
+`SETTING` names the setting that it is for, if not "horizontal", and `MODELS` the models, if not all.
 
 It raises `NotApplicableError`, or yields nothing, where the job sent nothing that it could use.
 """
@@ -18,6 +18,7 @@ FAILED = "it failed on this job"
 def run_attacks(scene: Scene, progress: Progress) -> Audit:
     modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     modules = [one for one in modules if getattr(one, "SETTING", "horizontal") == scene.job.setting]
+    modules = [one for one in modules if scene.job.model.name in getattr(one, "MODELS", [scene.job.model.name])]
     findings: list[Finding] = []
     not_run = {}
     for done, module in enumerate(modules):

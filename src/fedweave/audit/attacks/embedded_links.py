@@ -11,7 +11,7 @@ from fedweave.job import COORDINATOR
 from fedweave.store.audit import Finding
 
 TITLE = "Link stealing from embeddings"
-SETTING = "vertical"
+SETTING, MODELS = "vertical", ("vfgnn", "mlp")
 
 
 def attack(scene: Scene) -> Iterator[Finding]:

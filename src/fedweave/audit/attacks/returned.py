@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedweave.audit.marks import auc, auc_margin, compared, ridge, unit_rows
-from fedweave.audit.overlaps import common_rows, last_embeddings, plan_in
+from fedweave.audit.marks import auc_margin, compared, ridge, unit_rows
+from fedweave.audit.overlaps import common_rows, either_way, last_embeddings, plan_in
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TRAIN
 from fedweave.job import COORDINATOR
@@ -18,7 +18,7 @@ from fedweave.store.audit import Finding
 from fedweave.tasks.classification import Classification
 
 TITLE = "Labels from returned gradients"
-SETTING = "vertical"
+SETTING, MODELS = "vertical", ("vfgnn", "mlp")
 _KNOWN = 100
 """The labels that an attacker is taken to know, to complete its own network with a head (Fu et al., 2022)."""
 
@@ -53,11 +53,6 @@ def _directions(batches: list[Batch]) -> Iterator[np.ndarray]:
         yield units @ before
 
 
-def _either_way(scores: np.ndarray, y: np.ndarray) -> float:
-    """One known label would tell the attacker which end is which."""
-    return max(value := auc(scores[y == 1], scores[y == 0]), 1 - value)
-
-
 def _two_classes(role: str, holder: str, batches: list[Batch], y: np.ndarray) -> Iterator[Finding]:
     rows = np.concatenate([batch[0] for batch in batches])
     counts = np.bincount(rows, minlength=len(y))
@@ -72,7 +67,7 @@ def _two_classes(role: str, holder: str, batches: list[Batch], y: np.ndarray) ->
             role=role,
             victim=holder,
             measure="AUC",
-            value=_either_way(means, seen),
+            value=either_way(means, seen),
             baseline=0.5,
             baseline_is="a coin",
             margin=auc_margin(int(seen.sum()), int((seen == 0).sum())),
@@ -109,7 +104,7 @@ def _by_own_embeddings(scene: Scene, party: str, holder: str, y: np.ndarray) -> 
     if min(len(set(y[known])), len(set(y[asked]))) < 2 or scene.trained[party].model.schema.features.width > 5000:
         return
     value, baseline = (
-        _either_way(ridge(x[known], y[known, None], penalty=1)(x[asked])[:, 0], y[asked])
+        either_way(ridge(x[known], y[known, None], penalty=1)(x[asked])[:, 0], y[asked])
         for x in (embeddings, scene.features(party, rows))
     )
     yield Finding(

@@ -9,6 +9,35 @@ from fedweave.report.panels import Chart, Panel, Panels, Table
 from fedweave.store.result import ARMS, Result
 
 
+def _gain(found: Mapping[str, Any]) -> str:
+    start, end = (format_metric(found["metric"], found[key]) for key in ("start", "end"))
+    return f"the validation {metric_in_prose(found['metric'])} went from {start} to {end}"
+
+
+def _of_updates(found: Mapping[str, Any]) -> tuple[str, str, list[str]]:
+    text = (
+        f"Over {counted(found['rounds'], 'round')}, {_gain(found)}. The Shapley values of all parties add up to that "
+        "gain: each is what the party's updates added, on average, to a group of the others."
+    )
+    notes = [
+        "The values judge each round's updates, not what training afresh without a party would give.",
+        "The payout is in proportion to the positive values. A party can gain by splitting into copies, "
+        "and the parties' own validation rows are the judge.",
+    ]
+    return "Who contributed what", text, notes
+
+
+def _of_inputs(found: Mapping[str, Any]) -> tuple[str, str, list[str]]:
+    gain = "" if found["start"] is None else f"From no party's inputs to all, {_gain(found)}. "
+    text = f"{gain}A Shapley value is what a party's inputs added, on average, to those of a group of the others."
+    notes = [
+        "The values judge the trained model, not what training afresh without a party would give.",
+        "The payout is in proportion to the positive values, and gives nothing for the labels. The label holder "
+        "works it out, and nobody else can check it.",
+    ]
+    return f"Who contributed what to the model of {found['holder']}", text, notes
+
+
 def _contributions(result: Result, found: Mapping[str, Any]) -> Panel:
     metric, sampled = found["metric"], not found["exact"]
     ranked = sorted(found["parties"].items(), key=lambda item: -item[1]["shapley"])
@@ -31,21 +60,13 @@ def _contributions(result: Result, found: Mapping[str, Any]) -> Panel:
         spreads={"federated": [one["error"] for _, one in ranked] if sampled else []},
     )
     how = "Orders of the parties were sampled, and ± is one standard error." if sampled else "Every group was valued."
+    title, text, notes = (_of_inputs if "holder" in found else _of_updates)(found)
     return Panel(
-        "Who contributed what",
-        [
-            f"Over {counted(found['rounds'], 'round')}, the validation {metric_in_prose(metric)} went from "
-            f"{format_metric(metric, found['start'])} to {format_metric(metric, found['end'])}. The Shapley values "
-            "of all parties add up to that gain: each is what the party's updates added, on average, to a group of "
-            f"the others. {how}"
-        ],
+        title,
+        [f"{text} {how}"],
         tables=[Table(["Party", "Shapley value", "Lost without it", "Share of a payout"], rows)],
         charts=[chart] if len(ranked) > 1 else [],
-        notes=[
-            "The values judge each round's updates, not what training afresh without a party would give.",
-            "The payout is in proportion to the positive values. A party can gain by splitting into copies, "
-            "and the parties' own validation rows are the judge.",
-        ],
+        notes=notes,
     )
 
 
@@ -69,6 +90,9 @@ def _evenness(result: Result) -> Panels:
 def panels(result: Result) -> Panels:
     # A site's own report has its own value alone.
     views = (result.details, *(party.details for party in result.parties.values()))
-    if found := next((view["contributions"] for view in views if "contributions" in view), None):
-        yield _contributions(result, found)
+    by_holder: dict[str | None, Mapping[str, Any]] = {}
+    for found in (view[key] for view in views for key in view if key.startswith("contributions")):
+        if len(found["parties"]) > len(by_holder.get(found.get("holder"), {}).get("parties", ())):
+            by_holder[found.get("holder")] = found
+    yield from (_contributions(result, found) for found in by_holder.values())
     yield from _evenness(result)

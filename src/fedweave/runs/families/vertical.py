@@ -187,6 +187,9 @@ class Vertical(Family):
             padded = {arm: {headline.metric: None} | metrics for arm, metrics in test.items()}
             verdicts[name] = Verdict(padded, comparison if task.metric == headline.metric else None)
             details = details or task.details(rows.scores["federated"], rows.y, self.job.report)
+        if each and self.job.report.contributions:
+            findings = run.trained[first := next(iter(each))].recipe.findings
+            details["contributions"] = findings.get(f"contributions to {first}") or findings["contributions"]
         offers = run.ending.layout.facts["offers"]
         return Measured(
             verdicts[next(iter(each))] if each else nothing,

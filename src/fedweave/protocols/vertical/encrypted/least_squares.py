@@ -20,8 +20,8 @@ _CONVERGED = 1e-8
 
 def solve(
     session: Session, widths: Mapping[str, int], x: np.ndarray, penalty: np.ndarray, targets: np.ndarray, outputs: int
-) -> tuple[np.ndarray, list[float]]:
-    """This member's weights `[width, outputs]`, and the loss before each round and after the last.
+) -> tuple[np.ndarray, np.ndarray, list[float]]:
+    """This member's weights `[width, outputs]`, its first step, and the loss before each round and after the last.
 
     `targets` are standardised. They have no columns but at the holder.
     """
@@ -38,7 +38,7 @@ def solve(
 
     weights = np.zeros((x.shape[1], outputs))
     residual = from_others(weights, 1.0) + (x.T @ targets / len(x) if session.leads else weights)
-    direction = residual
+    first = direction = residual
     squared = squared_direction = inner(residual, residual)
     while (active := squared > _CONVERGED**2).any() and len(losses) <= rounds:
         unit = direction * active / np.sqrt(np.where(active, squared_direction, 1))
@@ -50,4 +50,4 @@ def solve(
         before, squared = squared, inner(residual, residual)
         kept = squared * active / np.where(active, before, 1)
         direction, squared_direction = residual + kept * direction, squared + kept**2 * squared_direction
-    return weights, losses
+    return weights, first, losses

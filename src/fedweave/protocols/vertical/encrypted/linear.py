@@ -87,6 +87,7 @@ class Linear:
     def __init__(self, session: Session) -> None:
         self._session, self._parts = session, list[_Part]()
         self._slope, self._intercept = np.zeros((1, 1)), np.zeros(1)
+        self._learnt: dict[str, np.ndarray] = {}
         self._scores: np.ndarray | None = None
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
@@ -97,7 +98,7 @@ class Linear:
         ]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"slope": self._slope, "intercept": self._intercept}
+        arrays = {"slope": self._slope, "intercept": self._intercept} | self._learnt
         for part in self._parts[:1]:
             arrays |= part.encoding.arrays() if isinstance(part.encoding, Evidence) else vars(part.encoding)
             arrays |= {"mean": part.mean, "weights": part.weights}
@@ -131,11 +132,13 @@ class Linear:
         widths = self._widths(x.shape[1])
         for other in (name for name in session.members[1:] if ROWS_PER_SUM * widths[name] > len(train)):
             raise too_few_rows(other, len(train), widths[other])
-        weights, losses = least_squares.solve(session, widths, x, penalty, targets, outputs)
+        weights, first, losses = least_squares.solve(session, widths, x, penalty, targets, outputs)
         self._intercept = np.zeros(outputs)
         for holding, encoding, (whitening, columns) in zip(session.holdings, encodings, fitted, strict=True):
             own, weights = np.split(weights, [columns.shape[1]])
             self._parts.append(_Part(holding, encoding, whitening.mean, whitening.basis @ own))
+        # The fit of its own columns alone. It is what the first gradient tells of the labels, so an audit needs it.
+        self._learnt = {} if labels else {"first step": fitted[0][0].basis @ first}
         self._calibrate(labels)
         nothing = [None] * len(losses)
         return Curve(train_loss=losses, validation_loss=nothing, validation_metric=nothing, best_round=len(losses) - 1)
