@@ -38,6 +38,6 @@ if __name__ == "__main__":
         sys.exit("start this through compare.py, which keeps Flower and Ray from calling out")
     backend = {
         "client_resources": {"num_cpus": 1, "num_gpus": 0},
-        "init_args": {"num_cpus": len(os.sched_getaffinity(0))},
+        "init_args": {"num_cpus": len(os.sched_getaffinity(0)), "include_dashboard": False},
     }
     run_simulation(server, client, bare.PARTIES, backend_config=backend)
