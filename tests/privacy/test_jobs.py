@@ -16,6 +16,7 @@ from fedweave.privacy import noise
 from fedweave.privacy.accounting import noise_for
 from fedweave.protocols.horizontal.private import budget, gap, opening
 from fedweave.protocols.horizontal.spreading import SCORE_SUMS
+from fedweave.report.findings import verdict
 
 
 def rows_job(parties=3, rounds=4, **tables):
@@ -69,6 +70,7 @@ def test_under_record_no_loss_metric_or_declared_statistic_leaves(tmp_path):
     assert card["preprocessing"]["features"]["numbers"]["x0"] == {"mean": 1, "deviation": 0.5, "has_gaps": False}
     page = (tmp_path / "run/report.html").read_text()
     assert "with epsilon 2 against everyone" in page and "The names of the classes that occur" in page
+    assert "delta 1 in 100,000" in page and any("with epsilon 2" in line for line in verdict(result))
     fedweave.predict(tmp_path / "run", {"task": keys["task"], "parties": keys["parties"]}, tmp_path / "again")
     np.testing.assert_allclose(kit.scores(tmp_path / "again"), kit.scores(tmp_path / "run"), atol=1e-6)
 

@@ -136,7 +136,7 @@ def awkward():
         settings={MARKUP: {"ignore": [MARKUP, "y" * 300]}},
         spreading=Spreading(method="refit", validation={MARKUP: None}),
     )
-    return with_party(result, MARKUP, dp=[{"unit": MARKUP, "epsilon": 3.0}])
+    return with_party(result, MARKUP, dp=[{"unit": MARKUP, "observer": MARKUP, "epsilon": 3.0, "delta": 1e-5}])
 
 
 def crowd(count, **options):

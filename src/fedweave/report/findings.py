@@ -7,6 +7,8 @@ from fedweave.comm.disclosure import Kind
 from fedweave.report.figures import counted, defined, format_gap, format_metric, listed, metric_in_prose
 from fedweave.report.ledger import kind_totals
 from fedweave.report.scope import Baseline, against, among_peers, lead, members, site, solitary
+from fedweave.report.topics.privacy import promises
+from fedweave.report.topics.recovered import audit_of
 from fedweave.store.result import Arm, Difference, PartyResult, Result
 
 Tone = Literal["good", "bad", "caution", "neutral"]
@@ -33,7 +35,7 @@ def findings(result: Result) -> list[Finding]:
     if len(result.parties) > 1:
         found += [*_each_party(result), *filter(None, [pooled_gap(result)])]
     found += [*_simpler_models(result), *_caveats(result), *_since_previous(result), *_dropped_out(result)]
-    return [*found, *_elsewhere(result), *_disclosure(result)]
+    return [*found, *_elsewhere(result), *_disclosure(result), *_privacy(result)]
 
 
 def outcome(part: Result | PartyResult, baseline: Baseline = "alone") -> str | None:
@@ -277,6 +279,13 @@ def _disclosure(result: Result) -> Iterator[Finding]:
         if len(members(result)) == 2:
             text += " With two parties, each can subtract its own part from a sum and see the other's."
         yield Finding("Own updates", text, "caution")
+
+
+def _privacy(result: Result) -> Iterator[Finding]:
+    yield from (Finding("Privacy", text, tone) for tone, text in promises(result))
+    audit = audit_of(result)
+    if audit and (aims := list(dict.fromkeys(one.attack for one in audit.attacks if one.succeeded))):
+        yield Finding("Attacked", f"In the audit, {listed(aims)} succeeded.", "bad")
 
 
 def _having(result: Result, baseline: Baseline, wanted: str | None) -> list[str]:

@@ -2,7 +2,8 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from fedweave.report.ledger import COORDINATOR, KindTotal, rank
@@ -23,7 +24,7 @@ _ASSUMPTIONS = {
     "sealed": "The encryption holds, and each key is that of the party whose name it carries.",
     "totals": "The receiver does not join forces with other parties, who could take their own parts from a sum.",
 }
-_SEEN_PLAINLY = "None: the receiver sees this as it is."
+_SEEN_PLAINLY = "No protection: the receiver sees this as it is."
 _MEANING = (
     "Epsilon limits what anyone can conclude about one protected unit, whatever else they know: every outcome is at "
     "most e^epsilon times as likely with that unit as without it. Smaller is stronger. Delta is the small allowance "
@@ -32,6 +33,11 @@ _MEANING = (
 _NONE = (
     "This run has no differential privacy, so there is no epsilon. Masking hides one party's part of a sum, but the "
     "sums, the model and its predictions can still tell about single records. privacy.epsilon adds a guarantee."
+)
+_PAILLIER = "Every party has the Paillier key, so the coordinator together with any one party could read each update."
+_TREES = (
+    "Boosted trees sum exact histograms. A bin that holds one row shows the coordinator the label with which that "
+    "row trained, though not whose it is."
 )
 
 
@@ -49,8 +55,8 @@ def _epsilon(one: dict[str, Any]) -> str:
     return text
 
 
-def _best_guess(epsilon: float, delta: float) -> str:
-    chance = 1 - (1 - delta) / (1 + math.exp(min(epsilon, 50)))
+def _best_guess(one: dict[str, Any]) -> str:
+    chance = 1 - (1 - one["delta"]) / (1 + math.exp(min(one["epsilon"], 50)))
     return f"{math.ceil(chance * 1000) / 10:g}%"
 
 
@@ -62,40 +68,41 @@ def _assumption(one: dict[str, Any]) -> str:
         )
     if one["unit"] == "party" and one["observer"] != "everyone":
         return "In an earlier run of this model, the parties added their shares of the noise and kept them secret."
-    return "None about others: the party adds all the noise itself, before anything leaves."
+    return "The party adds all the noise itself, so it need trust no one."
 
 
-def _guarantees(result: Result) -> Table:
-    columns = ["Party", "Protects", "Epsilon", "Delta", "Against", "Assumption", "A 50:50 guess is right at most"]
-    rows = [
-        [
-            name,
-            _PROTECTED.get(one["unit"], one["unit"]),
-            _epsilon(one),
-            f"{one['delta']:g}",
-            one["observer"],
-            _assumption(one),
-            _best_guess(one["epsilon"], one["delta"]),
-        ]
-        for name, party in result.parties.items()
-        for one in party.dp
-    ]
-    return Table(columns, rows, "The guarantee", figures=False)
-
-
-def _not_covered(result: Result) -> Table:
-    holders: dict[str, list[str]] = defaultdict(list)
+def _by_party(result: Result, rows_of: Callable[[str, PartyResult], Iterable[Sequence[str]]]) -> list[list[str]]:
+    """Each row once, after the parties that have it."""
+    holders: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name, party in result.parties.items():
-        for text in dict.fromkeys(text for one in party.dp for text in one.get("not_covered", ())):
-            holders[text].append(name)
-    rows = [
-        [text[0].upper() + text[1:], "all" if len(names) == len(result.parties) > 1 else ", ".join(names)]
-        for text, names in holders.items()
+        for row in dict.fromkeys(map(tuple, rows_of(name, party))):
+            holders[row].append(name)
+    return [
+        ["Every party" if len(names) == len(result.parties) > 3 else ", ".join(names), *row]
+        for row, names in holders.items()
     ]
-    return Table(["Not covered", "Of which party"], rows, "What the epsilon does not cover", figures=False)
 
 
-def _what_left(name: str, party: PartyResult, members: list[str]) -> Iterator[list[str]]:
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def _guarantees(_: str, party: PartyResult) -> Iterator[list[str]]:
+    for one in party.dp:
+        delta = f"1 in {math.floor(round(1 / one['delta'], 3)):,}" if one["delta"] else "0"
+        yield [
+            _capital(_PROTECTED.get(one["unit"], one["unit"])),
+            f"Epsilon {_epsilon(one)}; delta {delta}",
+            f"{_capital(one['observer'])}. {_assumption(one)}",
+            f"Starting from even odds, a guess about one unit is right at most {_best_guess(one)} of the time.",
+        ]
+
+
+def _not_covered(_: str, party: PartyResult) -> Iterator[list[str]]:
+    return ([_capital(text)] for one in party.dp for text in one.get("not_covered", ()))
+
+
+def _what_left(name: str, party: PartyResult, *, members: list[str]) -> Iterator[list[str]]:
     kinds: dict[str, KindTotal] = {}
     for entry in sorted(party.disclosed, key=lambda entry: -rank(entry.kind)):
         total = kinds.setdefault(entry.kind, KindTotal(entry.kind))
@@ -104,11 +111,10 @@ def _what_left(name: str, party: PartyResult, members: list[str]) -> Iterator[li
     others = set(members) - {name}
     for kind, total in kinds.items():
         parties = sorted(total.receivers - {COORDINATOR})
-        receivers = ["every other party"] if len(parties) > 2 and set(parties) == others else parties
+        receivers = ["every other party"] if len(parties) > 1 and set(parties) == others else parties
         receivers += ["the coordinator"] * (COORDINATOR in total.receivers)
         topics = "" if kind == "sealed" else f" (here: {', '.join(sorted(total.topics))})"
-        what = total.meaning[0].upper() + total.meaning[1:] + topics
-        yield [name, what, ", ".join(receivers), _ASSUMPTIONS.get(kind, _SEEN_PLAINLY)]
+        yield [_capital(total.meaning) + topics, ", ".join(receivers), _ASSUMPTIONS.get(kind, _SEEN_PLAINLY)]
 
 
 def _site_totals(result: Result) -> Iterator[Table]:
@@ -128,14 +134,21 @@ def _site_totals(result: Result) -> Iterator[Table]:
         yield Table(columns, rows, "This site's total over all its jobs")
 
 
-def _callouts(result: Result, guarantees: list[dict[str, Any]]) -> Iterator[tuple[Tone, str]]:
-    if not guarantees:
-        return
+def promises(result: Result) -> Iterator[tuple[Tone, str]]:
+    """A sentence for each unit, with its weakest guarantee."""
+    guarantees = [one for party in result.parties.values() for one in party.dp]
     for unit in dict.fromkeys(one["unit"] for one in guarantees):
         weakest = max((one for one in guarantees if one["unit"] == unit), key=lambda one: one["epsilon"])
         protected, epsilon = _PROTECTED.get(unit, unit), weakest["epsilon"]
         text = f"Differential privacy protects {protected}, with epsilon {_up(epsilon)} against {weakest['observer']}."
+        text += " The report lists what that does not cover." * bool(weakest.get("not_covered"))
         yield ("good", text) if epsilon <= 10 else ("caution", f"{text} So large an epsilon promises next to nothing.")
+
+
+def _callouts(result: Result, guarantees: list[dict[str, Any]]) -> Iterator[tuple[Tone, str]]:
+    if not guarantees:
+        return
+    yield from promises(result)
     if lost := max(one.get("rounds_lost", 0) for one in guarantees):
         yield "neutral", f"Training ended {lost:,} rounds early: a stop had lost rounds that were already paid for."
     if "alone" in result.test or any("alone" in party.test for party in result.parties.values()):
@@ -147,7 +160,12 @@ def panels(result: Result) -> Panels:
     guarantees = [one for party in result.parties.values() for one in party.dp]
     callouts, tables = list(_callouts(result, guarantees)), []
     if guarantees:
-        paragraphs, tables = [_MEANING], [_guarantees(result), _not_covered(result), *_site_totals(result)]
+        paragraphs, columns = [_MEANING], ["Party", "Protects", "Strength", "Against", "In plain words"]
+        tables = [
+            Table(columns, _by_party(result, _guarantees), "The guarantee", figures=False),
+            Table(["Party", "Not covered"], _by_party(result, _not_covered), "What the epsilon leaves out", False),
+            *_site_totals(result),
+        ]
     elif asked.get("epsilon") and result.scope == "coordinator":
         protected = _PROTECTED.get(asked["unit"], asked["unit"])
         text = f"The job asked each site to protect {protected}, with epsilon {asked['epsilon']:g} for this run."
@@ -157,8 +175,12 @@ def panels(result: Result) -> Panels:
         callouts = [("caution", "The job adds noise, but no guarantee in this report covers what is listed here.")]
     else:
         callouts = [("caution", _NONE)]
+    if asked.get("encryption") == "paillier":
+        callouts.append(("caution", _PAILLIER))
+    if result.settings.get("model", {}).get("name") == "boosted-trees":
+        callouts.append(("caution", _TREES))
     members = result.members or list(result.parties)
-    if left := [row for name, party in result.parties.items() for row in _what_left(name, party, members)]:
+    if left := _by_party(result, partial(_what_left, members=members)):
         tables.append(Table(["Party", "What others learn", "Who", "Assumption"], left, "What left each party", False))
     notes = ["All of this assumes that every role runs the protocol as written. Timing is not hidden."]
     yield Panel("Privacy", paragraphs, callouts, tables, notes=notes, private=True)
