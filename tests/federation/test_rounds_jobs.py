@@ -21,6 +21,7 @@ def keys(privacy=None, **training):
 JOBS = {
     "scaffold among the selected": lambda: keys(strategy="scaffold", parties_per_round=2),
     "fedadam, quantised and fine-tuned": lambda: keys(strategy="fedadam", compression="quantise", fine_tune=2),
+    "sfl": lambda: keys(strategy="sfl"),
     "median": lambda: keys(aggregation="median"),
     "top-k by power of choice": lambda: keys(compression="top-k", parties_per_round=2, selection="power-of-choice"),
 }

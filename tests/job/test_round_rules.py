@@ -42,7 +42,7 @@ def job(training, count=6, **tables):
         ({"deadline": 1.0}, {"count": 3}, "lower privacy.min_parties"),
         ({"deadline": 1.0}, {"topology": "peers"}, "would not agree"),
         ({"fine_tune": 2}, {"privacy": {"cross_edges": "scores"}}, "predict together"),
-        ({"proximal": 0.1}, {}, 'only strategy = "fedprox" reads'),
+        ({"proximal": 0.1}, {}, 'only strategy = "fedprox" or "sfl" reads'),
         ({"bits": 4}, {}, 'only compression = "quantise" reads'),
         ({"selection": "quality-load"}, {}, "only a job that sets training.parties_per_round"),
         ({}, {"simulation": {"slowdown": {"p11": 2.0}}}, "no party 'p11'; did you mean 'p1'"),

@@ -19,6 +19,7 @@ from fedweave.job.topics import (
     nodes,
     rounds,
     rows,
+    sfl,
     vertical,
 )
 
@@ -136,6 +137,7 @@ class Training(
     graphs.Training,
     rows.Training,
     rounds.Training,
+    sfl.Training,
 ):
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50

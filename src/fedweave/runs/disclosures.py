@@ -63,7 +63,7 @@ def planned_kinds(
         previous: the model that the run goes on from.
     """
     kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job")
-    kinds = _kinds(job.effects) | kinds | model_kinds(job)
+    kinds = _kinds(job.effects) | model_kinds(job) | kinds
     if job.setting == "vertical":
         del kinds[Kind.TOTALS]
     elif not job.simulates_devices and (reason := _why_updates(job, layout, hosts, previous)):

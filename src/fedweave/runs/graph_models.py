@@ -40,7 +40,8 @@ def graph_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
         "model.descriptors": chemical,
         "model.fingerprint": 1024 * (chemical and job.privacy.unit is None),
         "training.weight_decay": 0.0,
-        "training.own_prior": shared and not (job.is_regression or job.training.fine_tune),
+        "training.own_prior": shared
+        and not (job.is_regression or job.training.fine_tune or job.training.strategy == "sfl"),
     }
 
 

@@ -184,6 +184,8 @@ def init(
     if task in DEVICE_TASKS:
         keys = {"format": JOB_FORMAT, "task": task, "setting": "devices"} | keys
         keys["data"] = {key: value for key, value in shared.items() if key not in ("ignore", "directed")}
+        if task == "forecasting":  # It is split by time.
+            del keys["data"]["split"]
         keys |= {DEVICES: keys.pop("parties")[names[0]]} if len(names) == 1 else {}
     job = Job(**with_overrides(keys, overrides))
     if not job.privacy.epsilon:  # Under differential privacy these two follow from the unit and the data.

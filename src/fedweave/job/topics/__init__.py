@@ -27,10 +27,11 @@ from fedweave.job.topics import (
     nodes,
     rounds,
     rows,
+    sfl,
     vertical,
 )
 
-_TOPICS = (nodes, networks, links, graphs, rows, rounds, aggregation, dp, vertical, credit, devices, forecasting)
+_TOPICS = (nodes, networks, links, graphs, rows, rounds, sfl, aggregation, dp, vertical, credit, devices, forecasting)
 
 
 def gathered(name: str, setting: str | None = None) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, field_vali
 
 from fedweave.job.section import Count, Names, Section, Share
 
-STRATEGY_NAMES = ("gradient", "fedavg", "fedprox", "scaffold", "fedadam", "fedyogi", "fedbuff", "gossip")
+STRATEGY_NAMES = ("gradient", "fedavg", "fedprox", "scaffold", "fedadam", "fedyogi", "fedbuff", "gossip", "sfl")
 
 Positive = Annotated[float, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]

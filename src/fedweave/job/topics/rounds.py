@@ -36,7 +36,7 @@ def single_updates(job: "Job") -> str | None:
     training, used = job.training, in_use(job)
     needs = {
         "training.aggregation": training.aggregation != "mean",
-        "training.strategy": training.strategy == "fedbuff",
+        "training.strategy": training.strategy in ("fedbuff", "sfl"),
         "training.compression": training.compression == "top-k",
         "training.parties_per_round": training.parties_per_round == 1 < len(job.parties),
     }
@@ -62,7 +62,7 @@ def defaults(job: "Job") -> dict[str, Any]:
 
 def _peers(job: "Job") -> Iterator[str]:
     pairs, gossips = job.training.peer_graph, job.training.strategy_name == "gossip"
-    if gossips != bool(pairs) or (gossips and job.topology != "peers"):
+    if (gossips != bool(pairs) and job.training.strategy != "sfl") or (gossips and job.topology != "peers"):
         yield 'gossip needs topology = "peers", no other strategy, and training.peer_graph, as in [["a", "b"]]'
     elif odd := [pair for pair in pairs if len(set(pair) & job.parties.keys()) < 2]:
         yield f"training.peer_graph: {odd[0]} must name two different parties of the job"
@@ -77,7 +77,7 @@ def _peers(job: "Job") -> Iterator[str]:
 def _unread_keys(job: "Job") -> Iterator[str]:
     training, name, used = job.training, job.training.strategy_name, in_use(job)
     readers = {
-        "proximal": (name == "fedprox" or ":" in name, 'strategy = "fedprox"'),
+        "proximal": (name in ("fedprox", "sfl") or ":" in name, 'strategy = "fedprox" or "sfl"'),
         "server_learning_rate": (name not in ("gradient", "gossip"), "a strategy with local steps and a coordinator"),
         "buffer_size": (name == "fedbuff", 'strategy = "fedbuff"'),
         "max_staleness": (name == "fedbuff", 'strategy = "fedbuff"'),

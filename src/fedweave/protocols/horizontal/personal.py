@@ -12,6 +12,7 @@ from fedweave.protocols.horizontal.training import Learner
 from fedweave.protocols.horizontal.weights import Weights
 
 SHARED = "The shared model, before fine-tuning"
+MEAN = "The mean of the personal models"
 
 
 def _fine_tune(recipe: Recipe, learner: Learner, weights: Weights) -> tuple[dict[str, Tensor], int]:
@@ -40,6 +41,11 @@ def finish(recipe: Recipe, learner: Learner, rounds: int, predict: Callable[[nn.
     """After the rounds, which left their best weights in the learner's model."""
     weights = Weights(learner.model)
     shared, prediction = weights.shared_state(), predict(learner.model)
+    if recipe.personal:
+        learner.model.load_state_dict(recipe.personal)
+    if recipe.personal and not recipe.training.fine_tune:
+        own, variants = dict(recipe.personal), {MEAN: prediction.scores}
+        return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)
     if not recipe.training.fine_tune:
         return PartyFit(weights=shared, own=weights.local_state(), rounds=rounds, prediction=prediction)
     own, recipe.findings["fine_tuned_rounds"] = _fine_tune(recipe, learner, weights)

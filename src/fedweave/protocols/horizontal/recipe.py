@@ -44,6 +44,8 @@ class Recipe:
     protection: Protection = field(default_factory=Protection)
     shares: dict[int, float] = field(default_factory=dict)
     """A party's share of the training rows, by the number of each stage that it has begun."""
+    personal: dict[str, Tensor] = field(default_factory=dict)
+    """A party's whole state, where the rounds gave it one of its own beside the shared one."""
 
     @property
     def model(self) -> Model:

@@ -5,6 +5,7 @@ from fedweave.protocols.horizontal.contributions import ValuedRounds, valued_par
 from fedweave.protocols.horizontal.encrypted import EncryptedRounds, encrypted_party
 from fedweave.protocols.horizontal.gossip import gossip_coordinator, gossip_party
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
+from fedweave.protocols.horizontal.sfl import GraphRounds, sfl_party
 from fedweave.protocols.horizontal.training import Learner, Oversight, train_coordinator, train_party
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
@@ -15,6 +16,8 @@ def take_part(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int
     stage, learner = recipe.protection.join(link, recipe, stage, learner)
     if recipe.training.strategy == "gossip":
         return gossip_party(link, recipe, stage, learner)
+    if recipe.training.strategy == "sfl":
+        return sfl_party(link, recipe, stage, learner)
     if recipe.privacy.encryption == "paillier":
         return encrypted_party(link, recipe, stage, learner)
     return (valued_party if recipe.job.report.contributions else train_party)(link, recipe, stage, learner)
@@ -24,6 +27,8 @@ def coordinate(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -
     stage = recipe.protection.limit(link, stage, oversight.checkpoint)
     if recipe.training.strategy == "gossip":
         return gossip_coordinator(link, recipe, stage, oversight)
+    if recipe.training.strategy == "sfl":
+        return train_coordinator(link, recipe, stage, oversight, GraphRounds)
     if recipe.privacy.encryption == "paillier":
         return train_coordinator(link, recipe, stage, oversight, EncryptedRounds)
     return train_coordinator(link, recipe, stage, oversight, ValuedRounds if recipe.job.report.contributions else None)

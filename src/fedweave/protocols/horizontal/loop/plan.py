@@ -67,7 +67,8 @@ class Plan:
     def _shows_one(self) -> bool:
         """Whether a step can be, in part, one party's own update."""
         training = self.recipe.training
-        return bool(self.buffered) or training.aggregation != "mean" or training.compression == "top-k"
+        singly = bool(self.buffered) or training.strategy == "sfl"
+        return singly or training.aggregation != "mean" or training.compression == "top-k"
 
     def learners(self, parties: Sequence[str], members: Collection[str], *, foreseen: bool = False) -> list[Learner]:
         """What the weights tell each of these parties, after a step by these members.

@@ -11,6 +11,7 @@ from fedweave.protocols.horizontal.strategies.fedprox import FedProx
 from fedweave.protocols.horizontal.strategies.fedyogi import FedYogi
 from fedweave.protocols.horizontal.strategies.gradient import SummedGradient
 from fedweave.protocols.horizontal.strategies.scaffold import Scaffold
+from fedweave.protocols.horizontal.strategies.sfl import Sfl
 
 __all__ = ["STRATEGIES", "FedAvg", "LocalWork", "Strategy", "local_optimiser", "strategy_of"]
 
@@ -22,6 +23,7 @@ STRATEGIES: dict[str, type[Strategy]] = {
     "fedadam": FedAdam,
     "fedyogi": FedYogi,
     "fedbuff": FedBuff,
+    "sfl": Sfl,
 }
 
 
