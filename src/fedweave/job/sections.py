@@ -17,6 +17,7 @@ from fedweave.job.topics import (
     links,
     networks,
     nodes,
+    rating,
     rounds,
     rows,
     sfl,
@@ -29,7 +30,7 @@ MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for 
 Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi"]
 
 
-class DataKeys(networks.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
+class DataKeys(rating.DataKeys, networks.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
     """How to read the tables."""
 
     id: Annotated[Names, Field(min_length=1)] = ["id"]
@@ -89,6 +90,7 @@ class Party(DataKeys):
 
 
 class Model(
+    rating.Model,
     nodes.Model,
     networks.Model,
     links.Model,
@@ -134,6 +136,7 @@ class Model(
 
 
 class Training(
+    rating.Training,
     graphs.Training,
     rows.Training,
     rounds.Training,
@@ -157,6 +160,7 @@ class Training(
 
 
 class Privacy(
+    rating.Privacy,
     nodes.Privacy,
     graphs.Privacy,
     rows.Privacy,

@@ -37,6 +37,8 @@ STYLES = {
     "unique": MetricStyle("Unique", "percent", "The share of generated graphs that differ from each other."),
     "mrr": MetricStyle("MRR", "fraction", "One over the rank of the true answer, on average. 1 is perfect."),
     "hits_at_10": MetricStyle("Hits@10", "percent", "How often the true answer is among the first ten."),
+    "recall_at_10": MetricStyle("Recall@10", "percent", "The share of a user's liked items among ten recommended."),
+    "ndcg_at_10": MetricStyle("NDCG@10", "fraction", "Rewards liked items near the top of the ten. 1 is perfect."),
     "nmi": MetricStyle("NMI", "fraction", "How well the clusters agree with the labels. 0 is chance; 1 is perfect."),
 }
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from fedweave.comm.disclosure import Kind
 from fedweave.report.figures import counted, defined, format_gap, format_metric, listed, metric_in_prose
 from fedweave.report.ledger import kind_totals
-from fedweave.report.scope import Baseline, against, among_peers, lead, members, site, solitary
+from fedweave.report.scope import Baseline, against, among_peers, lead, members, simulated, site, solitary
 from fedweave.report.topics.privacy import promises
 from fedweave.report.topics.recovered import audit_of
 from fedweave.store.result import Arm, Difference, PartyResult, Result
@@ -34,6 +34,8 @@ def findings(result: Result) -> list[Finding]:
     found += _summed(result) if result.scope == "coordinator" else _overall(result)
     if len(result.parties) > 1:
         found += [*_each_party(result), *filter(None, [pooled_gap(result)])]
+    elif simulated(result):
+        found += filter(None, [pooled_gap(result)])
     found += [*_simpler_models(result), *_caveats(result), *_since_previous(result), *_dropped_out(result)]
     return [*found, *_elsewhere(result), *_disclosure(result), *_privacy(result)]
 
@@ -137,7 +139,8 @@ def _summed(result: Result) -> Iterator[Finding]:
 def _overall(result: Result) -> Iterator[Finding]:
     topic, on_rows = "This site" if site(result) else "Overall", _on_rows(result)
     if (gain := against(result, "alone")) and not solitary(result):
-        alone = f"{_figure(result, 'alone')} {'alone' if site(result) else 'with each party alone'}"
+        how = "alone" if site(result) else f"with each {'device' if simulated(result) else 'party'} alone"
+        alone = f"{_figure(result, 'alone')} {how}"
         text = f"{on_rows} was {_figure(result, 'federated')} together and {alone}: {_difference(result, gain)}"
         yield Finding(topic, text, TONES.get(gain.outcome, "neutral"))
     elif _measured(result):

@@ -15,7 +15,12 @@ def members(result: Result) -> list[str]:
 
 def solitary(result: Result) -> bool:
     """Whether the job has one party only, for which alone, federated and pooled are the same."""
-    return len(members(result) if result.scope == "local" else result.members) == 1
+    return not simulated(result) and len(members(result) if result.scope == "local" else result.members) == 1
+
+
+def simulated(result: Result) -> bool:
+    """Whether the one party stands for many devices."""
+    return any(party.computed for party in result.parties.values())
 
 
 def site(result: Result) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 
 from fedweave.data.roads import ring_road
 from fedweave.data.synthetic import loans_and_invoices, payments_network, three_views
+from fedweave.data.synthetic_ratings import film_ratings
 from fedweave.errors import InputError
 from fedweave.job import load_job
 from fedweave.job.forms import FILE_KEYS
@@ -130,6 +131,25 @@ def _write_credit(folder: Path) -> None:
     (folder / "job.toml").write_text(job, encoding="utf-8")
 
 
+_RECOMMEND_JOB = """\
+# Three streaming services learn which films to recommend, and show nobody who watched what. The data is synthetic.
+task = "rating"
+seed = 0
+
+[report]
+synthetic = true
+"""
+
+
+def _write_recommend(folder: Path) -> None:
+    job, ratings = _RECOMMEND_JOB, film_ratings(users=900, films=400, each=25, seed=0)
+    homes = ratings["user"].combine_chunks().dictionary_encode().indices.to_numpy() % 3
+    for index, service in enumerate(("north", "east", "west")):
+        write_csv(ratings.filter(homes == index), folder / service / "ratings.csv")
+        job += f'\n[parties.{service}]\nratings = "{service}/ratings.csv"\n'
+    (folder / "job.toml").write_text(job, encoding="utf-8")
+
+
 @dataclass(frozen=True)
 class Demo:
     about: str
@@ -140,6 +160,7 @@ class Demo:
 DEMOS = {
     "payments": Demo("Three banks find money mules in a synthetic network of payments", _write_payments),
     "vertical": Demo("A bank, a payment firm and a telecom join their views of the same customers", _write_vertical),
+    "recommend": Demo("Three streaming services recommend films from synthetic ratings", _write_recommend),
     "traffic": Demo("Three road authorities forecast the speeds on a synthetic ring road", _write_traffic),
     "credit": Demo("A bank and an invoice agency build a credit scorecard under encryption", _write_credit),
 }

@@ -104,6 +104,8 @@ class Measured:
     parties: dict[str, Verdict]
     details: dict[str, Any] = field(default_factory=dict)
     """For the result, by topic."""
+    variants: dict[str, Metrics] = field(default_factory=dict)
+    """Of baselines that no role trains, by a readable name."""
 
 
 def measure(run: Finished, each: Mapping[str, TestRows], together: TestRows) -> Measured:

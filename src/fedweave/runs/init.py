@@ -10,7 +10,7 @@ from typing import Any
 import tomlkit
 
 from fedweave.data.survey import Survey, survey_folder
-from fedweave.data.surveys import graphs, links, networks, rows, series
+from fedweave.data.surveys import graphs, links, networks, ratings, rows, series
 from fedweave.data.surveys.vertical import survey_all
 from fedweave.errors import Problems
 from fedweave.job import DataKeys, Job, Party
@@ -40,7 +40,7 @@ _COMMENTS = {
 }
 
 
-_SURVEYS = (series.survey, graphs.survey, links.survey, networks.survey, rows.survey)
+_SURVEYS = (ratings.survey, series.survey, graphs.survey, links.survey, networks.survey, rows.survey)
 """In the order in which they are asked. What none claims is read as one plain graph."""
 
 

@@ -61,12 +61,13 @@ def summarise(run: Finished, **fields: Any) -> Result:
     parties = {}
     for name, verdict in measured.parties.items():
         findings = dict(run.trained[name].recipe.findings)
+        alone = job.simulates_devices or name in run.baselines.get("alone", {})
         parties[name] = PartyResult(
             **dict(run.traffic[name]),
             counts=family.counts(run.parties[name]),
             test=verdict.test,
             comparison=verdict.comparison,
-            trained_alone=name in run.baselines.get("alone", {}) if name in run.scores.get("alone", ()) else None,
+            trained_alone=alone if name in run.scores.get("alone", ()) else None,
             dp=findings.pop("dp", []),
             details=findings,
         )
@@ -78,7 +79,7 @@ def summarise(run: Finished, **fields: Any) -> Result:
         parties=parties,
         comparison=comparison,
         tolerance=tolerance,
-        variants=_variants(run, family),
+        variants=_variants(run, family) | measured.variants,
         warnings=run.warnings,
     )
 

@@ -78,7 +78,7 @@ class StoredModel:
 
     def version(self) -> str:
         """Names the weights. It is the same at all parties of one run."""
-        return hashlib.sha256(_serialised(self.weights)).hexdigest()[:16]
+        return self.own_notes.get("version") or version_of(self.weights)  # A matcher is told it, and has no weights.
 
     def read_with(self, keys: DataKeys) -> "StoredModel":
         return replace(self, settings=self.settings | {"data": keys.model_dump(include=set(DataKeys.model_fields))})
@@ -118,6 +118,10 @@ def model_path(run: Path, party: str) -> Path:
 
 def _serialised(weights: Mapping[str, Tensor]) -> bytes:
     return safetensors.torch.save({name: one.detach().cpu().contiguous().clone() for name, one in weights.items()})
+
+
+def version_of(weights: Mapping[str, Tensor]) -> str:
+    return hashlib.sha256(_serialised(weights)).hexdigest()[:16]
 
 
 def to_files(model: StoredModel) -> dict[str, bytes]:

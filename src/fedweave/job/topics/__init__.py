@@ -25,13 +25,29 @@ from fedweave.job.topics import (
     links,
     networks,
     nodes,
+    rating,
     rounds,
     rows,
     sfl,
     vertical,
 )
 
-_TOPICS = (nodes, networks, links, graphs, rows, rounds, sfl, aggregation, dp, vertical, credit, devices, forecasting)
+_TOPICS = (
+    nodes,
+    networks,
+    links,
+    graphs,
+    rows,
+    rounds,
+    sfl,
+    aggregation,
+    dp,
+    vertical,
+    credit,
+    devices,
+    forecasting,
+    rating,
+)
 
 
 def gathered(name: str, setting: str | None = None) -> Iterator[Any]:

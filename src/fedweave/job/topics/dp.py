@@ -12,7 +12,7 @@ from fedweave.job.topics import networks, rows
 if TYPE_CHECKING:
     from fedweave.job.job import Job
 
-Unit = Literal["record", "party", "edge", "node", "label", "scores"]
+Unit = Literal["record", "party", "edge", "node", "label", "scores", "user"]
 
 WHOLE_UNITS = ("record", "node", "party")
 """Those that protect rows whole, features and labels, and so pay for every round."""
@@ -27,6 +27,7 @@ _TASKS = {
     "node": _NODES,
     "label": ("classification", "graph-classification", "node-classification"),
     "scores": _NODES,
+    "user": ("rating",),
 }
 _STRATEGIES = ("gradient", "fedavg", "fedprox", "fedadam", "fedyogi")
 _SGD_BATCH = 3000

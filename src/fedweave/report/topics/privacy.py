@@ -17,6 +17,9 @@ _PROTECTED = {
     "node": "any one node, with its features, its label and its edges",
     "label": "the label of any one row that trains or validates",
     "scores": "the scores that are sent for any one node",
+    "user": "all the ratings of any one user",
+    "uploaded values": "the numbers that any one user uploads, though not which rows they are for",
+    "user embedding": "the embeddings that are sent for any one user",
     "row of embeddings": "the embeddings that are sent for any one row",
     "row of gradients": "the gradients that are returned for any one row",
 }

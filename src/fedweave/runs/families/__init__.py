@@ -18,6 +18,7 @@ _FAMILIES = {
     "graph-generation": "generation:Generation",
     "classification": "rows:Rows",
     "regression": "rows:Rows",
+    "rating": "rating:Ratings",
     "forecasting": "forecasting:Forecasting",
 }
 

@@ -1,0 +1,135 @@
+"""A table of ratings: who rated what, and how."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from fedweave.data import cells, digests
+from fedweave.data.columns import Columns
+from fedweave.data.edges import no_edges
+from fedweave.data.party import PartyData
+from fedweave.data.splits import NONE, TEST, TRAIN, VAL, read_split
+from fedweave.data.tables import Table
+from fedweave.errors import InputError, Problems
+from fedweave.job import Job, Party
+from fedweave.job.topics.rating import rating_column
+
+
+@dataclass(frozen=True)
+class Named:
+    """A column of ids."""
+
+    codes: np.ndarray
+    names: pa.Array
+    digests: np.ndarray
+    """Of each name. Roles and stored models know users and items by these."""
+
+    @classmethod
+    def of(cls, ids: pa.Array) -> "Named":
+        encoded = ids.dictionary_encode()
+        return cls(np.asarray(encoded.indices, np.int64), encoded.dictionary, digests.of_texts(encoded.dictionary))
+
+    @property
+    def ids(self) -> pa.Array:
+        return self.names.take(self.codes)
+
+    @property
+    def by_row(self) -> np.ndarray:
+        return self.digests[self.codes]
+
+
+@dataclass(frozen=True)
+class Ratings:
+    users: Named
+    items: Named
+    values: np.ndarray
+    """NaN in a row that only asks for a prediction."""
+
+    @property
+    def pairs(self) -> np.ndarray:
+        return digests.of_pairs(self.users.by_row, self.items.by_row, directed=True)
+
+
+def as_party(name: str, keys: Party, table: Table | None, ratings: Ratings, split: np.ndarray) -> PartyData:
+    users, count = ratings.users.ids, len(split)
+    source, names = (table.name, frozenset(table.columns)) if table is not None else (name, frozenset[str]())
+    return PartyData(
+        *(name, keys, source, users, Columns(count), [ratings.values] if count else [], split, no_edges(count), names),
+        content=ratings,
+        key_columns={"user": users, "item": ratings.items.ids},
+    )
+
+
+def without_ratings(name: str, keys: Party) -> PartyData:
+    nobody = Named.of(pa.array([], pa.large_string()))
+    return as_party(name, keys, None, Ratings(nobody, nobody, np.zeros(0)), np.zeros(0, np.int8))
+
+
+def _held_out(job: Job, ratings: Ratings, given: np.ndarray | None) -> np.ndarray:
+    """By a lot that follows from the user and the item, so a row falls alike whichever party holds it."""
+    rated, lots = ~np.isnan(ratings.values), digests.lots(ratings.pairs, "rating split", job.seed)
+    split = np.where(rated, np.where(lots >= 1 - job.training.test, TEST, TRAIN), NONE) if given is None else given
+    if not np.any(rated & (split == VAL)):
+        split = np.where(rated & (split == TRAIN) & (lots < job.training.validation), VAL, split)
+    return split.astype(np.int8)
+
+
+def _values(job: Job, table: Table, keys: Party, *, labelled: bool) -> np.ndarray:
+    column = rating_column(keys)
+    if column not in table.columns and not labelled:
+        return np.full(len(table), np.nan)
+    table.require([column], "data.label")
+    values = np.asarray(cells.as_numbers(table, column, cells.gap_words(keys), ", or leave the cell empty"), float)
+    for name, (low, high) in job.privacy.bounds.items():
+        if name != column:
+            raise InputError(f"privacy.bounds: the ratings are in the column {column!r}, not {name!r}; name that")
+        if len(outside := np.flatnonzero((values < low) | (values > high))):
+            cause = f"is outside privacy.bounds, {low:g} to {high:g}; correct one of the two"
+            raise InputError(table.locate.each(outside, lambda row, cause=cause: f"{values[row]:g} {cause}"))
+    return values
+
+
+def read_ratings(
+    job: Job, name: str, keys: Party, table: Table, problems: Problems, *, labelled: bool
+) -> PartyData | None:
+    """Unless `labelled`, the ratings are optional, and none is held out."""
+    before, ids, given = len(problems.errors), [], None
+    if len({keys.user, keys.item, rating_column(keys)}) < 3:
+        problems.error("data.user, data.item and data.label must name three different columns")
+    for key in ("user", "item"):
+        with problems.gathering():
+            column, errors = cells.as_ids(table, [getattr(keys, key)], f"data.{key}")
+            ids.append(column)
+            problems.errors += errors
+    with problems.gathering():
+        values = _values(job, table, keys, labelled=labelled)
+    with problems.gathering():
+        if labelled and keys.split != "split":
+            table.require([keys.split], "data.split")
+        given = read_split(table, keys.split) if keys.split in table.columns else None
+    if not len(table):
+        problems.error(f"{table.name}: has no rows; add some, or leave the party out")
+    if len(problems.errors) > before:
+        return None
+
+    ratings = Ratings(Named.of(ids[0]), Named.of(ids[1]), values)
+    rated = np.flatnonzero(~np.isnan(values))
+    if len(again := rated[digests.occurrence(ratings.pairs[rated]) > 0]):
+        problems.warn(
+            f"{table.locate(again[0])}: this user has rated this item before ({len(again):,} such rows); "
+            "training takes the mean of such ratings"
+        )
+    if labelled:
+        split = _held_out(job, ratings, given)
+    else:
+        split = np.where(np.isnan(values), NONE, TRAIN).astype(np.int8) if given is None else given
+    return as_party(name, keys, table, ratings, split)
+
+
+def pooled(parties: list[PartyData]) -> PartyData:
+    """A user at several parties becomes one."""
+    each: list[Ratings] = [data.content for data in parties]
+    users, items = (pa.concat_arrays([getattr(one, key).ids for one in each]) for key in ("users", "items"))
+    ratings = Ratings(Named.of(users), Named.of(items), np.concatenate([one.values for one in each]))
+    return as_party("pooled", parties[0].keys, None, ratings, np.concatenate([data.split for data in parties]))

@@ -1,0 +1,25 @@
+"""Made-up film ratings, for the demo and for benchmarks."""
+
+import numpy as np
+import pyarrow as pa
+
+_TASTES = 3
+
+
+def film_ratings(users: int, films: int, each: int, seed: int) -> pa.Table:
+    """One to five stars, from a film's quality, a user's generosity and their tastes. Few films are popular.
+
+    Args:
+        each: about how many films a user rates.
+    """
+    rng = np.random.default_rng(seed)
+    quality, traits = rng.normal(0, 0.5, films), rng.normal(0, 0.4, (films, _TASTES))
+    generosity, tastes = rng.normal(0, 0.4, users), rng.normal(size=(users, _TASTES))
+    fame = 1 / (10 + rng.permutation(films))
+    raters = np.repeat(np.arange(users), 2 + rng.geometric(1 / each, users))
+    user, film = np.divmod(np.unique(raters * films + rng.choice(films, len(raters), p=fame / fame.sum())), films)
+    liking = (
+        quality[film] + generosity[user] + (tastes[user] * traits[film]).sum(axis=1) + rng.normal(0, 0.5, len(user))
+    )
+    ids = {"user": np.char.add("u", user.astype(str)), "item": np.char.add("film", film.astype(str))}
+    return pa.table(ids | {"rating": np.rint(3.4 + liking).clip(1, 5).astype(int)})

@@ -1,0 +1,70 @@
+"""Ratings: how recommendations are measured, and what an upload shows."""
+
+from typing import Any
+
+from fedweave.report.figures import counted
+from fedweave.report.panels import Panel, Panels, Table, Tone
+from fedweave.report.scope import simulated
+from fedweave.store.result import Result
+
+_RANKING = (
+    "Recall and NDCG look at the ten items recommended to each user, among those that the user has not rated and that "
+    "their party's file names. A test item counts as liked if the user rated it no lower than their own mean."
+)
+_NAMED_APART = (
+    "The FedGNN paper states an epsilon for one number of one upload. An upload has many numbers and each round has an "
+    "upload, so the true total is far larger, and it is the one that bounds what the coordinator can learn."
+)
+
+
+def _epsilons(found: dict[str, Any]) -> Table:
+    rows = [
+        ["The paper's epsilon, per coordinate", "1", f"{found['per_coordinate_epsilon']:g}"],
+        ["True epsilon of one upload", f"{found['coordinates']:,}", f"{found['upload_epsilon']:,.0f}"],
+        [
+            f"True total, over {counted(found['rounds'], 'round')}",
+            f"{found['coordinates'] * found['rounds']:,}",
+            f"{found['total_epsilon']:,.0f}",
+        ],
+    ]
+    return Table(["Figure", "Numbers covered", "Epsilon"], rows, "The Laplace noise")
+
+
+def _mode(privacy: dict[str, Any], each: list[dict[str, Any]]) -> tuple[Tone, str]:
+    if privacy["secure_aggregation"]:
+        return "good", "Every upload is the whole item table under masks, so it shows no list of items."
+    if not privacy["pseudo_items"]:
+        return "bad", "Uploads are in the clear and have no pseudo items, so they show which items were rated."
+    real, rows = (sum(one[key] for one in each) for key in ("real_rows", "rows"))
+    return "caution", (
+        "Uploads are in the clear, among pseudo items that are fixed for each user"
+        + (f": {real / rows:.1%} of the rows are real" if rows else "")
+        + ". No epsilon covers which rows they are, and averaging a user's uploads can tell real rows from pseudo ones."
+    )
+
+
+def panels(result: Result) -> Panels:
+    if result.task != "rating":
+        return
+    each = [party.details["uploads"] for party in result.parties.values() if "uploads" in party.details]
+    paragraphs, privacy = [_RANKING], result.settings["privacy"]
+    if each:
+        users = counted(sum(one["users"] for one in each), "user")
+        paragraphs.insert(0, f"{users} trained a table of {counted(each[0]['items'], 'item')}.")
+    paragraphs += ["A device that is alone predicts its user's own mean, and has nothing to recommend."] * simulated(
+        result
+    )
+    yield Panel("Recommendations", paragraphs)
+
+    paragraphs, tables = (
+        ["A user's own embedding and bias are solved on the device. Their gradients never leave it."],
+        [],
+    )
+    if neighbours := result.settings["model"]["neighbours"]:
+        paragraphs.append(
+            f"A matcher gave each user the noised embeddings of up to {counted(neighbours, 'neighbour')}, unnamed. It "
+            "saw which nameless users share which keyed item tokens, and could name popular tokens by their counts."
+        )
+    if each and "total_epsilon" in each[0]:
+        paragraphs, tables = [*paragraphs, _NAMED_APART], [_epsilons(each[0])]
+    yield Panel("What an upload shows", paragraphs, [_mode(privacy, each)], tables, private=True)
