@@ -126,7 +126,9 @@ def test_under_an_epsilon_no_user_moves_a_sum_by_more_than_the_clip():
     ratio, cdf = math.sqrt(11) / made.multiplier, scipy.stats.norm.cdf
     assert cdf(ratio / 2 - 2 / ratio) - math.exp(2) * cdf(-ratio / 2 - 2 / ratio) == pytest.approx(1e-5, rel=1e-2)
     assert made._released(np.zeros(20_000)).std() == pytest.approx(0.5 * made.multiplier, rel=0.04)
-    assert np.concatenate([made.count(devices.raters) for _ in range(99)]).std() == pytest.approx(made.multiplier, rel=0.15)
+    assert np.concatenate([made.count(devices.raters) for _ in range(99)]).std() == pytest.approx(
+        made.multiplier, rel=0.15
+    )
 
 
 def test_the_matcher_finds_the_users_with_the_closest_tokens():

@@ -48,7 +48,9 @@ def test_expansion_through_a_real_matcher_equals_the_simulation_and_shows_it_onl
     parties = dealt(table, "abc") | {"matcher": {}}
     fedweave.run(job(table, **keys), tmp_path / "batched")
     fedweave.run(job(table, training=keys["training"]), tmp_path / "plain")
-    result = fedweave.run(job(parties, **keys), tmp_path / "roles", compare=True, observer=lambda *one: seen.append(one))
+    result = fedweave.run(
+        job(parties, **keys), tmp_path / "roles", compare=True, observer=lambda *one: seen.append(one)
+    )
     assert_alike(tmp_path / "batched", tmp_path / "roles")
     assert np.abs(read(tmp_path / "plain").prediction - read(tmp_path / "roles").prediction).max() > 1e-3
 

@@ -45,7 +45,10 @@ def simple_baselines(data: PartyData, whose: str) -> dict[str, Metrics]:
     file, train, test = data.content, data.rows(TRAIN), data.rows(TEST)
     if not (train.any() and test.any()):
         return {}
-    predictions = {"Each user's own mean": own_means(data, file.values[train].mean()), f"Biases alone, {whose}": biases_alone(data)}
+    predictions = {
+        "Each user's own mean": own_means(data, file.values[train].mean()),
+        f"Biases alone, {whose}": biases_alone(data),
+    }
     found: dict[str, Metrics] = {}
     for name, predicted in predictions.items():
         errors = (predicted - file.values)[test]
