@@ -16,7 +16,7 @@ def dealt(table, names):
     return {name: {"ratings": table[homes == index].reset_index(drop=True)} for index, name in enumerate(names)}
 
 
-def job(data, **tables):
+def job(data, /, **tables):
     """Simulated devices for one table, and else these parties."""
     place = {"devices": {"ratings": data}} if isinstance(data, pd.DataFrame) else {"parties": data}
     small = {"training": {"rounds": 3, "dtype": "float64"}, "model": {"hidden": 2}}

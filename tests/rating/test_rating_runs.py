@@ -182,7 +182,7 @@ def test_a_party_with_one_rating_or_none_to_train_on_takes_part_and_a_wild_step_
     for privacy in ({}, {"pseudo_items": 5, "laplace": 0.2}):
         result = fedweave.run(job(parties, privacy=privacy), compare=not privacy)
         assert 0 < result.test["federated"]["rmse"] < 2
-    with pytest.raises(DivergenceError, match="round 1 at [a-d]"):
+    with pytest.raises(DivergenceError, match=r"round 1 at [a-d]"):
         fedweave.run(job(parties, training={"learning_rate": 1e6}))
 
 
@@ -206,7 +206,7 @@ def test_what_cannot_be_kept_is_refused(keys, complaint):
 
 def test_bad_cells_resuming_and_keys_in_other_jobs_are_refused(tmp_path):
     table = pd.DataFrame({"user": ["a", "", "b"], "item": ["x", "y", "z"], "rating": ["1", "2", "good"]})
-    with pytest.raises(InputError, match="(?s)'user' is blank.*'good' in column 'rating'"):
+    with pytest.raises(InputError, match=r"(?s)'user' is blank.*'good' in column 'rating'"):
         fedweave.check(job(table))
     with pytest.raises(InputError, match="--resume"):
         fedweave.run(job(ratings()), tmp_path / "run", resume=True)

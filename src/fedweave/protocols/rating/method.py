@@ -84,15 +84,15 @@ def _scaling(link: Link, job: Job, layout: Layout, data: PartyData | None) -> Sc
 
 
 class Holder:
-    """A party's devices during training. `most` of them are worked on together, if not as many as suit the cache."""
+    """A party's devices during training."""
 
-    def __init__(self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, most: int | None = None) -> None:
+    def __init__(self, link: Link, recipe: Recipe, layout: Layout, data: PartyData) -> None:
         self.link, self.recipe, self.data, job = link, recipe, data, recipe.job
         file: Ratings = data.content
         _items_sum(job).contribute(link, catalogue.table_of(file.items.digests, layout.facts[_ITEM_COUNT]))
         self.catalogue = link.recv(COORDINATOR, ITEMS)["items"]
         history, terms = History.of(data, data.split), terms_of(recipe, layout, len(self.catalogue))
-        self.devices: Devices = history.devices(recipe, self.catalogue, history.trains, most)
+        self.devices: Devices = history.devices(recipe, self.catalogue, history.trains)
         self.uploads, self._errors = uploads_for(terms), _errors_sum(job, layout)
         terms.sum_of(COUNTS).contribute(link, self.uploads.count(self.devices.raters))
         counts = link.recv(COORDINATOR, COUNTS)["counts"]

@@ -122,9 +122,9 @@ class History:
         rows = (users >= 0) & ~np.isnan(ratings) & np.isin(split, (TRAIN, VAL))
         return cls(len(file.users.names), users[rows], items[rows], ratings[rows], split[rows] == TRAIN)
 
-    def devices(self, recipe: Recipe, catalogue: np.ndarray, rows: np.ndarray, most: int | None = None) -> Devices:
+    def devices(self, recipe: Recipe, catalogue: np.ndarray, rows: np.ndarray) -> Devices:
         items, ratings = self.items[rows], Scale.of(recipe).standardised(self.ratings[rows])
-        return Devices(self.count, self.users[rows], items, table_rows(items, catalogue), ratings, recipe.dtype, most)
+        return Devices(self.count, self.users[rows], items, table_rows(items, catalogue), ratings, recipe.dtype)
 
     def means(self, otherwise: float) -> np.ndarray:
         counts = np.bincount(self.users, minlength=self.count)
