@@ -43,7 +43,7 @@ def conflicts(job: "Job") -> Iterator[str]:
 
 def effects(job: "Job") -> Iterator[Effect]:
     if job.training.strategy == "sfl":
-        yield Effect(_SFL, ("update",), needs_everyone=True)
+        yield Effect(_SFL, needs_everyone=True)
 
 
 def baseline(job: "Job") -> dict[str, Any]:

@@ -8,7 +8,7 @@ from fedweave.store.result import ARMS, Result
 
 _LAST_VALUE = "The last value"
 _SENSORS_IN_A_TABLE = 250
-_LINES = 5
+_LINES, _MOST_BARS = 5, 8
 
 
 def _title(model: str) -> str:
@@ -39,8 +39,11 @@ def _by_horizon(result: Result, errors: dict[str, list[float | None]]) -> Panel:
     metric, horizons = result.metric, range(1, len(errors["federated"]) + 1)
     rows = [[f"{ahead:,}", *(format_metric(metric, one[ahead - 1]) for one in errors.values())] for ahead in horizons]
     drawn = [model for model in errors if model != "pooled" or len(errors) <= _LINES]
-    lines = {_title(model): list(zip(horizons, errors[model], strict=True)) for model in drawn}
-    chart = Chart("Error by horizon", "steps ahead", metric_title(metric), lines)
+    bars = len(horizons) <= _MOST_BARS
+    points = {_title(model): list(enumerate(errors[model], 0 if bars else 1)) for model in drawn}
+    chart = Chart(
+        "Each model", "steps ahead", metric_title(metric), points, "bars" if bars else "lines", list(map(str, horizons))
+    )
     return Panel("Error by horizon", tables=[Table(["Steps ahead", *map(_title, errors)], rows)], charts=[chart])
 
 

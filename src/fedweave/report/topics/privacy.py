@@ -35,7 +35,7 @@ _MEANING = (
 )
 _NONE = (
     "This run has no differential privacy, so there is no epsilon. Masking hides one party's part of a sum, but the "
-    "sums, the model and its predictions can still tell about single records. privacy.epsilon adds a guarantee."
+    "sums, the model and its predictions can still tell about single records."
 )
 _PAILLIER = "Every party has the Paillier key, so the coordinator together with any one party could read each update."
 _TREES = (
@@ -177,7 +177,7 @@ def panels(result: Result) -> Panels:
     elif any(asked.get(key) for key in ("epsilon", "release_epsilon", "total_epsilon")):
         callouts = [("caution", "The job adds noise, but no guarantee in this report covers what is listed here.")]
     else:
-        callouts = [("caution", _NONE)]
+        callouts = [("caution", _NONE + " privacy.epsilon adds a guarantee." * (result.task != "forecasting"))]
     if asked.get("encryption") == "paillier":
         callouts.append(("caution", _PAILLIER))
     if result.settings.get("model", {}).get("name") == "boosted-trees":
