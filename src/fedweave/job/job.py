@@ -40,7 +40,7 @@ class Job(Section):
         "rating",
         "forecasting",
     ]
-    setting: Literal["horizontal", "vertical", "devices"] = "horizontal"
+    setting: Literal["horizontal", "vertical", "transfer", "devices"] = "horizontal"
     topology: Literal["coordinator", "peers"] = "coordinator"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     data: DataKeys = DataKeys()

@@ -21,6 +21,7 @@ from fedweave.job.topics import (
     rounds,
     rows,
     sfl,
+    transfer,
     vertical,
 )
 
@@ -167,6 +168,7 @@ class Privacy(
     aggregation.Privacy,
     dp.Privacy,
     vertical.Privacy,
+    transfer.Privacy,
     credit.Privacy,
 ):
     secure_aggregation: bool = True

@@ -82,9 +82,10 @@ def _add_own(run: Finished, arm: Arm, progress: Progress) -> bool:
     if (cases := family.on_its_own(run, arm)) is None:
         return False
     fits, scores = run.baselines.setdefault(arm, {}), run.scores.setdefault(arm, {})
-    for name, (data, rows) in cases.items():
+    for name, (data, rows, known) in cases.items():
         if data is None:
-            scores[name] = family.guess(run.trained[name].recipe.task, run.parties[name])
+            task = run.trained[name].recipe.task
+            scores[name] = family.guess(task, run.parties[name]) if known is None else known[rows]
             continue
         fits[name] = fit = _by_itself(run.job, data, lambda _, done, total: progress(arm, done, total))
         scores[name] = fit.prediction.scores[rows]

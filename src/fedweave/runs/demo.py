@@ -1,169 +1,21 @@
-"""Examples that run from nothing, on generated data."""
+"""Runs a demo, on one machine or as a federation on loopback."""
 
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from fedweave.data.roads import ring_road
-from fedweave.data.synthetic import loans_and_invoices, payments_network, three_views
-from fedweave.data.synthetic_ratings import film_ratings
 from fedweave.errors import InputError
 from fedweave.job import load_job
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
+from fedweave.runs.demo_jobs import DEMOS
 from fedweave.store.folder import check_target, new_folder
-from fedweave.store.predictions import write_csv
 from fedweave.store.result import Result
-
-_PAYMENTS_JOB = """\
-# Three banks look for money mules. The data is synthetic.
-task = "node-classification"
-seed = 0
-
-[model]
-layers = 3
-hidden = 32
-
-[training]
-rounds = 150
-
-[privacy]
-cross_edges = "scores"  # Use the payments between banks, by exchanging predicted scores.
-
-[report]
-synthetic = true
-"""
-
-
-def _write_payments(folder: Path) -> None:
-    job = _PAYMENTS_JOB
-    for bank, (accounts, payments) in payments_network(accounts_per_bank=1500, seed=0).items():
-        write_csv(accounts, folder / bank / "accounts.csv")
-        write_csv(payments, folder / bank / "payments.csv")
-        job += f'\n[parties.{bank}]\nnodes = "{bank}/accounts.csv"\nedges = "{bank}/payments.csv"\n'
-    (folder / "job.toml").write_text(job, encoding="utf-8")
-
-
-_VERTICAL_JOB = """\
-# A bank, a payment firm and a telecom know the same customers. The data is synthetic.
-task = "node-classification"
-setting = "vertical"
-seed = 0
-
-[model]
-hidden = 32
-
-[report]
-synthetic = true
-"""
-
-
-def _write_vertical(folder: Path) -> None:
-    job = _VERTICAL_JOB
-    for firm, tables in three_views(customers=3000, seed=0).items():
-        job += f"\n[parties.{firm}]\n"
-        for key, table in tables.items():
-            write_csv(table, folder / firm / f"{key}.csv")
-            job += f'{key} = "{firm}/{key}.csv"\n'
-    (folder / "job.toml").write_text(job, encoding="utf-8")
-
-
-_TRAFFIC_JOB = """\
-# Three road authorities forecast the speeds on one ring road. The data is synthetic.
-task = "forecasting"
-seed = 0
-
-[data]
-directed = true
-
-[model]
-hidden = 16
-
-[training]
-rounds = 80
-
-[report]
-synthetic = true
-"""
-
-
-def _write_traffic(folder: Path) -> None:
-    job, (series, edges) = _TRAFFIC_JOB, ring_road(sensors=15, days=10, seed=0)
-    for start, authority in zip((1, 6, 11), ("north", "east", "west"), strict=True):
-        sensors = series.column_names[start : start + 5]
-        touching = [bool({*edge.values()} & {*sensors}) for edge in edges.to_pylist()]
-        write_csv(series.select(["step", *sensors]), folder / authority / "speeds.csv")
-        write_csv(edges.filter(touching), folder / authority / "roads.csv")
-        job += f'\n[parties.{authority}]\nseries = "{authority}/speeds.csv"\nedges = "{authority}/roads.csv"\n'
-    (folder / "job.toml").write_text(job, encoding="utf-8")
-
-
-_CREDIT_JOB = """\
-# A bank has the defaults, and an invoice agency the cash flow. The data is synthetic.
-task = "classification"
-setting = "vertical"
-seed = 0
-
-[data]
-positive = "default"
-
-[model]
-name = "linear"  # Or "boosted-trees", without the next line.
-scorecard = true
-
-[report]
-synthetic = true
-contributions = true
-"""
-
-
-def _write_credit(folder: Path) -> None:
-    job = _CREDIT_JOB
-    for firm, table in loans_and_invoices(firms=4000, seed=0).items():
-        write_csv(table, folder / firm / "firms.csv")
-        job += f'\n[parties.{firm}]\ntable = "{firm}/firms.csv"\n'
-    (folder / "job.toml").write_text(job, encoding="utf-8")
-
-
-_RECOMMEND_JOB = """\
-# Three streaming services learn which films to recommend, and show nobody who watched what. The data is synthetic.
-task = "rating"
-seed = 0
-
-[report]
-synthetic = true
-"""
-
-
-def _write_recommend(folder: Path) -> None:
-    job, ratings = _RECOMMEND_JOB, film_ratings(users=900, films=400, each=25, seed=0)
-    homes = ratings["user"].combine_chunks().dictionary_encode().indices.to_numpy() % 3
-    for index, service in enumerate(("north", "east", "west")):
-        write_csv(ratings.filter(homes == index), folder / service / "ratings.csv")
-        job += f'\n[parties.{service}]\nratings = "{service}/ratings.csv"\n'
-    (folder / "job.toml").write_text(job, encoding="utf-8")
-
-
-@dataclass(frozen=True)
-class Demo:
-    about: str
-    write: Callable[[Path], None]
-    """Fills a folder with the parties' files and `job.toml`."""
-
-
-DEMOS = {
-    "payments": Demo("Three banks find money mules in a synthetic network of payments", _write_payments),
-    "vertical": Demo("A bank, a payment firm and a telecom join their views of the same customers", _write_vertical),
-    "recommend": Demo("Three streaming services recommend films from synthetic ratings", _write_recommend),
-    "traffic": Demo("Three road authorities forecast the speeds on a synthetic ring road", _write_traffic),
-    "credit": Demo("A bank and an invoice agency build a credit scorecard under encryption", _write_credit),
-}
 
 
 def free_folder() -> Path:

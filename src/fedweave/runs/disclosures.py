@@ -64,7 +64,7 @@ def planned_kinds(
     """
     kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job")
     kinds = _kinds(job.effects) | model_kinds(job) | kinds
-    if job.setting == "vertical":
+    if job.setting in ("vertical", "transfer"):
         del kinds[Kind.TOTALS]
     elif not job.simulates_devices and (reason := _why_updates(job, layout, hosts, previous)):
         kinds.setdefault(Kind.UPDATE, reason)

@@ -155,8 +155,8 @@ def init(
     given, asked = Job.unruled(with_overrides(placeholder, of_the_data)), overrides.get("task")
     by_name, setting = dict(zip(names, map(Path, folders), strict=True)), overrides.get("setting")
     vertical = None
-    if setting == "vertical" or (setting is None and len(names) > 1 and asked in (None, *VERTICAL_TASKS)):
-        vertical = survey_all(by_name, {name: given.party(name) for name in names}, asked=bool(setting))
+    if setting in ("vertical", "transfer") or (setting is None and len(names) > 1 and asked in (None, *VERTICAL_TASKS)):
+        vertical = survey_all(by_name, {name: given.party(name) for name in names}, setting)
     # Tables of series also share their rows and differ in their columns.
     if (
         vertical
@@ -164,7 +164,7 @@ def init(
         and all(series.survey(by_name[name], names, given.party(name), None) for name in names)
     ):
         vertical = None
-    surveys = vertical or _horizontal(by_name, given, asked, problems)
+    surveys = vertical[1] if vertical else _horizontal(by_name, given, asked, problems)
     task = asked or _task(surveys)
     if task.endswith(("classification", "regression")):
         problems.errors += _label_doubts(surveys)
@@ -174,7 +174,7 @@ def init(
     keys: dict[str, Any] = {
         "format": JOB_FORMAT,
         "task": task,
-        **({"setting": "vertical"} if vertical else {}),
+        **({"setting": vertical[0]} if vertical else {}),
         "seed": 0,
         "data": shared,
         "parties": {

@@ -1,4 +1,4 @@
-"""Guesses a vertical job: folders whose tables have other columns for the same ids."""
+"""Guesses a vertical or a transfer job: folders whose tables have other columns for the same ids."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -70,8 +70,10 @@ def _features(survey: Survey) -> set[str]:
     return {name for name in survey.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)}
 
 
-def survey_all(folders: Mapping[str, Path], given: Mapping[str, Party], *, asked: bool) -> dict[str, Survey] | None:
-    """Unless `asked`, None if the parties have a feature column in common, or no id."""
+def survey_all(
+    folders: Mapping[str, Path], given: Mapping[str, Party], asked: str | None
+) -> tuple[str, dict[str, Survey]] | None:
+    """The setting, and the surveys. Unless one is `asked` for, None if they have a column in common, or no id."""
     try:
         found = {name: _survey(folder, given[name]) for name, folder in folders.items()}
     except InputError:
@@ -84,14 +86,26 @@ def survey_all(folders: Mapping[str, Path], given: Mapping[str, Party], *, asked
     holders = Counter(name for survey in surveys.values() for name in _features(survey))
     if not asked and (len(found) < 2 or not holders or 4 * sum(count > 1 for count in holders.values()) > len(holders)):
         return None
-    if not asked and not len(common([comparable(ids, 1, NORMALISATIONS) for _, ids in found.values()])):
+    shared = len(common([comparable(ids, 1, NORMALISATIONS) for _, ids in found.values()]))
+    if not (asked or shared):
         return None
     on_graphs = any("edges" in survey.files for survey in surveys.values())
     for survey in surveys.values():
         if on_graphs and "table" in survey.files:
             survey.files["nodes"] = survey.files.pop("table")
         survey.task = f"node-{survey.task}" if on_graphs and survey.task else survey.task
-    next(iter(surveys.values())).notes.append(
-        "The parties hold different columns of the same ids, so the job is vertical."
-    )
-    return surveys
+    tasks, notes = [survey.task for survey in surveys.values()], next(iter(surveys.values())).notes
+    if asked:
+        return asked, surveys
+    if (
+        len(tasks) == 2
+        and set(tasks) == {"classification", None}
+        and all(3 * shared < len(ids) for _, ids in found.values())
+    ):
+        notes.append(
+            f"The parties hold different columns and share only {shared:,} ids, so the job is a transfer: the one "
+            "without labels gets predictions. For the other to get them, add --set setting=vertical."
+        )
+        return "transfer", surveys
+    notes.append("The parties hold different columns of the same ids, so the job is vertical.")
+    return "vertical", surveys

@@ -29,6 +29,7 @@ from fedweave.job.topics import (
     rounds,
     rows,
     sfl,
+    transfer,
     vertical,
 )
 
@@ -44,6 +45,7 @@ _TOPICS = (
     dp,
     vertical,
     credit,
+    transfer,
     devices,
     forecasting,
     rating,

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 
 from fedweave.job.forms import files_and_model
 from fedweave.job.section import Count, Effect, Section, as_list
-from fedweave.job.topics import credit
+from fedweave.job.topics import credit, transfer
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
@@ -86,15 +86,25 @@ def _changed(job: "Job", table: str) -> Iterator[str]:
 
 
 def misplaced(job: "Job") -> Iterator[str]:
-    """For a job of any setting."""
-    encrypted = credit.honoured(job) if credit.is_encrypted(job) else {}
+    """For a job of any setting: keys that it has no use for, and ids that could not be aligned."""
+    aligns = job.setting in ("vertical", "transfer")
+    honoured = (
+        transfer.HONOURED if job.setting == "transfer" else credit.honoured(job) if credit.is_encrypted(job) else {}
+    )
     for table, borrowed in _BORROWED.items():
         own = [*_OWN[table].model_fields] if table in _OWN else []
         for key in _changed(job, table):
-            if job.setting == "horizontal" and key in (*own, *_OF_CREDIT.get(table, ())):
+            if job.setting != "transfer" and table == "privacy" and key in transfer.Privacy.model_fields:
+                yield f'{table}.{key}: only setting = "transfer" has this key; remove it'
+            elif job.setting == "horizontal" and key in (*own, *_OF_CREDIT.get(table, ())):
                 yield f"{table}.{key}: only {_VERTICAL} has this key; remove it"
-            elif job.setting == "vertical" and key not in encrypted.get(table, (*own, *borrowed)):
-                yield f"{table}.{key}: {_VERTICAL} cannot honour this key with {job.model.title}; remove it"
+            elif aligns and key not in honoured.get(table, (*own, *borrowed)):
+                yield f"{table}.{key}: a {job.setting} job cannot honour this key with {job.model.title}; remove it"
+    parties = [job.party(name) for name in job.parties] if aligns else []
+    if len({len(party.id) for party in parties}) > 1:
+        yield "id: every party must name the same number of id columns, in the same order"
+    if len({frozenset(party.normalise) for party in parties}) > 1:
+        yield "normalise: ids match only if all parties treat them alike; set it once, under [data]"
 
 
 def has_noise(job: "Job") -> bool:
@@ -146,10 +156,6 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield f"model.name: {_VERTICAL} splits its own network among the roles, but not yours; use vfgnn or mlp"
     if job.topology == "peers" and not encrypted:
         yield f'topology = "peers" has no server, which {_VERTICAL} needs for its middle layers; remove the key'
-    if len({len(party.id) for party in parties}) > 1:
-        yield "id: every party must name the same number of id columns, in the same order"
-    if len({frozenset(party.normalise) for party in parties}) > 1:
-        yield "normalise: ids match only if all parties treat them alike; set it once, under [data]"
     if job.model.initial == "joint" and job.model.input_dropout:
         yield 'model.input_dropout: under model.initial = "joint" the columns are masked once, whole; remove the key'
     yield from _noise(job)

@@ -62,7 +62,8 @@ class _Head(nn.Module):
                 own = bottom(bottom.initial(block.features()), block.graph)[torch.tensor(common[rows])]
             else:
                 own = bottom(bottom.initial(block.features(common[rows])), None)
-            hidden = torch.cat([hidden, own * math.sqrt(own.shape[1])], dim=1)
+            # Scaled alike, or strong noise would drown the part that has none.
+            hidden = torch.cat([nn.functional.rms_norm(part, part.shape[1:]) for part in (hidden, own)], dim=1)
         return self.top(hidden)
 
 

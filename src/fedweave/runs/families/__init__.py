@@ -28,6 +28,8 @@ def family_of(job: Job) -> Family:
     path = _FAMILIES[job.task]
     if job.setting == "vertical":
         path = "encrypted:EncryptedTables" if is_encrypted(job) else "vertical:Vertical"
+    elif job.setting == "transfer":
+        path = "transfer:Transfer"
     elif job.model.name == "boosted-trees":
         path = "trees:Trees"
     elif aggregates_once(job):

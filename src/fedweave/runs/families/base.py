@@ -32,6 +32,8 @@ class OnItsOwn(NamedTuple):
     data: PartyData | None
     rows: np.ndarray
     """For each of the party's own rows, that of `data`."""
+    scores: np.ndarray | None = None
+    """In place of `data`, where the family has worked them out itself."""
 
 
 class Family(ABC):
