@@ -45,7 +45,8 @@ def demo(
     settings: Settings = None,
 ) -> None:
     """Generate synthetic parties, run them with --compare, and say where the files are."""
-    from fedweave.runs.demo import DEMOS, free_folder
+    from fedweave.runs.demo import free_folder
+    from fedweave.runs.demo_jobs import DEMOS
 
     if list_demos:
         table(["demo", "what it shows"], ([name, demo.about] for name, demo in DEMOS.items()), figures=False)
