@@ -102,9 +102,9 @@ def loans_and_invoices(firms: int, seed: int) -> dict[str, pa.Table]:
         return rng.normal(size=firms) + strength * strain
 
     ids = np.array([f"F{number:05}" for number in range(firms)])
-    late = np.maximum(leaning(0.9) * 12, 0).round()
+    late = np.maximum(leaning(0.6) * 12, 0).round()
     bank = {
-        "label": np.where(leaning(1.1) + (late > 25) > 1.4, "default", "repaid"),
+        "label": np.where(leaning(0.8) + 0.3 * (late > 20) > 1.2, "default", "repaid"),
         "split": rng.choice(["train", "val", "test"], firms, p=[0.5, 0.15, 0.35]),
         "years_trading": np.exp(1.8 - 0.6 * leaning(0.25)).round().astype(int),
         "loan": np.exp(10.5 + 0.7 * leaning(0.15)).round(-2),
@@ -114,7 +114,7 @@ def loans_and_invoices(firms: int, seed: int) -> dict[str, pa.Table]:
     }
     agency = {
         "monthly_sales": np.exp(10 - 0.9 * leaning(0.4)).round(),
-        "sales_growth": pa.array((0.05 - 0.15 * leaning(0.7)).round(3), mask=leaning(0.3) > 1.3),
+        "sales_growth": pa.array((0.05 - 0.15 * leaning(0.6)).round(3), mask=leaning(0.3) > 1.3),
         "days_paid_late": late.astype(int),
         "voided_share": (1 / (1 + np.exp(3 - leaning(0.5)))).round(3),
         "invoice_format": rng.choice(["paper", "electronic"], firms),

@@ -1,11 +1,31 @@
 """The bins of a scorecard, and their weight of evidence."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from fedweave.nn.trees.bins import Bins
+
+
+def _roundest(low: float, high: float) -> float:
+    """The number with the fewest digits that is above `low` and at most `high`."""
+    if low < 0 <= high:
+        return 0.0
+    first = -math.ceil(math.log10(max(abs(low), abs(high))))
+    rounded = (round(low / 2 + high / 2 + (high - low) / 1000, digits) for digits in range(first, first + 17))
+    return next((one for one in rounded if low < one <= high), high)
+
+
+def readable(cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Each cut moved, past at most a 400th of the values, to a round number."""
+    values = np.sort(values[~np.isnan(values)])
+    places, leeway = np.searchsorted(values, cuts), len(values) // 400
+    lows, highs = (
+        values[np.clip(ends, 0, len(values) - 1)].tolist() for ends in (places - 1 - leeway, places + leeway)
+    )
+    return np.unique(np.array([_roundest(low, high) for low, high in zip(lows, highs, strict=True)], float))
 
 
 def _merged(counts: np.ndarray, most: int, fewest: int) -> np.ndarray:

@@ -38,11 +38,12 @@ def _risk(result: Result, found: Mapping[str, Any]) -> Panel:
     lift = {"federated": list(enumerate(band["lift"] for band in bands))}
     rates = {"federated": [(band["predicted"], band["observed"]) for band in bands]}
     shares = {f"{name} rows": list(enumerate(one, 1)) for name, one in found["shares"].items()}
-    tone: Tone = "bad" if index > _SHIFTED else "caution"
+    clear = index - 2 * len(bands) / sum(band["rows"] for band in bands)  # Less what chance could give.
+    tone: Tone = "bad" if clear > _SHIFTED else "caution"
     return Panel(
         "The score as a measure of risk",
         [f"The test rows in tenths of their probability of class {result.positive}, the highest first."],
-        callouts=[(tone, "The test rows score differently from the training rows.")] * (index > _SHIFTING),
+        callouts=[(tone, "The test rows score differently from the training rows.")] * (clear > _SHIFTING),
         tables=[Table(["Figure", "Test rows"], figures), Table(titles, rows)],
         charts=[
             Chart("Lift", "band", "rate of cases, against all rows", lift, "bars", numbers),
@@ -60,10 +61,10 @@ def _card(party: str, lines: list[dict[str, Any]]) -> Table:
     def shown(value: float | None, form: str) -> str:
         return "" if value is None else format(value, form)
 
-    several = len({line["holder"] for line in lines}) > 1
+    several = len({line["label_holder"] for line in lines}) > 1
     rows = [
         [
-            (line["column"] or "Base") + f", for {line['holder']}" * several,
+            (line["column"] or "Base") + f", for {line['label_holder']}" * several,
             line["bin"],
             *(shown(line[key], form) for key, form in (("rows", ","), ("woe", "+.2f"), ("iv", ".3f"))),
             shown(line["points"], "+.1f"),

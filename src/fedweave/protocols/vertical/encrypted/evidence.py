@@ -7,7 +7,7 @@ the columns that are selected, each bin's weight of evidence, and so its share o
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from fedweave.crypto import paillier
 from fedweave.crypto.paillier import Packing, PrivateKey
 from fedweave.errors import RefusalError
 from fedweave.job import Job
-from fedweave.nn.scorecard import Coarse, weigh_evidence
+from fedweave.nn.scorecard import Coarse, readable, weigh_evidence
 from fedweave.privacy.noise import random_words
 from fedweave.protocols.vertical.encrypted.session import ROWS_PER_SUM, Holding, Session, too_few_rows
 
@@ -62,6 +62,7 @@ def coarse_bins(job: Job, training: Holding, holder: str) -> Coarse:
     """A party other than the holder takes fewer bins where the rows are too few for so many sums over the labels."""
     assert job.model.bins
     bins = training.bins(max(_FINE_BINS, job.model.bins), job.privacy.min_count)
+    bins = replace(bins, cuts=list(map(readable, bins.cuts, training.numbers)))
     for most in range(job.model.bins, 1, -1):
         coarse = Coarse.fit(bins, training.codes(bins), most, _fewest(job, training.count))
         if training.party == holder or ROWS_PER_SUM * _sums_learnt(coarse.columns) <= training.count:

@@ -77,7 +77,7 @@ class _Party(Member):
             else:
                 labels = self._train(session, model, rows)
                 for name, lines in model.explanation().items():
-                    tables[name] += [{"holder": holder} | line for line in lines]
+                    tables[name] += [line | {"label_holder": holder} for line in lines]
             if (outputs := model.outputs()) is not None:
                 self.fit["prediction"] = Prediction(scores := self.scores(rows, outputs))
                 if "auc" in task.metric_names and task.label_count == 1:
