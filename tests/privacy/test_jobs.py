@@ -181,11 +181,14 @@ def test_under_party_each_update_is_clipped_and_one_without_labels_sends_nothing
 def test_under_edge_the_edges_act_only_through_sums_that_are_drawn_once(tmp_path, monkeypatch):
     draws, draw, out = [], gap.noisy_hops, tmp_path / "run"
     monkeypatch.setattr(gap, "noisy_hops", lambda *given: draws.append(given[2:]) or draw(*given))
+    counted, count = [], gap.noisy_far_degrees
+    monkeypatch.setattr(gap, "noisy_far_degrees", lambda *given: counted.append(given[-1]) or count(*given))
     keys = nodes_job("edge")
     with pytest.raises(StopError):
         fedweave.run(keys, out, progress=stop_at(2))
     guarantee = fedweave.run(keys, out, resume=True).parties["a"].dp[0]
     assert draws == [(2, 2**0.5, noise_for(2, 1e-7, steps=2))] * 3
+    assert counted == pytest.approx([noise_for(2, 1e-7)] * 3)
     assert guarantee["epsilon"] == pytest.approx(2, abs=1e-3) and guarantee["epsilon"] <= 2
 
     parties = {name: {"nodes": one["nodes"][::-1]} for name, one in keys["parties"].items()}
@@ -195,6 +198,7 @@ def test_under_edge_the_edges_act_only_through_sums_that_are_drawn_once(tmp_path
     assert len(draws) == 3 and np.isfinite(kit.scores(tmp_path / "again")).all()
 
     monkeypatch.setattr(gap, "noisy_hops", lambda edges, rows, hops, *_: np.ones((len(rows), hops * rows.shape[1])))
+    monkeypatch.setattr(gap, "noisy_far_degrees", lambda own, far, nodes, _: np.ones(nodes))
     edgeless = keys | {"parties": {name: {"nodes": one["nodes"]} for name, one in keys["parties"].items()}}
     assert fedweave.run(edgeless).model_version == fedweave.run(keys).model_version
 

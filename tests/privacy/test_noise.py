@@ -9,7 +9,7 @@ from scipy import stats
 
 from fedweave.privacy import noise
 from fedweave.privacy.accounting import Spend, epsilon_of, noise_for
-from fedweave.privacy.aggregation import bounded_edges, unit_rows
+from fedweave.privacy.aggregation import bounded_edges, noisy_far_degrees, unit_rows
 
 RARE = 1e-7
 
@@ -79,6 +79,12 @@ def test_one_edge_moves_the_sums_by_the_sensitivity_however_often_it_is_listed(d
     dense[1, 4], dense[4, 1] = 7, 0 if directed else 7
     after, _ = _sums(dense, rows, directed=directed, max_degree=None)
     assert np.linalg.norm(after - before) == pytest.approx(sensitivity) == (1 if directed else math.sqrt(2))
+
+
+def test_an_edge_to_elsewhere_counts_once_and_the_noise_hides_it_at_both_its_ends():
+    own, far = np.array([0, 0, 0, 2]), np.array([5, 5, 1, 5])
+    assert noisy_far_degrees(own, far, 4, 0.0).tolist() == [2, 0, 1, 0]
+    assert noisy_far_degrees(own, far, 20_000, 3.0).std() == pytest.approx(3 * math.sqrt(2), rel=0.03)
 
 
 def test_one_node_moves_the_others_sums_by_no_more_than_the_sensitivity():

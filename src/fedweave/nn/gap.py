@@ -32,17 +32,18 @@ class Head(nn.Module):
     """Corrects the encoder's outputs, from its hidden vector and each hop's noisy sum.
 
     Where the paper keeps only a sum's direction, this also reads its length, which tells the degree.
+    Its last input is the logarithm of the number of neighbours at other parties.
     """
 
     def __init__(self, hidden: int, hops: int, outputs: int, dropout: float) -> None:
         super().__init__()
-        self.sizes, self.dropout = [outputs, *[hidden] * (hops + 1)], dropout
-        self.first, self.last = nn.Linear(hidden + hops * (hidden + 1), _INNER), nn.Linear(_INNER, outputs)
+        self.sizes, self.dropout = [outputs, *[hidden] * (hops + 1), 1], dropout
+        self.first, self.last = nn.Linear(hidden + hops * (hidden + 1) + 1, _INNER), nn.Linear(_INNER, outputs)
         nn.init.zeros_(self.last.weight)
 
     def forward(self, x: Tensor) -> Tensor:
-        outputs, own, *sums = x.split(self.sizes, dim=1)
+        outputs, own, *sums, elsewhere = x.split(self.sizes, dim=1)
         directions = [functional.normalize(one, dim=1) * own.shape[1] ** 0.5 for one in sums]
         lengths = [one.norm(dim=1, keepdim=True).add(0.1).log() * 2 for one in sums]
-        hidden = self.first(torch.cat([own, *directions, *lengths], dim=1)).relu()
+        hidden = self.first(torch.cat([own, *directions, *lengths, elsewhere], dim=1)).relu()
         return outputs + self.last(dropout(hidden, self.dropout, self.training))

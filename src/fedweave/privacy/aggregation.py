@@ -47,3 +47,13 @@ def noisy_hops(edges: Any, rows: np.ndarray, hops: int, sensitivity: float, nois
         rows = edges @ unit_rows(rows)
         sums.append(rows := Gaussian(sensitivity, noise, rows.size)(rows) if noise else rows)
     return np.hstack(sums)
+
+
+def noisy_far_degrees(own: np.ndarray, far: np.ndarray, nodes: int, noise: float) -> np.ndarray:
+    """Each node's number of neighbours elsewhere, from the two ends of each edge to one.
+
+    Such an edge moves one count here and one at the party of its far end, and is in no sum. So these counts
+    have a budget of their own, beside the sums'.
+    """
+    counts = np.bincount(np.unique(far.astype(np.int64) * nodes + own) % nodes, minlength=nodes).astype(float)
+    return Gaussian(math.sqrt(2), noise, nodes)(counts) if noise else counts

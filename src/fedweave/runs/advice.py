@@ -113,5 +113,11 @@ def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:
             'labels of every foreign node that it shares an edge with; "scores" does not'
         )
     crossing = any(held.any() for holders in matches.values() for held in holders.values())
-    if crossing and job.setting != "devices" and job.privacy.cross_edges == "drop" and job.model.name != "mlp":
+    if (
+        crossing
+        and job.setting != "devices"
+        and job.privacy.cross_edges == "drop"
+        and job.model.name != "mlp"
+        and job.privacy.unit in (None, "label")
+    ):
         yield 'the edges between parties are ignored; privacy.cross_edges = "scores" uses them, and discloses more'

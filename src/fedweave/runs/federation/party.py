@@ -76,9 +76,8 @@ class SiteJob:
             objections += over_caps(self.home, job, key, spends=request.action == "train")
         if objections:
             raise RefusalError(objections)
-        summary = policy.summary(self.home, request, job, kinds, self.hosts)
-        if request.action == "train":
-            summary += policy.about_budget(job, totals(self.home, job, key))
+        spent = totals(self.home, job, key) if request.action == "train" else []
+        summary = policy.summary(self.home, request, job, kinds, self.hosts, spent)
         standing = request.action == "predict" and {"*", request.model} & set(rules.standing_approval)
         if rules.approval == "ask" and not standing and self.record.approved != summary:
 

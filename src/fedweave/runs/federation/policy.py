@@ -89,7 +89,14 @@ def without_withheld(home: SiteHome, table: Table) -> Table:
     return replace(table, arrow=table.arrow.drop_columns(withheld_among(home, table.columns)))
 
 
-def summary(home: SiteHome, request: Request, job: Job, kinds: Mapping[Kind, str], hosts: list[str]) -> str:
+def summary(
+    home: SiteHome,
+    request: Request,
+    job: Job,
+    kinds: Mapping[Kind, str],
+    hosts: list[str],
+    totals: Iterable[Mapping[str, Any]],
+) -> str:
     """For the owner who is asked to approve. The submitter's own words are quoted, so that they cannot add a line."""
     name, keys = home.kit.member, job.party(home.kit.member)
     others = ", ".join(party for party in job.parties if party != name) or "no other party"
@@ -98,6 +105,7 @@ def summary(home: SiteHome, request: Request, job: Job, kinds: Mapping[Kind, str
         label, unread = (", ".join(map(repr, names)) for names in (keys.label, [*keys.id, *keys.ignore]))
         lines = [f"Train the model {request.name} ({job.model.title}, {job.task}){start}, with {others}."]
         lines.append(f"It predicts {label} from every column but {unread}.")
+        lines += _about_budget(job, totals)
     else:
         lines = [f"Predict with the model {request.model}, beside {others}. The predictions stay here."]
     for key, names in _tables(job, name).items():
@@ -110,18 +118,17 @@ def summary(home: SiteHome, request: Request, job: Job, kinds: Mapping[Kind, str
     return "\n".join([*lines, *(f"  {kind}: {MEANING[kind]} ({reason})" for kind, reason in kinds.items())])
 
 
-def about_budget(job: Job, totals: Iterable[Mapping[str, Any]]) -> str:
-    """Further lines of the summary."""
+def _about_budget(job: Job, totals: Iterable[Mapping[str, Any]]) -> list[str]:
     privacy = job.privacy
     if privacy.epsilon is None:
-        return "\nIt has no differential privacy."
+        return ["It has no privacy.epsilon, and so no differential privacy for whole records."]
     lines = [f"It may spend epsilon {privacy.epsilon:g} (delta {privacy.delta:g}) for each {privacy.unit}."]
     for one in totals:
         cap = f" of {one['cap']:g}" if one["cap"] is not None else ""
         lines.append(f"  {one['data']!r} has spent {one['epsilon']:.3g}{cap} so far.")
     if privacy.unit in WHOLE_UNITS:
         lines.append("That does not cover names, row counts, or the statistics of columns without privacy.bounds.")
-    return "".join(f"\n{line}" for line in lines)
+    return lines
 
 
 def about_hosts(hosts: Iterable[str]) -> list[str]:

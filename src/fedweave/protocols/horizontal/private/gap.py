@@ -18,7 +18,7 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.job.topics.dp import hops
 from fedweave.nn.gap import Encoder, Head
-from fedweave.privacy.aggregation import bounded_edges, noisy_hops
+from fedweave.privacy.aggregation import bounded_edges, noisy_far_degrees, noisy_hops
 from fedweave.protocols.horizontal.batches import BatchLearner, outputs
 from fedweave.protocols.horizontal.method import CoordinatorFit, Method, PartyFit, Prediction
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
@@ -74,7 +74,11 @@ def _draw_sums(recipe: Recipe, data: PartyData, hidden: np.ndarray) -> np.ndarra
     def draw(noise: float) -> dict[str, np.ndarray]:
         edges, sensitivity = bounded_edges(data.edges.adjacency, directed=data.keys.directed, max_degree=most)
         sums = noisy_hops(edges, hidden, hops(recipe.job), sensitivity, noise)
-        return {_SUMS: sums / max(1.0, noise * sensitivity * math.sqrt(hidden.shape[1]))}  # Noise alone has length 1.
+        sums /= max(1.0, noise * sensitivity * math.sqrt(hidden.shape[1]))  # Noise alone has length 1.
+        cross, degrees = data.edges.cross, np.zeros(len(sums))
+        if privacy.unit == "edge":  # One release, with what all the hops spend together.
+            degrees = noisy_far_degrees(cross.own, cross.far, len(sums), noise / math.sqrt(hops(recipe.job)))
+        return {_SUMS: np.column_stack([sums, np.log1p(degrees.clip(min=0))])}
 
     return recipe.protection.once("aggregation", draw)[_SUMS]
 
