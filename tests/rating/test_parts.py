@@ -122,8 +122,8 @@ def test_under_an_epsilon_no_user_moves_a_sum_by_more_than_the_clip():
         made.add(0, batch, network.gradients(weights, items, batch.graphs))
         norms.append(math.hypot(*map(np.linalg.norm, made._taken())))
     assert max(norms) == pytest.approx(0.5)
-    # Balle and Wang's formula for 11 releases: the counts, and ten rounds.
-    ratio, cdf = math.sqrt(11) / made.multiplier, scipy.stats.norm.cdf
+    # Balle and Wang's formula for 31 releases: the counts, and each round.
+    ratio, cdf = math.sqrt(31) / made.multiplier, scipy.stats.norm.cdf
     assert cdf(ratio / 2 - 2 / ratio) - math.exp(2) * cdf(-ratio / 2 - 2 / ratio) == pytest.approx(1e-5, rel=1e-2)
     assert made._released(np.zeros(20_000)).std() == pytest.approx(0.5 * made.multiplier, rel=0.04)
     assert np.concatenate([made.count(devices.raters) for _ in range(99)]).std() == pytest.approx(

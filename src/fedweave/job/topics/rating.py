@@ -90,7 +90,7 @@ def defaults(job: "Job") -> dict[str, Any]:
     if privacy.laplace:
         keys["privacy.clip"] = 0.1
     if privacy.epsilon:
-        keys |= {"privacy.unit": "user", "model.hidden": 1, "training.rounds": 10}
+        keys |= {"privacy.unit": "user", "model.hidden": 1}
         keys |= {} if privacy.release_validation else {"training.validation": 0.0}
     return keys
 

@@ -301,6 +301,8 @@ class Rows(Uploads):
                 raise ProtocolError(f"{party} sent {ROWS} that do not fit the model") from None
         if not (self.noisy or self.clip):
             return Summed(rows, weights)
+        # Pseudo rows repeat their device's mean, and being many they would push all items along with it.
+        rows -= np.outer(senders - self._counts, rows.sum(axis=0) / senders.sum())
         decoys = (senders - self._counts) * min(1 / noise, (self.clip or math.inf) ** 2)
         fresh = 2 * (self.privacy.laplace or 0.0) ** 2 * senders + decoys * (1 - self._persistence)
         slope = math.erf(self.clip * math.sqrt(noise / 2)) if self.clip else 1.0
