@@ -21,7 +21,7 @@ def _shared():
 JOBS = {
     "sampled-lstm": lambda: _job(model={"name": "sage", "aggregator": "lstm", "fanout": [3, 2]}),
     "shared-and-generated-nodes": _shared,
-    "node-clustering": lambda: _job("node-clustering", model={"clusters": 3}, privacy={"min_count": 2}),
+    "node-clustering": lambda: _job("node-clustering", kit.toy(240).parties(), model={"clusters": 3}),
 }
 
 

@@ -13,6 +13,7 @@ from fedweave.errors import InputError
 from fedweave.nn.neighbour_generator import NeighbourGenerator
 from fedweave.protocols.horizontal import mending
 from fedweave.protocols.horizontal.generator import _as_sparse_as
+from fedweave.report.topics.nodes import panels
 
 TOY = kit.toy()
 WHOLE = {"all": {"nodes": TOY.nodes, "edges": TOY.edges}}
@@ -96,6 +97,9 @@ def test_generated_neighbours_are_compared_with_drop_and_disclose_no_more(tmp_pa
         assert 0 < party.details["missing_neighbours"]["generated"] <= 3 * party.counts.nodes
         assert {entry.kind for entry in party.disclosed} == {"sealed", "schema", "totals"}
     assert mending.PLAIN in (tmp_path / "run" / "report.html").read_text()
+    for mended, cautions in ((0.4, 1), (0.6, 0)):
+        result.details["missing_neighbours"]["validation"] = {"drop": 0.5, "mended": mended}
+        assert [len(panel.callouts) for panel in panels(result)] == [cautions]
 
     offline = reversed_rows(keys) | {"parties": {"a": reversed_rows(keys)["parties"]["a"]}}
     fedweave.predict(tmp_path / "run" / "parties" / "a" / "model", offline, tmp_path / "again")

@@ -92,7 +92,7 @@ def _add_lesser_jobs(run: Finished, examined: Examined, progress: Progress) -> N
 
 def _both(first: Observer | None, second: Observer | None) -> Observer | None:
     if first is None or second is None:
-        return first or second
+        return second if first is None else first  # An observer may be an empty list, and so false.
 
     def observe(receiver: str, sender: str, message: Message) -> None:
         first(receiver, sender, message)

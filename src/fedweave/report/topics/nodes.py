@@ -5,6 +5,7 @@ from typing import Any
 from fedweave.report.figures import format_metric, metric_title
 from fedweave.report.panels import Chart, Panel, Panels, Table, Tone
 from fedweave.store.result import Result
+from fedweave.tasks.base import ERRORS
 
 
 def _by_party(result: Result, topic: str) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def _shared(result: Result) -> Panels:
 
 
 def _generated(result: Result) -> Panels:
-    tables = []
+    tables, callouts = [], list[tuple[Tone, str]]()
     if found := _by_party(result, "missing_neighbours"):
         rows = [
             [name, f"{result.parties[name].counts.nodes:,}", f"{one['generated']:,}"] for name, one in found.items()
@@ -59,9 +60,12 @@ def _generated(result: Result) -> Panels:
         names = {"mended": "With generated neighbours", "drop": "Without (drop)"}
         rows = [[name, format_metric(result.metric, validation[key])] for key, name in names.items()]
         tables.append(Table(["Model", metric_title(result.metric)], rows, "On the validation rows"))
+        mended, plain = validation["mended"], validation["drop"]
+        if None not in (mended, plain) and (mended > plain if result.metric in ERRORS else mended < plain):
+            callouts.append(("caution", "The model validates better without them; remove model.missing_neighbours."))
     if tables:
         text = "Each party added the neighbours that a shared generator took its nodes to lack. None of them was sent."
-        yield Panel("Generated neighbours", [text], tables=tables)
+        yield Panel("Generated neighbours", [text], callouts, tables)
 
 
 def panels(result: Result) -> Panels:
