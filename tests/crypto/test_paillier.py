@@ -8,7 +8,7 @@ import pytest
 import small_keys
 
 from fedweave.crypto import paillier
-from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey, kernels, workers
+from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey, kernels, keys, workers
 from fedweave.errors import ProtocolError, RangeError
 
 
@@ -23,7 +23,7 @@ def test_phe_reads_our_ciphertexts_and_we_read_its(key):
     theirs = phe.PaillierPrivateKey(phe.PaillierPublicKey(n), int(key.p), int(key.q))
     for plaintext in (0, 1, n - 1, random.Random(0).randrange(n)):
         ours = [key.encrypt(plaintext), key.encrypt(plaintext), key.public.encrypt(plaintext)]
-        ours.append(key.public.refresh(ours[0]))
+        ours += key.public.refresh_many(ours[:1])
         assert len({*ours, key.public.in_clear(plaintext)}) == 5
         assert {theirs.raw_decrypt(int(one)) for one in ours} == {plaintext}
         assert key.decrypt(theirs.public_key.raw_encrypt(plaintext)) == plaintext
@@ -86,6 +86,15 @@ def test_products_and_histograms_equal_those_of_python_integers(small_key, rows,
     expected = [sum(values[(cells == cell).any(axis=1)]) for cell in range(size)]
     sums, packing = paillier.histograms(public, ciphertexts, cells, size), Packing(public, 2**50)
     assert packing.unpack(paillier.decrypt_all(small_key, paillier.compress(packing, sums)))[:size] == expected
+
+
+@pytest.mark.parametrize(("count", "window"), [(3, 8), (20_000, 11)])
+def test_a_value_is_hidden_by_a_power_with_half_the_keys_bits(small_key, count, window):
+    public, (width, digits) = small_key.public, keys._random_exponents(count, 128)
+    assert (width, digits.shape) == (window, (-(-128 // window), count)) and digits.max() >= 2 ** (window - 1)
+    exponents = [sum(digit << place * width for place, digit in enumerate(one)) for one in digits.T[:3].tolist()]
+    found = keys._FixedBase(public.base, public.square).times_powers([1] * 3, width, digits[:, :3])
+    assert found == [pow(public.base, exponent, public.square) for exponent in exponents]
 
 
 def test_masks_are_uniform_and_come_off(small_key):

@@ -46,7 +46,7 @@ class KeyHolder:
         """Raises `RangeError`, before anything is sent, if the values do not fit."""
         link, key = self._link, self._key
         packed = self._packing.pack(one.encode(link, values).view(np.int64).tolist())
-        ciphertexts = key.public.to_array([key.encrypt(plaintext) for plaintext in packed])
+        ciphertexts = key.public.to_array(key.encrypt_many(packed))
         onward = {(kind, viewer) for kind, viewer in one.learners(link) if viewer != COORDINATOR}
         link.send(COORDINATOR, Kind.SEALED, one.tag, {"ciphertexts": ciphertexts}, onward=onward)
 

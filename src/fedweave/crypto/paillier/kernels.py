@@ -16,11 +16,11 @@ _MOST_POWERS = 2**17
 
 
 def encrypt(key: PublicKey | PrivateKey, plaintexts: Sequence[mpz], _: np.ndarray) -> list[mpz]:
-    return list(map(key.encrypt, plaintexts))
+    return key.encrypt_many(plaintexts)
 
 
 def refresh(key: PublicKey, ciphertexts: Sequence[mpz], _: np.ndarray) -> list[mpz]:
-    return list(map(key.refresh, ciphertexts))
+    return key.refresh_many(ciphertexts)
 
 
 def decrypt(key: PrivateKey, ciphertexts: Sequence[mpz], _: np.ndarray) -> list[mpz]:

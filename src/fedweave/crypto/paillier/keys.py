@@ -5,8 +5,7 @@ do not take constant time; decryption does.
 """
 
 import secrets
-from collections.abc import Iterable, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
 
 import gmpy2
 import numpy as np
@@ -15,24 +14,43 @@ from gmpy2 import mpz
 from fedweave.errors import ProtocolError, RangeError
 
 LEAST_BITS = 2048
+_KEPT_WINDOW = 8
+"""Only its tables are kept between calls: 17 MB under a key of 2048 bits."""
+
+
+def _random_exponents(count: int, bits: int) -> tuple[int, np.ndarray]:
+    """A window, and `[windows, count]` digits of that width, the lowest first. A wider one pays for many values."""
+    window = min(range(_KEPT_WINDOW, 16), key=lambda width: (count + 2**width * (width > _KEPT_WINDOW)) / width)
+    digits = np.frombuffer(secrets.token_bytes(2 * count * -(-bits // window)), np.uint16)
+    return window, (digits & 2**window - 1).reshape(-(-bits // window), count)
 
 
 class _FixedBase:
-    """Powers of one base, at one product for each byte of the exponent."""
+    """Powers of one base, at one product for each digit of the exponent.
 
-    def __init__(self, base: mpz, modulus: mpz, exponent_bytes: int) -> None:
-        self._modulus, self._table = modulus, []
-        for _ in range(exponent_bytes):
-            row = [mpz(1)]
-            for _ in range(256):
-                row.append(row[-1] * base % modulus)
-            base = row.pop()
-            self._table.append(row)
+    All values take one digit before any takes the next, so that its table stays in the processor's cache.
+    """
 
-    def times_power(self, factor: mpz, exponent: bytes) -> mpz:
-        for row, digit in zip(self._table, exponent, strict=True):
-            factor = factor * row[digit] % self._modulus
-        return factor
+    def __init__(self, base: mpz, modulus: mpz) -> None:
+        self._base, self._modulus, self._kept = base % modulus, modulus, list[list[mpz]]()
+
+    def _tables(self, window: int, count: int) -> Iterator[list[mpz]]:
+        base = self._base
+        for _ in range(count):
+            table = [mpz(1)]
+            for _ in range(2**window):
+                table.append(table[-1] * base % self._modulus)
+            base = table.pop()
+            yield table
+
+    def times_powers(self, factors: Sequence[mpz], window: int, digits: np.ndarray) -> list[mpz]:
+        tables: Iterable[list[mpz]] = self._tables(window, len(digits))
+        if window == _KEPT_WINDOW:
+            tables = self._kept = self._kept or list(tables)
+        modulus, values = self._modulus, list(factors)
+        for table, row in zip(tables, digits, strict=True):
+            values = [value * table[digit] % modulus for value, digit in zip(values, row.tolist(), strict=True)]
+        return values
 
 
 class PublicKey:
@@ -45,16 +63,12 @@ class PublicKey:
             raise ProtocolError(f"a Paillier key of {self.bits} bits is refused; it needs {LEAST_BITS}")
         self.size = -(-2 * self.bits // 8)
         """Of a ciphertext, in bytes."""
-        self.exponent_bytes = -(-self.bits // 16)
+        self._powers = _FixedBase(self.base, self.square)
 
     @property
     def numbers(self) -> tuple[mpz, ...]:
         """What builds this key again."""
         return self.n, self.base
-
-    @cached_property
-    def _powers(self) -> _FixedBase:
-        return _FixedBase(self.base, self.square, self.exponent_bytes)
 
     def in_clear(self, plaintext: int) -> mpz:
         """A ciphertext that hides nothing until it is refreshed. A negative plaintext stands as its residue."""
@@ -67,12 +81,15 @@ class PublicKey:
         value = residue % self.n
         return value - self.n if 2 * value > self.n else value
 
-    def refresh(self, ciphertext: mpz) -> mpz:
-        """The same plaintext, in a form that cannot be traced to the ciphertexts it was computed from."""
-        return self._powers.times_power(ciphertext, secrets.token_bytes(self.exponent_bytes))
+    def refresh_many(self, ciphertexts: Sequence[mpz]) -> list[mpz]:
+        """The same plaintexts, in a form that cannot be traced to the ciphertexts they were computed from."""
+        return self._powers.times_powers(ciphertexts, *_random_exponents(len(ciphertexts), self.bits // 2))
+
+    def encrypt_many(self, plaintexts: Sequence[int]) -> list[mpz]:
+        return self.refresh_many([self.in_clear(plaintext) for plaintext in plaintexts])
 
     def encrypt(self, plaintext: int) -> mpz:
-        return self.refresh(self.in_clear(plaintext))
+        return self.encrypt_many([plaintext])[0]
 
     def add(self, ciphertexts: Iterable[mpz]) -> mpz:
         total = mpz(1)
@@ -109,6 +126,7 @@ class PrivateKey:
         self.p, self.q, self.public = mpz(p), mpz(q), PublicKey(p * q, base)
         self._squares = self.p**2, self.q**2
         self._inverse, self._square_inverse = gmpy2.invert(self.q, self.p), gmpy2.invert(*self._squares[::-1])
+        self._powers = [_FixedBase(self.public.base, square) for square in self._squares]
 
     @classmethod
     def generate(cls, bits: int = LEAST_BITS) -> "PrivateKey":
@@ -122,14 +140,16 @@ class PrivateKey:
     def numbers(self) -> tuple[mpz, ...]:
         return self.p, self.q, self.public.base
 
-    @cached_property
-    def _powers(self) -> list[_FixedBase]:
-        return [_FixedBase(self.public.base % one, one, self.public.exponent_bytes) for one in self._squares]
+    def encrypt_many(self, plaintexts: Sequence[int]) -> list[mpz]:
+        clear = [self.public.in_clear(plaintext) for plaintext in plaintexts]
+        exponents = _random_exponents(len(clear), self.public.bits // 2)
+        pairs = zip(*(powers.times_powers(clear, *exponents) for powers in self._powers), strict=True)
+        return [
+            at_q + (at_p - at_q) * self._square_inverse % self._squares[0] * self._squares[1] for at_p, at_q in pairs
+        ]
 
     def encrypt(self, plaintext: int) -> mpz:
-        clear, exponent = self.public.in_clear(plaintext), secrets.token_bytes(self.public.exponent_bytes)
-        at_p, at_q = (powers.times_power(clear, exponent) for powers in self._powers)
-        return at_q + (at_p - at_q) * self._square_inverse % self._squares[0] * self._squares[1]
+        return self.encrypt_many([plaintext])[0]
 
     def decrypt(self, ciphertext: mpz) -> mpz:
         # Modulo p², c^(p-1) = 1 - m q p.
