@@ -8,6 +8,7 @@ from rating_kit import assert_alike, dealt, job, ratings, read
 import fedweave
 from fedweave.errors import DivergenceError, InputError
 from fedweave.protocols.rating import matching, method, uploads
+from fedweave.store.model import load_model
 
 CLIPPED = {"secure_aggregation": False, "clip": 0.1}
 
@@ -126,6 +127,20 @@ def test_predict_scores_known_rows_as_before_and_serves_new_users_and_items(trai
     assert not set(best.item) & set(films[1:])
 
 
+def test_recommendations_follow_what_a_user_picks_and_rare_items_stay_out_of_those_sums(tmp_path):
+    rng = np.random.default_rng(0)
+    user, item = np.nonzero((np.arange(90)[:, None] % 3 == np.arange(45) % 3) & (rng.random((90, 45)) < 0.6))
+    table = pd.DataFrame({"user": [*user, 0], "item": [*item, 99], "rating": rng.integers(1, 6, len(user) + 1)})
+    result = fedweave.run(job(dealt(table, "abc"), model={"ranking_width": 3, "suggestions": 1}), tmp_path)
+    best = read(tmp_path, "recommendations.csv").astype(int)
+    assert (best.user % 3 == best["item"] % 3).mean() > 0.95
+    assert (
+        result.test["federated"]["recall_at_10"] > 0.9 > 0.6 > result.variants["The most rated items"]["recall_at_10"]
+    )
+    weights = load_model(tmp_path / "parties" / "a" / "model").weights
+    assert weights["habits"].any(1).tolist() == (weights["counts"] >= 5).tolist()
+
+
 def test_test_ratings_change_no_prediction(tmp_path):
     table = ratings()
     table["split"] = np.where(np.arange(len(table)) % 5, "train", "test")
@@ -194,6 +209,7 @@ def test_a_party_with_one_rating_or_none_to_train_on_takes_part_and_a_wild_step_
         ({"privacy": {"epsilon": 3.0}, "model": {"neighbours": 3}}, "matcher sees who rated what"),
         ({"privacy": {"epsilon": 3.0, "unit": "record"}}, 'privacy.unit = "user"'),
         ({"privacy": {"clip": 0.5}}, "no effect without"),
+        ({"privacy": {"laplace": 0.2}, "model": {"ranking_width": 8}}, "needs exact sums"),
         ({"training": {"strategy": "fedavg"}}, "cannot honour"),
         ({"model": {"name": "mlp"}}, "cannot do rating"),
         ({"data": {"user": "customer"}}, "name the right one as data.user"),

@@ -30,6 +30,7 @@ class DataKeys(Section):
 
 class Model(Section):
     neighbours: Annotated[int, Field(ge=0, le=1000)] = 0
+    ranking_width: Annotated[int, Field(ge=0, le=1024)] = 32
 
 
 class Training(Section):
@@ -76,7 +77,13 @@ def most_real_rows(job: "Job") -> int | None:
 
 
 def _plain(job: "Job") -> dict[str, Any]:
-    return {"model.hidden": 8, "training.rounds": job.training.given().get("rounds", 30)}
+    """The defaults without noise, or what the user has set."""
+    usual = {"model": {"hidden": 8, "ranking_width": 32}, "training": {"rounds": 30}}
+    return {
+        f"{table}.{key}": getattr(job, table).given().get(key, value)
+        for table, keys in usual.items()
+        for key, value in keys.items()
+    }
 
 
 def defaults(job: "Job") -> dict[str, Any]:
@@ -92,6 +99,8 @@ def defaults(job: "Job") -> dict[str, Any]:
     if privacy.epsilon:
         keys |= {"privacy.unit": "user", "model.hidden": 1}
         keys |= {} if privacy.release_validation else {"training.validation": 0.0}
+    if privacy.epsilon or privacy.pseudo_items or privacy.laplace or not privacy.secure_aggregation:
+        keys["model.ranking_width"] = 0
     return keys
 
 
@@ -126,6 +135,8 @@ def _protections(job: "Job") -> Iterator[str]:
         yield "privacy.epsilon: needs secure aggregation, since an upload in the clear shows its items; remove one"
     if privacy.epsilon and neighbours:
         yield "model.neighbours: the matcher sees who rated what, past privacy.epsilon; remove one"
+    if job.model.ranking_width and (privacy.epsilon or not privacy.secure_aggregation):
+        yield "model.ranking_width: needs exact sums under masks, so no epsilon and no uploads in the clear; remove it"
     readers = {
         "clip": (privacy.epsilon or not privacy.secure_aggregation, f"privacy.epsilon or {_MASKS_OFF}"),
         "max_degree": (most_real_rows(job), "privacy.pseudo_items or privacy.laplace"),
@@ -176,6 +187,5 @@ def baseline(job: "Job") -> dict[str, Any]:
     """A baseline sends nothing, so it needs no protection, nor the defaults that suit noise."""
     if job.task != "rating":
         return {}
-    plain = _plain(job) | ({"model.hidden": job.model.hidden} if "hidden" in job.model.model_fields_set else {})
     off = dict.fromkeys(f"privacy.{key}" for key in ("laplace", "neighbour_epsilon", "unit", "epsilon"))
-    return plain | off | {"privacy.secure_aggregation": True, "privacy.pseudo_items": 0}
+    return _plain(job) | off | {"privacy.secure_aggregation": True, "privacy.pseudo_items": 0}

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse
 import torch
 from torch import Tensor
 
@@ -61,6 +62,7 @@ class Devices:
         _, first, pair = np.unique(users * len(distinct) + codes, return_index=True, return_inverse=True)
         ratings, rows = np.append(np.bincount(pair, ratings) / np.bincount(pair), 0), np.append(rows[first], 0)
         self.count, self.degrees = count, np.bincount(users[first], minlength=count)
+        self._pairs = users[first], rows[:-1]
         starts, self.batches = self.degrees.cumsum() - self.degrees, []
         for group in _groups(self.degrees, most):
             places = np.arange(max(1, self.degrees[group].max()))
@@ -74,6 +76,10 @@ class Devices:
     def raters(self) -> list[Batch]:
         """The batches of those that have rated anything."""
         return [batch for batch in self.batches if self.degrees[batch.users[0]]]
+
+    def rated(self, rows: int) -> scipy.sparse.csr_array:
+        """For each user, a 1 at each of the rows of an item table that they have rated."""
+        return scipy.sparse.csr_array((np.ones(len(self._pairs[0])), self._pairs), (self.count, rows))
 
     def meet(self, neighbours: Tensor) -> None:
         """`neighbours` is `[count, most_neighbours, width]`."""

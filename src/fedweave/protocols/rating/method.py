@@ -28,7 +28,7 @@ from fedweave.nn.fedgnn import rate
 from fedweave.protocols.horizontal.method import CoordinatorFit, Method, PartyFit, Prediction
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.horizontal.training import Oversight, watched
-from fedweave.protocols.rating import catalogue, matching, scoring
+from fedweave.protocols.rating import catalogue, habits, matching, scoring
 from fedweave.protocols.rating.devices import Devices, Shared
 from fedweave.protocols.rating.guarantees import guarantees, laplace_figures
 from fedweave.protocols.rating.scoring import SCALE, History, Scale
@@ -98,6 +98,8 @@ class Holder:
         counts = link.recv(COORDINATOR, COUNTS)["counts"]
         self.uploads.prepare(self.devices.raters, counts[:-1])
         self._fixed = {"items": scoring.as_tensor(self.catalogue), "counts": torch.tensor(counts, dtype=recipe.dtype)}
+        together = habits.learn(link, terms, counts, self.devices.rated(len(counts)))
+        self._fixed["habits"] = torch.tensor(together, dtype=recipe.dtype)
         self.expansion = matching.Expansion(link, job, self.catalogue, self.devices) if job.model.neighbours else None
         self.validates, held = bool(self._errors and link.name in self._errors.contributors), data.rows(VAL)
         self._held = (
@@ -273,10 +275,12 @@ class FedGnnMethod(Method):
         server = Server(terms.network, counts, training.rounds, training.learning_rate, seed, noisy=uploads.noisy)
         for name in holders(job):
             link.send(name, terms.sum_of(COUNTS).kind_for(name), COUNTS, {"counts": server.counts})
+        together = habits.coordinate(link, terms, server.counts, recipe.seed_for(1))
         course = _Course(link, recipe, layout, server, uploads)
         course.run(oversight)
         weights = {key: torch.tensor(array) for key, array in course.kept.items()}
         weights |= {"items": scoring.as_tensor(items), "counts": torch.tensor(server.counts, dtype=recipe.dtype)}
+        weights["habits"] = torch.tensor(together, dtype=recipe.dtype)
         if matching.has_matcher(job):
             link.send(job.privacy.matcher, Kind.SEALED, _VERSION, {"version": version_of(weights)})
         train_loss, loss, metric = map(list, zip(*course.history, strict=True))

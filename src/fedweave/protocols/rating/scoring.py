@@ -23,6 +23,7 @@ from fedweave.nn.fedgnn import FedGNN, Items, rate, rate_all
 from fedweave.protocols.horizontal.method import Prediction
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.rating.devices import Devices, Shared
+from fedweave.protocols.rating.habits import appeal
 from fedweave.tasks.rating import TOP, ranking_terms
 
 SCALE = "scale of the ratings"
@@ -164,8 +165,7 @@ def score(
 ) -> Prediction:
     """A device also learns from its validation ratings, except to score those very rows.
 
-    Items are ranked by the chance that the user rates one at all, for which popularity stands, times the chance that
-    they rate it above their own mean.
+    Items are ranked by the chance that the user rates one at all, times the chance that they rate it above their mean.
 
     Args:
         offered: the items to recommend among, besides those of the file.
@@ -178,7 +178,8 @@ def score(
     places = table_rows(candidates.digests, catalogue)
     rows, counts = shared.items.rows[places], shared.items.counts[places]
 
-    heads = _heads(history.devices(recipe, catalogue, np.ones_like(history.trains)), shared, file.users, own)
+    devices = history.devices(recipe, catalogue, np.ones_like(history.trains))
+    heads = _heads(devices, shared, file.users, own)
     by_row = heads[file.users.codes]
     if (validates := split == VAL).any():
         unaware = _heads(history.devices(recipe, catalogue, history.trains), shared, file.users, own)
@@ -189,8 +190,12 @@ def score(
     above[:, -1] -= torch.tensor(scale.standardised(history.means(scale.mean))).to(above)
     above *= 1.7 / (heads[:, -2:-1] * (shared.weights[0] / 2).exp())  # A logistic curve stands in for the normal one.
 
+    together, degrees = weights["habits"], torch.tensor(devices.degrees).to(rows)
+    summaries = torch.tensor(devices.rated(len(together)) @ together.numpy()).to(rows)
+
     def merit(users: slice) -> Tensor:
-        return rate_all(above[users], rows).sigmoid_().mul_(counts + 0.5)
+        liking = rate_all(above[users], rows).sigmoid_()
+        return liking.mul_(appeal(summaries[users], degrees[users], together[places], counts))
 
     count = recipe.model.suggestions
     best = history.best(candidates.digests, merit, max(count, TOP))

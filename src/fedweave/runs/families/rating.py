@@ -21,7 +21,7 @@ from fedweave.job.topics.devices import DEVICES
 from fedweave.job.topics.rating import holders
 from fedweave.privacy.accounting import require_accountant
 from fedweave.protocols.horizontal.method import Method
-from fedweave.protocols.rating import matching, method, scoring, uploads
+from fedweave.protocols.rating import habits, matching, method, scoring, uploads
 from fedweave.runs.dealing import Dealer, Shares, label_strata
 from fedweave.runs.disclosures import computed
 from fedweave.runs.evaluation import Measured, TestRows
@@ -107,6 +107,12 @@ class Ratings(Family):
         sent += summed(uploads.COUNTS, 8 * items, users, DEVICES) + summed(
             method.ERRORS, 5 * 48, validators * (rounds + 1)
         )
+        together = run.ending.model.weights["habits"]
+        length, steps = 8 * together.shape[1] * int(together.any(1).sum()), habits.STEPS * bool(together.shape[1])
+        sent += summed(habits.HABITS, length, users * steps, DEVICES)
+        answers = [
+            (Kind.TOTALS, DEVICES, habits.HABITS, length * everyone * (steps + 1), everyone * (steps + bool(steps)))
+        ]
         if job.privacy.secure_aggregation:
             sent += summed(uploads.DENSE, 8 * (items * network.width + network.size), users * rounds, DEVICES)
         else:
@@ -120,7 +126,7 @@ class Ratings(Family):
             sent.append((Kind.OVERLAP, matcher, matching.TOKENS, 8 * (found["ratings"] + users), users))
             sent += [(Kind.EMBEDDINGS, to, matching.VECTORS, *vectors) for to in (matcher, DEVICES)]
         orders, model = everyone * (rounds + 2), size * (2 * (items + 1) * network.width + network.size)
-        answers = [
+        answers += [
             (Kind.TOTALS, DEVICES, uploads.COUNTS, 8 * (items + 1) * everyone, everyone),
             (Kind.TOTALS, DEVICES, method.MODEL, model * orders, orders),
         ]
