@@ -1,17 +1,22 @@
 """Vertical linear models, scorecards and trees, against scikit-learn and against the pooled columns."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
 import small_keys
+import torch
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
 from sklearn.metrics import brier_score_loss
+from torch.nn.functional import binary_cross_entropy_with_logits
 from vertical import views
 
 import fedweave
 from fedweave.comm.disclosure import Kind
 from fedweave.errors import InputError
+from fedweave.nn.calibration import Calibration
 from fedweave.nn.whitening import Fenced, Whitening
 from fedweave.protocols.vertical import told_labels
 from fedweave.runs.families.encrypted import EncryptedTables
@@ -147,6 +152,20 @@ def test_under_label_dp_the_other_party_learns_of_the_randomised_labels_alone(ke
         attacks += [one["value"] for one in result.details["audit"]["attacks"]]
     assert kept[0] != kept[1] == kept[2] and result.parties["a"].dp[0]["epsilon"] == 1
     assert attacks[0] > 0.8 and attacks[1] < attacks[0] - 0.1
+
+
+def test_calibration_finds_a_bent_risk_and_keeps_the_order():
+    rng = np.random.default_rng(0)
+    scores = np.sort(rng.normal(size=(8000, 1)), axis=0)
+    risk = torch.from_numpy(np.maximum(0.1 * scores, 3 * scores) - 2).sigmoid()
+    loss = partial(
+        binary_cross_entropy_with_logits,
+        target=(torch.from_numpy(rng.random((8000, 1))) < risk).double(),
+        reduction="sum",
+    )
+    straight, bent = (torch.from_numpy(Calibration.fit(scores, loss, bent=one)(scores)) for one in (False, True))
+    assert (bent.sigmoid() - risk).abs().mean() < 0.015 < 0.05 < (straight.sigmoid() - risk).abs().mean()
+    assert (bent.diff(dim=0) > 0).all()
 
 
 def test_no_direction_that_a_few_rows_make_up_is_kept():

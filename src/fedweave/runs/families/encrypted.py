@@ -37,7 +37,7 @@ class EncryptedTables(Vertical):
 
     def _usual(self) -> dict[str, Any]:
         if self.job.model.name == "boosted-trees":
-            return {"model.depth": 4, "model.bins": 32, "model.l2": 10.0, "training.learning_rate": 0.3}
+            return {"model.bins": 32, "model.l2": 10.0, "training.learning_rate": 0.3}
         return {"model.l2": 10.0} | ({"model.bins": 8} if self.job.model.scorecard else {})
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:

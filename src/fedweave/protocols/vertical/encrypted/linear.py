@@ -5,7 +5,7 @@ The holder calibrates the fitted scores on its own labels. Scoring a row tells i
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.crypto.rings import Ring64
 from fedweave.job import Job, Model
+from fedweave.nn.calibration import Calibration
 from fedweave.nn.whitening import Fenced, Whitening
 from fedweave.protocols.horizontal.boosting import as_outputs
 from fedweave.protocols.vertical.contributions import Outputs
@@ -25,8 +26,6 @@ from fedweave.store.result import Curve
 
 WIDTHS, SCORES, SLOPE = "counts of independent columns", "partial scores", "the scale of the points"
 _SCORE_RING = Ring64(fraction_bits=36)
-_CALIBRATION_L2 = 0.01
-"""Keeps the slope finite where the classes can be told apart without error."""
 
 
 def points_scale(model: Model) -> tuple[float, float]:
@@ -82,23 +81,23 @@ class _Part:
 
 
 class Linear:
-    """Every member makes the same calls. The model's margins are the summed scores times `slope`, plus `intercept`."""
+    """Every member makes the same calls."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._parts = session, list[_Part]()
-        self._slope, self._intercept = np.zeros((1, 1)), np.zeros(1)
+        self._calibration = Calibration(np.zeros((1, 1)), np.zeros(1))
         self._learnt: dict[str, np.ndarray] = {}
         self._scores: np.ndarray | None = None
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
-        self._slope, self._intercept = arrays["slope"], arrays["intercept"]
+        self._calibration = Calibration.from_arrays(arrays)
         kind = Evidence if self._session.job.model.scorecard else Fenced
         self._parts = [
             _Part(one, kind.from_arrays(arrays), arrays["mean"], arrays["weights"]) for one in self._session.holdings
         ]
 
     def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"slope": self._slope, "intercept": self._intercept} | self._learnt
+        arrays = vars(self._calibration) | self._learnt
         for part in self._parts[:1]:
             arrays |= part.encoding.arrays() if isinstance(part.encoding, Evidence) else vars(part.encoding)
             arrays |= {"mean": part.mean, "weights": part.weights}
@@ -133,7 +132,7 @@ class Linear:
         for other in (name for name in session.members[1:] if ROWS_PER_SUM * widths[name] > len(train)):
             raise too_few_rows(other, len(train), widths[other])
         weights, first, losses = least_squares.solve(session, widths, x, penalty, targets, outputs)
-        self._intercept = np.zeros(outputs)
+        self._calibration = Calibration(np.eye(outputs), np.zeros(outputs))
         for holding, encoding, (whitening, columns) in zip(session.holdings, encodings, fitted, strict=True):
             own, weights = np.split(weights, [columns.shape[1]])
             self._parts.append(_Part(holding, encoding, whitening.mean, whitening.basis @ own))
@@ -147,25 +146,33 @@ class Linear:
         session = self._session
         if self._scores is None:
             rows = np.arange(session.count)
-            own = sum((part.scores(rows) for part in self._parts), np.zeros((len(rows), len(self._intercept))))
+            own = sum(
+                (part.scores(rows) for part in self._parts), np.zeros((len(rows), len(self._calibration.intercept)))
+            )
             self._scores = session.add_up(Kind.SCORES, SCORES, own, _SCORE_RING)
         return self._scores
 
     def _calibrate(self, labels: Labels | None) -> None:
-        """Platt's scaling, or its like for more classes. Numbers only get their units back."""
-        session, scores = self._session, self._summed()
-        if labels and (scalings := session.recipe.schema.labels.scalings):
+        """Numbers only get their units back. A scorecard's points must add up, so its margin is not bent."""
+        session, recipe, scores = self._session, self._session.recipe, self._summed()
+        if labels and (scalings := recipe.schema.labels.scalings):
             _, mean, deviation = _targets(session, labels.y[labels.train])
-            units = np.array([one.deviation or 1.0 for one in scalings])
-            self._slope, self._intercept = np.diag(deviation / units), (mean - [one.mean for one in scalings]) / units
+            units, centres = np.array([(one.deviation or 1.0, one.mean) for one in scalings]).T
+            self._calibration = Calibration(np.diag(deviation / units), (mean - centres) / units)
         elif labels:
             rows = np.concatenate([labels.train, labels.val])
-            self._slope, self._intercept = _platt(session, scores[rows], labels.y[rows])
-        if session.job.model.scorecard:
-            self._slope = session.announce(Kind.UPDATE, SLOPE, self._slope)
+            y, padding = torch.from_numpy(labels.y[rows]), (recipe.task.width - scores.shape[1], 0)
+
+            def loss(margins: Tensor) -> Tensor:
+                return recipe.task.loss(torch.nn.functional.pad(margins, padding), y)
+
+            self._calibration = Calibration.fit(scores[rows], loss, bent=not recipe.model.scorecard)
+        if recipe.model.scorecard:
+            slope = session.announce(Kind.UPDATE, SLOPE, self._calibration.slope)
+            self._calibration = replace(self._calibration, slope=slope)
 
     def _outputs(self, scores: np.ndarray) -> Tensor:
-        return as_outputs(self._session.recipe, (scores @ self._slope + self._intercept).T)
+        return as_outputs(self._session.recipe, self._calibration(scores).T)
 
     def outputs(self) -> Tensor | None:
         """For all common rows, at the holder."""
@@ -181,7 +188,7 @@ class Linear:
             link.send(session.holder, Kind.SCORES, SCORES, {"values": parts[link.name]})
             return None
         parts |= {other: link.recv(other, SCORES)["values"] for other in session.others}
-        nobody = np.zeros((len(rows), len(self._intercept)))
+        nobody = np.zeros((len(rows), len(self._calibration.intercept)))
         return lambda present: self._outputs(sum((parts[name] for name in present), nobody))
 
     def explanation(self) -> dict[str, list[dict[str, Any]]]:
@@ -190,30 +197,11 @@ class Linear:
         if not session.job.model.scorecard:
             return {"coefficients": [row for part in self._parts for row in _coefficients(part)]}
         even, factor = points_scale(session.job.model)
-        rows = [row for part in self._parts for row in _points(part, -factor * self._slope.item())]
+        rows = [row for part in self._parts for row in _points(part, -factor * self._calibration.slope.item())]
         base = dict.fromkeys(("column", "bin", "rows", "woe", "iv")) | {
-            "points": even - factor * self._intercept.item()
+            "points": even - factor * self._calibration.intercept.item()
         }
         return {"scorecard": [base | {"bin": "(every row)"}] * session.leads + rows}
-
-
-def _platt(session: Session, scores: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    task, inputs, count = session.recipe.task, torch.from_numpy(scores), scores.shape[1]
-    weights = torch.zeros(count + 1, count, dtype=torch.float64, requires_grad=True)
-    optimiser = torch.optim.LBFGS(
-        [weights], max_iter=200, tolerance_grad=1e-11, tolerance_change=1e-16, line_search_fn="strong_wolfe"
-    )
-
-    def loss() -> Tensor:
-        optimiser.zero_grad()
-        outputs = torch.nn.functional.pad(inputs @ weights[1:] + weights[0], (task.width - count, 0))
-        (
-            total := (task.loss(outputs, torch.from_numpy(y)) + _CALIBRATION_L2 * weights.square().sum()) / len(y)
-        ).backward()
-        return total
-
-    optimiser.step(loss)
-    return weights.detach().numpy()[1:], weights.detach().numpy()[0]
 
 
 def _coefficients(part: _Part) -> list[dict[str, Any]]:

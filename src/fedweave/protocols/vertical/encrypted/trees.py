@@ -138,9 +138,11 @@ class _Grower:
     def __init__(self, session: Session, sides: Sequence[Side], labels: Labels) -> None:
         self._session, self._sides, self._labels, self._pairs = session, sides, labels, Pairs(len(labels.train))
         recipe, model = session.recipe, session.job.model
-        assert model.depth and model.l2 is not None and recipe.training.learning_rate
+        assert model.l2 is not None and recipe.training.learning_rate
+        # Only the holder knows how many rows train, so these defaults are settled here.
+        depth = model.depth or (3 if len(labels.train) < 2000 else 4)
         leaf_rows = model.leaf_rows or min(20, max(5, len(labels.train) // 20))
-        self._limits = Limits(depth=model.depth, leaf_rows=leaf_rows, l2=model.l2, rate=recipe.training.learning_rate)
+        self._limits = Limits(depth=depth, leaf_rows=leaf_rows, l2=model.l2, rate=recipe.training.learning_rate)
         self._splits = np.zeros(len(sides), np.int64)
         self.true = self._told = self._course(objective_of(recipe), labels.y)
         if labels.told is not labels.y:  # Class weights come from the true labels.
