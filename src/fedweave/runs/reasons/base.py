@@ -103,7 +103,7 @@ def feature_reasons(
         yield FeatureReason(feature=column.name, of=owner, value=value, effect=effect(*matrices))
 
 
-def distances(adjacency: Any, starts: Sequence[int], most: int) -> np.ndarray:
+def distances(adjacency: Any, starts: Sequence[int] | np.ndarray, most: int) -> np.ndarray:
     """The edges that a message takes from each node to the nearest start; over `most` where it takes more."""
     steps, reached = np.full(adjacency.shape[0], most + 1), np.unique(starts)
     for step in range(most + 1):

@@ -69,7 +69,7 @@ def _candidate_edges(heard: Any, steps: np.ndarray, layers: int, weights: Any) -
     """Each pair within the layers' reach once: the nearest first, and of those the ones from salient nodes."""
     edges, salience = heard.tocoo(), abs(weights).sum(axis=1)
     source, target = (side[steps[edges.row] < layers] for side in (edges.col, edges.row))
-    order, pairs = np.lexsort((-salience[source], steps[target])), {}
+    order, pairs = np.lexsort((-salience[source], steps[target])), dict[frozenset[int], tuple[int, int]]()
     for pair in zip(source[order].tolist(), target[order].tolist(), strict=True):
         pairs.setdefault(frozenset(pair), pair)
     return list(pairs.values())

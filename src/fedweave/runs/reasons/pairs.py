@@ -82,7 +82,7 @@ def pair_reasons(
     features = base.feature_reasons(inputs, weights, lambda *all_: effect(showing(*map(bench.features, all_))), count)
 
     # The nearest first, and of those the ones between salient nodes.
-    salience = sum(abs(weight).sum(axis=1) for weight in weights[:2])
+    salience = abs(weights[0]).sum(axis=1) + abs(weights[1]).sum(axis=1)
     rows = view.edges[(steps[view.edges] < layers) & (view.edges != row)]
     rows = rows[np.lexsort((-salience[scene.position[sides[:, rows]]].min(axis=0), steps[rows]))]
     edges = []

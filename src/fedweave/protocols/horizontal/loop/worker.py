@@ -29,7 +29,8 @@ _STEP_SECONDS = 0.01
 class Learner(Protocol):
     """One party's model and rows, for one stage."""
 
-    model: nn.Module
+    @property
+    def model(self) -> nn.Module: ...
 
     @property
     def steps(self) -> int:
