@@ -30,7 +30,10 @@ def one_run(name, keys, seed):
     with tempfile.TemporaryDirectory() as scratch:
         whole = Path(scratch) / "job.toml"
         fedweave.init([data_folder() / name], whole, overrides=keys | {"seed": seed})
-        return fedweave.run(fedweave.split(whole, Path(scratch) / "parties", parties=4).job, compare=True)
+        # An owner column spares the set intersection, and changes no figure.
+        owners = keys.get("privacy.cross_edges") == "scores"
+        divided = fedweave.split(whole, Path(scratch) / "parties", parties=4, owner_column=owners)
+        return fedweave.run(divided.job, compare=True)
 
 
 def best_validation(result):

@@ -8,7 +8,8 @@ from federation.memory import deploy
 
 import fedweave
 
-TRAINING = {"rounds": 2}
+TRAINING = {"rounds": 2, "validation": 0.25}
+"""Every party needs validation rows, or the totals of the others count as their own updates."""
 
 
 def triples():

@@ -16,7 +16,8 @@ from fedweave.report.figures import format_bytes, format_gap
         ("rmse", 3.2e12, "3.200e+12"),
         ("mae", 0.00012344, "0.0001234"),
         ("mae", 0.0, "0"),
-        ("hits_at_10", 0.5, "0.5000"),
+        ("hits_at_10", 0.5, "50.0%"),
+        ("unheard_of", 0.5, "0.5000"),
     ],
 )
 def test_format_metric(name, value, text):
