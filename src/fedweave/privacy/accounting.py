@@ -74,7 +74,7 @@ def noise_for(epsilon: float, delta: float, *, rate: float = 1.0, steps: int = 1
         return whole * math.sqrt(steps) * (1 + 1e-6)
     # The central limit (Bu et al., 2020) gives a close start, and the accountant has the last word.
     noise, low, high = math.log1p((whole * rate) ** -2 / steps) ** -0.5, 0.0, math.inf
-    slope, last = -1 - min(noise**-2, 2), None
+    slope, last = -1.0 - min(noise**-2, 2.0), None
     for _ in range(60):
         ratio = epsilon_of([Spend(noise, rate, steps), *([beside] if beside else [])], delta) / epsilon
         low, high = (noise, high) if ratio > 1 else (low, noise)
