@@ -63,7 +63,7 @@ def counted_once(data: PartyData, overlaps: Mapping[str, Overlap], learnt: np.nd
         ahead[tied] += peer < data.name
     counts = (claims == split) & (id_hashes(data.ids) % (rivals + 1) == ahead)
     own_split = np.where(counts | (claims == NONE), data.split, NONE).astype(np.int8)
-    return SharedData(**vars(data) | {"split": own_split}, overlaps=overlaps, claims=claims, learnt=learnt)
+    return SharedData(**vars(replace(data, split=own_split)), overlaps=overlaps, claims=claims, learnt=learnt)
 
 
 def label_holders(data: SharedData) -> tuple[np.ndarray, dict[str, np.ndarray]]:

@@ -139,7 +139,7 @@ def predict_layerwise(
     model.eval()
     with torch.no_grad():
         for depth, layer in enumerate(model.layers):
-            result = torch.empty(x.shape[0], len(layer.bias), dtype=x.dtype)
+            result = torch.empty(x.shape[0], len(layer.get_parameter("bias")), dtype=x.dtype)
             for block in sampler.sweep(fanouts[-1 - depth] if fanouts else None, keys):
                 rows = layer(take_rows(x, block.nodes, sampler.device), block.graph, ONE_MACHINE)
                 result[block.nodes[: len(rows)]] = rows.cpu()

@@ -153,13 +153,13 @@ def _pairs(job: "Job") -> Iterator[tuple[str | None, str | None, str]]:
         if path != "training.fine_tune":
             yield setting, gossip, "under gossip each party takes plain local steps, and mixes whole models"
     if job.topology == "peers" and not gossip:
-        for setting in [cohort, *(setting for path, setting in used.items() if path.startswith("simulation"))]:
-            yield setting, _PEERS, "each party follows every round in step with the others"
+        for uneven in [cohort, *(setting for path, setting in used.items() if path.startswith("simulation"))]:
+            yield uneven, _PEERS, "each party follows every round in step with the others"
     for setting in goes_on_without(job):
         yield setting, _PEERS if job.topology == "peers" else None, "the parties would not agree on who was in time"
     for effect in foreign_effects(job):
-        for setting in [cohort, *goes_on_without(job)] if effect.needs_everyone else ():
-            yield setting, effect.setting, "the latter needs every party in every round"
+        for partial in [cohort, *goes_on_without(job)] if effect.needs_everyone else ():
+            yield partial, effect.setting, "the latter needs every party in every round"
         if effect.joint:
             yield used.get("training.fine_tune"), effect.setting, "the parties predict together, with one model"
         if effect.joint and name == "gradient" and {"raw", "attention"} & set(effect.discloses):
