@@ -83,7 +83,7 @@ def _evenness(result: Result) -> Panels:
         yield Panel(
             "The worst party, and the spread",
             [f"The {metric_in_prose(metric)} on each party's own test rows, where it is defined."],
-            tables=[Table(["Model", "Worst party", "Best party", "Standard deviation"], rows)],
+            tables=[Table(["Model", "Worst party", "Best party", "Standard deviation"], rows, figures=False)],
         )
 
 
