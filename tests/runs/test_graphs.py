@@ -94,6 +94,14 @@ def test_init_gives_other_assays_of_the_same_molecules_their_own_heads(tmp_path)
     assert {name: job.party(name).label for name in labels} == labels
 
 
+def test_init_takes_molecules_with_links_for_nodes(tmp_path):
+    drugs = graph_kit.molecules()[["id", "smiles", "label"]]
+    drugs.to_csv(tmp_path / "drugs.csv", index=False)
+    pd.DataFrame({"src": drugs.id, "dst": np.roll(drugs.id, 1)}).to_csv(tmp_path / "interactions.csv", index=False)
+    fedweave.init([tmp_path], tmp_path / "job.toml")
+    assert fedweave.load_job(tmp_path / "job.toml").task == "node-classification"
+
+
 def test_a_stray_space_cuts_no_smiles_short():
     table = graph_kit.molecules()[["smiles", "label"]]
     table.loc[:2, "smiles"] = ["CC O", "I do not know", " CCO |$;;R$| "]

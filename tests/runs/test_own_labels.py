@@ -33,7 +33,8 @@ def into(seen):
 
 def test_each_party_learns_and_predicts_its_own_labels(tmp_path):
     parties = graph_kit.own_label_parties()
-    keys = keys_for(parties, training={"rounds": 30, "learning_rate": 0.02, "validation": 0.2}, model={"hidden": 16})
+    training = {"rounds": 30, "batch_size": 180, "learning_rate": 0.02, "validation": 0.2}
+    keys = keys_for(parties, training=training, model={"hidden": 16, "dropout": 0})
     result = fedweave.run(keys, tmp_path / "run", compare=True)
     fedweave.predict(tmp_path / "run", keys, tmp_path / "again")
     columns = {"a": "score_zq_keen", "b": "prediction_zq_long", "c": "score_zq_f"}
@@ -49,10 +50,10 @@ def test_each_party_learns_and_predicts_its_own_labels(tmp_path):
         accuracy = accuracy_score(parties["c"]["table"].zq_halogen[tested], rows.prediction[tested])
         assert result.parties["c"].test[arm]["accuracy"] == pytest.approx(accuracy)
     aucs = [result.parties[name].test["federated"]["auc"] for name in "ab"]
-    assert result.test["federated"]["auc"] == pytest.approx(np.mean(aucs)) and min(aucs) > 0.7
+    assert result.test["federated"]["auc"] == pytest.approx(np.mean(aucs)) and min(aucs) > 0.85
     with pytest.raises(InputError, match="only a party that trained the model has a head"):
         fedweave.predict(tmp_path / "run", keys | {"parties": {"d": parties["a"]}}, tmp_path / "stranger")
-    with pytest.raises(InputError, match='--resume: under privacy.labels = "own"'):
+    with pytest.raises(InputError, match=r'--resume: under privacy\.labels = "own"'):
         fedweave.run(keys, tmp_path / "other", resume=True)
 
 
