@@ -173,7 +173,7 @@ def test_no_direction_that_a_few_rows_make_up_is_kept():
     rng = np.random.default_rng(0)
     common, wild = rng.normal(size=200), np.append(1e9, rng.normal(size=199))
     numbers = [common, common + (np.arange(200) == 7), np.arange(200) < 4.0, wild]
-    x = Fenced.fit(numbers, [], [], fewest=5, tight=False).matrix(numbers, [], [])
+    x = Fenced.fit(numbers, [], fewest=5, tight=False).matrix(numbers, [])
     white = (x - (whitening := Whitening.fit(x, 0, hide_lone_rows=True)).mean) @ whitening.basis
     np.testing.assert_allclose(white.T @ white / 200, np.eye(2), atol=1e-9)
     assert np.square(white).sum(axis=1).max() / 200 < 0.3

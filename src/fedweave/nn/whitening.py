@@ -1,10 +1,12 @@
 """One party's columns, made fit for a linear model that is trained by least squares."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import scipy.linalg
+
+from fedweave.nn.trees.bins import common_categories
 
 _TAIL = 0.01
 _DEPENDENT = 1e-9
@@ -23,47 +25,43 @@ def _fence(values: np.ndarray, ranks: Sequence[int]) -> tuple[float, float]:
 
 
 def _raw(
-    numbers: Sequence[np.ndarray], categories: Sequence[np.ndarray], sizes: Sequence[int], flagged: np.ndarray
+    numbers: Sequence[np.ndarray], categories: Sequence[np.ndarray], flagged: np.ndarray, hot: np.ndarray
 ) -> np.ndarray:
-    hot = (values[:, None] == np.arange(size) for values, size in zip(categories, sizes, strict=True))
-    return np.column_stack([*numbers, *(np.isnan(numbers[index]) for index in flagged), *hot]).astype(float, copy=False)
+    flags = [np.isnan(numbers[index]) for index in flagged] + [categories[column] == value for column, value in hot]
+    return np.column_stack([np.zeros((len([*numbers, *categories][0]), 0)), *numbers, *flags])
 
 
 @dataclass(frozen=True)
 class Fenced:
-    """Numbers, then a flag for each of those with gaps, then one column for each category. Outliers are drawn in."""
+    """Numbers, then a flag for each of those with gaps, then one for each category. Outliers are drawn in."""
 
     flagged: np.ndarray
+    hot: np.ndarray
+    """`[count, 2]`: a column of categories, and one of its most frequent values."""
     low: np.ndarray
     high: np.ndarray
     fill: np.ndarray
 
     @classmethod
     def fit(
-        cls,
-        numbers: Sequence[np.ndarray],
-        categories: Sequence[np.ndarray],
-        sizes: Sequence[int],
-        *,
-        fewest: int,
-        tight: bool,
+        cls, numbers: Sequence[np.ndarray], categories: Sequence[np.ndarray], *, fewest: int, tight: bool
     ) -> "Fenced":
         """A column that stands out in under `fewest` rows becomes constant. `tight` fences a hundredth at each end."""
         flagged = np.flatnonzero([np.isnan(values).any() for values in numbers])
-        raw = _raw(numbers, categories, sizes, flagged)
+        kept = common_categories(categories, [values.max() + 1 for values in categories], np.asarray)
+        hot = np.array([(column, one) for column, some in enumerate(kept) for one in some], np.int64).reshape(-1, 2)
+        raw = _raw(numbers, categories, flagged, hot)
         ranks = [max(fewest, int(_TAIL * len(raw)))] * tight + [fewest]
         low, high = np.array([_fence(values, ranks) for values in raw.T]).reshape(-1, 2).T
         fill = np.nansum(raw.clip(low, high), axis=0) / np.maximum((~np.isnan(raw)).sum(axis=0), 1)
-        return cls(flagged, low, high, fill)
+        return cls(flagged, hot, low, high, fill)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Fenced":
-        return cls(arrays["flagged"], arrays["low"], arrays["high"], arrays["fill"])
+        return cls(*(arrays[one.name] for one in fields(cls)))
 
-    def matrix(
-        self, numbers: Sequence[np.ndarray], categories: Sequence[np.ndarray], sizes: Sequence[int]
-    ) -> np.ndarray:
-        raw = _raw(numbers, categories, sizes, self.flagged)
+    def matrix(self, numbers: Sequence[np.ndarray], categories: Sequence[np.ndarray]) -> np.ndarray:
+        raw = _raw(numbers, categories, self.flagged, self.hot)
         return np.where(np.isnan(raw), self.fill, raw.clip(self.low, self.high))
 
 

@@ -19,5 +19,5 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError("a scorecard's weights of evidence tell the same and more")
     for party, holder, y in providers_and_labels(scene):
         holding, arrays = own_part(scene, party, holder)
-        x = Fenced.from_arrays(arrays).matrix(holding.numbers, holding.categories, holding.sizes)
+        x = Fenced.from_arrays(arrays).matrix(holding.numbers, holding.categories)
         yield from guessed_labels(scene, party, holder, "its own gradient", x @ arrays["first step"], y)

@@ -79,7 +79,7 @@ def products(key: PublicKey, ciphertexts: Sequence[mpz], matrix: np.ndarray, cor
         raise ValueError(f"{len(ciphertexts)} ciphertexts cannot weigh a matrix of {matrix.dtype}, {matrix.shape}")
     if (largest := max(int(matrix.max(initial=0)), -int(matrix.min(initial=0)))) >= 2**62:
         raise RangeError("a factor of an encrypted product is too large")
-    cost = kernels.plan(*matrix.shape, largest.bit_length() + 1)[0]
+    cost = kernels.plan(len(matrix), matrix.shape[1], largest.bit_length() + 1)[0]
     if matrix.shape[1] < 4 * share_count(cost, cores):
         return _by_rows(kernels.products, key, ciphertexts, matrix, cost, cores)
     parts = _parts(matrix.shape[1], cost, cores)

@@ -109,7 +109,7 @@ def products(key: PublicKey, ciphertexts: Sequence[mpz], matrix: np.ndarray) -> 
     """Each column is shifted to be non-negative, and corrected by a multiple of the plain sum."""
     square, lows = key.square, matrix.min(axis=0, initial=0)
     shifted = matrix - lows
-    _, window, by_tables = plan(*matrix.shape, int(shifted.max(initial=0)).bit_length())
+    _, window, by_tables = plan(len(matrix), matrix.shape[1], int(shifted.max(initial=0)).bit_length())
     weighed = _by_tables(ciphertexts, square, window) if by_tables else _by_buckets(ciphertexts, square)
     negated, results = gmpy2.invert(key.add(ciphertexts), square) if lows.any() else mpz(1), []
     for column, low in zip(shifted.T, lows.tolist(), strict=True):

@@ -73,7 +73,7 @@ class Privacy(Section):
     max_norm: bool = False
 
 
-_OWN = {"data": DataKeys, "model": Model, "privacy": Privacy}
+_OWN: dict[str, type[Section]] = {"data": DataKeys, "model": Model, "privacy": Privacy}
 _OF_CREDIT = {"model": credit.Model.model_fields, "privacy": credit.Privacy.model_fields}
 
 

@@ -10,7 +10,7 @@ import scipy.special
 
 from fedweave.data import cells
 from fedweave.data.joining import common
-from fedweave.data.layout import Layout
+from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN
@@ -28,6 +28,9 @@ from fedweave.runs.finished import Finished
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.tasks.credit import risk_table
+
+_MANY_CELLS = 20_000_000
+"""They take about ten minutes of one core."""
 
 
 class EncryptedTables(Vertical):
@@ -77,6 +80,19 @@ class EncryptedTables(Vertical):
                 yield from self._too_few_rows(parties, holder, plan.members(holder)[1:])
             elif self.job.model.own_trees and holder not in plan.providers:
                 yield f"model.own_trees: {holder} has no column of its own; remove the key"
+
+    def advice(
+        self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    ) -> Iterator[str]:
+        yield from super().advice(parties, summaries, layout)
+        plan, model = plan_of(layout), self.job.model
+        rows = max(int(parties[holder].rows(TRAIN).sum()) for holder in plan.holders)
+        for name, offer in plan.offers.items() if model.name == "linear" and not model.scorecard else ():
+            if len(parties) > 1 and rows * offer.features > _MANY_CELLS:
+                yield (
+                    f"{name} encrypts up to {offer.features:,} columns, each category counted, of {rows:,} rows, which "
+                    "takes many minutes; model.scorecard = true or boosted-trees needs far less for categories"
+                )
 
     def label_leak(self) -> str | None:
         if self.job.model.name == "linear":

@@ -167,7 +167,7 @@ class Vertical(Family):
 
     def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
         """What is summed across machines is the second, so it has no rows: a holder's metrics stay with it."""
-        each = {}
+        each: dict[str, TestRows] = {}
         for name, data in run.parties.items():
             if data.labels:
                 scored = ~np.isnan(run.scores["federated"][name]).any(axis=1)
@@ -179,7 +179,7 @@ class Vertical(Family):
         """The overall figures are the first holder's."""
         each, headline = self.test_rows(run)[0], run.ending.recipe.task
         nothing = Verdict({arm: dict.fromkeys(headline.metric_names) for arm in run.scores})
-        verdicts, holders, details = dict.fromkeys(run.parties, nothing), {}, {}
+        verdicts, holders, details = dict.fromkeys(run.parties, nothing), {}, dict[str, Any]()
         for name, rows in each.items():
             task = run.trained[name].recipe.task
             test, comparison = rows.metrics(task), rows.compare(task, self.job.seed)

@@ -171,7 +171,7 @@ class Follower:
         counts = np.bincount(cells.ravel(), minlength=len(trees) * owner.bins.size)
         terms = [pairs[place] for place in (trees[nodes] * len(sample) + rows).tolist()]
         # Empty bins are left out, which the counts tell the holder.
-        sums = paillier.histograms(key, terms, (np.cumsum(counts > 0) - 1)[cells], np.count_nonzero(counts), cores)
+        sums = paillier.histograms(key, terms, (np.cumsum(counts > 0) - 1)[cells], int(np.sum(counts > 0)), cores)
         packed = paillier.refresh_all(key, paillier.compress(self._packing, sums, cores), cores)
         link.send(self._holder, Kind.UPDATE, COUNTS, {"counts": counts.astype(np.int32)})
         ciphers.send_ciphertexts(link, self._holder, SUMS, key, packed, kind=Kind.UPDATE)

@@ -4,7 +4,7 @@ The holder calibrates the fitted scores on its own labels. Scoring a row tells i
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -37,13 +37,13 @@ def points_scale(model: Model) -> tuple[float, float]:
 def _matrix(encoding: Fenced | Evidence, holding: Holding) -> np.ndarray:
     if isinstance(encoding, Evidence):
         return encoding.matrix(holding)
-    return encoding.matrix(holding.numbers, holding.categories, holding.sizes)
+    return encoding.matrix(holding.numbers, holding.categories)
 
 
 def fenced(job: Job, training: Holding, holder: str, *, classes: bool) -> Fenced:
     """The Taylor form is poor for large scores, so classes get the tighter fences."""
     fewest = 1 if training.party == holder else job.privacy.min_count
-    return Fenced.fit(training.numbers, training.categories, training.sizes, fewest=fewest, tight=classes)
+    return Fenced.fit(training.numbers, training.categories, fewest=fewest, tight=classes)
 
 
 def whitened(job: Job, encoding: Fenced | Evidence, training: Holding, holder: str) -> tuple[Whitening, np.ndarray]:
@@ -103,11 +103,11 @@ class Linear:
             arrays |= {"mean": part.mean, "weights": part.weights}
         return arrays
 
-    def _encodings(self, train: np.ndarray, labels: Labels | None, *, classes: bool) -> list[Fenced] | list[Evidence]:
+    def _encodings(self, train: np.ndarray, labels: Labels | None, *, classes: bool) -> Sequence[Fenced | Evidence]:
         session = self._session
         if not session.job.model.scorecard:
             return [fenced(session.job, one.at(train), session.holder, classes=classes) for one in session.holdings]
-        return evidence.weigh(session, train, labels and labels.told[train, 0])
+        return evidence.weigh(session, train, labels.told[train, 0] if labels else None)
 
     def _widths(self, own: int) -> dict[str, int]:
         session, link = self._session, self._session.link
@@ -117,7 +117,7 @@ class Linear:
 
     def train(self, labels: Labels | None) -> Curve:
         session = self._session
-        train = session.announce(Kind.OVERLAP, ROWS, labels and labels.train)
+        train = session.announce(Kind.OVERLAP, ROWS, labels.train if labels else None)
         targets = _targets(session, labels.told[train])[0] if labels else np.zeros((len(train), 0))
         form = np.array([targets.shape[1], bool(session.recipe.schema.labels.classes)])
         outputs, classes = session.announce(Kind.SCHEMA, "the form of the labels", form).tolist()
@@ -139,8 +139,10 @@ class Linear:
         # The fit of its own columns alone. It is what the first gradient tells of the labels, so an audit needs it.
         self._learnt = {} if labels else {"first step": fitted[0][0].basis @ first}
         self._calibrate(labels)
-        nothing = [None] * len(losses)
-        return Curve(train_loss=losses, validation_loss=nothing, validation_metric=nothing, best_round=len(losses) - 1)
+        nothing: list[float | None] = [None] * len(losses)
+        return Curve(
+            train_loss=[*losses], validation_loss=nothing, validation_metric=nothing, best_round=len(losses) - 1
+        )
 
     def _summed(self) -> np.ndarray:
         session = self._session
@@ -182,7 +184,7 @@ class Linear:
     def without_some(self, labels: Labels | None) -> Outputs | None:
         """The holder gets each party's own partial scores of the validation rows. An absent party's are zero."""
         session, link = self._session, self._session.link
-        rows = session.announce(Kind.OVERLAP, ROWS, labels and labels.val)
+        rows = session.announce(Kind.OVERLAP, ROWS, labels.val if labels else None)
         parts = {part.holding.party: part.scores(rows) for part in self._parts}
         if not labels:
             link.send(session.holder, Kind.SCORES, SCORES, {"values": parts[link.name]})
@@ -210,7 +212,8 @@ def _coefficients(part: _Part) -> list[dict[str, Any]]:
     features, fences = part.holding.features, part.encoding
     numbers = [*features.numbers, *features.sparse]
     names = [(name, None) for name in numbers] + [(numbers[index], "(missing)") for index in fences.flagged]
-    names += [(name, value) for name, values in features.categories.items() for value in values]
+    categories = list(features.categories.items())
+    names += [(categories[column][0], categories[column][1][value]) for column, value in fences.hot]
     titles = ["weight"] if part.weights.shape[1] == 1 else [f"weight_{n + 1}" for n in range(part.weights.shape[1])]
     return [
         {"column": name, "value": value, "mean": float(mean)} | dict(zip(titles, weights.tolist(), strict=True))
@@ -233,7 +236,7 @@ def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
             row
             | {"bin": found.coarse.describe(group, categories), "rows": int(found.sizes[group])}
             | {"woe": float(found.weights[group]), "points": float(points[group])}
-            for group in groups
+            for group in groups.tolist()
             if found.weights[groups].any()
         ] or [row]
     return rows

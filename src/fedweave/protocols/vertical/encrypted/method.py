@@ -28,7 +28,10 @@ class _Party(Member):
         y, train, val = self.labels(rows)
         gaps = ["the validation labels, which choose when to stop, and value the parties"]
         self.promise_label_privacy(gaps + ["one number, the scale of the points"] * self.job.model.scorecard)
-        return Labels(y, told_labels(self.recipe, y, train), train, val)
+        told, classes = told_labels(self.recipe, y, train), self.recipe.schema.labels.classes
+        if self.job.model.scorecard and told is not y and classes and classes[0] != sorted(classes[0]):
+            told = 1 - told  # The bad class is 1 again. The sign of the points tells which that is anyway.
+        return Labels(y, told, train, val)
 
     def _train(self, session: Session, model: Linear | Trees, rows: np.ndarray) -> Labels | None:
         labels = self._labels(rows) if session.leads else None

@@ -51,13 +51,10 @@ class Holding:
         numbers, categories = ([column[rows] for column in part] for part in (self.numbers, self.categories))
         return replace(self, count=len(rows), numbers=numbers, categories=categories)
 
-    @property
-    def sizes(self) -> list[int]:
-        return [len(names) for names in self.features.categories.values()]
-
     def bins(self, most: int, fewest: int) -> Bins:
         cuts = number_cuts(self.numbers, most, fewest, np.asarray)
-        return Bins(cuts, common_categories(self.categories, self.sizes, np.asarray))
+        sizes = [len(names) for names in self.features.categories.values()]
+        return Bins(cuts, common_categories(self.categories, sizes, np.asarray))
 
     def codes(self, bins: Bins) -> np.ndarray:
         return bins.codes(self.count, self.numbers, self.categories)

@@ -268,7 +268,7 @@ class Trees:
 
     def train(self, labels: Labels | None) -> Curve | None:
         session = self._session
-        train = session.announce(Kind.OVERLAP, ROWS, labels and labels.train)
+        train = session.announce(Kind.OVERLAP, ROWS, labels.train if labels else None)
         self._own = {one.party: Owner.fit(session, one, train) for one in session.holdings}
         if labels:
             return self._lead(labels)
@@ -309,7 +309,9 @@ class Trees:
             return None
         inner, asked = np.flatnonzero(nodes.child), np.packbits(np.isin(np.arange(session.count), labels.val))
         answers = _going_left(self._sides, nodes, inner, np.tile(asked, (len(inner), 1)))
-        left = {node: unpacked(bits, session.count)[labels.val] for node, bits in zip(inner, answers, strict=True)}
+        left = {
+            node: unpacked(bits, session.count)[labels.val] for node, bits in zip(inner.tolist(), answers, strict=True)
+        }
         self._end()
 
         def expected(node: int, present: Sequence[str]) -> Any:
