@@ -116,8 +116,8 @@ def guess_columns(survey: Survey, table: Table, given: Party, *, inputs: bool) -
         if looks_like_split(cells.as_words(table, name, cells.GAPS).names.to_pylist()):
             keys["split"] = name
     candidates = [name for name in names if name not in (*given.label, given.text)]
-    if name := given.id[0] if "id" in given.model_fields_set else _id_column(table, candidates):
-        keys["id"] = name
+    if id_column := given.id[0] if "id" in given.model_fields_set else _id_column(table, candidates):
+        keys["id"] = id_column
     names = [name for name in names if name not in (keys.get("id"), keys.get("split"), given.split)]
     if label := _label_column(table, names, given, survey.notes):
         keys["label"], survey.task = label, "regression" if is_quantity(table, label) else "classification"
