@@ -125,9 +125,10 @@ def test_under_an_epsilon_no_user_moves_a_sum_by_more_than_the_clip():
     # Balle and Wang's formula for 31 releases: the counts, and each round.
     ratio, cdf = math.sqrt(31) / made.multiplier, scipy.stats.norm.cdf
     assert cdf(ratio / 2 - 2 / ratio) - math.exp(2) * cdf(-ratio / 2 - 2 / ratio) == pytest.approx(1e-5, rel=1e-2)
-    assert made._released(np.zeros(20_000)).std() == pytest.approx(0.5 * made.multiplier, rel=0.04)
+    spare = math.sqrt(6 / 5)  # The shares of any five of the six devices are enough.
+    assert made._released(np.zeros(20_000)).std() == pytest.approx(0.5 * made.multiplier * spare, rel=0.04)
     assert np.concatenate([made.count(devices.raters) for _ in range(99)]).std() == pytest.approx(
-        made.multiplier, rel=0.15
+        made.multiplier * spare, rel=0.15
     )
 
 

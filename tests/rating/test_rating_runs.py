@@ -73,7 +73,9 @@ def trained(tmp_path_factory):
     folder, table = tmp_path_factory.mktemp("ratings"), ratings(users=150, films=40, each=20)
     (folder / "films").mkdir()
     table.set_axis(["userId", "movieId", "stars"], axis=1).to_csv(folder / "films" / "export.csv", index=False)
-    fedweave.init([folder / "films"], folder / "job.toml", overrides={"training.rounds": 8})
+    fedweave.init([folder / "films"], folder / "job.toml")
+    assert fedweave.load_job(folder / "job.toml", {"privacy.laplace": 0.2}).training.rounds == 100
+    fedweave.init([folder / "films"], folder / "job.toml", overrides={"training.rounds": 8}, overwrite=True)
     return folder, table, fedweave.run(folder / "job.toml", folder / "run", compare=True, audit=True)
 
 
@@ -91,6 +93,8 @@ def test_a_run_from_a_file_beats_both_baselines_and_its_figures_follow_from_its_
     assert best.merge(known, on=["user", "item"]).empty
     liked = test[test.rating >= test.user.map(means)].merge(best, "left", ["user", "item"])
     assert found["recall_at_10"] == pytest.approx(liked["rank"].notna().groupby(liked.user).mean().mean())
+    # These users pick by popularity alone, so the co-occurrence is noise, and validation has to leave it out.
+    assert found["recall_at_10"] > result.variants["The most rated items"]["recall_at_10"]
     page = (folder / "run" / "report.html").read_text()
     assert "This ledger is computed" in page
     assert "one party only" not in page
@@ -117,13 +121,14 @@ def test_predict_scores_known_rows_as_before_and_serves_new_users_and_items(trai
     asked += [(user, film, stars) for user, stars in (("007", 5), ("NA", 1)) for film in films[1:]]
     asked += [("007", films[0], None), ("NA", films[0], None)]
     new = {"task": "rating", "devices": {"ratings": pd.DataFrame(asked, columns=["userId", "movieId", "stars"])}}
-    fedweave.predict(folder / "run" / "parties" / "devices" / "model", new, tmp_path / "new")
+    model = folder / "run" / "parties" / "devices" / "model"
+    fedweave.predict(model, new, tmp_path / "new", overrides={"model.suggestions": 12})
     found = read(tmp_path / "new").set_index(["user", "item"]).prediction
     assert found[before.user, before["item"]] == pytest.approx(before.prediction, abs=1e-5)
     assert 1 < found[before.user, "unseen"] < 5
     assert found["NA", films[0]] + 0.5 < found["nobody", films[0]] < found["007", films[0]] - 0.5
     best = read(tmp_path / "new", "recommendations.csv").query("user == '007'")
-    assert len(best) == 10
+    assert len(best) == 12
     assert not set(best.item) & set(films[1:])
 
 
@@ -197,6 +202,7 @@ def test_a_party_with_one_rating_or_none_to_train_on_takes_part_and_a_wild_step_
     for privacy in ({}, {"pseudo_items": 5, "laplace": 0.2}):
         result = fedweave.run(job(parties, privacy=privacy), compare=not privacy)
         assert 0 < result.test["federated"]["rmse"] < 2
+    assert result.parties["d"].test["federated"]["recall_at_10"] == 0  # Its one item is named by a test row alone.
     with pytest.raises(DivergenceError, match=r"round 1 at [a-d]"):
         fedweave.run(job(parties, training={"learning_rate": 1e6}))
 
@@ -224,6 +230,8 @@ def test_bad_cells_resuming_and_keys_in_other_jobs_are_refused(tmp_path):
     table = pd.DataFrame({"user": ["a", "", "b"], "item": ["x", "y", "z"], "rating": ["1", "2", "good"]})
     with pytest.raises(InputError, match=r"(?s)'user' is blank.*'good' in column 'rating'"):
         fedweave.check(job(table))
+    odd = ratings().assign(rating=lambda rows: rows.rating.where(rows.index != 7, 99))
+    assert any("the rating 99 is far outside" in text for text in fedweave.check(job(odd)).warnings)
     with pytest.raises(InputError, match="--resume"):
         fedweave.run(job(ratings()), tmp_path / "run", resume=True)
     with pytest.raises(InputError, match='only task = "rating"'):

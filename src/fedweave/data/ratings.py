@@ -120,6 +120,13 @@ def read_ratings(
             f"{table.locate(again[0])}: this user has rated this item before ({len(again):,} such rows); "
             "training takes the mean of such ratings"
         )
+    if len(rated) >= 100:
+        low, high = np.quantile(values[rated], [0.02, 0.98])
+        if low < high and len(odd := np.flatnonzero(np.maximum(low - values, values - high) > 3 * (high - low))):
+            problems.warn(
+                f"{table.locate(odd[0])}: the rating {values[odd[0]]:g} is far outside the usual {low:g} to {high:g} "
+                f"({len(odd):,} such rows); if it stands for none, list it under data.missing"
+            )
     if labelled:
         split = _held_out(job, ratings, given)
     else:

@@ -188,7 +188,7 @@ def init(
             del keys["data"]["split"]
         keys |= {DEVICES: keys.pop("parties")[names[0]]} if len(names) == 1 else {}
     job = Job(**with_overrides(keys, overrides))
-    if not job.privacy.epsilon:  # Under differential privacy these two follow from the unit and the data.
+    if not job.privacy.epsilon and task != "rating":  # There these two follow from the protection and the data.
         keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}
     if task.startswith(("node", "edge", "link")) and not vertical:
         keys["privacy"] = {"cross_edges": job.privacy.cross_edges}

@@ -92,7 +92,9 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         topology=settings["topology"],
         seed=settings["seed"],
         parties=parties,
-        model=settings["model"] | ({"name": job.model.name} if is_own_model(shared) else {}),
+        model=settings["model"]
+        | job.model.model_dump(include={"suggestions"}, exclude_unset=True)
+        | ({"name": job.model.name} if is_own_model(shared) else {}),
         training=training | {"device": job.training.device, "threads": job.training.threads},
         privacy=privacy,
     )

@@ -56,4 +56,6 @@ def simple_baselines(data: PartyData, whose: str) -> dict[str, Metrics]:
     history = History.of(data, data.split)
     counts = torch.tensor(np.bincount(file.items.codes[train], minlength=len(file.items.names)), dtype=torch.float32)
     best = history.best(file.items.digests, lambda users: counts.repeat(len(range(history.count)[users]), 1), TOP)
-    return found | {"The most rated items": ranking_metrics(history.ranked(data, data.split, best).sum(axis=0))}
+    return found | {
+        "The most rated items": ranking_metrics(history.ranked(data, data.split, file.items.digests, best).sum(axis=0))
+    }

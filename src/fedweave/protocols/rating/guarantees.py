@@ -36,7 +36,7 @@ def guarantees(
         [_CATALOGUE, *[_MOMENTS] * (not job.privacy.bounds), *[_VALIDATION] * validated, _TEST],
     )
     if isinstance(uploads, PrivateDense):
-        shared_by = users if job.simulates_devices else uploads.shared_by
+        shared_by = max(1, users - 1) if job.simulates_devices else uploads.shared_by
         yield {
             "unit": "user",
             "observer": "anyone who sees only the sums" if shared_by > 1 else "everyone",

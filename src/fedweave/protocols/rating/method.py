@@ -98,8 +98,6 @@ class Holder:
         counts = link.recv(COORDINATOR, COUNTS)["counts"]
         self.uploads.prepare(self.devices.raters, counts[:-1])
         self._fixed = {"items": scoring.as_tensor(self.catalogue), "counts": torch.tensor(counts, dtype=recipe.dtype)}
-        together = habits.learn(link, terms, counts, self.devices.rated(len(counts)))
-        self._fixed["habits"] = torch.tensor(together, dtype=recipe.dtype)
         self.expansion = matching.Expansion(link, job, self.catalogue, self.devices) if job.model.neighbours else None
         self.validates, held = bool(self._errors and link.name in self._errors.contributors), data.rows(VAL)
         self._held = (
@@ -107,7 +105,9 @@ class Holder:
             scoring.table_rows(file.items.by_row[held], self.catalogue),
             file.values[held],
         )
-        self.rounds = 0
+        self.habits, self.rounds = habits.Habits(terms, counts, self._errors), 0
+        together = self.habits.learn(link, self.devices.rated(len(counts)), *self._held[:2])
+        self._fixed["habits"] = torch.tensor(together, dtype=recipe.dtype)
 
     def _tally(self, shared: Shared, vectors: Tensor, squared_error: float) -> np.ndarray:
         users, rows, ratings = self._held
@@ -151,6 +151,7 @@ def _findings(holder: Holder) -> dict[str, Any]:
     users, exchanges = int(np.count_nonzero(devices.degrees)), holder.expansion.exchanges if holder.expansion else 0
     found: dict[str, Any] = {"users": users, "items": uploads.terms.items, "ratings": int(devices.degrees.sum())}
     found |= {"rounds": holder.rounds, "exchanges": exchanges, "validated": holder.validates}
+    found["ranking_numbers"] = len(holder.habits.common) * holder.habits.width
     if isinstance(uploads, Rows):
         found["rows"] = sum(int(uploads.sent(slots).sum()) for slots in uploads.slots)
         found["real_rows"] = sum(int(slots.real.sum()) for slots in uploads.slots)
@@ -256,7 +257,7 @@ class FedGnnMethod(Method):
         own = scoring.memory(data, holder.expansion.neighbours if holder.expansion else None)
         if isinstance(holder.uploads, Rows):
             own["secret"] = torch.tensor(list(holder.uploads.secret), dtype=torch.uint8)
-        offered = {"items": data.content.items.names.to_pylist()}
+        offered = {"items": scoring.on_offer(data, data.split).to_pylist()}
         prediction = scoring.score(recipe, data, weights, own, [])
         return PartyFit(weights=weights, rounds=rounds, prediction=prediction, own=own, own_notes=offered)
 
@@ -275,7 +276,7 @@ class FedGnnMethod(Method):
         server = Server(terms.network, counts, training.rounds, training.learning_rate, seed, noisy=uploads.noisy)
         for name in holders(job):
             link.send(name, terms.sum_of(COUNTS).kind_for(name), COUNTS, {"counts": server.counts})
-        together = habits.coordinate(link, terms, server.counts, recipe.seed_for(1))
+        together = habits.Habits(terms, server.counts, _errors_sum(job, layout)).coordinate(link, recipe.seed_for(1))
         course = _Course(link, recipe, layout, server, uploads)
         course.run(oversight)
         weights = {key: torch.tensor(array) for key, array in course.kept.items()}

@@ -23,13 +23,12 @@ from fedweave.nn.fedgnn import FedGNN, Items, rate, rate_all
 from fedweave.protocols.horizontal.method import Prediction
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.rating.devices import Devices, Shared
-from fedweave.protocols.rating.habits import appeal
+from fedweave.protocols.rating.habits import MOST_SCORES, appeal
 from fedweave.tasks.rating import TOP, ranking_terms
 
 SCALE = "scale of the ratings"
 TRAINED = ("rows", "variances", "weights")
 """The arrays of a model that change from round to round."""
-_MOST_SCORES = 2**20
 
 
 def network_of(job: Job) -> FedGNN:
@@ -136,7 +135,7 @@ class History:
         places = digests.find(self.items, candidates)
         where = self.users[places >= 0], places[places >= 0]
         seen = scipy.sparse.csr_array((np.ones(len(where[0])), where), (self.count, len(candidates)))
-        size, found = max(1, _MOST_SCORES // len(candidates)), []
+        size, found = max(1, MOST_SCORES // max(1, len(candidates))), []
         for users in (slice(start, start + size) for start in range(0, self.count, size)):
             merits = merit(users)
             merits[tuple(torch.tensor(index, dtype=torch.long) for index in seen[users].nonzero())] = -torch.inf
@@ -144,13 +143,19 @@ class History:
             found.append(positions.masked_fill(values == -torch.inf, -1))
         return torch.cat(found).numpy()
 
-    def ranked(self, data: PartyData, split: np.ndarray, best: np.ndarray) -> np.ndarray:
+    def ranked(self, data: PartyData, split: np.ndarray, candidates: np.ndarray, best: np.ndarray) -> np.ndarray:
         """Each row's `ranking_terms`. A test item is relevant if it is rated no lower than its user's mean."""
         file: Ratings = data.content
         rows = np.flatnonzero((split == TEST) & (file.values >= self.means(-np.inf)[file.users.codes] - 1e-9))
         rows, terms = rows[digests.occurrence(file.pairs[rows]) == 0], np.zeros((len(split), 3))
-        terms[rows] = ranking_terms(best, file.users.codes[rows], file.items.codes[rows])
+        items = table_rows(file.items.by_row[rows], candidates)
+        terms[rows] = ranking_terms(best, file.users.codes[rows], items)
         return terms
+
+
+def on_offer(data: PartyData, split: np.ndarray) -> pa.Array:
+    """The file's items. One that only test rows name is left out, or a small file would give its answers away."""
+    return data.content.items.names.take(np.unique(data.content.items.codes[split != TEST]))
 
 
 def _heads(devices: Devices, shared: Shared, users: Named, own: Mapping[str, Tensor]) -> Tensor:
@@ -174,7 +179,7 @@ def score(
     shared, catalogue, scale = shared_of(recipe.job, weights), as_digests(weights["items"]), Scale.of(recipe)
     split = known_split(data, own)
     history = History.of(data, split, own)
-    candidates = Named.of(pa.concat_arrays([file.items.names, pa.array(offered, file.items.names.type)]))
+    candidates = Named.of(pa.concat_arrays([pa.array(offered, file.items.names.type), on_offer(data, split)]))
     places = table_rows(candidates.digests, catalogue)
     rows, counts = shared.items.rows[places], shared.items.counts[places]
 
@@ -184,7 +189,7 @@ def score(
     if (validates := split == VAL).any():
         unaware = _heads(history.devices(recipe, catalogue, history.trains), shared, file.users, own)
         by_row[validates] = unaware[file.users.codes[validates]]
-    predictions = scale.restored(rate(by_row, rows[file.items.codes]))
+    predictions = scale.restored(rate(by_row, shared.items.rows[table_rows(file.items.by_row, catalogue)]))
 
     above = heads.clone()
     above[:, -1] -= torch.tensor(scale.standardised(history.means(scale.mean))).to(above)
@@ -203,5 +208,5 @@ def score(
     items = best[users, ranks]
     columns = {"user": file.users.names.take(users), "rank": ranks + 1, "item": candidates.names.take(items)}
     table = pa.table(columns | {"prediction": scale.restored(rate(heads[users], rows[items]))})
-    scores = np.column_stack([predictions, history.ranked(data, split, best)])
+    scores = np.column_stack([predictions, history.ranked(data, split, candidates.digests, best)])
     return Prediction(scores, {"recommendations.csv": table} if count else {})

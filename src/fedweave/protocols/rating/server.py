@@ -29,6 +29,8 @@ class Distortion:
     fresh: np.ndarray | float
     """The variance of the noise that is drawn anew in each round."""
     lasting: np.ndarray | float = 0.0
+    skewed: bool = False
+    """Clipping each number aims at the median rating, and not at the mean."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +89,8 @@ class Server:
         ridge = np.diag([1.0, _TREND_PRECISION])
         usual[:, -1] = self._trend @ np.linalg.solve(weighed @ self._trend + ridge, weighed @ self._targets[:, -1])
         own = trust * (self._targets - usual)
+        if distortion and distortion.skewed:  # The ratings are centred, so the biases should be.
+            usual[:, -1] -= self.counts @ (usual + own)[:, -1] / self.counts.sum()
         if self._steps > _SETTLING and (rated := self.counts > 0).any():
             self._priors[:-1] = (own**2 + self.variances)[rated, :-1].mean(axis=0)
         self._priors[-1] = (own[:, -1] @ own[:, -1] + 3 * _BIAS_PRIOR) / (trust[:, -1].sum() + 3)

@@ -131,10 +131,12 @@ class PrivateDense(Dense):
         self.shared_by = max(1, len(terms.trainers) - 1)
         """A party knows its own share of the noise, so that of the others must be enough."""
         self._variance = self.multiplier**2 * len(terms.trainers) / self.shared_by
-        self._weight_of_a_rating = 1.0
+        self._weight_of_a_rating = self._spare = 1.0
 
     def _noised(self, values: np.ndarray, bound: float) -> np.ndarray:
-        return Gaussian(bound, self.multiplier, len(values), self.shared_by, 2.0**-RING64.fraction_bits)(values)
+        return Gaussian(bound, self.multiplier * self._spare, len(values), self.shared_by, 2.0**-RING64.fraction_bits)(
+            values
+        )
 
     def _released(self, values: np.ndarray) -> np.ndarray:
         return self._noised(values, self.privacy.clip)
@@ -145,6 +147,9 @@ class PrivateDense(Dense):
 
     def count(self, batches: Sequence[Batch]) -> np.ndarray:
         counts = self._by_item([(batch.graphs.items, self._shares(batch)) for batch in batches])
+        if self.terms.job.simulates_devices:  # One draw stands for the shares of all devices, of which one is spare.
+            users = sum(len(batch.users) for batch in batches)
+            self._spare = math.sqrt(users / max(1, users - 1))
         return self._noised(counts, 1.0) if batches else counts
 
     def counted(self, total: np.ndarray) -> np.ndarray:
@@ -305,8 +310,16 @@ class Rows(Uploads):
         rows -= np.outer(senders - self._counts, rows.sum(axis=0) / senders.sum())
         decoys = (senders - self._counts) * min(1 / noise, (self.clip or math.inf) ** 2)
         fresh = 2 * (self.privacy.laplace or 0.0) ** 2 * senders + decoys * (1 - self._persistence)
-        slope = math.erf(self.clip * math.sqrt(noise / 2)) if self.clip else 1.0
-        return Summed(rows, weights, Distortion(slope, fresh, decoys * self._persistence))
+        slope, waste = _clipping(self.clip * math.sqrt(noise)) if self.clip else (1.0, 0.0)
+        lasting = decoys * self._persistence + self._counts * waste / noise
+        return Summed(rows, weights, Distortion(slope, fresh, lasting, skewed=bool(self.clip)))
+
+
+def _clipping(bound: float) -> tuple[float, float]:
+    """A clipped standard normal is a multiple of the whole one, plus a rest: the factor, and the rest's variance."""
+    slope = math.erf(bound / math.sqrt(2))
+    square = slope - bound * math.sqrt(2 / math.pi) * math.exp(-(bound**2) / 2) + bound**2 * (1 - slope)
+    return slope, square - slope**2
 
 
 def uploads_for(terms: Terms) -> Uploads:

@@ -9,7 +9,7 @@ from fedweave.store.result import Result
 
 _RANKING = (
     "Recall and NDCG look at the ten items recommended to each user, among those that the user has not rated and that "
-    "their party's file names. A test item counts as liked if the user rated it no lower than their own mean."
+    "their party names outside its test rows. A test item is liked if the user rated it no lower than their own mean."
 )
 _NAMED_APART = (
     "The FedGNN paper states an epsilon for one number of one upload. An upload has many numbers and each round has an "

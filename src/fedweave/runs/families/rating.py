@@ -107,8 +107,8 @@ class Ratings(Family):
         sent += summed(uploads.COUNTS, 8 * items, users, DEVICES) + summed(
             method.ERRORS, 5 * 48, validators * (rounds + 1)
         )
-        together = run.ending.model.weights["habits"]
-        length, steps = 8 * together.shape[1] * int(together.any(1).sum()), habits.STEPS * bool(together.shape[1])
+        length, steps = 8 * found["ranking_numbers"], habits.STEPS * bool(found["ranking_numbers"])
+        sent += summed(habits.RANKS, 5 * 48, validators * bool(steps))
         sent += summed(habits.HABITS, length, users * steps, DEVICES)
         answers = [
             (Kind.TOTALS, DEVICES, habits.HABITS, length * everyone * (steps + 1), everyone * (steps + bool(steps)))
