@@ -38,7 +38,7 @@ def show(title, *case, seeds=(0, 1, 2), **keys):
 
 if __name__ == "__main__":
     fac, pix, labels = (pd.read_csv(data_folder() / f"mfeat/{name}.csv.gz") for name in ("fac", "pix", "labels"))
-    digits = fac.assign(label=labels.digit), pix, 200, 900
+    digits = pd.concat([fac, labels.digit.rename("label")], axis=1), pix, 200, 900
     show("mfeat", *digits)
     show("mfeat, classes only", *digits, seeds=[0], privacy={"score_digits": 0})
     show("mfeat, label DP at 2", *digits, seeds=[0], privacy={"unit": "label", "epsilon": 2})

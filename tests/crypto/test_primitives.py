@@ -12,7 +12,7 @@ from Crypto.Protocol.KDF import HKDF
 from nacl import bindings
 
 from fedweave.crypto import shamir
-from fedweave.crypto.hash_to_curve import hash_to_curve
+from fedweave.crypto.hash_to_curve import encode_to_curve, hash_to_curve
 from fedweave.crypto.identity import Identity, Trust
 from fedweave.crypto.keys import Channel, KeyPair, derive_key, labelled
 from fedweave.crypto.masks import add_masks, add_self_mask, keystream
@@ -70,6 +70,17 @@ def test_only_its_own_seed_and_number_remove_a_self_mask(ring):
 )
 def test_hash_to_curve_gives_the_vectors_of_rfc_9380(message, x):
     assert hash_to_curve(message, b"QUUX-V01-CS02-with-curve25519_XMD:SHA-512_ELL2_RO_")[::-1].hex() == x
+
+
+@pytest.mark.parametrize(
+    ("message", "x"),
+    [
+        (b"", "1bb913f0c9daefa0b3375378ffa534bda5526c97391952a7789eb976edfe4d08"),
+        (b"abc", "7c22950b7d900fa866334262fcaea47a441a578df43b894b4625c9b450f9a026"),
+    ],
+)
+def test_encode_to_curve_gives_the_vectors_of_rfc_9380(message, x):
+    assert encode_to_curve(message, b"QUUX-V01-CS02-with-curve25519_XMD:SHA-512_ELL2_NU_")[::-1].hex() == x
 
 
 def test_hashed_points_lie_in_the_prime_order_group():

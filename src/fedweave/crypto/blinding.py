@@ -12,19 +12,19 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, pairwise
 
-from fedweave.crypto.hash_to_curve import hash_to_curve
+from fedweave.crypto.hash_to_curve import encode_to_curve
 from fedweave.crypto.keys import KeyPair
 from fedweave.errors import FedweaveError, ProtocolError
 
 POINT_BYTES = 32
-_DOMAIN = b"FEDWEAVE-PSI-V01-CS01-with-curve25519_XMD:SHA-512_ELL2_RO_"
+_DOMAIN = b"FEDWEAVE-PSI-V01-CS01-with-curve25519_XMD:SHA-512_ELL2_NU_"
 _PER_PROCESS = 4000
 """Fewer values do not repay the start of a process."""
 _BAD_POINT = 3
 
 
 def _multiplied(values: Sequence[bytes], key: KeyPair, *, hashed: bool) -> bytes:
-    return b"".join(key.multiply(hash_to_curve(value, _DOMAIN) if hashed else value) for value in values)
+    return b"".join(key.multiply(encode_to_curve(value, _DOMAIN) if hashed else value) for value in values)
 
 
 def _in_a_process(values: Sequence[bytes], key: KeyPair, *, hashed: bool) -> bytes:

@@ -4,8 +4,9 @@ Under label DP a second head learns from the randomised labels, and only its gra
 predicts learns from the true ones, and nothing that depends on it leaves but when to keep and to stop.
 """
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -81,6 +82,7 @@ class Holder:
         seed_torch(seed_for(recipe.job, HEAD))
         once = recipe.privacy.release_once
         head = _Head(recipe, width, own.blocks[0] if own and once else None, deep=private_head or once)
+        self._final: Tensor | None = None
         self.head = head.to(recipe.device, recipe.dtype)
         self.decoy = nn.Linear(width, recipe.task.width).to(recipe.device, recipe.dtype) if private_head else None
 
@@ -96,13 +98,16 @@ class Holder:
     def _hidden(self) -> Tensor:
         return torch.tensor(self.link.recv(COORDINATOR, terms.HIDDEN)["values"], device=self.recipe.device)
 
+    def _scored(self, rows: np.ndarray) -> Iterator[tuple[Tensor, np.ndarray]]:
+        """The hidden vectors of these rows, in pieces."""
+        for piece in np.split(rows, range(_SCORED_AT_ONCE, len(rows), _SCORED_AT_ONCE)):
+            if self._final is None:
+                self.order("score", piece)
+            yield self._hidden() if self._final is None else self._final[piece], piece
+
     def outputs(self, rows: np.ndarray) -> Tensor:
-        parts = []
-        for start in range(0, len(rows), _SCORED_AT_ONCE):
-            order = self.order("score", rows[start : start + _SCORED_AT_ONCE])
-            with torch.no_grad():
-                parts.append(self.head.eval()(self._hidden(), order["rows"]))
-        return torch.cat(parts)
+        with torch.no_grad():
+            return torch.cat([self.head.eval()(*piece) for piece in self._scored(rows)])
 
     def without_some(self, rows: np.ndarray) -> Outputs:
         """The server keeps these rows' embeddings, and puts an absent party's mean in place of each of its own."""
@@ -130,6 +135,33 @@ class Holder:
         values = {"values": mechanism(rows, gradient) if mechanism else gradient}
         onward = [(Kind.EMBEDDINGS, other) for other in self.others if not privacy.release_once]
         self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.HIDDEN_GRADIENTS, values, onward=onward)
+
+    def _batches(self, train: np.ndarray, number: int) -> list[np.ndarray]:
+        shuffled = np.random.default_rng(seed_for(self.recipe.job, BATCHES, number)).permutation(train)
+        return np.array_split(shuffled, math.ceil(len(train) / (self.recipe.training.batch_size or len(train))))
+
+    def _validated(self, y: np.ndarray, val: np.ndarray) -> tuple[float | None, float]:
+        """The metric and the loss."""
+        task, outputs = self.recipe.task, self.outputs(val)
+        loss = task.loss(outputs, torch.from_numpy(y[val]).to(outputs.device)).item() / len(val)
+        return task.metrics(task.scores(outputs), y[val])[task.metric], loss
+
+    def _finish_head(self, y: np.ndarray, train: np.ndarray, val: np.ndarray, state: LoopState) -> None:
+        """Under label DP the head has chased embeddings that noise kept moving. Now it learns the final ones."""
+        recipe, best, kept = self.recipe, copy.deepcopy(state), copy.deepcopy(self.head.state_dict())
+        self._final = final = torch.cat([hidden for hidden, _ in self._scored(np.arange(len(y)))])
+        labels = torch.from_numpy(y).to(recipe.device)
+        optimiser = terms.optimiser_for(self.head.parameters(), recipe.training)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, recipe.training.rounds)
+        for number in range(recipe.training.rounds):
+            for rows in self._batches(train, number):
+                optimiser.zero_grad()
+                (recipe.task.loss(self.head.train()(final[rows], rows), labels[rows]) / len(rows)).backward()
+                optimiser.step()
+            schedule.step()
+            if is_best(best, recipe, *self._validated(y, val)):
+                kept = copy.deepcopy(self.head.state_dict())
+        self.head.load_state_dict(kept)
 
     def train(
         self, y: np.ndarray, train: np.ndarray, val: np.ndarray, mechanism: RowMechanism | None
@@ -164,22 +196,16 @@ class Holder:
             and not 0 < training.patience * bool(len(val)) <= state.round - state.improved_in
         ):
             with watched(self.link.name, state.round + 1):
-                shuffled = np.random.default_rng(seed_for(recipe.job, BATCHES, state.round)).permutation(train)
-                batches = np.array_split(shuffled, math.ceil(len(train) / (training.batch_size or len(train))))
-                state.history[-1][0] = sum(map(step, batches)) / len(train)
+                state.history[-1][0] = sum(map(step, self._batches(train, state.round))) / len(train)
                 self._round = state.round = state.round + 1
-                metric = loss = None
-                if len(val):
-                    outputs = self.outputs(val)
-                    metric = task.metrics(task.scores(outputs), y[val])[task.metric]
-                    loss = task.loss(outputs, labels[val]).item() / len(val)
+                metric, loss = self._validated(y, val) if len(val) else (None, None)
             state.history.append([None, loss, metric])
             if loss is None or is_best(state, recipe, metric, loss) or not state.kept_round:
-                state.kept_round, kept = (
-                    state.round,
-                    {name: one.clone() for name, one in self.head.state_dict().items()},
-                )
+                state.kept_round, kept = state.round, copy.deepcopy(self.head.state_dict())
                 self.order("keep")
         self.order("restore")
         self.head.load_state_dict(kept)
-        return state, {name: torch.tensor(one) for name, one in self.link.recv(COORDINATOR, terms.MIDDLE).items()}
+        middle = {name: torch.tensor(one) for name, one in self.link.recv(COORDINATOR, terms.MIDDLE).items()}
+        if self.decoy and len(val):
+            self._finish_head(y, train, val, state)
+        return state, middle
