@@ -156,7 +156,7 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
         if task:
             raise
         return None
-    ends = {path: found for path, table in tables.items() if (found := _ends(table, path, given, task))}
+    ends = {path: pair for path, table in tables.items() if (pair := _ends(table, path, given, task))}
     asked = [path for path in ends if with_word([path.stem], ("pairs", "candidates")) and len(ends) > 1]
     edges, rest = [path for path in ends if path not in asked], [path for path in tables if path not in ends]
     if not edges:
