@@ -55,7 +55,15 @@ def as_party(name: str, keys: Party, table: Table | None, ratings: Ratings, spli
     users, count = ratings.users.ids, len(split)
     source, names = (table.name, frozenset(table.columns)) if table is not None else (name, frozenset[str]())
     return PartyData(
-        *(name, keys, source, users, Columns(count), [ratings.values] if count else [], split, no_edges(count), names),
+        name=name,
+        keys=keys,
+        source=source,
+        ids=users,
+        columns=Columns(count),
+        labels=[ratings.values] if count else [],
+        split=split,
+        edges=no_edges(count),
+        column_names=names,
         content=ratings,
         key_columns={"user": users, "item": ratings.items.ids},
     )

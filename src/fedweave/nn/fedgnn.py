@@ -12,13 +12,12 @@ user at once, and its gradient is never sent. The loss is minus the evidence bou
 
 import math
 from dataclasses import dataclass
-from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn.functional import leaky_relu
 
-Layer = Literal["gat", "gcn", "sage"]
+from fedweave.job.topics.rating import Layer
 
 _NOISE, _BIAS_SPREAD = 0.6, 0.2
 """The variances of a rating's error and of users' biases, before any training."""

@@ -14,7 +14,7 @@ from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 
 
 class Regression(Task):
-    metric_names = ("rmse", "mae")
+    metric_names: tuple[str, ...] = ("rmse", "mae")
 
     def __init__(self, labels: LabelSchema, training: Training) -> None:
         assert labels.scalings is not None

@@ -51,7 +51,9 @@ def _replayed(scene: Scene, victim: str, catalogue: np.ndarray) -> Iterator[_See
     for batch in raters:
         if (rows := np.isin(batch.users, chosen)).any():
             whole = batch.graphs
-            parts = (part[rows] for part in (whole.items, whole.ratings, whole.present, whole.spreads))
+            parts = (
+                part[torch.from_numpy(rows)] for part in (whole.items, whole.ratings, whole.present, whole.spreads)
+            )
             batches.append(Batch(batch.users[rows], Graphs(*parts)))
     uploads = Rows(terms_of(scene.recipe, trained.layout, len(catalogue)), model.own["secret"].numpy().tobytes())
     uploads.count(batches)

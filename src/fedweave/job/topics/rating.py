@@ -1,7 +1,7 @@
 """Ratings, with one user to a client (FedGNN)."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 SETTINGS = ("devices", "horizontal")
 MODEL_NAMES = ("fedgnn",)
 KEPT = ("privacy.matcher",)
-LAYERS = ("gat", "gcn", "sage")
+Layer = Literal["gat", "gcn", "sage"]
+LAYERS = get_args(Layer)
 LAPLACE_STEPS = 64
 """Laplace noise is whole steps, of which so many make up its scale."""
 
@@ -45,7 +46,7 @@ class Privacy(Section):
     """None in a baseline."""
 
 
-_OWN = {"data": DataKeys, "model": Model, "training": Training, "privacy": Privacy}
+_OWN: dict[str, type[Section]] = {"data": DataKeys, "model": Model, "training": Training, "privacy": Privacy}
 _BORROWED = {
     "data": "label split missing encoding delimiter",
     "model": "name hidden suggestions",

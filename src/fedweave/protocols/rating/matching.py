@@ -89,7 +89,8 @@ class Expansion:
     def __init__(self, link: Link, job: Job, catalogue: np.ndarray, devices: Devices) -> None:
         self._link, self._job, self._devices, self.exchanges = link, job, devices, 0
         self.neighbours: Tensor | None = None
-        key, tokens = _agree_key(link, holders(job)), {}
+        tokens: dict[int, np.ndarray] = {}
+        key = _agree_key(link, holders(job))
         hashed = b"".join(hmac.digest(key, digest.tobytes(), "sha256")[:8] for digest in catalogue.astype("<u8"))
         for batch in devices.raters:
             rows = zip(batch.users, np.frombuffer(hashed, "<u8")[batch.graphs.items.numpy()], strict=True)

@@ -18,7 +18,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.ratings import Named, Ratings
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.job import Job
-from fedweave.job.topics.rating import LAYERS
+from fedweave.job.topics.rating import LAYERS, Layer
 from fedweave.nn.fedgnn import FedGNN, Items, rate, rate_all
 from fedweave.protocols.horizontal.method import Prediction
 from fedweave.protocols.horizontal.recipe import Recipe
@@ -32,7 +32,7 @@ TRAINED = ("rows", "variances", "weights")
 
 
 def network_of(job: Job) -> FedGNN:
-    layer = job.model.name if job.model.name in LAYERS else "gat"
+    layer: Layer = job.model.name if job.model.name in LAYERS else "gat"
     return FedGNN(layer, job.model.hidden + 1, expands=job.model.neighbours > 0)
 
 
@@ -62,7 +62,8 @@ class Scale:
 
     @classmethod
     def of(cls, recipe: Recipe) -> "Scale":
-        (scaling,) = recipe.schema.labels.scalings or ()
+        assert recipe.schema.labels.scalings is not None
+        (scaling,) = recipe.schema.labels.scalings
         return cls(scaling.mean, scaling.deviation or 1.0, *recipe.schema.facts[SCALE])
 
     def standardised(self, ratings: np.ndarray) -> np.ndarray:
