@@ -9,7 +9,7 @@ from fedweave.job import COORDINATOR
 from fedweave.job.topics.devices import DEVICES
 from fedweave.nn.forecaster import by_client
 from fedweave.protocols.forecasting import server
-from fedweave.protocols.forecasting.method import STATISTICS, WORK, statistics_size
+from fedweave.protocols.forecasting.method import STATISTICS, WORK, network_of, statistics_size
 from fedweave.protocols.forecasting.neighbours import links_in
 from fedweave.protocols.forecasting.rounds import VERDICT, WEIGHTS
 from fedweave.protocols.horizontal.gossip import NEIGHBOUR_WEIGHTS
@@ -28,7 +28,7 @@ class _Ledgers:
     def __init__(self, run: Finished) -> None:
         self.recipe, self.data = run.ending.recipe, run.parties[DEVICES]
         self.sensors, self.work = len(self.data.ids), self.recipe.findings[WORK]
-        self.network, self.itemsize = self.recipe.network(0, 0), self.recipe.dtype.itemsize
+        self.network, self.itemsize = network_of(self.recipe, run.ending.model), self.recipe.dtype.itemsize
         names = list(map(str, range(self.sensors)))
         self.sum_shows = {COORDINATOR: kind_of_sum(names, COORDINATOR), DEVICES: kind_of_sum(names, names[0])}
         state = self.recipe.model.hidden * self.itemsize

@@ -56,7 +56,7 @@ def _agree_terms(link: Link, recipe: Recipe, layout: Layout, readings: np.ndarra
     if readings is None:
         total = statistics.share(link)
     else:
-        products = seasons.lagged_products(readings) if statistics_size(recipe) > 3 else []
+        products = seasons.lagged_products(readings) if statistics_size(recipe) > 3 else np.zeros(0)
         total = statistics.total(link, np.concatenate([seasons.moments(readings), products]))
     (count, summed, squares), span = total[:3].tolist(), Span.model_validate(recipe.schema.facts[SPAN])
     period = recipe.model.period

@@ -7,6 +7,7 @@ from typing import Any
 from fedweave.comm.disclosure import MEANING, Kind
 from fedweave.data.cells import Words
 from fedweave.data.party import PartyData
+from fedweave.data.series import time_column
 from fedweave.data.tables import Table
 from fedweave.errors import RefusalError
 from fedweave.job import Job
@@ -104,7 +105,12 @@ def summary(
         start = f", going on from {request.model}" if request.model else ""
         label, unread = (", ".join(map(repr, names)) for names in (keys.label, [*keys.id, *keys.ignore]))
         lines = [f"Train the model {request.name} ({job.model.title}, {job.task}){start}, with {others}."]
-        lines.append(f"It predicts {label} from every column but {unread}.")
+        if job.task == "forecasting":
+            lines.append(
+                f"It takes every column for a sensor but {', '.join(map(repr, [time_column(keys), *keys.ignore]))}."
+            )
+        else:
+            lines.append(f"It predicts {label} from every column but {unread}.")
         lines += _about_budget(job, totals)
     else:
         lines = [f"Predict with the model {request.model}, beside {others}. The predictions stay here."]
