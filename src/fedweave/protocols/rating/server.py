@@ -31,6 +31,8 @@ class Distortion:
     lasting: np.ndarray | float = 0.0
     skewed: bool = False
     """Clipping each number aims at the median rating, and not at the mean."""
+    padded: bool = False
+    """Pseudo rows follow popularity, and what they have in common would pass for a trend in it."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Server:
         trust = self.variances * precision
         # The prior mean of a bias follows the item's popularity. It is all that is known of a new item.
         weighed, usual = self._trend.T * trust[:, -1] / self._priors[-1], np.zeros_like(self.rows)
-        ridge = np.diag([1.0, _TREND_PRECISION])
+        ridge = np.diag([1.0, 1e12 if distortion and distortion.padded else _TREND_PRECISION])
         usual[:, -1] = self._trend @ np.linalg.solve(weighed @ self._trend + ridge, weighed @ self._targets[:, -1])
         own = trust * (self._targets - usual)
         if distortion and distortion.skewed:  # The ratings are centred, so the biases should be.

@@ -312,7 +312,11 @@ class Rows(Uploads):
         fresh = 2 * (self.privacy.laplace or 0.0) ** 2 * senders + decoys * (1 - self._persistence)
         slope, waste = _clipping(self.clip * math.sqrt(noise)) if self.clip else (1.0, 0.0)
         lasting = decoys * self._persistence + self._counts * waste / noise
-        return Summed(rows, weights, Distortion(slope, fresh, lasting, skewed=bool(self.clip)))
+        return Summed(
+            rows,
+            weights,
+            Distortion(slope, fresh, lasting, skewed=bool(self.clip), padded=bool(self.privacy.pseudo_items)),
+        )
 
 
 def _clipping(bound: float) -> tuple[float, float]:
