@@ -12,7 +12,7 @@ from Crypto.Protocol.KDF import HKDF
 from nacl import bindings
 
 from fedweave.crypto import shamir
-from fedweave.crypto.hash_to_curve import encode_to_curve, hash_to_curve
+from fedweave.crypto.hash_to_curve import encode_to_curve, hash_to_curve, times_cofactor
 from fedweave.crypto.identity import Identity, Trust
 from fedweave.crypto.keys import Channel, KeyPair, derive_key, labelled
 from fedweave.crypto.masks import add_masks, add_self_mask, keystream
@@ -80,7 +80,8 @@ def test_hash_to_curve_gives_the_vectors_of_rfc_9380(message, x):
     ],
 )
 def test_encode_to_curve_gives_the_vectors_of_rfc_9380(message, x):
-    assert encode_to_curve(message, b"QUUX-V01-CS02-with-curve25519_XMD:SHA-512_ELL2_NU_")[::-1].hex() == x
+    point = encode_to_curve(message, b"QUUX-V01-CS02-with-curve25519_XMD:SHA-512_ELL2_NU_")
+    assert times_cofactor(int.from_bytes(point, "little"))[::-1].hex() == x
 
 
 def test_hashed_points_lie_in_the_prime_order_group():

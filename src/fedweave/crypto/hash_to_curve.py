@@ -45,7 +45,7 @@ def map_to_curve(u: mpz) -> Point:
     return x, y if y.is_odd() == odd else -y % P
 
 
-def _times_cofactor(x: mpz) -> bytes:
+def times_cofactor(x: mpz) -> bytes:
     """By three doublings in projective form. Gives the x-coordinate, as X25519 encodes it."""
     z = mpz(1)
     for _ in range(3):
@@ -58,13 +58,13 @@ def hash_to_curve(message: bytes, domain: bytes) -> bytes:
     """A uniform point of the prime-order group."""
     (x0, y0), (x1, y1) = map(map_to_curve, _hash_to_field(message, domain, 2))
     slope = (y1 - y0) * invert(x1 - x0, P) % P
-    return _times_cofactor((slope * slope - A - x0 - x1) % P)
+    return times_cofactor((slope * slope - A - x0 - x1) % P)
 
 
 def encode_to_curve(message: bytes, domain: bytes) -> bytes:
-    """A point of the prime-order group that is not quite uniform, and needs no square root.
+    """A point that is not quite uniform, and needs no square root. X25519's scalars clear the cofactor themselves.
 
     That is enough where only its multiple by a secret scalar is shown. The map can be inverted on half of the curve,
     so a reduction to DDH can make the hash yield points of its own choice, at two tries each.
     """
-    return _times_cofactor(_elligator(*_hash_to_field(message, domain, 1))[0])
+    return _elligator(*_hash_to_field(message, domain, 1))[0].to_bytes(32, "little")

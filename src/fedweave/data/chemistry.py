@@ -90,7 +90,7 @@ def _parent(smiles: str) -> Any:
     return max(fragments, key=rank)
 
 
-def _one_hot(codes: list[tuple[int, ...]], sizes: Sequence[int]) -> np.ndarray:
+def _one_hot(codes: Sequence[tuple[int, ...]], sizes: Sequence[int]) -> np.ndarray:
     """The last place of each group also stands for any larger code."""
     table = np.zeros((len(codes), sum(sizes)), np.uint8)
     places = np.minimum(np.array(codes, int).reshape(-1, len(sizes)), np.subtract(sizes, 1))

@@ -61,7 +61,8 @@ def open_sdf(paths: list[Path], keys: DataKeys) -> Table:
     """A row for each record. Without a property for the id, the titles are the ids, if each has its own."""
     require_rdkit()
     files = [list(_records(path, keys)) for path in paths]
-    titles, rows = ([record[part] for records in files for record in records] for part in (0, 1))
+    titles = [title for records in files for title, _ in records]
+    rows = [row for records in files for _, row in records]
     names = dict.fromkeys([keys.smiles, *(name for row in rows for name in row)])
     columns = {name: [row.get(name, "") for row in rows] for name in names}
     if keys.id == ["id"] and "id" not in columns and len(set(titles) - {""}) == len(titles):

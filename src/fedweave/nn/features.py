@@ -1,5 +1,7 @@
 """Operations on node features that may be dense or sparse."""
 
+from typing import overload
+
 import torch
 from torch import Tensor, nn
 
@@ -19,6 +21,10 @@ class Linear(nn.Linear):
         return product if self.bias is None else product + self.bias
 
 
+@overload
+def dropout(x: Tensor, rate: float, training: bool) -> Tensor: ...
+@overload
+def dropout(x: SparseMatrix, rate: float, training: bool) -> SparseMatrix: ...
 def dropout(x: Features, rate: float, training: bool) -> Features:
     """Dropout that leaves a sparse matrix sparse."""
     if not training or rate == 0:

@@ -72,7 +72,7 @@ def _by_itself(job: Job, data: PartyData, progress: Progress) -> PartyFit:
     job, method = job.as_one(data.name), family_of(job).method
     common: dict[str, Any] = {"job": job, "method": method, "settle": partial(settle, job)}
     party, coordinator = partial(roles.party, **common, data=data), partial(roles.coordinator, **common)
-    played = {data.name: party, COORDINATOR: partial(coordinator, oversight=Oversight(progress))}
+    played: dict[str, Any] = {data.name: party, COORDINATOR: partial(coordinator, oversight=Oversight(progress))}
     return run_local(played, list(Kind)).results[data.name].fit
 
 

@@ -82,7 +82,7 @@ def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[s
     for name, settings in job.settings().items():
         if isinstance(settings, dict) and name != "data":
             tables[name] = _as_typed({key: settings[key] for key in getattr(job, name).given()})
-    keys = {"format": job.format, "task": job.task, "seed": job.seed}
+    keys: dict[str, Any] = {"format": job.format, "task": job.task, "seed": job.seed}
     keys |= {"setting": job.setting} if job.setting != "horizontal" else {}
     heading = f"# One data set, divided by {by.partition(':')[0]}."
     if job.setting == "horizontal" and any("edges" in party and "graphs" not in party for party in files.values()):

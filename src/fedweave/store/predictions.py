@@ -53,7 +53,8 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
     split = (columns := dict(columns)).pop("split", data.split)
     arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(split), *columns.values()]
     table = pa.table(arrays, names=[*keys, "split", *columns])
-    for name, rows in (data.files or {path.name: None}).items():
+    files: Mapping[str, Any] = data.files or {path.name: None}
+    for name, rows in files.items():
         write_csv(table if rows is None else table.filter(rows), path.with_name(name))
 
 

@@ -74,7 +74,8 @@ class Provider:
             if isinstance(network, FixedBottom) and weights is None:
                 network.fit(block.features())
         self._whole = [block.features() if block.graph else None for block, _ in blocks]
-        self.joint, self._kept, self._opened = None, dict(weights or {}), None
+        self.joint, self._kept = None, dict(weights or {})
+        self._opened: Tensor | None = None
         if widths := plan.joint_widths(job):
             ((block, common),) = blocks
             self.joint = JointLayer(link, widths, block.matrix[common], job.model.hidden)

@@ -64,7 +64,8 @@ def _alerts(alerts: dict[str, Any]) -> Panel:
 
 
 def panels(result: Result) -> Panels:
-    details, tables = result.details, []
+    details = result.details
+    tables: list[Table] = []
     charts = _ranking(details["ranking"]) if "ranking" in details else []
     if confusion := details.get("confusion"):
         tables, bars = _confusion(confusion["classes"], confusion["counts"])

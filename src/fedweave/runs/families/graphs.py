@@ -167,7 +167,7 @@ class Graphs(WholeGraphs):
     def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
         if not self._own:
             return super().test_rows(run)
-        each = {}
+        each: dict[str, TestRows] = {}
         for name, data in run.parties.items():
             each |= rows_to_test({name: data}, Head.stored(run.trained[name].model).labels, run.scores)[0]
         # What is summed across machines is the second, so it has no rows.
