@@ -5,7 +5,6 @@ a careful first version would be: linear in nodes and edges, with each sparse ma
 transpose built once, and everything else left to autograd.
 """
 
-from typing import cast
 
 import numpy as np
 import scipy.sparse
@@ -39,11 +38,11 @@ class LiteralGraph:
 def literal_forward(model: NodeFormer, x: Features, graph: LiteralGraph | None) -> tuple[Tensor, Tensor]:
     """The logits, and the term to add to the task's loss."""
     z = elu(model.norms[0](model.input(dropout(x, model.input_dropout, model.training))))
-    states, edge_losses = [cast(Tensor, dropout(z, model.dropout, model.training))], []
+    states, edge_losses = [dropout(z, model.dropout, model.training)], []
     for depth, layer in enumerate(model.layers, start=1):
         out, edge_term = literal_layer(layer, states[-1], graph)
         z = model.norms[depth](out + states[-1])
-        states.append(cast(Tensor, dropout(elu(z) if model.activation else z, model.dropout, model.training)))
+        states.append(dropout(elu(z) if model.activation else z, model.dropout, model.training))
         edge_losses.append(-layer.edge_loss * edge_term)
     logits = model.output(torch.cat(states, dim=1) if model.jumping_knowledge else states[-1])
     return logits, torch.stack(edge_losses).mean()

@@ -170,7 +170,7 @@ class NodeFormer(nn.Module):
         z = self.norms[depth](z)
         if self.activation or depth == 0:
             z = nn.functional.elu_(z)
-        return cast(Tensor, dropout(z, self.dropout, self.training))
+        return dropout(z, self.dropout, self.training)
 
     def read_out(self, depth: int, z: Tensor, logits: Tensor) -> Tensor:
         """Add one block's part to `logits` in place, which spares jumping knowledge its concatenation."""
