@@ -47,6 +47,10 @@ def test_the_learner_gets_its_other_rows_right_and_the_holder_no_prediction(clas
     for arm, folder in (("federated", "run"), ("pooled", "run/pooled"), ("alone", "run/alone")):
         right = predicted(tmp_path / folder).prediction[tested] == table.label[tested]
         assert result.parties["b"].test[arm]["accuracy"] == pytest.approx(right.mean())
+    assert [party.counts.test for party in result.parties.values()] == [0, len(tested)]
+    page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert f"On {len(tested)} test rows" in page and "train alone, b could" in page and "Not measured" not in page
+    assert not (tmp_path / "run/parties/a/model/own.safetensors").stat().st_mode & 0o077, "it has the private key"
     assert {one.kind for party in result.parties.values() for one in party.disclosed} == {
         *("sealed", "schema", "overlap", "scores")
     }
@@ -59,8 +63,8 @@ def test_encrypted_scores_are_those_of_plain_ridge_regression_with_each_shared_r
     taught, learnt = spy(monkeypatch, holder.Holder, "teach"), spy(monkeypatch, learner.Learner, "learn")
     scored, asked = spy(monkeypatch, holder.Holder, "_scores"), spy(monkeypatch, learner.Learner, "predict")
     result = fedweave.run(job(halves(30, 20, classes=4)[0]))
-    (y, beliefs, prior), (keys, codes), (all_keys, all_codes) = taught[0][0], learnt[0][0], asked[0][0]
-    targets = np.hstack([np.where(y[:, None] >= 0, np.eye(4)[y], beliefs) - prior, beliefs - prior])
+    (y, guesses, beliefs, prior), (keys, codes), (all_keys, all_codes) = taught[0][0], learnt[0][0], asked[0][0]
+    targets = np.hstack([np.where(y[:, None] >= 0, np.eye(4)[y], guesses) - prior, beliefs - prior])
     model, scores = Ridge(result.parties["b"].details["penalty"], fit_intercept=False), scored[-1][1].reshape(50, 8)
     for row in range(30):
         model.fit(np.delete(codes, row, axis=0), np.delete(targets, row, axis=0))
@@ -97,6 +101,25 @@ def test_scores_give_noisy_labels_away_unless_those_are_randomised():
     solved, hidden = (run.details["audit"]["attacks"][0]["value"] for run in (plain, private))
     assert solved > 0.9 > 0.8 > hidden
     assert [(one["unit"], one["epsilon"]) for one in private.parties["a"].dp] == [("label", 0.1)]
+
+
+def test_the_second_targets_owe_nothing_to_the_shared_labels(monkeypatch):
+    taught, (parties, _) = spy(monkeypatch, holder.Holder, "teach"), halves(20, 20)
+    fedweave.run(job(parties))
+    own = parties["a"]["table"]
+    parties["a"]["table"] = own.assign(label=own.label.mask(own.id.isin(parties["b"]["table"].id), "class 1"))
+    fedweave.run(job(parties))
+    (_, guesses, beliefs, _), (_, new_guesses, new_beliefs, _) = (arguments for arguments, _ in taught)
+    np.testing.assert_allclose(beliefs, new_beliefs, atol=1e-9)
+    assert not np.allclose(guesses, new_guesses, atol=0.1)
+
+
+def test_under_label_dp_the_probabilities_are_those_of_the_true_labels(tmp_path):
+    """A quarter of the labels are flipped, so the probabilities of the told ones would lie between 0.25 and 0.75."""
+    parties, table = halves(400, 10, classes=2)
+    fedweave.run(job(parties, privacy={"unit": "label", "epsilon": np.log(3)}), tmp_path)
+    found = predicted(tmp_path)
+    assert np.abs(found["score_class 1"] - (table.label[found.index] == "class 1")).mean() < 0.2
 
 
 def test_with_no_digits_the_learner_gets_only_the_class(tmp_path):

@@ -87,15 +87,25 @@ class Calibration:
     offsets: np.ndarray
 
     @classmethod
-    def fitted(cls, scores: np.ndarray, y: np.ndarray, prior: np.ndarray) -> tuple["Calibration", float]:
-        """Also gives the loss. A slope is never negative, and the offsets are drawn towards the prior."""
-        sets, start, truth = scores.shape[1], np.log(prior), np.eye(len(prior))[y]
+    def fitted(
+        cls, scores: np.ndarray, y: np.ndarray, prior: np.ndarray, redrawn: float = 0.0
+    ) -> tuple["Calibration", float]:
+        """Also gives the loss. A slope is never negative, and the offsets are drawn towards the prior.
+
+        `redrawn` is the share of `y` and `prior` that is uniform noise. The probabilities are those of the true labels.
+        """
+        sets, truth, noise = scores.shape[1], np.eye(len(prior))[y], redrawn / len(prior)
+        start = np.log(scipy.special.softmax(np.log(np.maximum(prior - noise, prior * (1 - redrawn) / 20 + 1e-300))))
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             logs = scipy.special.log_softmax(cls(values[:sets], start + values[sets:]).logits(scores), axis=1)
-            error, pull = np.exp(logs) - truth, values * np.repeat([0.02, 4.0], [sets, len(prior)])
+            with np.errstate(divide="ignore"):
+                kept = (logs * truth).sum(axis=1, keepdims=True) + np.log(max(1 - redrawn, 1e-9))
+                told = np.logaddexp(kept, np.log(noise))
+            error = (np.exp(logs) - truth) * np.exp(kept - told)
+            pull = values * np.repeat([0.02, 4.0], [sets, len(prior)])
             gradient = np.concatenate([np.einsum("rsc,rc->s", scores, error), error.sum(axis=0)])
-            return -(logs * truth).sum() + pull @ values / 2, gradient + pull
+            return -told.sum() + pull @ values / 2, gradient + pull
 
         bounds = [(0.01, None)] * sets + [(None, None)] * len(prior)
         best = scipy.optimize.minimize(loss, np.repeat([1.0, 0.0], [sets, len(prior)]), jac=True, bounds=bounds)
@@ -108,9 +118,11 @@ class Calibration:
         return scipy.special.softmax(self.logits(scores), axis=1)
 
 
-def best_calibration(candidates: list[np.ndarray], y: np.ndarray, prior: np.ndarray) -> tuple[int, Calibration]:
+def best_calibration(
+    candidates: list[np.ndarray], y: np.ndarray, prior: np.ndarray, redrawn: float = 0.0
+) -> tuple[int, Calibration]:
     """Of left-out scores under each of the `PENALTIES`: the one with the least loss, and its calibration."""
-    fits = [Calibration.fitted(scores, y, prior) for scores in candidates]
+    fits = [Calibration.fitted(scores, y, prior, redrawn) for scores in candidates]
     return (best := int(np.argmin([loss for _, loss in fits]))), fits[best][0]
 
 

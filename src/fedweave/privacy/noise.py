@@ -39,9 +39,14 @@ def poisson_sample(count: int, rate: float) -> np.ndarray:
     return np.flatnonzero(random_words(count) >> np.uint64(1) < np.uint64(int(rate * 2**63)))
 
 
+def share_redrawn(count: int, epsilon: float) -> float:
+    """Of the classes under `randomised_response`, uniformly among all `count`."""
+    return min(1.0, count / (math.exp(min(epsilon, 40)) + count - 1) * (1 + 1e-9))
+
+
 def randomised_response(classes: np.ndarray, count: int, epsilon: float) -> np.ndarray:
     """Keeps each class with probability e^ε / (e^ε + count - 1), and else gives any other. It is ε-DP for each."""
-    redrawn = min(1.0, count / (math.exp(min(epsilon, 40)) + count - 1) * (1 + 1e-9))
+    redrawn = share_redrawn(count, epsilon)
     answers, rows = classes.copy(), poisson_sample(len(classes), (math.ceil(redrawn * 2**63)) / 2**63)
     answers[rows] = random_words(len(rows)) % np.uint64(count)
     return answers

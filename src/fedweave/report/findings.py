@@ -53,7 +53,10 @@ def pooled_gap(result: Result) -> Finding | None:
     size, tolerance = format_gap(result.metric, gap.value), result.tolerance
     behind = gap.value < 0 if result.higher_is_better else gap.value > 0
     standing = f"is {size} {'behind' if behind else 'ahead of'}" if gap.value else "is level with"
-    text = f"The federated model {standing} one trained on all data pooled ({_figure(result, 'pooled')})"
+    pooled = (
+        "one trained on the shared rows' labels in the clear" if _teacher(result) else "one trained on all data pooled"
+    )
+    text = f"The federated model {standing} {pooled} ({_figure(result, 'pooled')})"
     if not behind:
         text += ", so nothing was lost by keeping the data apart"
     if not tolerance:
@@ -148,6 +151,8 @@ def _overall(result: Result) -> Iterator[Finding]:
             yield Finding(topic, f"{on_rows} was {_figure(result, 'federated')}.")
     elif _test_rows(result):
         yield Finding(topic, f"{on_rows} is undefined, as happens when the test rows all have one class.", "caution")
+    elif (teacher := _teacher(result)) and teacher not in result.parties:
+        yield Finding(topic, f"Only {teacher} has labels to measure the predictions with: see its report.")
     else:
         text = "With no labelled test rows the model is unmeasured: mark some labelled rows as test."
         yield Finding("Next step", text, "caution")
@@ -171,7 +176,10 @@ def _each_party(result: Result) -> Iterator[Finding]:
         yield Finding("Helped", f"Joining helped {_whom(result, helped)}.", "good")
     if unclear := having("unclear"):
         yield Finding("No clear change", f"The difference is within noise for {_whom(result, unclear)}.")
-    if untested := [name for name in having(None) if not parties[name].counts.test]:
+    # A party that only brings columns, or only teaches, gets no predictions to measure.
+    offers = result.details.get("vertical", {}).get("offers", {})
+    givers = {_teacher(result), *(name for name, offer in offers.items() if not offer["labels"])}
+    if untested := [name for name in having(None) if not parties[name].counts.test and name not in givers]:
         yield Finding("Not measured", f"There are no labelled test rows at {listed(untested)}.")
     if undefined := [name for name in having(None) if parties[name].counts.test]:
         text = f"No comparison for {listed(undefined)}: {_metric(result)} undefined on the test rows there."
@@ -196,6 +204,8 @@ def _caveats(result: Result) -> Iterator[Finding]:
     if solitary(result) or "alone" not in result.test:
         return
     unlabelled = [name for name, party in result.parties.items() if party.trained_alone is False]
+    if _teacher(result):
+        unlabelled = [result.details["transfer"]["learner"]]
     if unlabelled and _test_rows(result):
         text = (
             f'With no labels to train alone, {listed(unlabelled)} could only guess: "alone" ignores the data '
@@ -324,6 +334,12 @@ def _difference(result: Result, gap: Difference) -> str:
 
 def _measured(result: Result) -> bool:
     return defined(result.test.get("federated", {}).get(result.metric))
+
+
+def _teacher(result: Result) -> str | None:
+    """The label holder of a transfer job between two parties."""
+    found = result.details.get("transfer")
+    return found["holder"] if found and found["holder"] != found["learner"] else None
 
 
 def _test_rows(result: Result) -> int:

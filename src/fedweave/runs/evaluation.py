@@ -96,6 +96,8 @@ class Verdict:
 
     test: dict[Arm, Metrics]
     comparison: Comparison | None = None
+    rows: int | None = None
+    """How many those are, if not all of the party's test rows."""
 
 
 @dataclass(frozen=True)

@@ -62,9 +62,10 @@ def summarise(run: Finished, **fields: Any) -> Result:
     for name, verdict in measured.parties.items():
         findings = dict(run.trained[name].recipe.findings)
         alone = job.simulates_devices or name in run.baselines.get("alone", {})
+        counts = family.counts(run.parties[name])
         parties[name] = PartyResult(
             **dict(run.traffic[name]),
-            counts=family.counts(run.parties[name]),
+            counts=counts if verdict.rows is None else counts.model_copy(update={"test": verdict.rows}),
             test=verdict.test,
             comparison=verdict.comparison,
             trained_alone=alone if name in run.scores.get("alone", ()) else None,

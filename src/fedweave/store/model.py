@@ -203,6 +203,7 @@ def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
 def save_model(model: StoredModel, folder: Path) -> None:
     folder.mkdir(parents=True)
     for name, content in to_files(model).items():
+        (folder / name).touch(0o600 if name == _OWN else 0o666)  # That part may hold a private key.
         (folder / name).write_bytes(content)
 
 

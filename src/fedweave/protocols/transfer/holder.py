@@ -10,6 +10,7 @@ from fedweave.comm.link import Link
 from fedweave.crypto import paillier
 from fedweave.job import Job
 from fedweave.nn import ridge
+from fedweave.privacy.noise import share_redrawn
 from fedweave.protocols.transfer import messages
 from fedweave.protocols.transfer.messages import BITS, SETS, packing_for
 
@@ -33,10 +34,14 @@ class Holder:
         rows = np.ldexp(np.array(slots, float), -3 * BITS).reshape(-1, packing.count(width) * packing.slots)
         return rows[:, :width].reshape(-1, SETS, self.classes)
 
-    def teach(self, y: np.ndarray, beliefs: np.ndarray, prior: np.ndarray) -> None:
-        """For the shared rows: each one's class or -1, and the probabilities of the holder's own classifier."""
+    def teach(self, y: np.ndarray, guesses: np.ndarray, beliefs: np.ndarray, prior: np.ndarray) -> None:
+        """For the shared rows: each one's class or -1, and what the holder's own classifiers say of it.
+
+        `guesses` stand in for a missing class. `beliefs` owe nothing to any shared label, or else a row's label would
+        come back to its trial score through its neighbours' targets, and the calibration would be overconfident.
+        """
         key, packing, known = self.key, packing_for(self.key.public), y >= 0
-        labels = np.where(known[:, None], np.eye(self.classes)[y], beliefs)
+        labels = np.where(known[:, None], np.eye(self.classes)[y], guesses)
         targets = paillier.fixed_point(np.hstack([labels - prior, beliefs - prior]), BITS)
         plaintexts = [one for row in targets.tolist() for one in packing.pack(row)]
         ciphertexts = paillier.encrypt_all(key, plaintexts, self.job.training.threads)
@@ -47,7 +52,9 @@ class Holder:
         rows = messages.trial_rows(len(y))
         marked = known[rows] if known[rows].any() else slice(None)
         truth = labels[rows][marked].argmax(axis=1)
-        best, self.calibration = ridge.best_calibration([one[marked] for one in candidates], truth, prior)
+        epsilon = self.job.privacy.epsilon
+        redrawn = share_redrawn(self.classes, epsilon) if epsilon and known[rows].any() else 0.0
+        best, self.calibration = ridge.best_calibration([one[marked] for one in candidates], truth, prior, redrawn)
         self.link.send(self.learner, Kind.SCORES, messages.CHOICE, {"penalty": best})
 
     def answer(self) -> np.ndarray:

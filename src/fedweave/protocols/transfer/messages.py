@@ -11,7 +11,7 @@ SCORES, ANSWERS = "scores of the learner's rows", "probabilities for the learner
 BITS = 24
 """The fraction bits of a target, and of each of the two matrices that it is multiplied by."""
 SETS = 2
-"""Of targets for each class: the label where there is one, and what the holder's own classifier says."""
+"""Of targets for each class: the label or a guess of it, and what the holder's other rows say."""
 _MOST_TRIALS = 1000
 _LARGEST_SCORE = 2**18
 """A ridge score is at most |code| |targets| / (2 √penalty), which is below this for up to 40 million shared rows."""

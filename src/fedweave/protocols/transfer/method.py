@@ -73,7 +73,10 @@ class _Party(Member):
             y[y >= 0] = randomised_response(y[y >= 0], classes, epsilon)
         self.promise_label_privacy([])
         holder, scores = Holder(self.link, self.job, classes), np.full((len(y), classes), np.nan)
-        holder.teach(y[rows], classified(codes, y, classes)[1][rows], ridge.prior_of(y[y >= 0], classes))
+        prior, apart = ridge.prior_of(y[y >= 0], classes), y.copy()
+        apart[rows] = -1
+        beliefs = classified(codes, apart, classes)[1][rows] if (apart >= 0).any() else np.tile(prior, (len(rows), 1))
+        holder.teach(y[rows], classified(codes, y, classes)[1][rows], beliefs, prior)
         scores[rows] = holder.answer()[: len(rows)]
         self.fit["prediction"] = Prediction(scores)
         return holder.state()

@@ -45,7 +45,9 @@ class _Party(Member):
         self.weights |= prefixed(middle, "middle/") | prefixed(holder.head.state_dict(), "head/")
         self.fit |= {"rounds": state.kept_round, "curve": curve(state)}
         self.guarantees += [guarantee(self.job, mechanism, "gradients", has_edges=False)] if mechanism else []
-        self.promise_label_privacy(["the validation labels, which choose when to keep and to stop"])
+        self.promise_label_privacy(
+            ["when to keep and to stop, and any contributions, which follow from the true labels"]
+        )
         if self.job.report.contributions:
             value_parties(self.link, self.recipe, self.plan.providers, holder.without_some(val), y[val])
 

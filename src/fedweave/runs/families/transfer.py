@@ -77,7 +77,7 @@ class Transfer(Vertical):
         measured = super().measure(run)
         verdicts, details = dict(measured.parties), dict(measured.details)
         if holder != learner and {holder, learner} <= verdicts.keys():
-            nothing = Verdict({arm: dict.fromkeys(metrics) for arm, metrics in verdicts[holder].test.items()})
+            nothing = Verdict({arm: dict.fromkeys(metrics) for arm, metrics in verdicts[holder].test.items()}, rows=0)
             verdicts = {name: verdicts[holder] if name == learner else nothing for name in verdicts}
         tested = self.test_rows(run)[0].get(holder)
         found = {"holder": holder, "learner": learner, "offers": details.pop("vertical")["offers"]}

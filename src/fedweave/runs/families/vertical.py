@@ -185,7 +185,7 @@ class Vertical(Family):
             test, comparison = rows.metrics(task), rows.compare(task, self.job.seed)
             holders[name] = {"metric": task.metric, "test": {arm: test[arm][task.metric] for arm in test}}
             padded = {arm: {headline.metric: None} | metrics for arm, metrics in test.items()}
-            verdicts[name] = Verdict(padded, comparison if task.metric == headline.metric else None)
+            verdicts[name] = Verdict(padded, comparison if task.metric == headline.metric else None, len(rows.y))
             details = details or task.details(rows.scores["federated"], rows.y, self.job.report)
         if each and self.job.report.contributions:
             findings = run.trained[first := next(iter(each))].recipe.findings
