@@ -93,7 +93,8 @@ def test_a_value_is_hidden_by_a_power_with_half_the_keys_bits(small_key, count, 
     public, (width, digits) = small_key.public, keys._random_exponents(count, 128)
     assert (width, digits.shape) == (window, (-(-128 // window), count)) and digits.max() >= 2 ** (window - 1)
     exponents = [sum(digit << place * width for place, digit in enumerate(one)) for one in digits.T[:3].tolist()]
-    found = keys._FixedBase(public.base, public.square).times_powers([1] * 3, width, digits[:, :3])
+    (powers := keys._FixedBase(public.base, public.square)).times_powers([1], width, digits[:2, :1])
+    found = powers.times_powers([1] * 3, width, digits[:, :3])
     assert found == [pow(public.base, exponent, public.square) for exponent in exponents]
 
 

@@ -12,7 +12,7 @@ from fedweave.errors import FedweaveError
 
 
 def job(**keys):
-    return views.credit_job(120, messy=True)[0] | keys
+    return views.credit_job(200, messy=True)[0] | keys
 
 
 JOBS = {

@@ -105,9 +105,11 @@ def test_the_scorecard_follows_from_the_counts_and_its_points_add_up(tmp_path):
     result = fedweave.run(job, tmp_path, audit=True, overrides=SCORECARD | {"model.min_iv": 0.15})
     card, train = pd.concat([own_table(tmp_path, party, "scorecard") for party in "ab"]), table.split == "train"
     dropped = card.bin == "(not selected)"
-    assert dropped.equals(card.iv < 0.15) and "t" in set(card.column[dropped]) and card.rows.min() >= 20
+    assert dropped.equals(card.iv < 0.15) and "t" in set(card.column[dropped])
+    unseen = card.bin == "(missing or other)"
+    assert unseen.any() and not card.woe[unseen].any() and card.rows[~unseen].min() >= 20
     points, bad, good = card.points.iloc[0], train & (table.label == 1), train & (table.label == 0)
-    for _, bins in card.dropna().groupby("column"):
+    for _, bins in card[~unseen].dropna().groupby("column"):
         information = 0
         for one in bins.itertuples():
             inside = table[one.column].between(*map(float, one.bin.split(")")[0][1:].split(",")), inclusive="left")
@@ -200,7 +202,13 @@ def test_refusals(keys, message):
 
 
 def test_too_few_rows_for_a_partys_columns_are_refused_by_check_and_by_the_roles(monkeypatch):
-    job, message = views.credit_job(50, count=2)[0], "b would learn 4 independent sums"
+    job, message = views.credit_job(140, count=2)[0], "b would learn 4 independent sums .* bring 100"
+    private = {"privacy.unit": "label", "privacy.epsilon": 1.0}
+    assert fedweave.run(job, compare=True, overrides=private).test["pooled"]["auc"] > 0.9
+    wide = views.credit_job(count=2)[0]
+    wide["parties"]["b"]["table"][[f"x{n}" for n in range(20)]] = np.random.default_rng(0).normal(size=(300, 20))
+    with pytest.raises(InputError, match="bring 240"):
+        fedweave.check(wide)
     with pytest.raises(InputError, match=message):
         fedweave.check(job)
     monkeypatch.setattr(EncryptedTables, "together", lambda *_: ())

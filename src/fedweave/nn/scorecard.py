@@ -39,16 +39,20 @@ def _merged(counts: np.ndarray, most: int, fewest: int) -> np.ndarray:
 
 
 def _grouped(counts: np.ndarray, most: int, fewest: int, *, ordered: bool) -> np.ndarray:
-    """Cell 0 holds the gaps. It gets the rare categories too, and joins the largest group if it is still too small."""
+    """Cell 0 holds the gaps. It gets the rare categories too, and joins the largest group if it is still too small.
+
+    Without any row, it has no group: -1.
+    """
     if ordered:
         groups = np.append(0, 1 + _merged(counts[1:], most, fewest))
     else:
         common = np.argsort(-counts[1:], kind="stable")[: min(most, int((counts[1:] >= fewest).sum()))] + 1
         groups = np.where(np.isin(np.arange(len(counts)), common), np.arange(len(counts)), 0)
+    unseen = (groups == 0) & (counts[groups == 0].sum() == 0)
     for _ in range(2):
         sizes = np.bincount(groups, counts)
         groups = np.where(sizes[groups] < fewest, sizes.argmax(), groups)
-    return np.unique(groups, return_inverse=True)[1]
+    return np.where(unseen, -1, np.unique(groups, return_inverse=True)[1])
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,7 @@ class Coarse:
 
     bins: Bins
     groups: np.ndarray
-    """`[bins.size]`."""
+    """`[bins.size]`. It is -1 for gaps and categories that no training row had."""
 
     @classmethod
     def fit(cls, bins: Bins, codes: np.ndarray, most: int, fewest: int) -> "Coarse":
@@ -65,7 +69,9 @@ class Coarse:
         counts = np.split(np.bincount((codes + bins.starts).ravel(), minlength=bins.size), bins.starts[1:])
         parts = [_grouped(one, most, fewest, ordered=index < len(bins.cuts)) for index, one in enumerate(counts)]
         firsts = np.cumsum([0, *(part.max() + 1 for part in parts[:-1])])
-        return cls(bins, np.concatenate([part + first for part, first in zip(parts, firsts, strict=True)]))
+        return cls(
+            bins, np.concatenate([part + first * (part >= 0) for part, first in zip(parts, firsts, strict=True)])
+        )
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Coarse":
@@ -77,9 +83,8 @@ class Coarse:
     @property
     def columns(self) -> np.ndarray:
         """For each group, its column."""
-        return np.repeat(np.arange(len(self.bins.widths)), self.bins.widths)[
-            np.unique(self.groups, return_index=True)[1]
-        ]
+        groups, cells = np.unique(self.groups, return_index=True)
+        return np.repeat(np.arange(len(self.bins.widths)), self.bins.widths)[cells[groups >= 0]]
 
     def of(self, codes: np.ndarray) -> np.ndarray:
         """`[num_rows, num_columns]`: each value's group."""

@@ -26,7 +26,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
         evidence, train = Evidence.from_arrays(arrays), training_mask(scene, holder)
         groups, told, share = evidence.groups(holding), np.flatnonzero(evidence.weights), y[train].mean()
         starts = np.arange(len(groups) + 1) * groups.shape[1]
-        bins = scipy.sparse.csr_array((np.ones(groups.size), groups.ravel(), starts))[:, told]
+        bins = scipy.sparse.csr_array((groups.ravel() >= 0, groups.ravel().clip(0), starts), dtype=float)[:, told]
         excess = evidence.sizes[told] * (
             scipy.special.expit(evidence.weights[told] + scipy.special.logit(share)) - share
         )

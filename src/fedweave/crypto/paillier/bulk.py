@@ -52,7 +52,7 @@ def encrypt_all(key: PublicKey | PrivateKey, plaintexts: Sequence[int], cores: i
 
 
 def refresh_all(key: PublicKey, ciphertexts: Sequence[mpz], cores: int | None = None) -> list[mpz]:
-    return _each(kernels.refresh, key, ciphertexts, _TO_HIDE, cores)
+    return _each(kernels.refresh, key, ciphertexts, 4 * _TO_HIDE, cores)
 
 
 def decrypt_all(key: PrivateKey, ciphertexts: Sequence[mpz], cores: int | None = None) -> list[mpz]:
@@ -63,7 +63,8 @@ def decrypt_all(key: PrivateKey, ciphertexts: Sequence[mpz], cores: int | None =
 def masked(key: PublicKey, ciphertexts: Sequence[mpz], cores: int | None = None) -> tuple[list[mpz], list[int]]:
     """Fresh ciphertexts whose plaintexts are uniform, and the masks that were added to make them so."""
     masks = [secrets.randbelow(int(key.n)) for _ in ciphertexts]
-    return [key.add(pair) for pair in zip(ciphertexts, encrypt_all(key, masks, cores), strict=True)], masks
+    sums = [key.add((one, key.in_clear(mask))) for one, mask in zip(ciphertexts, masks, strict=True)]
+    return refresh_all(key, sums, cores), masks
 
 
 def compress(packing: Packing, ciphertexts: Sequence[mpz], cores: int | None = None) -> list[mpz]:

@@ -15,7 +15,7 @@ from fedweave.errors import ProtocolError, RangeError
 
 LEAST_BITS = 2048
 _KEPT_WINDOW = 8
-"""Only its tables are kept between calls: 17 MB under a key of 2048 bits."""
+"""Only its tables are kept between calls: up to 40 MB under a key of 2048 bits."""
 
 
 def _random_exponents(count: int, bits: int) -> tuple[int, np.ndarray]:
@@ -34,8 +34,7 @@ class _FixedBase:
     def __init__(self, base: mpz, modulus: mpz) -> None:
         self._base, self._modulus, self._kept = base % modulus, modulus, list[list[mpz]]()
 
-    def _tables(self, window: int, count: int) -> Iterator[list[mpz]]:
-        base = self._base
+    def _tables(self, window: int, base: mpz, count: int) -> Iterator[list[mpz]]:
         for _ in range(count):
             table = [mpz(1)]
             for _ in range(2**window):
@@ -44,9 +43,11 @@ class _FixedBase:
             yield table
 
     def times_powers(self, factors: Sequence[mpz], window: int, digits: np.ndarray) -> list[mpz]:
-        tables: Iterable[list[mpz]] = self._tables(window, len(digits))
+        tables: Iterable[list[mpz]] = self._tables(window, self._base, len(digits))
         if window == _KEPT_WINDOW:
-            tables = self._kept = self._kept or list(tables)
+            base = self._kept[-1][-1] * self._kept[-1][1] % self._modulus if self._kept else self._base
+            self._kept = [*self._kept, *self._tables(window, base, len(digits) - len(self._kept))]
+            tables = self._kept[: len(digits)]
         modulus, values = self._modulus, list(factors)
         for table, row in zip(tables, digits, strict=True):
             values = [value * table[digit] % modulus for value, digit in zip(values, row.tolist(), strict=True)]
@@ -82,11 +83,15 @@ class PublicKey:
         return value - self.n if 2 * value > self.n else value
 
     def refresh_many(self, ciphertexts: Sequence[mpz]) -> list[mpz]:
-        """The same plaintexts, in a form that cannot be traced to the ciphertexts they were computed from."""
-        return self._powers.times_powers(ciphertexts, *_random_exponents(len(ciphertexts), self.bits // 2))
+        """The same plaintexts, in a form that cannot be traced to the ciphertexts they were computed from.
+
+        The key's owner knows the factors, against which a short exponent is weak. This one is all but uniform.
+        """
+        return self._powers.times_powers(ciphertexts, *_random_exponents(len(ciphertexts), self.bits + 128))
 
     def encrypt_many(self, plaintexts: Sequence[int]) -> list[mpz]:
-        return self.refresh_many([self.in_clear(plaintext) for plaintext in plaintexts])
+        clear = [self.in_clear(plaintext) for plaintext in plaintexts]
+        return self._powers.times_powers(clear, *_random_exponents(len(clear), self.bits // 2))
 
     def encrypt(self, plaintext: int) -> mpz:
         return self.encrypt_many([plaintext])[0]

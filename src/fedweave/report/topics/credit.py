@@ -48,7 +48,7 @@ def _risk(result: Result, found: Mapping[str, Any]) -> Panel:
         charts=[
             Chart("Lift", "band", "rate of cases, against all rows", lift, "bars", numbers),
             Chart("Calibration", "predicted rate", "observed rate", rates, "points", diagonal=True),
-            Chart("Score stability", "tenth of the training scores", "share of the rows", shares),
+            Chart("Score stability", "tenth of the training scores, the highest first", "share of the rows", shares),
         ],
         notes=[
             f"A population stability index under {_SHIFTING} is stable, and one over {_SHIFTED} a clear shift. Few "

@@ -17,10 +17,10 @@ from fedweave.data.splits import TRAIN
 from fedweave.errors import RefusalError
 from fedweave.protocols.horizontal.method import Method
 from fedweave.protocols.vertical.blocks import own_schema
-from fedweave.protocols.vertical.encrypted.evidence import coarse_bins
+from fedweave.protocols.vertical.encrypted.evidence import coarse_bins, sums_learnt
 from fedweave.protocols.vertical.encrypted.linear import fenced, points_scale, whitened
 from fedweave.protocols.vertical.encrypted.method import Encrypted
-from fedweave.protocols.vertical.encrypted.session import Holding
+from fedweave.protocols.vertical.encrypted.session import Holding, require_rows
 from fedweave.protocols.vertical.members import plan_of
 from fedweave.runs.evaluation import Measured
 from fedweave.runs.families.vertical import Vertical
@@ -29,6 +29,7 @@ from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.tasks.credit import risk_table
 
+_SEARCHABLE_ROWS = 500
 _MANY_CELLS = 20_000_000
 """They take about ten minutes of one core."""
 
@@ -66,9 +67,11 @@ class EncryptedTables(Vertical):
             training = Holding.of(data, own_schema(job, data).features, cells.positions(keys, data.content.keys))
             try:
                 if job.model.scorecard:
-                    coarse_bins(job, training, holder)
+                    sums = sums_learnt(coarse_bins(job, training, holder).columns)
                 else:
-                    whitened(job, fenced(job, training, holder, classes=bool(labels.classes)), training, holder)
+                    encoding = fenced(job, training, holder, classes=bool(labels.classes))
+                    sums = whitened(job, encoding, training, holder)[0].rank
+                require_rows(job, data.name, len(keys), sums)
             except RefusalError as error:
                 yield from error.problems
 
@@ -87,6 +90,15 @@ class EncryptedTables(Vertical):
         yield from super().advice(parties, summaries, layout)
         plan, model = plan_of(layout), self.job.model
         rows = max(int(parties[holder].rows(TRAIN).sum()) for holder in plan.holders)
+        for holder in plan.holders if model.name == "linear" else ():
+            others = plan.members(holder)[1:]
+            if others and parties[holder].rows(TRAIN).sum() < _SEARCHABLE_ROWS and not self.job.privacy.unit:
+                yield (
+                    f"{holder} has under {_SEARCHABLE_ROWS} training rows, and a search could find their labels in the "
+                    'exact sums that the others learn; privacy.unit = "label" with a privacy.epsilon prevents that'
+                )
+            if len(others) == 1 and plan.offers[others[0]].features == 1:
+                yield f"{others[0]} has one column, which its partial scores show to {holder}, up to scale"
         for name, offer in plan.offers.items() if model.name == "linear" and not model.scorecard else ():
             if len(parties) > 1 and rows * offer.features > _MANY_CELLS:
                 yield (

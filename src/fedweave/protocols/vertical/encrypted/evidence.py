@@ -19,7 +19,7 @@ from fedweave.errors import RefusalError
 from fedweave.job import Job
 from fedweave.nn.scorecard import Coarse, readable, weigh_evidence
 from fedweave.privacy.noise import random_words
-from fedweave.protocols.vertical.encrypted.session import ROWS_PER_SUM, Holding, Session, too_few_rows
+from fedweave.protocols.vertical.encrypted.session import ROWS_PER_SUM, Holding, Session, require_rows
 
 LABELS, SIZES, COUNTS, EVIDENCE = "encrypted labels", "sizes of bins", "bad rows by bin", "weights of evidence"
 _FINE_BINS = 64
@@ -46,14 +46,15 @@ class Evidence:
         return self.coarse.of(holding.codes(self.coarse.bins))
 
     def matrix(self, holding: Holding) -> np.ndarray:
-        return self.weights[self.groups(holding)]
+        """What no training row had is no evidence either way."""
+        return np.append(self.weights, 0)[self.groups(holding)]
 
 
 def _fewest(job: Job, rows: int) -> int:
     return job.model.bin_rows or max(20, math.ceil(rows / 100))
 
 
-def _sums_learnt(columns: np.ndarray) -> int:
+def sums_learnt(columns: np.ndarray) -> int:
     """All of a column's bins add up to the same total."""
     return len(columns) - len(np.unique(columns))
 
@@ -65,9 +66,9 @@ def coarse_bins(job: Job, training: Holding, holder: str) -> Coarse:
     bins = replace(bins, cuts=list(map(readable, bins.cuts, training.numbers)))
     for most in range(job.model.bins, 1, -1):
         coarse = Coarse.fit(bins, training.codes(bins), most, _fewest(job, training.count))
-        if training.party == holder or ROWS_PER_SUM * _sums_learnt(coarse.columns) <= training.count:
-            return coarse
-    raise too_few_rows(training.party, training.count, _sums_learnt(coarse.columns))
+        if training.party == holder or ROWS_PER_SUM * sums_learnt(coarse.columns) <= training.count:
+            break
+    return coarse
 
 
 def _selected(job: Job, bad: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -81,8 +82,7 @@ def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
     sizes, columns = told["sizes"], told["columns"]
     if sizes.min() < min(_fewest(session.job, rows), rows):
         raise RefusalError(f"{other} has a bin under model.bin_rows, whose count would show labels")
-    if ROWS_PER_SUM * _sums_learnt(columns) > rows:
-        raise too_few_rows(other, rows, _sums_learnt(columns))
+    require_rows(session.job, other, rows, sums_learnt(columns))
     sums = ciphers.receive_ciphertexts(link, other, COUNTS, key.public, packing.count(len(sizes)))
     bad = np.array(packing.unpack(paillier.decrypt_all(key, sums, session.cores))[: len(sizes)])
     weights, information = _selected(session.job, bad, sizes, columns)

@@ -21,7 +21,7 @@ from fedweave.protocols.horizontal.boosting import as_outputs
 from fedweave.protocols.vertical.contributions import Outputs
 from fedweave.protocols.vertical.encrypted import evidence, least_squares
 from fedweave.protocols.vertical.encrypted.evidence import Evidence
-from fedweave.protocols.vertical.encrypted.session import ROWS, ROWS_PER_SUM, Holding, Labels, Session, too_few_rows
+from fedweave.protocols.vertical.encrypted.session import ROWS, Holding, Labels, Session, require_rows
 from fedweave.store.result import Curve
 
 WIDTHS, SCORES, SLOPE = "counts of independent columns", "partial scores", "the scale of the points"
@@ -48,10 +48,7 @@ def fenced(job: Job, training: Holding, holder: str, *, classes: bool) -> Fenced
 
 def whitened(job: Job, encoding: Fenced | Evidence, training: Holding, holder: str) -> tuple[Whitening, np.ndarray]:
     assert job.model.l2 is not None
-    x, guarded = _matrix(encoding, training), training.party != holder
-    whitening = Whitening.fit(x, job.model.l2, hide_lone_rows=guarded)
-    if guarded and ROWS_PER_SUM * whitening.rank > len(x):
-        raise too_few_rows(training.party, len(x), whitening.rank)
+    whitening = Whitening.fit(x := _matrix(encoding, training), job.model.l2, hide_lone_rows=training.party != holder)
     return whitening, (x - whitening.mean) @ whitening.basis
 
 
@@ -129,8 +126,10 @@ class Linear:
         x = np.hstack([np.zeros((len(train), 0)), *(columns for _, columns in fitted)])
         penalty = np.concatenate([np.zeros(0), *(whitening.penalty for whitening, _ in fitted)])
         widths = self._widths(x.shape[1])
-        for other in (name for name in session.members[1:] if ROWS_PER_SUM * widths[name] > len(train)):
-            raise too_few_rows(other, len(train), widths[other])
+        for other in session.members[1:]:
+            # Its own count includes the directions that it has left out.
+            sums = fitted[0][0].rank if other == session.link.name else widths[other]
+            require_rows(session.job, other, len(train), sums)
         weights, first, losses = least_squares.solve(session, widths, x, penalty, targets, outputs)
         self._calibration = Calibration(np.eye(outputs), np.zeros(outputs))
         for holding, encoding, (whitening, columns) in zip(session.holdings, encodings, fitted, strict=True):
@@ -231,12 +230,14 @@ def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
         groups = np.flatnonzero(columns == column)
         row = {"column": name, "bin": "(not selected)", "rows": int(found.sizes[groups].sum()), "woe": None}
         row |= {"iv": float(found.information[column]), "points": None}
-        points = scale * part.weights[column, 0] * (found.weights - part.mean[column])
-        rows += [
-            row
-            | {"bin": found.coarse.describe(group, categories), "rows": int(found.sizes[group])}
-            | {"woe": float(found.weights[group]), "points": float(points[group])}
-            for group in groups.tolist()
-            if found.weights[groups].any()
-        ] or [row]
+        if not found.weights[groups].any():
+            rows.append(row)
+            continue
+        bins = [
+            (found.coarse.describe(one, categories), found.sizes[one], found.weights[one]) for one in groups.tolist()
+        ]
+        bins += [("(missing or other)", 0, 0.0)] * int(found.coarse.groups[found.coarse.bins.starts[column]] < 0)
+        for title, size, woe in bins:
+            points = scale * part.weights[column, 0] * (woe - part.mean[column])
+            rows.append(row | {"bin": title, "rows": int(size), "woe": float(woe), "points": float(points)})
     return rows

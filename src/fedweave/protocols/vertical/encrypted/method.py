@@ -26,7 +26,7 @@ def prefix_for(holder: str) -> str:
 class _Party(Member):
     def _labels(self, rows: np.ndarray) -> Labels:
         y, train, val = self.labels(rows)
-        gaps = ["the validation labels, which choose when to stop, and value the parties"]
+        gaps = ["when to stop, and each party's contribution, which follow from the true labels"]
         self.promise_label_privacy(gaps + ["one number, the scale of the points"] * self.job.model.scorecard)
         told, classes = told_labels(self.recipe, y, train), self.recipe.schema.labels.classes
         if self.job.model.scorecard and told is not y and classes and classes[0] != sorted(classes[0]):

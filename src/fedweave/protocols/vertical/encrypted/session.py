@@ -23,14 +23,18 @@ STEPS, ROWS = "how far the work has come", "which rows train or validate"
 GRADIENTS = "gradients"
 ROWS_PER_SUM = 10
 """A party that learns sums over the labels must have this many training rows for each independent one."""
+FEWEST_ROWS = 100
+"""The sums are exact, so with fewer rows even one of them lets a search find the classes."""
 
 
-def too_few_rows(party: str, rows: int, sums: int) -> RefusalError:
-    return RefusalError(
-        f"{party} would learn {sums:,} independent sums over the labels of only {rows:,} training rows, from which it "
-        f"could solve for many of them; bring {ROWS_PER_SUM * sums:,} common rows with a label, or put some of its "
-        "columns under data.ignore"
-    )
+def require_rows(job: Job, party: str, rows: int, sums: int) -> None:
+    """Label DP protects the labels however few they are."""
+    if sums and rows < (needed := max(ROWS_PER_SUM * sums, FEWEST_ROWS)) and job.privacy.unit != "label":
+        raise RefusalError(
+            f"{party} would learn {sums:,} independent sums over the labels of only {rows:,} training rows, from which "
+            f"it could solve for them; bring {needed:,} common rows with a label, put some of its columns under "
+            'data.ignore, or set privacy.unit = "label" and a privacy.epsilon'
+        )
 
 
 @dataclass(frozen=True)
