@@ -53,7 +53,7 @@ def _by_contents(ends: pa.Array, ids: Mapping[str, pa.Array], elsewhere: str | N
     held = np.array([cells.positions(distinct.dictionary, own) >= 0 for own in ids.values()])
     counts = held.sum(axis=1)
     if not counts.any():
-        return np.full(len(ends), list(ids).index(elsewhere)) if elsewhere in ids else None
+        return np.full(len(ends), list(ids).index(elsewhere)) if elsewhere is not None and elsewhere in ids else None
     if held.sum(axis=0).max() == 1:
         return np.where(held.any(axis=0), held.argmax(axis=0), counts.argmax())[np.asarray(distinct.indices)]
     fits = (counts == held.shape[1]) | ((counts > 0) & (np.array(list(ids), object) == elsewhere))
@@ -102,7 +102,7 @@ def typed_ends(
 
     sides = np.empty((2, len(table)), object)
     given = [column in table.columns for column in type_columns(keys)]
-    for side in np.flatnonzero(given):
+    for side in (side for side in range(2) if given[side]):
         kinds = read_types(table, type_columns(keys)[side], "an end's type")
         sides[side] = np.array(kinds.names.to_pylist(), object)[kinds.codes]
     for code, word in enumerate(words if len(table) and not all(given) else ()):
@@ -110,7 +110,7 @@ def typed_ends(
         own = [end.take(rows) for end in ends]
         trained = [parts[::2] for parts in map(relation_parts, known) if parts[1] == word]
         pair = keys.ends.get(word) or (trained[0] if len(trained) == 1 else _as_named(word, own, ids))
-        for side in np.flatnonzero(np.logical_not(given)):
+        for side in (side for side in range(2) if not given[side]):
             if pair:
                 sides[side, rows] = pair[side]
             elif ids and (found := _by_contents(own[side], ids, elsewhere)) is not None:
@@ -122,7 +122,7 @@ def typed_ends(
                     f"{table.locate(rows[0])}: cannot tell which type of node {(keys.source, keys.target)[side][0]!r} "
                     f"names, among {', '.join(ids)}; {remedy}"
                 )
-    source_types, target_types = map(texts, sides)
+    source_types, target_types = map(texts, sides.tolist())
     joiner = pa.scalar(cells.ID_JOINER, pa.large_string())
     relation = pc.binary_join_element_wise(source_types, names.names.take(names.codes), target_types, joiner)
     encoded = relation.dictionary_encode()

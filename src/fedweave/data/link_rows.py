@@ -55,8 +55,8 @@ def _asked(reader: PairReader, table: Table) -> EdgeList:
     return replace(asked, relation=relation, time=time)
 
 
-def _triples(source: np.ndarray, target: np.ndarray, relation: np.ndarray, *, directed: bool) -> np.ndarray:
-    return digests.of_pairs(source, target, directed=directed) + relation
+def _triples(sides: np.ndarray, relation: np.ndarray, *, directed: bool) -> np.ndarray:
+    return digests.of_pairs(sides[0], sides[1], directed=directed) + relation
 
 
 def _non_edges(
@@ -68,21 +68,21 @@ def _non_edges(
     very edge alone, which would give the edge away.
     """
     sides, relation = np.stack([ends.source, ends.target]), relation_digests(ends)
-    taken = np.unique(_triples(*sides[:, known], relation[known], directed=False))
+    taken = np.unique(_triples(sides[:, known], relation[known], directed=False))
     usable = nodes.listed & (ends.time is None)  # With a time, a node without edges may be yet to come.
     usable[sides[:, known]] = True
     pool = np.flatnonzero(usable & ~nodes.far)
     pool = pool[np.lexsort((nodes.digest[pool], nodes.kind.codes[pool]))]
     sizes = np.bincount(nodes.kind.codes[pool], minlength=len(nodes.kind.names))
     kinds, own = nodes.kind.codes[sides[:, rows]], ~nodes.far[sides[:, rows]]
-    digest = _triples(*nodes.digest[sides[:, rows]], relation[rows], directed=True)
+    digest = _triples(nodes.digest[sides[:, rows]], relation[rows], directed=True)
     drawn, open_ = sides[:, rows], np.arange(len(rows))
     for attempt in range(_DRAWS):
         for side in range(2):
             chosen = open_[own[side, open_]]
             kind, lots = kinds[side, chosen], digests.lots(digest[chosen], "non-edge", seed, attempt, side)
             drawn[side, chosen] = pool[(sizes.cumsum() - sizes)[kind] + (lots * sizes[kind]).astype(int)]
-        is_edge = digests.find(_triples(*drawn[:, open_], relation[rows[open_]], directed=False), taken) >= 0
+        is_edge = digests.find(_triples(drawn[:, open_], relation[rows[open_]], directed=False), taken) >= 0
         if not len(open_ := open_[is_edge | (drawn[0, open_] == drawn[1, open_])]):
             break
     return np.delete(rows, open_), np.delete(drawn, open_, axis=1)
@@ -100,7 +100,7 @@ def read_links(reader: PairReader, *, labelled: bool) -> PartyData:
     if ends.time is None and labelled:
         usable &= ~reader.twins(digest, split)
     # Of repeats only one counts: the earliest, since a later one is no new link.
-    triple = _triples(ends.source, ends.target, relation, directed=reader.keys.directed)
+    triple = _triples(np.stack([ends.source, ends.target]), relation, directed=reader.keys.directed)
     rows = np.flatnonzero(usable & ((split != NONE) | (not split.any())))
     repeats = digests.occurrence(triple[rows], -split[rows] if ends.time is None else ends.time[rows]) > 0
     linked = np.isin(np.arange(len(roles)), rows[~repeats])
@@ -114,7 +114,7 @@ def read_links(reader: PairReader, *, labelled: bool) -> PartyData:
     drawn = replace(ends.take(parents), source=source, target=target)
     drawn = replace(drawn, source_ids=nodes.ids.take(source), target_ids=nodes.ids.take(target))
     marks = Marks.of(roles, digest, ends, nodes, reader.origin)
-    theirs = _triples(nodes.digest[source], nodes.digest[target], relation[parents], directed=False)
+    theirs = _triples(nodes.digest[np.stack([source, target])], relation[parents], directed=False)
     marks = Marks.joined([marks, replace(marks.take(parents), role=np.full(len(parents), NON_EDGE), digest=theirs)])
 
     codes = np.append(np.where(linked, 1, -1), np.zeros(len(parents), int))

@@ -64,7 +64,7 @@ def pool_networks(networks: Sequence[Network], *, directed: bool) -> tuple[Netwo
     for party, one in enumerate(networks):
         count, edges = len(rows[party]), one.edges
         position = np.append(start + np.arange(count), len(ids[first]) + cells.positions(one.ids[count:], others))
-        if time is not None:
+        if time is not None and one.time is not None:
             np.minimum.at(time, position, one.time)
         far, start = _far_positions(edges, party, rows, others), start + count
         source, target = (np.where(ends >= 0, position[ends], far) for ends in (edges.source, edges.target))

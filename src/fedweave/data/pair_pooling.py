@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fedweave.data import cells, digests
 from fedweave.data.cells import Words
-from fedweave.data.edge_list import joined
+from fedweave.data.edge_list import EdgeList, joined
 from fedweave.data.edges import NOBODY
 from fedweave.data.node_types import part_name
 from fedweave.data.pairs import EDGE, Marks, Nodes, Pairs, pairs_of
@@ -101,7 +101,9 @@ def pool_pairs(parties: Mapping[str, PartyData]) -> PartyData:
     numbers = np.split(number[same], np.cumsum([len(one.nodes) for one in each])[:-1])
     kind = Words(every.kind.codes[kept], every.kind.names)
     nodes = Nodes(every.ids.take(kept), kind, every.place[kept], every.listed[kept], None, every.digest[kept])
-    lists, marks, holdings = [], [], {}
+    lists: list[EdgeList] = []
+    marks: list[Marks] = []
+    holdings: dict[int, np.ndarray] = {}
     for one, own in zip(each, numbers, strict=True):
         marks.append(replace(one.marks, parent=one.marks.parent + sum(map(len, lists))))
         lists.append(replace(one.ends, source=own[one.ends.source], target=own[one.ends.target]))

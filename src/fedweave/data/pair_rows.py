@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import ArrayLike
 
 from fedweave.data import digests, labels, splits
 from fedweave.data.cells import ID_JOINER, Words
@@ -148,7 +149,7 @@ class PairReader:
             columns["relation"] = texts(names).take(ends.relation.codes)
         return columns
 
-    def data(self, pairs: Pairs, seen: np.ndarray, later_rows: Sequence[int] = (), **rest: Any) -> PartyData:
+    def data(self, pairs: Pairs, seen: np.ndarray, later_rows: ArrayLike = (), **rest: Any) -> PartyData:
         """`seen` masks the edges that set the scale of derived features. `later_rows` numbers all but the edges."""
         row = np.concatenate([*(np.arange(len(table)) for table in self.edge_tables), np.array(later_rows, int)])
         return PartyData(

@@ -107,7 +107,9 @@ def cut_keys(times: np.ndarray, split: np.ndarray) -> dict[str, str]:
 def debuts(edges: EdgeList, count: int) -> np.ndarray:
     """For each of the first `count` nodes, the time of its first edge; infinity if it has none."""
     first = np.full(count, np.inf)
-    for ends in (edges.source, edges.target) if edges.time is not None else ():
+    if edges.time is None:
+        return first
+    for ends in (edges.source, edges.target):
         rows = (ends >= 0) & (ends < count) & np.isfinite(edges.time)
         np.minimum.at(first, ends[rows], edges.time[rows])
     return first
