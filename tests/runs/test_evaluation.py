@@ -74,3 +74,10 @@ def test_the_gap_to_pooled_is_judged_in_the_direction_of_the_metric(task, gap, d
     value, low, high = gap
     found = evaluation.judge_gap(task, Difference(value=value, low=low, high=high, outcome="unclear"), 10.0, declared)
     assert (found.value, found.met, found.certain) == expected
+
+
+def test_rounding_that_always_leans_one_way_is_no_difference():
+    y, errors = np.zeros((ROWS, 1)), np.random.default_rng(0).normal(size=(ROWS, 1))
+    for factor, outcome in ((1 + 1e-9, "unclear"), (1.001, "worse")):
+        rows = evaluation.TestRows(y, {"federated": errors * factor, "pooled": errors})
+        assert rows.compare(REGRESSOR, 0).against_pooled.outcome == outcome

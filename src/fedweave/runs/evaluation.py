@@ -42,7 +42,8 @@ class TestRows:
         def differences(weights: np.ndarray | None) -> np.ndarray:
             totals = ({name: tally.total(weights) for name, tally in arm.items()} for arm in tallies)
             metrics = np.array([task.measure(total)[task.metric] for total in totals], float)
-            return metrics[-1] - metrics[:-1]
+            # Rounding can lean the same way in every resample, and is still no difference.
+            return np.where(np.isclose(metrics[-1], metrics[:-1], rtol=1e-6, atol=0), 0, metrics[-1] - metrics[:-1])
 
         observed = differences(None)
         if np.isnan(observed).any():
