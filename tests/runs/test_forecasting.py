@@ -96,6 +96,9 @@ def test_a_stored_model_forecasts_from_the_latest_rows_with_shuffled_columns_and
     known = scores.drop(index="new", level="sensor").loc[80:]
     pd.testing.assert_frame_equal(known, forecasts(tmp_path / "run").loc[80:])
     assert scores.loc[(91, "new", 2), "prediction"] == pytest.approx(latest.new.iloc[-1], abs=10)
+    latest.loc[89, "new"] += 30
+    fedweave.predict(tmp_path / "run", job(latest, edges), tmp_path / "changed")
+    pd.testing.assert_frame_equal(forecasts(tmp_path / "changed").loc[:89], scores.loc[:89], check_exact=True)
     with pytest.raises(InputError, match="from the last 4 steps; add earlier rows"):
         fedweave.predict(tmp_path / "run", job(series[-3:], edges), tmp_path / "short")
 

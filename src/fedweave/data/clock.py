@@ -69,7 +69,11 @@ class Clock(BaseModel, frozen=True):
 
     @property
     def spacing_in_words(self) -> str:
-        return f"{self.spacing:g}" + ("" if self.unit == "number" else f" {self.unit}s")
+        if self.unit == "number":
+            return f"{self.spacing:g}"
+        longer = {"day": _DAY, "hour": 3600, "minute": 60} if self.unit == "second" else {}
+        unit, size = next((one for one in longer.items() if self.spacing % one[1] == 0), (self.unit, 1))
+        return f"{self.spacing / size:g} {unit}{'s' * (self.spacing != size)}"
 
     def steps(self, table: Table, column: str, times: np.ndarray) -> np.ndarray:
         """The step of each row. Raises `InputError` for rows that share a step, or lie between two."""

@@ -69,8 +69,8 @@ def _nearby(readings: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
     return sums, counts
 
 
-def _by_slot(values: np.ndarray, start: int, period: int) -> np.ndarray:
-    padding = (start % period, -(start + len(values)) % period), (0, 0)
+def _by_slot(values: np.ndarray, period: int) -> np.ndarray:
+    padding = (0, -len(values) % period), (0, 0)
     return np.pad(values, padding).reshape(-1, period, values.shape[1]).sum(axis=0)
 
 
@@ -81,7 +81,7 @@ def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def other_periods(readings: np.ndarray, period: int) -> np.ndarray:
     """For each step, the seasonal mean of the other periods: what a model would know of a new one. NaN if nothing."""
     slots = np.arange(len(readings)) % period
-    sums, counts = (_by_slot(part, 0, period)[slots] - part for part in _nearby(readings, period))
+    sums, counts = (_by_slot(part, period)[slots] - part for part in _nearby(readings, period))
     return _mean(sums, counts)
 
 
@@ -95,11 +95,11 @@ class Habits:
     """The mean at each step of the period. One row of NaN where there is no period."""
 
     @classmethod
-    def of(cls, readings: np.ndarray, start: int, period: int) -> "Habits":
+    def of(cls, readings: np.ndarray, period: int) -> "Habits":
         counts, means, centred = _centred(readings)
         profile = np.full((1, len(means)), np.nan)
         if period:
-            profile = _mean(*(_by_slot(part, start, period) for part in _nearby(readings, period)))
+            profile = _mean(*(_by_slot(part, period) for part in _nearby(readings, period)))
         deviation = np.sqrt(_mean(np.square(centred).sum(axis=0), counts - 1))
         return cls(np.where(counts > 0, means, np.nan), deviation, profile)
 

@@ -11,8 +11,8 @@ from fedweave.nn.forecaster import by_client
 from fedweave.protocols.forecasting import server
 from fedweave.protocols.forecasting.method import STATISTICS, WORK, network_of, statistics_size
 from fedweave.protocols.forecasting.neighbours import links_in
-from fedweave.protocols.forecasting.rounds import VERDICT, WEIGHTS
-from fedweave.protocols.horizontal.gossip import NEIGHBOUR_WEIGHTS
+from fedweave.protocols.horizontal.gossip import NEIGHBOUR_WEIGHTS, VERDICT
+from fedweave.protocols.horizontal.training import WEIGHTS
 from fedweave.protocols.horizontal.validation import Validation
 from fedweave.runs.disclosures import computed
 from fedweave.runs.finished import Finished

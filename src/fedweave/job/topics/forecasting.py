@@ -36,7 +36,7 @@ _HONOURED = {
         *("rounds", "patience", "local_steps", "batch_size", "learning_rate", "decay", "validate_every"),
         *("metric", "validation", "test", "dtype", "device", "threads"),
     ),
-    "privacy": ("secure_aggregation", "min_count"),
+    "privacy": ("secure_aggregation", "min_count"),  # A site may insist on the latter. No category is named.
     "report": ("tolerance", "synthetic"),
 }
 

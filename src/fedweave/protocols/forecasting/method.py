@@ -16,7 +16,7 @@ from fedweave.data import cells, seasons
 from fedweave.data.layout import Layout, Sizes, Summary, merge
 from fedweave.data.party import PartyData
 from fedweave.data.seasons import Habits
-from fedweave.data.series import SPAN, Series, Span
+from fedweave.data.series import SPAN, Span
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
 from fedweave.job import COORDINATOR, Job
@@ -91,9 +91,9 @@ def _state(network: Forecaster) -> dict[str, Tensor]:
     return {name: one.cpu().clone() for name, one in network.state_dict().items()}
 
 
-def _recalled(series: Series, terms: Terms, model: StoredModel, places: np.ndarray) -> Habits:
-    """The stored habits of the sensors that the model knows. A new one's come from the readings at hand."""
-    habits = Habits.of(series.readings, series.start, terms.period)
+def _recalled(terms: Terms, model: StoredModel, places: np.ndarray) -> Habits:
+    """A new sensor has no habits, as if it had been silent in training. Any from its file would hold its future."""
+    habits = Habits.of(np.full((1, len(places)), np.nan), terms.period)
     for name in (field.name for field in fields(Habits) if np.any(places >= 0)):
         getattr(habits, name)[..., places >= 0] = model.own[_HABITS + name].numpy()[..., places[places >= 0]]
     return habits
@@ -124,7 +124,7 @@ class ForecastMethod(Method):
         job, series, stage = recipe.job, data.content, rounds.staged(self.first_stage(recipe, layout, None), recipe)
         train, network = series.readings[: series.span.val_from], _network(recipe, stage)
         terms = _agree_terms(link, recipe, layout, train)
-        habits = Habits.of(train, 0, terms.period)
+        habits = Habits.of(train, terms.period)
         windows = Windows(series, habits, terms, recipe)
         windows.hide_own_period()
         readings = series.count(TRAIN) if job.simulates_devices else series.count(TRAIN).sum(keepdims=True)
@@ -195,5 +195,5 @@ class ForecastMethod(Method):
             graph = Neighbourhood(link, data, network.graph, simulated=False)
         elif job.model.graph:
             graph = RemoteGraph(link, data, network.graph)
-        windows = Windows(series, _recalled(series, terms, model, places), terms, recipe)
+        windows = Windows(series, _recalled(terms, model, places), terms, recipe)
         return Prediction(_flat(Clients(recipe, windows, network.sensor, graph).forecasts(series.origins)))

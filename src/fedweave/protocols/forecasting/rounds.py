@@ -18,12 +18,11 @@ from fedweave.job import COORDINATOR
 from fedweave.nn.forecaster import by_client, set_by_client
 from fedweave.protocols.forecasting.clients import Clients, by_sensor
 from fedweave.protocols.forecasting.server import GraphServer
+from fedweave.protocols.horizontal.gossip import VERDICT
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
-from fedweave.protocols.horizontal.training import LossGuard, Oversight, watched
+from fedweave.protocols.horizontal.training import WEIGHTS, LossGuard, Oversight, watched
 from fedweave.protocols.horizontal.validation import Validation, is_best
 from fedweave.store.checkpoint import LoopState
-
-WEIGHTS, VERDICT = "model weights", "whether to keep and to stop"
 
 Mix = Callable[[Tensor, float], Tensor]
 """From the clients' weights after their local steps, and their loss, the weights that they go on from."""

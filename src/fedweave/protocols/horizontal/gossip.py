@@ -21,7 +21,7 @@ from fedweave.protocols.horizontal.weights import Weights
 from fedweave.store.checkpoint import LoopState
 
 NEIGHBOUR_WEIGHTS = "own model weights"
-_VERDICT = "whether to keep and to stop"
+VERDICT = "whether to keep and to stop"
 
 
 def metropolis_weights(pairs: Iterable[Sequence[str]], name: str) -> dict[str, float]:
@@ -73,7 +73,7 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
             weights.load(mixed[:size], mixed[size:])
             if stage.validates(number):
                 validation.sum.contribute(link, validation.vector(*learner.validate()))
-        verdict = link.recv(COORDINATOR, _VERDICT)
+        verdict = link.recv(COORDINATOR, VERDICT)
         if verdict["keep"]:
             kept, kept_round, kept_local = mixed, number, weights.local_state()
         if verdict["stop"]:
@@ -98,7 +98,7 @@ def gossip_coordinator(link: Link, recipe: Recipe, stage: Stage, oversight: Over
         state.history.append([None, loss, metric])
         state.finished = stage.is_over(state, recipe.training.patience)
         for party in link.parties:
-            link.send(party, Kind.TOTALS, _VERDICT, {"keep": keep, "stop": state.finished})
+            link.send(party, Kind.TOTALS, VERDICT, {"keep": keep, "stop": state.finished})
     size = len(Weights(stage.initial_model(recipe)).parameters())
     state.arrays["kept parameters"], state.arrays["kept buffers"] = np.split(_mean(recipe, stage).share(link), [size])
     return state
