@@ -27,6 +27,7 @@ EXPANSION = {"model.neighbours": 20}
 CASES = {
     "masks": {},
     "masks, expansion": EXPANSION,
+    "masks, all items": {"privacy.min_count": 1},
     "masks, gcn": {"model.name": "gcn"},
     "masks, sage": {"model.name": "sage"},
     "epsilon 3": {"privacy.epsilon": 3.0},
@@ -34,6 +35,7 @@ CASES = {
     "noise": NOISE,
     "pseudo": PSEUDO,
     "paper": PSEUDO | NOISE,
+    "paper, one round": PSEUDO | NOISE | {"training.rounds": 1},
     "paper, expansion": PSEUDO | NOISE | EXPANSION,
 }
 

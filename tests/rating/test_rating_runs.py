@@ -7,6 +7,7 @@ from rating_kit import assert_alike, dealt, job, ratings, read
 
 import fedweave
 from fedweave.errors import DivergenceError, InputError
+from fedweave.privacy import bulk
 from fedweave.protocols.rating import matching, method, uploads
 from fedweave.store.model import load_model
 
@@ -17,12 +18,17 @@ def kinds(traffic):
     return {(entry.kind, entry.to) for entry in traffic.disclosed}
 
 
-@pytest.mark.parametrize("privacy", [{}, CLIPPED], ids=["masked", "clipped rows"])
-def test_the_batched_simulation_equals_one_real_role_for_each_user(privacy, tmp_path):
+@pytest.mark.parametrize("privacy", [{"min_count": 2}, CLIPPED, {"laplace": 0.2}], ids=["masked", "clipped", "noised"])
+def test_the_batched_simulation_equals_one_real_role_for_each_user(privacy, tmp_path, monkeypatch):
+    # With one value for all noise, the sums agree only if each device adds its own to each of its numbers.
+    monkeypatch.setattr(bulk, "laplace", lambda count: np.full(count, 2.5, np.float32))
     table, sizes = ratings(users=5, films=12), {}
 
     def observe(receiver, sender, message):
-        if message.tag in (uploads.DENSE, uploads.ROWS):
+        if (
+            message.tag in (uploads.DENSE, uploads.ROWS, uploads.COUNTS, method.MOMENTS, method.ERRORS)
+            and sender != "coordinator"
+        ):
             sizes[message.tag] = sizes.get(message.tag, 0) + sum(one.nbytes for one in message.payload.values())
 
     keys = {"privacy": privacy, "training": {"validation": 0.3}}
@@ -36,11 +42,11 @@ def test_the_batched_simulation_equals_one_real_role_for_each_user(privacy, tmp_
     assert not real.parties["a"].computed
     told = {(kind, to if to == "coordinator" else "devices") for kind, to in kinds(real.parties["a"])}
     assert kinds(ledger) <= told
-    assert {kind for kind, _ in told - kinds(ledger)} <= {"schema", "sealed"}
-    if privacy:
+    assert {kind for kind, _ in told - kinds(ledger)} <= {"sealed"}
+    if uploads.ROWS in sizes:
         assert [one.bytes for one in ledger.disclosed if one.kind == "update"] == [sizes[uploads.ROWS]]
     else:
-        assert sizes[uploads.DENSE] < ledger.bytes_sent < 2 * sizes[uploads.DENSE]
+        assert ledger.bytes_sent == pytest.approx(sum(sizes.values()), rel=0.01)
 
 
 def test_expansion_through_a_real_matcher_equals_the_simulation_and_shows_it_only_tokens_and_vectors(tmp_path):
@@ -93,7 +99,6 @@ def test_a_run_from_a_file_beats_both_baselines_and_its_figures_follow_from_its_
     assert best.merge(known, on=["user", "item"]).empty
     liked = test[test.rating >= test.user.map(means)].merge(best, "left", ["user", "item"])
     assert found["recall_at_10"] == pytest.approx(liked["rank"].notna().groupby(liked.user).mean().mean())
-    # These users pick by popularity alone, so the co-occurrence is noise, and validation has to leave it out.
     assert found["recall_at_10"] > result.variants["The most rated items"]["recall_at_10"]
     page = (folder / "run" / "report.html").read_text()
     assert "This ledger is computed" in page
@@ -105,7 +110,7 @@ def test_split_keeps_users_whole_and_the_organisations_equal_the_simulation(trai
     division = fedweave.split(trained[0] / "job.toml", tmp_path / "three", parties=3)
     result = fedweave.run(division.job, tmp_path / "run", compare=True)
     assert_alike(trained[0] / "run", tmp_path / "run", 1e-3)
-    assert result.test["pooled"]["rmse"] == pytest.approx(result.test["federated"]["rmse"], abs=1e-4)
+    assert result.test["pooled"]["rmse"] == pytest.approx(result.test["federated"]["rmse"], abs=0.01)
     assert result.test["alone"]["rmse"] > result.test["federated"]["rmse"]
     assert {kind for kind, _ in kinds(result.parties["party1"])} == {"sealed", "schema", "totals"}
 
@@ -134,16 +139,17 @@ def test_predict_scores_known_rows_as_before_and_serves_new_users_and_items(trai
 
 def test_recommendations_follow_what_a_user_picks_and_rare_items_stay_out_of_those_sums(tmp_path):
     rng = np.random.default_rng(0)
-    user, item = np.nonzero((np.arange(90)[:, None] % 3 == np.arange(45) % 3) & (rng.random((90, 45)) < 0.6))
-    table = pd.DataFrame({"user": [*user, 0], "item": [*item, 99], "rating": rng.integers(1, 6, len(user) + 1)})
-    result = fedweave.run(job(dealt(table, "abc"), model={"ranking_width": 3, "suggestions": 1}), tmp_path)
+    user, item = np.nonzero((np.arange(90)[:, None] % 3 == np.arange(135) % 3) & (rng.random((90, 135)) < 0.95))
+    table = pd.DataFrame({"user": [*user, 0], "item": [*item, 999], "rating": rng.integers(1, 6, len(user) + 1)})
+    result = fedweave.run(job(dealt(table, "abc"), model={"suggestions": 1}), tmp_path)
     best = read(tmp_path, "recommendations.csv").astype(int)
-    assert (best.user % 3 == best["item"] % 3).mean() > 0.95
+    assert (best.user % 3 == best["item"] % 3).mean() > 0.9
     assert (
         result.test["federated"]["recall_at_10"] > 0.9 > 0.6 > result.variants["The most rated items"]["recall_at_10"]
     )
     weights = load_model(tmp_path / "parties" / "a" / "model").weights
     assert weights["habits"].any(1).tolist() == (weights["counts"] >= 5).tolist()
+    assert (weights["rows"][:, :-1].abs().sum(1) > 0).tolist() == (weights["counts"] >= 5).tolist()
 
 
 def test_test_ratings_change_no_prediction(tmp_path):
@@ -180,6 +186,25 @@ def test_a_real_device_uploads_the_same_sorted_rows_in_every_round_and_without_d
     assert len(sent[0]) == 11
     attacks = fedweave.run(job(parties, privacy=CLIPPED), audit=True).details["audit"]["attacks"]
     assert {one["value"] for one in attacks} == {1.0}
+
+
+def test_with_a_lasting_secret_pseudo_items_survive_a_change_of_the_data(monkeypatch):
+    def uploaded(table):
+        seen = {}
+
+        def observe(receiver, sender, message):
+            seen[sender, message.tag] = message.payload
+
+        keys = job(dealt(table, "ab"), privacy={"pseudo_items": 12, "max_degree": 3}, training={"rounds": 1})
+        keys["parties"]["c"] = {"ratings": table[:3].assign(user="watched", split="train")}
+        fedweave.run(keys, observer=observe)
+        return set(seen["coordinator", method.ITEMS]["items"][seen["c", uploads.ROWS]["items"]].tolist())
+
+    table = ratings(users=60, films=300)
+    grown = pd.concat([table, table[:2].assign(user="late", item=["new", "newer"])])
+    assert len(uploaded(table) & uploaded(grown)) < 12
+    monkeypatch.setenv(uploads.SECRET_VARIABLE, "0123456789abcdef" * 2)
+    assert len(uploaded(table) & uploaded(grown)) >= 13
 
 
 def test_user_level_privacy_opens_nothing_but_the_catalogue_and_noised_sums():

@@ -6,9 +6,9 @@ Like that of `noise`, it comes from AES keyed by the operating system.
 from functools import cache
 
 import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from scipy.special import ndtri
 
-from fedweave.crypto.masks import keystream
 from fedweave.job.topics.rating import LAPLACE_STEPS
 from fedweave.privacy.noise import random_words
 
@@ -49,10 +49,14 @@ def normal(count: int) -> np.ndarray:
     return _quantiles().take(_draws(count, np.uint16), mode="wrap")
 
 
-def waiting_times(key: bytes, count: int) -> np.ndarray:
-    """Exponential draws that follow from a secret key. The first k of these over weights are a weighted sample."""
-    keystream(key, words := np.empty(-(-count // 2), np.uint64))
-    return -np.log((words.view(np.uint32)[:count] + 0.5) * 2.0**-32)
+def waiting_times(key: bytes, names: np.ndarray) -> np.ndarray:
+    """For each 64-bit name, an exponential draw that follows from it and a secret key.
+
+    The least k of these over weights are a weighted sample, which changes little if the names or the weights do.
+    """
+    blocks = np.repeat(names.astype("<u8"), 2).tobytes()
+    words = np.frombuffer(Cipher(algorithms.AES(key), modes.ECB()).encryptor().update(blocks), "<u4")
+    return -np.log((words[::4] + 0.5) * 2.0**-32)
 
 
 def permutation(count: int) -> np.ndarray:

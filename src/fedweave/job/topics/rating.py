@@ -189,4 +189,4 @@ def baseline(job: "Job") -> dict[str, Any]:
     if job.task != "rating":
         return {}
     off = dict.fromkeys(f"privacy.{key}" for key in ("laplace", "neighbour_epsilon", "unit", "epsilon"))
-    return _plain(job) | off | {"privacy.secure_aggregation": True, "privacy.pseudo_items": 0}
+    return _plain(job) | off | {"privacy.secure_aggregation": True, "privacy.pseudo_items": 0, "privacy.min_count": 1}

@@ -8,8 +8,8 @@ from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.bulk import ROUNDING
 from fedweave.protocols.rating.uploads import PrivateDense, Rows, Uploads
 
-_CATALOGUE = "which items are in the catalogue, and how many ratings there are"
-_MOMENTS = "the lowest and highest rating, and the mean and deviation of all"
+_CATALOGUE = "which items are in the catalogue, and how many ratings and items each party has"
+_MOMENTS = "the mean, the deviation and a histogram of all ratings"
 _VALIDATION = "the summed errors on training and validation ratings"
 _TEST = "the test metrics, and the device's own ratings and predictions in the run folder"
 
@@ -67,5 +67,5 @@ def guarantees(
             "delta": 0.0,
             "release_epsilon": each,
             "releases": exchanges,
-            "not_covered": ["which tokens a user has, which the matcher sees, and all that the coordinator sees"],
+            "not_covered": ["which tokens a user has, which the matcher sees and neighbours partly learn"],
         }

@@ -51,8 +51,8 @@ class Habits:
 
     @property
     def width(self) -> int:
-        """A filter as wide as the items are many would pass everything."""
-        return min(self.terms.job.model.ranking_width, len(self.common) // 4)
+        """Each step probes the co-occurrence. With as many probes as items, the sums would give every pair's count."""
+        return min(self.terms.job.model.ranking_width, len(self.common) // (4 * STEPS))
 
     @property
     def widths(self) -> list[int]:

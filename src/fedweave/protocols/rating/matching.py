@@ -99,7 +99,9 @@ class Expansion:
         lengths = devices.degrees[self._order]
         joined = np.concatenate([np.zeros(0, np.uint64), *(tokens[user] for user in self._order)])
         if has_matcher(job):
-            link.send(job.privacy.matcher, Kind.OVERLAP, TOKENS, {"lengths": lengths, "tokens": joined})
+            # A holder that gets one vector for several of its users learns what that neighbour shares with them.
+            onward = [(Kind.OVERLAP, name) for name in holders(job) if name != link.name]
+            link.send(job.privacy.matcher, Kind.OVERLAP, TOKENS, {"lengths": lengths, "tokens": joined}, onward=onward)
         else:
             self._found = neighbours_of(lengths, joined, job.model.neighbours)
 

@@ -38,8 +38,8 @@ from fedweave.store.model import StoredModel, version_of
 from fedweave.store.result import Curve
 
 NAMES, MOMENTS, ITEMS, MODEL, ERRORS = (
-    "row counts and the scale",
-    "mean and deviation of the ratings",
+    "row counts",
+    "statistics of the ratings",
     "items of all parties",
     "item table and weights",
     "validation totals",
@@ -47,6 +47,8 @@ NAMES, MOMENTS, ITEMS, MODEL, ERRORS = (
 _ITEM_COUNT, _VERSION = "number of items", "version of the model"
 _LARGEST = 50.0
 """No weight of a model of standardised ratings comes near it."""
+BINS = 256
+"""Of the histogram that gives the lowest and highest rating, over 16 deviations to either side."""
 _NO_SCORES = Prediction(np.zeros((0, 4)))
 
 
@@ -62,25 +64,35 @@ def _errors_sum(job: Job, layout: Layout) -> SecureSum | None:
     return SecureSum(ERRORS, validators, WIDE, shared=False, senders=validators)
 
 
-def terms_of(recipe: Recipe, layout: Layout, items: int) -> Terms:
+def terms_of(recipe: Recipe, layout: Layout, items: np.ndarray, data: PartyData | None = None) -> Terms:
     job, ratings = recipe.job, sum(sizes.train for sizes in layout.sizes.values())
-    return Terms(job, scoring.network_of(job), items, holders(job), layout.trainers, ratings)
+    users = data.content.users.digests if data else None
+    return Terms(job, scoring.network_of(job), len(items), holders(job), layout.trainers, ratings, users, items)
 
 
-def _scaling(link: Link, job: Job, layout: Layout, data: PartyData | None) -> Scaling:
-    low, high = layout.facts[SCALE]
-    middle, moments = (low + high) / 2, SecureSum(MOMENTS, layout.trainers, WIDE, senders=holders(job))
+def _scale(link: Link, job: Job, layout: Layout, data: PartyData | None) -> Scale:
+    """By secure sums, since a party's own lowest and highest rating may be those of one user. The matcher gets none."""
     if job.privacy.bounds or (data and link.name not in holders(job)):
-        return Scaling(mean=middle, deviation=(high - low) / 4)
-    if data:
-        values = data.content.values[data.rows(TRAIN)] - middle
-        total = moments.total(link, np.array([values.sum(), values @ values]))
-    else:
-        total = moments.collect(link)
+        low, high = next(iter(job.privacy.bounds.values()), (0.0, 0.0))
+        return Scale((low + high) / 2, (high - low) / 4, low, high)
+    moments = SecureSum(MOMENTS, layout.trainers, WIDE, senders=holders(job))
+
+    def total(own: np.ndarray) -> np.ndarray:
+        if data:
+            return moments.total(link, own)
+        found = moments.collect(link)
         for name in holders(job):
-            link.send(name, moments.kind_for(name), MOMENTS, {"total": total})
-    mean, square = total / sum(sizes.train for sizes in layout.sizes.values())
-    return Scaling(mean=middle + mean, deviation=math.sqrt(max(square - mean**2, 0)))
+            link.send(name, moments.kind_for(name), MOMENTS, {"total": found})
+        return found
+
+    values = data.content.values[data.rows(TRAIN)] if data else np.zeros(0)
+    count = sum(sizes.train for sizes in layout.sizes.values())
+    mean = float(total(values.sum(keepdims=True))[0]) / count
+    deviation = math.sqrt(total(np.square(values - mean).sum(keepdims=True))[0] / count)
+    bins = ((values - mean) / (deviation or 1.0) * BINS / 32 + BINS / 2).clip(0, BINS - 1).astype(int)
+    counts, sums = total(np.append(np.bincount(bins, minlength=BINS), np.bincount(bins, values, BINS))).reshape(2, -1)
+    ends = sums[counts > 0.5] / counts[counts > 0.5]
+    return Scale(mean, deviation, float(ends[0]), float(ends[-1]))
 
 
 class Holder:
@@ -91,7 +103,7 @@ class Holder:
         file: Ratings = data.content
         _items_sum(job).contribute(link, catalogue.table_of(file.items.digests, layout.facts[_ITEM_COUNT]))
         self.catalogue = link.recv(COORDINATOR, ITEMS)["items"]
-        history, terms = History.of(data, data.split), terms_of(recipe, layout, len(self.catalogue))
+        history, terms = History.of(data, data.split), terms_of(recipe, layout, self.catalogue, data)
         self.devices: Devices = history.devices(recipe, self.catalogue, history.trains)
         self.uploads, self._errors = uploads_for(terms), _errors_sum(job, layout)
         terms.sum_of(COUNTS).contribute(link, self.uploads.count(self.devices.raters))
@@ -208,12 +220,7 @@ class _Course:
 
 class FedGnnMethod(Method):
     def summarise(self, job: Job, data: PartyData) -> Summary:
-        file: Ratings = data.content
-        values = file.values[data.rows(TRAIN)]
-        scale = next(
-            iter(job.privacy.bounds.values()), [float(values.min()), float(values.max())] if len(values) else []
-        )
-        facts = {SCALE: scale, _ITEM_COUNT: len(file.items.names)}
+        facts = {_ITEM_COUNT: len(data.content.items.names)}
         return summarise(data, job.privacy.min_count).model_copy(update={"facts": facts})
 
     def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
@@ -224,8 +231,10 @@ class FedGnnMethod(Method):
             )
         plain = {name: summary.model_copy(update={"facts": {}}) for name, summary in summaries.items()}
         layout = merge(plain, [rating_column(job.party(holders(job)[0]))], None)
-        ends = [end for summary in summaries.values() for end in summary.facts[SCALE]]
-        facts = {SCALE: [min(ends), max(ends)], _ITEM_COUNT: sum(one.facts[_ITEM_COUNT] for one in summaries.values())}
+        # A baseline's summary brings the scale that the federation agreed on.
+        facts = next(iter(summaries.values())).facts | {
+            _ITEM_COUNT: sum(one.facts[_ITEM_COUNT] for one in summaries.values())
+        }
         return layout.model_copy(update={"facts": facts})
 
     def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema]:
@@ -239,7 +248,9 @@ class FedGnnMethod(Method):
             layout = self.merge(job, {name: Summary.model_validate(link.recv(name, NAMES)) for name in link.parties})
             for name in link.parties:
                 link.send(name, Kind.SCHEMA, NAMES, layout.model_dump())
-        labels = LabelSchema(scalings=[_scaling(link, job, layout, data)])
+        scale = _scale(link, job, layout, data)
+        layout = layout.model_copy(update={"facts": layout.facts | {SCALE: [scale.low, scale.high]}})
+        labels = LabelSchema(scalings=[Scaling(mean=scale.mean, deviation=scale.deviation)])
         features = FeatureSchema(numbers={}, categories={}, sparse={}, listed={})
         return layout, Schema(features=features, labels=labels, facts=layout.facts)
 
@@ -269,11 +280,13 @@ class FedGnnMethod(Method):
         items = catalogue.union(_items_sum(job).collect(link))
         for name in holders(job):
             link.send(name, _items_sum(job).kind_for(name), ITEMS, {"items": items})
-        terms = terms_of(recipe, layout, len(items))
+        terms = terms_of(recipe, layout, items)
         uploads = uploads_for(terms)
         counts = uploads.counted(terms.sum_of(COUNTS).collect(link))
-        seed = recipe.seed_for(0)
-        server = Server(terms.network, counts, training.rounds, training.learning_rate, seed, noisy=uploads.noisy)
+        seed, withheld = recipe.seed_for(0), uploads.withheld(counts)
+        server = Server(
+            terms.network, counts, withheld, training.rounds, training.learning_rate, seed, noisy=uploads.noisy
+        )
         for name in holders(job):
             link.send(name, terms.sum_of(COUNTS).kind_for(name), COUNTS, {"counts": server.counts})
         together = habits.Habits(terms, server.counts, _errors_sum(job, layout)).coordinate(link, recipe.seed_for(1))

@@ -48,15 +48,25 @@ def _column(values: np.ndarray | float) -> np.ndarray:
 
 class Server:
     def __init__(
-        self, network: FedGNN, counts: np.ndarray, rounds: int, rate: float, seed: int, *, noisy: bool
+        self,
+        network: FedGNN,
+        counts: np.ndarray,
+        withheld: np.ndarray,
+        rounds: int,
+        rate: float,
+        seed: int,
+        *,
+        noisy: bool,
     ) -> None:
+        """The `withheld` items get no gradients, and keep their prior."""
         self.counts, self._rounds, self._rate = np.append(counts, 0.0), rounds, rate
+        self._heard = np.append(counts * ~withheld, 0.0)
         self.weights = network.initial_weights(torch.float64).numpy()
         self._priors = np.append(np.full(network.width - 1, _EMBEDDING_PRIOR / (1 + noisy)), _BIAS_PRIOR)
         self.rows = np.random.default_rng(seed).normal(size=(len(self.counts), network.width)) * np.sqrt(self._priors)
-        self.rows *= (self.counts[:, None] > 0) * (0.1 if noisy else 1.0)
+        self.rows *= (self._heard[:, None] > 0) * (0.1 if noisy else 1.0)
         self.rows[:, -1] = 0
-        self.variances = 1 / (1 / self._priors + self.counts[:, None] / self.noise)
+        self.variances = 1 / (1 / self._priors + self._heard[:, None] / self.noise)
         self._trend = np.stack([np.ones(len(self.counts)), popularity(torch.tensor(self.counts)).numpy()], axis=1)
         self._before, self._targets = self.rows, np.zeros_like(self.rows)
         self._moments, self._steps = np.zeros((2, network.size)), 0
@@ -73,7 +83,7 @@ class Server:
 
     def _aim(self, gradient: np.ndarray, distortion: Distortion | None) -> np.ndarray:
         """Notes where the ratings alone would put each number, and returns the precision of that."""
-        information = np.maximum(self.counts[:-1, None], 1e-6) / self.noise
+        information = np.maximum(self._heard[:-1, None], 1e-6) / self.noise
         if distortion is None:
             self._targets[:-1] = self.rows[:-1] - gradient / information
             return np.vstack([information, [0]])
@@ -93,7 +103,7 @@ class Server:
         own = trust * (self._targets - usual)
         if distortion and distortion.skewed:  # The ratings are centred, so the biases should be.
             usual[:, -1] -= self.counts @ (usual + own)[:, -1] / self.counts.sum()
-        if self._steps > _SETTLING and (rated := self.counts > 0).any():
+        if self._steps > _SETTLING and (rated := self._heard > 0).any():
             self._priors[:-1] = (own**2 + self.variances)[rated, :-1].mean(axis=0)
         self._priors[-1] = (own[:, -1] @ own[:, -1] + 3 * _BIAS_PRIOR) / (trust[:, -1].sum() + 3)
         carried = 0 if distortion else _MOMENTUM * (self.rows - self._before)

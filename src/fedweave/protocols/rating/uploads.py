@@ -19,7 +19,7 @@ from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.keys import derive_key
 from fedweave.crypto.rings import RING64
-from fedweave.errors import ProtocolError, RangeError
+from fedweave.errors import InputError, ProtocolError, RangeError
 from fedweave.job import COORDINATOR, Job
 from fedweave.job.topics.rating import LAPLACE_STEPS, most_real_rows, row_clip
 from fedweave.nn.fedgnn import FedGNN, Gradients
@@ -30,6 +30,8 @@ from fedweave.protocols.rating.devices import Batch
 from fedweave.protocols.rating.server import Distortion, Summed
 
 COUNTS, DENSE, ROWS = "ratings of each item", "model updates", "item rows and weight gradients"
+SECRET_VARIABLE = "FEDWEAVE_PSEUDO_SECRET"
+_SHORTEST_SECRET = 32
 _CHUNK = 2**17
 """Numbers that get their noise together, which suits the cache."""
 
@@ -44,6 +46,9 @@ class Terms:
     holders: Sequence[str]
     trainers: Sequence[str]
     ratings: int
+    user_names: np.ndarray | None = None
+    item_names: np.ndarray | None = None
+    """A holder's digests of its users and of the catalogue. Without them, positions stand in."""
 
     def sum_of(self, tag: str) -> SecureSum:
         return SecureSum(tag, self.trainers, senders=self.holders)
@@ -66,6 +71,10 @@ class Uploads(ABC):
     def counted(self, total: np.ndarray) -> np.ndarray:
         """Coordinator: the ratings of each item, from the sum of those terms."""
         return total
+
+    def withheld(self, counts: np.ndarray) -> np.ndarray:
+        """A mask of the items whose gradients no device sends."""
+        return np.zeros(len(counts), bool)
 
     def prepare(self, batches: Sequence[Batch], counts: np.ndarray) -> None:  # noqa: B027
         """Party, once the counts are known."""
@@ -95,13 +104,24 @@ class Uploads(ABC):
 
 
 class Dense(Uploads):
-    """The whole table under masks, so that no list of items leaves."""
+    """The whole table under masks, so that no list of items leaves.
+
+    The rows of items with fewer than `privacy.min_count` ratings stay zero. Such a row would be nearly one user's
+    gradient, and those of one user are so alike that they would give that user's list of rare items.
+    """
+
+    def withheld(self, counts: np.ndarray) -> np.ndarray:
+        return (counts < self.privacy.min_count) & (not self.noisy)
+
+    def prepare(self, batches: Sequence[Batch], counts: np.ndarray) -> None:
+        self._withheld = self.withheld(counts)
 
     def _released(self, values: np.ndarray) -> np.ndarray:
         return values
 
     def send(self, link: Link) -> None:
         rows, weights = self._taken()
+        rows[self._withheld] = 0
         values = np.append(rows, weights)
         self.terms.sum_of(DENSE).contribute(
             link, self._released(values) if link.name in self.terms.trainers else values
@@ -183,6 +203,15 @@ class Slots:
     """Whether each of those first rows is real."""
 
 
+def lasting_secret() -> bytes | None:
+    """The one that this machine's owner keeps for all runs, so that a user's pseudo items stay the same for good."""
+    if not (text := os.environ.get(SECRET_VARIABLE)):
+        return None
+    if len(text) < _SHORTEST_SECRET:
+        raise InputError(f"{SECRET_VARIABLE}: needs {_SHORTEST_SECRET} random characters; try `openssl rand -hex 32`")
+    return derive_key(os.fsencode(text), "pseudo items")
+
+
 class Rows(Uploads):
     """As published: a device uploads the rows of its items in the clear, among pseudo rows, clipped and noised.
 
@@ -192,7 +221,11 @@ class Rows(Uploads):
 
     def __init__(self, terms: Terms, secret: bytes | None = None) -> None:
         super().__init__(terms)
-        self.secret, self.clip, self._most = secret or os.urandom(32), row_clip(terms.job), most_real_rows(terms.job)
+        self.secret, self.clip, self._most = (
+            secret or lasting_secret() or os.urandom(32),
+            row_clip(terms.job),
+            most_real_rows(terms.job),
+        )
         self.noisy = bool(self.privacy.pseudo_items or self.privacy.laplace)
         self.size = min(terms.items, self.privacy.pseudo_items + (self._most or terms.items))
         """Rows in an upload: exactly, with pseudo items, and else at most."""
@@ -201,13 +234,18 @@ class Rows(Uploads):
         self.slots: list[Slots] = []
         self._senders, self._counts, self._persistence = np.zeros(terms.items), np.zeros(terms.items), 0.0
 
+    def _times(self, purpose: str, user: int, items: np.ndarray) -> np.ndarray:
+        users, names = self.terms.user_names, self.terms.item_names
+        key = derive_key(self.secret, purpose, int(user if users is None else users[user]))
+        return bulk.waiting_times(key, items if names is None else names[items])
+
     def _real_slots(self, batch: Batch) -> Slots:
         """A device with more ratings than an upload has room for keeps to a secret choice of them."""
         items, present = batch.graphs.items, batch.graphs.present
         places = torch.arange(min(items.shape[1], self._most or items.shape[1])).repeat(len(items), 1)
         for row, count in enumerate(present.sum(1).long().tolist()):
             if count > places.shape[1]:
-                times = bulk.waiting_times(derive_key(self.secret, "real", int(batch.users[row])), count)
+                times = self._times("real", batch.users[row], items[row, :count].numpy())
                 places[row] = torch.from_numpy(np.argsort(times)[: places.shape[1]])
         return Slots(items.gather(1, places), places, present.gather(1, places) > 0)
 
@@ -216,7 +254,7 @@ class Rows(Uploads):
         items, rarity = np.empty((len(batch.users), self.size), np.int64), 1 / (counts + 0.5)
         for row, user in enumerate(batch.users.tolist()):
             real = slots.items[row].numpy()[slots.real[row].numpy()]
-            times = bulk.waiting_times(derive_key(self.secret, "pseudo", user), len(counts)) * rarity
+            times = self._times("pseudo", user, np.arange(len(counts))) * rarity
             times[real] = np.inf
             items[row] = np.append(real, np.argpartition(times, self.size - len(real) - 1)[: self.size - len(real)])
         return replace(slots, items=torch.from_numpy(items))

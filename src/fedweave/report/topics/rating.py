@@ -32,12 +32,23 @@ def _epsilons(found: dict[str, Any]) -> Table:
 
 def _mode(privacy: dict[str, Any], each: list[dict[str, Any]]) -> tuple[Tone, str]:
     if privacy["secure_aggregation"]:
-        return "good", "Every upload is the whole item table under masks, so it shows no list of items."
+        rare = (
+            f" The rows of items with fewer than {privacy['min_count']:,} ratings stay zero, since so few hide nobody."
+        )
+        rare = (
+            rare
+            if privacy["min_count"] > 1
+            else " The summed rows of items with one rating do show which share a user."
+        )
+        tone: Tone = "good" if privacy["epsilon"] or privacy["min_count"] > 1 else "caution"
+        return tone, "Every upload is the whole item table under masks, and names no item." + rare * (
+            not privacy["epsilon"]
+        )
     if not privacy["pseudo_items"]:
         return "bad", "Uploads are in the clear and have no pseudo items, so they show which items were rated."
     real, rows = (sum(one[key] for one in each) for key in ("real_rows", "rows"))
     return "caution", (
-        "Uploads are in the clear, among pseudo items that are fixed for each user"
+        "Uploads are in the clear, among pseudo items that stay the same in every round"
         + (f": {real / rows:.1%} of the rows are real" if rows else "")
         + ". No epsilon covers which rows they are, and averaging a user's uploads can tell real rows from pseudo ones."
     )

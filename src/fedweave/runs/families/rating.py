@@ -1,5 +1,6 @@
 """Ratings: one user to a client, simulated from one file or held by organisations."""
 
+import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -56,6 +57,9 @@ class Ratings(Family):
         if labelled and self.job.privacy.epsilon:
             with problems.gathering():
                 require_accountant()
+        if labelled and self.job.privacy.pseudo_items:
+            with problems.gathering():
+                uploads.lasting_secret()
         if "ratings" not in tables:
             return None
         return ratings.read_ratings(self.job, name, keys, tables["ratings"], problems, labelled=labelled)
@@ -73,6 +77,13 @@ class Ratings(Family):
             yield f"{shared:,} user ids are at several parties; each party's user is a client of its own"
         if not privacy.secure_aggregation and not privacy.pseudo_items:
             yield "an upload in the clear shows which items were rated; set privacy.pseudo_items, or keep the masks on"
+        if privacy.secure_aggregation and not privacy.epsilon and privacy.min_count < 2:
+            yield "privacy.min_count: at 1, the sums show which items with one rating were rated by the same user"
+        if privacy.pseudo_items and not os.environ.get(uploads.SECRET_VARIABLE):
+            yield (
+                "another run would draw other pseudo items, and the rows common to both would be the real ones; "
+                f"to keep them for good, set {uploads.SECRET_VARIABLE} to the same secret in every run"
+            )
         if privacy.epsilon and privacy.delta * len(users) >= 1:
             yield f"privacy.delta: {privacy.delta:g} would allow one of {len(users):,} users to be given away; lower it"
         if privacy.epsilon and not privacy.bounds:
@@ -103,18 +114,19 @@ class Ratings(Family):
             told = [(Kind.SEALED, COORDINATOR), *((Kind.TOTALS, to) for to in (COORDINATOR, *viewers))]
             return [(kind, to, topic, length * messages, messages) for kind, to in told]
 
-        sent = summed(method.MOMENTS, 2 * 48, users * (not job.privacy.bounds), DEVICES)
-        sent += summed(uploads.COUNTS, 8 * items, users, DEVICES) + summed(
+        sent = [(Kind.SCHEMA, to, method.NAMES, 4 * 8 * everyone, everyone) for to in (COORDINATOR, DEVICES)]
+        sent += summed(method.MOMENTS, 2 * 48 * (1 + method.BINS), everyone * (not job.privacy.bounds), DEVICES)
+        sent += summed(uploads.COUNTS, 8 * items, everyone, DEVICES) + summed(
             method.ERRORS, 5 * 48, validators * (rounds + 1)
         )
         length, steps = 8 * found["ranking_numbers"], habits.STEPS * bool(found["ranking_numbers"])
         sent += summed(habits.RANKS, 5 * 48, validators * bool(steps))
-        sent += summed(habits.HABITS, length, users * steps, DEVICES)
+        sent += summed(habits.HABITS, length, everyone * steps, DEVICES)
         answers = [
             (Kind.TOTALS, DEVICES, habits.HABITS, length * everyone * (steps + 1), everyone * (steps + bool(steps)))
         ]
         if job.privacy.secure_aggregation:
-            sent += summed(uploads.DENSE, 8 * (items * network.width + network.size), users * rounds, DEVICES)
+            sent += summed(uploads.DENSE, 8 * (items * network.width + network.size), everyone * rounds, DEVICES)
         else:
             length = rounds * (found["rows"] * (8 + size * network.width) + users * size * network.size)
             sent += [
@@ -123,7 +135,8 @@ class Ratings(Family):
             ]
         if job.model.neighbours:
             vectors = size * network.width * users * exchanges, users * exchanges
-            sent.append((Kind.OVERLAP, matcher, matching.TOKENS, 8 * (found["ratings"] + users), users))
+            tokens = 8 * (found["ratings"] + users), users
+            sent += [(Kind.OVERLAP, to, matching.TOKENS, *tokens) for to in (matcher, DEVICES)]
             sent += [(Kind.EMBEDDINGS, to, matching.VECTORS, *vectors) for to in (matcher, DEVICES)]
         orders, model = everyone * (rounds + 2), size * (2 * (items + 1) * network.width + network.size)
         answers += [
