@@ -112,9 +112,7 @@ def attacks(folder):
         "released once at 8": {"privacy.release_once": True, "privacy.total_epsilon": 8},
     }
     for title, keys in defences.items():
-        # Label DP splits the rows by their ids, so it needs its own undefended baseline, which pooled is.
-        compare = not keys or "privacy.unit" in keys
-        result = fedweave.run(job, audit=True, compare=compare, overrides={"privacy.alignment": "matcher", **keys})
+        result = fedweave.run(job, audit=True, compare=not keys, overrides={"privacy.alignment": "matcher", **keys})
         show(f"credit-default, {title}", [result], "auc")
         for one in result.details["audit"]["attacks"]:
             print(

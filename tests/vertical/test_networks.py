@@ -155,6 +155,17 @@ def test_under_label_dp_the_gradients_depend_on_the_randomised_labels_alone(monk
     np.testing.assert_array_equal(*sent)
 
 
+def test_which_rows_train_does_not_depend_on_their_labels(tmp_path):
+    (parties, table), found = views.table_views(60), []
+    for labels in (table.label, table.q > 0):
+        parties["a"]["table"] = table[["id", "p"]].assign(label=labels)
+        out = tmp_path / str(len(found))
+        fedweave.run(views.job(parties, "classification", training={"rounds": 1}, privacy=FAST), out)
+        found.append(kit.predictions(out).split.tolist())
+    assert found[0] == found[1]
+    assert set(found[0]) == {"train", "val", "test"}
+
+
 def test_a_party_reads_its_gradients_in_the_right_order_when_all_rows_train_and_agree():
     parties = views.table_views(200)[0]
     parties["a"]["table"]["split"] = "train"

@@ -1,4 +1,4 @@
-"""A split for differential privacy, in which no row's place depends on another row or on a label."""
+"""A split in which no row's place depends on another row or on a label."""
 
 import hashlib
 

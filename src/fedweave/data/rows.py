@@ -171,7 +171,8 @@ def read_party(
     if labelled:
         columns = [reader.label(label) for label in keys.label]
         shares = {"validation": job.training.validation, "test": job.training.test}
-        if job.privacy.unit:
+        # A vertical holder announces its training rows. Split by class and a public seed, they would show labels.
+        if job.privacy.unit or job.setting == "vertical":
             split = split_by_id(split, reader.ids, labelled_rows(columns), **shares, seed=job.seed)
         else:
             split = splits.complete_split(
