@@ -15,6 +15,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import phe
+import pyarrow as pa
 from common import data_folder
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -23,6 +24,7 @@ from sklearn.metrics import roc_auc_score
 import fedweave
 from fedweave.crypto import paillier
 from fedweave.crypto.paillier import bulk, workers
+from fedweave.data.splits import SPLIT_NAMES, complete_split
 from fedweave.protocols.vertical import alignment
 from fedweave.protocols.vertical.encrypted import linear, trees
 
@@ -40,12 +42,16 @@ LINEAR, TREES = {"model.name": "linear"}, {"model.name": "boosted-trees"}
 SCORECARD = LINEAR | {"model.scorecard": True}
 
 
-def divided(name, folder):
+def divided(name, folder, keys):
+    """The split is stratified. It has validation rows where the job would hold some out."""
     file, label, bank = DATA[name]
     table = pd.read_csv(data_folder() / name / file)
     table = table.rename(columns={table.columns[0]: "id", label: "label"})
     own = ["id", "label", *bank.split()]
-    table[own].to_csv(folder / "bank.csv", index=False)
+    validation = 0.2 if keys["model.name"] != "linear" or "report.contributions" in keys else 0.0
+    ids, labelled = pa.array(table.id.astype(str), pa.large_string()), np.ones(len(table), bool)
+    split = complete_split(None, ids, labelled, table.label.to_numpy(), validation=validation, test=0.2, seed=0)
+    table[own].assign(split=np.array(SPLIT_NAMES)[split]).to_csv(folder / "bank.csv", index=False)
     table.drop(columns=own[1:]).sample(frac=1, random_state=0).to_csv(folder / "agency.csv", index=False)
     parties = {party: {"table": str(folder / f"{party}.csv")} for party in ("bank", "agency")}
     return {"task": "classification", "setting": "vertical", "parties": parties}, table.set_index("id")
@@ -101,7 +107,7 @@ def weights_against_plaintext(trainings):
 
 def run(name, keys):
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
-        (job, table), out, watch = divided(name, Path(scratch)), Path(scratch) / "run", Watch(stack)
+        (job, table), out, watch = divided(name, Path(scratch), keys), Path(scratch) / "run", Watch(stack)
         spread, blinded = watch.on(bulk, "spread"), watch.on(alignment, "multiply_all")
         trainings, grown = watch.on(linear.Linear, "train"), watch.on(trees._Grower, "grow")
         start, clock = cpu(), time.perf_counter()
@@ -137,7 +143,7 @@ def run(name, keys):
 def one_round(rows=2000):
     """The textbook round on one core: encrypt each row's residual, form Xᵀ⟦d⟧, mask it, decrypt it and unmask it."""
     with tempfile.TemporaryDirectory() as scratch:
-        table = divided("credit-default", Path(scratch))[1][:rows]
+        table = divided("credit-default", Path(scratch), LINEAR)[1][:rows]
     x = table.drop(columns=["label", *DATA["credit-default"][2].split()]).to_numpy(float)
     x, d = (
         (x - x.mean(axis=0)) / x.std(axis=0),
@@ -176,7 +182,6 @@ CASES = {
     "coordinator": lambda: run("credit-default", LINEAR | {"privacy.key_holder": "coordinator"}),
     "scorecard": lambda: run("credit-default", SCORECARD | {"report.contributions": True}),
     "trees": lambda: run("credit-default", TREES | {"report.contributions": True}),
-    "label-dp": lambda: run("credit-default", LINEAR | {"privacy.unit": "label", "privacy.epsilon": 1.0}),
     "large": lambda: run("give-me-some-credit", LINEAR),
     "large-trees": lambda: run("give-me-some-credit", TREES),
     "german": lambda: [run("german-credit", keys) for keys in (LINEAR, SCORECARD, TREES)],

@@ -47,6 +47,7 @@ def test_sites_train_and_predict_as_one_machine_does_and_each_keeps_its_own_part
     assert set(pd.read_csv(own).column) == {"q", "r"}
 
 
+@pytest.mark.slow
 def test_a_coordinator_may_sit_at_a_party_unless_it_has_the_key(sites):
     for party in "abc":
         sites.allow(party, coordinator_at="a")
