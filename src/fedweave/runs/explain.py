@@ -167,7 +167,7 @@ def explain(
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> Explanation:
-    """Find the features and edges whose absence would change one score most. The other arguments are those of `predict`.
+    """Find the features and edges whose absence would change one score most. Other arguments are as in `predict`.
 
     Args:
         out: a folder to write `explained.json` in.

@@ -53,9 +53,10 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
     split = (columns := dict(columns)).pop("split", data.split)
     arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(split), *columns.values()]
     table = pa.table(arrays, names=[*keys, "split", *columns])
-    files: Mapping[str, Any] = data.files or {path.name: None}
-    for name, rows in files.items():
-        write_csv(table if rows is None else table.filter(rows), path.with_name(name))
+    if not data.files:
+        write_csv(table, path)
+    for name, rows in (data.files or {}).items():
+        write_csv(table.filter(rows), path.with_name(name))
 
 
 def stored_split(path: Path, ids: pa.Array, id_names: Sequence[str]) -> np.ndarray:

@@ -5,7 +5,6 @@ a careful first version would be: linear in nodes and edges, with each sparse ma
 transpose built once, and everything else left to autograd.
 """
 
-
 import numpy as np
 import scipy.sparse
 import torch
