@@ -203,7 +203,7 @@ def sent(job, out, run=None):
 
 
 def test_the_noise_and_both_epsilons_follow_the_analytic_gaussian(tmp_path):
-    """methods: a sensitivity of 1 at epsilon 1 and delta 1e-5 needs a deviation of 3.7306."""
+    """A sensitivity of 1 at epsilon 1 and delta 1e-5 needs a deviation of 3.7306."""
     keys = {"training": {"rounds": 3, "patience": 0}, "privacy": FAST | {"total_epsilon": 1.0}}
     result, rows = sent(views.job(views.table_views(200)[0], "classification", **keys), tmp_path)
     assert {len(releases) for releases in rows.values()} == {1, 4}

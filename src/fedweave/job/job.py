@@ -103,6 +103,15 @@ class Job(Section):
             raise ValueError(f"must be 1 or {JOB_FORMAT}; a later format needs a later fedweave")
         return value
 
+    def unusual_keys(self, table: str) -> list[str]:
+        """Those of one table that differ from their declared defaults; for `[data]`, at any party."""
+        sections = (self.data, *self.parties.values()) if table == "data" else (getattr(self, table),)
+        return [
+            key
+            for key, field in type(sections[0]).model_fields.items()
+            if any(getattr(one, key) != field.get_default(call_default_factory=True) for one in sections)
+        ]
+
     def party(self, name: str) -> Party:
         """One party's tables and keys, with `[data]` filling in what it does not override."""
         return Party(**{**self.data.given(), **self.parties[name].given()})

@@ -139,7 +139,6 @@ class Model(
 class Training(
     rating.Training,
     graphs.Training,
-    rows.Training,
     rounds.Training,
     sfl.Training,
 ):
@@ -164,7 +163,6 @@ class Privacy(
     rating.Privacy,
     nodes.Privacy,
     graphs.Privacy,
-    rows.Privacy,
     aggregation.Privacy,
     dp.Privacy,
     vertical.Privacy,

@@ -34,11 +34,9 @@ def with_devices(keys: dict[str, Any]) -> dict[str, Any]:
 def unhonoured(job: "Job", honoured: Mapping[str, Collection[str]]) -> Iterator[str]:
     """An error for each key that differs from its default, and is not listed for its table."""
     for table in _TABLES:
-        for section in (job.data, *job.parties.values()) if table == "data" else (getattr(job, table),):
-            for key, field in type(getattr(job, table)).model_fields.items():
-                usual = field.get_default(call_default_factory=True)
-                if key not in honoured.get(table, ()) and getattr(section, key) != usual:
-                    yield f"{table}.{key}: {job.task} cannot honour this key; remove it"
+        for key in job.unusual_keys(table):
+            if key not in honoured.get(table, ()):
+                yield f"{table}.{key}: {job.task} cannot honour this key; remove it"
 
 
 def mismatched(job: "Job") -> Iterator[str]:

@@ -154,9 +154,8 @@ def _protections(job: "Job") -> Iterator[str]:
 def conflicts(job: "Job") -> Iterator[str]:
     if job.task != "rating":
         for table, own in _OWN.items() if job.setting == "horizontal" else ():
-            for section in (job.data, *job.parties.values()) if table == "data" else (getattr(job, table),):
-                keys = (key for key in own.model_fields if _is_set(section, key))
-                yield from (f"{table}.{key}: only {_TASK} has this key; remove it" for key in keys)
+            keys = (key for key in job.unusual_keys(table) if key in own.model_fields)
+            yield from (f"{table}.{key}: only {_TASK} has this key; remove it" for key in keys)
         return
     own_keys = {table: list(own.model_fields) for table, own in _OWN.items()}
     yield from unhonoured(job, {table: [*keys.split(), *own_keys.get(table, ())] for table, keys in _BORROWED.items()})

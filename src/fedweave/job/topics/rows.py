@@ -51,14 +51,6 @@ class Model(Section):
     image_size: Annotated[int, Field(ge=1, le=1024)] | None = None
 
 
-class Training(Section):
-    pass
-
-
-class Privacy(Section):
-    pass
-
-
 def _form(job: "Job", name: str) -> Form:
     party = job.parties[name]
     text = party.text if "text" in party.model_fields_set else job.data.text

@@ -77,14 +77,6 @@ _OWN: dict[str, type[Section]] = {"data": DataKeys, "model": Model, "privacy": P
 _OF_CREDIT = {"model": credit.Model.model_fields, "privacy": credit.Privacy.model_fields}
 
 
-def _changed(job: "Job", table: str) -> Iterator[str]:
-    """The keys that differ from their defaults, for `[data]` at any party."""
-    for section in (job.data, *job.parties.values()) if table == "data" else (getattr(job, table),):
-        for key, field in type(getattr(job, table)).model_fields.items():
-            if getattr(section, key) != field.get_default(call_default_factory=True):
-                yield key
-
-
 def misplaced(job: "Job") -> Iterator[str]:
     """For a job of any setting: keys that it has no use for, and ids that could not be aligned."""
     aligns = job.setting in ("vertical", "transfer")
@@ -93,7 +85,7 @@ def misplaced(job: "Job") -> Iterator[str]:
     )
     for table, borrowed in _BORROWED.items():
         own = [*_OWN[table].model_fields] if table in _OWN else []
-        for key in _changed(job, table):
+        for key in job.unusual_keys(table):
             if job.setting != "transfer" and table == "privacy" and key in transfer.Privacy.model_fields:
                 yield f'{table}.{key}: only setting = "transfer" has this key; remove it'
             elif job.setting == "horizontal" and key in (*own, *_OF_CREDIT.get(table, ())):
@@ -123,7 +115,7 @@ def _noise(job: "Job") -> Iterator[str]:
     privacy = job.privacy
     if privacy.release_epsilon and privacy.total_epsilon:
         yield "privacy.release_epsilon and privacy.total_epsilon each settle the noise; set one"
-    for key in {"mechanism", "release_once", "noise_on", "clip"} & set(_changed(job, "privacy")):
+    for key in {"mechanism", "release_once", "noise_on", "clip"} & set(job.unusual_keys("privacy")):
         if not has_noise(job):
             yield f"privacy.{key}: needs an amount of noise; set privacy.total_epsilon or privacy.release_epsilon"
     if has_noise(job) and job.model.agreement:
