@@ -18,6 +18,7 @@ from fedweave.engines.flare.session import ServerUnreachableError
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import ProtocolError
 from fedweave.job import COORDINATOR
+from fedweave.job.forms import FILE_KEYS
 from fedweave.runs.federation import coordinator, playing, submit
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.federation.services import Serving
@@ -42,8 +43,10 @@ def deploy(federation, keys, prefix=""):
         for key, table in tables.items():
             table.to_parquet(federation.sites[name] / f"{prefix}{key}.parquet")
         known = SiteHome(federation.sites[name]).rules.data
-        federation.allow(name, data=known | {prefix + key: f"{prefix}{key}.parquet" for key in tables})
-        parties[name] = party | {key: prefix + key for key in tables}
+        files = {key: path for key, path in party.items() if key in FILE_KEYS and isinstance(path, str)}
+        files |= {key: f"{prefix}{key}.parquet" for key in tables}
+        federation.allow(name, data=known | {prefix + key: path for key, path in files.items()})
+        parties[name] = party | {key: prefix + key for key in files}
     return keys | {"parties": parties}
 
 

@@ -8,12 +8,16 @@ import typer
 import fedweave
 from fedweave.cli import federation
 from fedweave.cli.extras import add_commands
-from fedweave.cli.options import AllowLocal, JobFile, Overwrite, Resume, Settings, group
+from fedweave.cli.options import AllowLocal, AtRound, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
 
 app = group("Train one model among parties that may not pool their data, and see what each gained and revealed.")
 app.add_typer(federation.app, name="federation")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def _show_version(asked: bool) -> None:
@@ -93,6 +97,16 @@ def split(
     owner_column: Annotated[
         bool, typer.Option("--owner-column", help="Name the far end's party in each edge table.")
     ] = False,
+    labels: Annotated[int | None, typer.Option(metavar="N", help="Keep only so many training labels in all.")] = None,
+    label_parties: Annotated[
+        str | None, typer.Option(metavar="WHO", help="Who keeps those: how many, or names with commas. [default: all]")
+    ] = None,
+    label_classes: Annotated[
+        str | None, typer.Option(metavar="GROUPS", help='The classes that each of them keeps, as in "0,1;2,3".')
+    ] = None,
+    labels_apart: Annotated[
+        bool, typer.Option("--labels-apart", help="Hand their unlabelled training rows to the other parties.")
+    ] = False,
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
@@ -105,13 +119,18 @@ def split(
             parties=parties,
             by=by,
             owner_column=owner_column,
+            labels=labels,
+            label_parties=label_parties
+            and (int(label_parties) if label_parties.isdecimal() else _names(label_parties)),
+            label_classes=list(map(_names, label_classes.split(";"))) if label_classes else None,
+            labels_apart=labels_apart,
             overrides=overrides,
             overwrite=overwrite,
         )
     table(["party", division.unit], ([name, f"{count:,}"] for name, count in division.nodes.items()))
     if division.edges:
         say(f"{division.cut_edges:,} of {division.edges:,} edges run between parties.")
-    say(f"Next: fedweave run {division.job} --out RUN --compare")
+    say(f"Next: fedweave run {division.job} --out RUN --compare" + " --set model.name=fedssl" * bool(labels))
 
 
 @app.command()
@@ -171,6 +190,7 @@ def predict(
     job: JobFile,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     allow_local: AllowLocal = False,
+    at_round: AtRound = None,
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
@@ -181,6 +201,7 @@ def predict(
             job,
             out,
             allow_local=allow_local,
+            at_round=at_round,
             overrides=_overrides(settings),
             overwrite=overwrite,
             progress=progress,

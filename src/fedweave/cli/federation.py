@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from fedweave.cli import kits
-from fedweave.cli.options import AllowLocal, JobFile, Resume, Settings, group, overrides
+from fedweave.cli.options import AllowLocal, AtRound, JobFile, Resume, Settings, group, overrides
 from fedweave.cli.terminal import say, table, working
 
 app = group("Run jobs across the parties' own machines. It needs the extra `flare`.")
@@ -168,6 +168,7 @@ def predict(
         str | None, typer.Option(help="Of the predictions, at every site. [default: NAME and the time]")
     ] = None,
     allow_local: AllowLocal = False,
+    at_round: AtRound = None,
     settings: Settings = None,
 ) -> None:
     """Have the sites score the data that JOB names. Each keeps its own predictions."""
@@ -175,7 +176,14 @@ def predict(
         from fedweave.runs.federation import submit as submitter
 
         done = submitter.predict(
-            run, job, kit, name, allow_local=allow_local, overrides=overrides(settings), progress=progress
+            run,
+            job,
+            kit,
+            name,
+            allow_local=allow_local,
+            at_round=at_round,
+            overrides=overrides(settings),
+            progress=progress,
         )
     say("\n".join(done.notes))
 

@@ -12,6 +12,9 @@ AllowLocal = Annotated[
     bool,
     typer.Option("--allow-local", help="If a party that the model needs is missing, give local scores, so marked."),
 ]
+AtRound = Annotated[
+    int | None, typer.Option("--round", metavar="N", help="Use the model of this one of training.keep_rounds.")
+]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one key, as in training.rounds=50.")
 ]

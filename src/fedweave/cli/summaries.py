@@ -8,6 +8,7 @@ from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
 from fedweave.report import format_metric, metric_title, verdict
 from fedweave.report.figures import listed
+from fedweave.report.topics.few_labels import generator_share
 from fedweave.report.topics.recovered import PROVES_NOTHING, audit_of, successes
 from fedweave.store.result import Arm, Metrics, Result
 
@@ -20,7 +21,8 @@ def _guarantees(result: Result) -> Iterator[str]:
     for name, party in result.parties.items():
         for one in party.dp:
             budget = f"epsilon {one['epsilon']:.3g} and delta {one['delta']:g}"
-            text = f"{budget} for the unit '{one['unit']}', against {one['observer']}"
+            only = f" ({one['only']} only)" if "only" in one else ""
+            text = f"{budget} for the unit '{one['unit']}'{only}, against {one['observer']}"
             holders.setdefault(text, []).append(name)
     for text, names in holders.items():
         yield f"Privacy of {listed(names)}: {text}. The report lists what that does not cover."
@@ -32,7 +34,7 @@ def show_result(result: Result, out: Path) -> None:
 
     rows = [row(name, party.test) for name, party in result.parties.items()]
     table([f"test {metric_title(result.metric)}", *result.test], [*rows, row("overall", result.test)])
-    for sentence in verdict(result):
+    for sentence in [*verdict(result), *(text for _, text in generator_share(result))]:
         say(sentence, wrap=True)
     for sentence in _guarantees(result):
         say(sentence, wrap=True)

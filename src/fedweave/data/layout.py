@@ -29,6 +29,8 @@ class Sizes(BaseModel, frozen=True):
     nodes: int
     train: int
     val: int
+    unlabelled: int = 0
+    """The rows that train without a label, where a model learns from those."""
 
 
 class Summary(BaseModel, frozen=True):

@@ -13,6 +13,7 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.edges import Edges
 from fedweave.data.labels import Label
+from fedweave.data.splits import TEST, VAL
 from fedweave.data.tables import Table, by_type, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
@@ -67,6 +68,10 @@ class PartyData:
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""
         return (self.split == split) & (labelled_rows(self.labels) if self.labels else True)
+
+    def unlabelled(self) -> np.ndarray:
+        """A mask of the rows without a label that neither test nor validate."""
+        return ~labelled_rows(self.labels) & ~np.isin(self.split, (VAL, TEST))
 
     def strata(self) -> np.ndarray:
         return strata_of(self.labels)

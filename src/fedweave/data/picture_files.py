@@ -26,6 +26,10 @@ _MOST_BYTES = 2**32
 
 
 def picture_paths(folder: Path) -> Iterator[Path]:
+    return files_in(folder, SUFFIXES)
+
+
+def files_in(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
     """At any depth, in the order of their names. Hidden files are left out, and no folder is entered twice."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
@@ -34,7 +38,7 @@ def picture_paths(folder: Path) -> Iterator[Path]:
             continue
         seen.add(real)
         folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
-        yield from (Path(parent, name) for name in sorted(files) if name.lower().endswith(SUFFIXES) and name[0] != ".")
+        yield from (Path(parent, name) for name in sorted(files) if name.lower().endswith(suffixes) and name[0] != ".")
 
 
 def split_in_name(name: str | Path) -> int:

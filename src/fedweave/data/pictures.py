@@ -120,7 +120,7 @@ def _opened(source: bytes | Path) -> Iterator[Image.Image]:
         raise InputError(f"the picture cannot be read ({error!s:.100}); replace it, or remove it") from None
 
 
-def _converted(picture: Image.Image, shape: Shape) -> np.ndarray:
+def converted(picture: Image.Image, shape: Shape) -> np.ndarray:
     height, width, channels = shape
     picture.draft(None, (2 * max(height, width),) * 2)  # A large JPEG decodes far faster at a fraction of its size.
     ImageOps.exif_transpose(picture, in_place=True)
@@ -133,7 +133,9 @@ def _converted(picture: Image.Image, shape: Shape) -> np.ndarray:
     return np.asarray(picture).reshape(shape)
 
 
-def _each(sources: Sequence[bytes | Path], locate: Locator, use: Callable[[int, Image.Image], Any]) -> list[str]:
+def each_picture(
+    sources: Sequence[bytes | Path], locate: Callable[[int], str], use: Callable[[int, Image.Image], Any]
+) -> list[str]:
     """Calls `use` with each row and its picture. Returns what went wrong, by file."""
     errors = []
     with warnings.catch_warnings(action="ignore"):
@@ -153,7 +155,7 @@ def _decode(column: pa.ChunkedArray, locate: Locator, shape: Shape) -> np.ndarra
     if (raw := _raw(sources)) is not None and raw.shape[1:] == shape:
         return raw
     pixels = np.empty((len(sources), *shape), np.uint8)
-    if errors := _each(sources, locate, lambda row, picture: np.copyto(pixels[row], _converted(picture, shape))):
+    if errors := each_picture(sources, locate, lambda row, picture: np.copyto(pixels[row], converted(picture, shape))):
         raise InputError(errors)
     return pixels
 
@@ -165,7 +167,7 @@ def usual_shape(table: Table, name: str, longest_side: int | None) -> Shape:
     if (raw := _raw(sample)) is not None:
         seen.append(((raw.shape[2], raw.shape[1]), "L" if raw.shape[3] == 1 else "RGB"))
     else:
-        _each(sample, table.locate, lambda _, picture: seen.append((picture.size, picture.mode)))
+        each_picture(sample, table.locate, lambda _, picture: seen.append((picture.size, picture.mode)))
     width, height = Counter(size for size, _ in seen).most_common(1)[0][0] if seen else (1, 1)
     scale = (longest_side or min(LONGEST_SIDE, max(height, width))) / max(height, width)
     channels = 1 if all(mode in _GREY for _, mode in seen) else 3

@@ -103,10 +103,14 @@ def _class_schema(rows: TrainingRows, classes: list[list[str]], positive: str | 
     )
 
 
-def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total) -> Schema:
-    """Every role calls this with its own rows, and gets the same schema."""
+def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: Total | None = None) -> Schema:
+    """Every role calls this with its own rows, and gets the same schema.
+
+    Args:
+        of_labels: adds up the class counts, if fewer parties have those than have rows.
+    """
     train, columns = own_rows.mask, own_rows.columns
-    rows = sum(sizes.train for sizes in layout.sizes.values())
+    rows = sum(sizes.train + sizes.unlabelled for sizes in layout.sizes.values())
     targets = [label[train] for label in own_rows.labels if isinstance(label, np.ndarray)]
 
     own = [_moments(columns.numbers[name].stored(train)) for name in layout.numbers] + list(map(_moments, targets))
@@ -142,10 +146,14 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total) -> Schema:
     )
     if layout.classes is None:
         return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
-    return Schema(features=features, labels=_class_schema(own_rows, layout.classes, layout.positive, total))
+    return Schema(
+        features=features, labels=_class_schema(own_rows, layout.classes, layout.positive, of_labels or total)
+    )
 
 
-def _fit_undeclared(rows: TrainingRows, layout: Layout, total: Total, declared: Declared) -> Schema:
+def _fit_undeclared(
+    rows: TrainingRows, layout: Layout, total: Total, declared: Declared, of_labels: Total | None = None
+) -> Schema:
     """`fit_schema` for what is not declared, and the rest from the declaration."""
     stated = {name: _from_bounds(bounds) for name in layout.numbers if (bounds := declared.feature(name))}
     listed = {name: max(map(abs, bounds)) for name in layout.listed if (bounds := declared.feature(name))}
@@ -160,7 +168,7 @@ def _fit_undeclared(rows: TrainingRows, layout: Layout, total: Total, declared: 
         labels = LabelSchema(scalings=list(map(_from_bounds, declared.targets)))
     if labels:
         rows, rest = replace(rows, labels=[]), rest | {"classes": None}
-    schema = fit_schema(rows, layout.model_copy(update=rest), total)
+    schema = fit_schema(rows, layout.model_copy(update=rest), total, of_labels)
     features = {"numbers": schema.features.numbers | stated, "listed": schema.features.listed | listed}
     return Schema(features=schema.features.model_copy(update=features), labels=labels or schema.labels)
 
@@ -175,7 +183,10 @@ def agree_schema(
     """
     rows, declared = TrainingRows.of(data) if data else TrainingRows.none(layout), declared or Declared()
     rows = rows if layout.label_count else replace(rows, labels=[])
-    schema, parts = _fit_undeclared(rows, layout, total_among(layout.trainers), declared), {}
+    if data and any(sizes.unlabelled for sizes in layout.sizes.values()):
+        rows = replace(rows, mask=rows.mask | data.unlabelled())
+    holders = [party for party, sizes in layout.sizes.items() if sizes.train or sizes.unlabelled]
+    schema, parts = _fit_undeclared(rows, layout, total_among(holders), declared, total_among(layout.trainers)), {}
     for name, one in layout.parts.items():
         part = data.parts.get(name) if data else None
         rows = TrainingRows(part.columns, [], part.train) if part else TrainingRows.none(one)

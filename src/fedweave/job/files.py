@@ -90,4 +90,6 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None, *, a
         raise InputError(f"{path}: {problem}" for problem in error.problems) from None
     for party in keys["parties"].values() if anchor else ():
         party |= {key: anchored(party[key], path.absolute().parent) for key in FILE_KEYS if key in party}
+    if anchor and (pretrained := keys.get("model", {}).get("pretrained")):
+        keys["model"]["pretrained"] = anchored(pretrained, path.absolute().parent)
     return Job(**keys)

@@ -37,6 +37,7 @@ class Job(Section):
         "graph-generation",
         "classification",
         "regression",
+        "detection",
         "rating",
         "forecasting",
     ]

@@ -55,7 +55,10 @@ def _training(job: "Job") -> Iterator[str]:
     training, model = job.training, job.model
     if training.validation + training.test >= 1:
         yield "training.validation and training.test leave no rows to train on; make their sum less than 1"
-    if training.metric and (training.metric in ("rmse", "mae")) != job.is_regression:
+    if training.metric and (
+        (training.metric in ("rmse", "mae")) != job.is_regression
+        or (training.metric == "map50" and job.task != "detection")
+    ):
         yield f"training.metric: {training.metric} does not measure {job.task}; remove the key"
     if model.name == "gat" and model.heads and model.hidden % model.heads:
         yield f"model.heads: {model.heads} must divide model.hidden, which is {model.hidden}"

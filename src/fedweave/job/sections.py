@@ -10,7 +10,9 @@ from fedweave.job.section import Count, Names, Section, Share, Text
 from fedweave.job.topics import (
     aggregation,
     credit,
+    detection,
     dp,
+    few_labels,
     forecasting,
     gathered,
     graphs,
@@ -28,10 +30,14 @@ from fedweave.job.topics import (
 MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for name in names))
 
 
-Metric = Literal["accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi"]
+Metric = Literal[
+    "accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi", "map50"
+]
 
 
-class DataKeys(rating.DataKeys, networks.DataKeys, graphs.DataKeys, rows.DataKeys, vertical.DataKeys):
+class DataKeys(
+    rating.DataKeys, networks.DataKeys, graphs.DataKeys, rows.DataKeys, detection.DataKeys, vertical.DataKeys
+):
     """How to read the tables."""
 
     id: Annotated[Names, Field(min_length=1)] = ["id"]
@@ -97,6 +103,8 @@ class Model(
     links.Model,
     graphs.Model,
     rows.Model,
+    few_labels.Model,
+    detection.Model,
     aggregation.Model,
     vertical.Model,
     credit.Model,
@@ -141,6 +149,8 @@ class Training(
     graphs.Training,
     rounds.Training,
     sfl.Training,
+    few_labels.Training,
+    detection.Training,
 ):
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50
@@ -165,6 +175,7 @@ class Privacy(
     graphs.Privacy,
     aggregation.Privacy,
     dp.Privacy,
+    few_labels.Privacy,
     vertical.Privacy,
     transfer.Privacy,
     credit.Privacy,

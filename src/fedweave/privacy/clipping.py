@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import get_gradient_edge
 
-from fedweave.privacy.layers import ARGUMENTS, Call, Dense, Gradients, rule_for
+from fedweave.privacy.layers import ARGUMENTS, Call, Dense, Gradients, Outer, rule_for
 
 Loss = Callable[[np.ndarray], Tensor]
 """Summed over these rows."""
@@ -77,7 +77,7 @@ class Clipper:
         seen = []
 
         def note(layer: nn.Module, args: tuple, kwargs: dict[str, Any], output: Tensor) -> None:
-            if output.requires_grad:
+            if output.requires_grad and any(one.requires_grad for one in layer.parameters(False)):
                 seen.append((layer, dict(zip(ARGUMENTS, args, strict=False)) | kwargs, get_gradient_edge(output)))
 
         with ExitStack() as hooks:
@@ -100,7 +100,7 @@ class Clipper:
                 if not parameter.requires_grad:
                     continue
                 one, earlier = gradients.get(name), found.get(id(parameter))
-                if isinstance(one, Dense) and isinstance(earlier, Dense):
+                if isinstance(one, Dense | Outer) and isinstance(earlier, Dense | Outer):
                     one = Dense(one.values + earlier.values)
                 elif one is None or earlier is not None:
                     raise _UnclearError

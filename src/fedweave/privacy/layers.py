@@ -37,6 +37,11 @@ class Outer:
     def __init__(self, left: Tensor, right: Tensor) -> None:
         self.left, self.right = left.double(), right.double()
 
+    @property
+    def values(self) -> Tensor:
+        """Formed after all, for a layer that is called more than once."""
+        return (self.left[:, :, None] * self.right[:, None, :]).flatten(1)
+
     def squares(self) -> Tensor:
         return (torch.linalg.vector_norm(self.left, dim=1) * torch.linalg.vector_norm(self.right, dim=1)).square()
 

@@ -39,6 +39,9 @@ STYLES = {
     "hits_at_10": MetricStyle("Hits@10", "percent", "How often the true answer is among the first ten."),
     "recall_at_10": MetricStyle("Recall@10", "percent", "The share of a user's liked items among ten recommended."),
     "ndcg_at_10": MetricStyle("NDCG@10", "fraction", "Rewards liked items near the top of the ten. 1 is perfect."),
+    "map50": MetricStyle(
+        "mAP50", "fraction", "How well the boxes find the objects, averaged over classes. 1 is perfect."
+    ),
     "nmi": MetricStyle("NMI", "fraction", "How well the clusters agree with the labels. 0 is chance; 1 is perfect."),
 }
 
@@ -56,7 +59,7 @@ def metric_title(name: str) -> str:
 def metric_in_prose(name: str) -> str:
     """The metric's name inside a sentence: "accuracy", but "AUC"."""
     title = metric_title(name)
-    return title if title[:2].isupper() else title[:1].lower() + title[1:]
+    return title if title[1:2].isupper() else title[:1].lower() + title[1:]
 
 
 def defined(value: float | None) -> TypeGuard[float]:

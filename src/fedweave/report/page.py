@@ -3,12 +3,13 @@
 import base64
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
 from fedweave.report import curves, figures, findings, intervals, ledger, scope
+from fedweave.report.panels import Panel
 from fedweave.report.topics import all_panels
 from fedweave.store.result import Arm, Result
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def render(result: Result) -> str:
+def render(result: Result, exhibits: Iterable[Panel] = ()) -> str:
     """The page, to be saved as UTF-8. Its content security policy allows its own stylesheet and no more."""
     tests = [result.test, *(party.test for party in result.parties.values())]
     measured = [name for test in tests for metrics in test.values() for name in metrics]
@@ -40,7 +41,7 @@ def render(result: Result) -> str:
         kinds=ledger.kind_totals(result),
         senders=ledger.senders(result),
         receivers=ledger.receivers(result),
-        panels=all_panels(result),
+        panels=[*exhibits, *all_panels(result)],
         one_graph=result.task.startswith(("node", "edge", "link")),
         settings=list(_flatten(result.settings)),
     )

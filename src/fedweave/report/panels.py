@@ -1,8 +1,13 @@
 """Sections of the report that only some jobs have, described as data. All their text stays text."""
 
+import base64
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
+
+import numpy as np
+from PIL import Image
 
 from fedweave.report.axis import Axis, fitting_axis, linear_axis
 from fedweave.report.figures import defined
@@ -88,6 +93,30 @@ class Chart:
         ]
 
 
+class Outline(NamedTuple):
+    """A box on a picture, in its pixels. One with no title is dashed."""
+
+    left: float
+    top: float
+    right: float
+    bottom: float
+    title: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    pixels: np.ndarray
+    """`uint8 [height, width, 3]`."""
+    outlines: Sequence[Outline] = ()
+
+    @property
+    def address(self) -> str:
+        """Holds the picture itself, so that the page needs no other file."""
+        Image.fromarray(self.pixels).save(file := io.BytesIO(), "JPEG", quality=90)
+        return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
+
+
 @dataclass(frozen=True)
 class Panel:
     title: str
@@ -99,6 +128,7 @@ class Panel:
     """In small print, at the end."""
     private: bool = False
     """Whether it tells what was revealed, and so follows the ledger rather than the comparison."""
+    pictures: Sequence[Picture] = ()
 
 
 Panels = Iterator[Panel]

@@ -13,11 +13,10 @@ from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TEST, looks_like_split
 from fedweave.job import Job
+from fedweave.names import some
 
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(f"{name!r:.40}" for name in names[:5])
-    return f"{shown} and {len(names) - 5:,} more" if len(names) > 5 else shown
+TEACHES_NOTHING = "has no labelled training rows; it gets predictions, but teaches the model nothing"
+NO_VALIDATION = "there are no validation rows, so every round is run and the last one is kept"
 
 
 def _held_alone(held: Mapping[str, set[str]]) -> dict[str, set[str]]:
@@ -65,7 +64,7 @@ def about_columns(
         for party, own in _held_alone(held).items():
             if only := [name for name in summaries[party].categories[column] if name in own]:
                 yield (
-                    f"column {column!r}: only {party} has {_some(only)}; the weights for such a category move with "
+                    f"column {column!r}: only {party} has {some(only)}; the weights for such a category move with "
                     "that party's data alone, which the others can see"
                 )
     listed = {name for data in parties.values() if data.columns.listed for name in data.columns.listed.names.tolist()}
@@ -82,17 +81,17 @@ def _about_classes(label: str, columns: Mapping[str, Words], classes: list[str])
     held = {party: words.names.to_pylist() for party, words in columns.items() if len(words.names)}
     for party, names in held.items():
         if respelt := sorted(name for name in names if written.get(class_key(name), name) != name):
-            spellings = _some([written[class_key(name)] for name in respelt])
-            yield f"label {label!r}: {_some(respelt)} at {party} is taken for {spellings}, and predicted as that"
+            spellings = some([written[class_key(name)] for name in respelt])
+            yield f"label {label!r}: {some(respelt)} at {party} is taken for {spellings}, and predicted as that"
     for party, own in _held_alone({party: set(map(class_key, names)) for party, names in held.items()}).items():
         if only := [name for key, name in written.items() if key in own]:
-            yield f"label {label!r}: only {party} has {_some(only)}; see that all parties write their classes alike"
+            yield f"label {label!r}: only {party} has {some(only)}; see that all parties write their classes alike"
 
 
 def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
     for name in parties:
         if not layout.sizes[name].train:
-            yield f"{name} has no labelled training rows; it gets predictions, but teaches the model nothing"
+            yield f"{name} {TEACHES_NOTHING}"
     for index, classes in enumerate(layout.classes or ()):
         columns = {name: label for name, data in parties.items() if isinstance(label := data.labels[index], Words)}
         yield from _about_classes(next(iter(parties.values())).keys.label[index], columns, classes)
@@ -101,9 +100,9 @@ def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[s
             tested = label.names.filter(label.counts(parties[name].rows(TEST)) > 0).to_pylist()
             if new := [word for word in tested if class_key(word) not in known]:
                 source = parties[name].source
-                yield f"{source}: only test rows have the class {_some(new)}, which the model can never predict"
+                yield f"{source}: only test rows have the class {some(new)}, which the model can never predict"
     if not any(sizes.val for sizes in layout.sizes.values()):
-        yield "there are no validation rows, so every round is run and the last one is kept"
+        yield NO_VALIDATION
 
 
 def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:

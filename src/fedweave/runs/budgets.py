@@ -15,9 +15,10 @@ from fedweave.errors import Problems
 from fedweave.job import Job
 from fedweave.job.messages import suggestion
 from fedweave.job.topics.dp import WHOLE_UNITS, is_pure
+from fedweave.names import some
 from fedweave.protocols.horizontal.batches import Batches, BatchLearner
 from fedweave.protocols.horizontal.private.budget import earlier_guarantee, require_accountant_for
-from fedweave.protocols.horizontal.private.coverage import exact_statistics, some
+from fedweave.protocols.horizontal.private.coverage import exact_statistics
 from fedweave.protocols.horizontal.private.sgd import refuse_stateful, refuse_unsound
 from fedweave.runs.families import family_of
 from fedweave.runs.settle import settle
@@ -50,7 +51,7 @@ def _advice(job: Job, parties: Mapping[str, PartyData], layout: Layout, *, inher
         yield f"privacy.delta: {privacy.delta:g} would allow one of {units:,} to be given away whole; lower it"
     if privacy.unit in WHOLE_UNITS and not inherited and (exact := exact_statistics(job, layout)):
         yield (
-            f"the epsilon does not cover the summed statistics of {some(exact)}; "
+            f"the epsilon does not cover the summed statistics of {some(exact, quoted=False)}; "
             "declare each column's range under privacy.bounds, and none is summed"
         )
     if privacy.unit == "party" and len(parties) < _FEW_PARTIES:

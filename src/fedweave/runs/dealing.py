@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
 from fedweave.job.rules import name_problem
+from fedweave.runs.label_dealing import LabelPlan
 
 JOB_FILE, RECORD_FILE = "job.toml", "divided.json"
 
@@ -28,6 +30,8 @@ class Shares:
     """The keys of `[data]` that the new files need besides. None removes one."""
     edges: int = 0
     cut_edges: int = 0
+    files: Callable[[int, Path], dict[str, str]] | None = None
+    """Writes into a party's folder what is no table, and gives the entries for it in the job."""
 
 
 def numbered(parties: int) -> list[str]:
@@ -68,6 +72,7 @@ class Dealer:
     parties: int | None
     seed: int
     owner_column: bool = False
+    labels: LabelPlan | None = None
 
     def deal(self, table: Table, strata: np.ndarray, adjacency: Any = None) -> tuple[np.ndarray, list[str]]:
         """The party of each row of the table, and the parties' names.

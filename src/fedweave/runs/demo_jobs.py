@@ -1,11 +1,17 @@
 """The demos: each writes its parties' generated files and a job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet
+
+from fedweave.data.annotations.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.data.roads import ring_road
 from fedweave.data.synthetic import bank_and_shop, loans_and_invoices, payments_network, three_views
+from fedweave.data.synthetic_pictures import hand_marks, road_scenes
 from fedweave.data.synthetic_ratings import film_ratings
 from fedweave.store.predictions import write_csv
 
@@ -111,12 +117,15 @@ contributions = true
 """
 
 
-def _write_credit(folder: Path) -> None:
-    job = _CREDIT_JOB
-    for firm, table in loans_and_invoices(firms=4000, seed=0).items():
-        write_csv(table, folder / firm / "firms.csv")
-        job += f'\n[parties.{firm}]\ntable = "{firm}/firms.csv"\n'
+def _write_tables(folder: Path, job: str, file: str, tables: Mapping[str, pa.Table]) -> None:
+    for firm, table in tables.items():
+        write_csv(table, folder / firm / file)
+        job += f'\n[parties.{firm}]\ntable = "{firm}/{file}"\n'
     (folder / "job.toml").write_text(job, encoding="utf-8")
+
+
+def _write_credit(folder: Path) -> None:
+    _write_tables(folder, _CREDIT_JOB, "firms.csv", loans_and_invoices(firms=4000, seed=0))
 
 
 _RECOMMEND_JOB = """\
@@ -153,10 +162,69 @@ synthetic = true
 
 
 def _write_transfer(folder: Path) -> None:
-    job = _TRANSFER_JOB
-    for firm, table in bank_and_shop(customers=1000, shared=250, seed=0).items():
-        write_csv(table, folder / firm / "customers.csv")
-        job += f'\n[parties.{firm}]\ntable = "{firm}/customers.csv"\n'
+    _write_tables(folder, _TRANSFER_JOB, "customers.csv", bank_and_shop(customers=1000, shared=250, seed=0))
+
+
+_FEW_LABELS_JOB = """\
+# Six offices read the marks on their forms. Three have labelled six each. The data is synthetic.
+task = "classification"
+seed = 0
+
+[model]
+name = "fedssl"
+channels = 8
+
+[training]
+rounds = 20
+
+[report]
+synthetic = true
+"""
+
+
+def _write_few_labels(folder: Path) -> None:
+    job, rng = _FEW_LABELS_JOB, np.random.default_rng(0)
+    for number, office in enumerate(("north", "east", "west", "south", "hill", "coast")):
+        (folder / office).mkdir(parents=True)
+        labelled = number < 3
+        pyarrow.parquet.write_table(
+            hand_marks(6 * labelled, 900 * (not labelled), 150, rng), folder / office / "marks.parquet"
+        )
+        job += f'\n[parties.{office}]\nimages = "{office}/marks.parquet"\n'
+    (folder / "job.toml").write_text(job, encoding="utf-8")
+
+
+_DETECT_JOB = """\
+# Three owners of road cameras find cars, vans and cones. Each annotates with another tool. The data is synthetic.
+task = "detection"
+seed = 0
+
+[model]
+image_size = 128
+channels = 8
+
+[training]
+rounds = 16
+keep_rounds = [4, 8]
+
+[report]
+synthetic = true
+"""
+
+
+def _write_detect(folder: Path) -> None:
+    job, rng, kinds = _DETECT_JOB, np.random.default_rng(0), ["car", "cone", "van"]
+    for owner, seen, light in (("city", kinds, 1.0), ("depot", kinds[1:], 0.8), ("tunnel", kinds[::2], 0.5)):
+        (folder / owner / "images").mkdir(parents=True)
+        pictures, labels = [], "labels.json" if owner == "tunnel" else "labels"
+        for number, (picture, names, boxes) in enumerate(road_scenes(60, seen, light, rng)):
+            picture.save(folder / owner / "images" / (name := f"{owner}-{number:03}.jpg"), quality=90)
+            pictures.append(Labelled(name, picture.size, names, boxes))
+        if owner == "city":
+            write_voc(pictures, folder / owner / labels)
+        else:
+            (write_yolo if owner == "depot" else write_coco)(pictures, kinds, folder / owner / labels)
+        job += f'\n[parties.{owner}]\nimages = "{owner}/images"\nlabels = "{owner}/{labels}"\n'
     (folder / "job.toml").write_text(job, encoding="utf-8")
 
 
@@ -174,4 +242,6 @@ DEMOS = {
     "transfer": Demo("A bank teaches a shop that has no labels, through the few customers they share", _write_transfer),
     "traffic": Demo("Three road authorities forecast the speeds on a synthetic ring road", _write_traffic),
     "credit": Demo("A bank and an invoice agency build a credit scorecard under encryption", _write_credit),
+    "few-labels": Demo("Six offices learn to read hand-drawn marks from 18 labels", _write_few_labels),
+    "detect": Demo("Three owners of road cameras train one detector without sharing a picture", _write_detect),
 }

@@ -1,6 +1,6 @@
 """Exact test metrics and paired intervals. A local run computes them outside the roles."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,8 +80,12 @@ def rows_to_test(
     for name, data in parties.items():
         rows = data.rows(TEST)
         each[name] = TestRows(labels.encode(data.labels)[rows], {arm: scores[arm][name][rows] for arm in scores})
-    together = {arm: np.vstack([rows.scores[arm] for rows in each.values()]) for arm in scores}
-    return each, TestRows(np.vstack([rows.y for rows in each.values()]), together)
+    return each, stacked(each.values())
+
+
+def stacked(parts: Collection[TestRows]) -> TestRows:
+    scores = {arm: np.vstack([rows.scores[arm] for rows in parts]) for arm in next(iter(parts)).scores}
+    return TestRows(np.vstack([rows.y for rows in parts]), scores)
 
 
 def judge_gap(task: Task, gap: Difference, pooled: float, declared: float | None) -> Tolerance:

@@ -10,7 +10,7 @@ from typing import Any
 import tomlkit
 
 from fedweave.data.survey import Survey, survey_folder
-from fedweave.data.surveys import graphs, links, networks, ratings, rows, series
+from fedweave.data.surveys import detection, graphs, links, networks, ratings, rows, series
 from fedweave.data.surveys.vertical import survey_all
 from fedweave.errors import Problems
 from fedweave.job import DataKeys, Job, Party
@@ -40,7 +40,7 @@ _COMMENTS = {
 }
 
 
-_SURVEYS = (ratings.survey, series.survey, graphs.survey, links.survey, networks.survey, rows.survey)
+_SURVEYS = (detection.survey, ratings.survey, series.survey, graphs.survey, links.survey, networks.survey, rows.survey)
 """In the order in which they are asked. What none claims is read as one plain graph."""
 
 
@@ -57,6 +57,8 @@ def _has_edges(survey: Survey) -> bool:
 
 def _shared_keys(surveys: Mapping[str, Survey], task: str) -> dict[str, Any]:
     """The most common guess for each key. One without a default is shared only if all parties have it."""
+    if task == "detection":
+        return {}
     has_edges = task.startswith("node") or any(map(_has_edges, surveys.values()))
     shared: dict[str, Any] = {"id": "id"} if task.startswith("node") else {}
     shared |= {"label": "label"} if task.endswith(("classification", "regression")) else {}
@@ -86,6 +88,9 @@ def _horizontal(folders: Mapping[str, Path], given: Job, asked: str | None, prob
         if labelled and not asked:
             with problems.gathering():
                 surveys[name] = _survey(folders[name], list(folders), given.party(name), _task(labelled))
+    for name in [name for name, one in surveys.items() if list(one.files) == ["images"] and not one.task]:
+        if not asked and _task(surveys) == "detection":  # Pictures that nobody has annotated yet.
+            surveys[name] = _survey(folders[name], list(folders), given.party(name), "detection")
     # Beside parties with a graph, a lone table holds nodes without edges.
     linked = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
     for name, folder in folders.items():

@@ -1,5 +1,6 @@
 """From a finished run to its figures and its folder."""
 
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,12 @@ from fedweave.data.drift import profile
 from fedweave.job import Job
 from fedweave.protocols.horizontal.roles import Coordinated, Ending
 from fedweave.report import render
+from fedweave.report.panels import Panel
 from fedweave.runs.evaluation import judge_gap
 from fedweave.runs.families import Family, family_of
 from fedweave.runs.finished import Finished
 from fedweave.store.model import PROFILE, model_path, save_model
-from fedweave.store.predictions import predictions_path, write_csv, write_predictions
+from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import ARMS, Metrics, PartyResult, Result
 from fedweave.version import __version__
 
@@ -85,8 +87,8 @@ def summarise(run: Finished, **fields: Any) -> Result:
     )
 
 
-def write_result(result: Result, folder: Path) -> None:
-    (folder / "report.html").write_text(render(result), encoding="utf-8")
+def write_result(result: Result, folder: Path, exhibits: Iterable[Panel] = ()) -> None:
+    (folder / "report.html").write_text(render(result, exhibits), encoding="utf-8")
     (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
 
 
@@ -95,11 +97,12 @@ def write_run(run: Finished, result: Result, folder: Path) -> None:
     for name, data in run.parties.items():
         trained, path = run.trained[name], partial(predictions_path, party=name, simulated=run.job.simulates_devices)
         for arm, scores in run.scores.items():
-            if name in scores and (columns := family.columns(trained.recipe.task, trained.model, data, scores[name])):
-                write_predictions(path(folder if arm == "federated" else folder / arm), data, columns)
+            if name in scores:
+                target = path(folder if arm == "federated" else folder / arm)
+                family.write_predictions(target, trained.recipe.task, trained.model, data, scores[name])
         for file, table in trained.fit.prediction.tables.items():
             write_csv(table, path(folder).with_name(file))
         save_model(trained.model, model_path(folder, name))
         inputs = profile(data.columns, trained.model.schema.features)
         (model_path(folder, name) / PROFILE).write_text(inputs.model_dump_json(), encoding="utf-8")
-    write_result(result, folder)
+    write_result(result, folder, family.exhibits(run) if result.scope == "local" else ())

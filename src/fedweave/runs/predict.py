@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from pydantic import ValidationError
 from torch import nn
 
@@ -33,7 +32,7 @@ from fedweave.runs.families import family_of
 from fedweave.runs.settle import cpu_threads, make_recipe
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.model import PROFILE, StoredModel, model_path
-from fedweave.store.predictions import predictions_path, write_csv, write_predictions
+from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import Predicted, PredictedParty, Traffic
 from fedweave.version import __version__
 
@@ -93,7 +92,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         seed=settings["seed"],
         parties=parties,
         model=settings["model"]
-        | job.model.model_dump(include={"suggestions"}, exclude_unset=True)
+        | job.model.model_dump(include={"suggestions", "min_score", "max_boxes"}, exclude_unset=True)
         | ({"name": job.model.name} if is_own_model(shared) else {}),
         training=training | {"device": job.training.device, "threads": job.training.threads},
         privacy=privacy,
@@ -126,11 +125,10 @@ def write_scores(
     folder: Path, run: Path, recipe: Recipe, data: PartyData, model: StoredModel, prediction: Prediction, *, local: bool
 ) -> dict[str, float]:
     """Write one party's predictions, and return the drift of its inputs."""
-    columns = dict(family_of(recipe.job).columns(recipe.task, model, data, prediction.scores))
+    family, known = family_of(recipe.job), with_earlier_split(data, run, model if model.party == data.name else None)
     path = predictions_path(folder, data.name, simulated=recipe.job.simulates_devices)
-    if columns:
-        columns |= {"basis": np.full(len(data.ids), "local")} if local else {}
-        write_predictions(path, with_earlier_split(data, run, model if model.party == data.name else None), columns)
+    family.write_predictions(path, recipe.task, model, known, prediction.scores, local=local)
+    family.write_for_people(path.parent, model, data, prediction.scores)
     for file, table in prediction.tables.items():
         write_csv(table, path.with_name(file))
     return _drift(run, data, model)
@@ -175,6 +173,7 @@ def predict(
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     allow_local: bool = False,
+    at_round: int | None = None,
     progress: Progress = quiet,
     observer: Observer | None = None,
 ) -> Predicted:
@@ -187,6 +186,7 @@ def predict(
         run: a run folder or, for a model that predicts offline, just one party's model folder.
         allow_local: if the job lacks a party that the model needs, give scores from each party's own
             data, marked as local, in place of an error.
+        at_round: use the model as it was after this round, which must be among `training.keep_rounds`.
 
     Raises:
         InputError: if the files do not fit the model, or a party that it needs is missing.
@@ -194,6 +194,7 @@ def predict(
     run, out, problems = Path(run), Path(out), Problems()
     asked = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
     own, shared = find_models(run, list(asked.parties))
+    own, shared = {name: one.at_round(at_round) for name, one in own.items()}, shared.at_round(at_round)
     problems.errors += absence_problems(shared, list(asked.parties), allow_local=allow_local)
     absent = [name for name in shared.parties if name not in asked.parties and shared.joint]
     if shared.joint and not absent:

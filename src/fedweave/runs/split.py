@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from fedweave.job.topics import credit
 from fedweave.runs.by_columns import by_columns
 from fedweave.runs.dealing import JOB_FILE, RECORD_FILE, Dealer
 from fedweave.runs.families import family_of
+from fedweave.runs.label_dealing import LabelPlan
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.predictions import write_csv
 
@@ -104,6 +105,10 @@ def split(
     parties: int | None = None,
     by: str = "random",
     owner_column: bool = False,
+    labels: int | None = None,
+    label_parties: int | Sequence[str] | None = None,
+    label_classes: Sequence[Sequence[str]] | None = None,
+    labels_apart: bool = False,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
 ) -> Division:
@@ -113,10 +118,18 @@ def split(
         by: "random", "louvain", "dirichlet:A" (by label; a smaller A is more uneven) , "column:C", or
             "columns" for a vertical job, in which "columns:A,B" gives those to the label holder.
         owner_column: name the far end's party in each edge table, so that no set intersection is needed.
+        labels: keep only this many training labels, spread evenly over classes and parties. Test rows keep theirs.
+        label_parties: those that keep any: their names, or how many of the first. By default all.
+        label_classes: for each of those parties, the classes of which it keeps labels.
+        labels_apart: hand their other training rows to the parties without labels.
     """
     loaded, out, problems = load_job(job, overrides), Path(out), Problems()
     if len(loaded.parties) > 1:
         raise InputError(f"the job has {len(loaded.parties)} parties already; split takes a job with one")
+    if labels is None and (label_parties is not None or label_classes or labels_apart):
+        problems.error("--label-parties, --label-classes and --labels-apart go with --labels N; add it")
+    if labels is not None and (loaded.task != "classification" or by.startswith("columns")):
+        problems.error('--labels: is for dividing the rows of task = "classification"; remove the option')
     with problems.gathering():
         check_target(out, overwrite=overwrite, inputs=input_files(job, loaded))
     (name,), family = loaded.parties, family_of(loaded)
@@ -126,7 +139,8 @@ def split(
     assert data is not None
     if keys.owner:
         raise InputError("data.owner: names parties of another division; remove the key")
-    dealer = Dealer(by, parties, loaded.seed, owner_column)
+    plan = None if labels is None else LabelPlan(labels, label_parties, label_classes, labels_apart)
+    dealer = Dealer(by, parties, loaded.seed, owner_column, plan)
     if by.partition(":")[0] == "columns":
         shares, loaded = by_columns(loaded, data, tables, dealer), _as_vertical(loaded)
     else:
@@ -135,6 +149,8 @@ def split(
     data_keys = _data_keys(keys, by) | shares.data_keys
     with new_folder(out, overwrite=overwrite) as folder:
         files = {party: _write_tables(shares.tables(index), folder / party) for index, party in enumerate(shares.rows)}
+        for index, party in enumerate(shares.rows):
+            files[party] |= shares.files(index, folder / party) if shares.files else {}
         (folder / JOB_FILE).write_text(_job_text(loaded, data_keys, files, by), encoding="utf-8")
         record = {"format": DIVIDED_FORMAT, "by": by, "seed": loaded.seed} | asdict(division)
         del record["job"]

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from torch import Tensor
 
 from fedweave.data.schema import Schema
-from fedweave.errors import InputError
+from fedweave.errors import InputError, RefusalError
 from fedweave.job import DataKeys
 from fedweave.store.result import Method
 from fedweave.version import __version__
@@ -27,6 +27,7 @@ _WEIGHTS = "weights.safetensors"
 _OWN = "own.safetensors"
 _SECOND = "second.safetensors"
 _FOLD = "fold-{}.safetensors"
+_ROUND = "round-{}.safetensors"
 _OUT_OF_FOLD = "out_of_fold.parquet"
 
 
@@ -71,6 +72,16 @@ class StoredModel:
     own_notes: Mapping[str, Any] = field(default_factory=dict)
     joint: str | None = None
     """The setting under which the model needs all its parties to predict."""
+    versions: Mapping[int, Mapping[str, Tensor]] = field(default_factory=dict)
+    """The shared weights after each of `training.keep_rounds` that was reached."""
+
+    def at_round(self, number: int | None) -> "StoredModel":
+        if number is None:
+            return self
+        if number not in self.versions:
+            kept = ", ".join(map(str, self.versions)) or "none but the best"
+            raise RefusalError(f"--round {number}: the run kept {kept}; list the rounds under training.keep_rounds")
+        return replace(self, weights=self.versions[number], own={})
 
     @property
     def all_weights(self) -> dict[str, Tensor]:
@@ -87,7 +98,7 @@ class StoredModel:
         """Without the party's own weights, ids and scores."""
         if stage := self.score_stage:
             stage = replace(stage, ids=stage.ids[:0], out_of_fold=stage.out_of_fold[:0], folds=stage.folds[:0])
-        return replace(self, score_stage=stage, own={}, own_notes={})
+        return replace(self, score_stage=stage, own={}, own_notes={}, versions={})
 
 
 class _Scores(BaseModel):
@@ -110,6 +121,7 @@ class _Card(BaseModel):
     notes: dict[str, Any] = {}
     own_notes: dict[str, Any] = {}
     joint: str | None = None
+    versions: list[int] = []
 
 
 def model_path(run: Path, party: str) -> Path:
@@ -152,7 +164,9 @@ def to_files(model: StoredModel) -> dict[str, bytes]:
         notes=dict(model.notes),
         own_notes=dict(model.own_notes),
         joint=model.joint,
+        versions=sorted(model.versions),
     )
+    files |= {_ROUND.format(number): _serialised(weights) for number, weights in model.versions.items()}
     if model.own:
         files[_OWN] = _serialised(model.own)
     return files | {CARD: card.model_dump_json(indent=1).encode()}
@@ -190,6 +204,7 @@ def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
         card = _Card.model_validate(keys)
         weights = safetensors.torch.load(read(_WEIGHTS))
         own = safetensors.torch.load(read(_OWN)) if card.has_own else {}
+        versions = {number: safetensors.torch.load(read(_ROUND.format(number))) for number in card.versions}
         stage = _score_stage(read, card.scores) if card.scores else None
     except (OSError, ValueError, KeyError, TypeError, pa.ArrowException, safetensors.SafetensorError) as error:
         raise InputError(
@@ -197,7 +212,7 @@ def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
         ) from None
     model = StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, stage, card.rounds)
     joint = card.joint if "joint" in keys else _joint_by_settings(card.settings)
-    return replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=joint)
+    return replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=joint, versions=versions)
 
 
 def save_model(model: StoredModel, folder: Path) -> None:

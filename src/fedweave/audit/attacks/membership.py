@@ -9,10 +9,13 @@ import numpy as np
 
 from fedweave.audit.marks import auc, auc_margin, found_at
 from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.data.boxes import unpadded
 from fedweave.data.splits import TEST, TRAIN
+from fedweave.protocols.horizontal.detection import true_boxes
 from fedweave.store.audit import Finding
 from fedweave.tasks import Task
 from fedweave.tasks.classification import Classification, MultiLabel
+from fedweave.tasks.detection import FOUND, TRUE, Detection, hits
 from fedweave.tasks.regression import Regression
 
 TITLE = "Membership inference from the model"
@@ -23,6 +26,9 @@ def _fit(task: Task, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Minus each row's loss."""
     if isinstance(task, Classification):
         return np.log(scores[np.arange(len(y)), y[:, 0].astype(int)] + 1e-300)
+    if isinstance(task, Detection):  # In place of a loss, how sure the model is of the true boxes.
+        pairs = ((unpadded(found, FOUND), unpadded(truth, TRUE)) for found, truth in zip(scores, y, strict=True))
+        return np.array([found[hits(found, truth), 1].sum() / max(len(truth), 1) for found, truth in pairs])
     if isinstance(task, MultiLabel):
         return np.nanmean(np.log(1 - np.abs(y - scores) + 1e-300), axis=1)
     return -np.nanmean(np.square(y - scores), axis=1)
@@ -30,10 +36,12 @@ def _fit(task: Task, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def attack(scene: Scene) -> Iterator[Finding]:
     task, labels = scene.recipe.task, scene.schema.labels
-    if not isinstance(task, Classification | MultiLabel | Regression) or not (labels.classes or labels.scalings):
+    is_shared = isinstance(task, Classification | MultiLabel | Regression) and (labels.classes or labels.scalings)
+    if not (is_shared or isinstance(task, Detection)):
         raise NotApplicableError("it needs labels that all parties share")
     for attacker, victim in scene.pairs():
-        data, y = scene.parties[victim], scene.labels(victim)
+        data = scene.parties[victim]
+        y = true_boxes(data.content, task.classes) if isinstance(task, Detection) else scene.labels(victim)
         predictable = ~(y[:, 0] >= task.width) if isinstance(task, Classification) else True
         groups = [np.flatnonzero(data.rows(split) & predictable) for split in (TRAIN, TEST)]
         if min(map(len, groups)) < _FEWEST:

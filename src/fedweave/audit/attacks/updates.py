@@ -130,6 +130,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError("no coordinator opened an update of a network's weights")
     if not (isinstance(scene.method, Batches) or scene.job.task in ("node-classification", "node-regression")):
         raise NotApplicableError(f"it has no attack on the updates of {scene.job.task}")
+    if scene.job.model.name in ("fedssl", "yolo"):
+        raise NotApplicableError(f"it cannot retrace the augmented rows and local steps of {scene.job.model.name}")
     if isinstance(scene.method, Batches) and scene.job.task.startswith("graph"):
         raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
     scene.require_plain_graph()

@@ -61,14 +61,18 @@ _CHECKED = {
     "model": (
         "name hidden layers heads dropout input_dropout root_weight arguments buckets ngrams channels image_size "
         "descriptors fingerprint knn aggregator fanout attention random_features samples temperature orders "
-        "bias_transform edge_loss activation jumping_knowledge learned_edges depth bins leaf_rows l2 bases"
+        "bias_transform edge_loss activation jumping_knowledge learned_edges depth bins leaf_rows l2 bases "
+        "augment mirror pseudo_labels confidence balance blend"
     ),
     "training": (
         "rounds patience batch_size local_epochs local_steps strategy checkpoint_every optimizer learning_rate "
         "weight_decay class_weight metric validation test dtype device threads decay proximal server_learning_rate "
-        "split_by validate_every parties_per_round deadline"
+        "split_by validate_every parties_per_round deadline labelled_share"
     ),
-    "privacy": f"secure_aggregation min_parties min_count cross_edges folds {' '.join(Privacy.model_fields)}",
+    "privacy": (
+        "secure_aggregation min_parties min_count cross_edges folds labelled_rounds protect_unlabelled "
+        + " ".join(Privacy.model_fields)
+    ),
     "report": "alert_budget tolerance synthetic",
     "simulation": "step_seconds slowdown bandwidth latency dropout update_factor",
 }
@@ -95,6 +99,8 @@ def defaults(job: "Job") -> dict[str, Any]:
     privacy, training = job.privacy, job.training
     unit = privacy.unit or ("record" if privacy.epsilon and job.task in _RECORDS else None)
     keys: dict[str, Any] = {"privacy.unit": unit} if unit else {}
+    if job.model.name == "fedssl":
+        return keys
     if unit in WHOLE_UNITS:
         given = training.given()
         takes_steps = unit == "party" or given.get("local_epochs") or (given.get("local_steps") or 1) > 1
@@ -115,7 +121,7 @@ def defaults(job: "Job") -> dict[str, Any]:
 def settled(job: "Job", train_rows: int) -> dict[str, Any]:
     """Defaults that depend on the row counts, in place of those of training without noise."""
     training, unit = job.training, job.privacy.unit
-    if job.privacy.epsilon is None or unit not in ("record", "node"):
+    if job.privacy.epsilon is None or unit not in ("record", "node") or job.model.name == "fedssl":
         return {}
     rate = 0.03 if job.model.name == "linear" else 0.01
     keys = {"model.dropout": 0.0, "training.weight_decay": 0.0}

@@ -79,7 +79,7 @@ def share_in_a_round(job: "Job") -> float:
 
 
 def defaults(job: "Job") -> dict[str, Any]:
-    if job.task not in TASKS or job.model.name == "boosted-trees":
+    if job.task not in TASKS or job.model.name in ("boosted-trees", "fedssl"):
         return {}
     form, training = form_of(job), job.training
     keys: dict[str, Any] = {"model.name": {"table": "mlp", "text": "linear", "images": "cnn"}[form]}
@@ -106,13 +106,14 @@ def _misplaced_keys(job: "Job") -> Iterator[str]:
         "architectures": (form and model.name != "boosted-trees", "networks for classification or regression differ"),
         "decoder_rank": (model.architectures, "the hypernetwork of model.architectures has one"),
         "channels": (
-            "cnn" in (model.name, *(one.name for one in model.architectures.values())),
+            "cnn" in (model.name, *(one.name for one in model.architectures.values()))
+            or (model.name == "fedssl" and form == "images"),
             'model.name = "cnn" has these',
         ),
         "image_size": (form == "images", "a party's images have a size"),
     }
     for key, (applies, where) in uses.items():
-        if getattr(model, key) and not applies:
+        if getattr(model, key) and not applies and job.task != "detection":
             yield f"model.{key}: only {where}; remove the key"
     if form in (None, "images") and (job.data.text or any(party.text for party in job.parties.values())):
         yield "data.text: only classification and regression on a table read a text column; remove the key"
@@ -137,7 +138,7 @@ def conflicts(job: "Job") -> Iterator[str]:
     if job.task not in TASKS:
         return
     yield from _architectures(job)
-    models = (*MODEL_NAMES, "boosted-trees")
+    models = (*MODEL_NAMES, "boosted-trees", "fedssl")
     yield from files_and_model(job, one_of=["table", "images"], optional=["labels"], models=models)
     for name, party in job.parties.items():
         if party.table is not None and party.images is not None:

@@ -63,6 +63,9 @@ class CoordinatorFit(Fit):
 class Method(ABC):
     """Also plays the baselines, in which there is one party. `previous` is the model to go on from."""
 
+    budget: Any = None
+    """The class that holds a role to `privacy.epsilon`, if not the usual `Budget`."""
+
     def prepare(self, link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> PartyData:
         """A party's data as it is to be trained on, before the schema is agreed."""
         return data

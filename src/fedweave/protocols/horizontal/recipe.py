@@ -1,6 +1,6 @@
 """Everything that the roles need to know of a job, once the schema has settled its defaults."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -46,6 +46,8 @@ class Recipe:
     """A party's share of the training rows, by the number of each stage that it has begun."""
     personal: dict[str, Tensor] = field(default_factory=dict)
     """A party's whole state, where the rounds gave it one of its own beside the shared one."""
+    versions: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    """A party's copy of the shared state after each of `training.keep_rounds`."""
 
     @property
     def model(self) -> Model:
@@ -107,6 +109,8 @@ class Stage:
     """An earlier model's weights to go on from."""
     spacing: int = 1
     """Validation is this many times rarer."""
+    hiders: Sequence[str] | None = None
+    """The trainers whose updates can be counted on to hide another's in a sum, if not all."""
 
     @property
     def trainers(self) -> list[str]:

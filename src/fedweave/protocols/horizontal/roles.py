@@ -76,6 +76,7 @@ def party(
         fit = replace(fit, previous_scores=method.predict(link, recipe, data, previous).scores)
     link.send(COORDINATOR, Kind.SEALED, _DONE, {})
     model = replace(_stored(link, layout, recipe, fit, previous), own=fit.own, own_notes=fit.own_notes)
+    model = replace(model, versions=recipe.versions)
     return Trained(layout, recipe, model.read_with(data.keys), fit, previous)
 
 
@@ -102,7 +103,7 @@ def coordinator(
         layout, recipe = own[0], settle(*own)
     else:
         layout, schema = checkpoint.agreed = agree_coordinator(link, job, method, checkpoint.agreed, previous)
-        recipe = open_coordinator(settle(layout, schema), layout)
+        recipe = open_coordinator(settle(layout, schema), layout, method)
     fit = method.coordinator(link, recipe, layout, oversight, previous)
     stayed = _wait_for_the_end(link, needs_everyone=recipe.threshold is None)
     return Coordinated(layout, recipe, _stored(link, layout, recipe, fit, previous), fit, stayed)

@@ -6,6 +6,8 @@ parties learn the next weights, and so the sum of the updates. Some settings ask
 have the updates sent singly: see `loop.plan`.
 """
 
+from collections.abc import Callable
+
 import torch
 
 from fedweave.comm.link import Link
@@ -53,7 +55,7 @@ def _refuse_lost_state(loop: Coordination, *, resumed: bool) -> None:
 
 
 def train_coordinator(
-    link: Link, recipe: Recipe, stage: Stage, oversight: Oversight, rounds: type[Coordination] | None = None
+    link: Link, recipe: Recipe, stage: Stage, oversight: Oversight, rounds: Callable[..., Coordination] | None = None
 ) -> LoopState:
     """Train, or go on from the checkpoint. Without validation rows, every round is run and the last kept."""
     stages = oversight.checkpoint.stages

@@ -49,6 +49,12 @@ def _up(value: float) -> str:
     return f"{math.ceil(round(value * 100, 6)) / 100:g}"
 
 
+def _protected(one: dict[str, Any]) -> str:
+    return (
+        f"any one of the {one['only']}, and no other row" if "only" in one else _PROTECTED.get(one["unit"], one["unit"])
+    )
+
+
 def _epsilon(one: dict[str, Any]) -> str:
     text = _up(one["epsilon"])
     if earlier := one.get("earlier_epsilon"):
@@ -94,7 +100,7 @@ def _guarantees(_: str, party: PartyResult) -> Iterator[list[str]]:
     for one in party.dp:
         delta = f"1 in {math.floor(round(1 / one['delta'], 3)):,}" if one["delta"] else "0"
         yield [
-            _capital(_PROTECTED.get(one["unit"], one["unit"])),
+            _capital(_protected(one)),
             f"Epsilon {_epsilon(one)}; delta {delta}",
             f"{_capital(one['observer'])}. {_assumption(one)}",
             f"Starting from even odds, a guess about one unit is right at most {_best_guess(one)} of the time.",
@@ -142,7 +148,7 @@ def promises(result: Result) -> Iterator[tuple[Tone, str]]:
     guarantees = [one for party in result.parties.values() for one in party.dp]
     for unit in dict.fromkeys(one["unit"] for one in guarantees):
         weakest = max((one for one in guarantees if one["unit"] == unit), key=lambda one: one["epsilon"])
-        protected, epsilon = _PROTECTED.get(unit, unit), weakest["epsilon"]
+        protected, epsilon = _protected(weakest), weakest["epsilon"]
         text = f"Differential privacy protects {protected}, with epsilon {_up(epsilon)} against {weakest['observer']}."
         text += " The report lists what that does not cover." * bool(weakest.get("not_covered"))
         yield ("good", text) if epsilon <= 10 else ("caution", f"{text} So large an epsilon promises next to nothing.")
@@ -170,7 +176,8 @@ def panels(result: Result) -> Panels:
             *_site_totals(result),
         ]
     elif asked.get("epsilon") and result.scope == "coordinator":
-        protected = _PROTECTED.get(asked["unit"], asked["unit"])
+        is_partial = result.model == "fedssl" and not asked["protect_unlabelled"]
+        protected = _protected(asked | ({"only": "labelled rows"} if is_partial else {}))
         text = f"The job asked each site to protect {protected}, with epsilon {asked['epsilon']:g} for this run."
         paragraphs = [_MEANING]
         callouts = [("neutral", f"{text} Each site's own report says what it spent, and what that does not cover.")]

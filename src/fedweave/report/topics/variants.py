@@ -6,7 +6,7 @@ from fedweave.store.result import Result
 
 
 def panels(result: Result) -> Panels:
-    if result.variants:
+    if result.variants and "few_labels" not in result.details:
         kept = result.test["federated"]
         models = {"The model that was kept": kept, **result.variants}
         rows = [[name, *(format_metric(metric, test.get(metric)) for metric in kept)] for name, test in models.items()]

@@ -18,6 +18,7 @@ _FAMILIES = {
     "graph-generation": "generation:Generation",
     "classification": "rows:Rows",
     "regression": "rows:Rows",
+    "detection": "detection:Detections",
     "rating": "rating:Ratings",
     "forecasting": "forecasting:Forecasting",
 }
@@ -32,6 +33,8 @@ def family_of(job: Job) -> Family:
         path = "transfer:Transfer"
     elif job.model.name == "boosted-trees":
         path = "trees:Trees"
+    elif job.model.name == "fedssl":
+        path = "few_labels:FewLabels"
     elif aggregates_once(job):
         path = "private_nodes:PrivateNodes"
     elif path == "nodes:Nodes" and job.privacy.shared_nodes:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,11 +18,13 @@ from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.job import Job, Party
 from fedweave.protocols.horizontal.method import Method
+from fedweave.report.panels import Panel
 from fedweave.runs import advice
 from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.runs.finished import Finished
 from fedweave.store.model import StoredModel
+from fedweave.store.predictions import write_predictions
 from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import TASKS, Task
 
@@ -148,6 +151,20 @@ class Family(ABC):
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         """Those of `predictions.csv` after `split`. A party with none gets no such file."""
         return task.columns(scores, data.keys.label)
+
+    def write_predictions(
+        self, path: Path, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray, *, local: bool = False
+    ) -> None:
+        """`local` marks scores that were made without a party that the model needs."""
+        if columns := dict(self.columns(task, model, data, scores)):
+            write_predictions(path, data, columns | ({"basis": np.full(len(data.ids), "local")} if local else {}))
+
+    def write_for_people(self, folder: Path, model: StoredModel, data: PartyData, scores: np.ndarray) -> None:  # noqa: B027
+        """What `predict` writes into a party's folder for the tools that people use."""
+
+    def exhibits(self, run: Finished) -> Iterator[Panel]:
+        """Sections of a local run's report that show private rows. They are in no other file."""
+        yield from ()
 
     @abstractmethod
     def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:

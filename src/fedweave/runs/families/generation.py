@@ -14,7 +14,7 @@ from fedweave.data.splits import TEST, TRAIN
 from fedweave.nn.growth import Generator
 from fedweave.protocols.horizontal.generation import SAMPLE_FILE, GenerationMethod, alphabet_of
 from fedweave.protocols.horizontal.method import Method, PartyFit
-from fedweave.runs.evaluation import Measured, TestRows, Verdict
+from fedweave.runs.evaluation import Measured, TestRows, Verdict, stacked
 from fedweave.runs.families.graphs import WholeGraphs
 from fedweave.runs.finished import Finished
 from fedweave.runs.graph_models import step_defaults
@@ -66,8 +66,7 @@ class Generation(WholeGraphs):
         for name, data in run.parties.items():
             rows = data.rows(TEST)
             each[name] = TestRows(np.zeros((rows.sum(), 1)), {arm: one[name][rows] for arm, one in run.scores.items()})
-        together = {arm: np.vstack([rows.scores[arm] for rows in each.values()]) for arm in run.scores}
-        return each, TestRows(np.vstack([rows.y for rows in each.values()]), together)
+        return each, stacked(each.values())
 
     def measure(self, run: Finished) -> Measured:
         """Adds to the likelihood how each model's samples compare with the graphs on this machine."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from torch import nn
 
 from fedweave.data import cells
@@ -16,6 +17,7 @@ from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, sha
 from fedweave.data.pooling import Holders
 from fedweave.data.row_files import open_rows, with_ids
 from fedweave.data.schema import Schema
+from fedweave.data.splits import TEST
 from fedweave.data.stacking import stack
 from fedweave.data.statistics import agree_schema
 from fedweave.data.tables import Table
@@ -31,6 +33,15 @@ from fedweave.runs import row_models
 from fedweave.runs.dealing import Dealer, Shares, label_strata
 from fedweave.runs.families.base import Family
 from fedweave.tasks import Task
+
+
+def _with_few_labels(table: pa.Table, data: PartyData, kept: np.ndarray) -> pa.Table:
+    """The split is written out, since the test rows could not be drawn again from the labels that are left."""
+    columns, (label,) = dict(zip(table.column_names, table.columns, strict=True)), data.keys.label
+    columns[data.keys.split or "split"] = pa.array(np.where(data.split == TEST, "test", "train"))
+    if label in columns:
+        columns[label] = pc.if_else(kept, columns[label], None)
+    return pa.table(columns)
 
 
 class Rows(Family):
@@ -98,11 +109,16 @@ class Rows(Family):
         key, keys = "images" if "images" in tables else "table", data.keys
         table, _ = with_ids(tables[key], keys)
         owner, names = dealer.deal(table, label_strata(data))
-        if labels := tables.get("labels"):
-            listed = np.append(owner, -1)[cells.positions(cells.as_ids(labels, keys.id, "data.id")[0], data.ids)]
+        whole, kept, labels = table.arrow, np.ones(len(table), bool), tables.get("labels")
+        if dealer.labels:
+            kept, owner = dealer.labels.apply(data, owner, names, dealer.seed)
+            whole = _with_few_labels(whole, data, kept)
+        if labels:
+            places = cells.positions(cells.as_ids(labels, keys.id, "data.id")[0], data.ids)
+            listed = np.append(np.where(kept, owner, -1), -1)[places]
 
         def share(party: int) -> dict[str, pa.Table]:
-            rows = table.arrow.take(np.flatnonzero(owner == party))
+            rows = whole.take(np.flatnonzero(owner == party))
             if key == "images":
                 name = picture_column(table, keys)
                 rows = rows.set_column(rows.column_names.index(name), name, embedded(rows[name]))

@@ -13,7 +13,7 @@ from fedweave.store.folder import new_folder
 
 
 def predict(site: SiteJob) -> None:
-    home, name, request, model = site.home, site.name, site.request, site.own_model()
+    home, name, request, model = site.home, site.name, site.request, site.own_model().at_round(site.request.at_round)
     out, run = home.predictions_folder(request.name), home.run_folder(str(request.model))
     if out.exists():
         raise RefusalError(f"it already has predictions named {request.name}; choose another --name")

@@ -13,6 +13,7 @@ from fedweave.errors import RefusalError
 from fedweave.job import Job
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.topics.dp import WHOLE_UNITS
+from fedweave.job.topics.few_labels import leaves_unlabelled_open
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 
@@ -109,6 +110,8 @@ def summary(
             lines.append(
                 f"It takes every column for a sensor but {', '.join(map(repr, [time_column(keys), *keys.ignore]))}."
             )
+        elif job.task == "detection":
+            lines.append("It learns to find the annotated objects, and tells the others the names of their classes.")
         else:
             lines.append(f"It predicts {label} from every column but {unread}.")
         lines += _about_budget(job, totals)
@@ -132,6 +135,8 @@ def _about_budget(job: Job, totals: Iterable[Mapping[str, Any]]) -> list[str]:
     for one in totals:
         cap = f" of {one['cap']:g}" if one["cap"] is not None else ""
         lines.append(f"  {one['data']!r} has spent {one['epsilon']:.3g}{cap} so far.")
+    if leaves_unlabelled_open(job):
+        lines.append("That covers labelled rows alone. Unlabelled rows train with no noise.")
     if privacy.unit in WHOLE_UNITS:
         lines.append("That does not cover names, row counts, or the statistics of columns without privacy.bounds.")
     return lines

@@ -45,6 +45,7 @@ class Request(_Form):
     overwrite: bool = False
     """Give up an unfinished run of this name. A finished one is never replaced."""
     allow_local: bool = False
+    at_round: int | None = None
     regroupings: int = 0
 
     @classmethod

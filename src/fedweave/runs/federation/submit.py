@@ -138,6 +138,7 @@ def predict(
     name: str | None = None,
     *,
     allow_local: bool = False,
+    at_round: int | None = None,
     overrides: Mapping[str, Any] | None = None,
     progress: Progress = quiet,
 ) -> Submitted:
@@ -145,7 +146,7 @@ def predict(
     name = name or f"{run[:80]}-{datetime.now(UTC):%Y%m%d-%H%M%S}"
     keys = {"action": "predict", "name": name, "job": load_job(job, overrides, anchor=False).as_dict(), "model": run}
     with tempfile.TemporaryDirectory() as scratch:
-        request = Request.checked(keys | {"allow_local": allow_local})
+        request = Request.checked(keys | {"allow_local": allow_local, "at_round": at_round})
         return Submitted(None, _send(Path(kit), request, Path(scratch), progress, lambda job_id: None))
 
 

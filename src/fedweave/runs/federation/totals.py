@@ -14,6 +14,7 @@ from fedweave.job import Job
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.site import Cap
 from fedweave.job.topics.dp import is_pure
+from fedweave.job.topics.few_labels import leaves_unlabelled_open
 from fedweave.protocols.horizontal.private.budget import spent
 from fedweave.protocols.horizontal.private.coverage import undeclared
 from fedweave.runs.federation.request import data_names, run_lock
@@ -127,7 +128,8 @@ def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[No
             if checked and (problems := list(over_caps(home, job, account.key))):
                 raise RefusalError(problems)
             book, files, (epsilon, delta) = _read(home), sorted(_files(home, names)), amount
-            entry = Entry(run=run, data=names, files=files, unit=job.privacy.unit, epsilon=epsilon, delta=delta)
+            unit = None if leaves_unlabelled_open(job) else job.privacy.unit
+            entry = Entry(run=run, data=names, files=files, unit=unit, epsilon=epsilon, delta=delta)
             book.runs[account.key] = entry
             write_text(home.folder / TOTALS, book.model_dump_json(indent=1))
 

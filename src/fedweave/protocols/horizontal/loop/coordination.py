@@ -13,7 +13,7 @@ from fedweave.comm.link import Link
 from fedweave.errors import FedweaveError, ProtocolError
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.loop.course import Course
-from fedweave.protocols.horizontal.loop.plan import UPDATES, WEIGHTS, Plan
+from fedweave.protocols.horizontal.loop.plan import UPDATES, VERSION, WEIGHTS, Plan
 from fedweave.protocols.horizontal.loop.server import Server
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.validation import is_best
@@ -68,6 +68,7 @@ class Coordination(ABC):
 
     def send_final(self) -> None:
         order = {name: self.state.arrays[f"kept {name}"] for name in ("parameters", "buffers")}
+        order |= {name: array for name, array in self.state.arrays.items() if name.startswith(VERSION)}
         for party in self.present:
             self.send(party, order, self.state.kept_round, final=True)
         self.attendance.busy(wait=True)  # Or a later stage would take a late answer for one of its own.
@@ -109,6 +110,10 @@ class Coordination(ABC):
         ):
             state.kept_round = state.round
             self.keep()
+        if state.round in self.recipe.training.keep_rounds:
+            state.arrays |= {
+                f"{VERSION}{state.round} {name}": state.arrays[name].copy() for name in ("parameters", "buffers")
+            }
         state.history.append([None, loss, metric])
 
     def keep(self) -> None:

@@ -16,14 +16,15 @@ from fedweave.protocols.horizontal.validation import Validation
 
 WEIGHTS, UPDATES = "model weights", "model updates"
 REPORTS = "own loss and load"
+VERSION = "kept after round "
+"""Starts the names of the arrays of each of `training.keep_rounds`."""
 
 
 def update_sum(recipe: Recipe, stage: Stage) -> SecureSum:
-    others_add = recipe.learns_without_labels and len(stage.trainers) < len(stage.sizes)
+    hiders = stage.hiders or stage.trainers
+    others_add = len(hiders) < len(stage.sizes if recipe.learns_without_labels else stage.trainers)
     kind = Kind.UPDATE if networks_differ(recipe.job) else Kind.TOTALS
-    return SecureSum(
-        UPDATES, stage.trainers, masked=recipe.privacy.secure_aggregation, kind=kind, others_add=others_add
-    )
+    return SecureSum(UPDATES, hiders, masked=recipe.privacy.secure_aggregation, kind=kind, others_add=others_add)
 
 
 class Plan:

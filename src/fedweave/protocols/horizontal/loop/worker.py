@@ -15,7 +15,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.errors import DivergenceError, InputError, RangeError
 from fedweave.job import COORDINATOR
 from fedweave.protocols.horizontal.loop.compression import Order, compression_for
-from fedweave.protocols.horizontal.loop.plan import REPORTS, UPDATES, WEIGHTS, Plan
+from fedweave.protocols.horizontal.loop.plan import REPORTS, UPDATES, VERSION, WEIGHTS, Plan
 from fedweave.protocols.horizontal.loop.server import BROADCAST
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.strategies import LocalWork
@@ -88,10 +88,13 @@ class Worker:
         """Leaves the best round's weights in the learner's model, and returns that round."""
         while not (order := self.link.recv(COORDINATOR, WEIGHTS))["final"]:
             with watched(self.link.name, order["round"] + 1):
-                self._follow(order)
+                self.follow(order)
         return self.finish(order)
 
     def finish(self, order: Order) -> int:
+        for number in (one for one in self.recipe.training.keep_rounds if f"{VERSION}{one} buffers" in order):
+            self.weights.load(order[f"{VERSION}{number} parameters"], order[f"{VERSION}{number} buffers"])
+            self.recipe.versions[number] = self.weights.shared_state()
         self.weights.load(order["parameters"], order["buffers"])
         self.weights.load_local(self._snapshots.get(order["round"], {}))
         return order["round"]
@@ -103,7 +106,7 @@ class Worker:
         terms = self._validate(order) if order.get("validate", stage.validates(number)) else []
         return terms + (self._summed(order) if order.get("train", number < stage.rounds) else [])
 
-    def _follow(self, order: Order) -> None:
+    def follow(self, order: Order) -> None:
         link, number = self.link, order["round"]
         if self._sits_out(order):
             self._decline(order)

@@ -14,6 +14,7 @@ from fedweave.data.layout import Layout
 from fedweave.errors import PartyGoneError, ProtocolError, RefusalError
 from fedweave.job import COORDINATOR, Job
 from fedweave.job.topics.dp import WHOLE_UNITS, hops, is_pure
+from fedweave.job.topics.few_labels import takes_turns
 from fedweave.privacy.accounting import Spend, epsilon_of, noise_for, require_accountant
 from fedweave.protocols.horizontal.batches import BatchLearner
 from fedweave.protocols.horizontal.method import PartyFit
@@ -47,12 +48,16 @@ def spent(job: Job, account: Account) -> tuple[float, float]:
     assert job.privacy.epsilon is not None
     if is_pure(job):
         return job.privacy.epsilon * len(account.spent), 0.0
-    epsilon = epsilon_of([Spend(*one) for one in account.spent.values()], job.privacy.delta)
-    return epsilon, job.privacy.delta
+    spends, delta = [Spend(*one) for one in account.spent.values()], job.privacy.delta
+    if takes_turns(job):  # Its releases are about different rows.
+        return max((epsilon_of([one], delta) for one in spends), default=0.0), delta
+    return epsilon_of(spends, delta), delta
 
 
 def earlier_guarantee(job: Job, name: str, previous: StoredModel | None) -> dict[str, Any] | None:
     """Of the model that a run goes on from. Raises if that model has seen this party's data without one."""
+    if previous and takes_turns(job):
+        raise RefusalError('--from: under privacy.epsilon, "fedssl" starts with an empty last layer; train afresh')
     if previous is None or name not in previous.parties:
         return None
     found = [one for one in previous.own_notes.get("dp", ()) if one["unit"] == job.privacy.unit]

@@ -1,11 +1,13 @@
 """What a job releases with no noise, and so lists beside its epsilon."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from fedweave.data.layout import Layout
 from fedweave.data.statistics import Declared
 from fedweave.job import Job
 from fedweave.job.topics.dp import WHOLE_UNITS
+from fedweave.job.topics.few_labels import leaves_unlabelled_open
+from fedweave.names import some
 
 
 def declared(job: Job) -> Declared:
@@ -13,10 +15,6 @@ def declared(job: Job) -> Declared:
         return Declared()
     labels = job.party(next(iter(job.parties))).label
     return Declared(job.privacy.bounds, labels, equal_classes=job.training.class_weight != "balanced")
-
-
-def some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
 def exact_statistics(job: Job, layout: Layout) -> list[str]:
@@ -38,6 +36,8 @@ def undeclared(job: Job) -> Iterator[str]:
         yield 'give privacy.bounds a range for all columns, under "*"'
     if job.is_regression and not stated.targets:
         yield "give privacy.bounds a range for each label"
+    if leaves_unlabelled_open(job):
+        yield "set privacy.protect_unlabelled = true"
     if not stated.equal_classes:
         yield 'remove training.class_weight = "balanced"'
 
@@ -48,13 +48,13 @@ def _of_the_schema(job: Job, layout: Layout, *, inherited: bool) -> Iterator[str
     if layout.classes:
         yield "the names of the classes that occur"
     if categories := sorted({name for one in tables for name in one.categories}):
-        yield f"the categories that a party holds at least {least} times, in {some(categories)}"
+        yield f"the categories that a party holds at least {least} times, in {some(categories, quoted=False)}"
     if any(one.listed for one in tables):
         yield f"the names of the listed features that a party holds at least {least} times"
     if facts := [name for name, value in layout.facts.items() if value is not None]:
-        yield f"these facts, on which the parties agreed: {some(facts)}"
+        yield f"these facts, on which the parties agreed: {some(facts, quoted=False)}"
     if not inherited and (exact := exact_statistics(job, layout)):
-        yield f"the summed statistics, such as mean and deviation, of {some(exact)} (privacy.bounds avoids them)"
+        yield f"the summed statistics, such as the mean, of {some(exact, quoted=False)} (privacy.bounds avoids them)"
     if not inherited and layout.classes and not declared(job).equal_classes:
         yield "the summed number of rows in each class"
 
@@ -66,6 +66,8 @@ def not_covered(job: Job, layout: Layout, *, inherited: bool) -> Iterator[str]:
         yield from _of_the_schema(job, layout, inherited=inherited)
         if any(sizes.val for sizes in layout.sizes.values()):
             yield "the validation rows, whose summed metrics chose the best round"
+    if leaves_unlabelled_open(job):
+        yield "the unlabelled rows, which all three networks learn from with no noise (see privacy.protect_unlabelled)"
     if unit == "edge":
         yield "the nodes' features and labels"
     if unit == "node":

@@ -61,13 +61,13 @@ def open_party(
     data, protection = without_validation(job, data), Protection()
     layout = agree_names(link, job, method, data)
     if job.privacy.epsilon is not None:
-        protection = budget = Budget(job, link.name, layout, account, previous)
+        protection = budget = (method.budget or Budget)(job, link.name, layout, account, previous)
         data = _randomised(budget, layout, data) if job.privacy.unit == "label" else data
     recipe = settle(layout, agree_statistics(link, job, layout, data))
     return layout, replace(recipe, protection=protection), data
 
 
-def open_coordinator(recipe: Recipe, layout: Layout) -> Recipe:
+def open_coordinator(recipe: Recipe, layout: Layout, method: Method) -> Recipe:
     if recipe.privacy.epsilon is None:
         return recipe
-    return replace(recipe, protection=Budget(recipe.job, COORDINATOR, layout, None))
+    return replace(recipe, protection=(method.budget or Budget)(recipe.job, COORDINATOR, layout, None))

@@ -1,0 +1,67 @@
+"""Labelled rows from FedSSL's generator, which every party ends up with."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from fedweave.audit.marks import auc, auc_margin, best_cosines, recovered
+from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.data.splits import TEST, TRAIN
+from fedweave.nn.fedssl import NOISE, FedSSL
+from fedweave.protocols.horizontal.batches import Batches
+from fedweave.store.audit import Finding
+
+TITLE = "Labelled rows from the generator"
+MODELS = ("fedssl",)
+_SAMPLES, _MOST_ROWS, _FEWEST = 1000, 500, 5
+
+
+def _rows(scene: Scene, parties: list[str], split: int, classes: np.ndarray) -> torch.Tensor:
+    """Of these classes alone, since some classes are easier to draw than others."""
+    assert isinstance(scene.method, Batches)
+    parts: list[torch.Tensor] = []
+    for data in (scene.parties[name] for name in parties):
+        rows = np.flatnonzero(data.rows(split) & np.isin(scene.labels(data.name)[:, 0], classes))
+        parts += scene.method.examples(scene.recipe, data).inputs(scene.sample(rows, _MOST_ROWS // len(parties) + 1))
+    return torch.cat(parts)
+
+
+def _flat(rows: torch.Tensor) -> np.ndarray:
+    return rows.detach().flatten(1).cpu().double().numpy()
+
+
+def attack(scene: Scene) -> Iterator[Finding]:
+    model = scene.recipe.network(scene.schema.features.width, 0, next(iter(scene.trained.values())).model.weights)
+    if not (isinstance(model, FedSSL) and (generator := model.generator)):
+        raise NotApplicableError("with model.blend = 0 there is no generator")
+    for attacker, victim in scene.pairs():
+        classes = np.unique(scene.labels(victim)[scene.parties[victim].rows(TRAIN), 0])
+        groups = _rows(scene, [victim], TRAIN, classes), _rows(scene, list(scene.parties), TEST, classes)
+        if min(map(len, groups)) < _FEWEST:
+            continue
+        wanted = torch.from_numpy(scene.rng.choice(classes, _SAMPLES)).to(groups[0].device, torch.long)
+        with torch.no_grad():
+            samples = _flat(generator.generate(torch.randn(_SAMPLES, NOISE).to(groups[0]), wanted))
+            members, others = (-np.square(_flat(generator.reconstruct(one) - one)).sum(axis=1) for one in groups)
+        centre = _flat(groups[1]).mean(axis=0)
+        yield Finding(
+            attack="feature recovery",
+            source="samples of the generator",
+            role=attacker,
+            victim=victim,
+            baseline_is="the samples nearest to rows that never trained",
+            **recovered(*(best_cosines(_flat(one), samples, centre) for one in groups)),
+        )
+        yield Finding(
+            attack="membership inference",
+            source="the generator's reconstructions",
+            role=attacker,
+            victim=victim,
+            measure="AUC",
+            value=auc(members, others),
+            baseline=0.5,
+            baseline_is="a coin",
+            margin=auc_margin(len(members), len(others)),
+            cases=len(members) + len(others),
+        )

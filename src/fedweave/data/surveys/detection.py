@@ -1,0 +1,42 @@
+"""Guesses a detection job from a folder of pictures with annotation files."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedweave.data.annotations.matching import annotation_files
+from fedweave.data.picture_files import files_in, picture_paths, split_in_name
+from fedweave.data.splits import SPLIT_NAMES
+from fedweave.data.survey import Survey
+from fedweave.errors import InputError
+from fedweave.job import Party
+from fedweave.job.topics.detection import TASK
+
+
+def _common(paths: Sequence[Path]) -> Path:
+    return Path(os.path.commonpath([path.parent for path in paths]))
+
+
+def _is_coco(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(2**20)
+        file.seek(max(path.stat().st_size - 2**20, 0))
+        return b'"bbox"' in start + file.read()
+
+
+def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
+    if task not in (None, TASK) or not folder.is_dir():
+        return None
+    if not (pictures := list(picture_paths(folder))):
+        if task:
+            raise InputError(f"{folder}: no picture in here; put the party's pictures and annotations in it")
+        return None
+    stems, found = {path.stem for path in pictures}, Survey({"images": [_common(pictures)]}, TASK)
+    if beside := [path for path in annotation_files(folder) if path.stem in stems and path.suffix != ".json"]:
+        found.files["labels"] = [_common(beside)]
+    elif coco := list(filter(_is_coco, files_in(folder, (".json",)))):
+        splits = [split_in_name(path.relative_to(folder)) for path in coco]
+        for path, split in zip(coco, splits, strict=True):
+            by_split = all(splits) and len(set(splits)) > 1
+            found.files.setdefault(f"labels.{SPLIT_NAMES[split]}" if by_split else "labels", []).append(path)
+    return found if task or len(found.files) > 1 else None
