@@ -1,6 +1,10 @@
-"""Lists of users' names in messages."""
+"""Names that users write: matching their spellings, and listing them in messages."""
 
+from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
+
+Value = TypeVar("Value")
 
 
 def some(names: Iterable[str], most: int = 5, *, quoted: bool = True) -> str:
@@ -8,3 +12,46 @@ def some(names: Iterable[str], most: int = 5, *, quoted: bool = True) -> str:
     names = list(names)
     shown = ", ".join(f"{name!r:.60}" if quoted else name for name in names[:most])
     return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def folded(name: str) -> str:
+    """Equal for the spellings of one column's name, such as `Account ID` and `account_id`."""
+    return "_".join(name.casefold().split())
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorted so that their spelling makes no difference."""
+    return sorted(names, key=lambda name: (folded(name), name))
+
+
+def respelt(names: Iterable[str], usual: Iterable[str]) -> dict[str, str]:
+    """For each name, its `usual` spelling. Names that differ in nothing but spelling keep theirs."""
+    names, usual = list(names), list(usual)
+    counts, exact = Counter(map(folded, names)), set(usual)
+    spellings = {folded(name): name for name in reversed(usual)}
+    return {
+        name: name if name in exact or counts[folded(name)] > 1 else spellings.get(folded(name), name) for name in names
+    }
+
+
+class ByName(dict[str, Value]):
+    """Columns by name. One that is not there as spelt is looked for under other spellings."""
+
+    _folded: dict[str, str] = {}
+    _size = 0
+
+    def spelling(self, name: object) -> object:
+        if not isinstance(name, str) or super().__contains__(name):
+            return name
+        if self._size != len(self):
+            counts = Counter(map(folded, self))
+            self._folded, self._size = {folded(one): one for one in self if counts[folded(one)] == 1}, len(self)
+        return self._folded.get(folded(name), name)
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(self.spelling(name))
+
+    def __missing__(self, name: str) -> Value:
+        if name not in self:
+            raise KeyError(name)
+        return self[str(self.spelling(name))]

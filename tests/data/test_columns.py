@@ -38,6 +38,10 @@ def nodes(**columns):
         (pa.array(["x", None, "y"]).dictionary_encode(), ["x", None, "y"]),
         (pa.array(["x", "y"], pa.string_view()), ["x", "y"]),
         (pa.nulls(2), [None, None]),
+        (
+            ["1.2.1970 6:00", "1970/02/01", "1-Feb-70", "Feb 1, 1970 6:00 PM", "1970年2月1日"],
+            [31.25, 31, 31, 31.75, 31],
+        ),
     ],
 )
 def test_what_a_column_holds(column, expected):
@@ -48,13 +52,13 @@ def test_what_a_column_holds(column, expected):
     ("column", "message"),
     [
         (["1", "2", "#DIV/0!"], "row 3: '#DIV/0!' in column 'x' is not a number"),
-        (["1,5", "2,25"], "row 1: '1,5' in column 'x' is not a number"),
-        (["$5", "$7"], "row 1: '$5'"),
+        (["1,500", "2,250"], "row 1: '1,500' in column 'x' is not a number"),
+        (["$5", "£7"], "row 1: '$5'"),
         (["1.5", "no", "7"], "row 2: 'no'"),
         (["-"] * 30 + [str(number) for number in range(15)], "row 1: '-'"),
         (["1", "inf"], "row 2: inf in column 'x' is beyond"),
         (["2024-01-31", "2024-02-31"], "row 2: '2024-02-31' in column 'x' is not a date"),
-        *(([day], "is not a date") for day in ("01/02/2024", "1.2.2024 9:30", "2024/02/01", "1-Feb-24", "Feb 1, 2024")),
+        (["01/02/2024"], "is not a date"),
         ([[1.0], [2.0]], "column 'x' holds list<item: double>"),
     ],
 )

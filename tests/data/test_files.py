@@ -74,16 +74,15 @@ def test_parts_that_do_not_fit_are_refused():
     assert "did you mean 'part1.csv'" in refusal("pat1.csv")
 
 
-@pytest.mark.parametrize(("encoding", "line"), [("gbk", 3), ("utf-16", 1)])
-def test_another_encoding_is_read_once_named(encoding, line):
-    path = saved("id,label\na,0\n北京,1\n".encode(encoding))
-    assert f"nodes.csv line {line}: not utf-8 text" in refusal(path)
-    assert read(path, encoding=encoding).ids.to_pylist() == ["a", "北京"]
+def test_an_encoding_that_is_named_is_not_guessed():
+    path = saved("id,label\na,0\n北京,1\n".encode("gbk"))
+    assert "nodes.csv line 3: not utf-8 text" in refusal(path, encoding="utf-8")
+    assert read(path, encoding="gbk").ids.to_pylist() == ["a", "北京"]
 
 
 def test_a_bad_byte_far_into_a_file_is_found():
     rows = "".join(f"{number},{'x' * 1000}\n" for number in range(4500))
-    assert "line 4502: not utf-8" in refusal(saved(f"id,label\n{rows}".encode() + b"Zo\xeb,x\n"))
+    assert "line 4502: not utf-8" in refusal(saved(f"id,label\n{rows}Éléonore-Zoë".encode() + b"\xeb,x\n"))
 
 
 @pytest.mark.parametrize(
@@ -94,18 +93,17 @@ def test_a_bad_byte_far_into_a_file_is_found():
         ("id,label\n\n", "no rows under the header"),
         ("id,label\na,1\n \nb,1,2\n", "row 4: 3 cells under a header of 2"),
         ("\nid,label\n \n\na,1\n,0\n", "row 6: 'id' is blank"),
-        ("Accounts\nid,label\na,1\n", "remove any title"),
+        ("id,label\na,1,2\nb,1,2\n", "row 2: 3 cells under a header of 2"),
+        ("amount\n1,5\n2,5\n", "row 2: 2 cells under a header of 1"),
         ('id,label\na,1\nb,"0\nc,1\n', "row 3: a quote opens a cell but does not close it"),
         ('id,label,size\na,1,"5 inch\nb,0,"3 inch\nc,1,small\n', "row 2: a quote opens"),
         ("id,x,x\na,1,2\n", "more than one column is named 'x'"),
         ("id,label,\na,1,5\n", "column 3 has values but no name"),
-        ("ID,label\na,1\n", "did you mean 'ID'"),
-        ("id,Label\na,1\n", "did you mean 'Label'"),
-        ("id,label,Split\na,1,test\n", "did you mean 'Split'"),
+        ("id,labels\na,1\n", "did you mean 'labels'"),
         ("id,label,split\na,1,holdout\n", "row 2: 'holdout' in column 'split' is not a split"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:-12], "damaged or cut short"),
         (b"PAR1 and no more", "cannot be read"),
-        (b"PK\x03\x04", "a workbook or zip archive"),
+        (b"PK\x03\x04", "not an Excel workbook"),
     ],
     ids=lambda value: ascii(value)[:30],
 )

@@ -70,7 +70,7 @@ def test_edge_columns_that_are_no_quantities_or_that_some_party_lacks_are_passed
     toy = network_kit.payments()
     toy.edges = toy.edges.assign(tx_id=toy.edges.index, memo="rent", is_fraud=1, fee=1.5, tags=[[1]] * len(toy.edges))
     parties = toy.parties()
-    parties["a"]["edges"] = parties["a"]["edges"].assign(fee="1,5", huge=1e40, only_here=2)
+    parties["a"]["edges"] = parties["a"]["edges"].assign(fee="some", huge=1e40, only_here=2)
     findings = fedweave.check(kit.job(parties))
     assert {name.split()[-1] for name in findings.layout.numbers} == {"edges", "neighbours", "amount"}
     assert findings.layout.facts["derived features"] == findings.layout.numbers

@@ -12,7 +12,9 @@ from PIL import Image
 import fedweave
 from fedweave import InputError
 from fedweave.data.annotations import formats
+from fedweave.data.annotations.matching import find_pictures
 from fedweave.data.annotations.writing import Labelled, write_coco, write_voc, write_yolo
+from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import Problems
 from fedweave.runs.families import family_of
 
@@ -128,6 +130,30 @@ def test_folders_of_splits_with_the_same_names_are_told_apart_and_guessed(tmp_pa
     for split, pictures in truth.items():
         assert [found[f"{split}/images/{one.picture}"].names for one in pictures] == [one.names for one in pictures]
     assert fedweave.check(tmp_path / "parts/job.toml").counts["party1"] == counts
+
+
+def test_no_id_climbs_out_of_its_folder_and_no_annotation_goes_to_a_namesake(tmp_path):
+    for split in ("train2017", "val2017"):
+        write_yolo(scenes(tmp_path / split, 2, seed=1), KINDS, tmp_path / "yolo" / split)
+    (tmp_path / "val2017/images/1.png").unlink()
+    (tmp_path / "yolo/train2017/1.txt").unlink()
+    images = [str(tmp_path / "train2017/images"), str(tmp_path / "train2017/images/../../val2017/images")]
+    keys, problems = fedweave.load_job(job([tmp_path])).party(tmp_path.name), Problems()
+    found = find_pictures(keys.model_copy(update={"images": images, "labels": str(tmp_path / "yolo")}), "a", problems)
+    assert {name: (one.split, bool(one.annotation.boxes)) for name, one in found.items()} == {
+        "train2017/images/0.png": (TRAIN, True),
+        "train2017/images/1.png": (TRAIN, False),
+        "val2017/images/0.png": (VAL, True),
+    }
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tif"])
+def test_a_picture_on_its_side_has_one_size_in_any_format(tmp_path, suffix):
+    (exif := Image.Exif())[274] = 6
+    (tmp_path / "images").mkdir()
+    Image.new("RGB", (64, 48)).save(tmp_path / f"images/train.{suffix}", exif=exif)
+    write_yolo([Labelled("train.jpg", (48, 64), ["car"], np.array([[0.0, 0, 24, 32]]))], KINDS, tmp_path / "labels")
+    assert read(tmp_path)[0][f"train.{suffix}"].boxes.tolist() == [[0, 0, 24, 32]]
 
 
 @pytest.mark.parametrize("name", ["labels/1.xml", "yolo/1.txt", "coco.json"])

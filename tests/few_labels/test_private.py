@@ -94,8 +94,18 @@ def test_a_resumed_run_takes_no_turn_twice_and_another_cannot_go_on_from_it(tmp_
     result, seen = messages(keys, out=tmp_path / "run", resume=True)
     assert not [one for _, _, one in seen if one.tag == TURN]
     assert result.parties["a"].dp[0]["releases"][LABELLED]["steps"] == 1
-    with pytest.raises(InputError, match="train afresh"):
-        fedweave.run(keys, start_from=tmp_path / "run")
+    for later in (keys, mixed()):
+        with pytest.raises(InputError, match="train afresh"):
+            fedweave.run(later, start_from=tmp_path / "run")
+
+
+def test_unlabelled_validation_rows_do_not_train_and_there_must_be_others():
+    keys = mixed(privacy=PRIVATE)
+    keys["parties"]["b"]["table"].loc[:39, "split"] = "val"
+    told = [one.payload for _, sender, one in messages(keys)[1] if sender == "b" and "sizes" in one.payload]
+    assert [one["sizes"]["unlabelled"] for one in told] == [50]
+    with pytest.raises(InputError, match="needs unlabelled rows"):
+        fedweave.check(job([blobs(6, 0, 0, 0)], privacy=PRIVATE))
 
 
 def test_the_audit_finds_labelled_pictures_in_a_generator_that_learned_them_and_not_under_noise():

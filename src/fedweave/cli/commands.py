@@ -8,7 +8,7 @@ import typer
 import fedweave
 from fedweave.cli import federation
 from fedweave.cli.extras import add_commands
-from fedweave.cli.options import AllowLocal, AtRound, JobFile, Overwrite, Resume, Settings, group
+from fedweave.cli.options import AllowLocal, AtRound, Excel, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
 
@@ -156,6 +156,7 @@ def run(
     audit: Annotated[
         bool, typer.Option("--audit", help="Record what each role receives (sensitive), and attack it as that role.")
     ] = False,
+    excel: Excel = False,
     resume: Resume = False,
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Train this run's model further, and compare with it.")
@@ -174,6 +175,7 @@ def run(
             out,
             compare=compare,
             audit=audit,
+            excel=excel,
             overrides=overrides,
             overwrite=overwrite,
             resume=resume,
@@ -191,6 +193,7 @@ def predict(
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
     allow_local: AllowLocal = False,
     at_round: AtRound = None,
+    excel: Excel = False,
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
@@ -202,6 +205,7 @@ def predict(
             out,
             allow_local=allow_local,
             at_round=at_round,
+            excel=excel,
             overrides=_overrides(settings),
             overwrite=overwrite,
             progress=progress,

@@ -15,6 +15,7 @@ AllowLocal = Annotated[
 AtRound = Annotated[
     int | None, typer.Option("--round", metavar="N", help="Use the model of this one of training.keep_rounds.")
 ]
+Excel = Annotated[bool, typer.Option("--excel", help="Also write each predictions.csv as a workbook, for people.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override one key, as in training.rounds=50.")
 ]

@@ -1,11 +1,13 @@
 """What the commands print when they end."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
+from fedweave.names import some
 from fedweave.report import format_metric, metric_title, verdict
 from fedweave.report.figures import listed
 from fedweave.report.topics.few_labels import generator_share
@@ -14,6 +16,8 @@ from fedweave.store.result import Arm, Metrics, Result
 
 if TYPE_CHECKING:
     from fedweave.runs.check import Findings
+
+_SHOWN_COLUMNS = 60
 
 
 def _guarantees(result: Result) -> Iterator[str]:
@@ -52,8 +56,17 @@ def show_result(result: Result, out: Path) -> None:
         say(f"Predictions: {out / 'parties' / 'NAME' / 'predictions.csv'}")
 
 
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f", ... ({len(names):,} in all)" if len(names) > 8 else "")
+def _reading_rows(findings: "Findings") -> Iterator[list[str]]:
+    """Of the very many columns that may be read alike, the first few and a count."""
+    seen: Counter[tuple[str, str]] = Counter()
+    for one in findings.readings:
+        where = "all" if len(one.parties) == len(findings.counts) else some(one.parties, 3, quoted=False)
+        seen[one.part, where] += 1
+        if seen[one.part, where] <= _SHOWN_COLUMNS:
+            yield [one.column, one.part, where, one.values]
+    for (part, where), count in seen.items():
+        if count > _SHOWN_COLUMNS:
+            yield [f"{count - _SHOWN_COLUMNS:,} more", part, where, ""]
 
 
 def show_findings(findings: "Findings") -> None:
@@ -64,12 +77,18 @@ def show_findings(findings: "Findings") -> None:
         [name, *(f"{count:,}" for _, count in party)][: 1 + len(titles)] for name, party in findings.counts.items()
     )
     table(["party", *titles], counts)
+    for file, form in list(findings.forms.items())[:_SHOWN_COLUMNS]:
+        say(f"{file}: {form}")
+    if findings.readings:
+        table(["column", "read as", "at", "values"], _reading_rows(findings), figures=False)
     layout = findings.layout
-    lines = {"Numbers": layout.numbers, "Listed features": layout.listed}
-    lines |= {f"Categories of {column}": names for column, names in layout.categories.items()}
+    lines = {"Listed features": layout.listed} | {
+        f"Categories of {column}": names for column, names in layout.categories.items()
+    }
+    lines |= {name.capitalize(): names for name, names in layout.facts.items() if isinstance(names, list)}
     for title, names in [*lines.items(), *(("Classes", names) for names in layout.classes or ())]:
-        if names:
-            say(f"{title}: {_some(names)}")
+        if names and all(isinstance(name, str) for name in names):
+            say(f"{title}: {some(names, 8, quoted=False)}")
     kinds = ([kind, MEANING[kind], reason] for kind, reason in findings.discloses.items())
     table(["would disclose", "the receiver learns", "because of"], kinds, figures=False)
     say("No errors: the job can run.")

@@ -10,25 +10,28 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedweave.data.notation import ANY_DATE, DRESSED, matching, plainly
 from fedweave.data.tables import Table, column_text
 from fedweave.errors import InputError
 from fedweave.job import DataKeys
 
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-
 GAPS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?")
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
 NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
-ANY_DATE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/]\d\d(\d\d)?|\d\d?\.\d\d?\.\d{4}"
-    rf"|\d\d?\.?[- ]?{_MONTH},?[- ]?\d\d(\d\d)?|{_MONTH} \d\d?,? \d{{4}})([T ,]+\d\d?:.*)?$"
-)
-"""Also the forms that are not read, since 01/02/2024 is one day in Boston and another in Bristol."""
 ID_JOINER = "\x1f"
 """Stands between the parts of an id that spans several columns."""
 
 _DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _LARGEST = 1e30
+_NO_NUMBER = "is not a number like 1234.5; write it so"
+_NO_DATE = (
+    'is not a date like 2024-01-31, or can be read in two ways; write it so, set data.dates to "day-first" or '
+    '"month-first"'
+)
+_UNLIKE = (
+    "is not a number like 1234.5, and can be read in two ways or has another unit or mark than its column; "
+    'write it so, set data.decimal to "." or ","'
+)
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ class Words:
 
     def matching(self, pattern: str) -> np.ndarray:
         """Whether each name matches a regular expression."""
-        return pc.match_substring_regex(self.names, pattern).to_numpy(zero_copy_only=False)
+        return matching(self.names, pattern)
 
 
 def gap_words(keys: DataKeys) -> Sequence[str]:
@@ -78,10 +81,25 @@ def as_text(table: Table, name: str) -> pa.Array:
 
 def as_words(table: Table, name: str, gaps: Sequence[str] = ()) -> Words:
     """A column's text, stripped of the spaces around it."""
-    texts = pc.utf8_trim_whitespace(as_text(table, name))
+    return _words(as_text(table, name), gaps)
+
+
+def _words(texts: pa.Array, gaps: Sequence[str]) -> Words:
+    texts = pc.utf8_trim_whitespace(texts)
     is_gap = pc.is_in(texts, pa.array(["", *gaps], texts.type))
     encoded = pc.if_else(is_gap, None, texts).dictionary_encode()
     return Words(np.asarray(pc.fill_null(encoded.indices, -1)), encoded.dictionary)
+
+
+def as_plain_words(table: Table, name: str, gaps: Sequence[str] = GAPS) -> Words:
+    """`as_words`, with numbers and dates rewritten from each file's own notation. A name may then stand twice."""
+    texts, codes, names, start, known = as_text(table, name), [], [], 0, 0
+    for part in table.parts:
+        words = _words(texts[start : (start := start + len(part.numbers))], gaps)
+        codes.append(np.where(words.codes < 0, -1, words.codes + known))
+        names.append(plainly(words.names, part.given, part.usual) if is_text(table.columns[name]) else words.names)
+        known += len(words.names)
+    return Words(np.concatenate(codes), pa.concat_arrays(names))
 
 
 def as_ids(table: Table, names: Sequence[str], key: str) -> tuple[pa.Array, list[str]]:
@@ -160,19 +178,25 @@ def plain_numbers(column: pa.ChunkedArray) -> np.ndarray | None:
     return column.to_numpy()
 
 
+def quick_numbers(table: Table, name: str) -> np.ndarray | None:
+    """`plain_numbers`, unless a point in this column may part thousands."""
+    has_commas = any((part.given.decimal or part.usual.decimal) == "," for part in table.parts)
+    return None if has_commas and is_text(table.columns[name]) else plain_numbers(table.columns[name])
+
+
 def as_numbers(table: Table, name: str, gaps: Sequence[str], remedy: str) -> np.ndarray:
     """A column that must hold numbers, with NaN for gaps. `remedy` follows an error's cause."""
-    values = plain_numbers(table.columns[name])
+    values = quick_numbers(table, name)
     if values is None:
-        words = as_words(table, name, gaps)
+        words = as_plain_words(table, name, gaps)
         values = words.translate(word_values(words), np.nan)
         if len(stray := np.flatnonzero(np.isnan(values) & (words.codes >= 0))):
-            dates = words.matching(ANY_DATE)
+            dates, dressed, texts = words.matching(ANY_DATE), words.matching(DRESSED), as_text(table, name)
 
             def describe(row: int) -> str:
                 code = words.codes[row]
-                fault = "a date like 2024-01-31" if dates[code] else "a number like 1234.5"
-                return f"{words.names[code].as_py()!r:.60} in column {name!r} is not {fault}; write it so{remedy}"
+                fault = _NO_DATE if dates[code] else _UNLIKE if dressed[code] else _NO_NUMBER
+                return f"{texts[row].as_py().strip()!r:.60} in column {name!r} {fault}{remedy}"
 
             raise InputError(table.locate.each(stray, describe))
     return checked_numbers(table, name, values, gaps)

@@ -7,6 +7,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from fedweave.data import cells
+from fedweave.data.notation import ANY_DATE
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
 
@@ -31,7 +32,7 @@ def is_dated(table: Table, column: str) -> bool:
     kind = table.columns[column].type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return True
-    return cells.is_text(table.columns[column]) and bool(cells.as_words(table, column).matching(cells.ANY_DATE).any())
+    return cells.is_text(table.columns[column]) and bool(cells.as_words(table, column).matching(ANY_DATE).any())
 
 
 def _usual_distance(values: np.ndarray) -> float:
@@ -100,6 +101,6 @@ class Clock(BaseModel, frozen=True):
             return [f"{value:.15g}" for value in values]
         moments = np.rint(values).astype("datetime64[M]" if self.unit == "month" else "datetime64[s]")
         texts = np.datetime_as_string(moments.astype("datetime64[s]")).tolist()
-        if len(like) in (10, 16, 19):
+        if len(like) in (10, 16, 19) and like[10:11] in "T ":
             return [text[: len(like)].replace("T", like[10:11]) for text in texts]
         return [f"{text}Z" for text in texts]

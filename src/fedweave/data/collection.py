@@ -50,7 +50,7 @@ def with_molecule_ids(table: Table, keys: Party) -> tuple[Table, bool]:
 def could_be_label(table: Table, name: str, *, numeric: bool) -> bool:
     """As one of several: a column of numbers that does not count the rows, or else of two classes at most."""
     try:
-        words = cells.as_words(table, name, cells.GAPS)
+        words = cells.as_plain_words(table, name)
     except InputError:
         return False
     if not len(words.names) or splits.looks_like_split(words.names[:10].to_pylist()):

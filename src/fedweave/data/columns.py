@@ -11,9 +11,11 @@ import scipy.sparse
 
 from fedweave.data import cells
 from fedweave.data.cells import Words
+from fedweave.data.notation import ANY_DATE, DRESSED
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
+from fedweave.names import ByName
 
 ColumnKind = Literal["number", "category", "empty"]
 
@@ -74,6 +76,9 @@ class Columns:
     categories: dict[str, Words] = field(default_factory=dict)
     listed: Listed | None = None
 
+    def __post_init__(self) -> None:
+        self.numbers, self.categories = ByName(self.numbers), ByName(self.categories)
+
     def kinds(self) -> dict[str, ColumnKind]:
         kinds: dict[str, ColumnKind] = dict.fromkeys(self.numbers, "number")
         for name in self.categories:
@@ -87,18 +92,18 @@ class Columns:
 
 def _guess(table: Table, name: str, keys: DataKeys) -> Numbers | Words:
     """Numbers, if most cells or nearly all distinct values are. A stray word among numbers is an error."""
-    gaps, column = cells.gap_words(keys), table.columns[name]
+    gaps = cells.gap_words(keys)
     if name in keys.categorical:
         return cells.as_words(table, name, gaps)
-    if (values := cells.plain_numbers(column)) is not None:
+    if (values := cells.quick_numbers(table, name)) is not None:
         return Numbers.of(cells.checked_numbers(table, name, values, gaps))
-    words = cells.as_words(table, name, gaps)
+    words = cells.as_plain_words(table, name, gaps)
     counts, readable = words.counts(), ~np.isnan(cells.word_values(words))
     # "yes", "no" and "maybe" are three categories, not a boolean with a stray word.
-    numeric = (readable & words.matching(r"\d")) | words.matching(f"{_DRESSED_NUMBER}|{cells.ANY_DATE}")
+    numeric = (readable & words.matching(r"\d")) | words.matching(f"{_DRESSED_NUMBER}|{DRESSED}|{ANY_DATE}")
     if readable.all() or counts[numeric].sum() > counts[~numeric].sum() or numeric.sum() > 10 * (~numeric).sum():
         return Numbers.of(cells.as_numbers(table, name, gaps, _REMEDY))
-    return words
+    return cells.as_words(table, name, gaps)
 
 
 def _warn_of_codes(table: Table, name: str, problems: Problems) -> None:

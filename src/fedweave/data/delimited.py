@@ -7,18 +7,22 @@ import io
 import re
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fedweave.data import limits
+from fedweave.data.encodings import legacy_encoding, wide_encoding
+from fedweave.data.headers import TOP_ROWS, header_position, usual_width
 from fedweave.errors import InputError
-
-_BLOCK_BYTES = 1 << 24
+from fedweave.job import DataKeys
 
 
 @dataclass(frozen=True)
@@ -26,8 +30,18 @@ class _Header:
     names: list[str]
     delimiter: str
     row: int
-    """Its number, which is 1 unless blank lines come first."""
+    """Its number, which is 1 unless a title or blank lines come first."""
+    lines_above: int
     has_rows: bool
+
+
+class Delimited(NamedTuple):
+    table: pa.Table
+    numbers: Sequence[int]
+    """Of each of its rows in the file."""
+    delimiter: str
+    encoding: str
+    warnings: Sequence[str] = ()
 
 
 def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
@@ -36,30 +50,82 @@ def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
     return gzip.open(path) if zipped else path.open("rb")
 
 
-def _header(path: Path, encoding: str, delimiter: str | None) -> _Header:
+def _refuse_large(path: Path) -> None:
+    size = path.stat().st_size
     with _open(path) as file:
-        start = codecs.getincrementaldecoder(encoding)().decode(file.read(_BLOCK_BYTES // 4))
-    text = io.StringIO(start.removeprefix("\ufeff"), newline="")
-    row, line = next(((row, line) for row, line in enumerate(text, 1) if line.strip()), (0, ""))
-    if not line:
-        raise InputError(f"{path}: the file is empty; its first line must name the columns")
-    if "\0" in line:
+        # Deflate packs at most about a thousand bytes into one, so only a large archive needs unpacking for this.
+        if isinstance(file, gzip.GzipFile) and size * 1032 > limits.FILE_BYTES:
+            size = file.seek(limits.FILE_BYTES + 1)
+    limits.refuse_over(path, size, limits.FILE_BYTES, "bytes of text")
+
+
+def _top_rows(text: str, delimiter: str, count: int) -> tuple[list[list[str]], list[int]]:
+    """With the number of lines that each ends after."""
+    reader, rows, ends = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), [], []
+    with suppress(csv.Error):  # A cell too long for this reader.
+        for row in islice(reader, count):
+            rows.append(row)
+            ends.append(reader.line_num)
+    return rows, ends
+
+
+def _delimiter(text: str, skipped: int) -> str:
+    """The one that gives most rows the same width. A decimal comma can do as well in all rows but the header."""
+
+    def merit(delimiter: str) -> tuple[bool, int, int, bool]:
+        rows = _top_rows(text, delimiter, skipped + TOP_ROWS)[0][skipped:]
+        width, count = usual_width(rows)
+        first = next((len(row) for row in rows if row), 0)
+        return max(width, first) > 1, count * (width > 1), first * (first == width), width > 1 and delimiter != ","
+
+    return max(",\t;|", key=merit)
+
+
+def _header(path: Path, encoding: str, keys: DataKeys) -> _Header:
+    with _open(path) as file:
+        start = file.read(limits.HEADER_BYTES)
+    text = codecs.getincrementaldecoder(encoding)().decode(start).removeprefix("\ufeff")
+    if "\0" in text.lstrip().partition("\n")[0]:
         raise UnicodeError
-    delimiter = delimiter or max(",\t;|", key=re.sub(r'"[^"]*"', "", line).count)
-    text.seek(text.tell() - len(line))
-    return _Header(next(csv.reader(text, delimiter=delimiter)), delimiter, row, bool(text.read(1)))
+    if len(start) == limits.HEADER_BYTES and not re.search(r"[\r\n]", text.lstrip()):
+        raise InputError(f"{path}: its first row is over {limits.HEADER_BYTES:,} bytes; it must name the columns")
+    skipped = keys.header_row - 1 if keys.header_row else text[: len(text) - len(text.lstrip())].count("\n")
+    delimiter = keys.delimiter or _delimiter(text, skipped)
+    rows, ends = _top_rows(text, delimiter, skipped + TOP_ROWS)
+    place = skipped + (0 if keys.header_row else header_position(rows[skipped:]))
+    if place >= len(rows) or not any(map(str.strip, rows[place])):
+        where = f"data.header_row is {place + 1}, where no names are" if keys.header_row else "the file is empty"
+        raise InputError(f"{path}: {where}; a row must name the columns")
+    limits.refuse_over(path, len(rows[place]), limits.COLUMNS, "columns", "list sparse features in a features table")
+    has_rows = len(text.splitlines()) > ends[place] if len(rows) == place + 1 else True
+    return _Header(rows[place], delimiter, place + 1, ends[place - 1] if place else 0, has_rows)
+
+
+def _guessed_encoding(path: Path) -> tuple[str, str]:
+    """For a file that is not UTF-8, and a note for its owner."""
+    with _open(path) as file:
+        lines = (line for line in iter(lambda: file.readline(limits.ROW_BYTES), b"") if not line.isascii())
+        sample = b"".join(islice(lines, 2000))[: limits.ROW_BYTES]
+    # A file with one damaged byte among sound UTF-8 is in no other encoding.
+    as_utf8 = sample.decode("utf-8", "replace")
+    is_damaged = len(re.findall(r"[^\x00-\x7f\ufffd]", as_utf8)) > 2 * as_utf8.count("\ufffd")
+    if not sample or is_damaged or not (encoding := legacy_encoding(sample)):
+        raise UnicodeError
+    word = re.findall(r"\w*[^\x00-\x7f]+\w*", sample.decode(encoding))[0]
+    return encoding, f"{path}: is read as {encoding}, which gives {word!r:.40}; if that is garbled, set data.encoding"
 
 
 def _undecodable(path: Path, encoding: str) -> InputError:
     with _open(path) as file:
-        lines = io.TextIOWrapper(file, encoding, errors="replace")
+        text = io.TextIOWrapper(file, encoding, errors="replace")
+        lines = iter(lambda: text.readline(limits.ROW_BYTES), "")
         try:
-            number = next((number for number, line in enumerate(lines, 1) if "\ufffd" in line), 1)
+            number = next((number for number, line in enumerate(lines, 1) if "\ufffd" in line or "\0" in line), 1)
         except UnicodeError:
             number = 1
     return InputError(
-        f"{path} line {number}: not {encoding} text; save the file as UTF-8, or name its encoding, "
-        'such as encoding = "cp1252", "utf-16" or "gb18030"'
+        f"{path} line {number}: not {encoding} text; save the file as UTF-8, or name its data.encoding, "
+        'such as "cp1252", "utf-16" or "gb18030"'
     )
 
 
@@ -71,8 +137,8 @@ def _parse(path: Path, encoding: str, header: _Header, on_ragged: Callable[[Any]
             file,
             pyarrow.csv.ReadOptions(
                 encoding=encoding.removesuffix("-sig"),
-                block_size=_BLOCK_BYTES,
-                skip_rows=header.row - 1,
+                block_size=limits.ROW_BYTES,
+                skip_rows=header.lines_above,
                 use_threads=on_ragged is None,  # Only a reader on one thread knows row numbers.
             ),
             # Empty lines are kept, and dropped later, so that row numbers are those a spreadsheet shows.
@@ -90,8 +156,10 @@ def _parse_carefully(path: Path, encoding: str, header: _Header) -> tuple[pa.Tab
     """The slow way, which skips lines of spaces and can say where a file goes wrong."""
     with _open(path) as file:
         text = io.TextIOWrapper(file, encoding)
-        while text.read(_BLOCK_BYTES):  # Undecodable bytes raise here, where they can be told from other faults.
-            pass
+        # Undecodable bytes raise here, where they can be told from other faults.
+        for number, line in enumerate(iter(lambda: text.readline(limits.ROW_BYTES), ""), 1):
+            if len(line) == limits.ROW_BYTES:
+                raise InputError(f"{path} line {number}: is over {limits.ROW_BYTES:,} bytes; shorten or remove it")
     ragged: list[Any] = []
 
     def note(row: Any) -> str:
@@ -106,8 +174,8 @@ def _parse_carefully(path: Path, encoding: str, header: _Header) -> tuple[pa.Tab
             raise InputError(f"{path}: cannot be read as CSV ({error!s:.200}); export it again") from None
         raise InputError(
             f"{path} row {row.number}: {row.actual_columns} cells under a header of {row.expected_columns}; "
-            "remove any title above the header, give every row one cell per column, and quote cells that hold "
-            "the delimiter"
+            "give every row one cell per column, and quote cells that hold the delimiter; "
+            "below a title, name the header's row as data.header_row"
         ) from None
     numbers = header.row + 1 + np.arange(table.num_rows + len(ragged))
     return table, np.setdiff1d(numbers, [row.number for row in ragged]).tolist()
@@ -143,23 +211,34 @@ def _unpadded(table: pa.Table) -> pa.Table:
     return table
 
 
-def read_delimited(path: Path, encoding: str, delimiter: str | None) -> tuple[pa.Table, Sequence[int]]:
-    """The table, and the number of each of its rows in the file.
-
-    Without a `delimiter`, take whichever of comma, tab, semicolon and bar the header has most.
-    """
+def _read(path: Path, encoding: str, keys: DataKeys) -> Delimited:
     numbers: Sequence[int]
+    header = _header(path, encoding, keys)
     try:
-        header = _header(path, encoding, delimiter)
+        table = _parse(path, encoding, header)
+        numbers = range(header.row + 1, header.row + 1 + table.num_rows)
+    except pa.ArrowInvalid:
+        table, numbers = _parse_carefully(path, encoding, header)
+    if _has_line_break(table):
+        _check_quotes(path, encoding, header.delimiter)
+    return Delimited(_unpadded(table), numbers, header.delimiter, encoding)
+
+
+def read_delimited(path: Path, keys: DataKeys) -> Delimited:
+    """Whatever `keys` do not say of the encoding, the delimiter and the header's row is worked out."""
+    encoding = keys.encoding
+    try:
+        _refuse_large(path)
+        with _open(path) as file:
+            encoding = wide_encoding(file.read(8)) or encoding if encoding == "utf-8" else encoding
         try:
-            table = _parse(path, encoding, header)
-            numbers = range(header.row + 1, header.row + 1 + table.num_rows)
-        except pa.ArrowInvalid:
-            table, numbers = _parse_carefully(path, encoding, header)
-        if _has_line_break(table):
-            _check_quotes(path, encoding, header.delimiter)
+            return _read(path, encoding, keys)
+        except UnicodeError:
+            if encoding != "utf-8" or "encoding" in keys.model_fields_set:
+                raise
+            guess, warning = _guessed_encoding(path)
+            return _read(path, guess, keys)._replace(warnings=[warning])
     except UnicodeError:
         raise _undecodable(path, encoding) from None
     except (EOFError, zlib.error, csv.Error) as error:
         raise InputError(f"{path}: damaged or cut short ({error}); export it again") from None
-    return _unpadded(table), numbers

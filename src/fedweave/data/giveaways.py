@@ -1,9 +1,12 @@
-"""Columns of an edge that state its label in other words, as a rating does its sign."""
+"""Columns that state a label in other words, as a rating does its sign."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
+from fedweave.data.labels import Label
 
 _FEWEST_ROWS, _ROWS_PER_VALUE = 20, 10
 _SLIPS = 0.03
@@ -12,11 +15,14 @@ _SLIPS = 0.03
 
 def _errors_by_value(values: np.ndarray, classes: np.ndarray) -> int:
     """Of giving each value its commonest class."""
-    pairs, counts = np.unique(np.stack([values, classes]), axis=1, return_counts=True)
-    starts = np.flatnonzero(np.append(True, pairs[0, 1:] != pairs[0, :-1]))
-    if len(starts) * _ROWS_PER_VALUE > len(values) and len(starts) > len(np.unique(classes)):
+    distinct, codes = np.unique(values, return_inverse=True)
+    count = int(classes.max()) + 1
+    if len(distinct) * _ROWS_PER_VALUE > len(values) and len(distinct) > count:
         return len(values)
-    return int(len(values) - np.maximum.reduceat(counts, starts).sum())
+    pairs, counts = np.unique(codes * count + classes, return_counts=True)
+    return int(
+        len(values) - np.maximum.reduceat(counts, np.searchsorted(pairs, np.arange(len(distinct)) * count)).sum()
+    )
 
 
 def _errors_by_order(values: np.ndarray, classes: np.ndarray) -> int:
@@ -31,8 +37,21 @@ def _errors_by_order(values: np.ndarray, classes: np.ndarray) -> int:
     return int(np.minimum(errors, len(classes) - errors).min(initial=len(values)))
 
 
-def giveaways(columns: Columns, label: Words) -> list[str]:
+def _rising_with(columns: Columns, label: np.ndarray) -> Iterator[str]:
+    """Those in all but the same order as a numeric label, or in the opposite one."""
+    for name, column in columns.numbers.items():
+        values = column.dense(columns.count)
+        rows = np.flatnonzero(~np.isnan(values) & ~np.isnan(label))
+        if len(rows) >= _FEWEST_ROWS and np.ptp(values[rows]) and np.ptp(label[rows]):
+            ranks = [np.searchsorted(np.sort(one[rows]), one[rows]) for one in (values, label)]
+            if abs(np.corrcoef(ranks)[0, 1]) > 0.995:
+                yield name
+
+
+def giveaways(columns: Columns, label: Label) -> list[str]:
     """The columns from which the label follows in nearly every row."""
+    if not isinstance(label, Words):
+        return sorted(_rising_with(columns, label))
     known = label.codes >= 0
     _, classes, counts = np.unique(label.codes[known], return_inverse=True, return_counts=True)
     if len(classes) < _FEWEST_ROWS or len(classes) - counts.max() < 3:

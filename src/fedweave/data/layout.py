@@ -15,6 +15,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
 from fedweave.job.messages import suggestion
+from fedweave.names import folded, in_order, respelt
 
 MAX_CATEGORIES = 1000
 """That one party names for one column; it keeps the most frequent."""
@@ -120,8 +121,22 @@ def _merged_facts(summaries: Mapping[str, Summary], conflicts: list[str]) -> dic
     return facts
 
 
+def spelt_alike(summaries: Mapping[str, Summary]) -> dict[str, Summary]:
+    """With each column's name as the first party that has it spells it."""
+    usual = list(dict.fromkeys(name for summary in summaries.values() for name in summary.columns))
+    parts, alike = {name: spelt_alike(holders) for name, holders in _by_part(summaries).items()}, {}
+    first = list({folded(name): name for name in reversed(usual)}.values())
+    for party, summary in summaries.items():
+        names = respelt(summary.columns, first)
+        keys: dict[str, Any] = {
+            key: {names[name]: one for name, one in getattr(summary, key).items()} for key in ("columns", "categories")
+        }
+        alike[party] = summary.model_copy(update=keys | {"parts": {name: parts[name][party] for name in summary.parts}})
+    return alike
+
+
 def column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
-    summaries = with_common_derived(summaries)
+    summaries = with_common_derived(spelt_alike(summaries))
     names = sorted({name for summary in summaries.values() for name in summary.columns})
     for party, summary in summaries.items():
         absent = [name for name in names if name not in summary.columns]
@@ -179,7 +194,7 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
     Args:
         labels: the label columns. Empty where the parties share none.
     """
-    summaries = with_common_derived(summaries)
+    summaries = with_common_derived(spelt_alike(summaries))
     conflicts = list(column_conflicts(summaries))
     facts = _merged_facts(summaries, conflicts)
     classes = _merged_classes(summaries)
@@ -203,11 +218,11 @@ def _merged_columns(summaries: Mapping[str, Summary]) -> Layout:
     everyone = summaries.values()
     categories = {
         column: sorted({name for summary in everyone for name in summary.categories.get(column, ())})
-        for column in sorted({column for summary in everyone for column in summary.categories})
+        for column in in_order({column for summary in everyone for column in summary.categories})
     }
     return Layout(
         sizes={party: summary.sizes for party, summary in summaries.items()},
-        numbers=sorted({name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}),
+        numbers=in_order({name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}),
         categories={column: names for column, names in categories.items() if names},
         listed=sorted({name for summary in everyone for name in summary.listed or ()}),
         label_count=0,

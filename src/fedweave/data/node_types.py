@@ -14,6 +14,7 @@ from fedweave.data.schema import FeatureSchema, Schema
 from fedweave.data.tables import INDEX_COLUMN
 from fedweave.errors import Problems
 from fedweave.job import Party
+from fedweave.names import respelt
 
 
 def part_name(kind: str) -> str:
@@ -35,6 +36,7 @@ def node_parts(
             continue
         kinds = {one: how for one, how in known.parts[name].items() if not is_derived(one)} if known else None
         held = [one for one in table.columns if not INDEX_COLUMN.fullmatch(one)] if table else []
+        held = list(respelt(held, kinds or ()).values())
         for absent in sorted((kinds or {}).keys() - set(held))[:20]:
             problems.error(f"{source}: {name} has no column {absent!r}, which the model was trained with; add it")
         if table:

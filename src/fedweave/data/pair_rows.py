@@ -28,6 +28,7 @@ from fedweave.data.timeline import refuse_learning_late, split_by_time
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
 from fedweave.job.messages import suggestion
+from fedweave.names import respelt
 
 SUMMARY = "edges by node"
 """The part that holds each node's derived features."""
@@ -190,6 +191,7 @@ def _edge_columns(reader: PairReader) -> Columns:
     """A column that only some types of edge have is a gap for the others."""
     kinds = reader.known.kinds if reader.known else None
     held = [feature_names(table, reader.keys) for table in reader.edge_tables]
+    held = [list(respelt(names, [*(kinds or ()), *held[0]]).values()) for names in held]
     every = {name for names in held for name in names}
     for name in sorted((kinds or {}).keys() - every):
         hint = suggestion(name, every - set(kinds or ()))

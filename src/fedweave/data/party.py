@@ -64,6 +64,8 @@ class PartyData:
     """What names a row in `predictions.csv`, where the rows have no id that would hold in another file."""
     files: Mapping[str, np.ndarray] | None = None
     """By file name, a mask of the rows whose predictions go there. None puts all in `predictions.csv`."""
+    forms: Mapping[str, str] = field(default_factory=dict)
+    """By input file, how it was read, where that is not as plain CSV or Parquet."""
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""

@@ -70,7 +70,7 @@ class _Reader:
             names = [name for name in nodes.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
         else:
             names = [name for name in kinds if name in nodes.columns]
-            for name in sorted(kinds.keys() - nodes.columns.keys()):
+            for name in sorted(kinds.keys() - set(names)):
                 hint = suggestion(name, nodes.columns.keys() - kinds.keys())
                 self.problems.error(f"{nodes.name}: no column {name!r}, which the model was trained with; add it{hint}")
         columns = read_columns(nodes, names, keys, self.problems, kinds)
@@ -124,9 +124,6 @@ class _Reader:
         name = self.keys.split
         if name != Party.model_fields["split"].default:
             self.nodes.require([name], "data.split")
-        for table in (self.tables[key] for key in ("nodes", "labels") if key in self.tables):
-            if any(column.casefold() == name for column in table.columns.keys() - self.keys.ignore):
-                table.require([name], "data.split")
 
     def edges(self) -> Edges:
         if "edges" in self.tables:

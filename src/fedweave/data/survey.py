@@ -19,7 +19,7 @@ from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
 
-_TABLE_FILE = re.compile(r".*\.(parquet|pq|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
+_TABLE_FILE = re.compile(r".*\.(parquet|pq|xlsx|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
 NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")
 ID_WORDS = ("id", "node", "account", "iban", "key", "number")
 SOURCE_WORDS = ("src", "source", "from", "sender", "payer", "origin", "orig", "debtor")
@@ -102,9 +102,14 @@ def _first_columns(table: Table) -> list[str]:
 
 def is_input(path: Path) -> bool:
     """Whether a path inside a party's folder may be a table of the party's own."""
-    is_hidden = any(part.startswith((".", "__")) for part in path.parts)
+    is_hidden = any(part.startswith((".", "__", "~$")) for part in path.parts)
     is_prose = path.suffix.lower() == ".txt" and with_word([path.stem], ("readme", "license", "notes", "codebook"))
-    is_output = "parties" in path.parts and path.name in ("predictions.csv", "embeddings.csv", "out_of_fold.parquet")
+    is_output = "parties" in path.parts and path.name in (
+        "predictions.csv",
+        "predictions.xlsx",
+        "embeddings.csv",
+        "out_of_fold.parquet",
+    )
     return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden or is_prose or is_output)
 
 
@@ -119,7 +124,7 @@ def find_tables(folder: Path, given: DataKeys) -> list[Found]:
             groups.setdefault(frozenset(table.columns), []).append(Found([path], table))
     problems.raise_errors()
     if not groups:
-        raise InputError(f"{folder}: no CSV, TSV or Parquet file in here; put the party's node table in it")
+        raise InputError(f"{folder}: no CSV, TSV, Excel or Parquet file in here; put the party's node table in it")
     found = []
     for first, *others in groups.values():
         paths = [part.paths[0] for part in (first, *others)]
@@ -205,7 +210,7 @@ def label_candidates(columns: Sequence[str], given: DataKeys) -> list[str]:
 
 
 def is_quantity(table: Table, column: str) -> bool:
-    words = cells.as_words(table, column, cells.GAPS)
+    words = cells.as_plain_words(table, column)
     values = cells.word_values(words)
     if np.isnan(values).any():
         return False

@@ -5,8 +5,8 @@ import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet
 
+from fedweave.data import limits
 from fedweave.data.delimited import read_delimited
+from fedweave.data.headers import named_columns
+from fedweave.data.notation import Notation, matching, notation_in
+from fedweave.data.workbooks import read_workbook
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys, Job, JobSource
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.messages import suggestion
+from fedweave.names import ByName, respelt
 
 INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 """The names under which pandas and R write row numbers."""
@@ -33,6 +38,13 @@ class FilePart:
 
     name: str
     numbers: Sequence[int]
+    given: Notation = field(default_factory=Notation)
+    """What the job says of its numbers and dates."""
+    usual: Notation = field(default_factory=Notation)
+    """What the file itself shows."""
+    form: Sequence[str] = ()
+    """How it was read, where that is not as plain CSV or Parquet."""
+    warnings: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -41,26 +53,26 @@ class Table:
 
     name: str
     arrow: pa.Table
-    _parts: Sequence[FilePart]
+    parts: Sequence[FilePart]
 
     def __len__(self) -> int:
         return self.arrow.num_rows
 
     @cached_property
     def columns(self) -> dict[str, pa.ChunkedArray]:
-        return dict(zip(self.arrow.column_names, self.arrow.columns, strict=True))
+        return ByName(zip(self.arrow.column_names, self.arrow.columns, strict=True))
 
     @cached_property
     def locate(self) -> "Locator":
-        return Locator(self._parts)
+        return Locator(self.parts)
 
     def take(self, rows: np.ndarray, columns: Sequence[str] | None = None) -> "Table":
         """Some rows, in ascending order, which keep their files and numbers."""
-        starts = np.cumsum([0, *(len(part.numbers) for part in self._parts)])
+        starts = np.cumsum([0, *(len(part.numbers) for part in self.parts)])
         pieces = np.split(rows, np.searchsorted(rows, starts[1:-1]))
         parts = [
-            FilePart(part.name, np.asarray(part.numbers, np.int64)[own - start].tolist())
-            for part, own, start in zip(self._parts, pieces, starts, strict=False)
+            replace(part, numbers=np.asarray(part.numbers, np.int64)[own - start].tolist())
+            for part, own, start in zip(self.parts, pieces, starts, strict=False)
         ]
         return Table(self.name, (self.arrow if columns is None else self.arrow.select(columns)).take(rows), parts)
 
@@ -146,21 +158,56 @@ def column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.coalesce(digits, pc.if_else(pc.or_(whole, pc.is_nan(values)), None, column).cast(pa.large_string()))
 
 
-def _read_file(path: Path, keys: DataKeys) -> tuple[pa.Table, Sequence[int] | None]:
-    """The table and, for text, the numbers of its rows in the file."""
+def _parquet(path: Path) -> pa.Table:
+    with pyarrow.parquet.ParquetFile(path) as parquet:
+        about = parquet.metadata
+        size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+        limits.refuse_over(path, size, limits.FILE_BYTES, "bytes once unpacked")
+        limits.refuse_over(path, about.num_rows * about.num_columns, limits.CELLS, "cells")
+        return parquet.read()
+
+
+def _with_notation(table: pa.Table, part: FilePart, keys: DataKeys, delimiter: str) -> FilePart:
+    """Columns that hold no quantities are no evidence."""
+    unread = {*keys.id, *keys.source, *keys.target, *keys.ignore, *keys.categorical, keys.text}
+    head = table.slice(0, 500).select([name for name in table.column_names if name not in unread][:200])
+    columns = [column.combine_chunks() for column in head.columns]
+    if not columns or (delimiter != ";" and not matching(pa.concat_arrays(columns), r"\d[,/]\d|^\d\d?-").any()):
+        return part
+    usual, doubtful = notation_in(columns)
+    part = replace(part, usual=usual, form=[*part.form, *["decimal commas"] * (usual.decimal == ",")])
+    if doubtful and delimiter == ";" and not (usual.decimal or keys.decimal):
+        doubt = f'{part.name}: {doubtful!r} is read with a decimal point; if it has thousands, set data.decimal = ","'
+        return replace(part, warnings=[*part.warnings, doubt])
+    return part
+
+
+def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePart]:
+    warnings: Sequence[str]
     try:
         with path.open("rb") as file:
             magic = file.read(4)
         if magic == b"PAR1" or path.suffix.lower() == ".parquet":
-            with pyarrow.parquet.ParquetFile(path) as parquet:
-                return parquet.read(), None
-        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            raise InputError(f"{path}: a workbook or zip archive; save the table as CSV or Parquet")
-        return read_delimited(path, keys.encoding, keys.delimiter)
+            return _tidied(_parquet(path), str(path), keys)
+        if magic == b"\xd0\xcf\x11\xe0":
+            raise InputError(f"{path}: an old or locked Excel workbook; save it as .xlsx with no password, or as CSV")
+        if magic == b"PK\x03\x04":
+            (table, numbers), delimiter = read_workbook(path, name.rpartition(".")[2], keys), ""
+            form, warnings = ["a workbook"], ()
+        else:
+            table, numbers, delimiter, encoding, warnings = read_delimited(path, keys)
+            form = [encoding] * (encoding != "utf-8") + [f"cells parted by {delimiter!r}"] * (delimiter != ",")
     except IsADirectoryError:
         raise InputError(f"{path}: a folder; name a file in it, or several, as in {path.name}/*.csv") from None
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: cannot be read ({error!s:.200}); check the file, or export it again") from None
+    form += [f"the header in row {numbers[0] - 1}"] if numbers and numbers[0] > 2 else []
+    table, part = _tidied(table, str(path), keys, numbers)
+    part = replace(part, form=form, warnings=warnings)
+    # A workbook's numbers are written with a point here, whatever its text cells have.
+    return table, _with_notation(table, part, keys, delimiter) if delimiter else replace(
+        part, given=replace(part.given, decimal=None)
+    )
 
 
 def _from_memory(source: Any, name: str) -> pa.Table:
@@ -185,9 +232,10 @@ def _rows_of_only(table: pa.Table, texts: Sequence[str]) -> np.ndarray:
     return found
 
 
-def _named_columns(table: pa.Table, name: str) -> pa.Table:
-    """Strip the names. Only the first column, of row numbers, or an empty one may be without a name."""
-    names = [column.strip() for column in table.column_names]
+def _named_columns(table: pa.Table, name: str, keys: DataKeys) -> pa.Table:
+    """Spelt as the job spells them. Only the first column, of row numbers, or an empty one may be without a name."""
+    spellings = respelt(stripped := [column.strip() for column in table.column_names], named_columns(keys))
+    names = [spellings[column] for column in stripped]
     errors = [
         f"{name}: more than one column is named {column!r}; rename or remove one"
         for column, count in Counter(names).items()
@@ -196,28 +244,29 @@ def _named_columns(table: pa.Table, name: str) -> pa.Table:
     nameless = [index for index, column in enumerate(names) if index and not column]
     for index in nameless:
         if table.column(index).type != pa.string() or pc.any(pc.not_equal(table.column(index), "")).as_py():
-            errors.append(
-                f"{name}: column {index + 1} has values but no name; name it, or remove any title above the header"
-            )
+            errors.append(f"{name}: column {index + 1} has values but no name; name it, or set data.header_row")
     if errors:
         raise InputError(errors)
     return table.rename_columns(names).select([index for index in range(len(names)) if index not in nameless])
 
 
-def _tidied(table: pa.Table, name: str, numbers: Sequence[int] | None = None) -> tuple[pa.Table, FilePart]:
+def _tidied(
+    table: pa.Table, name: str, keys: DataKeys, numbers: Sequence[int] | None = None
+) -> tuple[pa.Table, FilePart]:
     """From a text file, whose rows have `numbers`, also drop empty rows and repeats of the header."""
-    table = _named_columns(table, name)
+    filler = (
+        _rows_of_only(table, table.column_names) if numbers and table.num_columns > 1 else np.zeros(len(table), bool)
+    )
+    table, part = _named_columns(table, name, keys), partial(FilePart, name, given=Notation(keys.decimal, keys.dates))
     if numbers is None:
         if pa.string_view() in table.schema.types:  # Few of Arrow's functions take these.
             fields = (one.with_type(pa.large_string()) if one.type == pa.string_view() else one for one in table.schema)
             table = table.cast(pa.schema(fields))
-        return table, FilePart(name, range(1, table.num_rows + 1))
-    filler = _rows_of_only(table, [""] * table.num_columns)
-    if table.num_columns > 1:
-        filler |= _rows_of_only(table, table.column_names)
+        return table, part(range(1, table.num_rows + 1))
+    filler |= _rows_of_only(table, [""] * table.num_columns)
     if not filler.any():
-        return table, FilePart(name, numbers)
-    return table.filter(~filler), FilePart(name, np.asarray(numbers)[~filler].tolist())
+        return table, part(numbers)
+    return table.filter(~filler), part(np.asarray(numbers)[~filler].tolist())
 
 
 def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Iterator[tuple[pa.Table, FilePart]]:
@@ -231,13 +280,13 @@ def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Itera
             problems.error(f"{source}: no such file; correct {name}{suggestion(Path(source).name, siblings)}")
         for path in paths:
             with problems.gathering():
-                table, numbers = _read_file(path, keys)
-                yield _tidied(table, str(path), numbers)
+                yield _read_file(path, name, keys)
     else:
-        yield _tidied(_from_memory(source, name), name)
+        yield _tidied(_from_memory(source, name), name, keys)
 
 
 def _stacked(tables: Sequence[pa.Table], parts: Sequence[FilePart]) -> pa.Table:
+    tables = [table.rename_columns(respelt(table.column_names, tables[0].column_names)) for table in tables]
     if odd := [
         f"{part.name} and {parts[0].name} differ in the column {column!r}; give all files of a table the same columns"
         for table, part in zip(tables, parts, strict=True)
@@ -262,8 +311,8 @@ def _stacked(tables: Sequence[pa.Table], parts: Sequence[FilePart]) -> pa.Table:
 
 def joined(tables: Sequence[Table], name: str) -> Table:
     """One after another. Their columns match by name."""
-    stacked = _stacked([table.arrow for table in tables], [table._parts[0] for table in tables])
-    return Table(name, stacked, [part for table in tables for part in table._parts])
+    stacked = _stacked([table.arrow for table in tables], [table.parts[0] for table in tables])
+    return Table(name, stacked, [part for table in tables for part in table.parts])
 
 
 def open_table(source: Any, name: str, keys: DataKeys) -> Table:

@@ -7,6 +7,9 @@ if TYPE_CHECKING:
     from fedweave.job.job import Job
 
 FILE_KEYS = ("nodes", "edges", "labels", "features", "pairs", "graphs", "table", "images", "ratings", "series")
+LAYOUT_KEYS = ("encoding", "delimiter", "header_row", "sheet")
+"""The keys of `[data]` that decide which columns a file turns out to have."""
+NOTATION_KEYS = ("decimal", "dates")
 
 
 def files_and_model(

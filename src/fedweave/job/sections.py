@@ -55,6 +55,10 @@ class DataKeys(
     positive: Text | None = None
     encoding: str = "utf-8"
     delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
+    header_row: Annotated[int, Field(ge=1, le=10_000)] | None = None
+    sheet: Text | None = None
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["day-first", "month-first"] | None = None
 
     @field_validator("encoding")
     @classmethod

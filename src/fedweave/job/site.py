@@ -39,7 +39,9 @@ class Site(Section):
     withheld: Names = []
     encoding: str = "utf-8"
     delimiter: str | None = None
-    """Where either is set, it holds for all the site's text files, whatever a job says."""
+    header_row: Count | None = None
+    sheet: str | None = None
+    """Where one of these four is set, it holds for all the site's text files, whatever a job says."""
     min_count: Count = 5
     coordinator_at: str | None = None
     peers: dict[str, Fingerprint] = {}

@@ -1,12 +1,12 @@
 """Reads all that a job names and finds every problem, before anything is trained or sent."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedweave.comm.disclosure import Kind
 from fedweave.data.borders import refuse_ambiguous
-from fedweave.data.layout import Layout, column_conflicts
+from fedweave.data.layout import Layout, column_conflicts, spelt_alike
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders, match_in_clear
 from fedweave.errors import Problems
@@ -15,11 +15,12 @@ from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.agreement import refuse_new_classes
 from fedweave.protocols.horizontal.strategies import strategy_of
-from fedweave.runs import advice
+from fedweave.runs import advice, leaks
 from fedweave.runs.budgets import examine_privacy
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.families import family_of
+from fedweave.runs.readings import Reading, readings
 from fedweave.runs.settle import pick_device
 from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
@@ -37,6 +38,10 @@ class Findings:
     warnings: list[str]
     unit: str = "nodes"
     """What `Counts.nodes` counts."""
+    readings: Sequence[Reading] = ()
+    """How each column was understood. Only `check` fills this in."""
+    forms: Mapping[str, str] = field(default_factory=dict)
+    """By file, how it was read, where that is not as plain CSV or Parquet."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ def read_parties(
     parties, family = {}, family_of(job)
     for done, name in enumerate(job.parties):
         progress("reading", done, len(job.parties))
-        if data := family.read(
+        if data := family.checked(
             name, *family.open(name, problems), problems, (known or {}).get(name), labelled=labelled
         ):
             parties[name] = data
@@ -126,6 +131,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
             if not data.keys.time:
                 parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
     summaries = {name: family.method.summarise(job, data) for name, data in family.prepared(parties).items()}
+    summaries = spelt_alike(summaries) if job.setting == "horizontal" else summaries
     if len(problems.errors) > errors_before:
         # Labels that could not be read would only add misleading complaints about classes.
         problems.errors += column_conflicts(summaries)
@@ -143,6 +149,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
 
     problems.warnings += family.advice(parties, summaries, layout)
     problems.warnings += advice.about_privacy(job, matches)
+    problems.warnings += [*leaks.about_test_rows(job, parties), *leaks.about_sums(job, layout)]
     counts = {name: family.counts(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
     return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings, family.unit))
@@ -154,4 +161,6 @@ def check(job: JobSource, *, progress: Progress = quiet) -> Findings:
     Raises:
         InputError: listing every problem that would stop the job.
     """
-    return examine(load_job(job), Problems(), progress).findings
+    examined = examine(load_job(job), Problems(), progress)
+    forms = {file: form for data in examined.parties.values() for file, form in data.forms.items()}
+    return replace(examined.findings, readings=list(readings(examined.parties, examined.findings.layout)), forms=forms)

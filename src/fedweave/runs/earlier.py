@@ -58,6 +58,8 @@ def continuing(job: Job, model: StoredModel) -> Job:
         problems.append(f'privacy.cross_edges: the earlier model was trained with "{mode}"; set that, or train afresh')
     if not is_own_model(model) and job.model.given().get("name", trained["model"]["name"]) != trained["model"]["name"]:
         problems.append(f"model.name: the earlier model is {trained['model']['name']}; set that, or train afresh")
+    if trained["model"]["name"] == "fedssl" and trained["privacy"]["unit"]:
+        problems.append("--from: under privacy.epsilon, fedssl has a classifier of another form; train afresh")
     for effect in (effect for effect in job.effects if effect.hides_model):
         problems.append(f"--from: under {effect.setting} the coordinator may not see the earlier model; train afresh")
     if problems:

@@ -19,7 +19,7 @@ from fedweave.data.tables import input_files
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job
-from fedweave.job.forms import FILE_KEYS
+from fedweave.job.forms import FILE_KEYS, LAYOUT_KEYS, NOTATION_KEYS
 from fedweave.job.topics import gathered
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.method import Prediction
@@ -30,13 +30,14 @@ from fedweave.runs.disclosures import model_kinds, traffic
 from fedweave.runs.earlier import find_models, is_own_model, mismatches, missing_features, with_earlier_split
 from fedweave.runs.families import family_of
 from fedweave.runs.settle import cpu_threads, make_recipe
+from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.model import PROFILE, StoredModel, model_path
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import Predicted, PredictedParty, Traffic
 from fedweave.version import __version__
 
-_OF_THE_FILES = ("encoding", "delimiter")
+_OF_THE_FILES = (*LAYOUT_KEYS, *NOTATION_KEYS)
 """Keys that describe particular files, so that new files do not inherit them from the model."""
 _KEPT = ("training.dtype", "training.batch_size", "training.metric", "privacy.secure_aggregation")
 _TIES = ("cross_edges", "attention", "shared_nodes", "secure_aggregation")
@@ -174,6 +175,7 @@ def predict(
     overwrite: bool = False,
     allow_local: bool = False,
     at_round: int | None = None,
+    excel: bool = False,
     progress: Progress = quiet,
     observer: Observer | None = None,
 ) -> Predicted:
@@ -227,4 +229,6 @@ def predict(
             )
             for name, data in parties.items()
         }
+        if excel:
+            copy_predictions(folder, numeric_predictions=trained.is_regression)
         return record_scores(folder, shared, absent, drifts, traffic(outcome.gates), problems.warnings)

@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,11 +33,12 @@ from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.families import family_of
 from fedweave.runs.finished import Finished
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity
+from fedweave.runs.resume import data_identity, settings_identity, why_not_resumed
 from fedweave.runs.settle import cpu_threads, settle
 from fedweave.runs.simulation import play
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
+from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import CHECKPOINT, check_target, is_unfinished, new_folder
 from fedweave.store.result import Result
 
@@ -113,11 +114,33 @@ def _checkpoint(job: Job, examined: Examined, earlier: Earlier | None, out: Path
     return checkpoint
 
 
-def _check_out(out: Path, job: Job, inputs: list[Path], *, overwrite: bool, resume: bool) -> None:
-    if resume and job.topology == "peers":
-        raise InputError('--resume: under topology = "peers" no role keeps a checkpoint; start the run afresh')
-    if resume and (effect := next((one for one in job.effects if not one.resumable), None)):
-        raise InputError(f"--resume: under {effect.setting} no checkpoint holds the whole state; start the run afresh")
+@contextmanager
+def _given_up_on_failure(out: Path | None) -> Iterator[None]:
+    """Removes the checkpoint of a run that could only fail in the same way again."""
+    try:
+        yield
+    except (DivergenceError, InputError):
+        if out:
+            (out / CHECKPOINT).unlink(missing_ok=True)
+            discard_accounts(out)
+            with suppress(OSError):
+                out.rmdir()
+        raise
+
+
+def _check_options(
+    out: Path | None, job: Job, inputs: list[Path], *, overwrite: bool, resume: bool, audit: bool
+) -> None:
+    if audit and resume:
+        raise InputError(
+            "--audit needs a run's messages from its first round, and --resume has lost those; leave one out"
+        )
+    if resume and (reason := why_not_resumed(job)):
+        raise InputError(f"--resume: {reason}; start the run afresh")
+    if out is None:
+        if resume:
+            raise InputError("resume needs the run folder, as out")
+        return
     resumable = resume and is_unfinished(out)
     if resume and not resumable and (out / "result.json").is_file():
         raise InputError(f"--resume: the run in {out} has finished; to train it further, use --from with a new --out")
@@ -130,6 +153,7 @@ def run(
     *,
     compare: bool = False,
     audit: bool = False,
+    excel: bool = False,
     model: Callable[[int, int], nn.Module] | None = None,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -146,6 +170,7 @@ def run(
         out: the run folder to write. Without it only the figures are returned.
         compare: also train each party alone, and on the pooled data.
         audit: record what each role receives, attack it as that role, and keep the recordings in `out`.
+        excel: also write each `predictions.csv` as a workbook, for people.
         model: builds the network from `(in_channels, out_channels)`, in place of `model.name`.
         overrides: values by dotted key, such as `{"training.rounds": 50}`.
         overwrite: replace an earlier run folder at `out`.
@@ -161,44 +186,29 @@ def run(
         FedweaveError: if training diverges or the folder cannot be written.
     """
     loaded, earlier = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})}), None
-    inputs, problems = list(input_files(job, loaded)), Problems()
+    folder, inputs, problems = None if out is None else Path(out), list(input_files(job, loaded)), Problems()
     if start_from is not None:
         earlier = Earlier(Path(start_from), *find_models(Path(start_from), list(loaded.parties)))
         loaded = continuing(loaded, earlier.model)
         inputs.append(earlier.run)
-    if out is not None:
-        with problems.gathering():
-            _check_out(Path(out), loaded, inputs, overwrite=overwrite, resume=resume)
-    elif resume:
-        problems.error("resume needs the run folder, as out")
-    if audit and resume:
-        problems.error(
-            "--audit needs a run's messages from its first round, and --resume has lost those; leave one out"
-        )
+    with problems.gathering():
+        _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
     examined, oversight = examine(loaded, problems, progress, earlier), Oversight(progress)
-    if out is not None:
-        oversight = replace(oversight, checkpoint=_checkpoint(loaded, examined, earlier, Path(out), resume=resume))
-    kept_at = out if loaded.setting == "horizontal" else None  # No other run resumes.
+    if folder:
+        oversight = replace(oversight, checkpoint=_checkpoint(loaded, examined, earlier, folder, resume=resume))
+    kept_at = folder if loaded.setting == "horizontal" else None  # No other run keeps an account.
     accounts = open_accounts(loaded, kept_at, oversight.checkpoint.identity, resume=resume)
     for warning in examined.findings.warnings:
         if warn:
             warn(warning)
 
     recording = Recording(len(loaded.parties) + 1) if audit else None
-    if recording:
-        oversight = replace(oversight, on_update=recording.on_update)
+    oversight = replace(oversight, on_update=recording.on_update) if recording else oversight
     with cpu_threads(loaded.training.threads):
-        try:
+        with _given_up_on_failure(None if resume else folder):
             finished, coordinated = _federate(
                 loaded, examined, earlier, oversight, _both(observer, recording), accounts
             )
-        except (DivergenceError, InputError):
-            if out is not None and not resume:  # Resuming would only fail in the same way.
-                (Path(out) / CHECKPOINT).unlink(missing_ok=True)
-                discard_accounts(Path(out))
-                with suppress(OSError):
-                    Path(out).rmdir()
-            raise
         finished.traffic = family_of(loaded).traffic(finished)
         if compare:
             baselines.add_alone(finished, progress)
@@ -210,9 +220,11 @@ def run(
             fields["details"] = fields["details"] | {"audit": found.model_dump()}
     progress("measuring", 0, 1)
     result = summarise(finished, coordinator=finished.traffic[COORDINATOR], **fields)
-    if out is not None:
-        with new_folder(Path(out), overwrite=overwrite or resume or not (Path(out) / "result.json").exists()) as folder:
-            write_run(finished, result, folder)
+    if folder:
+        with new_folder(folder, overwrite=overwrite or resume or not (folder / "result.json").exists()) as written:
+            write_run(finished, result, written)
             if recording:
-                auditing.write_recordings(recording, folder)
+                auditing.write_recordings(recording, written)
+            if excel:
+                copy_predictions(written, numeric_predictions=loaded.is_regression)
     return result

@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet
 import tomlkit
 
-from fedweave.data.tables import input_files
+from fedweave.data.tables import Table, input_files
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys, Job, JobSource, Party, load_job
+from fedweave.job.forms import LAYOUT_KEYS, NOTATION_KEYS
 from fedweave.job.topics import credit
 from fedweave.runs.by_columns import by_columns
 from fedweave.runs.dealing import JOB_FILE, RECORD_FILE, Dealer
@@ -39,11 +40,27 @@ class Division:
 
 def _data_keys(keys: Party, by: str) -> dict[str, Any]:
     """How to read the new files, which are all UTF-8 with commas, or Parquet."""
-    changed = keys.model_dump(include=set(DataKeys.model_fields) - {"encoding", "delimiter"}, exclude_defaults=True)
+    changed = keys.model_dump(include=set(DataKeys.model_fields) - set(LAYOUT_KEYS), exclude_defaults=True)
     how, _, column = by.partition(":")
     if how == "column" and column not in (*keys.id, *keys.label, keys.split):
         changed["ignore"] = sorted({*keys.ignore, column})
     return changed
+
+
+def _notation(tables: Mapping[str, Table]) -> dict[str, str]:
+    """Cells are copied as they are, and a share of a file may no longer show what 1.500 or 01/02 means."""
+    found = {}
+    for key in NOTATION_KEYS:
+        shown = {
+            value: part.name for table in tables.values() for part in table.parts if (value := getattr(part.usual, key))
+        }
+        if len(shown) > 1:
+            raise InputError(
+                f"{' and '.join(shown.values())} differ in data.{key}, and their parts would share one; save them alike"
+            )
+        if shown:
+            (found[key],) = shown
+    return found
 
 
 def _write(table: pa.Table, stem: Path) -> str:
@@ -146,7 +163,7 @@ def split(
     else:
         shares = family.divide(data, tables, dealer)
     division = Division(out / JOB_FILE, shares.rows, shares.edges, shares.cut_edges, family.unit)
-    data_keys = _data_keys(keys, by) | shares.data_keys
+    data_keys = _notation(tables) | _data_keys(keys, by) | shares.data_keys
     with new_folder(out, overwrite=overwrite) as folder:
         files = {party: _write_tables(shares.tables(index), folder / party) for index, party in enumerate(shares.rows)}
         for index, party in enumerate(shares.rows):

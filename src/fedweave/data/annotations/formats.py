@@ -14,7 +14,7 @@ import yaml
 from fedweave.errors import InputError
 
 MOST_BYTES = 2**30
-CLASS_LISTS = ("classes.txt", "obj.names", "classes.names")
+CLASS_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels")
 CLASS_YAMLS = ("data.yaml", "dataset.yaml", "data.yml")
 
 
@@ -138,7 +138,7 @@ def _coco(path: Path, keys: Any) -> Iterator[Annotation]:
     }
     if len(pictures) < len(keys["images"]):
         raise InputError(f"{path}: two images have one id; export it again")
-    for number, one in enumerate(keys.get("annotations", ()), 1):
+    for number, one in enumerate(keys["annotations"], 1):
         where = f"{path} annotation {one.get('id', number)!s:.40}"
         if one.get("image_id") not in pictures or not names.get(one.get("category_id")):
             raise InputError(f"{where}: its image_id or category_id is not listed in the file; correct or remove it")

@@ -1,8 +1,9 @@
 """Finds a party's pictures, and the annotation and the split of each."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -17,7 +18,7 @@ from fedweave.errors import InputError, Problems
 from fedweave.job import Party
 
 SPLIT_LISTS = Path("ImageSets", "Main")
-_NO_BOXES = (*formats.CLASS_LISTS, "readme.txt", "license.txt", "train.txt", "val.txt", "test.txt", "trainval.txt")
+_NO_BOXES = re.compile(r"(classes|readme.*|license|train|val|valid|test|trainval)\.txt", re.IGNORECASE)
 
 
 @dataclass
@@ -25,6 +26,11 @@ class Entry:
     path: Path
     split: int
     annotation: Annotation | None = None
+
+
+def _split_of(folders: Sequence[str]) -> int:
+    """As `train` and `val2017` mark one."""
+    return next((split for name in folders if (split := split_named(name.rstrip("0123456789_-")))), NONE)
 
 
 def _sources(source: Any, key: str) -> Iterator[tuple[int, Path]]:
@@ -43,32 +49,34 @@ def _sources(source: Any, key: str) -> Iterator[tuple[int, Path]]:
 def _pictures(source: Any, key: str) -> dict[str, Entry]:
     """By id, which is the path below the folder. Several folders add as much of their own paths as differs."""
     folders, found = list(_sources(source, key)), {}
-    root = Path(os.path.commonpath([folder.absolute() for _, folder in folders]))
+    root = Path(os.path.commonpath([os.path.normpath(folder.absolute()) for _, folder in folders]))
     for split, folder in folders:
         if not (paths := list(picture_paths(folder))):
             raise InputError(f"{folder}: not a folder with pictures; name one whose files end in .jpg or .png")
         for path in paths:
             parts = Path(os.path.relpath(path, root)).parts
-            by_folder = next((one for part in parts[:-1] if (one := split_named(part))), NONE)
+            by_folder = _split_of(parts[:-1])
             found[os.fsencode("/".join(parts)).decode(errors="backslashreplace")] = Entry(path, split or by_folder)
     return found
 
 
-def annotation_files(folder: Path) -> list[Path]:
-    """Those of one format, where a folder has several."""
+def annotation_files(folder: Path, stems: Collection[str]) -> list[Path]:
+    """Those of one format, where a folder has several. `stems` are the names of the pictures."""
     files = [path for path in files_in(folder, (".xml", ".json", ".txt")) if "ImageSets" not in path.parts]
     for suffix in (".xml", ".txt", ".json"):
-        fitting = [path for path in files if path.suffix.lower() == suffix and path.name.lower() not in _NO_BOXES]
-        if fitting := [path for path in fitting if not path.name.lower().startswith("readme")]:
+        fitting = [path for path in files if path.suffix.lower() == suffix]
+        if fitting := [path for path in fitting if path.stem in stems or not _NO_BOXES.fullmatch(path.name)]:
             return fitting
     return []
 
 
-def _annotations(keys: Party, key: str, problems: Problems) -> Iterator[tuple[Path, int, Annotation]]:
+def _annotations(
+    keys: Party, key: str, stems: Collection[str], problems: Problems
+) -> Iterator[tuple[Path, int, Annotation]]:
     """Each with the path that its picture would have beside it, and the split that the job gives it."""
     names = cache(lambda folder: keys.classes or formats.class_names(folder, keys.encoding))
     for split, source in _sources(keys.labels, key):
-        files = annotation_files(source) if source.is_dir() else [source]
+        files = annotation_files(source, stems) if source.is_dir() else [source]
         if not files or files[0].suffix.lower() not in (".xml", ".txt", ".json"):
             raise InputError(f"{source}: no annotations; name a folder of VOC .xml or YOLO .txt, or a COCO .json")
         for path in files:
@@ -86,19 +94,22 @@ class _Finder:
     """A picture has the file's name apart from the suffix. Among several, it is the one with most folders alike."""
 
     def __init__(self, pictures: dict[str, Entry]) -> None:
-        self._pictures, self._by_stem = pictures, defaultdict(list)
+        self.stems = defaultdict[str, list[Entry]](list)
         for entry in pictures.values():
-            self._by_stem[entry.path.stem].append(entry)
+            self.stems[entry.path.stem].append(entry)
 
     def __call__(self, place: Path, split: int, annotation: Annotation) -> Entry | None:
         named = PurePosixPath((annotation.picture or "").replace("\\", "/"))
         stem = place.stem if place.suffix.lower() in (".xml", ".txt", *SUFFIXES) else place.name
-        fitting = self._by_stem.get(stem) or self._by_stem.get(PurePosixPath(stem).stem) or []
+        fitting = self.stems.get(stem) or self.stems.get(PurePosixPath(stem).stem) or []
 
         def likeness(entry: Entry) -> tuple[bool, int, bool]:
             alike = set(entry.path.absolute().parts[:-1]) & set(place.absolute().parts[:-1])
             return bool(split) and split == entry.split, len(alike), entry.path.name in (named.name, stem)
 
+        if own := split or _split_of(place.parts[-3:-1]):
+            # Where the pictures lie in folders by split, one in another split's is only a namesake.
+            fitting = [entry for entry in fitting if _split_of(entry.path.parts[-3:-1]) in (NONE, own)]
         if not fitting:
             return None
         best, *others = sorted(fitting, key=likeness, reverse=True)
@@ -131,7 +142,7 @@ def find_pictures(keys: Party, party: str, problems: Problems) -> dict[str, Entr
     if keys.labels is None:
         return pictures
     find, strays, is_yolo, errors = _Finder(pictures), [], False, len(problems.errors)
-    for place, split, annotation in _annotations(keys, f"parties.{party}.labels", problems):
+    for place, split, annotation in _annotations(keys, f"parties.{party}.labels", find.stems, problems):
         is_yolo |= annotation.size == (1, 1)
         with problems.gathering():
             if (entry := find(place, split, annotation)) is None:

@@ -101,7 +101,9 @@ def _scenes(entries: list[Entry], longest: int, problems: Problems) -> list[Scen
     def decode(row: int, picture: Image.Image) -> None:
         stated = picture.getexif().get(ExifTags.Base.Orientation)
         orientation = next((one for one in range(1, 9) if one == stated), 1)
-        size = np.array(picture.size[::-1] if orientation > 4 else picture.size)
+        tags = getattr(picture, "tag_v2", None)  # Pillow gives a TIFF's size as it is once upright.
+        stored = (tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]) if tags else picture.size
+        size = np.array(stored[::-1] if orientation > 4 else stored)
         width, height = np.maximum(np.rint(size * longest / size.max()), 1).astype(int).tolist()
         decoded[row] = converted(picture, (height, width, 3)), size, orientation
 

@@ -32,7 +32,7 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
             raise InputError(f"{folder}: no picture in here; put the party's pictures and annotations in it")
         return None
     stems, found = {path.stem for path in pictures}, Survey({"images": [_common(pictures)]}, TASK)
-    if beside := [path for path in annotation_files(folder) if path.stem in stems and path.suffix != ".json"]:
+    if beside := [path for path in annotation_files(folder, stems) if path.stem in stems and path.suffix != ".json"]:
         found.files["labels"] = [_common(beside)]
     elif coco := list(filter(_is_coco, files_in(folder, (".json",)))):
         splits = [split_in_name(path.relative_to(folder)) for path in coco]

@@ -60,7 +60,7 @@ def _smiles_column(table: Table, given: Party) -> str | None:
 
 def _values(table: Table, name: str) -> np.ndarray | None:
     try:
-        words = cells.as_words(table, name, cells.GAPS)
+        words = cells.as_plain_words(table, name)
     except InputError:
         return None
     values = cells.word_values(words)

@@ -70,7 +70,7 @@ def _text_column(table: Table, names: Sequence[str]) -> str | None:
 
 def _is_wordy(table: Table, name: str) -> bool:
     column = table.columns[name]
-    return cells.is_text(column) and bool(np.isnan(cells.word_values(cells.as_words(table, name, cells.GAPS))).any())
+    return cells.is_text(column) and bool(np.isnan(cells.word_values(cells.as_plain_words(table, name))).any())
 
 
 def _id_column(table: Table, names: Sequence[str]) -> str | None:

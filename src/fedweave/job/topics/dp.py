@@ -56,7 +56,8 @@ _USED_BY = {
 _CHECKED = {
     "data": (
         "id label split source target directed weight owner ignore categorical missing unlisted positive encoding "
-        f"delimiter text graph smiles derive node_type edge_type label_type ends {' '.join(FILE_KEYS)}"
+        "delimiter header_row sheet decimal dates text graph smiles "
+        f"derive node_type edge_type label_type ends {' '.join(FILE_KEYS)}"
     ),
     "model": (
         "name hidden layers heads dropout input_dropout root_weight arguments buckets ngrams channels image_size "

@@ -77,6 +77,8 @@ def _obstacles(job: "Job") -> Iterator[tuple[Any, str]]:
     yield "training.validation" * (training.validation > 0), no_labels
     yield "report.contributions = true" * job.report.contributions, no_labels
     yield used.get("training.fine_tune"), no_labels
+    yield "privacy.release_validation" * job.privacy.release_validation, no_labels
+    yield 'training.class_weight = "balanced"' * (training.class_weight == "balanced"), "its loss weighs no class"
     for key in ("parties_per_round", "deadline", "aggregation"):
         yield used.get(f"training.{key}"), "the few labelled parties must count in every round"
     yield (
@@ -88,6 +90,7 @@ def _obstacles(job: "Job") -> Iterator[tuple[Any, str]]:
     is_fit = training.strategy_name in (*AVERAGING, "fedadam", "fedyogi") or ":" in training.strategy_name
     yield strategy * (not is_fit), "it needs local steps, and their mean with a fixed share for the labelled parties"
     if takes_turns(job):
+        yield "training.labelled_share" * bool(training.labelled_share), "under privacy.epsilon labels enter no mean"
         through = "the models pass from party to party by way of a coordinator that sees them"
         yield 'topology = "peers"' * (job.topology == "peers"), through
         yield strategy * (training.strategy_name != "fedavg"), "under privacy.epsilon it goes with fedavg alone"

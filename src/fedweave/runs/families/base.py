@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from fedweave.errors import Problems
 from fedweave.job import Job, Party
 from fedweave.protocols.horizontal.method import Method
 from fedweave.report.panels import Panel
-from fedweave.runs import advice
+from fedweave.runs import advice, leaks
 from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.runs.finished import Finished
@@ -71,6 +72,25 @@ class Family(ABC):
             known: what a trained model needs, to be read in place of whatever is there.
             labelled: False to score rows, whose labels are then not needed.
         """
+
+    def checked(
+        self,
+        name: str,
+        keys: Party,
+        tables: dict[str, Table],
+        problems: Problems,
+        known: Known | None,
+        *,
+        labelled: bool,
+    ) -> PartyData | None:
+        """`read`, with what is to be said of the files, and of this party's rows by themselves."""
+        parts, errors = [part for table in tables.values() for part in table.parts], len(problems.errors)
+        problems.warnings += [warning for part in parts for warning in part.warnings]
+        if not (data := self.read(name, keys, tables, problems, known, labelled=labelled)):
+            return None
+        if labelled and len(problems.errors) == errors:
+            problems.warnings += leaks.about_labels(data)
+        return replace(data, forms={part.name: ", ".join(part.form) for part in parts if part.form})
 
     def try_own_model(self) -> None:  # noqa: B027
         """Raise `InputError` if a user's own model breaks its contract."""

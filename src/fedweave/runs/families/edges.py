@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 
 from torch import nn
 
-from fedweave.data.cells import Words
-from fedweave.data.giveaways import giveaways
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.pair_rows import PairReader, read_labelled_edges
 from fedweave.data.party import PartyData
@@ -24,14 +22,7 @@ class EdgeClassification(PairFamily):
         return EdgeMethod()
 
     def rows(self, reader: PairReader, *, labelled: bool) -> PartyData:
-        data = read_labelled_edges(reader, labelled=labelled)
-        for name, label in zip(data.keys.label, data.labels, strict=True):
-            for column in giveaways(data.columns, label) if isinstance(label, Words) else ():
-                reader.problems.warn(
-                    f"{data.source}: {name!r} follows from the column {column!r}; unless that is known before the "
-                    "label is, list it under data.ignore"
-                )
-        return data
+        return read_labelled_edges(reader, labelled=labelled)
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout

@@ -12,7 +12,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.pictures import agreed_shape
 from fedweave.data.schema import Schema
 from fedweave.data.splits import VAL
-from fedweave.job.topics.few_labels import AVERAGING, LADDER, leaves_unlabelled_open, takes_turns
+from fedweave.job.topics.few_labels import AVERAGING, LADDER, leaves_unlabelled_open
 from fedweave.job.topics.rows import form_of
 from fedweave.nn.fedssl import Classifier, FedSSL
 from fedweave.nn.plain import CNN, MLP
@@ -35,14 +35,6 @@ class FewLabels(Rows):
     def method(self) -> FewLabelMethod:
         return FewLabelMethod()
 
-    def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
-        learns = self.job.model.pseudo_labels != 0 and any(one.unlabelled for one in layout.sizes.values())
-        if takes_turns(self.job) and not learns:
-            yield (
-                'privacy.epsilon: under it, "fedssl" needs unlabelled rows and their pseudo labels; '
-                'add such rows, or use model.name = "cnn", "mlp" or "linear"'
-            )
-
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
@@ -53,6 +45,8 @@ class FewLabels(Rows):
             yield f"fedssl keeps its last round, so {unused:,} validation rows go unused; mark them as train"
         if leaves_unlabelled_open(self.job):
             yield "the epsilon covers labelled rows alone; privacy.protect_unlabelled = true covers the others too"
+            if self.job.model.balance or (self.job.model.balance is None and form_of(self.job) == "images"):
+                yield "under an epsilon the classes are taken to be equally common; if not, set model.balance = 0"
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         form, privacy = form_of(self.job), self.job.privacy
@@ -62,7 +56,7 @@ class FewLabels(Rows):
             "model.augment": True,
             "model.pseudo_labels": 1.0,
             "model.confidence": 0.95 if form == "text" else 0.9,
-            "model.balance": 0.0 if privacy.protect_unlabelled else 1.0,
+            "model.balance": 0.0 if privacy.protect_unlabelled or (privacy.epsilon and form != "images") else 1.0,
             "model.blend": 0.1,
             "training.labelled_share": 0.5,
             "training.batch_size": 32,

@@ -93,7 +93,7 @@ class SiteJob:
         family = family_of(policy.with_local_files(self.home, job))
         keys, tables = family.open(self.name, self.problems)
         tables = {key: policy.without_withheld(self.home, table) for key, table in tables.items()}
-        data = family.read(self.name, keys, tables, self.problems, known, labelled=labelled)
+        data = family.checked(self.name, keys, tables, self.problems, known, labelled=labelled)
         self.problems.raise_errors()
         assert data is not None
         return data

@@ -11,16 +11,16 @@ from fedweave.data.series import time_column
 from fedweave.data.tables import Table
 from fedweave.errors import RefusalError
 from fedweave.job import Job
-from fedweave.job.forms import FILE_KEYS
+from fedweave.job.forms import FILE_KEYS, LAYOUT_KEYS
 from fedweave.job.topics.dp import WHOLE_UNITS
 from fedweave.job.topics.few_labels import leaves_unlabelled_open
+from fedweave.names import folded
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 
 _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
 
-_FILE_FORM = ("encoding", "delimiter")
 _COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "text")
 
 
@@ -31,8 +31,8 @@ def _tables(job: Job, name: str) -> dict[str, list[str]]:
 
 def withheld_among(home: SiteHome, columns: Iterable[str]) -> list[str]:
     """A slip of case in the site file must not let a column out."""
-    withheld = {name.strip().casefold() for name in home.rules.withheld}
-    return [name for name in columns if name.strip().casefold() in withheld]
+    withheld = {folded(name) for name in home.rules.withheld}
+    return [name for name in columns if folded(name) in withheld]
 
 
 def _about_withheld(home: SiteHome, job: Job) -> Iterator[str]:
@@ -41,7 +41,7 @@ def _about_withheld(home: SiteHome, job: Job) -> Iterator[str]:
         for column in withheld_among(home, data_names(getattr(keys, key))):
             yield f"it withholds the column {column!r}, which the job names as data.{key}"
     # Read in another way, a withheld column would turn up under another name.
-    for key in _FILE_FORM if home.rules.withheld else ():
+    for key in LAYOUT_KEYS if home.rules.withheld else ():
         if key in keys.given() and getattr(keys, key) != getattr(home.rules, key):
             yield f"it withholds columns, so its site file alone says how its files are read; remove data.{key}"
 
@@ -83,7 +83,7 @@ def with_local_files(home: SiteHome, job: Job) -> Job:
 
     for key in _tables(job, name):
         keys["parties"][name][key] = files(keys["parties"][name][key])
-    keys["parties"][name] |= {key: value for key, value in home.rules.given().items() if key in _FILE_FORM}
+    keys["parties"][name] |= {key: value for key, value in home.rules.given().items() if key in LAYOUT_KEYS}
     return Job(**keys)
 
 

@@ -23,6 +23,7 @@ from fedweave.store.account import Account
 from fedweave.store.folder import write_text
 
 TOTALS = "privacy.json"
+_LABELLED = "labelled record"
 _SLACK = 1 + 1e-9
 _LOCK_SECONDS = 30
 
@@ -76,8 +77,16 @@ def _entries(home: SiteHome, book: _Book, name: str, but: str | None = None) -> 
     return [one for key, one in book.runs.items() if key != but and (name in one.data or files & set(one.files))]
 
 
+def _unit(job: Job) -> str | None:
+    return _LABELLED if leaves_unlabelled_open(job) else job.privacy.unit
+
+
+def _covers(entry: Entry, unit: str | None) -> bool:
+    return entry.unit == unit or (entry.unit, unit) == ("record", _LABELLED)
+
+
 def _total(entries: list[Entry], unit: str | None) -> tuple[float, float]:
-    own = [one for one in entries if one.unit == unit]
+    own = [one for one in entries if _covers(one, unit)]
     return sum(one.epsilon for one in own), sum(one.delta for one in own)
 
 
@@ -109,8 +118,8 @@ def totals(home: SiteHome, job: Job, but: str | None = None) -> list[dict]:
     book, found = _read(home), []
     for name in _names(home, job) if job.privacy.unit else ():
         entries, cap = _entries(home, book, name, but), home.rules.budget.get(name)
-        epsilon, delta = _total(entries, job.privacy.unit)
-        others = sum(one.unit != job.privacy.unit for one in entries)
+        epsilon, delta = _total(entries, _unit(job))
+        others = sum(not _covers(one, _unit(job)) for one in entries)
         found.append(
             {"data": name, "epsilon": epsilon, "delta": delta, "cap": cap and cap.epsilon, "other_runs": others}
         )
@@ -128,8 +137,7 @@ def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[No
             if checked and (problems := list(over_caps(home, job, account.key))):
                 raise RefusalError(problems)
             book, files, (epsilon, delta) = _read(home), sorted(_files(home, names)), amount
-            unit = None if leaves_unlabelled_open(job) else job.privacy.unit
-            entry = Entry(run=run, data=names, files=files, unit=unit, epsilon=epsilon, delta=delta)
+            entry = Entry(run=run, data=names, files=files, unit=_unit(job), epsilon=epsilon, delta=delta)
             book.runs[account.key] = entry
             write_text(home.folder / TOTALS, book.model_dump_json(indent=1))
 

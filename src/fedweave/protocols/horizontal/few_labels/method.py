@@ -1,5 +1,6 @@
 """FedSSL on the one training loop: who counts how much in a round, and under differential privacy, the turns."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -9,6 +10,7 @@ from fedweave.comm.link import Link
 from fedweave.data.layout import Layout, Sizes, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.splits import NONE, VAL
+from fedweave.errors import RefusalError
 from fedweave.job import Job
 from fedweave.job.topics.few_labels import takes_turns
 from fedweave.protocols.horizontal.batches import Examples
@@ -45,6 +47,15 @@ class FewLabelMethod(RowMethod):
         summary = super().summarise(job, replace(data, split=np.where(data.split == VAL, NONE, data.split)))
         sizes = summary.sizes.model_copy(update={"unlabelled": int(data.unlabelled().sum())})
         return summary.model_copy(update={"sizes": sizes})
+
+    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+        learns = job.model.pseudo_labels != 0 and any(one.sizes.unlabelled for one in summaries.values())
+        if takes_turns(job) and not learns:
+            raise RefusalError(
+                'privacy.epsilon: under it, "fedssl" needs unlabelled rows and their pseudo labels; '
+                'add such rows, or use model.name = "cnn", "mlp" or "linear"'
+            )
+        return super().merge(job, summaries)
 
     def examples(self, recipe: Recipe, data: PartyData) -> Examples:
         examples = super().examples(recipe, data)

@@ -28,7 +28,7 @@ def without_validation(job: Job, data: PartyData) -> PartyData:
     """Validation rows would leave their exact metrics, and choose the best round."""
     if job.privacy.epsilon is None or job.privacy.unit not in WHOLE_UNITS or job.privacy.release_validation:
         return data
-    return replace(data, split=np.where(data.split == VAL, NONE, data.split).astype(np.int8))
+    return replace(data, split=np.where(data.rows(VAL), NONE, data.split).astype(np.int8))
 
 
 def _randomised(budget: Budget, layout: Layout, data: PartyData) -> PartyData:

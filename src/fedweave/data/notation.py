@@ -1,0 +1,137 @@
+"""Numbers and dates as people and spreadsheets write them, rewritten as plain numerals and ISO dates.
+
+What is ambiguous is settled by the job, else by the rest of its column, else by the rest of its file. Failing those
+it is left as it is, to be refused where a number is needed.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_SPACE = r"[ \x{a0}\x{202f}\x{2009}]"
+_CURRENCY = r"(?:US|CA|AU|HK|R)?\$|[€£¥￥₹₩₽元]|USD|EUR|GBP|CHF|CNY|RMB|JPY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
+DRESSED = (
+    rf"^(?P<open>\(?)(?P<sign>[+\-\x{{2212}}]?){_SPACE}?(?P<before>{_CURRENCY}|){_SPACE}*(?P<inner>[\-\x{{2212}}]?)"
+    rf"(?P<digits>[.,]?\d(?:(?:[\d.,'\x{{2019}}]|{_SPACE})*[\d.,])?)(?P<power>(?:[eE][+-]?\d+)?)"
+    rf"{_SPACE}?(?P<after>%|{_CURRENCY}|)(?P<close>[)\-]?)$"
+)
+_WITH_MARK = r"^(\d*|[1-9]\d{{0,2}}([{0} ]\d{{3}})+|[1-9]\d?({0}\d\d)+{0}\d{{3}})({1}\d*)?$"
+_WITH_POINT, _WITH_COMMA = _WITH_MARK.format(",", r"\."), _WITH_MARK.format(r"\.", ",")
+
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = rf"(?i:{'|'.join(_MONTHS)})[a-zA-Z]*\.?"
+_DAY = (
+    r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}年\d\d?月\d\d?日|\d\d?[-/]\d\d?[-/]\d\d(?:\d\d)?|\d\d?\.\d\d?\.\d{4}"
+    rf"|\d\d?\.?[- ]?{_MONTH},?[- ]?\d\d(?:\d\d)?|{_MONTH} \d\d?,? \d{{4}}"
+)
+ANY_DATE = rf"^({_DAY})([T ,]+\d\d?:.*)?$"
+_MOMENT = re.compile(rf"({_DAY})(?:[T ,]+(\d\d?)(:\d\d(?::\d\d(?:\.\d+)?)?) ?(?:([AaPp])[Mm])? ?(Z|UTC|[+-][\d:]+)?)?")
+_EITHER_ORDER = r"^(?P<first>\d\d?)[-/](?P<second>\d\d?)[-/]\d{4}"
+
+
+@dataclass(frozen=True)
+class Notation:
+    """As the keys of `[data]` by the same names."""
+
+    decimal: str | None = None
+    dates: str | None = None
+
+
+def matching(texts: pa.Array, pattern: str) -> np.ndarray:
+    return pc.fill_null(pc.match_substring_regex(texts, pattern), False).to_numpy(zero_copy_only=False)
+
+
+def _pieces(texts: pa.Array) -> tuple[dict[str, pa.Array], np.ndarray, np.ndarray]:
+    """Of each text as a number, and masks of those that are one with a decimal point, and with a decimal comma."""
+    found = pc.extract_regex(texts.cast(pa.string()), DRESSED)
+    pieces = dict(zip((field.name for field in found.type), found.flatten(), strict=True))
+    pieces["digits"] = digits = pc.replace_substring_regex(pieces["digits"], rf"{_SPACE}|['\x{{2019}}]", " ")
+    whole = matching(pieces["open"], r"\(") == matching(pieces["close"], r"\)")
+    return pieces, whole & matching(digits, _WITH_POINT), whole & matching(digits, _WITH_COMMA)
+
+
+def _commoner(first: str, for_first: int, second: str, for_second: int) -> str | None:
+    return first if for_first > for_second else second if for_second > for_first else None
+
+
+def _order_in(texts: pa.Array) -> set[str]:
+    """Those that some of these dates need."""
+    first, second = (
+        part.drop_null().cast(pa.int8()).to_numpy() for part in pc.extract_regex(texts, _EITHER_ORDER).flatten()
+    )
+    return {order for order, part in (("day-first", first), ("month-first", second)) if (part > 12).any()}
+
+
+def notation_in(columns: Iterable[pa.Array]) -> tuple[Notation, str | None]:
+    """What the first rows of a file's columns show beyond doubt, and a number in them such as 1.500, if any."""
+    marks, orders, doubtful = set(), set(), None
+    for texts in (pc.utf8_trim_whitespace(column).unique() for column in columns):
+        _, point, comma = _pieces(texts)
+        if 2 * np.sum(point | comma) > len(texts):
+            marks |= {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
+            doubtful = doubtful or next(iter(texts.filter(point & comma & matching(texts, r"\.")).to_pylist()), None)
+        orders |= _order_in(texts)
+    return Notation(*(found.pop() if len(found) == 1 else None for found in (marks, orders))), doubtful
+
+
+def _numerals(texts: pa.Array, given: Notation, usual: Notation) -> pa.Array:
+    pieces, point, comma = _pieces(texts)
+    shown = _commoner(".", np.sum(point & ~comma), ",", np.sum(comma & ~point))
+    mark = shown or given.decimal or usual.decimal
+    plain = point & comma & ~matching(texts, "[.,]") if mark is None else point if mark == "." else comma
+    units = pc.binary_join_element_wise(pieces["before"], pieces["after"], "")
+    percent = matching(units, "%")
+    # 5 beside 7% may be 5% or 500%, and dollars beside euros do not compare.
+    if len(set(units.unique().to_pylist()) - {"", None}) > 1 or (
+        percent.any() and (~percent & matching(pieces["digits"], "[1-9]")).any()
+    ):
+        plain = plain & matching(units, "^$")
+    digits = pc.replace_substring_regex(pieces["digits"], "[. ]" if mark == "," else "[, ]", "")
+    signs = pc.binary_join_element_wise(*(pieces[name] for name in ("sign", "inner", "close")), "")
+    sign = pa.array(np.where(matching(signs, r"[\-\x{2212})]"), "-", ""), pa.string())
+    numerals = pc.binary_join_element_wise(
+        sign,
+        pc.replace_substring(digits, ",", "."),
+        pieces["power"],
+        pa.array(np.where(percent, "e-2", ""), pa.string()),
+        "",
+    )
+    return pc.if_else(plain, numerals.cast(texts.type), texts)
+
+
+def _iso(text: str, order: str | None, *, is_given: bool) -> str:
+    if not (found := _MOMENT.fullmatch(text)):
+        return text
+    date, hour, rest, half, zone = found.groups()
+    parts = re.findall(r"\d+", date)
+    if named := re.search(_MONTH, date):
+        (day, year), month = parts, str(_MONTHS.index(named[0][:3].lower()) + 1)
+    elif len(parts[0]) == 4:
+        year, month, day = parts
+    else:
+        order = order or ("day-first" if "." in date else None)
+        if not ((order or int(parts[0]) == int(parts[1])) and (is_given or len(parts[2]) == 4)):
+            return text
+        (day, month), year = parts[:2] if order == "day-first" else parts[1::-1], parts[2]
+    year = year if len(year) == 4 else ("19" if year >= "50" else "20") + year
+    if half and hour:
+        hour = str(int(hour) % 12 + 12 * (half in "Pp"))
+    time = f" {hour:0>2}{rest}{'Z' if zone == 'UTC' else zone or ''}" if hour else ""
+    return f"{year}-{month:0>2}-{day:0>2}{time}"
+
+
+def plainly(texts: pa.Array, given: Notation, usual: Notation) -> pa.Array:
+    """The distinct cells of one column of one file, of which `usual` is the notation."""
+    if not len(texts):
+        return texts
+    if (dates := matching(texts, ANY_DATE)).any() and not matching(texts, r"^\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+Z?)?$")[
+        dates
+    ].all():
+        shown = _order_in(texts)
+        order = given.dates or (shown.pop() if len(shown) == 1 else None if shown else usual.dates)
+        return pa.array([_iso(text, order, is_given=bool(given.dates)) for text in texts.to_pylist()], texts.type)
+    return _numerals(texts, given, usual)
