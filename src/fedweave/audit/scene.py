@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import scipy.sparse
@@ -12,6 +12,7 @@ from fedweave.audit.recording import Recording
 from fedweave.data.borders import Border, list_edges, reconcile
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
+from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.job.topics.networks import beyond_plain
 from fedweave.protocols.horizontal.method import Method
 from fedweave.protocols.horizontal.roles import Trained
@@ -86,6 +87,14 @@ class Scene(ABC):
 
     def labels(self, party: str) -> np.ndarray:
         return self.trained[party].model.schema.labels.encode(self.parties[party].labels)
+
+    def scores(self, party: str) -> np.ndarray:
+        """Of the federated model, for each of the party's rows."""
+        return self.trained[party].fit.prediction.scores
+
+    def rows(self, party: str, split: Literal["train", "val", "test"]) -> np.ndarray:
+        """Which of the party's rows are labelled and in this split."""
+        return self.parties[party].rows({"train": TRAIN, "val": VAL, "test": TEST}[split])
 
     def model_at(self, order: Mapping[str, Any]) -> nn.Module:
         """With the weights that a party was sent in one round."""

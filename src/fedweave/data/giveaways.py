@@ -44,7 +44,7 @@ def _rising_with(columns: Columns, label: np.ndarray) -> Iterator[str]:
         rows = np.flatnonzero(~np.isnan(values) & ~np.isnan(label))
         if len(rows) >= _FEWEST_ROWS and np.ptp(values[rows]) and np.ptp(label[rows]):
             ranks = [np.searchsorted(np.sort(one[rows]), one[rows]) for one in (values, label)]
-            if abs(np.corrcoef(ranks)[0, 1]) > 0.995:
+            if abs(np.asarray(np.corrcoef(ranks))[0, 1]) > 0.995:
                 yield name
 
 

@@ -1,7 +1,7 @@
 """A whole job, and the rules that span its tables."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field, ValidationError, field_validator
 
@@ -12,10 +12,15 @@ from fedweave.job.section import Effect, Section
 from fedweave.job.sections import DataKeys, Federation, Model, Party, Privacy, Report, Training
 from fedweave.job.topics import gathered
 from fedweave.job.topics.devices import DEVICES, with_devices
+from fedweave.job.topics.extensions import Extensions, with_own_task
 from fedweave.job.topics.rounds import Simulation
 
 JOB_FORMAT = 2
 """A job of format 1 derives no features of nodes unless it asks for them."""
+
+
+def _spelt_out(keys: dict[str, Any]) -> dict[str, Any]:
+    return with_devices(with_own_task(keys, get_args(Job.model_fields["task"].annotation)))
 
 
 class Job(Section):
@@ -52,10 +57,11 @@ class Job(Section):
     federation: Federation = Federation()
     report: Report = Report()
     simulation: Simulation = Simulation()
+    extensions: Extensions = Extensions()
 
     def __init__(self, /, **keys: Any) -> None:
         try:
-            super().__init__(**with_devices(keys))
+            super().__init__(**_spelt_out(keys))
         except ValidationError as error:
             raise InputError(explain(error, Job)) from None
         for defaults in gathered("defaults", self.setting):
@@ -68,7 +74,7 @@ class Job(Section):
         """A job in the making: each key is checked, but not the rules that span its tables."""
         job = cls.__new__(cls)
         try:
-            Section.__init__(job, **with_devices(dict(keys)))
+            Section.__init__(job, **_spelt_out(dict(keys)))
         except ValidationError as error:
             raise InputError(explain(error, Job)) from None
         return job

@@ -26,6 +26,7 @@ from fedweave.job.topics import (
     transfer,
     vertical,
 )
+from fedweave.own_code import code_of
 
 MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for name in names))
 
@@ -132,9 +133,7 @@ class Model(
     @field_validator("name")
     @classmethod
     def _known_name(cls, name: Any) -> str | Callable[..., Any]:
-        if callable(name) or (isinstance(name, str) and (name in MODEL_NAMES or ":" in name)):
-            return name
-        raise ValueError(f"must be one of {', '.join(MODEL_NAMES)}, or package.module:function")
+        return name if callable(name) else code_of(str(name), "models", MODEL_NAMES)
 
     @property
     def built_in(self) -> bool:

@@ -12,8 +12,10 @@ from fedweave.data.pooling import Holders, match_in_clear
 from fedweave.errors import Problems
 from fedweave.job import Job, JobSource, load_job
 from fedweave.job.messages import suggestion
+from fedweave.own_code import imported
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.agreement import refuse_new_classes
+from fedweave.protocols.horizontal.own_protocol import protocol_of
 from fedweave.protocols.horizontal.strategies import strategy_of
 from fedweave.runs import advice, leaks
 from fedweave.runs.budgets import examine_privacy
@@ -119,6 +121,11 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     if ":" in job.training.strategy_name:
         with problems.gathering():
             strategy_of(job.training)
+    with problems.gathering():
+        if job.extensions.task:
+            imported(job.extensions.task, "extensions.task")
+        if job.extensions.protocol:
+            protocol_of(job)
     errors_before = len(problems.errors)
     parties, matches = read_parties(
         job, problems, progress, dict.fromkeys(job.parties, earlier.model.schema.known) if earlier else None

@@ -1,16 +1,12 @@
 """Runs a demo, on one machine or as a federation on loopback."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Mapping
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from fedweave.errors import InputError
-from fedweave.job import load_job
-from fedweave.job.forms import FILE_KEYS
 from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
 from fedweave.runs.demo_jobs import DEMOS
@@ -30,31 +26,9 @@ def _run_locally(job: Path, out: Path, overrides: Mapping[str, Any] | None, prog
 
 
 def _run_distributed(job: Path, out: Path, overrides: Mapping[str, Any] | None, progress: Progress) -> Result:
-    """Found a federation, train, predict jointly, keep the results, and remove all else."""
-    from fedweave.engines.flare.extra import require_flare
-    from fedweave.runs.federation.loopback import Loopback
-    from fedweave.runs.federation.submit import predict, submit
+    from fedweave.runs.federation.rehearsal import rehearse
 
-    require_flare()
-    loaded = load_job(job, overrides, anchor=False)
-    if loaded.topology == "peers":
-        raise InputError('the distributed demo reports the coordinator\'s totals, which topology = "peers" has none of')
-    with tempfile.TemporaryDirectory(prefix="fedweave-") as scratch:
-        progress("starting the coordinator and the sites", 0, 1)
-        federation = Loopback(Path(scratch), list(loaded.parties))
-        for name, party in loaded.parties.items():
-            files = {path: str(job.parent / path) for key in FILE_KEYS if (path := getattr(party, key))}
-            federation.allow(
-                name, data=files, disclose=[kind for effect in loaded.effects for kind in effect.discloses]
-            )
-        with federation.running():
-            result = submit(loaded, federation.submitter, "demo", out, progress=progress).result
-            predict("demo", loaded, federation.submitter, "demo", progress=progress)
-        for name, site in federation.sites.items():
-            shutil.copytree(site / "runs" / "demo", out / "sites" / name)
-            shutil.copytree(site / "predictions" / "demo", out / "sites" / name / "joint-prediction")
-    assert result is not None
-    return result
+    return rehearse(job, out, overrides, progress)
 
 
 def demo(

@@ -45,6 +45,9 @@ def mismatches(job: Job, model: StoredModel) -> Iterator[str]:
     # A model folder may come from anyone, so code is loaded only if the user's own job names it.
     if is_own_model(model) and job.model.built_in:
         yield f"model.name: the model is a user's own; name its function in the job too ({trained['model']['name']})"
+    if job.extensions.task != (task := trained.get("extensions", {}).get("task")):
+        remedy = "name that in the job too" if task else "remove the key"
+        yield f"extensions.task: the model was trained with {task or 'the built-in task'}; {remedy}"
 
 
 def continuing(job: Job, model: StoredModel) -> Job:

@@ -47,7 +47,7 @@ def graph_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
 
 def _own(model: Model, widths: tuple[int, int, int], outputs: int) -> OwnModule:
     nodes, edges, columns = widths
-    build = imported(model.name) if isinstance(model.name, str) else model.name
+    build = imported(model.name)
     more = {"edge_dim": edges} if "edge_dim" in inspect.signature(build).parameters else {}
     return OwnModule(build(nodes, outputs, **more), columns, outputs)
 

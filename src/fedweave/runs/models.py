@@ -95,7 +95,7 @@ def node_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> 
 
 
 def _own(model: Model, width: int, outputs: int) -> Adapter:
-    return Adapter((imported(model.name) if isinstance(model.name, str) else model.name)(width, outputs))
+    return Adapter(imported(model.name)(width, outputs))
 
 
 def build_model(job: Job, outputs: int, width: int) -> nn.Module:

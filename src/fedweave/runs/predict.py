@@ -84,6 +84,8 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     for table, key in (path.split(".") for paths in (_KEPT, *gathered("KEPT")) for path in paths):
         kept[table] |= {key: settings[table][key]} if key in settings[table] else {}
     training, privacy = kept["training"], kept["privacy"]
+    if job.extensions.task:
+        del training["metric"]  # The task's own, which a job cannot name.
     if local:
         privacy = {key: value for key, value in privacy.items() if key not in _TIES}
     return Job(
@@ -97,6 +99,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         | ({"name": job.model.name} if is_own_model(shared) else {}),
         training=training | {"device": job.training.device, "threads": job.training.threads},
         privacy=privacy,
+        extensions={"task": job.extensions.task},
     )
 
 

@@ -68,7 +68,7 @@ def row_defaults(job: Job, train_rows: int) -> dict[str, Any]:
 
 def _own(model: Model, inputs: int, outputs: int, offered: dict[str, Any]) -> RowAdapter:
     """Of the `offered` arguments, the function gets those that it names."""
-    function = imported(model.name) if isinstance(model.name, str) else model.name
+    function = imported(model.name)
     named = inspect.signature(function).parameters
     module = function(inputs, outputs, **{key: offered[key] for key in offered if key in named} | model.arguments)
     if not isinstance(module, nn.Module):

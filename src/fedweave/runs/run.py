@@ -11,6 +11,7 @@ from typing import Any
 
 from torch import nn
 
+from fedweave.audit.attacks import own_attacks
 from fedweave.audit.recording import Recording
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
@@ -135,6 +136,8 @@ def _check_options(
         raise InputError(
             "--audit needs a run's messages from its first round, and --resume has lost those; leave one out"
         )
+    if audit:
+        own_attacks(job)
     if resume and (reason := why_not_resumed(job)):
         raise InputError(f"--resume: {reason}; start the run afresh")
     if out is None:

@@ -7,31 +7,39 @@ It raises `NotApplicableError`, or yields nothing, where the job sent nothing th
 import importlib
 import math
 import pkgutil
+from collections.abc import Callable, Iterable
 
 from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.job import Job
+from fedweave.own_code import imported
 from fedweave.progress import Progress
 from fedweave.store.audit import Audit, Finding
 
 FAILED = "it failed on this job"
 
 
+def own_attacks(job: Job) -> dict[str, Callable[[Scene], Iterable[Finding]]]:
+    return {code: imported(code, "extensions.attacks") for code in job.extensions.attacks}
+
+
 def run_attacks(scene: Scene, progress: Progress) -> Audit:
     modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
     modules = [one for one in modules if getattr(one, "SETTING", "horizontal") == scene.job.setting]
     modules = [one for one in modules if scene.job.model.name in getattr(one, "MODELS", [scene.job.model.name])]
+    attacks = {one.TITLE: one.attack for one in modules} | own_attacks(scene.job)
     findings: list[Finding] = []
     not_run = {}
-    for done, module in enumerate(modules):
-        progress("attacking", done, len(modules))
+    for done, (title, attack) in enumerate(attacks.items()):
+        progress("attacking", done, len(attacks))
         try:
-            if not (found := list(module.attack(scene))):
+            if not (found := list(attack(scene))):
                 raise NotApplicableError("the parties have too few rows or messages of the kind that it needs")
             if not all(math.isfinite(one.value + one.baseline + one.margin) for one in found):
                 raise ArithmeticError("a figure is not a finite number")
             findings += found
         except NotApplicableError as reason:
-            not_run[module.TITLE] = str(reason)
+            not_run[title] = str(reason)
         except Exception as error:  # The trained models are not yet on the disk, and must not be lost to an attack.
-            not_run[module.TITLE] = f"{FAILED} ({type(error).__name__}: {error!s:.200})"
+            not_run[title] = f"{FAILED} ({type(error).__name__}: {error!s:.200})"
     recorded = sum(map(len, scene.recording.received.values()))
     return Audit(attacks=findings, not_run=not_run, messages=scene.recording.seen, recorded=recorded)

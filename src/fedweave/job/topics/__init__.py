@@ -21,6 +21,7 @@ from fedweave.job.topics import (
     detection,
     devices,
     dp,
+    extensions,
     few_labels,
     forecasting,
     graphs,
@@ -53,6 +54,7 @@ _TOPICS = (
     devices,
     forecasting,
     rating,
+    extensions,
 )
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, field_validator
 
 from fedweave.job.section import Count, Names, Section, Share
+from fedweave.own_code import code_of
 
 STRATEGY_NAMES = ("gradient", "fedavg", "fedprox", "scaffold", "fedadam", "fedyogi", "fedbuff", "gossip", "sfl")
 
@@ -41,9 +42,7 @@ class Training(Section):
     @field_validator("strategy")
     @classmethod
     def _known_strategy(cls, name: str | None) -> str | None:
-        if name is None or name in STRATEGY_NAMES or ":" in name:
-            return name
-        raise ValueError(f"must be one of {', '.join(STRATEGY_NAMES)}, or package.module:Class")
+        return name if name is None else code_of(name, "strategies", STRATEGY_NAMES)
 
     @property
     def strategy_name(self) -> str:

@@ -28,6 +28,7 @@ from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_predictions
 from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import TASKS, Task
+from fedweave.tasks.own import own_task
 
 
 class OnItsOwn(NamedTuple):
@@ -120,6 +121,8 @@ class Family(ABC):
         return Counts(nodes=len(data.ids), train=train, val=val, test=test, edges=edges, cross_edges=cross_edges)
 
     def task(self, schema: Schema) -> Task:
+        if code := self.job.extensions.task:
+            return own_task(code, schema.labels, self.job.training)
         task = TASKS[self.job.task](schema.labels, self.job.training)
         task.watch_alerts(self.job.report.alert_budget)
         return task

@@ -72,8 +72,7 @@ class Rows(Family):
         return read_rows(self.job, name, keys, tables, problems, known, labelled=labelled) if tables else None
 
     def try_own_model(self) -> None:
-        if isinstance(self.job.model.name, str):
-            imported(self.job.model.name)
+        imported(self.job.model.name)
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout

@@ -68,7 +68,7 @@ class Plan:
     def _shows_one(self) -> bool:
         """Whether a step can be, in part, one party's own update."""
         training = self.recipe.training
-        singly = bool(self.buffered) or training.strategy == "sfl"
+        singly = bool(self.buffered) or training.strategy == "sfl" or "update" in self.recipe.job.extensions.discloses
         return singly or training.aggregation != "mean" or training.compression == "top-k"
 
     def learners(self, parties: Sequence[str], members: Collection[str], *, foreseen: bool = False) -> list[Learner]:

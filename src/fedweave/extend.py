@@ -1,0 +1,41 @@
+"""What another package builds on, to add a model, task, strategy, protocol or attack. See `docs/extending.md`."""
+
+from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.comm.collectives import LinkContext, Route, serve_collectives
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.errors import DisclosureError, PartyGoneError
+from fedweave.job import COORDINATOR
+from fedweave.nn.context import Context
+from fedweave.protocols.horizontal.own_protocol import Protocol, Round
+from fedweave.protocols.horizontal.strategies import FedAvg, LocalWork, Strategy
+from fedweave.store.audit import Finding
+from fedweave.tasks.base import Tally, Task
+from fedweave.tasks.classification import Classification
+from fedweave.tasks.regression import Regression
+
+__all__ = [
+    "COORDINATOR",
+    "Classification",
+    "Context",
+    "DisclosureError",
+    "FedAvg",
+    "Finding",
+    "Kind",
+    "Link",
+    "LinkContext",
+    "LocalWork",
+    "NotApplicableError",
+    "PartyGoneError",
+    "Protocol",
+    "Regression",
+    "Round",
+    "Route",
+    "Scene",
+    "SecureSum",
+    "Strategy",
+    "Tally",
+    "Task",
+    "serve_collectives",
+]
