@@ -39,6 +39,8 @@ from fedweave.tasks import Task
 from fedweave.tasks.detection import FOUND, Detection
 
 _CHANNELS, _SHOWN_PICTURES, _SMALLEST_SIDE = 16, 8, 6
+_PICTURES = 30_000
+"""That a detector should see in all. With few pictures a round takes up to three passes to get there."""
 
 
 def _commonest_class(scenes: list[Scene]) -> np.ndarray:
@@ -101,7 +103,8 @@ class Detections(Family):
         keys: dict[str, Any] = {"model.channels": _CHANNELS, "model.image_size": IMAGE_SIZE}
         keys |= {"model.augment": True, "model.mirror": True, "training.batch_size": 4, "training.learning_rate": rate}
         if training.strategy_name != "gradient" and training.local_steps is None:
-            keys |= {"training.local_steps": None, "training.local_epochs": 1.0}
+            passes = min(max(round(_PICTURES / (max(train_rows, 1) * training.rounds)), 1), 3)
+            keys |= {"training.local_steps": None, "training.local_epochs": float(passes)}
         return keys
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
