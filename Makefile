@@ -5,7 +5,7 @@ READY := .venv/.ready
 # The tests start many processes, and without a cache each would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint clean
+.PHONY: demo test test-all lint docs bench clean
 
 demo: $(READY)
 	$(BIN)/fedweave demo
@@ -21,6 +21,14 @@ lint: $(READY)-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# The pages that are generated from the code.
+docs: $(READY)-dev
+	cd tests && ../$(BIN)/python -m support.pages
+
+# Takes hours. `make bench ONLY=ratings` runs one section of docs/results.md.
+bench: $(READY)-dev
+	$(BIN)/python benchmarks/reproduce.py $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -18,6 +18,7 @@ COMMAND = str(Path(sys.executable).with_name("fedweave"))
 class Cost:
     seconds: float
     peak_gib: float
+    cpu_seconds: float
 
 
 def data_folder():
@@ -36,7 +37,9 @@ def measured(*arguments):
         if status:
             output.seek(0)
             sys.exit(output.read().decode())
-    return Cost(seconds, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20))
+    return Cost(
+        seconds, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20), usage.ru_utime + usage.ru_stime
+    )
 
 
 def settings(keys):

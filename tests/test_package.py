@@ -9,7 +9,6 @@ from pathlib import Path
 import kit
 import pytest
 
-from fedweave.job import Job
 from fedweave.job.site import Site
 
 ROOT = Path(__file__).parents[1]
@@ -41,14 +40,9 @@ def test_help_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"
 
 
-def test_every_key_is_in_the_docs():
-    job_page = site_page = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-    settings = Job(task="node-regression", parties={"a": {"nodes": "a.csv"}}).settings()
-    keys = [key for name, value in settings.items() for key in (value if isinstance(value, dict) else [name])]
-    assert [key for key in keys if not re.search(rf"[`.]{key}[` ]", job_page)] == []
-    assert [
-        key for key in Site.model_fields if not re.search(rf"`\[?{key}\]?`|^{key} =", site_page, re.MULTILINE)
-    ] == []
+def test_every_key_of_a_site_is_in_the_docs():
+    page = (ROOT / "docs" / "deployment.md").read_text(encoding="utf-8")
+    assert [key for key in Site.model_fields if not re.search(rf"`\[?{key}\]?`|^{key} =", page, re.MULTILINE)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

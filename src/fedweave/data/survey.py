@@ -113,12 +113,16 @@ def is_input(path: Path) -> bool:
     return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden or is_prose or is_output)
 
 
+def input_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder)))
+
+
 def find_tables(folder: Path, given: DataKeys) -> list[Found]:
     if not folder.is_dir():
         raise InputError(f"{folder}: not a folder; name one folder for each party")
     groups: dict[frozenset[str], list[Found]] = {}
     problems = Problems()
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder))):
+    for path in input_files(folder):
         with problems.gathering():
             table = open_table(path, str(path), given)
             groups.setdefault(frozenset(table.columns), []).append(Found([path], table))

@@ -11,7 +11,7 @@ import tomlkit
 
 from fedweave.data.survey import Survey, survey_folder
 from fedweave.data.surveys import detection, graphs, links, networks, ratings, rows, series
-from fedweave.data.surveys.vertical import survey_all
+from fedweave.data.surveys.vertical import survey_all, survey_views
 from fedweave.errors import Problems
 from fedweave.job import DataKeys, Job, Party
 from fedweave.job.files import with_overrides
@@ -105,7 +105,7 @@ def _label_doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
     guesses = {name: survey.keys["label"] for name, survey in surveys.items() if "label" in survey.keys}
     remedy = "name it with --set data.label=COLUMN"
     if surveys and not guesses and all(survey.task is None for survey in surveys.values()):
-        columns = ", ".join(next(iter(surveys.values())).columns[:30])
+        columns = ", ".join(filter(None, next(iter(surveys.values())).columns[:30]))
         yield f"cannot tell which column to predict, among {columns}; {remedy}"
     for (name, label), (other, other_label) in permutations(guesses.items(), 2):
         others = other_label if isinstance(other_label, list) else [other_label]
@@ -159,16 +159,18 @@ def init(
     of_the_data = {key: value for key, value in overrides.items() if key.startswith(("data.", "parties."))}
     given, asked = Job.unruled(with_overrides(placeholder, of_the_data)), overrides.get("task")
     by_name, setting = dict(zip(names, map(Path, folders), strict=True)), overrides.get("setting")
-    vertical = None
+    own, vertical = {name: given.party(name) for name in names}, None
     if setting in ("vertical", "transfer") or (setting is None and len(names) > 1 and asked in (None, *VERTICAL_TASKS)):
-        vertical = survey_all(by_name, {name: given.party(name) for name in names}, setting)
+        vertical = survey_all(by_name, own, setting)
     # Tables of series also share their rows and differ in their columns.
     if (
         vertical
         and not (setting or asked)
-        and all(series.survey(by_name[name], names, given.party(name), None) for name in names)
+        and all(series.survey(by_name[name], names, own[name], None) for name in names)
     ):
         vertical = None
+    if len(names) == 1 and not (setting or asked) and (views := survey_views(Path(folders[0]), own[names[0]])):
+        vertical, own = ("vertical", views), dict.fromkeys(views, own[names[0]])
     surveys = vertical[1] if vertical else _horizontal(by_name, given, asked, problems)
     task = asked or _task(surveys)
     if task.endswith(("classification", "regression")):
@@ -182,9 +184,7 @@ def init(
         **({"setting": vertical[0]} if vertical else {}),
         "seed": 0,
         "data": shared,
-        "parties": {
-            name: _party_keys(one, shared, given.party(name), out.resolve().parent) for name, one in surveys.items()
-        },
+        "parties": {name: _party_keys(one, shared, own[name], out.resolve().parent) for name, one in surveys.items()},
     }
     if task in DEVICE_TASKS:
         keys = {"format": JOB_FORMAT, "task": task, "setting": "devices"} | keys

@@ -22,7 +22,7 @@ from fedweave.data.survey import (
     Survey,
     called,
     distinct_cells,
-    is_input,
+    input_files,
     is_long_form,
     label_candidates,
     look_alike,
@@ -143,7 +143,7 @@ def _guess_label(survey: Survey, edges: Table, candidates: list[str], given: Par
 
 
 def _open(folder: Path, given: Party) -> dict[Path, Table]:
-    paths = (path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder)))
+    paths = input_files(folder)
     return {path: open_table(path, str(path), given) for path in sorted(paths)}
 
 

@@ -14,7 +14,7 @@ from fedweave.data.survey import (
     SPLIT_WORDS,
     Survey,
     called,
-    is_input,
+    input_files,
     is_quantity,
     is_unique,
     label_candidates,
@@ -46,7 +46,7 @@ def _type_in_name(path: Path, table: str) -> str | None:
 def _files(folder: Path) -> dict[str, list[Path]]:
     """By their key in a job, those whose names say that they hold nodes or edges. The rest are under ""."""
     files: dict[str, list[Path]] = {}
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder))):
+    for path in input_files(folder):
         kinds = {f"{table}s": _type_in_name(path, table) for table in ("node", "edge")}
         key = next((f"{table}.{kind}".rstrip(".") for table, kind in kinds.items() if kind is not None), "")
         files.setdefault(key, []).append(path)

@@ -9,14 +9,14 @@ import pyarrow as pa
 from fedweave.data import cells
 from fedweave.data.entities import NORMALISATIONS, comparable
 from fedweave.data.joining import common
-from fedweave.data.survey import Survey, called, is_input, is_long_form, is_quantity, label_candidates, named_ends
+from fedweave.data.survey import Survey, called, input_files, is_long_form, is_quantity, label_candidates, named_ends
 from fedweave.data.surveys.graphs import named_smiles
 from fedweave.data.surveys.rows import guess_columns, holds_edges
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
 from fedweave.job import Party
 
-_MOST_TABLES = 4
+_MOST_TABLES, _MOST_VIEWS = 4, 20
 
 
 def _kind(table: Table, path: Path, given: Party) -> str:
@@ -27,9 +27,8 @@ def _kind(table: Table, path: Path, given: Party) -> str:
     return "labels" if path.name.lower().startswith("label") and len(table.columns) <= 3 else "table"
 
 
-def _survey(folder: Path, given: Party) -> tuple[Survey, pa.Array]:
+def _survey(folder: Path, paths: list[Path], given: Party) -> tuple[Survey, pa.Array]:
     """Also gives the party's ids."""
-    paths = sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder)))
     if not 0 < len(paths) <= _MOST_TABLES:
         raise InputError(f"{folder}: put one table of rows in here, or one of edges, or both, and any of labels")
     survey, tables = Survey(), {}
@@ -75,7 +74,7 @@ def survey_all(
 ) -> tuple[str, dict[str, Survey]] | None:
     """The setting, and the surveys. Unless one is `asked` for, None if they have a column in common, or no id."""
     try:
-        found = {name: _survey(folder, given[name]) for name, folder in folders.items()}
+        found = {name: _survey(folder, input_files(folder), given[name]) for name, folder in folders.items()}
     except InputError:
         if asked:
             raise
@@ -109,3 +108,32 @@ def survey_all(
         return "transfer", surveys
     notes.append("The parties hold different columns of the same ids, so the job is vertical.")
     return "vertical", surveys
+
+
+def survey_views(folder: Path, given: Party) -> dict[str, Survey] | None:
+    """A party for each file, if one folder has several tables with other columns for the same ids, and no graph."""
+    paths = {path.name.partition(".")[0]: path for path in input_files(folder)}
+    if not 2 <= len(paths) <= _MOST_VIEWS or called(paths, ("nodes", "edges", "features")):
+        return None
+    try:
+        found = {name: _survey(folder, [path], given) for name, path in paths.items()}
+    except InputError:
+        return None
+    surveys = {name: survey for name, (survey, _) in found.items()}
+    views = [survey for survey in surveys.values() if _features(survey) and "table" in survey.files]
+    holders = Counter(name for survey in views for name in _features(survey))
+    if (
+        len(views) < 2
+        or max(holders.values()) > 1
+        or any(
+            survey.files.keys() - {"table", "labels"} or named_smiles(survey.columns, given)
+            for survey in surveys.values()
+        )
+        or 2 * len(common([ids for _, ids in found.values()])) < max(len(ids) for _, ids in found.values())
+    ):
+        return None
+    views[0].notes.append(
+        f"The files in {folder} hold different columns of the same ids, so the job is vertical, with a party for each "
+        "file. If one party holds them all, join them into one table."
+    )
+    return surveys

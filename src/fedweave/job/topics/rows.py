@@ -90,7 +90,7 @@ def defaults(job: "Job") -> dict[str, Any]:
     has_noise = job.privacy.epsilon and job.privacy.unit != "label"
     if is_heavy and training.strategy != "gradient" and not has_noise:
         keys |= {"training.rounds": 80, "training.patience": 25, "training.decay": 0.95}
-        if form == "images" and job.model.built_in:
+        if form == "images" and job.model.built_in and not job.is_regression:  # Squared errors outgrow plain steps.
             keys["training.optimizer"] = "sgd"
     elif form == "text":
         keys |= {"training.rounds": 100, "training.patience": 25}
