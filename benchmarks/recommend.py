@@ -18,8 +18,9 @@ from fedweave.data.tables import open_table
 from fedweave.job import DataKeys, parse_override
 from fedweave.nn.fedgnn import Items
 from fedweave.protocols.rating.devices import Devices
+from fedweave.protocols.rating.modes import uploads_for
 from fedweave.protocols.rating.scoring import network_of
-from fedweave.protocols.rating.uploads import Terms, uploads_for
+from fedweave.protocols.rating.uploads import Terms
 
 DATA = ("flixster", "douban", "filmtrust")
 PSEUDO, NOISE = {"privacy.pseudo_items": 1000, "privacy.clip": 0.1}, {"privacy.laplace": 0.2}

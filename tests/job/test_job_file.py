@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedweave import InputError, load_job
-from fedweave.data.tables import matching_files
+from fedweave.data.paths import matching_files
 from fedweave.job import parse_override
 
 SMALLEST = {"task": "node-classification", "parties": {"north": {"nodes": "nodes.csv"}}}

@@ -12,8 +12,9 @@ from fedweave import Job
 from fedweave.nn.fedgnn import FedGNN, Items
 from fedweave.privacy import bulk
 from fedweave.protocols.rating import catalogue, matching
+from fedweave.protocols.rating.clear_uploads import Rows
 from fedweave.protocols.rating.devices import Devices
-from fedweave.protocols.rating.uploads import PrivateDense, Rows, Terms
+from fedweave.protocols.rating.uploads import PrivateDense, Terms
 from fedweave.tasks.rating import ranking_metrics, ranking_terms
 
 WIDTH = 3

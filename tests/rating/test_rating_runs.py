@@ -8,7 +8,7 @@ from rating_kit import assert_alike, dealt, job, ratings, read
 import fedweave
 from fedweave.errors import DivergenceError, InputError
 from fedweave.privacy import bulk
-from fedweave.protocols.rating import matching, method, uploads
+from fedweave.protocols.rating import clear_uploads, matching, method, uploads
 from fedweave.store.model import load_model
 
 CLIPPED = {"secure_aggregation": False, "clip": 0.1}
@@ -203,7 +203,7 @@ def test_with_a_lasting_secret_pseudo_items_survive_a_change_of_the_data(monkeyp
     table = ratings(users=60, films=300)
     grown = pd.concat([table, table[:2].assign(user="late", item=["new", "newer"])])
     assert len(uploaded(table) & uploaded(grown)) < 12
-    monkeypatch.setenv(uploads.SECRET_VARIABLE, "0123456789abcdef" * 2)
+    monkeypatch.setenv(clear_uploads.SECRET_VARIABLE, "0123456789abcdef" * 2)
     assert len(uploaded(table) & uploaded(grown)) >= 13
 
 

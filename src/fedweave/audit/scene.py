@@ -10,6 +10,7 @@ from torch import nn
 
 from fedweave.audit.recording import Recording
 from fedweave.data.borders import Border, list_edges, reconcile
+from fedweave.data.matrices import dense
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TEST, TRAIN, VAL
@@ -83,7 +84,7 @@ class Scene(ABC):
     def features(self, party: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Dense, as the model gets them."""
         x = self.trained[party].model.schema.features.encode(self.parties[party].columns, "float64")[rows]
-        return x if isinstance(x, np.ndarray) else x.toarray()
+        return dense(x)
 
     def labels(self, party: str) -> np.ndarray:
         return self.trained[party].model.schema.labels.encode(self.parties[party].labels)

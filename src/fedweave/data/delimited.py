@@ -2,7 +2,6 @@
 
 import codecs
 import csv
-import gzip
 import io
 import re
 import zlib
@@ -11,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +20,7 @@ import pyarrow.csv
 from fedweave.data import limits
 from fedweave.data.encodings import legacy_encoding, wide_encoding
 from fedweave.data.headers import TOP_ROWS, header_position, usual_width
+from fedweave.data.unpacking import refuse_large, unpacked
 from fedweave.errors import InputError
 from fedweave.job import DataKeys
 
@@ -42,21 +42,6 @@ class Delimited(NamedTuple):
     delimiter: str
     encoding: str
     warnings: Sequence[str] = ()
-
-
-def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if zipped else path.open("rb")
-
-
-def _refuse_large(path: Path) -> None:
-    size = path.stat().st_size
-    with _open(path) as file:
-        # Deflate packs at most about a thousand bytes into one, so only a large archive needs unpacking for this.
-        if isinstance(file, gzip.GzipFile) and size * 1032 > limits.FILE_BYTES:
-            size = file.seek(limits.FILE_BYTES + 1)
-    limits.refuse_over(path, size, limits.FILE_BYTES, "bytes of text")
 
 
 def _top_rows(text: str, delimiter: str, count: int) -> tuple[list[list[str]], list[int]]:
@@ -82,7 +67,7 @@ def _delimiter(text: str, skipped: int) -> str:
 
 
 def _header(path: Path, encoding: str, keys: DataKeys) -> _Header:
-    with _open(path) as file:
+    with unpacked(path) as file:
         start = file.read(limits.HEADER_BYTES)
     text = codecs.getincrementaldecoder(encoding)().decode(start).removeprefix("\ufeff")
     if "\0" in text.lstrip().partition("\n")[0]:
@@ -103,7 +88,7 @@ def _header(path: Path, encoding: str, keys: DataKeys) -> _Header:
 
 def _guessed_encoding(path: Path) -> tuple[str, str]:
     """For a file that is not UTF-8, and a note for its owner."""
-    with _open(path) as file:
+    with unpacked(path) as file:
         lines = (line for line in iter(lambda: file.readline(limits.ROW_BYTES), b"") if not line.isascii())
         sample = b"".join(islice(lines, 2000))[: limits.ROW_BYTES]
     # A file with one damaged byte among sound UTF-8 is in no other encoding.
@@ -116,7 +101,7 @@ def _guessed_encoding(path: Path) -> tuple[str, str]:
 
 
 def _undecodable(path: Path, encoding: str) -> InputError:
-    with _open(path) as file:
+    with unpacked(path) as file:
         text = io.TextIOWrapper(file, encoding, errors="replace")
         lines = iter(lambda: text.readline(limits.ROW_BYTES), "")
         try:
@@ -132,7 +117,7 @@ def _undecodable(path: Path, encoding: str) -> InputError:
 def _parse(path: Path, encoding: str, header: _Header, on_ragged: Callable[[Any], str] | None = None) -> pa.Table:
     if not header.has_rows:
         return pa.table([pa.array([], pa.string())] * len(header.names), names=header.names)
-    with _open(path) as file:
+    with unpacked(path) as file:
         return pyarrow.csv.read_csv(
             file,
             pyarrow.csv.ReadOptions(
@@ -154,7 +139,7 @@ def _parse(path: Path, encoding: str, header: _Header, on_ragged: Callable[[Any]
 
 def _parse_carefully(path: Path, encoding: str, header: _Header) -> tuple[pa.Table, Sequence[int]]:
     """The slow way, which skips lines of spaces and can say where a file goes wrong."""
-    with _open(path) as file:
+    with unpacked(path) as file:
         text = io.TextIOWrapper(file, encoding)
         # Undecodable bytes raise here, where they can be told from other faults.
         for number, line in enumerate(iter(lambda: text.readline(limits.ROW_BYTES), ""), 1):
@@ -190,7 +175,7 @@ def _check_quotes(path: Path, encoding: str, delimiter: str) -> None:
     """Arrow lets a stray quote swallow the rows that follow it into one cell."""
     row, limit = 1, csv.field_size_limit(2**31 - 1)
     try:
-        with _open(path) as file:
+        with unpacked(path) as file:
             for _ in csv.reader(io.TextIOWrapper(file, encoding, newline=""), delimiter=delimiter, strict=True):
                 row += 1
     except csv.Error:
@@ -228,8 +213,8 @@ def read_delimited(path: Path, keys: DataKeys) -> Delimited:
     """Whatever `keys` do not say of the encoding, the delimiter and the header's row is worked out."""
     encoding = keys.encoding
     try:
-        _refuse_large(path)
-        with _open(path) as file:
+        refuse_large(path)
+        with unpacked(path) as file:
             encoding = wide_encoding(file.read(8)) or encoding if encoding == "utf-8" else encoding
         try:
             return _read(path, encoding, keys)

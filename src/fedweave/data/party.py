@@ -13,8 +13,9 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.edges import Edges
 from fedweave.data.labels import Label
+from fedweave.data.paths import by_type
 from fedweave.data.splits import TEST, VAL
-from fedweave.data.tables import Table, by_type, open_table
+from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
 from fedweave.job.forms import FILE_KEYS

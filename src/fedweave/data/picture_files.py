@@ -1,6 +1,5 @@
 """Folders of pictures and IDX files, as tables."""
 
-import gzip
 import math
 import os
 import re
@@ -9,13 +8,13 @@ import zlib
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import pyarrow as pa
 
 from fedweave.data.pictures import as_netpbm
 from fedweave.data.splits import NONE, SPLIT_NAMES, split_named
+from fedweave.data.unpacking import unpacked
 from fedweave.errors import InputError
 
 PICTURE = "image"
@@ -101,16 +100,10 @@ def picture_ids(listed: Iterable[str], ids: Collection[str]) -> list[str]:
     return list(map(found, listed))
 
 
-def _open(path: Path) -> IO[bytes] | gzip.GzipFile:
-    with path.open("rb") as file:
-        is_zipped = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if is_zipped else path.open("rb")
-
-
 def idx_shape(path: Path) -> tuple[int, ...] | None:
     """None for any other kind of file."""
     try:
-        with _open(path) as file:
+        with unpacked(path) as file:
             zeros, kind, rank = struct.unpack(">HBB", file.read(4))
             is_idx = zeros == 0 and kind in _IDX_TYPES and 1 <= rank <= 4
             return struct.unpack(f">{rank}I", file.read(4 * rank)) if is_idx else None
@@ -123,7 +116,7 @@ def read_idx(path: Path) -> np.ndarray:
     if shape is None:
         raise InputError(f"{path}: not an IDX file, as the party's other files are; check the path")
     try:
-        with _open(path) as file:
+        with unpacked(path) as file:
             kind = np.dtype(_IDX_TYPES[file.read(4 + 4 * len(shape))[2]])
             if (size := math.prod(shape) * kind.itemsize) > _MOST_BYTES:
                 raise InputError(f"{path}: its header claims {size:,} bytes, over {_MOST_BYTES:,}; cut it into files")

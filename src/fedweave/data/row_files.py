@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data.cells import as_text
+from fedweave.data.paths import by_type, matching_files
 from fedweave.data.picture_files import SUFFIXES, folder_table, idx_shape, idx_table, picture_ids
 from fedweave.data.splits import split_named
-from fedweave.data.tables import INDEX_COLUMN, Table, by_type, joined, matching_files, open_table
+from fedweave.data.tables import INDEX_COLUMN, Table, joined, open_table
 from fedweave.errors import InputError
 from fedweave.job import Party
 

@@ -1,6 +1,5 @@
 """SDF files, opened as a table with a column of SMILES and one for each property."""
 
-import gzip
 import io
 import os
 import re
@@ -12,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from fedweave.data.chemistry import require_rdkit
-from fedweave.data.tables import FilePart, Table, matching_files
+from fedweave.data.paths import matching_files
+from fedweave.data.tables import FilePart, Table
+from fedweave.data.unpacking import refuse_large, unpacked
 from fedweave.errors import InputError
 from fedweave.job import DataKeys
 
@@ -33,8 +34,9 @@ def sdf_files(source: Any) -> list[Path]:
 
 def _text(path: Path, encoding: str) -> str:
     try:
-        content = path.read_bytes()
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
+        refuse_large(path)
+        with unpacked(path) as file:
+            content = file.read()
         return io.StringIO(content.decode(encoding), newline=None).read().removeprefix("\ufeff")
     except UnicodeDecodeError:
         raise InputError(f"{path}: not text in {encoding}; name its encoding as data.encoding") from None

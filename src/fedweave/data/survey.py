@@ -14,7 +14,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells
-from fedweave.data.splits import looks_like_split
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
@@ -36,7 +35,7 @@ TARGET_WORDS = (
     "creditor",
 )
 SPLIT_WORDS = ("split", "set", "fold", "partition", "subset")
-_LABEL_WORDS = ("label", "fraud", "flagged", "mule", "laundering", "suspicious", "churn", "churned", "defaulted")
+LABEL_WORDS = ("label", "fraud", "flagged", "mule", "laundering", "suspicious", "churn", "churned", "defaulted")
 _LABEL_NAMES = ("label", "target", "class", "outcome", "default", "y")
 """These count only as a whole name: `target_balance` and `default_currency` are features."""
 _SEARCHED = 20
@@ -96,7 +95,7 @@ def is_unique(table: Table, column: str) -> bool:
     return len(distinct_cells(table, column)) == len(table)
 
 
-def _first_columns(table: Table) -> list[str]:
+def first_columns(table: Table) -> list[str]:
     return [name for name in table.columns if not INDEX_COLUMN.fullmatch(name)][:_SEARCHED]
 
 
@@ -113,7 +112,7 @@ def is_input(path: Path) -> bool:
     return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden or is_prose or is_output)
 
 
-def input_files(folder: Path) -> list[Path]:
+def tables_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder)))
 
 
@@ -122,7 +121,7 @@ def find_tables(folder: Path, given: DataKeys) -> list[Found]:
         raise InputError(f"{folder}: not a folder; name one folder for each party")
     groups: dict[frozenset[str], list[Found]] = {}
     problems = Problems()
-    for path in input_files(folder):
+    for path in tables_in(folder):
         with problems.gathering():
             table = open_table(path, str(path), given)
             groups.setdefault(frozenset(table.columns), []).append(Found([path], table))
@@ -148,7 +147,7 @@ def named_ends(table: Table, given: DataKeys) -> tuple[list[str], list[str]] | N
 def node_id_column(table: Table, given: DataKeys) -> str | None:
     if given.id[0] in table.columns or "id" in given.model_fields_set:
         return given.id[0] if given.id[0] in table.columns else None
-    names = _first_columns(table)
+    names = first_columns(table)
     ends = [name for side in named_ends(table, given) or () for name in side]
     candidates = [name for name in [*with_word(names, ID_WORDS), *names[:1]] if name not in ends]
     return next((name for name in candidates if is_unique(table, name)), None)
@@ -158,48 +157,10 @@ def is_long_form(table: Table) -> bool:
     return "feature" in table.columns and len(table.columns) <= 3 and "label" not in table.columns
 
 
-def _pick_nodes(found: list[Found], folder: Path, given: DataKeys) -> tuple[Found, str]:
-    """The node table and its id column."""
-
-    def promise(one: Found) -> tuple[bool, bool, bool, int]:
-        has_ends = named_ends(one.table, given) is not None
-        is_named = one.is_called(NODE_FILES)
-        return is_named, not has_ends, not one.is_called(("labels", "label")), len(one.table.columns)
-
-    for one in sorted(found, key=promise, reverse=True):
-        ends = None if one.is_called(("nodes",)) else named_ends(one.table, given)
-        if is_long_form(one.table) or (ends and look_alike(one.table, ends[0][0], ends[1][0])):
-            continue
-        if id_column := node_id_column(one.table, given):
-            return one, id_column
-    raise InputError(
-        f"{folder}: found no node table, with one row and a distinct id for each node; add one, "
-        "or name its id column with --set data.id=COLUMN"
-    )
-
-
 def look_alike(table: Table, source: str, target: str) -> bool:
     """Whether two columns name the same kind of thing, as an edge's ends do and a `source` of leads does not."""
     sources, targets = distinct_cells(table, source), distinct_cells(table, target)
     return not len(table) or bool(np.any(cells.positions(sources, targets) >= 0))
-
-
-def _ends(table: Table, ids: pa.Array, id_column: str, given: DataKeys) -> tuple[str, str] | None:
-    """The columns of an edge's two ends, if this is a table of edges."""
-
-    def nodes_named(column: str) -> int:
-        return int(np.sum(cells.positions(distinct_cells(table, column), ids) >= 0))
-
-    if named := named_ends(table, given):
-        sources, targets = named
-        return max(sources, key=nodes_named), max(targets, key=nodes_named)
-    if id_column in table.columns and is_unique(table, id_column):
-        return None
-    counts = {name: nodes_named(name) for name in _first_columns(table)}
-    plausible = [name for name in counts if counts[name] > max(1, len(distinct_cells(table, name)) / 10)]
-    best = sorted(plausible, key=counts.__getitem__, reverse=True)[:2]
-    ends = [name for name in counts if name in best]
-    return (ends[0], ends[1]) if len(ends) == 2 else None
 
 
 def label_candidates(columns: Sequence[str], given: DataKeys) -> list[str]:
@@ -207,7 +168,7 @@ def label_candidates(columns: Sequence[str], given: DataKeys) -> list[str]:
     if "label" in given.model_fields_set:
         return [name for name in given.label[:1] if name in columns]
     coordinates = {"y", "Y"} if called(columns, ("x",)) else set()
-    names = [*called(columns, _LABEL_NAMES), *with_word(columns, _LABEL_WORDS)]
+    names = [*called(columns, _LABEL_NAMES), *with_word(columns, LABEL_WORDS)]
     # `is_fraud` is a likelier label than `fraud_reports`.
     names.sort(key=lambda name: len(set(name_words(name)) - {"is", "flag"}) > 1)
     return [name for name in dict.fromkeys(names) if name not in coordinates]
@@ -219,125 +180,3 @@ def is_quantity(table: Table, column: str) -> bool:
     if np.isnan(values).any():
         return False
     return bool(np.any(values % 1)) or len(values) > max(20, min(200, int(np.sum(words.codes >= 0)) // 10))
-
-
-class _Surveyor:
-    def __init__(self, folder: Path, parties: Sequence[str], given: DataKeys) -> None:
-        self.survey, self.parties, self.given = Survey(), parties, given
-        self.keys, self.notes = self.survey.keys, self.survey.notes
-        self.tables: dict[str, Table] = {}
-        found = find_tables(folder, given)
-        nodes, self.keys["id"] = _pick_nodes(found, folder, given)
-        self.take("nodes", nodes)
-        self.survey.columns = list(nodes.table.columns)
-        ids = cells.as_text(nodes.table, self.keys["id"])
-        # Of two files that suit one key, the one whose name says so wins.
-        for one in sorted(found, key=lambda one: not one.is_called(("edges", "labels", "features"))):
-            if one is not nodes:
-                self.place(one, ids)
-        if "edges" not in self.tables:
-            self.notes.append(
-                f"{folder}: no edge table was found, and {nodes.paths[0].name} is read as one node to a row; "
-                "if its rows are edges, add a node table"
-            )
-
-    def take(self, key: str, found: Found) -> bool:
-        first = found.paths[0]
-        if key in self.tables:
-            self.notes.append(f"{first} is left out: {self.survey.files[key][0].name} is taken for the {key}")
-            return False
-        self.survey.files[key], self.tables[key] = found.paths, found.table
-        if len(found.paths) > 1:
-            names = ", ".join(path.name for path in found.paths[:5]) + ", ..." * (len(found.paths) > 5)
-            self.notes.append(
-                f"{first.parent}: {names} have the same columns, so all are read as the {key}; "
-                "remove any copy from the job, and mark any test rows in a split column"
-            )
-        return True
-
-    def place(self, found: Found, ids: pa.Array) -> None:
-        table, id_column = found.table, self.keys["id"]
-        if is_long_form(table):
-            self.take("features", found)
-        elif ends := _ends(table, ids, id_column, self.given):
-            if self.take("edges", found):
-                self.guess_edge_columns(table, *ends)
-        elif id_column in table.columns and self.holds_labels(found):
-            self.take("labels", found)
-        else:
-            self.notes.append(f"{found.paths[0]} is left out: it looks like none of nodes, edges, labels and features")
-
-    def holds_labels(self, found: Found) -> bool:
-        """Of a table keyed by node. One that nothing marks as labels is more likely to hold further features."""
-        if label_candidates(list(found.table.columns), self.given) and found.is_called(("labels", "label")):
-            return True
-        if called(self.survey.columns, [name.lower() for name in self.given.label]):
-            return False
-        return bool(
-            found.is_called(("labels", "positives", *_LABEL_WORDS))
-            or label_candidates(list(found.table.columns), self.given)
-            or (len(found.table.columns) == 1 and not label_candidates(self.survey.columns, self.given))
-        )
-
-    def guess_edge_columns(self, edges: Table, source: str, target: str) -> None:
-        self.keys |= {"source": source, "target": target}
-        if not named_ends(edges, self.given):
-            self.notes.append(f"{source!r} and {target!r} hold node ids, so they are taken for an edge's two ends")
-        others = [name for name in edges.columns if name not in (source, target)]
-        if weights := called(others, ("weight",)):
-            self.keys["weight"] = weights[0]
-        parties = {party.casefold() for party in self.parties}
-
-        def naming_parties(words: Sequence[str]) -> list[str]:
-            values = {name: distinct_cells(edges, name)[:1000].to_pylist() for name in with_word(others, words)}
-            return [name for name in values if parties & {value.casefold() for value in values[name]}][:1]
-
-        pair = naming_parties(SOURCE_WORDS) + naming_parties(TARGET_WORDS)
-        owners = pair if len(set(pair)) == 2 else naming_parties(("owner",))
-        if owners:
-            self.keys["owner"] = owners if len(owners) == 2 else owners[0]
-        used = {*weights[:1], *owners, *self.given.source, *self.given.target, *self.given.owner, self.given.weight}
-        if unused := [name for name in others if name not in used and not INDEX_COLUMN.fullmatch(name)]:
-            self.notes.append(
-                f"Further edge columns: {', '.join(unused[:10])}. One may be named as data.weight; "
-                "data.derive = true derives node features from those with numbers."
-            )
-
-    def guess_split(self) -> None:
-        for table in (self.tables[key] for key in ("labels", "nodes") if key in self.tables):
-            for column in with_word(table.columns, SPLIT_WORDS)[::-1]:
-                if looks_like_split(cells.as_words(table, column, cells.GAPS).names.to_pylist()):
-                    self.keys["split"] = column
-
-    def guess_label(self) -> None:
-        apart = "labels" in self.tables
-        table = self.tables["labels" if apart else "nodes"]
-        columns = [name for name in table.columns if name not in (self.keys["id"], self.keys.get("split", "split"), "")]
-        candidates = label_candidates(columns, self.given)
-        if candidates:
-            self.keys["label"] = candidates[0]
-            if len(candidates) > 1:
-                self.notes.append(
-                    f"{candidates[0]!r} is taken for the label, but it could be {', '.join(map(repr, candidates[1:6]))}"
-                    "; list under data.ignore any column that gives the label away"
-                )
-        elif apart and columns and "label" not in self.given.model_fields_set:
-            candidates, self.keys["label"] = columns, columns if len(columns) > 1 else columns[0]
-        if candidates:
-            self.survey.numeric_label = is_quantity(table, candidates[0])
-        if apart and (not columns or (candidates and len(distinct_cells(table, candidates[0])) == 1)):
-            self.survey.numeric_label = False
-            if self.given.unlisted is None:
-                self.notes.append(
-                    f'{table.name} lists one class only: set data.unlisted to what the other rows are, such as "0"'
-                )
-
-
-def survey_folder(folder: Path, parties: Sequence[str], given: DataKeys) -> Survey:
-    """`given` holds the keys that the user has set, which are never second-guessed."""
-    surveyor = _Surveyor(folder, parties, given)
-    surveyor.guess_split()
-    surveyor.guess_label()
-    if (numeric := surveyor.survey.numeric_label) is not None:
-        surveyor.survey.task = "node-regression" if numeric else "node-classification"
-    return surveyor.survey

@@ -1,6 +1,5 @@
 """The one way in which a table is opened, whatever it is stored as."""
 
-import glob
 import os
 import re
 from collections import Counter
@@ -19,10 +18,10 @@ from fedweave.data import limits
 from fedweave.data.delimited import read_delimited
 from fedweave.data.headers import named_columns
 from fedweave.data.notation import Notation, matching, notation_in
+from fedweave.data.paths import matching_files
 from fedweave.data.workbooks import read_workbook
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys, Job, JobSource
-from fedweave.job.forms import FILE_KEYS
+from fedweave.job import DataKeys
 from fedweave.job.messages import suggestion
 from fedweave.names import ByName, respelt
 
@@ -106,42 +105,6 @@ class Locator:
         if len(rows) > _SHOWN:
             messages[-1] += f" (and likewise in {len(rows) - _SHOWN:,} more rows)"
         return messages
-
-
-def matching_files(pattern: str | os.PathLike[str]) -> list[Path]:
-    """The file of that name or, failing that, those that the glob matches, in the order of their names."""
-    if os.path.lexists(pattern):
-        return [Path(pattern)]
-    return [Path(match) for match in sorted(glob.glob(os.fspath(pattern), recursive=True))]  # noqa: PTH207
-
-
-def _paths(source: Any) -> Iterator[Path]:
-    if isinstance(source, str | os.PathLike):
-        yield from matching_files(source)
-    elif isinstance(source, list | tuple | dict):
-        for part in source.values() if isinstance(source, dict) else source:
-            if isinstance(part, str | os.PathLike | list | tuple):
-                yield from _paths(part)
-
-
-def by_type(source: Any) -> dict[str, Any] | None:
-    """The tables by their type, if `source` names them so. A dict of columns is one table."""
-
-    def is_table(part: Any) -> bool:
-        if isinstance(part, list | tuple):
-            return bool(part) and all(isinstance(one, str | os.PathLike) and matching_files(one) for one in part[:3])
-        return isinstance(part, str | os.PathLike) or hasattr(part, "columns")
-
-    return source if isinstance(source, dict) and source and all(map(is_table, source.values())) else None
-
-
-def input_files(source: JobSource, job: Job) -> Iterator[Path]:
-    """The job file, and every file that it names."""
-    if isinstance(source, str | os.PathLike):
-        yield from matching_files(source)
-    for named in (getattr(party, key) for party in job.parties.values() for key in FILE_KEYS):
-        if not isinstance(named, dict) or by_type(named):
-            yield from _paths(named)
 
 
 def column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,24 +1,14 @@
 """The verdict: whether joining was worth it, and what it revealed, in plain words."""
 
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
 
-from fedweave.comm.disclosure import Kind
 from fedweave.report.figures import counted, defined, format_gap, format_metric, listed, metric_in_prose
-from fedweave.report.ledger import kind_totals
-from fedweave.report.scope import Baseline, against, among_peers, lead, members, simulated, site, solitary
-from fedweave.report.topics.privacy import promises
-from fedweave.report.topics.recovered import audit_of
+from fedweave.report.revealed import disclosure, privacy
+from fedweave.report.scope import Baseline, against, lead, simulated, site, solitary
+from fedweave.report.statement import Finding, Tone
 from fedweave.store.result import Arm, Difference, PartyResult, Result
 
-Tone = Literal["good", "bad", "caution", "neutral"]
 TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
-
-
-class Finding(NamedTuple):
-    topic: str
-    text: str
-    tone: Tone = "neutral"
 
 
 def verdict(result: Result) -> list[str]:
@@ -37,7 +27,7 @@ def findings(result: Result) -> list[Finding]:
     elif simulated(result):
         found += filter(None, [pooled_gap(result)])
     found += [*_simpler_models(result), *_caveats(result), *_since_previous(result), *_dropped_out(result)]
-    return [*found, *_elsewhere(result), *_disclosure(result), *_privacy(result)]
+    return [*found, *_elsewhere(result), *disclosure(result), *privacy(result)]
 
 
 def outcome(part: Result | PartyResult, baseline: Baseline = "alone") -> str | None:
@@ -259,46 +249,6 @@ def _elsewhere(result: Result) -> Iterator[Finding]:
     elif "alone" not in result.test and not solitary(result):
         beside = "this site alone" if site(result) else "each party alone and all data pooled"
         yield Finding("Baselines", f"Run the job again with --compare to see it beside {beside}.")
-
-
-def _disclosure(result: Result) -> Iterator[Finding]:
-    totals = {total.kind: total for total in kind_totals(result)}
-    sender = {"site": "this site", "coordinator": "the coordinator"}.get(result.scope)
-    if result.scope == "coordinator" and among_peers(result):
-        yield Finding("No aggregator", "The parties trained as peers: the coordinator only relayed sealed bytes.")
-    elif not totals and sender:
-        yield Finding("Disclosed", f"No message from {sender} was recorded.")
-    elif not totals:
-        yield Finding("Disclosed", "Nothing was disclosed: no message left any party.")
-    if not totals:
-        return
-    most, sent = list(totals.values())[-1], f" that {sender} sent" if sender else ""
-    text = f'The most revealing kind of message{sent} was "{most.kind}", whose receiver learns {most.meaning}.'
-    yield Finding("Disclosed", text, "caution" if Kind.RAW in totals else "neutral")
-    if Kind.RAW in totals:
-        text = (
-            "Warning: this run gave raw data away. Treat the features and training labels of every node "
-            "with an edge to another party as shared with that party."
-        )
-        if result.task == "forecasting":
-            receivers = "its neighbours" if among_peers(result) else "the coordinator and its neighbours"
-            text = f"Warning: this run gave raw data away. Treat each sensor's readings as shared with {receivers}."
-        yield Finding("Raw data", text, "bad")
-    if Kind.UPDATE in totals and not solitary(result):
-        text = (
-            'Some messages count as "update": they were not hidden among other parties\' contributions, and '
-            f"can reveal details of {'one party' if result.scope == 'coordinator' else 'the sender'}'s rows."
-        )
-        if len(members(result)) == 2:
-            text += " With two parties, each can subtract its own part from a sum and see the other's."
-        yield Finding("Own updates", text, "caution")
-
-
-def _privacy(result: Result) -> Iterator[Finding]:
-    yield from (Finding("Privacy", text, tone) for tone, text in promises(result))
-    audit = audit_of(result)
-    if audit and (aims := list(dict.fromkeys(one.attack for one in audit.attacks if one.succeeded))):
-        yield Finding("Attacked", f"In the audit, {listed(aims)} succeeded.", "bad")
 
 
 def _having(result: Result, baseline: Baseline, wanted: str | None) -> list[str]:

@@ -12,8 +12,9 @@ import pyarrow as pa
 from fedweave.comm.disclosure import Kind
 from fedweave.data.entities import matching_keys, with_rows
 from fedweave.data.party import open_tables
+from fedweave.data.paths import input_files
 from fedweave.data.rows import unique_ids
-from fedweave.data.tables import Table, input_files
+from fedweave.data.tables import Table
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job

@@ -13,7 +13,7 @@ from torch import nn
 from fedweave.comm.link import Link
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.party import PartyData
-from fedweave.data.tables import input_files
+from fedweave.data.paths import input_files
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, JobSource, load_job

@@ -9,8 +9,9 @@ from typing import Any
 
 import tomlkit
 
-from fedweave.data.survey import Survey, survey_folder
+from fedweave.data.survey import Survey
 from fedweave.data.surveys import detection, graphs, links, networks, ratings, rows, series
+from fedweave.data.surveys.nodes import survey_folder
 from fedweave.data.surveys.vertical import survey_all, survey_views
 from fedweave.errors import Problems
 from fedweave.job import DataKeys, Job, Party

@@ -15,7 +15,7 @@ from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.data.drift import PROFILE_FORMAT, Profile, drift, drift_warnings
 from fedweave.data.party import PartyData
-from fedweave.data.tables import input_files
+from fedweave.data.paths import input_files
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job

@@ -17,7 +17,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.comm.wire import Message
-from fedweave.data.tables import input_files
+from fedweave.data.paths import input_files
 from fedweave.engines.local import Role
 from fedweave.errors import DivergenceError, InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job

@@ -12,7 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet
 import tomlkit
 
-from fedweave.data.tables import Table, input_files
+from fedweave.data.paths import input_files
+from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys, Job, JobSource, Party, load_job
 from fedweave.job.forms import LAYOUT_KEYS, NOTATION_KEYS

@@ -13,7 +13,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from fedweave.data.tables import input_files
+from fedweave.data.paths import input_files
 from fedweave.errors import DivergenceError, FedweaveError, InputError, Problems
 from fedweave.job import Job, JobSource, load_job
 from fedweave.job.topics.dp import WHOLE_UNITS

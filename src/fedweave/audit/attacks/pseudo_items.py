@@ -16,9 +16,10 @@ from fedweave.data.splits import TRAIN
 from fedweave.job import COORDINATOR
 from fedweave.nn.fedgnn import Graphs
 from fedweave.protocols.rating import scoring
+from fedweave.protocols.rating.clear_uploads import Rows
 from fedweave.protocols.rating.devices import Batch
 from fedweave.protocols.rating.method import MODEL, terms_of
-from fedweave.protocols.rating.uploads import ROWS, Rows
+from fedweave.protocols.rating.uploads import ROWS
 from fedweave.store.audit import Finding
 
 TITLE = "Real items among pseudo items"

@@ -11,9 +11,9 @@ from typing import Any
 
 from fedweave.data.annotations import formats
 from fedweave.data.annotations.formats import Annotation
+from fedweave.data.paths import by_type, matching_files
 from fedweave.data.picture_files import SUFFIXES, files_in, picture_ids, picture_paths
 from fedweave.data.splits import NONE, SPLIT_NAMES, TEST, TRAIN, VAL, split_named
-from fedweave.data.tables import by_type, matching_files
 from fedweave.errors import InputError, Problems
 from fedweave.job import Party
 

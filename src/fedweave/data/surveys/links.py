@@ -22,12 +22,12 @@ from fedweave.data.survey import (
     Survey,
     called,
     distinct_cells,
-    input_files,
     is_long_form,
     label_candidates,
     look_alike,
     named_ends,
     node_id_column,
+    tables_in,
     with_word,
 )
 from fedweave.data.surveys.networks import survey_typed
@@ -143,7 +143,7 @@ def _guess_label(survey: Survey, edges: Table, candidates: list[str], given: Par
 
 
 def _open(folder: Path, given: Party) -> dict[Path, Table]:
-    paths = input_files(folder)
+    paths = tables_in(folder)
     return {path: open_table(path, str(path), given) for path in sorted(paths)}
 
 

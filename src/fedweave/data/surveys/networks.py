@@ -14,11 +14,11 @@ from fedweave.data.survey import (
     SPLIT_WORDS,
     Survey,
     called,
-    input_files,
     is_quantity,
     is_unique,
     label_candidates,
     named_ends,
+    tables_in,
     with_word,
 )
 from fedweave.data.tables import Table, open_table
@@ -46,7 +46,7 @@ def _type_in_name(path: Path, table: str) -> str | None:
 def _files(folder: Path) -> dict[str, list[Path]]:
     """By their key in a job, those whose names say that they hold nodes or edges. The rest are under ""."""
     files: dict[str, list[Path]] = {}
-    for path in input_files(folder):
+    for path in tables_in(folder):
         kinds = {f"{table}s": _type_in_name(path, table) for table in ("node", "edge")}
         key = next((f"{table}.{kind}".rstrip(".") for table, kind in kinds.items() if kind is not None), "")
         files.setdefault(key, []).append(path)

@@ -56,11 +56,6 @@ def agree_statistics(link: Link, job: Job, layout: Layout, data: PartyData) -> S
     )
 
 
-def agree_party(link: Link, job: Job, method: Method, data: PartyData) -> tuple[Layout, Schema]:
-    layout = agree_names(link, job, method, data)
-    return layout, agree_statistics(link, job, layout, data)
-
-
 def agree_coordinator(
     link: Link, job: Job, method: Method, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
 ) -> tuple[Layout, Schema]:

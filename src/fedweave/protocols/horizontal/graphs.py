@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor, nn
 
@@ -14,6 +13,7 @@ from fedweave.data.chemistry import ATOM_WIDTH, BOND_WIDTH, DESCRIPTOR_WIDTH
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.graphs import Collection, spans, starts_of
 from fedweave.data.layout import Layout
+from fedweave.data.matrices import dense
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN, VAL
@@ -39,10 +39,6 @@ def input_widths(schema: Schema, model: Model) -> tuple[int, int, int]:
     return schema.parts["nodes"].width + 1, schema.parts["edges"].width, columns
 
 
-def _dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
-
-
 class GraphExamples:
     def __init__(self, recipe: Recipe, data: PartyData) -> None:
         content: Collection = data.content
@@ -50,7 +46,7 @@ class GraphExamples:
         self.recipe, self.graphs, self.directed = recipe, content.graphs, data.keys.directed
         self.adds_degree = chemistry is None
         sizes = np.log1p(np.stack([self.graphs.sizes, np.diff(self.graphs.edge_starts)], axis=1)) - 3
-        columns = [_dense(schema.features.encode(data.columns, dtype)), sizes]
+        columns = [dense(schema.features.encode(data.columns, dtype)), sizes]
         if chemistry:
             self.nodes, self.edges = chemistry.atoms, chemistry.bonds
             columns += [chemistry.descriptors] * bool(recipe.model.descriptors)
@@ -65,7 +61,7 @@ class GraphExamples:
         return len(self.columns)
 
     def _numbers(self, matrix: Any) -> Tensor:
-        return torch.from_numpy(_dense(matrix)).to(self.recipe.device, self.recipe.dtype)
+        return torch.from_numpy(dense(matrix)).to(self.recipe.device, self.recipe.dtype)
 
     def _whole(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(array)).to(self.recipe.device)
@@ -84,7 +80,7 @@ class GraphExamples:
         ends = graphs.ends[edges].T + np.repeat(starts_of(sizes)[:-1], edge_counts)
         if not self.directed:
             ends, edges = np.hstack([ends, ends[::-1]]), np.tile(edges, 2)
-        x = _dense(self.nodes[graphs.node_rows[nodes]])
+        x = dense(self.nodes[graphs.node_rows[nodes]])
         if self.adds_degree:
             x = np.column_stack([x, np.log1p(np.bincount(ends[1], minlength=len(x))) - 1])
         batch = GraphBatch(

@@ -15,6 +15,7 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.derived import derive
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.matrices import dense
 from fedweave.data.network import RELATIONS
 from fedweave.data.node_views import take_columns
 from fedweave.data.pair_counts import by_node, one_hot
@@ -37,10 +38,6 @@ from fedweave.store.model import StoredModel
 
 MEMORY = "edges"
 """The key of a `Memory` among a model's own notes."""
-
-
-def dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
 
 
 def relation_count(schema: Schema) -> int:

@@ -6,7 +6,8 @@ from typing import Any
 from fedweave.job import Job
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.bulk import ROUNDING
-from fedweave.protocols.rating.uploads import PrivateDense, Rows, Uploads
+from fedweave.protocols.rating.clear_uploads import Rows
+from fedweave.protocols.rating.uploads import PrivateDense, Uploads
 
 _CATALOGUE = "which items are in the catalogue, and how many ratings and items each party has"
 _MOMENTS = "the mean, the deviation and a histogram of all ratings"

@@ -29,11 +29,13 @@ from fedweave.protocols.horizontal.method import CoordinatorFit, Method, PartyFi
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.horizontal.training import Oversight, watched
 from fedweave.protocols.rating import catalogue, habits, matching, scoring
+from fedweave.protocols.rating.clear_uploads import Rows
 from fedweave.protocols.rating.devices import Devices, Shared
 from fedweave.protocols.rating.guarantees import guarantees, laplace_figures
+from fedweave.protocols.rating.modes import uploads_for
 from fedweave.protocols.rating.scoring import SCALE, History, Scale
 from fedweave.protocols.rating.server import Server
-from fedweave.protocols.rating.uploads import COUNTS, Rows, Terms, Uploads, uploads_for
+from fedweave.protocols.rating.uploads import COUNTS, Terms, Uploads
 from fedweave.store.model import StoredModel, version_of
 from fedweave.store.result import Curve
 

@@ -13,11 +13,11 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.crypto import shares
+from fedweave.data.matrices import dense
 from fedweave.errors import RangeError
 from fedweave.job import COORDINATOR
 from fedweave.privacy.noise import SIGMA_BITS, discrete_gaussian
@@ -93,7 +93,7 @@ class JointLayer:
         seed, self._blocks = self._dealt()[0], {}
         if widths[link.name]:
             self._blocks[link.name] = own = shares.encode(x)
-            masked = (own.toarray() if scipy.sparse.issparse(own) else own) - shares.uniform(seed, own.shape)
+            masked = dense(own) - shares.uniform(seed, own.shape)
             for other in self._others:
                 link.send(other, Kind.SEALED, MASKED, {"values": masked})
         self._blocks |= {name: link.recv(name, MASKED)["values"] for name in self._others if widths[name]}

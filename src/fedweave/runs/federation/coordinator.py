@@ -41,7 +41,7 @@ from fedweave.runs.federation.request import (
 )
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.outputs import course, description, write_result
-from fedweave.runs.resume import settings_identity
+from fedweave.runs.resume import settings_identity, why_not_resumed
 from fedweave.runs.settle import cpu_threads, settle
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, new_folder
@@ -169,8 +169,8 @@ class CoordinatorJob:
     def _train(self, job: Job) -> Outcome:
         if job.topology == "peers" and (self.request.resume or self.request.model):
             raise InputError('under topology = "peers" no coordinator keeps a model or a checkpoint; start afresh')
-        if self.request.resume and (effect := next((one for one in job.effects if not one.resumable), None)):
-            raise InputError(f"--resume: under {effect.setting} no checkpoint holds the whole state; start afresh")
+        if self.request.resume and (reason := why_not_resumed(job)):
+            raise InputError(f"--resume: {reason}; start afresh")
         if self.hosts and (effect := next((one for one in job.effects if one.hides_model), None)):
             raise InputError(f"{effect.setting} needs a coordinator that sits at no party, since each holds the key")
         for name in job.own_code if job.topology != "peers" else ():

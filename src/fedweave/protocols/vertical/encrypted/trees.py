@@ -9,7 +9,7 @@ they are fitted to all its true labels.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -29,64 +29,10 @@ from fedweave.protocols.horizontal.training import watched
 from fedweave.protocols.horizontal.validation import is_best
 from fedweave.protocols.vertical.contributions import Outputs
 from fedweave.protocols.vertical.encrypted.branches import MASK_BYTES, Follower, Owner, Pairs, Remote, unpacked
+from fedweave.protocols.vertical.encrypted.descent import BYTES_AT_ONCE, Nodes, Side, descend, going_left
 from fedweave.protocols.vertical.encrypted.session import ROWS, Labels, Session
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
-
-Side = Owner | Remote
-_BYTES_AT_ONCE = 2**24
-"""Of sets of rows in one question."""
-
-
-@dataclass
-class Nodes:
-    """Of any number of trees. A child comes after its parent."""
-
-    output: np.ndarray
-    child: np.ndarray
-    """The left child, which the right one follows; 0 in a leaf."""
-    owner: np.ndarray
-    split: np.ndarray
-    """Its number at its owner."""
-    value: np.ndarray
-    rows: np.ndarray
-    """The training rows that reach it."""
-
-    @classmethod
-    def of_leaves(cls, output: np.ndarray) -> "Nodes":
-        return cls(output, *np.zeros((3, len(output)), np.int64), *np.zeros((2, len(output))))
-
-    def __add__(self, other: "Nodes") -> "Nodes":
-        other = Nodes(**vars(other) | {"child": np.where(other.child, other.child + len(self.child), 0)})
-        return Nodes(*map(np.append, vars(self).values(), vars(other).values()))
-
-    @property
-    def roots(self) -> np.ndarray:
-        children = self.child[self.child > 0]
-        return np.setdiff1d(np.arange(len(self.child)), [children, children + 1])
-
-
-def _going_left(sides: Sequence[Side], nodes: Nodes, asked: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    left, step = np.zeros_like(sets), max(1, _BYTES_AT_ONCE // sets.shape[1])
-    for start in range(0, len(asked), step):
-        owners = nodes.owner[asked[start : start + step]]
-        places = {owner: start + np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
-        answers = [sides[owner].goes_left(nodes.split[asked[at]], sets[at]) for owner, at in places.items()]
-        for at, answer in zip(places.values(), answers, strict=True):
-            left[at] = answer()
-    return left
-
-
-def _descend(sides: Sequence[Side], nodes: Nodes, reached: dict[int, np.ndarray]) -> bool:
-    """Replace each node that has a split by its children, with their sets of rows. Says whether there was one."""
-    if not (asked := [node for node in reached if nodes.child[node]]):
-        return False
-    sets = np.stack([reached.pop(node) for node in asked])
-    for child, rows, left in zip(
-        nodes.child[asked].tolist(), sets, _going_left(sides, nodes, np.array(asked), sets), strict=True
-    ):
-        reached |= {child: rows & left, child + 1: rows & ~left}
-    return True
 
 
 class _Columns:
@@ -204,7 +150,7 @@ class _Grower:
             trees = nodes.output[wanted]
             growth.grow(columns.histograms(trees, np.packbits(members & (terms[2, trees] > 0), axis=1)))
             nodes = self._with_splits(nodes, growth, columns)
-            _descend(self._sides, nodes, reached)
+            descend(self._sides, nodes, reached)
         for course in dict.fromkeys([self._told, self.true]):
             course.fit_leaves(nodes, reached, self._limits)
         return nodes
@@ -279,10 +225,10 @@ class Trees:
     def _leaves(self) -> Iterator[tuple[int, np.ndarray]]:
         """With the common rows that end in each. As many trees are asked about at once as memory allows."""
         everyone, roots = np.packbits(np.ones(self._session.count, bool)), self._nodes.roots
-        step = max(1, 4 * _BYTES_AT_ONCE * len(roots) // max(1, len(everyone) * len(self._nodes.child)))
+        step = max(1, 4 * BYTES_AT_ONCE * len(roots) // max(1, len(everyone) * len(self._nodes.child)))
         for start in range(0, len(roots), step):
             reached = dict.fromkeys(roots[start : start + step].tolist(), everyone)
-            while _descend(self._sides, self._nodes, reached):
+            while descend(self._sides, self._nodes, reached):
                 pass
             yield from sorted(reached.items())
 
@@ -308,7 +254,7 @@ class Trees:
             self._follower().follow()
             return None
         inner, asked = np.flatnonzero(nodes.child), np.packbits(np.isin(np.arange(session.count), labels.val))
-        answers = _going_left(self._sides, nodes, inner, np.tile(asked, (len(inner), 1)))
+        answers = going_left(self._sides, nodes, inner, np.tile(asked, (len(inner), 1)))
         left = {
             node: unpacked(bits, session.count)[labels.val] for node, bits in zip(inner.tolist(), answers, strict=True)
         }
