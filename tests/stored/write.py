@@ -4,7 +4,6 @@ cd tests && python -m stored.write
 """
 
 import shutil
-from contextlib import chdir
 from pathlib import Path
 
 import pandas as pd
@@ -72,8 +71,9 @@ def write(name, home):
         table, key = path.split(".")
         keys[table] = keys.get(table, {}) | {key: value}
     (home / "job.toml").write_text(tomlkit.dumps(keys), encoding="utf-8")
-    with chdir(home):  # So that no stored message has this checkout's path.
-        fedweave.run("job.toml", "run")
+    fedweave.run(home / "job.toml", home / "run")
+    result = home / "run" / "result.json"  # Its warnings name files.
+    result.write_text(result.read_text(encoding="utf-8").replace(f"{home}/", ""), encoding="utf-8")
     (home / "run" / "report.html").unlink()
 
 

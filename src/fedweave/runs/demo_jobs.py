@@ -205,7 +205,6 @@ channels = 8
 
 [training]
 rounds = 16
-keep_rounds = [4, 8]
 
 [report]
 synthetic = true

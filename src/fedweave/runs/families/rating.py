@@ -22,7 +22,7 @@ from fedweave.job.topics.devices import DEVICES
 from fedweave.job.topics.rating import holders
 from fedweave.privacy.accounting import require_accountant
 from fedweave.protocols.horizontal.method import Method
-from fedweave.protocols.rating import habits, matching, method, scoring, uploads
+from fedweave.protocols.rating import clear_uploads, habits, matching, method, scoring, uploads
 from fedweave.runs.dealing import Dealer, Shares, label_strata
 from fedweave.runs.disclosures import computed
 from fedweave.runs.evaluation import Measured, TestRows
@@ -59,7 +59,7 @@ class Ratings(Family):
                 require_accountant()
         if labelled and self.job.privacy.pseudo_items:
             with problems.gathering():
-                uploads.lasting_secret()
+                clear_uploads.lasting_secret()
         if "ratings" not in tables:
             return None
         return ratings.read_ratings(self.job, name, keys, tables["ratings"], problems, labelled=labelled)
@@ -79,10 +79,10 @@ class Ratings(Family):
             yield "an upload in the clear shows which items were rated; set privacy.pseudo_items, or keep the masks on"
         if privacy.secure_aggregation and not privacy.epsilon and privacy.min_count < 2:
             yield "privacy.min_count: at 1, the sums show which items with one rating were rated by the same user"
-        if privacy.pseudo_items and not os.environ.get(uploads.SECRET_VARIABLE):
+        if privacy.pseudo_items and not os.environ.get(clear_uploads.SECRET_VARIABLE):
             yield (
                 "another run would draw other pseudo items, and the rows common to both would be the real ones; "
-                f"to keep them for good, set {uploads.SECRET_VARIABLE} to the same secret in every run"
+                f"to keep them for good, set {clear_uploads.SECRET_VARIABLE} to the same secret in every run"
             )
         if privacy.epsilon and privacy.delta * len(users) >= 1:
             yield f"privacy.delta: {privacy.delta:g} would allow one of {len(users):,} users to be given away; lower it"

@@ -1,0 +1,19 @@
+<annotation>
+  <filename>12.png</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>car</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>106</xmin>
+      <ymin>75</ymin>
+      <xmax>126</xmax>
+      <ymax>86</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,30 @@
+<annotation>
+  <filename>1.png</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>car</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>3</xmin>
+      <ymin>1</ymin>
+      <xmax>26</xmax>
+      <ymax>13</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>van</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>42</xmin>
+      <ymin>73</ymin>
+      <xmax>75</xmax>
+      <ymax>89</ymax>
+    </bndbox>
+  </object>
+</annotation>

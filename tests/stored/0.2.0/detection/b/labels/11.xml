@@ -1,0 +1,30 @@
+<annotation>
+  <filename>11.png</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>van</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>97</xmin>
+      <ymin>13</ymin>
+      <xmax>125</xmax>
+      <ymax>27</ymax>
+    </bndbox>
+  </object>
+  <object>
+    <name>cone</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>42</xmin>
+      <ymin>4</ymin>
+      <xmax>51</xmax>
+      <ymax>15</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,19 @@
+<annotation>
+  <filename>1.png</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>van</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>86</xmin>
+      <ymin>6</ymin>
+      <xmax>123</xmax>
+      <ymax>25</ymax>
+    </bndbox>
+  </object>
+</annotation>

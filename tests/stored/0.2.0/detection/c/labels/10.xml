@@ -1,0 +1,19 @@
+<annotation>
+  <filename>10.png</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>cone</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>44</xmin>
+      <ymin>8</ymin>
+      <xmax>53</xmax>
+      <ymax>18</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,19 @@
+<annotation>
+  <filename>11.png</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>cone</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>94</xmin>
+      <ymin>84</ymin>
+      <xmax>104</xmax>
+      <ymax>96</ymax>
+    </bndbox>
+  </object>
+</annotation>

@@ -1,0 +1,19 @@
+<annotation>
+  <filename>13.png</filename>
+  <size>
+    <width>128</width>
+    <height>96</height>
+    <depth>3</depth>
+  </size>
+  <object>
+    <name>van</name>
+    <truncated>0</truncated>
+    <difficult>0</difficult>
+    <bndbox>
+      <xmin>89</xmin>
+      <ymin>1</ymin>
+      <xmax>118</xmax>
+      <ymax>15</ymax>
+    </bndbox>
+  </object>
+</annotation>
