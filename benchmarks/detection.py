@@ -12,7 +12,7 @@ from common import data_folder
 
 import fedweave
 
-CASES = {"whole": {}, "layers": {"training.compression": "layers", "training.upload_share": 0.45}}
+CASES = {"whole": {}, "layers": {"training.compression": "layers", "training.upload_share": 0.48}}
 
 
 def main():

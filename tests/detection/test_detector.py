@@ -176,3 +176,12 @@ def test_a_pretrained_backbone_is_where_training_starts(tmp_path):
         fedweave.check(fedweave.load_job(keys, {"model.backbone": "resnet34"}))
     path.unlink()
     fedweave.predict(tmp_path / "run", job([tmp_path / "a"]), tmp_path / "out")
+
+
+def test_a_darker_camera_gives_the_same_boxes():
+    torch.manual_seed(0)
+    model, pictures = Detector(2, channels=4), torch.rand(2, 3, 32, 32)
+    for _ in range(30):
+        model(pictures)
+    bright, dark, other = (model.eval()(one) for one in (pictures, pictures * 0.7, pictures.flip(0)))
+    assert (bright - dark).abs().mean() < 0.1 * (bright - other).abs().mean()

@@ -36,7 +36,7 @@ def show_result(result: Result, out: Path) -> None:
     def row(name: str, test: Mapping[Arm, Metrics]) -> list[str]:
         return [name, *(format_metric(result.metric, metrics[result.metric]) for metrics in test.values())]
 
-    rows = [row(name, party.test) for name, party in result.parties.items()]
+    rows = [row(name, party.test) for name, party in result.parties.items() if party.counts.test]
     table([f"test {metric_title(result.metric)}", *result.test], [*rows, row("overall", result.test)])
     for sentence in [*verdict(result), *(text for _, text in generator_share(result))]:
         say(sentence, wrap=True)

@@ -6,6 +6,7 @@ do not take constant time; decryption does.
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
+from weakref import WeakValueDictionary
 
 import gmpy2
 import numpy as np
@@ -45,13 +46,18 @@ class _FixedBase:
     def times_powers(self, factors: Sequence[mpz], window: int, digits: np.ndarray) -> list[mpz]:
         tables: Iterable[list[mpz]] = self._tables(window, self._base, len(digits))
         if window == _KEPT_WINDOW:
-            base = self._kept[-1][-1] * self._kept[-1][1] % self._modulus if self._kept else self._base
-            self._kept = [*self._kept, *self._tables(window, base, len(digits) - len(self._kept))]
-            tables = self._kept[: len(digits)]
+            kept = self._kept
+            base = kept[-1][-1] * kept[-1][1] % self._modulus if kept else self._base
+            self._kept = kept = [*kept, *self._tables(window, base, len(digits) - len(kept))]
+            tables = kept[: len(digits)]
         modulus, values = self._modulus, list(factors)
         for table, row in zip(tables, digits, strict=True):
             values = [value * table[digit] % modulus for value, digit in zip(values, row.tolist(), strict=True)]
         return values
+
+
+_PUBLIC_POWERS = WeakValueDictionary[tuple[mpz, mpz], _FixedBase]()
+"""In a local run every party has its own copy of every other's public key. The copies share their tables."""
 
 
 class PublicKey:
@@ -64,7 +70,7 @@ class PublicKey:
             raise ProtocolError(f"a Paillier key of {self.bits} bits is refused; it needs {LEAST_BITS}")
         self.size = -(-2 * self.bits // 8)
         """Of a ciphertext, in bytes."""
-        self._powers = _FixedBase(self.base, self.square)
+        self._powers = _PUBLIC_POWERS.setdefault((self.n, self.base), _FixedBase(self.base, self.square))
 
     @property
     def numbers(self) -> tuple[mpz, ...]:

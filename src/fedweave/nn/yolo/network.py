@@ -15,13 +15,17 @@ STRIDE = 8
 MULTIPLE = 16
 """Of which both sides of a picture must be."""
 _USUAL_SIDE = 4 * STRIDE
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-"""ImageNet's, which pretrained backbones expect."""
 
 
 def cell_centres(grid: Tensor) -> Tensor:
     """`[rows * columns, 2]`: x and y, for a grid as the detector gives it."""
     return (torch.cartesian_prod(*map(torch.arange, grid.shape[1:3])).flip(1).to(grid) + 0.5) * STRIDE
+
+
+def _standardised(pictures: Tensor) -> Tensor:
+    """Each by itself. In training BatchNorm takes out a camera's own light, which its averaged statistics do not."""
+    centred = pictures - pictures.mean(dim=(2, 3), keepdim=True)
+    return centred / (centred.square().mean(dim=(1, 2, 3), keepdim=True).sqrt() + 0.02)
 
 
 class Detector(nn.Module):
@@ -41,8 +45,7 @@ class Detector(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         """From RGB in [0, 1] to `[pictures, rows, columns, 4 + classes]`: each cell's box, and its logits."""
-        mean, deviation = (pictures.new_tensor(one).view(3, 1, 1) for one in (_MEAN, _DEVIATION))
-        fine, coarse = self.backbone((pictures - mean).div_(deviation).contiguous(memory_format=torch.channels_last))
+        fine, coarse = self.backbone(_standardised(pictures).contiguous(memory_format=torch.channels_last))
         coarse = self.enter(coarse)
         for layer in self.context:
             coarse = coarse + layer(coarse)
