@@ -20,6 +20,7 @@ from fedweave.data.boxes import padded
 from fedweave.nn.yolo import non_maximum_suppression
 from fedweave.nn.yolo.augment import augmented
 from fedweave.nn.yolo.backbones import backbone
+from fedweave.nn.yolo.network import Detector
 from fedweave.store.model import load_model
 from fedweave.tasks.detection import Detection
 
