@@ -48,7 +48,9 @@ def made(name: str, key: str, base: type, *arguments: Any, **options: Any) -> An
     """An instance of a user's class, which must be of this public base class."""
     try:
         instance = imported(name, key)(*arguments, **options)
-    except TypeError as error:
+    except InputError:
+        raise
+    except Exception as error:
         raise InputError(f"{key}: cannot make {name} ({error}); mend it, or its options") from None
     if not isinstance(instance, base):
         raise InputError(f"{key}: {name} is not a subclass of fedweave.extend.{base.__name__}; make it one")

@@ -24,6 +24,7 @@ from fedweave.store.result import Result
 __all__ = ["Played", "made_up_job", "on_both_engines", "play"]
 
 _PARTIES = ("a", "b", "c")
+_ALWAYS = (Kind.SEALED, Kind.SCHEMA, Kind.TOTALS)
 
 
 @dataclass(frozen=True)
@@ -39,15 +40,15 @@ def play(
     coordinator: Callable[[Link], Any] = lambda link: None,
     *,
     parties: Sequence[str] = _PARTIES,
-    allowed: Collection[Kind] = (Kind.SEALED, Kind.SCHEMA, Kind.TOTALS),
+    allowed: Collection[Kind] = (),
 ) -> Played:
     """Run a function for each party and one for the coordinator, with real keys, masks and gates.
 
     Raises:
-        DisclosureError: if a role sends a kind that is not `allowed`.
+        DisclosureError: if a role sends a kind beyond sealed, schema and totals that is not `allowed`.
         FedweaveError: if the roles wait for each other, or for one that has ended.
     """
-    outcome = run_local({**dict.fromkeys(parties, party), COORDINATOR: coordinator}, allowed)
+    outcome = run_local({**dict.fromkeys(parties, party), COORDINATOR: coordinator}, {*_ALWAYS, *allowed})
     return Played(outcome.results, {role: set(gate.ledger) for role, gate in outcome.gates.items()})
 
 

@@ -13,7 +13,7 @@ from federation.memory import predictions
 
 import fedweave
 from fedweave import testing
-from fedweave.extend import COORDINATOR, DisclosureError, Kind, SecureSum
+from fedweave.extend import COORDINATOR, DisclosureError, FedAvg, Kind, Regression, SecureSum
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "extension"
 CODE = [f"fedweave_example:{name}" for name in ("Gated", "Momentum", "UpperQuantile", "Relay")]
@@ -126,3 +126,53 @@ def test_roles_play_over_a_real_link():
     assert (Kind.TOTALS, "b") in played.disclosed["a"]
     with pytest.raises(DisclosureError):
         testing.play(lambda link: link.send(COORDINATOR, Kind.RAW, "rows", {}))
+
+
+def test_a_sum_over_two_senders_tells_each_the_others_update():
+    total = SecureSum("counts", ["a", "b", "c"], senders=["a", "b"])
+
+    def party(link):
+        return link.name in "ab" and total.total(link, np.ones(1))
+
+    with pytest.raises(DisclosureError):
+        testing.play(party, total.share)
+    assert (Kind.UPDATE, "b") in testing.play(party, total.share, allowed=[Kind.UPDATE]).disclosed["a"]
+
+
+@pytest.mark.parametrize(
+    ("party", "reason"),
+    [
+        (lambda link: SecureSum("counts", link.parties, shared=False).total(link, np.ones(1)), "may not be told"),
+        (lambda link: link.recv("north", "counts"), "no role of this run"),
+        (lambda link: link.send(COORDINATOR, Kind.TOTALS, "counts", {"x": object()}), "use NumPy arrays"),
+    ],
+)
+def test_a_mistake_in_a_protocol_is_named(party, reason):
+    with pytest.raises(fedweave.FedweaveError, match=reason):
+        testing.play(party)
+
+
+class Unsummed(Regression):
+    def loss(self, outputs, y):
+        return (outputs - y).square()
+
+
+class Returning(FedAvg):
+    def step(self, state, mean, share):
+        return state["parameters"] + mean
+
+
+@pytest.mark.parametrize(("key", "code"), [("extensions.task", Unsummed), ("training.strategy", Returning)])
+def test_a_broken_contract_is_named(key, code, tmp_path):
+    job = testing.made_up_job(tmp_path, "regression", numeric=True)
+    with pytest.raises(fedweave.InputError, match=rf"{key}: .* must"):
+        fedweave.run(job, overrides={key: f"{__name__}:{code.__name__}"})
+
+
+def test_a_model_folder_cannot_name_registered_code(installed, tmp_path):
+    job = testing.made_up_job(tmp_path, "classification", training={"rounds": 1})
+    fedweave.run(job, tmp_path / "run")
+    for card in tmp_path.glob("run/parties/*/model/model.json"):
+        card.write_text(card.read_text().replace('"mlp"', '"gated"'))
+    with pytest.raises(fedweave.InputError, match="name its function in the job too"):
+        fedweave.predict(tmp_path / "run", job, tmp_path / "again")

@@ -68,6 +68,7 @@ class Link:
         self.secrets: dict[str, bytes] = {}
         """Agreed with each peer by `connect`."""
         self.stand_in: StandIn | None = None
+        self._roles = {COORDINATOR, *parties}
         self._gate = gate
         self._transport = transport
         self._observer = observer
@@ -110,12 +111,15 @@ class Link:
             onward: what other roles learn once it has been opened or passed on, and who they are.
             topic: for the ledger, where the tag does not say what the message is about.
         """
-        if to == self.name or to not in (COORDINATOR, *self.parties):
+        if to == self.name or to not in self._roles:
             raise ProtocolError(f"{self.name} cannot send to {to!r}, which is not another role of this run")
         if to == COORDINATOR and self.stand_in:
             self.stand_in.post(kind, tag, arrays, onward)
             return
-        frame = wire.encode(kind, tag, arrays)
+        try:
+            frame = wire.encode(kind, tag, arrays)
+        except TypeError as error:
+            raise ProtocolError(f"{self.name} cannot send {tag} ({error}); use NumPy arrays and JSON values") from None
         relayed = COORDINATOR not in (self.name, to)
         channel = self._outgoing.get(to)
         if relayed and not channel and tag != SESSION_KEYS:
@@ -144,6 +148,8 @@ class Link:
         self, senders: Collection[str], tag: str, deadline: float | None = None
     ) -> tuple[str, dict[str, Any]] | None:
         """The first message with this tag from any of the senders, or None once `now()` is `deadline`."""
+        if unknown := set(senders) - self._roles:
+            raise ProtocolError(f"{self.name} waits for {min(unknown)!r}, which is no role of this run")
         while True:
             for sender in senders:
                 if queue := self._waiting.get((sender, tag)):

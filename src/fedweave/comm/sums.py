@@ -41,6 +41,14 @@ class SecureSum:
     senders: Sequence[str] | None = None
     on_term: Callable[[str, np.ndarray], None] | None = None
 
+    def __post_init__(self) -> None:
+        if self.senders is not None:  # A party that sends nothing hides nobody.
+            object.__setattr__(self, "contributors", [one for one in self.contributors if one in self.senders])
+
+    def _require_shared(self) -> None:
+        if not self.shared:
+            raise ProtocolError(f"the sum of {self.tag} has shared=False, so the parties may not be told it")
+
     def group(self, link: Link) -> Sequence[str]:
         return link.parties if self.senders is None else self.senders
 
@@ -80,6 +88,7 @@ class SecureSum:
 
     def total(self, link: Link, values: np.ndarray) -> np.ndarray:
         """Party: contribute, and wait for the total that the coordinator's `share` sends back."""
+        self._require_shared()
         self.contribute(link, values)
         return link.recv(COORDINATOR, self.tag)["total"].reshape(values.shape).copy()
 
@@ -106,6 +115,7 @@ class SecureSum:
 
     def share(self, link: Link) -> np.ndarray:
         """Coordinator: collect, and tell every party the total."""
+        self._require_shared()
         total = self.collect(link)
         for party in link.parties:
             link.send(party, self.kind_for(party), self.tag, {"total": total})

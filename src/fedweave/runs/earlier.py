@@ -10,6 +10,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.splits import NONE
 from fedweave.errors import InputError
 from fedweave.job import Job
+from fedweave.job.sections import MODEL_NAMES
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
 from fedweave.store.predictions import predictions_path, stored_split
 
@@ -33,7 +34,7 @@ def find_models(run: Path, parties: list[str]) -> tuple[dict[str, StoredModel], 
 
 
 def is_own_model(model: StoredModel) -> bool:
-    return ":" in model.settings["model"]["name"]
+    return model.settings["model"]["name"] not in MODEL_NAMES
 
 
 def mismatches(job: Job, model: StoredModel) -> Iterator[str]:

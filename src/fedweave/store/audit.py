@@ -3,7 +3,7 @@
 import math
 from typing import Literal
 
-from pydantic import computed_field
+from pydantic import Field, computed_field
 
 from fedweave.store.result import Record
 
@@ -30,7 +30,7 @@ class Finding(Record):
     baseline_is: str
     margin: float
     """Half the width of a 95% interval of the difference, roughly."""
-    cases: int
+    cases: int = Field(ge=1)
     whole: tuple[float, float] | None = None
     """For features: the share of guesses that match a row all but exactly, with the messages and without."""
     more: dict[str, float] = {}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from fedweave.errors import InputError
 from fedweave.protocols.horizontal.loop.compression import compression_for
 from fedweave.protocols.horizontal.loop.plan import Plan
 from fedweave.protocols.horizontal.loop.robust import robust_mean
@@ -51,7 +52,9 @@ class Server:
         """Move the arrays in place. Returns the training loss, unless it is withheld."""
         protection, weight, tail = self.plan.recipe.protection, self.weight(members), len(arrays["buffers"]) + 1
         mean = protection.mean(total, members, weight)
-        self.plan.strategy.step(arrays, mean[:-tail], weight)
+        if self.plan.strategy.step(arrays, mean[:-tail], weight) is not None:  # type: ignore[func-returns-value]
+            raise InputError('training.strategy: its step() must move state["parameters"], and return nothing')
+        arrays |= {name: np.asarray(value) for name, value in arrays.items()}
         arrays["buffers"] += mean[-tail:-1]
         return None if protection.hides_loss else float(mean[-1])
 
