@@ -156,6 +156,9 @@ class Layers(_Steered):
     coordinator picks one set for all parties from the last round's sum of those, so that masks still work.
     """
 
+    _CARRIED = 0.75
+    """Of what was not sent. Each round's update starts from the same unsent layer, so their plain sum overshoots."""
+
     def __init__(self, plan: Plan, layers: Sequence[int], tail: int) -> None:
         super().__init__(plan, layers, tail)
         self._allowance = (plan.recipe.training.upload_share or 0.5) * self.size
@@ -166,8 +169,7 @@ class Layers(_Steered):
 
     def terms(self, party: str, vector: np.ndarray, order: Order) -> list[np.ndarray]:
         wanted, sent = self._with_unsent(vector[: -self.tail]), np.repeat(order["layers"], self.layers)
-        # Each round's update starts from the same unsent layer, so their plain sum would overshoot.
-        self._unsent = np.where(sent, 0.0, wanted / 2)
+        self._unsent = np.where(sent, 0.0, wanted * self._CARRIED)
         change = np.sqrt(self._by_layer(wanted**2) / np.maximum(self.layers, 1))
         return [wanted[sent], np.concatenate([vector[-self.tail :], change])]
 
