@@ -204,7 +204,9 @@ image_size = 128
 channels = 8
 
 [training]
-rounds = 16
+rounds = 40
+test = 0.7  # So that each has only about a dozen pictures to learn from.
+validation = 0.1
 
 [report]
 synthetic = true
