@@ -1,6 +1,6 @@
 """Blood cells among four parties, with default settings.
 
-python benchmarks/detection.py [CASE ...] [--seeds 0 1 2]
+python benchmarks/detection.py [CASE ...] [--seeds 0 1 2] [--no-baselines]
 """
 
 import argparse
@@ -19,6 +19,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
+    parser.add_argument("--no-baselines", action="store_true")
     options = parser.parse_args()
     for case in options.cases or CASES:
         for seed in options.seeds:
@@ -26,7 +27,7 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 fedweave.init([data_folder() / "bccd"], whole := Path(folder, "whole.toml"), overrides={"seed": seed})
                 job = fedweave.split(whole, Path(folder, "parts"), parties=4).job
-                result = fedweave.run(job, compare=case == "whole", overrides=CASES[case])
+                result = fedweave.run(job, compare=case == "whole" and not options.no_baselines, overrides=CASES[case])
             figures = ", ".join(
                 f"{arm} {one['map50']:.4f} in {result.seconds[arm]:.0f} s" for arm, one in result.test.items()
             )

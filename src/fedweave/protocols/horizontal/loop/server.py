@@ -52,7 +52,7 @@ class Server:
         """Move the arrays in place. Returns the training loss, unless it is withheld."""
         protection, weight, tail = self.plan.recipe.protection, self.weight(members), len(arrays["buffers"]) + 1
         mean = protection.mean(total, members, weight)
-        if self.plan.strategy.step(arrays, mean[:-tail], weight) is not None:  # type: ignore[func-returns-value]
+        if self.plan.strategy.step(arrays, mean[:-tail], weight) is not None:
             raise InputError('training.strategy: its step() must move state["parameters"], and return nothing')
         arrays |= {name: np.asarray(value) for name, value in arrays.items()}
         arrays["buffers"] += mean[-tail:-1]
