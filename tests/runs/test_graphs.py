@@ -38,7 +38,7 @@ def test_a_csv_of_molecules_goes_from_init_to_predictions(tmp_path):
     settings = {"training.rounds": 30, "training.test": 0.3, "training.learning_rate": 0.01, "model.hidden": 16}
     fedweave.init([tmp_path / "lab"], tmp_path / "job.toml", overrides=settings)
     data = fedweave.load_job(tmp_path / "job.toml").data
-    assert (data.label, data.smiles, data.ignore) == (["nitrogen", "oxygen"], "SMILES", ["size", "name"])
+    assert (data.label, data.smiles, data.ignore) == (["nitrogen", "oxygen"], "smiles", ["size", "name"])
     first, second = fedweave.check(tmp_path / "job.toml").warnings[:2]
     assert "molecules.csv row 6: the SMILES 'C1CC(' does not parse" in first
     assert "molecules.csv row 11: there is no structure" in second
