@@ -262,3 +262,12 @@ def test_a_parquet_file_is_judged_by_its_footer(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CELLS", 99)
     pyarrow.parquet.write_table(pa.table({"id": range(100)}), tmp_path / "a.parquet")
     assert "over 99 cells" in refusal(tmp_path / "a.parquet")
+
+
+def test_a_last_row_of_totals_is_warned_of(tmp_path):
+    def warnings(last):
+        (path := tmp_path / "a.csv").write_text(f"id,firm,x,label\na,Total,1,0\nb,Other,2,1\nc,Other,2,0\n\n{last}\n")
+        return "".join(fedweave.check({"task": "regression", "parties": {"a": {"table": path}}}).warnings)
+
+    assert "a.csv row 6: 'Total' is read as data" in warnings("Total,,5,1")
+    assert "is read as data" not in warnings("d,Total,5,1")

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
-from data.reading import read, refusal, texts, values, warnings
+from data.reading import read, refusal, texts, values
 
 PLAIN = "id,label,amount,city\n007,cat,1.5,Zoë\n北京,dog,-2,New York\n7,cat,,Oslo\n"
 HEADER, *ROWS = PLAIN.splitlines(keepends=True)
@@ -122,10 +122,6 @@ def test_quoted_cells_and_names_keep_delimiters_quotes_and_line_breaks():
 def test_spaces_after_commas_are_no_part_of_an_edge_end():
     edges = read(saved(PLAIN), edges=saved('src, dst\n007, 7\n7, "far"\n', "edges.csv")).edges
     assert (edges.count, edges.cross.far_ids.to_pylist()) == (1, ["far"])
-
-
-def test_a_row_of_sums_is_pointed_out():
-    assert "row 5: read as a node" in warnings(saved(PLAIN + "Total,,-0.5,\n"))
 
 
 @pytest.mark.parametrize("source", [3, pd.Series([1]), pd.DataFrame({"id": ["a", 1]})], ids=type)

@@ -1,7 +1,6 @@
 """Reads a table of labelled rows, with the side tables that name its ids."""
 
 import difflib
-import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -19,8 +18,6 @@ from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
 from fedweave.job.messages import suggestion
-
-_TOTAL = re.compile(r"(grand )?totals?:?", re.IGNORECASE)
 
 
 def unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:
@@ -52,11 +49,6 @@ class _Reader:
             rows = f"{job.task.partition('-')[0]}s" if "-" in job.task else "rows"
             raise InputError(f"{self.nodes.name}: no rows under the header; list the party's {rows}")
         self.ids = unique_ids(self.nodes, keys, problems)
-        if _TOTAL.fullmatch(self.ids[-1].as_py().strip()):
-            unit = "node" if job.task.startswith("node") else "row"
-            problems.warn(
-                f"{self.nodes.locate(len(self.ids) - 1)}: read as a {unit}; if it is a row of sums, remove it"
-            )
         self.label_rows = None
         if "labels" in tables:
             with problems.gathering():

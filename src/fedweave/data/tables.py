@@ -29,6 +29,7 @@ INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 """The names under which pandas and R write row numbers."""
 
 _SHOWN = 5
+_TOTALS = re.compile(r"(?i)\s*((grand )?totals?|sum(me)?|gesamt(ergebnis)?|合计|总计):?\s*")
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,13 @@ def _with_notation(table: pa.Table, part: FilePart, keys: DataKeys, delimiter: s
     return part
 
 
+def _about_totals(table: pa.Table, part: FilePart) -> Iterator[str]:
+    """A spreadsheet's last row may add up the others. It could also be a firm called Total, so it is kept."""
+    for column in table.columns[:2] if len(table) > 1 else ():
+        if _TOTALS.fullmatch(word := column[-1].as_py()) and pc.sum(pc.equal(column, word)).as_py() == 1:
+            yield f"{part.name} row {part.numbers[-1]}: {word!r} is read as data; if that row holds totals, remove it"
+
+
 def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePart]:
     warnings: Sequence[str]
     try:
@@ -166,7 +174,7 @@ def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePar
         raise InputError(f"{path}: cannot be read ({error!s:.200}); check the file, or export it again") from None
     form += [f"the header in row {numbers[0] - 1}"] if numbers and numbers[0] > 2 else []
     table, part = _tidied(table, str(path), keys, numbers)
-    part = replace(part, form=form, warnings=warnings)
+    part = replace(part, form=form, warnings=[*warnings, *_about_totals(table, part)])
     # A workbook's numbers are written with a point here, whatever its text cells have.
     return table, _with_notation(table, part, keys, delimiter) if delimiter else replace(
         part, given=replace(part.given, decimal=None)

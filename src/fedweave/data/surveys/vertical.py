@@ -9,7 +9,16 @@ import pyarrow as pa
 from fedweave.data import cells
 from fedweave.data.entities import NORMALISATIONS, comparable
 from fedweave.data.joining import common
-from fedweave.data.survey import Survey, called, is_long_form, is_quantity, label_candidates, named_ends, tables_in
+from fedweave.data.survey import (
+    NODE_FILES,
+    Survey,
+    called,
+    is_long_form,
+    is_quantity,
+    label_candidates,
+    named_ends,
+    tables_in,
+)
 from fedweave.data.surveys.graphs import named_smiles
 from fedweave.data.surveys.rows import guess_columns, holds_edges
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
@@ -113,7 +122,7 @@ def survey_all(
 def survey_views(folder: Path, given: Party) -> dict[str, Survey] | None:
     """A party for each file, if one folder has several tables with other columns for the same ids, and no graph."""
     paths = {path.name.partition(".")[0]: path for path in tables_in(folder)}
-    if not 2 <= len(paths) <= _MOST_VIEWS or called(paths, ("nodes", "edges", "features")):
+    if not 2 <= len(paths) <= _MOST_VIEWS or called(paths, (*NODE_FILES, "edges", "features")):
         return None
     try:
         found = {name: _survey(folder, [path], given) for name, path in paths.items()}
