@@ -1,6 +1,7 @@
 """One small job of every kind, gathered from the modules here that run theirs across sites."""
 
 import importlib
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,12 +13,16 @@ class SmallJob(NamedTuple):
     has_noise: bool
 
 
+def _run_name(subject, job):
+    return "-".join([subject, *re.findall(r"\w+", job)])
+
+
 @cache
 def small_jobs():
     paths = sorted(Path(__file__).parent.glob("*_jobs.py"))
     modules = [importlib.import_module(f"federation.{path.stem}") for path in paths]
     return {
-        f"{module.__name__.split('_')[1]}-{name.replace(' ', '-')}": SmallJob(keys, getattr(module, "RANDOM", False))
+        _run_name(module.__name__.split("_")[1], name): SmallJob(keys, getattr(module, "RANDOM", False))
         for module in modules
         for name, keys in module.JOBS.items()
     }
