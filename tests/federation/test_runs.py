@@ -118,6 +118,16 @@ def test_a_run_that_needs_everyone_names_who_left_and_resumes_with_a_whole_ledge
     assert len(keys_seen[0] | keys_seen[1]) == 12
 
 
+def test_a_run_that_cannot_resume_is_not_told_to(federation):
+    job = deploy(federation, keys_for(training={"strategy": "scaffold"}, **HASTY))
+    federation.kill("b", "model updates", after=3)
+    with pytest.raises(FedweaveError, match="b, which left the run") as caught:
+        federation.train(job)
+    assert "--resume" not in str(caught.value)
+    with pytest.raises(InputError, match="run is unfinished; add --overwrite"):
+        federation.train(job)
+
+
 def test_the_sites_end_when_the_coordinator_dies_and_a_resumed_run_is_not_approved_again(federation):
     keys = keys_for(**HASTY, **SCORES)
     job = deploy(federation, keys)

@@ -122,6 +122,16 @@ def test_an_unfinished_run_is_not_replaced_unasked(stopped):
         fedweave.run(small_job(), stopped)
 
 
+def test_resuming_is_not_advised_where_it_would_be_refused(tmp_path):
+    keys, out = small_job(training={"strategy": "scaffold"}), tmp_path / "run"
+    stop(keys, out)
+    with pytest.raises(InputError, match="add --overwrite") as caught:
+        fedweave.run(keys, out)
+    assert "--resume" not in str(caught.value)
+    fedweave.run(keys, out, overwrite=True)
+    assert (out / "result.json").is_file()
+
+
 def test_a_damaged_checkpoint_is_named(stopped, tmp_path):
     (tmp_path / CHECKPOINT).write_bytes((stopped / CHECKPOINT).read_bytes()[:-9])
     with pytest.raises(InputError, match="the checkpoint is damaged"):

@@ -21,7 +21,7 @@ import fedweave
 from fedweave.job import Job
 from fedweave.job.sections import MODEL_NAMES
 from fedweave.job.topics import gathered
-from fedweave.runs.resume import why_not_resumed
+from fedweave.runs.resumable import why_not_resumed
 
 SETTINGS, TASKS = (get_args(Job.model_fields[key].annotation) for key in ("setting", "task"))
 _FOLDER = tempfile.TemporaryDirectory()

@@ -20,13 +20,6 @@ _FREE = ("training.device", "training.threads", "training.checkpoint_every", "fe
 """Keys that do not change what is computed."""
 
 
-def why_not_resumed(job: Job) -> str | None:
-    if job.topology == "peers":
-        return 'under topology = "peers" no role keeps a checkpoint'
-    effect = next((one for one in job.effects if not one.resumable), None)
-    return effect and f"under {effect.setting} no checkpoint holds the whole state"
-
-
 def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
     keys: dict[str, Any] = {"the list of parties": list(job.parties), "--from": previous and previous.version()}
     for name, value in job.settings().items():

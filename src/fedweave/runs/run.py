@@ -34,7 +34,8 @@ from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.families import family_of
 from fedweave.runs.finished import Finished
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity, why_not_resumed
+from fedweave.runs.resumable import why_not_resumed
+from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.settle import cpu_threads, settle
 from fedweave.runs.simulation import play
 from fedweave.store.account import Account
@@ -138,12 +139,15 @@ def _check_options(
         )
     if audit:
         own_attacks(job)
-    if resume and (reason := why_not_resumed(job)):
+    reason = why_not_resumed(job)
+    if resume and reason:
         raise InputError(f"--resume: {reason}; start the run afresh")
     if out is None:
         if resume:
             raise InputError("resume needs the run folder, as out")
         return
+    if reason and not overwrite and is_unfinished(out):
+        raise InputError(f"{out}: holds an unfinished run, and {reason}; add --overwrite, or choose another --out")
     resumable = resume and is_unfinished(out)
     if resume and not resumable and (out / "result.json").is_file():
         raise InputError(f"--resume: the run in {out} has finished; to train it further, use --from with a new --out")

@@ -41,7 +41,8 @@ from fedweave.runs.federation.request import (
 )
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.outputs import course, description, write_result
-from fedweave.runs.resume import settings_identity, why_not_resumed
+from fedweave.runs.resumable import why_not_resumed
+from fedweave.runs.resume import settings_identity
 from fedweave.runs.settle import cpu_threads, settle
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, new_folder
@@ -159,9 +160,8 @@ class CoordinatorJob:
             # At once: the sites are about to forget the data from which it was made.
             (out / CHECKPOINT).unlink(missing_ok=True)
         elif (out / CHECKPOINT).exists():
-            raise InputError(
-                f"{request.name} is unfinished; add --resume to go on with it, or --overwrite to start afresh"
-            )
+            resume = "" if why_not_resumed(job) else "--resume to go on with it, or "
+            raise InputError(f"{request.name} is unfinished; add {resume}--overwrite to start afresh")
         self.gate = reopened_gate(COORDINATOR, Kind, checkpoint.ledgers.get(COORDINATOR))
         checkpoint.current_ledgers = lambda: dumped({COORDINATOR: self.gate})
         return checkpoint
@@ -191,7 +191,7 @@ class CoordinatorJob:
         try:
             outcome = self._coordinate(job, link, checkpoint, previous)
         except PartyGoneError as error:
-            if checkpoint.path and checkpoint.path.exists():
+            if checkpoint.path and checkpoint.path.exists() and not why_not_resumed(job):
                 error.add_note("once the cause is mended, go on with --resume")
             raise
         if self.request.resume and not request.resume:

@@ -16,10 +16,10 @@ from fedweave.errors import FedweaveError, InputError
 from fedweave.job import JobSource, load_job
 from fedweave.progress import Progress, quiet
 from fedweave.runs.federation.request import CONTROLLER, EXECUTOR, OUTCOME, Outcome, Request, mailbox_settings
+from fedweave.runs.resumable import why_not_resumed
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.result import Result
 
-_RESUME = "once all are back, go on with --resume"
 _MOST_LOGINS = 20
 
 
@@ -30,15 +30,15 @@ class Submitted:
     notes: list[str]
 
 
-def _follow(session: Session, job_id: str, progress: Progress, folder: Path) -> Outcome:
+def _follow(session: Session, job_id: str, progress: Progress, folder: Path, remedy: str) -> Outcome:
     while not (state := session.wait(job_id, 0.5)).finished:
         if report := session.progress(job_id):
             progress(report["stage"], report["done"], report["total"])
     session.download(job_id, folder)
     if state.phase == "aborted":
-        raise FedweaveError("the job was stopped; a training run can go on with --resume")
+        raise FedweaveError(f"the job was stopped; you can {remedy}")
     if not (folder / OUTCOME).exists():
-        raise FedweaveError(f"the coordinator left the run ({state.detail}); {_RESUME}")
+        raise FedweaveError(f"the coordinator left the run ({state.detail}); once all are back, {remedy}")
     outcome = Outcome.model_validate_json((folder / OUTCOME).read_bytes())
     (folder / OUTCOME).unlink()
     return outcome
@@ -47,21 +47,22 @@ def _follow(session: Session, job_id: str, progress: Progress, folder: Path) -> 
 class _Follower:
     """Keeps a session open, and logs in again after an outage that the job itself would survive."""
 
-    def __init__(self, kit: Kit, patience: float) -> None:
-        self._kit, self._patience, self._stack = kit, patience, ExitStack()
+    def __init__(self, kit: Kit, patience: float, remedy: str) -> None:
+        self._kit, self._patience, self._remedy, self._stack = kit, patience, remedy, ExitStack()
         self.session = self._stack.enter_context(open_session(kit))
 
     def outcome(self, job_id: str, progress: Progress, folder: Path) -> Outcome:
         try:
             for _ in range(_MOST_LOGINS):
                 with suppress(ServerUnreachableError):
-                    return _follow(self.session, job_id, progress, folder)
+                    return _follow(self.session, job_id, progress, folder, self._remedy)
                 progress("waiting for the coordinator", 0, 1)
                 self.close()
                 self.session = self._stack.enter_context(open_session(self._kit, patience=self._patience))
-            return _follow(self.session, job_id, progress, folder)
+            return _follow(self.session, job_id, progress, folder, self._remedy)
         except ServerUnreachableError as error:
-            raise FedweaveError(f"the coordinator has left or cannot be reached: {error}; {_RESUME}") from None
+            cause = f"the coordinator has left or cannot be reached: {error}"
+            raise FedweaveError(f"{cause}; once all are back, {self._remedy}") from None
         except KeyboardInterrupt:
             raise FedweaveError(f"no longer following job {job_id}, which goes on; `federation stop` ends it") from None
 
@@ -72,7 +73,9 @@ class _Follower:
 def _send(kit: Path, request: Request, folder: Path, progress: Progress, on_start: Callable[[str], None]) -> list[str]:
     job = request.checked_job()
     notes: list[str] = []
-    with closing(_Follower(load_kit(kit), job.federation.timeout)) as follower:
+    resumable = request.action == "train" and not why_not_resumed(job)
+    remedy = "go on with --resume" if resumable else "submit it again"
+    with closing(_Follower(load_kit(kit), job.federation.timeout, remedy)) as follower:
         progress("submitting", 0, 1)
         parties, settings = list(job.parties), mailbox_settings(job)
         job_id: str | None = follower.session.submit(
