@@ -1,4 +1,4 @@
-"""A simulation of 100 parties on mnist, 10 a round and without masks, beside a bare loop and Flower. For Linux.
+"""100 parties on mnist, 10 a round and without masks, beside a bare loop and Flower. For an idle Linux machine.
 
 python -m venv /tmp/flower && /tmp/flower/bin/pip install torch "flwr[simulation]"
 python benchmarks/speed/compare.py --flower /tmp/flower/bin/python
@@ -8,7 +8,6 @@ import argparse
 import ctypes
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -24,7 +23,7 @@ import fedweave
 
 HERE = Path(__file__).resolve().parent
 ADOPT_ORPHANS = 36
-"""`PR_SET_CHILD_SUBREAPER`, so that the CPU time of Ray's workers is counted."""
+"""`PR_SET_CHILD_SUBREAPER`, so that Ray's last processes can be waited for."""
 SETTINGS = {
     "privacy.secure_aggregation": False,
     "training.parties_per_round": bare.CHOSEN,
@@ -68,8 +67,8 @@ def offline(folder):
 
 
 def timed(command, environment):
-    """The output, and the wall and CPU seconds of a program with all that it started."""
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    """The output and the wall seconds. CPU time would miss those of Ray's workers that nobody waits for."""
+    start = time.perf_counter()
     done = subprocess.run(list(map(str, command)), env=os.environ | environment, capture_output=True, text=True)
     wall = time.perf_counter() - start
     if done.returncode:
@@ -77,8 +76,7 @@ def timed(command, environment):
     with suppress(ChildProcessError):
         while True:
             os.wait()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return done.stdout, wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return done.stdout, wall
 
 
 def main():
@@ -101,12 +99,12 @@ def main():
             command = [options.flower, HERE / "flower.py", folder, options.rounds]
             programs["Flower"] = command, offline(folder) | {"OMP_NUM_THREADS": "1"}
         for title, program in programs.items():
-            output, wall, cpu = timed(*program)
+            output, wall = timed(*program)
             if title == "fedweave":
                 accuracy = json.loads((folder / "run/result.json").read_text())["test"]["federated"]["accuracy"]
             else:
                 accuracy = float(next(line for line in output.splitlines() if line.startswith("accuracy")).split()[1])
-            print(f"{title}: {wall:.1f} s, {cpu:.1f} s of CPU, accuracy {accuracy:.4f}", flush=True)
+            print(f"{title}: {wall:.1f} s, accuracy {accuracy:.4f}", flush=True)
 
 
 if __name__ == "__main__":
