@@ -71,12 +71,15 @@ def test_a_site_runs_none_of_it_until_its_owner_allows_it(installed, federation,
     federation.serve(models=CODE)
     for party in "abc":
         data = {f"{party}/table.csv": str(tmp_path / party / "table.csv")}
-        federation.allow(
-            party, data=data, models=CODE[:1] if party == "b" else CODE, disclose=["update"] * (party != "c")
-        )
+        federation.allow(party, data=data, models=CODE[:1] if party == "b" else CODE, disclose=["update"])
+    # One site refuses at a time, since the first refusal ends the job.
     with pytest.raises(fedweave.FedweaveError) as refusal:
         federation.train(job)
-    assert all(word in str(refusal.value) for word in (*CODE[1:], "does not disclose 'update'"))
+    assert all(word in str(refusal.value) for word in CODE[1:])
+    federation.allow("b", models=CODE)
+    federation.allow("c", disclose=[])
+    with pytest.raises(fedweave.FedweaveError, match="does not disclose 'update'"):
+        federation.train(job)
     for party in "bc":
         federation.allow(party, models=CODE, disclose=["update"])
     federation.train(job, "second")
