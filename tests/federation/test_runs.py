@@ -126,6 +126,9 @@ def test_a_run_that_cannot_resume_is_not_told_to(federation):
     assert "--resume" not in str(caught.value)
     with pytest.raises(InputError, match="run is unfinished; add --overwrite"):
         federation.train(job)
+    federation.kill(COORDINATOR, "model weights", after=3)
+    with pytest.raises(FedweaveError, match=r"the coordinator left the run.*submit it again$"):
+        federation.train(job, overwrite=True)
 
 
 def test_the_sites_end_when_the_coordinator_dies_and_a_resumed_run_is_not_approved_again(federation):
