@@ -50,8 +50,10 @@ def ring_parties(count=30):
 def own_label_parties():
     """Each has other assays, under names and classes that nothing else in a run could spell."""
     table = molecules()
-    table["zq_oxygen"] = table.label.map({0: "zq_dull", 1: "zq_keen"})
-    table["zq_nitrogen"], table["zq_long"] = table.nitrogen, (table["size"] > 7).astype(int)
-    table["zq_halogen"] = np.select([table.smiles.str.contains(one) for one in ("Cl", "F")], ["zq_cl", "zq_f"], "zq_no")
-    labels = {"a": ["zq_oxygen"], "b": ["zq_nitrogen", "zq_long"], "c": ["zq_halogen"]}
+    table["hidden_zq_oxygen"] = table.label.map({0: "hidden_zq_dull", 1: "hidden_zq_keen"})
+    table["hidden_zq_nitrogen"], table["hidden_zq_long"] = table.nitrogen, (table["size"] > 7).astype(int)
+    table["hidden_zq_halogen"] = np.select(
+        [table.smiles.str.contains(one) for one in ("Cl", "F")], ["hidden_zq_cl", "hidden_zq_f"], "hidden_zq_no"
+    )
+    labels = {"a": ["hidden_zq_oxygen"], "b": ["hidden_zq_nitrogen", "hidden_zq_long"], "c": ["hidden_zq_halogen"]}
     return {name: {"table": table[["id", "smiles", *columns]]} for name, columns in labels.items()}

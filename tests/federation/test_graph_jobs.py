@@ -45,9 +45,9 @@ def test_own_labels_reach_neither_the_coordinator_nor_the_submitter(federation, 
     files = [
         path.read_bytes() for top in (federation.home, tmp_path / "out") for path in top.rglob("*") if path.is_file()
     ]
-    assert frames and files and not any(b"zq_" in one or b"head.weight" in one for one in frames + files)
+    assert frames and files and not any(b"hidden_zq_" in one or b"head.weight" in one for one in frames + files)
 
-    job["parties"]["a"]["label"] = "zq_oxygen"
+    job["parties"]["a"]["label"] = "hidden_zq_oxygen"
     with pytest.raises(InputError, match="every site reads the job"):
         federation.train(job, "named")
     assert len(federation.started) == 1

@@ -285,17 +285,20 @@ def test_a_prediction_fails_if_a_site_has_no_model_or_does_not_finish(federation
 
 def test_drift_is_reported_at_its_site_alone(federation):
     toy = kit.toy(900)
+    toy.nodes = toy.nodes.rename(columns={"x2": "turnover"})  # Random bytes would match a short name.
     federation.train(deploy(federation, keys_for(toy)))
-    toy.nodes.loc[toy.owner == "b", "x2"] += 3
+    toy.nodes.loc[toy.owner == "b", "turnover"] += 3
     notes = federation.predict(deploy(federation, keys_for(toy), "june-")).notes
     drifts = {
         party: stored(federation, party, "predictions/scores/predicted.json")["parties"][party]["drift"]
         for party in "ab"
     }
-    assert [(party, name) for party in "ab" for name, index in drifts[party].items() if index > 0.25] == [("b", "x2")]
-    assert "x2" in federation.log("b")
-    assert "x2" not in json.dumps(notes)
-    assert b"x2" not in federation.started[-1].recording.read_bytes()
+    assert [(party, name) for party in "ab" for name, index in drifts[party].items() if index > 0.25] == [
+        ("b", "turnover")
+    ]
+    assert "turnover" in federation.log("b")
+    assert "turnover" not in json.dumps(notes)
+    assert b"turnover" not in federation.started[-1].recording.read_bytes()
 
 
 def test_the_search_of_a_recording_finds_updates_only_without_secure_aggregation(federation):

@@ -93,11 +93,13 @@ def test_a_users_model_runs_only_where_it_is_allowed(federation):
 
 
 def test_a_withheld_column_is_never_read(federation):
-    job = small_job(federation)
-    federation.allow("a", withheld=["X3"])
-    assert "a has no column 'x3', which b has" in refusal(federation, job)
-    federation.train(job, overrides={"data.ignore": "x3"})
-    assert b"x3" not in b"".join(
+    toy = kit.toy()
+    toy.nodes = toy.nodes.rename(columns={"x3": "diagnosis"})  # Random bytes would match a short name.
+    job = small_job(federation, toy)
+    federation.allow("a", withheld=["DIAGNOSIS"])
+    assert "a has no column 'diagnosis', which b has" in refusal(federation, job)
+    federation.train(job, overrides={"data.ignore": "diagnosis"})
+    assert b"diagnosis" not in b"".join(
         frame for sender, _, frame in read_recording(federation.started[-1].recording) if sender == "a"
     )
     assert stored(federation, "a", "runs/run/result.json")["warnings"] == []

@@ -37,7 +37,7 @@ def test_each_party_learns_and_predicts_its_own_labels(tmp_path):
     keys = keys_for(parties, training=training, model={"hidden": 16, "dropout": 0})
     result = fedweave.run(keys, tmp_path / "run", compare=True)
     fedweave.predict(tmp_path / "run", keys, tmp_path / "again")
-    columns = {"a": "score_zq_keen", "b": "prediction_zq_long", "c": "score_zq_f"}
+    columns = {"a": "score_hidden_zq_keen", "b": "prediction_hidden_zq_long", "c": "score_hidden_zq_f"}
     for name, column in columns.items():
         ours, again, pooled = (
             pd.read_csv(tmp_path / folder / "parties" / name / "predictions.csv")
@@ -47,7 +47,7 @@ def test_each_party_learns_and_predicts_its_own_labels(tmp_path):
         assert column in ours and list(pooled) == list(ours)
     tested = ours.split == "test"
     for arm, rows in (("federated", ours), ("pooled", pooled)):
-        accuracy = accuracy_score(parties["c"]["table"].zq_halogen[tested], rows.prediction[tested])
+        accuracy = accuracy_score(parties["c"]["table"].hidden_zq_halogen[tested], rows.prediction[tested])
         assert result.parties["c"].test[arm]["accuracy"] == pytest.approx(accuracy)
     aucs = [result.parties[name].test["federated"]["auc"] for name in "ab"]
     assert result.test["federated"]["auc"] == pytest.approx(np.mean(aucs)) and min(aucs) > 0.85
@@ -67,7 +67,7 @@ def test_no_name_count_or_metric_leaves_even_when_a_model_is_handed_over(topolog
     assert later.parties["b"].test["previous"] == result.parties["b"].test["federated"]
     assert any("body.mix.weight" in text for _, _, text in second)
     for _, tag, text in first + second:
-        assert "zq_" not in text and "head.weight" not in text and "validation" not in tag
+        assert "hidden_zq_" not in text and "head.weight" not in text and "validation" not in tag
     assert not any(map(any, dict(result.curves["federated"], best_round=[]).values()))
     model = load_model(model_path(tmp_path, "b"))
     assert model.schema.labels.counts is None and "head.weight" in model.own.keys() - model.weights.keys()
@@ -76,7 +76,7 @@ def test_no_name_count_or_metric_leaves_even_when_a_model_is_handed_over(topolog
 def test_the_observer_would_see_labels_that_are_shared():
     seen, party = [], graph_kit.own_label_parties()["a"]
     fedweave.run(keys_for(dict.fromkeys("abc", party)), observer=into(seen))
-    assert any("zq_keen" in text for _, _, text in seen)
+    assert any("hidden_zq_keen" in text for _, _, text in seen)
 
 
 def test_own_regression_labels_keep_their_units():
