@@ -12,45 +12,54 @@ import small_keys
 import fedweave
 from fedweave.report import render
 
-STORED = Path(__file__).parent / "0.1.0"
+STORED = Path(__file__).parent / "0.2.0"
 KINDS = sorted(path.parent for path in STORED.parent.glob("*/*/job.toml"))
+STOPPED = [home for home in KINDS if (home / "stopped").exists()]
 
 
-@pytest.mark.parametrize("mode", ["drop", "scores"])
-def test_a_stored_model_predicts_as_it_did_and_trains_further(mode, tmp_path):
-    overrides = {"privacy.cross_edges": mode}
-    fedweave.predict(STORED / mode, STORED / "job.toml", tmp_path / "again", overrides=overrides)
-    np.testing.assert_allclose(kit.scores(tmp_path / "again"), kit.scores(STORED / mode), atol=1e-6)
-    further = fedweave.run(STORED / "job.toml", start_from=STORED / mode, overrides=overrides)
-    assert further.test["previous"]["accuracy"] == kit.result(STORED / mode)["test"]["federated"]["accuracy"]
+def title(home):
+    return f"{home.parent.name}-{home.name}"
+
+
+@pytest.mark.parametrize("kind", ["nodes", "scores", "own-module"])
+def test_a_stored_model_predicts_as_it_did_and_trains_further(kind, tmp_path):
+    run = STORED / kind / "run"
+    job = STORED / kind / "job.toml"
+    predicted = fedweave.predict(run, job, tmp_path / "again")
+    np.testing.assert_allclose(kit.scores(tmp_path / "again"), kit.scores(run), atol=1e-6)
+    assert predicted.model_version == kit.result(run)["model_version"]
+    further = fedweave.run(job, start_from=run)
+    assert further.test["previous"]["accuracy"] == kit.result(run)["test"]["federated"]["accuracy"]
 
 
 def test_a_stored_joint_model_still_needs_its_parties(tmp_path):
-    job = fedweave.load_job(STORED / "job.toml").as_dict()
+    job = fedweave.load_job(STORED / "scores" / "job.toml").as_dict()
     del job["parties"]["c"]
     with pytest.raises(fedweave.InputError, match="c is missing"):
-        fedweave.predict(STORED / "scores", job, tmp_path / "again")
-
-
-def test_a_stored_result_opens_whole():
-    stored = kit.result(STORED / "scores")
-    result = fedweave.Result.model_validate(stored)
-    assert result.model_dump(exclude_unset=True) == stored
-    assert result.model_version in render(result)
+        fedweave.predict(STORED / "scores" / "run", job, tmp_path / "again")
 
 
 def test_a_stored_checkpoint_resumes_to_the_same_model(tmp_path):
-    shutil.copytree(STORED / "stopped", tmp_path / "run")
-    fedweave.run(STORED / "job.toml", tmp_path / "run", resume=True)
-    np.testing.assert_allclose(kit.scores(tmp_path / "run"), kit.scores(STORED / "drop"), atol=1e-6)
+    shutil.copytree(STORED / "nodes" / "stopped", tmp_path / "run")
+    fedweave.run(STORED / "nodes" / "job.toml", tmp_path / "run", resume=True)
+    np.testing.assert_allclose(kit.scores(tmp_path / "run"), kit.scores(STORED / "nodes" / "run"), atol=1e-6)
 
 
-def test_a_stored_job_gives_the_same_result(tmp_path):
-    fedweave.run(STORED / "job.toml", tmp_path / "run")
-    np.testing.assert_allclose(kit.scores(tmp_path / "run"), kit.scores(STORED / "drop"), atol=1e-6)
+@pytest.mark.parametrize("home", STOPPED, ids=title)
+def test_a_stored_checkpoint_of_each_kind_goes_on_from_its_round(home, tmp_path):
+    shutil.copytree(home / "stopped", tmp_path / "run")
+    rounds = []
+
+    def progress(stage, done, total):
+        if stage != "reading" and total == 3:
+            rounds.append(done)
+
+    fedweave.run(home / "job.toml", tmp_path / "run", resume=True, progress=progress)
+    assert rounds[0] >= 2
+    assert (tmp_path / "run" / "result.json").is_file()
 
 
-@pytest.mark.parametrize("home", KINDS, ids=lambda home: f"{home.parent.name}-{home.name}")
+@pytest.mark.parametrize("home", KINDS, ids=title)
 def test_a_stored_run_of_each_kind_opens_whole_and_predicts_as_it_did(home, tmp_path, monkeypatch):
     small_keys.use(monkeypatch)
     stored = kit.result(home / "run")

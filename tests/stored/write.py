@@ -1,19 +1,27 @@
 """Stores a small run of each kind for this version. Once it is released, its folder never changes.
 
-cd tests && python -m stored.write
+cd tests && python -m stored.write [KIND...]
 """
 
 import shutil
+import sys
+from contextlib import suppress
 from pathlib import Path
 
+import graph_kit
 import pandas as pd
 import tomlkit
 from PIL import Image
 from support import forms
 
 import fedweave
+from fedweave.runs.resumable import why_not_resumed
 
 KINDS = {
+    "nodes": ("horizontal", "node-classification", "", "gcn"),
+    "scores": ("horizontal", "node-classification", "", "gcn"),
+    "own-module": ("horizontal", "classification", "table", "stored.modules:normalised"),
+    "molecules": ("horizontal", "graph-classification", "", "gin"),
     "nodeformer": ("horizontal", "node-regression", "", "nodeformer"),
     "clustering": ("horizontal", "node-clustering", "", "gcn"),
     "edges": ("horizontal", "edge-classification", "", "sage"),
@@ -34,6 +42,9 @@ KINDS = {
     "forecasting": ("devices", "forecasting", "parties", "gru"),
 }
 MORE = {
+    "nodes": {"training.dtype": "float64"},
+    "scores": {"training.dtype": "float64", "privacy.cross_edges": "scores", "privacy.folds": 2},
+    "molecules": {"model.fingerprint": 16},
     "private-table": {"privacy.epsilon": 8},
     "text": {"model.buckets": 64},
     "pictures": {"model.channels": 2},
@@ -62,11 +73,13 @@ def saved(tables, folder, home):
 def write(name, home):
     *form, model = KINDS[name]
     keys = forms.job(tuple(form), model)
+    if name == "molecules":
+        keys["parties"] = graph_kit.molecule_parties(table=graph_kit.molecules()[:60])
     if "devices" in keys:
         keys["devices"] = saved(keys["devices"], home / "data", home)
     else:
         keys["parties"] = {party: saved(own, home / party, home) for party, own in keys["parties"].items()}
-    narrow = {} if model in ("linear", "boosted-trees", "yolo") else {"model.hidden": 4}
+    narrow = {} if model in ("linear", "boosted-trees", "yolo") or ":" in model else {"model.hidden": 4}
     for path, value in (narrow | MORE.get(name, {})).items():
         table, key = path.split(".")
         keys[table] = keys.get(table, {}) | {key: value}
@@ -77,6 +90,21 @@ def write(name, home):
     (home / "run" / "report.html").unlink()
 
 
+def stop_in_round_two(title, done, total):
+    if title != "reading" and (done, total) == (2, 3):
+        raise KeyboardInterrupt
+
+
+def write_stopped(home):
+    if not why_not_resumed(fedweave.load_job(home / "job.toml")):
+        with suppress(KeyboardInterrupt):
+            fedweave.run(home / "job.toml", home / "stopped", progress=stop_in_round_two)
+
+
 if __name__ == "__main__":
-    for kind in KINDS:
-        write(kind, Path(__file__).parent.resolve() / fedweave.__version__ / kind)
+    for kind in sys.argv[1:] or KINDS:
+        home = Path(__file__).parent.resolve() / fedweave.__version__ / kind
+        if not home.exists():
+            write(kind, home)
+        if not (home / "stopped").exists():
+            write_stopped(home)

@@ -117,11 +117,11 @@ class _Card(BaseModel):
     settings: dict[str, Any]
     preprocessing: Schema
     scores: _Scores | None
-    has_own: bool = False
-    notes: dict[str, Any] = {}
-    own_notes: dict[str, Any] = {}
-    joint: str | None = None
-    versions: list[int] = []
+    has_own: bool
+    notes: dict[str, Any]
+    own_notes: dict[str, Any]
+    joint: str | None
+    versions: list[int]
 
 
 def model_path(run: Path, party: str) -> Path:
@@ -186,16 +186,6 @@ def _score_stage(read: Callable[[str], bytes], scores: _Scores) -> ScoreStage:
     )
 
 
-def _joint_by_settings(settings: Mapping[str, Any]) -> str | None:
-    """For a card that does not say."""
-    privacy, network = settings["privacy"], settings["model"]
-    if privacy["cross_edges"] != "drop":
-        return f'privacy.cross_edges = "{privacy["cross_edges"]}"'
-    if network["name"] == "nodeformer" and network["attention"] and privacy["attention"] == "global":
-        return 'privacy.attention = "global"'
-    return None
-
-
 def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
     try:
         keys = json.loads(read(CARD))
@@ -211,8 +201,7 @@ def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
             f"{source}: the model is incomplete or damaged ({error!s:.200}); copy the whole folder again"
         ) from None
     model = StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, stage, card.rounds)
-    joint = card.joint if "joint" in keys else _joint_by_settings(card.settings)
-    return replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=joint, versions=versions)
+    return replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=card.joint, versions=versions)
 
 
 def save_model(model: StoredModel, folder: Path) -> None:
