@@ -5,6 +5,8 @@ import pytest
 
 # Tests run in one process for each core, so each, and each command that it starts, gets one thread.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# A known secret makes private draws the same on every machine, and keeps the tests out of the home folder.
+os.environ["FEDWEAVE_SECRET_FILE"] = str(Path(__file__).with_name("known_secret.json"))
 
 
 @pytest.fixture(scope="session")
