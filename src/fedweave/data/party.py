@@ -36,6 +36,8 @@ class Known(BaseModel, frozen=True):
     kinds: dict[str, str]
     parts: dict[str, dict[str, str]] = {}
     facts: dict[str, Any] = {}
+    bounded: bool = True
+    """Whether far-out cells are bounded as they are read."""
 
 
 @dataclass(frozen=True)
