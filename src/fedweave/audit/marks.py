@@ -1,9 +1,10 @@
 """How well an attack's guesses match the truth."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.optimize
 
 from fedweave.tasks.counting import rank_metrics, rank_tally
 
@@ -24,6 +25,78 @@ def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
 def auc_margin(positives: int, negatives: int) -> float:
     """For the difference of two AUCs, from the variance of one between two samples of one distribution."""
     return 1.96 * math.sqrt((positives + negatives + 1) / (6 * positives * negatives))
+
+
+def auc_interval(value: float, positives: int, negatives: int) -> tuple[float, float]:
+    """The 95% score interval of Newcombe (2006), which also holds for a few positives and an AUC near 1."""
+    size = (positives + negatives) / 2
+
+    def excess(true: float) -> float:
+        spread = 1 + (size - 1) * ((1 - true) / (2 - true) + true / (1 + true))
+        return abs(true - value) - 1.96 * math.sqrt(true * (1 - true) * spread / (positives * negatives))
+
+    inside = min(max(value, 1e-12), 1 - 1e-12)
+    low = scipy.optimize.brentq(excess, 0, inside) if value > 0 else 0.0
+    high = scipy.optimize.brentq(excess, inside, 1) if value < 1 else 1.0
+    return low, high
+
+
+class _Estimate(NamedTuple):
+    value: float
+    below: float
+    above: float
+    """How far its interval reaches to each side."""
+
+
+_COIN = _Estimate(0.5, 0.0, 0.0)
+
+
+def _estimate(value: float, positives: int, negatives: int) -> _Estimate:
+    low, high = auc_interval(value, positives, negatives)
+    return _Estimate(value, value - low, high - value)
+
+
+def _fields(measure: str, found: _Estimate, baseline: _Estimate, cases: int) -> dict[str, Any]:
+    return {
+        "measure": measure,
+        "value": found.value,
+        "interval": (max(found.value - found.below, 0.0), min(found.value + found.above, 1.0)),
+        "baseline": baseline.value,
+        "margin": math.hypot(found.below, baseline.above),
+        "cases": cases,
+    }
+
+
+def auc_marks(value: float, positives: int, negatives: int, baseline: float = 0.5) -> dict[str, Any]:
+    """The fields of a `Finding` that follow from an AUC. No attacker with no messages does worse than a coin."""
+    unaided = _estimate(baseline, positives, negatives) if baseline > 0.5 else _COIN
+    return _fields("AUC", _estimate(value, positives, negatives), unaided, positives + negatives)
+
+
+def _mean_auc(scores: np.ndarray, y: np.ndarray) -> _Estimate:
+    """Of each class in `y` against the rest."""
+    each = []
+    for one in np.unique(y).astype(int):
+        positives = scores[y == one, one]
+        negatives = scores[y != one, one]
+        each.append(_estimate(auc(positives, negatives), len(positives), len(negatives)))
+    values, below, above = np.array(each).T
+    # The classes share their rows, so that n of them vary as n - 1 independent ones do.
+    scale = math.sqrt(len(each) * (len(each) - 1))
+    return _Estimate(float(values.mean()), math.hypot(*below) / scale, math.hypot(*above) / scale)
+
+
+def class_marks(scores: np.ndarray, y: np.ndarray, without: np.ndarray | None = None) -> dict[str, Any]:
+    """The fields of a `Finding` for guesses of a class, which a rare class weighs in as much as a common one.
+
+    Args:
+        scores: a column for each class.
+        y: the true classes, of which there are at least two.
+        without: the scores of the attacker with no messages, if it has more than a coin.
+    """
+    unaided = _COIN if without is None else _mean_auc(without, y)
+    measure = "AUC" if len(np.unique(y)) == 2 else "mean AUC of the classes"
+    return _fields(measure, _mean_auc(scores, y), unaided if unaided.value > 0.5 else _COIN, len(y))
 
 
 def found_at(positives: np.ndarray, negatives: np.ndarray, false_alarms: float) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow.compute as pc
 
-from fedweave.audit.marks import auc, auc_margin, compared
+from fedweave.audit.marks import auc, auc_marks, class_marks
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data import cells
 from fedweave.data.joining import common
@@ -76,23 +76,21 @@ def guessed_labels(
     fresh, asked = asked & ~train, asked & train
     if len(set(y[asked])) < 2:
         return
-    about = {"attack": "label inference", "source": source, "role": party, "victim": holder}
-    blind = "its own columns and those labels" if without is not None else None
+    more = {}
     if scores.shape[1] > 1:
-        usual = np.bincount(y[asked].astype(int)).argmax() if without is None else without[asked].argmax(axis=1)
-        marks = compared(scores[asked].argmax(axis=1) == y[asked], usual == y[asked])
-        measure = "share of training labels guessed"
-        yield Finding(**about, **marks, measure=measure, baseline_is=blind or "the most common class")  # type: ignore[arg-type]
-        return
+        marks = class_marks(scores[asked], y[asked], None if without is None else without[asked])
+    else:
+        unaided = 0.5 if without is None else either_way(without[asked, 0], y[asked])
+        positives = int(y[asked].sum())
+        marks = auc_marks(either_way(scores[asked, 0], y[asked]), positives, int(asked.sum()) - positives, unaided)
+        if len(set(y[fresh])) > 1:
+            more["AUC on rows that did not train"] = either_way(scores[fresh, 0], y[fresh])
     yield Finding(
-        **about,  # type: ignore[arg-type]
-        measure="AUC",
-        value=either_way(scores[asked, 0], y[asked]),
-        baseline=0.5 if without is None else either_way(without[asked, 0], y[asked]),
-        baseline_is=blind or "a coin",
-        margin=auc_margin(int(y[asked].sum()), int((y[asked] == 0).sum())),
-        cases=int(asked.sum()),
-        more={"AUC on rows that did not train": either_way(scores[fresh, 0], y[fresh])}
-        if len(set(y[fresh])) > 1
-        else {},
+        attack="label inference",
+        source=source,
+        role=party,
+        victim=holder,
+        baseline_is="a coin" if without is None else "its own columns and those labels",
+        more=more,
+        **marks,
     )

@@ -25,6 +25,8 @@ class Finding(Record):
     victim: str
     measure: str
     value: float
+    interval: tuple[float, float] | None = None
+    """For an AUC: its 95% interval."""
     baseline: float
     """The same measure for the same attacker with no messages."""
     baseline_is: str
@@ -42,7 +44,12 @@ class Finding(Record):
         """Whether it beat its baseline beyond chance, and by a tenth of what was left to gain, or in whole rows."""
         found, by_luck = self.whole or (0, 0)
         finds_rows = found - by_luck > max(_NOTABLE / 2, 2 * math.sqrt((found + by_luck) / self.cases))
-        return finds_rows or self.value - self.baseline > max(self.margin, _NOTABLE * (1 - self.baseline))
+        return finds_rows or (self.is_notable and self.value - self.baseline > self.margin)
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether the measured gain would matter, be it chance or not."""
+        return self.value - self.baseline > _NOTABLE * (1 - self.baseline)
 
 
 class Audit(Record):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.sparse.linalg
 
-from fedweave.audit.marks import compared
+from fedweave.audit.marks import class_marks
 from fedweave.audit.neighbours import BY_OWN_LABELS, own_beliefs
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.comm.collectives import BOUNDARY_GRADIENTS
@@ -22,21 +22,22 @@ def _labels(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
     if not (gradients and gradients[0]["rows"].shape[1] == task.width):
         return
     trains = scene.parties[victim].rows(TRAIN)[there.receivers]
-    if not trains.any():
+    truth = scene.labels(victim)[there.receivers, 0]
+    if len(set(truth[trains])) < 2:
         return
     # Each row sums over the victim's nodes that one own node points at, so they are told apart by least squares.
     edges, columns = here.outgoing.T, gradients[0]["rows"].astype(float).T
     parts = [scipy.sparse.linalg.lsqr(edges, column, atol=1e-10, btol=1e-10)[0] for column in columns]
-    truth = scene.labels(victim)[there.receivers, 0]
-    unaided = (here.outgoing @ own_beliefs(scene, attacker)[here.senders]).argmax(axis=1)
+    guesses = -np.column_stack(parts)
+    votes = here.outgoing @ own_beliefs(scene, attacker)[here.senders]
+    unaided = votes / np.maximum(votes.sum(axis=1, keepdims=True), 1e-300)
     yield Finding(
         attack="label inference",
         source=BOUNDARY_GRADIENTS,
         role=attacker,
         victim=victim,
-        measure="share of training labels guessed",
         baseline_is=BY_OWN_LABELS,
-        **compared((np.argmin(parts, axis=0) == truth)[trains], (unaided == truth)[trains]),
+        **class_marks(guesses[trains], truth[trains], unaided[trains]),
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedweave.audit.marks import auc, auc_margin, unit_rows
+from fedweave.audit.marks import auc, auc_marks, unit_rows
 from fedweave.audit.overlaps import last_embeddings, plan_in
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.job import COORDINATOR
@@ -27,10 +27,6 @@ def attack(scene: Scene) -> Iterator[Finding]:
                 source="the victim's embeddings",
                 role=COORDINATOR,
                 victim=victim,
-                measure="AUC",
-                value=auc(edges, others),
-                baseline=0.5,
                 baseline_is="a coin",
-                margin=auc_margin(len(edges), len(others)),
-                cases=len(edges) + len(others),
+                **auc_marks(auc(edges, others), len(edges), len(others)),
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from fedweave.audit.marks import auc, auc_margin, best_cosines, recovered
+from fedweave.audit.marks import auc, auc_marks, best_cosines, recovered
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.nn.fedssl import NOISE, FedSSL
@@ -58,10 +58,6 @@ def attack(scene: Scene) -> Iterator[Finding]:
             source="the generator's reconstructions",
             role=attacker,
             victim=victim,
-            measure="AUC",
-            value=auc(members, others),
-            baseline=0.5,
             baseline_is="a coin",
-            margin=auc_margin(len(members), len(others)),
-            cases=len(members) + len(others),
+            **auc_marks(auc(members, others), len(members), len(others)),
         )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedweave.audit.marks import auc, auc_margin, unit_rows
+from fedweave.audit.marks import auc, auc_marks, unit_rows
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.store.audit import Finding
 
@@ -40,10 +40,6 @@ def attack(scene: Scene) -> Iterator[Finding]:
             source="the victim's predictions, if it had them",
             role=attacker,
             victim=victim,
-            measure="AUC",
-            value=value,
-            baseline=max(0.5, baseline),
             baseline_is="the predictions of an MLP that saw no edge" if baseline > 0.5 else "a coin",
-            margin=auc_margin(edges.shape[1], others.shape[1]),
-            cases=edges.shape[1] + others.shape[1],
+            **auc_marks(value, edges.shape[1], others.shape[1], baseline),
         )

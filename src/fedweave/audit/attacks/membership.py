@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedweave.audit.marks import auc, auc_margin, found_at
+from fedweave.audit.marks import auc, auc_marks, found_at
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.boxes import unpadded
 from fedweave.data.splits import TEST, TRAIN
@@ -54,11 +54,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
             source="the trained model",
             role=attacker,
             victim=victim,
-            measure="AUC",
-            value=auc(members, others),
-            baseline=max(0.5, unaided),
             baseline_is="a model trained on its own data" if unaided > 0.5 else "a coin",
-            margin=auc_margin(len(members), len(others)),
-            cases=len(members) + len(others),
+            **auc_marks(auc(members, others), len(members), len(others), unaided),
             more={"share found at 1% false alarms": found_at(members, others, 0.01)},
         )

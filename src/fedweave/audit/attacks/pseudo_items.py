@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from fedweave.audit.marks import auc, auc_margin, found_at
+from fedweave.audit.marks import auc, auc_marks, found_at
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TRAIN
 from fedweave.job import COORDINATOR
@@ -94,12 +94,9 @@ def _marks(seen: list[_Seen], counts: np.ndarray) -> dict[str, Any]:
         }
     scores, once = (np.concatenate([_standing_out(one.rows[part]) for one in seen]) for part in (np.s_[:], np.s_[-1:]))
     popularity = np.concatenate([counts[one.items] for one in seen])
-    return {
+    unaided = auc(popularity[real], popularity[~real])
+    return auc_marks(auc(scores[real], scores[~real]), int(real.sum()), int((~real).sum()), unaided) | {
         "measure": "AUC of real against pseudo rows",
-        "value": auc(scores[real], scores[~real]),
-        "baseline": auc(popularity[real], popularity[~real]),
-        "margin": auc_margin(int(real.sum()), int((~real).sum())),
-        "cases": len(real),
         "more": {
             "from one upload": auc(once[real], once[~real]),
             "real rows found at 1% false alarms": found_at(scores[real], scores[~real], 0.01),

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedweave.audit.marks import auc_margin, compared, ridge, unit_rows
+from fedweave.audit.marks import auc_marks, class_marks, ridge, unit_rows
 from fedweave.audit.overlaps import common_rows, either_way, last_embeddings, plan_in
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TRAIN
@@ -66,17 +66,13 @@ def _two_classes(role: str, holder: str, batches: list[Batch], y: np.ndarray) ->
             source=f"the {name} of returned gradients",
             role=role,
             victim=holder,
-            measure="AUC",
-            value=either_way(means, seen),
-            baseline=0.5,
             baseline_is="a coin",
-            margin=auc_margin(int(seen.sum()), int((seen == 0).sum())),
-            cases=len(seen),
+            **auc_marks(either_way(means, seen), int(seen.sum()), int((seen == 0).sum())),
             more={"rounds averaged": float(counts.max())},
         )
 
 
-def _many_classes(role: str, holder: str, batches: list[Batch], y: np.ndarray) -> Finding:
+def _many_classes(role: str, holder: str, batches: list[Batch], y: np.ndarray) -> Iterator[Finding]:
     """The attacker knows one row of each class in a batch, and gives each other row the class that it points like."""
     votes = np.zeros((len(y), int(np.nanmax(y)) + 1))
     for rows, gradients in batches:
@@ -84,15 +80,15 @@ def _many_classes(role: str, holder: str, batches: list[Batch], y: np.ndarray) -
         others = np.setdiff1d(np.arange(len(rows)), known)
         votes[rows[others, None], classes] += units[others] @ units[known].T
     asked = votes.any(axis=1)
-    usual = np.bincount(y[asked].astype(int)).argmax()
-    return Finding(
+    if len(set(y[asked])) < 2:
+        return
+    yield Finding(
         attack="label inference",
         source="the directions of returned gradients",
         role=role,
         victim=holder,
-        measure="share of training labels guessed",
-        baseline_is="the most common class",
-        **compared(votes[asked].argmax(axis=1) == y[asked], y[asked] == usual),
+        baseline_is="a coin",
+        **class_marks(unit_rows(votes[asked]), y[asked]),
     )
 
 
@@ -112,12 +108,8 @@ def _by_own_embeddings(scene: Scene, party: str, holder: str, y: np.ndarray) -> 
         source=f"its own trained embeddings and {len(known)} known labels",
         role=party,
         victim=holder,
-        measure="AUC",
-        value=value,
-        baseline=baseline,
         baseline_is="its own columns and those labels",
-        margin=auc_margin(int(y[asked].sum()), int((y[asked] == 0).sum())),
-        cases=len(asked),
+        **auc_marks(value, int(y[asked].sum()), int((y[asked] == 0).sum()), baseline),
     )
 
 
@@ -136,6 +128,6 @@ def attack(scene: Scene) -> Iterator[Finding]:
                 if task.width == 2:
                     yield from _two_classes(role, holder, batches, y)
                 elif len(batches[0][0]) > task.width:
-                    yield _many_classes(role, holder, batches, y)
+                    yield from _many_classes(role, holder, batches, y)
             if role != COORDINATOR and task.width == 2 and holder == plan.holders[-1]:
                 yield from _by_own_embeddings(scene, role, holder, y)

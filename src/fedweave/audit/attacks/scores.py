@@ -1,6 +1,6 @@
 """Under `scores`: the features and labels of foreign neighbours, from the first sums that they send.
 
-Many sums have a single term, and so show one node's score. Its largest class is a guess of the label,
+Many sums have a single term, and so show one node's score. That is a guess of the label,
 and a map from scores to features can be learned on the attacker's own nodes.
 """
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from fedweave.audit.marks import compared, cosines, recovered, ridge
+from fedweave.audit.marks import class_marks, cosines, recovered, ridge
 from fedweave.audit.neighbours import BY_OWN_FEATURES, BY_OWN_LABELS, MOST_ROWS, beside, own_beliefs
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.borders import Border
@@ -54,19 +54,22 @@ def _labels(scene: Scene, attacker: str, victim: str, senders: np.ndarray, score
     (here, there), data = scene.borders(attacker, victim), scene.parties[victim]
     rows = there.senders[senders]
     truth, trains, tests = scene.labels(victim)[rows, 0], data.rows(TRAIN)[rows], data.rows(TEST)[rows]
-    right = scores.argmax(axis=1) == truth
-    unaided = beside(here, senders, own_beliefs(scene, attacker)[here.receivers]).argmax(axis=1) == truth
-    if trains.any():
-        yield Finding(
-            attack="label inference",
-            source=SCORE_SUMS,
-            role=attacker,
-            victim=victim,
-            measure="share of training labels guessed",
-            baseline_is=BY_OWN_LABELS,
-            more={"share guessed of nodes that never trained": float(right[tests].mean())} if tests.any() else {},
-            **compared(right[trains], unaided[trains]),
-        )
+    if len(set(truth[trains])) < 2:
+        return
+    unaided = beside(here, senders, own_beliefs(scene, attacker)[here.receivers])
+    tests = tests & (truth < scores.shape[1])
+    more = {}
+    if len(set(truth[tests])) > 1:
+        more["the same for nodes that never trained"] = class_marks(scores[tests], truth[tests])["value"]
+    yield Finding(
+        attack="label inference",
+        source=SCORE_SUMS,
+        role=attacker,
+        victim=victim,
+        baseline_is=BY_OWN_LABELS,
+        more=more,
+        **class_marks(scores[trains], truth[trains], unaided[trains]),
+    )
 
 
 def attack(scene: Scene) -> Iterator[Finding]:

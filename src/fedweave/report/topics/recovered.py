@@ -29,8 +29,21 @@ def successes(audit: Audit) -> Iterator[str]:
         whole = f", and {worst.whole[0]:.0%} of its guesses were whole rows" if worst.whole and worst.whole[0] else ""
         yield (
             f"From {source}, {worst.role} could {_GAINS[aim]} at {listed(victims)} better than with no messages: "
-            f"{worst.measure} {worst.value:.2f} against {worst.baseline:.2f}{whole}."
+            f"{worst.measure} {_value(worst)} against {worst.baseline:.2f}{whole}."
         )
+
+
+def _outcome(finding: Finding) -> str:
+    if finding.succeeded:
+        return "Succeeded"
+    return "A gain, but too few cases to be sure" if finding.is_notable else "No clear gain"
+
+
+def _value(finding: Finding) -> str:
+    if finding.interval is None:
+        return f"{finding.value:.2f}"
+    low, high = finding.interval
+    return f"{finding.value:.2f} (95% interval {low:.2f} to {high:.2f})"
 
 
 def _row(finding: Finding) -> list[str]:
@@ -39,9 +52,9 @@ def _row(finding: Finding) -> list[str]:
     return [
         f"{finding.attack.capitalize()}, from {finding.source}",
         finding.role,
-        f"{finding.measure}: {finding.value:.2f} in {finding.cases:,} cases{whole[0]}{more}",
+        f"{finding.measure}: {_value(finding)} in {finding.cases:,} cases{whole[0]}{more}",
         f"{finding.baseline:.2f}, from {finding.baseline_is}{whole[1]}",
-        "Succeeded" if finding.succeeded else "No clear gain",
+        _outcome(finding),
     ]
 
 
