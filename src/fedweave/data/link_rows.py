@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from fedweave.data import cells, digests
 from fedweave.data.cells import Words
@@ -22,6 +24,8 @@ CLASSES = ["0", "1"]
 LINKS_FILE = "links.csv"
 """Takes the edges and non-edges where `predictions.csv` has the pairs."""
 _DRAWS = 30
+_ON_BOTH_SIDES = 0.05
+"""The share of linked nodes that may be both a source and a target in a graph that has two sides."""
 
 
 def _asked_relations(reader: PairReader, table: Table) -> Words:
@@ -59,6 +63,22 @@ def _triples(sides: np.ndarray, relation: np.ndarray, *, directed: bool) -> np.n
     return digests.of_pairs(sides[0], sides[1], directed=directed) + relation
 
 
+def _pools(nodes: Nodes, sides: np.ndarray, *, timed: bool) -> list[np.ndarray]:
+    """The own nodes that may be a non-edge's source, and those that may be its target, given the edges' `sides`.
+
+    Buyers and goods may share a table without types. A pair of two buyers would be told from a link at a glance.
+    """
+    is_source, is_target = (np.bincount(side, minlength=len(nodes)) > 0 for side in sides)
+    linked = is_source | is_target
+    idle = nodes.listed & ~linked & (not timed)  # With a time, a node without edges may be yet to come.
+    own = ~nodes.far
+    masks = [linked, linked]
+    if not any(nodes.kind.names.to_pylist()) and np.sum(is_source & is_target) <= _ON_BOTH_SIDES * np.sum(linked & own):
+        masks = [is_source, is_target]
+    pools = [np.flatnonzero((mask | idle) & own) for mask in masks]
+    return [pool[np.lexsort((nodes.digest[pool], nodes.kind.codes[pool]))] for pool in pools]
+
+
 def _non_edges(
     nodes: Nodes, ends: EdgeList, rows: np.ndarray, known: np.ndarray, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -69,16 +89,13 @@ def _non_edges(
     """
     sides, relation = np.stack([ends.source, ends.target]), relation_digests(ends)
     taken = np.unique(_triples(sides[:, known], relation[known], directed=False))
-    usable = nodes.listed & (ends.time is None)  # With a time, a node without edges may be yet to come.
-    usable[sides[:, known]] = True
-    pool = np.flatnonzero(usable & ~nodes.far)
-    pool = pool[np.lexsort((nodes.digest[pool], nodes.kind.codes[pool]))]
-    sizes = np.bincount(nodes.kind.codes[pool], minlength=len(nodes.kind.names))
+    pools = _pools(nodes, sides[:, known], timed=ends.time is not None)
     kinds, own = nodes.kind.codes[sides[:, rows]], ~nodes.far[sides[:, rows]]
     digest = _triples(nodes.digest[sides[:, rows]], relation[rows], directed=True)
     drawn, open_ = sides[:, rows], np.arange(len(rows))
     for attempt in range(_DRAWS):
-        for side in range(2):
+        for side, pool in enumerate(pools):
+            sizes = np.bincount(nodes.kind.codes[pool], minlength=len(nodes.kind.names))
             chosen = open_[own[side, open_]]
             kind, lots = kinds[side, chosen], digests.lots(digest[chosen], "non-edge", seed, attempt, side)
             drawn[side, chosen] = pool[(sizes.cumsum() - sizes)[kind] + (lots * sizes[kind]).astype(int)]
@@ -86,6 +103,33 @@ def _non_edges(
         if not len(open_ := open_[is_edge | (drawn[0, open_] == drawn[1, open_])]):
             break
     return np.delete(rows, open_), np.delete(drawn, open_, axis=1)
+
+
+def _self_loops(reader: PairReader, ends: EdgeList, edges: np.ndarray) -> np.ndarray:
+    """Among a mask of `edges`. Any model scores a node high with itself, and no non-edge is such a pair."""
+    loops = edges & (ends.source == ends.target)
+    if loops.any():
+        reader.problems.warn(
+            f"{ends.locate(int(loops.argmax()))}: links a node to itself; "
+            f"{loops.sum():,} such self-loops are neither learned nor measured"
+        )
+    return loops
+
+
+def _repeats(triple: np.ndarray, ends: EdgeList, split: np.ndarray) -> np.ndarray:
+    """Of rows for one link only one counts: the earliest, since a later one is no new link.
+
+    Then the held-out, the heaviest and that from the lower id go first, so that the order of the rows has no say.
+    """
+    columns = {
+        "time": np.zeros(len(ends)) if ends.time is None else ends.time,
+        "split": -split,
+        "weight": np.zeros(len(ends)) if ends.weight is None else -ends.weight,
+        "length": pc.utf8_length(ends.source_ids),
+        "source": ends.source_ids,
+    }
+    order = np.asarray(pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]))
+    return digests.occurrence(triple, np.argsort(order)) > 0
 
 
 def read_links(reader: PairReader, *, labelled: bool) -> PartyData:
@@ -96,18 +140,21 @@ def read_links(reader: PairReader, *, labelled: bool) -> PartyData:
     roles, relation = np.append(reader.roles, np.full(asked, ASKED)), relation_digests(ends)
     pair = digests.of_pairs(nodes.digest[ends.source], nodes.digest[ends.target], directed=False)
     digest, usable = pair + relation, roles == EDGE
+    loops = _self_loops(reader, ends, usable & labelled)
+    usable &= ~loops
     split = np.append(reader.split(pair[:count], usable[:count] if labelled else None), np.full(asked, NONE, np.int8))
+    split[loops] = NONE
     if ends.time is None and labelled:
         usable &= ~reader.twins(digest, split)
-    # Of repeats only one counts: the earliest, since a later one is no new link.
     triple = _triples(np.stack([ends.source, ends.target]), relation, directed=reader.keys.directed)
     rows = np.flatnonzero(usable & ((split != NONE) | (not split.any())))
-    repeats = digests.occurrence(triple[rows], -split[rows] if ends.time is None else ends.time[rows]) > 0
+    repeats = _repeats(triple[rows], ends.take(rows), split[rows])
     linked = np.isin(np.arange(len(roles)), rows[~repeats])
 
     # Validation picks the round, so its non-edges must not depend on the test rows.
+    listed = (roles == EDGE) & ~loops
     found = [
-        _non_edges(nodes, ends, np.flatnonzero(linked & (split == held) & labelled), (roles == EDGE) & known, seed)
+        _non_edges(nodes, ends, np.flatnonzero(linked & (split == held) & labelled), listed & known, seed)
         for held, known in ((VAL, np.isin(split, (TRAIN, VAL))), (TEST, True))
     ]
     parents, (source, target) = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))

@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from fedweave.data import digests
-from fedweave.data.pairs import ASKED, Pairs
+from fedweave.data.cells import Words
+from fedweave.data.pairs import ASKED, Pairs, pairs_of
+from fedweave.data.party import PartyData
 
 FOLDS = 5
 _LATER = np.cumsum([*[1] * 8, *2.0 ** np.arange(1, 13)])
@@ -39,6 +42,14 @@ def periods(times: np.ndarray, *, renewed: bool) -> list[float]:
     return np.unique(starts).tolist()
 
 
+def order_by_content(data: PartyData) -> np.ndarray:
+    """The rows in an order that follows from what they hold. Dropout goes by position, so the file's will not do."""
+    pairs = pairs_of(data)
+    words = [*data.labels, *(data.columns.categories[name] for name in sorted(data.columns.categories))]
+    keys = [one.translate(np.asarray(pc.rank(one.names), int), -1) for one in words if isinstance(one, Words)]
+    return np.lexsort([*keys, pairs.nodes.digest[pairs.ends.source], pairs.marks.digest])
+
+
 @dataclass(frozen=True)
 class Plan:
     pairs: Pairs
@@ -50,6 +61,11 @@ class Plan:
     seed: int
     links: bool
     """Whether the answer is that the edge exists, so that a fold hides the edges themselves."""
+    order: np.ndarray
+    """All rows, as a view lists them."""
+
+    def _view(self, *masks: np.ndarray) -> View:
+        return View(*(self.order[mask[self.order]] for mask in masks))
 
     def _by_fold(self, rows: np.ndarray) -> Iterator[View]:
         pairs, digest, first = self.pairs, self.pairs.marks.digest, self.pairs.marks.first
@@ -59,14 +75,14 @@ class Plan:
         for number in range(FOLDS + 1):
             others = first & (fold != number)
             masks = rows & (home == number), self.shown & (others if self.links else first), self.taught & others
-            yield View(*map(np.flatnonzero, masks))
+            yield self._view(*masks)
 
     def _by_period(self, rows: np.ndarray, times: np.ndarray) -> Iterator[View]:
         starts = [-np.inf, *self.starts, np.inf]
         home = np.searchsorted(starts, times, "right") - 1
         for number, start in enumerate(starts):
             before = self.pairs.marks.first & (times < start)
-            yield View(*map(np.flatnonzero, (rows & (home == number), self.shown & before, self.taught & before)))
+            yield self._view(rows & (home == number), self.shown & before, self.taught & before)
 
     def views(self, rows: np.ndarray) -> list[View]:
         """For a mask of rows; some views may have none. The last sees all that may be seen."""

@@ -57,6 +57,10 @@ class LinkBench(PairBench):
         # At prediction, where the table has no split, the model's memory tells what was held out.
         held = np.isin(self.memory.split, (VAL, TEST)) & (self.pairs.marks.role == EDGE) & (data.split != TRAIN)
         shown &= ~(held if self.pairs.ends.time is not None else np.isin(digest, digest[held & (not data.split.any())]))
+        # Self-loops pass messages only for a model that remembers having learned some.
+        loops = self.sides[0] == self.sides[1]
+        if not np.any(self.memory.classes[loops] == 1):
+            shown &= ~loops
         return shown, shown
 
     def counts(self, view: View, nodes: np.ndarray, position: np.ndarray) -> list[np.ndarray]:
@@ -73,13 +77,12 @@ class LinkBench(PairBench):
         pairs, rows = self.pairs, scene.view.rows
         far_end, kinds = pairs.marks.far_end[rows], pairs.nodes.kind
         shares = self.shares[rows] * np.where(far_end == INSIDE, 0.5, 1)
-        order = np.argsort(pairs.nodes.digest[scene.nodes], kind="stable")
         for origin, holding in pairs.holdings.items():
             for sought, side in enumerate(self.sides[:, rows]):
                 open_ = (pairs.marks.origin[rows] == origin) & (far_end != sought)
                 for kind in np.unique(kinds.codes[side[open_]]):
                     chosen = np.flatnonzero(open_ & (kinds.codes[side] == kind))
-                    pool = order[(holding & (kinds.codes == kind))[scene.nodes[order]]]
+                    pool = np.flatnonzero((holding & (kinds.codes == kind))[scene.nodes])
                     purpose = origin, sought, *kinds.names[kind].as_py().encode()
                     yield _Contest(self.tensor(chosen), sought, self.tensor(shares[chosen]), pool, purpose)
 

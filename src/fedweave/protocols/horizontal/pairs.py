@@ -20,7 +20,7 @@ from fedweave.data.network import RELATIONS
 from fedweave.data.node_views import take_columns
 from fedweave.data.pair_counts import by_node, one_hot
 from fedweave.data.pair_rows import SUMMARY
-from fedweave.data.pair_views import FOLDS, Memory, Plan, View, periods
+from fedweave.data.pair_views import FOLDS, Memory, Plan, View, order_by_content, periods
 from fedweave.data.pairs import loss_shares, measured, pairs_of
 from fedweave.data.party import Part, PartyData
 from fedweave.data.schema import Schema
@@ -56,6 +56,7 @@ class Scene:
 
     view: View
     nodes: np.ndarray
+    """In the order of their digests, whatever that of the node table."""
     position: np.ndarray
     """Of each of the party's nodes among these, or -1."""
     x: Features
@@ -90,7 +91,8 @@ class PairBench(ABC):
             starts = [] if times is None else periods(times[taught], renewed=not self.links)
             memory = Memory(pairs.marks.digest, data.split, classes, starts)
         self.memory = memory
-        self.plan = Plan(pairs, *self.visible(), memory.starts, recipe.seed, self.links)
+        self.plan = Plan(pairs, *self.visible(), memory.starts, recipe.seed, self.links, order_by_content(data))
+        self._node_order = np.argsort(pairs.nodes.digest, kind="stable")
         self.relation = pairs.ends.numbered(recipe.schema.facts[RELATIONS])
         self.shares = loss_shares(pairs.marks, together=self.together)
         self.crossing = Crossing.agree(link, pairs) if recipe.privacy.cross_edges == "exact" and link.peers else None
@@ -153,7 +155,9 @@ class PairBench(ABC):
         """Unless `whole`, it has no node that only other rows name, so that those rows change nothing in it."""
         used = (self.pairs.nodes.listed & (self.pairs.ends.time is None)) | whole
         used[self.sides[:, view.edges]] = used[self.sides[:, view.rows]] = True
-        nodes, position = np.flatnonzero(used), np.where(used, used.cumsum() - 1, -1)
+        nodes = self._node_order[used[self._node_order]]
+        position = np.full(len(used), -1)
+        position[nodes] = np.arange(len(nodes))
         own = np.flatnonzero(self._x_rows[nodes] >= 0)
         entries = np.ones(len(own), self._x.dtype), (own, self._x_rows[nodes[own]])
         x = scipy.sparse.csr_array(entries, (len(nodes), self._x.shape[0])) @ self._x
