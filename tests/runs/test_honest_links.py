@@ -16,7 +16,8 @@ def _one_party(edges, **tables):
 
 def _rows(folder, file="predictions.csv"):
     table = edge_toys.read(folder, file).drop(columns="row", errors="ignore")
-    return table.sort_values(list(table.columns), ignore_index=True)
+    order = table.round(6).sort_values(list(table.columns)).index
+    return table.loc[order].reset_index(drop=True)
 
 
 @pytest.mark.parametrize("given", [False, True], ids=["drawn split", "given split"])

@@ -56,7 +56,7 @@ class Scene:
 
     view: View
     nodes: np.ndarray
-    """In the order of their digests, whatever that of the node table."""
+    """In a scene that is learned from, by their digests: dropout goes by position."""
     position: np.ndarray
     """Of each of the party's nodes among these, or -1."""
     x: Features
@@ -155,7 +155,7 @@ class PairBench(ABC):
         """Unless `whole`, it has no node that only other rows name, so that those rows change nothing in it."""
         used = (self.pairs.nodes.listed & (self.pairs.ends.time is None)) | whole
         used[self.sides[:, view.edges]] = used[self.sides[:, view.rows]] = True
-        nodes = self._node_order[used[self._node_order]]
+        nodes = np.flatnonzero(used) if whole else self._node_order[used[self._node_order]]
         position = np.full(len(used), -1)
         position[nodes] = np.arange(len(nodes))
         own = np.flatnonzero(self._x_rows[nodes] >= 0)
