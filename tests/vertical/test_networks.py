@@ -20,7 +20,7 @@ def in_one_place(table, job, rounds):
     table, parts = table.sort_values("id"), []
 
     def seeded(part, build):
-        torch.manual_seed(seeds.seed_for(job, part))
+        seeds.draw_privately(job, part)
         parts.append(build().double())
         return parts[-1]
 

@@ -76,20 +76,23 @@ class LinkContext(Context):
     def _total(self, values: Tensor) -> Tensor:
         return _like(values, self._sum.total(self._link, _to_numpy(values)))
 
+    def _send(self, tag: str, rows: Mapping[str, Tensor]) -> None:
+        self._link.disclose_beyond(rows, Kind.RAW, tag, sum(part.nbytes for part in rows.values()))
+        for peer, part in rows.items():
+            self._link.send(peer, Kind.RAW, tag, {"rows": _to_numpy(part)})
+
     def _fetch_rows(self, rows: Tensor) -> Tensor:
         # With the shared weights, a receiver can solve these vectors for the features behind them.
-        for peer, route in self._routes.items():
-            if len(route.own_rows):
-                self._link.send(peer, Kind.RAW, BOUNDARY_VECTORS, {"rows": _to_numpy(rows[route.own_rows])})
+        own = {peer: rows[route.own_rows] for peer, route in self._routes.items() if len(route.own_rows)}
+        self._send(BOUNDARY_VECTORS, own)
         senders = [peer for peer, route in self._routes.items() if route.foreign_count]
         return torch.cat([rows, *(_like(rows, self._link.recv(peer, BOUNDARY_VECTORS)["rows"]) for peer in senders)])
 
     def _return_gradients(self, gradient: Tensor) -> Tensor:
         counts = [route.foreign_count for route in self._routes.values()]
         own, *foreign = gradient.split([len(gradient) - sum(counts), *counts])
-        for peer, part in zip(self._routes, foreign, strict=True):
-            if len(part):
-                self._link.send(peer, Kind.RAW, BOUNDARY_GRADIENTS, {"rows": _to_numpy(part)})
+        parts = {peer: part for peer, part in zip(self._routes, foreign, strict=True) if len(part)}
+        self._send(BOUNDARY_GRADIENTS, parts)
         own = own.clone()
         for peer, route in self._routes.items():
             if len(route.own_rows):

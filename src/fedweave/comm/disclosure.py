@@ -36,7 +36,9 @@ MEANING = {
     Kind.UPDATE: "one party's own model update or statistics, not hidden among those of others",
     Kind.BRANCHES: "which single rows reach each node of a tree, and which way they go at its split",
     Kind.SCORES: "predicted scores of single nodes or rows",
-    Kind.EMBEDDINGS: "hidden vectors of single nodes or rows, or their gradients",
+    Kind.EMBEDDINGS: (
+        "hidden vectors of single nodes or rows, or their gradients, from which columns and labels can often be rebuilt"
+    ),
     Kind.ATTENTION: "sums of attention keys and values, which often show one node's hidden vector",
     Kind.RAW: (
         "enough to solve for the features and training labels of nodes with a cross-party edge, or for the readings "

@@ -138,6 +138,14 @@ class Link:
             known |= {(kind, host) for kind in seen}
         self._gate.admit(known, topic, size, sent=sent)
 
+    def disclose_beyond(self, receivers: Collection[str], kind: Kind, topic: str, size: int) -> None:
+        """Pass the gate for values that their receivers work into what they send their own neighbours.
+
+        Those may be any of the other parties, and can often take the rest away again.
+        """
+        if receivers and len(receivers) < len(self.peers):
+            self.disclose([(kind, peer) for peer in self.peers if peer not in receivers], f"{topic}, passed on", size)
+
     def recv(self, sender: str, tag: str) -> dict[str, Any]:
         """Wait for a message. Raises `PartyGoneError` if its sender has left."""
         received = self.recv_any([sender], tag)

@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from fedweave.data import cells
 from fedweave.data.layout import Sizes
+from fedweave.privacy.own_secret import own_rng
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.workbench import Workbench
 from fedweave.store.model import ScoreStage
@@ -51,7 +52,8 @@ def train_folds(bench: Workbench, stage: Stage, rounds: int, earlier: ScoreStage
     """Party: take part in every fold's training, and keep the models and the out-of-fold scores."""
     subgraph, recipe, train = bench.subgraph, bench.recipe, bench.subgraph.train
     by_id = np.asarray(pc.sort_indices(subgraph.ids.take(train)), np.int64)
-    shuffled = np.random.default_rng(recipe.seed_for(0, 0, 0)).permutation(by_id)
+    # Folds are dealt class by class. In a known order, the folds of the nodes would spell out their labels.
+    shuffled = own_rng("folds", bench.link.name, recipe.seed).permutation(by_id)
     stages, folds = list(fold_stages(recipe, stage, rounds)), np.empty(len(train), int)
     folds[shuffled[np.argsort(subgraph.y[train[shuffled], 0], kind="stable")]] = _dealt(
         stage, bench.link.name, len(stages)

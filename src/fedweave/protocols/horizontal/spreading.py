@@ -60,9 +60,14 @@ def spread(link: Link, subgraph: Subgraph, safe: np.ndarray, own: np.ndarray, ow
 
 def _hop(link: Link, subgraph: Subgraph, values: np.ndarray, travelling: int) -> np.ndarray:
     """(A + I) times `values`: over the whole graph for the first columns, over own edges for the rest."""
-    for peer, border in subgraph.borders.items():
-        if len(border.senders):
-            link.send(peer, Kind.SCORES, SCORE_SUMS, {"sums": border.outgoing @ values[border.senders, :travelling]})
+    sums = {
+        peer: border.outgoing @ values[border.senders, :travelling]
+        for peer, border in subgraph.borders.items()
+        if len(border.senders)
+    }
+    link.disclose_beyond(sums, Kind.SCORES, SCORE_SUMS, sum(one.nbytes for one in sums.values()))
+    for peer, own in sums.items():
+        link.send(peer, Kind.SCORES, SCORE_SUMS, {"sums": own})
     result = subgraph.adjacency @ values + values
     for peer, border in subgraph.borders.items():
         if len(border.receivers):

@@ -18,7 +18,7 @@ from fedweave.errors import RangeError
 from fedweave.job import COORDINATOR
 from fedweave.nn.plain import MLP
 from fedweave.privacy.releases import RowMechanism, to_max_norm
-from fedweave.protocols.horizontal.recipe import Recipe, seed_torch
+from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.horizontal.training import LossGuard, watched
 from fedweave.protocols.horizontal.validation import is_best
 from fedweave.protocols.vertical import plan as terms
@@ -26,7 +26,7 @@ from fedweave.protocols.vertical.blocks import Block
 from fedweave.protocols.vertical.contributions import Outputs
 from fedweave.protocols.vertical.plan import Action, Plan
 from fedweave.protocols.vertical.provider import Provider
-from fedweave.protocols.vertical.seeds import BATCHES, HEAD, seed_for
+from fedweave.protocols.vertical.seeds import BATCHES, HEAD, draw_privately, seed_for
 from fedweave.protocols.vertical.told_labels import told_labels
 from fedweave.store.checkpoint import LoopState
 
@@ -69,21 +69,32 @@ class _Head(nn.Module):
 
 
 class Holder:
-    """Rows are positions among the common ids."""
+    """Rows are positions among the common ids. `weights` are those of a trained head."""
 
     def __init__(
-        self, link: Link, recipe: Recipe, plan: Plan, own: Provider | None, count: int, *, private_head: bool
+        self,
+        link: Link,
+        recipe: Recipe,
+        plan: Plan,
+        own: Provider | None,
+        count: int,
+        weights: Mapping[str, Tensor] | None,
+        *,
+        private_head: bool,
     ) -> None:
         self.link, self.recipe, self.own, self.others = link, recipe, own, plan.members(link.name)[1:]
         self._agrees = bool(recipe.model.agreement) and count > 1
         model, self._step, self._round = recipe.model, 0, 0
         assert model.embedding
         width = model.hidden if model.middle_layers else model.embedding * (count if model.combine == "concat" else 1)
-        seed_torch(seed_for(recipe.job, HEAD))
+        if weights is None:
+            draw_privately(recipe.job, HEAD)
         once = recipe.privacy.release_once
         head = _Head(recipe, width, own.blocks[0] if own and once else None, deep=private_head or once)
         self._final: Tensor | None = None
         self.head = head.to(recipe.device, recipe.dtype)
+        if weights is not None:
+            self.head.load_state_dict(weights)
         self.decoy = nn.Linear(width, recipe.task.width).to(recipe.device, recipe.dtype) if private_head else None
 
     def order(self, do: Action, rows: np.ndarray | None = None) -> dict:

@@ -53,10 +53,9 @@ class _Party(Member):
 
     def _lead(self, own: Provider | None, rows: np.ndarray, count: int) -> None:
         private = self.notes.setdefault("private_head", self.job.privacy.unit == "label")
-        holder = Holder(self.link, self.recipe, self.plan, own, count, private_head=private)
-        if self.model:
-            holder.head.load_state_dict(under(self.model.own, "head/"))
-        else:
+        weights = under(self.model.own, "head/") if self.model else None
+        holder = Holder(self.link, self.recipe, self.plan, own, count, weights, private_head=private)
+        if not self.model:
             self._train(holder, rows)
         self.fit["prediction"] = Prediction(self.scores(rows, holder.outputs(np.arange(len(rows)))))
         holder.order("end")
@@ -71,11 +70,11 @@ class _Party(Member):
             with watched(link.name, 1):
                 if link.name in plan.providers:
                     weights = under(stored, prefix) if stored else None
-                    provider = Provider(link, self.job, plan, self._blocks(rows), self.releases, weights)
+                    provider = Provider(link, self.job, plan, holder, self._blocks(rows), self.releases, weights)
             if link.name == holder:
                 self._lead(provider, rows, count)
             elif provider:
-                provider.follow(holder)
+                provider.follow()
                 if self.job.report.contributions:
                     be_valued(link, self.recipe, holder)
             self.weights |= prefixed(provider.state(), prefix) if provider else {}

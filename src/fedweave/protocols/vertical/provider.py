@@ -12,12 +12,11 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.job import COORDINATOR, Job
 from fedweave.nn.vertical import FixedBottom
-from fedweave.protocols.horizontal.recipe import seed_torch
 from fedweave.protocols.vertical import plan as terms
 from fedweave.protocols.vertical.blocks import Block
 from fedweave.protocols.vertical.joint import JointLayer
 from fedweave.protocols.vertical.plan import Plan
-from fedweave.protocols.vertical.seeds import FIRST_BOTTOM, seed_for
+from fedweave.protocols.vertical.seeds import FIRST_BOTTOM, draw_privately
 
 Protect = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From some of the party's rows and their embeddings to what may be sent."""
@@ -62,14 +61,17 @@ class Provider:
         link: Link,
         job: Job,
         plan: Plan,
+        holder: str,
         blocks: Sequence[tuple[Block, np.ndarray]],
         protect: Protect,
         weights: Mapping[str, Tensor] | None = None,
     ) -> None:
         self.link, self.job, self.plan, self.blocks, self.protect = link, job, plan, blocks, protect
+        self.holder = holder
         self.first, self.networks = FIRST_BOTTOM + plan.providers.index(link.name), nn.ModuleList()
         for index, (block, _) in enumerate(blocks):
-            seed_torch(seed_for(job, self.first + index))
+            if weights is None:
+                draw_privately(job, self.first + index)
             self.networks.append(network := block.network(job))
             if isinstance(network, FixedBottom) and weights is None:
                 network.fit(block.features())
@@ -119,13 +121,21 @@ class Provider:
         self._outputs = []
         with torch.set_grad_enabled(trains):
             for index in range(len(self.blocks)):
-                seed_torch(seed_for(self.job, self.first + index, order["step"]))
+                if trains:
+                    draw_privately(self.job, self.first + index, order["step"])
                 self._outputs.append(self._embedded(index, rows))
         values = [
             self.protect(common[rows], output.detach().cpu().numpy())
             for (_, common), output in zip(self.blocks, self._outputs, strict=True)
         ]
-        self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.EMBEDDINGS, {"values": np.stack(values)})
+        onward = [(Kind.EMBEDDINGS, reader) for reader in self._readers(trains=trains)]
+        self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.EMBEDDINGS, {"values": np.stack(values)}, onward=onward)
+
+    def _readers(self, *, trains: bool) -> list[str]:
+        """The holder can undo the server's layers, and the gradients that a party gets follow from all embeddings."""
+        with_gradients = trains and not self.job.privacy.release_once
+        readers = self.plan.members(self.holder) if with_gradients else [self.holder]
+        return [name for name in readers if name != self.link.name]
 
     def obey(self, order: Mapping[str, Any]) -> None:
         if order["do"] == "keep":
@@ -148,8 +158,8 @@ class Provider:
             self.joint.step(self.plan.joint_rows(order), change, self._steps.kept)
             self._opened = None
 
-    def follow(self, holder: str) -> None:
-        while (order := self.link.recv(holder, terms.ORDERS))["do"] != "end":
+    def follow(self) -> None:
+        while (order := self.link.recv(self.holder, terms.ORDERS))["do"] != "end":
             self.obey(order)
             if order["do"] == "train":
                 self.learn(order)

@@ -16,11 +16,10 @@ from fedweave.comm.link import Link
 from fedweave.job import Job
 from fedweave.nn.vertical import Middle, disagreement
 from fedweave.progress import Progress
-from fedweave.protocols.horizontal.recipe import seed_torch
 from fedweave.protocols.vertical import plan as terms
 from fedweave.protocols.vertical.joint import Dealer
 from fedweave.protocols.vertical.plan import Plan
-from fedweave.protocols.vertical.seeds import SERVER, seed_for
+from fedweave.protocols.vertical.seeds import SERVER, draw_privately
 
 
 def _arrays(state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
@@ -37,13 +36,15 @@ class Server:
         self.job = job = job.changed(opening["keys"])
         model, self.dtype = job.model, getattr(torch, job.training.dtype)
         assert model.embedding and model.combine
-        seed_torch(seed_for(job, SERVER))
+        weights = {name: torch.tensor(one) for name, one in opening.items() if isinstance(one, np.ndarray)}
+        if model.middle_layers and not weights:
+            draw_privately(job, SERVER)
         shape = opening["count"], model.embedding, model.hidden
         self.middle = Middle(
             *shape, combine=model.combine, layers=model.middle_layers or 0, dropout=model.dropout or 0.0
         )
         self.middle.to(self.dtype)
-        if weights := {name: torch.tensor(one) for name, one in opening.items() if isinstance(one, np.ndarray)}:
+        if weights:
             self.middle.load_state_dict(weights)
         self.optimiser = terms.optimiser_for(self.middle.parameters(), job.training)
         widths = plan.joint_widths(job)
@@ -70,7 +71,8 @@ class Server:
         if order["do"] == "value":
             self.valued = received
             return
-        seed_torch(seed_for(self.job, SERVER, order["step"]))
+        if trains:
+            draw_privately(self.job, SERVER, order["step"])
         embeddings = [block for blocks in received.values() for block in blocks]
         with torch.set_grad_enabled(trains):
             asked = [one[torch.tensor(order["rows"])] for one in embeddings] if order["all"] else embeddings

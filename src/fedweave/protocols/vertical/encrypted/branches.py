@@ -176,6 +176,12 @@ class Follower:
         link.send(self._holder, Kind.UPDATE, COUNTS, {"counts": counts.astype(np.int32)})
         ciphers.send_ciphertexts(link, self._holder, SUMS, key, packed, kind=Kind.UPDATE)
 
+    def _branch(self, splits: np.ndarray, sets: np.ndarray) -> None:
+        """The rows that go left are those of a child, about which the holder asks every other member."""
+        left = self._owner.goes_left(splits, sets)()
+        onward = [(Kind.BRANCHES, other) for other in self._session.others]
+        self._link.send(self._holder, Kind.BRANCHES, BRANCHES, {"sets": left}, onward=onward)
+
     def follow(self) -> None:
         link, owner, sample, pairs = self._link, self._owner, np.zeros(0, int), list[mpz]()
         while (order := link.recv(self._holder, ORDERS))["do"] != "end":
@@ -192,9 +198,4 @@ class Follower:
                 case "keep":
                     owner.keep(order["count"])
                 case "ask":
-                    link.send(
-                        self._holder,
-                        Kind.BRANCHES,
-                        BRANCHES,
-                        {"sets": owner.goes_left(order["splits"], order["sets"])()},
-                    )
+                    self._branch(order["splits"], order["sets"])

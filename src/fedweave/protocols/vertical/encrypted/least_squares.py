@@ -34,7 +34,8 @@ def solve(
         return cross.times(extended, (len(losses) - 1, rounds)) if cross else 0.0
 
     def inner(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-        return session.announce(Kind.UPDATE, LENGTHS, session.add_up(Kind.UPDATE, LENGTHS, (left * right).sum(axis=0)))
+        total = session.add_up(Kind.UPDATE, LENGTHS, (left * right).sum(axis=0), announced=True)
+        return session.announce(Kind.UPDATE, LENGTHS, total)
 
     weights = np.zeros((x.shape[1], outputs))
     residual = from_others(weights, 1.0) + (x.T @ targets / len(x) if session.leads else weights)

@@ -125,15 +125,22 @@ class Session:
             self.link.send(other, kind, tag, {"values": values})
         return values
 
-    def add_up(self, kind: Kind, tag: str, values: np.ndarray, ring: Ring = WIDE) -> np.ndarray:
-        """The holder gets the sum of all members' values. The others mask among themselves, and keep their own."""
+    def add_up(
+        self, kind: Kind, tag: str, values: np.ndarray, ring: Ring = WIDE, *, announced: bool = False
+    ) -> np.ndarray:
+        """The holder gets the sum of all members' values. The others mask among themselves, and keep their own.
+
+        Args:
+            announced: whether the holder will tell the others the sum.
+        """
         link, senders = self.link, self.members[1:]
         if not self.leads:
             encoded = ring.encode(values, len(senders))
             for peer in self.others[1:]:
                 secret, number = link.next_mask(peer)
                 add_masks(encoded, ring, link.name, {peer: secret}, number)
-            link.send(self.holder, kind, tag, {"vector": encoded})
+            onward = [(kind, other) for other in self.others if announced]
+            link.send(self.holder, kind, tag, {"vector": encoded}, onward=onward)
         if not (self.leads and senders):
             return values
         total, *rest = (link.recv(sender, tag)["vector"].copy() for sender in senders)
