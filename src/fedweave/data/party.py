@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from fedweave.data import labels, pyg
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.edges import Edges
 from fedweave.data.labels import Label
+from fedweave.data.outliers import Fences
 from fedweave.data.paths import by_type
 from fedweave.data.splits import TEST, VAL
 from fedweave.data.tables import Table, open_table
@@ -38,6 +39,8 @@ class Known(BaseModel, frozen=True):
     facts: dict[str, Any] = {}
     bounded: bool = True
     """Whether far-out cells are bounded as they are read."""
+    fences: dict[str | None, dict[str, Fences]] = Field(default={}, exclude=True)
+    """By part, with None for the rows themselves, and by column. Being statistics, they do not travel with names."""
 
 
 @dataclass(frozen=True)
