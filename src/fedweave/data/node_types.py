@@ -10,6 +10,7 @@ from fedweave.data.columns import Columns, read_columns
 from fedweave.data.derived import is_derived
 from fedweave.data.network import COUNTERPARTY, Network
 from fedweave.data.party import Known, Part
+from fedweave.data.purposes import feature_columns
 from fedweave.data.schema import FeatureSchema, Schema
 from fedweave.data.tables import INDEX_COLUMN
 from fedweave.errors import Problems
@@ -25,7 +26,7 @@ def node_parts(
     network: Network, keys: Party, problems: Problems, known: Known | None, leave: Collection[str] = ()
 ) -> dict[str, Part]:
     """For each type but those to `leave`, by `part_name`. Derived columns are for the caller to add."""
-    parts, taken = {}, {*keys.id, *keys.label, keys.split or "split", keys.node_type, keys.time, *keys.ignore}
+    parts = {}
     for kind, nodes in network.types.items():
         name, table, columns = part_name(kind), nodes.table, Columns(len(nodes.ids))
         if kind in leave or (not len(nodes.ids) and kind != COUNTERPARTY):
@@ -40,7 +41,7 @@ def node_parts(
         for absent in sorted((kinds or {}).keys() - set(held))[:20]:
             problems.error(f"{source}: {name} has no column {absent!r}, which the model was trained with; add it")
         if table:
-            names = [one for one in held if (one not in taken if kinds is None else one in kinds)]
+            names = feature_columns(table, keys) if kinds is None else [one for one in held if one in kinds]
             columns = read_columns(table, names, keys, problems, kinds)
         parts[name] = Part(columns, np.ones(len(nodes.ids), bool))
     return parts

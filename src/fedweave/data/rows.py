@@ -1,7 +1,7 @@
 """Reads a table of labelled rows, with the side tables that name its ids."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,10 +14,12 @@ from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
 from fedweave.data.own_split import split_by_id
 from fedweave.data.party import PartyData, labelled_rows, strata_of
-from fedweave.data.tables import INDEX_COLUMN, Table
+from fedweave.data.purposes import feature_columns
+from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
 from fedweave.job.messages import suggestion
+from fedweave.names import some
 
 
 def unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:
@@ -33,9 +35,17 @@ def unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:
     return ids
 
 
-def _has_about(table: Table, name: str) -> bool:
-    """Whether the table has this column, or what must be a misspelling of it."""
-    return bool(difflib.get_close_matches(name.casefold(), [column.casefold() for column in table.columns], 1, 0.8))
+def _has_about(table: Table, name: str, keys: Party) -> bool:
+    """Whether the table has this label column, or what must be a misspelling of it. Another label is none."""
+    columns = [column.casefold() for column in table.columns if column == name or column not in keys.label]
+    return bool(difflib.get_close_matches(name.casefold(), columns, 1, 0.8))
+
+
+def absent_label(party: str, name: str, keys: Party, tables: Sequence[Table]) -> str:
+    """The warning for a label column that none of these tables has."""
+    held = [label for label in keys.label if any(label in table.columns for table in tables)]
+    outcome = f"trains on {some(held)} but not on that label" if held else "takes part without labels"
+    return f"{tables[0].name}: no column {name!r}, so {party} {outcome}"
 
 
 class _Reader:
@@ -58,8 +68,7 @@ class _Reader:
     def features(self, kinds: Mapping[str, str] | None) -> Columns:
         keys, nodes = self.keys, self.nodes
         if kinds is None:
-            taken = {*keys.id, *keys.label, keys.split or "split", *keys.ignore}
-            names = [name for name in nodes.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
+            names = feature_columns(nodes, keys)
         else:
             names = [name for name in kinds if name in nodes.columns]
             for name in sorted(kinds.keys() - set(names)):
@@ -74,10 +83,10 @@ class _Reader:
     def label(self, name: str) -> Label:
         with self.problems.gathering():
             if self.keys.labels is None:
-                if _has_about(self.nodes, name):
+                if _has_about(self.nodes, name, self.keys):
                     self.nodes.require([name], "data.label")
                     return labels.read_label(self.nodes, name, self.keys, self.problems, numeric=self.numeric)
-                self.problems.warn(f"{self.nodes.name}: no column {name!r}, so {self.name} takes part without labels")
+                self.problems.warn(absent_label(self.name, name, self.keys, [self.nodes]))
             elif self.label_rows is not None:
                 listed = self._listed_label(self.tables["labels"], name)
                 return labels.spread_to_nodes(listed, self.label_rows, len(self.ids), self.keys.unlisted)
