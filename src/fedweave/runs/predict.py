@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from pydantic import ValidationError
 from torch import nn
 
@@ -30,6 +31,7 @@ from fedweave.runs.disclosures import model_kinds, traffic
 from fedweave.runs.earlier import find_models, is_own_model, mismatches, missing_features, with_earlier_split
 from fedweave.runs.families import family_of
 from fedweave.runs.settle import cpu_threads, make_recipe
+from fedweave.runs.unscored import about_unscored, unscored_rows
 from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.model import PROFILE, StoredModel, model_path
@@ -125,28 +127,39 @@ def _drift(run: Path, data: PartyData, model: StoredModel) -> dict[str, float]:
     return {}
 
 
+class Written(NamedTuple):
+    """What is to be said of one party's predictions."""
+
+    drift: dict[str, float]
+    unscored: int
+    warnings: list[str]
+
+
 def write_scores(
     folder: Path, run: Path, recipe: Recipe, data: PartyData, model: StoredModel, prediction: Prediction, *, local: bool
-) -> dict[str, float]:
-    """Write one party's predictions, and return the drift of its inputs."""
+) -> Written:
+    """Write one party's predictions."""
     family, known = family_of(recipe.job), with_earlier_split(data, run, model if model.party == data.name else None)
     path = predictions_path(folder, data.name, simulated=recipe.job.simulates_devices)
     family.write_predictions(path, recipe.task, model, known, prediction.scores, local=local)
     family.write_for_people(path.parent, model, data, prediction.scores)
     for file, table in prediction.tables.items():
         write_csv(table, path.with_name(file))
-    return _drift(run, data, model)
+    drifted = _drift(run, data, model)
+    unscored = unscored_rows(recipe.job, prediction.scores) if path.exists() else np.zeros(0, int)
+    warnings = [*about_unscored(recipe.job, data, unscored), *drift_warnings(data.name, drifted)]
+    return Written(drifted, len(unscored), warnings)
 
 
 def record_scores(
     folder: Path,
     model: StoredModel,
     absent: list[str],
-    drifts: Mapping[str, dict[str, float]],
+    written: Mapping[str, Written],
     ledgers: Mapping[str, Traffic],
     warnings: list[str],
 ) -> Predicted:
-    warnings = [*warnings, *(text for name, indices in drifts.items() for text in drift_warnings(name, indices))]
+    warnings = [*warnings, *(text for one in written.values() for text in one.warnings)]
     if absent:
         warnings.append(
             f"these are local scores, from each party's own data alone, since {', '.join(absent)} is missing"
@@ -156,7 +169,7 @@ def record_scores(
         model_version=model.version(),
         basis="local" if absent else "full",
         absent=absent,
-        parties={name: PredictedParty(**dict(ledgers[name]), drift=indices) for name, indices in drifts.items()},
+        parties={name: PredictedParty(**dict(ledgers[name]), drift=one.drift) for name, one in written.items()},
         warnings=warnings,
     )
     (folder / "predicted.json").write_text(predicted.model_dump_json(indent=1), encoding="utf-8")
@@ -226,7 +239,7 @@ def predict(
     with cpu_threads(trained.training.threads):
         outcome = run_local(roles, [Kind.SEALED, *model_kinds(trained)], observer=observer)
     with new_folder(out, overwrite=overwrite) as folder:
-        drifts = {
+        written = {
             name: write_scores(
                 folder, run, recipes[name], data, models[name], outcome.results[name], local=bool(absent)
             )
@@ -234,4 +247,4 @@ def predict(
         }
         if excel:
             copy_predictions(folder, numeric_predictions=trained.is_regression)
-        return record_scores(folder, shared, absent, drifts, traffic(outcome.gates), problems.warnings)
+        return record_scores(folder, shared, absent, written, traffic(outcome.gates), problems.warnings)

@@ -102,7 +102,7 @@ def offer_coordinator(link: Link) -> Plan:
 def no_overlap(members: Iterable[str], example: str = "") -> InputError:
     return InputError(
         f"{', '.join(members)} have 0 ids in common{example}; see that all write their ids alike, as 7 is not 007 or "
-        "7.0, or declare how to treat them under data.normalise"
+        "7.0, or declare how to treat them under data.normalise; if they do, a partner may not hold these customers"
     )
 
 

@@ -35,8 +35,8 @@ def predict(site: SiteJob) -> None:
     role, _ = scoring.prediction_roles(job, recipe, data, model)
     scores = role(site.connect(parties if needs and not absent else [name]))
     with new_folder(out, overwrite=False) as folder:
-        drift = scoring.write_scores(folder, run, recipe, data, model, scores, local=bool(absent))
+        written = scoring.write_scores(folder, run, recipe, data, model, scores, local=bool(absent))
         ledgers, warnings = traffic({name: site.gate}), site.problems.warnings
-        predicted = scoring.record_scores(folder, model, absent, {name: drift}, ledgers, warnings)
+        predicted = scoring.record_scores(folder, model, absent, {name: written}, ledgers, warnings)
     home.note("\n".join([f"{request.name} has finished: {out}", *predicted.warnings]))
     site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})
