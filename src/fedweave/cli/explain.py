@@ -8,6 +8,11 @@ import typer
 import fedweave
 from fedweave.cli.options import JobFile, Overwrite, Settings, overrides
 from fedweave.cli.terminal import say, table, warn
+from fedweave.store.explanation import FeatureReason
+
+
+def _value(reason: FeatureReason) -> str:
+    return "" if reason.value is None else reason.date or f"{reason.value:,.12g}"
 
 
 def command(
@@ -46,10 +51,7 @@ def command(
     say(f"{found.party}, {found.subject}: the score for {found.prediction} is {found.score:.4g}.")
     say("An effect is how much lower the score would be without that feature or edge.")
     if found.features:
-        rows = (
-            [one.feature, one.of, "" if one.value is None else f"{one.value:.6g}", f"{one.effect:+.3g}"]
-            for one in found.features
-        )
+        rows = ([one.feature, one.of, _value(one), f"{one.effect:+.3g}"] for one in found.features)
         table(["Feature", "Of", "Value", "Effect"], rows)
     if found.edges:
         names = (f"{one.src} - {one.dst}" + (f" ({one.where})" if one.where else "") for one in found.edges)

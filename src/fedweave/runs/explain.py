@@ -29,6 +29,7 @@ from fedweave.runs.predict import as_trained, without_others
 from fedweave.runs.reasons.base import SHORTLIST, Reasons
 from fedweave.runs.reasons.nodes import node_reasons
 from fedweave.runs.reasons.pairs import pair_reasons
+from fedweave.runs.reasons.values import date_columns, with_date
 from fedweave.runs.settle import cpu_threads, make_recipe
 from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
 from fedweave.store.folder import check_target, new_folder
@@ -44,6 +45,7 @@ class _Subject(NamedTuple):
     model: StoredModel
     data: PartyData
     row: int
+    dates: set[str]
     warnings: list[str]
 
 
@@ -83,13 +85,15 @@ def _subject(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _
     if not isinstance(family.method, NodeMethod | PairMethod):
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
-    data = family.read(name, *family.open(name, problems), problems, model.schema.known, labelled=False)
+    keys, tables = family.open(name, problems)
+    data = family.read(name, keys, tables, problems, model.schema.known, labelled=False)
     problems.errors += missing_features(data, model) if data else []
     problems.raise_errors()
     assert data is not None
     if not len(rows := _matches(data, question)):
         return None
-    return _Subject(job, model, data, int(rows[0]), [f"{len(rows)} rows match; this is the first"] * (len(rows) > 1))
+    warnings = [f"{len(rows)} rows match; this is the first"] if len(rows) > 1 else []
+    return _Subject(job, model, data, int(rows[0]), date_columns(tables.values()), warnings)
 
 
 def _column(recipe: Recipe, data: PartyData, label: str | None) -> int | None:
@@ -119,7 +123,7 @@ def _leading(reasons: Iterable[R], top: int) -> list[R]:
 
 
 def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Explanation:
-    job, model, data, row, warnings = subject
+    job, model, data, row, dates, warnings = subject
     recipe, method = make_recipe(job, model.schema), family_of(job).method
     column, count = _column(recipe, data, label), max(SHORTLIST, 2 * top)
 
@@ -146,7 +150,7 @@ def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Ex
         basis="local" if model.joint else "full",
         prediction=_meaning(recipe, data, found.column),
         score=found.scores[found.column],
-        features=_leading(found.features, top),
+        features=[with_date(one, dates) for one in _leading(found.features, top)],
         edges=_leading(found.edges, top),
         warnings=warnings,
     )

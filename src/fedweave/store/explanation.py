@@ -12,7 +12,9 @@ class FeatureReason(Record):
     of: str
     """Whose it is: "node", "edge", "source", "target", or "neighbours" for all others within the model's reach."""
     value: float | None
-    """Of a number in one row."""
+    """Of a number in one row, in the units of the user's file."""
+    date: str | None = None
+    """Where that number is a date, which `value` gives in days since 1970."""
     effect: float
     """The score less the score without it. Positive where it speaks for the prediction."""
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from fedweave.data.node_types import nodes_width
-from fedweave.data.schema import FeatureSchema, Scaling, Schema
+from fedweave.data.schema import FeatureSchema, Schema
 from fedweave.nn import SparseMatrix
+from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason, FeatureReason
 
 SHORTLIST = 50
@@ -20,15 +21,16 @@ SHORTLIST = 50
 
 class Column(NamedTuple):
     name: str
-    scaling: Scaling | None = None
+    is_number: bool = False
 
 
 def columns_of(features: FeatureSchema) -> list[Column | None]:
     """In the order of `FeatureSchema.encode`. None stands for an input that is no column of the user's."""
-    columns: list[Column | None] = [Column(name, scaling) for name, scaling in features.numbers.items()]
+    columns: list[Column | None] = [Column(name, is_number=True) for name in features.numbers]
     columns += [Column(f"{name} is missing") for name, scaling in features.numbers.items() if scaling.has_gaps]
     columns += [Column(f"{name} = {word}") for name, words in features.categories.items() for word in words]
-    return [*columns, *map(Column, [*features.sparse, *features.listed])] or [None]
+    columns += [Column(name, is_number=True) for name in (*features.sparse, *features.listed)]
+    return columns or [None]
 
 
 def columns_of_types(schema: Schema) -> list[Column | None]:
@@ -48,6 +50,8 @@ class Inputs:
     columns: Sequence[Column | None]
     owners: Mapping[str, np.ndarray]
     """Its rows, by `FeatureReason.of`."""
+    as_read: Mapping[str, Row]
+    """Likewise, for those owners that are a single row."""
 
     def without(self, rows: np.ndarray, column: int) -> Any:
         """Zero is a number's training mean, no category, and an absent word."""
@@ -95,10 +99,9 @@ def feature_reasons(
             sums, held = np.abs(weight[rows].sum(axis=0)), np.unique(weight[rows].indices)
             listed += [(-sums[at], index, owner, at, column) for at in held if (column := one.columns[at])]
     for _, index, owner, at, column in sorted(listed, key=lambda entry: entry[0])[:count]:
-        one, value = inputs[index], None
+        one = inputs[index]
         rows = one.owners[owner]
-        if column.scaling and owner != "neighbours":
-            value = column.scaling.mean + column.scaling.deviation * float(one.matrix[rows[0], at])
+        value = one.as_read[owner].value(column.name) if column.is_number and owner in one.as_read else None
         matrices = [one.without(rows, at) if other is one else other.matrix for other in inputs]
         yield FeatureReason(feature=column.name, of=owner, value=value, effect=effect(*matrices))
 

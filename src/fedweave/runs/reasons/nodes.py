@@ -22,6 +22,7 @@ from fedweave.protocols.horizontal.subgraph import Subgraph
 from fedweave.protocols.horizontal.workbench import Workbench
 from fedweave.runs.reasons import base
 from fedweave.runs.reasons.base import Inputs, Reasons
+from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason
 from fedweave.store.model import StoredModel
 from fedweave.tasks.classification import Classification
@@ -88,6 +89,7 @@ def node_reasons(
     """Of the score in `column`, by default the largest."""
     if isinstance(method, NetworkMethod):
         data = method.whole(present(data), recipe.schema)
+    as_read = {"node": Row(data.columns, row)}
     subgraph, layers = method.workbench(link, recipe, data, with_borders=False).subgraph, recipe.model.layers
     if (reach := _reach(recipe)) is not None:
         near = np.flatnonzero(base.distances(_heard(subgraph), [row], reach) <= reach)
@@ -111,7 +113,7 @@ def node_reasons(
 
     owners = {"node": np.array([row]), "neighbours": np.delete(np.arange(len(subgraph.ids)), row)}
     columns = [*base.columns_of(recipe.schema.features), *base.columns_of_types(recipe.schema)]
-    inputs = [Inputs(subgraph.x, columns, owners)]
+    inputs = [Inputs(subgraph.x, columns, owners, as_read)]
     weights = base.saliency(inputs, output, recipe.dtype)
     features = base.feature_reasons(inputs, weights, lambda x: effect(replace(subgraph, x=x)), count)
 

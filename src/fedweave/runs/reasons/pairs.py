@@ -9,15 +9,19 @@ from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.data.cells import ID_JOINER
+from fedweave.data.columns import Columns
+from fedweave.data.derived import derive
+from fedweave.data.node_types import part_name
 from fedweave.data.pair_rows import SUMMARY
 from fedweave.data.pair_views import View
 from fedweave.data.party import PartyData
 from fedweave.nn import SparseMatrix
 from fedweave.nn.features import Features
-from fedweave.protocols.horizontal.pairs import PairMethod, Scene, recall
+from fedweave.protocols.horizontal.pairs import PairBench, PairMethod, Scene, recall
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.runs.reasons import base
 from fedweave.runs.reasons.base import Column, Inputs, Reasons
+from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason
 from fedweave.store.model import StoredModel
 from fedweave.tasks.classification import Classification
@@ -27,18 +31,46 @@ def _matrix(features: Features) -> Any:
     return features.numpy() if isinstance(features, Tensor) else features.to_scipy()
 
 
-def _inputs(recipe: Recipe, scene: Scene, *, links: bool) -> list[Inputs]:
+def _node_as_read(bench: PairBench, node: int) -> Row:
+    nodes = bench.pairs.nodes
+    kind = nodes.kind.names[nodes.kind.codes[node]].as_py()
+    return Row(bench.data.parts[part_name(kind)].columns, nodes.place[node])
+
+
+def _derived(bench: PairBench, scene: Scene) -> Columns:
+    """From the edges that the scene's row is scored from, for all the party's nodes."""
+    pairs = bench.pairs
+    rows = scene.view.edges
+    numbers = {name: values[rows] for name, values in pairs.numbers.items()}
+    count = len(pairs.nodes)
+    return Columns(count, derive(pairs.ends.take(rows), numbers, count, directed=pairs.directed))
+
+
+def _inputs(bench: PairBench, scene: Scene) -> list[Inputs]:
     """The nodes' features, those derived from their edges, and a classified edge's own."""
-    schema, (source, target) = recipe.schema, scene.sides.numpy()
+    schema = bench.recipe.schema
+    (row,) = scene.view.rows
+    source, target = scene.sides.numpy()
     owners = {
         "source": source,
         "target": target,
         "neighbours": np.setdiff1d(np.arange(len(scene.nodes)), [source, target]),
     }
-    derived: list[Column | None] = [None, *(base.columns_of(schema.parts[SUMMARY]) if SUMMARY in schema.parts else ())]
-    blocks = [(scene.x, base.columns_of_types(schema), owners), (scene.counts, derived, owners)]
-    blocks += [] if links else [(scene.extra, base.columns_of(schema.features), {"edge": np.array([0])})]
-    return [Inputs(_matrix(one), [*named, *[None] * (one.shape[1] - len(named))], rows) for one, named, rows in blocks]
+    ends = dict(zip(("source", "target"), bench.sides[:, row], strict=True))
+    nodes = {end: _node_as_read(bench, node) for end, node in ends.items() if not bench.pairs.nodes.far[node]}
+    derived = _derived(bench, scene)
+    counted: list[Column | None] = [None, *(base.columns_of(schema.parts[SUMMARY]) if SUMMARY in schema.parts else ())]
+    blocks = [
+        (scene.x, base.columns_of_types(schema), owners, nodes),
+        (scene.counts, counted, owners, {end: Row(derived, node) for end, node in ends.items()}),
+    ]
+    if not bench.links:
+        own = {"edge": Row(bench.data.columns, row)}
+        blocks.append((scene.extra, base.columns_of(schema.features), {"edge": np.array([0])}, own))
+    return [
+        Inputs(_matrix(one), [*named, *[None] * (one.shape[1] - len(named))], rows, as_read)
+        for one, named, rows, as_read in blocks
+    ]
 
 
 def pair_reasons(
@@ -77,7 +109,7 @@ def pair_reasons(
     def effect(one: Scene) -> float:
         return float(scores[chosen] - scored(one)[chosen])
 
-    inputs = _inputs(recipe, scene, links=bench.links)
+    inputs = _inputs(bench, scene)
     weights = base.saliency(inputs, output, recipe.dtype)
     features = base.feature_reasons(inputs, weights, lambda *all_: effect(showing(*map(bench.features, all_))), count)
 
