@@ -79,8 +79,8 @@ def node_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> 
     has_edges = model.knn or any(party.edges is not None or is_data(party.nodes) for party in job.parties.values())
     own_weight = model.name == "sage" or not words or rows_per_output >= _MANY_LABELS
     rate, decay = (0.005, 5e-3) if model.name == "nodeformer" else (0.01, 5e-4)
-    # A squared error has no bound on its gradient, and plain steps that suit classes make it diverge.
-    plain_rate = 0.05 if job.task == "node-regression" else 0.5
+    # A squared error or a sum over neighbours has no bound, and plain steps that suit the others make it diverge.
+    plain_rate = 0.05 if job.task == "node-regression" or model.name == "gin" else 0.5
     return {
         "model.dropout": dropout,
         # Dropping a few of many words regularises; dropping some of a few measurements destroys them.

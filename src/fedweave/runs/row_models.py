@@ -54,9 +54,10 @@ def row_defaults(job: Job, train_rows: int) -> dict[str, Any]:
         rate = (0.1 if linear else 0.01) if light else 0.003
         return keys | {"training.batch_size": size, "training.learning_rate": rate if adam else 0.5 if light else 0.1}
     sparse = form == "text" and linear
+    plain_rate = 0.03 if form == "images" and training.strategy == "scaffold" else 0.1
     keys |= {
         "training.batch_size": 32,
-        "training.learning_rate": (0.02 if sparse else 0.002) if adam else 2.0 if sparse else 0.1,
+        "training.learning_rate": (0.02 if sparse else 0.002) if adam else 2.0 if sparse else plain_rate,
     }
     if training.local_steps is None:
         share = share_in_a_round(job)

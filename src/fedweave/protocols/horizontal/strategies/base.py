@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
 
 from fedweave.job import Training
 from fedweave.protocols.horizontal.weights import Weights
@@ -70,12 +71,15 @@ class LocalWork:
         """Set the gradients to those of the mean loss on the next batch; with `pooled`, times `share`."""
         self.losses.append(self._backward(1.0 if pooled else 1 / self.share if self.share else 0.0))
 
-    def descend(self, correction: Callable[[int, Tensor], Tensor] | None = None) -> np.ndarray:
+    def descend(
+        self, correction: Callable[[int, Tensor], Tensor] | None = None, *, clip: float | None = None
+    ) -> np.ndarray:
         """Take the local steps with a new optimiser, and return how far the shared parameters moved.
 
         Args:
             correction: given a parameter's position in `weights.trainable` and its value, a term that is
                 added to its gradient before each step.
+            clip: the greatest length of the corrected gradient.
         """
         optimiser = local_optimiser(self.weights, self._training)
         for _ in range(self.steps):
@@ -84,6 +88,8 @@ class LocalWork:
                 assert correction is not None
                 term = correction(position, parameter.detach())
                 parameter.grad = term if parameter.grad is None else parameter.grad + term
+            if clip:
+                clip_grad_norm_(self.weights.trainable, clip)
             optimiser.step(self.learning_rate)
         return self.weights.parameters() - self.start
 

@@ -9,6 +9,9 @@ import numpy as np
 from fedweave.protocols.horizontal.strategies.base import Arrays, LocalWork
 from fedweave.protocols.horizontal.strategies.fedavg import FedAvg
 
+_LONGEST_STEP = 0.25
+"""Plain steps grow with the gradient, which has no bound where a model sums over neighbours or a loss is squared."""
+
 
 class Scaffold(FedAvg):
     resumable = False
@@ -21,7 +24,7 @@ class Scaffold(FedAvg):
     def update(self, work: LocalWork) -> np.ndarray:
         control = work.received["control"]
         drift = work.weights.shaped(control - self._control)
-        moved = work.descend(lambda position, _: drift[position])
+        moved = work.descend(lambda position, _: drift[position], clip=_LONGEST_STEP / work.learning_rate)
         change = -control - moved / (max(work.steps, 1) * work.learning_rate)
         self._earlier, self._control = self._control, self._control + change
         return np.concatenate([moved, change])
