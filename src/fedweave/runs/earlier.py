@@ -7,10 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from fedweave.data.party import PartyData
+from fedweave.data.positive import other_positive
 from fedweave.data.splits import NONE
 from fedweave.errors import InputError
 from fedweave.job import Job
 from fedweave.job.sections import MODEL_NAMES
+from fedweave.job.unread import unread_keys
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
 from fedweave.store.predictions import predictions_path, stored_split
 
@@ -66,9 +68,13 @@ def continuing(job: Job, model: StoredModel) -> Job:
         problems.append("--from: under privacy.epsilon, fedssl has a classifier of another form; train afresh")
     for effect in (effect for effect in job.effects if effect.hides_model):
         problems.append(f"--from: under {effect.setting} the coordinator may not see the earlier model; train afresh")
+    problems += other_positive(job.party(next(iter(job.parties))).positive, model.schema.labels.classes or ())
     if problems:
         raise InputError(problems)
-    return Job(**job.as_dict() | {"model": trained["model"] | job.model.given()})
+    continued = Job(**job.as_dict() | {"model": trained["model"] | job.model.given()})
+    if unread := list(unread_keys(continued, job)):
+        raise InputError(unread)
+    return continued
 
 
 def missing_features(data: PartyData, model: StoredModel) -> list[str]:

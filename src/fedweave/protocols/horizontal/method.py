@@ -12,7 +12,9 @@ from torch import Tensor
 from fedweave.comm.link import Link
 from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
+from fedweave.data.positive import unknown_positive
 from fedweave.data.schema import Schema
+from fedweave.errors import RefusalError
 from fedweave.job import Job
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.stages import coordinate, curve
@@ -83,7 +85,12 @@ class Method(ABC):
 
     def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
         keys = job.party(next(iter(summaries)))
-        return merge(summaries, keys.label, keys.positive)
+        layout = merge(summaries, keys.label, keys.positive)
+        if problems := list(unknown_positive(job, keys, layout.classes or ())):
+            raise RefusalError(problems)
+        if job.report.alert_budget and layout.classes and len(layout.classes[0]) > 2:
+            raise RefusalError("report.alert_budget: needs two classes, and the label has more; remove the key")
+        return layout
 
     def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
         start = previous.all_weights if previous else None
