@@ -19,6 +19,12 @@ from fedweave.names import ByName
 
 ColumnKind = Literal["number", "category", "empty"]
 
+LISTED = ""
+"""Stands among the names of columns for the values of the long `features` table."""
+
+WIDE = 64
+"""A table is wide and sparse if this many of its columns are at least nine tenths zero."""
+
 _DRESSED_NUMBER = r"^[(+-]?\s?[$€£¥]?\s?[+-]?\d[\d.,'\s\x{a0}\x{202f}]*[%$€£¥]?[)-]?$"
 _REMEDY = ", list a word for gaps under data.missing, or list the column under data.categorical or data.ignore"
 

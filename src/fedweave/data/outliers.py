@@ -5,7 +5,7 @@ can move it far. The multiple grows with the weight of the tail, so that amounts
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +21,9 @@ ABSURD_LABEL, ABSURD_INPUT = 5, 500
 _LOWEST_BIN = -80
 _BINS = 284
 """Bin i ends at 2 ** ((i + _LOWEST_BIN) / 2), so the bins span distances from 1e-12 to over 2e30."""
+
+_ROUNDING = 1e-13
+"""A deviation under this share of the mean is none."""
 
 _CHASM = 20
 _BEYOND_CHASM = 0.02
@@ -55,26 +58,29 @@ class Spread:
 
 
 def _histogram(distances: np.ndarray) -> np.ndarray:
-    """Counts by factors of the square root of two, without gaps and zeros."""
+    """Counts by factors of the square root of two, without gaps; and last, the count of zeros."""
     squares = np.square(distances, dtype=np.float64)
     exponents = np.frexp(squares[squares > 0])[1]
-    return np.bincount((exponents - _LOWEST_BIN).clip(0, _BINS - 1), minlength=_BINS)
+    counts = np.bincount((exponents - _LOWEST_BIN).clip(0, _BINS - 1), minlength=_BINS)
+    return np.append(counts, np.count_nonzero(squares == 0))
 
 
-def _before_chasm(counts: np.ndarray) -> np.ndarray:
-    """Without a small group that lies far beyond all others, such as a code for "unknown"."""
+def _before_chasm(histogram: np.ndarray) -> np.ndarray:
+    """The counts without zeros, and without a small group far beyond all others, such as a code for "unknown"."""
+    counts = histogram[:-1]
+    most = min(_BEYOND_CHASM * histogram.sum(), counts.sum() / 2)
     occupied = np.flatnonzero(counts)
     for last in occupied[:-1][np.diff(occupied) > _CHASM]:
-        if counts[last + 1 :].sum() <= _BEYOND_CHASM * counts.sum():
+        if counts[last + 1 :].sum() <= most:
             return counts[: last + 1]
     return counts
 
 
-def _reach(counts: np.ndarray, narrowest: float = _NARROWEST) -> float:
+def _reach(histogram: np.ndarray, narrowest: float = _NARROWEST) -> float:
     """The distance from the centre to the fences."""
+    counts = _before_chasm(histogram)
     if not counts.any():
         return np.inf
-    counts = _before_chasm(counts)
     from_inside = np.cumsum(counts)
     rows = int(from_inside[-1])
     median = (rows + 1) // 2
@@ -95,7 +101,7 @@ def _summed(rows: Sequence[np.ndarray], total: Total) -> np.ndarray:
 
 def pooled_fences(values: np.ndarray, total: Total) -> Fences:
     """Around zero, for the non-zero cells of many sparse columns together. Each alone has too few."""
-    reach = _reach(total(_histogram(values)), _SHORT)
+    reach = _reach(total(_histogram(values[values != 0])), _SHORT)
     return Fences(-reach, reach)
 
 
@@ -104,21 +110,41 @@ def _moments(values: np.ndarray, centre: float) -> np.ndarray:
     return np.array([len(values), offsets.sum(), np.square(offsets).sum()])
 
 
-def _spread(moments: np.ndarray, centre: float, fences: Fences) -> Spread:
-    count, offsets, squares = moments
-    shift = offsets / max(count, 1)
-    variance = squares / max(count, 1) - shift**2
-    mean = float(centre + shift)
-    is_constant = variance <= 1e-12 * shift**2 or variance <= (1e-13 * mean) ** 2
-    return Spread(mean, 0.0 if is_constant else float(np.sqrt(variance)), fences)
+def _spreads_within(
+    column: Callable[[int], np.ndarray], fences: Sequence[Fences], centres: Sequence[float], total: Total
+) -> list[Spread]:
+    """A deviation is exact only around a centre near the mean: from raw squares it drowns in the rounding."""
+    own = [_moments(one.within(column(index)), centres[index]) for index, one in enumerate(fences)]
+    found = []
+    for (count, offsets, squares), centre, one in zip(_summed(own, total), centres, fences, strict=True):
+        shift = offsets / max(count, 1)
+        mean = float(centre + shift)
+        deviation = float(np.sqrt(max(squares / max(count, 1) - shift**2, 0)))
+        found.append(Spread(mean, deviation if deviation > _ROUNDING * abs(mean) else 0.0, one))
+    return found
+
+
+def _narrowed(column: Callable[[int], np.ndarray], rough: Sequence[Spread], total: Total) -> list[Spread]:
+    """With fences around the mean for the columns that lie away from zero, as years do."""
+    own = [_histogram(one.fences.within(column(index)) - one.mean) for index, one in enumerate(rough)]
+    fences = []
+    for one, histogram in zip(rough, _summed(own, total), strict=True):
+        reach = _reach(histogram)
+        if reach < _NARROWEST * abs(one.mean):
+            fences.append(Fences(max(one.fences.low, one.mean - reach), min(one.fences.high, one.mean + reach)))
+        else:
+            fences.append(one.fences)
+    return _spreads_within(column, fences, [one.mean for one in rough], total)
+
+
+def _has_moved(before: Spread, after: Spread) -> bool:
+    return abs(after.mean - before.mean) > max(after.deviation, _ROUNDING * abs(after.mean))
 
 
 def spreads(column: Callable[[int], np.ndarray], count: int, total: Total) -> list[Spread]:
-    """Of `count` columns, in four sums. Every role gets the same, as if all rows were in one place.
+    """Of `count` columns, mostly in four sums. Every role gets the same, as if all rows were in one place.
 
-    Outliers are sought twice: by their size, which needs no centre, and then by their distance from the mean of the
-    rest, which finds a 0 among years. The deviation comes from that mean too, since from raw squares it would drown
-    in the rounding of a large one.
+    Outliers are sought by their size, which needs no centre, and then by their distance from the mean of the rest.
 
     Args:
         column: gives the own values of a column, with NaN for a gap.
@@ -127,28 +153,16 @@ def spreads(column: Callable[[int], np.ndarray], count: int, total: Total) -> li
         return []
     sizes = _summed([_histogram(column(index)) for index in range(count)], total)
     wide = [Fences(-reach, reach) for reach in map(_reach, sizes)]
+    rough = _spreads_within(column, wide, [0.0] * count, total)
+    found = _narrowed(column, rough, total)
+    if not any(map(_has_moved, rough, found)):
+        return [one if one.deviation else replace(one, fences=fences) for one, fences in zip(found, wide, strict=True)]
 
-    def usual(index: int) -> np.ndarray:
-        return wide[index].within(column(index))
-
-    rows, sums, _ = _summed([_moments(usual(index), 0) for index in range(count)], total).T
-    centres = sums / np.maximum(rows, 1)
-    distances = _summed([_histogram(usual(index) - centres[index]) for index in range(count)], total)
-    narrow = [
-        Fences(max(fences.low, float(centre - reach)), min(fences.high, float(centre + reach)))
-        for fences, centre, reach in zip(wide, centres, map(_reach, distances), strict=True)
-    ]
-
-    def both_moments(index: int) -> np.ndarray:
-        values = usual(index)
-        return np.append(_moments(narrow[index].within(values), centres[index]), _moments(values, centres[index]))
-
-    found = []
-    for index, moments in enumerate(_summed([both_moments(index) for index in range(count)], total)):
-        spread = _spread(moments[:3], centres[index], narrow[index])
-        # The few ones of a rare flag are far from its mean, and are all that it has to say.
-        found.append(spread if spread.deviation else _spread(moments[3:], centres[index], wide[index]))
-    return found
+    # Outliers had drawn a mean away from all other values.
+    found = _narrowed(column, found, total)
+    # The few zeros of a flag that is nearly always set are far from its mean, and are all that it has to say.
+    whole = _spreads_within(column, wide, [one.mean for one in rough], total)
+    return [one if one.deviation else other for one, other in zip(found, whole, strict=True)]
 
 
 def _is_plain(values: np.ndarray) -> bool:

@@ -9,12 +9,15 @@ from pydantic import BaseModel
 
 from fedweave.data import cells
 from fedweave.data.cells import Words
-from fedweave.data.columns import Columns
+from fedweave.data.columns import LISTED, Columns
 from fedweave.data.labels import Label, class_key
+from fedweave.data.outliers import ABSURD_INPUT, Fences
 from fedweave.data.party import Known
 
 _BLOCK = 16
 """Columns that are written to the feature matrix together, which is far kinder to the cache than one."""
+_OUTLIER = 3
+"""The deviations from the mean at which a model takes an outlier to lie."""
 
 
 class Scaling(BaseModel, frozen=True):
@@ -22,6 +25,24 @@ class Scaling(BaseModel, frozen=True):
     deviation: float
     """Zero for a column that is constant in the training rows."""
     has_gaps: bool = False
+    low: float | None = None
+    high: float | None = None
+    """A value beyond these is an outlier."""
+
+    @property
+    def fences(self) -> Fences:
+        return Fences() if self.low is None or self.high is None else Fences(self.low, self.high)
+
+    def standardise(self, values: np.ndarray) -> None:
+        """In place. An outlier keeps only its side of the mean; an absurd one, like a gap, becomes the mean."""
+        outliers = np.flatnonzero(self.fences.outside(values))
+        absurd = outliers[self.fences.outside(values[outliers], ABSURD_INPUT)]
+        gaps = np.isnan(values)
+        values -= self.mean
+        values *= 1 / self.deviation if self.deviation else 0
+        values[outliers] = _OUTLIER * np.sign(values[outliers])
+        values[absurd] = 0
+        values[gaps] = 0
 
 
 class LabelSchema(BaseModel, frozen=True):
@@ -60,6 +81,15 @@ class FeatureSchema(BaseModel, frozen=True):
     """Mostly zero columns of a wide table, each with the size of its usual non-zero value."""
     listed: dict[str, float]
     """The same for the long table. Each row of `sparse` and `listed` is divided by its sum."""
+    sparse_reach: float | None = None
+    """A value of `sparse` or `listed` that is larger in size is an outlier, and counts as a usual one."""
+
+    @property
+    def fences(self) -> dict[str, Fences]:
+        """By column."""
+        pooled = Fences(-self.sparse_reach, self.sparse_reach) if self.sparse_reach else Fences()
+        dense = {name: scaling.fences for name, scaling in self.numbers.items()}
+        return dense | dict.fromkeys([*self.sparse, LISTED], pooled)
 
     @property
     def kinds(self) -> dict[str, str]:
@@ -110,13 +140,11 @@ class FeatureSchema(BaseModel, frozen=True):
         for start in range(0, len(names), _BLOCK):
             block = np.stack([columns.numbers[name].dense(columns.count) for name in names[start : start + _BLOCK]])
             for name, values in zip(names[start:], block, strict=False):
-                scaling, gaps = self.numbers[name], np.isnan(values)
+                scaling = self.numbers[name]
                 if scaling.has_gaps:
-                    matrix[:, flag] = gaps
+                    matrix[:, flag] = np.isnan(values)
                     flag += 1
-                values -= scaling.mean
-                values *= 1 / scaling.deviation if scaling.deviation else 0
-                values[gaps] = 0
+                scaling.standardise(values)
             matrix[:, start : start + len(block)] = block.T
         return matrix
 
@@ -140,7 +168,9 @@ class FeatureSchema(BaseModel, frozen=True):
             blocks.append(columns.listed.select(list(self.listed)))
         matrix = scipy.sparse.hstack(blocks, "csr", float)
         matrix.eliminate_zeros()
+        outliers = np.abs(matrix.data) > (self.sparse_reach or np.inf)
         matrix.data /= np.array([*self.sparse.values(), *self.listed.values()])[matrix.indices]
+        matrix.data[outliers] = np.sign(matrix.data[outliers])
         matrix.data /= np.repeat(abs(matrix).sum(axis=1), np.diff(matrix.indptr))
         return matrix
 
@@ -150,8 +180,11 @@ class Schema(BaseModel, frozen=True):
     labels: LabelSchema
     parts: dict[str, FeatureSchema] = {}
     facts: dict[str, Any] = {}
+    bounded: bool = False
+    """Whether outliers among edge weights, edge columns and ratings are bounded as they are read."""
 
     @property
     def known(self) -> Known:
         parts = {name: part.kinds for name, part in self.parts.items()}
-        return Known(kinds=self.features.kinds, parts=parts, facts=self.facts)
+        fences = {name: part.fences for name, part in self.parts.items()} | {None: self.features.fences}
+        return Known(kinds=self.features.kinds, parts=parts, facts=self.facts, bounded=self.bounded, fences=fences)

@@ -1,24 +1,21 @@
 """Column statistics of training rows, as sums that parties can add up, and the schema they give."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import chain
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from fedweave.data.columns import Columns, Numbers
+from fedweave.data.columns import WIDE, Columns, Numbers
 from fedweave.data.labels import Label, class_key, class_value, no_label
 from fedweave.data.layout import Layout
+from fedweave.data.outliers import Spread, Total, pooled_fences, spreads
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN
 
-Total = Callable[[np.ndarray], np.ndarray]
-"""Adds an array up over the parties."""
-
-_WIDE = 64
-"""A table is wide and sparse if this many of its columns are at least nine tenths zero."""
+_DECLARED_REACH = 5
+"""A value is an outlier if it lies this many widths of its declared range from the middle of that."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,15 @@ class Declared:
 
 
 def _from_bounds(bounds: Sequence[float]) -> Scaling:
-    return Scaling(mean=(bounds[0] + bounds[1]) / 2, deviation=(bounds[1] - bounds[0]) / 4)
+    middle = (bounds[0] + bounds[1]) / 2
+    width = bounds[1] - bounds[0]
+    reach = _DECLARED_REACH * width
+    return Scaling(mean=middle, deviation=width / 4, low=middle - reach, high=middle + reach)
+
+
+def _scaling(spread: Spread, *, has_gaps: bool) -> Scaling:
+    fences = asdict(spread.fences) if np.isfinite(spread.fences.high) else {}
+    return Scaling(mean=spread.mean, deviation=spread.deviation, has_gaps=has_gaps, **fences)
 
 
 @dataclass(frozen=True)
@@ -63,22 +68,44 @@ class TrainingRows:
         return cls(Columns(0, numbers), labels, np.zeros(0, bool))
 
 
-def _moments(values: np.ndarray) -> tuple[float, ...]:
-    """Gaps, non-zero values, their sum, and the sum of their squares."""
-    known = values[~np.isnan(values)]
-    return len(values) - len(known), int(np.count_nonzero(known)), known.sum(), np.square(known).sum()
+def _counts(values: np.ndarray) -> list[int]:
+    """Gaps, non-zero values, and ones."""
+    gaps = np.count_nonzero(np.isnan(values))
+    return [gaps, np.count_nonzero(values) - gaps, np.count_nonzero(values == 1)]
 
 
-def _sparse_columns(moments: np.ndarray, rows: int) -> np.ndarray:
+def _sparse_columns(counts: np.ndarray, rows: int) -> np.ndarray:
     """In a wide sparse table: the columns that are at least half zero, or 0 and 1 alone."""
-    gaps, nonzero, sums, squares = moments.T
-    if np.count_nonzero(gaps + nonzero <= 0.1 * rows) < _WIDE:
-        return np.zeros(len(moments), bool)
-    return (gaps + nonzero <= 0.5 * rows) | ((gaps == 0) & (sums == nonzero) & (squares == nonzero))
+    gaps, nonzero, ones = counts.T
+    if np.count_nonzero(gaps + nonzero <= 0.1 * rows) < WIDE:
+        return np.zeros(len(counts), bool)
+    return (gaps + nonzero <= 0.5 * rows) | ((gaps == 0) & (ones == nonzero))
 
 
-def _usual_size(nonzero: np.ndarray, squares: np.ndarray) -> list[float]:
-    return np.sqrt(np.where(squares > 0, squares / np.maximum(nonzero, 1), 1)).tolist()
+def _usual_sizes(own_rows: TrainingRows, sparse: list[str], listed: list[str], total: Total) -> dict[str, Any]:
+    """The fields of a `FeatureSchema` for sparse columns: the root mean square of each one's non-zero values."""
+    if not sparse and not listed:
+        return {"sparse": {}, "listed": {}}
+    columns = own_rows.columns
+    stored = [columns.numbers[name].stored(own_rows.mask) for name in sparse]
+    values = np.concatenate([np.zeros(0), *stored])
+    places = np.repeat(np.arange(len(sparse)), [len(one) for one in stored])
+    if columns.listed and listed:
+        matrix = columns.listed.select(listed)[own_rows.mask].tocoo()
+        values = np.append(values, matrix.data)
+        places = np.append(places, len(sparse) + matrix.col)
+
+    reach = pooled_fences(values, total).high
+    usual = (values != 0) & (np.abs(values) <= reach)
+    width = len(sparse) + len(listed)
+    own = [np.bincount(places[usual], minlength=width), np.bincount(places[usual], np.square(values[usual]), width)]
+    nonzero, squares = total(np.array(own, float)).reshape(2, width)
+    sizes = np.sqrt(np.where(squares > 0, squares / np.maximum(nonzero, 1), 1)).tolist()
+    return {
+        "sparse": dict(zip(sparse, sizes[: len(sparse)], strict=True)),
+        "listed": dict(zip(listed, sizes[len(sparse) :], strict=True)),
+        "sparse_reach": reach if np.isfinite(reach) else None,
+    }
 
 
 def _positive_last(names: list[str], counts: np.ndarray, positive: str | None) -> slice:
@@ -109,40 +136,29 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: 
     Args:
         of_labels: adds up the class counts, if fewer parties have those than have rows.
     """
-    train, columns = own_rows.mask, own_rows.columns
+    train = own_rows.mask
+    columns = own_rows.columns
     rows = sum(sizes.train + sizes.unlabelled for sizes in layout.sizes.values())
     targets = [label[train] for label in own_rows.labels if isinstance(label, np.ndarray)]
 
-    own = [_moments(columns.numbers[name].stored(train)) for name in layout.numbers] + list(map(_moments, targets))
-    own_listed = np.zeros((len(layout.listed), 2))
-    if columns.listed and layout.listed:
-        matrix = columns.listed.select(layout.listed)[train]
-        own_listed = np.stack([(matrix != 0).sum(axis=0), matrix.power(2).sum(axis=0)], axis=1)
-    totals = total(np.concatenate([np.ravel(own), own_listed.ravel()]))
-    moments, listed = totals[: 4 * len(own)].reshape(-1, 4), totals[4 * len(own) :].reshape(-1, 2)
-
-    # Deviations take a second pass: from raw squares they would drown in the rounding of a large mean.
-    sparse = _sparse_columns(moments[: len(layout.numbers)], rows)
+    own = [_counts(columns.numbers[name].stored(train)) for name in layout.numbers] + list(map(_counts, targets))
+    counts = total(np.array(own, np.int64)).reshape(-1, 3)
+    sparse = _sparse_columns(counts[: len(layout.numbers)], rows)
     dense_names = [name for name, is_sparse in zip(layout.numbers, sparse, strict=True) if not is_sparse]
-    gaps, _, sums, _ = moments[np.append(~sparse, np.ones(len(targets), bool))].T
-    known = np.maximum(rows - gaps, 1)
-    means = sums / known
-    values = chain((columns.numbers[name].dense(columns.count)[train] for name in dense_names), targets)
-    squares = total(np.array([np.nansum(np.square(column - mean)) for column, mean in zip(values, means, strict=True)]))
-    deviations = np.sqrt(squares / known)
-    deviations[deviations <= 1e-13 * np.abs(means)] = 0
-    scalings = [
-        Scaling(mean=mean, deviation=deviation, has_gaps=0 < gap < rows)
-        for mean, deviation, gap in zip(means.tolist(), deviations.tolist(), gaps.tolist(), strict=True)
-    ]
-
     sparse_names = [name for name, is_sparse in zip(layout.numbers, sparse, strict=True) if is_sparse]
-    _, nonzero, _, sparse_squares = moments[: len(layout.numbers)][sparse].T
+
+    def dense_column(index: int) -> np.ndarray:
+        if index < len(dense_names):
+            return columns.numbers[dense_names[index]].dense(columns.count)[train]
+        return targets[index - len(dense_names)]
+
+    gaps = counts[np.append(~sparse, np.ones(len(targets), bool)), 0].tolist()
+    found = zip(spreads(dense_column, len(gaps), total), gaps, strict=True)
+    scalings = [_scaling(spread, has_gaps=0 < gap < rows) for spread, gap in found]
     features = FeatureSchema(
         numbers=dict(zip(dense_names, scalings, strict=False)),
         categories=layout.categories,
-        sparse=dict(zip(sparse_names, _usual_size(nonzero, sparse_squares), strict=True)),
-        listed=dict(zip(layout.listed, _usual_size(*listed.T), strict=True)),
+        **_usual_sizes(own_rows, sparse_names, layout.listed, total),
     )
     if layout.classes is None:
         return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
@@ -192,4 +208,4 @@ def agree_schema(
         rows = TrainingRows(part.columns, [], part.train) if part else TrainingRows.none(one)
         total = total_among(one.trainers) if one.numbers or one.listed else np.asarray
         parts[name] = _fit_undeclared(rows, one, total, declared).features
-    return schema.model_copy(update={"parts": parts, "facts": layout.facts})
+    return schema.model_copy(update={"parts": parts, "facts": layout.facts, "bounded": True})

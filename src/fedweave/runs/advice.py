@@ -7,13 +7,15 @@ import numpy as np
 
 from fedweave.data import cells
 from fedweave.data.cells import Words
+from fedweave.data.joining import common
 from fedweave.data.labels import class_key
 from fedweave.data.layout import Layout, Summary, is_identifier
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
-from fedweave.data.splits import TEST, looks_like_split
+from fedweave.data.splits import TEST, TRAIN, VAL, looks_like_split
 from fedweave.job import Job
 from fedweave.names import some
+from fedweave.tasks.classification import can_choose
 
 TEACHES_NOTHING = "has no labelled training rows; it gets predictions, but teaches the model nothing"
 NO_VALIDATION = "there are no validation rows, so every round is run and the last one is kept"
@@ -103,6 +105,44 @@ def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[s
                 yield f"{source}: only test rows have the class {some(new)}, which the model can never predict"
     if not any(sizes.val for sizes in layout.sizes.values()):
         yield NO_VALIDATION
+
+
+def _lacking_classes(column: int, parties: list[PartyData], usable: list[np.ndarray]) -> Iterator[str]:
+    held: dict[int, dict[str, str]] = {TRAIN: {}, VAL: {}}
+    for data, rows in zip(parties, usable, strict=True):
+        if isinstance(label := data.labels[column], Words):
+            for split, classes in held.items():
+                names = label.names.filter(label.counts(data.rows(split) & rows) > 0).to_pylist()
+                classes |= {class_key(name): name for name in names}
+    lacking = sorted(name for key, name in held[TRAIN].items() if key not in held[VAL])
+    if not (lacking and held[VAL]):
+        return
+    labels = parties[0].keys.label
+    if len(labels) > 1:
+        instead = "the other labels choose the round, or the last one is kept if none can"
+    elif can_choose(len(held[TRAIN]), len(lacking)):
+        instead = "the round is chosen by the metric on the other classes"
+    else:
+        instead = "they cannot choose a round: every round is run and the last one is kept"
+    yield (
+        f"label {labels[column]!r}: the validation rows lack the class {some(lacking)}, so {instead}; "
+        "mark some of its rows as val"
+    )
+
+
+def about_validation(job: Job, parties: Mapping[str, PartyData]) -> Iterator[str]:
+    """Each label holder of a vertical job has a model of its own, which sees the common rows alone."""
+    holders = [data for data in parties.values() if data.labels]
+    if job.setting == "vertical":
+        providers = [data.content.keys for data in parties.values() if not data.labels]
+        for data in holders:
+            shared = cells.positions(data.content.keys, common([data.content.keys, *providers])) >= 0
+            for column in range(len(data.labels)):
+                yield from _lacking_classes(column, [data], [shared])
+    elif job.setting == "horizontal" and holders and job.privacy.labels != "own":
+        every_row = [np.ones(len(data.ids), bool) for data in holders]
+        for column in range(len(holders[0].labels)):
+            yield from _lacking_classes(column, holders, every_row)
 
 
 def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:

@@ -155,6 +155,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     problems.raise_errors()
 
     problems.warnings += family.advice(parties, summaries, layout)
+    problems.warnings += advice.about_validation(job, parties)
     problems.warnings += advice.about_privacy(job, matches)
     problems.warnings += [*leaks.about_test_rows(job, parties), *leaks.about_sums(job, layout)]
     counts = {name: family.counts(data) for name, data in parties.items()}

@@ -49,6 +49,8 @@ class Task(ABC):
     metric: str
     """The headline metric, which also picks the best round."""
     metric_names: tuple[str, ...]
+    has_classes = False
+    """If so, a loss on rows that lack a class favours a model that never predicts it, and may not choose a round."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -73,9 +75,16 @@ class Task(ABC):
     def columns(self, scores: np.ndarray, labels: Sequence[str]) -> dict[str, pa.Array | np.ndarray]:
         """The columns of `predictions.csv` after `split`, given the names of the label columns."""
 
-    def metrics(self, scores: np.ndarray, y: np.ndarray) -> Metrics:
+    def totals(self, scores: np.ndarray, y: np.ndarray) -> Totals:
         """Exact, for rows that are all in one place."""
-        return self.measure({name: tally.total() for name, tally in self.tallies(scores, y, exact=True).items()})
+        return {name: tally.total() for name, tally in self.tallies(scores, y, exact=True).items()}
+
+    def metrics(self, scores: np.ndarray, y: np.ndarray) -> Metrics:
+        return self.measure(self.totals(scores, y))
+
+    def validation_metric(self, totals: Totals) -> float | None:
+        """The headline metric, or None if these rows are not fit to choose a round."""
+        return self.measure(totals)[self.metric]
 
     def watch_alerts(self, budget: float | None) -> None:  # noqa: B027
         """Also measure at an alert budget, where that has a meaning."""

@@ -21,6 +21,8 @@ _ALERTS_BELOW = 0.2
 """Of two classes, one with less than this share of the training rows is measured at an alert budget unasked."""
 _USUAL_BUDGET, _SHOWN_BUDGETS = 0.05, (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SHOWN_CLASSES = 30
+_LACKING = 0.25
+"""Validation rows that lack this share of the classes do not choose the round."""
 
 
 def class_weights(counts: Sequence[int], rule: str) -> np.ndarray:
@@ -38,7 +40,14 @@ def class_weights(counts: Sequence[int], rule: str) -> np.ndarray:
     return weights / np.sum(weights * shares * present)
 
 
+def can_choose(classes: int, lacking: int) -> bool:
+    """Whether validation rows that lack some of the training rows' classes still stand for them all."""
+    return lacking < _LACKING * classes
+
+
 class _Classes(Task):
+    has_classes = True
+
     def __init__(self, labels: LabelSchema, training: Training) -> None:
         assert labels.classes is not None and labels.counts is not None
         self.classes = labels.classes
@@ -74,6 +83,14 @@ class _Classes(Task):
         """With several labels, each metric is the mean over those for which it is defined."""
         by_label = [self._label_metrics(totals, label) for label in range(len(totals["classes"]))]
         return {name: mean_of_defined(metrics[name] for metrics in by_label) for name in self.metric_names}
+
+    def validation_metric(self, totals: Totals) -> float | None:
+        trained = np.array(self.counts) > 0
+        validated = totals["classes"][:, 2, : trained.shape[1]] > 0
+        lacking = (trained & ~validated).sum(axis=1)
+        if not any(map(can_choose, trained.sum(axis=1), lacking)):
+            return None
+        return super().validation_metric(totals)
 
 
 class Classification(_Classes):

@@ -16,6 +16,7 @@ class SideBySide(Task):
     def __init__(self, tasks: Sequence[Task], metric: str) -> None:
         self.tasks, self.metric = tasks, metric
         self.width, self.label_count = sum(task.width for task in tasks), sum(task.label_count for task in tasks)
+        self.has_classes = all(task.has_classes for task in tasks)
         self.metric_names = tuple(dict.fromkeys([*(name for task in tasks for name in task.metric_names), metric]))
 
     def blocks(self) -> Iterator[tuple[Task, slice, slice]]:

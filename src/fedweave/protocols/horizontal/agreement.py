@@ -5,18 +5,21 @@ run that goes on from an earlier model keeps that model's schema, since its weig
 """
 
 from collections.abc import Collection
-from functools import partial
+from dataclasses import replace
 
 import numpy as np
 
 from fedweave.comm.disclosure import Kind, kind_of_sum
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
-from fedweave.crypto.rings import WIDE
+from fedweave.crypto.rings import WIDE, Ring64
+from fedweave.data.cells import show_id
 from fedweave.data.labels import class_key
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.outliers import ABSURD_LABEL
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.splits import NONE
 from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError
 from fedweave.job import COORDINATOR, Job, Privacy
@@ -31,6 +34,24 @@ _EARLIER_MODEL = "the earlier model"
 
 def statistics_sum(trainers: Collection[str], privacy: Privacy) -> SecureSum:
     return SecureSum("column statistics", trainers, WIDE, masked=privacy.secure_aggregation)
+
+
+def _sum_for(values: np.ndarray, trainers: Collection[str], privacy: Privacy) -> SecureSum:
+    """Counts fit a ring a sixth as wide."""
+    statistics = statistics_sum(trainers, privacy)
+    return replace(statistics, ring=Ring64(fraction_bits=0)) if values.dtype.kind == "i" else statistics
+
+
+def _refuse_absurd_labels(data: PartyData, schema: Schema) -> None:
+    """A party with few labels cannot tell an absurd one by its own."""
+    for name, label, scaling in zip(data.keys.label, data.labels, schema.labels.scalings or (), strict=False):
+        assert isinstance(label, np.ndarray)
+        absurd = np.flatnonzero(scaling.fences.outside(label, ABSURD_LABEL) & (data.split != NONE))
+        if len(absurd):
+            raise InputError(
+                f"{data.source}: the {name!r} of {show_id(data.ids, absurd[0])}, {label[absurd[0]]:g}, is far outside "
+                "the other labels of all parties; correct it, or leave the cell empty"
+            )
 
 
 def refuse_new_classes(layout: Layout, schema: Schema) -> None:
@@ -51,9 +72,14 @@ def agree_names(link: Link, job: Job, method: Method, data: PartyData) -> Layout
 def agree_statistics(link: Link, job: Job, layout: Layout, data: PartyData) -> Schema:
     if known := link.recv(COORDINATOR, _KNOWN):
         return Schema.model_validate(known)
-    return agree_schema(
-        data, layout, lambda trainers: partial(statistics_sum(trainers, job.privacy).total, link), declared(job)
+    schema = agree_schema(
+        data,
+        layout,
+        lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).total(link, values),
+        declared(job),
     )
+    _refuse_absurd_labels(data, schema)
+    return schema
 
 
 def agree_coordinator(
@@ -71,7 +97,7 @@ def agree_coordinator(
             party, statistics.kind_for(party) if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {}
         )
     return layout, known or agree_schema(
-        None, layout, lambda trainers: lambda _: statistics_sum(trainers, job.privacy).share(link), declared(job)
+        None, layout, lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).share(link), declared(job)
     )
 
 

@@ -10,7 +10,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE, Ring64
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.store.checkpoint import LoopState
-from fedweave.tasks.base import Metrics
+from fedweave.tasks.base import Metrics, Totals
 
 
 class Validation:
@@ -29,21 +29,30 @@ class Validation:
         tallies = self._task.tallies(scores, y, exact=False).values()
         return np.concatenate([[len(y), loss], *(tally.total().ravel() for tally in tallies)])
 
-    def metrics(self, total: np.ndarray) -> Metrics:
+    def _tables(self, total: np.ndarray) -> Totals:
         tables = np.split(total[2:], np.cumsum([*map(math.prod, self._shapes.values())])[:-1])
         shaped = zip(self._shapes.items(), tables, strict=True)
-        return self._task.measure({name: table.reshape(shape) for (name, shape), table in shaped})
+        return {name: table.reshape(shape) for (name, shape), table in shaped}
+
+    def metrics(self, total: np.ndarray) -> Metrics:
+        return self._task.measure(self._tables(total))
 
     def measure(self, total: np.ndarray) -> tuple[float | None, float]:
-        """The headline metric, if defined, and the mean loss."""
-        return self.metrics(total)[self._task.metric], float(total[1] / total[0])
+        """The headline metric, if it may choose a round, and the mean loss."""
+        return self._task.validation_metric(self._tables(total)), float(total[1] / total[0])
 
     def collect(self, link: Link) -> tuple[float | None, float]:
         return self.measure(self.sum.collect(link))
 
 
 def is_best(state: LoopState, recipe: Recipe, metric: float | None, loss: float) -> bool:
-    """Whether the current round is the best so far, by the metric and then the loss. Notes any improvement."""
+    """Whether the current round is the best so far, by the metric and then the loss. Notes any improvement.
+
+    If the validation rows lack classes, each round counts as the best, as it does where there are no such rows.
+    """
+    if metric is None and recipe.task.has_classes:
+        state.improved_in = state.round
+        return True
     rank = [0.0 if metric is None else recipe.task.sign * metric, -loss]
     if rank[0] > state.best[0] or loss < state.lowest_loss * (1 - 1e-4):
         state.improved_in, state.lowest_loss = state.round, min(loss, state.lowest_loss)

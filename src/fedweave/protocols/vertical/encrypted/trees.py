@@ -186,7 +186,7 @@ class Trees:
     def _judged(self, margins: np.ndarray, labels: Labels, rows: np.ndarray) -> tuple[float | None, float]:
         task, outputs = self._session.recipe.task, as_outputs(self._session.recipe, margins[:, rows])
         loss = task.loss(outputs, torch.from_numpy(labels.y[rows])).item() / len(rows)
-        return task.metrics(task.scores(outputs), labels.y[rows])[task.metric], loss
+        return task.validation_metric(task.totals(task.scores(outputs), labels.y[rows])), loss
 
     def _lead(self, labels: Labels) -> Curve:
         session, training = self._session, self._session.job.training
