@@ -1,5 +1,6 @@
 """`examples/extension`, built and installed as another package would be."""
 
+import json
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from federation.memory import predictions
 import fedweave
 from fedweave import testing
 from fedweave.extend import COORDINATOR, DisclosureError, FedAvg, Kind, Regression, SecureSum
+from fedweave.store.checksum import with_checksum
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "extension"
 CODE = [f"fedweave_example:{name}" for name in ("Gated", "Momentum", "UpperQuantile", "Relay")]
@@ -176,6 +178,7 @@ def test_a_model_folder_cannot_name_registered_code(installed, tmp_path):
     job = testing.made_up_job(tmp_path, "classification", training={"rounds": 1})
     fedweave.run(job, tmp_path / "run")
     for card in tmp_path.glob("run/parties/*/model/model.json"):
-        card.write_text(card.read_text().replace('"mlp"', '"gated"'))
+        keys = json.loads(card.read_text().replace('"mlp"', '"gated"'))
+        card.write_text(json.dumps(with_checksum(keys)))
     with pytest.raises(fedweave.InputError, match="name its function in the job too"):
         fedweave.predict(tmp_path / "run", job, tmp_path / "again")

@@ -124,11 +124,10 @@ def test_a_run_that_cannot_resume_is_not_told_to(federation):
     with pytest.raises(FedweaveError, match="b, which left the run") as caught:
         federation.train(job)
     assert "--resume" not in str(caught.value)
-    with pytest.raises(InputError, match="run is unfinished; add --overwrite"):
-        federation.train(job)
+    assert not list(federation.home.rglob("checkpoint.safetensors"))
     federation.kill(COORDINATOR, "model weights", after=3)
     with pytest.raises(FedweaveError, match=r"the coordinator left the run.*submit it again$"):
-        federation.train(job, overwrite=True)
+        federation.train(job)
 
 
 def test_the_sites_end_when_the_coordinator_dies_and_a_resumed_run_is_not_approved_again(federation):

@@ -17,6 +17,7 @@ from fedweave.privacy.accounting import noise_for
 from fedweave.protocols.horizontal.private import budget, gap, opening
 from fedweave.protocols.horizontal.spreading import SCORE_SUMS
 from fedweave.report.findings import verdict
+from fedweave.store.checksum import with_checksum
 
 
 def rows_job(parties=3, rounds=4, **tables):
@@ -238,7 +239,8 @@ def test_noisy_scores_are_drawn_once_and_sent_again_at_prediction(tmp_path, monk
     assert len(stored) == 60 and (set(stored.ravel()) == {0, 1} if task == "node-classification" else stored.std() > 2)
     for card in out.glob("parties/*/model/model.json"):  # Validation may have chosen not to spread.
         notes = json.loads(card.read_text())
-        card.write_text(json.dumps(notes | {"scores": notes["scores"] | {"method": "spread", "refit_scaling": None}}))
+        notes["scores"] |= {"method": "spread", "refit_scaling": None}
+        card.write_text(json.dumps(with_checksum(notes)))
     _, again = overheard(out, {"task": task, "parties": keys["parties"]}, tmp_path / "again", call=fedweave.predict)
     sums = [
         [one.payload["sums"] for to, by, one in each if (to, by, one.tag) == ("b", "a", SCORE_SUMS)]

@@ -203,6 +203,6 @@ def test_a_party_that_was_late_is_not_added_when_the_round_is_replayed(tmp_path)
 
 
 def test_local_weights_cannot_be_resumed(tmp_path):
-    killed(job(privacy=SESSION), tmp_path, build=Headed)
+    killed(job(privacy=SESSION), tmp_path)
     with pytest.raises(InputError, match="no checkpoint holds the model's local_parameters"):
         run(job(privacy=SESSION), oversight=stored(tmp_path), build=Headed)

@@ -29,7 +29,7 @@ def test_batchnorm_and_its_counter_survive_averaging(tmp_path, strategy, masked)
     keys = job(*PARTS, training=training, privacy={"secure_aggregation": masked}, model={"arguments": {"width": 6}})
     fedweave.run(keys | {"model": keys["model"] | {"name": normalised}}, tmp_path / "run")
     weights = stored(tmp_path / "run", "a")
-    counter, variance = weights["module.1.num_batches_tracked"], weights["module.1.running_var"]
+    counter, variance = weights["1.num_batches_tracked"], weights["1.running_var"]
     assert (counter.shape, counter.dtype, counter.item()) == ((), torch.int64, 10)
     assert variance.shape == (6,) and (variance > 0).all()
     assert np.isfinite(predictions(tmp_path / "run").score_yes).all()
@@ -52,9 +52,9 @@ def test_the_extra_loss_is_added_and_local_parameters_stay(tmp_path):
     training = {"rounds": 1, "local_steps": 1, "optimizer": "sgd", "learning_rate": 0.1, "validation": 0}
     keys = job(*PARTS, training=training, model=Pulled)
     fedweave.run(keys, tmp_path / "run")
-    assert sorted(stored(tmp_path / "run", "a")) == ["module.anchor", "module.weight"]
-    assert stored(tmp_path / "run", "a")["module.anchor"].item() == pytest.approx(0.1 * 2 * 3, abs=1e-5)
-    assert not torch.equal(*(stored(tmp_path / "run", party, "own")["module.bias"] for party in "ab"))
+    assert sorted(stored(tmp_path / "run", "a")) == ["anchor", "weight"]
+    assert stored(tmp_path / "run", "a")["anchor"].item() == pytest.approx(0.1 * 2 * 3, abs=1e-5)
+    assert not torch.equal(*(stored(tmp_path / "run", party, "own")["bias"] for party in "ab"))
     fedweave.predict(tmp_path / "run", keys, tmp_path / "out")
     assert predictions(tmp_path / "out", "b").score_yes.equals(predictions(tmp_path / "run", "b").score_yes)
 
@@ -183,7 +183,7 @@ def test_a_users_networks_may_differ_and_keep_their_buffers(tmp_path):
     keys = job(*PARTS, model={"name": normalised, "architectures": widths}, training={"rounds": 2})
     fedweave.run(keys, tmp_path / "run")
     assert all(name.startswith("hypernetwork.") for name in stored(tmp_path / "run", "a"))
-    assert stored(tmp_path / "run", "a", "own")["networks.0.module.1.num_batches_tracked"] > 0
+    assert stored(tmp_path / "run", "a", "own")["1.num_batches_tracked"] > 0
     fedweave.predict(tmp_path / "run", keys, tmp_path / "out")
     assert predictions(tmp_path / "out").score_yes.equals(predictions(tmp_path / "run").score_yes)
 

@@ -9,6 +9,7 @@ from torch import nn
 
 import fedweave
 from fedweave import FedweaveError, InputError
+from fedweave.cli.terminal import working
 from fedweave.store.folder import CHECKPOINT
 
 
@@ -122,14 +123,37 @@ def test_an_unfinished_run_is_not_replaced_unasked(stopped):
         fedweave.run(small_job(), stopped)
 
 
-def test_resuming_is_not_advised_where_it_would_be_refused(tmp_path):
-    keys, out = small_job(training={"strategy": "scaffold"}), tmp_path / "run"
-    stop(keys, out)
-    with pytest.raises(InputError, match="add --overwrite") as caught:
-        fedweave.run(keys, out)
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"overrides": {"training.strategy": "scaffold"}}, "no checkpoint holds the whole state"),
+        ({"overrides": {"seed": 1}}, "seed has changed"),
+        ({"audit": True}, "--audit needs"),
+    ],
+)
+def test_resuming_is_not_advised_where_it_would_be_refused(stopped, options, reason):
+    with pytest.raises(InputError, match=f"{reason}.*add --overwrite") as caught:
+        fedweave.run(small_job(), stopped, **options)
     assert "--resume" not in str(caught.value)
-    fedweave.run(keys, out, overwrite=True)
-    assert (out / "result.json").is_file()
+
+
+def with_local_bias(in_channels, out_channels):
+    layer = nn.Linear(in_channels, out_channels)
+    layer.local_parameters = ["bias"]
+    return layer
+
+
+@pytest.mark.parametrize("overrides", [{}, {"training.strategy": "scaffold"}, {"model.name": with_local_bias}])
+def test_only_a_job_that_can_resume_leaves_a_checkpoint_and_points_to_it(tmp_path, overrides):
+    def interrupt(title, done, total):
+        if (title, done) == ("training", 3):
+            raise KeyboardInterrupt
+
+    with pytest.raises(FedweaveError, match="interrupted") as caught, working(resumable=True):
+        fedweave.run(small_job(), tmp_path / "run", overrides=overrides, progress=interrupt)
+    left = [path.name for path in tmp_path.rglob("*")]
+    assert left == ([] if overrides else ["run", CHECKPOINT])
+    assert ("--resume" in str(caught.value)) == bool(left)
 
 
 def test_a_damaged_checkpoint_is_named(stopped, tmp_path):

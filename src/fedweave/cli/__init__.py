@@ -1,18 +1,27 @@
 """The `fedweave` command. Exit status: 0 done, 2 bad input or a refused setting, 1 anything else."""
 
+import logging
 import os
 import signal
 import sys
 from pathlib import Path
 
 from fedweave.cli.commands import app
-from fedweave.cli.terminal import complain
+from fedweave.cli.terminal import complain, warn
 from fedweave.errors import FedweaveError, InputError
 
 _MOST_PROBLEMS = 200
 
 
+class _Warner(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
+
+
 def main() -> None:
+    log = logging.getLogger("fedweave")
+    log.addHandler(_Warner(logging.WARNING))
+    log.propagate = False
     # Huge pages halve the time of a step on a large graph, which is otherwise spent on page faults.
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")

@@ -165,7 +165,7 @@ def run(
     settings: Settings = None,
 ) -> None:
     """Run every role of a job on this machine."""
-    with working() as progress:
+    with working(resumable=True) as progress:
         overrides = _overrides(settings)
         fedweave.load_job(job, overrides)  # A mistyped key is reported before torch has loaded.
         from fedweave.cli.summaries import show_result

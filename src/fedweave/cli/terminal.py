@@ -53,8 +53,12 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], *, figures: bool
 
 
 @contextmanager
-def working() -> Iterator[Progress]:
-    """Shows a bar on a terminal, and elsewhere a line for each stage."""
+def working(*, resumable: bool = False) -> Iterator[Progress]:
+    """Shows a bar on a terminal, and elsewhere a line for each stage.
+
+    Args:
+        resumable: whether a checkpoint that the work leaves will outlast the command, and so may be pointed to.
+    """
     from rich import progress
 
     console = _console(stderr=True)
@@ -79,5 +83,6 @@ def working() -> Iterator[Progress]:
     try:
         with bar:
             yield show
-    except KeyboardInterrupt:
-        raise FedweaveError("interrupted; no output was left half-written") from None
+    except KeyboardInterrupt as stop:
+        notes = getattr(stop, "__notes__", []) if resumable else []
+        raise FedweaveError("; ".join(["interrupted", *(notes or ["no output was left half-written"])])) from None

@@ -23,6 +23,7 @@ from fedweave.protocols.vertical import alignment
 from fedweave.protocols.vertical.plan import no_overlap
 from fedweave.runs.disclosures import traffic
 from fedweave.store.folder import check_target, new_folder
+from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv
 from fedweave.store.result import Record, Traffic
 
@@ -65,6 +66,7 @@ def _read(job: Job, name: str, problems: Problems) -> tuple[Table, pa.Array]:
     return table, matching_keys(unique_ids(table, keys, problems), table, keys, problems)
 
 
+@locking_out
 def align(
     job: JobSource,
     out: str | os.PathLike[str],

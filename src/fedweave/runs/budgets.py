@@ -1,8 +1,8 @@
 """A local run's privacy: what `check` says of it, and the parties' accounts in the run folder."""
 
 import os
-import shutil
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.statistics import agree_schema
-from fedweave.errors import Problems
+from fedweave.errors import InputError, Problems
 from fedweave.job import Job
 from fedweave.job.messages import suggestion
 from fedweave.job.topics.dp import WHOLE_UNITS, is_pure
@@ -23,10 +23,10 @@ from fedweave.protocols.horizontal.private.sgd import refuse_stateful, refuse_un
 from fedweave.runs.families import family_of
 from fedweave.runs.settle import settle
 from fedweave.store.account import Account
-from fedweave.store.folder import CHECKPOINT, is_unfinished
+from fedweave.store.folder import is_unfinished
 from fedweave.store.model import StoredModel
+from fedweave.store.ownership import ACCOUNTS, CHECKPOINT, accounts_in
 
-_ACCOUNTS = "budget"
 _FEW_PARTIES = 50
 
 
@@ -88,17 +88,22 @@ def open_accounts(
     if job.privacy.epsilon is None or out is None:
         return {}
     out = Path(out)
-    accounts = {name: Account(out / _ACCOUNTS / f"{index}.json", identity) for index, name in enumerate(job.parties)}
+    accounts = {name: Account(out / ACCOUNTS / f"{index}.json", identity) for index, name in enumerate(job.parties)}
     if resume and is_unfinished(out):
         for account in accounts.values():
             account.restore()
         return accounts
     (out / CHECKPOINT).unlink(missing_ok=True)  # An older run's rounds must never meet these empty accounts.
     discard_accounts(out)
+    for path in (account.path for account in accounts.values() if account.path and account.path.exists()):
+        raise InputError(f"{path}: is not as fedweave wrote it, and will not be replaced; move it away")
     for account in reversed(accounts.values()):  # The first, which marks the run as begun, comes last.
         account.save()
     return accounts
 
 
 def discard_accounts(out: Path) -> None:
-    shutil.rmtree(out / _ACCOUNTS, ignore_errors=True)
+    for path in list(accounts_in(out)):
+        path.unlink()
+    with suppress(OSError):
+        (out / ACCOUNTS).rmdir()

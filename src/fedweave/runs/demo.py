@@ -11,6 +11,7 @@ from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
 from fedweave.runs.demo_jobs import DEMOS
 from fedweave.store.folder import check_target, new_folder
+from fedweave.store.lock import locked
 from fedweave.store.result import Result
 
 
@@ -49,12 +50,13 @@ def demo(
     if name not in DEMOS:
         raise InputError(f"there is no demo {name!r}; choose from {', '.join(DEMOS)}{suggestion(name, DEMOS)}")
     out = free_folder() if out is None else Path(out)
-    check_target(out, overwrite=overwrite)
-    with new_folder(out, overwrite=overwrite) as folder:
-        DEMOS[name].write(folder / "data")
-        engine = _run_distributed if distributed else _run_locally
-        result = engine(folder / "data" / "job.toml", folder / "run", overrides, progress)
-        for path in list((folder / "run").iterdir()):
-            path.rename(folder / path.name)
-        (folder / "run").rmdir()
+    engine = _run_distributed if distributed else _run_locally
+    with locked(out):
+        check_target(out, overwrite=overwrite)
+        with new_folder(out, overwrite=overwrite) as folder:
+            DEMOS[name].write(folder / "data")
+            result = engine(folder / "data" / "job.toml", folder / "run", overrides, progress)
+            for path in list((folder / "run").iterdir()):
+                path.rename(folder / path.name)
+            (folder / "run").rmdir()
     return result

@@ -15,6 +15,7 @@ from fedweave.runs.earlier import find_models
 from fedweave.runs.predict import as_trained
 from fedweave.runs.settle import make_recipe
 from fedweave.store.folder import check_target, new_folder
+from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv
 
 GENERATED_FORMAT = 1
@@ -31,6 +32,7 @@ class Generated:
     """How many of the graphs RDKit accepts, where the model was trained on molecules."""
 
 
+@locking_out
 def generate(
     run: str | os.PathLike[str],
     out: str | os.PathLike[str],

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,9 @@ from fedweave.job.topics.devices import DEVICES
 from fedweave.job.topics.devices import TASKS as DEVICE_TASKS
 from fedweave.job.topics.vertical import TASKS as VERTICAL_TASKS
 from fedweave.store.folder import write_text
+from fedweave.store.lock import locking_out
 
+_HEADING = "# Guessed from the parties' folders."
 _COMMENTS = {
     "task": "guessed; docs/job-file.md lists the tasks",
     "seed": "for the split and the initial weights; keys and masks never come from it",
@@ -135,9 +138,16 @@ def _commented(keys: Mapping[str, Any]) -> str:
             item = table.item(key)
             item.comment(comment)
             item.trivia.comment_ws = "  "
-    return f"# Guessed from the parties' folders. Paths are relative to this file.\n{document.as_string()}"
+    return f"{_HEADING} Paths are relative to this file.\n{document.as_string()}"
 
 
+def _is_guessed_job(path: Path) -> bool:
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(len(_HEADING)) == _HEADING.encode()
+    return False
+
+
+@locking_out
 def init(
     folders: Sequence[str | os.PathLike[str]],
     out: str | os.PathLike[str] = "job.toml",
@@ -152,8 +162,10 @@ def init(
     """
     out, problems, overrides = Path(out), Problems(), overrides or {}
     names = [Path(folder).resolve().name for folder in folders]
-    if os.path.lexists(out) and not (overwrite and out.is_file()):
-        problems.error(f"{out}: already exists; choose another --out, or add --overwrite to replace a job file")
+    if os.path.lexists(out) and not _is_guessed_job(out):
+        problems.error(f"{out}: already exists, and `fedweave init` did not write it; choose another --out")
+    elif os.path.lexists(out) and not overwrite:
+        problems.error(f"{out}: already exists; choose another --out, or add --overwrite to replace it")
     for name in (name for name, count in Counter(names).items() if count > 1):
         problems.error(f"several folders are called {name!r}, and a party takes its folder's name; rename one")
     placeholder = {"task": "node-classification", "parties": {name: {"nodes": ""} for name in names}}

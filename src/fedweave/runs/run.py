@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -41,7 +41,8 @@ from fedweave.runs.simulation import play
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.excel import copy_predictions
-from fedweave.store.folder import CHECKPOINT, check_target, is_unfinished, new_folder
+from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished, new_folder
+from fedweave.store.lock import locking_out
 from fedweave.store.result import Result
 
 
@@ -104,30 +105,55 @@ def _both(first: Observer | None, second: Observer | None) -> Observer | None:
     return observe
 
 
-def _checkpoint(job: Job, examined: Examined, earlier: Earlier | None, out: Path, *, resume: bool) -> Checkpoint:
+def _identity(job: Job, examined: Examined, earlier: Earlier | None) -> dict[str, Any]:
     identity = settings_identity(job, earlier.model if earlier else None)
     for data in examined.parties.values():
         identity |= data_identity(data)
+    return identity
+
+
+def _stored_state(
+    job: Job, out: Path | None, identity: dict[str, Any], *, resume: bool
+) -> tuple[Checkpoint, dict[str, Account]]:
+    """A job that cannot resume stores neither a checkpoint nor accounts."""
+    if out is None or why_not_resumed(job):
+        return Checkpoint(), {}
     checkpoint = Checkpoint(out / CHECKPOINT, identity)
     if resume and (out / CHECKPOINT).exists():
         checkpoint.restore()
-    elif resume:
-        examined.findings.warnings.append(f"{out}: no checkpoint to resume from, so the run starts at its first round")
-    return checkpoint
+    kept_at = out if job.setting == "horizontal" else None  # No other run keeps an account.
+    return checkpoint, open_accounts(job, kept_at, identity, resume=resume)
+
+
+def _refuse_unfinished(job: Job, out: Path, identity: dict[str, Any], *, audit: bool) -> None:
+    """Advises --resume only where that would be accepted."""
+    reason = why_not_resumed(job) or ("--audit needs a run from its first round" if audit else None)
+    try:
+        _stored_state(job, out, identity, resume=True)
+    except InputError as error:
+        reason = reason or error.problems[0].removeprefix("--resume: ").rpartition("; ")[0]
+    if reason:
+        raise InputError(f"{out}: holds an unfinished run, and {reason}; add --overwrite, or choose another --out")
+    raise InputError(f"{out}: holds an unfinished run; add --resume to go on with it, or --overwrite to replace it")
 
 
 @contextmanager
-def _given_up_on_failure(out: Path | None) -> Iterator[None]:
-    """Removes the checkpoint of a run that could only fail in the same way again."""
+def _given_up_on_failure(out: Path | None, checkpoint: Checkpoint, *, resume: bool) -> Iterator[None]:
+    """Removes the state of a run that could only fail in the same way again, or whose model cannot resume."""
+    stores = checkpoint.path is not None
     try:
         yield
     except (DivergenceError, InputError):
-        if out:
-            (out / CHECKPOINT).unlink(missing_ok=True)
-            discard_accounts(out)
-            with suppress(OSError):
-                out.rmdir()
+        if not resume:
+            checkpoint.give_up()
         raise
+    except KeyboardInterrupt as stop:
+        if checkpoint.stages and checkpoint.path and checkpoint.path.exists():
+            stop.add_note(f"{out} holds the checkpoint, from which --resume goes on")
+        raise
+    finally:
+        if out and stores and checkpoint.path is None:
+            discard_accounts(out)
 
 
 def _check_options(
@@ -146,14 +172,14 @@ def _check_options(
         if resume:
             raise InputError("resume needs the run folder, as out")
         return
-    if reason and not overwrite and is_unfinished(out):
-        raise InputError(f"{out}: holds an unfinished run, and {reason}; add --overwrite, or choose another --out")
-    resumable = resume and is_unfinished(out)
-    if resume and not resumable and (out / "result.json").is_file():
+    if resume and (out / CHECKPOINT).is_file():
+        Checkpoint(out / CHECKPOINT).load()  # Damage is named before any data is read.
+    if resume and not is_unfinished(out) and holds(out, "result.json"):
         raise InputError(f"--resume: the run in {out} has finished; to train it further, use --from with a new --out")
-    check_target(out, overwrite=overwrite or resumable, inputs=inputs)
+    check_target(out, overwrite=overwrite or is_unfinished(out), inputs=inputs)
 
 
+@locking_out
 def run(
     job: JobSource,
     out: str | os.PathLike[str] | None = None,
@@ -180,7 +206,7 @@ def run(
         excel: also write each `predictions.csv` as a workbook, for people.
         model: builds the network from `(in_channels, out_channels)`, in place of `model.name`.
         overrides: values by dotted key, such as `{"training.rounds": 50}`.
-        overwrite: replace an earlier run folder at `out`.
+        overwrite: replace an earlier run at `out`. Files there that fedweave did not write are kept.
         resume: go on from the checkpoint that a stopped run left in `out`.
         start_from: a finished run whose model is trained further, and compared with the new one.
         progress: called with what is being done, the steps done, and the most there can be.
@@ -189,7 +215,7 @@ def run(
             It sees what every role sees, so treat what it keeps as private.
 
     Raises:
-        InputError: before any training, listing every problem with the job and its data.
+        InputError: before any training, listing every problem with the job and its data, or if `out` is in use.
         FedweaveError: if training diverges or the folder cannot be written.
     """
     loaded, earlier = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})}), None
@@ -200,19 +226,22 @@ def run(
         inputs.append(earlier.run)
     with problems.gathering():
         _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
-    examined, oversight = examine(loaded, problems, progress, earlier), Oversight(progress)
-    if folder:
-        oversight = replace(oversight, checkpoint=_checkpoint(loaded, examined, earlier, folder, resume=resume))
-    kept_at = folder if loaded.setting == "horizontal" else None  # No other run keeps an account.
-    accounts = open_accounts(loaded, kept_at, oversight.checkpoint.identity, resume=resume)
+    examined = examine(loaded, problems, progress, earlier)
+    identity = _identity(loaded, examined, earlier) if folder else {}
+    if folder and is_unfinished(folder) and not (overwrite or resume):
+        _refuse_unfinished(loaded, folder, identity, audit=audit)
+    checkpoint, accounts = _stored_state(loaded, folder, identity, resume=resume)
+    if resume and checkpoint.agreed is None:
+        examined.findings.warnings.append(f"{out}: no checkpoint to resume from, so the run starts at its first round")
     for warning in examined.findings.warnings:
         if warn:
             warn(warning)
 
     recording = Recording(len(loaded.parties) + 1) if audit else None
+    oversight = Oversight(progress, checkpoint)
     oversight = replace(oversight, on_update=recording.on_update) if recording else oversight
     with cpu_threads(loaded.training.threads):
-        with _given_up_on_failure(None if resume else folder):
+        with _given_up_on_failure(folder, checkpoint, resume=resume):
             finished, coordinated = _federate(
                 loaded, examined, earlier, oversight, _both(observer, recording), accounts
             )
@@ -228,7 +257,7 @@ def run(
     progress("measuring", 0, 1)
     result = summarise(finished, coordinator=finished.traffic[COORDINATOR], **fields)
     if folder:
-        with new_folder(folder, overwrite=overwrite or resume or not (folder / "result.json").exists()) as written:
+        with new_folder(folder, overwrite=overwrite or resume) as written:
             write_run(finished, result, written)
             if recording:
                 auditing.write_recordings(recording, written)

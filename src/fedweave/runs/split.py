@@ -23,6 +23,7 @@ from fedweave.runs.dealing import JOB_FILE, RECORD_FILE, Dealer
 from fedweave.runs.families import family_of
 from fedweave.runs.label_dealing import LabelPlan
 from fedweave.store.folder import check_target, new_folder
+from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv
 
 DIVIDED_FORMAT = 1
@@ -116,6 +117,7 @@ def _as_vertical(job: Job) -> Job:
     return Job(**keys | {"setting": "vertical", "model": model})
 
 
+@locking_out
 def split(
     job: JobSource,
     out: str | os.PathLike[str],

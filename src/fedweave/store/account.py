@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,19 @@ import safetensors.numpy
 
 from fedweave.errors import InputError
 from fedweave.store.checkpoint import refuse_changes
+from fedweave.store.checksum import digest, is_first_format, verify, with_checksum
 from fedweave.store.folder import write_bytes, write_text
 
-ACCOUNT_FORMAT = 1
+ACCOUNT_FORMAT = 2
+_FIRST_KEYS = {"format", "key", "spent", "identity"}
+
+
+def _lost(path: Path) -> InputError:
+    state = "damaged" if path.exists() else "missing"
+    return InputError(
+        f"{path}: the privacy account is {state}, so the spent privacy budget is unknown; "
+        "start the run afresh with --overwrite"
+    )
 
 
 class Account:
@@ -29,24 +40,36 @@ class Account:
         """Names this run in a site's totals, also after a resume."""
         self.spent: dict[str, tuple[float, float, int]] = {}
         """By what it was for: the noise, the sampling rate and the steps."""
+        self._digests: dict[str, str] = {}
+        """Of each file that `keep` wrote."""
 
     def save(self) -> None:
         if self.path:
             keys = {"format": ACCOUNT_FORMAT, "key": self.key, "spent": self.spent, "identity": self.identity}
-            write_text(self.path, json.dumps(keys))
+            write_text(self.path, json.dumps(with_checksum(keys | {"kept": self._digests})))
 
     def restore(self) -> None:
         assert self.path is not None
         try:
             keys = json.loads(self.path.read_bytes())
-            self.key, identity = str(keys["key"]), dict(keys["identity"])
+            if is_first_format(keys, _FIRST_KEYS):
+                paths = {name: self._kept_path(name) for name in keys["spent"]}
+                keys["kept"] = {name: digest(path.read_bytes()) for name, path in paths.items() if path.exists()}
+            else:
+                verify(keys)
+            if keys["format"] > ACCOUNT_FORMAT:
+                raise InputError(f"{self.path}: a privacy account of format {keys['format']}; upgrade fedweave")
+            self.key = str(keys["key"])
             self.spent = {name: (float(one[0]), float(one[1]), int(one[2])) for name, one in keys["spent"].items()}
+            self._digests = dict(keys["kept"])
+            identity = dict(keys["identity"])
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            raise self._lost(self.path) from None
+            raise _lost(self.path) from None
         refuse_changes(identity, self.identity)
 
-    def _lost(self, path: Path) -> InputError:
-        return InputError(f"{path}: missing or damaged, so the spent privacy budget is unknown; start the run afresh")
+    def _kept_path(self, name: str) -> Path:
+        assert self.path is not None
+        return self.path.with_suffix(f".{name}.safetensors")
 
     def steps(self, name: str) -> int:
         return self.spent[name][2] if name in self.spent else 0
@@ -60,18 +83,19 @@ class Account:
     def keep(self, name: str, arrays: dict[str, np.ndarray]) -> None:
         """Store what was drawn once, so that a resumed run need not draw it again."""
         if self.path:
-            write_bytes(self.path.with_suffix(f".{name}.safetensors"), safetensors.numpy.save(arrays))
+            content = safetensors.numpy.save(arrays)
+            write_bytes(self._kept_path(name), content)
+            self._digests[name] = digest(content)  # On the disk with the payment that follows.
 
     def kept(self, name: str) -> dict[str, np.ndarray]:
-        assert self.path is not None
-        path = self.path.with_suffix(f".{name}.safetensors")
-        try:
-            return safetensors.numpy.load(path.read_bytes())
-        except (OSError, safetensors.SafetensorError):
-            raise self._lost(path) from None
+        path = self._kept_path(name)
+        with suppress(OSError, safetensors.SafetensorError):
+            content = path.read_bytes()
+            if digest(content) == self._digests.get(name):
+                return safetensors.numpy.load(content)
+        raise _lost(path)
 
     def discard_kept(self) -> None:
         """Once the run has finished."""
         for name in self.spent if self.path else ():
-            assert self.path is not None
-            self.path.with_suffix(f".{name}.safetensors").unlink(missing_ok=True)
+            self._kept_path(name).unlink(missing_ok=True)

@@ -5,9 +5,10 @@ round's number, or else the job cannot be resumed. No key or mask is stored, so 
 are fresh after a resume.
 """
 
+import hashlib
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,9 +20,11 @@ import safetensors.numpy
 from fedweave.data.layout import Layout
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
+from fedweave.store.checksum import is_first_format, verify, with_checksum
 from fedweave.store.folder import write_bytes
 
-CHECKPOINT_FORMAT = 1
+CHECKPOINT_FORMAT = 2
+_FIRST_KEYS = {"format", "agreed", "record"}
 
 
 @dataclass
@@ -57,6 +60,14 @@ class LoopState:
     """What else the coordinator has to remember, as JSON."""
 
 
+def _digest_of(arrays: Mapping[str, np.ndarray]) -> str:
+    digest = hashlib.sha256()
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype} {array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()
+
+
 class Checkpoint:
     """Without a path, nothing is stored.
 
@@ -84,25 +95,44 @@ class Checkpoint:
             f"{number}/{name}": array for number, one in self.stages.items() for name, array in one.arrays.items()
         }
         metadata = {"format": str(CHECKPOINT_FORMAT), "agreed": self._agreed_text, "record": json.dumps(record)}
+        metadata = with_checksum(dict(sorted((metadata | {"arrays": _digest_of(arrays)}).items())))
         write_bytes(self.path, safetensors.numpy.save(arrays, metadata))
+
+    def give_up(self) -> None:
+        """For a run that could not go on from one."""
+        if self.path:
+            self.path.unlink(missing_ok=True)
+        self.path = None
 
     def restore(self) -> None:
         """Load the file. Raises `InputError` if it is damaged, or if the job or the data has changed."""
+        refuse_changes(self.load(), self.identity)
+
+    def load(self) -> dict[str, Any]:
+        """Returns the identity of the run that wrote it."""
         try:
             with safetensors.safe_open(self.path, "numpy") as file:
-                metadata, names = file.metadata(), file.keys()
+                metadata = dict(sorted((file.metadata() or {}).items()))  # The file keeps no order.
+                names = file.keys()
                 arrays = {name: file.get_tensor(name) for name in names}
-            if int(metadata["format"]) != CHECKPOINT_FORMAT:
-                raise InputError(f"{self.path}: a checkpoint of format {metadata['format']}; upgrade fedweave")
+            if not is_first_format(metadata, _FIRST_KEYS):
+                verify(metadata)
+                if int(metadata["format"]) > CHECKPOINT_FORMAT:
+                    raise InputError(f"{self.path}: a checkpoint of format {metadata['format']}; upgrade fedweave")
+                if metadata["arrays"] != _digest_of(arrays):
+                    raise ValueError("the checksum of its weights does not match")
             record, (layout, schema) = json.loads(metadata["record"]), json.loads(metadata["agreed"])
             self.agreed = Layout.model_validate(layout), Schema.model_validate(schema)
             identity, self.ledgers = dict(record["identity"]), record["ledgers"]
             for number, state in record["stages"].items():
                 own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
                 self.stages[int(number)] = LoopState(**state | {"arrays": own})
-        except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
-            raise InputError(f"{self.path}: the checkpoint is damaged ({error!s:.200}); start the run afresh") from None
-        refuse_changes(identity, self.identity)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
+            raise InputError(
+                f"{self.path}: the checkpoint is damaged ({error!s:.200}); "
+                "restore it from a copy, or start the run afresh with --overwrite"
+            ) from None
+        return identity
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:

@@ -1,6 +1,5 @@
 """One party's model folder: `model.json`, safetensors weights and, under `scores`, out-of-fold scores."""
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -17,10 +16,13 @@ from torch import Tensor
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError, RefusalError
 from fedweave.job import DataKeys
+from fedweave.job.sections import MODEL_NAMES
+from fedweave.store.checksum import CHECKSUM, digest, is_first_format, verify, with_checksum
+from fedweave.store.own_keys import module_prefix, taken_apart
 from fedweave.store.result import Method
 from fedweave.version import __version__
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 CARD = "model.json"
 PROFILE = "profile.json"
 _WEIGHTS = "weights.safetensors"
@@ -29,6 +31,8 @@ _SECOND = "second.safetensors"
 _FOLD = "fold-{}.safetensors"
 _ROUND = "round-{}.safetensors"
 _OUT_OF_FOLD = "out_of_fold.parquet"
+_ADDED = "added-{}"
+_UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException, safetensors.SafetensorError)
 
 
 @dataclass(frozen=True)
@@ -122,6 +126,13 @@ class _Card(BaseModel):
     own_notes: dict[str, Any]
     joint: str | None
     versions: list[int]
+    files: dict[str, str] = {}
+    """The digest of each other file but the profile, which is private and has a checksum of its own."""
+    prefixes: dict[str, str] = {}
+    """By file, what was taken off the keys of a user's module."""
+
+
+_FIRST_KEYS = _Card.model_fields.keys() - {"files", "prefixes"}
 
 
 def model_path(run: Path, party: str) -> Path:
@@ -133,20 +144,47 @@ def _serialised(weights: Mapping[str, Tensor]) -> bytes:
 
 
 def version_of(weights: Mapping[str, Tensor]) -> str:
-    return hashlib.sha256(_serialised(weights)).hexdigest()[:16]
+    return digest(_serialised(weights))[:16]
+
+
+def _weights_by_file(model: StoredModel) -> dict[str, Mapping[str, Tensor]]:
+    states = {_WEIGHTS: model.weights}
+    states |= {_ROUND.format(number): weights for number, weights in model.versions.items()}
+    if model.own:
+        states[_OWN] = model.own
+    stage = model.score_stage
+    if stage:
+        states |= {_FOLD.format(fold): weights for fold, weights in enumerate(stage.fold_weights)}
+    if stage and stage.second_weights:
+        states[_SECOND] = stage.second_weights
+    return states
+
+
+def _weight_files(model: StoredModel) -> tuple[dict[str, bytes], dict[str, str]]:
+    """With the card's `prefixes`."""
+    files = {}
+    prefixes = {}
+    is_own = model.settings["model"]["name"] not in MODEL_NAMES
+    for name, weights in _weights_by_file(model).items():
+        prefix = module_prefix(weights) if is_own else ""
+        own, added = taken_apart(weights, prefix)
+        files[name] = _serialised(own)
+        if prefix:
+            prefixes[name] = prefix
+        if added:
+            files[_ADDED.format(name)] = _serialised(added)
+    return files, prefixes
 
 
 def to_files(model: StoredModel) -> dict[str, bytes]:
-    files, scores = {_WEIGHTS: _serialised(model.weights)}, None
+    files, prefixes = _weight_files(model)
+    scores = None
     if stage := model.score_stage:
         columns = {"id": stage.ids, "fold": stage.folds} | {
             f"score_{index}": column for index, column in enumerate(stage.out_of_fold.T)
         }
         pyarrow.parquet.write_table(pa.table(columns), stream := pa.BufferOutputStream())
         files[_OUT_OF_FOLD] = stream.getvalue().to_pybytes()
-        files |= {_FOLD.format(fold): _serialised(weights) for fold, weights in enumerate(stage.fold_weights)}
-        if stage.second_weights:
-            files[_SECOND] = _serialised(stage.second_weights)
         scaling = None if stage.refit_scaling is None else stage.refit_scaling.tolist()
         scores = _Scores(
             folds=len(stage.fold_weights), method=stage.method, own_share=stage.own_share, refit_scaling=scaling
@@ -165,41 +203,66 @@ def to_files(model: StoredModel) -> dict[str, bytes]:
         own_notes=dict(model.own_notes),
         joint=model.joint,
         versions=sorted(model.versions),
+        files={name: digest(content) for name, content in sorted(files.items())},
+        prefixes=prefixes,
     )
-    files |= {_ROUND.format(number): _serialised(weights) for number, weights in model.versions.items()}
-    if model.own:
-        files[_OWN] = _serialised(model.own)
-    return files | {CARD: card.model_dump_json(indent=1).encode()}
+    return files | {CARD: _checked_json(card, indent=1)}
 
 
-def _score_stage(read: Callable[[str], bytes], scores: _Scores) -> ScoreStage:
-    ids, folds, *columns = pyarrow.parquet.ParquetFile(pa.BufferReader(read(_OUT_OF_FOLD))).read().columns
-    return ScoreStage(
-        ids.combine_chunks(),
-        np.stack([column.to_numpy() for column in columns], axis=1),
-        folds.to_numpy(),
-        [safetensors.torch.load(read(_FOLD.format(fold))) for fold in range(scores.folds)],
-        scores.method,
-        scores.own_share,
-        safetensors.torch.load(read(_SECOND)) if scores.method in ("student", "refit") else None,
-        None if scores.refit_scaling is None else np.array(scores.refit_scaling),
-    )
+def _checked_json(keys: BaseModel, indent: int | None = None) -> bytes:
+    return json.dumps(with_checksum(json.loads(keys.model_dump_json())), indent=indent, ensure_ascii=False).encode()
+
+
+class _Reader:
+    """Gives out only what the card's checksums vouch for."""
+
+    def __init__(self, read: Callable[[str], bytes], source: object) -> None:
+        self._read = read
+        keys = json.loads(read(CARD))
+        self._checked = not is_first_format(keys, _FIRST_KEYS)
+        if self._checked and with_checksum(keys)[CHECKSUM] != keys.get(CHECKSUM):
+            raise ValueError(f"the checksum of {CARD} does not match")
+        if keys["format"] > MODEL_FORMAT:
+            raise InputError(f"{source}: a model of format {keys['format']}, which needs a later fedweave; upgrade")
+        self.card = _Card.model_validate(keys)
+
+    def content(self, name: str) -> bytes:
+        content = self._read(name)
+        if self._checked and digest(content) != self.card.files[name]:
+            raise ValueError(f"the checksum of {name} does not match")
+        return content
+
+    def weights(self, name: str) -> dict[str, Tensor]:
+        prefix = self.card.prefixes.get(name, "")
+        weights = {prefix + key: one for key, one in safetensors.torch.load(self.content(name)).items()}
+        if _ADDED.format(name) in self.card.files:
+            weights |= self.weights(_ADDED.format(name))
+        return weights
+
+    def score_stage(self, scores: _Scores) -> ScoreStage:
+        ids, folds, *columns = pyarrow.parquet.ParquetFile(pa.BufferReader(self.content(_OUT_OF_FOLD))).read().columns
+        return ScoreStage(
+            ids.combine_chunks(),
+            np.stack([column.to_numpy() for column in columns], axis=1),
+            folds.to_numpy(),
+            [self.weights(_FOLD.format(fold)) for fold in range(scores.folds)],
+            scores.method,
+            scores.own_share,
+            self.weights(_SECOND) if scores.method in ("student", "refit") else None,
+            None if scores.refit_scaling is None else np.array(scores.refit_scaling),
+        )
 
 
 def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
     try:
-        keys = json.loads(read(CARD))
-        if keys["format"] != MODEL_FORMAT:
-            raise InputError(f"{source}: a model of format {keys['format']}, which needs a later fedweave; upgrade")
-        card = _Card.model_validate(keys)
-        weights = safetensors.torch.load(read(_WEIGHTS))
-        own = safetensors.torch.load(read(_OWN)) if card.has_own else {}
-        versions = {number: safetensors.torch.load(read(_ROUND.format(number))) for number in card.versions}
-        stage = _score_stage(read, card.scores) if card.scores else None
-    except (OSError, ValueError, KeyError, TypeError, pa.ArrowException, safetensors.SafetensorError) as error:
-        raise InputError(
-            f"{source}: the model is incomplete or damaged ({error!s:.200}); copy the whole folder again"
-        ) from None
+        reader = _Reader(read, source)
+        card = reader.card
+        weights = reader.weights(_WEIGHTS)
+        own = reader.weights(_OWN) if card.has_own else {}
+        versions = {number: reader.weights(_ROUND.format(number)) for number in card.versions}
+        stage = reader.score_stage(card.scores) if card.scores else None
+    except _UNREADABLE as error:
+        raise InputError(f"{source}: the model is damaged ({error!s:.200}); copy the whole folder again") from None
     model = StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, stage, card.rounds)
     return replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=card.joint, versions=versions)
 
@@ -207,9 +270,24 @@ def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
 def save_model(model: StoredModel, folder: Path) -> None:
     folder.mkdir(parents=True)
     for name, content in to_files(model).items():
-        (folder / name).touch(0o600 if name == _OWN else 0o666)  # That part may hold a private key.
+        (folder / name).touch(0o600 if name.endswith(_OWN) else 0o666)  # That part may hold a private key.
         (folder / name).write_bytes(content)
 
 
+def save_profile(profile: BaseModel, folder: Path) -> None:
+    (folder / PROFILE).write_bytes(_checked_json(profile))
+
+
+def _check_profile(folder: Path) -> None:
+    path = folder / PROFILE
+    try:
+        if path.exists() and CHECKSUM in json.loads(path.read_bytes()):
+            verify(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        raise InputError(f"{path}: is damaged; copy it again, or remove it to go without a drift report") from None
+
+
 def load_model(folder: Path) -> StoredModel:
-    return from_files(lambda name: (folder / name).read_bytes(), folder)
+    model = from_files(lambda name: (folder / name).read_bytes(), folder)
+    _check_profile(folder)
+    return model

@@ -99,6 +99,8 @@ def coordinator(
     serve_collectives(link, masked=job.privacy.secure_aggregation)
     hand_over(link, previous)
     checkpoint = oversight.checkpoint
+    if not all(effect.resumable for effect in job.effects):
+        checkpoint.give_up()
     if own := method.own_terms(link, job, None):
         layout, recipe = own[0], settle(*own)
     else:

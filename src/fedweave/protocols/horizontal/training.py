@@ -63,6 +63,8 @@ def train_coordinator(
     rounds = rounds or (BufferedRounds if recipe.training.strategy == "fedbuff" else Rounds)
     loop = rounds(link, recipe, stage, state, oversight)
     _refuse_lost_state(loop, resumed=resumed)
+    if not loop.resumable:
+        oversight.checkpoint.give_up()
     if not resumed:
         stages[stage.number], state.arrays = state, loop.server.initial()
     if not state.finished:

@@ -24,6 +24,7 @@ from fedweave.runs.federation.request import READY, ROLL_CALL, ROSTER, UNKNOWN_R
 from fedweave.runs.federation.site import SiteHome
 from fedweave.runs.federation.totals import over_caps, totals
 from fedweave.runs.settle import cpu_threads, pick_device
+from fedweave.store.lock import locked
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
 
 
@@ -57,9 +58,11 @@ class SiteJob:
         with public_errors():
             pick_device(job.training.device)
         import_from(home.folder)
+        out = home.run_folder(request.name) if request.action == "train" else home.predictions_folder(request.name)
         # The record is read under the lock, since the job before this one may still be writing it.
         with (
             run_lock(home.folder, request.name, 2 * job.federation.timeout),
+            locked(out),
             closing(RunRecord(home, request)) as record,
             cpu_threads(job.training.threads),
         ):

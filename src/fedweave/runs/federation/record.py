@@ -14,9 +14,11 @@ from fedweave.runs.disclosures import reopened_gate, traffic
 from fedweave.runs.federation.request import Request
 from fedweave.runs.federation.site import SiteHome
 from fedweave.store.account import Account
+from fedweave.store.checksum import is_first_format, verify, with_checksum
 from fedweave.store.folder import write_text
 
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
+_FIRST_KEYS = {"format", "approved", "identity", "ledger"}
 _SYNC_SECONDS = 5
 
 
@@ -43,7 +45,9 @@ class RunRecord:
     def start(self, identity: dict[str, Any]) -> None:
         """From now on the record follows the gate. That of an abandoned run of this name is set aside."""
         if self._path.exists() and not self._resumed:
-            write_text(self._path.with_suffix(f".{time.time_ns()}.json"), json.dumps(self._load(), indent=1))
+            with suppress(RefusalError):  # A damaged one is set aside as it is.
+                write_text(self._path, json.dumps(with_checksum(self._load() | {"format": RECORD_FORMAT}), indent=1))
+            self._path.rename(self._path.with_suffix(f".{time.time_ns()}.json"))
             self._counts_path.unlink(missing_ok=True)
         self.identity = identity
         if "privacy.epsilon" in identity:
@@ -59,7 +63,12 @@ class RunRecord:
             self._counts_path.unlink()
 
     def _load(self) -> dict[str, Any]:
-        keys = json.loads(self._path.read_bytes())
+        try:
+            keys = json.loads(self._path.read_bytes())
+            if not is_first_format(keys, _FIRST_KEYS):
+                verify(keys)
+        except ValueError:
+            raise RefusalError(f"its record {self._path.name} is damaged; start the run afresh") from None
         with suppress(OSError, ValueError):
             counts = json.loads(self._counts_path.read_bytes())
             keys["ledger"] = max(keys["ledger"], counts, key=lambda one: sum(e["messages"] for e in one["disclosed"]))
@@ -73,7 +82,7 @@ class RunRecord:
 
     def _sync(self) -> None:
         keys = {"format": RECORD_FORMAT, "approved": self.approved, "identity": self.identity, "ledger": self._ledger()}
-        write_text(self._path, json.dumps(keys, indent=1))
+        write_text(self._path, json.dumps(with_checksum(keys), indent=1))
         self._synced = time.monotonic(), self._topics()
 
     def _follow(self) -> None:

@@ -1,13 +1,12 @@
 """What is submitted, and the first messages of every job. None of it holds private data."""
 
-import fcntl
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from filelock import FileLock, Timeout
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedweave.data.party import Known
@@ -127,15 +126,9 @@ def import_from(home: Path) -> None:
 @contextmanager
 def run_lock(home: Path, name: str, patience: float) -> Iterator[None]:
     """Keeps two jobs from working on one run. It waits a little, for a job that is handing over."""
-    (home / "locks").mkdir(parents=True, exist_ok=True)
-    deadline = time.monotonic() + patience
-    with (home / "locks" / name).open("w") as lock:
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise RefusalError(f"another job is still working on {name}; wait for it, or stop it") from None
-                time.sleep(0.2)
+    try:
+        lock = FileLock(home / "locks" / name).acquire(timeout=patience, poll_interval=0.2)
+    except Timeout:
+        raise RefusalError(f"another job is still working on {name}; wait for it, or stop it") from None
+    with lock:
         yield

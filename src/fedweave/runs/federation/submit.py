@@ -18,6 +18,7 @@ from fedweave.progress import Progress, quiet
 from fedweave.runs.federation.request import CONTROLLER, EXECUTOR, OUTCOME, Outcome, Request, mailbox_settings
 from fedweave.runs.resumable import why_not_resumed
 from fedweave.store.folder import check_target, new_folder
+from fedweave.store.lock import locking_out
 from fedweave.store.result import Result
 
 _MOST_LOGINS = 20
@@ -92,6 +93,7 @@ def _send(kit: Path, request: Request, folder: Path, progress: Progress, on_star
     return notes
 
 
+@locking_out
 def submit(
     job: JobSource,
     kit: str | os.PathLike[str],

@@ -3,11 +3,12 @@
 Epsilons and deltas are added. That is not tight, but it holds however each job was chosen after the ones before.
 """
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from fedweave.errors import InputError, RefusalError
 from fedweave.job import Job
@@ -20,6 +21,7 @@ from fedweave.protocols.horizontal.private.coverage import undeclared
 from fedweave.runs.federation.request import data_names, run_lock
 from fedweave.runs.federation.site import SiteHome
 from fedweave.store.account import Account
+from fedweave.store.checksum import is_first_format, verify, with_checksum
 from fedweave.store.folder import write_text
 
 TOTALS = "privacy.json"
@@ -40,16 +42,21 @@ class Entry(BaseModel):
 
 
 class _Book(BaseModel):
-    format: int = 1
+    format: int = 2
     runs: dict[str, Entry] = {}
 
 
 def _read(home: SiteHome) -> _Book:
     path = home.folder / TOTALS
     try:
-        return _Book.model_validate_json(path.read_bytes()) if path.exists() else _Book()
-    except (OSError, ValidationError):
-        raise InputError(f"{path}: damaged, so the spent privacy budgets are unknown; restore it") from None
+        keys = json.loads(path.read_bytes())
+        if not is_first_format(keys, {"format", "runs"}):
+            verify(keys)
+        return _Book(runs=keys["runs"])
+    except FileNotFoundError:
+        return _Book()
+    except (OSError, ValueError):
+        raise InputError(f"{path}: is damaged, so the spent privacy budgets are unknown; restore it") from None
 
 
 def _files(home: SiteHome, names: list[str]) -> set[str]:
@@ -139,7 +146,7 @@ def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[No
             book, files, (epsilon, delta) = _read(home), sorted(_files(home, names)), amount
             entry = Entry(run=run, data=names, files=files, unit=_unit(job), epsilon=epsilon, delta=delta)
             book.runs[account.key] = entry
-            write_text(home.folder / TOTALS, book.model_dump_json(indent=1))
+            write_text(home.folder / TOTALS, json.dumps(with_checksum(book.model_dump()), indent=1))
 
     enter(_asked(job), checked=True)
     try:
