@@ -92,6 +92,17 @@ def test_no_message_shows_a_memorised_label(tmp_path):
         assert np.mean(message[:, :2].argmax(axis=1) == labels) < 0.62  # Chance, and three standard errors.
 
 
+def test_the_folds_repeat_and_follow_from_the_partys_own_secret(tmp_path, monkeypatch):
+    def folds(name):
+        fedweave.run(kit.job(kit.toy(90).parties(), privacy=SCORES, training={"rounds": 1}), tmp_path / name)
+        return load_model(model_path(tmp_path / name, "a")).score_stage.folds.tolist()
+
+    first = folds("first")
+    assert folds("again") == first
+    monkeypatch.setenv("FEDWEAVE_SECRET_FILE", str(tmp_path / "secret.json"))
+    assert folds("elsewhere") != first
+
+
 def test_later_predictions_send_the_same_scores(tmp_path):
     keys = kit.job(kit.toy().parties(), privacy=SCORES, training={"rounds": 30})
     result, in_training = recorded(fedweave.run, keys, tmp_path / "run")

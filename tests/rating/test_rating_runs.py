@@ -6,6 +6,7 @@ import pytest
 from rating_kit import assert_alike, dealt, job, ratings, read
 
 import fedweave
+from fedweave.data import digests
 from fedweave.errors import DivergenceError, InputError
 from fedweave.privacy import bulk
 from fedweave.protocols.rating import clear_uploads, matching, method, uploads
@@ -188,7 +189,7 @@ def test_a_real_device_uploads_the_same_sorted_rows_in_every_round_and_without_d
     assert {one["value"] for one in attacks} == {1.0}
 
 
-def test_with_a_lasting_secret_pseudo_items_survive_a_change_of_the_data(monkeypatch):
+def test_with_a_lasting_secret_pseudo_items_survive_a_change_of_the_data(monkeypatch, tmp_path):
     def uploaded(table):
         seen = {}
 
@@ -202,9 +203,31 @@ def test_with_a_lasting_secret_pseudo_items_survive_a_change_of_the_data(monkeyp
 
     table = ratings(users=60, films=300)
     grown = pd.concat([table, table[:2].assign(user="late", item=["new", "newer"])])
-    assert len(uploaded(table) & uploaded(grown)) < 12
+    here = uploaded(table)
+    assert len(here & uploaded(grown)) >= 13
     monkeypatch.setenv(clear_uploads.SECRET_VARIABLE, "0123456789abcdef" * 2)
-    assert len(uploaded(table) & uploaded(grown)) >= 13
+    given = uploaded(table)
+    assert len(here & given) < 12
+    monkeypatch.setenv("FEDWEAVE_SECRET_FILE", str(tmp_path / "another machine"))
+    assert len(given & uploaded(grown)) >= 13
+
+
+def test_the_seed_does_not_tell_a_pseudo_item_by_its_lot():
+    """A rating that the seed holds out is never uploaded, so no pseudo item may be one that it would hold out."""
+    seen = {}
+
+    def observe(receiver, sender, message):
+        seen[sender, message.tag] = message.payload
+
+    table = ratings(users=60, films=300).drop(columns="split", errors="ignore")
+    keys = job(dealt(table, "ab"), privacy={"pseudo_items": 40, "max_degree": 3}, training={"rounds": 1})
+    keys["parties"]["c"] = {"ratings": table.drop_duplicates("item").assign(user="watched")[:10]}
+    fedweave.run(keys, observer=observe)
+    sent = seen["coordinator", method.ITEMS]["items"][seen["c", uploads.ROWS]["items"]]
+    names = table.item.astype(str).unique()
+    names = names[np.isin(digests.of_texts(list(names)), sent.view(np.uint64))]
+    keys["parties"]["c"]["ratings"] = pd.DataFrame({"user": "watched", "item": names, "rating": 3})
+    assert fedweave.check(keys).counts["c"].train == len(names) == 43
 
 
 def test_user_level_privacy_opens_nothing_but_the_catalogue_and_noised_sums():

@@ -1,6 +1,7 @@
 """What a job says that it will disclose, against what its gates record."""
 
 from collections import Counter
+from dataclasses import replace
 
 import kit
 import pytest
@@ -94,3 +95,28 @@ def test_the_ledger_counts_every_byte_that_arrives(tables):
     roles = result.parties | {COORDINATOR: result.coordinator}
     assert {name: arrived[name] for name in roles} == {name: role.bytes_sent for name, role in roles.items()}
     assert kinds <= {(name, one.kind, one.to) for name, role in roles.items() for one in role.disclosed}
+
+
+def in_a_line(**tables):
+    """No edge joins a and c."""
+    toy = kit.toy(60, 3)
+    owner = dict(zip(toy.nodes.id, toy.owner, strict=True))
+    apart = toy.edges.src.map(owner) + toy.edges.dst.map(owner)
+    toy = replace(toy, edges=toy.edges[~apart.isin(["ac", "ca"])])
+    return kit.job(toy.parties(), training={"rounds": 1, "validation": 0.0}, **tables)
+
+
+@pytest.mark.parametrize(("privacy", "kind"), [(SCORES, "scores"), (EXACT, "raw")])
+def test_the_ledger_names_a_party_that_a_value_reaches_through_a_neighbour(privacy, kind):
+    direct = set()
+    result = fedweave.run(
+        in_a_line(privacy=privacy), observer=lambda to, sender, message: direct.add((sender, message.kind, to))
+    )
+    assert ("a", kind, "c") not in direct
+    assert {one.to for one in result.parties["a"].disclosed if one.kind == kind} == {"b", "c"}
+
+
+def test_a_gossiping_peer_without_labels_hands_its_neighbours_weights_on():
+    training = {"rounds": 2, "strategy": "gossip", "peer_graph": [list(pair) for pair in ("ab", "bc", "cd", "de")]}
+    disclosed = fedweave.run(small_job(5, "b", training=training, **PEERS)).parties["a"].disclosed
+    assert {one.to for one in disclosed if one.kind == "update" and "own model weights" in one.topics} == {"b", "c"}

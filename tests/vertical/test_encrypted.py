@@ -19,6 +19,7 @@ from fedweave.errors import InputError
 from fedweave.nn.calibration import Calibration
 from fedweave.nn.whitening import Fenced, Whitening
 from fedweave.protocols.vertical import told_labels
+from fedweave.protocols.vertical.encrypted.least_squares import LENGTHS
 from fedweave.runs.families.encrypted import EncryptedTables
 
 TREES = {"model.name": "boosted-trees", "model.depth": 3, "model.bins": 8, "training.rounds": 2}
@@ -85,6 +86,14 @@ def test_the_model_is_the_pooled_one_and_predicts_the_same_again(name, tmp_path)
     assert sum(values.values()) == pytest.approx(abs(found["end"] - found["start"]))
     assert max(values, key=values.get) == "b"
     assert result.parties["b"].details["contributions"]["parties"] == {"b": found["parties"]["b"]}
+
+
+@pytest.mark.parametrize(
+    ("keys", "kind", "topic"), [(TREES, "branches", "the rows that go left"), ({}, "update", LENGTHS)]
+)
+def test_the_ledger_names_the_party_to_which_the_holder_hands_an_answer_on(keys, kind, topic):
+    result = fedweave.run(views.credit_job(200)[0], overrides=keys | {"training.rounds": 1})
+    assert {one.to for one in result.parties["b"].disclosed if one.kind == kind and topic in one.topics} == {"a", "c"}
 
 
 def test_trees_equal_those_of_scikit_learn_where_each_value_has_a_bin(tmp_path):

@@ -9,6 +9,8 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.wire import Message
+from fedweave.job import COORDINATOR
+from fedweave.protocols.vertical.plan import ORDERS
 
 _MOST_BYTES = 2**26
 """For one role and topic."""
@@ -38,7 +40,8 @@ class Recording:
         self.received: defaultdict[str, list[tuple[str, Message]]] = defaultdict(list)
         self.updates: list[SeenUpdate] = []
         self.latest: dict[tuple[str, str, str], Message] = {}
-        """By receiver, sender and tag."""
+        """By receiver, sender and tag. Those by which a vertical job's parties are valued have only some rows."""
+        self._valuing = False
         self.seen = 0
         self._limit = min(_MOST_BYTES, _MOST_IN_ALL // roles)
         self._counts: Counter[tuple[str, str, str]] = Counter()
@@ -46,7 +49,9 @@ class Recording:
 
     def __call__(self, receiver: str, sender: str, message: Message) -> None:
         self.seen += 1
-        if message.kind is Kind.EMBEDDINGS:
+        if (receiver, message.tag) == (COORDINATOR, ORDERS):
+            self._valuing = message.payload["do"] in ("value", "recombine")
+        if message.kind is Kind.EMBEDDINGS and not self._valuing:
             self.latest[receiver, sender, message.tag] = message
         self._counts[receiver, sender, message.tag] += 1
         self._bytes[receiver, message.tag] += sum(getattr(value, "nbytes", 0) for value in message.payload.values())

@@ -12,6 +12,19 @@ from fedweave.report.topics.recovered import audit_of
 from fedweave.store.result import Result
 
 
+def _columns(result: Result) -> Iterator[Finding]:
+    """Of each party whose embeddings left it with no noise."""
+    for name, party in result.parties.items() if "vertical" in result.details else ():
+        readers = [one.to for one in party.disclosed if "embeddings" in one.topics and one.kind == Kind.EMBEDDINGS]
+        noisy = any(one.get("unit") == "row of embeddings" for one in party.dp)
+        if readers and not noisy and not solitary(result):
+            text = (
+                f"The embeddings of {name} reached {listed(readers)}. Much of its columns can be rebuilt from them, "
+                "for every common row, above all by a role that knows a few rows."
+            )
+            yield Finding("Columns", text, "caution")
+
+
 def disclosure(result: Result) -> Iterator[Finding]:
     totals = {total.kind: total for total in kind_totals(result)}
     sender = {"site": "this site", "coordinator": "the coordinator"}.get(result.scope)
@@ -35,6 +48,7 @@ def disclosure(result: Result) -> Iterator[Finding]:
             receivers = "its neighbours" if among_peers(result) else "the coordinator and its neighbours"
             text = f"Warning: this run gave raw data away. Treat each sensor's readings as shared with {receivers}."
         yield Finding("Raw data", text, "bad")
+    yield from _columns(result)
     if Kind.UPDATE in totals and not solitary(result):
         text = (
             'Some messages count as "update": they were not hidden among other parties\' contributions, and '

@@ -49,10 +49,24 @@ def _singled_out_by(recipe: Recipe, stage: Stage, name: str) -> list[str]:
     return list(filter(is_the_rest, stage.sizes))
 
 
+def _readers_beyond(recipe: Recipe, stage: Stage, name: str, peer: str) -> set[str]:
+    """A peer without labels only mixes, so its neighbours can take the rest away from what it hands on."""
+    reached = {name, peer}
+    waiting = [peer]
+    while waiting:
+        party = waiting.pop()
+        if not stage.share(party):
+            further = metropolis_weights(recipe.training.peer_graph, party).keys() - reached
+            reached |= further
+            waiting += further
+    return reached - {name, peer}
+
+
 def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
     weights, validation = Weights(learner.model), Validation(recipe, stage.validators)
     optimiser, size = local_optimiser(weights, recipe.training), len(weights.parameters())
     mixing, count = metropolis_weights(recipe.training.peer_graph, link.name), len(link.parties)
+    onward = {peer: [(Kind.UPDATE, far) for far in _readers_beyond(recipe, stage, link.name, peer)] for peer in mixing}
     kept, kept_round, guard = weights.both(), 0, LossGuard()
     kept_local, recipe.shares[stage.number] = weights.local_state(), stage.share(link.name)
     for number in range(1, stage.rounds + 1):
@@ -66,7 +80,7 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
             own = weights.both()
             _mean(recipe, stage).encode(link, own)  # Stops diverged weights here, before a neighbour gets them.
             for peer in mixing:
-                link.send(peer, Kind.UPDATE, NEIGHBOUR_WEIGHTS, {"weights": own})
+                link.send(peer, Kind.UPDATE, NEIGHBOUR_WEIGHTS, {"weights": own}, onward=onward[peer])
             mixed = own + sum(
                 share * (link.recv(peer, NEIGHBOUR_WEIGHTS)["weights"] - own) for peer, share in mixing.items()
             )

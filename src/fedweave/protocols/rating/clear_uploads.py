@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.crypto.keys import derive_key
+from fedweave.data.rating_lots import held_out_by_lot
 from fedweave.errors import InputError, ProtocolError, RangeError
 from fedweave.job import COORDINATOR
 from fedweave.job.topics.rating import LAPLACE_STEPS, most_real_rows, row_clip
 from fedweave.nn.fedgnn import Gradients
 from fedweave.privacy import bulk
+from fedweave.privacy.own_secret import own_key
 from fedweave.protocols.rating.devices import Batch
 from fedweave.protocols.rating.server import Distortion, Summed
 from fedweave.protocols.rating.uploads import CHUNK, ROWS, Terms, Uploads
@@ -39,29 +42,23 @@ class Slots:
     """Whether each of those first rows is real."""
 
 
-def lasting_secret() -> bytes | None:
-    """The one that this machine's owner keeps for all runs, so that a user's pseudo items stay the same for good."""
-    if not (text := os.environ.get(SECRET_VARIABLE)):
-        return None
+def lasting_secret() -> bytes:
+    """The same in all runs, whatever their seed: of two draws of pseudo items, the rows in both would be real."""
+    text = os.environ.get(SECRET_VARIABLE)
+    if not text:
+        return own_key("pseudo items")
     if len(text) < _SHORTEST_SECRET:
         raise InputError(f"{SECRET_VARIABLE}: needs {_SHORTEST_SECRET} random characters; try `openssl rand -hex 32`")
     return derive_key(os.fsencode(text), "pseudo items")
 
 
 class Rows(Uploads):
-    """As published: a device uploads the rows of its items in the clear, among pseudo rows, clipped and noised.
-
-    Args:
-        secret: from which each device's pseudo items follow.
-    """
+    """As published: a device uploads the rows of its items in the clear, among pseudo rows, clipped and noised."""
 
     def __init__(self, terms: Terms, secret: bytes | None = None) -> None:
         super().__init__(terms)
-        self.secret, self.clip, self._most = (
-            secret or lasting_secret() or os.urandom(32),
-            row_clip(terms.job),
-            most_real_rows(terms.job),
-        )
+        self.clip = row_clip(terms.job)
+        self._most = most_real_rows(terms.job)
         self.noisy = bool(self.privacy.pseudo_items or self.privacy.laplace)
         self.size = min(terms.items, self.privacy.pseudo_items + (self._most or terms.items))
         """Rows in an upload: exactly, with pseudo items, and else at most."""
@@ -69,6 +66,10 @@ class Rows(Uploads):
         """The unit of what `protected` gives."""
         self.slots: list[Slots] = []
         self._senders, self._counts, self._persistence = np.zeros(terms.items), np.zeros(terms.items), 0.0
+
+    @cached_property
+    def secret(self) -> bytes:
+        return lasting_secret()
 
     def _times(self, purpose: str, user: int, items: np.ndarray) -> np.ndarray:
         users, names = self.terms.user_names, self.terms.item_names
@@ -85,12 +86,31 @@ class Rows(Uploads):
                 places[row] = torch.from_numpy(np.argsort(times)[: places.shape[1]])
         return Slots(items.gather(1, places), places, present.gather(1, places) > 0)
 
-    def _padded(self, batch: Batch, slots: Slots, counts: np.ndarray) -> Slots:
-        """Pseudo items are drawn by popularity, or the popular rows of an upload would be the real ones."""
+    def _held_out(self, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        user_names = self.terms.user_names
+        item_names = self.terms.item_names
+        if user_names is None or item_names is None:
+            return np.zeros((2, len(items)), bool)
+        return held_out_by_lot(self.terms.job, user_names[users], item_names[items])
+
+    def _lots_in_use(self, batches: Sequence[Batch]) -> np.ndarray:
+        """Whether no real row has a lot that tests, and whether none has one that validates."""
+        in_use = np.ones(2, bool)
+        for batch, slots in zip(batches, self.slots, strict=True):
+            devices, places = np.nonzero(slots.real.numpy())
+            in_use &= ~self._held_out(batch.users[devices], slots.items.numpy()[devices, places]).any(axis=1)
+        return in_use
+
+    def _padded(self, batch: Batch, slots: Slots, counts: np.ndarray, lots: np.ndarray) -> Slots:
+        """Pseudo items are drawn by popularity, or the popular rows of an upload would be the real ones.
+
+        Those that one of `lots` would hold out come last, since the job's seed would show them to be pseudo items.
+        """
         items, rarity = np.empty((len(batch.users), self.size), np.int64), 1 / (counts + 0.5)
         for row, user in enumerate(batch.users.tolist()):
             real = slots.items[row].numpy()[slots.real[row].numpy()]
             times = self._times("pseudo", user, np.arange(len(counts))) * rarity
+            times[self._held_out(np.array([user]), np.arange(len(counts)))[lots].any(axis=0)] += times.max()
             times[real] = np.inf
             items[row] = np.append(real, np.argpartition(times, self.size - len(real) - 1)[: self.size - len(real)])
         return replace(slots, items=torch.from_numpy(items))
@@ -107,7 +127,8 @@ class Rows(Uploads):
 
     def prepare(self, batches: Sequence[Batch], counts: np.ndarray) -> None:
         if self.privacy.pseudo_items:
-            self.slots = [self._padded(*pair, counts) for pair in zip(batches, self.slots, strict=True)]
+            lots = self._lots_in_use(batches)
+            self.slots = [self._padded(*pair, counts, lots) for pair in zip(batches, self.slots, strict=True)]
         self._senders = self._by_item([(slots.items, self.sent(slots)) for slots in self.slots])
 
     def sent(self, slots: Slots) -> Tensor:

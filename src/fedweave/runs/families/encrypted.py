@@ -106,6 +106,9 @@ class EncryptedTables(Vertical):
                     "takes many minutes; model.scorecard = true or boosted-trees needs far less for categories"
                 )
 
+    def column_leak(self) -> str | None:
+        return None
+
     def label_leak(self) -> str | None:
         if self.job.model.name == "linear":
             return None

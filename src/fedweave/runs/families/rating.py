@@ -1,6 +1,5 @@
 """Ratings: one user to a client, simulated from one file or held by organisations."""
 
-import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -79,11 +78,6 @@ class Ratings(Family):
             yield "an upload in the clear shows which items were rated; set privacy.pseudo_items, or keep the masks on"
         if privacy.secure_aggregation and not privacy.epsilon and privacy.min_count < 2:
             yield "privacy.min_count: at 1, the sums show which items with one rating were rated by the same user"
-        if privacy.pseudo_items and not os.environ.get(clear_uploads.SECRET_VARIABLE):
-            yield (
-                "another run would draw other pseudo items, and the rows common to both would be the real ones; "
-                f"to keep them for good, set {clear_uploads.SECRET_VARIABLE} to the same secret in every run"
-            )
         if privacy.epsilon and privacy.delta * len(users) >= 1:
             yield f"privacy.delta: {privacy.delta:g} would allow one of {len(users):,} users to be given away; lower it"
         if privacy.epsilon and not privacy.bounds:

@@ -86,6 +86,15 @@ class Vertical(Family):
         receivers = "the coordinator" if privacy.release_once else "the coordinator and the other parties"
         return f"the gradients that a label holder returns show its labels to {receivers}"
 
+    def column_leak(self) -> str | None:
+        """How the other roles can rebuild a party's columns, without noise."""
+        if has_noise(self.job) and self.job.privacy.noise_on != "gradients":
+            return None
+        return (
+            "the coordinator and the label holder can read the other parties' embeddings, and rebuild much of their "
+            "columns for every common row, above all if they know a few rows; privacy.total_epsilon bounds that"
+        )
+
     def _overlap(self, parties: Mapping[str, PartyData], members: list[str]) -> np.ndarray:
         """A mask of the first member's rows."""
         keys = [parties[name].content.keys for name in members]
@@ -122,6 +131,9 @@ class Vertical(Family):
             yield f"{name} has no label, no feature column and no edge, so it takes no part"
         if len(parties) > 1 and not privacy.unit and (leak := self.label_leak()):
             yield f'{leak}; privacy.unit = "label" with a privacy.epsilon prevents that, and run --audit measures it'
+        leak = self.column_leak()
+        if len(parties) > 1 and leak:
+            yield f"{leak}, and run --audit measures it"
 
     def task(self, schema: Schema) -> Task:
         labels = schema.labels
