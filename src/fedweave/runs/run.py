@@ -21,6 +21,7 @@ from fedweave.data.paths import input_files
 from fedweave.engines.local import Role
 from fedweave.errors import DivergenceError, InputError, Problems
 from fedweave.job import COORDINATOR, Job, JobSource, load_job
+from fedweave.job.unread import unread_keys
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal import roles as horizontal
 from fedweave.protocols.horizontal.roles import Coordinated
@@ -224,6 +225,8 @@ def run(
         earlier = Earlier(Path(start_from), *find_models(Path(start_from), list(loaded.parties)))
         loaded = continuing(loaded, earlier.model)
         inputs.append(earlier.run)
+    elif not resume:
+        problems.errors += unread_keys(loaded)
     with problems.gathering():
         _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
     examined = examine(loaded, problems, progress, earlier)

@@ -108,6 +108,14 @@ class Checkpoint:
         """Load the file. Raises `InputError` if it is damaged, or if the job or the data has changed."""
         refuse_changes(self.load(), self.identity)
 
+    def fits(self) -> bool:
+        """Whether `restore` would accept the file."""
+        try:
+            Checkpoint(self.path, self.identity).restore()
+        except InputError:
+            return False
+        return True
+
     def load(self) -> dict[str, Any]:
         """Returns the identity of the run that wrote it."""
         try:

@@ -15,6 +15,7 @@ from fedweave.errors import InputError, RefusalError
 from fedweave.job import Job
 from fedweave.job.forms import FILE_KEYS
 from fedweave.job.topics import gathered
+from fedweave.job.unread import unread_keys
 
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
@@ -67,6 +68,10 @@ class Request(_Form):
             raise RefusalError("[simulation] imitates a federation on one machine; remove it to run on real ones")
         if problems := [problem for rule in gathered("unsendable", job.setting) for problem in rule(job)]:
             raise RefusalError(problems)
+        starts_afresh = self.action == "train" and not (self.model or self.resume)
+        unread = list(unread_keys(job)) if starts_afresh else []
+        if unread:
+            raise RefusalError(unread)
         for name, party in job.parties.items():
             for key in FILE_KEYS:
                 if (source := getattr(party, key)) is not None and not data_names(source):
