@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells, molecules, splits
@@ -136,6 +137,14 @@ class _Reader:
             )
         return as_one_column(columns)
 
+    def _is_of_whole_graphs(self, part: str, name: str) -> bool:
+        """Whether a column has one value for each graph, as a label has and the kind of an atom has not."""
+        table = self.tables[part]
+        if self.keys.graph not in table.columns:
+            return False
+        rows = pa.table({"graph": cells.as_text(table, self.keys.graph), "value": cells.as_text(table, name)})
+        return len(rows.group_by(["graph", "value"]).aggregate([])) == len(rows["graph"].unique())
+
     def _features(self, part: str) -> Columns:
         keys, table = self.keys, self.tables[part]
         if self.known:
@@ -146,10 +155,12 @@ class _Reader:
             return read_columns(table, kinds, keys, self.problems, kinds)
         taken = {keys.graph, *keys.id, *keys.ignore, keys.split, *(keys.source + keys.target) * (part == "edges")}
         names = [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
-        for name in (name for name in names if name in keys.label and not self.generates):
-            self.problems.warn(
-                f"{table.name}: {name!r} is read as a feature; if it repeats the graph's label, remove the column"
-            )
+        for name in [name for name in names if name in keys.label and not self.generates]:
+            if self._is_of_whole_graphs(part, name):
+                names.remove(name)
+                self.problems.warn(f"{table.name}: {name!r} repeats the graph's label, and so is no feature")
+            else:
+                self.problems.warn(f"{table.name}: {name!r} is read as a feature, since it varies within graphs")
         return read_columns(table, names, keys, self.problems)
 
     def label_names(self, *, labelled: bool) -> list[str]:

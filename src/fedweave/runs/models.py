@@ -80,7 +80,10 @@ def node_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> 
     own_weight = model.name == "sage" or not words or rows_per_output >= _MANY_LABELS
     rate, decay = (0.005, 5e-3) if model.name == "nodeformer" else (0.01, 5e-4)
     # A squared error or a sum over neighbours has no bound, and plain steps that suit the others make it diverge.
-    plain_rate = 0.05 if job.task == "node-regression" or model.name == "gin" else 0.5
+    if job.task == "node-regression":
+        plain_rate = 0.01 if model.name == "gin" else 0.05
+    else:
+        plain_rate = 0.05 if model.name == "gin" else 0.5
     return {
         "model.dropout": dropout,
         # Dropping a few of many words regularises; dropping some of a few measurements destroys them.

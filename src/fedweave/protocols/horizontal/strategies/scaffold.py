@@ -9,7 +9,7 @@ import numpy as np
 from fedweave.protocols.horizontal.strategies.base import Arrays, LocalWork
 from fedweave.protocols.horizontal.strategies.fedavg import FedAvg
 
-_LONGEST_STEP = 0.25
+_LONGEST_STEP = 0.5
 """Plain steps grow with the gradient, which has no bound where a model sums over neighbours or a loss is squared."""
 
 
