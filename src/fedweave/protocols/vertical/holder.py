@@ -155,7 +155,7 @@ class Holder:
         """The metric and the loss."""
         task, outputs = self.recipe.task, self.outputs(val)
         loss = task.loss(outputs, torch.from_numpy(y[val]).to(outputs.device)).item() / len(val)
-        return task.metrics(task.scores(outputs), y[val])[task.metric], loss
+        return task.validation_metric(task.totals(task.scores(outputs), y[val])), loss
 
     def _finish_head(self, y: np.ndarray, train: np.ndarray, val: np.ndarray, state: LoopState) -> None:
         """Under label DP the head has chased embeddings that noise kept moving. Now it learns the final ones."""
