@@ -12,6 +12,7 @@ from fedweave.data.pooling import Holders, match_in_clear
 from fedweave.errors import Problems
 from fedweave.job import Job, JobSource, load_job
 from fedweave.job.messages import suggestion
+from fedweave.job.unread import unread_keys
 from fedweave.own_code import imported
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.horizontal.agreement import refuse_new_classes
@@ -169,6 +170,9 @@ def check(job: JobSource, *, progress: Progress = quiet) -> Findings:
     Raises:
         InputError: listing every problem that would stop the job.
     """
-    examined = examine(load_job(job), Problems(), progress)
+    loaded = load_job(job)
+    problems = Problems()
+    problems.errors += unread_keys(loaded)
+    examined = examine(loaded, problems, progress)
     forms = {file: form for data in examined.parties.values() for file, form in data.forms.items()}
     return replace(examined.findings, readings=list(readings(examined.parties, examined.findings.layout)), forms=forms)

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 
 from fedweave.data.layout import Layout
+from fedweave.data.positive import hides_class_counts
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.job import Job
 from fedweave.job.topics import dp
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.runs.families import family_of
+from fedweave.tasks.classification import Classification
 
 
 def pick_device(name: str) -> torch.device:
@@ -46,6 +48,8 @@ def make_recipe(job: Job, schema: Schema, train_rows: int = 0) -> Recipe:
     """Defaults depend on nothing but what every role knows: the schema and the row counts."""
     family = family_of(job)
     task, strategy = family.task(schema), job.training.strategy_name
+    if isinstance(task, Classification) and job.setting == "horizontal" and hides_class_counts(job):
+        task.watch_alerts_uncounted(job.report.alert_budget)
     usual = {
         "training.strategy": strategy,
         "training.local_steps": None if job.training.local_epochs else 1 if strategy == "gradient" else 5,

@@ -21,6 +21,17 @@ _ALERTS_BELOW = 0.2
 """Of two classes, one with less than this share of the training rows is measured at an alert budget unasked."""
 _USUAL_BUDGET, _SHOWN_BUDGETS = 0.05, (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SHOWN_CLASSES = 30
+_ALERT_METRICS = ("precision_at_budget", "recall_at_budget")
+
+
+def _has_rare_class(counts: Sequence[float]) -> bool:
+    return min(counts) < _ALERTS_BELOW * sum(counts)
+
+
+def _class_of_alerts(counts: Sequence[float]) -> int:
+    return int(np.argmin(counts)) if _has_rare_class(counts) else 1
+
+
 _LACKING = 0.25
 """Validation rows that lack this share of the classes do not choose the round."""
 
@@ -95,18 +106,29 @@ class _Classes(Task):
 
 class Classification(_Classes):
     alert_budget: float | None = None
-    alert_class = 1
+    alert_class: int | None = 1
+    """None where the training rows were not counted, so that the measured rows have to show which is rare."""
 
     def watch_alerts(self, budget: float | None) -> None:
         """Alerts are for the rare class if there is one, and else for the positive."""
         counts = self.counts[0]
-        is_rare = min(counts) < _ALERTS_BELOW * sum(counts)
-        if self.ranked and (budget or is_rare):
-            self.alert_budget, self.alert_class = budget or _USUAL_BUDGET, int(np.argmin(counts)) if is_rare else 1
-            self.metric_names += ("precision_at_budget", "recall_at_budget")
+        if self.ranked and (budget or _has_rare_class(counts)):
+            self.alert_budget = budget or _USUAL_BUDGET
+            self.alert_class = _class_of_alerts(counts)
+            self.metric_names += _ALERT_METRICS
+
+    def watch_alerts_uncounted(self, budget: float | None) -> None:
+        """Where differential privacy hides whether a class is rare, alerts are measured in any case."""
+        if self.ranked:
+            self.alert_budget = budget or _USUAL_BUDGET
+            self.alert_class = None
+            self.metric_names = tuple(dict.fromkeys((*self.metric_names, *_ALERT_METRICS)))
+
+    def _alerted(self, histogram: np.ndarray) -> int:
+        return _class_of_alerts(histogram.sum(axis=1).tolist()) if self.alert_class is None else self.alert_class
 
     def _alerts(self, histogram: np.ndarray, budget: float) -> Metrics:
-        return alert_metrics(histogram if self.alert_class else histogram[::-1, ::-1], budget)
+        return alert_metrics(histogram if self._alerted(histogram) else histogram[::-1, ::-1], budget)
 
     def _label_metrics(self, totals: Totals, label: int) -> Metrics:
         alerts = self._alerts(totals["ranks"][label], self.alert_budget) if self.alert_budget else {}
@@ -123,7 +145,8 @@ class Classification(_Classes):
             histogram = rank_tally(scores[:, -1:], y, exact=True).total()[0]
             budgets = sorted({self.alert_budget, *(share for share in _SHOWN_BUDGETS if share * len(y) >= 5)})
             rows = [{"share": share, **self._alerts(histogram, share)} for share in budgets]
-            details["alerts"] = {"class": names[self.alert_class], "budget": self.alert_budget, "budgets": rows}
+            alerted = names[self._alerted(histogram)]
+            details["alerts"] = {"class": alerted, "budget": self.alert_budget, "budgets": rows}
         return details
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
