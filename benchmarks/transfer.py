@@ -45,4 +45,6 @@ if __name__ == "__main__":
     credit = pd.read_csv(data_folder() / "credit-default/credit_default.csv.gz")
     credit = credit.rename(columns={"ID": "id", "default.payment.next.month": "label"})
     status = credit.filter(regex=r"^PAY_\d").columns
-    show("credit-default", credit[["id", "label", *status]], credit.drop(columns=["label", *status]), 200, 2000)
+    halves = credit[["id", "label", *status]], credit.drop(columns=["label", *status])
+    show("credit-default", *halves, 200, 2000)
+    show("credit-default, 1,000 shared", *halves, 1000, 2000, seeds=[0])

@@ -6,11 +6,13 @@ import pytest
 import scipy.sparse
 import small_keys
 from sklearn.linear_model import Ridge
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from transfer.halves import halves, job
 
 import fedweave
 from fedweave.nn import ridge
-from fedweave.protocols.transfer import holder, learner, messages
+from fedweave.protocols.transfer import holder, learner, lessons, messages
 
 
 @pytest.fixture(autouse=True)
@@ -58,20 +60,32 @@ def test_the_learner_gets_its_other_rows_right_and_the_holder_no_prediction(clas
     pd.testing.assert_frame_equal(predicted(tmp_path / "again"), found)
 
 
-def test_encrypted_scores_are_those_of_plain_ridge_regression_with_each_shared_row_left_out(monkeypatch):
-    """Four classes fill two ciphertexts of the short key."""
-    taught, learnt = spy(monkeypatch, holder.Holder, "teach"), spy(monkeypatch, learner.Learner, "learn")
-    scored, asked = spy(monkeypatch, holder.Holder, "_scores"), spy(monkeypatch, learner.Learner, "predict")
-    result = fedweave.run(job(halves(30, 20, classes=4)[0]))
-    (y, guesses, beliefs, prior), (keys, codes), (all_keys, all_codes) = taught[0][0], learnt[0][0], asked[0][0]
-    targets = np.hstack([np.where(y[:, None] >= 0, np.eye(4)[y], guesses) - prior, beliefs - prior])
-    model, scores = Ridge(result.parties["b"].details["penalty"], fit_intercept=False), scored[-1][1].reshape(50, 8)
-    for row in range(30):
-        model.fit(np.delete(codes, row, axis=0), np.delete(targets, row, axis=0))
-        np.testing.assert_allclose(scores[row], model.predict(codes[[row]])[0], atol=1e-5)
-    others = model.fit(codes, targets).predict(all_codes[~np.isin(all_keys.to_pylist(), keys.to_pylist())])
-    np.testing.assert_allclose(np.sort(scores[30:], axis=0), np.sort(others, axis=0), atol=1e-5)
-    assert not np.allclose(scores[30:], others, atol=1e-3), "the holder could follow the order of the learner's table"
+def test_encrypted_scores_are_those_of_plain_ridge_regression_and_trials_leave_each_row_out(monkeypatch):
+    """Four classes fill two ciphertexts of the short key. No row is weighed down, so that plain ridge is the answer."""
+    monkeypatch.setattr(lessons, "most_leverage", lambda *_: 1.1)
+    sent = spy(monkeypatch, holder.Holder, "_send")
+    trials = spy(monkeypatch, holder.Holder, "_trial")
+    scored = spy(monkeypatch, holder.Holder, "_scores")
+    learnt = spy(monkeypatch, learner.Learner, "learn")
+    asked = spy(monkeypatch, learner.Learner, "_scores")
+    width = fedweave.run(job(halves(40, 20, classes=4)[0])).parties["b"].details["components"]
+    targets = np.ldexp(sent[0][0][1], -messages.BITS)
+    codes = learnt[0][0][0][:, :width]
+    model = Ridge(lessons.PENALTY, fit_intercept=False)
+
+    left_out = cross_val_predict(model, codes, targets, cv=LeaveOneOut())
+    trial = trials[lessons.widths(30, 12).index(width)][1]
+    order = pairwise_distances_argmin(trial.scores.reshape(30, 8), left_out)
+    np.testing.assert_allclose(trial.scores.reshape(30, 8), left_out[order], atol=1e-5)
+    np.testing.assert_array_equal(trial.marks, sent[1][0][1][order, -1])
+    assert sorted(order) == list(range(30)) != list(order), "the holder is not told whose a trial score is"
+
+    expected = model.fit(codes, targets).predict(asked[0][0][0][:, :width])
+    scores = scored[-1][1].reshape(60, 8)
+    order = pairwise_distances_argmin(scores, expected)
+    np.testing.assert_allclose(scores, expected[order], atol=1e-5)
+    assert sorted(order) == list(range(60))
+    assert list(order[10:]) != sorted(order[10:]), "the holder could follow the order of the learner's table"
 
 
 def test_test_labels_change_nothing_and_the_learner_receives_only_ciphertexts_and_probabilities(tmp_path):
@@ -94,12 +108,12 @@ def test_the_holders_other_rows_teach_where_no_shared_row_has_a_useful_label(tmp
     assert ((found := predicted(tmp_path)).prediction == table.label[found.index]).mean() > 0.85
 
 
-def test_scores_give_noisy_labels_away_unless_those_are_randomised():
-    keys = job(halves(80, 200, classes=2, noise=30)[0], model={"embedding": 48}, privacy={"score_digits": 5})
-    private = {"privacy.unit": "label", "privacy.epsilon": 0.1}
-    plain, private = (fedweave.run(keys, audit=True, overrides=more) for more in ({}, private))
-    solved, hidden = (run.details["audit"]["attacks"][0]["value"] for run in (plain, private))
-    assert solved > 0.9 > 0.8 > hidden
+def test_label_dp_randomises_the_labels_before_they_teach(monkeypatch):
+    taught = spy(monkeypatch, holder.Holder, "teach")
+    keys = job(halves(80, 10, classes=2)[0], model={"embedding": 1})
+    fedweave.run(keys)
+    private = fedweave.run(keys, overrides={"privacy.unit": "label", "privacy.epsilon": 0.1})
+    assert 0.15 < np.mean(taught[0][0][0] != taught[1][0][0]) < 0.85
     assert [(one["unit"], one["epsilon"]) for one in private.parties["a"].dp] == [("label", 0.1)]
 
 
@@ -109,9 +123,9 @@ def test_the_second_targets_owe_nothing_to_the_shared_labels(monkeypatch):
     own = parties["a"]["table"]
     parties["a"]["table"] = own.assign(label=own.label.mask(own.id.isin(parties["b"]["table"].id), "class 1"))
     fedweave.run(job(parties))
-    (_, guesses, beliefs, _), (_, new_guesses, new_beliefs, _) = (arguments for arguments, _ in taught)
+    (y, beliefs, *_), (new_y, new_beliefs, *_) = (arguments for arguments, _ in taught)
     np.testing.assert_allclose(beliefs, new_beliefs, atol=1e-9)
-    assert not np.allclose(guesses, new_guesses, atol=0.1)
+    assert (y != new_y).any()
 
 
 def test_under_label_dp_the_probabilities_are_those_of_the_true_labels(tmp_path):

@@ -79,6 +79,12 @@ class Smoother:
         return weights / (1 - leverage), -leverage / (1 - leverage)
 
 
+def true_log_prior(prior: np.ndarray, redrawn: float) -> np.ndarray:
+    """Where the share `redrawn` of the labels that gave `prior` is uniform noise."""
+    shares = np.maximum(prior - redrawn / len(prior), prior * (1 - redrawn) / 20 + 1e-300)
+    return np.log(shares / shares.sum())
+
+
 @dataclass(frozen=True)
 class Calibration:
     """From several sets of scores for each class, `[rows, sets, classes]`, to probabilities."""
@@ -95,7 +101,7 @@ class Calibration:
         `redrawn` is the share of `y` and `prior` that is uniform noise. The probabilities are those of the true labels.
         """
         sets, truth, noise = scores.shape[1], np.eye(len(prior))[y], redrawn / len(prior)
-        start = np.log(scipy.special.softmax(np.log(np.maximum(prior - noise, prior * (1 - redrawn) / 20 + 1e-300))))
+        start = true_log_prior(prior, redrawn)
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
             logs = scipy.special.log_softmax(cls(values[:sets], start + values[sets:]).logits(scores), axis=1)

@@ -1,64 +1,84 @@
 """The labels of the shared rows, from the probabilities that the learner of a transfer job is sent.
 
-Up to a factor and an offset, their logarithms are a linear map of the holder's targets, and the learner made that map.
+Their logarithms are linear in a row's code, so by having made-up rows scored the learner can copy its last layer to any
+precision. The attack starts from that copy. The layer is a linear map of the holder's targets, which the learner made.
 """
 
 from collections.abc import Iterator
 
 import numpy as np
+import scipy.special
 
-from fedweave.audit.marks import auc, auc_margin, compared
+from fedweave.audit.marks import class_marks
 from fedweave.audit.overlaps import common_rows, plan_in
 from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.crypto import paillier
 from fedweave.nn import ridge
+from fedweave.protocols.transfer.holder import private_key, unpacked
+from fedweave.protocols.transfer.lessons import Lesson
+from fedweave.protocols.transfer.messages import BITS, SETS, TEACHING
 from fedweave.protocols.transfer.method import encoded, holder_and_learner, training_classes
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from the learner's scores"
 SETTING = "transfer"
-_MOST_SHARED, _MOST_OTHERS = 2000, 5000
+_SMOOTHINGS = (0.1, 1.0, 10.0)
 
 
-def _solved(scene: Scene, learner: str, shared: np.ndarray) -> np.ndarray:
-    """The targets, by least squares on the scores of the shared rows, which are left out, and of some others."""
+def _stored(scene: Scene, party: str) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy() for name, tensor in scene.trained[party].model.own.items()}
+
+
+def _copied_layer(scene: Scene, holder: str, learner: str) -> tuple[np.ndarray, np.ndarray]:
+    """Its weights and offsets. The holder's key stands in for the many predictions that would give them."""
+    held = _stored(scene, holder)
+    learnt = _stored(scene, learner)
+    key = private_key(held)
+    calibration = ridge.part_from(ridge.Calibration, held)
+    classes = len(calibration.offsets)
+    plaintexts = paillier.decrypt_all(key, key.public.from_array(learnt["summary"]))
+    sums = np.ldexp(unpacked(key.public, plaintexts, SETS * classes), -2 * BITS).reshape(-1, SETS, classes)
+    return learnt["reader"] @ np.einsum("rsc,s->rc", sums, calibration.slopes), calibration.offsets
+
+
+def solved_targets(codes: np.ndarray, lesson: Lesson, layer: np.ndarray) -> Iterator[np.ndarray]:
+    """Guesses at the targets: the least that fit the layer, and those likeliest if like rows have like targets."""
+    sums = np.linalg.lstsq(lesson.reader, layer)[0]
+    yield lesson.basis @ sums
+    for smoothing in _SMOOTHINGS:
+        spread = lesson.basis + smoothing * codes @ (codes.T @ lesson.basis)
+        yield spread @ np.linalg.solve(lesson.basis.T @ spread, sums)
+
+
+def _solved(scene: Scene, holder: str, learner: str, rows: np.ndarray) -> list[np.ndarray]:
     trained = scene.trained[learner]
-    stored = {name: tensor.numpy() for name, tensor in trained.model.own.items()}
-    smoother, penalty = ridge.part_from(ridge.Smoother, stored), float(stored["penalty"][0])
-    encoder = ridge.part_from(ridge.Encoder, stored)
-    codes = encoded(scene.job, trained.model.schema.features, scene.parties[learner], encoder)[1]
-    others = scene.sample(np.setdiff1d(np.arange(len(codes)), shared), _MOST_OTHERS)
-    (weights, own), basis = smoother.left_out(codes[shared], penalty), smoother.basis(codes[shared])
-    equations = np.vstack([weights @ basis.T + np.diag(own[:, 0]), smoother.weights(codes[others], penalty) @ basis.T])
-    scores, step = (
-        trained.fit.prediction.scores[np.concatenate([shared, others])],
-        10.0**-scene.job.privacy.score_digits,
-    )
-    logs = np.log(np.maximum(scores, step / 4))
-    logs -= logs.mean(axis=1, keepdims=True)
-    equations -= equations.mean(axis=0)
-    gram = equations.T @ equations
-    gram += np.eye(len(gram)) * (1e-12 + 0.1 * step * np.trace(gram) / len(gram))
-    return np.linalg.solve(gram, equations.T @ logs)
+    width = trained.recipe.findings["components"]
+    if not width:
+        return [trained.fit.prediction.scores[rows]]
+    encoder = ridge.part_from(ridge.Encoder, _stored(scene, learner))
+    codes = encoded(scene.job, trained.model.schema.features, scene.parties[learner], encoder)[1][rows]
+    layer, offsets = _copied_layer(scene, holder, learner)
+    guesses = solved_targets(codes, Lesson.fitted(codes, width), layer)
+    return [scipy.special.softmax(guess + offsets, axis=1) for guess in guesses]
 
 
 def attack(scene: Scene) -> Iterator[Finding]:
     holder, learner = holder_and_learner(plan_in(scene))
     if holder == learner:
         raise NotApplicableError("one party teaches no other")
-    if len(shared := common_rows(scene, holder, learner)) > _MOST_SHARED:
-        raise NotApplicableError(f"it solves for {_MOST_SHARED:,} shared rows at most")
+    teaching = scene.recording.payloads(learner, TEACHING)[0]["rows"]
+    rows = common_rows(scene, holder, learner)[teaching]
     y = training_classes(scene.trained[holder].model.schema.labels, scene.parties[holder])
-    y = y[common_rows(scene, holder, holder)]
-    guesses = {"its scores, solved for the targets": _solved(scene, learner, shared)}
-    guesses["its scores as they are"] = scene.trained[learner].fit.prediction.scores[shared]
-    for source, guess in guesses.items() if len(set(y[y >= 0])) > 1 else ():
-        who = {"attack": "label inference", "source": source, "role": learner, "victim": holder}
-        if guess.shape[1] == 2:
-            positives, negatives = (guess[y == one, 1] for one in (1, 0))
-            margin, cases = auc_margin(len(positives), len(negatives)), len(positives) + len(negatives)
-            marks = {"value": auc(positives, negatives), "baseline": 0.5, "margin": margin, "cases": cases}
-            yield Finding.model_validate(who | marks | {"measure": "AUC", "baseline_is": "a coin"})
-        else:
-            marks = compared((guess.argmax(axis=1) == y)[y >= 0], y[y >= 0] == np.bincount(y[y >= 0]).argmax())
-            words = {"measure": "share of shared labels guessed", "baseline_is": "the most common class"}
-            yield Finding.model_validate(who | marks | words)
+    y = y[common_rows(scene, holder, holder)[teaching]]
+    known = y >= 0
+    if len(set(y[known])) < 2:
+        raise NotApplicableError("the shared training rows have fewer than two classes")
+    guesses = {
+        "its scores, solved for the targets": _solved(scene, holder, learner, rows),
+        "its scores as they are": [scene.trained[learner].fit.prediction.scores[rows]],
+    }
+    for source, ways in guesses.items():
+        best = max((class_marks(guess[known], y[known]) for guess in ways), key=lambda marks: marks["value"])
+        yield Finding(
+            attack="label inference", source=source, role=learner, victim=holder, baseline_is="a coin", **best
+        )

@@ -1,6 +1,6 @@
 """The label holder's part. It has the key, and sees the scores of the learner's rows but none of its columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,8 +11,18 @@ from fedweave.crypto import paillier
 from fedweave.job import Job
 from fedweave.nn import ridge
 from fedweave.privacy.noise import share_redrawn
-from fedweave.protocols.transfer import messages
+from fedweave.protocols.transfer import messages, teaching
 from fedweave.protocols.transfer.messages import BITS, SETS, packing_for
+
+
+def private_key(stored: Mapping[str, np.ndarray]) -> paillier.PrivateKey:
+    return paillier.PrivateKey(*(int.from_bytes(row.tobytes(), "little") for row in stored["private key"]))
+
+
+def unpacked(key: paillier.PublicKey, plaintexts: Sequence[int], width: int) -> np.ndarray:
+    """As rows of so many values."""
+    packing = packing_for(key)
+    return np.array(packing.unpack(plaintexts), float).reshape(-1, packing.count(width) * packing.slots)[:, :width]
 
 
 class Holder:
@@ -21,41 +31,55 @@ class Holder:
         if stored is None:
             self.key = publish_key(link, link.peers, job.privacy.key_bits)
         else:
-            self.key = paillier.PrivateKey(*(int.from_bytes(row.tobytes(), "little") for row in stored["private key"]))
+            self.key = private_key(stored)
             self.calibration: ridge.Calibration = ridge.part_from(ridge.Calibration, stored)
 
     def state(self) -> dict[str, np.ndarray]:
         return {"private key": self.key.public.to_array(self.key.numbers), **ridge.arrays_of(self.calibration)}
 
-    def _scores(self, tag: str) -> np.ndarray:
-        packing, width = packing_for(self.key.public), SETS * self.classes
+    def _send(self, tag: str, rows: np.ndarray) -> None:
+        packing = packing_for(self.key.public)
+        plaintexts = [one for row in rows.tolist() for one in packing.pack(row)]
+        ciphertexts = paillier.encrypt_all(self.key, plaintexts, self.job.training.threads)
+        send_ciphertexts(self.link, self.learner, tag, self.key.public, ciphertexts)
+
+    def _receive(self, tag: str, width: int) -> np.ndarray:
         ciphertexts = receive_ciphertexts(self.link, self.learner, tag, self.key.public)
-        slots = packing.unpack(paillier.decrypt_all(self.key, ciphertexts, self.job.training.threads))
-        rows = np.ldexp(np.array(slots, float), -3 * BITS).reshape(-1, packing.count(width) * packing.slots)
-        return rows[:, :width].reshape(-1, SETS, self.classes)
+        return unpacked(self.key.public, paillier.decrypt_all(self.key, ciphertexts, self.job.training.threads), width)
 
-    def teach(self, y: np.ndarray, guesses: np.ndarray, beliefs: np.ndarray, prior: np.ndarray) -> None:
-        """For the shared rows: each one's class or -1, and what the holder's own classifiers say of it.
+    def _as_scores(self, rows: np.ndarray) -> np.ndarray:
+        return np.ldexp(rows, -3 * BITS).reshape(-1, SETS, self.classes)
 
-        `guesses` stand in for a missing class. `beliefs` owe nothing to any shared label, or else a row's label would
-        come back to its trial score through its neighbours' targets, and the calibration would be overconfident.
+    def _scores(self, tag: str) -> np.ndarray:
+        return self._as_scores(self._receive(tag, SETS * self.classes))
+
+    def _trial(self) -> teaching.Trial:
+        rows = self._receive(messages.TRIALS, SETS * self.classes + 1)
+        marked = rows[rows[:, -1] >= 0]
+        return teaching.Trial(self._as_scores(marked[:, :-1]), marked[:, -1].astype(int))
+
+    def teach(self, y: np.ndarray, beliefs: np.ndarray, prior: np.ndarray, rng: np.random.Generator) -> teaching.Choice:
+        """For the rows that teach: each one's class or -1, and what the holder's own classifier says of it.
+
+        `beliefs` owe nothing to any shared label, or else a row's label would come back to its trial score through its
+        neighbours' targets, and the trials would understate what solving gains.
         """
-        key, packing, known = self.key, packing_for(self.key.public), y >= 0
-        labels = np.where(known[:, None], np.eye(self.classes)[y], guesses)
-        targets = paillier.fixed_point(np.hstack([labels - prior, beliefs - prior]), BITS)
-        plaintexts = [one for row in targets.tolist() for one in packing.pack(row)]
-        ciphertexts = paillier.encrypt_all(key, plaintexts, self.job.training.threads)
-        send_ciphertexts(self.link, self.learner, messages.TARGETS, key.public, ciphertexts)
+        width = SETS * self.classes
+        syllabus = teaching.Syllabus.drawn(y, beliefs, prior, rng)
+        self._send(messages.TARGETS, paillier.fixed_point(syllabus.targets.reshape(-1, width), BITS))
+        # A mark lies in the slot after a row's scores, so that the learner can add it to them and shuffle the rows.
+        marks = syllabus.marks[messages.trial_rows(len(y))]
+        self._send(messages.MARKS, np.pad(marks[:, None], ((0, 0), (width, 0))))
 
-        candidates = [self._scores(messages.TRIALS) for _ in ridge.PENALTIES]
-        # Without a label among them, the trials are marked against the holder's own guesses.
-        rows = messages.trial_rows(len(y))
-        marked = known[rows] if known[rows].any() else slice(None)
-        truth = labels[rows][marked].argmax(axis=1)
+        offered = self.link.recv(self.learner, messages.LESSONS)["count"]
+        left_out = [self._trial() for _ in range(offered)]
+        solved = [self._trial() for _ in range(offered)]
         epsilon = self.job.privacy.epsilon
-        redrawn = share_redrawn(self.classes, epsilon) if epsilon and known[rows].any() else 0.0
-        best, self.calibration = ridge.best_calibration([one[marked] for one in candidates], truth, prior, redrawn)
-        self.link.send(self.learner, Kind.SCORES, messages.CHOICE, {"penalty": best})
+        redrawn = share_redrawn(self.classes, epsilon) if epsilon else 0.0
+        choice = teaching.choose(left_out, solved, prior, redrawn, labels_count=syllabus.labels_count)
+        self.calibration = choice.calibration
+        self.link.send(self.learner, Kind.SCORES, messages.CHOICE, {"lesson": choice.lesson})
+        return choice
 
     def answer(self) -> np.ndarray:
         """Returns what it sent. Rounding keeps each row's likeliest class in first place."""

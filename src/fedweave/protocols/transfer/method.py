@@ -1,5 +1,7 @@
 """The roles of a transfer job. The coordinator only relays, or matches ids."""
 
+import hashlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,16 +14,18 @@ from fedweave.data.labels import merge_classes
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
-from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.errors import RefusalError
 from fedweave.job import COORDINATOR, Job
 from fedweave.nn import ridge
 from fedweave.privacy.noise import randomised_response
+from fedweave.privacy.own_secret import own_rng
 from fedweave.protocols.horizontal.method import Prediction
 from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.protocols.transfer.first_format import FirstFormatLearner
 from fedweave.protocols.transfer.holder import Holder
-from fedweave.protocols.transfer.learner import Learner
-from fedweave.protocols.transfer.messages import CLASSES
+from fedweave.protocols.transfer.learner import LAYER_FORMAT, Learner
+from fedweave.protocols.transfer.messages import CLASSES, TEACHING
 from fedweave.protocols.vertical.encrypted.session import STEPS
 from fedweave.protocols.vertical.members import Member, VerticalMethod, plan_of
 from fedweave.protocols.vertical.plan import Plan
@@ -46,8 +50,9 @@ def encoded(job: Job, features: FeatureSchema, data: PartyData, encoder: ridge.E
     """A party's encoder, fitted to all its rows unless given, and their codes."""
     x, model = features.encode(data.columns, "float64"), job.model
     assert model.embedding
-    rng = np.random.default_rng(job.seed)
-    encoder = encoder or ridge.Encoder.fitted(x, model.hidden, model.embedding, rng, linear=model.name == "linear")
+    if encoder is None:
+        rng = own_rng("transfer features", data.name, job.seed)
+        encoder = ridge.Encoder.fitted(x, model.hidden, model.embedding, rng, linear=model.name == "linear")
     return encoder, encoder(x)
 
 
@@ -65,27 +70,59 @@ def classified(codes: np.ndarray, y: np.ndarray, classes: int) -> tuple[ridge.He
     return head, beliefs
 
 
+def _beliefs(codes: np.ndarray, y: np.ndarray, shared: np.ndarray, classes: int) -> np.ndarray | None:
+    """Of the shared rows, from a classifier that saw none of their labels. None if there can be no such one."""
+    apart = y.copy()
+    apart[shared] = -1
+    if not (apart >= 0).any() or not np.ptp(codes, axis=0).any():
+        return None
+    return classified(codes, apart, classes)[1][shared]
+
+
+def teaching_rows(data: PartyData, y: np.ndarray, shared: np.ndarray, *, has_beliefs: bool) -> np.ndarray:
+    """A mask of the shared rows. A test row that taught would be scored better than the learner's other rows."""
+    return ~data.rows(TEST)[shared] & (has_beliefs | (y[shared] >= 0))
+
+
 class _Party(Member):
-    def _hold(self, codes: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def _noise_source(self, y: np.ndarray, rows: np.ndarray) -> np.random.Generator:
+        """The same rows and labels get the same noise, so a learner cannot average it away over several runs."""
+        taught = json.dumps([self.data.content.keys.take(rows).to_pylist(), y[rows].tolist()])
+        return own_rng("transfer targets", self.data.name, hashlib.sha256(taught.encode()).hexdigest())
+
+    def _hold(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
         classes, epsilon = self.recipe.task.width, self.job.privacy.epsilon
         y = training_classes(self.recipe.schema.labels, self.data)
         if epsilon:
             y[y >= 0] = randomised_response(y[y >= 0], classes, epsilon)
         self.promise_label_privacy([])
-        holder, scores = Holder(self.link, self.job, classes), np.full((len(y), classes), np.nan)
-        prior, apart = ridge.prior_of(y[y >= 0], classes), y.copy()
-        apart[rows] = -1
-        beliefs = classified(codes, apart, classes)[1][rows] if (apart >= 0).any() else np.tile(prior, (len(rows), 1))
-        holder.teach(y[rows], classified(codes, y, classes)[1][rows], beliefs, prior)
-        scores[rows] = holder.answer()[: len(rows)]
+        prior = ridge.prior_of(y[y >= 0], classes)
+        beliefs = _beliefs(codes, y, shared, classes)
+        teaching = teaching_rows(self.data, y, shared, has_beliefs=beliefs is not None)
+        if beliefs is None:
+            beliefs = np.tile(prior, (len(shared), 1))
+        self.link.send(self.link.peers[0], Kind.OVERLAP, TEACHING, {"rows": np.flatnonzero(teaching)})
+
+        holder = Holder(self.link, self.job, classes)
+        rows = shared[teaching]
+        choice = holder.teach(y[rows], beliefs[teaching], prior, self._noise_source(y, rows))
+        self.recipe.findings["taught"] = choice.lesson is not None
+        self.recipe.findings["gain_from_solving"] = choice.gain
+
+        scores = np.full((len(y), classes), np.nan)
+        named = shared[~teaching]
+        scores[named] = holder.answer()[: len(named)]
         self.fit["prediction"] = Prediction(scores)
         return holder.state()
 
-    def _learn(self, codes: np.ndarray, rows: np.ndarray) -> dict[str, np.ndarray]:
-        learner, keys = Learner(self.link, self.job, self.recipe.task.width), self.data.content.keys
-        learner.learn(keys.take(rows), codes[rows])
-        self.fit["prediction"] = Prediction(learner.predict(keys, codes))
-        self.recipe.findings["penalty"] = learner.penalty
+    def _learn(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
+        learner = Learner(self.link, self.job, self.recipe.task.width)
+        teaching = self.link.recv(learner.holder, TEACHING)["rows"]
+        lesson = learner.learn(codes[shared[teaching]])
+        self.fit["prediction"] = Prediction(learner.predict(codes, named=np.delete(shared, teaching)))
+        self.recipe.findings["taught"] = lesson is not None
+        self.recipe.findings["components"] = lesson.width if lesson else 0
+        self.notes["layer_format"] = LAYER_FORMAT
         return learner.state()
 
     def _alone(self, codes: np.ndarray) -> dict[str, np.ndarray]:
@@ -138,5 +175,8 @@ class Transfer(VerticalMethod):
         codes = encoded(job, recipe.schema.features, data, ridge.part_from(ridge.Encoder, stored))[1]
         if not link.peers:
             return Prediction(ridge.part_from(ridge.Head, stored)(codes))
-        (learner := Learner(link, job, classes)).load(stored)
-        return Prediction(learner.predict(data.content.keys, codes))
+        if model.own_notes.get("layer_format", 1) == 1:
+            return Prediction(FirstFormatLearner(link, job, classes).predict_from(stored, data.content.keys, codes))
+        learner = Learner(link, job, classes)
+        learner.load(stored)
+        return Prediction(learner.predict(codes))

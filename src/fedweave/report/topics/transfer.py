@@ -5,6 +5,13 @@ from fedweave.report.panels import Panel, Panels, Table
 from fedweave.store.result import Result
 
 
+def nothing_taught(holder: str, learner: str) -> str:
+    return (
+        f"{learner} was taught nothing, and every row gets the same scores: no fit to the shared rows both told the "
+        f"classes apart and hid the labels of {holder}. More shared rows would help, or better columns."
+    )
+
+
 def panels(result: Result) -> Panels:
     if not (found := result.details.get("transfer")) or found["holder"] == found["learner"]:
         return
@@ -25,6 +32,8 @@ def panels(result: Result) -> Panels:
         notes.append(
             f"They are measured on {counted(found['tested'], 'shared test row')}, each scored as if it were not shared."
         )
+    if any(party.details.get("taught") is False for party in result.parties.values()):
+        notes.append(nothing_taught(holder, learner))
     if "pooled" in result.test:
         notes.append(f'"Pooled" is {learner} if it were simply given the training labels of the shared rows.')
     table = Table(["Party", "Part", "Rows", "Shared", "Features"], rows)
