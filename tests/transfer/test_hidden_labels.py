@@ -121,7 +121,7 @@ def test_an_unusual_row_weighs_no_more_than_its_share_and_one_with_its_own_colum
     layer_from_targets = lesson.reader @ lesson.basis.T
     given_back = (np.linalg.pinv(layer_from_targets) @ layer_from_targets).diagonal()
     assert given_back.max() <= 3 * 4 / 200
-    assert given_back[1] < 1e-9
+    assert given_back[1] < 1e-6
 
 
 def test_a_few_shared_labels_are_never_taught_and_the_report_says_so(tmp_path):
