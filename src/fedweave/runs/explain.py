@@ -33,6 +33,7 @@ from fedweave.runs.reasons.values import date_columns, with_date
 from fedweave.runs.settle import cpu_threads, make_recipe
 from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
 from fedweave.store.folder import check_target, new_folder
+from fedweave.store.lock import locking_out
 from fedweave.store.model import StoredModel
 
 _EDGE_TASKS = ("edge-classification", "link-prediction")
@@ -156,6 +157,7 @@ def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Ex
     )
 
 
+@locking_out
 def explain(
     run: str | os.PathLike[str],
     job: JobSource,

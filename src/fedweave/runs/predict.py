@@ -34,6 +34,7 @@ from fedweave.runs.settle import cpu_threads, make_recipe
 from fedweave.runs.unscored import about_unscored, unscored_rows
 from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import check_target, new_folder
+from fedweave.store.lock import locking_out
 from fedweave.store.model import PROFILE, StoredModel, model_path
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import Predicted, PredictedParty, Traffic
@@ -181,6 +182,7 @@ def without_others(model: StoredModel) -> StoredModel:
     return replace(model, score_stage=None)
 
 
+@locking_out
 def predict(
     run: str | os.PathLike[str],
     job: JobSource,
