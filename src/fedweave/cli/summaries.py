@@ -10,6 +10,7 @@ from fedweave.comm.disclosure import MEANING
 from fedweave.names import some
 from fedweave.report import format_metric, metric_title, verdict
 from fedweave.report.figures import listed
+from fedweave.report.headline import judged
 from fedweave.report.topics.few_labels import generator_share
 from fedweave.report.topics.recovered import PROVES_NOTHING, audit_of, successes
 from fedweave.store.result import Arm, Metrics, Result
@@ -36,8 +37,9 @@ def show_result(result: Result, out: Path) -> None:
     def row(name: str, test: Mapping[Arm, Metrics]) -> list[str]:
         return [name, *(format_metric(result.metric, metrics[result.metric]) for metrics in test.values())]
 
-    rows = [row(name, party.test) for name, party in result.parties.items() if party.counts.test]
-    table([f"test {metric_title(result.metric)}", *result.test], [*rows, row("overall", result.test)])
+    shown = judged(result)
+    rows = [row(name, party.test) for name, party in shown.parties.items() if party.counts.test]
+    table([f"test {metric_title(result.metric)}", *shown.test], [*rows, row("overall", shown.test)])
     for sentence in [*verdict(result), *(text for _, text in generator_share(result))]:
         say(sentence, wrap=True)
     for sentence in _guarantees(result):

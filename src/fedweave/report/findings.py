@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from fedweave.report.figures import counted, defined, format_gap, format_metric, listed, metric_in_prose
+from fedweave.report.headline import cautions, judged, mostly_copies, ranks_within
 from fedweave.report.revealed import disclosure, privacy
-from fedweave.report.scope import Baseline, against, lead, simulated, site, solitary
+from fedweave.report.scope import Baseline, against, lacks_alone, lead, simulated, site, solitary
 from fedweave.report.statement import Finding, Tone
 from fedweave.store.result import Arm, Difference, PartyResult, Result
 
@@ -16,13 +17,15 @@ def verdict(result: Result) -> list[str]:
     return [finding.text for finding in findings(result)]
 
 
-def findings(result: Result) -> list[Finding]:
+def findings(stored: Result) -> list[Finding]:
+    result = judged(stored)
     found = [_headline(result)]
     if result.synthetic:
         text = "The data is synthetic: these figures show how fedweave works, not what real data would gain."
         found.append(Finding("Synthetic data", text, "caution"))
     found += _summed(result) if result.scope == "coordinator" else _overall(result)
-    if len(result.parties) > 1:
+    found += cautions(stored)
+    if len(result.parties) > 1 and not mostly_copies(result):
         found += [*_each_party(result), *filter(None, [pooled_gap(result)])]
     elif simulated(result):
         found += filter(None, [pooled_gap(result)])
@@ -65,6 +68,9 @@ def pooled_gap(result: Result) -> Finding | None:
 def _headline(result: Result) -> Finding:
     if result.scope == "coordinator":
         return Finding("Verdict", _summed_headline(result))
+    if mostly_copies(result):
+        text = "Most test rows are copies of training rows, and too few are left to say how good the model is."
+        return Finding("Verdict", text, "caution")
     if outcome(result, "previous") and (solitary(result) or not outcome(result)):
         return _previous_headline(result)
     hurt, here = _worse_off(result, "alone"), site(result)
@@ -103,6 +109,8 @@ def _previous_headline(result: Result) -> Finding:
 
 
 def _summed_headline(result: Result) -> str:
+    if result.headline and result.headline.copies:
+        return "The model is trained. Some test rows are copies, so only each site's own report can judge it."
     if (gain := lead(result, "alone")) is not None and not solitary(result):
         seems = "to have helped" if gain > 0 else "to have hurt" if gain else "to have made no difference"
         return f"Joining appears {seems} overall, going by the summed figures."
@@ -124,12 +132,14 @@ def _summed(result: Result) -> Iterator[Finding]:
     if beside:
         text += f", against {listed(beside)}. There are no intervals here, so a small difference may be chance"
     yield Finding("Overall", f"{text}.")
-    if result.approximate:
+    if result.approximate and not ranks_within(result):
         text = "These figures come from securely summed histograms, so rank metrics such as AUC are approximate."
         yield Finding("Approximate", text)
 
 
 def _overall(result: Result) -> Iterator[Finding]:
+    if mostly_copies(result):
+        return
     topic, on_rows = "This site" if site(result) else "Overall", _on_rows(result)
     if (gain := against(result, "alone")) and not solitary(result):
         how = "alone" if site(result) else f"with each {'device' if simulated(result) else 'party'} alone"
@@ -140,7 +150,10 @@ def _overall(result: Result) -> Iterator[Finding]:
         if not against(result, "previous"):
             yield Finding(topic, f"{on_rows} was {_figure(result, 'federated')}.")
     elif _test_rows(result):
-        yield Finding(topic, f"{on_rows} is undefined, as happens when the test rows all have one class.", "caution")
+        whose = "each party's" if ranks_within(result) and len(result.parties) > 1 else "the"
+        yield Finding(
+            topic, f"{on_rows} is undefined, as happens when {whose} test rows all have one class.", "caution"
+        )
     elif (teacher := _teacher(result)) and teacher not in result.parties:
         yield Finding(topic, f"Only {teacher} has labels to measure the predictions with: see its report.")
     else:
@@ -197,11 +210,12 @@ def _caveats(result: Result) -> Iterator[Finding]:
     if _teacher(result):
         unlabelled = [result.details["transfer"]["learner"]]
     if unlabelled and _test_rows(result):
+        lacking = lacks_alone(result)
         text = (
-            f'With no labels to train alone, {listed(unlabelled)} could only guess: "alone" ignores the data '
+            f'With no {lacking} to train alone, {listed(unlabelled)} could only guess: "alone" ignores the data '
             "there, which flatters the gain."
         )
-        yield Finding("No labels", text, "caution")
+        yield Finding(f"No {lacking}", text, "caution")
     method = result.spreading.method if result.spreading and result.cross_edges == "scores" else "none"
     gain = lead(result, "pooled" if "pooled" in result.test else "alone")
     if method != "none" and gain is not None and gain >= 0:
@@ -273,7 +287,8 @@ def _for_whom(result: Result) -> str:
 
 def _on_rows(result: Result) -> str:
     rows = "the parties' test rows" if result.scope == "coordinator" else counted(_test_rows(result), "test row")
-    return f"On {rows}, {_metric(result)}" + ("" if result.higher_is_better else " (lower is better)")
+    within = " within each party" if ranks_within(result) else ""
+    return f"On {rows}, {_metric(result)}{within}" + ("" if result.higher_is_better else " (lower is better)")
 
 
 def _difference(result: Result, gap: Difference) -> str:

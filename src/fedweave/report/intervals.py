@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from fedweave.report.axis import Axis, linear_axis
 from fedweave.report.figures import defined, metric_style
-from fedweave.report.scope import Baseline, against, solitary
+from fedweave.report.scope import Baseline, against, lacks_alone, solitary
 from fedweave.store.result import Difference, PartyResult, Result
 
 SHOWN_PARTIES = 12
@@ -35,10 +35,8 @@ class IntervalChart:
 
 def interval_chart(result: Result, baseline: Baseline) -> IntervalChart | None:
     """None where there is no interval to draw."""
-    overall = _row("All parties", result, result.metric, baseline) if len(result.parties) > 1 else None
-    parties = [
-        _row(name, party, result.metric, baseline) for name, party in result.parties.items() if baseline in party.test
-    ]
+    overall = _row("All parties", result, result, baseline) if len(result.parties) > 1 else None
+    parties = [_row(name, party, result, baseline) for name, party in result.parties.items() if baseline in party.test]
     differences = [row.difference for row in [overall, *parties] if row and row.difference]
     if not differences or (solitary(result) and baseline != "previous"):
         return None
@@ -60,7 +58,7 @@ def _urgency(difference: Difference | None, direction: int) -> tuple[int, float]
     return int(difference.outcome != "worse"), direction * difference.value
 
 
-def _row(name: str, scope: Result | PartyResult, metric: str, baseline: Baseline) -> IntervalRow:
+def _row(name: str, scope: Result | PartyResult, result: Result, baseline: Baseline) -> IntervalRow:
     difference = against(scope, baseline)
     if difference and not all(map(defined, (difference.low, difference.value, difference.high))):
         difference = None
@@ -69,6 +67,6 @@ def _row(name: str, scope: Result | PartyResult, metric: str, baseline: Baseline
         if not scope.counts.test:
             note = "no labelled test rows"
         elif baseline == "alone" and scope.trained_alone is False:
-            note = "no labels to train alone"
+            note = f"no {lacks_alone(result)} to train alone"
     before, after = scope.test.get(baseline, {}), scope.test.get("federated", {})
-    return IntervalRow(name, before.get(metric), after.get(metric), difference, note)
+    return IntervalRow(name, before.get(result.metric), after.get(result.metric), difference, note)

@@ -8,7 +8,7 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
-from fedweave.report import curves, figures, findings, intervals, ledger, scope
+from fedweave.report import curves, figures, findings, headline, intervals, ledger, scope
 from fedweave.report.panels import Panel
 from fedweave.report.topics import all_panels
 from fedweave.store.result import Arm, Result
@@ -19,13 +19,18 @@ if TYPE_CHECKING:
 
 def render(result: Result, exhibits: Iterable[Panel] = ()) -> str:
     """The page, to be saved as UTF-8. Its content security policy allows its own stylesheet and no more."""
+    stored = result
+    result = headline.judged(stored)
     tests = [result.test, *(party.test for party in result.parties.values())]
     measured = [name for test in tests for metrics in test.values() for name in metrics]
     template = environment().get_template("page.html")
     return template.render(
         result=result,
         **stylesheet(),
-        findings=findings.findings(result),
+        findings=findings.findings(stored),
+        held=stored.parties,
+        ranks_within=headline.ranks_within(result),
+        lacks_alone=scope.lacks_alone(result),
         members=scope.members(result),
         site=scope.site(result),
         solitary=scope.solitary(result),
@@ -41,7 +46,7 @@ def render(result: Result, exhibits: Iterable[Panel] = ()) -> str:
         kinds=ledger.kind_totals(result),
         senders=ledger.senders(result),
         receivers=ledger.receivers(result),
-        panels=[*exhibits, *all_panels(result)],
+        panels=[*exhibits, *headline.panels(stored), *all_panels(stored)],
         one_graph=result.task.startswith(("node", "edge", "link")),
         settings=list(_flatten(result.settings)),
     )

@@ -32,6 +32,11 @@ def among_peers(result: Result) -> bool:
     return result.settings.get("topology") == "peers"
 
 
+def lacks_alone(result: Result) -> str:
+    """What a party is missing that cannot train alone. In a vertical job only those with labels try."""
+    return "columns" if "vertical" in result.details else "labels"
+
+
 def against(part: Result | PartyResult, baseline: Baseline) -> Difference | None:
     difference: Difference | None = getattr(part.comparison, f"against_{baseline}", None)
     return difference

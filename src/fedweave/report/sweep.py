@@ -30,6 +30,11 @@ def _mean(point: Point, name: str) -> float | None:
     return point.figures[name].mean if name in point.figures else None
 
 
+def _test(sweep: Sweep) -> str:
+    """The name of the test figure. The first format has no headline."""
+    return "headline" if sweep.format > 1 else f"test {sweep.metric}"
+
+
 def overview(sweep: Sweep) -> Table:
     metric, epsilons, rows = sweep.metric or "", _names(sweep, "epsilon "), []
     for index, point in enumerate(sweep.points):
@@ -38,7 +43,7 @@ def overview(sweep: Sweep) -> Table:
             [
                 show_settings(point.settings) + " (chosen)" * (index == sweep.selected),
                 str(sum(not one.error for one in point.runs)),
-                *(_plus_minus(metric, point.figures.get(name)) for name in ("validation", f"test {metric}")),
+                *(_plus_minus(metric, point.figures.get(name)) for name in ("validation", _test(sweep))),
                 *("none" if epsilon is None else significant(epsilon, 3) for epsilon in spent),
                 "none" if sent is None else format_bytes(round(sent)),
             ]
@@ -52,7 +57,7 @@ def verdict(sweep: Sweep) -> str:
     if sweep.selected is None or sweep.metric is None:
         return "Nothing is chosen, since no setting has a validation figure for every seed."
     point = sweep.points[sweep.selected]
-    test = _plus_minus(sweep.metric, point.figures.get(f"test {sweep.metric}"))
+    test = _plus_minus(sweep.metric, point.figures.get(_test(sweep)))
     return (
         f"Best on validation rows: {show_settings(point.settings)}. "
         f"Its test {metric_in_prose(sweep.metric)} is {test} over {counted(len(sweep.seeds), 'seed')}."
@@ -61,7 +66,7 @@ def verdict(sweep: Sweep) -> str:
 
 def _chart(sweep: Sweep, title: str, series: dict[str, list[tuple[Any, Point]]], **form: Any) -> Chart:
     """The test metric of points, each at its x."""
-    test = f"test {sweep.metric}"
+    test = _test(sweep)
     found = {
         name: [(x, one.figures[test]) for x, one in pairs if test in one.figures] for name, pairs in series.items()
     }
@@ -113,6 +118,7 @@ def _panels(sweep: Sweep) -> Panels:
     told += [("caution", f"{text[:1].upper()}{text[1:]}.") for text in sweep.warnings]
     notes = [
         "Figures are the mean and the standard deviation over the seeds.",
+        "The test figure is each run's headline, which ranks rows within each party. Validation ranks all as one.",
         "Only validation rows choose. To pick another setting by its test figure would overstate it.",
     ]
     yield Panel("The settings", callouts=told, tables=[overview(sweep)], notes=notes)

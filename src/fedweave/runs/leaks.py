@@ -1,22 +1,20 @@
 """Warnings that a figure would be too good to be true, or that a sum would hide too little."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
-import pyarrow as pa
 
-from fedweave.data import cells, digests
+from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
+from fedweave.data.copies import find_copies
 from fedweave.data.giveaways import giveaways
 from fedweave.data.labels import Label, is_known
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
-from fedweave.data.pictures import Pictures
-from fedweave.data.splits import TEST, TRAIN
-from fedweave.data.text import Texts
+from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.job import Job
-from fedweave.names import folded, some
+from fedweave.names import some
 
 _SAMPLE, _MOST_COLUMNS = 20_000, 200
 _FEW_ROWS, _OUTWEIGHS = 10, 0.95
@@ -53,66 +51,23 @@ def about_labels(data: PartyData) -> Iterator[str]:
                 )
 
 
-def _of_columns(columns: Columns) -> np.ndarray:
-    total = np.zeros(columns.count, np.uint64)
-    for name, numbers in columns.numbers.items():
-        rows, values = numbers.nonzero()
-        total[rows] += digests.of_numbers(folded(name), values)
-    for name, words in columns.categories.items():
-        codes = digests.mix(digests.of_texts(words.names) ^ digests.of_texts([folded(name)]))
-        total += np.append(codes, np.uint64(0))[words.codes]
-    return total
-
-
-def _hashes(arrays: Iterable[np.ndarray]) -> np.ndarray:
-    return np.array([hash(one.tobytes()) for one in arrays], np.int64).view(np.uint64)
-
-
-def _of_graphs(data: PartyData) -> np.ndarray:
-    """Equal for graphs that list the same nodes and edges in the same order."""
-    graphs, chemistry = data.content.graphs, data.content.chemistry
-    nodes = chemistry.atoms if chemistry else _of_columns(data.parts["nodes"].columns)
-    of_nodes = _hashes(np.split(nodes[graphs.node_rows], graphs.node_starts[1:-1]))
-    return of_nodes + digests.mix(_hashes(np.split(graphs.ends, graphs.edge_starts[1:-1])))
-
-
-def _contents(job: Job, data: PartyData) -> np.ndarray:
-    """A digest of what a model sees of each row."""
-    total, content = _of_columns(data.columns), data.content
-    if isinstance(content, Pictures):
-        return total + _hashes(content.pixels)
-    if isinstance(content, Texts):
-        return total + _hashes(np.split(content.hashes, content.offsets[1:-1]))
-    if job.task == "detection":
-        return _hashes(scene.pixels for scene in content)
-    return total + _of_graphs(data) if job.task.startswith("graph") else total
-
-
 def about_test_rows(job: Job, parties: Mapping[str, PartyData]) -> Iterator[str]:
-    """By their content where rows stand alone, and by their ids where several parties may hold one node."""
-    if job.setting != "horizontal":
-        return
-    if job.task in ("classification", "regression", "graph-classification", "graph-regression", "detection"):
-        marks = {name: _contents(job, data) for name, data in parties.items()}
-    elif job.task in ("node-classification", "node-regression") and not any(one.keys.owner for one in parties.values()):
-        marks = {name: digests.of_texts(data.ids.cast(pa.large_string())) for name, data in parties.items()}
-    else:
-        return
-    trained = np.concatenate([marks[name][data.rows(TRAIN)] for name, data in parties.items()])
-    distinct = np.unique(trained)
-    if len(distinct) < 0.8 * len(trained) and not job.task.startswith("node"):
-        return  # With so few values in its columns, rows are alike by chance.
-    tested = {name: np.flatnonzero(data.rows(TEST)) for name, data in parties.items()}
-    found = np.isin(np.concatenate([marks[name][rows] for name, rows in tested.items()]), distinct)
-    for (name, rows), own in zip(
-        tested.items(), np.split(found, np.cumsum([*map(len, tested.values())])), strict=False
-    ):
-        if own.any():
-            what = "id" if job.task.startswith("node") else "content"
+    """Rows that are in both training and test, and rows that two parties hold."""
+    for name, copies in find_copies(job, parties).items():
+        data = parties[name]
+        for what, rows in (("id", copies.by_id), ("content", copies.tested & ~copies.by_id)):
+            if rows.any():
+                yield (
+                    f"{data.source}: {rows.sum():,} of {data.rows(TEST).sum():,} test rows, such as "
+                    f"{cells.show_id(data.ids, int(rows.argmax()))}, have the {what} of a row that trains or "
+                    "validates, here or at another party; the headline leaves them out, so keep each in one split"
+                )
+        if copies.elsewhere.any():
+            labelled = sum(int(data.rows(split).sum()) for split in (TRAIN, VAL, TEST))
             yield (
-                f"{parties[name].source}: {own.sum():,} of {len(rows):,} test rows, such as "
-                f"{cells.show_id(parties[name].ids, rows[own][0])}, have the {what} of a row that trains, here or at "
-                "another party; the test figures flatter the model unless each such row is in one split"
+                f"{data.source}: {copies.elsewhere.sum():,} of {labelled:,} labelled rows, such as "
+                f"{cells.show_id(data.ids, int(copies.elsewhere.argmax()))}, are at another party too; they count "
+                "more than once in training, so keep each at one party"
             )
 
 

@@ -10,12 +10,13 @@ from fedweave.job import Job
 from fedweave.protocols.horizontal.roles import Coordinated, Ending
 from fedweave.report import render
 from fedweave.report.panels import Panel
-from fedweave.runs.evaluation import judge_gap
-from fedweave.runs.families import Family, family_of
+from fedweave.runs.evaluation import tolerance_of
+from fedweave.runs.families import family_of
 from fedweave.runs.finished import Finished
+from fedweave.runs.headline import headline, measure_variants
 from fedweave.store.model import PROFILE, model_path, save_model
 from fedweave.store.predictions import predictions_path, write_csv
-from fedweave.store.result import ARMS, Metrics, PartyResult, Result
+from fedweave.store.result import ARMS, PartyResult, Result
 from fedweave.version import __version__
 
 
@@ -49,17 +50,12 @@ def course(coordinated: Coordinated) -> dict[str, Any]:
     }
 
 
-def _variants(run: Finished, family: Family) -> dict[str, Metrics]:
-    return {title: family.measure(run.variant(title)).overall.test["federated"] for title in run.ending.fit.variants}
-
-
 def summarise(run: Finished, **fields: Any) -> Result:
     """`fields` are those of the result that `run` does not hold."""
-    job, task, family = run.job, run.ending.recipe.task, family_of(run.job)
-    measured, tolerance = family.measure(run), None
-    test, comparison = measured.overall.test, measured.overall.comparison
-    if comparison and comparison.against_pooled:
-        tolerance = judge_gap(task, comparison.against_pooled, test["pooled"][task.metric] or 0.0, job.report.tolerance)
+    job = run.job
+    family = family_of(job)
+    measured = family.measure(run)
+    variants = measure_variants(run)
     parties = {}
     for name, verdict in measured.parties.items():
         findings = dict(run.trained[name].recipe.findings)
@@ -77,12 +73,13 @@ def summarise(run: Finished, **fields: Any) -> Result:
     fields |= {"curves": fields.get("curves", {}) | run.curves, "details": fields.get("details", {}) | measured.details}
     return Result(
         **description(job, run.ending) | fields,
-        test=test,
+        test=measured.overall.test,
+        headline=headline(run, measured, variants),
         seconds={arm: round(run.seconds[arm], 3) for arm in ARMS if arm in run.seconds},
         parties=parties,
-        comparison=comparison,
-        tolerance=tolerance,
-        variants=_variants(run, family) | measured.variants,
+        comparison=measured.overall.comparison,
+        tolerance=tolerance_of(run, measured.overall),
+        variants={title: one.overall.test["federated"] for title, one in variants.items()} | measured.variants,
         warnings=run.warnings,
     )
 

@@ -18,6 +18,7 @@ from fedweave.errors import DivergenceError, FedweaveError, InputError, Problems
 from fedweave.job import Job, JobSource, load_job
 from fedweave.job.topics.dp import WHOLE_UNITS
 from fedweave.progress import Progress, quiet
+from fedweave.report.headline import judged
 from fedweave.report.sweep import render_sweep
 from fedweave.runs.check import examine
 from fedweave.runs.resume import data_identity, settings_identity
@@ -99,6 +100,7 @@ def _validation(result: Result) -> float | None:
 def _figures(result: Result) -> dict[str, float]:
     found = {"validation": _validation(result)}
     found |= {f"test {name}": value for name, value in result.test["federated"].items()}
+    found["headline"] = judged(result).test["federated"][result.metric]
     for guarantee in (one for party in result.parties.values() for one in party.dp):
         name = f"epsilon {guarantee['unit']}"
         found[name] = max(found.get(name) or 0.0, guarantee["epsilon"])

@@ -13,6 +13,8 @@ ARMS: tuple[Arm, ...] = get_args(Arm)
 Method = Literal["none", "spread", "student", "refit"]
 Metrics = dict[str, float | None]
 """By metric name. None where a metric is undefined: no labelled rows, or one class only."""
+ACROSS_ROWS = ("auc", "average_precision", "ks", "precision_at_budget", "recall_at_budget", "map50")
+"""The metrics that rank rows against each other."""
 
 
 class Record(BaseModel):
@@ -50,6 +52,31 @@ class Tolerance(Record):
     """Whether the measured gap is within it."""
     certain: bool
     """Whether the whole interval of the gap lies on that same side."""
+
+
+class PartyHeadline(Record):
+    rows: int
+    """Its test rows that are no copies, on which it is measured here."""
+    copies: int
+    test: dict[Arm, Metrics]
+    comparison: Comparison | None = None
+
+
+class Headline(Record):
+    """The figures that the verdict rests on. The fields of `Result` with the same names take all test rows as one."""
+
+    within_parties: bool
+    """Whether each metric of `ACROSS_ROWS` is the mean of the parties' own, weighed by their test rows."""
+    copies: int = 0
+    """The test rows that are copies of training rows. They are left out, except from the coordinator's sums."""
+    test: dict[Arm, Metrics]
+    comparison: Comparison | None = None
+    tolerance: Tolerance | None = None
+    variants: dict[str, Metrics] = Field(default_factory=dict)
+    parties: dict[str, PartyHeadline] = Field(default_factory=dict)
+    """Empty unless copies are left out."""
+    mostly_copies: bool = False
+    """Whether too few test rows are left to measure, so that there is no figure."""
 
 
 class Disclosure(Record):
@@ -141,6 +168,9 @@ class Result(Record):
     synthetic: bool = False
     """Whether the data is generated."""
     test: dict[Arm, Metrics]
+    """Over all parties' test rows in one list."""
+    headline: Headline | None = None
+    """None in a result of 0.2.0."""
     seconds: dict[Arm, float]
     parties: dict[str, PartyResult]
     coordinator: Traffic = Traffic(bytes_sent=0, disclosed=[])
@@ -167,6 +197,8 @@ class Result(Record):
 class PredictedParty(Traffic):
     drift: dict[str, float]
     """By input, its population stability index against the party's rows in training."""
+    unscored: int = 0
+    """The rows that have no score. A warning says why."""
 
 
 class Predicted(Record):

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedweave.store.result import Record
 
-SWEEP_FORMAT = 1
+SWEEP_FORMAT = 2
 
 
 def show_value(value: Any) -> str:
@@ -25,7 +25,8 @@ class SweptRun(Record):
     folder: str
     """Relative to the sweep's."""
     figures: dict[str, float] = {}
-    """By name: "validation", "test METRIC", "epsilon UNIT", "attack NAME", "baseline NAME", "bytes sent", "seconds"."""
+    """By name: "validation", "headline" (the metric as the run's verdict has it), "test METRIC" (over all test rows in
+    one list), "epsilon UNIT", "attack NAME", "baseline NAME", "bytes sent", "seconds"."""
     error: str | None = None
 
 

@@ -6,13 +6,17 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.crypto.rings import WIDE
 from fedweave.errors import PartyGoneError
 from fedweave.job import COORDINATOR
 from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.horizontal.validation import Validation
-from fedweave.store.result import ARMS, Arm, Metrics
+from fedweave.store.result import ACROSS_ROWS, ARMS, Arm, Headline, Metrics
 
-_COUNT, _TOTALS = "number of test rows", "test totals"
+_COUNT = "number of test rows"
+_TOTALS = "test totals"
+_DEFINED = "which test metrics are defined"
 
 
 def _summed(recipe: Recipe, arms: Collection[Arm]) -> list[Arm]:
@@ -20,10 +24,55 @@ def _summed(recipe: Recipe, arms: Collection[Arm]) -> list[Arm]:
     return [arm for arm in ARMS if arm in arms and (arm != "alone" or recipe.privacy.epsilon is None)]
 
 
-def share_test_totals(
-    link: Link, recipe: Recipe, scores: Mapping[Arm, np.ndarray], y: np.ndarray, plain: Mapping[str, np.ndarray]
+def _short_sum(recipe: Recipe, holders: Collection[str]) -> SecureSum:
+    return SecureSum(_TOTALS, holders, WIDE, masked=recipe.privacy.secure_aggregation, shared=False)
+
+
+def _ranking(recipe: Recipe) -> list[str]:
+    return [name for name in recipe.task.metric_names if name in ACROSS_ROWS]
+
+
+def _share_headline(
+    link: Link, recipe: Recipe, holders: list[str], scores: Sequence[np.ndarray], y: np.ndarray, copies: int
 ) -> None:
-    """`plain` has the scores of further baselines, under the same titles at every party."""
+    """First whether the party's own rank metrics are defined, and then those that enough parties have."""
+    names = _ranking(recipe)
+    measured = [recipe.task.metrics(one, y) for one in scores]
+    own = np.array([[metrics[name] for name in names] for metrics in measured], float)
+    defined = ~np.isnan(own).any(axis=0)
+    hides = defined & (link.name not in link.hosts)
+    told = copies if len(y) and recipe.privacy.epsilon is None else 0  # The count depends on the training rows.
+    _short_sum(recipe, holders).contribute(link, np.array([told, *defined, *hides], float))
+    terms = link.recv(COORDINATOR, _DEFINED)
+    weights = np.where(defined & terms["shown"], np.where(terms["by all"], len(y), 1), 0)
+    _short_sum(recipe, holders).contribute(link, np.append(weights, np.nan_to_num(own) * weights))
+
+
+def _collect_headline(link: Link, recipe: Recipe, holders: list[str], test: dict[Arm, Metrics]) -> Headline:
+    """Where a party's test rows have one class, the others weigh alike: a sum of their rows would name it."""
+    names = _ranking(recipe)
+    counts = _short_sum(recipe, holders).collect(link).round()
+    defined, hiding = counts[1:].reshape(2, len(names))
+    for party in link.parties:
+        link.send(party, Kind.SCHEMA, _DEFINED, {"shown": hiding >= 2, "by all": defined == len(holders)})
+    weights, *totals = _short_sum(recipe, holders).collect(link).reshape(1 + len(test), len(names))
+    within = {arm: dict(metrics) for arm, metrics in test.items()}
+    for metrics, sums in zip(within.values(), totals, strict=True):
+        for name, total, weight in zip(names, sums, weights, strict=True):
+            metrics[name] = float(total / weight) if weight else None
+    return Headline(within_parties=bool(names), copies=int(counts[0]), test=within)
+
+
+def share_test_totals(
+    link: Link,
+    recipe: Recipe,
+    scores: Mapping[Arm, np.ndarray],
+    y: np.ndarray,
+    plain: Mapping[str, np.ndarray],
+    copies: int,
+) -> None:
+    """`plain` has the scores of further baselines, under the same titles at every party. `copies` counts the
+    test rows that are copies of the party's own training rows."""
     link.send(
         COORDINATOR,
         Kind.SCHEMA,
@@ -33,14 +82,16 @@ def share_test_totals(
     )
     if holders := link.recv(COORDINATOR, _COUNT)["holders"]:
         totals = Validation(recipe, holders, _TOTALS)
-        for one in [*(scores[arm] for arm in _summed(recipe, scores)), *plain.values()]:
+        summed = [scores[arm] for arm in _summed(recipe, scores)]
+        for one in [*summed, *plain.values()]:
             totals.sum.contribute(link, totals.vector(one, y))
+        _share_headline(link, recipe, holders, summed, y, copies)
 
 
 def collect_test_totals(
     link: Link, recipe: Recipe, arms: Sequence[Arm]
-) -> tuple[dict[Arm, Metrics], dict[str, Metrics]]:
-    """Coordinator: of the arms, and of the further baselines.
+) -> tuple[dict[Arm, Metrics], dict[str, Metrics], Headline]:
+    """Coordinator: of the arms, of the further baselines, and of the arms within each party.
 
     Every metric is None if a party has left, or too few have test rows to hide each other's.
     """
@@ -60,7 +111,10 @@ def collect_test_totals(
     try:
         if holders:
             test = {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
-            return test, {title: totals.metrics(totals.sum.collect(link)) for title in plain}
+            variants = {title: totals.metrics(totals.sum.collect(link)) for title in plain}
+            headline = _collect_headline(link, recipe, holders, test)
+            return test, variants, headline.model_copy(update={"variants": variants})
     except PartyGoneError:
         pass
-    return {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}, {}
+    test = {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}
+    return test, {}, Headline(within_parties=False, test=test)

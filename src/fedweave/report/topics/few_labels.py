@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fedweave.job.topics.few_labels import LADDER
 from fedweave.report.figures import format_gap, format_metric, metric_title
+from fedweave.report.headline import judged, mostly_copies
 from fedweave.report.panels import Panel, Panels, Table, Tone
 from fedweave.store.result import Difference, Result
 
@@ -14,7 +15,7 @@ def _gains(result: Result) -> list[Difference | None]:
 
 
 def generator_share(result: Result) -> Iterator[tuple[Tone, str]]:
-    if LADDER[-1] not in result.variants or not (gains := _gains(result)) or not (gain := gains[-1]):
+    if LADDER[-1] not in judged(result).variants or not (gains := _gains(result)) or not (gain := gains[-1]):
         return
     by = f"{format_gap(result.metric, gain.value, signed=True)} against pseudo-labelling without it"
     if gain.outcome == "better":
@@ -25,8 +26,9 @@ def generator_share(result: Result) -> Iterator[tuple[Tone, str]]:
 
 
 def panels(result: Result) -> Panels:
-    if not (gains := _gains(result)):
+    if mostly_copies(result) or not (gains := _gains(result)):
         return
+    result = judged(result)
     metric, models = result.metric, {**result.variants, "FedSSL": result.test["federated"]}
 
     def added(gain: Difference | None) -> str:

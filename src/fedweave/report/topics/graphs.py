@@ -68,7 +68,7 @@ def _own_heads(result: Result) -> Panel:
 def panels(result: Result) -> Panels:
     if "generation" in result.details:
         yield _generation(result, result.details["generation"])
-    if "within_parties" in result.details:
+    if "within_parties" in result.details and not result.headline:
         yield _within(result, result.details["within_parties"])
     if result.settings.get("privacy", {}).get("labels") == "own":
         yield _own_heads(result)

@@ -13,6 +13,7 @@ from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData, open_tables
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
+from fedweave.data.screening import screened, warn_at_prediction
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.stacking import stack
 from fedweave.data.tables import Table
@@ -24,6 +25,7 @@ from fedweave.runs import advice, leaks
 from fedweave.runs.dealing import Dealer, Shares
 from fedweave.runs.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.runs.finished import Finished
+from fedweave.runs.validation_rows import validating_every_class
 from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_predictions
 from fedweave.store.result import Arm, Counts, Traffic
@@ -90,7 +92,11 @@ class Family(ABC):
         if not (data := self.read(name, keys, tables, problems, known, labelled=labelled)):
             return None
         if labelled and len(problems.errors) == errors:
+            data = validating_every_class(self.job, data, tables)
+            data = screened(self.job, data, tables, problems)
             problems.warnings += leaks.about_labels(data)
+        elif known and len(problems.errors) == errors:
+            warn_at_prediction(data, tables, known, problems)
         return replace(data, forms={part.name: ", ".join(part.form) for part in parts if part.form})
 
     def try_own_model(self) -> None:  # noqa: B027

@@ -20,7 +20,7 @@ from fedweave.protocols.horizontal.few_labels.method import FewLabelMethod
 from fedweave.protocols.horizontal.rows import column_width
 from fedweave.report.panels import Panel
 from fedweave.runs import advice, row_models
-from fedweave.runs.evaluation import Measured, TestRows
+from fedweave.runs.evaluation import Measured
 from fedweave.runs.families.rows import Rows
 from fedweave.runs.finished import Finished
 from fedweave.runs.samples import samples_panel
@@ -118,7 +118,9 @@ class FewLabels(Rows):
             return measured
         rungs, gains = [self.test_rows(one)[1] for one in (*map(run.variant, titles), run)], []
         for lower, upper in pairwise(rungs):
-            pair = TestRows(upper.y, {"federated": upper.scores["federated"], "previous": lower.scores["federated"]})
+            pair = replace(
+                upper, scores={"federated": upper.scores["federated"], "previous": lower.scores["federated"]}
+            )
             comparison = pair.compare(run.ending.recipe.task, self.job.seed)
             gains.append(comparison and comparison.against_previous and comparison.against_previous.model_dump())
         return replace(measured, details=measured.details | {"few_labels": {"gains": gains}})

@@ -40,10 +40,6 @@ from fedweave.tasks import Task
 _MOST_BASES = 4
 
 
-def _some(rows: TestRows, chosen: np.ndarray) -> TestRows:
-    return TestRows(rows.y[chosen], {arm: scores[chosen] for arm, scores in rows.scores.items()})
-
-
 def _of_test_rows(parties: Mapping[str, PartyData], values: np.ndarray) -> np.ndarray:
     return values[np.concatenate([data.rows(TEST) for data in parties.values()])]
 
@@ -186,7 +182,7 @@ class PairFamily(Family):
     def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
         """Together, each edge counts once. A site cannot match its edges with the others', so it goes by the lots."""
         each, together = super().test_rows(run)
-        return each, _some(together, _of_test_rows(run.parties, self._counted(run)))
+        return each, together.some(_of_test_rows(run.parties, self._counted(run)))
 
     def _counted(self, run: Finished) -> np.ndarray:
         if len(run.parties) > 1:
@@ -198,10 +194,10 @@ class PairFamily(Family):
         marks = [pairs_of(data).marks for data in run.parties.values()]
         counted = _of_test_rows(run.parties, self._counted(run)) | (len(run.parties) == 1)
         spans = _of_test_rows(run.parties, np.concatenate([one.far_end != INSIDE for one in marks]))
-        found, task, groups = measure(run, each, _some(every, counted)), run.ending.recipe.task, {}
+        found, task, groups = measure(run, each, every.some(counted)), run.ending.recipe.task, {}
         for name, chosen in (("inside", counted & ~spans), ("spanning", counted & spans)):
             if chosen.any():
-                groups[name] = {"rows": int(chosen.sum()), "test": _some(every, chosen).metrics(task)}
+                groups[name] = {"rows": int(chosen.sum()), "test": every.some(chosen).metrics(task)}
         return replace(found, details=found.details | {"pairs": {"groups": groups, "timed": bool(self.keys.time)}})
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:

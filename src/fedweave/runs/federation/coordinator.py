@@ -223,7 +223,8 @@ class CoordinatorJob:
             "previous": bool(self.request.model),
             "federated": True,
         }
-        test, variants = collect_test_totals(link, coordinated.recipe, [arm for arm in wanted if wanted[arm]])
+        arms = [arm for arm in wanted if wanted[arm]]
+        test, variants, headline = collect_test_totals(link, coordinated.recipe, arms)
         written = self._written(link, by_all=job.threshold is None)
         warnings = [*self._lacking(written), *about_hosts(self.hosts)]
         if all(value is None for value in test["federated"].values()):
@@ -233,6 +234,7 @@ class CoordinatorJob:
             scope="coordinator",
             approximate=True,
             test=test,
+            headline=headline,
             variants=variants,
             seconds={"federated": round(seconds, 3)},
             parties={},

@@ -18,7 +18,7 @@ from fedweave.protocols.horizontal.private.budget import earlier_guarantee, requ
 from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.testing import share_test_totals
 from fedweave.protocols.horizontal.training import Oversight
-from fedweave.runs import baselines
+from fedweave.runs import baselines, leaks
 from fedweave.runs.check import misspelt_columns
 from fedweave.runs.disclosures import planned_kinds, traffic
 from fedweave.runs.earlier import missing_features, with_earlier_split
@@ -28,6 +28,7 @@ from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.finished import Finished
+from fedweave.runs.headline import without_copies
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.settle import settle
@@ -109,7 +110,7 @@ def train(site: SiteJob) -> None:
         trained, fields = _federate(link, job, data, previous, record.account)
     if job.privacy.unit:
         trained.recipe.findings["privacy_totals"] = totals(site.home, job)
-    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts)]
+    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts), *leaks.about_test_rows(job, {name: data})]
     finished = Finished(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
     if request.compare:
         baselines.add_alone(finished, quiet)
@@ -120,10 +121,10 @@ def train(site: SiteJob) -> None:
         plain = {
             title: family_of(job).test_rows(finished.variant(title))[1].scores["federated"][shown] for title in titles
         }
+        scores = {arm: one[shown] for arm, one in rows.scores.items()}
+        copies = without_copies(finished)[1].get(name, 0)
         with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
-            share_test_totals(
-                link, trained.recipe, {arm: one[shown] for arm, one in rows.scores.items()}, rows.y[shown], plain
-            )
+            share_test_totals(link, trained.recipe, scores, rows.y[shown], plain, copies)
     finished.traffic = traffic({name: site.gate})
     with new_folder(out, overwrite=request.resume) as folder:
         write_run(finished, summarise(finished, scope="site", **fields), folder)

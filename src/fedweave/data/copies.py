@@ -1,0 +1,245 @@
+"""Rows that are copies of each other, told from those that are alike by chance.
+
+A row is cut in two halves. Where rows repeat by chance, many different rows also share one half or the other. A row
+that no other resembles in either half, and that yet occurs twice, is a copy.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from fedweave.data import cells, digests
+from fedweave.data.cells import Words
+from fedweave.data.columns import Columns
+from fedweave.data.derived import is_derived
+from fedweave.data.labels import class_key
+from fedweave.data.party import PartyData
+from fedweave.data.pictures import Pictures
+from fedweave.data.splits import TEST, TRAIN, VAL
+from fedweave.data.text import Texts
+from fedweave.job import Job
+from fedweave.names import folded
+
+_ROW_TASKS = ("classification", "regression", "graph-classification", "graph-regression", "detection")
+_NODE_TASKS = ("node-classification", "node-regression")
+_SAMPLE = 2000
+_RARE = 0.05
+"""A content may be a copy if chance would give it no more twins than this."""
+_BEYOND_CHANCE = 5
+_FEW_WORDS = 4
+"""A shorter text is a stock phrase."""
+_FEW_CLASHES = 5
+_CLASHING = 0.15
+"""Twins are alike by chance if their labels differ at least this often, as a share of how often any two rows' do."""
+
+
+@dataclass(frozen=True)
+class Copies:
+    """Masks of one party's rows."""
+
+    tested: np.ndarray
+    """The test rows that are copies of a row that trains or validates, at any party."""
+    elsewhere: np.ndarray
+    """The labelled rows that another party has too."""
+    by_id: np.ndarray
+    """Those of `tested` that are one node with the row that trains."""
+
+
+def _cells(columns: Columns) -> Iterator[tuple[str, np.ndarray | slice, np.ndarray]]:
+    """Each column's name, the rows where it is not zero, and the digests of those cells."""
+    for name, numbers in columns.numbers.items():
+        if not is_derived(name):
+            rows, values = numbers.nonzero()
+            yield folded(name), rows, digests.of_numbers(folded(name), values)
+    for name, words in columns.categories.items():
+        codes = digests.mix(digests.of_texts(words.names) ^ digests.of_texts([folded(name)]))
+        yield folded(name), slice(None), np.append(codes, np.uint64(0))[words.codes]
+
+
+def _sides(tables: Iterable[Columns]) -> dict[str, int]:
+    """The half of each column. Varied ones are dealt out in turn; flags go by name, to keep one-hot groups whole."""
+    variety: dict[str, int] = {}
+    for columns in tables:
+        for name, _, values in _cells(columns):
+            variety[name] = max(variety.get(name, 0), len(np.unique(values[:_SAMPLE])))
+    flags = sorted(name for name in variety if variety[name] <= 1)
+    varied = sorted(variety.keys() - flags, key=lambda name: (-variety[name], name))
+    sides = {name: 2 * index // len(flags) for index, name in enumerate(flags)}
+    return sides | {name: index % 2 for index, name in enumerate(varied)}
+
+
+def _of_columns(columns: Columns, sides: Mapping[str, int]) -> np.ndarray:
+    """`[2, num_rows]`: a digest of each half of each row."""
+    halves = np.zeros((2, columns.count), np.uint64)
+    for name, rows, values in _cells(columns):
+        halves[sides[name], rows] += values
+    if columns.listed is not None:
+        entries = columns.listed.matrix.tocoo()
+        names = digests.of_texts(columns.listed.names)[entries.col]
+        values = digests.mix(digests.of_numbers("listed", entries.data) ^ names)
+        np.add.at(halves, ((names % 2).astype(int), entries.row), values)
+    return halves
+
+
+def _hashes(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.array([hash(one.tobytes()) for one in arrays], np.int64).view(np.uint64)
+
+
+def _of_sequences(values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """As `_of_columns`, where row i is `values[starts[i]:starts[i + 1]]`."""
+    cuts = np.sort(np.concatenate([starts[1:-1], (starts[:-1] + starts[1:]) // 2]))
+    return _hashes(np.split(values, cuts)).reshape(-1, 2).T
+
+
+def _of_graphs(data: PartyData) -> np.ndarray:
+    """Equal for graphs that list the same nodes and edges in the same order."""
+    graphs = data.content.graphs
+    columns = data.parts["nodes"].columns
+    nodes = _of_columns(columns, dict.fromkeys(map(folded, columns.kinds()), 0)).sum(axis=0)
+    edges = _of_sequences(graphs.ends, graphs.edge_starts)
+    return _of_sequences(nodes[graphs.node_rows], graphs.node_starts) + digests.mix(edges)
+
+
+def _of_molecules(data: PartyData) -> np.ndarray:
+    """By the atoms' environments, which do not depend on how a SMILES is written."""
+    chemistry = data.content.chemistry
+    kinds, counts = chemistry.environments
+    total = np.zeros(len(data.ids), np.uint64)
+    molecules = np.repeat(np.arange(len(total)), chemistry.environment_counts)
+    np.add.at(total, molecules, digests.of_pairs(kinds, counts, directed=True))
+    return total
+
+
+def _whole(job: Job, data: PartyData) -> np.ndarray | None:
+    """Digests of pictures and molecules, which are never alike by chance."""
+    if isinstance(data.content, Pictures):
+        return _hashes(data.content.pixels)
+    if job.task == "detection":
+        return _hashes(scene.pixels for scene in data.content)
+    if job.task.startswith("graph") and data.content.chemistry:
+        return _of_molecules(data)
+    return None
+
+
+def _halves(job: Job, data: PartyData, sides: Mapping[str, int]) -> np.ndarray:
+    halves = _of_columns(data.columns, sides)
+    if isinstance(data.content, Texts):
+        return halves + _of_sequences(data.content.hashes, data.content.offsets)
+    return halves + _of_graphs(data) if job.task.startswith("graph") else halves
+
+
+def _joined_halves(holder: PartyData, parties: Mapping[str, PartyData], sides: Mapping[str, int]) -> np.ndarray:
+    """Of a vertical job's rows, with the columns of every party that has them."""
+    halves = np.zeros((2, len(holder.ids)), np.uint64)
+    for data in parties.values():
+        rows = cells.positions(holder.content.keys, data.content.keys)
+        halves[:, rows >= 0] += _of_columns(data.columns, sides)[:, rows[rows >= 0]]
+    return halves
+
+
+def _of_labels(data: PartyData) -> np.ndarray:
+    total = np.zeros(len(data.ids), np.uint64)
+    for label in data.labels:
+        if isinstance(label, Words):
+            names = digests.of_texts(pa.array(map(class_key, label.names.to_pylist()), pa.string()))
+            total = digests.mix(total) + np.append(names, np.uint64(0))[label.codes]
+        else:
+            total = digests.mix(total) + digests.of_numbers("label", label)
+    return total
+
+
+def _sharing(keys: np.ndarray) -> np.ndarray:
+    """For each key, how many are equal to it, itself included."""
+    _, group, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    return counts[group]
+
+
+def _unless_by_labels(rows: np.ndarray, contents: np.ndarray, labels: np.ndarray, party: np.ndarray) -> np.ndarray:
+    """Columns that follow from each other pass for rare. Their twins give them away, by differing in their labels."""
+    keys = contents + digests.mix(party)
+    twins = _sharing(keys)
+    clashing = rows & (twins > _sharing(keys + digests.mix(labels)))
+    clashes = len(np.unique(keys[clashing]))
+    repeats = len(np.unique(keys[rows & (twins > 1)]))
+    by_chance = 1 - np.mean(_sharing(labels)) / len(labels)
+    if clashes >= _FEW_CLASHES and clashes > _CLASHING * by_chance * repeats:
+        return np.zeros(len(rows), bool)
+    return rows & ~np.isin(contents, contents[clashing])
+
+
+def _telling(halves: np.ndarray, labels: np.ndarray, party: np.ndarray) -> np.ndarray:
+    """A mask of the rows that chance would not repeat."""
+    contents = halves.sum(axis=0)
+    _, first, group, counts = np.unique(contents, return_index=True, return_inverse=True, return_counts=True)
+    resembling = _sharing(halves[0, first]) * _sharing(halves[1, first])
+    rare = resembling <= _RARE * len(first)
+    expected = np.sum(resembling[rare] - 1) / len(first)
+    if np.count_nonzero(counts[rare] > 1) <= _BEYOND_CHANCE * expected:
+        return np.zeros(len(contents), bool)
+    return _unless_by_labels(rare[group], contents, labels, party)
+
+
+def _at_several(keys: np.ndarray, party: np.ndarray) -> np.ndarray:
+    return _sharing(keys) > _sharing(keys + digests.mix(party))
+
+
+def _among(job: Job, holders: Sequence[PartyData], parties: Mapping[str, PartyData]) -> Iterator[Copies]:
+    """For each of `holders`, whose rows train one model."""
+    used = [data.rows(TRAIN) | data.rows(VAL) | data.rows(TEST) for data in holders]
+    chosen = np.concatenate(used)
+
+    def gathered(arrays: Iterable[np.ndarray]) -> np.ndarray:
+        return np.concatenate(list(arrays), axis=-1)[..., chosen]
+
+    split = gathered(data.split for data in holders)
+    party = gathered(np.full(len(data.ids), index) for index, data in enumerate(holders))
+    sides = _sides(data.columns for data in parties.values())
+    wholes = [_whole(job, data) for data in holders]
+    if all(one is not None for one in wholes):
+        contents = gathered(one for one in wholes if one is not None)
+        contents += gathered(_of_columns(data.columns, sides).sum(axis=0) for data in holders)
+        telling = np.ones(len(split), bool)
+    else:
+        if job.setting == "horizontal":
+            halves = gathered(_halves(job, data, sides) for data in holders)
+        else:
+            halves = gathered(_joined_halves(data, parties, sides) for data in holders)
+        contents = halves.sum(axis=0)
+        telling = _telling(halves, gathered(map(_of_labels, holders)), party)
+        if all(isinstance(data.content, Texts) for data in holders) and not sides:
+            telling &= gathered(np.diff(data.content.offsets) >= _FEW_WORDS for data in holders)
+    tested = telling & (split == TEST) & np.isin(contents, contents[split != TEST])
+    elsewhere = telling & _at_several(contents, party)
+    by_id = np.zeros(len(split), bool)
+    if job.task in _NODE_TASKS:
+        ids = gathered(digests.of_texts(data.ids.cast(pa.large_string())) for data in holders)
+        elsewhere &= ~_at_several(ids, party)  # Parties may share a node.
+        if not any(data.keys.owner for data in holders):
+            by_id = (split == TEST) & np.isin(ids, ids[split != TEST])
+    for index, rows in enumerate(used):
+        masks = np.zeros((3, len(rows)), bool)
+        masks[:, rows] = np.stack([tested | by_id, elsewhere, by_id])[:, party == index]
+        yield Copies(*masks)
+
+
+def _of_ratings(data: PartyData) -> Copies:
+    pairs = data.content.pairs
+    none = np.zeros(len(pairs), bool)
+    return Copies(data.rows(TEST) & np.isin(pairs, pairs[data.rows(TRAIN) | data.rows(VAL)]), none, none)
+
+
+def find_copies(job: Job, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+    """By party with labelled rows. Edges are not here, as their reader sets repeats aside."""
+    if job.task == "rating":
+        return {name: _of_ratings(data) for name, data in parties.items()}
+    if job.task not in (*_ROW_TASKS, *_NODE_TASKS):
+        return {}
+    labelled = [data for data in parties.values() if data.labels or job.task == "detection"]
+    labelled = [data for data in labelled if data.rows(TRAIN).any() or data.rows(TEST).any()]
+    groups = [labelled] if job.setting == "horizontal" and labelled else [[data] for data in labelled]
+    found: dict[str, Copies] = {}
+    for holders in groups:
+        found |= zip((data.name for data in holders), _among(job, holders, parties), strict=True)
+    return found
