@@ -14,7 +14,7 @@ from fedweave.runs.evaluation import tolerance_of
 from fedweave.runs.families import family_of
 from fedweave.runs.finished import Finished
 from fedweave.runs.headline import headline, measure_variants
-from fedweave.store.model import PROFILE, model_path, save_model
+from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import ARMS, PartyResult, Result
 from fedweave.version import __version__
@@ -101,5 +101,5 @@ def write_run(run: Finished, result: Result, folder: Path) -> None:
             write_csv(table, path(folder).with_name(file))
         save_model(trained.model, model_path(folder, name))
         inputs = profile(data.columns, trained.model.schema.features)
-        (model_path(folder, name) / PROFILE).write_text(inputs.model_dump_json(), encoding="utf-8")
+        save_profile(inputs, model_path(folder, name))
     write_result(result, folder, family.exhibits(run) if result.scope == "local" else ())

@@ -23,7 +23,8 @@ from fedweave.report.sweep import render_sweep
 from fedweave.runs.check import examine
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.run import run
-from fedweave.store.folder import check_target, new_folder, write_text
+from fedweave.store.folder import check_target, holds, new_folder, renew
+from fedweave.store.lock import locking_out
 from fedweave.store.result import Result
 from fedweave.store.sweep import Point, Spread, Sweep, SweptRun, show_settings, show_value
 from fedweave.version import __version__
@@ -165,19 +166,20 @@ def _write(result: Sweep, out: Path) -> None:
         for name, spread in point.figures.items():
             row |= {f"{name} mean": spread.mean, f"{name} deviation": spread.deviation}
         means.append(row)
-    write_text(out / "sweep.csv", _csv(means))
-    write_text(out / "runs.csv", _csv(runs))
-    write_text(out / "report.html", render_sweep(result))
-    write_text(out / "sweep.json", result.model_dump_json(indent=1))
+    texts = {"sweep.csv": _csv(means), "runs.csv": _csv(runs), "report.html": render_sweep(result)}
+    renew(out, texts | {"sweep.json": result.model_dump_json(indent=1)})
 
 
 def _finished(folder: Path) -> Result | None:
+    if not holds(folder, "result.json"):
+        return None
     try:
         return Result.model_validate_json((folder / "result.json").read_bytes())
     except (OSError, ValueError):
         return None
 
 
+@locking_out
 def sweep(
     job: JobSource,
     out: str | os.PathLike[str],
@@ -207,7 +209,7 @@ def sweep(
     count, seeds = (seeds, list(range(seeds))) if isinstance(seeds, int) else (0, list(seeds))
     if problems := list(_grid_problems(grid, seeds, fixed)):
         raise InputError(problems)
-    begun = (out / "sweep.json").is_file()
+    begun = holds(out, "sweep.json")
     if begun and not (resume or overwrite):
         raise InputError(f"{out}: holds a sweep; add --resume to keep its finished runs, or --overwrite to replace it")
     progress("checking the grid", 0, 1)

@@ -46,6 +46,7 @@ from fedweave.runs.resume import settings_identity
 from fedweave.runs.settle import cpu_threads, settle
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, new_folder
+from fedweave.store.lock import locked
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
 from fedweave.store.result import Arm, Result
 
@@ -69,7 +70,8 @@ class CoordinatorJob:
         job = self.request.checked_job()
         if list(job.parties) != list(self.mailbox.parties):
             raise InputError("the job names other parties than it was sent to")
-        with run_lock(self.home, self.request.name, 30), cpu_threads(job.training.threads):
+        name = self.request.name
+        with run_lock(self.home, name, 30), locked(self.home / "runs" / name), cpu_threads(job.training.threads):
             return self._train(job) if self.request.action == "train" else self._predict(job)
 
     def _progress(self, stage: str, done: int = 0, total: int = 1) -> None:
@@ -160,7 +162,7 @@ class CoordinatorJob:
             # At once: the sites are about to forget the data from which it was made.
             (out / CHECKPOINT).unlink(missing_ok=True)
         elif (out / CHECKPOINT).exists():
-            resume = "" if why_not_resumed(job) else "--resume to go on with it, or "
+            resume = "" if why_not_resumed(job) or not checkpoint.fits() else "--resume to go on with it, or "
             raise InputError(f"{request.name} is unfinished; add {resume}--overwrite to start afresh")
         self.gate = reopened_gate(COORDINATOR, Kind, checkpoint.ledgers.get(COORDINATOR))
         checkpoint.current_ledgers = lambda: dumped({COORDINATOR: self.gate})
