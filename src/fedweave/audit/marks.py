@@ -22,11 +22,6 @@ def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
     return rank_metrics(_histogram(positives, negatives))["auc"] or 0.0
 
 
-def auc_margin(positives: int, negatives: int) -> float:
-    """For the difference of two AUCs, from the variance of one between two samples of one distribution."""
-    return 1.96 * math.sqrt((positives + negatives + 1) / (6 * positives * negatives))
-
-
 def auc_interval(value: float, positives: int, negatives: int) -> tuple[float, float]:
     """The 95% score interval of Newcombe (2006), which also holds for a few positives and an AUC near 1."""
     size = (positives + negatives) / 2

@@ -7,6 +7,7 @@ from fedweave.report.headline import cautions, judged, mostly_copies, ranks_with
 from fedweave.report.revealed import disclosure, privacy
 from fedweave.report.scope import Baseline, against, lacks_alone, lead, simulated, site, solitary
 from fedweave.report.statement import Finding, Tone
+from fedweave.report.topics.transfer import nothing_taught
 from fedweave.store.result import Arm, Difference, PartyResult, Result
 
 TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
@@ -204,6 +205,9 @@ def _simpler_models(result: Result) -> Iterator[Finding]:
 
 def _caveats(result: Result) -> Iterator[Finding]:
     """Why the gain over the baselines is less than it looks."""
+    if _teacher(result) and any(party.details.get("taught") is False for party in result.parties.values()):
+        found = result.details["transfer"]
+        yield Finding("Nothing taught", nothing_taught(found["holder"], found["learner"]), "caution")
     if solitary(result) or "alone" not in result.test:
         return
     unlabelled = [name for name, party in result.parties.items() if party.trained_alone is False]

@@ -26,7 +26,7 @@ class Finding(Record):
     measure: str
     value: float
     interval: tuple[float, float] | None = None
-    """For an AUC: its 95% interval."""
+    """The value's 95% interval, where the attack gives one."""
     baseline: float
     """The same measure for the same attacker with no messages."""
     baseline_is: str

@@ -56,7 +56,7 @@ def _replayed(scene: Scene, victim: str, catalogue: np.ndarray) -> Iterator[_See
                 part[torch.from_numpy(rows)] for part in (whole.items, whole.ratings, whole.present, whole.spreads)
             )
             batches.append(Batch(batch.users[rows], Graphs(*parts)))
-    uploads = Rows(terms_of(scene.recipe, trained.layout, catalogue, data), model.own["secret"].numpy().tobytes())
+    uploads = Rows(terms_of(scene.recipe, trained.layout, catalogue, data))
     uploads.count(batches)
     uploads.prepare(batches, model.weights["counts"].double().numpy()[:-1])
     models = [
