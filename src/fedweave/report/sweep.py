@@ -31,8 +31,8 @@ def _mean(point: Point, name: str) -> float | None:
 
 
 def _test(sweep: Sweep) -> str:
-    """The name of the test figure. The first format has no headline."""
-    return "headline" if sweep.format > 1 else f"test {sweep.metric}"
+    """The name of the test figure."""
+    return "headline" if sweep.has_headline else f"test {sweep.metric}"
 
 
 def overview(sweep: Sweep) -> Table:

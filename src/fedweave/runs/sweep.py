@@ -235,7 +235,9 @@ def sweep(
                 audit=audit,
             )
             point.runs.append(SweptRun(seed=seed, folder=name, figures=_figures(result)))
-            blank = blank.model_copy(update={"metric": result.metric, "higher_is_better": result.higher_is_better})
+            blank = blank.model_copy(
+                update={"metric": result.metric, "has_headline": True, "higher_is_better": result.higher_is_better}
+            )
         except (DivergenceError, InputError) as error:
             point.runs.append(SweptRun(seed=seed, folder=name, error=str(error)))
         _write(summary := _summary(planned, blank), out)

@@ -6,7 +6,7 @@ from typing import Any
 
 from fedweave.store.result import Record
 
-SWEEP_FORMAT = 2
+SWEEP_FORMAT = 1
 
 
 def show_value(value: Any) -> str:
@@ -51,6 +51,8 @@ class Sweep(Record):
     metric: str | None = None
     """The headline metric, which "validation" is. None until a run has finished."""
     higher_is_better: bool = True
+    has_headline: bool = False
+    """Whether its test figure is "headline". In a sweep of 0.2.0 it is "test METRIC"."""
     grid: dict[str, list[Any]]
     seeds: list[int]
     complete: bool
