@@ -1,5 +1,7 @@
 """The rules that span a job's tables. Each refuses a setting whose promise could not be kept."""
 
+import re
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -22,6 +24,8 @@ def name_problem(name: str) -> str | None:
         return "must be 1 to 200 bytes long, and neither start with a dot nor start or end with a space"
     if any(character in "/\\" or not character.isprintable() for character in name):
         return "must hold no slash and no control character, since it also names a folder"
+    if sys.platform == "win32" and re.search(r'(?i)[<>:"|?*]|\.$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', name):
+        return "cannot name a folder on Windows"
     return None
 
 

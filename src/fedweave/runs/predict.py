@@ -170,7 +170,10 @@ def record_scores(
         model_version=model.version(),
         basis="local" if absent else "full",
         absent=absent,
-        parties={name: PredictedParty(**dict(ledgers[name]), drift=one.drift) for name, one in written.items()},
+        parties={
+            name: PredictedParty(**dict(ledgers[name]), drift=one.drift, unscored=one.unscored)
+            for name, one in written.items()
+        },
         warnings=warnings,
     )
     (folder / "predicted.json").write_text(predicted.model_dump_json(indent=1), encoding="utf-8")
