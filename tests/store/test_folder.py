@@ -102,8 +102,8 @@ def test_a_kill_at_any_step_is_cleared_away_and_loses_no_file_of_the_user(run, t
         with locked(disk / "run"):
             found.append(contents(disk / "run"))
         assert names(disk) == ["run"]
-    assert found[:2] == [old, old]
-    assert len(found) > 10 and all(one == new for one in found[2:])
+    assert len(found) > 10
+    assert found == [old] * 3 + [new] * (len(found) - 3)
 
 
 def test_a_folder_is_replaced_whole_and_only_when_asked(run):

@@ -40,6 +40,7 @@ _DESCRIPTORS = {
 """Each with a round centre and spread, usual among drugs."""
 _CENTRES, _SPREADS = np.array([*_DESCRIPTORS.values(), (2.5, 2), (80, 35), (0, 1)]).T
 """The last three are for Crippen's logP and molar refractivity, and the charge."""
+DESCRIPTORS = (*_DESCRIPTORS, "logP", "molar refractivity", "charge")
 
 ATOM_WIDTH, BOND_WIDTH, DESCRIPTOR_WIDTH = sum(_ATOM_SIZES), sum(_BOND_SIZES), len(_CENTRES)
 

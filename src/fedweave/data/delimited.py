@@ -24,6 +24,8 @@ from fedweave.data.unpacking import refuse_large, unpacked
 from fedweave.errors import InputError
 from fedweave.job import DataKeys
 
+_LINE_END = "\r\n"
+
 
 @dataclass(frozen=True)
 class _Header:
@@ -68,11 +70,13 @@ def _delimiter(text: str, skipped: int) -> str:
 
 def _header(path: Path, encoding: str, keys: DataKeys) -> _Header:
     with unpacked(path) as file:
-        start = file.read(limits.HEADER_BYTES)
+        start = file.read(limits.HEADER_BYTES + 1)  # With the end of the line.
+        goes_on = bool(file.read(1))
     text = codecs.getincrementaldecoder(encoding)().decode(start).removeprefix("\ufeff")
     if "\0" in text.lstrip().partition("\n")[0]:
         raise UnicodeError
-    if len(start) == limits.HEADER_BYTES and not re.search(r"[\r\n]", text.lstrip()):
+    is_cut = len(start) > limits.HEADER_BYTES and not text.endswith(("\r", "\n"))
+    if is_cut and not re.search(r"[\r\n]", text.lstrip()):
         raise InputError(f"{path}: its first row is over {limits.HEADER_BYTES:,} bytes; it must name the columns")
     skipped = keys.header_row - 1 if keys.header_row else text[: len(text) - len(text.lstrip())].count("\n")
     delimiter = keys.delimiter or _delimiter(text, skipped)
@@ -81,8 +85,11 @@ def _header(path: Path, encoding: str, keys: DataKeys) -> _Header:
     if place >= len(rows) or not any(map(str.strip, rows[place])):
         where = f"data.header_row is {place + 1}, where no names are" if keys.header_row else "the file is empty"
         raise InputError(f"{path}: {where}; a row must name the columns")
+    is_last = len(rows) == place + 1 and len(io.StringIO(text, newline="").readlines()) == ends[place]
+    if is_last and is_cut:
+        raise InputError(f"{path} row {place + 1}: the header is over {limits.HEADER_BYTES:,} bytes; shorten the names")
     limits.refuse_over(path, len(rows[place]), limits.COLUMNS, "columns", "list sparse features in a features table")
-    has_rows = len(text.splitlines()) > ends[place] if len(rows) == place + 1 else True
+    has_rows = goes_on or not is_last
     return _Header(rows[place], delimiter, place + 1, ends[place - 1] if place else 0, has_rows)
 
 
@@ -122,7 +129,7 @@ def _parse(path: Path, encoding: str, header: _Header, on_ragged: Callable[[Any]
             file,
             pyarrow.csv.ReadOptions(
                 encoding=encoding.removesuffix("-sig"),
-                block_size=limits.ROW_BYTES,
+                block_size=limits.ROW_BYTES + len(_LINE_END),
                 skip_rows=header.lines_above,
                 use_threads=on_ragged is None,  # Only a reader on one thread knows row numbers.
             ),
@@ -142,8 +149,8 @@ def _parse_carefully(path: Path, encoding: str, header: _Header) -> tuple[pa.Tab
     with unpacked(path) as file:
         text = io.TextIOWrapper(file, encoding)
         # Undecodable bytes raise here, where they can be told from other faults.
-        for number, line in enumerate(iter(lambda: text.readline(limits.ROW_BYTES), ""), 1):
-            if len(line) == limits.ROW_BYTES:
+        for number, line in enumerate(iter(lambda: text.readline(limits.ROW_BYTES + 1), ""), 1):
+            if len(line.rstrip(_LINE_END).encode()) > limits.ROW_BYTES:
                 raise InputError(f"{path} line {number}: is over {limits.ROW_BYTES:,} bytes; shorten or remove it")
     ragged: list[Any] = []
 
@@ -164,6 +171,17 @@ def _parse_carefully(path: Path, encoding: str, header: _Header) -> tuple[pa.Tab
         ) from None
     numbers = header.row + 1 + np.arange(table.num_rows + len(ragged))
     return table, np.setdiff1d(numbers, [row.number for row in ragged]).tolist()
+
+
+def _refuse_long_rows(path: Path, table: pa.Table, numbers: Sequence[int]) -> None:
+    """Arrow takes a row of up to two blocks, depending on where it starts."""
+    if table.nbytes <= limits.ROW_BYTES:
+        return
+    sizes = np.full(table.num_rows, table.num_columns - 1)
+    for column in table.itercolumns():
+        sizes += pc.binary_length(column).to_numpy()
+    for row in np.flatnonzero(sizes > limits.ROW_BYTES):
+        raise InputError(f"{path} row {numbers[row]}: is over {limits.ROW_BYTES:,} bytes; shorten or remove it")
 
 
 def _has_line_break(table: pa.Table) -> bool:
@@ -206,6 +224,7 @@ def _read(path: Path, encoding: str, keys: DataKeys) -> Delimited:
         table, numbers = _parse_carefully(path, encoding, header)
     if _has_line_break(table):
         _check_quotes(path, encoding, header.delimiter)
+    _refuse_long_rows(path, table, numbers)
     return Delimited(_unpadded(table), numbers, header.delimiter, encoding)
 
 

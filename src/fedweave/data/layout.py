@@ -13,6 +13,7 @@ from fedweave.data.derived import with_common_derived
 from fedweave.data.labels import class_key, class_value, merge_classes
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.rdkit_release import FEATURES, rdkit_conflicts
 from fedweave.errors import InputError
 from fedweave.job.messages import suggestion
 from fedweave.names import folded, in_order, respelt
@@ -116,6 +117,8 @@ def _merged_facts(summaries: Mapping[str, Summary], conflicts: list[str]) -> dic
             continue
         first = next(iter(held), "")
         facts[name] = held.get(first)
+        if name == FEATURES:  # `rdkit_conflicts` says it better.
+            continue
         if other := next((party for party in held if held[party] != held[first]), None):
             conflicts.append(f"the {name} is {held[first]} at {first} but {held[other]} at {other}; make them alike")
     return facts
@@ -196,6 +199,7 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
     """
     summaries = with_common_derived(spelt_alike(summaries))
     conflicts = list(column_conflicts(summaries))
+    conflicts += rdkit_conflicts({party: summary.facts for party, summary in summaries.items()})
     facts = _merged_facts(summaries, conflicts)
     classes = _merged_classes(summaries)
     if not any(summary.sizes.train for summary in summaries.values()):

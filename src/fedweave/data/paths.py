@@ -17,6 +17,11 @@ def matching_files(pattern: str | os.PathLike[str]) -> list[Path]:
     return [Path(match) for match in sorted(glob.glob(os.fspath(pattern), recursive=True))]  # noqa: PTH207
 
 
+def seen_from(folder: Path, path: Path) -> str:
+    """Both are absolute. Between two of Windows's drives there is no relative path."""
+    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
+
+
 def _paths(source: Any) -> Iterator[Path]:
     if isinstance(source, str | os.PathLike):
         yield from matching_files(source)

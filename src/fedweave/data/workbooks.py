@@ -36,7 +36,8 @@ def _rows(sheet: Any, path: Path) -> Iterator[list[Any]]:
     sheet.reset_dimensions()  # The size that a sheet states is often wrong.
     count = 0
     for row in sheet.iter_rows():
-        limits.refuse_over(path, count := count + len(row) + 1, limits.WORKBOOK_CELLS, "cells", "save it as CSV")
+        count += max(len(row), 1)
+        limits.refuse_over(path, count, limits.WORKBOOK_CELLS, "cells", "save it as CSV")
         yield row
 
 

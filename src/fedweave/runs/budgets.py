@@ -56,6 +56,11 @@ def _advice(job: Job, parties: Mapping[str, PartyData], layout: Layout, *, inher
         )
     if privacy.unit == "party" and len(parties) < _FEW_PARTIES:
         yield f"noise that hides one of {len(parties)} parties whole leaves little to learn; it suits hundreds"
+    if any(data.keys.split not in data.column_names for data in parties.values()):
+        yield (
+            "under privacy.epsilon the split is drawn by id and not by class, so other rows test than without it; "
+            "to compare, use --compare or give the tables a split column"
+        )
 
 
 def examine_privacy(

@@ -10,6 +10,7 @@ from typing import Any
 
 import tomlkit
 
+from fedweave.data.paths import seen_from
 from fedweave.data.survey import Survey
 from fedweave.data.surveys import detection, graphs, links, networks, ratings, rows, series
 from fedweave.data.surveys.nodes import survey_folder
@@ -122,7 +123,7 @@ def _party_keys(survey: Survey, shared: Mapping[str, Any], given: DataKeys, fold
     keys: dict[str, Any] = {}
     for path in sorted(survey.files, key=lambda path: FILE_KEYS.index(path.partition(".")[0])):
         key, typed, kind = path.partition(".")
-        paths = [Path(os.path.relpath(file.resolve(), folder)).as_posix() for file in survey.files[path]]
+        paths = [seen_from(folder, file.resolve()) for file in survey.files[path]]
         (keys.setdefault(key, {}) if typed else keys)[kind or key] = paths[0] if len(paths) == 1 else paths
     return keys | {
         key: value for key, value in survey.keys.items() if shared.get(key) != value and key not in given.given()

@@ -13,6 +13,7 @@ import scipy.sparse
 from fedweave.data.cells import Words
 from fedweave.data.derived import is_derived
 from fedweave.data.party import PartyData
+from fedweave.data.rdkit_release import FEATURES, RELEASE
 from fedweave.job import Job
 from fedweave.store.model import StoredModel
 
@@ -38,7 +39,9 @@ def _contents(data: PartyData) -> Iterator[Any]:
         yield from (column.codes, column.names) if isinstance(column, Words) else (column,)
     if listed := columns.listed:
         yield from (listed.names, listed.matrix.indptr, listed.matrix.indices, listed.matrix.data)
-    yield from _leaves([part for part in (data.parts, data.facts, data.content) if part])
+    # Another release of RDKit counts only where it changes these molecules' features, which are in the content.
+    facts = {name: fact for name, fact in data.facts.items() if name not in (RELEASE, FEATURES)}
+    yield from _leaves([part for part in (data.parts, facts, data.content) if part])
 
 
 def _leaves(value: Any) -> Iterator[Any]:

@@ -69,7 +69,7 @@ def spread(kernel: Kernel, key: PublicKey | PrivateKey, tasks: Sequence[Task]) -
             stack.callback(worker.kill)
         for worker, task in zip(workers, tasks[1:], strict=True):
             assert worker.stdin
-            with suppress(BrokenPipeError), worker.stdin:
+            with suppress(OSError), worker.stdin:  # Its status tells why. Windows has no BrokenPipeError here.
                 worker.stdin.write(_encoded(key, task))
         results = [kernel(key, *tasks[0])]
         for worker in workers:

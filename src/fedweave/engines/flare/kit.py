@@ -72,7 +72,7 @@ class Document(BaseModel):
     format: Literal[1] = 1
 
     def write(self, path: Path) -> None:
-        path.write_text(self.model_dump_json(indent=2) + "\n")
+        path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
 
 
 D = TypeVar("D", bound=Document)

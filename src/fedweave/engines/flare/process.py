@@ -1,16 +1,18 @@
 """Runs a server or a site from its kit, as a child process that never outlives this one."""
 
-import fcntl
 import ipaddress
 import os
 import signal
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from fedweave.engines.flare import boot, workspace
 from fedweave.engines.flare.authority import ORGANISATION
@@ -91,11 +93,13 @@ def start_site(
 @contextmanager
 def _claim(kit: Kit) -> Iterator[None]:
     """The system drops this lock with the process, so none is ever stale."""
-    with (kit.folder / _LOCK).open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(f"{kit.folder}: another process is running from this kit; stop it first") from None
+    if sys.platform == "win32":
+        raise InputError("a coordinator or a site needs Linux or macOS, as NVIDIA FLARE does; on Windows, use WSL")
+    try:
+        lock = FileLock(kit.folder / _LOCK).acquire(timeout=0)
+    except Timeout:
+        raise InputError(f"{kit.folder}: another process is running from this kit; stop it first") from None
+    with lock:
         yield
 
 

@@ -11,11 +11,12 @@ import scipy.linalg
 from torch import nn
 
 from fedweave.data.cells import Words
-from fedweave.data.collection import open_collection, pooled, read_collection, with_molecule_ids
+from fedweave.data.collection import FORM, MOLECULES, open_collection, pooled, read_collection, with_molecule_ids
 from fedweave.data.graphs import starts_of
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders
+from fedweave.data.rdkit_release import rdkit_facts
 from fedweave.data.schema import LabelSchema, Scaling, Schema
 from fedweave.data.tables import Table
 from fedweave.errors import Problems
@@ -67,7 +68,10 @@ class WholeGraphs(Family):
         *,
         labelled: bool,
     ) -> PartyData | None:
-        return read_collection(self.job, name, keys, tables, problems, known, labelled=labelled)
+        data = read_collection(self.job, name, keys, tables, problems, known, labelled=labelled)
+        if data is None or data.facts[FORM] != MOLECULES:
+            return data
+        return replace(data, facts={**data.facts, **rdkit_facts(self.job, known.facts if known else {})})
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout

@@ -10,6 +10,7 @@ import tomlkit
 
 from fedweave.comm.disclosure import Kind
 from fedweave.crypto.identity import Identity
+from fedweave.data.paths import seen_from
 from fedweave.engines.flare.kit import Kit, load_kit
 from fedweave.errors import InputError
 from fedweave.job.site import SITE_FILE, SITE_FORMAT, load_site, site_path
@@ -60,7 +61,7 @@ def create_site(folder: Path, kit_folder: Path) -> "SiteHome":
             file.write(Identity().to_pem())
     if not (folder / SITE_FILE).exists():
         peers = "".join(f'# {peer} = "xxxx-xxxx-..."\n' for peer in kit.federation.parties if peer != kit.member)
-        relative = tomlkit.string(os.path.relpath(kit.folder, folder.resolve())).as_string()
+        relative = tomlkit.string(seen_from(folder.resolve(), kit.folder)).as_string()
         write_text(folder / SITE_FILE, _TEMPLATE.format(name=kit.member, format=SITE_FORMAT, kit=relative, peers=peers))
     return SiteHome(folder)
 
