@@ -12,8 +12,8 @@ from fedweave.data.columns import ColumnKind, Columns
 from fedweave.data.derived import with_common_derived
 from fedweave.data.labels import class_key, class_value, merge_classes
 from fedweave.data.party import PartyData
-from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.rdkit_release import FEATURES, rdkit_conflicts
+from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
 from fedweave.job.messages import suggestion
 from fedweave.names import folded, in_order, respelt
