@@ -281,7 +281,7 @@ def save_profile(profile: BaseModel, folder: Path) -> None:
 def _check_profile(folder: Path) -> None:
     path = folder / PROFILE
     try:
-        if path.exists() and CHECKSUM in json.loads(path.read_bytes()):
+        if path.exists() and CHECKSUM in json.loads((folder / CARD).read_bytes()):
             verify(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):
         raise InputError(f"{path}: is damaged; copy it again, or remove it to go without a drift report") from None
