@@ -51,6 +51,15 @@ def test_random_links_between_buyers_and_goods_are_no_better_told_than_by_a_gues
     assert result.test["federated"]["auc"] < 0.58
 
 
+def test_the_weight_of_an_edge_is_no_feature_and_leaves_the_split_alone(tmp_path):
+    parties = {"a": {"edges": edge_toys.ratings().edges}}
+    for name, keys in (("plain", {}), ("weighted", {"weight": "amount"})):
+        job = edge_toys.edge_job(parties, keys, training={"rounds": 1})
+        assert ("amount" in fedweave.check(job).layout.numbers) == (name == "plain")
+        fedweave.run(job, tmp_path / name)
+    assert edge_toys.read(tmp_path / "plain").split.equals(edge_toys.read(tmp_path / "weighted").split)
+
+
 def _repeated_payments():
     toy = edge_toys.ratings(edges=300)
     edges = pd.concat([toy.edges] * 2, ignore_index=True).drop(columns=["amount", "day"])

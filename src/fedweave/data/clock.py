@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from fedweave.data import cells
 from fedweave.data.notation import ANY_DATE
+from fedweave.data.outliers import FEW
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
 
@@ -40,6 +41,18 @@ def _usual_distance(values: np.ndarray) -> float:
     distances = np.diff(np.unique(values))
     _, first, counts = np.unique(distances.astype(np.float32), return_index=True, return_counts=True)
     return float(distances[first[counts.argmax()]] if counts.max() > len(distances) / 4 else np.median(distances))
+
+
+def refuse_stray_times(table: Table, column: str, times: np.ndarray) -> None:
+    """Before any step is counted from the first time, which may be the stray one."""
+    distinct = np.unique(times)
+    if len(distinct) < FEW:
+        return
+    longest = 2 * _EMPTIEST * len(times) * np.median(np.diff(distinct))
+    if len(stray := np.flatnonzero(np.abs(times - np.median(distinct)) > longest)):
+        texts = cells.as_text(table, column)
+        cause = "far from the other steps; correct it"
+        raise InputError(table.locate.each(stray, lambda row: f"{column!r} is {texts[row].as_py()!r}, {cause}"))
 
 
 class Clock(BaseModel, frozen=True):

@@ -12,8 +12,9 @@ from fedweave.data import cells
 from fedweave.data.columns import Numbers
 from fedweave.data.edge_list import EdgeList
 from fedweave.data.edge_types import type_columns
+from fedweave.data.far_cells import bounded_numbers
 from fedweave.data.tables import INDEX_COLUMN, Table
-from fedweave.errors import InputError
+from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
 
 if TYPE_CHECKING:
@@ -53,14 +54,15 @@ def further_columns(table: Table, keys: DataKeys) -> list[str]:
     ]
 
 
-def edge_numbers(network: "Network", keys: DataKeys, leave: Collection[str] = ()) -> dict[str, np.ndarray]:
+def edge_numbers(network: "Network", keys: DataKeys, problems: Problems, *, bounded: bool) -> dict[str, np.ndarray]:
     """By column, a number or NaN for each edge. A column that is not all numbers or dates is passed over."""
     numbers: dict[str, np.ndarray] = {}
     start = 0
     for table in network.edge_tables.values():
-        for name in set(further_columns(table, keys)) - {*keys.ignore, *leave}:
+        for name in sorted(set(further_columns(table, keys)) - set(keys.ignore)):
             with suppress(InputError):
                 values = cells.as_numbers(table, name, cells.gap_words(keys), "")
+                values = bounded_numbers(table, name, values, problems, bounded=bounded)
                 numbers.setdefault(name, np.full(len(network.edges), np.nan))[start : start + len(table)] = values
         start += len(table)
     return dict(sorted(numbers.items()))

@@ -11,6 +11,7 @@ import scipy.sparse
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.edge_list import PLAIN, EdgeList
+from fedweave.data.far_cells import bounded_weights
 from fedweave.data.tables import Locator, Table
 from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
@@ -125,6 +126,16 @@ def read_ends(table: Table, keys: DataKeys) -> tuple[pa.Array, pa.Array, np.ndar
     return ends[0], ends[1], weight
 
 
+def read_bounded_ends(
+    table: Table, keys: DataKeys, problems: Problems, *, bounded: bool
+) -> tuple[pa.Array, pa.Array, np.ndarray | None]:
+    """`read_ends`, after which no weight outweighs all others."""
+    source, target, weight = read_ends(table, keys)
+    if keys.weight is not None and weight is not None:
+        weight = bounded_weights(table, keys.weight, weight, problems, bounded=bounded)
+    return source, target, weight
+
+
 def place_edges(
     table: Table,
     ends: tuple[pa.Array, pa.Array, np.ndarray | None],
@@ -194,9 +205,17 @@ def warn_of_mirrored(table: Table, edges: EdgeList, keys: DataKeys, problems: Pr
 
 
 def read_edges(
-    table: Table, ids: pa.Array, keys: DataKeys, name: str, parties: Sequence[str], problems: Problems
+    table: Table,
+    ids: pa.Array,
+    keys: DataKeys,
+    name: str,
+    parties: Sequence[str],
+    problems: Problems,
+    *,
+    bounded: bool = True,
 ) -> Edges:
     """For a graph with one type of node and of edge."""
-    edges = place_edges(table, read_ends(table, keys), ids, keys, name, parties, problems)
+    ends = read_bounded_ends(table, keys, problems, bounded=bounded)
+    edges = place_edges(table, ends, ids, keys, name, parties, problems)
     warn_of_mirrored(table, edges, keys, problems)
     return divide_edges(edges, len(ids), directed=keys.directed)

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from fedweave.data import cells
 from fedweave.data.columns import Numbers
 from fedweave.data.derived import derive, edge_numbers, is_derived
-from fedweave.data.edges import no_edges
+from fedweave.data.edges import no_edges, read_edges
 from fedweave.data.network import read_network
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, bounds_cells
 from fedweave.data.rows import read_party
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
@@ -93,13 +93,15 @@ def _without_strangers(data: PartyData, problems: Problems) -> PartyData:
     return replace(data, edges=replace(data.edges, cross=no_edges(0).cross))
 
 
-def _derived(data: PartyData, tables: Mapping[str, Table], known: Known | None) -> dict[str, Numbers]:
+def _derived(
+    data: PartyData, tables: Mapping[str, Table], problems: Problems, known: Known | None
+) -> dict[str, Numbers]:
     """By default only where the party has no feature, or its edges have columns of numbers."""
     keys = data.keys
     if not (any(map(is_derived, known.kinds)) if known else keys.derive is not False):
         return {}
     network = read_network(data.name, keys, {key: tables[key] for key in ("nodes", "edges")}, [data.name], Problems())
-    numbers = edge_numbers(network, keys)
+    numbers = edge_numbers(network, keys, problems, bounded=bounds_cells(known))
     if not (known or keys.derive or numbers) and (data.columns.kinds() or data.columns.listed):
         return {}
     return derive(network.edges, numbers, len(data.ids), directed=keys.directed)
@@ -130,12 +132,18 @@ def read_entities(
         own_keys = own_keys.model_copy(update={"split": "", "ignore": [*keys.ignore, keys.split]})
     kinds = {name: kind for name, kind in known.kinds.items() if not is_derived(name)} if known else None
     own_job = job.changed({"task": keys.own_task or job.task})
-    data = read_party(own_job, name, own_keys, tables, problems, kinds, labelled=holds)
+    rows = {key: table for key, table in tables.items() if key != "edges"}
+    data = read_party(own_job, name, own_keys, rows, problems, kinds, labelled=holds)
     if data is None:
         return None
+    if (table := tables.get("edges")) is not None:
+        data = replace(data, column_names=data.column_names.union(table.columns))
+        with problems.gathering():
+            edges = read_edges(table, data.ids, keys, name, list(job.parties), problems, bounded=bounds_cells(known))
+            data = replace(data, edges=edges)
     if data.edges.count:
         with problems.gathering():
-            data.columns.numbers |= _derived(data, tables, known)
+            data.columns.numbers |= _derived(data, tables, problems, known)
     if known and (lacking := sorted(known.kinds.keys() - data.columns.kinds().keys() - (kinds or {}).keys())):
         problems.error(f"parties.{name}.edges: the model was trained with {lacking[0]!r}; give it such edges again")
     content = Entities(matching_keys(data.ids, tables["nodes"], keys, problems))

@@ -25,10 +25,11 @@ def picture_column(table: Table, keys: Party) -> str:
     return names[0]
 
 
-def _with_pictures(job: Job, data: PartyData, table: Table, known: Known | None) -> PartyData:
+def _with_pictures(job: Job, data: PartyData, table: Table, problems: Problems, known: Known | None) -> PartyData:
     name = picture_column(table, data.keys)
     shapes = known.facts[SHAPES] if known else [shape_name(usual_shape(table, name, job.model.image_size))]
-    return replace(data, facts={SHAPES: shapes}, content=read_pictures(table, name, agreed_shape({SHAPES: shapes})))
+    pictures = read_pictures(table, name, agreed_shape({SHAPES: shapes}), problems.warnings)
+    return replace(data, facts={SHAPES: shapes}, content=pictures)
 
 
 def _with_texts(data: PartyData, table: Table, name: str) -> PartyData:
@@ -73,7 +74,7 @@ def read_rows(
     data = replace(data, keys=keys, column_names=data.column_names.union(whole.columns), key_columns=key_columns)
     with problems.gathering():
         if has_pictures:
-            return _with_pictures(job, data, table, known)
+            return _with_pictures(job, data, table, problems, known)
         if keys.text:
             return _with_texts(data, table, keys.text)
     return data

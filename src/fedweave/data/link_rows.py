@@ -3,8 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from fedweave.data import cells, digests
 from fedweave.data.cells import Words
@@ -12,6 +10,7 @@ from fedweave.data.columns import Columns
 from fedweave.data.edge_list import EdgeList, joined, relation_name, relation_parts, texts, with_type
 from fedweave.data.edge_types import read_types
 from fedweave.data.edges import place_edges, read_ends
+from fedweave.data.hashes import id_order
 from fedweave.data.network import RELATIONS
 from fedweave.data.pair_rows import PairReader, relation_digests
 from fedweave.data.pairs import ASKED, EDGE, NON_EDGE, Marks, Nodes, number_nodes
@@ -121,14 +120,9 @@ def _repeats(triple: np.ndarray, ends: EdgeList, split: np.ndarray) -> np.ndarra
 
     Then the held-out, the heaviest and that from the lower id go first, so that the order of the rows has no say.
     """
-    columns = {
-        "time": np.zeros(len(ends)) if ends.time is None else ends.time,
-        "split": -split,
-        "weight": np.zeros(len(ends)) if ends.weight is None else -ends.weight,
-        "length": pc.utf8_length(ends.source_ids),
-        "source": ends.source_ids,
-    }
-    order = np.asarray(pc.sort_indices(pa.table(columns), [(name, "ascending") for name in columns]))
+    time = np.zeros(len(ends)) if ends.time is None else ends.time
+    weight = np.zeros(len(ends)) if ends.weight is None else ends.weight
+    order = np.lexsort((np.argsort(id_order(ends.source_ids)), -weight, -split, time))
     return digests.occurrence(triple, np.argsort(order)) > 0
 
 

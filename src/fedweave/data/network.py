@@ -12,11 +12,11 @@ from fedweave.data import cells
 from fedweave.data.cells import ID_JOINER, Words
 from fedweave.data.edge_list import EdgeList, joined, relation_key, relation_parts, texts, with_type, written
 from fedweave.data.edge_types import read_types, typed_ends
-from fedweave.data.edges import place_edges, read_ends, warn_of_mirrored
-from fedweave.data.party import Known
+from fedweave.data.edges import place_edges, read_bounded_ends, warn_of_mirrored
+from fedweave.data.party import Known, bounds_cells
 from fedweave.data.rows import unique_ids
 from fedweave.data.tables import Table
-from fedweave.data.timeline import read_times
+from fedweave.data.timeline import checked_times
 from fedweave.errors import InputError, Problems
 from fedweave.job import Party
 from fedweave.job.messages import suggestion
@@ -128,7 +128,8 @@ def read_network(
     found, ends, weights = Problems(), [], []
     for kind, table in edge_tables.items():
         with found.gathering():
-            source, target, weight = read_ends(table, _keys_for(table, keys, edge_tables))
+            own = _keys_for(table, keys, edge_tables)
+            source, target, weight = read_bounded_ends(table, own, problems, bounded=bounds_cells(known))
             listed = {"": texts([])} if is_plain else ids
             ends.append(typed_ends(table, kind, (source, target), listed, keys, trained, elsewhere))
             weights.append(weight)
@@ -143,7 +144,7 @@ def read_network(
         edges = place_edges(table, (source, target, weight), network.ids, own, name, parties, problems)
         if len(relation.names) == 1:
             warn_of_mirrored(table, edges, keys, problems)
-        time = read_times(table, keys) if keys.time in table.columns else None
+        time = checked_times(table, keys, problems) if keys.time in table.columns else None
         lists.append(replace(edges, relation=relation, time=time))
     by_key = {f"edges.{kind}" if kind else "edges": table for kind, table in edge_tables.items()}
     return replace(network, edges=joined(lists), edge_tables=by_key)

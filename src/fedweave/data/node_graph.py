@@ -14,7 +14,7 @@ from fedweave.data.layout import is_identifier
 from fedweave.data.network import COUNTERPARTY, NODE_TYPES, RELATIONS, Network, node_tables, read_network
 from fedweave.data.node_types import node_parts, part_name
 from fedweave.data.node_views import NodeGraph, in_the_past, messages_network
-from fedweave.data.party import Known, Part, PartyData, labelled_rows
+from fedweave.data.party import Known, Part, PartyData, bounds_cells, labelled_rows
 from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.tables import Table
@@ -128,7 +128,7 @@ class _Reader:
         apart = {key: " ".join(filter(None, relation_parts(key))) for key in listed}
         apart = {key: name for key, name in apart.items() if name} if known or len(apart) <= _FEW_RELATIONS else {}
         apart = {} if keys.time else apart  # A relation that only later edges have would add a column.
-        numbers = edge_numbers(network, keys)
+        numbers = edge_numbers(network, keys, self.problems, bounded=bounds_cells(self.known))
         columns = derive(edges, numbers, count, directed=keys.directed, horizon=network.time, relations=apart)
         if self.wanted is None:
             return columns
@@ -145,7 +145,7 @@ class _Reader:
         time = np.full(len(network.ids), -np.inf)
         for nodes in network.types.values():
             if nodes.table and keys.time in nodes.table.columns:
-                time[nodes.rows] = timeline.read_times(nodes.table, keys)
+                time[nodes.rows] = timeline.checked_times(nodes.table, keys, self.problems)
         on_nodes = keys.time in self.nodes.columns
         if not on_nodes and edges.time is None:
             self.nodes.require([str(keys.time)], "data.time")

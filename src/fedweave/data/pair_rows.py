@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
-from fedweave.data import digests, labels, splits
+from fedweave.data import cells, digests, labels, splits
 from fedweave.data.cells import ID_JOINER, Words
 from fedweave.data.columns import Columns, read_columns, read_listed
 from fedweave.data.derived import derive, edge_numbers
@@ -20,7 +20,8 @@ from fedweave.data.labels import Label
 from fedweave.data.network import RELATIONS, Network, read_network
 from fedweave.data.node_types import node_parts, part_name
 from fedweave.data.pairs import EDGE, STRAY, Marks, Nodes, Pairs, number_nodes
-from fedweave.data.party import Known, Part, PartyData, labelled_rows
+from fedweave.data.party import Known, Part, PartyData, bounds_cells, labelled_rows
+from fedweave.data.rows import absent_label
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.stacking import stack_columns, stack_labels
 from fedweave.data.tables import INDEX_COLUMN, Table
@@ -191,6 +192,8 @@ def _edge_columns(reader: PairReader) -> Columns:
     """A column that only some types of edge have is a gap for the others."""
     kinds = reader.known.kinds if reader.known else None
     held = [feature_names(table, reader.keys) for table in reader.edge_tables]
+    if reader.keys.weight not in (kinds or ()):
+        held = [[name for name in names if name != reader.keys.weight] for names in held]
     held = [list(respelt(names, [*(kinds or ()), *held[0]]).values()) for names in held]
     every = {name for names in held for name in names}
     for name in sorted((kinds or {}).keys() - every):
@@ -209,9 +212,9 @@ def _edge_columns(reader: PairReader) -> Columns:
 def _edge_label(reader: PairReader, name: str) -> Label:
     tables, keys = reader.edge_tables, reader.keys
     if not any(name in table.columns for table in tables):
-        if len(reader.job.parties) == 1 or suggestion(name, tables[0].columns):
+        if len(reader.job.parties) == 1 or suggestion(name, tables[0].columns.keys() - keys.label):
             tables[0].require([name], "data.label")
-        reader.problems.warn(f"{tables[0].name}: no column {name!r}, so {reader.name} takes part without labels")
+        reader.problems.warn(absent_label(reader.name, name, keys, tables))
     return stack_labels(
         [
             labels.read_label(table, name, keys, reader.problems, numeric=False)
@@ -236,6 +239,15 @@ def _warn_of_mirrored(reader: PairReader, ends: np.ndarray, rest: np.ndarray, la
         )
 
 
+def _written_weights(reader: PairReader, name: str) -> np.ndarray:
+    """Not bounded, so that they tell an edge from its repeats alike at both its parties."""
+    parts = [
+        cells.as_numbers(table, name, cells.GAPS, "") if name in table.columns else np.full(len(table), np.nan)
+        for table in reader.edge_tables
+    ]
+    return np.concatenate(parts, dtype=float)
+
+
 def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     """An edge is known by its ends, its type and its numbers, and never by its label."""
     keys, roles, count = reader.keys, reader.roles, len(reader.roles)
@@ -244,6 +256,8 @@ def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     sides, rest = nodes.digest[np.stack([ends.source, ends.target])], relation_digests(ends)
     for name, column in columns.numbers.items():
         rest += digests.of_numbers(name, column.dense(count))
+    if keys.weight and keys.weight not in (*columns.numbers, *keys.ignore):
+        rest += digests.of_numbers(keys.weight, _written_weights(reader, keys.weight))
     if ends.time is not None:
         rest += digests.mix(ends.time.view(np.uint64))
     digest = digests.of_pairs(*sides, directed=keys.directed) + rest
@@ -252,7 +266,9 @@ def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
         _warn_of_mirrored(reader, sides, rest, known[0])
     split = reader.split(digest, labelled_rows(known) & (roles == EDGE) if labelled else None)
     unused = (roles == STRAY) | (reader.twins(digest, split) if labelled else False)
-    numbers = {name: one for name, one in edge_numbers(reader.network, keys).items() if name in columns.numbers}
+    # These columns are also features, whose outliers are named with the others'.
+    numbers = edge_numbers(reader.network, keys, Problems(), bounded=bounds_cells(reader.known))
+    numbers = {name: one for name, one in numbers.items() if name in columns.numbers}
     pairs, seen = reader.pairs(nodes, ends, Marks.of(roles, digest, ends, nodes, reader.origin), numbers), roles == EDGE
     if ends.time is not None:
         seen &= ends.time <= ends.time[split == TRAIN].max(initial=-np.inf)

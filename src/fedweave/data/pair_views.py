@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from fedweave.data import digests
 from fedweave.data.cells import Words
+from fedweave.data.outliers import FEW, own_fences
 from fedweave.data.pairs import ASKED, Pairs, pairs_of
 from fedweave.data.party import PartyData
 
@@ -33,17 +34,26 @@ class View:
     """The rows whose labels are inputs."""
 
 
+def _duration(times: np.ndarray) -> float:
+    """Of sorted times, without a few that lie long before all others."""
+    times = own_fences(times).within(times)
+    if len(times) >= 4 * FEW and times[FEW - 1] - times[0] > times[-1] - times[FEW - 1]:
+        times = times[FEW - 1 :]
+    return times[-1] - times[0]
+
+
 def periods(times: np.ndarray, *, renewed: bool) -> list[float]:
     """When each period starts, given the times of the training rows alone."""
     if not len(times := np.sort(times[np.isfinite(times)])):
         return []
-    end, length = np.nextafter(times[-1], np.inf), (times[-1] - times[0]) / FOLDS
+    end = np.nextafter(times[-1], np.inf)
+    length = _duration(times) / FOLDS
     starts = [*times[np.arange(FOLDS) * len(times) // FOLDS], end, *(end + length * _LATER if renewed else ())]
     return np.unique(starts).tolist()
 
 
 def order_by_content(data: PartyData) -> np.ndarray:
-    """The rows in an order that follows from what they hold. Dropout goes by position, so the file's will not do."""
+    """The rows in an order that follows from what they hold. Training would amplify even the rounding of sums."""
     pairs = pairs_of(data)
     words = [*data.labels, *(data.columns.categories[name] for name in sorted(data.columns.categories))]
     keys = [one.translate(np.asarray(pc.rank(one.names), int), -1) for one in words if isinstance(one, Words)]

@@ -85,6 +85,11 @@ class PartyData:
         return strata_of(self.labels)
 
 
+def bounds_cells(known: Known | None) -> bool:
+    """Whether outliers are to be bounded, in training or for a stored model."""
+    return known is None or known.bounded
+
+
 def labelled_rows(columns: list[Label]) -> np.ndarray:
     return np.any([labels.is_known(label) for label in columns], axis=0)
 

@@ -133,29 +133,55 @@ def converted(picture: Image.Image, shape: Shape) -> np.ndarray:
     return np.asarray(picture).reshape(shape)
 
 
+def _stray_pixel(picture: Image.Image) -> str | None:
+    """Only floats and 32-bit integers can lie far beyond black and white."""
+    if picture.mode not in ("F", "I"):
+        return None
+    white = 1 if picture.mode == "F" else 65535
+    levels = np.asarray(picture)
+    stray = levels[(levels < -white) | (levels > 2 * white)]
+    return f"a pixel of {stray[0]:g} is cut off; scale the picture from 0 to {white}" if len(stray) else None
+
+
 def each_picture(
-    sources: Sequence[bytes | Path], locate: Callable[[int], str], use: Callable[[int, Image.Image], Any]
+    sources: Sequence[bytes | Path],
+    locate: Callable[[int], str],
+    use: Callable[[int, Image.Image], Any],
+    notes: list[str] | None = None,
 ) -> list[str]:
-    """Calls `use` with each row and its picture. Returns what went wrong, by file."""
+    """Calls `use` with each row and its picture. Returns what went wrong, by file, and adds warnings to `notes`."""
     errors = []
+    strays = []
+
+    def where(row: int) -> str:
+        return str(sources[row]) if isinstance(sources[row], Path) else locate(row)
+
     with warnings.catch_warnings(action="ignore"):
         for row, source in enumerate(sources):
             try:
                 with _opened(source) as picture:
                     use(row, picture)
+                    if notes is not None:
+                        strays.append((row, _stray_pixel(picture)))
             except InputError as error:
-                errors.append(f"{source if isinstance(source, Path) else locate(row)}: {error}")
+                errors.append(f"{where(row)}: {error}")
+    named = [f"{where(row)}: {cause}" for row, cause in strays if cause]
+    if len(named) > _SHOWN:
+        named[_SHOWN - 1] += f" (and likewise in {len(named) - _SHOWN:,} more pictures)"
+    if notes is not None:
+        notes += named[:_SHOWN]
     if len(errors) > _SHOWN:
         errors[_SHOWN - 1] += f" (and {len(errors) - _SHOWN:,} more pictures cannot be read)"
     return errors[:_SHOWN]
 
 
-def _decode(column: pa.ChunkedArray, locate: Locator, shape: Shape) -> np.ndarray:
+def _decode(column: pa.ChunkedArray, locate: Locator, shape: Shape, notes: list[str] | None = None) -> np.ndarray:
     sources = _sources(column)
     if (raw := _raw(sources)) is not None and raw.shape[1:] == shape:
         return raw
     pixels = np.empty((len(sources), *shape), np.uint8)
-    if errors := each_picture(sources, locate, lambda row, picture: np.copyto(pixels[row], converted(picture, shape))):
+    errors = each_picture(sources, locate, lambda row, one: np.copyto(pixels[row], converted(one, shape)), notes)
+    if errors:
         raise InputError(errors)
     return pixels
 
@@ -174,6 +200,7 @@ def usual_shape(table: Table, name: str, longest_side: int | None) -> Shape:
     return max(1, round(height * scale)), max(1, round(width * scale)), channels
 
 
-def read_pictures(table: Table, name: str, shape: Shape) -> Pictures:
+def read_pictures(table: Table, name: str, shape: Shape, notes: list[str] | None = None) -> Pictures:
+    """Adds warnings to `notes`."""
     decode = partial(_decode, table.columns[name], table.locate)
-    return Pictures(decode(shape), decode)
+    return Pictures(decode(shape, notes), decode)

@@ -1,6 +1,6 @@
 """A table of ratings: who rated what, and how."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,12 +8,18 @@ import pyarrow as pa
 from fedweave.data import cells, digests
 from fedweave.data.columns import Columns
 from fedweave.data.edges import no_edges
-from fedweave.data.party import PartyData
+from fedweave.data.far_cells import name_outliers
+from fedweave.data.odd_ratings import off_the_scale
+from fedweave.data.party import Known, PartyData, bounds_cells
+from fedweave.data.rating_lots import held_out_by_lot
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL, read_split
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
 from fedweave.job.topics.rating import rating_column
+
+SCALE = "scale of the ratings"
+"""The fact that holds the lowest and the highest rating."""
 
 
 @dataclass(frozen=True)
@@ -76,10 +82,11 @@ def without_ratings(name: str, keys: Party) -> PartyData:
 
 def _held_out(job: Job, ratings: Ratings, given: np.ndarray | None) -> np.ndarray:
     """By a lot that follows from the user and the item, so a row falls alike whichever party holds it."""
-    rated, lots = ~np.isnan(ratings.values), digests.lots(ratings.pairs, "rating split", job.seed)
-    split = np.where(rated, np.where(lots >= 1 - job.training.test, TEST, TRAIN), NONE) if given is None else given
+    rated = ~np.isnan(ratings.values)
+    tests, validates = held_out_by_lot(job, ratings.users.by_row, ratings.items.by_row)
+    split = np.where(rated, np.where(tests, TEST, TRAIN), NONE) if given is None else given
     if not np.any(rated & (split == VAL)):
-        split = np.where(rated & (split == TRAIN) & (lots < job.training.validation), VAL, split)
+        split = np.where(rated & (split == TRAIN) & validates, VAL, split)
     return split.astype(np.int8)
 
 
@@ -98,8 +105,28 @@ def _values(job: Job, table: Table, keys: Party, *, labelled: bool) -> np.ndarra
     return values
 
 
+def _on_the_scale(
+    job: Job, data: PartyData, table: Table, problems: Problems, known: Known | None, *, labelled: bool
+) -> PartyData:
+    """A row whose rating is off the scale only asks for a prediction."""
+    values = data.content.values
+    column = rating_column(data.keys)
+    odd = off_the_scale(values, known.facts[SCALE] if known else None)
+    # Leaving out a test row would flatter the model, and under an epsilon no rating may decide whether another trains.
+    refused = odd & ((data.split == TEST) | bool(job.privacy.epsilon)) & labelled
+    remedy = "correct it, list it under data.missing, or give the scale as privacy.bounds"
+    problems.errors += name_outliers(table, column, values, refused, f"; {remedy}")
+    effect = "so it counts as no rating" if bounds_cells(known) else "and this model takes it as it is"
+    for message in name_outliers(table, column, values, odd & ~refused, f", {effect}; {remedy}"):
+        problems.warn(message)
+    if not (odd.any() and bounds_cells(known)):
+        return data
+    ratings = replace(data.content, values=np.where(odd, np.nan, values))
+    return as_party(data.name, data.keys, table, ratings, np.where(odd, NONE, data.split).astype(np.int8))
+
+
 def read_ratings(
-    job: Job, name: str, keys: Party, table: Table, problems: Problems, *, labelled: bool
+    job: Job, name: str, keys: Party, table: Table, problems: Problems, known: Known | None = None, *, labelled: bool
 ) -> PartyData | None:
     """Unless `labelled`, the ratings are optional, and none is held out."""
     before, ids, given = len(problems.errors), [], None
@@ -128,18 +155,12 @@ def read_ratings(
             f"{table.locate(again[0])}: this user has rated this item before ({len(again):,} such rows); "
             "training takes the mean of such ratings"
         )
-    if len(rated) >= 100:
-        low, high = np.quantile(values[rated], [0.02, 0.98])
-        if low < high and len(odd := np.flatnonzero(np.maximum(low - values, values - high) > 3 * (high - low))):
-            problems.warn(
-                f"{table.locate(odd[0])}: the rating {values[odd[0]]:g} is far outside the usual {low:g} to {high:g} "
-                f"({len(odd):,} such rows); if it stands for none, list it under data.missing"
-            )
     if labelled:
         split = _held_out(job, ratings, given)
     else:
         split = np.where(np.isnan(values), NONE, TRAIN).astype(np.int8) if given is None else given
-    return as_party(name, keys, table, ratings, split)
+    data = as_party(name, keys, table, ratings, split)
+    return data if job.privacy.bounds else _on_the_scale(job, data, table, problems, known, labelled=labelled)
 
 
 def pooled(parties: list[PartyData]) -> PartyData:

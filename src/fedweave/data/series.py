@@ -1,6 +1,6 @@
 """A table of series: a row for each step, and a column for each sensor. The rows of its `PartyData` are the sensors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,18 +8,22 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from fedweave.data import cells, timeline
-from fedweave.data.clock import Clock, is_dated
+from fedweave.data.clock import Clock, is_dated, refuse_stray_times
 from fedweave.data.columns import Columns
 from fedweave.data.edges import Edges, no_edges, read_edges
-from fedweave.data.party import Known, PartyData
+from fedweave.data.outliers import far_out
+from fedweave.data.party import Known, PartyData, bounds_cells
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.tables import INDEX_COLUMN, Table
+from fedweave.data.wild_readings import far_out_of, limits_of, spikes
 from fedweave.errors import InputError, Problems
 from fedweave.job import Job, Party
 
 STEP = "step"
 SPAN = "span of the series"
 """The fact that holds a `Span`."""
+AS_GAP = ", so it is taken for a gap; correct it, or list it under data.missing"
+_SHOWN = 5
 
 
 class Span(BaseModel, frozen=True):
@@ -49,6 +53,8 @@ class Series:
     span: Span
     history: int
     horizon: int
+    locate: Callable[[int], str] = str
+    """Names the file and row of a row of `readings`."""
 
     @property
     def origins(self) -> np.ndarray:
@@ -69,6 +75,18 @@ class Series:
         """The readings, with each gap filled by the last reading before it, if there is one."""
         rows = np.where(np.isnan(self.readings), 0, np.arange(len(self.readings))[:, None])
         return np.take_along_axis(self.readings, np.maximum.accumulate(rows), axis=0)
+
+    def without(self, wild: np.ndarray) -> "Series":
+        """With gaps for a mask of readings."""
+        return replace(self, readings=np.where(wild, np.nan, self.readings))
+
+    def name_wild(self, wild: np.ndarray, sensors: pa.Array, then: str) -> Iterator[str]:
+        """Messages for the first few of a mask of readings. `then` gives the effect and the remedy."""
+        found = np.argwhere(wild)
+        for row, sensor in found[:_SHOWN]:
+            yield f"{self.locate(row)}: {far_out(self.readings[row, sensor], sensors[sensor].as_py())}{then}"
+        if len(rest := found[_SHOWN:]):
+            yield f"{self.locate(rest[0, 0])}: likewise here, and in {len(rest):,} more readings in all"
 
     def repeated(self, values: np.ndarray) -> np.ndarray:
         """The forecasts that repeat, at every horizon, the origin's row of `values`."""
@@ -147,6 +165,18 @@ def _key_columns(series: Series, written: pa.Array, rows: np.ndarray, ids: pa.Ar
     }
 
 
+def _tamed(series: Series, sensors: pa.Array, problems: Problems) -> Series:
+    """No test reading has a say in what is far out. To leave one out would flatter the model, so it is an error."""
+    earlier, later = np.split(series.readings, [series.span.test_from])
+    limits = limits_of(earlier)
+    tests = (np.arange(len(series.readings)) >= series.span.test_from)[:, None]
+    wild = np.vstack([far_out_of(limits, earlier), spikes(limits, later)])
+    remedy = ", and would decide the test error alone; correct it, empty the cell, or list it under data.missing"
+    problems.errors += series.name_wild(wild & tests, sensors, remedy)
+    problems.warnings += series.name_wild(wild & ~tests, sensors, AS_GAP)
+    return series.without(wild)
+
+
 def sensors_of(name: str, ids: pa.Array, edges: Edges) -> PartyData:
     """A party's sensors and edges, without their readings."""
     split = np.full(len(ids), NONE, np.int8)
@@ -159,6 +189,7 @@ def read_series(
     """Raises `InputError` where nothing more can be read, and adds to `problems` otherwise."""
     table, column = tables["series"], time_column(keys)
     times = timeline.read_times(table, keys.model_copy(update={"time": column}))
+    refuse_stray_times(table, column, times)
     if not (sensors := sensor_columns(table, keys)):
         raise InputError(f"{table.name}: has no column besides {column!r}; give each sensor one, named by its id")
     span = Span.model_validate(known.facts[SPAN]) if known else _span(job, table, keys, times)
@@ -172,8 +203,14 @@ def read_series(
     edges = no_edges(len(ids))
     if "edges" in tables and job.model.graph:
         with problems.gathering():
-            edges = read_edges(tables["edges"], ids, keys, name, list(job.parties), problems)
+            edges = read_edges(
+                tables["edges"], ids, keys, name, list(job.parties), problems, bounded=bounds_cells(known)
+            )
+    locate = table.locate
     series = Series(readings, int(steps.min()), span, job.model.history, job.model.horizon)
+    series = replace(series, locate=lambda row: locate(int(np.argmax(rows == row))))
+    if known is None:
+        series = _tamed(series, ids, problems)
     return replace(
         sensors_of(name, ids, edges),
         keys=keys,

@@ -8,9 +8,10 @@ import pyarrow as pa
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.edge_list import EdgeList
+from fedweave.data.outliers import own_fences
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.tables import Table
-from fedweave.errors import InputError
+from fedweave.errors import InputError, Problems
 from fedweave.job import DataKeys
 
 
@@ -21,6 +22,17 @@ def read_times(table: Table, keys: DataKeys) -> np.ndarray:
     times = cells.as_numbers(table, keys.time, cells.gap_words(keys), "").astype(np.float64)
     if len(gaps := np.flatnonzero(np.isnan(times))):
         raise InputError(table.locate.each(gaps, lambda _: f"{keys.time!r} is blank; give every row a time"))
+    return times
+
+
+def checked_times(table: Table, keys: DataKeys, problems: Problems) -> np.ndarray:
+    """`read_times`. A far-out time only makes its row the first or the last, but is likely a mistake."""
+    times = read_times(table, keys)
+    if len(far := np.flatnonzero(own_fences(times).outside(times))):
+        written = cells.as_text(table, str(keys.time))
+        cause = f"in column {keys.time!r} is far from the other times; correct it if it is wrong"
+        for message in table.locate.each(far, lambda row: f"{written[row].as_py():.60} {cause}"):
+            problems.warn(message)
     return times
 
 
@@ -88,9 +100,11 @@ def refuse_learning_late(table: Table, times: np.ndarray, split: np.ndarray, key
     """Raise if a row that trains or validates is later than one that tests."""
     first_test = times[split == TEST].min(initial=np.inf)
     if len(late := np.flatnonzero(np.isin(split, (TRAIN, VAL)) & (times > first_test))):
+        earliest = int(np.argmax((split == TEST) & (times == first_test)))
         raise InputError(
             f"{table.locate(late[0])}: trains or validates, but is later than a test row ({len(late):,} such rows); "
-            f'correct {keys.split!r}, set data.split = "" to split by time alone, or remove data.time'
+            f"the earliest that tests is {table.locate(earliest)}; "
+            f'correct {keys.time!r} or {keys.split!r}, set data.split = "" to split by time alone, or remove data.time'
         )
 
 

@@ -10,6 +10,7 @@ from fedweave.nn.relational import RelationalLayer
 
 _SHARPNESS = 6.0
 """Spreads a cosine over the useful range of a logit."""
+MASKS = 1024
 APPEAL = 8
 """The channels of a node's vector that say how likely it is to link at all, whoever the other end is."""
 
@@ -45,12 +46,20 @@ class EdgeClassifier(nn.Module):
         self.of_ends, self.of_edge = nn.Linear(3 * hidden, 2 * hidden), Linear(features, 2 * hidden, bias=False)
         self.output = nn.Linear(2 * hidden, outputs)
 
-    def forward(self, h: Tensor, sides: Tensor, features: Features) -> Tensor:
-        """`h` is from the encoder, `sides` is `[2, num_edges]`, and `features` has a row for each edge."""
+    def forward(self, h: Tensor, sides: Tensor, features: Features, lots: Tensor) -> Tensor:
+        """`h` is from the encoder, `sides` is `[2, num_edges]`, and `features` has a row for each edge.
+
+        Args:
+            lots: for each edge, which of the `MASKS` of dropout it gets. So no edge's mask depends on the other edges.
+        """
         source, target = (h.index_select(0, side) for side in sides)
         ends = [source, target] if self.directed else [source + target, (source - target).abs()]
         joint = self.of_ends(torch.cat([*ends, source.tanh() * target.tanh()], dim=1)) + self.of_edge(features)
-        return self.output(dropout(joint.relu(), self.rate, self.training))
+        joint = joint.relu()
+        if self.training and self.rate:
+            masks = dropout(joint.new_ones(MASKS, joint.shape[1]), self.rate, training=True)
+            joint = joint * masks.index_select(0, lots)
+        return self.output(joint)
 
 
 class LinkScorer(nn.Module):

@@ -24,6 +24,8 @@ CLASSES = "classes of objects"
 IMAGE_SIZE = 256
 MOST_BOXES = 2000
 """In one picture."""
+_OVERHANG = 2
+"""In the picture's widths or heights. An object may reach past the edge, but a corner further out is a mistake."""
 _SHOWN = 10
 
 
@@ -95,7 +97,19 @@ def _checked(entry: Entry, size: np.ndarray, orientation: int, flat: list[str]) 
     return [box.name for box, kept in zip(annotation.boxes, seen, strict=True) if kept], inside[seen]
 
 
-def _scenes(entries: list[Entry], longest: int, problems: Problems) -> list[Scene]:
+def _refuse_overhang(entry: Entry, size: np.ndarray, orientation: int) -> None:
+    if not (annotation := entry.annotation):
+        return
+    corners = _in_pixels(annotation, size, orientation, entry.path) / np.tile(size, 2)
+    far = np.any((corners < -_OVERHANG) | (corners > 1 + _OVERHANG), axis=1)
+    if far.any():
+        raise InputError(
+            f"{annotation.boxes[int(far.argmax())].where}: a corner of the box lies far outside the "
+            f"{size[0]} x {size[1]} picture; correct or remove it"
+        )
+
+
+def _scenes(entries: list[Entry], longest: int, problems: Problems, *, labelled: bool) -> list[Scene]:
     decoded, scenes, flat = {}, [], list[str]()
 
     def decode(row: int, picture: Image.Image) -> None:
@@ -107,11 +121,13 @@ def _scenes(entries: list[Entry], longest: int, problems: Problems) -> list[Scen
         width, height = np.maximum(np.rint(size * longest / size.max()), 1).astype(int).tolist()
         decoded[row] = converted(picture, (height, width, 3)), size, orientation
 
-    problems.errors += each_picture([entry.path for entry in entries], str, decode)
+    problems.errors += each_picture([entry.path for entry in entries], str, decode, problems.warnings)
     for row, (pixels, size, orientation) in decoded.items():
         with problems.gathering():
             entry = entries[row]
             scenes.append(Scene(pixels, size, *_checked(entry, size, orientation, flat), bool(entry.annotation)))
+            if labelled:
+                _refuse_overhang(entry, size, orientation)
     problems.warnings += flat[:_SHOWN] + [f"{len(flat) - _SHOWN:,} more boxes have no area"] * (len(flat) > _SHOWN)
     return scenes
 
@@ -123,7 +139,7 @@ def read_scenes(
     before, entries = len(problems.errors), {}
     with problems.gathering():
         entries = find_pictures(keys, name, problems)
-    scenes = _scenes(list(entries.values()), job.model.image_size or IMAGE_SIZE, problems)
+    scenes = _scenes(list(entries.values()), job.model.image_size or IMAGE_SIZE, problems, labelled=labelled)
     if len(problems.errors) > before:
         return None
     ids, split = pa.array(entries, pa.large_string()), np.array([one.split for one in entries.values()], np.int8)

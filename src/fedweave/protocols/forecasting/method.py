@@ -18,6 +18,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.seasons import Habits
 from fedweave.data.series import SPAN, Span
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.wild_readings import limits_of, spikes
 from fedweave.errors import InputError
 from fedweave.job import COORDINATOR, Job
 from fedweave.nn.forecaster import Forecaster, by_client, set_by_client
@@ -40,6 +41,7 @@ WORK = "forecasting"
 """The finding that counts what a party did: see `Clients.work`."""
 
 _HABITS = "habits."
+_LIMITS = _HABITS + "limits"
 _SLACK = 0.1
 """A client's few validation readings are noisy, and its neighbours have learned to read its latest states."""
 
@@ -99,6 +101,21 @@ def _recalled(terms: Terms, model: StoredModel, places: np.ndarray) -> Habits:
     return habits
 
 
+def _places(data: PartyData, model: StoredModel) -> np.ndarray:
+    """Of each sensor among those that the party trained with, or -1."""
+    return cells.positions(data.ids, pa.array(model.own_notes.get("sensors", []), pa.large_string()))
+
+
+def wild_readings(data: PartyData, model: StoredModel) -> np.ndarray:
+    """A mask for a table that is to be scored. A sensor of which the model knows no limits is judged by the table."""
+    limits = limits_of(data.content.readings)
+    if _LIMITS in model.own:
+        places = _places(data, model)
+        stored = model.own[_LIMITS].numpy()[:, places]
+        limits = np.where((places >= 0) & np.isfinite(stored[1]), stored, limits)
+    return spikes(limits, data.content.readings)
+
+
 class ForecastMethod(Method):
     def summarise(self, job: Job, data: PartyData) -> Summary:
         train, val = (int(data.content.count(split).sum()) for split in (TRAIN, VAL))
@@ -151,6 +168,7 @@ class ForecastMethod(Method):
         if slack is None:
             set_by_client(own, by_client(own)[:1])
         shared, personal = (_state(network), {}) if slack is None else ({}, _state(network))
+        personal[_LIMITS] = torch.from_numpy(limits_of(series.readings[: series.span.test_from]))
         return PartyFit(
             weights=shared,
             own=personal | {_HABITS + name: torch.from_numpy(one) for name, one in asdict(habits).items()},
@@ -185,7 +203,9 @@ class ForecastMethod(Method):
 
     def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
         job, series, terms = recipe.job, data.content, Terms(**model.notes)
-        places = cells.positions(data.ids, pa.array(model.own_notes.get("sensors", []), pa.large_string()))
+        if model.schema.bounded:
+            series = series.without(wild_readings(data, model))
+        places = _places(data, model)
         network = network_of(recipe, model)
         graph: Callable[[Tensor], Tensor] | None = None
         if job.topology == "peers":

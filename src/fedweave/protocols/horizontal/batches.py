@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
+from fedweave.data.hashes import id_order
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
@@ -47,7 +48,9 @@ class BatchLearner:
     def __init__(self, party: str, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> None:
         self.model = stage.initial_model(recipe)
         self.recipe, self.stage, self.examples, self.share = recipe, stage, examples, stage.share(party)
-        self.train, self.val = np.flatnonzero(data.rows(TRAIN)), np.flatnonzero(data.rows(VAL))
+        order = id_order(data.ids)  # So that the batches are the same in any order of the file.
+        self.train = order[data.rows(TRAIN)[order]]
+        self.val = np.flatnonzero(data.rows(VAL))
         self.y = torch.from_numpy(self.targets(data)).to(recipe.device)
         self.batch_size = recipe.training.batch_size or max(len(self.train), 1)
         self._party, self._batches = list(stage.sizes).index(party), iter(np.zeros((0, 0), int))

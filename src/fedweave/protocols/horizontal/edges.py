@@ -13,6 +13,7 @@ from fedweave.data.pair_views import View
 from fedweave.data.pairs import EDGE
 from fedweave.data.schema import Schema
 from fedweave.job import Job
+from fedweave.nn.pairs import MASKS
 from fedweave.protocols.horizontal.far_ends import merge_scores, owned_by_peers
 from fedweave.protocols.horizontal.method import Prediction
 from fedweave.protocols.horizontal.pairs import PairBench, PairMethod, Scene, counts_width, relation_count
@@ -73,7 +74,8 @@ class EdgeBench(PairBench):
         return replace(super().scene(view, whole=whole), extra=features)
 
     def outputs(self, model: Any, scene: Scene) -> Tensor:
-        return model(scene.encode(model), scene.sides, scene.extra)
+        lots = self.tensor((self.pairs.marks.digest[scene.view.rows] % MASKS).astype(int))
+        return model(scene.encode(model), scene.sides, scene.extra, lots)
 
     def loss(self, model: Any, scene: Scene, step: int) -> Tensor:
         outputs, shares = self.outputs(model, scene), self.shares[scene.view.rows]

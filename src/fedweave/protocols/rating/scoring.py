@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fedweave.data import digests
 from fedweave.data.party import PartyData
-from fedweave.data.ratings import Named, Ratings
+from fedweave.data.ratings import SCALE, Named, Ratings
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.job import Job
 from fedweave.job.topics.rating import LAYERS, Layer
@@ -26,7 +26,6 @@ from fedweave.protocols.rating.devices import Devices, Shared
 from fedweave.protocols.rating.habits import MOST_SCORES, appeal
 from fedweave.tasks.rating import TOP, ranking_terms
 
-SCALE = "scale of the ratings"
 TRAINED = ("rows", "variances", "weights")
 """The arrays of a model that change from round to round."""
 

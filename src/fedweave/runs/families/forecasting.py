@@ -14,13 +14,13 @@ from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders, match_in_clear, pooled_adjacency
 from fedweave.data.schema import Schema
-from fedweave.data.series import SPAN, Span, read_series, sensors_of, side_by_side, time_column
+from fedweave.data.series import AS_GAP, SPAN, Span, read_series, sensors_of, side_by_side, time_column
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import Party
 from fedweave.nn.forecaster import Forecaster
-from fedweave.protocols.forecasting.method import APART, ForecastMethod
+from fedweave.protocols.forecasting.method import APART, ForecastMethod, wild_readings
 from fedweave.protocols.forecasting.neighbours import links_in
 from fedweave.protocols.forecasting.windows import INPUTS, extra_count
 from fedweave.protocols.horizontal.method import Method
@@ -85,6 +85,10 @@ class Forecasting(Family):
             + ("a coordinator with " if job.topology == "peers" else "")
             + "model.graph = false sends only sums"
         )
+
+    def advice_at_prediction(self, data: PartyData, model: StoredModel) -> Iterator[str]:
+        effect = AS_GAP if model.schema.bounded else ", and this model takes it as it is; correct it"
+        return data.content.name_wild(wild_readings(data, model), data.ids, effect)
 
     def _without_neighbours(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
         if self.job.simulates_devices:
