@@ -7,6 +7,8 @@ import pytest
 
 import fedweave
 from fedweave.protocols.horizontal.spreading import SCORE_SUMS, STEPS
+from fedweave.store.checkpoint import Checkpoint
+from fedweave.store.folder import CHECKPOINT
 from fedweave.store.model import load_model, model_path
 
 SCORES = {"cross_edges": "scores", "folds": 3}
@@ -101,6 +103,39 @@ def test_the_folds_repeat_and_follow_from_the_partys_own_secret(tmp_path, monkey
     assert folds("again") == first
     monkeypatch.setenv("FEDWEAVE_SECRET_FILE", str(tmp_path / "secret.json"))
     assert folds("elsewhere") != first
+
+
+def stopped_in_the_second_fold(out):
+    def progress(title, done, total):
+        if title.startswith("out-of-fold scores, 2"):
+            raise KeyboardInterrupt
+
+    keys = kit.job(kit.toy(90).parties(), privacy=SCORES, training={"rounds": 1})
+    with pytest.raises(KeyboardInterrupt):
+        fedweave.run(keys, out, progress=progress)
+    return keys
+
+
+def test_a_stopped_run_does_not_go_on_with_other_folds(tmp_path, monkeypatch):
+    keys = stopped_in_the_second_fold(tmp_path / "run")
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("FEDWEAVE_SECRET_FILE", str(tmp_path / "secret.json"))
+        with pytest.raises(fedweave.InputError, match="the secret from which a, b, c drew the folds has changed"):
+            fedweave.run(keys, tmp_path / "run", resume=True)
+    assert fedweave.run(keys, tmp_path / "run", resume=True).spreading == fedweave.run(keys).spreading
+
+
+def test_folds_are_trained_again_if_a_checkpoint_does_not_say_which_it_had(tmp_path, monkeypatch):
+    keys = stopped_in_the_second_fold(tmp_path / "run")
+    checkpoint = Checkpoint(tmp_path / "run" / CHECKPOINT)
+    checkpoint.identity = checkpoint.load()
+    del checkpoint.stages[0].notes["folds"]
+    checkpoint.save()
+    monkeypatch.setenv("FEDWEAVE_SECRET_FILE", str(tmp_path / "secret.json"))
+    fedweave.run(keys, tmp_path / "run", resume=True)
+    fedweave.run(keys, tmp_path / "unbroken")
+    resumed, unbroken = (load_model(model_path(tmp_path / name, "a")).score_stage for name in ("run", "unbroken"))
+    np.testing.assert_array_equal(resumed.out_of_fold, unbroken.out_of_fold)
 
 
 def test_later_predictions_send_the_same_scores(tmp_path):

@@ -79,7 +79,7 @@ def uploads(kind, items=12, users=6, **privacy):
     return made, devices, [network.gradients(weights, table, batch.graphs) for batch in devices.raters], counted
 
 
-def test_every_upload_has_one_size_and_hides_its_real_rows_among_popular_items():
+def test_every_upload_has_one_size_and_hides_its_real_rows_among_popular_items(monkeypatch, tmp_path):
     made, devices, _, counted = uploads(Rows, items=60, users=30, pseudo_items=10, max_degree=15)
     assert devices.degrees.max() > 15 > devices.degrees.min()
     assert counted[:-2].sum() == np.minimum(devices.degrees, 15).sum()
@@ -92,6 +92,7 @@ def test_every_upload_has_one_size_and_hides_its_real_rows_among_popular_items()
             decoys += items[real:]
     counts = world(users=30, items=60)[2].counts.numpy()[:-1]
     assert scipy.stats.spearmanr(counts, np.bincount(decoys, minlength=60)).statistic > 0.3
+    monkeypatch.setenv("FEDWEAVE_SECRET_FILE", str(tmp_path / "secret.json"))
     assert not torch.equal(made.slots[0].items, uploads(Rows, 60, 30, pseudo_items=10, max_degree=15)[0].slots[0].items)
 
 

@@ -6,22 +6,28 @@ Its neighbours are too: a GNN mixes their features with that node's, and their s
 its label back to it in the second step of spreading. All other nodes get the mean of those models.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
 from fedweave.data import cells
 from fedweave.data.layout import Sizes
-from fedweave.privacy.own_secret import own_rng
+from fedweave.errors import RefusalError
+from fedweave.job import COORDINATOR
+from fedweave.privacy.own_secret import FILE_VARIABLE, own_key, own_rng
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.workbench import Workbench
+from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import ScoreStage
 
 _FEW_ROUNDS = 300
 """A fold is trained as long as the model was in all, but no longer than this or the job's rounds."""
+_CHECK = "a check that the folds are the same"
 
 
 def _dealt(stage: Stage, party: str, count: int) -> np.ndarray:
@@ -48,12 +54,36 @@ def fold_stages(recipe: Recipe, stage: Stage, rounds: int) -> Iterator[Stage]:
         yield Stage(f"out-of-fold scores, {fold + 1} of {count}", fold + 3, stage.width, sizes, rounds, stage.batches)
 
 
+def keep_folds(link: Link, stage: Stage, checkpoint: Checkpoint, later: Iterable[Stage]) -> None:
+    """Coordinator: a stopped run goes on only with the folds that it had, or a model would score rows that it saw.
+
+    Args:
+        later: the stages that follow from the folds. They start again if the checkpoint does not say which it had.
+    """
+    checks = {party: link.recv(party, _CHECK)["check"] for party in link.parties}
+    if stage.number not in checkpoint.stages:
+        return
+    notes = checkpoint.stages[stage.number].notes
+    if "folds" not in notes:
+        notes["folds"] = checks
+        for one in later:
+            checkpoint.stages.pop(one.number, None)
+    changed = [party for party in checks if checks[party] != notes["folds"][party]]
+    if changed:
+        raise RefusalError(
+            f"--resume: the secret from which {', '.join(changed)} drew the folds has changed since the run stopped; "
+            f"name its file in {FILE_VARIABLE}, or start the run afresh"
+        )
+
+
 def train_folds(bench: Workbench, stage: Stage, rounds: int, earlier: ScoreStage | None) -> ScoreStage:
     """Party: take part in every fold's training, and keep the models and the out-of-fold scores."""
     subgraph, recipe, train = bench.subgraph, bench.recipe, bench.subgraph.train
     by_id = np.asarray(pc.sort_indices(subgraph.ids.take(train)), np.int64)
     # Folds are dealt class by class. In a known order, the folds of the nodes would spell out their labels.
     shuffled = own_rng("folds", bench.link.name, recipe.seed).permutation(by_id)
+    check = own_key("check of the folds", bench.link.name, recipe.seed).hex()
+    bench.link.send(COORDINATOR, Kind.SEALED, _CHECK, {"check": check})
     stages, folds = list(fold_stages(recipe, stage, rounds)), np.empty(len(train), int)
     folds[shuffled[np.argsort(subgraph.y[train[shuffled], 0], kind="stable")]] = _dealt(
         stage, bench.link.name, len(stages)

@@ -18,7 +18,7 @@ from torch import Tensor
 from fedweave.comm.link import Link
 from fedweave.job import COORDINATOR
 from fedweave.protocols.horizontal.agreement import statistics_sum
-from fedweave.protocols.horizontal.folds import fold_stages, safe_scores, train_folds
+from fedweave.protocols.horizontal.folds import fold_stages, keep_folds, safe_scores, train_folds
 from fedweave.protocols.horizontal.private.scores import drawn_scores, with_noise
 from fedweave.protocols.horizontal.recipe import Recipe, Stage
 from fedweave.protocols.horizontal.spreading import Spread, spread
@@ -124,10 +124,13 @@ def scores_coordinator(
     def trained(one: Stage) -> dict[str, Tensor]:
         return kept_weights(recipe, one, coordinate(link, recipe, one, oversight))
 
-    folds = [trained(one) for one in fold_stages(recipe, stage, rounds)]
+    stages = list(fold_stages(recipe, stage, rounds))
+    taught = student_stage(recipe, stage)
+    keep_folds(link, stage, oversight.checkpoint, filter(None, [*stages, taught, _refit_stage(recipe, stage)]))
+    folds = [trained(one) for one in stages]
     stored, seconds, curves = replace(ScoreStage.without_nodes(recipe.task.width), fold_weights=folds), {}, {}
     oversight.progress("spreading scores", 0, 1)
-    if taught := student_stage(recipe, stage):
+    if taught:
         seconds["student"] = replace(stored, second_weights=trained(taught))
     if stage.validators:
         statistics, refit = statistics_sum(stage.trainers, recipe.privacy), _refit_stage(recipe, stage)

@@ -55,7 +55,7 @@ def lasting_secret() -> bytes:
 class Rows(Uploads):
     """As published: a device uploads the rows of its items in the clear, among pseudo rows, clipped and noised."""
 
-    def __init__(self, terms: Terms, secret: bytes | None = None) -> None:
+    def __init__(self, terms: Terms) -> None:
         super().__init__(terms)
         self.clip = row_clip(terms.job)
         self._most = most_real_rows(terms.job)
@@ -68,12 +68,12 @@ class Rows(Uploads):
         self._senders, self._counts, self._persistence = np.zeros(terms.items), np.zeros(terms.items), 0.0
 
     @cached_property
-    def secret(self) -> bytes:
+    def _secret(self) -> bytes:
         return lasting_secret()
 
     def _times(self, purpose: str, user: int, items: np.ndarray) -> np.ndarray:
         users, names = self.terms.user_names, self.terms.item_names
-        key = derive_key(self.secret, purpose, int(user if users is None else users[user]))
+        key = derive_key(self._secret, purpose, int(user if users is None else users[user]))
         return bulk.waiting_times(key, items if names is None else names[items])
 
     def _real_slots(self, batch: Batch) -> Slots:

@@ -268,8 +268,6 @@ class FedGnnMethod(Method):
             holder.expansion.close()
         recipe.findings.update(_findings(holder))
         own = scoring.memory(data, holder.expansion.neighbours if holder.expansion else None)
-        if isinstance(holder.uploads, Rows):
-            own["secret"] = torch.tensor(list(holder.uploads.secret), dtype=torch.uint8)
         offered = {"items": scoring.on_offer(data, data.split).to_pylist()}
         prediction = scoring.score(recipe, data, weights, own, [])
         return PartyFit(weights=weights, rounds=rounds, prediction=prediction, own=own, own_notes=offered)
