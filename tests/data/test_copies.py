@@ -64,6 +64,11 @@ def test_copies_in_a_table_are_counted(rows):
     assert counts(parties, "are at another party too") == [12, 12]
 
 
+def test_commonplace_rows_do_not_hide_the_copies_among_the_others():
+    rows = pd.concat([codes(300, 6, 10**6), codes(2000, 6, 5)], ignore_index=True)
+    assert counts(dealt(planted(labelled(rows), 30))) == [30]
+
+
 def test_a_rare_class_repeated_before_the_split_is_counted():
     rows = codes(300, 4, 1000)
     rows = pd.concat([rows, *(rows[:20].sample(frac=1, random_state=seed) for seed in range(8))])

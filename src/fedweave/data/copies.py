@@ -156,15 +156,20 @@ def _sharing(keys: np.ndarray) -> np.ndarray:
     return counts[group]
 
 
-def _unless_by_labels(rows: np.ndarray, contents: np.ndarray, labels: np.ndarray, party: np.ndarray) -> np.ndarray:
-    """Columns that follow from each other pass for rare. Their twins give them away, by differing in their labels."""
+def _unless_by_labels(
+    rows: np.ndarray, contents: np.ndarray, labels: np.ndarray, party: np.ndarray, few: int
+) -> np.ndarray:
+    """Columns that follow from each other pass for rare. Their twins give them away, by differing in their labels.
+
+    Under `few` such contents are put down to wrong labels.
+    """
     keys = contents + digests.mix(party)
     twins = _sharing(keys)
     clashing = rows & (twins > _sharing(keys + digests.mix(labels)))
     clashes = len(np.unique(keys[clashing]))
     repeats = len(np.unique(keys[rows & (twins > 1)]))
     by_chance = 1 - np.mean(_sharing(labels)) / len(labels)
-    if clashes >= _FEW_CLASHES and clashes > _CLASHING * by_chance * repeats:
+    if clashes >= few and clashes > _CLASHING * by_chance * repeats:
         return np.zeros(len(rows), bool)
     return rows & ~np.isin(contents, contents[clashing])
 
@@ -174,11 +179,21 @@ def _telling(halves: np.ndarray, labels: np.ndarray, party: np.ndarray) -> np.nd
     contents = halves.sum(axis=0)
     _, first, group, counts = np.unique(contents, return_index=True, return_inverse=True, return_counts=True)
     resembling = _sharing(halves[0, first]) * _sharing(halves[1, first])
-    rare = resembling <= _RARE * len(first)
-    expected = np.sum(resembling[rare] - 1) / len(first)
-    if np.count_nonzero(counts[rare] > 1) <= _BEYOND_CHANCE * expected:
-        return np.zeros(len(contents), bool)
-    return _unless_by_labels(rare[group], contents, labels, party)
+    limit = _RARE * len(first)
+    rare = resembling <= limit
+    enough = _BEYOND_CHANCE * np.sum(resembling[rare] - 1) / len(first)
+    few = _FEW_CLASHES
+    # Commonplace rows, such as those of new customers, must not hide the copies among the rarer ones.
+    while limit >= 1:
+        if np.count_nonzero(counts[rare] > 1) > enough:
+            rows = _unless_by_labels(rare[group], contents, labels, party, few)
+            if rows.any():
+                return rows
+        few = 1
+        limit /= 4
+        rare = resembling <= limit
+        enough = _BEYOND_CHANCE * (1 + np.sum(resembling[rare]) / len(first))
+    return np.zeros(len(contents), bool)
 
 
 def _at_several(keys: np.ndarray, party: np.ndarray) -> np.ndarray:

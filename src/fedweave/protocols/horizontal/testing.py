@@ -1,6 +1,7 @@
 """Overall test metrics across machines, from securely summed tallies. A party's own stay with it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -44,17 +45,25 @@ def _share_headline(
     told = copies if len(y) and recipe.privacy.epsilon is None else 0  # The count depends on the training rows.
     _short_sum(recipe, holders).contribute(link, np.array([told, *defined, *hides], float))
     terms = link.recv(COORDINATOR, _DEFINED)
+    if not terms:
+        return
     weights = np.where(defined & terms["shown"], np.where(terms["by all"], len(y), 1), 0)
     _short_sum(recipe, holders).contribute(link, np.append(weights, np.nan_to_num(own) * weights))
 
 
-def _collect_headline(link: Link, recipe: Recipe, holders: list[str], test: dict[Arm, Metrics]) -> Headline:
+def _tell(link: Link, terms: Mapping[str, np.ndarray]) -> None:
+    for party in link.parties:
+        with suppress(PartyGoneError):
+            link.send(party, Kind.SCHEMA, _DEFINED, dict(terms))
+
+
+def _collect_headline(
+    link: Link, recipe: Recipe, holders: list[str], test: dict[Arm, Metrics], counts: np.ndarray
+) -> Headline:
     """Where a party's test rows have one class, the others weigh alike: a sum of their rows would name it."""
     names = _ranking(recipe)
-    counts = _short_sum(recipe, holders).collect(link).round()
     defined, hiding = counts[1:].reshape(2, len(names))
-    for party in link.parties:
-        link.send(party, Kind.SCHEMA, _DEFINED, {"shown": hiding >= 2, "by all": defined == len(holders)})
+    _tell(link, {"shown": hiding >= 2, "by all": defined == len(holders)})
     weights, *totals = _short_sum(recipe, holders).collect(link).reshape(1 + len(test), len(names))
     within = {arm: dict(metrics) for arm, metrics in test.items()}
     for metrics, sums in zip(within.values(), totals, strict=True):
@@ -108,13 +117,17 @@ def collect_test_totals(
     for party in counts:
         link.send(party, Kind.SCHEMA, _COUNT, {"holders": holders})
     totals, ordered = Validation(recipe, holders, _TOTALS), _summed(recipe, arms)
+    asked = False
     try:
         if holders:
             test = {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
             variants = {title: totals.metrics(totals.sum.collect(link)) for title in plain}
-            headline = _collect_headline(link, recipe, holders, test)
+            summed = _short_sum(recipe, holders).collect(link).round()
+            asked = True
+            headline = _collect_headline(link, recipe, holders, test, summed)
             return test, variants, headline.model_copy(update={"variants": variants})
     except PartyGoneError:
-        pass
+        if not asked:
+            _tell(link, {})  # The other parties wait for this.
     test = {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}
     return test, {}, Headline(within_parties=False, test=test)
