@@ -45,6 +45,8 @@ class _Subject(NamedTuple):
     job: Job
     model: StoredModel
     data: PartyData
+    unbounded: PartyData
+    """The same with its outliers as they were written, to show their values."""
     row: int
     dates: set[str]
     warnings: list[str]
@@ -94,7 +96,10 @@ def _subject(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _
     if not len(rows := _matches(data, question)):
         return None
     warnings = [f"{len(rows)} rows match; this is the first"] if len(rows) > 1 else []
-    return _Subject(job, model, data, int(rows[0]), date_columns(tables.values()), warnings)
+    known = model.schema.known.model_copy(update={"bounded": False})
+    unbounded = family.read(name, keys, tables, Problems(), known, labelled=False)
+    assert unbounded is not None
+    return _Subject(job, model, data, unbounded, int(rows[0]), date_columns(tables.values()), warnings)
 
 
 def _column(recipe: Recipe, data: PartyData, label: str | None) -> int | None:
@@ -124,13 +129,13 @@ def _leading(reasons: Iterable[R], top: int) -> list[R]:
 
 
 def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Explanation:
-    job, model, data, row, dates, warnings = subject
+    job, model, data, unbounded, row, dates, warnings = subject
     recipe, method = make_recipe(job, model.schema), family_of(job).method
     column, count = _column(recipe, data, label), max(SHORTLIST, 2 * top)
 
     def role(link: Link) -> Reasons:
         find: Any = node_reasons if isinstance(method, NodeMethod) else pair_reasons
-        return find(link, recipe, method, data, model, row, column, count)
+        return find(link, recipe, method, data, unbounded, model, row, column, count)
 
     # A federation of one whose gate allows nothing.
     with cpu_threads(job.training.threads):

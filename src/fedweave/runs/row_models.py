@@ -54,7 +54,9 @@ def row_defaults(job: Job, train_rows: int) -> dict[str, Any]:
         rate = (0.1 if linear else 0.01) if light else 0.003
         return keys | {"training.batch_size": size, "training.learning_rate": rate if adam else 0.5 if light else 0.1}
     sparse = form == "text" and linear
-    plain_rate = 0.03 if form == "images" and training.strategy == "scaffold" else 0.1
+    plain_rate = 0.1
+    if form == "images" and training.strategy == "scaffold":
+        plain_rate = 0.003 if job.is_regression else 0.03
     keys |= {
         "training.batch_size": 32,
         "training.learning_rate": (0.02 if sparse else 0.002) if adam else 2.0 if sparse else plain_rate,

@@ -81,6 +81,7 @@ def node_reasons(
     recipe: Recipe,
     method: NodeMethod,
     data: PartyData,
+    unbounded: PartyData,
     model: StoredModel,
     row: int,
     column: int | None,
@@ -89,7 +90,8 @@ def node_reasons(
     """Of the score in `column`, by default the largest."""
     if isinstance(method, NetworkMethod):
         data = method.whole(present(data), recipe.schema)
-    as_read = {"node": Row(data.columns, row)}
+        unbounded = present(unbounded)
+    as_read = {"node": Row(unbounded.columns, row)}
     subgraph, layers = method.workbench(link, recipe, data, with_borders=False).subgraph, recipe.model.layers
     if (reach := _reach(recipe)) is not None:
         near = np.flatnonzero(base.distances(_heard(subgraph), [row], reach) <= reach)

@@ -14,6 +14,7 @@ from fedweave.data.derived import derive
 from fedweave.data.node_types import part_name
 from fedweave.data.pair_rows import SUMMARY
 from fedweave.data.pair_views import View
+from fedweave.data.pairs import Pairs, pairs_of
 from fedweave.data.party import PartyData
 from fedweave.nn import SparseMatrix
 from fedweave.nn.features import Features
@@ -37,16 +38,15 @@ def _node_as_read(bench: PairBench, node: int) -> Row:
     return Row(bench.data.parts[part_name(kind)].columns, nodes.place[node])
 
 
-def _derived(bench: PairBench, scene: Scene) -> Columns:
+def _derived(pairs: Pairs, scene: Scene) -> Columns:
     """From the edges that the scene's row is scored from, for all the party's nodes."""
-    pairs = bench.pairs
     rows = scene.view.edges
     numbers = {name: values[rows] for name, values in pairs.numbers.items()}
     count = len(pairs.nodes)
     return Columns(count, derive(pairs.ends.take(rows), numbers, count, directed=pairs.directed))
 
 
-def _inputs(bench: PairBench, scene: Scene) -> list[Inputs]:
+def _inputs(bench: PairBench, scene: Scene, unbounded: PartyData) -> list[Inputs]:
     """The nodes' features, those derived from their edges, and a classified edge's own."""
     schema = bench.recipe.schema
     (row,) = scene.view.rows
@@ -58,7 +58,7 @@ def _inputs(bench: PairBench, scene: Scene) -> list[Inputs]:
     }
     ends = dict(zip(("source", "target"), bench.sides[:, row], strict=True))
     nodes = {end: _node_as_read(bench, node) for end, node in ends.items() if not bench.pairs.nodes.far[node]}
-    derived = _derived(bench, scene)
+    derived = _derived(pairs_of(unbounded), scene)
     counted: list[Column | None] = [None, *(base.columns_of(schema.parts[SUMMARY]) if SUMMARY in schema.parts else ())]
     blocks = [
         (scene.x, base.columns_of_types(schema), owners, nodes),
@@ -78,6 +78,7 @@ def pair_reasons(
     recipe: Recipe,
     method: PairMethod,
     data: PartyData,
+    unbounded: PartyData,
     model: StoredModel,
     row: int,
     column: int | None,
@@ -109,7 +110,7 @@ def pair_reasons(
     def effect(one: Scene) -> float:
         return float(scores[chosen] - scored(one)[chosen])
 
-    inputs = _inputs(bench, scene)
+    inputs = _inputs(bench, scene, unbounded)
     weights = base.saliency(inputs, output, recipe.dtype)
     features = base.feature_reasons(inputs, weights, lambda *all_: effect(showing(*map(bench.features, all_))), count)
 
