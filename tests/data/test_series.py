@@ -37,7 +37,7 @@ def test_dates_give_the_period_and_name_missing_and_future_steps_as_the_table_do
         ("step", "4", "row 6: 'step' is '4', which an earlier row has too"),
         ("step", "4.5", "row 6: 'step' is '4.5', but the steps are 1 apart"),
         ("step", "", "row 6: 'step' is blank"),
-        ("step", "20240101", "row 6: 'step' is '20240101', 20,240,012 steps after the row before it"),
+        ("step", "20240101", "row 6: 'step' is '20240101', far from the other steps"),
         ("km01", "slow", "row 6: 'slow' in column 'km01' is not a number"),
     ],
 )
