@@ -1,9 +1,12 @@
 """Differential privacy across sites: the budget over a crash, and a site's totals and caps."""
 
+import json
+
 import kit
 import pytest
 from federation.memory import deploy, stored
 
+import fedweave
 from fedweave.errors import FedweaveError, InputError
 
 RANDOM = True
@@ -69,3 +72,21 @@ def test_a_resumed_run_keeps_what_it_spent_and_is_booked_once(federation):
     assert [one["epsilon"] for one in stored(federation, "a", "privacy.json")["runs"].values()] == [
         guarantee["epsilon"]
     ]
+
+
+def test_a_site_with_a_damaged_account_takes_no_further_step(federation):
+    job = deploy(federation, rows(bounds=BOUNDS) | {"federation": {"timeout": 2}})
+    federation.kill("b", "model updates", after=2)
+    with pytest.raises(FedweaveError, match="b, which left the run"):
+        federation.train(job)
+    log = federation.sites["a"] / "log.txt"
+    for file in ("privacy.json", "ledgers/train-run.json", "ledgers/train-run.budget"):
+        path = federation.sites["a"] / file
+        whole = path.read_bytes()
+        keys = json.loads(whole)
+        path.write_text(json.dumps(keys | {name: {} for name in ("runs", "ledger", "spent") if name in keys}))
+        log.write_text("")
+        with pytest.raises(fedweave.InputError, match=r"a (refused|cannot use)"):
+            federation.train(job, resume=True)
+        assert "is damaged" in log.read_text()
+        path.write_bytes(whole)
