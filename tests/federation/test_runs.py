@@ -17,6 +17,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.errors import FedweaveError, InputError
 from fedweave.job import COORDINATOR
 from fedweave.runs.federation.recording import read_recording, recorder
+from fedweave.store.ownership import MANIFEST
 
 HASTY = {"federation": {"timeout": 2}}
 SCORES = {"privacy": {"cross_edges": "scores", "folds": 2}}
@@ -41,7 +42,7 @@ def test_each_site_gets_its_own_report_and_the_submitter_the_totals(federation, 
     local = fedweave.run(keys, compare=True)
     result = federation.train(deploy(federation, keys), out=tmp_path / "out", compare=True).result
     assert (result.scope, result.parties, result.model_version) == ("coordinator", {}, local.model_version)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["report.html", "result.json"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [MANIFEST, "report.html", "result.json"]
     for arm in ("alone", "federated"):
         assert result.test[arm]["accuracy"] == pytest.approx(local.test[arm]["accuracy"])
         for party in "abc":

@@ -180,7 +180,7 @@ def _refuse_long_rows(path: Path, table: pa.Table, numbers: Sequence[int]) -> No
     sizes = np.full(table.num_rows, table.num_columns - 1)
     for column in table.itercolumns():
         sizes += pc.binary_length(column).to_numpy()
-    for row in np.flatnonzero(sizes > limits.ROW_BYTES):
+    for row in np.flatnonzero(sizes > limits.ROW_BYTES).tolist():
         raise InputError(f"{path} row {numbers[row]}: is over {limits.ROW_BYTES:,} bytes; shorten or remove it")
 
 
