@@ -110,7 +110,7 @@ def test_the_holders_other_rows_teach_where_no_shared_row_has_a_useful_label(tmp
 
 def test_label_dp_randomises_the_labels_before_they_teach(monkeypatch):
     taught = spy(monkeypatch, holder.Holder, "teach")
-    keys = job(halves(80, 10, classes=2)[0], model={"embedding": 1})
+    keys = job(halves(80, 10, classes=2)[0], model={"embedding": 1}, data={"positive": "class 1"})
     fedweave.run(keys)
     private = fedweave.run(keys, overrides={"privacy.unit": "label", "privacy.epsilon": 0.1})
     assert 0.15 < np.mean(taught[0][0][0] != taught[1][0][0]) < 0.85
@@ -131,9 +131,15 @@ def test_the_second_targets_owe_nothing_to_the_shared_labels(monkeypatch):
 def test_under_label_dp_the_probabilities_are_those_of_the_true_labels(tmp_path):
     """A quarter of the labels are flipped, so the probabilities of the told ones would lie between 0.25 and 0.75."""
     parties, table = halves(400, 10, classes=2)
-    fedweave.run(job(parties, privacy={"unit": "label", "epsilon": np.log(3)}), tmp_path)
+    fedweave.run(job(parties, privacy={"unit": "label", "epsilon": np.log(3)}, data={"positive": "class 1"}), tmp_path)
     found = predicted(tmp_path)
     assert np.abs(found["score_class 1"] - (table.label[found.index] == "class 1")).mean() < 0.2
+
+
+def test_label_dp_does_not_guess_which_word_is_the_positive_class():
+    keys = job(halves(12, 12, classes=2)[0], privacy={"unit": "label", "epsilon": 1.0})
+    with pytest.raises(fedweave.InputError, match=r"set data\.positive"):
+        fedweave.check(keys)
 
 
 def test_with_no_digits_the_learner_gets_only_the_class(tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from fedweave.data import cells
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
+from fedweave.data.positive import unknown_positive
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST
 from fedweave.protocols.horizontal.method import Method
@@ -45,11 +46,10 @@ class Transfer(Vertical):
             yield f"only {shared.sum():,} ids are shared for {len(label.names):,} classes; expect poor predictions"
         if not (shared & parties[holder].rows(TEST)).any():
             yield f"no shared id is a test row at {holder}, so the predictions of {learner} cannot be measured"
-        if not self.job.privacy.unit:
-            yield (
-                f"from its scores {learner} can work out most labels of the shared rows; "
-                'privacy.unit = "label" with a privacy.epsilon prevents that, and run --audit measures it'
-            )
+
+    def label_problem(self, name: str, schema: Schema) -> str | None:
+        unknown = unknown_positive(self.job, self.job.party(name), schema.labels.classes or ())
+        return next(unknown, None) or super().label_problem(name, schema)
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         return {}
