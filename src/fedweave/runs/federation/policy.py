@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from fedweave.comm.disclosure import MEANING, Kind
 from fedweave.data.cells import Words
 from fedweave.data.party import PartyData
 from fedweave.data.series import time_column
-from fedweave.data.tables import Table
+from fedweave.data.tables import Table, column_text
 from fedweave.errors import RefusalError
 from fedweave.job import Job
 from fedweave.job.forms import FILE_KEYS, LAYOUT_KEYS
@@ -88,6 +92,12 @@ def with_local_files(home: SiteHome, job: Job) -> Job:
 
 
 def without_withheld(home: SiteHome, table: Table) -> Table:
+    """In a table of sparse features, the name of a column stands in the rows."""
+    if home.rules.withheld and "feature" in table.columns:
+        names = column_text(table.columns["feature"])
+        hidden = withheld_among(home, names.unique().drop_null().to_pylist())
+        is_hidden = pc.is_in(names, pa.array(hidden, names.type)).to_numpy()
+        table = table.take(np.flatnonzero(~is_hidden))
     return replace(table, arrow=table.arrow.drop_columns(withheld_among(home, table.columns)))
 
 
