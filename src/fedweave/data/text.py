@@ -24,6 +24,20 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'"))
 
 
+def without_rare_ngrams(matrix: Any, buckets: int, training: np.ndarray, min_count: int) -> Any:
+    """A copy in which the `training` rows, a mask, lack each n-gram that fewer than `min_count` of them have.
+
+    The n-grams are the first `buckets` columns of the CSR `matrix`.
+    """
+    trains = np.repeat(training, np.diff(matrix.indptr))
+    is_rare = np.bincount(matrix.indices[trains], minlength=matrix.shape[1]) < min_count
+    is_rare[buckets:] = False
+    common = matrix.copy()
+    common.data[trains & is_rare[matrix.indices]] = 0
+    common.eliminate_zeros()
+    return common
+
+
 @dataclass(frozen=True)
 class Texts:
     """Text i is `hashes[offsets[i]:offsets[i + 1]]`, the CRC-32 of each of its words."""

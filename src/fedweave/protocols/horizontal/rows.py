@@ -1,6 +1,6 @@
 """Tables, pictures and texts, as a model is given them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,19 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
+from fedweave.comm.link import Link
 from fedweave.data.party import PartyData
 from fedweave.data.pictures import Pictures, agreed_shape
 from fedweave.data.schema import FeatureSchema
-from fedweave.data.text import Texts
+from fedweave.data.splits import TRAIN
+from fedweave.data.text import Texts, without_rare_ngrams
 from fedweave.nn.features import Features
 from fedweave.nn.sparse import SparseMatrix
-from fedweave.protocols.horizontal.batches import Batches, Examples
-from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.protocols.horizontal.batches import Batches, BatchLearner, Examples
+from fedweave.protocols.horizontal.recipe import Recipe, Stage
+
+_FEWEST_TEXTS = 3
+"""Of a party's that must have an n-gram, for the party to train on it."""
 
 
 def column_width(features: FeatureSchema) -> int:
@@ -96,3 +101,17 @@ class RowMethod(Batches):
         blocks = [content.ngrams(model.ngrams or 1, model.buckets, dtype)]
         blocks += [scipy.sparse.csr_array(table.matrix)] if column_width(features) else []
         return FeatureRows(scipy.sparse.hstack(blocks, "csr"), recipe.device, stays_sparse=True)
+
+    def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
+        """The weights of the n-grams that one text alone has would move together, and spell that text out.
+
+        Differential privacy covers that in its own way, and lets no row decide what another teaches.
+        """
+        privacy = recipe.job.privacy
+        has_ngrams = isinstance(data.content, Texts) and isinstance(examples, FeatureRows)
+        if has_ngrams and len(stage.sizes) > 1 and privacy.epsilon is None:
+            assert isinstance(examples, FeatureRows) and recipe.model.buckets
+            fewest = min(_FEWEST_TEXTS, privacy.min_count)
+            common = without_rare_ngrams(examples.matrix, recipe.model.buckets, data.rows(TRAIN), fewest)
+            examples = replace(examples, matrix=common)
+        return super().learner(link, recipe, stage, examples, data)
