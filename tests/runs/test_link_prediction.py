@@ -146,7 +146,8 @@ def test_typed_tables_go_through_every_command(tmp_path):
 def test_init_knows_triples_and_pairs(tmp_path):
     edges = toys.triples().rename(columns={"src": "head", "dst": "tail"})
     kit.write_job(tmp_path, {"parties": {"a": {"edges": edges, "pairs": edges[:5]}}})
-    fedweave.init([tmp_path / "a"], tmp_path / "job.toml", overwrite=True)
+    (tmp_path / "job.toml").unlink()
+    fedweave.init([tmp_path / "a"], tmp_path / "job.toml")
     job = load_job(tmp_path / "job.toml")
     assert (job.task, job.data.source, job.data.edge_type) == ("link-prediction", ["head"], "relation")
     assert job.parties["a"].pairs
