@@ -2,7 +2,9 @@
 
 import io
 import re
+import shutil
 from functools import cache
+from pathlib import Path
 
 import edge_toys
 import kit
@@ -172,6 +174,16 @@ def test_at_prediction_a_cell_is_named_and_counts_as_a_usual_one_or_a_gap(name, 
         predicted = fedweave.predict(tmp_path / "run", path, tmp_path / folder)
         assert _names(predicted.warnings, key, column, row) == (folder == "spoiled")
     pd.testing.assert_frame_equal(_predicted(tmp_path / "spoiled"), _predicted(tmp_path / "mended"))
+
+
+def test_a_model_of_the_first_release_takes_a_reading_as_it_is_and_says_so(tmp_path):
+    home = shutil.copytree(Path(__file__).parents[1] / "stored/0.2.0/forecasting", tmp_path / "home")
+    series = pd.read_csv(home / "a/series.csv")
+    series.iloc[-1, 1] = 1e6
+    series.to_csv(home / "a/series.csv", index=False)
+    predicted = fedweave.predict(home / "run", home / "job.toml", tmp_path / "again")
+    assert any("takes it as it is" in text for text in predicted.warnings)
+    assert _predicted(tmp_path / "again").prediction.max() == pytest.approx(1e6, rel=0.01)
 
 
 @pytest.mark.parametrize("sigma", [1, 2, 3])

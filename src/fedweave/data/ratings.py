@@ -126,7 +126,7 @@ def _on_the_scale(
 
 
 def read_ratings(
-    job: Job, name: str, keys: Party, table: Table, problems: Problems, known: Known | None = None, *, labelled: bool
+    job: Job, name: str, keys: Party, table: Table, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData | None:
     """Unless `labelled`, the ratings are optional, and none is held out."""
     before, ids, given = len(problems.errors), [], None

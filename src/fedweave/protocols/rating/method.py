@@ -18,7 +18,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE, Ring64
 from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
-from fedweave.data.ratings import Ratings
+from fedweave.data.ratings import SCALE, Ratings
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError, RangeError, RefusalError
@@ -33,7 +33,7 @@ from fedweave.protocols.rating.clear_uploads import Rows
 from fedweave.protocols.rating.devices import Devices, Shared
 from fedweave.protocols.rating.guarantees import guarantees, laplace_figures
 from fedweave.protocols.rating.modes import uploads_for
-from fedweave.protocols.rating.scoring import SCALE, History, Scale
+from fedweave.protocols.rating.scoring import History, Scale
 from fedweave.protocols.rating.server import Server
 from fedweave.protocols.rating.uploads import COUNTS, Terms, Uploads
 from fedweave.store.model import StoredModel, version_of
@@ -254,7 +254,7 @@ class FedGnnMethod(Method):
         layout = layout.model_copy(update={"facts": layout.facts | {SCALE: [scale.low, scale.high]}})
         labels = LabelSchema(scalings=[Scaling(mean=scale.mean, deviation=scale.deviation)])
         features = FeatureSchema(numbers={}, categories={}, sparse={}, listed={})
-        return layout, Schema(features=features, labels=labels, facts=layout.facts)
+        return layout, Schema(features=features, labels=labels, facts=layout.facts, bounded=True)
 
     def party(
         self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None

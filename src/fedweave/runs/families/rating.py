@@ -61,7 +61,7 @@ class Ratings(Family):
                 clear_uploads.lasting_secret()
         if "ratings" not in tables:
             return None
-        return ratings.read_ratings(self.job, name, keys, tables["ratings"], problems, labelled=labelled)
+        return ratings.read_ratings(self.job, name, keys, tables["ratings"], problems, known, labelled=labelled)
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
