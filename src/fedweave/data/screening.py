@@ -123,7 +123,7 @@ def _sets_rows_aside(job: Job, data: PartyData) -> bool:
 
 def screened(job: Job, data: PartyData, tables: Mapping[str, Table], problems: Problems) -> PartyData:
     """The data to train on. Its outliers become warnings, or errors where they are absurd labels."""
-    bounded = ", so a model does not take it at face value"
+    bounded = ", so a model may bound it"
     for part in data.parts.values():
         _warn(data, tables, _beyond(part.columns, _own_fences(part.columns)), bounded, problems)
     inputs = _beyond(data.columns, _own_fences(data.columns))

@@ -68,10 +68,10 @@ class TrainingRows:
         return cls(Columns(0, numbers), labels, np.zeros(0, bool))
 
 
-def _counts(values: np.ndarray) -> list[int]:
+def _counts(values: np.ndarray) -> np.ndarray:
     """Gaps, non-zero values, and ones."""
     gaps = np.count_nonzero(np.isnan(values))
-    return [gaps, np.count_nonzero(values) - gaps, np.count_nonzero(values == 1)]
+    return np.array([gaps, np.count_nonzero(values) - gaps, np.count_nonzero(values == 1)])
 
 
 def _sparse_columns(counts: np.ndarray, rows: int) -> np.ndarray:

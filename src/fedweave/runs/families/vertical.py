@@ -76,6 +76,8 @@ class Vertical(Family):
     def label_problem(self, name: str, schema: Schema) -> str | None:
         if (task := self.task(schema)).metric not in task.metric_names:
             return f"training.metric: {task.metric} does not measure the labels of {name}; remove it"
+        if self.job.report.alert_budget and len((schema.labels.classes or [[]])[0]) > 2:
+            return f"report.alert_budget: needs two classes, and the label of {name} has more; remove the key"
         return None
 
     def label_leak(self) -> str | None:
