@@ -86,6 +86,7 @@ CELLS = {
     "step": (_road, "series", "step"),
     "road weight": (_road, "edges", "weight"),
 }
+SLOW = {"gin weight, exact", "weight, scores", "edge weight", "edge amount", "edge time"}
 
 
 def _spoiled(job, key, column, row, value):
@@ -126,7 +127,7 @@ def _run_or_refusal(name, row, value, folder):
 
 
 @pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))])
-@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=pytest.mark.slow if name in SLOW else ()) for name in CELLS])
 def test_one_absurd_cell_barely_moves_the_metric_or_is_refused_with_its_row(name, seed, tmp_path):
     make, key, _ = CELLS[name]
     rng = np.random.default_rng([seed, *name.encode()])
