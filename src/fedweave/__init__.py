@@ -2,7 +2,7 @@
 
 >>> import fedweave
 >>> result = fedweave.run("job.toml", out="run", compare=True)  # doctest: +SKIP
->>> result.test["federated"][result.metric]  # doctest: +SKIP
+>>> result.headline.test["federated"][result.metric]  # doctest: +SKIP
 
 Names are imported on first use, so that the command starts quickly.
 """

@@ -30,7 +30,7 @@ _FURTHER = {
     "exact": (_NODES, "gcn", _STEEP | {"privacy.cross_edges": "exact"}),
     "stopping": (_NODES, "gcn", _STEEP),
     "stopping among peers": (_NODES, "gcn", _STEEP | {"topology": "peers"}),
-    "stopping gossip": (_NODES, "gcn", _STEEP | {"topology": "peers", "training.peer_graph": "ring"}),
+    "stopping gossip": (_NODES, "gcn", _STEEP | {"topology": "peers", "training.peer_graph": [["a", "b"], ["b", "c"]]}),
     "stopping fedbuff": (_TABLE, "mlp", _STEEP | {"training.strategy": "fedbuff"}),
     "stopping trees": (_TABLE, "boosted-trees", _STEEP),
     "stopping split network": (("vertical", "classification", ""), "mlp", _STEEP),

@@ -172,7 +172,7 @@ def _is_plain(values: np.ndarray) -> bool:
     if np.count_nonzero(sizes > sizes.max() / _NARROWEST) <= enough:
         return False
     distances = np.abs(values - values.mean())
-    return np.count_nonzero(distances > distances.max() / _NARROWEST) > enough
+    return int(np.count_nonzero(distances > distances.max() / _NARROWEST)) > enough
 
 
 def own_fences(values: np.ndarray) -> Fences:
