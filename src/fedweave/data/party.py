@@ -72,6 +72,8 @@ class PartyData:
     """By file name, a mask of the rows whose predictions go there. None puts all in `predictions.csv`."""
     forms: Mapping[str, str] = field(default_factory=dict)
     """By input file, how it was read, where that is not as plain CSV or Parquet."""
+    first_split: np.ndarray | None = None
+    """As it was drawn, if rows were then moved to give validation every class."""
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""

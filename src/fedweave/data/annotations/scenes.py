@@ -8,10 +8,12 @@ import numpy as np
 import pyarrow as pa
 from PIL import ExifTags, Image
 
+from fedweave.data import digests
 from fedweave.data.annotations.formats import Annotation
 from fedweave.data.annotations.matching import Entry, find_pictures
 from fedweave.data.columns import Columns
 from fedweave.data.edges import no_edges
+from fedweave.data.every_class import with_every_class
 from fedweave.data.own_split import split_by_id
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pictures import converted, each_picture
@@ -143,12 +145,18 @@ def read_scenes(
     if len(problems.errors) > before:
         return None
     ids, split = pa.array(entries, pa.large_string()), np.array([one.split for one in entries.values()], np.int8)
+    first_split = None
     if labelled:
         # By a hash of its name, so that a picture stays a test picture when its owner adds more.
         annotated, shares = np.array([scene.annotated for scene in scenes]), job.training
         given = np.where(split == NONE, TRAIN, split).astype(np.int8) if split.any() else None
         split = split_by_id(given, ids, annotated, validation=shares.validation, test=shares.test, seed=job.seed)
         split[~annotated] = NONE
+        if shares.validation and not job.privacy.unit and (given is None or VAL not in given):
+            first_split = split
+            names = sorted({one for scene in scenes for one in scene.names})
+            members = (np.array([one in scene.names for scene in scenes]) for one in names)
+            split = with_every_class(split, members, digests.lots(digests.of_texts(ids), "every class", job.seed))
     used = (scene for scene, own in zip(scenes, split, strict=True) if own in (TRAIN, VAL))
     classes = sorted({one for scene in used for one in scene.names})
     if known and (new := [one for one in classes if one not in known.facts[CLASSES]]):
@@ -167,4 +175,5 @@ def read_scenes(
         facts={CLASSES: classes},
         content=scenes,
         key_columns={"image": ids},
+        first_split=first_split,
     )
