@@ -46,7 +46,7 @@ def with_every_class(split: np.ndarray, classes: Iterable[np.ndarray], lots: np.
         source, target = lacking
         spare = split == source
         groups, sizes = np.unique(lots[spare], return_counts=True)
-        fits = np.isin(groups, lots[spare & members]) & (sizes <= max(np.count_nonzero(split == target), 1))
+        fits = np.isin(groups, lots[spare & members]) & (sizes <= max(int(np.sum(split == target)), 1))
         for lot in groups[fits][np.argsort(sizes[fits], kind="stable")]:
             moved = spare & (lots == lot)
             staying = spare & ~moved

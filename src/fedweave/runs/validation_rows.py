@@ -62,4 +62,4 @@ def validating_every_class(job: Job, data: PartyData, tables: Mapping[str, Table
     else:
         split = data.split
         lots = _lots(job, data, tables)
-    return replace(data, split=with_every_class(split, class_masks(data.labels), lots))
+    return replace(data, split=with_every_class(split, class_masks(data.labels), lots), first_split=data.split)

@@ -19,6 +19,7 @@ from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.testing import share_test_totals
 from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import baselines, leaks
+from fedweave.runs.begun import split_as_begun
 from fedweave.runs.check import misspelt_columns
 from fedweave.runs.disclosures import planned_kinds, traffic
 from fedweave.runs.earlier import missing_features, with_earlier_split
@@ -99,7 +100,7 @@ def train(site: SiteJob) -> None:
         with public_errors():
             require_accountant_for(job)
         earlier_guarantee(job, name, previous)
-    data = _data(site, previous)
+    data = split_as_begun(_data(site, previous), record.identity)
     identity = settings_identity(job, previous) | data_identity(data)
     with public_errors():
         refuse_changes(record.identity, identity)
