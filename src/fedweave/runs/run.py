@@ -28,6 +28,7 @@ from fedweave.protocols.horizontal.roles import Coordinated
 from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
+from fedweave.runs.begun import parties_as_begun
 from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.disclosures import dumped, reopened_gate, traffic
@@ -230,6 +231,8 @@ def run(
     with problems.gathering():
         _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
     examined = examine(loaded, problems, progress, earlier)
+    if folder and (resume or not overwrite) and (folder / CHECKPOINT).exists():
+        examined = replace(examined, parties=parties_as_begun(examined.parties, folder / CHECKPOINT))
     identity = _identity(loaded, examined, earlier) if folder else {}
     if folder and is_unfinished(folder) and not (overwrite or resume):
         _refuse_unfinished(loaded, folder, identity, audit=audit)
