@@ -279,7 +279,7 @@ def test_bad_cells_resuming_and_keys_in_other_jobs_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"(?s)'user' is blank.*'good' in column 'rating'"):
         fedweave.check(job(table))
     odd = ratings().assign(rating=lambda rows: rows.rating.where(rows.index != 7, 99))
-    assert any("the rating 99 is far outside" in text for text in fedweave.check(job(odd)).warnings)
+    assert any("row 8: 99 in column 'rating' is far outside" in text for text in fedweave.check(job(odd)).warnings)
     with pytest.raises(InputError, match="--resume"):
         fedweave.run(job(ratings()), tmp_path / "run", resume=True)
     with pytest.raises(InputError, match='only task = "rating"'):
