@@ -104,3 +104,9 @@ def test_copies_in_a_vertical_job_go_by_all_parties_columns():
         "shop": {"table": rows[["id", "x1", "x2", "x3"]]},
     }
     assert counts(parties, setting="vertical") == [4]
+
+
+def test_a_rating_that_trains_and_tests_is_counted():
+    ratings = codes(200, 2, 10**4).set_axis(["user", "item"], axis=1).assign(user=lambda rows: rows.user % 20, rating=3)
+    rows = planted(labelled(ratings).drop(columns="label"), 4)
+    assert counts({"a": {"ratings": rows}}, setting="devices", task="rating") == [4]

@@ -8,6 +8,9 @@ from fedweave.data.cells import Words
 from fedweave.data.labels import Label
 from fedweave.data.splits import TRAIN, VAL
 
+_FEWEST_ROWS = 10
+"""A party with fewer training rows, of which the draw held none out, has none to spare."""
+
 
 def class_masks(labels: Iterable[Label]) -> Iterator[np.ndarray]:
     """The rows of each class of each label, in the order of the classes' names."""
@@ -38,6 +41,8 @@ def with_every_class(split: np.ndarray, classes: Iterable[np.ndarray], lots: np.
         lots: for each row a number drawn at random. Rows with the same lot move together, and those with NaN stay.
     """
     split = split.copy()
+    if VAL not in split and np.count_nonzero(split == TRAIN) < _FEWEST_ROWS:
+        return split
     masks = list(classes)
     for members in masks:
         lacking = _lacking(split, members)

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedweave.report.figures import counted, defined, format_gap, format_metric, metric_in_prose
+from fedweave.report.headline import judged
 from fedweave.report.panels import Chart, Panel, Panels, Table
 from fedweave.store.result import ARMS, Result
 
@@ -95,4 +96,4 @@ def panels(result: Result) -> Panels:
         if len(found["parties"]) > len(by_holder.get(found.get("holder"), {}).get("parties", ())):
             by_holder[found.get("holder")] = found
     yield from (_contributions(result, found) for found in by_holder.values())
-    yield from _evenness(result)
+    yield from _evenness(judged(result))
