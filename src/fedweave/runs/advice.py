@@ -15,10 +15,13 @@ from fedweave.data.pooling import Holders
 from fedweave.data.splits import TEST, TRAIN, VAL, looks_like_split
 from fedweave.job import Job
 from fedweave.names import some
+from fedweave.store.result import Curve
+from fedweave.tasks.base import Task
 from fedweave.tasks.classification import can_choose
 
 TEACHES_NOTHING = "has no labelled training rows; it gets predictions, but teaches the model nothing"
 NO_VALIDATION = "there are no validation rows, so every round is run and the last one is kept"
+_NO_CHOICE = "they cannot choose a round: every round is run and the last one is kept"
 
 
 def _held_alone(held: Mapping[str, set[str]]) -> dict[str, set[str]]:
@@ -123,7 +126,7 @@ def _lacking_classes(column: int, parties: list[PartyData], usable: list[np.ndar
     elif can_choose(len(held[TRAIN]), len(lacking)):
         instead = "the round is chosen by the metric on the other classes"
     else:
-        instead = "they cannot choose a round: every round is run and the last one is kept"
+        instead = _NO_CHOICE
     yield (
         f"label {labels[column]!r}: the validation rows lack the class {some(lacking)}, so {instead}; "
         "mark some of its rows as val"
@@ -143,6 +146,15 @@ def about_validation(job: Job, parties: Mapping[str, PartyData]) -> Iterator[str
         every_row = [np.ones(len(data.ids), bool) for data in holders]
         for column in range(len(holders[0].labels)):
             yield from _lacking_classes(column, holders, every_row)
+
+
+def about_course(task: Task, curve: Curve | None) -> Iterator[str]:
+    """Across machines nobody sees all validation rows, so what they lack shows only in the course of training."""
+    if not (curve and task.has_classes):
+        return
+    validated = any(loss is not None for loss in curve.validation_loss)
+    if validated and all(metric is None for metric in curve.validation_metric):
+        yield f"the validation rows lack a class, so {_NO_CHOICE}; mark some rows of each class as val"
 
 
 def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:

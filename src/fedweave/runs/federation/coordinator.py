@@ -21,6 +21,7 @@ from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.protocols.horizontal.roles import Coordinated
 from fedweave.protocols.horizontal.testing import collect_test_totals
 from fedweave.protocols.horizontal.training import Oversight, RegroupError
+from fedweave.runs.advice import about_course
 from fedweave.runs.check import setting_problems
 from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing
@@ -229,6 +230,7 @@ class CoordinatorJob:
         test, variants, headline = collect_test_totals(link, coordinated.recipe, arms)
         written = self._written(link, by_all=job.threshold is None)
         warnings = [*self._lacking(written), *about_hosts(self.hosts)]
+        warnings += about_course(coordinated.recipe.task, coordinated.fit.curves.get("federated"))
         if all(value is None for value in test["federated"].values()):
             warnings.append(_NO_TOTALS)
         result = Result(

@@ -19,6 +19,7 @@ from fedweave.protocols.horizontal.roles import Trained
 from fedweave.protocols.horizontal.testing import share_test_totals
 from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import baselines, leaks
+from fedweave.runs.advice import about_course
 from fedweave.runs.begun import split_as_begun
 from fedweave.runs.check import misspelt_columns
 from fedweave.runs.disclosures import planned_kinds, traffic
@@ -112,6 +113,7 @@ def train(site: SiteJob) -> None:
     if job.privacy.unit:
         trained.recipe.findings["privacy_totals"] = totals(site.home, job)
     warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts), *leaks.about_test_rows(job, {name: data})]
+    warnings += about_course(trained.recipe.task, trained.fit.curve)
     finished = Finished(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
     if request.compare:
         baselines.add_alone(finished, quiet)
