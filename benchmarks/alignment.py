@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from fedweave.comm.disclosure import Kind
 from fedweave.engines.local import run_local
-from fedweave.job import COORDINATOR
-from fedweave.protocols.vertical.alignment import align, match
+from fedweave.names import COORDINATOR
+from fedweave.protocols.alignment import align, match
 
 COUNT, REPEATS = 5000, 3
 OPENMINED = """

@@ -25,8 +25,9 @@ import fedweave
 from fedweave.crypto import paillier
 from fedweave.crypto.paillier import bulk, workers
 from fedweave.data.splits import SPLIT_NAMES, complete_split
-from fedweave.protocols.vertical import alignment
-from fedweave.protocols.vertical.encrypted import linear, trees
+from fedweave.features.boosting import vertical
+from fedweave.features.vertical_linear import roles
+from fedweave.protocols import alignment
 
 DATA = {
     "credit-default": ("credit_default.csv.gz", "default.payment.next.month", "LIMIT_BAL SEX EDUCATION MARRIAGE AGE"),
@@ -95,7 +96,7 @@ def weights_against_plaintext(trainings):
     models = [arguments for _, arguments, _ in trainings]
     parts = {part.holding.party: part for model, _ in models if model._session.others for part in model._parts}
     plain, labels = next((model, labels) for model, labels in models if len(model._parts) > 1)
-    x = np.hstack([linear._matrix(part.encoding, part.holding.at(labels.train)) for part in plain._parts])
+    x = np.hstack([roles._matrix(part.encoding, part.holding.at(labels.train)) for part in plain._parts])
     ours, twin = (
         np.vstack([one.weights for one in some])[:, 0] * x.std(axis=0)
         for some in ([parts[part.holding.party] for part in plain._parts], plain._parts)
@@ -109,7 +110,7 @@ def run(name, keys):
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         (job, table), out, watch = divided(name, Path(scratch), keys), Path(scratch) / "run", Watch(stack)
         spread, blinded = watch.on(bulk, "spread"), watch.on(alignment, "multiply_all")
-        trainings, grown = watch.on(linear.Linear, "train"), watch.on(trees._Grower, "grow")
+        trainings, grown = watch.on(roles.Linear, "train"), watch.on(vertical._Grower, "grow")
         start, clock = cpu(), time.perf_counter()
         result = fedweave.run(job, out, compare=True, audit=True, overrides=keys)
         seconds, wall = cpu() - start, time.perf_counter() - clock

@@ -27,8 +27,8 @@ from fedweave.nn.small_cnn import SmallCNN
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.noise import Gaussian, discrete_gaussian, poisson_sample
-from fedweave.protocols.horizontal.private import budget
-from fedweave.protocols.horizontal.private.sgd import PrivateLearner
+from fedweave.training.private import budget
+from fedweave.training.private.sgd import PrivateLearner
 
 
 def accountant(_):

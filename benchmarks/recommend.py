@@ -12,15 +12,16 @@ import torch
 from common import data_folder
 
 import fedweave
-from fedweave.data.ratings import Named
 from fedweave.data.synthetic_ratings import film_ratings
 from fedweave.data.tables import open_table
-from fedweave.job import DataKeys, parse_override
-from fedweave.nn.fedgnn import Items
-from fedweave.protocols.rating.devices import Devices
-from fedweave.protocols.rating.modes import uploads_for
-from fedweave.protocols.rating.scoring import network_of
-from fedweave.protocols.rating.uploads import Terms
+from fedweave.features.rating.data import Named
+from fedweave.features.rating.devices import Devices
+from fedweave.features.rating.model import Items
+from fedweave.features.rating.roles import uploads_for
+from fedweave.features.rating.scoring import network_of
+from fedweave.features.rating.uploads import Terms
+from fedweave.job.files import parse_override
+from fedweave.settings.tables import DataKeys
 
 DATA = ("flixster", "douban", "filmtrust")
 PSEUDO, NOISE = {"privacy.pseudo_items": 1000, "privacy.clip": 0.1}, {"privacy.laplace": 0.2}

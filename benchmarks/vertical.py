@@ -51,7 +51,7 @@ def noise(folder):
 
 def sharing(folder):
     """The largest difference of a score and of a loss from the plaintext twin's, and then a run with every default."""
-    sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("tests", "tests/vertical")]
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
     import views
 
     keys = {"model.initial": "joint", "model.hidden": 16, "training.optimizer": "sgd", "training.learning_rate": 0.5}

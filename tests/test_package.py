@@ -9,7 +9,7 @@ from pathlib import Path
 import kit
 import pytest
 
-from fedweave.job.site import Site
+from fedweave.settings.site import Site
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -14,8 +14,8 @@ from fedweave.errors import FedweaveError, InputError
 from fedweave.version import __version__
 
 if TYPE_CHECKING:
-    from fedweave.job import Job, load_job
-    from fedweave.protocols.horizontal.strategies import FedAvg, LocalWork, Strategy
+    from fedweave.job.files import load_job
+    from fedweave.job.job import Job
     from fedweave.runs.align import align
     from fedweave.runs.check import check
     from fedweave.runs.demo import demo
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from fedweave.runs.split import split
     from fedweave.runs.sweep import sweep
     from fedweave.store.result import Result
+    from fedweave.training.strategies import FedAvg, LocalWork, Strategy
 
 _HOMES = {
     "Job": "job",

@@ -6,14 +6,14 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.errors import DisclosureError, PartyGoneError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.nn.context import Context
-from fedweave.protocols.horizontal.own_protocol import Protocol, Round
-from fedweave.protocols.horizontal.strategies import FedAvg, LocalWork, Strategy
 from fedweave.store.audit import Finding
 from fedweave.tasks.base import Tally, Task
 from fedweave.tasks.classification import Classification
 from fedweave.tasks.regression import Regression
+from fedweave.training.own_protocol import Protocol, Round
+from fedweave.training.strategies import FedAvg, LocalWork, Strategy
 
 __all__ = [
     "COORDINATOR",

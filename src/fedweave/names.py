@@ -6,6 +6,9 @@ from typing import TypeVar
 
 Value = TypeVar("Value")
 
+COORDINATOR = "coordinator"
+"""The name of the role that sums, which no party may take."""
+
 
 def some(names: Iterable[str], most: int = 5, *, quoted: bool = True) -> str:
     """The first few, and a count of the rest."""

@@ -14,7 +14,7 @@ from fedweave.comm.link import SESSION_KEYS, Link
 from fedweave.crypto.identity import Identity, Trust
 from fedweave.crypto.keys import KeyPair
 from fedweave.errors import DisclosureError, IdentityError, ProtocolError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 PARTIES = "abc"
 

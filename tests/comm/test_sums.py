@@ -15,7 +15,7 @@ from fedweave.crypto.keys import KeyPair
 from fedweave.crypto.rings import RING64, WIDE
 from fedweave.engines.local import run_local
 from fedweave.errors import DisclosureError, IdentityError, PartyGoneError, ProtocolError, RangeError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 STEPS = (MASK_KEYS, VECTORS, UNMASKING)
 VALUES = {name: np.array([10.0**power, -1]) for power, name in enumerate("abcde")}

@@ -8,8 +8,8 @@ from fedweave.data.every_class import class_masks
 from fedweave.data.own_split import split_by_id
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.errors import Problems
-from fedweave.job import load_job
-from fedweave.runs.families import family_of
+from fedweave.job.files import load_job
+from fedweave.job.registry import family_of
 
 SEEDS = range(12)
 

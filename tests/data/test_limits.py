@@ -10,7 +10,7 @@ import pytest
 from fedweave.data import limits
 from fedweave.data.tables import open_table
 from fedweave.errors import InputError
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 def rows_in(path):

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from fedweave.engines.flare.roles import MailboxController, MailboxExecutor
 from fedweave.errors import PartyGoneError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 
 class Coordinator(MailboxController):

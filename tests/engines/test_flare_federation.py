@@ -19,7 +19,7 @@ from fedweave.engines.flare.process import start_server, start_site
 from fedweave.engines.flare.session import ServerUnreachableError, open_session
 from fedweave.engines.mailbox import Departure, MailboxSettings
 from fedweave.errors import FedweaveError, InputError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 pytest.importorskip("nvflare", reason="needs the flare extra")
 pytestmark = pytest.mark.xdist_group("flare")

@@ -11,7 +11,7 @@ from fedweave.engines.flare import authority, kit
 from fedweave.engines.flare.kit import AUTHORITY, SUBMITTER, load_kit
 from fedweave.engines.flare.process import start_site
 from fedweave.errors import InputError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 
 def found(folder, parties=("north", "south"), **options):

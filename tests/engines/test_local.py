@@ -6,7 +6,7 @@ import torch
 from fedweave.comm.disclosure import Kind
 from fedweave.engines.local import run_local
 from fedweave.errors import DisclosureError, PartyGoneError, ProtocolError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 
 def greet(link):

@@ -13,7 +13,7 @@ import pytest
 from fedweave.engines.mailbox import Departure, Mailbox, MailboxSettings, StoppedError, packets
 from fedweave.engines.mailbox.packets import Answer, Record, Topic
 from fedweave.errors import InputError, PartyGoneError, ProtocolError, RefusalError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 PARTIES = ("a", "b", "c")
 ROLES = (COORDINATOR, *PARTIES)

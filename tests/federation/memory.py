@@ -17,12 +17,12 @@ from fedweave.comm import wire
 from fedweave.engines.flare.session import ServerUnreachableError
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import ProtocolError
-from fedweave.job import COORDINATOR
-from fedweave.job.forms import FILE_KEYS
+from fedweave.names import COORDINATOR
 from fedweave.runs.federation import coordinator, playing, submit
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.federation.site import SiteHome
+from fedweave.settings.forms import FILE_KEYS
 
 
 def eventually(condition, seconds=120):

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from detection.kit import three_parties
+from detection_kit import three_parties
 from federation.memory import deploy
 
 import fedweave

@@ -14,11 +14,11 @@ import tomlkit
 from federation import paced
 from federation.memory import deploy, eventually, predictions, stored, tag_of
 from federation.relay import findings, telltale_toy
-from protocols.federations import linear_gradient, standardised
+from training.federations import linear_gradient, standardised
 
 import fedweave
 from fedweave.comm import wire
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.runs.federation import submit
 from fedweave.runs.federation.loopback import Loopback
 from fedweave.runs.federation.recording import read_recording

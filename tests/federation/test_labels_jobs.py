@@ -2,7 +2,7 @@
 
 import pytest
 from federation.memory import deploy, stored
-from few_labels.kit import mixed, pictures
+from few_labels_kit import mixed, pictures
 
 import fedweave
 

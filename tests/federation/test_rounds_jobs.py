@@ -9,8 +9,8 @@ import safetensors.torch
 from federation.memory import deploy, stored
 
 import fedweave
-from fedweave.job import COORDINATOR
-from fedweave.protocols.horizontal.personal import SHARED
+from fedweave.names import COORDINATOR
+from fedweave.training.personal import SHARED
 
 
 def keys(privacy=None, **training):

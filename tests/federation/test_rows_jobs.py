@@ -2,9 +2,9 @@
 
 import pandas as pd
 import pytest
+from features.rows.test_pictures import LABELS, PIXELS, encoded
+from features.rows.test_rows import job, reviews, table
 from federation.memory import deploy, predictions
-from runs.test_pictures import LABELS, PIXELS, encoded
-from runs.test_rows import job, reviews, table
 
 import fedweave
 

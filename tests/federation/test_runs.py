@@ -15,7 +15,7 @@ import fedweave
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
 from fedweave.errors import FedweaveError, InputError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.runs.federation.recording import read_recording, recorder
 from fedweave.store.ownership import MANIFEST
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 import small_keys
 from federation.memory import deploy, stored
-from transfer.halves import halves, job
+from halves import halves, job
 
 import fedweave
 

@@ -3,8 +3,8 @@
 import kit
 import pandas as pd
 import pytest
+import views
 from federation.memory import deploy, predictions, stored
-from vertical import views
 
 import fedweave
 from fedweave.errors import FedweaveError

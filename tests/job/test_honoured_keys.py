@@ -4,14 +4,14 @@ import graph_kit
 import kit
 import numpy as np
 import pytest
+import views
 from support import forms
-from vertical import views
 
 import fedweave
 from fedweave.data.party import open_tables
 from fedweave.errors import InputError, Problems
+from fedweave.job.registry import family_of
 from fedweave.job.unread import unread_keys
-from fedweave.runs.families import family_of
 
 NODES = ("horizontal", "node-classification", "")
 VALUES = ("horizontal", "node-regression", "")

@@ -6,7 +6,7 @@ import pytest
 
 from fedweave import InputError, load_job
 from fedweave.data.paths import matching_files
-from fedweave.job import parse_override
+from fedweave.job.files import parse_override
 
 SMALLEST = {"task": "node-classification", "parties": {"north": {"nodes": "nodes.csv"}}}
 TEXT = 'task = "node-classification"\n[parties.north]\nnodes = "nodes*.csv"\n'

@@ -4,7 +4,7 @@ import kit
 import pytest
 
 from fedweave import InputError, Job, check
-from fedweave.job.topics.rounds import cohort_threshold
+from fedweave.settings.rounds import cohort_threshold
 
 MASKS = {"privacy": {"secure_aggregation": True}}
 

@@ -11,7 +11,7 @@ import scipy.sparse
 import scipy.stats
 import torch
 
-from fedweave.data.hashes import id_hashes
+from fedweave.data.digests import id_hashes
 from fedweave.nn import (
     GNN,
     Graph,

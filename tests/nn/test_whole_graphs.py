@@ -9,9 +9,9 @@ import torch
 from torch import nn
 from torch_geometric.nn import GINConv, GINEConv
 
+from fedweave.features.generation.model import Alphabet, Generator, Growth, breadth_first, decisions
 from fedweave.nn import Context, Graph
 from fedweave.nn.gin import GINELayer, GINLayer
-from fedweave.nn.growth import Alphabet, Generator, Growth, breadth_first, decisions
 
 EDGES = torch.tensor([[0, 1, 1, 2, 3, 3], [1, 0, 2, 1, 0, 0]])
 

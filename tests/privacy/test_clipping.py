@@ -17,8 +17,8 @@ from fedweave.nn.small_cnn import SmallCNN
 from fedweave.privacy import noise
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
-from fedweave.protocols.horizontal.private import budget
-from fedweave.protocols.horizontal.private.sgd import PrivateLearner
+from fedweave.training.private import budget
+from fedweave.training.private.sgd import PrivateLearner
 
 ROWS = 12
 
@@ -182,7 +182,7 @@ def test_a_batch_beyond_the_rows_is_rate_one_and_an_empty_one_gets_noise_and_cou
     _, whole = private_learner(monkeypatch, canary=False, rows=10, training={"batch_size": 64})
     assert whole["releases"]["training"]["rate"] == 1
     keys = {"training": {"rounds": 5}, "privacy": {"sampling_rate": 0.01, "epsilon": 0.1}}
-    monkeypatch.setattr("fedweave.protocols.horizontal.private.sgd.poisson_sample", lambda *_: np.zeros(0, int))
+    monkeypatch.setattr("fedweave.training.private.sgd.poisson_sample", lambda *_: np.zeros(0, int))
     learner, guarantee = private_learner(monkeypatch, canary=False, rows=10, **keys)
     release = guarantee["releases"]["training"]
     assert release["steps"] == 5 and guarantee["epsilon"] == epsilon_of([Spend(release["noise"], 0.01, 5)], 1e-5)

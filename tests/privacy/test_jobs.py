@@ -11,13 +11,15 @@ import torch
 from torch import nn
 
 import fedweave
+from fedweave.core import roles
 from fedweave.errors import InputError, ProtocolError
+from fedweave.features.nodes import private
+from fedweave.features.nodes.propagation import SCORE_SUMS
 from fedweave.privacy import noise
 from fedweave.privacy.accounting import noise_for
-from fedweave.protocols.horizontal.private import budget, gap, opening
-from fedweave.protocols.horizontal.spreading import SCORE_SUMS
 from fedweave.report.findings import verdict
 from fedweave.store.checksum import with_checksum
+from fedweave.training.private import budget
 
 
 def rows_job(parties=3, rounds=4, **tables):
@@ -180,10 +182,10 @@ def test_under_party_each_update_is_clipped_and_one_without_labels_sends_nothing
 
 
 def test_under_edge_the_edges_act_only_through_sums_that_are_drawn_once(tmp_path, monkeypatch):
-    draws, draw, out = [], gap.noisy_hops, tmp_path / "run"
-    monkeypatch.setattr(gap, "noisy_hops", lambda *given: draws.append(given[2:]) or draw(*given))
-    counted, count = [], gap.noisy_far_degrees
-    monkeypatch.setattr(gap, "noisy_far_degrees", lambda *given: counted.append(given[-1]) or count(*given))
+    draws, draw, out = [], private.noisy_hops, tmp_path / "run"
+    monkeypatch.setattr(private, "noisy_hops", lambda *given: draws.append(given[2:]) or draw(*given))
+    counted, count = [], private.noisy_far_degrees
+    monkeypatch.setattr(private, "noisy_far_degrees", lambda *given: counted.append(given[-1]) or count(*given))
     keys = nodes_job("edge")
     with pytest.raises(StopError):
         fedweave.run(keys, out, progress=stop_at(2))
@@ -198,8 +200,8 @@ def test_under_edge_the_edges_act_only_through_sums_that_are_drawn_once(tmp_path
     np.testing.assert_allclose(kit.scores(tmp_path / "again")[:-1], kit.scores(out), atol=1e-6)
     assert len(draws) == 3 and np.isfinite(kit.scores(tmp_path / "again")).all()
 
-    monkeypatch.setattr(gap, "noisy_hops", lambda edges, rows, hops, *_: np.ones((len(rows), hops * rows.shape[1])))
-    monkeypatch.setattr(gap, "noisy_far_degrees", lambda own, far, nodes, _: np.ones(nodes))
+    monkeypatch.setattr(private, "noisy_hops", lambda edges, rows, hops, *_: np.ones((len(rows), hops * rows.shape[1])))
+    monkeypatch.setattr(private, "noisy_far_degrees", lambda own, far, nodes, _: np.ones(nodes))
     edgeless = keys | {"parties": {name: {"nodes": one["nodes"]} for name, one in keys["parties"].items()}}
     assert fedweave.run(edgeless).model_version == fedweave.run(keys).model_version
 
@@ -216,7 +218,7 @@ def test_under_node_both_trainings_and_the_sums_share_the_budget():
 
 def test_labels_are_answered_once_also_over_a_resume_and_only_the_answers_count(tmp_path, monkeypatch):
     asked = []
-    monkeypatch.setattr(opening, "randomised_response", lambda *given: asked.append(given[1:]) or given[0] * 0 + 1)
+    monkeypatch.setattr(roles, "randomised_response", lambda *given: asked.append(given[1:]) or given[0] * 0 + 1)
     keys, out = rows_job(privacy={"unit": "label"}), tmp_path / "run"
     with pytest.raises(StopError):
         fedweave.run(keys, out, progress=stop_at(2))

@@ -1,12 +1,12 @@
 """No privacy key changes the positive class, the metric or the rows that test."""
 
+import halves
 import kit
 import numpy as np
 import pandas as pd
 import pytest
+import views
 from sklearn.metrics import average_precision_score
-from transfer import halves
-from vertical import views
 
 import fedweave
 from fedweave.errors import InputError

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
+from fedweave.core import evaluation
 from fedweave.data.schema import LabelSchema, Scaling
-from fedweave.job import Training
-from fedweave.runs import evaluation
+from fedweave.settings.tables import Training
 from fedweave.store.result import Comparison, Difference
 from fedweave.tasks import TASKS
 

@@ -17,14 +17,14 @@ from PIL import Image
 
 import fedweave
 from fedweave import InputError
-from fedweave.data.annotations.writing import Labelled, write_voc
 from fedweave.data.far_cells import bounded_weights
-from fedweave.data.odd_ratings import off_the_scale
-from fedweave.data.pair_views import periods
 from fedweave.data.tables import open_table
-from fedweave.data.wild_readings import far_out_of, limits_of, spikes
 from fedweave.errors import Problems
-from fedweave.job import DataKeys
+from fedweave.features.detection.writing import Labelled, write_voc
+from fedweave.features.forecasting.outliers import far_out_of, limits_of, spikes
+from fedweave.features.links.views import periods
+from fedweave.features.rating.outliers import off_the_scale
+from fedweave.settings.tables import DataKeys
 
 ABSURD = (1e25, -1e9, 1e9)
 

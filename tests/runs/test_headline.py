@@ -8,12 +8,12 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fedweave
+from fedweave.core import evaluation
 from fedweave.data.schema import LabelSchema
-from fedweave.job import Training
 from fedweave.report import render
 from fedweave.report.findings import verdict
 from fedweave.report.sweep import verdict as sweep_verdict
-from fedweave.runs import evaluation
+from fedweave.settings.tables import Training
 from fedweave.tasks.classification import classification
 
 QUICK = {"rounds": 8}

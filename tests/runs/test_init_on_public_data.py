@@ -1,7 +1,7 @@
 """`init` guesses the job of each public data set, or asks for the one thing that it cannot know."""
 
 import pytest
-from vertical import views
+import views
 
 import fedweave
 

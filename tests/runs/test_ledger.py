@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import kit
 import pytest
-from protocols.federations import federate, without
+from training.federations import federate, without
 
 import fedweave
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import SESSION_KEYS
 from fedweave.crypto.keys import Channel
-from fedweave.job import COORDINATOR, load_job
+from fedweave.job.files import load_job
+from fedweave.names import COORDINATOR
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.store.model import load_model, model_path
 

@@ -5,13 +5,13 @@ import re
 from functools import cache
 
 import edge_toys
+import halves
 import kit
 import numpy as np
 import pandas as pd
 import pytest
 import small_keys
 from sklearn.metrics import roc_auc_score
-from transfer import halves
 
 import fedweave
 

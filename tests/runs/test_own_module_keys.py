@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from few_labels.kit import blobs
+from few_labels_kit import blobs
 from torch import nn
 
 import fedweave

@@ -6,7 +6,7 @@ import graph_kit
 import kit
 import pytest
 import small_keys
-from vertical import views
+import views
 
 import fedweave
 from fedweave.errors import InputError

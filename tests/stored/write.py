@@ -15,7 +15,7 @@ from PIL import Image
 from support import forms
 
 import fedweave
-from fedweave.runs.resumable import why_not_resumed
+from fedweave.runs.resume import why_not_resumed
 
 KINDS = {
     "nodes": ("horizontal", "node-classification", "", "gcn"),

@@ -8,20 +8,20 @@ from typing import get_args
 
 import edge_toys
 import graph_kit
+import halves
 import kit
 import rating_kit
 import sensors
-from detection.kit import three_parties
-from few_labels.kit import blobs, pictures
-from runs.test_rows import reviews
-from transfer import halves
-from vertical import views
+import views
+from detection_kit import three_parties
+from features.rows.test_rows import reviews
+from fedweave.job.job import Job
+from few_labels_kit import blobs, pictures
 
 import fedweave
-from fedweave.job import Job
-from fedweave.job.sections import MODEL_NAMES
-from fedweave.job.topics import gathered
-from fedweave.runs.resumable import why_not_resumed
+from fedweave.runs.resume import why_not_resumed
+from fedweave.settings.tables import MODEL_NAMES
+from fedweave.settings.topics import gathered
 
 SETTINGS, TASKS = (get_args(Job.model_fields[key].annotation) for key in ("setting", "task"))
 _FOLDER = tempfile.TemporaryDirectory()

@@ -6,11 +6,12 @@ from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from fedweave.job.job import Job
 from support import forms
 
-from fedweave.job import DataKeys, Job, Party
-from fedweave.job.section import Section
-from fedweave.job.site import Site
+from fedweave.settings.section import Section
+from fedweave.settings.site import Site
+from fedweave.settings.tables import DataKeys, Party
 
 DOCS = Path(__file__).parents[2] / "docs"
 _NOT_ABOUT_KEYS = ("reference", "results", "choosing", "architecture", "job-file", "python", "deployment")

@@ -14,8 +14,8 @@ import pytest
 import rating_kit
 import sensors
 import typer.main
-from detection.kit import three_parties
-from few_labels.kit import blobs
+from detection_kit import three_parties
+from few_labels_kit import blobs
 
 import fedweave
 import fedweave.cli

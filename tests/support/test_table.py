@@ -10,7 +10,7 @@ from support import forms, pages
 import fedweave
 from fedweave.audit.attacks import FAILED
 from fedweave.comm.disclosure import Kind
-from fedweave.runs.resumable import why_not_resumed
+from fedweave.runs.resume import why_not_resumed
 
 QUICK = {"horizontal node-regression gin", "horizontal regression pictures cnn", "vertical regression mlp"}
 

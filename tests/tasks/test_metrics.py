@@ -8,8 +8,7 @@ from sklearn import metrics
 from sklearn.utils.class_weight import compute_class_weight
 
 from fedweave.data.schema import LabelSchema, Scaling
-from fedweave.job import Training
-from fedweave.job.sections import Report
+from fedweave.settings.tables import Report, Training
 from fedweave.tasks import TASKS
 from fedweave.tasks.classification import class_weights
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fedweave.audit.scene import Scene
-from fedweave.data.borders import Border
+from fedweave.data.cross_edges import Border
 from fedweave.data.splits import TRAIN, VAL
 
 MOST_ROWS = 2000

@@ -7,14 +7,14 @@ import pyarrow.compute as pc
 
 from fedweave.audit.marks import auc, auc_marks, class_marks
 from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.core.vertical.encrypted_roles import prefix_for
+from fedweave.core.vertical.members import plan_of, under
+from fedweave.core.vertical.session import Holding
 from fedweave.data import cells
 from fedweave.data.joining import common
 from fedweave.data.splits import TRAIN
-from fedweave.job import COORDINATOR
-from fedweave.protocols.vertical.encrypted.method import prefix_for
-from fedweave.protocols.vertical.encrypted.session import Holding
-from fedweave.protocols.vertical.members import plan_of, under
-from fedweave.protocols.vertical.plan import EMBEDDINGS, Plan
+from fedweave.names import COORDINATOR
+from fedweave.protocols.vertical_plan import EMBEDDINGS, Plan
 from fedweave.store.audit import Finding
 from fedweave.tasks.classification import Classification
 

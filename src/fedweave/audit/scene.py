@@ -9,15 +9,15 @@ import scipy.sparse
 from torch import nn
 
 from fedweave.audit.recording import Recording
-from fedweave.data.borders import Border, list_edges, reconcile
+from fedweave.core.method import Method
+from fedweave.core.roles import Trained
+from fedweave.data.cross_edges import Border, list_edges, reconcile
 from fedweave.data.matrices import dense
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TEST, TRAIN, VAL
-from fedweave.job.topics.networks import beyond_plain
-from fedweave.protocols.horizontal.method import Method
-from fedweave.protocols.horizontal.roles import Trained
-from fedweave.protocols.horizontal.weights import Weights
+from fedweave.settings.networks import beyond_plain
+from fedweave.training.weights import Weights
 
 _MOST_VICTIMS = 5
 _MOST_PAIRS, _FEWEST = 20_000, 5

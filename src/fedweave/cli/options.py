@@ -32,6 +32,6 @@ def group(description: str) -> typer.Typer:
 
 
 def overrides(settings: list[str] | None) -> dict[str, Any]:
-    from fedweave.job import parse_override
+    from fedweave.job.files import parse_override
 
     return dict(map(parse_override, settings or ()))

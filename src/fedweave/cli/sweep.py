@@ -13,7 +13,7 @@ from fedweave.errors import InputError
 
 def parse_grid(texts: list[str]) -> dict[str, list[Any]]:
     """Each is `KEY=A,B,C` or `KEY=[A,B,C]`. The word `default` leaves the key as the job has it."""
-    from fedweave.job import parse_override
+    from fedweave.job.files import parse_override
 
     grid = {}
     for text in texts:

@@ -12,7 +12,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.errors import RangeError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.nn.context import Context
 
 ATTENTION_SUMS = "attention sums"

@@ -12,7 +12,7 @@ from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey
 from fedweave.errors import ProtocolError, RefusalError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 KEY = "the Paillier key"
 

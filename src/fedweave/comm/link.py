@@ -10,7 +10,7 @@ from fedweave.comm.wire import Message, Payload
 from fedweave.crypto.identity import Trust
 from fedweave.crypto.keys import Channel, KeyPair
 from fedweave.errors import ProtocolError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 Observer = Callable[[str, str, Message], None]
 """Called with the receiver, the sender and the opened message, for each message that arrives."""

@@ -17,7 +17,7 @@ from fedweave.comm.disclosure import Gate, Kind, Learner
 from fedweave.comm.link import Link
 from fedweave.comm.wire import Message, Payload
 from fedweave.errors import ProtocolError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 P = TypeVar("P")
 C = TypeVar("C")

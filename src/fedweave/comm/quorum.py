@@ -19,15 +19,15 @@ from typing import Any
 
 import numpy as np
 
-from fedweave.comm.attendance import ABSENT, Attendance, TooFewError
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.comm.participation import ABSENT, Attendance, TooFewError
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto import shamir
 from fedweave.crypto.keys import Channel, KeyPair, derive_key
 from fedweave.crypto.masks import add_masks, add_self_mask
 from fedweave.errors import PartyGoneError, ProtocolError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 MASK_KEYS, VECTORS, UNMASKING = "mask keys", "masked vectors", "shares for unmasking"
 

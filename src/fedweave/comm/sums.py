@@ -14,7 +14,7 @@ from fedweave.comm.link import Link
 from fedweave.crypto.masks import add_masks
 from fedweave.crypto.rings import RING64, Ring
 from fedweave.errors import ProtocolError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from fedweave.data.notation import ANY_DATE, DRESSED, matching, plainly
 from fedweave.data.tables import Table, column_text
 from fedweave.errors import InputError
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 GAPS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?")
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}

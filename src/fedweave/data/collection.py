@@ -20,8 +20,9 @@ from fedweave.data.sketches import as_one_column
 from fedweave.data.stacking import stack
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, Party
-from fedweave.job.topics.graphs import GENERATION
+from fedweave.features.graphs.settings import GENERATION
+from fedweave.job.job import Job
+from fedweave.settings.tables import Party
 
 PARTS = ("nodes", "edges")
 FORM, LABELS = "form of the graphs", "use of the labels"

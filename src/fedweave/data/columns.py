@@ -14,8 +14,8 @@ from fedweave.data.cells import Words
 from fedweave.data.notation import ANY_DATE, DRESSED
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
 from fedweave.names import ByName
+from fedweave.settings.tables import DataKeys
 
 ColumnKind = Literal["number", "category", "empty"]
 

@@ -19,7 +19,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.pictures import Pictures
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.text import Texts
-from fedweave.job import Job
+from fedweave.job.job import Job
 from fedweave.names import folded
 
 _ROW_TASKS = ("classification", "regression", "graph-classification", "graph-regression", "detection")

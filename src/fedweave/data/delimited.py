@@ -22,7 +22,7 @@ from fedweave.data.encodings import legacy_encoding, wide_encoding
 from fedweave.data.headers import TOP_ROWS, header_position, usual_width
 from fedweave.data.unpacking import refuse_large, unpacked
 from fedweave.errors import InputError
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 _LINE_END = "\r\n"
 

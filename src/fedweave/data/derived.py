@@ -15,7 +15,7 @@ from fedweave.data.edge_types import type_columns
 from fedweave.data.far_cells import bounded_numbers
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 if TYPE_CHECKING:
     from fedweave.data.layout import Summary

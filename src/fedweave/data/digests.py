@@ -1,9 +1,10 @@
 """64-bit digests of ids and edges, from which parties that never confer draw the same lots. They hide nothing."""
 
+from hashlib import blake2b
+
 import numpy as np
 import pyarrow as pa
-
-from fedweave.data.hashes import id_hashes
+import pyarrow.compute as pc
 
 
 def mix(values: np.ndarray) -> np.ndarray:
@@ -55,3 +56,14 @@ def find(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     order = np.argsort(among, kind="stable")
     found = order[np.minimum(np.searchsorted(among[order], keys), len(among) - 1)]
     return np.where(among[found] == keys, found, -1)
+
+
+def id_order(ids: pa.Array) -> np.ndarray:
+    """The positions that sort the ids. Shorter ones go first, which keeps numbered rows as they stand."""
+    table = pa.table({"length": pc.utf8_length(ids), "id": ids})
+    return np.asarray(pc.sort_indices(table, [("length", "ascending"), ("id", "ascending")]), np.int64)
+
+
+def id_hashes(ids: pa.Array) -> np.ndarray:
+    """64 bits for each id, the same on every machine. They hide nothing."""
+    return np.frombuffer(b"".join(blake2b(text.encode(), digest_size=8).digest() for text in ids.to_pylist()), "<u8")

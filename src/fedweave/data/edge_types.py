@@ -12,7 +12,7 @@ from fedweave.data.cells import Words
 from fedweave.data.edge_list import relation_key, relation_parts, texts, with_type
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 _MOST = 0.9
 

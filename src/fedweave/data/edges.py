@@ -14,7 +14,7 @@ from fedweave.data.edge_list import PLAIN, EdgeList
 from fedweave.data.far_cells import bounded_weights
 from fedweave.data.tables import Locator, Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 NOBODY = -1
 _HERE = -2

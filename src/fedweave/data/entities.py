@@ -16,7 +16,8 @@ from fedweave.data.party import Known, PartyData, bounds_cells
 from fedweave.data.rows import read_party
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, Party
+from fedweave.job.job import Job
+from fedweave.settings.tables import Party
 
 NORMALISATIONS = {
     "unicode": lambda texts: pc.utf8_normalize(texts, "NFKC"),

@@ -12,7 +12,7 @@ import scipy.sparse
 from fedweave.data import cells
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 def starts_of(counts: Any) -> np.ndarray:

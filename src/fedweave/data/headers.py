@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from fedweave.job import DataKeys
-from fedweave.job.section import as_list
+from fedweave.settings.section import as_list
+from fedweave.settings.tables import DataKeys
 
 TOP_ROWS = 40
 """That are looked at to find the header."""

@@ -10,7 +10,8 @@ from fedweave.data.rows import read_party
 from fedweave.data.tables import Table
 from fedweave.data.text import Texts
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, Party
+from fedweave.job.job import Job
+from fedweave.settings.tables import Party
 
 
 def picture_column(table: Table, keys: Party) -> str:

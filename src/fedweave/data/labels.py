@@ -10,7 +10,7 @@ from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 Label = Words | np.ndarray
 """One label column: classes, or numbers with NaN for a gap."""

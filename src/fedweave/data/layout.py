@@ -15,8 +15,8 @@ from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, rdkit_conflicts
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
-from fedweave.job.messages import suggestion
 from fedweave.names import folded, in_order, respelt
+from fedweave.settings.messages import suggestion
 
 MAX_CATEGORIES = 1000
 """That one party names for one column; it keeps the most frequent."""

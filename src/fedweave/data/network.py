@@ -18,8 +18,8 @@ from fedweave.data.rows import unique_ids
 from fedweave.data.tables import Table
 from fedweave.data.timeline import checked_times
 from fedweave.errors import InputError, Problems
-from fedweave.job import Party
-from fedweave.job.messages import suggestion
+from fedweave.settings.messages import suggestion
+from fedweave.settings.tables import Party
 
 COUNTERPARTY = "(counterparty)"
 NODE_TYPES, RELATIONS = "node types", "relations"

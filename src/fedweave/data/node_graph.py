@@ -19,9 +19,10 @@ from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, Party
-from fedweave.job.messages import suggestion
-from fedweave.job.topics.networks import beyond_plain, hides_edges
+from fedweave.job.job import Job
+from fedweave.settings.messages import suggestion
+from fedweave.settings.networks import beyond_plain, hides_edges
+from fedweave.settings.tables import Party
 
 LABELLED_TYPE = "labelled node type"
 _FEW_RELATIONS = 32

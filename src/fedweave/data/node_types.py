@@ -14,8 +14,8 @@ from fedweave.data.purposes import feature_columns
 from fedweave.data.schema import FeatureSchema, Schema
 from fedweave.data.tables import INDEX_COLUMN
 from fedweave.errors import Problems
-from fedweave.job import Party
 from fedweave.names import respelt
+from fedweave.settings.tables import Party
 
 
 def part_name(kind: str) -> str:

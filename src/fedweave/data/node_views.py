@@ -23,7 +23,7 @@ from fedweave.data.party import Part, PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.timeline import dated
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 @dataclass(frozen=True)

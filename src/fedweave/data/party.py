@@ -18,8 +18,9 @@ from fedweave.data.paths import by_type
 from fedweave.data.splits import TEST, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, Party
-from fedweave.job.forms import FILE_KEYS
+from fedweave.job.job import Job
+from fedweave.settings.forms import FILE_KEYS
+from fedweave.settings.tables import Party
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedweave.job import Job, JobSource
-from fedweave.job.forms import FILE_KEYS
+from fedweave.job.files import JobSource
+from fedweave.job.job import Job
+from fedweave.settings.forms import FILE_KEYS
 
 
 def matching_files(pattern: str | os.PathLike[str]) -> list[Path]:

@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from fedweave.data import cells
-from fedweave.data.borders import list_edges, reconcile
+from fedweave.data.cross_edges import list_edges, reconcile
 from fedweave.data.party import PartyData
 
 Holders = dict[str, np.ndarray]

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from fedweave.data.labels import class_key, class_value
-from fedweave.job import DataKeys, Job
-from fedweave.job.topics.dp import WHOLE_UNITS
+from fedweave.job.job import Job
+from fedweave.settings.dp import WHOLE_UNITS
+from fedweave.settings.tables import DataKeys
 
 
 def hides_class_counts(job: Job) -> bool:

@@ -1,7 +1,7 @@
 """The columns that a job's keys name for some purpose, and which are therefore no features."""
 
 from fedweave.data.tables import INDEX_COLUMN, Table
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 def feature_columns(table: Table, keys: DataKeys) -> list[str]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from fedweave.errors import InputError
-from fedweave.job import Party
+from fedweave.settings.tables import Party
 
 
 def is_data(source: Any) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 
 from fedweave.data import chemistry
 from fedweave.errors import RefusalError
-from fedweave.job import Job
-from fedweave.job.topics.graphs import GENERATION
+from fedweave.features.graphs.settings import GENERATION
+from fedweave.job.job import Job
 
 RELEASE = "RDKit release"
 FEATURES = "RDKit features"

@@ -16,7 +16,7 @@ from fedweave.data.picture_files import SUFFIXES, folder_table, idx_shape, idx_t
 from fedweave.data.splits import split_named
 from fedweave.data.tables import INDEX_COLUMN, Table, joined, open_table
 from fedweave.errors import InputError
-from fedweave.job import Party
+from fedweave.settings.tables import Party
 
 
 def _by_split(source: Any, name: str) -> dict[str, Any]:

@@ -17,9 +17,10 @@ from fedweave.data.party import PartyData, labelled_rows, strata_of
 from fedweave.data.purposes import feature_columns
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, Party
-from fedweave.job.messages import suggestion
+from fedweave.job.job import Job
 from fedweave.names import some
+from fedweave.settings.messages import suggestion
+from fedweave.settings.tables import Party
 
 
 def unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:

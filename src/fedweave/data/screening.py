@@ -16,7 +16,7 @@ from fedweave.data.outliers import ABSURD_LABEL, Fences, far_out, own_fences, po
 from fedweave.data.party import Known, PartyData
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job
+from fedweave.job.job import Job
 
 _REMEDY = "correct it, or list it under data.missing"
 _MOST_COLUMNS = 10

@@ -15,7 +15,7 @@ from fedweave.data.paths import matching_files
 from fedweave.data.tables import FilePart, Table
 from fedweave.data.unpacking import refuse_large, unpacked
 from fedweave.errors import InputError
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 SDF_FILE = re.compile(r".*\.(sdf|sd|mol)(\.gz)?", re.IGNORECASE)
 _PROPERTY = re.compile(r"^>[^<\n]*<(.+?)>[^\n]*\n((?:.+\n?)*)", re.MULTILINE)

@@ -12,7 +12,7 @@ from fedweave.data.cells import ID_JOINER, Words
 from fedweave.data.columns import Columns
 from fedweave.data.graphs import GraphSet, starts_of
 from fedweave.data.party import PartyData
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from fedweave.data import cells
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 _TABLE_FILE = re.compile(r".*\.(parquet|pq|xlsx|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
 NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")

@@ -21,9 +21,9 @@ from fedweave.data.notation import Notation, matching, notation_in
 from fedweave.data.paths import matching_files
 from fedweave.data.workbooks import read_workbook
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
-from fedweave.job.messages import suggestion
 from fedweave.names import ByName, respelt
+from fedweave.settings.messages import suggestion
+from fedweave.settings.tables import DataKeys
 
 INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 """The names under which pandas and R write row numbers."""

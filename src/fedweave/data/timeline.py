@@ -12,7 +12,7 @@ from fedweave.data.outliers import own_fences
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 def read_times(table: Table, keys: DataKeys) -> np.ndarray:

@@ -14,8 +14,8 @@ import pyarrow as pa
 from fedweave.data import limits
 from fedweave.data.headers import TOP_ROWS, header_position
 from fedweave.errors import InputError
-from fedweave.job import DataKeys
 from fedweave.names import folded, some
+from fedweave.settings.tables import DataKeys
 
 
 def _text(cell: Any) -> str:

@@ -18,7 +18,7 @@ from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Link, Observer
 from fedweave.crypto.identity import Identity, Trust
 from fedweave.errors import PartyGoneError, ProtocolError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 Role = Callable[[Link], Any]
 

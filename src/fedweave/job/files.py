@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.errors import InputError
-from fedweave.job.forms import FILE_KEYS
 from fedweave.job.job import Job
+from fedweave.settings.forms import FILE_KEYS
 
 JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
 

@@ -5,15 +5,13 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from fedweave.job.topics import gathered
-from fedweave.job.topics.devices import mismatched
-from fedweave.job.topics.vertical import misplaced
+from fedweave.names import COORDINATOR
+from fedweave.settings.devices import mismatched
+from fedweave.settings.topics import gathered
+from fedweave.settings.vertical import misplaced
 
 if TYPE_CHECKING:
     from fedweave.job.job import Job
-
-COORDINATOR = "coordinator"
-"""The name of the role that sums, which no party may take."""
 
 
 def name_problem(name: str) -> str | None:

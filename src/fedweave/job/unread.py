@@ -7,10 +7,13 @@ beside such a key has it among its settings, and still predicts.
 from collections.abc import Iterator
 from typing import Any
 
+from fedweave.features.graphs import settings
+from fedweave.features.links import settings as links
+from fedweave.features.nodes import settings as nodes
+from fedweave.features.rows import settings as rows
 from fedweave.job.job import Job
-from fedweave.job.section import Section
-from fedweave.job.sections import Party
-from fedweave.job.topics import graphs, links, nodes, rows
+from fedweave.settings.section import Section
+from fedweave.settings.tables import Party
 
 _OF_NODEFORMER = (
     "attention",
@@ -47,7 +50,7 @@ def _data_readers(job: Job, parties: list[Party]) -> dict[str, tuple[Any, str]]:
     readers: dict[str, tuple[Any, str]] = {
         key: (any(map(_has_edges, parties)), "a table of edges") for key in _OF_EDGES
     }
-    if job.task == graphs.GENERATION:  # They name the columns of the edges that it writes.
+    if job.task == settings.GENERATION:  # They name the columns of the edges that it writes.
         del readers["source"], readers["target"]
     readers["unlisted"] = any(party.labels is not None for party in parties), "a labels table"
     readers["positive"] = any(_has_classes(job, party) for party in parties), "classification"
@@ -60,7 +63,11 @@ def _readers(job: Job, parties: list[Party]) -> dict[str, tuple[Any, str]]:
     is_nodeformer = name == "nodeformer"
     on_nodes = job.task in nodes.TASKS
     on_pictures = job.task in rows.TASKS and rows.form_of(job) == "images"
-    stacks_layers = name in ("gcn", "sage", "gat", "mlp") and job.task in (*nodes.TASKS, *links.TASKS, *graphs.LABELLED)
+    stacks_layers = name in ("gcn", "sage", "gat", "mlp") and job.task in (
+        *nodes.TASKS,
+        *links.TASKS,
+        *settings.LABELLED,
+    )
     classified = [party for party in parties if _has_classes(job, party)]
     readers: dict[str, tuple[Any, str]] = {
         f"model.{key}": (is_nodeformer, 'model.name = "nodeformer"') for key in _OF_NODEFORMER
@@ -75,7 +82,7 @@ def _readers(job: Job, parties: list[Party]) -> dict[str, tuple[Any, str]]:
         "model.knn": (on_nodes, "a node task"),
         "model.dropout": (job.model.built_in, "a built-in model"),
         "model.input_dropout": (
-            job.model.built_in and job.task != graphs.GENERATION and not (on_pictures and name == "fedssl"),
+            job.model.built_in and job.task != settings.GENERATION and not (on_pictures and name == "fedssl"),
             "a built-in model that reads features",
         ),
         "privacy.folds": (on_nodes, 'a node task under privacy.cross_edges = "scores"'),

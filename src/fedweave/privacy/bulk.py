@@ -9,7 +9,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from scipy.special import ndtri
 
-from fedweave.job.topics.rating import LAPLACE_STEPS
+from fedweave.features.rating.settings import LAPLACE_STEPS
 from fedweave.privacy.noise import random_words
 
 ROUNDING = 1e-3

@@ -17,10 +17,12 @@ from fedweave.data.rows import unique_ids
 from fedweave.data.tables import Table
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
-from fedweave.job import COORDINATOR, Job, JobSource, load_job
+from fedweave.job.files import JobSource, load_job
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
-from fedweave.protocols.vertical import alignment
-from fedweave.protocols.vertical.plan import no_overlap
+from fedweave.protocols import alignment
+from fedweave.protocols.vertical_plan import no_overlap
 from fedweave.runs.disclosures import traffic
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out

@@ -12,19 +12,20 @@ from fedweave.audit.recording import Recording
 from fedweave.audit.scene import Scene
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
+from fedweave.core.outcome import Finished
 from fedweave.data.layout import Sizes
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError
-from fedweave.job import COORDINATOR, Job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
 from fedweave.runs.baselines import alone_terms, train_as_one
-from fedweave.runs.families import family_of
+from fedweave.runs.defaults import settle
 from fedweave.runs.federation.recording import recorder
-from fedweave.runs.finished import Finished
 from fedweave.runs.predict import prediction_roles
-from fedweave.runs.settle import settle
 from fedweave.store.audit import Audit
 from fedweave.store.model import StoredModel
 

@@ -11,22 +11,23 @@ import numpy as np
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.core import roles
+from fedweave.core.method import CoordinatorFit, PartyFit
+from fedweave.core.outcome import Finished
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.statistics import agree_schema
 from fedweave.engines.local import run_local
-from fedweave.job import COORDINATOR, Job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
-from fedweave.protocols.horizontal import roles
-from fedweave.protocols.horizontal.method import CoordinatorFit, PartyFit
-from fedweave.protocols.horizontal.training import Oversight
-from fedweave.runs.families import family_of
-from fedweave.runs.finished import Finished
-from fedweave.runs.settle import settle
+from fedweave.runs.defaults import settle
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Curve
+from fedweave.training.coordination import Oversight
 
 
 def train_as_one(

@@ -12,20 +12,20 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job
-from fedweave.job.messages import suggestion
-from fedweave.job.topics.dp import WHOLE_UNITS, is_pure
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
 from fedweave.names import some
-from fedweave.protocols.horizontal.batches import Batches, BatchLearner
-from fedweave.protocols.horizontal.private.budget import earlier_guarantee, require_accountant_for
-from fedweave.protocols.horizontal.private.coverage import exact_statistics
-from fedweave.protocols.horizontal.private.sgd import refuse_stateful, refuse_unsound
-from fedweave.runs.families import family_of
-from fedweave.runs.settle import settle
+from fedweave.runs.defaults import settle
+from fedweave.settings.dp import WHOLE_UNITS, is_pure
+from fedweave.settings.messages import suggestion
 from fedweave.store.account import Account
 from fedweave.store.folder import is_unfinished
 from fedweave.store.model import StoredModel
 from fedweave.store.ownership import ACCOUNTS, CHECKPOINT, accounts_in
+from fedweave.training.batches import Batches, BatchLearner
+from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
+from fedweave.training.private.coverage import exact_statistics
+from fedweave.training.private.sgd import refuse_stateful, refuse_unsound
 
 _FEW_PARTIES = 50
 

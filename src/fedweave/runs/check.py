@@ -5,28 +5,29 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fedweave.comm.disclosure import Kind
-from fedweave.data.borders import refuse_ambiguous
+from fedweave.core import advice, leaks
+from fedweave.data.cross_edges import refuse_ambiguous
 from fedweave.data.layout import Layout, column_conflicts, spelt_alike
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders, match_in_clear
 from fedweave.errors import Problems
-from fedweave.job import Job, JobSource, load_job
-from fedweave.job.messages import suggestion
+from fedweave.job.files import JobSource, load_job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
 from fedweave.job.unread import unread_keys
 from fedweave.own_code import imported
 from fedweave.progress import Progress, quiet
-from fedweave.protocols.horizontal.agreement import refuse_new_classes
-from fedweave.protocols.horizontal.own_protocol import protocol_of
-from fedweave.protocols.horizontal.strategies import strategy_of
-from fedweave.runs import advice, leaks
+from fedweave.protocols.schema import refuse_new_classes
 from fedweave.runs.budgets import examine_privacy
+from fedweave.runs.defaults import pick_device
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
-from fedweave.runs.families import family_of
 from fedweave.runs.readings import Reading, readings
-from fedweave.runs.settle import pick_device
+from fedweave.settings.messages import suggestion
 from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
+from fedweave.training.own_protocol import protocol_of
+from fedweave.training.strategies import strategy_of
 
 
 @dataclass(frozen=True)

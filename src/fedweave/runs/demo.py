@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.errors import InputError
-from fedweave.job.messages import suggestion
 from fedweave.progress import Progress, quiet
 from fedweave.runs.demo_jobs import DEMOS
+from fedweave.settings.messages import suggestion
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locked
 from fedweave.store.result import Result

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from fedweave.data.annotations.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.data.roads import ring_road
 from fedweave.data.synthetic import bank_and_shop, loans_and_invoices, payments_network, three_views
 from fedweave.data.synthetic_pictures import hand_marks, road_scenes
 from fedweave.data.synthetic_ratings import film_ratings
+from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.store.predictions import write_csv
 
 _PAYMENTS_JOB = """\

@@ -5,12 +5,13 @@ from typing import Any
 
 from fedweave.comm.disclosure import Entry, Gate, Kind, kind_of_sum
 from fedweave.data.layout import Layout
-from fedweave.job import COORDINATOR, Job
-from fedweave.job.section import Effect
-from fedweave.protocols.horizontal.folds import fewest_trainers
-from fedweave.protocols.horizontal.recipe import Stage
+from fedweave.features.nodes.folds import fewest_trainers
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.settings.section import Effect
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Traffic
+from fedweave.training.config import Stage
 
 
 def _kinds(effects: Iterable[Effect]) -> dict[Kind, str]:

@@ -10,9 +10,9 @@ from fedweave.data.party import PartyData
 from fedweave.data.positive import other_positive
 from fedweave.data.splits import NONE
 from fedweave.errors import InputError
-from fedweave.job import Job
-from fedweave.job.sections import MODEL_NAMES
+from fedweave.job.job import Job
 from fedweave.job.unread import unread_keys
+from fedweave.settings.tables import MODEL_NAMES
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
 from fedweave.store.predictions import predictions_path, stored_split
 

@@ -16,25 +16,26 @@ from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError, Problems
-from fedweave.job import Job, JobSource, load_job
-from fedweave.job.messages import suggestion
-from fedweave.job.topics.nodes import CLUSTERING
-from fedweave.job.topics.nodes import TASKS as NODE_TASKS
-from fedweave.protocols.horizontal.nodes import NodeMethod
-from fedweave.protocols.horizontal.pairs import PairMethod
-from fedweave.protocols.horizontal.recipe import Recipe
+from fedweave.features.links.trainer import PairMethod
+from fedweave.features.nodes.roles import NodeMethod
+from fedweave.features.nodes.settings import CLUSTERING
+from fedweave.features.nodes.settings import TASKS as NODE_TASKS
+from fedweave.job.files import JobSource, load_job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.runs.defaults import cpu_threads, make_recipe
 from fedweave.runs.earlier import find_models, missing_features
-from fedweave.runs.families import family_of
 from fedweave.runs.predict import as_trained, without_others
 from fedweave.runs.reasons.base import SHORTLIST, Reasons
 from fedweave.runs.reasons.nodes import node_reasons
 from fedweave.runs.reasons.pairs import pair_reasons
 from fedweave.runs.reasons.values import date_columns, with_date
-from fedweave.runs.settle import cpu_threads, make_recipe
+from fedweave.settings.messages import suggestion
 from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe
 
 _EDGE_TASKS = ("edge-classification", "link-prediction")
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from fedweave.data.chemistry import require_rdkit
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.errors import InputError
-from fedweave.job import Job
-from fedweave.job.topics.graphs import GENERATION
-from fedweave.protocols.horizontal.generation import sample_tables
+from fedweave.features.generation.roles import sample_tables
+from fedweave.features.graphs.settings import GENERATION
+from fedweave.job.job import Job
+from fedweave.runs.defaults import make_recipe
 from fedweave.runs.earlier import find_models
 from fedweave.runs.predict import as_trained
-from fedweave.runs.settle import make_recipe
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv

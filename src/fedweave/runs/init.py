@@ -16,13 +16,14 @@ from fedweave.data.surveys import detection, graphs, links, networks, ratings, r
 from fedweave.data.surveys.nodes import survey_folder
 from fedweave.data.surveys.vertical import survey_all, survey_views
 from fedweave.errors import Problems
-from fedweave.job import DataKeys, Job, Party
 from fedweave.job.files import with_overrides
-from fedweave.job.forms import FILE_KEYS
-from fedweave.job.job import JOB_FORMAT
-from fedweave.job.topics.devices import DEVICES
-from fedweave.job.topics.devices import TASKS as DEVICE_TASKS
-from fedweave.job.topics.vertical import TASKS as VERTICAL_TASKS
+from fedweave.job.job import Job
+from fedweave.settings.base import JOB_FORMAT
+from fedweave.settings.devices import DEVICES
+from fedweave.settings.devices import TASKS as DEVICE_TASKS
+from fedweave.settings.forms import FILE_KEYS
+from fedweave.settings.tables import DataKeys, Party
+from fedweave.settings.vertical import TASKS as VERTICAL_TASKS
 from fedweave.store.folder import write_text
 from fedweave.store.lock import locking_out
 

@@ -5,15 +5,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from fedweave.core.evaluation import tolerance_of
+from fedweave.core.headline import headline, measure_variants
+from fedweave.core.outcome import Finished
+from fedweave.core.roles import Coordinated, Ending
 from fedweave.data.drift import profile
-from fedweave.job import Job
-from fedweave.protocols.horizontal.roles import Coordinated, Ending
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
 from fedweave.report import render
 from fedweave.report.panels import Panel
-from fedweave.runs.evaluation import tolerance_of
-from fedweave.runs.families import family_of
-from fedweave.runs.finished import Finished
-from fedweave.runs.headline import headline, measure_variants
 from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import ARMS, PartyResult, Result

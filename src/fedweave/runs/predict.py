@@ -14,30 +14,32 @@ from torch import nn
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
+from fedweave.core.method import Prediction
+from fedweave.core.roles import predicting_coordinator, predicting_party
 from fedweave.data.drift import PROFILE_FORMAT, Profile, drift, drift_warnings
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
-from fedweave.job import COORDINATOR, Job, JobSource, load_job
-from fedweave.job.forms import FILE_KEYS, LAYOUT_KEYS, NOTATION_KEYS
-from fedweave.job.topics import gathered
+from fedweave.job.files import JobSource, load_job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
-from fedweave.protocols.horizontal.method import Prediction
-from fedweave.protocols.horizontal.recipe import Recipe
-from fedweave.protocols.horizontal.roles import predicting_coordinator, predicting_party
 from fedweave.runs.check import read_parties
+from fedweave.runs.defaults import cpu_threads, make_recipe
 from fedweave.runs.disclosures import model_kinds, traffic
 from fedweave.runs.earlier import find_models, is_own_model, mismatches, missing_features, with_earlier_split
-from fedweave.runs.families import family_of
-from fedweave.runs.settle import cpu_threads, make_recipe
 from fedweave.runs.unscored import about_unscored, unscored_rows
+from fedweave.settings.forms import FILE_KEYS, LAYOUT_KEYS, NOTATION_KEYS
+from fedweave.settings.topics import gathered
 from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.model import PROFILE, StoredModel, model_path
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import Predicted, PredictedParty, Traffic
+from fedweave.training.config import Recipe
 from fedweave.version import __version__
 
 _OF_THE_FILES = (*LAYOUT_KEYS, *NOTATION_KEYS)

@@ -14,11 +14,11 @@ from fedweave.data.layout import Layout, is_identifier
 from fedweave.data.party import PartyData
 from fedweave.data.picture_files import PICTURE
 from fedweave.data.pictures import Pictures
-from fedweave.data.ratings import Ratings
-from fedweave.data.series import Series, time_column
 from fedweave.data.tables import INDEX_COLUMN
-from fedweave.job.section import as_list
+from fedweave.features.forecasting.data import Series, time_column
+from fedweave.features.rating.data import Ratings
 from fedweave.names import folded, some
+from fedweave.settings.section import as_list
 
 _PARTS = {
     "id": "id",

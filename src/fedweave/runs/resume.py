@@ -14,7 +14,7 @@ from fedweave.data.cells import Words
 from fedweave.data.derived import is_derived
 from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, RELEASE
-from fedweave.job import Job
+from fedweave.job.job import Job
 from fedweave.store.model import StoredModel
 
 _FREE = ("training.device", "training.threads", "training.checkpoint_every", "federation.", "report.")
@@ -78,3 +78,10 @@ def data_identity(data: PartyData) -> dict[str, str]:
     derived = {name: column for name, column in data.columns.numbers.items() if is_derived(name)}
     identity = {f"the data of {data.name}": _digest(_contents(data))}
     return identity | ({f"an edge column of {data.name}": _digest(_leaves(derived))} if derived else {})
+
+
+def why_not_resumed(job: Job) -> str | None:
+    if job.topology == "peers":
+        return 'under topology = "peers" no role keeps a checkpoint'
+    effect = next((one for one in job.effects if not one.resumable), None)
+    return effect and f"under {effect.setting} no checkpoint holds the whole state"

@@ -17,28 +17,28 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.comm.wire import Message
+from fedweave.core import roles as horizontal
+from fedweave.core.outcome import Finished
+from fedweave.core.roles import Coordinated
 from fedweave.data.paths import input_files
 from fedweave.engines.local import Role
 from fedweave.errors import DivergenceError, InputError, Problems
-from fedweave.job import COORDINATOR, Job, JobSource, load_job
+from fedweave.job.files import JobSource, load_job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
 from fedweave.job.unread import unread_keys
+from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
-from fedweave.protocols.horizontal import roles as horizontal
-from fedweave.protocols.horizontal.roles import Coordinated
-from fedweave.protocols.horizontal.training import Oversight
 from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
 from fedweave.runs.begun import parties_as_begun
 from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
+from fedweave.runs.defaults import cpu_threads, settle
 from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing, find_models
-from fedweave.runs.families import family_of
-from fedweave.runs.finished import Finished
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resumable import why_not_resumed
-from fedweave.runs.resume import data_identity, settings_identity
-from fedweave.runs.settle import cpu_threads, settle
+from fedweave.runs.resume import data_identity, settings_identity, why_not_resumed
 from fedweave.runs.simulation import play
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
@@ -46,6 +46,7 @@ from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.result import Result
+from fedweave.training.coordination import Oversight
 
 
 def _federate(

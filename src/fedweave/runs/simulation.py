@@ -7,8 +7,8 @@ from typing import Any
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Observer
 from fedweave.engines.local import Line, Role, run_local
-from fedweave.job import Job
-from fedweave.job.topics import rounds
+from fedweave.job.job import Job
+from fedweave.settings import rounds
 
 _BYTES_IN_A_MEGABIT = 125_000
 

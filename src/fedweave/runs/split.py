@@ -12,16 +12,18 @@ import pyarrow as pa
 import pyarrow.parquet
 import tomlkit
 
+from fedweave.core.label_partition import LabelPlan
+from fedweave.core.partition import JOB_FILE, RECORD_FILE, Dealer
+from fedweave.core.vertical.partition import by_columns
 from fedweave.data.paths import input_files
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job import DataKeys, Job, JobSource, Party, load_job
-from fedweave.job.forms import LAYOUT_KEYS, NOTATION_KEYS
-from fedweave.job.topics import credit
-from fedweave.runs.by_columns import by_columns
-from fedweave.runs.dealing import JOB_FILE, RECORD_FILE, Dealer
-from fedweave.runs.families import family_of
-from fedweave.runs.label_dealing import LabelPlan
+from fedweave.features.vertical_linear import settings as credit
+from fedweave.job.files import JobSource, load_job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.settings.forms import LAYOUT_KEYS, NOTATION_KEYS
+from fedweave.settings.tables import DataKeys, Party
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv

@@ -4,13 +4,14 @@ import numpy as np
 
 from fedweave.data.cells import show_id
 from fedweave.data.party import PartyData
-from fedweave.job import Job
-from fedweave.job.topics import detection, graphs
+from fedweave.features.detection import settings
+from fedweave.features.graphs import settings as graphs
+from fedweave.job.job import Job
 
 
 def unscored_rows(job: Job, scores: np.ndarray) -> np.ndarray:
     """Their numbers. A picture's scores have gaps where it has fewer boxes than it may have."""
-    if job.task == detection.TASK:
+    if job.task == settings.TASK:
         return np.zeros(0, int)
     return np.flatnonzero(np.isnan(scores).any(axis=1))
 

@@ -15,8 +15,7 @@ from torch import Tensor
 
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError, RefusalError
-from fedweave.job import DataKeys
-from fedweave.job.sections import MODEL_NAMES
+from fedweave.settings.tables import MODEL_NAMES, DataKeys
 from fedweave.store.checksum import CHECKSUM, digest, is_first_format, verify, with_checksum
 from fedweave.store.own_keys import module_prefix, taken_apart
 from fedweave.store.result import Method

@@ -13,7 +13,7 @@ from fedweave.data import cells
 from fedweave.data.party import PartyData
 from fedweave.data.splits import SPLIT_NAMES, read_split
 from fedweave.data.tables import open_table
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 def predictions_path(folder: Path, party: str, *, simulated: bool = False) -> Path:

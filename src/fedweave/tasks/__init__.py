@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from fedweave.data.schema import LabelSchema
-from fedweave.job import Training
+from fedweave.settings.tables import Training
 from fedweave.tasks.base import Task
 from fedweave.tasks.classification import classification
 from fedweave.tasks.regression import Regression

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from fedweave.job.sections import Report
+from fedweave.settings.tables import Report
 
 Metrics = dict[str, float | None]
 Totals = Mapping[str, np.ndarray]

@@ -10,8 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fedweave.data.schema import LabelSchema
-from fedweave.job import Training
-from fedweave.job.sections import Report
+from fedweave.settings.tables import Report, Training
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 from fedweave.tasks.counting import alert_metrics, class_metrics, class_tally, rank_curves, rank_metrics, rank_tally
 

@@ -6,8 +6,8 @@ import torch
 
 from fedweave.data.schema import LabelSchema
 from fedweave.errors import InputError
-from fedweave.job import Training
 from fedweave.own_code import made
+from fedweave.settings.tables import Training
 from fedweave.tasks.base import Task
 
 

@@ -8,8 +8,7 @@ import pyarrow as pa
 from torch import Tensor
 
 from fedweave.data.schema import LabelSchema
-from fedweave.job import Training
-from fedweave.job.sections import Report
+from fedweave.settings.tables import Report, Training
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 
 

@@ -10,7 +10,7 @@ import pkgutil
 from collections.abc import Callable, Iterable
 
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.job import Job
+from fedweave.job.job import Job
 from fedweave.own_code import imported
 from fedweave.progress import Progress
 from fedweave.store.audit import Audit, Finding

@@ -16,8 +16,8 @@ from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.comm.collectives import ATTENTION_SUMS, MAXIMA
 from fedweave.comm.wire import Message
 from fedweave.nn import NodeFormer
-from fedweave.protocols.horizontal.training import WEIGHTS
 from fedweave.store.audit import TOGETHER, Finding
+from fedweave.training.plan import WEIGHTS
 
 TITLE = "Features from attention sums"
 _ROUNDS, _STEPS = 3, 300

@@ -11,7 +11,7 @@ import scipy.special
 
 from fedweave.audit.overlaps import guessed_labels, own_part, providers_and_labels, training_mask
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.protocols.vertical.encrypted.evidence import Evidence
+from fedweave.features.vertical_linear.evidence import Evidence
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from weights of evidence"

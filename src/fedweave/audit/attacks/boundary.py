@@ -14,8 +14,8 @@ from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.comm.collectives import BOUNDARY_VECTORS
 from fedweave.nn import GNN
 from fedweave.nn.layers import SAGELSTMLayer
-from fedweave.protocols.horizontal.training import WEIGHTS
 from fedweave.store.audit import Finding
+from fedweave.training.plan import WEIGHTS
 
 TITLE = "Features from boundary vectors"
 _MOST_FEATURES = 10_000

@@ -14,9 +14,9 @@ import numpy as np
 from fedweave.audit.overlaps import common_rows, last_embeddings, plan_in
 from fedweave.audit.rebuilding import as_columns, balanced, behind_the_server, from_known_rows, ranks, unmixed
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.job import COORDINATOR
-from fedweave.protocols.vertical.members import under
-from fedweave.protocols.vertical.plan import HIDDEN
+from fedweave.core.vertical.members import under
+from fedweave.names import COORDINATOR
+from fedweave.protocols.vertical_plan import HIDDEN
 from fedweave.store.audit import Finding
 
 TITLE = "Columns from embeddings"

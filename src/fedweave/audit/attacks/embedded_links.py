@@ -7,7 +7,7 @@ import numpy as np
 from fedweave.audit.marks import auc, auc_marks, unit_rows
 from fedweave.audit.overlaps import last_embeddings, plan_in
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.store.audit import Finding
 
 TITLE = "Link stealing from embeddings"

@@ -8,9 +8,9 @@ import torch
 from fedweave.audit.marks import auc, auc_marks, best_cosines, recovered
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TEST, TRAIN
-from fedweave.nn.fedssl import NOISE, FedSSL
-from fedweave.protocols.horizontal.batches import Batches
+from fedweave.features.few_labels.model import NOISE, FedSSL
 from fedweave.store.audit import Finding
+from fedweave.training.batches import Batches
 
 TITLE = "Labelled rows from the generator"
 MODELS = ("fedssl",)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from fedweave.audit.overlaps import guessed_labels, own_part, providers_and_labels
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.nn.whitening import Fenced
+from fedweave.features.vertical_linear.whitening import Fenced
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from a party's own gradient"

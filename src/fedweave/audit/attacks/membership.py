@@ -9,13 +9,13 @@ import numpy as np
 
 from fedweave.audit.marks import auc, auc_marks, found_at
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.data.boxes import unpadded
 from fedweave.data.splits import TEST, TRAIN
-from fedweave.protocols.horizontal.detection import true_boxes
+from fedweave.features.detection.boxes import unpadded
+from fedweave.features.detection.roles import true_boxes
+from fedweave.features.detection.task import FOUND, TRUE, Detection, hits
 from fedweave.store.audit import Finding
 from fedweave.tasks import Task
 from fedweave.tasks.classification import Classification, MultiLabel
-from fedweave.tasks.detection import FOUND, TRUE, Detection, hits
 from fedweave.tasks.regression import Regression
 
 TITLE = "Membership inference from the model"

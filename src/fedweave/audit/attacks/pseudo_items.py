@@ -13,13 +13,13 @@ import torch
 from fedweave.audit.marks import auc, auc_marks, found_at
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TRAIN
-from fedweave.job import COORDINATOR
-from fedweave.nn.fedgnn import Graphs
-from fedweave.protocols.rating import scoring
-from fedweave.protocols.rating.clear_uploads import Rows
-from fedweave.protocols.rating.devices import Batch
-from fedweave.protocols.rating.method import MODEL, terms_of
-from fedweave.protocols.rating.uploads import ROWS
+from fedweave.features.rating import scoring
+from fedweave.features.rating.clear_uploads import Rows
+from fedweave.features.rating.devices import Batch
+from fedweave.features.rating.model import Graphs
+from fedweave.features.rating.roles import MODEL, terms_of
+from fedweave.features.rating.uploads import ROWS
+from fedweave.names import COORDINATOR
 from fedweave.store.audit import Finding
 
 TITLE = "Real items among pseudo items"

@@ -11,9 +11,9 @@ import numpy as np
 from fedweave.audit.marks import class_marks, cosines, recovered, ridge
 from fedweave.audit.neighbours import BY_OWN_FEATURES, BY_OWN_LABELS, MOST_ROWS, beside, own_beliefs
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.data.borders import Border
+from fedweave.data.cross_edges import Border
 from fedweave.data.splits import TEST, TRAIN
-from fedweave.protocols.horizontal.spreading import SCORE_SUMS
+from fedweave.features.nodes.propagation import SCORE_SUMS
 from fedweave.store.audit import Finding
 from fedweave.tasks.classification import Classification
 

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.job import COORDINATOR
-from fedweave.nn.forecaster import Forecaster
-from fedweave.protocols.forecasting.method import network_of
-from fedweave.protocols.forecasting.server import STATES
-from fedweave.protocols.forecasting.windows import encoder_inputs
+from fedweave.features.forecasting.model import Forecaster
+from fedweave.features.forecasting.roles import network_of
+from fedweave.features.forecasting.server import STATES
+from fedweave.features.forecasting.windows import encoder_inputs
+from fedweave.names import COORDINATOR
 from fedweave.store.audit import Finding
 
 TITLE = "Readings from sensor states"

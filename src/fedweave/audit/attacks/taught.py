@@ -13,11 +13,11 @@ from fedweave.audit.marks import class_marks
 from fedweave.audit.overlaps import common_rows, plan_in
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.crypto import paillier
-from fedweave.nn import ridge
-from fedweave.protocols.transfer.holder import private_key, unpacked
-from fedweave.protocols.transfer.lessons import Lesson
-from fedweave.protocols.transfer.messages import BITS, SETS, TEACHING
-from fedweave.protocols.transfer.method import encoded, holder_and_learner, training_classes
+from fedweave.features.transfer import model
+from fedweave.features.transfer.holder import private_key, unpacked
+from fedweave.features.transfer.lessons import Lesson
+from fedweave.features.transfer.messages import BITS, SETS, TEACHING
+from fedweave.features.transfer.roles import encoded, holder_and_learner, training_classes
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from the learner's scores"
@@ -34,7 +34,7 @@ def _copied_layer(scene: Scene, holder: str, learner: str) -> tuple[np.ndarray, 
     held = _stored(scene, holder)
     learnt = _stored(scene, learner)
     key = private_key(held)
-    calibration = ridge.part_from(ridge.Calibration, held)
+    calibration = model.part_from(model.Calibration, held)
     classes = len(calibration.offsets)
     plaintexts = paillier.decrypt_all(key, key.public.from_array(learnt["summary"]))
     sums = np.ldexp(unpacked(key.public, plaintexts, SETS * classes), -2 * BITS).reshape(-1, SETS, classes)
@@ -55,7 +55,7 @@ def _solved(scene: Scene, holder: str, learner: str, rows: np.ndarray) -> list[n
     width = trained.recipe.findings["components"]
     if not width:
         return [trained.fit.prediction.scores[rows]]
-    encoder = ridge.part_from(ridge.Encoder, _stored(scene, learner))
+    encoder = model.part_from(model.Encoder, _stored(scene, learner))
     codes = encoded(scene.job, trained.model.schema.features, scene.parties[learner], encoder)[1][rows]
     layer, offsets = _copied_layer(scene, holder, learner)
     guesses = solved_targets(codes, Lesson.fitted(codes, width), layer)

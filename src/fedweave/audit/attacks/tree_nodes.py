@@ -10,7 +10,7 @@ import numpy as np
 from fedweave.audit.marks import ridge
 from fedweave.audit.overlaps import common_rows, guessed_labels, providers_and_labels, training_mask
 from fedweave.audit.scene import Scene
-from fedweave.protocols.vertical.encrypted.branches import ORDERS, unpacked
+from fedweave.features.boosting.branches import ORDERS, unpacked
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from the rows at each node"

@@ -14,12 +14,12 @@ from fedweave.audit.marks import best_cosines, recovered
 from fedweave.audit.recording import SeenUpdate
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TEST, TRAIN
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.nn import SparseMatrix
-from fedweave.protocols.horizontal.batches import Batches
-from fedweave.protocols.horizontal.weights import Weights
 from fedweave.store.audit import TOGETHER, Finding
 from fedweave.tasks.classification import Classification
+from fedweave.training.batches import Batches
+from fedweave.training.weights import Weights
 
 TITLE = "Rows and labels from model updates"
 _MOST_TRUE, _MOST_GUESSES, _MOST_PICTURES, _BLIND_GUESSES = 20_000, 32, 4, 64

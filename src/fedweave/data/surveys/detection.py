@@ -4,13 +4,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedweave.data.annotations.matching import annotation_files
 from fedweave.data.picture_files import files_in, picture_paths, split_in_name
 from fedweave.data.splits import SPLIT_NAMES
 from fedweave.data.survey import Survey
 from fedweave.errors import InputError
-from fedweave.job import Party
-from fedweave.job.topics.detection import TASK
+from fedweave.features.detection.matching import annotation_files
+from fedweave.features.detection.settings import TASK
+from fedweave.settings.tables import Party
 
 
 def _common(paths: Sequence[Path]) -> Path:

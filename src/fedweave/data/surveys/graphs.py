@@ -29,8 +29,8 @@ from fedweave.data.survey import (
 from fedweave.data.surveys.rows import place_files
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
-from fedweave.job import Party
-from fedweave.job.topics.graphs import GENERATION, TASKS
+from fedweave.features.graphs.settings import GENERATION, TASKS
+from fedweave.settings.tables import Party
 
 _GRAPH_IDS = ("graph_id", "graph", "graphid", "gid", "molecule_id", "mol_id")
 _CODES = ("type", "kind", "class", "label", "category", "atom", "element", "bond", "colour", "color")

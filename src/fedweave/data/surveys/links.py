@@ -11,8 +11,7 @@ from fedweave.data import cells, digests, labels
 from fedweave.data.cells import Words
 from fedweave.data.columns import read_columns
 from fedweave.data.edge_types import type_columns
-from fedweave.data.giveaways import giveaways
-from fedweave.data.pair_rows import feature_names
+from fedweave.data.label_leakage import giveaways
 from fedweave.data.splits import looks_like_split
 from fedweave.data.survey import (
     NODE_FILES,
@@ -33,8 +32,9 @@ from fedweave.data.survey import (
 from fedweave.data.surveys.networks import survey_typed
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Party
-from fedweave.job.topics.links import EDGES, LINKS, TASKS
+from fedweave.features.links.data import feature_names
+from fedweave.features.links.settings import EDGES, LINKS, TASKS
+from fedweave.settings.tables import Party
 
 _USUAL_ENDS = (("src", "dst"), ("head", "tail"), ("subject", "object"))
 _RELATIONS = ("relation", "predicate", "edge_type", "rel")

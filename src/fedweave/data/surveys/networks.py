@@ -23,7 +23,7 @@ from fedweave.data.survey import (
 )
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.job import Party
+from fedweave.settings.tables import Party
 
 _NODE_TYPES = ("node_type", "ntype", "type", "kind")
 _EDGE_TYPES = ("edge_type", "etype", "relation", "rel", "type", "kind")

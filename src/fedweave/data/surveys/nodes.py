@@ -31,7 +31,7 @@ from fedweave.data.survey import (
 )
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
-from fedweave.job import DataKeys
+from fedweave.settings.tables import DataKeys
 
 
 def _pick_nodes(found: list[Found], folder: Path, given: DataKeys) -> tuple[Found, str]:

@@ -7,7 +7,7 @@ from fedweave.data.splits import looks_like_split
 from fedweave.data.survey import Survey, distinct_cells, find_tables, is_unique, name_words, with_word
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
-from fedweave.job import Party
+from fedweave.settings.tables import Party
 
 _WORDS = {
     "user": ("user", "userid", "uid", "customer", "reviewer", "member", "reader", "viewer"),

@@ -29,8 +29,8 @@ from fedweave.data.survey import (
 )
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
-from fedweave.job import Party
-from fedweave.job.topics.rows import TASKS
+from fedweave.features.rows.settings import TASKS
+from fedweave.settings.tables import Party
 
 _LABEL_WORDS = ("class", "target", "outcome", "default", "polarity", "sentiment", "species", "diagnosis", "digit")
 """As part of a name, these mark a label only in a table's first or last columns, and with few values."""

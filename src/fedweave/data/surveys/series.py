@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.data import cells
-from fedweave.data.clock import is_dated
-from fedweave.data.series import STEP
 from fedweave.data.survey import Found, Survey, called, find_tables, is_unique, label_candidates, named_ends, with_word
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
-from fedweave.job import Party
-from fedweave.job.topics.forecasting import TASK
+from fedweave.features.forecasting.clock import is_dated
+from fedweave.features.forecasting.data import STEP
+from fedweave.features.forecasting.settings import TASK
+from fedweave.settings.tables import Party
 
 _TIMES = (STEP, "time", "timestamp", "datetime", "date", "day", "hour", "t")
 

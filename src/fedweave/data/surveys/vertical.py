@@ -23,7 +23,7 @@ from fedweave.data.surveys.graphs import named_smiles
 from fedweave.data.surveys.rows import guess_columns, holds_edges
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
-from fedweave.job import Party
+from fedweave.settings.tables import Party
 
 _MOST_TABLES, _MOST_VIEWS = 4, 20
 

@@ -21,7 +21,7 @@ from cryptography.x509.oid import NameOID
 from fedweave.engines.flare import kit as kits
 from fedweave.engines.flare.kit import AUTHORITY, SUBMITTER, Description, Document, Federation, Kit, KitRole
 from fedweave.errors import InputError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 MEMBER_DAYS = 360
 ROOT_DAYS = 3650

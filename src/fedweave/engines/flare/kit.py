@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.types import CertificatePublicKey
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from fedweave.errors import InputError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 SUBMITTER = "submitter"
 AUTHORITY = "authority"

@@ -29,7 +29,7 @@ from fedweave.engines.flare.order import DEPARTURES, PROGRESS, RESULTS, TASK, Or
 from fedweave.engines.flare.workspace import HOME_VARIABLE
 from fedweave.engines.mailbox import Mailbox, Tap
 from fedweave.errors import FedweaveError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 _TOPIC = "fedweave"
 _log = logging.getLogger(__name__)

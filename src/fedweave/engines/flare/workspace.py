@@ -7,7 +7,7 @@ from typing import Any
 from fedweave.engines.flare import kit as kits
 from fedweave.engines.flare.kit import Kit
 from fedweave.engines.flare.order import write_json
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 HOME_VARIABLE = "FEDWEAVE_ROLE_HOME"
 READY = "ready"

@@ -19,7 +19,7 @@ from fedweave.engines.mailbox import packets
 from fedweave.engines.mailbox.packets import Answer, Record, Topic
 from fedweave.engines.mailbox.settings import MailboxSettings
 from fedweave.errors import FedweaveError, PartyGoneError, ProtocolError, RefusalError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 
 Tap = Callable[[str, str, bytes], None]
 """Called with the sender, the receiver and the frame, for each frame that a mailbox sends, receives or relays."""

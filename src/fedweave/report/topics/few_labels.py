@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedweave.job.topics.few_labels import LADDER
+from fedweave.features.few_labels.settings import LADDER
 from fedweave.report.figures import format_gap, format_metric, metric_title
 from fedweave.report.headline import judged, mostly_copies
 from fedweave.report.panels import Panel, Panels, Table, Tone

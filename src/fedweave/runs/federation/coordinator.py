@@ -11,21 +11,21 @@ from typing import Any
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Link
+from fedweave.core import roles
+from fedweave.core.advice import about_course
+from fedweave.core.roles import Coordinated
+from fedweave.core.test_totals import collect_test_totals
 from fedweave.data.layout import Layout
 from fedweave.data.schema import Schema
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, PartyGoneError
-from fedweave.job import COORDINATOR, Job
-from fedweave.protocols.horizontal import roles
-from fedweave.protocols.horizontal.recipe import Recipe
-from fedweave.protocols.horizontal.roles import Coordinated
-from fedweave.protocols.horizontal.testing import collect_test_totals
-from fedweave.protocols.horizontal.training import Oversight, RegroupError
-from fedweave.runs.advice import about_course
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.names import COORDINATOR
 from fedweave.runs.check import setting_problems
+from fedweave.runs.defaults import cpu_threads, settle
 from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing
-from fedweave.runs.families import family_of
 from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
 from fedweave.runs.federation.request import (
@@ -42,14 +42,14 @@ from fedweave.runs.federation.request import (
 )
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.outputs import course, description, write_result
-from fedweave.runs.resumable import why_not_resumed
-from fedweave.runs.resume import settings_identity
-from fedweave.runs.settle import cpu_threads, settle
+from fedweave.runs.resume import settings_identity, why_not_resumed
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, new_folder
 from fedweave.store.lock import locked
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
 from fedweave.store.result import Arm, Result
+from fedweave.training.config import Recipe
+from fedweave.training.coordination import Oversight, RegroupError
 
 _NO_TOTALS = (
     "there are no overall test metrics, since a party left or too few have test rows to hide each other's; "

@@ -11,7 +11,7 @@ import tomlkit
 from fedweave.engines.flare.authority import create_kits
 from fedweave.engines.flare.kit import SUBMITTER
 from fedweave.engines.flare.process import Service
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.runs.federation.services import join, serve
 from fedweave.runs.federation.site import SiteHome, create_site
 

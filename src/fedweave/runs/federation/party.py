@@ -15,15 +15,16 @@ from fedweave.crypto.identity import Trust
 from fedweave.data.party import Known, PartyData
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, Problems, RefusalError
-from fedweave.job import COORDINATOR, Job
-from fedweave.runs.families import family_of
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.names import COORDINATOR
+from fedweave.runs.defaults import cpu_threads, pick_device
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.approvals import await_owner
 from fedweave.runs.federation.record import RunRecord
 from fedweave.runs.federation.request import READY, ROLL_CALL, ROSTER, UNKNOWN_REQUEST, RollCall, import_from, run_lock
 from fedweave.runs.federation.site import SiteHome
 from fedweave.runs.federation.totals import over_caps, totals
-from fedweave.runs.settle import cpu_threads, pick_device
 from fedweave.store.lock import locked
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
 

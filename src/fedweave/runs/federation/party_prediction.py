@@ -2,13 +2,13 @@
 
 from fedweave.comm.disclosure import Kind
 from fedweave.errors import RefusalError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.runs import predict as scoring
+from fedweave.runs.defaults import make_recipe
 from fedweave.runs.disclosures import model_kinds, traffic
 from fedweave.runs.earlier import missing_features
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
-from fedweave.runs.settle import make_recipe
 from fedweave.store.folder import new_folder
 
 

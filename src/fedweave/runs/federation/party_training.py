@@ -9,36 +9,37 @@ from typing import Any
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.peers import among_peers
+from fedweave.core import leaks, roles
+from fedweave.core.advice import about_course
+from fedweave.core.headline import without_copies
+from fedweave.core.outcome import Finished
+from fedweave.core.roles import Trained
+from fedweave.core.test_totals import share_test_totals
 from fedweave.data.party import PartyData
 from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
-from fedweave.job import COORDINATOR, Job
+from fedweave.job.job import Job
+from fedweave.job.registry import family_of
+from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
-from fedweave.protocols.horizontal import roles
-from fedweave.protocols.horizontal.private.budget import earlier_guarantee, require_accountant_for
-from fedweave.protocols.horizontal.roles import Trained
-from fedweave.protocols.horizontal.testing import share_test_totals
-from fedweave.protocols.horizontal.training import Oversight
-from fedweave.runs import baselines, leaks
-from fedweave.runs.advice import about_course
+from fedweave.runs import baselines
 from fedweave.runs.begun import split_as_begun
 from fedweave.runs.check import misspelt_columns
+from fedweave.runs.defaults import settle
 from fedweave.runs.disclosures import planned_kinds, traffic
 from fedweave.runs.earlier import missing_features, with_earlier_split
-from fedweave.runs.families import family_of
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
 from fedweave.runs.federation.totals import caps_on, charged, totals
-from fedweave.runs.finished import Finished
-from fedweave.runs.headline import without_copies
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity
-from fedweave.runs.settle import settle
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Spreading
+from fedweave.training.coordination import Oversight
+from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
 
 
 def _kinds(site: SiteJob) -> dict[Kind, str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from fedweave.engines.mailbox import Mailbox, StoppedError
 from fedweave.errors import DivergenceError, FedweaveError, InputError, PartyGoneError, ProtocolError, RefusalError
-from fedweave.job import COORDINATOR
+from fedweave.names import COORDINATOR
 from fedweave.runs.federation.request import OUTCOME, Outcome, Request
 from fedweave.runs.federation.site import SiteHome, note
 

@@ -11,16 +11,16 @@ import pyarrow.compute as pc
 from fedweave.comm.disclosure import MEANING, Kind
 from fedweave.data.cells import Words
 from fedweave.data.party import PartyData
-from fedweave.data.series import time_column
 from fedweave.data.tables import Table, column_text
 from fedweave.errors import RefusalError
-from fedweave.job import Job
-from fedweave.job.forms import FILE_KEYS, LAYOUT_KEYS
-from fedweave.job.topics.dp import WHOLE_UNITS
-from fedweave.job.topics.few_labels import leaves_unlabelled_open
+from fedweave.features.few_labels.settings import leaves_unlabelled_open
+from fedweave.features.forecasting.data import time_column
+from fedweave.job.job import Job
 from fedweave.names import folded
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
+from fedweave.settings.dp import WHOLE_UNITS
+from fedweave.settings.forms import FILE_KEYS, LAYOUT_KEYS
 
 _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""

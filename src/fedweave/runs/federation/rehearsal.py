@@ -8,10 +8,10 @@ from typing import Any
 
 from fedweave.engines.flare.extra import require_flare
 from fedweave.errors import InputError
-from fedweave.job import load_job
-from fedweave.job.forms import FILE_KEYS
+from fedweave.job.files import load_job
 from fedweave.progress import Progress, quiet
 from fedweave.runs.disclosures import planned_kinds
+from fedweave.settings.forms import FILE_KEYS
 from fedweave.store.result import Result
 
 _NAME = "demo"

@@ -12,10 +12,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from fedweave.data.party import Known
 from fedweave.engines.mailbox import MailboxSettings
 from fedweave.errors import InputError, RefusalError
-from fedweave.job import Job
-from fedweave.job.forms import FILE_KEYS
-from fedweave.job.topics import gathered
+from fedweave.job.job import Job
 from fedweave.job.unread import unread_keys
+from fedweave.settings.forms import FILE_KEYS
+from fedweave.settings.topics import gathered
 
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"

@@ -13,7 +13,7 @@ from fedweave.crypto.identity import Identity
 from fedweave.data.paths import seen_from
 from fedweave.engines.flare.kit import Kit, load_kit
 from fedweave.errors import InputError
-from fedweave.job.site import SITE_FILE, SITE_FORMAT, load_site, site_path
+from fedweave.settings.site import SITE_FILE, SITE_FORMAT, load_site, site_path
 from fedweave.store.folder import write_text
 
 _IDENTITY = "identity.key"

@@ -13,10 +13,10 @@ from typing import Any
 from fedweave.engines.flare.kit import Kit, load_kit
 from fedweave.engines.flare.session import JobState, ServerUnreachableError, Session, open_session
 from fedweave.errors import FedweaveError, InputError
-from fedweave.job import JobSource, load_job
+from fedweave.job.files import JobSource, load_job
 from fedweave.progress import Progress, quiet
 from fedweave.runs.federation.request import CONTROLLER, EXECUTOR, OUTCOME, Outcome, Request, mailbox_settings
-from fedweave.runs.resumable import why_not_resumed
+from fedweave.runs.resume import why_not_resumed
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.result import Result

@@ -11,18 +11,18 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from fedweave.errors import InputError, RefusalError
-from fedweave.job import Job
-from fedweave.job.forms import FILE_KEYS
-from fedweave.job.site import Cap
-from fedweave.job.topics.dp import is_pure
-from fedweave.job.topics.few_labels import leaves_unlabelled_open
-from fedweave.protocols.horizontal.private.budget import spent
-from fedweave.protocols.horizontal.private.coverage import undeclared
+from fedweave.features.few_labels.settings import leaves_unlabelled_open
+from fedweave.job.job import Job
 from fedweave.runs.federation.request import data_names, run_lock
 from fedweave.runs.federation.site import SiteHome
+from fedweave.settings.dp import is_pure
+from fedweave.settings.forms import FILE_KEYS
+from fedweave.settings.site import Cap
 from fedweave.store.account import Account
 from fedweave.store.checksum import is_first_format, verify, with_checksum
 from fedweave.store.folder import write_text
+from fedweave.training.private.budget import spent
+from fedweave.training.private.coverage import undeclared
 
 TOTALS = "privacy.json"
 _LABELLED = "labelled record"

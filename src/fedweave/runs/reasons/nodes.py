@@ -11,21 +11,21 @@ from fedweave.comm.link import Link
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.node_views import present
 from fedweave.data.party import PartyData
+from fedweave.features.clustering.model import Autoencoder
+from fedweave.features.clustering.roles import SMOOTHING
+from fedweave.features.nodes.networks import NetworkMethod
+from fedweave.features.nodes.roles import NodeMethod, as_seen_by
 from fedweave.nn import SparseMatrix
-from fedweave.nn.autoencoder import Autoencoder
 from fedweave.nn.graph import TypedEdges
-from fedweave.protocols.horizontal.clustering import SMOOTHING
-from fedweave.protocols.horizontal.networks import NetworkMethod
-from fedweave.protocols.horizontal.nodes import NodeMethod, as_seen_by
-from fedweave.protocols.horizontal.recipe import Recipe
-from fedweave.protocols.horizontal.subgraph import Subgraph
-from fedweave.protocols.horizontal.workbench import Workbench
 from fedweave.runs.reasons import base
 from fedweave.runs.reasons.base import Inputs, Reasons
 from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason
 from fedweave.store.model import StoredModel
 from fedweave.tasks.classification import Classification
+from fedweave.training.config import Recipe
+from fedweave.training.subgraph import Subgraph
+from fedweave.training.subgraph_trainer import Workbench
 
 
 def _heard(subgraph: Subgraph) -> Any:

@@ -12,20 +12,20 @@ from fedweave.data.cells import ID_JOINER
 from fedweave.data.columns import Columns
 from fedweave.data.derived import derive
 from fedweave.data.node_types import part_name
-from fedweave.data.pair_rows import SUMMARY
-from fedweave.data.pair_views import View
-from fedweave.data.pairs import Pairs, pairs_of
 from fedweave.data.party import PartyData
+from fedweave.features.links.data import SUMMARY
+from fedweave.features.links.pairs import Pairs, pairs_of
+from fedweave.features.links.trainer import PairBench, PairMethod, Scene, recall
+from fedweave.features.links.views import View
 from fedweave.nn import SparseMatrix
 from fedweave.nn.features import Features
-from fedweave.protocols.horizontal.pairs import PairBench, PairMethod, Scene, recall
-from fedweave.protocols.horizontal.recipe import Recipe
 from fedweave.runs.reasons import base
 from fedweave.runs.reasons.base import Column, Inputs, Reasons
 from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason
 from fedweave.store.model import StoredModel
 from fedweave.tasks.classification import Classification
+from fedweave.training.config import Recipe
 
 
 def _matrix(features: Features) -> Any:

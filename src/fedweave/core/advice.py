@@ -1,0 +1,174 @@
+"""Warnings about data that will train, but perhaps not as its owner expects."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from fedweave.data import cells
+from fedweave.data.cells import Words
+from fedweave.data.joining import common
+from fedweave.data.labels import class_key
+from fedweave.data.layout import Layout, Summary, is_identifier
+from fedweave.data.party import PartyData
+from fedweave.data.pooling import Holders
+from fedweave.data.splits import TEST, TRAIN, VAL, looks_like_split
+from fedweave.job.job import Job
+from fedweave.names import some
+from fedweave.store.result import Curve
+from fedweave.tasks.base import Task
+from fedweave.tasks.classification import can_choose
+
+TEACHES_NOTHING = "has no labelled training rows; it gets predictions, but teaches the model nothing"
+NO_VALIDATION = "there are no validation rows, so every round is run and the last one is kept"
+_NO_CHOICE = "they cannot choose a round: every round is run and the last one is kept"
+
+
+def _held_alone(held: Mapping[str, set[str]]) -> dict[str, set[str]]:
+    """Of each party's names, those that no other has. Empty if there is no other party."""
+    holders = Counter(name for names in held.values() for name in names)
+    return {party: {name for name in names if holders[name] == 1} for party, names in held.items() if len(held) > 1}
+
+
+def about_edges(data: PartyData, holders: Holders) -> Iterator[str]:
+    cross = data.edges.cross
+    owners = sum(holders.values(), np.zeros(len(cross.far_ids), int))
+    for odd, cause in (
+        ((owners == 0) & (not data.keys.counterparties), "no party owns"),
+        (owners > 1, "several other parties hold"),
+    ):
+        if len(ends := np.flatnonzero(odd)):
+            count = int(odd[cross.far].sum())
+            yield (
+                f"{cross.locate(cross.far_row[ends[0]])}: {cause} the id {cells.show_id(cross.far_ids, ends[0])}; "
+                f"{count:,} such edge{'s' * (count > 1)} of {data.name} {'are' if count > 1 else 'is'} dropped"
+            )
+
+
+def about_columns(
+    job: Job, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+) -> Iterator[str]:
+    first = next(iter(parties.values()))
+    for column in sorted(first.columns.kinds().keys() - set(layout.numbers)):
+        words = {party: data.columns.categories[column] for party, data in parties.items()}
+        kept = set(layout.categories.get(column, ()))
+        if not kept and any(map(is_identifier, words.values())):
+            yield f"column {column!r} is nearly unique text, so it is taken for an id and ignored"
+            continue
+        held = {party: set(one.names.to_pylist()) for party, one in words.items()}
+        names: set[str] = set().union(*held.values())
+        if not names:
+            yield f"column {column!r} is empty, so it is ignored"
+        elif looks_like_split(names):
+            yield f"column {column!r} is read as a feature; if it marks the training rows, name it as data.split"
+        elif rare := len(names - kept):
+            yield (
+                f"column {column!r}: {rare:,} of its categories are left out, since no party holds them "
+                f"{job.privacy.min_count} times (privacy.min_count) or there are too many"
+            )
+        for party, own in _held_alone(held).items():
+            if only := [name for name in summaries[party].categories[column] if name in own]:
+                yield (
+                    f"column {column!r}: only {party} has {some(only)}; the weights for such a category move with "
+                    "that party's data alone, which the others can see"
+                )
+    listed = {name for data in parties.values() if data.columns.listed for name in data.columns.listed.names.tolist()}
+    if rare := len(listed.difference(layout.listed)):
+        yield (
+            f"{rare:,} of the {len(listed):,} features in the features table are left out, since no party holds "
+            f"them {job.privacy.min_count} times (privacy.min_count)"
+        )
+
+
+def _about_classes(label: str, columns: Mapping[str, Words], classes: list[str]) -> Iterator[str]:
+    """Parties that spell one class in two ways would otherwise train on two classes unawares."""
+    written = {class_key(name): name for name in classes}
+    held = {party: words.names.to_pylist() for party, words in columns.items() if len(words.names)}
+    for party, names in held.items():
+        if respelt := sorted(name for name in names if written.get(class_key(name), name) != name):
+            spellings = some([written[class_key(name)] for name in respelt])
+            yield f"label {label!r}: {some(respelt)} at {party} is taken for {spellings}, and predicted as that"
+    for party, own in _held_alone({party: set(map(class_key, names)) for party, names in held.items()}).items():
+        if only := [name for key, name in written.items() if key in own]:
+            yield f"label {label!r}: only {party} has {some(only)}; see that all parties write their classes alike"
+
+
+def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
+    for name in parties:
+        if not layout.sizes[name].train:
+            yield f"{name} {TEACHES_NOTHING}"
+    for index, classes in enumerate(layout.classes or ()):
+        columns = {name: label for name, data in parties.items() if isinstance(label := data.labels[index], Words)}
+        yield from _about_classes(next(iter(parties.values())).keys.label[index], columns, classes)
+        known = set(map(class_key, classes))
+        for name, label in columns.items():
+            tested = label.names.filter(label.counts(parties[name].rows(TEST)) > 0).to_pylist()
+            if new := [word for word in tested if class_key(word) not in known]:
+                source = parties[name].source
+                yield f"{source}: only test rows have the class {some(new)}, which the model can never predict"
+    if not any(sizes.val for sizes in layout.sizes.values()):
+        yield NO_VALIDATION
+
+
+def _lacking_classes(column: int, parties: list[PartyData], usable: list[np.ndarray]) -> Iterator[str]:
+    held: dict[int, dict[str, str]] = {TRAIN: {}, VAL: {}}
+    for data, rows in zip(parties, usable, strict=True):
+        if isinstance(label := data.labels[column], Words):
+            for split, classes in held.items():
+                names = label.names.filter(label.counts(data.rows(split) & rows) > 0).to_pylist()
+                classes |= {class_key(name): name for name in names}
+    lacking = sorted(name for key, name in held[TRAIN].items() if key not in held[VAL])
+    if not (lacking and held[VAL]):
+        return
+    labels = parties[0].keys.label
+    if len(labels) > 1:
+        instead = "the other labels choose the round, or the last one is kept if none can"
+    elif can_choose(len(held[TRAIN]), len(lacking)):
+        instead = "the round is chosen by the metric on the other classes"
+    else:
+        instead = _NO_CHOICE
+    yield (
+        f"label {labels[column]!r}: the validation rows lack the class {some(lacking)}, so {instead}; "
+        "mark some of its rows as val"
+    )
+
+
+def about_validation(job: Job, parties: Mapping[str, PartyData]) -> Iterator[str]:
+    """Each label holder of a vertical job has a model of its own, which sees the common rows alone."""
+    holders = [data for data in parties.values() if data.labels]
+    if job.setting == "vertical":
+        providers = [data.content.keys for data in parties.values() if not data.labels]
+        for data in holders:
+            shared = cells.positions(data.content.keys, common([data.content.keys, *providers])) >= 0
+            for column in range(len(data.labels)):
+                yield from _lacking_classes(column, [data], [shared])
+    elif job.setting == "horizontal" and holders and job.privacy.labels != "own":
+        every_row = [np.ones(len(data.ids), bool) for data in holders]
+        for column in range(len(holders[0].labels)):
+            yield from _lacking_classes(column, holders, every_row)
+
+
+def about_course(task: Task, curve: Curve | None) -> Iterator[str]:
+    """Across machines nobody sees all validation rows, so what they lack shows only in the course of training."""
+    if not (curve and task.has_classes):
+        return
+    validated = any(loss is not None for loss in curve.validation_loss)
+    if validated and all(metric is None for metric in curve.validation_metric):
+        yield f"the validation rows lack a class, so {_NO_CHOICE}; mark some rows of each class as val"
+
+
+def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:
+    if job.cross_edges == "exact":
+        yield (
+            'privacy.cross_edges = "exact" gives raw data away: a party can solve for the features and training '
+            'labels of every foreign node that it shares an edge with; "scores" does not'
+        )
+    crossing = any(held.any() for holders in matches.values() for held in holders.values())
+    if (
+        crossing
+        and job.setting != "devices"
+        and job.privacy.cross_edges == "drop"
+        and job.model.name != "mlp"
+        and job.privacy.unit in (None, "label")
+    ):
+        yield 'the edges between parties are ignored; privacy.cross_edges = "scores" uses them, and discloses more'

@@ -1,0 +1,119 @@
+"""What the roles do between agreeing on a schema and storing a model. It differs by the form of the data."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import Tensor
+
+from fedweave.comm.link import Link
+from fedweave.data.layout import Layout, Summary, merge, summarise
+from fedweave.data.party import PartyData
+from fedweave.data.positive import unknown_positive
+from fedweave.data.schema import Schema
+from fedweave.errors import RefusalError
+from fedweave.job.job import Job
+from fedweave.store.model import ScoreStage, StoredModel
+from fedweave.store.result import Curve, Spreading
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.coordination import Oversight
+from fedweave.training.stages import coordinate, curve, kept_weights
+
+
+@dataclass(frozen=True)
+class Prediction:
+    scores: np.ndarray
+    """`[num_rows, width]`. NaN for a row that cannot be scored."""
+    tables: Mapping[str, pa.Table] = field(default_factory=dict)
+    """Further CSV files to write beside `predictions.csv`, by name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit:
+    """The fields are those of a `StoredModel`, but `rounds` counts this run's only."""
+
+    weights: Mapping[str, Tensor]
+    rounds: int
+    notes: Mapping[str, Any] = field(default_factory=dict)
+    score_stage: ScoreStage | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartyFit(Fit):
+    prediction: Prediction
+    own: Mapping[str, Tensor] = field(default_factory=dict)
+    own_notes: Mapping[str, Any] = field(default_factory=dict)
+    variants: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The scores of other models worth measuring, by a readable name. All parties give the same names."""
+    curve: Curve | None = None
+    """Where the party, and not the coordinator, follows the course of training."""
+    previous_scores: np.ndarray | None = None
+    """Of the model that the run started from. Left out, they are found by `Method.predict`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoordinatorFit(Fit):
+    curves: Mapping[str, Curve]
+    spreading: Spreading | None = None
+    missed: Mapping[str, int] = field(default_factory=dict)
+    """By party, the rounds that went without it."""
+
+
+class Method(ABC):
+    """Also plays the baselines, in which there is one party. `previous` is the model to go on from."""
+
+    budget: Any = None
+    """The class that holds a role to `privacy.epsilon`, if not the usual `Budget`."""
+
+    def prepare(self, link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> PartyData:
+        """A party's data as it is to be trained on, before the schema is agreed."""
+        return data
+
+    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema] | None:
+        """In place of agreeing on one schema, where each party has its own. The coordinator has no `data`."""
+        return None
+
+    def serve(self, link: Link, job: Job) -> None:  # noqa: B027
+        """Coordinator: from now on, answer what the parties need in `predict` besides the collectives."""
+
+    def summarise(self, job: Job, data: PartyData) -> Summary:
+        """What a party tells the others of its tables."""
+        return summarise(data, job.privacy.min_count)
+
+    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+        keys = job.party(next(iter(summaries)))
+        layout = merge(summaries, keys.label, keys.positive)
+        if problems := list(unknown_positive(job, keys, layout.classes or ())):
+            raise RefusalError(problems)
+        if job.report.alert_budget and layout.classes and len(layout.classes[0]) > 2:
+            raise RefusalError("report.alert_budget: needs two classes, and the label has more; remove the key")
+        return layout
+
+    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
+        start = previous.all_weights if previous else None
+        return Stage("training", 0, recipe.schema.features.width, layout.sizes, recipe.training.rounds, start=start)
+
+    @abstractmethod
+    def party(
+        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit: ...
+
+    def coordinator(
+        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        """By default, one stage of the training loop."""
+        stage = self.first_stage(recipe, layout, previous)
+        state = coordinate(link, recipe, stage, oversight)
+        return CoordinatorFit(
+            weights=kept_weights(recipe, stage, state),
+            rounds=state.kept_round,
+            curves={"federated": curve(state)},
+            missed=state.missed,
+        )
+
+    @abstractmethod
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        """For known rows and new ones."""

@@ -1,0 +1,49 @@
+"""What one machine holds when training has ended."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from fedweave.core.method import PartyFit
+from fedweave.core.roles import Trained
+from fedweave.data.party import PartyData
+from fedweave.job.job import Job
+from fedweave.store.result import Arm, Curve, Traffic
+
+
+@dataclass
+class Finished:
+    """All of a local run, or one site's part."""
+
+    job: Job
+    parties: Mapping[str, PartyData]
+    trained: Mapping[str, Trained]
+    traffic: Mapping[str, Traffic]
+    warnings: list[str]
+    seconds: dict[Arm, float]
+    curves: dict[str, Curve] = field(default_factory=dict)
+    scores: dict[Arm, dict[str, np.ndarray]] = field(default_factory=dict)
+    baselines: dict[Arm, dict[str, PartyFit]] = field(default_factory=dict)
+    """Under "alone" by party, and under "pooled" by that word."""
+
+    def __post_init__(self) -> None:
+        self.scores["federated"] = {name: one.fit.prediction.scores for name, one in self.trained.items()}
+        if self.ending.fit.curve:
+            self.curves["federated"] = self.ending.fit.curve
+        if previous := {
+            name: one.fit.previous_scores for name, one in self.trained.items() if one.fit.previous_scores is not None
+        }:
+            self.scores["previous"] = previous
+
+    def variant(self, title: str) -> "Finished":
+        """With another model of the run in the place of the federated one, and no baseline."""
+        other = replace(self, scores={})
+        other.scores = {"federated": {name: one.fit.variants[title] for name, one in self.trained.items()}}
+        return other
+
+    @property
+    def ending(self) -> Trained:
+        """For what all share: that of the first party with labels."""
+        names = sorted(self.trained, key=lambda name: not self.parties[name].labels)
+        return self.trained[names[0]]

@@ -1,0 +1,133 @@
+"""Classification and regression of rows that do not depend on each other: tables, pictures and texts."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import nn
+
+from fedweave.core import row_models
+from fedweave.core.architectures import OWNERS, ArchitecturesMethod
+from fedweave.core.feature import Family
+from fedweave.core.method import Method
+from fedweave.core.partition import Dealer, Shares, label_strata
+from fedweave.core.row_inputs import RowMethod
+from fedweave.data import cells
+from fedweave.data.independent import picture_column, read_rows
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.party import Known, PartyData
+from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, shape_name
+from fedweave.data.pooling import Holders
+from fedweave.data.row_files import open_rows, with_ids
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TEST
+from fedweave.data.stacking import stack
+from fedweave.data.statistics import agree_schema
+from fedweave.data.tables import Table
+from fedweave.data.text import Texts
+from fedweave.errors import Problems
+from fedweave.features.rows.settings import form_of
+from fedweave.own_code import imported
+from fedweave.settings.tables import Party
+from fedweave.tasks import Task
+
+
+def _with_few_labels(table: pa.Table, data: PartyData, kept: np.ndarray) -> pa.Table:
+    """The split is written out, since the test rows could not be drawn again from the labels that are left."""
+    columns, (label,) = dict(zip(table.column_names, table.columns, strict=True)), data.keys.label
+    columns[data.keys.split or "split"] = pa.array(np.where(data.split == TEST, "test", "train"))
+    if label in columns:
+        columns[label] = pc.if_else(kept, columns[label], None)
+    return pa.table(columns)
+
+
+class Rows(Family):
+    @property
+    def unit(self) -> str:  # type: ignore[override]
+        return "pictures" if form_of(self.job) == "images" else "rows"
+
+    @property
+    def method(self) -> Method:
+        return ArchitecturesMethod() if self.job.model.architectures else RowMethod()
+
+    def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+        keys = self.job.party(name)
+        with problems.gathering():
+            return keys, open_rows(keys, name)
+        return keys, {}
+
+    def read(
+        self,
+        name: str,
+        keys: Party,
+        tables: dict[str, Table],
+        problems: Problems,
+        known: Known | None,
+        *,
+        labelled: bool,
+    ) -> PartyData | None:
+        return read_rows(self.job, name, keys, tables, problems, known, labelled=labelled) if tables else None
+
+    def try_own_model(self) -> None:
+        imported(self.job.model.name)
+
+    def advice(
+        self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    ) -> Iterator[str]:
+        if not self.job.model.built_in:
+            schema = agree_schema(stack(list(parties.values())), layout, lambda _: np.asarray)
+            row_models.try_own_model(self.job, schema, self.task(schema).width)
+        yield from super().advice(parties, summaries, layout)
+        if form_of(self.job) == "table" and not (layout.numbers or layout.categories):
+            yield "no feature column is left, so every row gets the same prediction; name any text as data.text"
+        if len(shapes := layout.facts.get(SHAPES, ())) > 1:
+            agreed = shape_name(agreed_shape(layout.facts))
+            yield f"the parties' pictures differ in shape ({', '.join(shapes[:5])}), so all are converted to {agreed}"
+
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        if not self.job.model.built_in:  # What a user's model must take is known only now.
+            row_models.try_own_model(self.job, schema, task.width)
+        return row_models.row_defaults(self.job, train_rows)
+
+    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
+        return row_models.build_model(self.job, schema, task.width)
+
+    def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
+        whole, contents = super().pool(parties, matches), [data.content for data in parties.values()]
+        if self.job.model.architectures:
+            whole = replace(whole, facts={OWNERS: {name: len(data.ids) for name, data in parties.items()}})
+        if isinstance(contents[0], Pictures):
+            shape = agreed_shape({SHAPES: [name for data in parties.values() for name in data.facts[SHAPES]]})
+            return replace(whole, content=Pictures(np.concatenate([pictures.at(shape) for pictures in contents])))
+        return replace(whole, content=Texts.joined(contents)) if isinstance(contents[0], Texts) else whole
+
+    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+        key, keys = "images" if "images" in tables else "table", data.keys
+        table, _ = with_ids(tables[key], keys)
+        owner, names = dealer.deal(table, label_strata(data))
+        whole, kept, labels = table.arrow, np.ones(len(table), bool), tables.get("labels")
+        if dealer.labels:
+            kept, owner = dealer.labels.apply(data, owner, names, dealer.seed)
+            whole = _with_few_labels(whole, data, kept)
+        if labels:
+            places = cells.positions(cells.as_ids(labels, keys.id, "data.id")[0], data.ids)
+            listed = np.append(np.where(kept, owner, -1), -1)[places]
+
+        def share(party: int) -> dict[str, pa.Table]:
+            rows = whole.take(np.flatnonzero(owner == party))
+            if key == "images":
+                name = picture_column(table, keys)
+                rows = rows.set_column(rows.column_names.index(name), name, embedded(rows[name]))
+            return {key: rows} | ({"labels": labels.arrow.filter(listed == party)} if labels else {})
+
+        # An id column that was found under another name is now called "id".
+        renamed = tables[key].columns.keys() - table.columns.keys()
+        data_keys = (
+            {"ignore": [name for name in keys.ignore if name not in renamed]} if renamed & {*keys.ignore} else {}
+        )
+        return Shares(
+            dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True)), share, data_keys
+        )

@@ -1,0 +1,133 @@
+"""Overall test metrics across machines, from securely summed tallies. A party's own stay with it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.crypto.rings import WIDE
+from fedweave.errors import PartyGoneError
+from fedweave.names import COORDINATOR
+from fedweave.store.result import ACROSS_ROWS, ARMS, Arm, Headline, Metrics
+from fedweave.training.config import Recipe
+from fedweave.training.validation import Validation
+
+_COUNT = "number of test rows"
+_TOTALS = "test totals"
+_DEFINED = "which test metrics are defined"
+
+
+def _summed(recipe: Recipe, arms: Collection[Arm]) -> list[Arm]:
+    """A party's own model is trained without noise, so its metrics would tell of what an epsilon protects."""
+    return [arm for arm in ARMS if arm in arms and (arm != "alone" or recipe.privacy.epsilon is None)]
+
+
+def _short_sum(recipe: Recipe, holders: Collection[str]) -> SecureSum:
+    return SecureSum(_TOTALS, holders, WIDE, masked=recipe.privacy.secure_aggregation, shared=False)
+
+
+def _ranking(recipe: Recipe) -> list[str]:
+    return [name for name in recipe.task.metric_names if name in ACROSS_ROWS]
+
+
+def _share_headline(
+    link: Link, recipe: Recipe, holders: list[str], scores: Sequence[np.ndarray], y: np.ndarray, copies: int
+) -> None:
+    """First whether the party's own rank metrics are defined, and then those that enough parties have."""
+    names = _ranking(recipe)
+    measured = [recipe.task.metrics(one, y) for one in scores]
+    own = np.array([[metrics[name] for name in names] for metrics in measured], float)
+    defined = ~np.isnan(own).any(axis=0)
+    hides = defined & (link.name not in link.hosts)
+    told = copies if len(y) and recipe.privacy.epsilon is None else 0  # The count depends on the training rows.
+    _short_sum(recipe, holders).contribute(link, np.array([told, *defined, *hides], float))
+    terms = link.recv(COORDINATOR, _DEFINED)
+    if not terms:
+        return
+    weights = np.where(defined & terms["shown"], np.where(terms["by all"], len(y), 1), 0)
+    _short_sum(recipe, holders).contribute(link, np.append(weights, np.nan_to_num(own) * weights))
+
+
+def _tell(link: Link, terms: Mapping[str, np.ndarray]) -> None:
+    for party in link.parties:
+        with suppress(PartyGoneError):
+            link.send(party, Kind.SCHEMA, _DEFINED, dict(terms))
+
+
+def _collect_headline(
+    link: Link, recipe: Recipe, holders: list[str], test: dict[Arm, Metrics], counts: np.ndarray
+) -> Headline:
+    """Where a party's test rows have one class, the others weigh alike: a sum of their rows would name it."""
+    names = _ranking(recipe)
+    defined, hiding = counts[1:].reshape(2, len(names))
+    _tell(link, {"shown": hiding >= 2, "by all": defined == len(holders)})
+    weights, *totals = _short_sum(recipe, holders).collect(link).reshape(1 + len(test), len(names))
+    within = {arm: dict(metrics) for arm, metrics in test.items()}
+    for metrics, sums in zip(within.values(), totals, strict=True):
+        for name, total, weight in zip(names, sums, weights, strict=True):
+            metrics[name] = float(total / weight) if weight else None
+    return Headline(within_parties=bool(names), copies=int(counts[0]), test=within)
+
+
+def share_test_totals(
+    link: Link,
+    recipe: Recipe,
+    scores: Mapping[Arm, np.ndarray],
+    y: np.ndarray,
+    plain: Mapping[str, np.ndarray],
+    copies: int,
+) -> None:
+    """`plain` has the scores of further baselines, under the same titles at every party. `copies` counts the
+    test rows that are copies of the party's own training rows."""
+    link.send(
+        COORDINATOR,
+        Kind.SCHEMA,
+        _COUNT,
+        {"rows": len(y), "plain": list(plain)},
+        onward=[(Kind.SCHEMA, peer) for peer in link.peers],
+    )
+    if holders := link.recv(COORDINATOR, _COUNT)["holders"]:
+        totals = Validation(recipe, holders, _TOTALS)
+        summed = [scores[arm] for arm in _summed(recipe, scores)]
+        for one in [*summed, *plain.values()]:
+            totals.sum.contribute(link, totals.vector(one, y))
+        _share_headline(link, recipe, holders, summed, y, copies)
+
+
+def collect_test_totals(
+    link: Link, recipe: Recipe, arms: Sequence[Arm]
+) -> tuple[dict[Arm, Metrics], dict[str, Metrics], Headline]:
+    """Coordinator: of the arms, of the further baselines, and of the arms within each party.
+
+    Every metric is None if a party has left, or too few have test rows to hide each other's.
+    """
+    counts, plain = {}, []
+    for party in link.parties:
+        try:
+            told = link.recv(party, _COUNT)
+            counts[party], plain = told["rows"], told.get("plain", [])
+        except PartyGoneError:
+            continue
+    holders = [party for party, rows in counts.items() if rows]
+    if len(counts) < len(link.parties) or len(set(holders) - set(link.hosts)) < 2:
+        holders = []
+    for party in counts:
+        link.send(party, Kind.SCHEMA, _COUNT, {"holders": holders})
+    totals, ordered = Validation(recipe, holders, _TOTALS), _summed(recipe, arms)
+    asked = False
+    try:
+        if holders:
+            test = {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
+            variants = {title: totals.metrics(totals.sum.collect(link)) for title in plain}
+            summed = _short_sum(recipe, holders).collect(link).round()
+            asked = True
+            headline = _collect_headline(link, recipe, holders, test, summed)
+            return test, variants, headline.model_copy(update={"variants": variants})
+    except PartyGoneError:
+        if not asked:
+            _tell(link, {})  # The other parties wait for this.
+    test = {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}
+    return test, {}, Headline(within_parties=False, test=test)

@@ -1,0 +1,84 @@
+"""One party's columns and edges, encoded for its bottom network."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedweave.data.columns import Columns
+from fedweave.data.layout import merge, summarise
+from fedweave.data.party import PartyData
+from fedweave.data.schema import FeatureSchema, Schema
+from fedweave.data.splits import TRAIN
+from fedweave.data.statistics import agree_schema
+from fedweave.features.split_network.model import Bottom, FixedBottom
+from fedweave.job.job import Job
+from fedweave.nn import Graph, SparseMatrix
+from fedweave.nn.features import Features
+
+
+def _fitted(job: Job, data: PartyData) -> Schema:
+    labels = data.keys.label if data.labels else []
+    layout = merge({data.name: summarise(data, job.privacy.min_count)}, labels, data.keys.positive)
+    return agree_schema(data, layout, lambda _: np.asarray)
+
+
+def own_schema(job: Job, data: PartyData) -> Schema:
+    """The features from all of a party's rows, and any labels from its training rows. Nothing of it leaves."""
+    schema = _fitted(job, replace(data, labels=[], split=np.full(len(data.ids), TRAIN, np.int8)))
+    if not data.labels:
+        return schema
+    return schema.model_copy(update={"labels": _fitted(job, replace(data, columns=Columns(len(data.ids)))).labels})
+
+
+def feature_count(features: FeatureSchema) -> int:
+    """Zero where there is none, for which the schema would make up a constant one."""
+    return features.width if features.kinds or features.listed else 0
+
+
+def uses_edges(job: Job, data: PartyData) -> bool:
+    return job.model.name == "vfgnn" and data.edges.count > 0
+
+
+@dataclass(frozen=True)
+class Block:
+    matrix: Any
+    """The features of all the party's rows, as a numpy array or a CSR matrix."""
+    words: bool
+    """Whether they are mostly sparse."""
+    graph: Graph | None
+    device: torch.device
+
+    @classmethod
+    def of(cls, job: Job, data: PartyData, features: FeatureSchema, device: torch.device, *, edges: bool) -> "Block":
+        dtype = job.training.dtype
+        graph = Graph(SparseMatrix.from_scipy(data.edges.adjacency, getattr(torch, dtype), device)) if edges else None
+        return cls(features.encode(data.columns, dtype), features.mostly_sparse, graph, device)
+
+    def features(self, rows: np.ndarray | slice = slice(None)) -> Features:
+        matrix = self.matrix[rows]
+        if isinstance(matrix, np.ndarray):
+            return torch.from_numpy(matrix).to(self.device)
+        return SparseMatrix.from_scipy(matrix, getattr(torch, matrix.dtype.name), self.device)
+
+    def network(self, job: Job) -> Bottom | FixedBottom:
+        """Draws on torch's random state. What the job leaves open follows from this block alone."""
+        model, width, hops = job.model, self.matrix.shape[1], job.model.layers if self.graph else 0
+        assert model.embedding
+        network: Bottom | FixedBottom
+        if job.privacy.release_once:
+            network = FixedBottom(width, model.embedding, hops=hops)
+        else:
+            dropout = (0.5 if self.words else 0.0) if model.dropout is None else model.dropout
+            network = Bottom(
+                width,
+                model.hidden,
+                model.embedding,
+                hops=hops,
+                aggregator=model.aggregator,
+                root_weight=not self.words if model.root_weight is None else model.root_weight,
+                dropout=dropout,
+                input_dropout=dropout * self.words if model.input_dropout is None else model.input_dropout,
+            )
+        return network.to(self.device, getattr(torch, job.training.dtype))

@@ -1,0 +1,102 @@
+"""A party's role under a vertical `linear` or `boosted-trees`."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+from fedweave.core.method import Prediction
+from fedweave.core.vertical.contributions import be_valued, value_parties
+from fedweave.core.vertical.members import Member, VerticalMethod, prefixed, under
+from fedweave.core.vertical.randomised_labels import told_labels
+from fedweave.core.vertical.session import Holding, Labels, Session
+from fedweave.errors import InputError
+from fedweave.features.boosting.vertical import Trees
+from fedweave.features.vertical_linear.roles import Linear
+from fedweave.tasks.credit import band_counts, score_bands, stability_terms
+
+
+def prefix_for(holder: str) -> str:
+    return f"part for {holder}/"
+
+
+class _Party(Member):
+    def _labels(self, rows: np.ndarray) -> Labels:
+        y, train, val = self.labels(rows)
+        gaps = ["when to stop, and each party's contribution, which follow from the true labels"]
+        self.promise_label_privacy(gaps + ["one number, the scale of the points"] * self.job.model.scorecard)
+        told, classes = told_labels(self.recipe, y, train), self.recipe.schema.labels.classes
+        if self.job.model.scorecard and told is not y and classes and classes[0] != sorted(classes[0]):
+            told = 1 - told  # The bad class is 1 again. The sign of the points tells which that is anyway.
+        return Labels(y, told, train, val)
+
+    def _train(self, session: Session, model: Linear | Trees, rows: np.ndarray) -> Labels | None:
+        labels = self._labels(rows) if session.leads else None
+        course = model.train(labels)
+        if labels and course:
+            self.fit |= {"rounds": course.best_round, "curve": course}
+        if self.job.report.contributions:
+            outputs = model.without_some(labels)
+            if labels and outputs:
+                value_parties(self.link, self.recipe, session.owners, outputs, labels.y[labels.val])
+            else:
+                be_valued(self.link, self.recipe, session.holder)
+        arrays = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in model.arrays().items()}
+        self.weights |= prefixed(arrays, prefix_for(session.holder))
+        return labels
+
+    def _load(self, model: Linear | Trees, holder: str) -> None:
+        assert self.model
+        try:
+            model.load({name: one.numpy() for name, one in under(self.model.own, prefix_for(holder)).items()})
+        except KeyError:
+            raise InputError(f"the model of {self.link.name} is incomplete; copy the whole folder again") from None
+
+    def _stability(self, scores: np.ndarray, labels: Labels | None) -> list[dict[str, Any]]:
+        """Training notes the tenths of its scores, and prediction says how the new ones fall among them."""
+        if labels:
+            edges = score_bands(scores[labels.train])
+            self.notes["bands"] = {"edges": edges.tolist(), "rows": band_counts(edges, scores[labels.train]).tolist()}
+            return []
+        edges, before = (np.array(self.notes["bands"][name]) for name in ("edges", "rows"))
+        now = band_counts(edges, scores)
+        columns = np.append(0, edges), before / before.sum(), now / now.sum(), stability_terms(before, now)
+        return [
+            dict(zip(("from_score", "share_in_training", "share_now", "psi"), row, strict=True))
+            for row in zip(*columns, strict=True)
+        ]
+
+    def play(self) -> None:
+        tables, task = defaultdict[str, list[dict[str, Any]]](list), self.recipe.task
+        for holder, rows in self.overlaps():
+            holdings = [Holding.of(*table) for table in self.tables(rows)]
+            session = Session(self.link, self.recipe, self.plan.members(holder), len(rows), holdings)
+            model, labels = Linear(session) if self.job.model.name == "linear" else Trees(session), None
+            if self.model:
+                self._load(model, holder)
+            else:
+                labels = self._train(session, model, rows)
+                for name, lines in model.explanation().items():
+                    tables[name] += [line | {"label_holder": holder} for line in lines]
+            if (outputs := model.outputs()) is not None:
+                self.fit["prediction"] = Prediction(scores := self.scores(rows, outputs))
+                if "auc" in task.metric_names and task.label_count == 1:
+                    tables["stability"] = self._stability(scores[rows, 1], labels)
+            session.report("scoring", end=True)
+        if tables["scorecard"]:
+            self.recipe.findings["scorecard"] = tables["scorecard"]
+        files = {f"{name}.csv": _table(lines) for name, lines in tables.items() if lines}
+        self.fit["prediction"] = replace(self.fit["prediction"], tables=files)
+
+
+def _table(lines: list[dict[str, Any]]) -> pa.Table:
+    return pa.table(
+        {name: [line.get(name) for line in lines] for name in dict.fromkeys(key for line in lines for key in line)}
+    )
+
+
+class Encrypted(VerticalMethod):
+    member = _Party

@@ -1,0 +1,218 @@
+"""What the roles of every vertical job do: make offers, align, then train or run one model for each label holder."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.core.vertical.blocks import feature_count, own_schema, uses_edges
+from fedweave.core.vertical.contributions import require_validation
+from fedweave.core.vertical.session import follow_steps
+from fedweave.data import cells
+from fedweave.data.joining import common
+from fedweave.data.layout import Layout, Sizes, Summary
+from fedweave.data.party import PartyData
+from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.errors import InputError
+from fedweave.features.split_network.server import Server
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.progress import Progress, quiet
+from fedweave.protocols import vertical_plan as terms
+from fedweave.protocols.alignment import align, match
+from fedweave.protocols.vertical_plan import Offer, Plan
+from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe
+from fedweave.training.coordination import Oversight
+
+_TOKEN, _OPENING = "the name of this run", "the coordinator's part"
+_NO_SCHEMA = Schema(features=FeatureSchema(numbers={}, categories={}, sparse={}, listed={}), labels=LabelSchema())
+
+
+def offer_of(job: Job, data: PartyData, schema: Schema) -> Offer:
+    features = max(feature_count(schema.features), len(data.content.blocks))
+    edges, words = uses_edges(job, data), schema.features.mostly_sparse
+    return Offer(rows=len(data.ids), features=features, edges=edges, labels=bool(data.labels), words=words)
+
+
+def layout_of(plan: Plan) -> Layout:
+    """No column, class or count of labels is in it."""
+    sizes = {name: Sizes(nodes=one.rows, train=int(one.labels), val=0) for name, one in plan.offers.items()}
+    facts = {"offers": {name: offer.model_dump() for name, offer in plan.offers.items()}}
+    return Layout(
+        sizes=sizes, numbers=[], categories={}, listed=[], label_count=0, classes=None, positive=None, facts=facts
+    )
+
+
+def plan_of(layout: Layout) -> Plan:
+    return Plan({name: Offer.model_validate(layout.facts["offers"][name]) for name in layout.sizes})
+
+
+def under(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
+
+
+def prefixed(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    return {prefix + name: tensor for name, tensor in weights.items()}
+
+
+def _groups(plan: Plan) -> Iterator[tuple[str, list[str], bool]]:
+    """Each holder, its members, and whether those have to be aligned. Holders with the same members share that."""
+    seen = set()
+    for holder in plan.holders:
+        members = plan.members(holder)
+        yield holder, members, frozenset(members) not in seen
+        seen.add(frozenset(members))
+
+
+def _serve(link: Link, job: Job, plan: Plan, progress: Progress) -> None:
+    """Each holder says what it needs, since in prediction only its stored model knows."""
+    for holder, members, _ in _groups(plan):
+        progress("aligning ids", 0, 1)
+        opening = link.recv(holder, _OPENING)
+        if opening["matcher"] or opening["server"]:
+            terms.refuse_hosted_server(link)
+        if opening["matcher"]:
+            match(link, members)
+        if opening["server"]:
+            Server(link, job, plan, holder, progress).serve()
+        else:
+            follow_steps(link, job, holder, progress)
+
+
+class Member(ABC):
+    """One party's way through the holders' models. Without `model` it trains them."""
+
+    needs_server = False
+    """Whether the coordinator runs middle layers. Otherwise it follows the holder's `Session.report`."""
+
+    def __init__(self, link: Link, recipe: Recipe, plan: Plan, data: PartyData, model: StoredModel | None) -> None:
+        self.link, self.recipe, self.job, self.plan, self.data, self.model = link, recipe, recipe.job, plan, data, model
+        self.weights: dict[str, Tensor] = {}
+        self.fit: dict[str, Any] = {"rounds": 0, "prediction": Prediction(np.zeros((len(data.ids), 0)))}
+        self.notes: dict[str, Any] = dict(model.own_notes) if model else {"offer": plan.offers[link.name].model_dump()}
+        self.guarantees: list[dict[str, Any]] = []
+        recipe.findings["dp"] = self.guarantees
+
+    @abstractmethod
+    def play(self) -> None:
+        """Go through `overlaps`, and fill `weights`, `fit` and `notes`."""
+
+    def _aligned(self, members: list[str], *, matcher: bool) -> np.ndarray:
+        link, keys = self.link, self.data.content.keys
+        rows = align(link, keys, members, matcher=matcher, cores=self.job.training.threads)
+        if blocks := self.data.content.blocks:
+            rows = rows[cells.positions(keys.take(rows), common([one.content.keys for one in blocks])) >= 0]
+        if not len(rows):
+            raise terms.no_overlap(members, f", and those of {link.name} look like {cells.show_id(self.data.ids, 0)}")
+        return rows
+
+    def overlaps(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Each holder in whose model this party has a part, and its own rows of their common ids."""
+        found, matcher = {}, self.job.privacy.alignment == "matcher"
+        for holder, members, is_new in _groups(self.plan):
+            if self.link.name not in members:
+                continue
+            if self.link.name == holder:
+                opening = {"matcher": matcher and is_new and len(members) > 1, "server": self.needs_server}
+                self.link.send(COORDINATOR, Kind.SEALED, _OPENING, opening)
+            if is_new:
+                found[frozenset(members)] = self._aligned(members, matcher=matcher)
+            self.recipe.findings.setdefault("overlap", {})[holder] = len(rows := found[frozenset(members)])
+            yield holder, rows
+
+    def tables(self, rows: np.ndarray) -> list[tuple[PartyData, FeatureSchema, np.ndarray]]:
+        """Its own or, in a pooled baseline, every party's, each with its rows for these of the party's own."""
+        if not (blocks := self.data.content.blocks):
+            return [(self.data, self.recipe.schema.features, rows)] * (self.link.name in self.plan.providers)
+        keys = self.data.content.keys.take(rows)
+        return [(one, own_schema(self.job, one).features, cells.positions(keys, one.content.keys)) for one in blocks]
+
+    def labels(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of these rows, without the test labels; and the places of those that train and that validate."""
+        data = self.data
+        train, val = (np.flatnonzero(data.rows(split)[rows]) for split in (TRAIN, VAL))
+        if not len(train):
+            raise InputError(f"{data.source}: none of the {len(rows):,} common ids has a training label; add some")
+        require_validation(self.recipe, val)
+        y = np.where(
+            (data.rows(TRAIN) | data.rows(VAL))[:, None], self.recipe.schema.labels.encode(data.labels), np.nan
+        )
+        return y[rows], train, val
+
+    def promise_label_privacy(self, gaps: Sequence[str]) -> None:
+        if self.job.privacy.unit == "label":
+            entry = {"unit": "label", "observer": "everyone", "epsilon": self.job.privacy.epsilon, "delta": 0.0}
+            self.guarantees.append(entry | {"not_covered": [*gaps, "which rows have a label, and which classes occur"]})
+
+    def scores(self, rows: np.ndarray, outputs: Tensor) -> np.ndarray:
+        """For all the party's rows, from the outputs for these."""
+        scores = np.full((len(self.data.ids), self.recipe.task.width), np.nan)
+        scores[rows] = self.recipe.task.scores(outputs)
+        return scores
+
+
+class VerticalMethod(Method):
+    """No weight is shared. In their place stands a random name, by which a run's models know each other."""
+
+    member: type[Member]
+
+    def _refuse_hosts(self, link: Link, job: Job) -> None:
+        if self.member.needs_server or job.privacy.alignment == "matcher" or job.privacy.key_holder == "coordinator":
+            terms.refuse_hosted_server(link)
+
+    def summarise(self, job: Job, data: PartyData) -> Summary:
+        offer = offer_of(job, data, own_schema(job, data))
+        sizes = Sizes(nodes=offer.rows, train=0, val=0)
+        return Summary(sizes=sizes, columns={}, categories={}, listed=None, classes=None, facts=offer.model_dump())
+
+    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+        plan = Plan({name: Offer.model_validate(summary.facts) for name, summary in summaries.items()})
+        plan.joint_widths(job)
+        return layout_of(plan)
+
+    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema]:
+        self._refuse_hosts(link, job)
+        schema = own_schema(job, data) if data else _NO_SCHEMA
+        plan = terms.offer_party(link, offer_of(job, data, schema)) if data else terms.offer_coordinator(link)
+        plan.joint_widths(job)
+        # Defaults follow from what all know: shares that decayed at different rates would no longer add up.
+        facts = {"words": plan.on_words, "sparse": any(offer.words for offer in plan.offers.values())}
+        return layout_of(plan), schema.model_copy(update={"facts": facts})
+
+    def party(
+        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        # A party draws it, since among peers each has a coordinator of its own.
+        if link.name == link.parties[0]:
+            token = np.frombuffer(os.urandom(16), np.uint8)
+            for role in (*link.peers, COORDINATOR):
+                link.send(role, Kind.SEALED, _TOKEN, {"token": token})
+        else:
+            token = link.recv(link.parties[0], _TOKEN)["token"]
+        (member := self.member(link, recipe, plan_of(layout), data, None)).play()
+        return PartyFit(weights={"run": torch.tensor(token)}, own=member.weights, own_notes=member.notes, **member.fit)
+
+    def coordinator(
+        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        token = link.recv(link.parties[0], _TOKEN)["token"]
+        _serve(link, recipe.job, plan_of(layout), oversight.progress)
+        return CoordinatorFit(weights={"run": torch.tensor(token)}, rounds=0, curves={})
+
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        self._refuse_hosts(link, recipe.job)
+        plan = terms.offer_party(link, Offer.model_validate(model.own_notes["offer"] | {"rows": len(data.ids)}))
+        (member := self.member(link, recipe, plan, data, model)).play()
+        return member.fit["prediction"]
+
+    def serve(self, link: Link, job: Job) -> None:
+        link.serve(terms.OFFERS, lambda: _serve(link, job, terms.offer_coordinator(link), quiet))

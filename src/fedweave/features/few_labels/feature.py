@@ -1,0 +1,129 @@
+"""Classification of tables, pictures and texts from few labels."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from torch import nn
+
+from fedweave.core import advice, row_models
+from fedweave.core.evaluation import Measured
+from fedweave.core.outcome import Finished
+from fedweave.core.row_feature import Rows
+from fedweave.core.row_inputs import column_width
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.party import PartyData
+from fedweave.data.pictures import agreed_shape
+from fedweave.data.schema import Schema
+from fedweave.data.splits import VAL
+from fedweave.features.few_labels.model import Classifier, FedSSL
+from fedweave.features.few_labels.roles import FewLabelMethod
+from fedweave.features.few_labels.samples import samples_panel
+from fedweave.features.few_labels.settings import AVERAGING, LADDER, leaves_unlabelled_open
+from fedweave.features.rows.settings import form_of
+from fedweave.nn.plain import CNN, MLP
+from fedweave.report.panels import Panel
+from fedweave.tasks import Task
+
+_CLUSTERS = 30
+_EXPECTED = (advice.TEACHES_NOTHING, advice.NO_VALIDATION)
+
+
+class FewLabels(Rows):
+    @property
+    def method(self) -> FewLabelMethod:
+        return FewLabelMethod()
+
+    def advice(
+        self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    ) -> Iterator[str]:
+        yield from (text for text in super().advice(parties, summaries, layout) if not text.endswith(_EXPECTED))
+        if not any(one.unlabelled for one in layout.sizes.values()):
+            yield "no party has unlabelled rows, from which fedssl learns most; leave their label cells empty"
+        if unused := sum(int(data.rows(VAL).sum()) for data in parties.values()):
+            yield f"fedssl keeps its last round, so {unused:,} validation rows go unused; mark them as train"
+        if leaves_unlabelled_open(self.job):
+            yield "the epsilon covers labelled rows alone; privacy.protect_unlabelled = true covers the others too"
+            if self.job.model.balance or (self.job.model.balance is None and form_of(self.job) == "images"):
+                yield "under an epsilon the classes are taken to be equally common; if not, set model.balance = 0"
+
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        form, privacy = form_of(self.job), self.job.privacy
+        keys = {
+            "model.dropout": 0.0,
+            "model.input_dropout": 0.0,
+            "model.augment": True,
+            "model.pseudo_labels": 1.0,
+            "model.confidence": 0.95 if form == "text" else 0.9,
+            "model.balance": 0.0 if privacy.protect_unlabelled or (privacy.epsilon and form != "images") else 1.0,
+            "model.blend": 0.1,
+            "training.labelled_share": 0.5,
+            "training.batch_size": 32,
+            "training.local_steps": 10,
+            "training.learning_rate": 0.001
+            if self.job.training.optimizer == "adam"
+            else 1.0
+            if form == "text"
+            else 0.1,
+        }
+        # Each of the two groups has only a part of the mean.
+        if (
+            self.job.training.strategy_name in AVERAGING
+            and self.job.model.pseudo_labels != 0
+            and len(self.job.parties) > 1
+        ):
+            keys["training.server_learning_rate"] = 2.0
+        if form == "images":
+            keys |= {"model.channels": 16, "model.mirror": True, "training.local_steps": 16}
+            # Grey pictures are mostly of writing, which has no mirror image, and is guessed right early on.
+            if agreed_shape(schema.facts)[2] == 1:
+                keys |= {"model.mirror": False, "model.confidence": 0.5, "training.labelled_share": 0.3}
+        elif form == "text":
+            keys |= {"model.buckets": 2**13, "model.ngrams": 1}
+        return keys
+
+    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
+        form, model, shape = form_of(self.job), self.job.model, [width]
+        if form == "images":
+            *size, channels = agreed_shape(schema.facts)
+            shape = [channels, *size]
+        elif form == "text":
+            shape = [(model.buckets or 0) + column_width(schema.features)]
+        plain = self.job.changed({"model.name": "cnn" if form == "images" else "mlp", "privacy.unit": None})
+        network = row_models.build_model(plain, schema, task.width)
+        assert isinstance(network, CNN | MLP)
+        clusters = max(_CLUSTERS, 2 * task.width) * (form == "images") if self.job.privacy.unit else None
+        return FedSSL(Classifier(network, clusters), shape, generates=bool(model.blend))
+
+    def lesser_jobs(self) -> Mapping[str, Mapping[str, Any]]:
+        model = self.job.model
+        labelled: dict[str, Any] = {
+            "model.pseudo_labels": 0.0,
+            "model.blend": 0.0,
+            "privacy.epsilon": None,
+            "privacy.unit": None,
+        }
+        steps: list[tuple[dict[str, Any], bool]] = [
+            (labelled | {"model.augment": False}, True),
+            (labelled, model.augment is not False and model.pseudo_labels != 0),
+            ({"model.blend": 0.0}, model.blend != 0 and model.pseudo_labels != 0),
+        ]
+        return {title: keys for title, (keys, differs) in zip(LADDER, steps, strict=True) if differs}
+
+    def measure(self, run: Finished) -> Measured:
+        """Adds how each baseline of the ladder compares with the next, on the same resamples of the test rows."""
+        measured, titles = super().measure(run), list(run.ending.fit.variants)
+        if not titles or "pooled" not in run.scores:
+            return measured
+        rungs, gains = [self.test_rows(one)[1] for one in (*map(run.variant, titles), run)], []
+        for lower, upper in pairwise(rungs):
+            pair = replace(
+                upper, scores={"federated": upper.scores["federated"], "previous": lower.scores["federated"]}
+            )
+            comparison = pair.compare(run.ending.recipe.task, self.job.seed)
+            gains.append(comparison and comparison.against_previous and comparison.against_previous.model_dump())
+        return replace(measured, details=measured.details | {"few_labels": {"gains": gains}})
+
+    def exhibits(self, run: Finished) -> Iterator[Panel]:
+        return samples_panel(run, self.method)

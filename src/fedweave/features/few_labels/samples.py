@@ -1,0 +1,78 @@
+"""What FedSSL's generator makes, for the report of a local run."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedweave.core.outcome import Finished
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TRAIN
+from fedweave.features.few_labels.model import NOISE, FedSSL
+from fedweave.features.rows.settings import form_of
+from fedweave.report.panels import Panel, Picture, Table, Tone
+from fedweave.training.batches import Batches
+
+_TITLE = "What the generator makes"
+_CLASSES, _EACH, _COLUMNS = 10, 6, 6
+_KEPT = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
+
+
+def _grid(lines: Sequence[Tensor]) -> np.ndarray:
+    """Each picture three times as large, with a white line around it."""
+    cells = torch.nn.functional.pad(torch.stack(list(lines)), (1, 1, 1, 1), value=1.0)
+    pixels = cells.permute(0, 3, 1, 4, 2).flatten(2, 3).flatten(0, 1).expand(-1, -1, 3)
+    return pixels.mul(255).round().byte().cpu().numpy().repeat(3, axis=0).repeat(3, axis=1)
+
+
+def _table(schema: Schema, rows: dict[str, Tensor]) -> Table:
+    """The first few columns of numbers, in their own units."""
+    columns = list(schema.features.numbers.items())[:_COLUMNS]
+    cells = [
+        [
+            title,
+            *(
+                f"{value * one.deviation + one.mean:.4g}"
+                for value, (_, one) in zip(row.tolist(), columns, strict=False)
+            ),
+        ]
+        for title, row in rows.items()
+    ]
+    return Table(["Row", *(name for name, _ in columns)], cells)
+
+
+@torch.no_grad()
+def samples_panel(run: Finished, method: Batches) -> Iterator[Panel]:
+    recipe, stored, form = run.ending.recipe, run.ending.model, form_of(run.job)
+    with torch.random.fork_rng(devices=[]):
+        model = recipe.network(stored.schema.features.width, 0, stored.weights)
+    assert isinstance(model, FedSSL) and stored.schema.labels.classes
+    if not (generator := model.generator):
+        return
+    if form == "text" or (form == "table" and not stored.schema.features.numbers):
+        yield Panel(_TITLE, ["It makes vectors of hashed words or categories, which cannot be shown as text."])
+        return
+    names = stored.schema.labels.classes[0][:_CLASSES]
+    data = next(data for data in run.parties.values() if data.rows(TRAIN).any())
+    (real,) = method.examples(recipe, data).inputs(np.resize(np.flatnonzero(data.rows(TRAIN)), len(names)))
+    noise = torch.randn(_EACH, len(names), NOISE, generator=torch.Generator().manual_seed(0)).to(real)
+    classes = torch.arange(len(names), device=real.device)
+    made = [generator.generate(one, classes) for one in noise]
+    blends = [generator.blend(real, noise[0], classes, real.new_full([len(names)], kept)) for kept in _KEPT]
+    private: list[tuple[Tone, str]] = [
+        ("caution", f"The blends start from labelled rows of {data.name}, so this page is as private as those.")
+    ]
+    if form == "images":
+        pictures = [
+            Picture(f"Generated, with a column for each class: {', '.join(names)}", _grid(made)),
+            Picture(
+                "Real pictures at the top, then each reconstructed and blended into its column's class",
+                _grid([real, *blends]),
+            ),
+        ]
+        yield Panel(_TITLE, callouts=private, pictures=pictures)
+        return
+    rows = {f"Generated: {name}": row for name, row in zip(names, made[0], strict=True)} | {"A real row": real[0]}
+    rows |= {f"{kept:.0%} of it, blended with {names[0]}": one[0] for kept, one in zip(_KEPT, blends, strict=True)}
+    yield Panel(_TITLE, callouts=private, tables=[_table(stored.schema, rows)])

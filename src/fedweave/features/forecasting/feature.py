@@ -1,0 +1,186 @@
+"""Forecasting. A party's rows are its sensors, and its scores are all its forecasts, flattened."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from torch import nn
+
+from fedweave.core.evaluation import Measured, TestRows
+from fedweave.core.feature import Family, OnItsOwn
+from fedweave.core.method import Method
+from fedweave.core.outcome import Finished
+from fedweave.core.partition import Dealer, Shares
+from fedweave.data import cells
+from fedweave.data.edges import read_ends
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.party import Known, PartyData
+from fedweave.data.pooling import Holders, match_in_clear, pooled_adjacency
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TEST, TRAIN, VAL
+from fedweave.data.tables import Table, open_table
+from fedweave.errors import InputError, Problems
+from fedweave.features.forecasting import evaluation
+from fedweave.features.forecasting.data import AS_GAP, SPAN, Span, read_series, sensors_of, side_by_side, time_column
+from fedweave.features.forecasting.ledger import computed_traffic
+from fedweave.features.forecasting.model import Forecaster
+from fedweave.features.forecasting.neighbours import links_in
+from fedweave.features.forecasting.roles import APART, ForecastMethod, wild_readings
+from fedweave.features.forecasting.task import Forecasting as ForecastingTask
+from fedweave.features.forecasting.windows import INPUTS, extra_count
+from fedweave.settings.tables import Party
+from fedweave.store.model import StoredModel
+from fedweave.store.result import Arm, Counts, Traffic
+from fedweave.tasks import Task
+
+NO_GRAPH = "FedAvg with no graph"
+
+
+def _some(ids: pa.Array, chosen: np.ndarray) -> str:
+    first, more = cells.show_id(ids, int(chosen.argmax())), int(chosen.sum()) - 1
+    return f"the sensor {first}" + (f" and {more:,} more" if more else "")
+
+
+class Forecasting(Family):
+    unit = "sensors"
+
+    @property
+    def method(self) -> Method:
+        return ForecastMethod()
+
+    def read(
+        self,
+        name: str,
+        keys: Party,
+        tables: dict[str, Table],
+        problems: Problems,
+        known: Known | None,
+        *,
+        labelled: bool,
+    ) -> PartyData | None:
+        with problems.gathering():
+            return read_series(self.job, name, keys, tables, problems, known) if "series" in tables else None
+        return None
+
+    def advice(
+        self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    ) -> Iterator[str]:
+        job = self.job
+        for data in parties.values():
+            if (silent := data.content.count(TRAIN) == 0).any():
+                yield f"{data.source}: the training steps have no reading from {_some(data.ids, silent)}"
+            if missing := int(np.isnan(data.content.readings).all(axis=1).sum()):
+                yield f"{data.source}: {missing:,} steps have no reading at all, and are taken for gaps"
+        if not any(sizes.val for sizes in layout.sizes.values()):
+            yield "there are no validation readings, so every round is run and the last one is kept"
+        if not job.model.graph:
+            return
+        if job.topology == "peers":
+            yield from self._without_neighbours(parties)
+        receivers = "its neighbours" if job.topology == "peers" else "the coordinator and its neighbours"
+        yield (
+            f"a sensor's states reach {receivers}, who can solve them for its readings; "
+            + ("a coordinator with " if job.topology == "peers" else "")
+            + "model.graph = false sends only sums"
+        )
+
+    def advice_at_prediction(self, data: PartyData, model: StoredModel) -> Iterator[str]:
+        effect = AS_GAP if model.schema.bounded else ", and this model takes it as it is; correct it"
+        return data.content.name_wild(wild_readings(data, model), data.ids, effect)
+
+    def _without_neighbours(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
+        if self.job.simulates_devices:
+            (data,) = parties.values()
+            if (lonely := links_in(data.edges.adjacency).sum(axis=1) == 0).any():
+                yield f"no edge reaches {_some(data.ids, lonely)}; a client without neighbours trains alone"
+            return
+        matches = match_in_clear(parties, list(parties))
+        linked = {end for name in parties for peer, held in matches[name].items() if held.any() for end in (name, peer)}
+        yield from (
+            f"no edge joins {name} to another party, so it trains alone" for name in parties if name not in linked
+        )
+
+    def counts(self, data: PartyData) -> Counts:
+        train, val, test = (int(data.content.count(split).sum()) for split in (TRAIN, VAL, TEST))
+        return super().counts(data).model_copy(update={"train": train, "val": val, "test": test})
+
+    def task(self, schema: Schema) -> Task:
+        return ForecastingTask(self.job.training.metric)
+
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        """A round takes about a tenth of the training steps, and 128 at most."""
+        windows = Span.model_validate(schema.facts[SPAN]).val_from - self.job.model.history
+        return {
+            "training.strategy": "gossip" if self.job.topology == "peers" else "fedavg",
+            "training.batch_size": 32,
+            "training.local_steps": int(np.clip(round(windows / 320), 1, 4)),
+            "training.learning_rate": 0.01,
+        }
+
+    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
+        model = self.job.model
+        layers = model.layers if model.graph and not schema.facts.get(APART) else 0
+        return Forecaster(INPUTS, extra_count(model.horizon), model.hidden, model.horizon, layers)
+
+    def traffic(self, run: Finished) -> Mapping[str, Traffic]:
+        return computed_traffic(run) if self.job.simulates_devices else run.traffic
+
+    def lesser_jobs(self) -> Mapping[str, Mapping[str, Any]]:
+        return {NO_GRAPH: {"model.graph": False, "topology": "coordinator"}} if self.job.model.graph else {}
+
+    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
+        if arm != "alone" or not self.job.simulates_devices:
+            return None
+        ((name, data),) = run.parties.items()
+        rows = np.arange(len(run.scores["federated"][name]))
+        return {name: OnItsOwn(replace(data, facts={**data.facts, APART: True}), rows)}
+
+    def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
+        first, ids = next(iter(parties.values())), pa.concat_arrays([data.ids for data in parties.values()])
+        none = np.zeros(0, np.int32)
+        cross = replace(first.edges.cross, own=none, far=none, outgoing=None, weight=None, far_ids=ids[:0])
+        edges = replace(first.edges, adjacency=pooled_adjacency(parties, matches), cross=cross)
+        series = side_by_side([data.content for data in parties.values()])
+        return replace(sensors_of("pooled", ids, edges), facts=first.facts, content=series)
+
+    def unpool(self, parties: Mapping[str, PartyData], pooled: PartyData, scores: np.ndarray) -> dict[str, np.ndarray]:
+        ends = np.cumsum([len(data.ids) for data in parties.values()])[:-1]
+        parts = np.split(scores.reshape(pooled.content.shape), ends, axis=1)
+        return {name: part.reshape(-1, 1) for name, part in zip(parties, parts, strict=True)}
+
+    def guess(self, task: Task, data: PartyData) -> np.ndarray:
+        return data.content.repeated(np.nan_to_num(data.content.latest())).reshape(-1, 1)
+
+    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+        return evaluation.test_blocks(run)
+
+    def measure(self, run: Finished) -> Measured:
+        return replace(super().measure(run), details={"forecasts": evaluation.details(run)})
+
+    def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
+        return {"split": data.content.splits().ravel(), "prediction": scores[:, 0].astype(self.job.training.dtype)}
+
+    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+        """Each party gets the columns of its sensors, and the edges that touch them."""
+        if dealer.by not in ("random", "louvain") or dealer.owner_column:
+            raise InputError(f"--by {dealer.by}: sensors are divided by random or louvain, with no owner column")
+        sensors = open_table(pa.table({"sensor": data.ids}), data.source, data.keys)
+        adjacency = data.edges.adjacency if "edges" in tables else None
+        owner, names = dealer.deal(sensors, np.zeros(len(data.ids), int), adjacency)
+        ends = np.zeros((2, 0), int)
+        if "edges" in tables:
+            listed = read_ends(tables["edges"], data.keys)[:2]
+            ends = np.append(owner, -1)[np.stack([cells.positions(end, data.ids) for end in listed])]
+        known = (ends >= 0).all(axis=0)
+
+        def share(party: int) -> dict[str, pa.Table]:
+            columns = [time_column(data.keys), *data.ids.filter(owner == party).to_pylist()]
+            found = {"series": tables["series"].arrow.select(columns)}
+            if "edges" in tables:
+                found["edges"] = tables["edges"].arrow.filter(known & (ends == party).any(axis=0))
+            return found
+
+        rows = dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True))
+        return Shares(rows, share, {"ignore": None}, int(known.sum()), int(np.sum(known & (ends[0] != ends[1]))))

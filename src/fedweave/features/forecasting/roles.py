@@ -1,0 +1,220 @@
+"""From the parties' series to their forecasts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, fields
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.crypto.rings import WIDE
+from fedweave.data import cells
+from fedweave.data.layout import Layout, Sizes, Summary, merge
+from fedweave.data.party import PartyData
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.errors import InputError
+from fedweave.features.forecasting import rounds, seasons
+from fedweave.features.forecasting.clients import Clients
+from fedweave.features.forecasting.data import SPAN, Span
+from fedweave.features.forecasting.model import Forecaster, by_client, set_by_client
+from fedweave.features.forecasting.neighbours import Neighbourhood
+from fedweave.features.forecasting.outliers import limits_of, spikes
+from fedweave.features.forecasting.seasons import Habits
+from fedweave.features.forecasting.server import GRAPH, NETWORK, GraphServer, RemoteGraph
+from fedweave.features.forecasting.windows import Terms, Windows
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.coordination import Oversight
+from fedweave.training.stages import curve
+
+APART = "each sensor by itself"
+"""A fact of the baseline in which simulated sensors tell each other nothing."""
+LAST_VALUE, SEASONAL_MEAN = "The last value", "The seasonal mean"
+STATISTICS = "statistics of the readings"
+WORK = "forecasting"
+"""The finding that counts what a party did: see `Clients.work`."""
+
+_HABITS = "habits."
+_LIMITS = _HABITS + "limits"
+_SLACK = 0.1
+"""A client's few validation readings are noisy, and its neighbours have learned to read its latest states."""
+
+
+def statistics_size(recipe: Recipe) -> int:
+    span = Span.model_validate(recipe.schema.facts[SPAN])
+    looks = recipe.model.period is None and not span.clock.calendar_period
+    return 3 + seasons.lag_count(span.val_from) * looks
+
+
+def _agree_terms(link: Link, recipe: Recipe, layout: Layout, readings: np.ndarray | None) -> Terms:
+    """From one sum over the training steps. The coordinator has no `readings`."""
+    statistics = SecureSum(STATISTICS, list(layout.sizes), WIDE, masked=recipe.privacy.secure_aggregation)
+    if readings is None:
+        total = statistics.share(link)
+    else:
+        products = seasons.lagged_products(readings) if statistics_size(recipe) > 3 else np.zeros(0)
+        total = statistics.total(link, np.concatenate([seasons.moments(readings), products]))
+    (count, summed, squares), span = total[:3].tolist(), Span.model_validate(recipe.schema.facts[SPAN])
+    period = recipe.model.period
+    if period is None:
+        period = span.clock.calendar_period or seasons.period_in(total[3:], span.val_from)
+    return Terms(summed / count, (squares / count) ** 0.5 or 1.0, period)
+
+
+def _network(recipe: Recipe, stage: Stage) -> Forecaster:
+    network = stage.initial_model(recipe)
+    assert isinstance(network, Forecaster)
+    return network
+
+
+def network_of(recipe: Recipe, model: StoredModel) -> Forecaster:
+    """Of a stored model. Where each sensor has its own weights, with their mean."""
+    weights = {name: one for name, one in model.all_weights.items() if not name.startswith(_HABITS)}
+    network = recipe.network(0, 0, {name: one.mean(0, keepdim=True) for name, one in weights.items()})
+    assert isinstance(network, Forecaster)
+    return network
+
+
+def _has_server(recipe: Recipe) -> bool:
+    return recipe.model.graph and recipe.job.topology != "peers" and APART not in recipe.schema.facts
+
+
+def _flat(forecasts: np.ndarray) -> np.ndarray:
+    return forecasts.reshape(-1, 1)
+
+
+def _state(network: Forecaster) -> dict[str, Tensor]:
+    return {name: one.cpu().clone() for name, one in network.state_dict().items()}
+
+
+def _recalled(terms: Terms, model: StoredModel, places: np.ndarray) -> Habits:
+    """A new sensor has no habits, as if it had been silent in training. Any from its file would hold its future."""
+    habits = Habits.of(np.full((1, len(places)), np.nan), terms.period)
+    for name in (field.name for field in fields(Habits) if np.any(places >= 0)):
+        getattr(habits, name)[..., places >= 0] = model.own[_HABITS + name].numpy()[..., places[places >= 0]]
+    return habits
+
+
+def _places(data: PartyData, model: StoredModel) -> np.ndarray:
+    """Of each sensor among those that the party trained with, or -1."""
+    return cells.positions(data.ids, pa.array(model.own_notes.get("sensors", []), pa.large_string()))
+
+
+def wild_readings(data: PartyData, model: StoredModel) -> np.ndarray:
+    """A mask for a table that is to be scored. A sensor of which the model knows no limits is judged by the table."""
+    limits = limits_of(data.content.readings)
+    if _LIMITS in model.own:
+        places = _places(data, model)
+        stored = model.own[_LIMITS].numpy()[:, places]
+        limits = np.where((places >= 0) & np.isfinite(stored[1]), stored, limits)
+    return spikes(limits, data.content.readings)
+
+
+class ForecastMethod(Method):
+    def summarise(self, job: Job, data: PartyData) -> Summary:
+        train, val = (int(data.content.count(split).sum()) for split in (TRAIN, VAL))
+        sizes = Sizes(nodes=len(data.ids), train=train, val=val)
+        return Summary(sizes=sizes, columns={}, categories={}, listed=None, classes=None, facts=dict(data.facts))
+
+    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+        spans = {party: Span.model_validate(summary.facts[SPAN]) for party, summary in summaries.items()}
+        first = next(iter(spans))
+        if others := [party for party in spans if spans[party] != spans[first]]:
+            raise InputError(
+                f"the steps are {spans[first]} at {first}, but {spans[other]} at {other}; give all parties the same "
+                "rows, with empty cells for readings that they lack"
+                for other in others
+            )
+        if not any(summary.sizes.train for summary in summaries.values()):
+            raise InputError("no sensor has a reading to train on; fill in the earlier steps, or look at data.missing")
+        return merge(summaries, [], None)
+
+    def party(
+        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        job, series, stage = recipe.job, data.content, rounds.staged(self.first_stage(recipe, layout, None), recipe)
+        train, network = series.readings[: series.span.val_from], _network(recipe, stage)
+        terms = _agree_terms(link, recipe, layout, train)
+        habits = Habits.of(train, terms.period)
+        windows = Windows(series, habits, terms, recipe)
+        windows.hide_own_period()
+        readings = series.count(TRAIN) if job.simulates_devices else series.count(TRAIN).sum(keepdims=True)
+        own = network if job.topology == "peers" else network.sensor
+        set_by_client(own, by_client(own).expand(len(readings), -1))
+
+        graph: Callable[[Tensor], Tensor] | None = None
+        mix, slack = rounds.averaging(link, recipe, stage, readings), None
+        if job.topology == "peers":
+            graph = around = Neighbourhood(link, data, network.graph, simulated=job.simulates_devices)
+            mix, slack = lambda weights, _: around.mixed(weights), _SLACK
+        elif layout.facts.get(APART):
+            mix, slack = lambda weights, _: weights, 0.0
+        elif job.model.graph:
+            graph = RemoteGraph(link, data)
+        clients = Clients(recipe, windows, network.sensor, graph)
+        kept_round = rounds.train_clients(link, recipe, stage, clients, own, mix, slack)
+        prediction = Prediction(_flat(clients.forecasts(series.origins)))
+        recipe.findings[WORK] = dict(clients.work)
+
+        if _has_server(recipe):
+            link.send(COORDINATOR, Kind.SEALED, NETWORK, {})
+            set_by_client(network.graph, torch.tensor(link.recv(COORDINATOR, NETWORK)["weights"]))
+        if slack is None:
+            set_by_client(own, by_client(own)[:1])
+        shared, personal = (_state(network), {}) if slack is None else ({}, _state(network))
+        personal[_LIMITS] = torch.from_numpy(limits_of(series.readings[: series.span.test_from]))
+        return PartyFit(
+            weights=shared,
+            own=personal | {_HABITS + name: torch.from_numpy(one) for name, one in asdict(habits).items()},
+            rounds=kept_round,
+            notes=asdict(terms),
+            own_notes={"sensors": data.ids.to_pylist()},
+            prediction=prediction,
+            variants={LAST_VALUE: _flat(windows.last_values()), SEASONAL_MEAN: _flat(windows.seasonal_means())},
+        )
+
+    def coordinator(
+        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        stage = rounds.staged(self.first_stage(recipe, layout, None), recipe)
+        notes = asdict(_agree_terms(link, recipe, layout, None))
+        if not rounds.is_overseen(link, recipe):
+            return CoordinatorFit(weights={}, rounds=stage.rounds, notes=notes, curves={})
+        network, averages = _network(recipe, stage), recipe.job.topology != "peers" and not layout.facts.get(APART)
+        server = GraphServer(link, network.graph) if _has_server(recipe) else None
+        state = rounds.oversee(link, recipe, stage, oversight, server, averages=averages)
+        for party in link.parties if server else ():  # Each asks once it has its forecasts.
+            link.recv(party, NETWORK)
+            kind = rounds.weight_sum(recipe, stage).kind_for(party)
+            link.send(party, kind, NETWORK, {"weights": by_client(network.graph).cpu().numpy()})
+        if averages:
+            set_by_client(network.sensor, torch.from_numpy(state.arrays["sensor"])[None])
+        weights = _state(network) if averages else {}
+        return CoordinatorFit(weights=weights, rounds=state.kept_round, notes=notes, curves={"federated": curve(state)})
+
+    def serve(self, link: Link, job: Job) -> None:
+        link.serve(GRAPH, lambda: GraphServer(link))
+
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        job, series, terms = recipe.job, data.content, Terms(**model.notes)
+        if model.schema.bounded:
+            series = series.without(wild_readings(data, model))
+        places = _places(data, model)
+        network = network_of(recipe, model)
+        graph: Callable[[Tensor], Tensor] | None = None
+        if job.topology == "peers":
+            if job.simulates_devices:  # A new sensor starts from the mean of the others.
+                stored = torch.cat([model.own[name].flatten(1) for name, _ in network.named_parameters()], 1)
+                set_by_client(network, torch.cat([stored, by_client(network).cpu()])[places.tolist()])
+            graph = Neighbourhood(link, data, network.graph, simulated=False)
+        elif job.model.graph:
+            graph = RemoteGraph(link, data, network.graph)
+        windows = Windows(series, _recalled(terms, model, places), terms, recipe)
+        return Prediction(_flat(Clients(recipe, windows, network.sensor, graph).forecasts(series.origins)))

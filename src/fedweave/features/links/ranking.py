@@ -1,0 +1,123 @@
+"""Ranks of true links among all that could be, and the best links that are not there yet."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+import scipy.special
+
+from fedweave.data.edge_list import relation_parts, texts
+from fedweave.data.network import RELATIONS
+from fedweave.data.schema import Schema
+from fedweave.features.links.data import id_columns
+from fedweave.features.links.pairs import Pairs
+from fedweave.settings.tables import Party
+
+Scorer = Callable[[np.ndarray, int, int, np.ndarray], np.ndarray]
+"""From the known ends, the relation, the side that is sought and the rivals: `[num_known, num_rivals]`."""
+
+_CELLS = 2**22
+"""Scores that are held at once."""
+
+
+class Candidates:
+    """For an end of a link: the nodes of its kind that the row's party owns or has an edge with.
+
+    Args:
+        edges: a mask of the rows that are known links, which are filtered out.
+        present: a mask of the nodes that can be scored.
+    """
+
+    def __init__(self, pairs: Pairs, schema: Schema, edges: np.ndarray, present: np.ndarray) -> None:
+        self.pairs, self.edges, self.present, self.sides = pairs, edges, present, pairs.sides
+        self.names = [relation_parts(key) for key in schema.facts[RELATIONS]]
+        self.relation = pairs.ends.numbered(schema.facts[RELATIONS])
+
+    def _of_kind(self, relation: int, side: int) -> np.ndarray:
+        kind = self.pairs.nodes.kind
+        return kind.translate(np.array(kind.names.to_pylist(), object) == self.names[relation][2 * side], False)
+
+    def _rivals(self, origin: int, relation: int, sought: int) -> tuple[np.ndarray, Any]:
+        """The candidates, and `[num_nodes, num_candidates]`: which of them each node is linked to or is."""
+        listed, count = self.edges & (self.pairs.marks.origin == origin), len(self.pairs.nodes)
+        known = self.pairs.holdings[origin].copy()
+        known[self.sides[:, listed]] = True
+        rivals = np.flatnonzero(known & self.present & self._of_kind(relation, sought))
+        links = self.sides[:, listed & (self.relation == relation)]
+        links = np.hstack([links, *[links[::-1]] * (not self.pairs.directed), np.tile(np.arange(count), (2, 1))])
+        taken = scipy.sparse.csr_array(
+            (np.ones(links.shape[1], bool), (links[1 - sought], links[sought])), (count, count)
+        )
+        return rivals, taken[:, rivals]
+
+    def ranks(self, rows: np.ndarray, score: Scorer) -> np.ndarray:
+        """`[num_rows, 2]`: the rank of the source and of the target. Of nodes that tie, each gets the mean rank."""
+        ranks, groups = np.zeros((len(rows), 2)), np.stack([self.pairs.marks.origin[rows], self.relation[rows]], 1)
+        for origin, relation in np.unique(groups, axis=0).tolist():
+            chosen = np.flatnonzero(np.all(groups == (origin, relation), axis=1))
+            for sought in range(2):
+                rivals, taken = self._rivals(origin, relation, sought)
+                for part in _pieces(chosen, len(rivals)):
+                    known, true = self.sides[1 - sought, rows[part]], self.sides[sought, rows[part]]
+                    scores = score(known, relation, sought, rivals)
+                    gaps = scores - scores[np.arange(len(part)), np.searchsorted(rivals, true)][:, None]
+                    gaps[taken[known].nonzero()] = -np.inf
+                    # Equal vectors may score differently in the last digit.
+                    ranks[part, sought] = 1 + (np.sum(gaps > 1e-5, axis=1) + np.sum(gaps >= -1e-5, axis=1)) / 2
+        return ranks
+
+    def _best(self, most: int, score: Scorer) -> Iterator[list[np.ndarray]]:
+        ((origin, holding),) = self.pairs.holdings.items()
+        for relation, (source_kind, _, target_kind) in enumerate(self.names):
+            for sought in (1,) if source_kind == target_kind else (1, 0):
+                rivals, taken = self._rivals(origin, relation, sought)
+                askers = np.flatnonzero(holding & self._of_kind(relation, 1 - sought))
+                for known in _pieces(askers, len(rivals)) if (k := min(most, len(rivals))) else ():
+                    scores = score(known, relation, sought, rivals)
+                    scores[taken[known].nonzero()] = -np.inf
+                    best = np.argpartition(scores, -k, axis=1)[:, -k:]
+                    best = np.take_along_axis(best, np.lexsort((best, -np.take_along_axis(scores, best, 1))), 1)
+                    row, place = np.nonzero(np.take_along_axis(scores, best, 1) > -np.inf)
+                    ends = [known[row], rivals[best[row, place]]][:: 1 if sought else -1]
+                    yield [
+                        *ends,
+                        *np.full((len(row), 2), (relation, sought)).T,
+                        place + 1,
+                        scores[row, best[row, place]],
+                    ]
+
+    def suggestions(self, most: int, score: Scorer, keys: Party) -> pa.Table:
+        """For each own node and each relation that it can have, the likeliest links that the party does not list."""
+        found = list(self._best(most, score)) or [[np.zeros(0, int)] * 6]
+        source, target, relation, sought, rank, logit = map(np.concatenate, zip(*found, strict=True))
+        ids, typed = self.pairs.nodes.ids, "" not in self.pairs.own_ids
+        columns = id_columns("src", ids.take(source), keys.source, typed=typed)
+        columns |= id_columns("dst", ids.take(target), keys.target, typed=typed)
+        if any(names := [name for _, name, _ in self.names]):
+            columns["relation"] = texts(names).take(relation)
+        if typed:
+            columns["for"] = texts(["dst", "src"]).take(sought)
+        return pa.table(columns | {"rank": rank, "score": scipy.special.expit(logit.astype(float))})
+
+
+def _pieces(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
+    size = max(1, _CELLS // max(width, 1))
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+def popularity(candidates: Candidates, shown: np.ndarray, ranked: np.ndarray) -> np.ndarray:
+    """The task's scores from nothing but how many training links of the relation each end has."""
+    sides, relation, pairs = candidates.sides, candidates.relation, candidates.pairs
+    shape = len(candidates.names), len(pairs.nodes)
+    degrees = [scipy.sparse.csr_array((np.ones(shown.sum()), (relation[shown], side[shown])), shape) for side in sides]
+    degrees = degrees if pairs.directed else [degrees[0] + degrees[1]] * 2
+
+    def score(known: np.ndarray, relation: int, sought: int, rivals: np.ndarray) -> np.ndarray:
+        return np.tile(degrees[sought][[relation]].toarray()[:, rivals], (len(known), 1))
+
+    scores = np.zeros((len(relation), 3))
+    scores[:, 0] = 1 - 1 / ((degrees[0][relation, sides[0]] + 1) * (degrees[1][relation, sides[1]] + 1))
+    scores[ranked, 1:] = candidates.ranks(ranked, score)
+    return scores

@@ -1,0 +1,260 @@
+"""What edge classification and link prediction share: views of the graph as tensors, and the rounds over them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor, nn
+
+from fedweave.comm.link import Link
+from fedweave.core.method import Method, PartyFit, Prediction
+from fedweave.data.cells import Words
+from fedweave.data.columns import Columns
+from fedweave.data.derived import derive
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.matrices import dense
+from fedweave.data.network import RELATIONS
+from fedweave.data.node_views import take_columns
+from fedweave.data.party import Part, PartyData
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.features.links.data import SUMMARY
+from fedweave.features.links.far_ends import Crossing, FarRows
+from fedweave.features.links.pairs import loss_shares, measured, pairs_of
+from fedweave.features.links.views import FOLDS, Memory, Plan, View, by_node, one_hot, order_by_content, periods
+from fedweave.job.job import Job
+from fedweave.nn import Graph, SparseMatrix
+from fedweave.nn.context import ONE_MACHINE, Context
+from fedweave.nn.features import Features
+from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe, Stage, seed_torch
+from fedweave.training.personal import finish
+from fedweave.training.stages import take_part
+
+MEMORY = "edges"
+"""The key of a `Memory` among a model's own notes."""
+
+
+def relation_count(schema: Schema) -> int:
+    """For inputs by relation: none where there is only one."""
+    return count if (count := len(schema.facts[RELATIONS])) > 1 else 0
+
+
+def counts_width(schema: Schema, *, directed: bool) -> int:
+    """Of `PairBench.counts`."""
+    return 1 + (schema.parts[SUMMARY].width + (1 + directed) * relation_count(schema) if SUMMARY in schema.parts else 0)
+
+
+@dataclass(frozen=True)
+class Scene:
+    """One view as tensors, over the nodes that it touches and, without a time, all that the party lists."""
+
+    view: View
+    nodes: np.ndarray
+    """In a scene that is learned from, by their digests: dropout goes by position."""
+    position: np.ndarray
+    """Of each of the party's nodes among these, or -1."""
+    x: Features
+    counts: Tensor
+    graph: Graph
+    context: Context
+    sides: Tensor
+    """`[2, num_rows]`: the ends of the view's rows."""
+    extra: Any = None
+    """What the task adds."""
+
+    def encode(self, model: Any) -> Tensor:
+        return model.encoder(self.x, self.counts, self.graph, self.context)
+
+
+class PairBench(ABC):
+    """A party's pairs, and the models that it runs on them. Every party makes it at once.
+
+    Args:
+        memory: of the model that scores, where this is not training.
+    """
+
+    links: bool
+
+    def __init__(self, link: Link, recipe: Recipe, data: PartyData, memory: Memory | None = None) -> None:
+        self.link, self.recipe, self.data, self.pairs = link, recipe, data, (pairs := pairs_of(data))
+        self.together, self.sides = bool(link.peers), pairs.sides
+        self.y = recipe.schema.labels.encode(data.labels)
+        if memory is None:
+            taught, times = data.rows(TRAIN), pairs.ends.time
+            classes = np.where(taught[:, None], np.nan_to_num(self.y, nan=-1), -1).astype(int)
+            starts = [] if times is None else periods(times[taught], renewed=not self.links)
+            memory = Memory(pairs.marks.digest, data.split, classes, starts)
+        self.memory = memory
+        self.plan = Plan(pairs, *self.visible(), memory.starts, recipe.seed, self.links, order_by_content(data))
+        self._node_order = np.argsort(pairs.nodes.digest, kind="stable")
+        self.relation = pairs.ends.numbered(recipe.schema.facts[RELATIONS])
+        self.shares = loss_shares(pairs.marks, together=self.together)
+        self.crossing = Crossing.agree(link, pairs) if recipe.privacy.cross_edges == "exact" and link.peers else None
+        self._x, self._x_rows = pairs.features(data.parts, recipe.schema, recipe.training.dtype)
+
+    @abstractmethod
+    def visible(self) -> tuple[np.ndarray, np.ndarray]:
+        """`Plan.shown` and `Plan.taught`."""
+
+    @abstractmethod
+    def loss(self, model: Any, scene: Scene, step: int) -> Tensor:
+        """This party's part of the sum over the view's rows. With none it is zero, but joins every exchange."""
+
+    @abstractmethod
+    def outputs(self, model: Any, scene: Scene) -> Tensor:
+        """For the view's rows, as the task takes them."""
+
+    @abstractmethod
+    def predict(self, model: nn.Module) -> Prediction: ...
+
+    def scores(self, model: nn.Module, scene: Scene) -> np.ndarray:
+        """For the view's rows, from this party alone."""
+        with torch.no_grad():
+            return self.recipe.task.scores(self.outputs(model.eval(), scene))
+
+    def tensor(self, values: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(np.ascontiguousarray(values))
+        return tensor.to(self.recipe.device, self.recipe.dtype if tensor.is_floating_point() else torch.int64)
+
+    def features(self, matrix: Any) -> Features:
+        if scipy.sparse.issparse(matrix):
+            return SparseMatrix.from_scipy(matrix, self.recipe.dtype, self.recipe.device)
+        return self.tensor(matrix)
+
+    def counts(self, view: View, nodes: np.ndarray, position: np.ndarray) -> list[np.ndarray]:
+        """Blocks of inputs for these nodes: whether each is far, and what follows from the view's edges."""
+        pairs, schema, blocks = self.pairs, self.recipe.schema, [self.pairs.nodes.far[nodes, None].astype(float)]
+        if SUMMARY in schema.parts:
+            sides, features = position[self.sides[:, view.edges]], schema.parts[SUMMARY]
+            edges = replace(pairs.ends.take(view.edges), source=sides[0], target=sides[1])
+            numbers = {name: values[view.edges] for name, values in pairs.numbers.items()}
+            columns = Columns(len(nodes), derive(edges, numbers, len(nodes), directed=pairs.directed))
+            for name in features.kinds.keys() - columns.numbers.keys():
+                columns.add_empty(name)
+            # Few edges in a view can put a node far outside the range that the whole graph has.
+            blocks.append(dense(features.encode(columns, "float64")).clip(-8, 8))
+            relations = one_hot(self.relation[view.edges, None], relation_count(schema))
+            blocks += map(np.log1p, by_node(sides, relations, len(nodes), directed=pairs.directed))
+        return blocks
+
+    def _graph(self, view: View, position: np.ndarray, count: int) -> Graph:
+        """Messages pass both ways. In a directed graph the way back is a relation of its own."""
+        (source, target), relation = position[self.sides[:, view.edges]], self.relation[view.edges]
+        back = relation + len(self.recipe.schema.facts[RELATIONS]) * self.pairs.directed
+        weight = None if self.pairs.ends.weight is None else np.tile(self.pairs.ends.weight[view.edges], 2)
+        edges = np.append(source, target), np.append(target, source), np.append(relation, back)
+        return Graph.from_typed_edges(*edges, count, weight, self.recipe.dtype, self.recipe.device)
+
+    def scene(self, view: View, *, whole: bool = False) -> Scene:
+        """Unless `whole`, it has no node that only other rows name, so that those rows change nothing in it."""
+        used = (self.pairs.nodes.listed & (self.pairs.ends.time is None)) | whole
+        used[self.sides[:, view.edges]] = used[self.sides[:, view.rows]] = True
+        nodes = np.flatnonzero(used) if whole else self._node_order[used[self._node_order]]
+        position = np.full(len(used), -1)
+        position[nodes] = np.arange(len(nodes))
+        own = np.flatnonzero(self._x_rows[nodes] >= 0)
+        entries = np.ones(len(own), self._x.dtype), (own, self._x_rows[nodes[own]])
+        x = scipy.sparse.csr_array(entries, (len(nodes), self._x.shape[0])) @ self._x
+        context = FarRows(self.link, self.crossing, position, self.recipe.device) if self.crossing else ONE_MACHINE
+        counts, graph = (
+            self.tensor(np.hstack(self.counts(view, nodes, position))),
+            self._graph(view, position, len(nodes)),
+        )
+        sides = self.tensor(position[self.sides[:, view.rows]])
+        return Scene(view, nodes, position, self.features(x), counts, graph, context, sides)
+
+    def scenes(self, rows: np.ndarray, needed: slice = slice(None), *, whole: bool = False) -> Iterator[Scene]:
+        """Those with any of these rows. Where vectors cross, all parties must run the same ones: the `needed`."""
+        views = self.plan.views(rows)
+        for view in views[needed] if self.crossing else (view for view in views if len(view.rows)):
+            yield self.scene(view, whole=whole)
+
+
+class PairLearner:
+    """Each step learns the rows of one view."""
+
+    def __init__(self, bench: PairBench, stage: Stage) -> None:
+        self.model, self.steps = stage.initial_model(bench.recipe), bench.recipe.training.local_steps or 1
+        self._bench, self._stage, self._step = bench, stage, 0
+        self._party = list(stage.sizes).index(bench.link.name)
+        self._train = list(bench.scenes(bench.data.rows(TRAIN), slice(FOLDS)))
+        validates = bench.data.rows(VAL) & measured(bench.pairs.marks, together=bench.together)
+        self._val = list(bench.scenes(validates, slice(FOLDS, None)))
+
+    def begin(self, number: int) -> None:
+        seed_torch(self._bench.recipe.seed_for(self._stage.number, self._party, number))
+        self._step = number * self.steps
+
+    def backward(self, factor: float) -> float:
+        self.model.zero_grad()
+        if not self._train:
+            return 0.0
+        scene, self._step = self._train[self._step % len(self._train)], self._step + 1
+        loss = self._bench.loss(self.model.train(), scene, self._step) * (len(self._train) / self._stage.train_rows)
+        (loss * factor).backward()
+        return loss.item()
+
+    def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
+        bench, task = self._bench, self._bench.recipe.task
+        if not self._val:
+            return np.zeros((0, task.width)), bench.y[:0], 0.0
+        with torch.no_grad():
+            outputs = torch.cat([bench.outputs(self.model.eval(), scene) for scene in self._val])
+        y = bench.y[np.concatenate([scene.view.rows for scene in self._val])]
+        return task.scores(outputs), y, task.loss(outputs, bench.tensor(y)).item()
+
+
+def _within(words: Words, rows: np.ndarray) -> Words:
+    """With gaps outside a mask of rows, and no name that only those have."""
+    held = words.counts(rows) > 0
+    return Words(np.where(rows, words.translate(held.cumsum() - 1, -1), -1), words.names.filter(held))
+
+
+def _as_in_training(data: PartyData) -> PartyData:
+    """So that later edges, and the nodes that only they name, have no say in which categories the model has."""
+    past = {name: _within(words, data.rows(TRAIN)) for name, words in data.columns.categories.items()}
+    parts = {
+        name: Part(take_columns(part.columns, np.flatnonzero(part.train)), part.train[part.train])
+        for name, part in data.parts.items()
+        if name != SUMMARY
+    }
+    return replace(data, columns=replace(data.columns, categories=past), parts={**data.parts, **parts})
+
+
+class PairMethod(Method):
+    bench: type[PairBench]
+
+    def summarise(self, job: Job, data: PartyData) -> Summary:
+        summary = super().summarise(job, _as_in_training(data) if data.keys.time else data)
+        validates = data.rows(VAL) & measured(pairs_of(data).marks, together=len(job.parties) > 1)
+        return summary.model_copy(update={"sizes": summary.sizes.model_copy(update={"val": int(validates.sum())})})
+
+    def variants(self, bench: Any) -> dict[str, np.ndarray]:
+        return {}
+
+    def party(
+        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        bench, stage = self.bench(link, recipe, data), self.first_stage(recipe, layout, previous)
+        learner = PairLearner(bench, stage)
+        fit = finish(recipe, learner, take_part(link, recipe, stage, learner), bench.predict)
+        notes = {**fit.own_notes, MEMORY: bench.memory.as_notes()}
+        return replace(fit, own_notes=notes, variants={**fit.variants, **self.variants(bench)})
+
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        network = recipe.network(model.schema.features.width, 0, model.all_weights)
+        return self.bench(link, recipe, data, recall(model, data)).predict(network)
+
+
+def recall(model: StoredModel, data: PartyData) -> Memory:
+    """A model that the party did not train remembers nothing of its edges, and takes its periods from them."""
+    pairs = pairs_of(data)
+    memory = Memory.stored(model.own_notes.get(MEMORY, {}), len(data.labels)).of_rows(pairs.marks.digest)
+    if pairs.ends.time is not None and not memory.starts:
+        return replace(memory, starts=periods(pairs.ends.time, renewed=False))
+    return memory

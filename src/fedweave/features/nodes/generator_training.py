@@ -1,0 +1,143 @@
+"""Training the generator of missing neighbours, and mending a party's graph with it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from fedweave.data.layout import Sizes
+from fedweave.features.nodes.generator_model import NeighbourGenerator
+from fedweave.nn import Graph, NeighbourSampler, SparseMatrix
+from fedweave.nn.features import take_rows
+from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe, Stage, seed_torch
+from fedweave.training.subgraph_trainer import Workbench
+
+_PREFIX = "neighbour generator."
+_HIDDEN_SHARE = 0.3
+_ROUNDS = 60
+_AT_ONCE = 128
+"""Nodes whose generated features are held at a time."""
+
+State = Mapping[str, Tensor]
+
+
+def apart(weights: State) -> tuple[State, State]:
+    """Of a stored model: the network's weights, and the generator's, if any."""
+    generator = {name.removeprefix(_PREFIX): one for name, one in weights.items() if name.startswith(_PREFIX)}
+    return {name: one for name, one in weights.items() if not name.startswith(_PREFIX)}, generator
+
+
+def together(network: State, generator: State) -> State:
+    return {**network, **{_PREFIX + name: one for name, one in generator.items()}}
+
+
+def generator_recipe(recipe: Recipe, hidden: int, most: int) -> Recipe:
+    def build(width: int) -> NeighbourGenerator:
+        # Words are divided by their sum in a row, so each is small.
+        scale = width**-0.5 / 4 if recipe.schema.features.mostly_sparse else 1.0
+        return NeighbourGenerator(width, hidden, most, scale)
+
+    return replace(recipe, job=recipe.job.changed({"training.weight_decay": 0.0}), build=build)
+
+
+def generator_stage(stage: Stage, previous: StoredModel | None) -> Stage:
+    """Every node takes part, since no label is needed."""
+    sizes = {party: Sizes(nodes=own.nodes, train=own.nodes, val=0) for party, own in stage.sizes.items()}
+    start = apart(previous.weights)[1] if previous else None
+    return Stage("generating neighbours", 1, stage.width, sizes, min(stage.rounds, _ROUNDS), start=start or None)
+
+
+def stored_generator(recipe: Recipe, model: StoredModel, weights: State) -> NeighbourGenerator:
+    keys = model.settings["model"]
+    generator = generator_recipe(recipe, keys["hidden"], keys["missing_neighbours"]).network(
+        model.schema.features.width, 0, weights
+    )
+    assert isinstance(generator, NeighbourGenerator)
+    return generator
+
+
+class GeneratorLearner:
+    """Each step hides some of the party's nodes, and asks those that are left what they have lost."""
+
+    def __init__(self, bench: Workbench, recipe: Recipe, stage: Stage) -> None:
+        model = stage.initial_model(recipe)
+        assert isinstance(model, NeighbourGenerator)
+        self.model, self._bench, self._stage = model, bench, stage
+        self.steps = recipe.training.local_steps or 1
+
+    def begin(self, number: int) -> None:
+        party = list(self._stage.sizes).index(self._bench.link.name)
+        seed_torch(seed := self._bench.recipe.seed_for(self._stage.number, party, number))
+        self._rng = np.random.default_rng(seed)
+
+    def backward(self, factor: float) -> float:
+        bench, model, rng = self._bench, self.model, self._rng
+        adjacency, device, dtype = bench.subgraph.adjacency, bench.home, bench.recipe.dtype
+        hidden = rng.random(adjacency.shape[0]) < _HIDDEN_SHARE
+        model.train().zero_grad()
+        if hidden.all():
+            return 0.0
+        left = np.flatnonzero(~hidden)
+        rows = adjacency[left]
+        graph = Graph(SparseMatrix.from_scipy(rows[:, left], dtype, device))
+        z, predicted = model(take_rows(bench.x, torch.from_numpy(left), device), graph)
+
+        lost = rows[:, np.flatnonzero(hidden)]
+        lost.resize(2 * (max(lost.shape),))
+        counts = np.diff(lost.indptr)[: len(left)]
+        loss = torch.nn.functional.smooth_l1_loss(predicted, bench.tensor(counts.clip(max=model.most)).to(dtype))
+        if len(asked := rng.permutation(np.flatnonzero(counts))[:_AT_ONCE]):
+            sampler = NeighbourSampler(Graph(SparseMatrix.from_scipy(lost)))
+            drawn, entries = sampler.draw(asked, model.most, rng)
+            real = take_rows(bench.x, torch.from_numpy(np.flatnonzero(hidden)[lost.indices[entries]]), device)
+            padded = z.new_zeros(len(asked), model.most, real.shape[1])
+            padded[bench.tensor(np.arange(model.most) < drawn[:, None])] = real.to_dense()
+            loss = loss + model.feature_loss(z[bench.tensor(asked)], padded, bench.tensor(drawn)) / len(entries)
+        loss = loss * self._stage.share(bench.link.name)
+        (loss * factor).backward()
+        return loss.item()
+
+    def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
+        raise AssertionError("the generator's stage has no validation rows")
+
+
+def _as_sparse_as(made: np.ndarray, parents: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
+    """Keep as many of each row's largest entries as its parent has, at the parent's total size."""
+    sizes, ranked = np.diff(parents.indptr), -np.sort(-np.abs(made), axis=1)
+    kept = made * (np.abs(made) >= np.where(sizes > 0, ranked[np.arange(len(made)), sizes - 1], np.inf)[:, None])
+    totals = np.abs(kept).sum(axis=1)
+    return scipy.sparse.csr_array(kept * (abs(parents).sum(axis=1) / np.where(totals > 0, totals, 1))[:, None])
+
+
+def mended(bench: Workbench, generator: NeighbourGenerator) -> Workbench:
+    """The party's graph with each generated neighbour as a further node, after the real ones. Nothing is sent."""
+    subgraph, blocks = bench.subgraph, []
+    with torch.no_grad():
+        z, predicted = generator.eval()(bench.x, bench.graph)
+        counts = predicted.round().clamp(0, generator.most).long().cpu().numpy()
+        lacking = np.flatnonzero(counts)
+        for rows in np.split(lacking, range(_AT_ONCE, len(lacking), _AT_ONCE)) if len(lacking) else ():
+            made = generator.features(z[bench.tensor(rows)]).cpu().numpy()
+            made = made[np.arange(generator.most) < counts[rows, None]]
+            is_dense = isinstance(subgraph.x, np.ndarray)
+            blocks.append(made if is_dense else _as_sparse_as(made, subgraph.x[np.repeat(rows, counts[rows])]))
+    if not blocks:
+        return bench
+    parents, adjacency = np.repeat(np.arange(len(counts)), counts), subgraph.adjacency
+    # A generated edge weighs as much as its node's other edges do on average.
+    degree = np.diff(adjacency.indptr)
+    weight = np.where(degree > 0, adjacency.sum(axis=1) / np.maximum(degree, 1), 1.0)[parents]
+    links = scipy.sparse.csr_array((weight, (parents, np.arange(len(parents)))), (len(counts), len(parents)))
+    larger = replace(
+        subgraph,
+        ids=pa.concat_arrays([subgraph.ids, subgraph.ids.take(parents)]),
+        x=np.vstack([subgraph.x, *blocks]) if is_dense else scipy.sparse.vstack([subgraph.x, *blocks], "csr"),
+        y=np.vstack([subgraph.y, np.full((len(parents), subgraph.y.shape[1]), np.nan)]),
+        adjacency=scipy.sparse.block_array([[adjacency, links], [links.T, None]], format="csr"),
+    )
+    return Workbench(bench.link, bench.recipe, larger)

@@ -1,0 +1,87 @@
+"""`model.missing_neighbours`: FedSage+ (Zhang et al., 2021), for links that nobody knows.
+
+1. The plain model is trained, as under `drop`, to compare with.
+2. A generator learns to give back neighbours that each party hides from itself.
+3. Each party adds the generated neighbours to its graph, and the model is trained on that.
+
+In the paper each party has its own generator, and its peers return gradients from which their
+features can be read. Here there is one generator, trained by the same secure sums as any model. It
+sees no label, where the paper adds the classifier's loss.
+"""
+
+from dataclasses import replace
+
+from torch import nn
+
+from fedweave.comm.link import Link
+from fedweave.core.method import CoordinatorFit, PartyFit, Prediction
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.features.nodes.generator_training import (
+    GeneratorLearner,
+    generator_recipe,
+    generator_stage,
+    mended,
+    together,
+)
+from fedweave.features.nodes.roles import NodeMethod
+from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.coordination import Oversight
+from fedweave.training.personal import finish
+from fedweave.training.stages import coordinate, curve, kept_weights, take_part
+from fedweave.training.subgraph_trainer import Workbench
+
+PLAIN = "Without generated neighbours (drop)"
+
+
+class MendingMethod(NodeMethod):
+    def _plain_stage(self, recipe: Recipe, layout: Layout) -> Stage:
+        """From nothing, since an earlier model may have learnt on a mended graph."""
+        return replace(super().first_stage(recipe, layout, None), title="without generated neighbours")
+
+    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
+        return replace(super().first_stage(recipe, layout, previous), number=2)
+
+    def party(
+        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        bench, stage = (
+            self.workbench(link, recipe, data, with_borders=False),
+            self.first_stage(recipe, layout, previous),
+        )
+        previous_scores = self.predicted(bench, previous) if previous else None
+
+        def fitted(on: Workbench, one: Stage) -> PartyFit:
+            def predict(network: nn.Module) -> Prediction:
+                return Prediction(on.scores(network)[: len(data.ids)])
+
+            learner = on.learner(one)
+            return finish(recipe, learner, take_part(link, recipe, one, learner), predict)
+
+        plain = fitted(bench, self._plain_stage(recipe, layout))
+        generating = generator_recipe(recipe, recipe.model.hidden, recipe.model.missing_neighbours)
+        learner = GeneratorLearner(bench, generating, generation := generator_stage(stage, previous))
+        take_part(link, generating, generation, learner)
+        larger = mended(bench, learner.model)
+        recipe.findings["missing_neighbours"] = {"generated": len(larger.subgraph.ids) - len(data.ids)}
+        fit = fitted(larger, stage)
+        return replace(
+            fit,
+            weights=together(fit.weights, learner.model.state_dict()),
+            variants={**fit.variants, PLAIN: plain.prediction.scores},
+            previous_scores=previous_scores,
+        )
+
+    def coordinator(
+        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        plain = curve(coordinate(link, recipe, self._plain_stage(recipe, layout), oversight))
+        generating = generator_recipe(recipe, recipe.model.hidden, recipe.model.missing_neighbours)
+        generation = generator_stage(self.first_stage(recipe, layout, previous), previous)
+        generator = kept_weights(generating, generation, coordinate(link, generating, generation, oversight))
+        fit = super().coordinator(link, recipe, layout, oversight, previous)
+        curves = {"drop": plain, "mended": fit.curves["federated"]}
+        validation = {name: one.validation_metric[one.best_round] for name, one in curves.items()}
+        recipe.findings["missing_neighbours"] = {"validation": validation}
+        return replace(fit, weights=together(fit.weights, generator))

@@ -1,0 +1,168 @@
+"""Node tasks in which no message is passed during training: an encoder, noisy sums drawn once, and a head.
+
+The sums are stored with the party's model, by id. Prediction reads no edge, and so spends nothing.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from fedweave.comm.link import Link
+from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.core.row_inputs import FeatureRows
+from fedweave.data import cells
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.party import PartyData
+from fedweave.data.schema import Schema
+from fedweave.features.nodes.feature import Nodes
+from fedweave.features.nodes.private_model import Encoder, Head
+from fedweave.privacy.aggregation import bounded_edges, noisy_far_degrees, noisy_hops
+from fedweave.settings.dp import hops
+from fedweave.store.model import StoredModel
+from fedweave.tasks import Task
+from fedweave.training.batches import BatchLearner, outputs
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.coordination import Oversight
+from fedweave.training.stages import coordinate, curve, kept_weights, take_part
+
+
+class PrivateNodes(Nodes):
+    @property
+    def method(self) -> Method:
+        return NoisyAggregation()
+
+    def advice(
+        self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    ) -> Iterator[str]:
+        yield from super().advice(parties, summaries, layout)
+        job, most = self.job, self.job.privacy.max_degree
+        if hops(job) and "name" in job.model.given():
+            yield f"model.name: under this privacy.unit, noisy sums over neighbours take the place of {job.model.title}"
+        for name, data in parties.items() if job.privacy.unit == "node" and hops(job) else ():
+            if hubs := int(np.sum(np.diff(data.edges.adjacency.indptr) > most)):
+                yield (
+                    f"{name}: {hubs:,} nodes have more than {most:,} edges, which the epsilon does not cover; "
+                    "raise privacy.max_degree to cover them, at the price of more noise"
+                )
+
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        words = schema.features.mostly_sparse
+        return {"model.dropout": 0.5 if words else 0.1, "training.weight_decay": 5e-4 if words else 0.0}
+
+    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
+        return Encoder(width, self.job.model.hidden, task.width, self.job.model.dropout or 0.0)
+
+
+_SUMS, _IDS = "sums", "ids of the sums"
+_HEAD = "head."
+Weights = Mapping[str, Tensor]
+
+
+def _split(weights: Weights) -> tuple[Weights, Weights]:
+    head = {name.removeprefix(_HEAD): one for name, one in weights.items() if name.startswith(_HEAD)}
+    return {name: one for name, one in weights.items() if not name.startswith(_HEAD)}, head
+
+
+def _joined(encoder: Weights, head: Weights) -> Weights:
+    return {**encoder, **{_HEAD + name: one for name, one in head.items()}}
+
+
+def _for_head(recipe: Recipe) -> Recipe:
+    model = recipe.model
+    return replace(recipe, build=lambda _: Head(model.hidden, hops(recipe.job), recipe.task.width, model.dropout or 0))
+
+
+def _features(recipe: Recipe, data: PartyData) -> FeatureRows:
+    matrix = recipe.schema.features.encode(data.columns, recipe.training.dtype)
+    if recipe.schema.features.mostly_sparse:  # Rows that sum to 1 are too small for tanh, and for clipped gradients.
+        matrix = matrix * 4
+    return FeatureRows(matrix, recipe.device, stays_sparse=True)
+
+
+def _described(encoder: nn.Module, features: FeatureRows) -> np.ndarray:
+    assert isinstance(encoder, Encoder)
+    with torch.no_grad():
+        return encoder.described(*features.inputs(np.arange(len(features)))).cpu().numpy()
+
+
+def _with_sums(recipe: Recipe, described: np.ndarray, sums: np.ndarray) -> FeatureRows:
+    return FeatureRows(np.hstack([described, sums.astype(described.dtype)]), recipe.device)
+
+
+def _scores(recipe: Recipe, model: nn.Module, rows: FeatureRows) -> np.ndarray:
+    return recipe.task.scores(outputs(model, rows, np.arange(len(rows))))
+
+
+def _draw_sums(recipe: Recipe, data: PartyData, hidden: np.ndarray) -> np.ndarray:
+    privacy = recipe.privacy
+    most = privacy.max_degree if privacy.unit == "node" else None
+
+    def draw(noise: float) -> dict[str, np.ndarray]:
+        edges, sensitivity = bounded_edges(data.edges.adjacency, directed=data.keys.directed, max_degree=most)
+        sums = noisy_hops(edges, hidden, hops(recipe.job), sensitivity, noise)
+        sums /= max(1.0, noise * sensitivity * math.sqrt(hidden.shape[1]))  # Noise alone has length 1.
+        cross, degrees = data.edges.cross, np.zeros(len(sums))
+        if privacy.unit == "edge":  # One release, with what all the hops spend together.
+            degrees = noisy_far_degrees(cross.own, cross.far, len(sums), noise / math.sqrt(hops(recipe.job)))
+        return {_SUMS: np.column_stack([sums, np.log1p(degrees.clip(min=0))])}
+
+    return recipe.protection.once("aggregation", draw)[_SUMS]
+
+
+class NoisyAggregation(Method):
+    def _stages(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> tuple[Stage, Stage]:
+        stage, (encoder, head) = self.first_stage(recipe, layout, None), _split(previous.weights if previous else {})
+        first = replace(stage, title="encoder" if hops(recipe.job) else stage.title, start=encoder or None)
+        return first, replace(stage, number=1, start=head or None)
+
+    def party(
+        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        (first, second), features = self._stages(recipe, layout, previous), _features(recipe, data)
+        learner = BatchLearner(link.name, recipe, first, features, data)
+        rounds, encoder = take_part(link, recipe, first, learner), learner.model
+        edge_free = _scores(recipe, encoder, features)
+        if not hops(recipe.job):
+            return PartyFit(weights=encoder.state_dict(), rounds=rounds, prediction=Prediction(edge_free))
+        described = _described(encoder, features)
+        sums = _draw_sums(recipe, data, described[:, recipe.task.width :])
+        rows = _with_sums(recipe, described, sums)
+        learner = BatchLearner(link.name, _for_head(recipe), second, rows, data)
+        rounds += take_part(link, recipe=learner.recipe, stage=second, learner=learner)
+        return PartyFit(
+            weights=_joined(encoder.state_dict(), learner.model.state_dict()),
+            rounds=rounds,
+            prediction=Prediction(_scores(recipe, learner.model, rows)),
+            own={_SUMS: torch.from_numpy(sums.astype(described.dtype))},
+            own_notes={_IDS: data.ids.to_pylist()},
+            variants={"The encoder alone, which reads no edge": edge_free},
+        )
+
+    def coordinator(
+        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        stage, second = self._stages(recipe, layout, previous)
+        state = coordinate(link, recipe, stage, oversight)
+        weights, rounds = kept_weights(recipe, stage, state), state.kept_round
+        if hops(recipe.job):
+            state = coordinate(link, head := _for_head(recipe), second, oversight)
+            weights, rounds = dict(_joined(weights, kept_weights(head, second, state))), rounds + state.kept_round
+        return CoordinatorFit(weights=weights, rounds=rounds, curves={"federated": curve(state)}, missed=state.missed)
+
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        """A node without stored sums is scored by the encoder alone."""
+        (first, second), features = _split(model.weights), _features(recipe, data)
+        encoder = recipe.network(model.schema.features.width, 0, first)
+        scores = _scores(recipe, encoder, features)
+        if _SUMS in model.own:
+            stored = cells.positions(data.ids, pa.array(model.own_notes[_IDS], data.ids.type))
+            if (known := stored >= 0).any():
+                rows = _with_sums(recipe, _described(encoder, features)[known], model.own[_SUMS].numpy()[stored[known]])
+                scores[known] = _scores(recipe, _for_head(recipe).network(0, 0, second), rows)
+        return Prediction(scores)

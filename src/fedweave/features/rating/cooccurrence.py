@@ -1,0 +1,113 @@
+"""Which items go together: the leading eigenvectors of the items' co-occurrence, by secure sums.
+
+How a user would rate an item says little of whether they would pick it, so ranking needs this too. It is the low-pass
+filter of the user-item graph (Shen et al., 2021), found by subspace iteration: each device adds the mean of its items'
+vectors to the row of each of them. An item with fewer than `privacy.min_count` ratings takes no part, since its row
+would be made of so few users' lists. The validation rows choose how many eigenvectors are kept: none, where users pick
+by popularity alone.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.features.rating.uploads import Terms
+from fedweave.names import COORDINATOR
+
+HABITS, RANKS = "co-occurrence of items", "validation ranks"
+STEPS = 10
+MOST_SCORES = 2**19
+"""Of pairs of a user and an item, at a time."""
+_DAMPING = 20
+"""Added to an item's count, so that the rare ones do not get eigenvectors of their own."""
+
+
+def appeal(summaries: Tensor, degrees: Tensor, vectors: Tensor, counts: Tensor) -> Tensor:
+    """How likely each user is to rate each item at all, up to a factor. Popularity decides where habits are silent.
+
+    Args:
+        summaries: for each user, the sum of the vectors of the `degrees` items that they rated.
+    """
+    by_habit = (summaries @ (vectors * (counts[:, None] + _DAMPING)).T).clamp_(min=0)
+    return by_habit.addr_(degrees + 1, (counts + 0.5) / (counts + 0.5).sum(), alpha=0.1)
+
+
+@dataclass(frozen=True)
+class Habits:
+    """Every role builds the same, and calls the method of its side. Both end with a vector for each item."""
+
+    terms: Terms
+    counts: np.ndarray
+    validation: SecureSum | None
+
+    @property
+    def common(self) -> np.ndarray:
+        return np.flatnonzero(self.counts >= self.terms.job.privacy.min_count)
+
+    @property
+    def width(self) -> int:
+        """Each step probes the co-occurrence. With as many probes as items, the sums would give every pair's count."""
+        return min(self.terms.job.model.ranking_width, len(self.common) // (4 * STEPS))
+
+    @property
+    def widths(self) -> list[int]:
+        """Those that validation chooses among, the widest first."""
+        return sorted({0, *(self.width >> halvings for halvings in range(4))}, reverse=True)
+
+    def _table(self, vectors: np.ndarray) -> np.ndarray:
+        table = np.zeros((len(self.counts), vectors.shape[1]))
+        table[self.common] = vectors
+        return table
+
+    def _gains(
+        self, table: np.ndarray, rated: scipy.sparse.csr_array, users: np.ndarray, items: np.ndarray
+    ) -> np.ndarray:
+        """For each width, the summed reciprocal ranks of the validation items, damped to count the later ones too."""
+        vectors, counts = (torch.tensor(one, dtype=torch.float32) for one in (table, self.counts))
+        gains, size = np.zeros(len(self.widths)), max(1, MOST_SCORES // len(counts))
+        for start in range(0, len(users), size):
+            own, wanted = rated[users[start : start + size]], torch.tensor(items[start : start + size, None])
+            summaries, degrees = (torch.tensor(one, dtype=torch.float32) for one in (own @ table, own.sum(axis=1)))
+            for index, width in enumerate(self.widths):
+                merits = appeal(summaries[:, :width], degrees, vectors[:, :width], counts)
+                target = merits.gather(1, wanted).numpy()
+                merits.numpy()[own.nonzero()] = 0
+                gains[index] += (1 / (10 + np.count_nonzero(merits.numpy() >= target, axis=1))).sum()
+        return gains
+
+    def learn(self, link: Link, rated: scipy.sparse.csr_array, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+        """Holder. `rated` is `[num_users, len(counts)]`, and `users` and `items` are the validation rows."""
+        if not self.width:
+            return np.zeros((len(self.counts), 0))
+        taken, degrees = rated[:, self.common], rated.sum(axis=1).clip(1)[:, None]
+        for _ in range(STEPS):
+            vectors = link.recv(COORDINATOR, HABITS)["vectors"]
+            self.terms.sum_of(HABITS).contribute(link, taken.T @ (taken @ vectors / degrees))
+        table = self._table(link.recv(COORDINATOR, HABITS)["vectors"])
+        if self.validation and link.name in self.validation.contributors:
+            replace(self.validation, tag=RANKS).contribute(link, self._gains(table, rated, users, items))
+        return table[:, : link.recv(COORDINATOR, HABITS)["width"]]
+
+    def _tell(self, link: Link, **payload: object) -> None:
+        for name in self.terms.holders:
+            link.send(name, self.terms.sum_of(HABITS).kind_for(name), HABITS, payload)
+
+    def coordinate(self, link: Link, seed: int) -> np.ndarray:
+        if not (width := self.width):
+            return np.zeros((len(self.counts), 0))
+        scale = (self.counts[self.common, None] + _DAMPING) ** -0.5
+        product = np.random.default_rng(seed).normal(size=(len(scale), width))
+        for step in range(STEPS + 1):
+            vectors = np.linalg.qr(product * scale)[0] * scale
+            self._tell(link, vectors=vectors)
+            if step < STEPS:
+                product = self.terms.sum_of(HABITS).collect(link).reshape(vectors.shape)
+        if self.validation:
+            width = self.widths[replace(self.validation, tag=RANKS).collect(link).round(9).argmax()]
+        self._tell(link, width=width)
+        return self._table(vectors[:, :width])

@@ -1,0 +1,190 @@
+"""Ratings: one user to a client, simulated from one file or held by organisations."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from fedweave.comm.disclosure import Kind
+from fedweave.core.evaluation import Measured, TestRows
+from fedweave.core.feature import Family, OnItsOwn
+from fedweave.core.method import Method
+from fedweave.core.outcome import Finished
+from fedweave.core.partition import Dealer, Shares, label_strata
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.party import Known, PartyData
+from fedweave.data.pooling import Holders
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TEST, VAL
+from fedweave.data.tables import Table
+from fedweave.errors import InputError, Problems
+from fedweave.features.rating import clear_uploads, cooccurrence, matching, roles, scoring, uploads
+from fedweave.features.rating import data as ratings
+from fedweave.features.rating.baselines import own_means, simple_baselines
+from fedweave.features.rating.settings import holders
+from fedweave.features.rating.task import Rating
+from fedweave.names import COORDINATOR
+from fedweave.privacy.accounting import require_accountant
+from fedweave.runs.disclosures import computed
+from fedweave.settings.devices import DEVICES
+from fedweave.settings.tables import Party
+from fedweave.store.model import StoredModel
+from fedweave.store.result import Arm, Traffic
+from fedweave.tasks import Task
+
+
+class Ratings(Family):
+    unit = "ratings"
+
+    @property
+    def method(self) -> Method:
+        return roles.FedGnnMethod()
+
+    def read(
+        self,
+        name: str,
+        keys: Party,
+        tables: dict[str, Table],
+        problems: Problems,
+        known: Known | None,
+        *,
+        labelled: bool,
+    ) -> PartyData | None:
+        if keys.ratings is None:
+            return ratings.without_ratings(name, keys)
+        if labelled and self.job.privacy.epsilon:
+            with problems.gathering():
+                require_accountant()
+        if labelled and self.job.privacy.pseudo_items:
+            with problems.gathering():
+                clear_uploads.lasting_secret()
+        if "ratings" not in tables:
+            return None
+        return ratings.read_ratings(self.job, name, keys, tables["ratings"], problems, known, labelled=labelled)
+
+    def advice(
+        self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    ) -> Iterator[str]:
+        job, privacy = self.job, self.job.privacy
+        for name in (name for name in holders(job) if name not in layout.trainers):
+            yield f"{name} has no training ratings; it gets predictions, but teaches the model nothing"
+        users, places = np.unique(
+            np.concatenate([one.content.users.digests for one in parties.values()]), return_counts=True
+        )
+        if shared := int(np.count_nonzero(places > 1)):
+            yield f"{shared:,} user ids are at several parties; each party's user is a client of its own"
+        if not privacy.secure_aggregation and not privacy.pseudo_items:
+            yield "an upload in the clear shows which items were rated; set privacy.pseudo_items, or keep the masks on"
+        if privacy.secure_aggregation and not privacy.epsilon and privacy.min_count < 2:
+            yield "privacy.min_count: at 1, the sums show which items with one rating were rated by the same user"
+        if privacy.epsilon and privacy.delta * len(users) >= 1:
+            yield f"privacy.delta: {privacy.delta:g} would allow one of {len(users):,} users to be given away; lower it"
+        if privacy.epsilon and not privacy.bounds:
+            yield "the epsilon does not cover the ratings' range, mean and deviation; declare privacy.bounds"
+        if not any(sizes.val for sizes in layout.sizes.values()) and not privacy.epsilon:
+            yield "there are no validation rows, so every round is run and the last one is kept"
+
+    def task(self, schema: Schema) -> Task:
+        return Rating(schema.labels, self.job.training)
+
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        return {"training.learning_rate": 1.0}
+
+    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
+        raise InputError("no role of a rating job has the whole network")
+
+    def traffic(self, run: Finished) -> Mapping[str, Traffic]:
+        """Payloads only: the headers, and the keys behind the masks, are left out."""
+        if not self.job.simulates_devices:
+            return run.traffic
+        job, found = run.ending.recipe.job, run.ending.recipe.findings["uploads"]
+        network, size, matcher = scoring.network_of(job), np.dtype(job.training.dtype).itemsize, job.privacy.matcher
+        users, items, rounds, exchanges = (found[key] for key in ("users", "items", "rounds", "exchanges"))
+        data, everyone = run.parties[DEVICES], len(run.parties[DEVICES].content.users.names)
+        validators = len(np.unique(data.content.users.codes[data.rows(VAL)])) * found["validated"]
+
+        def summed(topic: str, length: int, messages: int, *viewers: str) -> list[tuple[Kind, str, str, int, int]]:
+            told = [(Kind.SEALED, COORDINATOR), *((Kind.TOTALS, to) for to in (COORDINATOR, *viewers))]
+            return [(kind, to, topic, length * messages, messages) for kind, to in told]
+
+        sent = [(Kind.SCHEMA, to, roles.NAMES, 4 * 8 * everyone, everyone) for to in (COORDINATOR, DEVICES)]
+        sent += summed(roles.MOMENTS, 2 * 48 * (1 + roles.BINS), everyone * (not job.privacy.bounds), DEVICES)
+        sent += summed(uploads.COUNTS, 8 * items, everyone, DEVICES) + summed(
+            roles.ERRORS, 5 * 48, validators * (rounds + 1)
+        )
+        length, steps = 8 * found["ranking_numbers"], cooccurrence.STEPS * bool(found["ranking_numbers"])
+        sent += summed(cooccurrence.RANKS, 5 * 48, validators * bool(steps))
+        sent += summed(cooccurrence.HABITS, length, everyone * steps, DEVICES)
+        answers = [
+            (
+                Kind.TOTALS,
+                DEVICES,
+                cooccurrence.HABITS,
+                length * everyone * (steps + 1),
+                everyone * (steps + bool(steps)),
+            )
+        ]
+        if job.privacy.secure_aggregation:
+            sent += summed(uploads.DENSE, 8 * (items * network.width + network.size), everyone * rounds, DEVICES)
+        else:
+            length = rounds * (found["rows"] * (8 + size * network.width) + users * size * network.size)
+            sent += [
+                (*to, uploads.ROWS, length, users * rounds)
+                for to in ((Kind.UPDATE, COORDINATOR), (Kind.TOTALS, DEVICES))
+            ]
+        if job.model.neighbours:
+            vectors = size * network.width * users * exchanges, users * exchanges
+            tokens = 8 * (found["ratings"] + users), users
+            sent += [(Kind.OVERLAP, to, matching.TOKENS, *tokens) for to in (matcher, DEVICES)]
+            sent += [(Kind.EMBEDDINGS, to, matching.VECTORS, *vectors) for to in (matcher, DEVICES)]
+        orders, model = everyone * (rounds + 2), size * (2 * (items + 1) * network.width + network.size)
+        answers += [
+            (Kind.TOTALS, DEVICES, uploads.COUNTS, 8 * (items + 1) * everyone, everyone),
+            (Kind.TOTALS, DEVICES, roles.MODEL, model * orders, orders),
+        ]
+        return {DEVICES: computed(sent), COORDINATOR: computed(answers)}
+
+    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
+        """A device that is alone can only take its user's mean."""
+        if arm == "alone" and self.job.simulates_devices:
+            return {DEVICES: OnItsOwn(None, np.arange(len(run.parties[DEVICES].ids)))}
+        return None
+
+    def guess(self, task: Task, data: PartyData) -> np.ndarray:
+        scores = super().guess(task, data)
+        scores[:, 0] = own_means(data, task.guess()[0])
+        return scores
+
+    def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
+        return ratings.pooled(list(parties.values()))
+
+    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+        each = {}
+        for name, data in run.parties.items():
+            rows = data.rows(TEST)
+            each[name] = TestRows(
+                data.content.values[rows, None], {arm: run.scores[arm][name][rows] for arm in run.scores}
+            )
+        together = {arm: np.vstack([rows.scores[arm] for rows in each.values()]) for arm in run.scores}
+        return each, TestRows(np.vstack([rows.y for rows in each.values()]), together)
+
+    def measure(self, run: Finished) -> Measured:
+        """At a site, the simple baselines have that site's ratings alone."""
+        whose = "pooled" if len(run.parties) == len(self.job.parties) else "at this site"
+        return replace(super().measure(run), variants=simple_baselines(self.pool(run.parties, {}), whose))
+
+    def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
+        return {"split": scoring.known_split(data, model.own), **task.columns(scores, [])} if len(scores) else {}
+
+    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+        """Each user goes whole to one party. A user's column is that of their first row, and their label their mean."""
+        table, users = tables["ratings"], data.content.users.codes
+        first = np.unique(users, return_index=True)[1]
+        if not 1 <= (dealer.parties or 1) <= len(first):
+            raise InputError(f"--parties {dealer.parties}: must be from 1 to the number of users, {len(first):,}")
+        strata = label_strata(replace(data, labels=[own_means(data, np.nan)[first]]))
+        dealt, names = dealer.deal(table.take(first), strata)
+        counts = dict(zip(names, np.bincount(dealt[users], minlength=len(names)).tolist(), strict=True))
+        return Shares(counts, lambda index: {"ratings": table.arrow.filter(dealt[users] == index)})

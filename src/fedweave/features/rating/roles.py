@@ -1,0 +1,320 @@
+"""The roles of a rating job: the holders of ratings, the coordinator as the learning server, and a matcher.
+
+They agree on the scale of the ratings, on the catalogue and on each item's count. Then, in each round, the coordinator
+sends the whole model, and every device answers with its gradient.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedweave.comm.disclosure import Kind, kind_of_sum
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.crypto.rings import WIDE, Ring64
+from fedweave.data.layout import Layout, Summary, merge, summarise
+from fedweave.data.party import PartyData
+from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.errors import InputError, RangeError, RefusalError
+from fedweave.features.rating import catalogue, cooccurrence, matching, scoring
+from fedweave.features.rating.clear_uploads import Rows
+from fedweave.features.rating.data import SCALE, Ratings
+from fedweave.features.rating.devices import Devices, Shared
+from fedweave.features.rating.guarantees import guarantees, laplace_figures
+from fedweave.features.rating.model import rate
+from fedweave.features.rating.scoring import History, Scale
+from fedweave.features.rating.server import Server
+from fedweave.features.rating.settings import holders, rating_column
+from fedweave.features.rating.uploads import COUNTS, Dense, PrivateDense, Terms, Uploads
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.store.model import StoredModel, version_of
+from fedweave.store.result import Curve
+from fedweave.training.config import Recipe
+from fedweave.training.coordination import Oversight
+from fedweave.training.worker import watched
+
+NAMES, MOMENTS, ITEMS, MODEL, ERRORS = (
+    "row counts",
+    "statistics of the ratings",
+    "items of all parties",
+    "item table and weights",
+    "validation totals",
+)
+_ITEM_COUNT, _VERSION = "number of items", "version of the model"
+_LARGEST = 50.0
+"""No weight of a model of standardised ratings comes near it."""
+BINS = 256
+"""Of the histogram that gives the lowest and highest rating, over 16 deviations to either side."""
+_NO_SCORES = Prediction(np.zeros((0, 4)))
+
+
+def _items_sum(job: Job) -> SecureSum:
+    return SecureSum(ITEMS, holders(job), Ring64(fraction_bits=0), senders=holders(job))
+
+
+def _errors_sum(job: Job, layout: Layout) -> SecureSum | None:
+    """An epsilon does not cover exact errors, so under one they are summed only on request."""
+    validators = [name for name, sizes in layout.sizes.items() if sizes.val]
+    if not validators or (job.privacy.epsilon and not job.privacy.release_validation):
+        return None
+    return SecureSum(ERRORS, validators, WIDE, shared=False, senders=validators)
+
+
+def terms_of(recipe: Recipe, layout: Layout, items: np.ndarray, data: PartyData | None = None) -> Terms:
+    job, ratings = recipe.job, sum(sizes.train for sizes in layout.sizes.values())
+    users = data.content.users.digests if data else None
+    return Terms(job, scoring.network_of(job), len(items), holders(job), layout.trainers, ratings, users, items)
+
+
+def _scale(link: Link, job: Job, layout: Layout, data: PartyData | None) -> Scale:
+    """By secure sums, since a party's own lowest and highest rating may be those of one user. The matcher gets none."""
+    if job.privacy.bounds or (data and link.name not in holders(job)):
+        low, high = next(iter(job.privacy.bounds.values()), (0.0, 0.0))
+        return Scale((low + high) / 2, (high - low) / 4, low, high)
+    moments = SecureSum(MOMENTS, layout.trainers, WIDE, senders=holders(job))
+
+    def total(own: np.ndarray) -> np.ndarray:
+        if data:
+            return moments.total(link, own)
+        found = moments.collect(link)
+        for name in holders(job):
+            link.send(name, moments.kind_for(name), MOMENTS, {"total": found})
+        return found
+
+    values = data.content.values[data.rows(TRAIN)] if data else np.zeros(0)
+    count = sum(sizes.train for sizes in layout.sizes.values())
+    mean = float(total(values.sum(keepdims=True))[0]) / count
+    deviation = math.sqrt(total(np.square(values - mean).sum(keepdims=True))[0] / count)
+    bins = ((values - mean) / (deviation or 1.0) * BINS / 32 + BINS / 2).clip(0, BINS - 1).astype(int)
+    counts, sums = total(np.append(np.bincount(bins, minlength=BINS), np.bincount(bins, values, BINS))).reshape(2, -1)
+    ends = sums[counts > 0.5] / counts[counts > 0.5]
+    return Scale(mean, deviation, float(ends[0]), float(ends[-1]))
+
+
+class Holder:
+    """A party's devices during training."""
+
+    def __init__(self, link: Link, recipe: Recipe, layout: Layout, data: PartyData) -> None:
+        self.link, self.recipe, self.data, job = link, recipe, data, recipe.job
+        file: Ratings = data.content
+        _items_sum(job).contribute(link, catalogue.table_of(file.items.digests, layout.facts[_ITEM_COUNT]))
+        self.catalogue = link.recv(COORDINATOR, ITEMS)["items"]
+        history, terms = History.of(data, data.split), terms_of(recipe, layout, self.catalogue, data)
+        self.devices: Devices = history.devices(recipe, self.catalogue, history.trains)
+        self.uploads, self._errors = uploads_for(terms), _errors_sum(job, layout)
+        terms.sum_of(COUNTS).contribute(link, self.uploads.count(self.devices.raters))
+        counts = link.recv(COORDINATOR, COUNTS)["counts"]
+        self.uploads.prepare(self.devices.raters, counts[:-1])
+        self._fixed = {"items": scoring.as_tensor(self.catalogue), "counts": torch.tensor(counts, dtype=recipe.dtype)}
+        self.expansion = matching.Expansion(link, job, self.catalogue, self.devices) if job.model.neighbours else None
+        self.validates, held = bool(self._errors and link.name in self._errors.contributors), data.rows(VAL)
+        self._held = (
+            file.users.codes[held],
+            scoring.table_rows(file.items.by_row[held], self.catalogue),
+            file.values[held],
+        )
+        self.habits, self.rounds = cooccurrence.Habits(terms, counts, self._errors), 0
+        together = self.habits.learn(link, self.devices.rated(len(counts)), *self._held[:2])
+        self._fixed["habits"] = torch.tensor(together, dtype=recipe.dtype)
+
+    def _tally(self, shared: Shared, vectors: Tensor, squared_error: float) -> np.ndarray:
+        users, rows, ratings = self._held
+        predicted = rate(self.devices.heads(vectors)[users], shared.items.rows[rows])
+        errors = Scale.of(self.recipe).restored(predicted) - ratings
+        return np.array([len(errors), errors @ errors, np.abs(errors).sum(), self.devices.degrees.sum(), squared_error])
+
+    def _answer(self, order: Mapping[str, Any], shared: Shared) -> None:
+        if self.expansion and order["expand"]:
+            self.expansion.exchange(self.devices.vectors(shared))
+        vectors, squared_error = shared.weights.new_zeros(self.devices.count, shared.network.width), 0.0
+        for number, batch in enumerate(self.devices.raters):
+            gradients = shared.network.gradients(shared.weights, shared.items, batch.graphs)
+            vectors[batch.users], squared_error = gradients.users, squared_error + gradients.squared_error
+            if order["train"]:
+                self.uploads.add(number, batch, gradients)
+        if self._errors and self.validates:
+            for batch in self.devices.batches[: len(self.devices.batches) - len(self.devices.raters)]:
+                vectors[batch.users] = shared.network.users(shared.weights, shared.items, batch.graphs)
+            self._errors.contribute(self.link, self._tally(shared, vectors, squared_error))
+        if order["train"]:
+            self.uploads.send(self.link)
+            self.rounds += 1
+
+    def train(self) -> tuple[dict[str, Tensor], int]:
+        """The weights that were kept, and their round."""
+        while True:
+            order = self.link.recv(COORDINATOR, MODEL)
+            weights = {key: torch.tensor(order[key]) for key in scoring.TRAINED}
+            with watched(self.link.name, self.rounds):
+                # The weights are public, so this stop tells nothing of the party's data.
+                if not all(one.abs().max() < _LARGEST for one in weights.values()):
+                    raise RangeError(f"a weight is beyond ±{_LARGEST:g}")
+                if order["final"]:
+                    return weights | self._fixed, order["round"]
+                self._answer(order, scoring.shared_of(self.recipe.job, weights | self._fixed))
+
+
+def _findings(holder: Holder) -> dict[str, Any]:
+    uploads, devices, job = holder.uploads, holder.devices, holder.recipe.job
+    users, exchanges = int(np.count_nonzero(devices.degrees)), holder.expansion.exchanges if holder.expansion else 0
+    found: dict[str, Any] = {"users": users, "items": uploads.terms.items, "ratings": int(devices.degrees.sum())}
+    found |= {"rounds": holder.rounds, "exchanges": exchanges, "validated": holder.validates}
+    found["ranking_numbers"] = len(holder.habits.common) * holder.habits.width
+    if isinstance(uploads, Rows):
+        found["rows"] = sum(int(uploads.sent(slots).sum()) for slots in uploads.slots)
+        found["real_rows"] = sum(int(slots.real.sum()) for slots in uploads.slots)
+        found |= laplace_figures(uploads, holder.rounds) if job.privacy.laplace else {}
+    stated = guarantees(
+        job, uploads, rounds=holder.rounds, exchanges=exchanges, users=users, validated=holder.validates
+    )
+    return {"uploads": found, "dp": list(stated) if users else []}
+
+
+class _Course:
+    """The coordinator's rounds."""
+
+    def __init__(self, link: Link, recipe: Recipe, layout: Layout, server: Server, uploads: Uploads) -> None:
+        self.link, self.recipe, self.server, self.uploads = link, recipe, server, uploads
+        self.errors, self.history = _errors_sum(recipe.job, layout), list[tuple[float | None, ...]]()
+        self.kept, self.kept_round, self._best = self._model(), 0, math.inf
+
+    def _model(self) -> dict[str, np.ndarray]:
+        arrays = {"rows": self.server.rows, "variances": self.server.variances, "weights": self.server.weights}
+        return {key: array.clip(-1e30, 1e30).astype(self.recipe.training.dtype) for key, array in arrays.items()}
+
+    def _order(self, model: Mapping[str, np.ndarray], **fields: Any) -> None:
+        for name in self.uploads.terms.holders:
+            self.link.send(name, kind_of_sum(self.uploads.terms.trainers, name), MODEL, {**model, **fields})
+
+    def _judge(self, number: int, model: dict[str, np.ndarray]) -> None:
+        if self.errors is None:
+            self.history.append((None, None, None))
+            self.kept, self.kept_round = model, number
+            return
+        count, squares, distances, ratings, misfit = map(float, self.errors.collect(self.link))
+        metric = distances / count if self.recipe.task.metric == "mae" else math.sqrt(squares / count)
+        loss = squares / count / Scale.of(self.recipe).deviation ** 2
+        self.history.append((misfit / ratings if ratings else None, loss, metric))
+        if number and metric < self._best:
+            self.kept, self.kept_round, self._best = model, number, metric
+
+    def run(self, oversight: Oversight) -> None:
+        training = self.recipe.training
+        every = training.expand_every or max(1, training.rounds // 3)
+        for number in range(training.rounds + 1):
+            oversight.progress("training", number, training.rounds)
+            stalled = self.errors is not None and 0 < training.patience < number - self.kept_round
+            trains, model = number < training.rounds and not stalled, self._model()
+            expands = number % every == 0 and 0 < number <= training.rounds - every
+            self._order(model, final=False, train=trains, expand=trains and expands)
+            self._judge(number, model)
+            if not trains:
+                break
+            self.server.step(self.uploads.collect(self.link, self.server.noise))
+        self._order(self.kept, final=True, round=self.kept_round)
+
+
+class FedGnnMethod(Method):
+    def summarise(self, job: Job, data: PartyData) -> Summary:
+        facts = {_ITEM_COUNT: len(data.content.items.names)}
+        return summarise(data, job.privacy.min_count).model_copy(update={"facts": facts})
+
+    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+        if job.model.neighbours and len(holders(job)) > 1 and not matching.has_matcher(job):
+            raise InputError(
+                "model.neighbours: needs a matcher apart from the coordinator and the holders of ratings; add "
+                f"[parties.{job.privacy.matcher}] with no file, or name such a party as privacy.matcher"
+            )
+        plain = {name: summary.model_copy(update={"facts": {}}) for name, summary in summaries.items()}
+        layout = merge(plain, [rating_column(job.party(holders(job)[0]))], None)
+        # A baseline's summary brings the scale that the federation agreed on.
+        facts = next(iter(summaries.values())).facts | {
+            _ITEM_COUNT: sum(one.facts[_ITEM_COUNT] for one in summaries.values())
+        }
+        return layout.model_copy(update={"facts": facts})
+
+    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema]:
+        if matching.has_matcher(job) and job.privacy.matcher in link.hosts:
+            raise RefusalError("the coordinator sits at the matcher, and FedGNN needs the two to be independent")
+        if data:
+            summary = self.summarise(job, data).model_dump()
+            link.send(COORDINATOR, Kind.SCHEMA, NAMES, summary, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
+            layout = Layout.model_validate(link.recv(COORDINATOR, NAMES))
+        else:
+            layout = self.merge(job, {name: Summary.model_validate(link.recv(name, NAMES)) for name in link.parties})
+            for name in link.parties:
+                link.send(name, Kind.SCHEMA, NAMES, layout.model_dump())
+        scale = _scale(link, job, layout, data)
+        layout = layout.model_copy(update={"facts": layout.facts | {SCALE: [scale.low, scale.high]}})
+        labels = LabelSchema(scalings=[Scaling(mean=scale.mean, deviation=scale.deviation)])
+        features = FeatureSchema(numbers={}, categories={}, sparse={}, listed={})
+        return layout, Schema(features=features, labels=labels, facts=layout.facts, bounded=True)
+
+    def party(
+        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        if link.name not in holders(recipe.job):
+            matching.match(link, recipe.job)
+            return PartyFit(weights={}, rounds=0, prediction=_NO_SCORES, own_notes=link.recv(COORDINATOR, _VERSION))
+        holder = Holder(link, recipe, layout, data)
+        weights, rounds = holder.train()
+        if holder.expansion:
+            holder.expansion.close()
+        recipe.findings.update(_findings(holder))
+        own = scoring.memory(data, holder.expansion.neighbours if holder.expansion else None)
+        offered = {"items": scoring.on_offer(data, data.split).to_pylist()}
+        prediction = scoring.score(recipe, data, weights, own, [])
+        return PartyFit(weights=weights, rounds=rounds, prediction=prediction, own=own, own_notes=offered)
+
+    def coordinator(
+        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        job, training = recipe.job, recipe.training
+        assert training.learning_rate is not None
+        items = catalogue.union(_items_sum(job).collect(link))
+        for name in holders(job):
+            link.send(name, _items_sum(job).kind_for(name), ITEMS, {"items": items})
+        terms = terms_of(recipe, layout, items)
+        uploads = uploads_for(terms)
+        counts = uploads.counted(terms.sum_of(COUNTS).collect(link))
+        seed, withheld = recipe.seed_for(0), uploads.withheld(counts)
+        server = Server(
+            terms.network, counts, withheld, training.rounds, training.learning_rate, seed, noisy=uploads.noisy
+        )
+        for name in holders(job):
+            link.send(name, terms.sum_of(COUNTS).kind_for(name), COUNTS, {"counts": server.counts})
+        together = cooccurrence.Habits(terms, server.counts, _errors_sum(job, layout)).coordinate(
+            link, recipe.seed_for(1)
+        )
+        course = _Course(link, recipe, layout, server, uploads)
+        course.run(oversight)
+        weights = {key: torch.tensor(array) for key, array in course.kept.items()}
+        weights |= {"items": scoring.as_tensor(items), "counts": torch.tensor(server.counts, dtype=recipe.dtype)}
+        weights["habits"] = torch.tensor(together, dtype=recipe.dtype)
+        if matching.has_matcher(job):
+            link.send(job.privacy.matcher, Kind.SEALED, _VERSION, {"version": version_of(weights)})
+        train_loss, loss, metric = map(list, zip(*course.history, strict=True))
+        curve = Curve(
+            train_loss=train_loss, validation_loss=loss, validation_metric=metric, best_round=course.kept_round
+        )
+        return CoordinatorFit(weights=weights, rounds=course.kept_round, curves={"federated": curve})
+
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        if not len(data.ids):
+            return _NO_SCORES
+        if not model.weights:
+            raise InputError("the matcher holds no model; name the run folder, or that of a party with ratings")
+        return scoring.score(recipe, data, model.weights, model.own, model.own_notes.get("items", []))
+
+
+def uploads_for(terms: Terms) -> Uploads:
+    if not terms.job.privacy.secure_aggregation:
+        return Rows(terms)
+    return PrivateDense(terms) if terms.job.privacy.epsilon else Dense(terms)

@@ -1,0 +1,182 @@
+"""What a device's gradient goes through on its way to the server, in each of the three modes.
+
+A party that plays several devices protects each one's gradient by itself, and sends their sum.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.crypto.rings import RING64
+from fedweave.features.rating.devices import Batch
+from fedweave.features.rating.model import FedGNN, Gradients
+from fedweave.features.rating.server import Distortion, Summed
+from fedweave.job.job import Job
+from fedweave.privacy.accounting import noise_for
+from fedweave.privacy.noise import Gaussian, clipped
+
+COUNTS, DENSE, ROWS = "ratings of each item", "model updates", "item rows and weight gradients"
+CHUNK = 2**17
+"""Numbers that get their noise together, which suits the cache."""
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all roles know before the first round."""
+
+    job: Job
+    network: FedGNN
+    items: int
+    holders: Sequence[str]
+    trainers: Sequence[str]
+    ratings: int
+    user_names: np.ndarray | None = None
+    item_names: np.ndarray | None = None
+    """A holder's digests of its users and of the catalogue. Without them, positions stand in."""
+
+    def sum_of(self, tag: str) -> SecureSum:
+        return SecureSum(tag, self.trainers, senders=self.holders)
+
+
+class Uploads(ABC):
+    """Each role has its own. A party calls `count` and `prepare`, and in each round `add` and then `send`."""
+
+    noisy = False
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms, self.privacy = terms, terms.job.privacy
+        self._rows = torch.zeros(terms.items, terms.network.width, dtype=torch.float64)
+        self._weights = torch.zeros(terms.network.size, dtype=torch.float64)
+
+    def count(self, batches: Sequence[Batch]) -> np.ndarray:
+        """Party: its term of the ratings of each item."""
+        return self._by_item([(batch.graphs.items, batch.graphs.present) for batch in batches])
+
+    def counted(self, total: np.ndarray) -> np.ndarray:
+        """Coordinator: the ratings of each item, from the sum of those terms."""
+        return total
+
+    def withheld(self, counts: np.ndarray) -> np.ndarray:
+        """A mask of the items whose gradients no device sends."""
+        return np.zeros(len(counts), bool)
+
+    def prepare(self, batches: Sequence[Batch], counts: np.ndarray) -> None:  # noqa: B027
+        """Party, once the counts are known."""
+
+    def add(self, number: int, batch: Batch, gradients: Gradients) -> None:
+        """Party: take the gradients of the batch at this position."""
+        self._rows.index_add_(0, batch.graphs.items.ravel(), gradients.rows.flatten(0, 1).double())
+        self._weights += gradients.weights.sum(0, dtype=torch.float64)
+
+    @abstractmethod
+    def send(self, link: Link) -> None: ...
+
+    @abstractmethod
+    def collect(self, link: Link, noise: float) -> Summed:
+        """Coordinator. `noise` is the variance of a rating's error."""
+
+    def _by_item(self, parts: Sequence[tuple[Tensor, Tensor]]) -> np.ndarray:
+        total = torch.zeros(self.terms.items, dtype=torch.float64)
+        for items, amounts in parts:
+            total.index_add_(0, items.ravel(), amounts.ravel().double())
+        return total.numpy()
+
+    def _taken(self) -> tuple[np.ndarray, np.ndarray]:
+        rows, weights = self._rows, self._weights
+        self._rows, self._weights = torch.zeros_like(rows), torch.zeros_like(weights)
+        return rows.numpy(), weights.numpy()
+
+
+class Dense(Uploads):
+    """The whole table under masks, so that no list of items leaves.
+
+    The rows of items with fewer than `privacy.min_count` ratings stay zero. Such a row would be nearly one user's
+    gradient, and those of one user are so alike that they would give that user's list of rare items.
+    """
+
+    def withheld(self, counts: np.ndarray) -> np.ndarray:
+        return (counts < self.privacy.min_count) & (not self.noisy)
+
+    def prepare(self, batches: Sequence[Batch], counts: np.ndarray) -> None:
+        self._withheld = self.withheld(counts)
+
+    def _released(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def send(self, link: Link) -> None:
+        rows, weights = self._taken()
+        rows[self._withheld] = 0
+        values = np.append(rows, weights)
+        self.terms.sum_of(DENSE).contribute(
+            link, self._released(values) if link.name in self.terms.trainers else values
+        )
+
+    def collect(self, link: Link, noise: float) -> Summed:
+        rows, weights = np.split(self.terms.sum_of(DENSE).collect(link), [self._rows.numel()])
+        return Summed(rows.reshape(self._rows.shape), weights)
+
+
+class PrivateDense(Dense):
+    """Differential privacy for a user: each one's whole gradient is clipped, and the sum gets Gaussian noise.
+
+    A user with K ratings weighs each by 1 / √K, in the counts too. So the counts have sensitivity 1, and clipping
+    treats all users alike.
+    """
+
+    noisy = True
+    _WEIGHTS_SHARE = 0.1
+    """Keeps the few weights from taking the norm that the item rows need."""
+
+    def __init__(self, terms: Terms) -> None:
+        super().__init__(terms)
+        assert self.privacy.epsilon is not None
+        self.releases = terms.job.training.rounds + 1
+        self.multiplier = noise_for(self.privacy.epsilon, self.privacy.delta, steps=self.releases)
+        self.shared_by = max(1, len(terms.trainers) - 1)
+        """A party knows its own share of the noise, so that of the others must be enough."""
+        self._variance = self.multiplier**2 * len(terms.trainers) / self.shared_by
+        self._weight_of_a_rating = self._spare = 1.0
+
+    def _noised(self, values: np.ndarray, bound: float) -> np.ndarray:
+        return Gaussian(bound, self.multiplier * self._spare, len(values), self.shared_by, 2.0**-RING64.fraction_bits)(
+            values
+        )
+
+    def _released(self, values: np.ndarray) -> np.ndarray:
+        return self._noised(values, self.privacy.clip)
+
+    @staticmethod
+    def _shares(batch: Batch) -> Tensor:
+        return batch.graphs.present.double() / batch.graphs.present.sum(1, keepdim=True).double().sqrt()
+
+    def count(self, batches: Sequence[Batch]) -> np.ndarray:
+        counts = self._by_item([(batch.graphs.items, self._shares(batch)) for batch in batches])
+        if self.terms.job.simulates_devices:  # One draw stands for the shares of all devices, of which one is spare.
+            users = sum(len(batch.users) for batch in batches)
+            self._spare = math.sqrt(users / max(1, users - 1))
+        return self._noised(counts, 1.0) if batches else counts
+
+    def counted(self, total: np.ndarray) -> np.ndarray:
+        mean = max(total.mean(), math.sqrt(self._variance / len(total)))
+        kept = max(0.0, 1 - self._variance / max(total.var(), 1e-12))
+        self._weight_of_a_rating = mean * len(total) / self.terms.ratings
+        return np.maximum(mean + kept * (total - mean), mean / 10) / self._weight_of_a_rating
+
+    def add(self, number: int, batch: Batch, gradients: Gradients) -> None:
+        rows, weights = gradients.rows * self._shares(batch)[..., None], gradients.weights * self._WEIGHTS_SHARE
+        weights[:, :2] = 0
+        whole = torch.from_numpy(clipped(torch.cat([rows.flatten(1), weights], dim=1).numpy(), self.privacy.clip))
+        parts = whole.split([rows[0].numel(), weights.shape[1]], dim=1)
+        super().add(number, batch, replace(gradients, rows=parts[0].reshape(rows.shape), weights=parts[1]))
+
+    def collect(self, link: Link, noise: float) -> Summed:
+        summed, clip = super().collect(link, noise), self.privacy.clip
+        slope = self._weight_of_a_rating * min(1.0, clip * math.sqrt(noise))
+        return replace(summed, distortion=Distortion(slope, self._variance * clip**2))

@@ -1,0 +1,166 @@
+"""The part of a party that has columns or edges: it embeds the rows that the label holder asks for."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.core.vertical.blocks import Block
+from fedweave.features.split_network.joint import JointLayer
+from fedweave.features.split_network.model import FixedBottom
+from fedweave.features.split_network.seeds import FIRST_BOTTOM, draw_privately
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.protocols import vertical_plan as terms
+from fedweave.protocols.vertical_plan import Plan
+
+Protect = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From some of the party's rows and their embeddings to what may be sent."""
+
+_SHARE = "share"
+
+
+class _JointSteps:
+    """Turns a member's gradient of the joint embedding into its term of a step of the shared weights.
+
+    Adam would need the weights' own gradient in the clear. In its place a member divides its gradient by the
+    running length, and sizes the step so that the weights move about as far as under Adam.
+    """
+
+    def __init__(self, job: Job, block: Block, widths: Mapping[str, int]) -> None:
+        training = job.training
+        assert training.learning_rate is not None and training.weight_decay is not None
+        self._plain, self._rate, self._square = training.optimizer == "sgd", training.learning_rate, 0.0
+        self.kept = 1 - training.learning_rate * training.weight_decay
+        if not self._plain:
+            length = math.sqrt((block.matrix * block.matrix).sum() / block.matrix.shape[0]) or 1.0
+            self._rate *= math.sqrt(sum(widths.values()) * job.model.hidden) / (3 * length * len(widths))
+
+    def change(self, gradient: np.ndarray) -> np.ndarray:
+        if self._plain:
+            return self._rate * gradient
+        square = float(np.square(gradient).sum())
+        self._square = 0.9 * self._square + 0.1 * square if self._square else square
+        return self._rate * gradient / (math.sqrt(self._square) + 1e-12)
+
+
+class Provider:
+    """For one label holder's model.
+
+    Args:
+        blocks: each with its own rows of the common ids. Only a pooled baseline has several.
+        weights: those of a trained model, as `state` gave them.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        job: Job,
+        plan: Plan,
+        holder: str,
+        blocks: Sequence[tuple[Block, np.ndarray]],
+        protect: Protect,
+        weights: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        self.link, self.job, self.plan, self.blocks, self.protect = link, job, plan, blocks, protect
+        self.holder = holder
+        self.first, self.networks = FIRST_BOTTOM + plan.providers.index(link.name), nn.ModuleList()
+        for index, (block, _) in enumerate(blocks):
+            if weights is None:
+                draw_privately(job, self.first + index)
+            self.networks.append(network := block.network(job))
+            if isinstance(network, FixedBottom) and weights is None:
+                network.fit(block.features())
+        self._whole = [block.features() if block.graph else None for block, _ in blocks]
+        self.joint, self._kept = None, dict(weights or {})
+        self._opened: Tensor | None = None
+        if widths := plan.joint_widths(job):
+            ((block, common),) = blocks
+            self.joint = JointLayer(link, widths, block.matrix[common], job.model.hidden)
+            self._steps = _JointSteps(job, block, widths)
+        self.optimiser = terms.optimiser_for(self.networks.parameters(), job.training)
+        self._outputs: list[Tensor] = []
+        if weights is not None:
+            self._restore()
+
+    def state(self) -> dict[str, Tensor]:
+        state = {name: tensor.clone() for name, tensor in self.networks.state_dict().items()}
+        return state | ({_SHARE: torch.from_numpy(self.joint.share.view(np.int64).copy())} if self.joint else {})
+
+    def _restore(self) -> None:
+        self.networks.load_state_dict({name: tensor for name, tensor in self._kept.items() if name != _SHARE})
+        self._opened = None
+        if self.joint:
+            self.joint.share = self._kept[_SHARE].numpy().view(np.uint64).copy()
+
+    def _embedded(self, index: int, rows: np.ndarray) -> Tensor:
+        """With edges, every node of the party passes messages, in the overlap or not."""
+        (block, common), network, whole = self.blocks[index], self.networks[index], self._whole[index]
+        initial: Callable[[Any], Tensor] = network.initial  # type: ignore[assignment]
+        if self._opened is None:
+            h = initial(block.features(common[rows]) if whole is None else whole)
+        elif whole is None:
+            h = self._opened[torch.tensor(rows)] if self.plan.has_edges else self._opened
+        elif len(common) < whole.shape[0]:
+            h = initial(whole).index_copy(0, torch.tensor(common, device=block.device), self._opened)
+        else:
+            h = self._opened[torch.tensor(np.argsort(common))]
+        return network(h, None) if whole is None else network(h, block.graph)[torch.tensor(common[rows])]
+
+    def _publish(self, order: Mapping[str, Any]) -> None:
+        rows = np.arange(len(self.blocks[0][1])) if order["all"] else order["rows"]
+        trains, like = order["do"] == "train", next(iter(self.networks.state_dict().values()))
+        if self.joint and (self._opened is None or not self.plan.has_edges):
+            opened = self.joint.forward(self.plan.joint_rows(order))
+            self._opened = torch.from_numpy(opened).to(like).requires_grad_()
+        self.networks.train(trains)
+        self._outputs = []
+        with torch.set_grad_enabled(trains):
+            for index in range(len(self.blocks)):
+                if trains:
+                    draw_privately(self.job, self.first + index, order["step"])
+                self._outputs.append(self._embedded(index, rows))
+        values = [
+            self.protect(common[rows], output.detach().cpu().numpy())
+            for (_, common), output in zip(self.blocks, self._outputs, strict=True)
+        ]
+        onward = [(Kind.EMBEDDINGS, reader) for reader in self._readers(trains=trains)]
+        self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.EMBEDDINGS, {"values": np.stack(values)}, onward=onward)
+
+    def _readers(self, *, trains: bool) -> list[str]:
+        """The holder can undo the server's layers, and the gradients that a party gets follow from all embeddings."""
+        with_gradients = trains and not self.job.privacy.release_once
+        readers = self.plan.members(self.holder) if with_gradients else [self.holder]
+        return [name for name in readers if name != self.link.name]
+
+    def obey(self, order: Mapping[str, Any]) -> None:
+        if order["do"] == "keep":
+            self._kept = self.state()
+        elif order["do"] == "restore":
+            self._restore()
+        elif order["do"] != "end":
+            self._publish(order)
+
+    def learn(self, order: Mapping[str, Any]) -> None:
+        """After an order to train. Noise is passed straight through."""
+        if self.job.privacy.release_once:
+            return
+        gradients = torch.tensor(self.link.recv(COORDINATOR, terms.EMBEDDING_GRADIENTS)["values"])
+        self.optimiser.zero_grad()
+        torch.autograd.backward(self._outputs, list(gradients.to(self._outputs[0])))
+        self.optimiser.step()
+        if self.joint and self._opened is not None and self._opened.grad is not None:
+            change = self._steps.change(self._opened.grad.cpu().double().numpy())
+            self.joint.step(self.plan.joint_rows(order), change, self._steps.kept)
+            self._opened = None
+
+    def follow(self) -> None:
+        while (order := self.link.recv(self.holder, terms.ORDERS))["do"] != "end":
+            self.obey(order)
+            if order["do"] == "train":
+                self.learn(order)

@@ -1,0 +1,65 @@
+"""What a party does to its embeddings before they leave, and what that has cost."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor
+
+from fedweave.job.job import Job
+from fedweave.privacy.releases import RowMechanism
+
+_DIGESTS, _RELEASED = "released/digests", "released/rows"
+_DIGEST_BYTES = 16
+
+
+class Releases:
+    """Under `privacy.release_once`, a row that has not changed is sent with the noise that it had before, also in
+    later predictions, which tells nothing new."""
+
+    def __init__(self, job: Job, keys: pa.Array, mechanism: RowMechanism | None, stored: Mapping[str, Tensor]) -> None:
+        self.mechanism, self._keys, self._once = mechanism, keys, job.privacy.release_once
+        digests, rows = (stored[name].numpy() if name in stored else () for name in (_DIGESTS, _RELEASED))
+        self._earlier = {digest.tobytes(): row for digest, row in zip(digests, rows, strict=True)}
+        self._sent: dict[int, np.ndarray] = {}
+
+    def _digest(self, key: str, row: np.ndarray) -> bytes:
+        # Coarse, so that the last bits, which vary with the batch, do not make a new row of an old one.
+        content = np.rint(row * 256).astype(np.int16).tobytes() + key.encode()
+        return hashlib.blake2b(content, digest_size=_DIGEST_BYTES).digest()
+
+    def __call__(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+        if self.mechanism is None or not self._once:
+            return self.mechanism(rows, values) if self.mechanism else values
+        if len(first := np.flatnonzero([row not in self._sent for row in rows.tolist()])):
+            digests = list(map(self._digest, self._keys.take(rows[first]).to_pylist(), values[first]))
+            new = np.array([digest not in self._earlier for digest in digests])
+            noisy = self.mechanism(rows[first[new]], values[first[new]])
+            self._earlier |= zip((one for one, is_new in zip(digests, new, strict=True) if is_new), noisy, strict=True)
+            self._sent |= zip(rows[first].tolist(), map(self._earlier.__getitem__, digests), strict=True)
+        return np.stack([self._sent[row] for row in rows.tolist()])
+
+    def state(self) -> dict[str, Tensor]:
+        if not self._earlier:
+            return {}
+        digests = np.frombuffer(b"".join(self._earlier), np.uint8).reshape(-1, _DIGEST_BYTES)
+        return {_DIGESTS: torch.tensor(digests), _RELEASED: torch.tensor(np.stack(list(self._earlier.values())))}
+
+
+def guarantee(job: Job, mechanism: RowMechanism, what: str, *, has_edges: bool) -> dict[str, Any]:
+    """For `PartyResult.dp`. The unit is one released row, which is less than the entity behind it."""
+    if what == "gradients":
+        gaps = ["what one label does to the weights, and so to other rows' gradients", "when training stops"]
+    elif job.privacy.release_once:
+        gaps = ["the scaling and projection that the party fitted to its rows", "later predictions for changed rows"]
+    else:
+        gaps = ["what one row does to the weights, and so to other rows' embeddings", "each later prediction"]
+    if what == "embeddings" and has_edges:
+        gaps.append("what a node or an edge does to its neighbours' embeddings")
+    if what == "embeddings" and job.model.initial == "joint":
+        gaps.append("the joint initial embedding, which the other parties see without noise")
+    observer = "the coordinator" if job.model.initial == "joint" and what == "embeddings" else "everyone"
+    return {"unit": f"row of {what}", "observer": observer, **mechanism.spent(job.privacy.delta), "not_covered": gaps}

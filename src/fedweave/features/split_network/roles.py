@@ -1,0 +1,87 @@
+"""A party's role in VFGNN and in the split network."""
+
+import numpy as np
+
+from fedweave.comm.link import Link
+from fedweave.core.method import Prediction
+from fedweave.core.vertical.blocks import Block
+from fedweave.core.vertical.contributions import be_valued, value_parties
+from fedweave.core.vertical.members import Member, VerticalMethod, prefixed, under
+from fedweave.data.party import PartyData
+from fedweave.features.split_network.holder import Holder, open_server
+from fedweave.features.split_network.provider import Provider
+from fedweave.features.split_network.releasing import Releases, guarantee
+from fedweave.protocols import vertical_plan as terms
+from fedweave.protocols.vertical_plan import Plan
+from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe
+from fedweave.training.stages import curve
+from fedweave.training.worker import watched
+
+
+class _Party(Member):
+    needs_server = True
+
+    def __init__(self, link: Link, recipe: Recipe, plan: Plan, data: PartyData, model: StoredModel | None) -> None:
+        super().__init__(link, recipe, plan, data, model)
+        rounds = 1 if model else self.job.training.rounds + 1
+        most = 1 if self.job.privacy.release_once else rounds * len(plan.holders)
+        mechanism = terms.mechanism_for(self.job, "embeddings", len(data.ids), most, self.notes.get("noise"))
+        self.releases = Releases(self.job, data.content.keys, mechanism, model.own if model else {})
+        self.notes["noise"] = mechanism and mechanism.noise
+
+    def _blocks(self, rows: np.ndarray) -> list[tuple[Block, np.ndarray]]:
+        edges = self.notes["offer"]["edges"] and not self.data.content.blocks
+        return [
+            (Block.of(self.job, data, features, self.recipe.device, edges=edges), own)
+            for data, features, own in self.tables(rows)
+        ]
+
+    def _train(self, holder: Holder, rows: np.ndarray) -> None:
+        y, train, val = self.labels(rows)
+        mechanism = terms.mechanism_for(self.job, "gradients", len(rows), self.job.training.rounds)
+        mechanism = mechanism if terms.returns_gradients(self.job) else None
+        state, middle = holder.train(y, train, val, mechanism)
+        self.weights |= prefixed(middle, "middle/") | prefixed(holder.head.state_dict(), "head/")
+        self.fit |= {"rounds": state.kept_round, "curve": curve(state)}
+        self.guarantees += [guarantee(self.job, mechanism, "gradients", has_edges=False)] if mechanism else []
+        self.promise_label_privacy(
+            ["when to keep and to stop, and any contributions, which follow from the true labels"]
+        )
+        if self.job.report.contributions:
+            value_parties(self.link, self.recipe, self.plan.providers, holder.without_some(val), y[val])
+
+    def _lead(self, own: Provider | None, rows: np.ndarray, count: int) -> None:
+        private = self.notes.setdefault("private_head", self.job.privacy.unit == "label")
+        weights = under(self.model.own, "head/") if self.model else None
+        holder = Holder(self.link, self.recipe, self.plan, own, count, weights, private_head=private)
+        if not self.model:
+            self._train(holder, rows)
+        self.fit["prediction"] = Prediction(self.scores(rows, holder.outputs(np.arange(len(rows)))))
+        holder.order("end")
+
+    def play(self) -> None:
+        link, plan, stored = self.link, self.plan, self.model.own if self.model else None
+        for holder, rows in self.overlaps():
+            provider, prefix = None, f"bottom for {holder}/"
+            count = len(self.data.content.blocks) or len(plan.providers)
+            if link.name == holder:
+                open_server(link, self.recipe, count, len(rows), under(stored, "middle/") if stored else None)
+            with watched(link.name, 1):
+                if link.name in plan.providers:
+                    weights = under(stored, prefix) if stored else None
+                    provider = Provider(link, self.job, plan, holder, self._blocks(rows), self.releases, weights)
+            if link.name == holder:
+                self._lead(provider, rows, count)
+            elif provider:
+                provider.follow()
+                if self.job.report.contributions:
+                    be_valued(link, self.recipe, holder)
+            self.weights |= prefixed(provider.state(), prefix) if provider else {}
+        if (mechanism := self.releases.mechanism) and link.name in plan.providers:
+            self.guarantees.append(guarantee(self.job, mechanism, "embeddings", has_edges=self.notes["offer"]["edges"]))
+        self.weights |= self.releases.state()
+
+
+class SplitNetwork(VerticalMethod):
+    member = _Party

@@ -1,0 +1,183 @@
+"""The roles of a transfer job. The coordinator only relays, or matches ids."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.core.method import Prediction
+from fedweave.core.vertical.members import Member, VerticalMethod, plan_of
+from fedweave.core.vertical.session import STEPS
+from fedweave.data.labels import merge_classes
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.party import PartyData
+from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
+from fedweave.data.splits import TEST, TRAIN, VAL
+from fedweave.errors import RefusalError
+from fedweave.features.transfer import model as ridge
+from fedweave.features.transfer.first_format import FirstFormatLearner
+from fedweave.features.transfer.holder import Holder
+from fedweave.features.transfer.learner import LAYER_FORMAT, Learner
+from fedweave.features.transfer.messages import CLASSES, TEACHING
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.privacy.noise import randomised_response
+from fedweave.privacy.own_secret import own_rng
+from fedweave.protocols.vertical_plan import Plan
+from fedweave.store.model import StoredModel
+from fedweave.training.config import Recipe
+
+
+def holder_and_learner(plan: Plan) -> tuple[str, str]:
+    """A lone party is both."""
+    learners = [name for name in plan.offers if name not in plan.holders]
+    if len(plan.offers) > 1 and not learners:
+        raise RefusalError(
+            'both parties have the label column, and setting = "transfer" teaches one that has none; '
+            'remove the column at the party that is to learn, or use setting = "vertical"'
+        )
+    learner = (learners or plan.holders)[0]
+    if not plan.offers[learner].features:
+        raise RefusalError(f"{learner} has no feature column, so its rows cannot be scored; give it some")
+    return plan.holders[0], learner
+
+
+def encoded(job: Job, features: FeatureSchema, data: PartyData, encoder: ridge.Encoder | None = None) -> Any:
+    """A party's encoder, fitted to all its rows unless given, and their codes."""
+    x, model = features.encode(data.columns, "float64"), job.model
+    assert model.embedding
+    if encoder is None:
+        rng = own_rng("transfer features", data.name, job.seed)
+        encoder = ridge.Encoder.fitted(x, model.hidden, model.embedding, rng, linear=model.name == "linear")
+    return encoder, encoder(x)
+
+
+def training_classes(labels: LabelSchema, data: PartyData) -> np.ndarray:
+    """-1 where a row has none. Validation leaves one row out at a time, so validation rows train too."""
+    y = labels.encode(data.labels)[:, 0]
+    return np.where((data.rows(TRAIN) | data.rows(VAL)) & (y >= 0), y, -1).astype(int)
+
+
+def classified(codes: np.ndarray, y: np.ndarray, classes: int) -> tuple[ridge.Head, np.ndarray]:
+    """A head that is fitted in the clear, and every row's probabilities from a fit without its own label."""
+    head, left_out = ridge.Head.fitted(codes[y >= 0], y[y >= 0], classes)
+    beliefs = head(codes)
+    beliefs[y >= 0] = left_out
+    return head, beliefs
+
+
+def _beliefs(codes: np.ndarray, y: np.ndarray, shared: np.ndarray, classes: int) -> np.ndarray | None:
+    """Of the shared rows, from a classifier that saw none of their labels. None if there can be no such one."""
+    apart = y.copy()
+    apart[shared] = -1
+    if not (apart >= 0).any() or not np.ptp(codes, axis=0).any():
+        return None
+    return classified(codes, apart, classes)[1][shared]
+
+
+def teaching_rows(data: PartyData, y: np.ndarray, shared: np.ndarray, *, has_beliefs: bool) -> np.ndarray:
+    """A mask of the shared rows. A test row that taught would be scored better than the learner's other rows."""
+    return ~data.rows(TEST)[shared] & (has_beliefs | (y[shared] >= 0))
+
+
+class _Party(Member):
+    def _noise_source(self, y: np.ndarray, rows: np.ndarray) -> np.random.Generator:
+        """The same rows and labels get the same noise, so a learner cannot average it away over several runs."""
+        taught = json.dumps([self.data.content.keys.take(rows).to_pylist(), y[rows].tolist()])
+        return own_rng("transfer targets", self.data.name, hashlib.sha256(taught.encode()).hexdigest())
+
+    def _hold(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
+        classes, epsilon = self.recipe.task.width, self.job.privacy.epsilon
+        y = training_classes(self.recipe.schema.labels, self.data)
+        if epsilon:
+            y[y >= 0] = randomised_response(y[y >= 0], classes, epsilon)
+        self.promise_label_privacy([])
+        prior = ridge.prior_of(y[y >= 0], classes)
+        beliefs = _beliefs(codes, y, shared, classes)
+        teaching = teaching_rows(self.data, y, shared, has_beliefs=beliefs is not None)
+        if beliefs is None:
+            beliefs = np.tile(prior, (len(shared), 1))
+        self.link.send(self.link.peers[0], Kind.OVERLAP, TEACHING, {"rows": np.flatnonzero(teaching)})
+
+        holder = Holder(self.link, self.job, classes)
+        rows = shared[teaching]
+        choice = holder.teach(y[rows], beliefs[teaching], prior, self._noise_source(y, rows))
+        self.recipe.findings["taught"] = choice.lesson is not None
+        self.recipe.findings["gain_from_solving"] = choice.gain
+
+        scores = np.full((len(y), classes), np.nan)
+        named = shared[~teaching]
+        scores[named] = holder.answer()[: len(named)]
+        self.fit["prediction"] = Prediction(scores)
+        return holder.state()
+
+    def _learn(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
+        learner = Learner(self.link, self.job, self.recipe.task.width)
+        teaching = self.link.recv(learner.holder, TEACHING)["rows"]
+        lesson = learner.learn(codes[shared[teaching]])
+        self.fit["prediction"] = Prediction(learner.predict(codes, named=np.delete(shared, teaching)))
+        self.recipe.findings["taught"] = lesson is not None
+        self.recipe.findings["components"] = lesson.width if lesson else 0
+        self.notes["layer_format"] = LAYER_FORMAT
+        return learner.state()
+
+    def _alone(self, codes: np.ndarray) -> dict[str, np.ndarray]:
+        head = classified(codes, training_classes(self.recipe.schema.labels, self.data), self.recipe.task.width)[0]
+        self.fit["prediction"] = Prediction(head(codes))
+        return ridge.arrays_of(head)
+
+    def play(self) -> None:
+        link, (holder, learner) = self.link, holder_and_learner(self.plan)
+        ((_, rows),) = self.overlaps()
+        encoder, codes = encoded(self.job, self.recipe.schema.features, self.data)
+        if link.name == learner:
+            state = ridge.arrays_of(encoder) | (self._alone(codes) if learner == holder else self._learn(codes, rows))
+        else:
+            state = self._hold(codes, rows)
+        if link.name == holder:
+            link.send(COORDINATOR, Kind.SEALED, STEPS, {"end": True})
+        self.weights = {name: torch.from_numpy(array.copy()) for name, array in state.items()}
+        self.notes["learns"], self.fit["rounds"] = link.name == learner, 1
+
+
+class Transfer(VerticalMethod):
+    member = _Party
+
+    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+        holder_and_learner(plan_of(layout := super().merge(job, summaries)))
+        return layout
+
+    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema]:
+        layout, schema = super().own_terms(link, job, data)
+        holder, learner = holder_and_learner(plan_of(layout))
+        if data is None or holder == learner:
+            return layout, schema
+        if link.name == holder:
+            (classes,) = schema.labels.classes or [[]]
+            # Their order can show which of two is the rarer, which label DP has to hide.
+            classes = merge_classes(classes) if job.privacy.unit and not data.keys.positive else classes
+            link.send(learner, Kind.SCHEMA, CLASSES, {"classes": classes})
+        else:
+            classes = link.recv(holder, CLASSES)["classes"]
+        return layout, schema.model_copy(update={"labels": LabelSchema(classes=[classes], counts=[[1] * len(classes)])})
+
+    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+        """No ids are matched: the holder answers without knowing whose rows it scores."""
+        job, classes = recipe.job, recipe.task.width
+        stored = {name: tensor.numpy() for name, tensor in model.own.items()}
+        if not model.own_notes["learns"]:
+            Holder(link, job, classes, stored).answer()
+            return Prediction(np.full((len(data.ids), classes), np.nan))
+        codes = encoded(job, recipe.schema.features, data, ridge.part_from(ridge.Encoder, stored))[1]
+        if not link.peers:
+            return Prediction(ridge.part_from(ridge.Head, stored)(codes))
+        if model.own_notes.get("layer_format", 1) == 1:
+            return Prediction(FirstFormatLearner(link, job, classes).predict_from(stored, data.content.keys, codes))
+        learner = Learner(link, job, classes)
+        learner.load(stored)
+        return Prediction(learner.predict(codes))

@@ -1,0 +1,244 @@
+"""Linear and logistic regression, and the scorecard, over several parties' columns. Each keeps its own weights.
+
+The holder calibrates the fitted scores on its own labels. Scoring a row tells it the sum of the others' partial scores.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fedweave.comm.disclosure import Kind
+from fedweave.core.vertical.contributions import Outputs
+from fedweave.core.vertical.session import ROWS, Holding, Labels, Session, require_rows
+from fedweave.crypto.rings import Ring64
+from fedweave.features.boosting.horizontal import as_outputs
+from fedweave.features.vertical_linear import evidence, least_squares
+from fedweave.features.vertical_linear.calibration import Calibration
+from fedweave.features.vertical_linear.evidence import Evidence
+from fedweave.features.vertical_linear.whitening import Fenced, Whitening
+from fedweave.job.job import Job
+from fedweave.settings.tables import Model
+from fedweave.store.result import Curve
+
+WIDTHS, SCORES, SLOPE = "counts of independent columns", "partial scores", "the scale of the points"
+_SCORE_RING = Ring64(fraction_bits=36)
+
+
+def points_scale(model: Model) -> tuple[float, float]:
+    """The points at even odds, and those that each unit of the log odds of being bad takes away."""
+    factor = model.points_to_double / math.log(2)
+    return model.base_points - factor * math.log(model.base_odds), factor
+
+
+def _matrix(encoding: Fenced | Evidence, holding: Holding) -> np.ndarray:
+    if isinstance(encoding, Evidence):
+        return encoding.matrix(holding)
+    return encoding.matrix(holding.numbers, holding.categories)
+
+
+def fenced(job: Job, training: Holding, holder: str, *, classes: bool) -> Fenced:
+    """The Taylor form is poor for large scores, so classes get the tighter fences."""
+    fewest = 1 if training.party == holder else job.privacy.min_count
+    return Fenced.fit(training.numbers, training.categories, fewest=fewest, tight=classes)
+
+
+def whitened(job: Job, encoding: Fenced | Evidence, training: Holding, holder: str) -> tuple[Whitening, np.ndarray]:
+    assert job.model.l2 is not None
+    whitening = Whitening.fit(x := _matrix(encoding, training), job.model.l2, hide_lone_rows=training.party != holder)
+    return whitening, (x - whitening.mean) @ whitening.basis
+
+
+def _targets(session: Session, told: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Standardised, with their means and deviations. Two classes have one column, and a gap counts as the mean."""
+    task = session.recipe.task
+    if task.label_count == 1 and task.width > 2:
+        told = (told == np.arange(task.width)).astype(float)
+    known = np.maximum((~np.isnan(told)).sum(axis=0), 1)
+    mean = np.nansum(told, axis=0) / known
+    centred = np.nan_to_num(told - mean)
+    deviation = np.sqrt(np.square(centred).mean(axis=0))
+    return centred / np.where(deviation > 0, deviation, 1), mean, deviation
+
+
+@dataclass(frozen=True)
+class _Part:
+    """One party's share of the score."""
+
+    holding: Holding
+    encoding: Fenced | Evidence
+    mean: np.ndarray
+    weights: np.ndarray
+
+    def scores(self, rows: np.ndarray) -> np.ndarray:
+        return (_matrix(self.encoding, self.holding.at(rows)) - self.mean) @ self.weights
+
+
+class Linear:
+    """Every member makes the same calls."""
+
+    def __init__(self, session: Session) -> None:
+        self._session, self._parts = session, list[_Part]()
+        self._calibration = Calibration(np.zeros((1, 1)), np.zeros(1))
+        self._learnt: dict[str, np.ndarray] = {}
+        self._scores: np.ndarray | None = None
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self._calibration = Calibration.from_arrays(arrays)
+        kind = Evidence if self._session.job.model.scorecard else Fenced
+        self._parts = [
+            _Part(one, kind.from_arrays(arrays), arrays["mean"], arrays["weights"]) for one in self._session.holdings
+        ]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        arrays = vars(self._calibration) | self._learnt
+        for part in self._parts[:1]:
+            arrays |= part.encoding.arrays() if isinstance(part.encoding, Evidence) else vars(part.encoding)
+            arrays |= {"mean": part.mean, "weights": part.weights}
+        return arrays
+
+    def _encodings(self, train: np.ndarray, labels: Labels | None, *, classes: bool) -> Sequence[Fenced | Evidence]:
+        session = self._session
+        if not session.job.model.scorecard:
+            return [fenced(session.job, one.at(train), session.holder, classes=classes) for one in session.holdings]
+        return evidence.weigh(session, train, labels.told[train, 0] if labels else None)
+
+    def _widths(self, own: int) -> dict[str, int]:
+        session, link = self._session, self._session.link
+        for other in session.others:
+            link.send(other, Kind.SCHEMA, WIDTHS, {"width": own})
+        return {name: own if name == link.name else link.recv(name, WIDTHS)["width"] for name in session.members}
+
+    def train(self, labels: Labels | None) -> Curve:
+        session = self._session
+        train = session.announce(Kind.OVERLAP, ROWS, labels.train if labels else None)
+        targets = _targets(session, labels.told[train])[0] if labels else np.zeros((len(train), 0))
+        form = np.array([targets.shape[1], bool(session.recipe.schema.labels.classes)])
+        outputs, classes = session.announce(Kind.SCHEMA, "the form of the labels", form).tolist()
+        encodings = self._encodings(train, labels, classes=bool(classes))
+        fitted = [
+            whitened(session.job, encoding, holding.at(train), session.holder)
+            for encoding, holding in zip(encodings, session.holdings, strict=True)
+        ]
+        x = np.hstack([np.zeros((len(train), 0)), *(columns for _, columns in fitted)])
+        penalty = np.concatenate([np.zeros(0), *(whitening.penalty for whitening, _ in fitted)])
+        widths = self._widths(x.shape[1])
+        for other in session.members[1:]:
+            # Its own count includes the directions that it has left out.
+            sums = fitted[0][0].rank if other == session.link.name else widths[other]
+            require_rows(session.job, other, len(train), sums)
+        weights, first, losses = least_squares.solve(session, widths, x, penalty, targets, outputs)
+        self._calibration = Calibration(np.eye(outputs), np.zeros(outputs))
+        for holding, encoding, (whitening, columns) in zip(session.holdings, encodings, fitted, strict=True):
+            own, weights = np.split(weights, [columns.shape[1]])
+            self._parts.append(_Part(holding, encoding, whitening.mean, whitening.basis @ own))
+        # The fit of its own columns alone. It is what the first gradient tells of the labels, so an audit needs it.
+        self._learnt = {} if labels else {"first step": fitted[0][0].basis @ first}
+        self._calibrate(labels)
+        nothing: list[float | None] = [None] * len(losses)
+        return Curve(
+            train_loss=[*losses], validation_loss=nothing, validation_metric=nothing, best_round=len(losses) - 1
+        )
+
+    def _summed(self) -> np.ndarray:
+        session = self._session
+        if self._scores is None:
+            rows = np.arange(session.count)
+            own = sum(
+                (part.scores(rows) for part in self._parts), np.zeros((len(rows), len(self._calibration.intercept)))
+            )
+            self._scores = session.add_up(Kind.SCORES, SCORES, own, _SCORE_RING)
+        return self._scores
+
+    def _calibrate(self, labels: Labels | None) -> None:
+        """Numbers only get their units back. A scorecard's points must add up, so its margin is not bent."""
+        session, recipe, scores = self._session, self._session.recipe, self._summed()
+        if labels and (scalings := recipe.schema.labels.scalings):
+            _, mean, deviation = _targets(session, labels.y[labels.train])
+            units, centres = np.array([(one.deviation or 1.0, one.mean) for one in scalings]).T
+            self._calibration = Calibration(np.diag(deviation / units), (mean - centres) / units)
+        elif labels:
+            rows = np.concatenate([labels.train, labels.val])
+            y, padding = torch.from_numpy(labels.y[rows]), (recipe.task.width - scores.shape[1], 0)
+
+            def loss(margins: Tensor) -> Tensor:
+                return recipe.task.loss(torch.nn.functional.pad(margins, padding), y)
+
+            self._calibration = Calibration.fit(scores[rows], loss, bent=not recipe.model.scorecard)
+        if recipe.model.scorecard:
+            slope = session.announce(Kind.UPDATE, SLOPE, self._calibration.slope)
+            self._calibration = replace(self._calibration, slope=slope)
+
+    def _outputs(self, scores: np.ndarray) -> Tensor:
+        return as_outputs(self._session.recipe, self._calibration(scores).T)
+
+    def outputs(self) -> Tensor | None:
+        """For all common rows, at the holder."""
+        scores = self._summed()
+        return self._outputs(scores) if self._session.leads else None
+
+    def without_some(self, labels: Labels | None) -> Outputs | None:
+        """The holder gets each party's own partial scores of the validation rows. An absent party's are zero."""
+        session, link = self._session, self._session.link
+        rows = session.announce(Kind.OVERLAP, ROWS, labels.val if labels else None)
+        parts = {part.holding.party: part.scores(rows) for part in self._parts}
+        if not labels:
+            link.send(session.holder, Kind.SCORES, SCORES, {"values": parts[link.name]})
+            return None
+        parts |= {other: link.recv(other, SCORES)["values"] for other in session.others}
+        nobody = np.zeros((len(rows), len(self._calibration.intercept)))
+        return lambda present: self._outputs(sum((parts[name] for name in present), nobody))
+
+    def explanation(self) -> dict[str, list[dict[str, Any]]]:
+        """What this party keeps for people to read, as the rows of a table by its name."""
+        session = self._session
+        if not session.job.model.scorecard:
+            return {"coefficients": [row for part in self._parts for row in _coefficients(part)]}
+        even, factor = points_scale(session.job.model)
+        rows = [row for part in self._parts for row in _points(part, -factor * self._calibration.slope.item())]
+        base = dict.fromkeys(("column", "bin", "rows", "woe", "iv")) | {
+            "points": even - factor * self._calibration.intercept.item()
+        }
+        return {"scorecard": [base | {"bin": "(every row)"}] * session.leads + rows}
+
+
+def _coefficients(part: _Part) -> list[dict[str, Any]]:
+    """For each unit of a column, in standard deviations of the label."""
+    assert isinstance(part.encoding, Fenced)
+    features, fences = part.holding.features, part.encoding
+    numbers = [*features.numbers, *features.sparse]
+    names = [(name, None) for name in numbers] + [(numbers[index], "(missing)") for index in fences.flagged]
+    categories = list(features.categories.items())
+    names += [(categories[column][0], categories[column][1][value]) for column, value in fences.hot]
+    titles = ["weight"] if part.weights.shape[1] == 1 else [f"weight_{n + 1}" for n in range(part.weights.shape[1])]
+    return [
+        {"column": name, "value": value, "mean": float(mean)} | dict(zip(titles, weights.tolist(), strict=True))
+        for (name, value), mean, weights in zip(names, part.mean, part.weights, strict=True)
+    ]
+
+
+def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
+    """A column that is not selected has one row, without points."""
+    found = part.encoding
+    assert isinstance(found, Evidence)
+    features, rows = part.holding.features, list[dict[str, Any]]()
+    categories, columns = list(features.categories.values()), found.coarse.columns
+    for column, name in enumerate((*features.numbers, *features.sparse, *features.categories)):
+        groups = np.flatnonzero(columns == column)
+        row = {"column": name, "bin": "(not selected)", "rows": int(found.sizes[groups].sum()), "woe": None}
+        row |= {"iv": float(found.information[column]), "points": None}
+        if not found.weights[groups].any():
+            rows.append(row)
+            continue
+        bins = [
+            (found.coarse.describe(one, categories), found.sizes[one], found.weights[one]) for one in groups.tolist()
+        ]
+        bins += [("(missing or other)", 0, 0.0)] * int(found.coarse.groups[found.coarse.bins.starts[column]] < 0)
+        for title, size, woe in bins:
+            points = scale * part.weights[column, 0] * (woe - part.mean[column])
+            rows.append(row | {"bin": title, "rows": int(size), "woe": float(woe), "points": float(points)})
+    return rows

@@ -1,1 +1,0 @@
-"""Forecasting over a graph of sensors: with a server, or among neighbours."""

@@ -1,1 +1,0 @@
-"""The parts of the training loop. `horizontal.training` puts them together."""

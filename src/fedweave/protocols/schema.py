@@ -1,0 +1,135 @@
+"""The parties agree on one schema: first on names, then on securely summed statistics.
+
+A resumed run takes both from its checkpoint, so that no sum is opened again over other parties. A
+run that goes on from an earlier model keeps that model's schema, since its weights depend on it.
+"""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind, kind_of_sum
+from fedweave.comm.link import Link
+from fedweave.comm.sums import SecureSum
+from fedweave.core.method import Method
+from fedweave.crypto.rings import WIDE, Ring64
+from fedweave.data.cells import show_id
+from fedweave.data.labels import class_key
+from fedweave.data.layout import Layout, Summary
+from fedweave.data.outliers import ABSURD_LABEL
+from fedweave.data.party import PartyData
+from fedweave.data.schema import Schema
+from fedweave.data.splits import NONE
+from fedweave.data.statistics import agree_schema
+from fedweave.errors import InputError
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.settings.tables import Privacy
+from fedweave.store.model import StoredModel, from_files, to_files
+from fedweave.training.private.coverage import declared
+
+_NAMES = "column names and row counts"
+_KNOWN = "earlier column statistics"
+_EARLIER_MODEL = "the earlier model"
+
+
+def statistics_sum(trainers: Collection[str], privacy: Privacy) -> SecureSum:
+    return SecureSum("column statistics", trainers, WIDE, masked=privacy.secure_aggregation)
+
+
+def _sum_for(values: np.ndarray, trainers: Collection[str], privacy: Privacy) -> SecureSum:
+    """Counts fit a ring a sixth as wide."""
+    statistics = statistics_sum(trainers, privacy)
+    return replace(statistics, ring=Ring64(fraction_bits=0)) if values.dtype.kind == "i" else statistics
+
+
+def _refuse_absurd_labels(data: PartyData, schema: Schema) -> None:
+    """A party with few labels cannot tell an absurd one by its own."""
+    for name, label, scaling in zip(data.keys.label, data.labels, schema.labels.scalings or (), strict=False):
+        assert isinstance(label, np.ndarray)
+        absurd = np.flatnonzero(scaling.fences.outside(label, ABSURD_LABEL) & (data.split != NONE))
+        if len(absurd):
+            raise InputError(
+                f"{data.source}: the {name!r} of {show_id(data.ids, absurd[0])}, {label[absurd[0]]:g}, is far outside "
+                "the other labels of all parties; correct it, or leave the cell empty"
+            )
+
+
+def refuse_new_classes(layout: Layout, schema: Schema) -> None:
+    """Raise unless an earlier model, with this schema, has an output for every class."""
+    if layout.label_count != len(schema.labels.classes or schema.labels.scalings or ()):
+        raise InputError("--from: the earlier model has another number of label columns; name the same ones")
+    for names, known in zip(layout.classes or (), schema.labels.classes or (), strict=False):
+        if new := [name for name in names if class_key(name) not in set(map(class_key, known))]:
+            raise InputError(f"--from: the earlier model has no output for the class {new[0]!r}; train afresh")
+
+
+def agree_names(link: Link, job: Job, method: Method, data: PartyData) -> Layout:
+    summary = method.summarise(job, data).model_dump()
+    link.send(COORDINATOR, Kind.SCHEMA, _NAMES, summary, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
+    return Layout.model_validate(link.recv(COORDINATOR, _NAMES))
+
+
+def agree_statistics(link: Link, job: Job, layout: Layout, data: PartyData) -> Schema:
+    if known := link.recv(COORDINATOR, _KNOWN):
+        return Schema.model_validate(known)
+    schema = agree_schema(
+        data,
+        layout,
+        lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).total(link, values),
+        declared(job),
+    )
+    _refuse_absurd_labels(data, schema)
+    return schema
+
+
+def agree_coordinator(
+    link: Link, job: Job, method: Method, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
+) -> tuple[Layout, Schema]:
+    summaries = {party: Summary.model_validate(link.recv(party, _NAMES)) for party in link.parties}
+    layout = agreed[0] if agreed else method.merge(job, summaries)
+    known = agreed[1] if agreed else previous.schema if previous else None
+    if previous:
+        refuse_new_classes(layout, previous.schema)
+    statistics = statistics_sum(layout.trainers, job.privacy)
+    for party in link.parties:
+        link.send(party, Kind.SCHEMA, _NAMES, layout.model_dump())
+        link.send(
+            party, statistics.kind_for(party) if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {}
+        )
+    return layout, known or agree_schema(
+        None, layout, lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).share(link), declared(job)
+    )
+
+
+def _send_model(link: Link, model: StoredModel, to: str) -> None:
+    files = {name: np.frombuffer(content, np.uint8) for name, content in to_files(model.shared_part()).items()}
+    link.send(to, kind_of_sum(model.parties, to), _EARLIER_MODEL, files)
+
+
+def _receive_model(link: Link, sender: str) -> StoredModel | None:
+    files = link.recv(sender, _EARLIER_MODEL)
+    return from_files(lambda name: files[name].tobytes(), f"the model from {sender}") if files else None
+
+
+def hand_over(link: Link, previous: StoredModel | None) -> None:
+    """Coordinator: give the earlier model, if there is one, to the parties that did not train it."""
+    for party in link.parties:
+        if previous and party not in previous.parties:
+            _send_model(link, previous, party)
+        else:
+            link.send(party, Kind.SEALED, _EARLIER_MODEL, {})
+
+
+def take_over(link: Link, own: StoredModel | None) -> StoredModel | None:
+    """Party: the model to go on from, if there is one."""
+    model = _receive_model(link, COORDINATOR) or own
+    # A peer's copy of the coordinator has no gate, so there the first of the earlier members hands the model on.
+    if model and link.stand_in and (earlier := [party for party in link.parties if party in model.parties]):
+        if link.name not in earlier:
+            return _receive_model(link, earlier[0])
+        for peer in link.peers:
+            if link.name == earlier[0] and peer not in earlier:
+                _send_model(link, model, peer)
+    return model

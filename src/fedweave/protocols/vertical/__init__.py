@@ -1,1 +1,0 @@
-"""Vertical learning: the parties hold different columns and edges of the same entities."""

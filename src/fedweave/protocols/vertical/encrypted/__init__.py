@@ -1,1 +1,0 @@
-"""Vertical linear models, scorecards and boosted trees, trained under Paillier."""

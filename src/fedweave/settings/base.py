@@ -1,0 +1,177 @@
+"""A whole job, and the rules that span its tables."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import Field, ValidationError, field_validator
+
+from fedweave.errors import InputError
+from fedweave.job.rules import conflicts_in
+from fedweave.settings.devices import DEVICES, with_devices
+from fedweave.settings.extensions import Extensions, with_own_task
+from fedweave.settings.messages import explain
+from fedweave.settings.rounds import Simulation
+from fedweave.settings.section import Effect, Section
+from fedweave.settings.tables import DataKeys, Federation, Model, Party, Privacy, Report, Training
+from fedweave.settings.topics import gathered
+
+JOB_FORMAT = 2
+"""A job of format 1 derives no features of nodes unless it asks for them."""
+
+
+def _spelt_out(keys: dict[str, Any]) -> dict[str, Any]:
+    return with_devices(with_own_task(keys, get_args(Job.model_fields["task"].annotation)))
+
+
+class Job(Section):
+    """A checked job. Takes the keys of a job file; its tables may be given as dicts.
+
+    Raises:
+        InputError: listing every key that is unknown or wrong.
+    """
+
+    format: int = JOB_FORMAT
+    task: Literal[
+        "node-classification",
+        "node-regression",
+        "node-clustering",
+        "edge-classification",
+        "link-prediction",
+        "graph-classification",
+        "graph-regression",
+        "graph-generation",
+        "classification",
+        "regression",
+        "detection",
+        "rating",
+        "forecasting",
+    ]
+    setting: Literal["horizontal", "vertical", "transfer", "devices"] = "horizontal"
+    topology: Literal["coordinator", "peers"] = "coordinator"
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    data: DataKeys = DataKeys()
+    parties: Annotated[dict[str, Party], Field(min_length=1)]
+    model: Model = Model()
+    training: Training = Training()
+    privacy: Privacy = Privacy()
+    federation: Federation = Federation()
+    report: Report = Report()
+    simulation: Simulation = Simulation()
+    extensions: Extensions = Extensions()
+
+    def __init__(self, /, **keys: Any) -> None:
+        try:
+            super().__init__(**_spelt_out(keys))
+        except ValidationError as error:
+            raise InputError(explain(error, Job)) from None
+        for defaults in gathered("defaults", self.setting):
+            self._fill(defaults(self))
+        if conflicts := list(conflicts_in(self)):
+            raise InputError(conflicts)
+
+    @classmethod
+    def unruled(cls, keys: Mapping[str, Any]) -> "Job":
+        """A job in the making: each key is checked, but not the rules that span its tables."""
+        job = cls.__new__(cls)
+        try:
+            Section.__init__(job, **_spelt_out(dict(keys)))
+        except ValidationError as error:
+            raise InputError(explain(error, Job)) from None
+        return job
+
+    def _fill(self, defaults: Mapping[str, Any]) -> None:
+        """Set dotted keys that the user has not, and leave them counted as not given."""
+        for path, value in defaults.items():
+            table, key = path.split(".")
+            section = getattr(self, table)
+            if key not in section.model_fields_set:
+                self.__dict__[table] = section.model_construct(
+                    set(section.model_fields_set), **dict(section) | {key: value}
+                )
+
+    def changed(self, keys: Mapping[str, Any]) -> "Job":
+        """A copy with other values for some dotted keys, which are not checked."""
+        job = self
+        for path, value in keys.items():
+            table, _, key = path.partition(".")
+            job = job.model_copy(update={table: getattr(job, table).model_copy(update={key: value}) if key else value})
+        return job
+
+    def as_one(self, name: str) -> "Job":
+        """The job of a baseline, in which one party trains by itself."""
+        keys = {"topology": "coordinator", "privacy.min_parties": None}
+        keys |= {key: value for baseline in gathered("baseline", self.setting) for key, value in baseline(self).items()}
+        return self.changed(keys | {"parties": {name: self.parties.get(name) or next(iter(self.parties.values()))}})
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, value: int) -> int:
+        if not 1 <= value <= JOB_FORMAT:
+            raise ValueError(f"must be 1 or {JOB_FORMAT}; a later format needs a later fedweave")
+        return value
+
+    def unusual_keys(self, table: str) -> list[str]:
+        """Those of one table that differ from their declared defaults; for `[data]`, at any party."""
+        sections = (self.data, *self.parties.values()) if table == "data" else (getattr(self, table),)
+        return [
+            key
+            for key, field in type(sections[0]).model_fields.items()
+            if any(getattr(one, key) != field.get_default(call_default_factory=True) for one in sections)
+        ]
+
+    def party(self, name: str) -> Party:
+        """One party's tables and keys, with `[data]` filling in what it does not override."""
+        return Party(**{**self.data.given(), **self.parties[name].given()})
+
+    @property
+    def is_regression(self) -> bool:
+        return self.task.endswith("regression") or self.setting == "devices"
+
+    @property
+    def simulates_devices(self) -> bool:
+        """Whether the job names one file under `[devices]`, in place of parties."""
+        return self.setting == "devices" and list(self.parties) == [DEVICES]
+
+    @property
+    def effects(self) -> list[Effect]:
+        return [effect for effects in gathered("effects", self.setting) for effect in effects(self)]
+
+    @property
+    def own_code(self) -> list[str]:
+        """The user's own functions and classes that the roles load."""
+        model = [] if self.model.built_in else [self.model.title]
+        return model + [effect.code for effect in self.effects if effect.code]
+
+    @property
+    def cross_edges(self) -> str:
+        """The mode in force: "drop" where no other could change the result."""
+        if len(self.parties) == 1 or (self.privacy.cross_edges == "exact" and self.model.name == "mlp"):
+            return "drop"
+        return self.privacy.cross_edges
+
+    @property
+    def shares_attention(self) -> bool:
+        attends = self.model.name == "nodeformer" and self.model.attention
+        return attends and self.privacy.attention == "global" and len(self.parties) > 1
+
+    @property
+    def needs_everyone(self) -> str | None:
+        """The setting under which training cannot go on without a party, if there is one."""
+        return next((effect.setting for effect in self.effects if effect.needs_everyone), None)
+
+    @property
+    def threshold(self) -> int | None:
+        """The fewest parties with which training goes on: by default over half, and three. None for all."""
+        fewest = self.privacy.min_parties or max(3, len(self.parties) // 2 + 1)
+        return None if self.needs_everyone or fewest >= len(self.parties) else fewest
+
+    def as_dict(self) -> dict[str, Any]:
+        """The keys that were set, as nested dicts from which `Job(**keys)` builds this job again."""
+        keys = {key: value.given() if isinstance(value, Section) else value for key, value in self.given().items()}
+        return keys | {"parties": {name: party.given() for name, party in self.parties.items()}}
+
+    def settings(self) -> dict[str, Any]:
+        """Every key but the parties, in a form that JSON can hold."""
+        settings = self.model_dump(exclude={"parties"})
+        settings["model"]["name"] = self.model.title
+        return settings

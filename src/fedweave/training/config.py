@@ -1,0 +1,143 @@
+"""Everything that the roles need to know of a job, once the schema has settled its defaults."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fedweave.data.layout import Sizes
+from fedweave.data.schema import Schema
+from fedweave.errors import InputError
+from fedweave.job.job import Job
+from fedweave.settings.tables import Model, Privacy, Training
+from fedweave.store.checkpoint import LoopState
+from fedweave.tasks import Task
+from fedweave.training.protection import Protection
+from fedweave.training.weights import local_names
+
+
+def seed_torch(seed: int) -> None:
+    """Seed the calling role's random state, which the local engine keeps apart from all others."""
+    torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed_all(seed)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Each role has its own."""
+
+    job: Job
+    """With every default filled in."""
+    schema: Schema
+    task: Task
+    build: Callable[[int], nn.Module]
+    """Makes the model for a number of features, drawing on torch's random state."""
+    device: torch.device
+    threshold: int | None = None
+    """The fewest parties with which training goes on. None if it needs them all."""
+    findings: dict[str, Any] = field(default_factory=dict)
+    """What this role notes for the result, as JSON by topic. A party's "dp" is the list of its guarantees."""
+    protection: Protection = field(default_factory=Protection)
+    shares: dict[int, float] = field(default_factory=dict)
+    """A party's share of the training rows, by the number of each stage that it has begun."""
+    personal: dict[str, Tensor] = field(default_factory=dict)
+    """A party's whole state, where the rounds gave it one of its own beside the shared one."""
+    versions: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    """A party's copy of the shared state after each of `training.keep_rounds`."""
+
+    @property
+    def model(self) -> Model:
+        return self.job.model
+
+    @property
+    def training(self) -> Training:
+        return self.job.training
+
+    @property
+    def privacy(self) -> Privacy:
+        return self.job.privacy
+
+    @property
+    def seed(self) -> int:
+        return self.job.seed
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.training.dtype)
+
+    @property
+    def learns_without_labels(self) -> bool:
+        """Whether a party without training labels still has a part in the gradient."""
+        return self.privacy.cross_edges == "exact" or self.model.name == "nodeformer"
+
+    def seed_for(self, *purpose: int) -> int:
+        return int(np.random.SeedSequence([self.seed, len(purpose), *purpose]).generate_state(1)[0])
+
+    def network(self, width: int, seed: int, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
+        seed_torch(seed)
+        network = self.build(width).to(self.device, self.dtype)
+        try:
+            if weights is not None:
+                # A new member, or the pooled baseline, starts its local weights afresh.
+                fresh = {name: network.state_dict()[name] for name in local_names(network)}
+                network.load_state_dict({**fresh, **weights})
+        except RuntimeError as error:
+            raise InputError(
+                f"the stored weights do not fit {self.model.title} ({error!s:.300}); name the model that was trained"
+            ) from None
+        return network
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One training. A job has several under `scores`."""
+
+    title: str
+    number: int
+    """Gives each stage its own initial weights, so that no two open a sum at the same weights."""
+    width: int
+    """Of the features."""
+    sizes: Mapping[str, Sizes]
+    rounds: int
+    batches: int = 1
+    """Into which each party cuts its nodes. A round takes one, and validation comes after them all."""
+    start: Mapping[str, Tensor] | None = None
+    """An earlier model's weights to go on from."""
+    spacing: int = 1
+    """Validation is this many times rarer."""
+    hiders: Sequence[str] | None = None
+    """The trainers whose updates can be counted on to hide another's in a sum, if not all."""
+
+    @property
+    def trainers(self) -> list[str]:
+        return [party for party, sizes in self.sizes.items() if sizes.train]
+
+    @property
+    def validators(self) -> list[str]:
+        return [party for party, sizes in self.sizes.items() if sizes.val]
+
+    @cached_property
+    def train_rows(self) -> int:
+        return sum(sizes.train for sizes in self.sizes.values())
+
+    def share(self, party: str) -> float:
+        return self.sizes[party].train / self.train_rows
+
+    def validates(self, number: int) -> bool:
+        """Whether the weights after this many rounds are validated. Random initial weights are not."""
+        due = number % (self.batches * self.spacing) == 0 or number == self.rounds
+        return bool(self.validators) and due and (number > 0 or self.start is not None)
+
+    def is_over(self, state: LoopState, patience: int) -> bool:
+        rounds = patience * self.batches * self.spacing
+        stalled = self.validates(state.round) and 0 < rounds <= state.round - state.improved_in
+        return stalled or state.round == self.rounds
+
+    def initial_model(self, recipe: Recipe) -> nn.Module:
+        """The same at every role."""
+        return recipe.network(self.width, recipe.seed_for(self.number), self.start)

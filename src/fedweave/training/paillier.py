@@ -1,0 +1,60 @@
+"""The rounds under Paillier, in which each party keeps the shared weights and applies the strategy's step.
+
+The coordinator adds up ciphertexts. It still judges each round from the masked validation totals, as it
+does under masks, and tells the parties which weights to keep and when to stop.
+"""
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.encrypted import Adder, KeyHolder
+from fedweave.comm.link import Link
+from fedweave.names import COORDINATOR
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.coordination import Coordination
+from fedweave.training.plan import UPDATES, Plan
+from fedweave.training.server import Server
+from fedweave.training.worker import Learner, Worker, watched
+
+_VERDICT = "whether to keep and to stop"
+
+
+def encrypted_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+    """Leaves the best round's weights in the learner's model, and returns that round."""
+    holder, worker = KeyHolder(link, recipe.privacy.key_bits), Worker(link, recipe, stage, learner)
+    server = Server(Plan(recipe, stage))
+    arrays, number, kept = server.initial(), 0, 0
+    while True:
+        with watched(link.name, number + 1):
+            for one, values in worker.answer(server.order(arrays) | {"round": number, "kept": kept}):
+                if one.tag == UPDATES:
+                    holder.contribute(one, values)
+                    updates, size = one, len(values)
+                else:
+                    one.contribute(link, values)
+        verdict = link.recv(COORDINATOR, _VERDICT)
+        if (kept := verdict["kept"]) == number:
+            server.keep(arrays)
+        if verdict["finished"]:
+            return worker.finish({name: arrays[f"kept {name}"] for name in ("parameters", "buffers")} | {"round": kept})
+        server.step(arrays, holder.total(updates, size), link.parties)
+        number += 1
+
+
+class EncryptedRounds(Coordination):
+    def run(self) -> None:
+        link, state, stage, plan, adder = self.link, self.state, self.stage, self.plan, Adder(self.link)
+        while not state.finished:
+            self.oversight.progress(stage.title, state.round, stage.rounds)
+            self.judge(plan.validation.sum.collect(link) if stage.validates(state.round) else None, link.parties)
+            total = adder.collect(plan.updates) if state.round < stage.rounds else None
+            self.close()
+            for party in link.parties:
+                link.send(party, Kind.TOTALS, _VERDICT, {"kept": state.kept_round, "finished": state.finished})
+            if total is not None and not state.finished:
+                adder.deal(plan.updates, total)
+                self.course.note(link.parties)
+
+    def keep(self) -> None:
+        """The parties do."""
+
+    def send_final(self) -> None:
+        """They have the weights already."""

@@ -1,0 +1,53 @@
+"""From a party's trained network to what it stores: the shared weights, and those that are its own."""
+
+import math
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from fedweave.core.method import PartyFit, Prediction
+from fedweave.training.config import Recipe
+from fedweave.training.strategies import local_optimiser
+from fedweave.training.weights import Weights
+from fedweave.training.worker import Learner
+
+SHARED = "The shared model, before fine-tuning"
+MEAN = "The mean of the personal models"
+
+
+def _fine_tune(recipe: Recipe, learner: Learner, weights: Weights) -> tuple[dict[str, Tensor], int]:
+    """More rounds at this party alone. Returns the state with the least validation loss, and its round.
+
+    That may be the shared model's. Without validation rows it is the last whose loss was finite.
+    """
+    training, model, share = recipe.training, learner.model, next(iter(recipe.shares.values()))
+    optimiser, best = local_optimiser(weights, training), math.inf
+    kept: tuple[dict[str, Tensor], int] = {}, 0
+    for number in range(training.fine_tune + 1 if share else 1):
+        if number:
+            learner.begin(training.rounds + number)
+            for _ in range(learner.steps):
+                learner.backward(1 / share)
+                optimiser.step(training.rate_at((number - 1) / training.fine_tune))
+        _, y, loss = learner.validate()
+        is_finite = all(parameter.isfinite().all() for parameter in model.parameters())
+        if not number or (is_finite and (loss < best or not len(y))):
+            best, kept = loss, ({name: one.clone() for name, one in model.state_dict().items()}, number)
+    model.load_state_dict(kept[0])
+    return kept
+
+
+def finish(recipe: Recipe, learner: Learner, rounds: int, predict: Callable[[nn.Module], Prediction]) -> PartyFit:
+    """After the rounds, which left their best weights in the learner's model."""
+    weights = Weights(learner.model)
+    shared, prediction = weights.shared_state(), predict(learner.model)
+    if recipe.personal:
+        learner.model.load_state_dict(recipe.personal)
+    if recipe.personal and not recipe.training.fine_tune:
+        own, variants = dict(recipe.personal), {MEAN: prediction.scores}
+        return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)
+    if not recipe.training.fine_tune:
+        return PartyFit(weights=shared, own=weights.local_state(), rounds=rounds, prediction=prediction)
+    own, recipe.findings["fine_tuned_rounds"] = _fine_tune(recipe, learner, weights)
+    variants = {SHARED: prediction.scores}
+    return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)

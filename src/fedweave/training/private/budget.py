@@ -1,0 +1,191 @@
+"""Holds one role to a job's budget, and says in the end what was spent."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.core.method import PartyFit
+from fedweave.data.layout import Layout
+from fedweave.errors import PartyGoneError, ProtocolError, RefusalError
+from fedweave.features.few_labels.settings import takes_turns
+from fedweave.job.job import Job
+from fedweave.names import COORDINATOR
+from fedweave.privacy.accounting import Spend, epsilon_of, noise_for, require_accountant
+from fedweave.settings.dp import WHOLE_UNITS, hops, is_pure
+from fedweave.store.account import Account
+from fedweave.store.checkpoint import Checkpoint
+from fedweave.store.model import StoredModel
+from fedweave.training.batches import BatchLearner
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.private.coverage import not_covered
+from fedweave.training.private.sgd import (
+    PrivateLearner,
+    refuse_stateful,
+    refuse_unsound,
+    sampling_rate,
+    steps_in_a_round,
+)
+from fedweave.training.private.updates import WithoutLoss, noisy_update, sharers
+from fedweave.training.protection import Arrays, Protection
+from fedweave.training.worker import Learner
+
+_ROUNDS = "rounds that the budget allows"
+EVERYONE, SUMS_ONLY = "everyone", "anyone who sees only the sums"
+
+
+def require_accountant_for(job: Job) -> None:
+    if not is_pure(job):
+        require_accountant()
+
+
+def spent(job: Job, account: Account) -> tuple[float, float]:
+    """The epsilon and delta of what a party has paid for in this run."""
+    assert job.privacy.epsilon is not None
+    if is_pure(job):
+        return job.privacy.epsilon * len(account.spent), 0.0
+    spends, delta = [Spend(*one) for one in account.spent.values()], job.privacy.delta
+    if takes_turns(job):  # Its releases are about different rows.
+        return max((epsilon_of([one], delta) for one in spends), default=0.0), delta
+    return epsilon_of(spends, delta), delta
+
+
+def earlier_guarantee(job: Job, name: str, previous: StoredModel | None) -> dict[str, Any] | None:
+    """Of the model that a run goes on from. Raises if that model has seen this party's data without one."""
+    if previous and takes_turns(job):
+        raise RefusalError('--from: under privacy.epsilon, "fedssl" starts with an empty last layer; train afresh')
+    if previous is None or name not in previous.parties:
+        return None
+    found = [one for one in previous.own_notes.get("dp", ()) if one["unit"] == job.privacy.unit]
+    if not found:
+        raise RefusalError(
+            f'--from: the earlier model learned from {name} without privacy.unit = "{job.privacy.unit}", '
+            "so no epsilon would hold for the new one; train afresh"
+        )
+    return found[0]
+
+
+class Budget(Protection):
+    """The coordinator's has no account, and only learns how many rounds the parties can pay for."""
+
+    def __init__(
+        self, job: Job, name: str, layout: Layout, account: Account | None, previous: StoredModel | None = None
+    ) -> None:
+        assert job.privacy.epsilon is not None
+        self.job, self.layout, self.account = job, layout, account or Account()
+        self.unit, self.epsilon, self.delta = job.privacy.unit, job.privacy.epsilon, job.privacy.delta
+        self._trains = name in layout.trainers
+        self._earlier, self._inherited = earlier_guarantee(job, name, previous), previous is not None
+        self.hides_loss = self.unit in WHOLE_UNITS
+        self._shared_by = sharers(job, layout.sizes) if self.unit == "party" else 1
+        self._updates: tuple[str, Spend] | None = None
+        """Under `party`: the stage that is running, and what it may spend."""
+        self._rounds_lost = 0
+
+    def _single_release(self) -> Spend:
+        """Under `node`, the aggregation has the noise of half the epsilon, and DP-SGD takes what is left."""
+        steps, epsilon = max(hops(self.job), 1), self.epsilon / (2 if self.unit == "node" else 1)
+        return Spend(0.0 if is_pure(self.job) else noise_for(epsilon, self.delta, steps=steps), 1.0, steps)
+
+    def once(self, name: str, draw: Callable[[float], Arrays]) -> Arrays:
+        if name in self.account.spent:
+            return self.account.kept(name)
+        spend = self._single_release()
+        arrays = draw(spend.noise)
+        self.account.keep(name, arrays)
+        self.account.pay(name, *spend)
+        return arrays
+
+    def _pay(self, name: str, planned: Spend, steps: int) -> None:
+        if self.account.steps(name) + steps > planned.steps:
+            raise ProtocolError("another step would overspend privacy.epsilon, so it is not taken")
+        self.account.pay(name, planned.noise, planned.rate, steps)
+
+    def _plan(self, recipe: Recipe, stage: Stage, learner: Learner) -> tuple[Spend, int]:
+        """What a stage may spend, and the steps of one round."""
+        aggregates = self.unit == "node" and hops(self.job) > 0
+        if stage.number > aggregates:
+            raise RefusalError(f'privacy.unit = "{self.unit}" does not cover the stage "{stage.title}" of this job')
+        if self.unit == "party":
+            refuse_stateful(recipe, learner.model)
+            return Spend(noise_for(self.epsilon, self.delta, steps=stage.rounds), 1.0, stage.rounds), 1
+        assert isinstance(learner, BatchLearner)
+        refuse_unsound(learner)
+        rate, each = sampling_rate(learner), steps_in_a_round(learner)
+        steps, beside = stage.rounds * each, self._single_release() if aggregates else None
+        noise = noise_for(self.epsilon, self.delta, rate=rate, steps=steps * (1 + aggregates), beside=beside)
+        return Spend(noise, rate, steps), each
+
+    def join(self, link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> tuple[Stage, Learner]:
+        if self.unit not in WHOLE_UNITS:
+            return stage, learner
+        left = stage.rounds
+        if self._trains:
+            planned, each = self._plan(recipe, stage, learner)
+            left = (planned.steps - self.account.steps(stage.title)) // each
+            if isinstance(learner, BatchLearner) and self.unit != "party":
+                learner = PrivateLearner(learner, planned.noise, partial(self._pay, stage.title, planned), each)
+            else:
+                self._updates, learner = (stage.title, planned), WithoutLoss(learner)
+        link.send(
+            COORDINATOR, Kind.SCHEMA, _ROUNDS, {"rounds": left}, onward=[(Kind.SCHEMA, one) for one in link.peers]
+        )
+        rounds = min(link.recv(COORDINATOR, _ROUNDS)["rounds"], stage.rounds)
+        self._rounds_lost += stage.rounds - rounds
+        return replace(stage, rounds=rounds), learner
+
+    def limit(self, link: Link, stage: Stage, checkpoint: Checkpoint) -> Stage:
+        """Rounds that a crash has lost were paid for, so a resumed run ends that much earlier."""
+        if self.unit not in WHOLE_UNITS:
+            return stage
+        left = {}
+        for party in link.parties:
+            with suppress(PartyGoneError):  # The round that follows knows whether it can do without.
+                left[party] = link.recv(party, _ROUNDS)["rounds"]
+        state = checkpoint.stages.get(stage.number)
+        done = state.round - state.finished if state else 0
+        rounds = min(stage.rounds, done + min(left.values(), default=0))
+        for party in left:
+            link.send(party, Kind.SCHEMA, _ROUNDS, {"rounds": rounds})
+        return replace(stage, rounds=rounds)
+
+    def release(self, update: np.ndarray, moved: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+        if self.hides_loss and not self._trains:  # NodeFormer would learn from its edges, with no noise.
+            update = np.zeros_like(update)
+        elif self.unit == "party":
+            assert self._updates is not None
+            self._pay(*self._updates, 1)
+            update = noisy_update(update / share, self.job.privacy.clip, self._updates[1].noise, self._shared_by)
+        # A model's buffers follow the data with no noise, so their change never leaves.
+        return update, np.zeros_like(moved) if self.hides_loss else moved
+
+    def mean(self, total: np.ndarray, members: Collection[str], share: float) -> np.ndarray:
+        """Under `party` all count the same, so that no weight depends on the data."""
+        return total / (len(set(members) & set(self.layout.trainers)) if self.unit == "party" else share)
+
+    def guarantee(self) -> dict[str, Any]:
+        job, earlier = self.job, self._earlier or {}
+        epsilon, delta = spent(job, self.account)
+        uncovered = [*not_covered(job, self.layout, inherited=self._inherited), *earlier.get("not_covered", ())]
+        if self._inherited and not earlier:
+            uncovered.append("whatever the earlier model had learned of this data before the party joined")
+        return {
+            "unit": self.unit,
+            "observer": SUMS_ONLY if self._shared_by > 1 else earlier.get("observer", EVERYONE),
+            "epsilon": epsilon + earlier.get("epsilon", 0.0),
+            "delta": delta + earlier.get("delta", 0.0),
+            "earlier_epsilon": earlier.get("epsilon", 0.0),
+            "noise_shared_by": self._shared_by,
+            "rounds_lost": self._rounds_lost,
+            "releases": {name: Spend(*one)._asdict() for name, one in self.account.spent.items() if one[0]},
+            "not_covered": list(dict.fromkeys(uncovered)),
+        }
+
+    def close(self, recipe: Recipe, fit: PartyFit) -> PartyFit:
+        guarantees = recipe.findings["dp"] = [self.guarantee()]
+        return replace(fit, own_notes={**fit.own_notes, "dp": guarantees})

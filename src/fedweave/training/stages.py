@@ -1,0 +1,109 @@
+"""The one training loop of every horizontal task, and of its baselines.
+
+In each round the coordinator sends the weights. Each party answers with two masked vectors: how
+those weights do on its validation rows, and its update. The coordinator learns only their sums. The
+parties learn the next weights, and so the sum of the updates. Some settings ask only a few parties, or
+have the updates sent singly: see `loop.plan`.
+"""
+
+from collections.abc import Callable
+
+import torch
+
+from fedweave.comm.link import Link
+from fedweave.errors import RefusalError
+from fedweave.settings.rounds import in_use
+from fedweave.store.checkpoint import LoopState
+from fedweave.store.result import Curve
+from fedweave.training.buffered import BufferedRounds
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.contributions import ValuedRounds, valued_party
+from fedweave.training.coordination import Coordination, Oversight
+from fedweave.training.gossip import gossip_coordinator, gossip_party
+from fedweave.training.own_protocol import OwnRounds, OwnWorker
+from fedweave.training.paillier import EncryptedRounds, encrypted_party
+from fedweave.training.rounds import Rounds
+from fedweave.training.sfl import GraphRounds, sfl_party
+from fedweave.training.weights import Weights
+from fedweave.training.worker import Learner, Worker
+
+
+def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+    """Leaves the best round's weights in the learner's model, and returns that round."""
+    return Worker(link, recipe, stage, learner).serve()
+
+
+def _refuse_lost_state(loop: Coordination, *, resumed: bool) -> None:
+    """What only the model or the strategy shows, and the job could not."""
+    local = loop.server.weights.local_names
+    if local and loop.recipe.privacy.cross_edges == "scores":
+        raise RefusalError(
+            'privacy.cross_edges = "scores" stores models that are shared whole; use no local_parameters'
+        )
+    if resumed and not loop.resumable:
+        lost = "the model's local_parameters" if local else "what the parties keep between rounds"
+        raise RefusalError(f"--resume: no checkpoint holds {lost}; start the run afresh")
+
+
+def train_coordinator(
+    link: Link, recipe: Recipe, stage: Stage, oversight: Oversight, rounds: Callable[..., Coordination] | None = None
+) -> LoopState:
+    """Train, or go on from the checkpoint. Without validation rows, every round is run and the last kept."""
+    stages = oversight.checkpoint.stages
+    resumed, state = stage.number in stages, stages.get(stage.number) or LoopState({}, list(stage.sizes))
+    rounds = rounds or (BufferedRounds if recipe.training.strategy == "fedbuff" else Rounds)
+    loop = rounds(link, recipe, stage, state, oversight)
+    _refuse_lost_state(loop, resumed=resumed)
+    if not loop.resumable:
+        oversight.checkpoint.give_up()
+    if not resumed:
+        stages[stage.number], state.arrays = state, loop.server.initial()
+    if not state.finished:
+        loop.run()
+        state.arrays = {name: array for name, array in state.arrays.items() if name.startswith("kept")}
+        oversight.checkpoint.save()
+    loop.send_final()
+    if in_use(recipe.job):
+        recipe.findings.setdefault("rounds", loop.course.findings(stage.sizes))
+    return state
+
+
+def kept_weights(recipe: Recipe, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
+    """The coordinator's copy of the model that the parties end with. Empty if it never sees one."""
+    if "kept parameters" not in state.arrays:
+        return {}
+    weights = Weights(stage.initial_model(recipe))
+    weights.load(state.arrays["kept parameters"], state.arrays["kept buffers"])
+    return weights.shared_state()
+
+
+def take_part(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+    """Party: leaves the best weights in the learner's model, and returns their round."""
+    stage, learner = recipe.protection.join(link, recipe, stage, learner)
+    if recipe.job.extensions.protocol:
+        return OwnWorker(link, recipe, stage, learner).serve()
+    if recipe.training.strategy == "gossip":
+        return gossip_party(link, recipe, stage, learner)
+    if recipe.training.strategy == "sfl":
+        return sfl_party(link, recipe, stage, learner)
+    if recipe.privacy.encryption == "paillier":
+        return encrypted_party(link, recipe, stage, learner)
+    return (valued_party if recipe.job.report.contributions else train_party)(link, recipe, stage, learner)
+
+
+def coordinate(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -> LoopState:
+    stage = recipe.protection.limit(link, stage, oversight.checkpoint)
+    if recipe.job.extensions.protocol:
+        return train_coordinator(link, recipe, stage, oversight, OwnRounds)
+    if recipe.training.strategy == "gossip":
+        return gossip_coordinator(link, recipe, stage, oversight)
+    if recipe.training.strategy == "sfl":
+        return train_coordinator(link, recipe, stage, oversight, GraphRounds)
+    if recipe.privacy.encryption == "paillier":
+        return train_coordinator(link, recipe, stage, oversight, EncryptedRounds)
+    return train_coordinator(link, recipe, stage, oversight, ValuedRounds if recipe.job.report.contributions else None)
+
+
+def curve(state: LoopState) -> Curve:
+    train_loss, loss, metric = map(list, zip(*state.history, strict=True))
+    return Curve(train_loss=train_loss, validation_loss=loss, validation_metric=metric, best_round=state.kept_round)

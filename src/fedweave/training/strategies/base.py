@@ -1,0 +1,131 @@
+"""The interface of a strategy, for those built in and for a user's own."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
+
+from fedweave.settings.tables import Training
+from fedweave.training.weights import Weights
+
+Arrays = dict[str, np.ndarray]
+
+
+class Optimiser:
+    """The job's optimiser. Plain descent is written out, since torch's class costs more than a small model's step."""
+
+    def __init__(self, parameters: Sequence[Tensor], training: Training) -> None:
+        self._parameters, self._decay = parameters, training.weight_decay or 0.0
+        self.adam = torch.optim.Adam(parameters, weight_decay=self._decay) if training.optimizer == "adam" else None
+
+    def step(self, learning_rate: float) -> None:
+        if self.adam:
+            self.adam.param_groups[0]["lr"] = learning_rate
+            self.adam.step()
+            return
+        with torch.no_grad():
+            for parameter in self._parameters:
+                if (gradient := parameter.grad) is not None:
+                    gradient = gradient.add(parameter, alpha=self._decay) if self._decay else gradient
+                    parameter.add_(gradient, alpha=-learning_rate)
+
+
+def local_optimiser(weights: Weights, training: Training) -> Optimiser:
+    return Optimiser(weights.trainable + weights.local, training)
+
+
+class LocalWork:
+    """One party's turn. Its model holds the round's weights.
+
+    Attributes:
+        weights: `.trainable` lists the shared parameters, `.parameters()` and `.gradient()` give them as one
+            flat vector, and `.shaped(vector)` turns such a vector into tensors like them.
+        start: the shared parameters at the start of the round, flat and read-only.
+        received: what the strategy's `broadcast` gave at the coordinator.
+        steps: the local steps that the job asks for.
+        learning_rate: of this round.
+        share: this party's share of all training rows. It may be zero.
+    """
+
+    def __init__(
+        self,
+        weights: Weights,
+        backward: Callable[[float], float],
+        training: Training,
+        *,
+        start: np.ndarray,
+        received: Mapping[str, np.ndarray],
+        steps: int,
+        learning_rate: float,
+        share: float,
+    ) -> None:
+        self.weights, self.start, self.received, self.steps, self.share = weights, start, received, steps, share
+        self.learning_rate, self._backward, self._training = learning_rate, backward, training
+        self.losses: list[float] = []
+        """Of each batch so far, times `share`."""
+
+    def backward(self, *, pooled: bool = False) -> None:
+        """Set the gradients to those of the mean loss on the next batch; with `pooled`, times `share`."""
+        self.losses.append(self._backward(1.0 if pooled else 1 / self.share if self.share else 0.0))
+
+    def descend(
+        self, correction: Callable[[int, Tensor], Tensor] | None = None, *, clip: float | None = None
+    ) -> np.ndarray:
+        """Take the local steps with a new optimiser, and return how far the shared parameters moved.
+
+        Args:
+            correction: given a parameter's position in `weights.trainable` and its value, a term that is
+                added to its gradient before each step.
+            clip: the greatest length of the corrected gradient.
+        """
+        optimiser = local_optimiser(self.weights, self._training)
+        for _ in range(self.steps):
+            self.backward()
+            for position, parameter in enumerate(self.weights.trainable) if correction else ():
+                assert correction is not None
+                term = correction(position, parameter.detach())
+                parameter.grad = term if parameter.grad is None else parameter.grad + term
+            if clip:
+                clip_grad_norm_(self.weights.trainable, clip)
+            optimiser.step(self.learning_rate)
+        return self.weights.parameters() - self.start
+
+
+class Strategy(ABC):
+    """Each role makes its own, from `[training]` and, as keyword arguments, `training.strategy_options`.
+
+    The loop weights, protects and averages the updates. It keeps buffers, such as BatchNorm's, away from the
+    strategy, and averages them plainly.
+    """
+
+    resumable = True
+    """Set this to False if a party keeps anything from one round to the next. The coordinator keeps its own
+    in `state`, which is checkpointed."""
+    weighted = False
+    """Whether `update` has already multiplied by the party's share."""
+
+    def __init__(self, training: Training) -> None:
+        self.training = training
+
+    @abstractmethod
+    def update(self, work: LocalWork) -> np.ndarray:
+        """Party: a flat vector, of the same length at all parties."""
+
+    @abstractmethod
+    def step(self, state: Arrays, mean: np.ndarray, share: float) -> None:
+        """Coordinator: move `state["parameters"]` in place, given the mean of the updates.
+
+        Args:
+            state: may take further arrays, under names that do not start with "kept" or "buffers".
+            share: of all training rows, held by the parties in the mean.
+        """
+
+    def broadcast(self, state: Arrays) -> Arrays:
+        """Coordinator: what the parties get along with the weights."""
+        return {}
+
+    def discard(self) -> None:  # noqa: B027
+        """Party: its last update came too late to be used."""

@@ -1,0 +1,208 @@
+"""A party's side of the rounds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+import numpy as np
+from torch import Tensor, nn
+
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.comm.participation import ABSENT
+from fedweave.comm.quorum import Quorum
+from fedweave.comm.sums import SecureSum
+from fedweave.errors import DivergenceError, InputError, RangeError
+from fedweave.names import COORDINATOR
+from fedweave.training.compression import Order, compression_for
+from fedweave.training.config import Recipe, Stage
+from fedweave.training.plan import REPORTS, UPDATES, VERSION, WEIGHTS, Plan
+from fedweave.training.server import BROADCAST
+from fedweave.training.strategies import LocalWork
+from fedweave.training.weights import Weights
+
+Terms = list[tuple[SecureSum, np.ndarray]]
+
+_STEP_SECONDS = 0.01
+
+
+class Learner(Protocol):
+    """One party's model and rows, for one stage."""
+
+    @property
+    def model(self) -> nn.Module: ...
+
+    @property
+    def steps(self) -> int:
+        """Local steps in a round, for a strategy that takes any."""
+
+    def begin(self, number: int) -> None:
+        """Seed this round's random draws, so that it depends on no round before it."""
+
+    def backward(self, factor: float) -> float:
+        """Set the gradients to those of this party's part of the pooled loss, times a factor. Returns that part."""
+
+    def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """The scores, labels and summed loss of the validation rows."""
+
+
+@contextmanager
+def watched(party: str, number: int) -> Iterator[None]:
+    """Turn a value that is out of range into an error that names the round and the party."""
+    try:
+        yield
+    except RangeError as error:
+        raise DivergenceError(
+            f"training diverged in round {number} at {party}: {error}; lower training.learning_rate, "
+            "and look for extreme values in that party's columns and edge weights"
+        ) from None
+
+
+class LossGuard:
+    """Notices divergence in a model whose gradients are bounded, and so fit any sum however wild its weights."""
+
+    def __init__(self) -> None:
+        self._limit: float | None = None
+
+    def check(self, loss: float) -> None:
+        self._limit = self._limit or 1e4 * max(1.0, loss)
+        if loss > self._limit:
+            raise RangeError("the loss has grown more than ten-thousandfold")
+
+
+class Worker:
+    """An order holds weights, and says whether to `validate` them, to `train` from them, or to `poll` the loss."""
+
+    def __init__(self, link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> None:
+        self.link, self.recipe, self.learner, self.plan = link, recipe, learner, Plan(recipe, stage)
+        self.weights, self._guard = Weights(learner.model), LossGuard()
+        self._compression = compression_for(self.plan, self.weights)
+        self._share = recipe.shares[stage.number] = stage.share(link.name)
+        self._validations = Quorum(None if self.plan.buffered else recipe.threshold)
+        self._updates = Quorum(self.plan.threshold)
+        self._simulation, self._trained_in = recipe.job.simulation, None
+        self._snapshots: dict[int, dict[str, Tensor]] = {}
+        """The local weights in each validated round that may yet turn out to be the best."""
+
+    def serve(self) -> int:
+        """Leaves the best round's weights in the learner's model, and returns that round."""
+        while not (order := self.link.recv(COORDINATOR, WEIGHTS))["final"]:
+            with watched(self.link.name, order["round"] + 1):
+                self.follow(order)
+        return self.finish(order)
+
+    def finish(self, order: Order) -> int:
+        for number in (one for one in self.recipe.training.keep_rounds if f"{VERSION}{one} buffers" in order):
+            self.weights.load(order[f"{VERSION}{number} parameters"], order[f"{VERSION}{number} buffers"])
+            self.recipe.versions[number] = self.weights.shared_state()
+        self.weights.load(order["parameters"], order["buffers"])
+        self.weights.load_local(self._snapshots.get(order["round"], {}))
+        return order["round"]
+
+    def answer(self, order: Order) -> Terms:
+        """This party's term of each sum of a round in which all do the same."""
+        stage, number = self.plan.stage, order["round"]
+        self.weights.load(order["parameters"], order["buffers"])
+        terms = self._validate(order) if order.get("validate", stage.validates(number)) else []
+        return terms + (self._summed(order) if order.get("train", number < stage.rounds) else [])
+
+    def follow(self, order: Order) -> None:
+        link, number = self.link, order["round"]
+        if self._sits_out(order):
+            self._decline(order)
+        elif self.plan.together:
+            self._updates.contribute(link, self.answer(order), number)
+        else:
+            self.weights.load(order["parameters"], order["buffers"])
+            if order.get("poll"):
+                self.learner.begin(number)
+                self._report(number, self.learner.backward(1.0), self._spend(1))
+            if order["validate"]:
+                self._validations.contribute(link, self._validate(order), number)
+            if order["train"] and self.plan.single:
+                self._send_singly(order)
+            elif order["train"]:
+                self._updates.contribute(link, self._summed(order), number)
+
+    def _validate(self, order: Order) -> Terms:
+        if self.weights.local_names:
+            undecided = order.get("undecided", order["round"])
+            self._snapshots = {n: one for n, one in self._snapshots.items() if n == order["kept"] or n >= undecided}
+            self._snapshots[order["round"]] = self.weights.local_state()
+        validation = self.plan.validation
+        return [(validation.sum, validation.vector(*self.learner.validate()))]
+
+    def _train(self, order: Order) -> tuple[np.ndarray, np.ndarray]:
+        """The update and its tail, both weighted."""
+        strategy, learner, number, began = self.plan.strategy, self.learner, order["round"], self.link.now()
+        if self._trained_in not in (None, order.get("counted", self._trained_in)):
+            strategy.discard()
+        learner.begin(order.get("turn", number))
+        received = {name.removeprefix(BROADCAST): one for name, one in order.items() if name.startswith(BROADCAST)}
+        training = self.recipe.training
+        work = LocalWork(
+            self.weights,
+            learner.backward,
+            training,
+            start=order["parameters"],
+            received=received,
+            steps=learner.steps,
+            learning_rate=training.rate_at(number / training.rounds),
+            share=self._share,
+        )
+        update, self._trained_in = strategy.update(work), number
+        if not (isinstance(update, np.ndarray) and update.ndim == 1 and update.dtype in (np.float32, np.float64)):
+            raise InputError("training.strategy: its update() must return a flat NumPy array of floats")
+        losses, weight = work.losses or [0.0], self.plan.weight(self.link.name)
+        self._guard.check(losses[0])
+        self._spend(len(work.losses))
+        if self.plan.selection == "quality-load":
+            self._report(number, float(np.mean(losses[len(losses) // 2 :])), self.link.now() - began)
+        reweighted = weight / self._share if self._share else 1.0
+        factor = (reweighted if strategy.weighted else weight) * self._simulation.of("update_factor", self.link.name, 1)
+        moved = (self.weights.buffers() - order["buffers"]) * weight
+        update, moved = self.recipe.protection.release(update * factor, moved, weight)
+        return update, np.append(moved, 0.0 if self.recipe.protection.hides_loss else losses[0] * reweighted)
+
+    def _summed(self, order: Order) -> Terms:
+        terms = self._compression.terms(self.link.name, np.concatenate(self._train(order)), order)
+        return list(zip(self._compression.sums(order.get("cohort")), terms, strict=True))
+
+    def _send_singly(self, order: Order) -> None:
+        link, (update, tail) = self.link, self._train(order)
+        if not (np.isfinite(update).all() and np.isfinite(tail).all()):
+            raise RangeError("its update is not a finite number")
+        onward = self.plan.learners(link.peers, order.get("cohort") or link.parties, foreseen=True)
+        link.send(COORDINATOR, Kind.UPDATE, UPDATES, self._compression.pack(update) | {"tail": tail}, onward=onward)
+
+    def _report(self, number: int, loss: float, seconds: float) -> None:
+        if not np.isfinite(loss):
+            raise RangeError("its loss is not a finite number")
+        figures = np.array([loss / self._share, seconds])
+        self.link.send(COORDINATOR, Kind.UPDATE, REPORTS, {"round": number, "figures": figures})
+
+    def _spend(self, steps: int) -> float:
+        """Let the simulated time of these steps pass."""
+        simulation, name, seconds = self._simulation, self.link.name, 0.0
+        if simulation.active:
+            seconds = steps * simulation.of("step_seconds", name, _STEP_SECONDS) * simulation.of("slowdown", name, 1)
+            self.link.pause(seconds)
+        return seconds
+
+    def _sits_out(self, order: Order) -> bool:
+        chance, stage = self._simulation.of("dropout", self.link.name, 0), self.plan.stage
+        if not chance or (self.plan.buffered and not order["train"]):
+            return False
+        position, number = list(stage.sizes).index(self.link.name), order.get("turn", order["round"])
+        return np.random.default_rng(self.recipe.seed_for(stage.number, position, number, 0, 0)).random() < chance
+
+    def _decline(self, order: Order) -> None:
+        link, plan = self.link, self.plan
+        validation = [plan.validation.sum] * order["validate"]
+        updates = self._compression.sums(order.get("cohort")) if order["train"] and not plan.single else []
+        for sums in filter(None, [validation + updates] if plan.together else [validation, updates]):
+            self._updates.decline(link, sums)
+        if order["train"] and plan.single:
+            link.send(COORDINATOR, Kind.SEALED, UPDATES, ABSENT)
+        if order.get("poll"):
+            link.send(COORDINATOR, Kind.SEALED, REPORTS, ABSENT)
