@@ -58,7 +58,7 @@ def wait_until(condition, seconds=300, step=0.01):
     return result
 
 
-def family(process):
+def feature(process):
     with suppress(psutil.NoSuchProcess):
         leader = psutil.Process(process.pid)
         return [leader, *leader.children(recursive=True)]
@@ -74,7 +74,7 @@ def signal_all(processes, number):
 def kill(process):
     """As a power cut would."""
     if process.poll() is None:
-        signal_all(family(process), signal.SIGKILL)
+        signal_all(feature(process), signal.SIGKILL)
     process.wait()
 
 
@@ -284,7 +284,7 @@ def kill_during_a_save(federation):
     keys |= {"training.rounds": 6, "training.checkpoint_every": 1}
     run, submitter = federation.setup.home / "runs" / "save", federation.submit("save", keys)
     wait_until(lambda: federation.sent("model updates")["a"] >= 3, step=0.05)
-    processes = family(federation.running[HUB])
+    processes = feature(federation.running[HUB])
 
     def caught_saving():
         if submitter.poll() is not None:

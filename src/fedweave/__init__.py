@@ -27,13 +27,11 @@ if TYPE_CHECKING:
     from fedweave.runs.split import split
     from fedweave.runs.sweep import sweep
     from fedweave.store.result import Result
-    from fedweave.training.strategies import FedAvg, LocalWork, Strategy
 
 _HOMES = {
-    "Job": "job",
-    "load_job": "job",
+    "Job": "job.job",
+    "load_job": "job.files",
     "Result": "store.result",
-    **dict.fromkeys(("FedAvg", "LocalWork", "Strategy"), "protocols.horizontal.strategies"),
     **{
         name: f"runs.{name}"
         for name in ("align", "check", "demo", "explain", "generate", "sweep", "init", "predict", "run", "split")
@@ -41,13 +39,10 @@ _HOMES = {
 }
 
 __all__ = [
-    "FedAvg",
     "FedweaveError",
     "InputError",
     "Job",
-    "LocalWork",
     "Result",
-    "Strategy",
     "__version__",
     "align",
     "check",

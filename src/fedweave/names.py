@@ -29,8 +29,10 @@ def in_order(names: Iterable[str]) -> list[str]:
 
 def respelt(names: Iterable[str], usual: Iterable[str]) -> dict[str, str]:
     """For each name, its `usual` spelling. Names that differ in nothing but spelling keep theirs."""
-    names, usual = list(names), list(usual)
-    counts, exact = Counter(map(folded, names)), set(usual)
+    names = list(names)
+    usual = list(usual)
+    counts = Counter(map(folded, names))
+    exact = set(usual)
     spellings = {folded(name): name for name in reversed(usual)}
     return {
         name: name if name in exact or counts[folded(name)] > 1 else spellings.get(folded(name), name) for name in names

@@ -14,7 +14,9 @@ def registered(group: str) -> dict[str, str]:
     """By name, the code of the installed packages' entry points in `fedweave.GROUP`. Nothing is imported."""
     found: dict[str, str] = {}
     for point in metadata.entry_points(group=f"fedweave.{group}"):
-        if (other := found.setdefault(point.name, code := f"{point.module}:{point.attr}")) != code:
+        code = f"{point.module}:{point.attr}"
+        other = found.setdefault(point.name, code)
+        if other != code:
             raise InputError(f"{point.name!r} is registered as both {other} and {code}; name one of those in its place")
     return found
 
@@ -23,7 +25,8 @@ def code_of(name: str, group: str, built_in: tuple[str, ...] = ()) -> str:
     """A built-in name as it is, and any other as `package.module:name`. For a validator: raises `ValueError`."""
     if name in built_in or ":" in name:
         return name
-    if name not in (known := registered(group)):
+    known = registered(group)
+    if name not in known:
         choices = f"one of {', '.join([*built_in, *known])}, or " if built_in or known else "a registered name, or "
         raise ValueError(f"must be {choices}package.module:name")
     return known[name]

@@ -68,9 +68,11 @@ def made_up_job(
         graph: each party has nodes and edges, in place of a table.
         rows: of each party.
     """
-    rng, parties = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    parties = {}
     for name in _PARTIES:
-        x, ids = rng.normal(size=(4, rows)), np.array([f"{name}{row}" for row in range(rows)])
+        x = rng.normal(size=(4, rows))
+        ids = np.array([f"{name}{row}" for row in range(rows)])
         y = np.array([2.0, -1.0, 0.5, 0.0]) @ x + rng.normal(size=rows)
         columns = {"id": ids, "label": y if numeric else np.where(y > 0, "high", "low")}
         tables = {"nodes" if graph else "table": columns | {f"x{index}": one for index, one in enumerate(x)}}
@@ -85,7 +87,8 @@ def made_up_job(
 
 
 def _same(here: Path, there: Path, tolerance: float) -> None:
-    first, second = pyarrow.csv.read_csv(here), pyarrow.csv.read_csv(there)
+    first = pyarrow.csv.read_csv(here)
+    second = pyarrow.csv.read_csv(there)
     for name in first.column_names:
         ours, theirs = (table[name].to_numpy() for table in (first, second))
         if ours.dtype.kind == "f":
@@ -102,7 +105,8 @@ def on_both_engines(job: str | os.PathLike[str], out: str | os.PathLike[str], *,
     Raises:
         AssertionError: if a party's predictions differ between the two.
     """
-    local, flare = Path(out, "local"), Path(out, "flare")
+    local = Path(out, "local")
+    flare = Path(out, "flare")
     result = run(job, local)
     if any(party.dp for party in result.parties.values()):
         raise InputError("a job with privacy noise gives other predictions in each run, so there is nothing to compare")

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import scipy.sparse
-from fedweave.job.job import Job
 
 from fedweave.data.layout import merge, summarise
 from fedweave.data.party import open_tables
 from fedweave.data.rows import read_party
 from fedweave.data.statistics import TrainingRows, fit_schema
 from fedweave.errors import InputError, Problems
+from fedweave.job.job import Job
 
 
 def read_all(parties, task="node-classification", **keys):

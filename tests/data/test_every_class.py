@@ -9,15 +9,15 @@ from fedweave.data.own_split import split_by_id
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.errors import Problems
 from fedweave.job.files import load_job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 
 SEEDS = range(12)
 
 
 def read(name="a", **keys):
-    family = family_of(load_job({"task": "classification"} | keys))
+    feature = feature_of(load_job({"task": "classification"} | keys))
     problems = Problems()
-    data = family.checked(name, *family.open(name, problems), problems, None, labelled=True)
+    data = feature.checked(name, *feature.open(name, problems), problems, None, labelled=True)
     problems.raise_errors()
     return data
 

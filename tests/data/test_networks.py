@@ -5,12 +5,12 @@ import network_kit
 import numpy as np
 import pandas as pd
 import pytest
-from fedweave.job.job import Job
 
 import fedweave
 from fedweave.data.edge_list import relation_parts
 from fedweave.data.splits import SPLIT_NAMES
 from fedweave.errors import InputError, Problems
+from fedweave.job.job import Job
 from fedweave.progress import quiet
 from fedweave.runs.check import read_parties
 

@@ -184,9 +184,9 @@ def test_a_federation_outlives_its_members(federation):
             submit(session, {}, ["stranger"])
 
     leaders = [psutil.Process(service.pid) for service in services.values()]
-    family = leaders + [child for leader in leaders for child in leader.children(recursive=True)]
+    feature = leaders + [child for leader in leaders for child in leader.children(recursive=True)]
     federation.stack.close()
-    eventually(lambda: not any(map(is_running, family)))
+    eventually(lambda: not any(map(is_running, feature)))
 
 
 SERVE = """

@@ -10,7 +10,7 @@ from support import forms
 import fedweave
 from fedweave.data.party import open_tables
 from fedweave.errors import InputError, Problems
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.job.unread import unread_keys
 
 NODES = ("horizontal", "node-classification", "")
@@ -122,7 +122,7 @@ def test_a_job_file_with_an_unread_key_still_predicts(tmp_path):
 
 def feature_names(job, name):
     problems = Problems()
-    data = family_of(job).read(name, *open_tables(job, name, problems), problems, None, labelled=True)
+    data = feature_of(job).read(name, *open_tables(job, name, problems), problems, None, labelled=True)
     problems.raise_errors()
     return {
         name for columns in (data.columns, *(one.columns for one in data.parts.values())) for name in columns.kinds()

@@ -15,10 +15,10 @@ import sensors
 import views
 from detection_kit import three_parties
 from features.rows.test_rows import reviews
-from fedweave.job.job import Job
 from few_labels_kit import blobs, pictures
 
 import fedweave
+from fedweave.job.job import Job
 from fedweave.runs.resume import why_not_resumed
 from fedweave.settings.tables import MODEL_NAMES
 from fedweave.settings.topics import gathered

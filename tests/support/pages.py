@@ -6,9 +6,9 @@ from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
-from fedweave.job.job import Job
 from support import forms
 
+from fedweave.job.job import Job
 from fedweave.settings.section import Section
 from fedweave.settings.site import Site
 from fedweave.settings.tables import DataKeys, Party

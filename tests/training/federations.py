@@ -9,13 +9,13 @@ from fedweave.core import roles
 from fedweave.engines.local import run_local
 from fedweave.errors import Problems
 from fedweave.job.files import load_job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
 from fedweave.runs.check import examine
-from fedweave.runs.defaults import settle
+from fedweave.runs.defaults import resolve_defaults
 from fedweave.runs.disclosures import planned_kinds
-from fedweave.training.coordination import Oversight
+from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import WEIGHTS
 
 
@@ -23,7 +23,7 @@ class Left(Exception):
     pass
 
 
-def federate(keys, oversight=None, *, leaves=None, hosts=(), **engine):
+def federate(keys, callbacks=None, *, leaves=None, hosts=(), **engine):
     """`leaves` has, by party, the tag of the message that it never sends, and how many of those it sends first."""
     job = load_job(keys)
     examined = examine(job, Problems(), quiet)
@@ -39,12 +39,16 @@ def federate(keys, oversight=None, *, leaves=None, hosts=(), **engine):
 
         link.send, link.hosts = send_or_leave, tuple(hosts)
         with suppress(Left):
-            return roles.party(link, job, family_of(job).method, examined.parties[link.name], partial(settle, job))
+            return roles.party(
+                link, job, feature_of(job).method, examined.parties[link.name], partial(resolve_defaults, job)
+            )
         return None
 
     def coordinator(link):
         link.hosts = tuple(hosts)
-        return roles.coordinator(link, job, family_of(job).method, partial(settle, job), oversight or Oversight())
+        return roles.coordinator(
+            link, job, feature_of(job).method, partial(resolve_defaults, job), callbacks or Callbacks()
+        )
 
     allowed = planned_kinds(job, examined.findings.layout, hosts=hosts)
     return run_local(dict.fromkeys(job.parties, party) | {COORDINATOR: coordinator}, allowed, **engine)

@@ -14,11 +14,11 @@ from fedweave import Job
 from fedweave.comm.disclosure import Gate
 from fedweave.data.layout import Sizes
 from fedweave.names import COORDINATOR
-from fedweave.runs.defaults import make_recipe
+from fedweave.runs.defaults import make_config
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.simulation import play
 from fedweave.training.config import Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import WEIGHTS
 from fedweave.training.stages import train_coordinator, train_party
 
@@ -52,10 +52,10 @@ def mean(vectors):
     return sum(SHARE[party] * vector for party, vector in vectors.items()) / sum(map(SHARE.get, vectors))
 
 
-class Learner:
-    def __init__(self, name, recipe, stage):
-        self.name, self.task, self.model = name, recipe.task, stage.initial_model(recipe)
-        self.steps, self.calls = recipe.training.local_steps, 0
+class LocalTrainer:
+    def __init__(self, name, config, stage):
+        self.name, self.task, self.model = name, config.task, stage.initial_model(config)
+        self.steps, self.calls = config.training.local_steps, 0
 
     def begin(self, number):
         pass
@@ -118,23 +118,23 @@ class Played:
         return {to for one, to in self.gates[party].ledger if one == kind}
 
 
-def run(job, *, build=lambda width: nn.Linear(width, 3), oversight=None, validation=False, tamper=None):
+def run(job, *, build=lambda width: nn.Linear(width, 3), callbacks=None, validation=False, tamper=None):
     """`tamper(party, tag, payload)` gives what a party sends instead, or raises `Left`."""
     sizes = {name: Sizes(nodes=0, train=len(TRAIN[name][1]), val=9 * validation) for name in job.parties}
     stage, learners, messages = Stage("training", 0, 4, sizes, job.training.rounds), {}, []
-    recipes = {name: replace(make_recipe(job, _agreed()[1]), build=build) for name in (*job.parties, COORDINATOR)}
-    oversight = oversight or Oversight()
-    oversight.checkpoint.agreed = oversight.checkpoint.agreed or _agreed()
+    configs = {name: replace(make_config(job, _agreed()[1]), build=build) for name in (*job.parties, COORDINATOR)}
+    callbacks = callbacks or Callbacks()
+    callbacks.checkpoint.agreed = callbacks.checkpoint.agreed or _agreed()
 
     def party(link):
-        send, learners[link.name] = link.send, Learner(link.name, recipes[link.name], stage)
+        send, learners[link.name] = link.send, LocalTrainer(link.name, configs[link.name], stage)
         if tamper:
             link.send = lambda to, kind, tag, sent, **more: send(to, kind, tag, tamper(link.name, tag, sent), **more)
         with suppress(Left):
-            train_party(link, recipes[link.name], stage, learners[link.name])
+            train_party(link, configs[link.name], stage, learners[link.name])
 
     roles = dict.fromkeys(job.parties, party)
-    roles[COORDINATOR] = lambda link: train_coordinator(link, recipes[COORDINATOR], stage, oversight)
+    roles[COORDINATOR] = lambda link: train_coordinator(link, configs[COORDINATOR], stage, callbacks)
     gates = {name: Gate(name, planned_kinds(job)) for name in roles}
     state = play(job, roles, (), gates, lambda *message: messages.append(message))[COORDINATOR]
-    return Played(state, recipes[COORDINATOR].findings.get("rounds"), learners, gates, messages)
+    return Played(state, configs[COORDINATOR].findings.get("rounds"), learners, gates, messages)

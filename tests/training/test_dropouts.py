@@ -12,7 +12,7 @@ from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS
 from fedweave.errors import PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.training.coordination import Oversight, RegroupError
+from fedweave.training.coordination import Callbacks, RegroupError
 from fedweave.training.plan import UPDATES
 
 TOY = kit.toy(100, parties=5)
@@ -40,7 +40,7 @@ def stored(path, **hooks):
     checkpoint = Checkpoint(path / "checkpoint")
     if checkpoint.path.exists():
         checkpoint.restore()
-    return Oversight(checkpoint=checkpoint, **hooks)
+    return Callbacks(checkpoint=checkpoint, **hooks)
 
 
 @pytest.mark.parametrize("strategy", ["gradient", "fedavg"])

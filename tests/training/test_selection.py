@@ -14,7 +14,7 @@ from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS
 from fedweave.errors import PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.training.coordination import Oversight
+from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import UPDATES
 
 SESSION, OFF = {"min_parties": 6}, {"secure_aggregation": False}
@@ -23,8 +23,8 @@ SESSION, OFF = {"min_parties": 6}, {"secure_aggregation": False}
 def watched(keys):
     """Also gives the members of each step, having checked that it is their exact mean."""
     members = {}
-    oversight = Oversight(on_update=lambda number, senders, *_: members.setdefault(number, []).extend(senders))
-    played = run(keys, oversight=oversight, validation=True)
+    callbacks = Callbacks(on_update=lambda number, senders, *_: members.setdefault(number, []).extend(senders))
+    played = run(keys, callbacks=callbacks, validation=True)
     weights = played.weights()
     for number in range(len(weights) - 1):
         deltas = {party: moved(party, weights[number]) for party in members.get(number, ())}
@@ -146,7 +146,7 @@ def stored(path, **hooks):
     checkpoint = Checkpoint(path / "checkpoint")
     if checkpoint.path.exists():
         checkpoint.restore()
-    return Oversight(checkpoint=checkpoint, **hooks)
+    return Callbacks(checkpoint=checkpoint, **hooks)
 
 
 def killed(keys, path, at=3, **options):
@@ -159,7 +159,7 @@ def killed(keys, path, at=3, **options):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run(keys, oversight=stored(path, progress=kill), **options)
+        run(keys, callbacks=stored(path, progress=kill), **options)
     (path / "checkpoint").write_bytes(snapshot[0])
 
 
@@ -175,7 +175,7 @@ def killed(keys, path, at=3, **options):
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path, training, simulation):
     keys = job(training | {"rounds": 5}, simulation=simulation, privacy={} if "dropout" in simulation else SESSION)
     killed(keys, tmp_path, validation=True)
-    resumed, unbroken = run(keys, oversight=stored(tmp_path), validation=True), run(keys, validation=True)
+    resumed, unbroken = run(keys, callbacks=stored(tmp_path), validation=True), run(keys, validation=True)
     assert resumed.state.history == unbroken.state.history
     assert resumed.findings["updates"] == unbroken.findings["updates"]
 
@@ -193,17 +193,17 @@ def test_a_round_that_may_have_been_opened_is_not_opened_without_one_of_its_memb
         return payload
 
     with pytest.raises(PartyGoneError, match="may have been summed"):
-        run(keys, oversight=stored(tmp_path), tamper=tamper)
+        run(keys, callbacks=stored(tmp_path), tamper=tamper)
     assert VECTORS in tags and UNMASKING not in tags
 
 
 def test_a_party_that_was_late_is_not_added_when_the_round_is_replayed(tmp_path):
     killed(job({"deadline": 0.05}, simulation={"slowdown": {"b": 9.0}}), tmp_path, at=1)
-    played = run(job({"deadline": 0.05}), oversight=stored(tmp_path))
+    played = run(job({"deadline": 0.05}), callbacks=stored(tmp_path))
     assert [played.asked(number) for number in (0, 1)] == [list("acdef"), list(PARTIES)]
 
 
 def test_local_weights_cannot_be_resumed(tmp_path):
     killed(job(privacy=SESSION), tmp_path)
     with pytest.raises(InputError, match="no checkpoint holds the model's local_parameters"):
-        run(job(privacy=SESSION), oversight=stored(tmp_path), build=Headed)
+        run(job(privacy=SESSION), callbacks=stored(tmp_path), build=Headed)

@@ -13,7 +13,7 @@ from fedweave.crypto.masks import add_masks
 from fedweave.crypto.rings import PackedRing
 from fedweave.errors import ProtocolError, RangeError
 from fedweave.names import COORDINATOR
-from fedweave.training.coordination import Oversight
+from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import UPDATES
 from fedweave.training.strategies import FedAvg
 
@@ -74,8 +74,8 @@ def test_scaffold_keeps_its_control_the_mean_of_those_that_counted(case):
     )
     simulation = {"slowdown": {"c": 2.0}, "dropout": {"d": 0.5}} if case == "late" else {}
     members, controls = [], dict.fromkeys(PARTIES, 0)
-    oversight = Oversight(on_update=lambda number, senders, *_: members.append(senders))
-    played = run(job(training, simulation=simulation), oversight=oversight)
+    callbacks = Callbacks(on_update=lambda number, senders, *_: members.append(senders))
+    played = run(job(training, simulation=simulation), callbacks=callbacks)
 
     def step(weights, number):
         control = sum(SHARE[party] * controls[party] for party in PARTIES)
@@ -89,9 +89,9 @@ def test_scaffold_keeps_its_control_the_mean_of_those_that_counted(case):
 
 def test_fedbuff_discounts_stale_updates_and_does_not_wait():
     arrivals = []
-    oversight = Oversight(on_update=lambda number, senders, *_: arrivals.append((senders[0], number)))
+    callbacks = Callbacks(on_update=lambda number, senders, *_: arrivals.append((senders[0], number)))
     keys = {"strategy": "fedbuff", "buffer_size": 3, "rounds": 10, "validate_every": 1}
-    played = run(job(keys, simulation={"slowdown": {"a": 3.5}}), oversight=oversight, validation=True)
+    played = run(job(keys, simulation={"slowdown": {"a": 3.5}}), callbacks=callbacks, validation=True)
     weights = played.weights()
     for number in range(10):
         buffer = arrivals[3 * number : 3 * number + 3]

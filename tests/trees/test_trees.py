@@ -81,6 +81,6 @@ def test_trees_equal_scikit_learns_on_the_same_bins(loss):
         growth = Growth(bins, Limits(depth=3, leaf_rows=20, l2=1, rate=0.1), len(base))
         while len(growth.wanted):
             growth.grow(histograms(bins, codes, terms, nodes, growth.wanted))
-            growth.grove.descend(codes, nodes)
-        forest.groves.append(growth.grove)
+            growth.batch.descend(codes, nodes)
+        forest.batches.append(growth.batch)
     assert Forest.from_arrays(forest.arrays()).margins(codes) == pytest.approx(expected, abs=1e-5)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_STEPS, _RATE = 250, 0.1
+_STEPS = 250
+_RATE = 0.1
 _SMOOTHING = {False: 0.2, True: 0.4}
 """By whether only signs are known, which leave more to the prior."""
 _SHAKE = 0.1
@@ -33,7 +34,8 @@ def _roughness(pictures: Tensor) -> Tensor:
 
 def _at_first_linear(model: nn.Module, pictures: Tensor) -> tuple[nn.Linear, Tensor, Tensor, Tensor] | None:
     """That layer, its input and output, and the input before any ReLU that has just cut it."""
-    linear, uncut = [], []
+    linear = []
+    uncut = []
     with ExitStack() as hooks:
         for layer in model.modules():
             if isinstance(layer, nn.Linear):
@@ -47,7 +49,8 @@ def _at_first_linear(model: nn.Module, pictures: Tensor) -> tuple[nn.Linear, Ten
         model(pictures)
     if not linear or linear[0][1].dim() != 2:
         return None
-    features, before = linear[0][1], uncut[-1].flatten(1) if uncut else None
+    features = linear[0][1]
+    before = uncut[-1].flatten(1) if uncut else None
     return *linear[0], before if before is not None and torch.equal(before.relu(), features) else features
 
 
@@ -104,7 +107,8 @@ class Matching:
         So nothing after that layer matters, neither the label nor dropout.
         """
         seen = (bias @ weight / (bias @ bias))[None]
-        active, sizes = seen > (0.5 if self.signs else 0), torch.zeros_like(bias).requires_grad_()
+        active = seen > (0.5 if self.signs else 0)
+        sizes = torch.zeros_like(bias).requires_grad_()
         wanted = torch.where(active, 1.0, -1.0) if self.signs else seen
 
         def distance(pictures: Tensor) -> Tensor:
@@ -121,7 +125,8 @@ class Matching:
         """`classes` has a guess for each picture. Without, the loss's gradient at the output is searched for too."""
         if len(start) == 1 and (found := _at_first_linear(self.model, start)):
             observed = dict(zip(map(id, self.parameters), self.observed, strict=True))
-            weight, bias = observed.get(id(found[0].weight)), observed.get(id(found[0].bias))
+            weight = observed.get(id(found[0].weight))
+            bias = observed.get(id(found[0].bias))
             if weight is not None and bias is not None and bias.any():
                 return self._single(start, weight, bias)
         slope = torch.ones_like(self.model(start)).requires_grad_()

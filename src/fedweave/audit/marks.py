@@ -14,7 +14,8 @@ SIMILARITY = "similarity to the true features"
 
 
 def _histogram(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    scores, y = np.concatenate([positives, negatives]), np.repeat([1.0, 0.0], [len(positives), len(negatives)])
+    scores = np.concatenate([positives, negatives])
+    y = np.repeat([1.0, 0.0], [len(positives), len(negatives)])
     return rank_tally(np.nan_to_num(scores)[:, None], y[:, None], exact=True).total()[0]
 
 
@@ -139,7 +140,8 @@ def recovered(marks: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
 
 def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = 1e-3) -> Any:
     """A linear map with an intercept, as a function. The penalty is relative to the inputs' variance."""
-    middle, mean = inputs.mean(axis=0), targets.mean(axis=0)
+    middle = inputs.mean(axis=0)
+    mean = targets.mean(axis=0)
     gram = (inputs - middle).T @ (inputs - middle)
     gram += np.eye(len(gram)) * (penalty * np.trace(gram) / len(gram) + 1e-12)
     weights = np.linalg.solve(gram, (inputs - middle).T @ (targets - mean))

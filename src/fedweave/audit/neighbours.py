@@ -22,7 +22,8 @@ def beside(border: Border, senders: np.ndarray, values: np.ndarray) -> np.ndarra
 
 def own_beliefs(scene: Scene, attacker: str) -> np.ndarray:
     """For each of the attacker's nodes, its label as one-hot if it trains or validates, else its own model's scores."""
-    data, width = scene.parties[attacker], scene.recipe.task.width
+    data = scene.parties[attacker]
+    width = scene.config.task.width
     alone = scene.scores_alone(attacker, attacker)
     beliefs = np.full((len(data.ids), width), 1 / width) if alone is None else alone.copy()
     known = data.rows(TRAIN) | data.rows(VAL)

@@ -41,12 +41,12 @@ def training_mask(scene: Scene, holder: str) -> np.ndarray:
 def providers_and_labels(scene: Scene) -> Iterator[tuple[str, str, np.ndarray]]:
     """Each attacker, a holder of one column of classes in whose model it is, and the labels of their common rows."""
     plan = plan_in(scene)
-    holders = [name for name in plan.holders if isinstance(scene.trained[name].recipe.task, Classification)]
+    holders = [name for name in plan.holders if isinstance(scene.trained[name].config.task, Classification)]
     if not holders:
         raise NotApplicableError("it needs a holder with one column of classes")
     for holder in holders:
         y = scene.labels(holder)[common_rows(scene, holder, holder), 0]
-        y[y >= scene.trained[holder].recipe.task.width] = np.nan
+        y[y >= scene.trained[holder].config.task.width] = np.nan
         yield from ((party, holder, y) for party in plan.members(holder)[1:])
 
 
@@ -59,7 +59,8 @@ def own_part(scene: Scene, party: str, holder: str) -> tuple[Holding, dict[str, 
 
 def either_way(scores: np.ndarray, y: np.ndarray) -> float:
     """AUC. One known label would tell the attacker which end is which."""
-    return max(value := auc(scores[y == 1], scores[y == 0]), 1 - value)
+    value = auc(scores[y == 1], scores[y == 0])
+    return max(value, 1 - value)
 
 
 def guessed_labels(
@@ -72,8 +73,10 @@ def guessed_labels(
     without: np.ndarray | None = None,
 ) -> Iterator[Finding]:
     """Marks scores for the common rows, NaN where there is no guess. `without` has those made from no message."""
-    asked, train = ~np.isnan(scores[:, 0] + y), training_mask(scene, holder)
-    fresh, asked = asked & ~train, asked & train
+    asked = ~np.isnan(scores[:, 0] + y)
+    train = training_mask(scene, holder)
+    fresh = asked & ~train
+    asked = asked & train
     if len(set(y[asked])) < 2:
         return
     more = {}

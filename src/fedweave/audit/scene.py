@@ -20,7 +20,8 @@ from fedweave.settings.networks import beyond_plain
 from fedweave.training.weights import Weights
 
 _MOST_VICTIMS = 5
-_MOST_PAIRS, _FEWEST = 20_000, 5
+_MOST_PAIRS = 20_000
+_FEWEST = 5
 
 
 class NotApplicableError(Exception):
@@ -36,10 +37,14 @@ class Scene(ABC):
         method: Method,
         recording: Recording,
     ) -> None:
-        self.parties, self.trained, self.matches = parties, trained, matches
-        self.method, self.recording = method, recording
-        self.recipe = next(iter(trained.values())).recipe
-        self.job, self.schema = self.recipe.job, self.recipe.schema
+        self.parties = parties
+        self.trained = trained
+        self.matches = matches
+        self.method = method
+        self.recording = recording
+        self.config = next(iter(trained.values())).config
+        self.job = self.config.job
+        self.schema = self.config.schema
         self.rng = np.random.default_rng(self.job.seed)
         sizes = next(iter(trained.values())).layout.sizes
         self.by_size = sorted(parties, key=lambda name: -sizes[name].train)
@@ -99,7 +104,7 @@ class Scene(ABC):
 
     def model_at(self, order: Mapping[str, Any]) -> nn.Module:
         """With the weights that a party was sent in one round."""
-        model = self.recipe.network(self.schema.features.width, 0)
+        model = self.config.network(self.schema.features.width, 0)
         Weights(model).load(order["parameters"], order["buffers"])
         return model.eval()
 

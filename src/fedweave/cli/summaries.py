@@ -44,7 +44,8 @@ def show_result(result: Result, out: Path) -> None:
         say(sentence, wrap=True)
     for sentence in _guarantees(result):
         say(sentence, wrap=True)
-    if audit := audit_of(result):
+    audit = audit_of(result)
+    if audit:
         say()
         for sentence in [*(list(successes(audit)) or ["No attack clearly beat its baseline."]), PROVES_NOTHING]:
             say(sentence, wrap=True)

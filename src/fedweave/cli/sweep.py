@@ -49,7 +49,9 @@ def command(
     settings: Settings = None,
 ) -> None:
     """Run a job over a grid of settings and seeds, and choose on validation rows."""
-    parsed, chosen, warned = parse_grid(grid or []), _seeds(seeds), set()
+    parsed = parse_grid(grid or [])
+    chosen = _seeds(seeds)
+    warned = set()
 
     def warn_once(text: str) -> None:
         if text not in warned:

@@ -44,7 +44,8 @@ def send_ciphertexts(
 
 
 def receive_ciphertexts(link: Link, sender: str, tag: str, key: PublicKey, count: int | None = None) -> list[mpz]:
-    ciphertexts, more = [], True
+    ciphertexts = []
+    more = True
     while more:
         piece = link.recv(sender, tag)
         ciphertexts += key.from_array(piece["values"])
@@ -62,7 +63,10 @@ class Unmasking:
     ) -> None:
         hidden, self._masks = masked(key, ciphertexts, cores)
         send_ciphertexts(link, owner, tag, key, hidden)
-        self._link, self._owner, self._tag, self._key = link, owner, tag, key
+        self._link = link
+        self._owner = owner
+        self._tag = tag
+        self._key = key
 
     def result(self) -> list[mpz]:
         """The plaintexts, signed."""

@@ -40,18 +40,23 @@ class KeyHolder:
         if key.public.bits != bits:
             raise ProtocolError(f"{link.parties[0]} made a key of {key.public.bits} bits, not of {bits}")
         count = len(link.parties)
-        self._link, self._key, self._packing = link, key, Packing(key.public, (2**63 - 1) // count, count)
+        self._link = link
+        self._key = key
+        self._packing = Packing(key.public, (2**63 - 1) // count, count)
 
     def contribute(self, one: SecureSum, values: np.ndarray) -> None:
         """Raises `RangeError`, before anything is sent, if the values do not fit."""
-        link, key = self._link, self._key
+        link = self._link
+        key = self._key
         packed = self._packing.pack(one.encode(link, values).view(np.int64).tolist())
         ciphertexts = key.public.to_array(key.encrypt_many(packed))
         onward = {(kind, viewer) for kind, viewer in one.learners(link) if viewer != COORDINATOR}
         link.send(COORDINATOR, Kind.SEALED, one.tag, {"ciphertexts": ciphertexts}, onward=onward)
 
     def total(self, one: SecureSum, size: int) -> np.ndarray:
-        link, key, count = self._link, self._key, len(self._link.parties)
+        link = self._link
+        key = self._key
+        count = len(self._link.parties)
         ciphertexts = key.public.from_array(link.recv(COORDINATOR, one.tag)["ciphertexts"])
         own = np.array(self._packing.unpack(map(key.decrypt, ciphertexts), count), np.int64)
         for peer in link.peers:
@@ -70,7 +75,8 @@ class Adder:
 
     def collect(self, one: SecureSum) -> np.ndarray:
         """The ciphertexts of the sum."""
-        link, key = self._link, self._key
+        link = self._link
+        key = self._key
         vectors = [key.from_array(link.recv(party, one.tag)["ciphertexts"]) for party in link.parties]
         if len(set(map(len, vectors))) > 1:
             raise ProtocolError(f"the parties sent {one.tag} of different sizes")

@@ -81,7 +81,8 @@ class Link:
 
     def connect(self, trust: Trust) -> None:
         """Party: agree fresh, signed keys with every other party. It comes before all else."""
-        self.trust, keys = trust, KeyPair()
+        self.trust = trust
+        keys = KeyPair()
         for peer in self.peers:
             self.send(peer, Kind.SEALED, SESSION_KEYS, trust.vouch(keys.public, "session", self.name, peer))
         for peer in self.peers:
@@ -156,17 +157,21 @@ class Link:
         self, senders: Collection[str], tag: str, deadline: float | None = None
     ) -> tuple[str, dict[str, Any]] | None:
         """The first message with this tag from any of the senders, or None once `now()` is `deadline`."""
-        if unknown := set(senders) - self._roles:
+        unknown = set(senders) - self._roles
+        if unknown:
             raise ProtocolError(f"{self.name} waits for {min(unknown)!r}, which is no role of this run")
         while True:
             for sender in senders:
-                if queue := self._waiting.get((sender, tag)):
+                queue = self._waiting.get((sender, tag))
+                if queue:
                     return sender, queue.popleft().payload
-            if (arrival := self._next_message(senders, deadline)) is None:
+            arrival = self._next_message(senders, deadline)
+            if arrival is None:
                 return None
             sender, message = arrival
             self._waiting[sender, message.tag].append(message)
-            if service := self._services.pop(message.tag, None):
+            service = self._services.pop(message.tag, None)
+            if service:
                 service()
                 self._services[message.tag] = service
 
@@ -184,7 +189,8 @@ class Link:
     def _next_message(self, senders: Collection[str], deadline: float | None) -> tuple[str, Message] | None:
         if self.stand_in and COORDINATOR in senders:
             return COORDINATOR, self.stand_in.fetch()
-        if (arrival := self._transport.receive(senders, deadline)) is None:
+        arrival = self._transport.receive(senders, deadline)
+        if arrival is None:
             return None
         sender, frame = arrival
         self.bytes_received += len(frame)

@@ -23,7 +23,7 @@ class TooFewError(PartyGoneError):
         super().__init__(waiting, gone, self.WHY)
 
 
-class Attendance:
+class Participation:
     """The coordinator's record of who has left, and of the answers that will come too late to count."""
 
     def __init__(self, link: Link) -> None:

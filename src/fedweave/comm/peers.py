@@ -33,17 +33,20 @@ class _Copy:
     """The party's `StandIn` and the copy's `Transport`. The two take turns, as coroutines do."""
 
     def __init__(self, link: Link, role: Callable[[Link], Any]) -> None:
-        self._link, self._role = link, role
+        self._link = link
+        self._role = role
         self._from_party: deque[bytes] = deque()
         self._to_party: deque[bytes] = deque()
-        self._party_turn, self._copy_turn = threading.Semaphore(0), threading.Semaphore(0)
+        self._party_turn = threading.Semaphore(0)
+        self._copy_turn = threading.Semaphore(0)
         self._ended = self._abandoned = False
         self._failure: BaseException | None = None
         self.result: Any = None
         threading.Thread(target=self._play, daemon=True).start()
 
     def post(self, kind: Kind, tag: str, arrays: Payload, onward: Iterable[Learner]) -> None:
-        frame, learners = wire.encode(kind, tag, arrays), list(onward)
+        frame = wire.encode(kind, tag, arrays)
+        learners = list(onward)
         for peer in self._link.peers:
             inner = {"frame": np.frombuffer(frame, np.uint8)}
             opened = [learner for learner in learners if learner[1] == peer]

@@ -21,7 +21,7 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.comm.participation import ABSENT, Attendance, TooFewError
+from fedweave.comm.participation import ABSENT, Participation, TooFewError
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto import shamir
 from fedweave.crypto.keys import Channel, KeyPair, derive_key
@@ -29,7 +29,9 @@ from fedweave.crypto.masks import add_masks, add_self_mask
 from fedweave.errors import PartyGoneError, ProtocolError
 from fedweave.names import COORDINATOR
 
-MASK_KEYS, VECTORS, UNMASKING = "mask keys", "masked vectors", "shares for unmasking"
+MASK_KEYS = "mask keys"
+VECTORS = "masked vectors"
+UNMASKING = "shares for unmasking"
 
 _LEFT_OUT = {"left out": True}
 
@@ -91,7 +93,8 @@ class Quorum:
                 one.contribute(link, values)
             return
         encoded = [one.encode(link, values) for one, values in vectors]
-        keys, seed = KeyPair(), os.urandom(32)
+        keys = KeyPair()
+        seed = os.urandom(32)
         secrets, shares = self._swap_keys(link, vectors[0][0].group(link), keys, seed, self._threshold)
         if not shares:
             return
@@ -104,14 +107,16 @@ class Quorum:
             link.disclose(one.learners(link), one.tag, masked[one.tag].nbytes)
         link.send(COORDINATOR, Kind.SEALED, VECTORS, masked)
 
-        if (answer := link.recv(COORDINATOR, UNMASKING)) == _LEFT_OUT:
+        answer = link.recv(COORDINATOR, UNMASKING)
+        if answer == _LEFT_OUT:
             return
         arrived = set(answer["arrived"])
         if not (link.name in arrived <= shares.keys() and self.suffices(arrived, (one for one, _ in vectors))):
             raise ProtocolError(f"{link.name} will not open a sum over just {', '.join(sorted(arrived))}")
         for one, _ in vectors:
             # Fewer parties tell more only if two are left, and then the sum does not open without this one.
-            if more := among(one, arrived).learners(link) - one.learners(link):
+            more = among(one, arrived).learners(link) - one.learners(link)
+            if more:
                 link.disclose(more, one.tag, masked[one.tag].nbytes)
         revealed = {
             party: (of_seed if party in arrived else of_key).hex() for party, (of_key, of_seed) in shares.items()
@@ -138,16 +143,16 @@ class Quorum:
         advert = {"vouched": vouched, "shares": sealed, "seed": hashlib.sha256(seed).hexdigest()}
         link.send(COORDINATOR, Kind.SEALED, MASK_KEYS, advert)
 
-        if (answer := link.recv(COORDINATOR, MASK_KEYS)) == _LEFT_OUT:
+        answer = link.recv(COORDINATOR, MASK_KEYS)
+        if answer == _LEFT_OUT:
             return {}, {}
-        secrets, shares = {}, {link.name: dealt[link.name]}
+        secrets = {}
+        shares = {link.name: dealt[link.name]}
         for peer, (vouched, share) in answer["adverts"].items():
             public = link.trust.accept(peer, vouched, "mask", peer, str(self._last_round))
             both = _share_channel(link, peer, peer, public).open(bytes.fromhex(share))
-            secrets[peer], shares[peer] = (
-                keys.multiply(public),
-                (both[: shamir.SHARE_BYTES], both[shamir.SHARE_BYTES :]),
-            )
+            secrets[peer] = keys.multiply(public)
+            shares[peer] = (both[: shamir.SHARE_BYTES], both[shamir.SHARE_BYTES :])
         if len(shares) < threshold:
             raise ProtocolError(f"{link.name} will not mask a vector among just {', '.join(shares)}")
         return secrets, shares
@@ -158,7 +163,7 @@ class Quorum:
         invited: Sequence[str],
         sums: Sequence[SecureSum],
         before_opening: Callable[[list[str]], None] = lambda members: None,
-        attendance: Attendance | None = None,
+        attendance: Participation | None = None,
     ) -> tuple[dict[str, np.ndarray], list[str]]:
         """Coordinator: the totals by tag, and the parties whose vectors are in them.
 
@@ -168,7 +173,8 @@ class Quorum:
         if self._threshold is None or not sums:
             before_opening(list(invited))
             return {one.tag: one.collect(link) for one in sums}, list(invited)
-        attendance, group = attendance or Attendance(link), sums[0].group(link)
+        attendance = attendance or Participation(link)
+        group = sums[0].group(link)
         if not sums[0].masked:
             return self._collect_unmasked(link, invited, sums, before_opening, attendance)
 
@@ -207,9 +213,10 @@ class Quorum:
         invited: Sequence[str],
         sums: Sequence[SecureSum],
         before_opening: Callable[[list[str]], None],
-        attendance: Attendance,
+        attendance: Participation,
     ) -> tuple[dict[str, np.ndarray], list[str]]:
-        arrived, answers = list(invited), {}
+        arrived = list(invited)
+        answers = {}
         for one in sums:
             attendance.write_off([party for party in invited if party not in arrived], one.tag)
             answers[one.tag] = attendance.gather(arrived, one.tag, lambda members: self.suffices(members, sums))

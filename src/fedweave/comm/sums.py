@@ -78,7 +78,8 @@ class SecureSum:
 
     def contribute(self, link: Link, values: np.ndarray) -> None:
         """Party: send a vector. Raises `RangeError`, before anything is sent, if it does not fit."""
-        encoded, peers = self.encode(link, values), [peer for peer in self.group(link) if peer != link.name]
+        encoded = self.encode(link, values)
+        peers = [peer for peer in self.group(link) if peer != link.name]
         for peer in peers if self.masked else ():
             secret, number = link.next_mask(peer)
             add_masks(encoded, self.ring, link.name, {peer: secret}, number)
@@ -94,14 +95,16 @@ class SecureSum:
 
     def add_up(self, vectors: Iterable[tuple[str, np.ndarray]]) -> np.ndarray:
         """Coordinator: the sum, still encoded, of vectors by party."""
-        first, total = None, np.zeros(0, np.uint64)
+        first = None
+        total = np.zeros(0, np.uint64)
         for party, vector in vectors:
             if not (isinstance(vector, np.ndarray) and vector.dtype == np.uint64 and vector.ndim == 1):
                 raise ProtocolError(f"{party} sent {self.tag} that are not a fixed-point vector")
             if self.on_term and not self.masked:
                 self.on_term(party, self.ring.decode(vector, 1, 1))
             if first is None:
-                first, total = party, vector.copy()
+                first = party
+                total = vector.copy()
             elif vector.shape != total.shape:
                 raise ProtocolError(f"{party} and {first} sent {self.tag} of different sizes")
             else:

@@ -45,7 +45,9 @@ def _text_parts(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
 
 
 def encode(kind: Kind, tag: str, payload: Payload) -> bytes:
-    values, specs, buffers = {}, [], []
+    values = {}
+    specs = []
+    buffers = []
     for name, value in payload.items():
         if isinstance(value, pa.Array):
             offsets, data = _text_parts(value)
@@ -67,7 +69,8 @@ def encode(kind: Kind, tag: str, payload: Payload) -> bytes:
 
 class _Reader:
     def __init__(self, frame: bytes, position: int) -> None:
-        self.frame, self.position = frame, position
+        self.frame = frame
+        self.position = position
 
     def array(self, dtype: str, shape: list[int]) -> np.ndarray:
         if not all(type(size) is int and size >= 0 for size in shape):

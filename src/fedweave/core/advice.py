@@ -13,8 +13,8 @@ from fedweave.data.layout import Layout, Summary, is_identifier
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TEST, TRAIN, VAL, looks_like_split
-from fedweave.job.job import Job
 from fedweave.names import some
+from fedweave.settings.base import Settings
 from fedweave.store.result import Curve
 from fedweave.tasks.base import Task
 from fedweave.tasks.classification import can_choose
@@ -37,7 +37,8 @@ def about_edges(data: PartyData, holders: Holders) -> Iterator[str]:
         ((owners == 0) & (not data.keys.counterparties), "no party owns"),
         (owners > 1, "several other parties hold"),
     ):
-        if len(ends := np.flatnonzero(odd)):
+        ends = np.flatnonzero(odd)
+        if len(ends):
             count = int(odd[cross.far].sum())
             yield (
                 f"{cross.locate(cross.far_row[ends[0]])}: {cause} the id {cells.show_id(cross.far_ids, ends[0])}; "
@@ -46,7 +47,7 @@ def about_edges(data: PartyData, holders: Holders) -> Iterator[str]:
 
 
 def about_columns(
-    job: Job, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
+    job: Settings, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
 ) -> Iterator[str]:
     first = next(iter(parties.values()))
     for column in sorted(first.columns.kinds().keys() - set(layout.numbers)):
@@ -67,13 +68,15 @@ def about_columns(
                 f"{job.privacy.min_count} times (privacy.min_count) or there are too many"
             )
         for party, own in _held_alone(held).items():
-            if only := [name for name in summaries[party].categories[column] if name in own]:
+            only = [name for name in summaries[party].categories[column] if name in own]
+            if only:
                 yield (
                     f"column {column!r}: only {party} has {some(only)}; the weights for such a category move with "
                     "that party's data alone, which the others can see"
                 )
     listed = {name for data in parties.values() if data.columns.listed for name in data.columns.listed.names.tolist()}
-    if rare := len(listed.difference(layout.listed)):
+    rare = len(listed.difference(layout.listed))
+    if rare:
         yield (
             f"{rare:,} of the {len(listed):,} features in the features table are left out, since no party holds "
             f"them {job.privacy.min_count} times (privacy.min_count)"
@@ -85,11 +88,13 @@ def _about_classes(label: str, columns: Mapping[str, Words], classes: list[str])
     written = {class_key(name): name for name in classes}
     held = {party: words.names.to_pylist() for party, words in columns.items() if len(words.names)}
     for party, names in held.items():
-        if respelt := sorted(name for name in names if written.get(class_key(name), name) != name):
+        respelt = sorted(name for name in names if written.get(class_key(name), name) != name)
+        if respelt:
             spellings = some([written[class_key(name)] for name in respelt])
             yield f"label {label!r}: {some(respelt)} at {party} is taken for {spellings}, and predicted as that"
     for party, own in _held_alone({party: set(map(class_key, names)) for party, names in held.items()}).items():
-        if only := [name for key, name in written.items() if key in own]:
+        only = [name for key, name in written.items() if key in own]
+        if only:
             yield f"label {label!r}: only {party} has {some(only)}; see that all parties write their classes alike"
 
 
@@ -103,7 +108,8 @@ def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[s
         known = set(map(class_key, classes))
         for name, label in columns.items():
             tested = label.names.filter(label.counts(parties[name].rows(TEST)) > 0).to_pylist()
-            if new := [word for word in tested if class_key(word) not in known]:
+            new = [word for word in tested if class_key(word) not in known]
+            if new:
                 source = parties[name].source
                 yield f"{source}: only test rows have the class {some(new)}, which the model can never predict"
     if not any(sizes.val for sizes in layout.sizes.values()):
@@ -113,7 +119,8 @@ def about_labels(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[s
 def _lacking_classes(column: int, parties: list[PartyData], usable: list[np.ndarray]) -> Iterator[str]:
     held: dict[int, dict[str, str]] = {TRAIN: {}, VAL: {}}
     for data, rows in zip(parties, usable, strict=True):
-        if isinstance(label := data.labels[column], Words):
+        label = data.labels[column]
+        if isinstance(label, Words):
             for split, classes in held.items():
                 names = label.names.filter(label.counts(data.rows(split) & rows) > 0).to_pylist()
                 classes |= {class_key(name): name for name in names}
@@ -133,7 +140,7 @@ def _lacking_classes(column: int, parties: list[PartyData], usable: list[np.ndar
     )
 
 
-def about_validation(job: Job, parties: Mapping[str, PartyData]) -> Iterator[str]:
+def about_validation(job: Settings, parties: Mapping[str, PartyData]) -> Iterator[str]:
     """Each label holder of a vertical job has a model of its own, which sees the common rows alone."""
     holders = [data for data in parties.values() if data.labels]
     if job.setting == "vertical":
@@ -157,7 +164,7 @@ def about_course(task: Task, curve: Curve | None) -> Iterator[str]:
         yield f"the validation rows lack a class, so {_NO_CHOICE}; mark some rows of each class as val"
 
 
-def about_privacy(job: Job, matches: Mapping[str, Holders]) -> Iterator[str]:
+def about_privacy(job: Settings, matches: Mapping[str, Holders]) -> Iterator[str]:
     if job.cross_edges == "exact":
         yield (
             'privacy.cross_edges = "exact" gives raw data away: a party can solve for the features and training '

@@ -18,8 +18,8 @@ from fedweave.data.party import PartyData
 from fedweave.features.rows.settings import architectures
 from fedweave.settings.tables import Model
 from fedweave.store.model import StoredModel
-from fedweave.training.batches import BatchLearner, Examples, outputs
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.batches import BatchTrainer, Examples, outputs
+from fedweave.training.config import Stage, TrainingConfig
 
 OWNERS = "rows of each party"
 """A fact of the pooled data."""
@@ -52,39 +52,41 @@ def _by_owner(network: nn.Module, model: Model, examples: Routed, data: PartyDat
     return torch.cat([outputs(network, route, part) for route, part in zip(routes, parts, strict=True) if len(part)])
 
 
-class _EveryNetwork(BatchLearner):
+class _EveryNetwork(BatchTrainer):
     examples: Routed
 
-    def __init__(self, party: str, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> None:
-        super().__init__(party, recipe, stage, examples, data)
+    def __init__(self, party: str, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData) -> None:
+        super().__init__(party, config, stage, examples, data)
         self.data = data
 
     def loss(self, rows: np.ndarray) -> Tensor:
         losses = []
-        for network in range(len(architectures(self.recipe.model))):
+        for network in range(len(architectures(self.config.model))):
             self.examples = replace(self.examples, network=network)
             losses.append(super().loss(rows))
         return torch.stack(losses).sum()
 
     def outputs(self, rows: np.ndarray) -> Tensor:
-        return _by_owner(self.model, self.recipe.model, self.examples, self.data, rows)
+        return _by_owner(self.model, self.config.model, self.examples, self.data, rows)
 
 
 class ArchitecturesMethod(RowMethod):
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        return super().first_stage(recipe, layout, previous if recipe.model.decoder_rank else None)
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
+        return super().first_stage(config, layout, previous if config.model.decoder_rank else None)
 
-    def examples(self, recipe: Recipe, data: PartyData) -> Examples:
-        network = 0 if OWNERS in data.facts else network_of(recipe.model, data.name)
-        return Routed(super().examples(recipe, data), network)
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
+        network = 0 if OWNERS in data.facts else network_of(config.model, data.name)
+        return Routed(super().examples(config, data), network)
 
-    def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
+    def learner(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
         if OWNERS in data.facts:
-            return _EveryNetwork(link.name, recipe, stage, examples, data)
-        return super().learner(link, recipe, stage, examples, data)
+            return _EveryNetwork(link.name, config, stage, examples, data)
+        return super().learner(link, config, stage, examples, data)
 
-    def prediction(self, recipe: Recipe, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
+    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
         if OWNERS not in data.facts:
-            return super().prediction(recipe, examples, data, model)
+            return super().prediction(config, examples, data, model)
         assert isinstance(examples, Routed)
-        return Prediction(recipe.task.scores(_by_owner(model, recipe.model, examples, data, np.arange(len(examples)))))
+        return Prediction(config.task.scores(_by_owner(model, config.model, examples, data, np.arange(len(examples)))))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.cells import Words
 from fedweave.data.labels import class_key, merge_classes
 from fedweave.data.party import PartyData
@@ -64,7 +64,8 @@ class TestRows:
         no_draws = np.zeros((0, len(baselines)))
         if not baselines:
             return Resampled(baselines, np.zeros(0), no_draws)
-        count, rng = len(self.y), np.random.default_rng(seed)
+        count = len(self.y)
+        rng = np.random.default_rng(seed)
         tallies = [task.tallies(self.scores[arm], self.y, exact=True) for arm in baselines]
         tallies.append(task.tallies(self.scores["federated"], self.y, exact=True))
 
@@ -171,8 +172,8 @@ class Measured:
     """As `overall`, with each party's rows ranked among themselves. None where that is the same."""
 
 
-def tolerance_of(run: Finished, verdict: Verdict) -> Tolerance | None:
-    task = run.ending.recipe.task
+def tolerance_of(run: RunOutcome, verdict: Verdict) -> Tolerance | None:
+    task = run.ending.config.task
     if not (verdict.comparison and verdict.comparison.against_pooled):
         return None
     pooled = verdict.test["pooled"][task.metric] or 0.0
@@ -189,8 +190,9 @@ def _ranked_within(overall: dict[Arm, Metrics], parts: Sequence[TestRows], task:
     return test
 
 
-def measure(run: Finished, each: Mapping[str, TestRows], together: TestRows) -> Measured:
-    task, seed = run.ending.recipe.task, run.job.seed
+def measure(run: RunOutcome, each: Mapping[str, TestRows], together: TestRows) -> Measured:
+    task = run.ending.config.task
+    seed = run.job.seed
     all_resampled = together.resampled(task, seed)
     overall = Verdict(together.metrics(task), all_resampled.comparison(task.sign))
     resampled = {name: rows.resampled(task, seed) if len(each) > 1 else all_resampled for name, rows in each.items()}

@@ -12,8 +12,8 @@ from torch import nn
 from fedweave.core import advice, leaks
 from fedweave.core.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
-from fedweave.core.partition import Dealer, Shares
+from fedweave.core.outcome import RunOutcome
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.validation_rows import validating_every_class
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData, open_tables
@@ -24,8 +24,8 @@ from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.stacking import stack
 from fedweave.data.tables import Table
 from fedweave.errors import Problems
-from fedweave.job.job import Job
 from fedweave.report.panels import Panel
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_predictions
@@ -44,11 +44,11 @@ class OnItsOwn(NamedTuple):
     """In place of `data`, where the family has worked them out itself."""
 
 
-class Family(ABC):
+class Feature(ABC):
     unit = "rows"
     """What the rows are, for people."""
 
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Settings) -> None:
         self.job = job
 
     @property
@@ -88,9 +88,11 @@ class Family(ABC):
         labelled: bool,
     ) -> PartyData | None:
         """`read`, with what is to be said of the files, and of this party's rows by themselves."""
-        parts, errors = [part for table in tables.values() for part in table.parts], len(problems.errors)
+        parts = [part for table in tables.values() for part in table.parts]
+        errors = len(problems.errors)
         problems.warnings += [warning for part in parts for warning in part.warnings]
-        if not (data := self.read(name, keys, tables, problems, known, labelled=labelled)):
+        data = self.read(name, keys, tables, problems, known, labelled=labelled)
+        if not data:
             return None
         if labelled and len(problems.errors) == errors:
             data = validating_every_class(self.job, data, tables)
@@ -124,11 +126,13 @@ class Family(ABC):
 
     def counts(self, data: PartyData) -> Counts:
         train, val, test = (int(data.rows(split).sum()) for split in (TRAIN, VAL, TEST))
-        edges, cross_edges = data.edges.count, len(data.edges.cross.own)
+        edges = data.edges.count
+        cross_edges = len(data.edges.cross.own)
         return Counts(nodes=len(data.ids), train=train, val=val, test=test, edges=edges, cross_edges=cross_edges)
 
     def task(self, schema: Schema) -> Task:
-        if code := self.job.extensions.task:
+        code = self.job.extensions.task
+        if code:
             return own_task(code, schema.labels, self.job.training)
         task = TASKS[self.job.task](schema.labels, self.job.training)
         task.watch_alerts(self.job.report.alert_budget)
@@ -142,7 +146,7 @@ class Family(ABC):
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         """The network for `width` features, of a job whose keys are all settled."""
 
-    def traffic(self, run: Finished) -> Mapping[str, Traffic]:
+    def traffic(self, run: RunOutcome) -> Mapping[str, Traffic]:
         """The ledgers of a local run, by role. Simulated devices have theirs computed, in place of the gates'."""
         return run.traffic
 
@@ -150,7 +154,7 @@ class Family(ABC):
         """By title, the dotted keys of jobs that disclose less, which `--compare` also trains on one machine."""
         return {}
 
-    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
+    def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn] | None:
         """By party, where each has baselines of its own. None where all share one pooled model."""
         return None
 
@@ -171,11 +175,11 @@ class Family(ABC):
         """The scores of a party that has nothing to train on."""
         return np.tile(task.guess(), (len(data.ids), 1))
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         """Of each party, and of all together. Across machines, the tallies of the latter are securely summed."""
         return rows_to_test(run.parties, run.ending.model.schema.labels, run.scores)
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         return measure(run, *self.test_rows(run))
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
@@ -186,16 +190,17 @@ class Family(ABC):
         self, path: Path, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray, *, local: bool = False
     ) -> None:
         """`local` marks scores that were made without a party that the model needs."""
-        if columns := dict(self.columns(task, model, data, scores)):
+        columns = dict(self.columns(task, model, data, scores))
+        if columns:
             write_predictions(path, data, columns | ({"basis": np.full(len(data.ids), "local")} if local else {}))
 
     def write_for_people(self, folder: Path, model: StoredModel, data: PartyData, scores: np.ndarray) -> None:  # noqa: B027
         """What `predict` writes into a party's folder for the tools that people use."""
 
-    def exhibits(self, run: Finished) -> Iterator[Panel]:
+    def exhibits(self, run: RunOutcome) -> Iterator[Panel]:
         """Sections of a local run's report that show private rows. They are in no other file."""
         yield from ()
 
     @abstractmethod
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """Deal one party's tables out to several."""

@@ -23,8 +23,8 @@ from fedweave.nn.readout import GraphBatch
 from fedweave.settings.tables import Model
 from fedweave.store.model import StoredModel
 from fedweave.tasks.priors import own_prior, shifted
-from fedweave.training.batches import Batches, BatchLearner, Examples, outputs
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.batches import Batches, BatchTrainer, Examples, outputs
+from fedweave.training.config import Stage, TrainingConfig
 
 _VALIDATE_EVERY = 10
 """Steps. Scoring the validation rows costs as much as several."""
@@ -40,31 +40,37 @@ def input_widths(schema: Schema, model: Model) -> tuple[int, int, int]:
 
 
 class GraphExamples:
-    def __init__(self, recipe: Recipe, data: PartyData) -> None:
+    def __init__(self, config: TrainingConfig, data: PartyData) -> None:
         content: Collection = data.content
-        schema, dtype, chemistry = recipe.schema, recipe.training.dtype, content.chemistry
-        self.recipe, self.graphs, self.directed = recipe, content.graphs, data.keys.directed
+        schema = config.schema
+        dtype = config.training.dtype
+        chemistry = content.chemistry
+        self.config = config
+        self.graphs = content.graphs
+        self.directed = data.keys.directed
         self.adds_degree = chemistry is None
         sizes = np.log1p(np.stack([self.graphs.sizes, np.diff(self.graphs.edge_starts)], axis=1)) - 3
         columns = [dense(schema.features.encode(data.columns, dtype)), sizes]
         if chemistry:
-            self.nodes, self.edges = chemistry.atoms, chemistry.bonds
-            columns += [chemistry.descriptors] * bool(recipe.model.descriptors)
+            self.nodes = chemistry.atoms
+            self.edges = chemistry.bonds
+            columns += [chemistry.descriptors] * bool(config.model.descriptors)
         else:
             self.nodes, self.edges = (
                 schema.parts[part].encode(data.parts[part].columns, dtype) for part in ("nodes", "edges")
             )
-        self.columns, bits = np.hstack(columns), recipe.model.fingerprint
+        self.columns = np.hstack(columns)
+        bits = config.model.fingerprint
         self.fingerprints = chemistry.fingerprints(bits).astype(dtype) if chemistry and bits else None
 
     def __len__(self) -> int:
         return len(self.columns)
 
     def _numbers(self, matrix: Any) -> Tensor:
-        return torch.from_numpy(dense(matrix)).to(self.recipe.device, self.recipe.dtype)
+        return torch.from_numpy(dense(matrix)).to(self.config.device, self.config.dtype)
 
     def _whole(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(array)).to(self.recipe.device)
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.config.device)
 
     def owners(self, rows: np.ndarray) -> list[Tensor]:
         """For each node and for each edge of `inputs`, the position in `rows` of its graph."""
@@ -76,10 +82,12 @@ class GraphExamples:
 
     def inputs(self, rows: np.ndarray) -> tuple[GraphBatch]:
         graphs = self.graphs
-        (nodes, sizes), (edges, edge_counts) = spans(graphs.node_starts, rows), spans(graphs.edge_starts, rows)
+        (nodes, sizes) = spans(graphs.node_starts, rows)
+        (edges, edge_counts) = spans(graphs.edge_starts, rows)
         ends = graphs.ends[edges].T + np.repeat(starts_of(sizes)[:-1], edge_counts)
         if not self.directed:
-            ends, edges = np.hstack([ends, ends[::-1]]), np.tile(edges, 2)
+            ends = np.hstack([ends, ends[::-1]])
+            edges = np.tile(edges, 2)
         x = dense(self.nodes[graphs.node_rows[nodes]])
         if self.adds_degree:
             x = np.column_stack([x, np.log1p(np.bincount(ends[1], minlength=len(x))) - 1])
@@ -95,20 +103,20 @@ class GraphExamples:
         return (batch,)
 
 
-def scores_where(usable: np.ndarray, recipe: Recipe, examples: Examples, model: nn.Module) -> np.ndarray:
+def scores_where(usable: np.ndarray, config: TrainingConfig, examples: Examples, model: nn.Module) -> np.ndarray:
     """NaN for the other graphs, which the model is never shown."""
-    scores = np.full((len(examples), recipe.task.width), np.nan)
+    scores = np.full((len(examples), config.task.width), np.nan)
     if usable.any():
-        scores[usable] = recipe.task.scores(outputs(model, examples, np.flatnonzero(usable)))
+        scores[usable] = config.task.scores(outputs(model, examples, np.flatnonzero(usable)))
     return scores
 
 
-class GraphLearner(BatchLearner):
+class GraphLearner(BatchTrainer):
     """Under the "gradient" strategy the parties fill one batch together, each in proportion to its rows."""
 
-    def __init__(self, party: str, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> None:
-        super().__init__(party, recipe, stage, examples, data)
-        if recipe.training.strategy == "gradient":
+    def __init__(self, party: str, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData) -> None:
+        super().__init__(party, config, stage, examples, data)
+        if config.training.strategy == "gradient":
             self.batch_size = max(1, math.ceil(self.batch_size * self.share))
         self._attending = [module for module in self.model.modules() if isinstance(module, NodeFormer)]
 
@@ -121,33 +129,39 @@ class GraphLearner(BatchLearner):
 class GraphBatches(Batches):
     """What predicting for whole graphs and generating them have in common."""
 
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        training = recipe.training
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
+        training = config.training
         rounds = (
             1 if training.validate_every else math.ceil(_VALIDATE_EVERY / (training.local_steps or _VALIDATE_EVERY))
         )
-        return replace(super().first_stage(recipe, layout, previous), batches=rounds)
+        return replace(super().first_stage(config, layout, previous), batches=rounds)
 
-    def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
-        return GraphLearner(link.name, recipe, stage, examples, data)
+    def learner(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
+        return GraphLearner(link.name, config, stage, examples, data)
 
 
 class GraphMethod(GraphBatches):
-    def examples(self, recipe: Recipe, data: PartyData) -> Examples:
-        return GraphExamples(recipe, data)
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
+        return GraphExamples(config, data)
 
-    def prediction(self, recipe: Recipe, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
-        return Prediction(scores_where(data.content.graphs.sizes > 0, recipe, examples, model))
+    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
+        return Prediction(scores_where(data.content.graphs.sizes > 0, config, examples, model))
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        fit = super().party(link, recipe, layout, data, previous)
-        if not recipe.training.own_prior:
+        fit = super().party(link, config, layout, data, previous)
+        if not config.training.own_prior:
             return fit
-        labels, plain = recipe.schema.labels, fit.prediction.scores
-        y, scores, factors = labels.encode(data.labels), plain.copy(), None
-        train, val = data.rows(TRAIN), data.rows(VAL)
+        labels = config.schema.labels
+        plain = fit.prediction.scores
+        y = labels.encode(data.labels)
+        scores = plain.copy()
+        factors = None
+        train = data.rows(TRAIN)
+        val = data.rows(VAL)
         # The pooled baseline is told which party each row came from, so that it gets the same help.
         for rows in np.split(np.arange(len(y)), np.cumsum(data.content.party_sizes[:-1], dtype=int)):
             factors = own_prior(labels, y[rows[train[rows]]], y[rows[val[rows]]], plain[rows[val[rows]]])
@@ -159,5 +173,5 @@ class GraphMethod(GraphBatches):
             variants={**fit.variants, "Without each party's own class shares": plain},
         )
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        return Prediction(shifted(super().predict(link, recipe, data, model).scores, model.own_notes.get(_PRIOR)))
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        return Prediction(shifted(super().predict(link, config, data, model).scores, model.own_notes.get(_PRIOR)))

@@ -11,13 +11,13 @@ from fedweave.core.graph_inputs import input_widths
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
-from fedweave.job.job import Job
 from fedweave.nn.readout import GINEncoder, GraphBatch, GraphModel, NodeEncoder, OwnModule, ReadOut
 from fedweave.own_code import imported
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model
 
 
-def step_defaults(job: Job, batch: int, rate: float) -> dict[str, Any]:
+def step_defaults(job: Settings, batch: int, rate: float) -> dict[str, Any]:
     """`batch` is of all parties together. With local steps each fills a smaller one by itself."""
     together = job.training.strategy_name == "gradient"
     return {
@@ -26,7 +26,7 @@ def step_defaults(job: Job, batch: int, rate: float) -> dict[str, Any]:
     }
 
 
-def graph_defaults(job: Job, schema: Schema, train_rows: int) -> dict[str, Any]:
+def graph_defaults(job: Settings, schema: Schema, train_rows: int) -> dict[str, Any]:
     chemical = schema.facts[FORM] == MOLECULES and job.model.built_in
     batch = 32 * 2 ** sum(train_rows >= rows for rows in (600, 4000, 20_000))
     shared = job.privacy.labels == "shared" and job.privacy.unit is None
@@ -53,9 +53,10 @@ def _own(model: Model, widths: tuple[int, int, int], outputs: int) -> OwnModule:
     return OwnModule(build(nodes, outputs, **more), columns, outputs)
 
 
-def build_graph_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
+def build_graph_model(job: Settings, schema: Schema, outputs: int) -> nn.Module:
     """For a job whose model keys are all settled."""
-    model, own_head = job.model, job.privacy.labels == "own"
+    model = job.model
+    own_head = job.privacy.labels == "own"
     nodes, edges, columns = widths = input_widths(schema, model)
     if not model.built_in:
         if not own_head:

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from fedweave.core.evaluation import Measured, Verdict, tolerance_of
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.copies import find_copies
 from fedweave.data.splits import NONE
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.store.result import Headline, PartyHeadline
 
 _ENOUGH_ROWS = 100
 """Where most test rows are copies, a figure needs this many others."""
 
 
-def without_copies(run: Finished) -> tuple[Finished, dict[str, int]]:
+def without_copies(run: RunOutcome) -> tuple[RunOutcome, dict[str, int]]:
     """The run with no test row that is a copy of a training row, and by party how many were."""
     parties = dict(run.parties)
     counts = {}
@@ -27,19 +27,19 @@ def without_copies(run: Finished) -> tuple[Finished, dict[str, int]]:
     return replace(run, parties=parties), counts
 
 
-def measure_variants(run: Finished) -> dict[str, Measured]:
-    return {title: family_of(run.job).measure(run.variant(title)) for title in run.ending.fit.variants}
+def measure_variants(run: RunOutcome) -> dict[str, Measured]:
+    return {title: feature_of(run.job).measure(run.variant(title)) for title in run.ending.fit.variants}
 
 
-def _test_rows(run: Finished, measured: Measured) -> dict[str, int]:
-    counts = family_of(run.job).counts
+def _test_rows(run: RunOutcome, measured: Measured) -> dict[str, int]:
+    counts = feature_of(run.job).counts
     return {
         name: counts(run.parties[name]).test if verdict.rows is None else verdict.rows
         for name, verdict in measured.parties.items()
     }
 
 
-def _figures(run: Finished, measured: Measured, variants: dict[str, Measured]) -> Headline:
+def _figures(run: RunOutcome, measured: Measured, variants: dict[str, Measured]) -> Headline:
     verdict = measured.within or measured.overall
     others = {title: (one.within or one.overall).test["federated"] for title, one in variants.items()}
     return Headline(
@@ -55,12 +55,12 @@ def _blank(verdict: Verdict) -> Verdict:
     return Verdict({arm: dict.fromkeys(metrics) for arm, metrics in verdict.test.items()})
 
 
-def headline(run: Finished, measured: Measured, variants: dict[str, Measured]) -> Headline:
+def headline(run: RunOutcome, measured: Measured, variants: dict[str, Measured]) -> Headline:
     """`measured` and `variants` are on all test rows."""
     fresh, found = without_copies(run)
     if not found:
         return _figures(run, measured, variants)
-    remeasured = family_of(run.job).measure(fresh)
+    remeasured = feature_of(run.job).measure(fresh)
     before = _test_rows(run, measured)
     left = _test_rows(fresh, remeasured)
     copies = sum(before.values()) - sum(left.values())

@@ -41,16 +41,20 @@ class LabelPlan:
             raise InputError(
                 f"--label-classes: give one group of classes for each of the {len(holders)} labelled parties"
             )
-        keys, allowed = list(map(class_key, label.names.to_pylist())), np.zeros(len(owner), bool)
+        keys = list(map(class_key, label.names.to_pylist()))
+        allowed = np.zeros(len(owner), bool)
         for holder, group in zip(holders, self.classes, strict=True):
-            if odd := [name for name in group if class_key(name) not in keys]:
+            odd = [name for name in group if class_key(name) not in keys]
+            if odd:
                 raise InputError(f"--label-classes: no row has the class {odd[0]!r}; choose from {some(sorted(keys))}")
             allowed |= (owner == holder) & label.translate(np.isin(keys, list(map(class_key, group))), False)
         return allowed
 
     def apply(self, data: PartyData, owner: np.ndarray, names: list[str], seed: int) -> tuple[np.ndarray, np.ndarray]:
         """A mask of the rows that keep their label, as all test rows do, and each row's party."""
-        label, holders, rng = data.labels[0], self._holders(names), np.random.default_rng([seed, self.count % 2**32])
+        label = data.labels[0]
+        holders = self._holders(names)
+        rng = np.random.default_rng([seed, self.count % 2**32])
         if len(data.labels) > 1 or not isinstance(label, Words) or data.keys.unlisted is not None:
             raise InputError("--labels: needs one column of classes, and no data.unlisted; remove the option")
         kept = data.split == TEST
@@ -58,14 +62,17 @@ class LabelPlan:
         if not 1 <= self.count <= len(rows):
             raise InputError(f"--labels {self.count}: must be from 1 to the {len(rows):,} that those parties can keep")
         # Within a class the parties take turns, each class starting with another, and then the classes take turns.
-        codes, place = label.codes[rows], np.searchsorted(sorted(holders), owner[rows])
+        codes = label.codes[rows]
+        place = np.searchsorted(sorted(holders), owner[rows])
         order = np.lexsort(((place - codes) % len(holders), occurrence(codes * len(holders) + place)))
         rows = rows[order][np.argsort(occurrence(codes[order]), kind="stable")]
         kept[rows[: self.count]] = True
         if not self.apart:
             return kept, owner
-        if not (others := sorted(set(range(len(names))) - set(holders))):
+        others = sorted(set(range(len(names))) - set(holders))
+        if not others:
             raise InputError("--labels-apart: every party has labels, so none is left for the other rows; add parties")
-        moved, owner = rng.permutation(np.flatnonzero(np.isin(owner, holders) & ~kept)), owner.copy()
+        moved = rng.permutation(np.flatnonzero(np.isin(owner, holders) & ~kept))
+        owner = owner.copy()
         owner[moved] = np.resize(others, len(moved))
         return kept, owner

@@ -8,16 +8,18 @@ from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.copies import find_copies
-from fedweave.data.label_leakage import giveaways
+from fedweave.data.label_leakage import leaking_columns
 from fedweave.data.labels import Label, is_known
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TEST, TRAIN, VAL
-from fedweave.job.job import Job
 from fedweave.names import some
+from fedweave.settings.base import Settings
 
-_SAMPLE, _MOST_COLUMNS = 20_000, 200
-_FEW_ROWS, _OUTWEIGHS = 10, 0.95
+_SAMPLE = 20_000
+_MOST_COLUMNS = 200
+_FEW_ROWS = 10
+_OUTWEIGHS = 0.95
 
 
 def _sampled(columns: Columns, label: Label) -> tuple[Columns, Label]:
@@ -37,13 +39,14 @@ def about_labels(data: PartyData) -> Iterator[str]:
     for name, label in zip(data.keys.label, data.labels, strict=False):
         if len(label.codes if isinstance(label, Words) else label) != data.columns.count:
             continue
-        for column in giveaways(*_sampled(data.columns, label)):
+        for column in leaking_columns(*_sampled(data.columns, label)):
             yield (
                 f"{data.source}: {name!r} follows from the column {column!r}; unless that is known before the "
                 "label is, list it under data.ignore"
             )
         if isinstance(label, Words) and len(label.names) > 2:
-            counts, is_word = label.counts(), np.isnan(cells.word_values(label))
+            counts = label.counts()
+            is_word = np.isnan(cells.word_values(label))
             if 0 < counts[is_word].sum() < 0.05 * counts.sum():
                 yield (
                     f"{data.source}: among the numbers of {name!r}, {some(label.names.filter(is_word).to_pylist())} "
@@ -51,7 +54,7 @@ def about_labels(data: PartyData) -> Iterator[str]:
                 )
 
 
-def about_test_rows(job: Job, parties: Mapping[str, PartyData]) -> Iterator[str]:
+def about_test_rows(job: Settings, parties: Mapping[str, PartyData]) -> Iterator[str]:
     """Rows that are in both training and test, and rows that two parties hold."""
     for name, copies in find_copies(job, parties).items():
         data = parties[name]
@@ -71,11 +74,12 @@ def about_test_rows(job: Job, parties: Mapping[str, PartyData]) -> Iterator[str]
             )
 
 
-def about_sums(job: Job, layout: Layout) -> Iterator[str]:
+def about_sums(job: Settings, layout: Layout) -> Iterator[str]:
     rows = {name: one.train + one.unlabelled for name, one in layout.sizes.items() if one.train + one.unlabelled}
     if job.setting != "horizontal" or len(rows) < 3 or job.privacy.epsilon:
         return
-    if few := [name for name, count in rows.items() if count < _FEW_ROWS]:
+    few = [name for name, count in rows.items() if count < _FEW_ROWS]
+    if few:
         yield (
             f"{some(few, quoted=False)}: under {_FEW_ROWS} training rows are too few to hide in a sum, since what one "
             "row alone has shows in it; add rows, or set privacy.epsilon"

@@ -15,11 +15,11 @@ from fedweave.data.party import PartyData
 from fedweave.data.positive import unknown_positive
 from fedweave.data.schema import Schema
 from fedweave.errors import RefusalError
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.model import ScoreStage, StoredModel
 from fedweave.store.result import Curve, Spreading
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.stages import coordinate, curve, kept_weights
 
 
@@ -68,52 +68,53 @@ class Method(ABC):
     budget: Any = None
     """The class that holds a role to `privacy.epsilon`, if not the usual `Budget`."""
 
-    def prepare(self, link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> PartyData:
+    def prepare(self, link: Link, job: Settings, data: PartyData, previous: StoredModel | None) -> PartyData:
         """A party's data as it is to be trained on, before the schema is agreed."""
         return data
 
-    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema] | None:
+    def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema] | None:
         """In place of agreeing on one schema, where each party has its own. The coordinator has no `data`."""
         return None
 
-    def serve(self, link: Link, job: Job) -> None:  # noqa: B027
+    def serve(self, link: Link, job: Settings) -> None:  # noqa: B027
         """Coordinator: from now on, answer what the parties need in `predict` besides the collectives."""
 
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         """What a party tells the others of its tables."""
         return summarise(data, job.privacy.min_count)
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         keys = job.party(next(iter(summaries)))
         layout = merge(summaries, keys.label, keys.positive)
-        if problems := list(unknown_positive(job, keys, layout.classes or ())):
+        problems = list(unknown_positive(job, keys, layout.classes or ()))
+        if problems:
             raise RefusalError(problems)
         if job.report.alert_budget and layout.classes and len(layout.classes[0]) > 2:
             raise RefusalError("report.alert_budget: needs two classes, and the label has more; remove the key")
         return layout
 
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
         start = previous.all_weights if previous else None
-        return Stage("training", 0, recipe.schema.features.width, layout.sizes, recipe.training.rounds, start=start)
+        return Stage("training", 0, config.schema.features.width, layout.sizes, config.training.rounds, start=start)
 
     @abstractmethod
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit: ...
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
         """By default, one stage of the training loop."""
-        stage = self.first_stage(recipe, layout, previous)
-        state = coordinate(link, recipe, stage, oversight)
+        stage = self.first_stage(config, layout, previous)
+        state = coordinate(link, config, stage, callbacks)
         return CoordinatorFit(
-            weights=kept_weights(recipe, stage, state),
+            weights=kept_weights(config, stage, state),
             rounds=state.kept_round,
             curves={"federated": curve(state)},
             missed=state.missed,
         )
 
     @abstractmethod
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """For known rows and new ones."""

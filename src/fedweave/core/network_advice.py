@@ -33,14 +33,16 @@ def with_given_columns(parties: Mapping[str, PartyData]) -> dict[str, PartyData]
 
 def _about_derived(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
     held = {name: set(filter(is_derived, data.columns.numbers)) for name, data in parties.items()}
-    if used := source_columns(layout.numbers):
+    used = source_columns(layout.numbers)
+    if used:
         yield (
             f"features are derived from the edge columns {', '.join(map(repr, used[:10]))}; list under data.ignore "
             "any that gives the label away, or set data.derive = false"
         )
     every: set[str] = set().union(*held.values())
     for name in (name for name in held if held[name] != every):
-        if lost := source_columns(every - held[name]):
+        lost = source_columns(every - held[name])
+        if lost:
             yield f"no features are derived from {', '.join(map(repr, lost[:10]))}, which {name} has no numbers for"
         elif not held[name]:
             yield f"no features are derived from the edges, since {name} derives none; set data.derive = true for them"
@@ -48,11 +50,13 @@ def _about_derived(parties: Mapping[str, PartyData], layout: Layout) -> Iterator
 
 def _about_strangers(data: PartyData, graph: NodeGraph) -> Iterator[str]:
     """Only nodes of the labelled type are looked for at other parties."""
-    edges, kind = graph.network.edges, next(iter(graph.network.types))
+    edges = graph.network.edges
+    kind = next(iter(graph.network.types))
     rows, names = edges.far_ends()
     kinds = np.array([relation_parts(key)[::2] for key in edges.relation.names.to_pylist()], object).reshape(-1, 2)
     far_kind = kinds[edges.relation.codes[rows], (edges.source[rows] >= 0).astype(int)]
-    if len(odd := np.flatnonzero(far_kind != kind)) and not data.keys.counterparties:
+    odd = np.flatnonzero(far_kind != kind)
+    if len(odd) and not data.keys.counterparties:
         yield (
             f"{edges.locate(rows[odd[0]])}: {data.name} has no node {cells.show_id(names, odd[0])}; {len(odd):,} such "
             "edges are dropped; list their ends too, or set data.counterparties = true"
@@ -60,7 +64,8 @@ def _about_strangers(data: PartyData, graph: NodeGraph) -> Iterator[str]:
 
 
 def _about_time(data: PartyData, graph: NodeGraph) -> Iterator[str]:
-    edges, time = graph.network.edges, graph.network.time
+    edges = graph.network.edges
+    time = graph.network.time
     if time is None or edges.time is None or not data.rows(TRAIN).any():
         return
     trains = np.append(np.pad(data.rows(TRAIN), (0, len(time) - len(data.ids))), False)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from fedweave.core.partition import Shares
+from fedweave.core.partition import Partition
 from fedweave.data import cells
 from fedweave.data.columns import listed_node_columns
 from fedweave.data.edge_list import relation_parts
@@ -32,10 +32,14 @@ def among_first(network: Network, count: int) -> Any:
 
 def _holdings(network: Network, owner: np.ndarray, parties: int) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each party, masks of its nodes and of its edges. Edges among copied nodes go to those nearest to them."""
-    source, target, owner = network.edges.source, network.edges.target, np.append(owner, COPIED)
-    copied, given = owner == COPIED, np.zeros(len(source), bool)
+    source = network.edges.source
+    target = network.edges.target
+    owner = np.append(owner, COPIED)
+    copied = owner == COPIED
+    given = np.zeros(len(source), bool)
     copied[-1] = False
-    nodes, edges = [owner == party for party in range(parties)], [given.copy() for _ in range(parties)]
+    nodes = [owner == party for party in range(parties)]
+    edges = [given.copy() for _ in range(parties)]
     while (reached := [(own[source] | own[target]) & ~given for own in nodes]) and any(map(np.any, reached)):
         for own, held, new in zip(nodes, edges, reached, strict=True):
             held |= new
@@ -60,16 +64,19 @@ def deal_network(
     names: list[str],
     *,
     owner_column: bool,
-) -> Shares:
+) -> Partition:
     """An edge goes to the owners of both its ends. `labels` and `features` follow the nodes of the first type.
 
     Args:
         owner: for each node, the position of its party among `names`, or `COPIED`.
         owner_column: add a column to the edges that names the far end's party.
     """
-    edges, first, column = network.edges, next(iter(network.types.values())), None
+    edges = network.edges
+    first = next(iter(network.types.values()))
+    column = None
     source, target = (np.append(owner, COPIED)[ends] for ends in (edges.source, edges.target))
-    holdings, ends = _holdings(network, owner, len(names)), _ends(network) if network.typed else {}
+    holdings = _holdings(network, owner, len(names))
+    ends = _ends(network) if network.typed else {}
     if owner_column and network.edge_tables:
         column = "owner"
         while any(column in table.columns for table in network.edge_tables.values()):
@@ -86,10 +93,12 @@ def deal_network(
         nodes, held = holdings[party]
         found = {kind: one.table.arrow.filter(nodes[one.rows]) for kind, one in network.types.items() if one.table}
         own = {f"nodes.{kind}": table for kind, table in found.items()}
-        own, start = {"nodes": pa.concat_tables(found.values())} if "nodes" in tables else own, 0
+        own = {"nodes": pa.concat_tables(found.values())} if "nodes" in tables else own
+        start = 0
         for key, table in network.edge_tables.items():
             rows = start + np.flatnonzero(held[start : start + len(table)])
-            part, start = table.arrow.take(rows - start), start + len(table)
+            part = table.arrow.take(rows - start)
+            start = start + len(table)
             for name in more.keys() - table.columns.keys():
                 part = part.append_column(name, more[name].take(edges.relation.codes[rows]))
             far = np.where(source[rows] == party, target[rows], source[rows])
@@ -97,7 +106,7 @@ def deal_network(
         is_own = np.append(nodes[first.rows], False)
         return own | {key: tables[key].arrow.filter(is_own[side_rows[key]]) for key in sorted(side_rows)}
 
-    return Shares(
+    return Partition(
         rows=dict(zip(names, np.bincount(owner[owner >= 0], minlength=len(names)).tolist(), strict=True)),
         tables=tables_of,
         data_keys={"owner": column} | ({"ends": ends} if ends else {}),

@@ -11,11 +11,11 @@ from torch import nn
 from fedweave.data.pyg import is_data
 from fedweave.data.schema import FeatureSchema
 from fedweave.errors import InputError
-from fedweave.job.job import Job
 from fedweave.nn import GNN, GATLayer, GCNLayer, GINLayer, Graph, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
 from fedweave.nn.adapter import Adapter
 from fedweave.nn.nodeformer import NodeFormer
 from fedweave.own_code import imported
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model
 
 _MANY_LABELS = 100
@@ -35,7 +35,7 @@ _NODEFORMER_KEYS = {
 }
 
 
-def _stack(layer: Callable[..., Layer], job: Job, width: int, outputs: int) -> nn.Module:
+def _stack(layer: Callable[..., Layer], job: Settings, width: int, outputs: int) -> nn.Module:
     model = job.model
     widths = [width, *[model.hidden] * (model.layers - 1), outputs]
     layers = []
@@ -45,25 +45,25 @@ def _stack(layer: Callable[..., Layer], job: Job, width: int, outputs: int) -> n
     return GNN(layers, dropout=model.dropout or 0.0, input_dropout=model.input_dropout or 0.0)
 
 
-def _sage(job: Job, width: int, outputs: int) -> nn.Module:
+def _sage(job: Settings, width: int, outputs: int) -> nn.Module:
     if job.model.aggregator == "mean":
         return _stack(SAGELayer, job, width, outputs)
     layer = SAGEPoolLayer if job.model.aggregator == "pool" else SAGELSTMLayer
     return _stack(partial(layer, inner=job.model.hidden), job, width, outputs)
 
 
-def _gin(job: Job, width: int, outputs: int) -> nn.Module:
+def _gin(job: Settings, width: int, outputs: int) -> nn.Module:
     return _stack(partial(GINLayer, hidden=job.model.hidden), job, width, outputs)
 
 
-def _nodeformer(job: Job, width: int, outputs: int) -> nn.Module:
+def _nodeformer(job: Settings, width: int, outputs: int) -> nn.Module:
     model = job.model
     keys = model.model_dump(include=_NODEFORMER_KEYS)
     attention = job.privacy.attention if model.attention else "off"
     return NodeFormer(width, model.hidden, outputs, num_layers=model.layers, attention=attention, seed=job.seed, **keys)
 
 
-MODELS: dict[str, Callable[[Job, int, int], nn.Module]] = {
+MODELS: dict[str, Callable[[Settings, int, int], nn.Module]] = {
     "gcn": partial(_stack, GCNLayer),
     "sage": _sage,
     "gat": partial(_stack, GATLayer),
@@ -73,8 +73,9 @@ MODELS: dict[str, Callable[[Job, int, int], nn.Module]] = {
 }
 
 
-def node_defaults(job: Job, features: FeatureSchema, rows_per_output: float) -> dict[str, Any]:
-    model, words = job.model, features.mostly_sparse
+def node_defaults(job: Settings, features: FeatureSchema, rows_per_output: float) -> dict[str, Any]:
+    model = job.model
+    words = features.mostly_sparse
     usual = 0.3 if model.name == "nodeformer" else 0.5 if words else 0.2
     dropout = usual if model.dropout is None else model.dropout
     has_edges = model.knn or any(party.edges is not None or is_data(party.nodes) for party in job.parties.values())
@@ -102,14 +103,16 @@ def _own(model: Model, width: int, outputs: int) -> Adapter:
     return Adapter(imported(model.name)(width, outputs))
 
 
-def build_model(job: Job, outputs: int, width: int) -> nn.Module:
+def build_model(job: Settings, outputs: int, width: int) -> nn.Module:
     """For a job whose model keys are all settled."""
     return MODELS[job.model.name](job, width, outputs) if job.model.built_in else _own(job.model, width, outputs)
 
 
 def try_own_model(model: Model, *, weighted: bool) -> None:
     """Run a user's model on a toy graph, so that a broken contract shows before any training."""
-    nodes, width, outputs = 5, 8, 3
+    nodes = 5
+    width = 8
+    outputs = 3
     graph = Graph.from_edge_index(torch.tensor([[0, 1, 2], [1, 2, 0]]), nodes)
     try:
         with torch.random.fork_rng(devices=[]):

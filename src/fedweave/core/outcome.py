@@ -8,15 +8,15 @@ import numpy as np
 from fedweave.core.method import PartyFit
 from fedweave.core.roles import Trained
 from fedweave.data.party import PartyData
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.result import Arm, Curve, Traffic
 
 
 @dataclass
-class Finished:
+class RunOutcome:
     """All of a local run, or one site's part."""
 
-    job: Job
+    job: Settings
     parties: Mapping[str, PartyData]
     trained: Mapping[str, Trained]
     traffic: Mapping[str, Traffic]
@@ -31,12 +31,13 @@ class Finished:
         self.scores["federated"] = {name: one.fit.prediction.scores for name, one in self.trained.items()}
         if self.ending.fit.curve:
             self.curves["federated"] = self.ending.fit.curve
-        if previous := {
+        previous = {
             name: one.fit.previous_scores for name, one in self.trained.items() if one.fit.previous_scores is not None
-        }:
+        }
+        if previous:
             self.scores["previous"] = previous
 
-    def variant(self, title: str) -> "Finished":
+    def variant(self, title: str) -> "RunOutcome":
         """With another model of the run in the place of the federated one, and no baseline."""
         other = replace(self, scores={})
         other.scores = {"federated": {name: one.fit.variants[title] for name, one in self.trained.items()}}

@@ -19,11 +19,12 @@ from fedweave.data.tables import Table
 from fedweave.errors import InputError
 from fedweave.job.rules import name_problem
 
-JOB_FILE, RECORD_FILE = "job.toml", "divided.json"
+JOB_FILE = "job.toml"
+RECORD_FILE = "divided.json"
 
 
 @dataclass(frozen=True)
-class Shares:
+class Partition:
     rows: dict[str, int]
     """By the name of each new party."""
     tables: Callable[[int], Mapping[str, pa.Table]]
@@ -43,10 +44,12 @@ def numbered(parties: int) -> list[str]:
 def _by_column(nodes: Table, column: str, parties: int | None) -> tuple[np.ndarray, list[str]]:
     nodes.require([column], "--by column:C")
     words = cells.as_words(nodes, column)
-    if len(blank := np.flatnonzero(words.codes < 0)):
+    blank = np.flatnonzero(words.codes < 0)
+    if len(blank):
         raise InputError(nodes.locate.each(blank, lambda _: f"{column!r} is blank; name a party for every row"))
     values, order = np.unique(np.array(words.names.to_pylist(), object), return_inverse=True)
-    groups, names = order[words.codes], values.tolist()
+    groups = order[words.codes]
+    names = values.tolist()
     if (parties or 0) > len(names) or (parties is None and len(names) > 1000):
         raise InputError(f"{nodes.name}: {column!r} has {len(names):,} different values; set --parties to that or less")
     if parties and parties < len(names):
@@ -67,7 +70,7 @@ def label_strata(data: PartyData) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Dealer:
+class Partitioner:
     """What `split` was asked for."""
 
     by: str
@@ -83,7 +86,9 @@ class Dealer:
             strata: the class of each row for "dirichlet", or -1.
             adjacency: among the rows, for "louvain".
         """
-        by, parties, seed = self.by, self.parties, self.seed
+        by = self.by
+        parties = self.parties
+        seed = self.seed
         how, _, argument = by.partition(":")
         if parties is not None and not 1 <= parties <= len(table):
             raise InputError(f"--parties {parties}: must be from 1 to the number of rows, {len(table):,}")
@@ -119,7 +124,8 @@ def at_random(count: int, parties: int, rng: np.random.Generator) -> np.ndarray:
 def by_groups(groups: np.ndarray, parties: int) -> np.ndarray:
     """Keep each group whole: the largest first, each to the party that has the fewest nodes so far."""
     sizes = np.bincount(groups)
-    loads, party_of = np.zeros(parties, int), np.zeros(len(sizes), int)
+    loads = np.zeros(parties, int)
+    party_of = np.zeros(len(sizes), int)
     for group in np.argsort(-sizes, kind="stable"):
         party_of[group] = loads.argmin()
         loads[party_of[group]] += sizes[group]
@@ -137,7 +143,9 @@ def by_louvain(adjacency: Any, parties: int, seed: int) -> np.ndarray:
     if undirected.nnz:
         graph = networkx.from_scipy_sparse_array(undirected)
         communities = networkx.community.louvain_communities(graph, seed=random.Random(seed))
-    groups, next_group, most = np.empty(count, int), 0, count // parties
+    groups = np.empty(count, int)
+    next_group = 0
+    most = count // parties
     for community in communities:
         nodes = np.array(sorted(community))
         if len(nodes) > most:

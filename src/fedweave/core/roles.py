@@ -16,19 +16,19 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.splits import NONE, TRAIN, VAL
 from fedweave.errors import PartyGoneError
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import randomised_response
 from fedweave.protocols.schema import agree_coordinator, agree_names, agree_statistics, hand_over, take_over
+from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.store.account import Account
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.private.budget import Budget
 from fedweave.training.protection import Arrays, Protection
 
-Settle = Callable[[Layout, Schema], Recipe]
+ResolveDefaults = Callable[[Layout, Schema], TrainingConfig]
 """Fills in the job's defaults, some of which depend on what the parties agree on."""
 
 _DONE = "end of the work"
@@ -39,7 +39,7 @@ class Ending:
     """What every role ends with."""
 
     layout: Layout
-    recipe: Recipe
+    config: TrainingConfig
     model: StoredModel
 
 
@@ -57,36 +57,38 @@ class Coordinated(Ending):
     """The parties that were there at the end, and so have the model."""
 
 
-def _stored(link: Link, layout: Layout, recipe: Recipe, fit: Fit, previous: StoredModel | None) -> StoredModel:
+def _stored(link: Link, layout: Layout, config: TrainingConfig, fit: Fit, previous: StoredModel | None) -> StoredModel:
     rounds = fit.rounds + (previous.rounds if previous else 0)
-    joint = next((effect.setting for effect in recipe.job.effects if effect.joint), None)
-    model = StoredModel(link.name, list(layout.sizes), recipe.job.settings(), recipe.schema, fit.weights)
+    joint = next((effect.setting for effect in config.job.effects if effect.joint), None)
+    model = StoredModel(link.name, list(layout.sizes), config.job.settings(), config.schema, fit.weights)
     return replace(model, score_stage=fit.score_stage, rounds=rounds, notes=fit.notes, joint=joint)
 
 
 def party(
     link: Link,
-    job: Job,
+    job: Settings,
     method: Method,
     data: PartyData,
-    settle: Settle,
+    resolve_defaults: ResolveDefaults,
     previous: StoredModel | None = None,
     account: Account | None = None,
 ) -> Trained:
     """`previous` is this party's own copy of the model to go on from. A new member is handed one."""
     previous = take_over(link, previous)
     data = method.prepare(link, job, data, previous)
-    if own := method.own_terms(link, job, data):
-        layout, recipe = own[0], settle(*own)
+    own = method.own_terms(link, job, data)
+    if own:
+        layout = own[0]
+        config = resolve_defaults(*own)
     else:
-        layout, recipe, data = open_party(link, job, method, data, settle, previous, account)
-    fit = recipe.protection.close(recipe, method.party(link, recipe, layout, data, previous))
+        layout, config, data = open_party(link, job, method, data, resolve_defaults, previous, account)
+    fit = config.protection.close(config, method.party(link, config, layout, data, previous))
     if previous and fit.previous_scores is None:
-        fit = replace(fit, previous_scores=method.predict(link, recipe, data, previous).scores)
+        fit = replace(fit, previous_scores=method.predict(link, config, data, previous).scores)
     link.send(COORDINATOR, Kind.SEALED, _DONE, {})
-    model = replace(_stored(link, layout, recipe, fit, previous), own=fit.own, own_notes=fit.own_notes)
-    model = replace(model, versions=recipe.versions)
-    return Trained(layout, recipe, model.read_with(data.keys), fit, previous)
+    model = replace(_stored(link, layout, config, fit, previous), own=fit.own, own_notes=fit.own_notes)
+    model = replace(model, versions=config.versions)
+    return Trained(layout, config, model.read_with(data.keys), fit, previous)
 
 
 def _wait_for_the_end(link: Link, *, needs_everyone: bool) -> list[str]:
@@ -102,37 +104,46 @@ def _wait_for_the_end(link: Link, *, needs_everyone: bool) -> list[str]:
 
 
 def coordinator(
-    link: Link, job: Job, method: Method, settle: Settle, oversight: Oversight, previous: StoredModel | None = None
+    link: Link,
+    job: Settings,
+    method: Method,
+    resolve_defaults: ResolveDefaults,
+    callbacks: Callbacks,
+    previous: StoredModel | None = None,
 ) -> Coordinated:
-    oversight.progress("agreeing on columns and edges", 0, 1)
+    callbacks.progress("agreeing on columns and edges", 0, 1)
     serve_collectives(link, masked=job.privacy.secure_aggregation)
     hand_over(link, previous)
-    checkpoint = oversight.checkpoint
+    checkpoint = callbacks.checkpoint
     if not all(effect.resumable for effect in job.effects):
         checkpoint.give_up()
-    if own := method.own_terms(link, job, None):
-        layout, recipe = own[0], settle(*own)
+    own = method.own_terms(link, job, None)
+    if own:
+        layout = own[0]
+        config = resolve_defaults(*own)
     else:
         layout, schema = checkpoint.agreed = agree_coordinator(link, job, method, checkpoint.agreed, previous)
-        recipe = open_coordinator(settle(layout, schema), layout, method)
-    fit = method.coordinator(link, recipe, layout, oversight, previous)
-    stayed = _wait_for_the_end(link, needs_everyone=recipe.threshold is None)
-    return Coordinated(layout, recipe, _stored(link, layout, recipe, fit, previous), fit, stayed)
+        config = open_coordinator(resolve_defaults(layout, schema), layout, method)
+    fit = method.coordinator(link, config, layout, callbacks, previous)
+    stayed = _wait_for_the_end(link, needs_everyone=config.threshold is None)
+    return Coordinated(layout, config, _stored(link, layout, config, fit, previous), fit, stayed)
 
 
-def predicting_party(link: Link, method: Method, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-    prediction = method.predict(link, recipe, data, model)
+def predicting_party(
+    link: Link, method: Method, config: TrainingConfig, data: PartyData, model: StoredModel
+) -> Prediction:
+    prediction = method.predict(link, config, data, model)
     link.send(COORDINATOR, Kind.SEALED, _DONE, {})
     return prediction
 
 
-def predicting_coordinator(link: Link, job: Job, method: Method) -> None:
+def predicting_coordinator(link: Link, job: Settings, method: Method) -> None:
     serve_collectives(link, masked=job.privacy.secure_aggregation)
     method.serve(link, job)
     _wait_for_the_end(link, needs_everyone=True)
 
 
-def without_validation(job: Job, data: PartyData) -> PartyData:
+def without_validation(job: Settings, data: PartyData) -> PartyData:
     """Validation rows would leave their exact metrics, and choose the best round."""
     if job.privacy.epsilon is None or job.privacy.unit not in WHOLE_UNITS or job.privacy.release_validation:
         return data
@@ -142,7 +153,8 @@ def without_validation(job: Job, data: PartyData) -> PartyData:
 def _randomised(budget: Budget, layout: Layout, data: PartyData) -> PartyData:
     """Each label that trains or validates is answered once. Several labels of a row share the epsilon."""
     assert layout.classes is not None
-    classes, used = layout.classes, np.isin(data.split, (TRAIN, VAL))
+    classes = layout.classes
+    used = np.isin(data.split, (TRAIN, VAL))
 
     def draw(_: float) -> Arrays:
         true = LabelSchema(classes=classes).encode(data.labels).T
@@ -158,24 +170,25 @@ def _randomised(budget: Budget, layout: Layout, data: PartyData) -> PartyData:
 
 def open_party(
     link: Link,
-    job: Job,
+    job: Settings,
     method: Method,
     data: PartyData,
-    settle: Callable[[Layout, Schema], Recipe],
+    resolve_defaults: Callable[[Layout, Schema], TrainingConfig],
     previous: StoredModel | None,
     account: Account | None,
-) -> tuple[Layout, Recipe, PartyData]:
+) -> tuple[Layout, TrainingConfig, PartyData]:
     """Also returns the data as it may be trained on."""
-    data, protection = without_validation(job, data), Protection()
+    data = without_validation(job, data)
+    protection = Protection()
     layout = agree_names(link, job, method, data)
     if job.privacy.epsilon is not None:
         protection = budget = (method.budget or Budget)(job, link.name, layout, account, previous)
         data = _randomised(budget, layout, data) if job.privacy.unit == "label" else data
-    recipe = settle(layout, agree_statistics(link, job, layout, data))
-    return layout, replace(recipe, protection=protection), data
+    config = resolve_defaults(layout, agree_statistics(link, job, layout, data))
+    return layout, replace(config, protection=protection), data
 
 
-def open_coordinator(recipe: Recipe, layout: Layout, method: Method) -> Recipe:
-    if recipe.privacy.epsilon is None:
-        return recipe
-    return replace(recipe, protection=(method.budget or Budget)(recipe.job, COORDINATOR, layout, None))
+def open_coordinator(config: TrainingConfig, layout: Layout, method: Method) -> TrainingConfig:
+    if config.privacy.epsilon is None:
+        return config
+    return replace(config, protection=(method.budget or Budget)(config.job, COORDINATOR, layout, None))

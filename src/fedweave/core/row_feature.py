@@ -11,9 +11,9 @@ from torch import nn
 
 from fedweave.core import row_models
 from fedweave.core.architectures import OWNERS, ArchitecturesMethod
-from fedweave.core.feature import Family
+from fedweave.core.feature import Feature
 from fedweave.core.method import Method
-from fedweave.core.partition import Dealer, Shares, label_strata
+from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.core.row_inputs import RowMethod
 from fedweave.data import cells
 from fedweave.data.independent import picture_column, read_rows
@@ -37,14 +37,15 @@ from fedweave.tasks import Task
 
 def _with_few_labels(table: pa.Table, data: PartyData, kept: np.ndarray) -> pa.Table:
     """The split is written out, since the test rows could not be drawn again from the labels that are left."""
-    columns, (label,) = dict(zip(table.column_names, table.columns, strict=True)), data.keys.label
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    (label,) = data.keys.label
     columns[data.keys.split or "split"] = pa.array(np.where(data.split == TEST, "test", "train"))
     if label in columns:
         columns[label] = pc.if_else(kept, columns[label], None)
     return pa.table(columns)
 
 
-class Rows(Family):
+class Rows(Feature):
     @property
     def unit(self) -> str:  # type: ignore[override]
         return "pictures" if form_of(self.job) == "images" else "rows"
@@ -83,7 +84,8 @@ class Rows(Family):
         yield from super().advice(parties, summaries, layout)
         if form_of(self.job) == "table" and not (layout.numbers or layout.categories):
             yield "no feature column is left, so every row gets the same prediction; name any text as data.text"
-        if len(shapes := layout.facts.get(SHAPES, ())) > 1:
+        shapes = layout.facts.get(SHAPES, ())
+        if len(shapes) > 1:
             agreed = shape_name(agreed_shape(layout.facts))
             yield f"the parties' pictures differ in shape ({', '.join(shapes[:5])}), so all are converted to {agreed}"
 
@@ -96,7 +98,8 @@ class Rows(Family):
         return row_models.build_model(self.job, schema, task.width)
 
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
-        whole, contents = super().pool(parties, matches), [data.content for data in parties.values()]
+        whole = super().pool(parties, matches)
+        contents = [data.content for data in parties.values()]
         if self.job.model.architectures:
             whole = replace(whole, facts={OWNERS: {name: len(data.ids) for name, data in parties.items()}})
         if isinstance(contents[0], Pictures):
@@ -104,13 +107,16 @@ class Rows(Family):
             return replace(whole, content=Pictures(np.concatenate([pictures.at(shape) for pictures in contents])))
         return replace(whole, content=Texts.joined(contents)) if isinstance(contents[0], Texts) else whole
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
-        key, keys = "images" if "images" in tables else "table", data.keys
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
+        key = "images" if "images" in tables else "table"
+        keys = data.keys
         table, _ = with_ids(tables[key], keys)
-        owner, names = dealer.deal(table, label_strata(data))
-        whole, kept, labels = table.arrow, np.ones(len(table), bool), tables.get("labels")
-        if dealer.labels:
-            kept, owner = dealer.labels.apply(data, owner, names, dealer.seed)
+        owner, names = partitioner.deal(table, label_strata(data))
+        whole = table.arrow
+        kept = np.ones(len(table), bool)
+        labels = tables.get("labels")
+        if partitioner.labels:
+            kept, owner = partitioner.labels.apply(data, owner, names, partitioner.seed)
             whole = _with_few_labels(whole, data, kept)
         if labels:
             places = cells.positions(cells.as_ids(labels, keys.id, "data.id")[0], data.ids)
@@ -128,6 +134,6 @@ class Rows(Family):
         data_keys = (
             {"ignore": [name for name in keys.ignore if name not in renamed]} if renamed & {*keys.ignore} else {}
         )
-        return Shares(
+        return Partition(
             dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True)), share, data_keys
         )

@@ -16,8 +16,8 @@ from fedweave.data.splits import TRAIN
 from fedweave.data.text import Texts, without_rare_ngrams
 from fedweave.nn.features import Features
 from fedweave.nn.sparse import SparseMatrix
-from fedweave.training.batches import Batches, BatchLearner, Examples
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.batches import Batches, BatchTrainer, Examples
+from fedweave.training.config import Stage, TrainingConfig
 
 _FEWEST_TEXTS = 3
 """Of a party's that must have an n-gram, for the party to train on it."""
@@ -87,31 +87,36 @@ class WordRows:
 
 
 class RowMethod(Batches):
-    def examples(self, recipe: Recipe, data: PartyData) -> Examples:
-        model, features, content, dtype = recipe.model, recipe.schema.features, data.content, recipe.training.dtype
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
+        model = config.model
+        features = config.schema.features
+        content = data.content
+        dtype = config.training.dtype
         if isinstance(content, Pictures):
-            pixels = content.at(agreed_shape(recipe.schema.facts))
-            return PictureRows(pixels, recipe.device, recipe.dtype, channels_last=model.built_in)
-        table = FeatureRows(features.encode(data.columns, dtype), recipe.device)
+            pixels = content.at(agreed_shape(config.schema.facts))
+            return PictureRows(pixels, config.device, config.dtype, channels_last=model.built_in)
+        table = FeatureRows(features.encode(data.columns, dtype), config.device)
         if not isinstance(content, Texts):
             return table
         assert model.buckets
         if not model.built_in:
-            return WordRows(content, model.buckets, recipe.device, table if column_width(features) else None)
+            return WordRows(content, model.buckets, config.device, table if column_width(features) else None)
         blocks = [content.ngrams(model.ngrams or 1, model.buckets, dtype)]
         blocks += [scipy.sparse.csr_array(table.matrix)] if column_width(features) else []
-        return FeatureRows(scipy.sparse.hstack(blocks, "csr"), recipe.device, stays_sparse=True)
+        return FeatureRows(scipy.sparse.hstack(blocks, "csr"), config.device, stays_sparse=True)
 
-    def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
+    def learner(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
         """The weights of the n-grams that one text alone has would move together, and spell that text out.
 
         Differential privacy covers that in its own way, and lets no row decide what another teaches.
         """
-        privacy = recipe.job.privacy
+        privacy = config.job.privacy
         has_ngrams = isinstance(data.content, Texts) and isinstance(examples, FeatureRows)
         if has_ngrams and len(stage.sizes) > 1 and privacy.epsilon is None:
-            assert isinstance(examples, FeatureRows) and recipe.model.buckets
+            assert isinstance(examples, FeatureRows) and config.model.buckets
             fewest = min(_FEWEST_TEXTS, privacy.min_count)
-            common = without_rare_ngrams(examples.matrix, recipe.model.buckets, data.rows(TRAIN), fewest)
+            common = without_rare_ngrams(examples.matrix, config.model.buckets, data.rows(TRAIN), fewest)
             examples = replace(examples, matrix=common)
-        return super().learner(link, recipe, stage, examples, data)
+        return super().learner(link, config, stage, examples, data)

@@ -13,12 +13,12 @@ from fedweave.data.pictures import agreed_shape
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.features.rows.settings import architectures, form_of, share_in_a_round
-from fedweave.job.job import Job
 from fedweave.nn.adapter import RowAdapter
 from fedweave.nn.hypernetwork import Generated, Networks
 from fedweave.nn.plain import CNN, MLP
 from fedweave.nn.small_cnn import SmallCNN
 from fedweave.own_code import imported
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model
 from fedweave.training.weights import local_names
 
@@ -29,8 +29,9 @@ _WHOLE_BATCH = 200_000
 """The most training rows for which a step takes them all."""
 
 
-def _model_defaults(job: Job) -> dict[str, Any]:
-    model, form = job.model, form_of(job)
+def _model_defaults(job: Settings) -> dict[str, Any]:
+    model = job.model
+    form = form_of(job)
     dropout = 0.0 if model.name == "linear" else 0.1 if form == "images" else 0.2
     keys: dict[str, Any] = {"model.dropout": dropout, "model.input_dropout": 0.0}
     if form == "text":
@@ -43,9 +44,12 @@ def _model_defaults(job: Job) -> dict[str, Any]:
     return keys
 
 
-def row_defaults(job: Job, train_rows: int) -> dict[str, Any]:
-    training, form, rows = job.training, form_of(job), max(train_rows, 1)
-    linear, adam = job.model.name == "linear", training.optimizer == "adam"
+def row_defaults(job: Settings, train_rows: int) -> dict[str, Any]:
+    training = job.training
+    form = form_of(job)
+    rows = max(train_rows, 1)
+    linear = job.model.name == "linear"
+    adam = training.optimizer == "adam"
     keys = _model_defaults(job)
     # For n-grams, the usual prior of a logistic regression, which fades as the rows grow.
     keys["training.weight_decay"] = 0.3 / rows if form == "text" and job.model.built_in else 0.0
@@ -85,7 +89,8 @@ def _tried(model: Model, inputs: int, outputs: int, offered: dict[str, Any], bat
     try:
         with torch.random.fork_rng(devices=[]):
             network = _own(model, inputs, outputs, offered).float()
-            result, extra = network(*batch), network.extra_loss
+            result = network(*batch)
+            extra = network.extra_loss
         if result.shape != (len(batch[0]), outputs) or not result.requires_grad:
             raise ValueError(f"expected a trainable output of {(len(batch[0]), outputs)}, got {tuple(result.shape)}")
         if extra is not None and extra.shape != ():
@@ -101,9 +106,10 @@ def _tried(model: Model, inputs: int, outputs: int, offered: dict[str, Any], bat
     return network
 
 
-def _contract(job: Job, schema: Schema) -> tuple[int, dict[str, Any], list[torch.Tensor]]:
+def _contract(job: Settings, schema: Schema) -> tuple[int, dict[str, Any], list[torch.Tensor]]:
     """For a user's model: its `in_channels`, the further arguments on offer, and a made-up batch."""
-    form, rows = form_of(job), 5
+    form = form_of(job)
+    rows = 5
 
     def ramp(*shape: int) -> torch.Tensor:
         return torch.linspace(0, 1, rows * math.prod(shape)).view(rows, *shape)
@@ -120,13 +126,13 @@ def _contract(job: Job, schema: Schema) -> tuple[int, dict[str, Any], list[torch
     return schema.features.width, {}, [ramp(schema.features.width)]
 
 
-def _variants(job: Job) -> list[Job]:
+def _variants(job: Settings) -> list[Settings]:
     """A job for each architecture."""
     keys = [{f"model.{key}": value for key, value in one.keys_set().items()} for one in architectures(job.model)]
     return list(map(job.changed, keys)) or [job]
 
 
-def try_own_model(job: Job, schema: Schema, outputs: int) -> None:
+def try_own_model(job: Settings, schema: Schema, outputs: int) -> None:
     """Raises `InputError` if a user's model breaks its contract."""
     if job.model.buckets is None:
         job = job.changed({"model.buckets": _model_defaults(job).get("model.buckets")})
@@ -135,8 +141,10 @@ def try_own_model(job: Job, schema: Schema, outputs: int) -> None:
         local_names(_tried(variant.model, inputs, outputs, offered, batch))
 
 
-def _network(job: Job, schema: Schema, outputs: int) -> nn.Module:
-    model, form, width = job.model, form_of(job), schema.features.width
+def _network(job: Settings, schema: Schema, outputs: int) -> nn.Module:
+    model = job.model
+    form = form_of(job)
+    width = schema.features.width
     if not model.built_in:
         inputs, offered, batch = _contract(job, schema)
         network = _own(model, inputs, outputs, offered)
@@ -164,7 +172,7 @@ def _shared_parameters(network: nn.Module) -> list[str]:
     return [name for name, tensor in network.named_parameters() if tensor.requires_grad and name not in local]
 
 
-def build_model(job: Job, schema: Schema, outputs: int) -> nn.Module:
+def build_model(job: Settings, schema: Schema, outputs: int) -> nn.Module:
     """For a job whose model keys are all settled."""
     networks = [_network(variant, schema, outputs) for variant in _variants(job)]
     if not job.model.architectures:

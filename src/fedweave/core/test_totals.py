@@ -12,7 +12,7 @@ from fedweave.crypto.rings import WIDE
 from fedweave.errors import PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.store.result import ACROSS_ROWS, ARMS, Arm, Headline, Metrics
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 from fedweave.training.validation import Validation
 
 _COUNT = "number of test rows"
@@ -20,35 +20,35 @@ _TOTALS = "test totals"
 _DEFINED = "which test metrics are defined"
 
 
-def _summed(recipe: Recipe, arms: Collection[Arm]) -> list[Arm]:
+def _summed(config: TrainingConfig, arms: Collection[Arm]) -> list[Arm]:
     """A party's own model is trained without noise, so its metrics would tell of what an epsilon protects."""
-    return [arm for arm in ARMS if arm in arms and (arm != "alone" or recipe.privacy.epsilon is None)]
+    return [arm for arm in ARMS if arm in arms and (arm != "alone" or config.privacy.epsilon is None)]
 
 
-def _short_sum(recipe: Recipe, holders: Collection[str]) -> SecureSum:
-    return SecureSum(_TOTALS, holders, WIDE, masked=recipe.privacy.secure_aggregation, shared=False)
+def _short_sum(config: TrainingConfig, holders: Collection[str]) -> SecureSum:
+    return SecureSum(_TOTALS, holders, WIDE, masked=config.privacy.secure_aggregation, shared=False)
 
 
-def _ranking(recipe: Recipe) -> list[str]:
-    return [name for name in recipe.task.metric_names if name in ACROSS_ROWS]
+def _ranking(config: TrainingConfig) -> list[str]:
+    return [name for name in config.task.metric_names if name in ACROSS_ROWS]
 
 
 def _share_headline(
-    link: Link, recipe: Recipe, holders: list[str], scores: Sequence[np.ndarray], y: np.ndarray, copies: int
+    link: Link, config: TrainingConfig, holders: list[str], scores: Sequence[np.ndarray], y: np.ndarray, copies: int
 ) -> None:
     """First whether the party's own rank metrics are defined, and then those that enough parties have."""
-    names = _ranking(recipe)
-    measured = [recipe.task.metrics(one, y) for one in scores]
+    names = _ranking(config)
+    measured = [config.task.metrics(one, y) for one in scores]
     own = np.array([[metrics[name] for name in names] for metrics in measured], float)
     defined = ~np.isnan(own).any(axis=0)
     hides = defined & (link.name not in link.hosts)
-    told = copies if len(y) and recipe.privacy.epsilon is None else 0  # The count depends on the training rows.
-    _short_sum(recipe, holders).contribute(link, np.array([told, *defined, *hides], float))
+    told = copies if len(y) and config.privacy.epsilon is None else 0  # The count depends on the training rows.
+    _short_sum(config, holders).contribute(link, np.array([told, *defined, *hides], float))
     terms = link.recv(COORDINATOR, _DEFINED)
     if not terms:
         return
     weights = np.where(defined & terms["shown"], np.where(terms["by all"], len(y), 1), 0)
-    _short_sum(recipe, holders).contribute(link, np.append(weights, np.nan_to_num(own) * weights))
+    _short_sum(config, holders).contribute(link, np.append(weights, np.nan_to_num(own) * weights))
 
 
 def _tell(link: Link, terms: Mapping[str, np.ndarray]) -> None:
@@ -58,13 +58,13 @@ def _tell(link: Link, terms: Mapping[str, np.ndarray]) -> None:
 
 
 def _collect_headline(
-    link: Link, recipe: Recipe, holders: list[str], test: dict[Arm, Metrics], counts: np.ndarray
+    link: Link, config: TrainingConfig, holders: list[str], test: dict[Arm, Metrics], counts: np.ndarray
 ) -> Headline:
     """Where a party's test rows have one class, the others weigh alike: a sum of their rows would name it."""
-    names = _ranking(recipe)
+    names = _ranking(config)
     defined, hiding = counts[1:].reshape(2, len(names))
     _tell(link, {"shown": hiding >= 2, "by all": defined == len(holders)})
-    weights, *totals = _short_sum(recipe, holders).collect(link).reshape(1 + len(test), len(names))
+    weights, *totals = _short_sum(config, holders).collect(link).reshape(1 + len(test), len(names))
     within = {arm: dict(metrics) for arm, metrics in test.items()}
     for metrics, sums in zip(within.values(), totals, strict=True):
         for name, total, weight in zip(names, sums, weights, strict=True):
@@ -74,7 +74,7 @@ def _collect_headline(
 
 def share_test_totals(
     link: Link,
-    recipe: Recipe,
+    config: TrainingConfig,
     scores: Mapping[Arm, np.ndarray],
     y: np.ndarray,
     plain: Mapping[str, np.ndarray],
@@ -89,26 +89,29 @@ def share_test_totals(
         {"rows": len(y), "plain": list(plain)},
         onward=[(Kind.SCHEMA, peer) for peer in link.peers],
     )
-    if holders := link.recv(COORDINATOR, _COUNT)["holders"]:
-        totals = Validation(recipe, holders, _TOTALS)
-        summed = [scores[arm] for arm in _summed(recipe, scores)]
+    holders = link.recv(COORDINATOR, _COUNT)["holders"]
+    if holders:
+        totals = Validation(config, holders, _TOTALS)
+        summed = [scores[arm] for arm in _summed(config, scores)]
         for one in [*summed, *plain.values()]:
             totals.sum.contribute(link, totals.vector(one, y))
-        _share_headline(link, recipe, holders, summed, y, copies)
+        _share_headline(link, config, holders, summed, y, copies)
 
 
 def collect_test_totals(
-    link: Link, recipe: Recipe, arms: Sequence[Arm]
+    link: Link, config: TrainingConfig, arms: Sequence[Arm]
 ) -> tuple[dict[Arm, Metrics], dict[str, Metrics], Headline]:
     """Coordinator: of the arms, of the further baselines, and of the arms within each party.
 
     Every metric is None if a party has left, or too few have test rows to hide each other's.
     """
-    counts, plain = {}, []
+    counts = {}
+    plain = []
     for party in link.parties:
         try:
             told = link.recv(party, _COUNT)
-            counts[party], plain = told["rows"], told.get("plain", [])
+            counts[party] = told["rows"]
+            plain = told.get("plain", [])
         except PartyGoneError:
             continue
     holders = [party for party, rows in counts.items() if rows]
@@ -116,18 +119,19 @@ def collect_test_totals(
         holders = []
     for party in counts:
         link.send(party, Kind.SCHEMA, _COUNT, {"holders": holders})
-    totals, ordered = Validation(recipe, holders, _TOTALS), _summed(recipe, arms)
+    totals = Validation(config, holders, _TOTALS)
+    ordered = _summed(config, arms)
     asked = False
     try:
         if holders:
             test = {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
             variants = {title: totals.metrics(totals.sum.collect(link)) for title in plain}
-            summed = _short_sum(recipe, holders).collect(link).round()
+            summed = _short_sum(config, holders).collect(link).round()
             asked = True
-            headline = _collect_headline(link, recipe, holders, test, summed)
+            headline = _collect_headline(link, config, holders, test, summed)
             return test, variants, headline.model_copy(update={"variants": variants})
     except PartyGoneError:
         if not asked:
             _tell(link, {})  # The other parties wait for this.
-    test = {arm: dict.fromkeys(recipe.task.metric_names) for arm in ordered}
+    test = {arm: dict.fromkeys(config.task.metric_names) for arm in ordered}
     return test, {}, Headline(within_parties=False, test=test)

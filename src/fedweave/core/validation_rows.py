@@ -13,13 +13,13 @@ from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL, read_split
 from fedweave.data.tables import Table
 from fedweave.features.links.pairs import INSIDE, Pairs
-from fedweave.job.job import Job
 from fedweave.privacy.own_secret import own_rng
+from fedweave.settings.base import Settings
 
 _PURPOSE = "every class"
 
 
-def _is_free(job: Job, data: PartyData, tables: Mapping[str, Table]) -> bool:
+def _is_free(job: Settings, data: PartyData, tables: Mapping[str, Table]) -> bool:
     """A split by time keeps its order. Under differential privacy no row's place may depend on another row."""
     if not (job.task.endswith("classification") and job.training.validation) or data.keys.time or job.privacy.unit:
         return False
@@ -27,7 +27,7 @@ def _is_free(job: Job, data: PartyData, tables: Mapping[str, Table]) -> bool:
     return not any(np.any(split == VAL) for split in given)
 
 
-def _lots(job: Job, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
+def _lots(job: Settings, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
     if isinstance(data.content, Pairs):  # Another party may list an edge that leads to it, and must split it alike.
         marks = data.content.marks
         return np.where(marks.far_end == INSIDE, digests.lots(marks.digest, _PURPOSE, job.seed), np.nan)
@@ -37,7 +37,7 @@ def _lots(job: Job, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
     return digests.lots(digests.of_texts(data.ids), _PURPOSE, job.seed)
 
 
-def _drawn_in_secret(job: Job, data: PartyData) -> tuple[np.ndarray, np.ndarray]:
+def _drawn_in_secret(job: Settings, data: PartyData) -> tuple[np.ndarray, np.ndarray]:
     """The split with as many validation rows drawn anew, and the rows' lots.
 
     A vertical holder announces these rows. One that stood out from the draw of the job's seed would show its class.
@@ -51,7 +51,7 @@ def _drawn_in_secret(job: Job, data: PartyData) -> tuple[np.ndarray, np.ndarray]
     return split, lots
 
 
-def validating_every_class(job: Job, data: PartyData, tables: Mapping[str, Table]) -> PartyData:
+def validating_every_class(job: Settings, data: PartyData, tables: Mapping[str, Table]) -> PartyData:
     """The test rows stay as they are, and so does a split that has every class already."""
     if not _is_free(job, data, tables):
         return data

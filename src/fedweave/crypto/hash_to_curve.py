@@ -49,8 +49,11 @@ def times_cofactor(x: mpz) -> bytes:
     """By three doublings in projective form. Gives the x-coordinate, as X25519 encodes it."""
     z = mpz(1)
     for _ in range(3):
-        xx, xz, zz = x * x, x * z, z * z
-        x, z = (xx - zz) ** 2 % P, 4 * xz * (xx + A * xz + zz) % P
+        xx = x * x
+        xz = x * z
+        zz = z * z
+        x = (xx - zz) ** 2 % P
+        z = 4 * xz * (xx + A * xz + zz) % P
     return (x * invert(z, P) % P).to_bytes(32, "little")
 
 

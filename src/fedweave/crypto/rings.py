@@ -71,7 +71,8 @@ class WideRing:
         return np.frombuffer(bytearray().join(slots), "<u8")
 
     def decode(self, total: np.ndarray, terms: int, added: int) -> np.ndarray:
-        shift, scale = added * self._shift(terms), 2**self.fraction_bits
+        shift = added * self._shift(terms)
+        scale = 2**self.fraction_bits
         slots = total.reshape(-1, self.words)
         return np.array([(int.from_bytes(slot.tobytes(), "little") - shift) / scale for slot in slots])
 
@@ -97,7 +98,8 @@ class PackedRing:
 
     def encode(self, values: np.ndarray, terms: int) -> np.ndarray:
         """The parties must divide `largest` among themselves, and each keep within its part."""
-        digits, powers = _checked(values, self.largest + 0.5).astype(np.int64).view(np.uint64), self._powers
+        digits = _checked(values, self.largest + 0.5).astype(np.int64).view(np.uint64)
+        powers = self._powers
         return np.pad(digits, (0, -len(digits) % len(powers))).reshape(-1, len(powers)) @ powers
 
     def decode(self, total: np.ndarray, terms: int, added: int) -> np.ndarray:

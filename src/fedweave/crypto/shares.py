@@ -13,7 +13,8 @@ FRACTION_BITS = 24
 LARGEST = 2.0 ** (62 - 2 * FRACTION_BITS)
 """A product has twice the fraction bits, and must stay below this."""
 
-_SHIFT, _OFFSET = np.uint64(FRACTION_BITS), np.uint64(2**62)
+_SHIFT = np.uint64(FRACTION_BITS)
+_OFFSET = np.uint64(2**62)
 
 
 def encode(values: Any) -> Any:

@@ -93,7 +93,11 @@ def _words(texts: pa.Array, gaps: Sequence[str]) -> Words:
 
 def as_plain_words(table: Table, name: str, gaps: Sequence[str] = GAPS) -> Words:
     """`as_words`, with numbers and dates rewritten from each file's own notation. A name may then stand twice."""
-    texts, codes, names, start, known = as_text(table, name), [], [], 0, 0
+    texts = as_text(table, name)
+    codes = []
+    names = []
+    start = 0
+    known = 0
     for part in table.parts:
         words = _words(texts[start : (start := start + len(part.numbers))], gaps)
         codes.append(np.where(words.codes < 0, -1, words.codes + known))
@@ -105,7 +109,8 @@ def as_plain_words(table: Table, name: str, gaps: Sequence[str] = GAPS) -> Words
 def as_ids(table: Table, names: Sequence[str], key: str) -> tuple[pa.Array, list[str]]:
     """Ids exactly as written, and a message for each that is blank or may have lost digits."""
     table.require(names, key)
-    parts, errors = [as_text(table, name) for name in names], []
+    parts = [as_text(table, name) for name in names]
+    errors = []
     for name, part in zip(names, parts, strict=True):
         blank = np.flatnonzero(np.asarray(pc.or_(pc.equal(part, ""), pc.utf8_is_space(part))))
         errors += table.locate.each(blank, lambda _, name=name: f"{name!r} is blank; fill it in or remove the row")
@@ -190,8 +195,11 @@ def as_numbers(table: Table, name: str, gaps: Sequence[str], remedy: str) -> np.
     if values is None:
         words = as_plain_words(table, name, gaps)
         values = words.translate(word_values(words), np.nan)
-        if len(stray := np.flatnonzero(np.isnan(values) & (words.codes >= 0))):
-            dates, dressed, texts = words.matching(ANY_DATE), words.matching(DRESSED), as_text(table, name)
+        stray = np.flatnonzero(np.isnan(values) & (words.codes >= 0))
+        if len(stray):
+            dates = words.matching(ANY_DATE)
+            dressed = words.matching(DRESSED)
+            texts = as_text(table, name)
 
             def describe(row: int) -> str:
                 code = words.codes[row]

@@ -18,7 +18,8 @@ _ATOM_SIZES = (len(_ELEMENTS) + 1, 6, 4, 3, 4, 2, 2, 2)
 """Element, degree, hydrogens, sign of the charge, hybridisation, aromatic, in a ring, chiral."""
 _BOND_SIZES = (4, 2, 2)
 """Order, conjugated, in a ring."""
-_HYBRIDS, _ORDERS = {2: 0, 3: 1, 4: 2}, {1: 0, 2: 1, 12: 3}
+_HYBRIDS = {2: 0, 3: 1, 4: 2}
+_ORDERS = {1: 0, 2: 1, 12: 3}
 """By RDKit's numbers: sp, sp2 and sp3; single, double and aromatic."""
 _DESCRIPTORS = {
     "CalcExactMolWt": (300, 120),
@@ -42,7 +43,9 @@ _CENTRES, _SPREADS = np.array([*_DESCRIPTORS.values(), (2.5, 2), (80, 35), (0, 1
 """The last three are for Crippen's logP and molar refractivity, and the charge."""
 DESCRIPTORS = (*_DESCRIPTORS, "logP", "molar refractivity", "charge")
 
-ATOM_WIDTH, BOND_WIDTH, DESCRIPTOR_WIDTH = sum(_ATOM_SIZES), sum(_BOND_SIZES), len(_CENTRES)
+ATOM_WIDTH = sum(_ATOM_SIZES)
+BOND_WIDTH = sum(_BOND_SIZES)
+DESCRIPTOR_WIDTH = len(_CENTRES)
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,8 @@ def featurised(smiles: str) -> Molecule | None:
     from rdkit import Chem
     from rdkit.Chem import rdMolDescriptors
 
-    if (molecule := _parent(smiles)) is None:
+    molecule = _parent(smiles)
+    if molecule is None:
         return None
     bonds, ends = _bonds(molecule)
     codes = [(_ORDERS.get(int(bond.GetBondType()), 2), bond.GetIsConjugated(), bond.IsInRing()) for bond in bonds]
@@ -152,7 +156,8 @@ def skeleton(smiles: str) -> tuple[list[str], np.ndarray, list[str]] | None:
     """The atoms' names, such as "N+", and the bonds' ends and names, with aromatic rings in Kekulé form."""
     from rdkit import Chem
 
-    if (molecule := _parent(smiles)) is None:
+    molecule = _parent(smiles)
+    if molecule is None:
         return None
     Chem.Kekulize(molecule, clearAromaticFlags=True)
     bonds, ends = _bonds(molecule)

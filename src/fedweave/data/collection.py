@@ -21,17 +21,19 @@ from fedweave.data.stacking import stack
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.features.graphs.settings import GENERATION
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
 PARTS = ("nodes", "edges")
-FORM, LABELS = "form of the graphs", "use of the labels"
-MOLECULES, TABLES = "a table of molecules", "tables of graphs, nodes and edges"
+FORM = "form of the graphs"
+LABELS = "use of the labels"
+MOLECULES = "a table of molecules"
+TABLES = "tables of graphs, nodes and edges"
 
 _NAMED_ROWS = 100
 
 
-def open_collection(job: Job, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+def open_collection(job: Settings, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
     keys, tables = open_tables(job, name, problems, leave=["table"])
     if any("." in key for key in tables):
         problems.error(f"parties.{name}: whole graphs have one table of nodes and one of edges; make types a column")
@@ -71,7 +73,8 @@ def _own_label_names(table: Table, keys: Party, taken: set[str], *, numeric: boo
         table.require(keys.label, "label")
         return keys.label
     others = [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
-    if names := others if len(others) == 1 else [one for one in others if could_be_label(table, one, numeric=numeric)]:
+    names = others if len(others) == 1 else [one for one in others if could_be_label(table, one, numeric=numeric)]
+    if names:
         return names
     kind = "numbers" if numeric else "two classes"
     raise InputError(f"{table.name}: no column of {kind} to take for this party's own label; add one, called label")
@@ -98,10 +101,15 @@ def _without_labels_in(table: Table, names: list[str], rows: np.ndarray) -> Tabl
 
 class _Reader:
     def __init__(
-        self, job: Job, keys: Party, tables: Mapping[str, Table], problems: Problems, known: Known | None
+        self, job: Settings, keys: Party, tables: Mapping[str, Table], problems: Problems, known: Known | None
     ) -> None:
-        self.job, self.keys, self.tables, self.problems, self.known = job, keys, tables, problems, known
-        self.has_molecules, self.generates = "table" in tables, job.task == GENERATION
+        self.job = job
+        self.keys = keys
+        self.tables = tables
+        self.problems = problems
+        self.known = known
+        self.has_molecules = "table" in tables
+        self.generates = job.task == GENERATION
         self.facts = {FORM: MOLECULES if self.has_molecules else TABLES, LABELS: job.privacy.labels}
         for name, fact in self.facts.items() if known else ():
             if known and known.facts.get(name, fact) != fact:
@@ -124,14 +132,16 @@ class _Reader:
         return molecules.with_names(self.smiles) if self.generates else (molecules.with_features(self.smiles), {})
 
     def _tables(self) -> tuple[Collection, dict[str, Columns]]:
-        keys, (nodes, edges) = self.keys, (self.tables[part] for part in PARTS)
+        keys = self.keys
+        (nodes, edges) = (self.tables[part] for part in PARTS)
         ids, _ = cells.as_ids(self.table, self.id, "data.graph")
         graphs = read_structure(ids, nodes, edges, keys, self.problems)
         return Collection(graphs), {part: (self._kinds if self.generates else self._features)(part) for part in PARTS}
 
     def _kinds(self, part: str) -> Columns:
         columns = self._features(part)
-        if numbers := [name for name in columns.numbers if name not in columns.categories]:
+        numbers = [name for name in columns.numbers if name not in columns.categories]
+        if numbers:
             self.problems.warn(
                 f"{self.tables[part].name}: only categories are generated, and so not {', '.join(numbers[:10])}; "
                 "list any column of codes under data.categorical"
@@ -147,11 +157,13 @@ class _Reader:
         return len(rows.group_by(["graph", "value"]).aggregate([])) == len(rows["graph"].unique())
 
     def _features(self, part: str) -> Columns:
-        keys, table = self.keys, self.tables[part]
+        keys = self.keys
+        table = self.tables[part]
         if self.known:
             joined = self.known.parts.get(part, {})
             kinds = {name: kind for names, kind in joined.items() for name in names.split(cells.ID_JOINER)}
-            if absent := [name for name in kinds if name not in table.columns]:
+            absent = [name for name in kinds if name not in table.columns]
+            if absent:
                 raise InputError(f"{table.name}: no column {absent[0]!r}, which the model was trained with; add it")
             return read_columns(table, kinds, keys, self.problems, kinds)
         taken = {keys.graph, *keys.id, *keys.ignore, keys.split, *(keys.source + keys.target) * (part == "edges")}
@@ -172,7 +184,8 @@ class _Reader:
 
     def split(self, data: PartyData, eligible: np.ndarray) -> np.ndarray:
         """For what `read_party` cannot know: rows that need no label, and scaffolds."""
-        training, seed = self.job.training, self.job.seed
+        training = self.job.training
+        seed = self.job.seed
         shares = {"validation": training.validation, "test": training.test}
         stored = data.split if self.keys.split in self.table.columns else None
         if training.split_by == "random":
@@ -187,7 +200,8 @@ class _Reader:
 
     def within_size(self) -> np.ndarray:
         most = self.job.model.max_nodes or 0
-        if len(large := np.flatnonzero(self.content.graphs.sizes > most)):
+        large = np.flatnonzero(self.content.graphs.sizes > most)
+        if len(large):
             self.problems.warn(
                 f"{self.table.locate(large[0])}: more nodes than the {most} of model.max_nodes; "
                 f"{len(large):,} such graphs are left out"
@@ -195,7 +209,9 @@ class _Reader:
         return self.usable & (self.content.graphs.sizes <= most)
 
     def read(self, name: str, *, labelled: bool) -> PartyData | None:
-        job, keys, labels = self.job, self.keys, self.label_names(labelled=labelled)
+        job = self.job
+        keys = self.keys
+        labels = self.label_names(labelled=labelled)
         own = job.privacy.labels == "own"
         # Under own labels any other column may be one more assay, whose name must not become a feature's.
         kinds = {} if own or self.generates else self.known.kinds if self.known else None
@@ -228,7 +244,7 @@ class _Reader:
 
 
 def read_collection(
-    job: Job,
+    job: Settings,
     name: str,
     keys: Party,
     tables: Mapping[str, Table],
@@ -237,7 +253,7 @@ def read_collection(
     *,
     labelled: bool,
 ) -> PartyData | None:
-    """See `Family.read`."""
+    """See `Feature.read`."""
     if "table" in tables or tables.keys() >= {"graphs", *PARTS}:
         with problems.gathering():
             return _Reader(job, keys, tables, problems, known).read(name, labelled=labelled)

@@ -83,7 +83,8 @@ class Columns:
     listed: Listed | None = None
 
     def __post_init__(self) -> None:
-        self.numbers, self.categories = ByName(self.numbers), ByName(self.categories)
+        self.numbers = ByName(self.numbers)
+        self.categories = ByName(self.categories)
 
     def kinds(self) -> dict[str, ColumnKind]:
         kinds: dict[str, ColumnKind] = dict.fromkeys(self.numbers, "number")
@@ -101,10 +102,12 @@ def _guess(table: Table, name: str, keys: DataKeys) -> Numbers | Words:
     gaps = cells.gap_words(keys)
     if name in keys.categorical:
         return cells.as_words(table, name, gaps)
-    if (values := cells.quick_numbers(table, name)) is not None:
+    values = cells.quick_numbers(table, name)
+    if values is not None:
         return Numbers.of(cells.checked_numbers(table, name, values, gaps))
     words = cells.as_plain_words(table, name, gaps)
-    counts, readable = words.counts(), ~np.isnan(cells.word_values(words))
+    counts = words.counts()
+    readable = ~np.isnan(cells.word_values(words))
     # "yes", "no" and "maybe" are three categories, not a boolean with a stray word.
     numeric = (readable & words.matching(r"\d")) | words.matching(f"{_DRESSED_NUMBER}|{DRESSED}|{ANY_DATE}")
     if readable.all() or counts[numeric].sum() > counts[~numeric].sum() or numeric.sum() > 10 * (~numeric).sum():
@@ -132,7 +135,8 @@ def read_columns(
     kinds: Mapping[str, str] | None = None,
 ) -> Columns:
     """Read feature columns, as the given `kinds` if a model has fixed them, else as they look."""
-    columns, gaps = Columns(len(table)), cells.gap_words(keys)
+    columns = Columns(len(table))
+    gaps = cells.gap_words(keys)
     for name in names:
         try:
             if kinds is None:
@@ -165,7 +169,8 @@ def listed_node_columns(table: Table, keys: DataKeys) -> list[str]:
 def read_listed(table: Table, ids: pa.Array, keys: DataKeys, problems: Problems) -> Listed:
     """Read rows of node, feature and optional value. Values listed twice add up."""
     node_columns = listed_node_columns(table, keys)
-    if unknown := set(table.columns) - {*node_columns, "feature", "value", "", *keys.ignore}:
+    unknown = set(table.columns) - {*node_columns, "feature", "value", "", *keys.ignore}
+    if unknown:
         problems.error(
             f"{table.name}: expected the columns node, feature and value; rename or remove {sorted(unknown)}"
         )
@@ -185,7 +190,8 @@ def read_listed(table: Table, ids: pa.Array, keys: DataKeys, problems: Problems)
 def rows_of(table: Table, named: pa.Array, ids: pa.Array, problems: Problems) -> np.ndarray:
     """For each row of a side table, the row of its node, or -1. Warns of ids that are no node."""
     rows = cells.positions(named, ids)
-    if len(strangers := np.flatnonzero(rows < 0)):
+    strangers = np.flatnonzero(rows < 0)
+    if len(strangers):
         first = f"{table.locate(strangers[0])}: the node table has no id {cells.show_id(named, strangers[0])}"
         if len(strangers) == len(rows):
             problems.error(f"{first}, nor any other listed here; write the ids alike in both, as 7 is not 007 or 7.0")

@@ -19,8 +19,8 @@ from fedweave.data.party import PartyData
 from fedweave.data.pictures import Pictures
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.text import Texts
-from fedweave.job.job import Job
 from fedweave.names import folded
+from fedweave.settings.base import Settings
 
 _ROW_TASKS = ("classification", "regression", "graph-classification", "graph-regression", "detection")
 _NODE_TASKS = ("node-classification", "node-regression")
@@ -112,7 +112,7 @@ def _of_molecules(data: PartyData) -> np.ndarray:
     return total
 
 
-def _whole(job: Job, data: PartyData) -> np.ndarray | None:
+def _whole(job: Settings, data: PartyData) -> np.ndarray | None:
     """Digests of pictures and molecules, which are never alike by chance."""
     if isinstance(data.content, Pictures):
         return _hashes(data.content.pixels)
@@ -123,7 +123,7 @@ def _whole(job: Job, data: PartyData) -> np.ndarray | None:
     return None
 
 
-def _halves(job: Job, data: PartyData, sides: Mapping[str, int]) -> np.ndarray:
+def _halves(job: Settings, data: PartyData, sides: Mapping[str, int]) -> np.ndarray:
     halves = _of_columns(data.columns, sides)
     if isinstance(data.content, Texts):
         return halves + _of_sequences(data.content.hashes, data.content.offsets)
@@ -200,7 +200,7 @@ def _at_several(keys: np.ndarray, party: np.ndarray) -> np.ndarray:
     return _sharing(keys) > _sharing(keys + digests.mix(party))
 
 
-def _among(job: Job, holders: Sequence[PartyData], parties: Mapping[str, PartyData]) -> Iterator[Copies]:
+def _among(job: Settings, holders: Sequence[PartyData], parties: Mapping[str, PartyData]) -> Iterator[Copies]:
     """For each of `holders`, whose rows train one model."""
     used = [data.rows(TRAIN) | data.rows(VAL) | data.rows(TEST) for data in holders]
     chosen = np.concatenate(used)
@@ -245,7 +245,7 @@ def _of_ratings(data: PartyData) -> Copies:
     return Copies(data.rows(TEST) & np.isin(pairs, pairs[data.rows(TRAIN) | data.rows(VAL)]), none, none)
 
 
-def find_copies(job: Job, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+def find_copies(job: Settings, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
     """By party with labelled rows. Edges are not here, as their reader sets repeats aside."""
     if job.task == "rating":
         return {name: _of_ratings(data) for name, data in parties.items()}

@@ -52,7 +52,8 @@ class Border:
 def refuse_ambiguous(cross: CrossEdges, held: Mapping[str, np.ndarray]) -> None:
     """Raise if several peers hold one far end. `held` has, by peer, a boolean for each far id."""
     holders = sum(held.values(), np.zeros(len(cross.far_ids), int))
-    if len(ends := np.flatnonzero(holders > 1)):
+    ends = np.flatnonzero(holders > 1)
+    if len(ends):
         names = " and ".join(peer for peer, holds in held.items() if holds[ends[0]])
         raise InputError(
             f"{cross.locate(cross.far_row[ends[0]])}: both {names} hold the id {cells.show_id(cross.far_ids, ends[0])} "
@@ -76,7 +77,8 @@ def list_edges(cross: CrossEdges, ids: pa.Array, held: np.ndarray) -> Listing:
     far_ids, far = _sorted_subset(cross.far_ids, cross.far[chosen])
 
     def links(edges: np.ndarray | slice) -> Links:
-        pairs, shape = (own[edges], far[edges]), (len(own_ids), len(far_ids))
+        pairs = (own[edges], far[edges])
+        shape = (len(own_ids), len(far_ids))
         counts = scipy.sparse.csr_array((np.ones(len(pairs[0]), np.int32), pairs), shape).tocoo()
         weight = (
             None if cross.weight is None else scipy.sparse.csr_array((cross.weight[chosen][edges], pairs), shape).data

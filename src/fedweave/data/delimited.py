@@ -48,7 +48,9 @@ class Delimited(NamedTuple):
 
 def _top_rows(text: str, delimiter: str, count: int) -> tuple[list[list[str]], list[int]]:
     """With the number of lines that each ends after."""
-    reader, rows, ends = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter), [], []
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+    rows = []
+    ends = []
     with suppress(csv.Error):  # A cell too long for this reader.
         for row in islice(reader, count):
             rows.append(row)
@@ -191,7 +193,8 @@ def _has_line_break(table: pa.Table) -> bool:
 
 def _check_quotes(path: Path, encoding: str, delimiter: str) -> None:
     """Arrow lets a stray quote swallow the rows that follow it into one cell."""
-    row, limit = 1, csv.field_size_limit(2**31 - 1)
+    row = 1
+    limit = csv.field_size_limit(2**31 - 1)
     try:
         with unpacked(path) as file:
             for _ in csv.reader(io.TextIOWrapper(file, encoding, newline=""), delimiter=delimiter, strict=True):

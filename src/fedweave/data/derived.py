@@ -75,11 +75,14 @@ def _logged(values: np.ndarray) -> Numbers:
 
 def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, np.ndarray]:
     known = ~np.isnan(values)
-    nodes, values = nodes[known], values[known]
-    least, most = np.full(count, np.inf), np.full(count, -np.inf)
+    nodes = nodes[known]
+    values = values[known]
+    least = np.full(count, np.inf)
+    most = np.full(count, -np.inf)
     np.minimum.at(least, nodes, values)
     np.maximum.at(most, nodes, values)
-    edges, total = np.bincount(nodes, minlength=count), np.bincount(nodes, values, count)
+    edges = np.bincount(nodes, minlength=count)
+    total = np.bincount(nodes, values, count)
     least[edges == 0] = most[edges == 0] = np.nan
     mean = total / np.where(edges, edges, np.nan)
     return {"sum": total, "mean": mean, "least": least, "most": most, "range": np.nan_to_num(most - least)}
@@ -87,7 +90,8 @@ def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, 
 
 def _neighbours(edges: EdgeList, count: int) -> np.ndarray:
     """`[2, num_edges]`: a number for each source and target, far ones too."""
-    ends, (rows, names) = np.stack([edges.source, edges.target]).astype(np.int64), edges.far_ends()
+    ends = np.stack([edges.source, edges.target]).astype(np.int64)
+    (rows, names) = edges.far_ends()
     far = np.asarray(names.dictionary_encode().indices, np.int64)
     if edges.owner is not None:
         far = far * (edges.owner.max(initial=0) + 2) + edges.owner[rows] + 1
@@ -99,7 +103,8 @@ def _sides(
     edges: EdgeList, count: int, horizon: np.ndarray | None, *, directed: bool
 ) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
     """For each direction: its name, the edges, their own ends and their other ends."""
-    ends, found = _neighbours(edges, count), []
+    ends = _neighbours(edges, count)
+    found = []
     for side, nodes in ((1, edges.target), (0, edges.source)):
         rows = np.flatnonzero((nodes >= 0) & (nodes < count))
         if horizon is not None and edges.time is not None:
@@ -129,7 +134,8 @@ def derive(
         horizon: for each node, the time after which its edges do not count.
         relations: those to count apart, each with its name for people.
     """
-    columns, apart = {}, edges.numbered(list(relations)) if relations else np.zeros(0, int)
+    columns = {}
+    apart = edges.numbered(list(relations)) if relations else np.zeros(0, int)
     for side, rows, own, others in _sides(edges, count, horizon, directed=directed):
         span = int(others.max(initial=0)) + 1
         distinct = np.asarray(pa.array(own * span + others).unique()) // span

@@ -65,7 +65,8 @@ def _stability(before: Histogram, now: Histogram) -> float:
     """The population stability index, less what samples of these sizes would show by chance."""
     counts = np.array([before.counts, now.counts], float)
     counts = counts[:, counts.sum(axis=0) > 0]
-    rows, freedom = counts.sum(axis=1, keepdims=True), counts.shape[1] - 1
+    rows = counts.sum(axis=1, keepdims=True)
+    freedom = counts.shape[1] - 1
     pooled = counts.sum(axis=0) / rows.sum()
     old, new = (counts + pooled) / (rows + 1)
     by_chance = (freedom + 3 * np.sqrt(2 * freedom)) * np.sum(1 / rows)

@@ -70,7 +70,8 @@ class EdgeList:
 
     def take(self, rows: np.ndarray) -> "EdgeList":
         """`rows` is a mask, or positions."""
-        rows, locate = np.flatnonzero(rows) if rows.dtype == bool else rows, self.locate
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        locate = self.locate
         weight, owner, time = (None if one is None else one[rows] for one in (self.weight, self.owner, self.time))
         ends = self.source[rows], self.target[rows], self.source_ids.take(rows), self.target_ids.take(rows)
         relation = Words(self.relation.codes[rows], self.relation.names)
@@ -97,7 +98,8 @@ def joined(lists: Sequence[EdgeList]) -> EdgeList:
     if not lists:
         none = np.zeros(0, int)
         return EdgeList(none, none, texts([]), texts([]), Words(none, texts([PLAIN])), None, None, None, Locator(()))
-    starts, locators = np.cumsum([0, *map(len, lists)]), [one.locate for one in lists]
+    starts = np.cumsum([0, *map(len, lists)])
+    locators = [one.locate for one in lists]
     names = sorted({name for one in lists for name in one.relation.names.to_pylist()})
 
     def optional(field: str, gap: float) -> np.ndarray | None:

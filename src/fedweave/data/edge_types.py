@@ -20,7 +20,8 @@ _MOST = 0.9
 def read_types(table: Table, column: str, key: str) -> Words:
     table.require([column], key)
     words = cells.as_words(table, column)
-    if len(blank := np.flatnonzero(words.codes < 0)):
+    blank = np.flatnonzero(words.codes < 0)
+    if len(blank):
         raise InputError(table.locate.each(blank, lambda _: f"{column!r} is blank; give every row a type"))
     return words
 
@@ -65,7 +66,8 @@ def _by_contents(ends: pa.Array, ids: Mapping[str, pa.Array], elsewhere: str | N
 
 def _as_named(name: str, ends: Sequence[pa.Array], ids: Mapping[str, pa.Array]) -> Sequence[str] | None:
     """The types in the name, turned round if the columns hold them the other way round."""
-    if not (named := types_named_in(name, list(ids))):
+    named = types_named_in(name, list(ids))
+    if not named:
         return None
 
     def strangers(kinds: Sequence[str]) -> int:

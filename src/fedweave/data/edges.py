@@ -63,7 +63,8 @@ def _weights(table: Table, keys: DataKeys) -> np.ndarray | None:
         return None
     table.require([keys.weight], "data.weight")
     weight = cells.as_numbers(table, keys.weight, cells.GAPS, "").astype(np.float64)
-    if len(odd := np.flatnonzero(~(weight >= 0))):
+    odd = np.flatnonzero(~(weight >= 0))
+    if len(odd):
         cause = f"the weight in {keys.weight!r} is missing or negative; make it 0 or more"
         raise InputError(table.locate.each(odd, lambda _: cause))
     return weight
@@ -82,7 +83,8 @@ def _apply_owners(
     """Make an end foreign where its owner is another, whatever its id. Also gives the far end's owner."""
     owners = [_owners(table, column, name, parties) for column in keys.owner]
     if len(owners) == 2:
-        source, target = np.where(owners[0] == _HERE, source, -1), np.where(owners[1] == _HERE, target, -1)
+        source = np.where(owners[0] == _HERE, source, -1)
+        target = np.where(owners[1] == _HERE, target, -1)
         owner = np.where(source < 0, owners[0], owners[1])
     else:
         owner = owners[0]
@@ -109,7 +111,8 @@ def _distinct(far_names: pa.Array, owner: np.ndarray | None) -> tuple[np.ndarray
 
 def read_ends(table: Table, keys: DataKeys) -> tuple[pa.Array, pa.Array, np.ndarray | None]:
     """The ids of each edge's source and target as they are written, and its weight."""
-    found, weight = Problems(), None
+    found = Problems()
+    weight = None
     if keys.source == keys.target:
         found.error(f"{table.name}: data.source and data.target name the same column; name one for each end")
     ends = []
@@ -151,7 +154,8 @@ def place_edges(
     owner = None
     if keys.owner:
         source, target, owner = _apply_owners(table, source, target, keys, name, parties)
-    if len(strays := np.flatnonzero((source < 0) & (target < 0))):
+    strays = np.flatnonzero((source < 0) & (target < 0))
+    if len(strays):
         pair = f"{cells.show_id(source_ids, strays[0])} and {cells.show_id(target_ids, strays[0])}"
         first = f"{table.locate(strays[0])}: neither of {pair} is a node of {name}"
         if len(strays) == len(table):
@@ -166,7 +170,10 @@ def place_edges(
 
 def divide_edges(edges: EdgeList, count: int, *, directed: bool) -> Edges:
     """Repeated edges add up. Without `directed`, each row stands for both directions."""
-    source, target, weight, owner = edges.source, edges.target, edges.weight, edges.owner
+    source = edges.source
+    target = edges.target
+    weight = edges.weight
+    owner = edges.owner
     counted = np.ones(len(edges), bool) if weight is None else weight > 0
     inside = counted & (source >= 0) & (target >= 0)
     values = np.ones(inside.sum()) if weight is None else weight[inside]
@@ -191,7 +198,8 @@ def divide_edges(edges: EdgeList, count: int, *, directed: bool) -> Edges:
 
 def warn_of_mirrored(table: Table, edges: EdgeList, keys: DataKeys, problems: Problems) -> None:
     inside = (edges.source >= 0) & (edges.target >= 0) & (edges.source != edges.target)
-    source, target = edges.source[inside], edges.target[inside]
+    source = edges.source[inside]
+    target = edges.target[inside]
     values = np.ones(len(source)) if edges.weight is None else edges.weight[inside]
     # The sums tell most tables apart without a matrix.
     if keys.directed or not values.any() or source[values > 0].sum() != target[values > 0].sum():

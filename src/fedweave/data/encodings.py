@@ -9,7 +9,8 @@ _BEYOND_ASCII = re.compile(r"([A-Za-z]?)([^\x00-\x7f]+)(?=([A-Za-z]?))")
 
 def wide_encoding(start: bytes) -> str | None:
     """By a byte-order mark, or by the zero bytes of a header in plain letters."""
-    if marked := next((name for name, marks in _MARKS.items() if start.startswith(marks)), None):
+    marked = next((name for name, marks in _MARKS.items() if start.startswith(marks)), None)
+    if marked:
         return marked
     return next(
         (

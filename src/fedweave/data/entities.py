@@ -16,7 +16,7 @@ from fedweave.data.party import Known, PartyData, bounds_cells
 from fedweave.data.rows import read_party
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
 NORMALISATIONS = {
@@ -59,7 +59,8 @@ def _nodes_of_edges(edges: Table, keys: Party) -> Table:
 def with_rows(tables: Mapping[str, Table], keys: Party) -> dict[str, Table]:
     """The tables with the party's rows under "nodes": its own table, or else its edges' ends, or its labels."""
     tables = dict(tables)
-    if odd := next((key for key in tables if "." in key), None):
+    odd = next((key for key in tables if "." in key), None)
+    if odd:
         raise InputError(f"{odd}: a vertical job takes no typed graph; name one table")
     if "table" in tables:
         tables["nodes"] = tables.pop("table")
@@ -86,7 +87,8 @@ def matching_keys(ids: pa.Array, table: Table, keys: Party, problems: Problems) 
 
 
 def _without_strangers(data: PartyData, problems: Problems) -> PartyData:
-    if len((cross := data.edges.cross).own):
+    cross = data.edges.cross
+    if len(cross.own):
         problems.warn(
             f"{cross.locate(cross.far_row[0])}: the node table has no id {cells.show_id(cross.far_ids, 0)}; "
             f"{len(cross.own):,} such edges of {data.name} pass no message"
@@ -109,7 +111,7 @@ def _derived(
 
 
 def read_entities(
-    job: Job,
+    job: Settings,
     name: str,
     keys: Party,
     tables: Mapping[str, Table],
@@ -137,7 +139,8 @@ def read_entities(
     data = read_party(own_job, name, own_keys, rows, problems, kinds, labelled=holds)
     if data is None:
         return None
-    if (table := tables.get("edges")) is not None:
+    table = tables.get("edges")
+    if table is not None:
         data = replace(data, column_names=data.column_names.union(table.columns))
         with problems.gathering():
             edges = read_edges(table, data.ids, keys, name, list(job.parties), problems, bounded=bounds_cells(known))

@@ -40,7 +40,8 @@ class GraphSet:
     @classmethod
     def of(cls, sizes: Sequence[int], ends: Sequence[np.ndarray]) -> "GraphSet":
         """From each graph's number of nodes and its edges, with the features in the same order."""
-        nodes, edges = starts_of(sizes), starts_of([len(one) for one in ends])
+        nodes = starts_of(sizes)
+        edges = starts_of([len(one) for one in ends])
         return cls(nodes, edges, np.concatenate(ends).astype(np.int64), np.arange(nodes[-1]), np.arange(edges[-1]))
 
     @classmethod
@@ -60,7 +61,8 @@ class GraphSet:
 
     def masks(self, graphs: np.ndarray, node_rows: int, edge_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """From a mask of graphs, those of the rows of their nodes' and their edges' features."""
-        nodes, edges = np.zeros(node_rows, bool), np.zeros(edge_rows, bool)
+        nodes = np.zeros(node_rows, bool)
+        edges = np.zeros(edge_rows, bool)
         nodes[self.node_rows] = np.repeat(graphs, self.sizes)
         edges[self.edge_rows] = np.repeat(graphs, np.diff(self.edge_starts))
         return nodes, edges
@@ -116,7 +118,8 @@ def _ids(table: Table, columns: Sequence[str], key: str, problems: Problems) -> 
 def _found(table: Table, named: pa.Array, among: pa.Array, what: str, problems: Problems) -> np.ndarray:
     """The position of each name, or -1. Rows that name nothing are left out with a warning."""
     places = cells.positions(named, among)
-    if len(strangers := np.flatnonzero(places < 0)):
+    strangers = np.flatnonzero(places < 0)
+    if len(strangers):
         first = f"{table.locate(strangers[0])}: there is no {what} {cells.show_id(named, strangers[0])}"
         if len(strangers) == len(places):
             raise InputError(f"{first}, nor any other named here; write the ids alike in all tables, as 7 is not 007")
@@ -135,7 +138,8 @@ def read_structure(ids: pa.Array, nodes: Table, edges: Table, keys: DataKeys, pr
     graph = _found(nodes, _ids(nodes, [keys.graph], "data.graph", problems), ids, "graph", problems)
     scope = [keys.graph] * (keys.graph in edges.columns)
     names = _ids(nodes, [*scope, *keys.id], "data.id", problems)
-    if len(repeats := np.flatnonzero(cells.positions(names, names) != np.arange(len(names)))):
+    repeats = np.flatnonzero(cells.positions(names, names) != np.arange(len(names)))
+    if len(repeats):
         remedy = "keep one row for each node" if scope else f"add the column {keys.graph!r} to {edges.name}"
         raise InputError(nodes.locate.each(repeats, lambda row: f"{cells.show_id(names, row)} repeats; {remedy}"))
     source, target = (
@@ -144,10 +148,12 @@ def read_structure(ids: pa.Array, nodes: Table, edges: Table, keys: DataKeys, pr
     )
     graph_of = np.append(graph, -1)
     edge_graph = np.where(target >= 0, graph_of[source], -1)
-    if len(across := np.flatnonzero((edge_graph >= 0) & (edge_graph != graph_of[target]))):
+    across = np.flatnonzero((edge_graph >= 0) & (edge_graph != graph_of[target]))
+    if len(across):
         raise InputError(edges.locate.each(across, lambda _: "the ends are in different graphs; remove the row"))
     if not keys.directed:
-        forward, backward = source.astype(np.int64) * len(nodes) + target, target.astype(np.int64) * len(nodes) + source
+        forward = source.astype(np.int64) * len(nodes) + target
+        backward = target.astype(np.int64) * len(nodes) + source
         mirrored = pc.is_in(pa.array(backward), pa.array(forward[edge_graph >= 0])).to_numpy(zero_copy_only=False)
         edge_graph[(source > target) & mirrored] = -1
     node_rows, node_starts = _by_graph(graph, len(ids))

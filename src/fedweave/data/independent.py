@@ -10,7 +10,7 @@ from fedweave.data.rows import read_party
 from fedweave.data.tables import Table
 from fedweave.data.text import Texts
 from fedweave.errors import InputError, Problems
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
 
@@ -26,7 +26,7 @@ def picture_column(table: Table, keys: Party) -> str:
     return names[0]
 
 
-def _with_pictures(job: Job, data: PartyData, table: Table, problems: Problems, known: Known | None) -> PartyData:
+def _with_pictures(job: Settings, data: PartyData, table: Table, problems: Problems, known: Known | None) -> PartyData:
     name = picture_column(table, data.keys)
     shapes = known.facts[SHAPES] if known else [shape_name(usual_shape(table, name, job.model.image_size))]
     pictures = read_pictures(table, name, agreed_shape({SHAPES: shapes}), problems.warnings)
@@ -41,7 +41,7 @@ def _with_texts(data: PartyData, table: Table, name: str) -> PartyData:
 
 
 def read_rows(
-    job: Job,
+    job: Settings,
     name: str,
     keys: Party,
     tables: dict[str, Table],
@@ -69,7 +69,8 @@ def read_rows(
     if keys.text:
         reading = reading.model_copy(update={"ignore": [*keys.ignore, keys.text]})
     given = {"nodes": table} | ({"labels": tables["labels"]} if "labels" in tables else {})
-    if (data := read_party(job, name, reading, given, problems, kinds, labelled=labelled)) is None:
+    data = read_party(job, name, reading, given, problems, kinds, labelled=labelled)
+    if data is None:
         return None
     key_columns = {"id": data.ids} if numbered else None
     data = replace(data, keys=keys, column_names=data.column_names.union(whole.columns), key_columns=key_columns)

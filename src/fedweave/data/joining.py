@@ -24,7 +24,8 @@ def common(keys: Sequence[pa.Array]) -> pa.Array:
 
 def helpful_rules(parties: Sequence[PartyData]) -> list[str]:
     """The fewest normalisations, up to two, under which clearly more ids would be common. Empty if none would."""
-    keys, ids = parties[0].keys, [data.ids for data in parties]
+    keys = parties[0].keys
+    ids = [data.ids for data in parties]
     now = len(common([data.content.keys for data in parties]))
     if 2 * now > min(map(len, ids)):
         return []
@@ -49,7 +50,8 @@ def _columns_at(columns: Columns, rows: np.ndarray, prefix: str) -> Columns:
         moved.numbers[prefix + name] = Numbers.of(np.append(numbers.dense(columns.count), gap)[rows])
     for name, words in columns.categories.items():
         moved.categories[prefix + name] = Words(np.append(words.codes, -1)[rows], words.names)
-    if listed := columns.listed:
+    listed = columns.listed
+    if listed:
         padded = scipy.sparse.vstack([listed.matrix, scipy.sparse.csr_array((1, listed.matrix.shape[1]))], "csr")
         names = pa.array([prefix + name for name in listed.names.to_pylist()], pa.large_string())
         moved.listed = Listed(names, scipy.sparse.csc_array(padded[rows]))
@@ -61,7 +63,8 @@ def _side_by_side(parts: Sequence[Columns]) -> Columns:
     for part in parts:
         whole.numbers |= part.numbers
         whole.categories |= part.categories
-    if listed := [part.listed for part in parts if part.listed]:
+    listed = [part.listed for part in parts if part.listed]
+    if listed:
         matrix = scipy.sparse.hstack([one.matrix for one in listed], "csc")
         whole.listed = Listed(pa.concat_arrays([one.names for one in listed]), matrix)
     return whole
@@ -69,7 +72,8 @@ def _side_by_side(parts: Sequence[Columns]) -> Columns:
 
 def _edges_at(parties: Sequence[PartyData], keys: pa.Array) -> Iterator[scipy.sparse.csr_array]:
     for data in parties:
-        edges, place = data.edges.adjacency.tocoo(), cells.positions(data.content.keys, keys)
+        edges = data.edges.adjacency.tocoo()
+        place = cells.positions(data.content.keys, keys)
         yield scipy.sparse.csr_array((edges.data, (place[edges.row], place[edges.col])), (len(keys), len(keys)))
 
 

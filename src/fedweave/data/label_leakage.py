@@ -8,7 +8,8 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.labels import Label
 
-_FEWEST_ROWS, _ROWS_PER_VALUE = 20, 10
+_FEWEST_ROWS = 20
+_ROWS_PER_VALUE = 10
 _SLIPS = 0.03
 """The share of the errors of always guessing the commonest class that a column may leave."""
 
@@ -28,7 +29,8 @@ def _errors_by_value(values: np.ndarray, classes: np.ndarray) -> int:
 def _errors_by_order(values: np.ndarray, classes: np.ndarray) -> int:
     """Of the best threshold between two classes. With more, none if each has a range of its own."""
     order = np.argsort(values, kind="stable")
-    classes, can_cut = classes[order], np.diff(values[order]) > 0
+    classes = classes[order]
+    can_cut = np.diff(values[order]) > 0
     if classes.max() > 1:
         changes = np.diff(classes) != 0
         return 0 if changes.sum() == classes.max() and can_cut[changes].all() else len(values)
@@ -48,7 +50,7 @@ def _rising_with(columns: Columns, label: np.ndarray) -> Iterator[str]:
                 yield name
 
 
-def giveaways(columns: Columns, label: Label) -> list[str]:
+def leaking_columns(columns: Columns, label: Label) -> list[str]:
     """The columns from which the label follows in nearly every row."""
     if not isinstance(label, Words):
         return sorted(_rising_with(columns, label))

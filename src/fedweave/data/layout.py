@@ -96,7 +96,8 @@ def _summary(columns: Columns, train: np.ndarray, val: int, min_count: int) -> S
 
 def summarise(data: PartyData, min_count: int) -> Summary:
     """Leaves out categories that the party holds fewer than `min_count` times, and classes of test rows."""
-    train, val = data.rows(TRAIN), data.rows(VAL)
+    train = data.rows(TRAIN)
+    val = data.rows(VAL)
     classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
     parts = {name: _summary(part.columns, part.train, 0, min_count) for name, part in sorted(data.parts.items())}
     more = {"classes": classes or None, "parts": parts, "facts": dict(data.facts)}
@@ -119,7 +120,8 @@ def _merged_facts(summaries: Mapping[str, Summary], conflicts: list[str]) -> dic
         facts[name] = held.get(first)
         if name == FEATURES:  # `rdkit_conflicts` says it better.
             continue
-        if other := next((party for party in held if held[party] != held[first]), None):
+        other = next((party for party in held if held[party] != held[first]), None)
+        if other:
             conflicts.append(f"the {name} is {held[first]} at {first} but {held[other]} at {other}; make them alike")
     return facts
 
@@ -127,7 +129,8 @@ def _merged_facts(summaries: Mapping[str, Summary], conflicts: list[str]) -> dic
 def spelt_alike(summaries: Mapping[str, Summary]) -> dict[str, Summary]:
     """With each column's name as the first party that has it spells it."""
     usual = list(dict.fromkeys(name for summary in summaries.values() for name in summary.columns))
-    parts, alike = {name: spelt_alike(holders) for name, holders in _by_part(summaries).items()}, {}
+    parts = {name: spelt_alike(holders) for name, holders in _by_part(summaries).items()}
+    alike = {}
     first = list({folded(name): name for name in reversed(usual)}.values())
     for party, summary in summaries.items():
         names = respelt(summary.columns, first)

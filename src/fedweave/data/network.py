@@ -22,7 +22,8 @@ from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import Party
 
 COUNTERPARTY = "(counterparty)"
-NODE_TYPES, RELATIONS = "node types", "relations"
+NODE_TYPES = "node types"
+RELATIONS = "relations"
 """The names of the facts."""
 
 
@@ -88,7 +89,8 @@ def node_tables(keys: Party, tables: Mapping[str, Table]) -> dict[str, Table]:
         found = {
             kind: table.take(np.flatnonzero(kinds.codes == code)) for code, kind in enumerate(kinds.names.tolist())
         }
-    if odd := [kind for kind in found if kind == COUNTERPARTY or ID_JOINER in kind]:
+    odd = [kind for kind in found if kind == COUNTERPARTY or ID_JOINER in kind]
+    if odd:
         raise InputError(f"{found[odd[0]].name}: {odd[0]!r} cannot be the name of a type; rename it")
     return dict(sorted(found.items()))
 
@@ -119,13 +121,17 @@ def read_network(
     Args:
         first: the type whose nodes come first, and of which other parties hold further nodes.
     """
-    nodes, edge_tables = node_tables(keys, tables), tables_under("edges", tables)
+    nodes = node_tables(keys, tables)
+    edge_tables = tables_under("edges", tables)
     ids = {kind: unique_ids(table, keys, problems) for kind, table in nodes.items()}
     if keys.ends and "" in ids:
         raise InputError("data.ends: the nodes have no types; name a table for each type, or set data.node_type")
     is_plain = not ids and not keys.ends
-    trained, elsewhere = known.facts.get(RELATIONS, ()) if known else (), first if len(parties) > 1 else None
-    found, ends, weights = Problems(), [], []
+    trained = known.facts.get(RELATIONS, ()) if known else ()
+    elsewhere = first if len(parties) > 1 else None
+    found = Problems()
+    ends = []
+    weights = []
     for kind, table in edge_tables.items():
         with found.gathering():
             own = _keys_for(table, keys, edge_tables)
@@ -138,7 +144,8 @@ def read_network(
     for kind in unlisted if ids else ():
         problems.warn(f"{name} has no table of {kind!r} nodes, so they are taken from the edges{suggestion(kind, ids)}")
     ids = dict(sorted((ids | unlisted).items(), key=lambda item: (item[0] != first, item[0])))
-    network, lists = Network.of(ids or {"": texts([])}, joined([]), nodes), []
+    network = Network.of(ids or {"": texts([])}, joined([]), nodes)
+    lists = []
     for table, (source, target, relation), weight in zip(edge_tables.values(), ends, weights, strict=True):
         own = _keys_for(table, keys, edge_tables)
         edges = place_edges(table, (source, target, weight), network.ids, own, name, parties, problems)
@@ -171,9 +178,12 @@ def with_counterparties(network: Network, *, owned: bool = True) -> Network:
     if edges.owner is not None:
         names = with_type(pa.array(edges.owner[rows]).cast(pa.large_string()), names)
     distinct = pc.unique(names).sort()
-    position, outgoing = len(network.ids) + cells.positions(names, distinct), edges.source[rows] >= 0
-    source, target = edges.source.copy(), edges.target.copy()
-    source[rows[~outgoing]], target[rows[outgoing]] = position[~outgoing], position[outgoing]
+    position = len(network.ids) + cells.positions(names, distinct)
+    outgoing = edges.source[rows] >= 0
+    source = edges.source.copy()
+    target = edges.target.copy()
+    source[rows[~outgoing]] = position[~outgoing]
+    target[rows[outgoing]] = position[outgoing]
     ids = pa.concat_arrays([network.ids, with_type(COUNTERPARTY, distinct)])
     types = network.types | {COUNTERPARTY: NodeType(distinct, len(network.ids))}
     time = None if network.time is None else np.append(network.time, np.full(len(distinct), -np.inf))
@@ -182,7 +192,8 @@ def with_counterparties(network: Network, *, owned: bool = True) -> Network:
 
 def with_counterparty_relations(network: Network) -> Network:
     """Edges from and to counterparties get relations of their own."""
-    edges, start = network.edges, network.types[COUNTERPARTY].start
+    edges = network.edges
+    start = network.types[COUNTERPARTY].start
     parts = [relation_parts(key) for key in edges.relation.names.to_pylist()]
     names = [relation_key(*one) for one in parts]
     names += [relation_key(COUNTERPARTY, name, target) for _, name, target in parts]

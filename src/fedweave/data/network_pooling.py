@@ -20,12 +20,15 @@ from fedweave.data.stacking import stack_columns
 def _far_positions(edges: EdgeList, party: int, rows: Sequence[pa.Array], others: pa.Array) -> np.ndarray:
     """For each edge, where its far end is among the pooled nodes. -1 if it has none, or no single party holds it."""
     far, names = edges.far_ends()
-    starts, position = np.cumsum([0, *map(len, rows)]), cells.positions(names, others)
-    holders, position = (position >= 0).astype(int), position + starts[-1]
+    starts = np.cumsum([0, *map(len, rows)])
+    position = cells.positions(names, others)
+    holders = (position >= 0).astype(int)
+    position = position + starts[-1]
     for peer in set(range(len(rows))) - {party}:
         found = cells.positions(names, rows[peer])
         held = (found >= 0) & (True if edges.owner is None else edges.owner[far] == peer)
-        holders, position = holders + held, np.where(held, found + starts[peer], position)
+        holders = holders + held
+        position = np.where(held, found + starts[peer], position)
     placed = np.full(len(edges), -1)
     placed[far] = np.where(holders == 1, position, -1)
     return placed
@@ -53,20 +56,26 @@ def _once(edges: EdgeList, party: np.ndarray, *, directed: bool) -> EdgeList:
 def pool_networks(networks: Sequence[Network], *, directed: bool) -> tuple[Network, dict[str, np.ndarray]]:
     """`networks` are in the job's order. Also gives, by merged type, which of the parties' stacked nodes are kept."""
     first = next(iter(networks[0].types))
-    ids, kept = {first: pa.concat_arrays([one.types[first].ids for one in networks])}, {}
+    ids = {first: pa.concat_arrays([one.types[first].ids for one in networks])}
+    kept = {}
     for kind in sorted({kind for one in networks for kind in one.types} - {first}):
         stacked = pa.concat_arrays([texts([]), *(one.types[kind].ids for one in networks if kind in one.types)])
         ids[kind] = pc.unique(stacked)
         kept[kind] = cells.positions(ids[kind], stacked)
-    pooled, lists, start = Network.of(ids, joined([])), [], 0
-    rows, others = [one.ids[one.types[first].rows] for one in networks], pooled.ids[len(ids[first]) :]
+    pooled = Network.of(ids, joined([]))
+    lists = []
+    start = 0
+    rows = [one.ids[one.types[first].rows] for one in networks]
+    others = pooled.ids[len(ids[first]) :]
     time = None if networks[0].time is None else np.full(len(pooled.ids), np.inf)
     for party, one in enumerate(networks):
-        count, edges = len(rows[party]), one.edges
+        count = len(rows[party])
+        edges = one.edges
         position = np.append(start + np.arange(count), len(ids[first]) + cells.positions(one.ids[count:], others))
         if time is not None and one.time is not None:
             np.minimum.at(time, position, one.time)
-        far, start = _far_positions(edges, party, rows, others), start + count
+        far = _far_positions(edges, party, rows, others)
+        start = start + count
         source, target = (np.where(ends >= 0, position[ends], far) for ends in (edges.source, edges.target))
         lists.append(replace(edges, source=source, target=target).take((source >= 0) | (target >= 0)))
     listed_by = np.repeat(np.arange(len(lists)), list(map(len, lists)))
@@ -77,9 +86,11 @@ def with_pooled_graph(stacked: PartyData, parties: Mapping[str, PartyData]) -> P
     """Give the parties' stacked rows their `NodeGraph`. A copied node has its first holder's columns."""
     graphs: list[NodeGraph] = [data.content for data in parties.values()]
     network, kept = pool_networks([one.network for one in graphs], directed=stacked.keys.directed)
-    parts, latest = dict(stacked.parts), None
+    parts = dict(stacked.parts)
+    latest = None
     for kind, rows in kept.items():
-        if part := parts.get(part_name(kind)):
+        part = parts.get(part_name(kind))
+        if part:
             parts[part_name(kind)] = Part(take_columns(part.columns, rows), part.train[rows])
     if graphs[0].latest is not None:
         columns = [Columns(len(data.ids), dict(data.content.latest)) for data in parties.values()]

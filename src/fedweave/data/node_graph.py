@@ -19,7 +19,7 @@ from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
 from fedweave.settings.networks import beyond_plain, hides_edges
 from fedweave.settings.tables import Party
@@ -31,7 +31,8 @@ _FEW_RELATIONS = 32
 
 def labelled_type(name: str, keys: Party, nodes: Mapping[str, Table], known: Known | None = None) -> str:
     """The type whose nodes are predicted."""
-    if chosen := keys.label_type or (known.facts.get(LABELLED_TYPE) if known else None):
+    chosen = keys.label_type or (known.facts.get(LABELLED_TYPE) if known else None)
+    if chosen:
         if chosen not in nodes:
             hint = suggestion(chosen, nodes)
             raise InputError(f"parties.{name}: no nodes of the type {chosen!r}, which is to be predicted{hint}")
@@ -73,7 +74,8 @@ def _repeats_pairs(edges: EdgeList) -> bool:
 
 def edges_among_rows(network: Network, *, directed: bool) -> Edges:
     """Those between nodes of the first type."""
-    (kind, nodes), edges = next(iter(network.types.items())), network.edges
+    (kind, nodes) = next(iter(network.types.items()))
+    edges = network.edges
     if network.typed:
         alike = [relation_parts(key)[::2] == (kind, kind) for key in edges.relation.names.to_pylist()]
         edges = edges.take(np.array(alike, bool)[edges.relation.codes])
@@ -83,10 +85,14 @@ def edges_among_rows(network: Network, *, directed: bool) -> Edges:
 
 class _Reader:
     def __init__(
-        self, job: Job, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
+        self, job: Settings, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
     ) -> None:
-        self.job, self.name, self.keys = job, name, keys
-        self.tables, self.problems, self.known = tables, problems, known
+        self.job = job
+        self.name = name
+        self.keys = keys
+        self.tables = tables
+        self.problems = problems
+        self.known = known
         self.wanted: list[str] | None = list(known.facts.get(DERIVED, ())) if known else None
         nodes = node_tables(keys, tables)
         self.kind = labelled_type(name, keys, nodes, known)
@@ -97,7 +103,9 @@ class _Reader:
 
     def rows(self, *, labelled: bool) -> PartyData | None:
         """Without edges. With a time, the split is left as the tables give it."""
-        keys, known, job = self.keys, self.known, self.job
+        keys = self.keys
+        known = self.known
+        job = self.job
         kinds = {name: kind for name, kind in known.kinds.items() if name not in (self.wanted or ())} if known else None
         tables = {key: table for key, table in self.tables.items() if key in ("labels", "features")}
         own = keys.model_copy(update={"ignore": [*keys.ignore, *filter(None, (keys.node_type, keys.time))]})
@@ -120,11 +128,10 @@ class _Reader:
         )
 
     def derived(self, network: Network) -> dict[str, Numbers]:
-        keys, count = self.keys, len(network.types[self.kind].ids)
-        edges, known = (
-            timeline.dated(network.edges, network.time),
-            self.known.facts.get(RELATIONS) if self.known else None,
-        )
+        keys = self.keys
+        count = len(network.types[self.kind].ids)
+        edges = timeline.dated(network.edges, network.time)
+        known = self.known.facts.get(RELATIONS) if self.known else None
         listed = [key for key in known or edges.relations() if COUNTERPARTY not in relation_parts(key)]
         apart = {key: " ".join(filter(None, relation_parts(key))) for key in listed}
         apart = {key: name for key, name in apart.items() if name} if known or len(apart) <= _FEW_RELATIONS else {}
@@ -133,7 +140,8 @@ class _Reader:
         columns = derive(edges, numbers, count, directed=keys.directed, horizon=network.time, relations=apart)
         if self.wanted is None:
             return columns
-        if absent := [name for name in self.wanted if name not in columns]:
+        absent = [name for name in self.wanted if name not in columns]
+        if absent:
             raise InputError(
                 f"parties.{self.name}.edges: the model was trained with {absent[0]!r}; give the edges the column "
                 "that this comes from, with numbers alone in it, and do not list it under data.ignore"
@@ -142,7 +150,9 @@ class _Reader:
 
     def in_time(self, data: PartyData, network: Network, *, labelled: bool) -> tuple[PartyData, NodeGraph]:
         """Split the rows by time, and give each node its horizon."""
-        keys, edges, count = self.keys, network.edges, len(data.ids)
+        keys = self.keys
+        edges = network.edges
+        count = len(data.ids)
         time = np.full(len(network.ids), -np.inf)
         for nodes in network.types.values():
             if nodes.table and keys.time in nodes.table.columns:
@@ -154,14 +164,16 @@ class _Reader:
             return data, NodeGraph(replace(network, time=time if on_nodes else None))
 
         shares = {"validation": self.job.training.validation, "test": self.job.training.test}
-        has_label, moments = labelled_rows(data.labels), time[:count] if on_nodes else timeline.debuts(edges, count)
+        has_label = labelled_rows(data.labels)
+        moments = time[:count] if on_nodes else timeline.debuts(edges, count)
         is_given = any(keys.split in table.columns for table in (self.nodes, self.tables.get("labels")) if table)
         if not is_given:
             starts = timeline.cuts(moments[has_label], keys, **shares)
             split = timeline.split_by_time(moments, has_label, None, keys, **shares)
         else:
             free = keys if on_nodes else keys.model_copy(update={"val_from": None, "test_from": None})
-            split, starts = timeline.split_by_time(moments, has_label, data.split, free, **shares), None
+            split = timeline.split_by_time(moments, has_label, data.split, free, **shares)
+            starts = None
         if on_nodes:
             timeline.refuse_learning_late(self.nodes, moments, split, keys)
             return replace(data, split=split), NodeGraph(replace(network, time=time), starts)
@@ -177,7 +189,8 @@ class _Reader:
 
     def surrounded(self, data: PartyData, graph: NodeGraph) -> PartyData:
         """With the other types of node, and all that the parties must agree on about them."""
-        network, known = graph.network, self.known
+        network = graph.network
+        known = self.known
         parts = node_parts(network, self.keys, self.problems, known, leave=[self.kind])
         if self.keys.counterparties:
             parts[part_name(COUNTERPARTY)] = Part(Columns(0), np.zeros(0, bool))
@@ -198,8 +211,10 @@ class _Reader:
         )
 
     def read(self, *, labelled: bool) -> PartyData | None:
-        keys, problems = self.keys, self.problems
-        if (data := self.rows(labelled=labelled)) is None:
+        keys = self.keys
+        problems = self.problems
+        data = self.rows(labelled=labelled)
+        if data is None:
             return None
         with problems.gathering():
             if self.known is None and (taken := next(filter(is_derived, data.columns.kinds()), None)):
@@ -212,7 +227,8 @@ class _Reader:
             finally:
                 problems.errors += [error for error in found.errors if error not in problems.errors]
                 problems.warnings += found.warnings
-            data, graph = replace(data, edges=edges_among_rows(network, directed=keys.directed)), NodeGraph(network)
+            data = replace(data, edges=edges_among_rows(network, directed=keys.directed))
+            graph = NodeGraph(network)
             if keys.time:
                 data, graph = self.in_time(data, network, labelled=labelled)
             if self.derives(data, network):
@@ -227,7 +243,7 @@ class _Reader:
 
 
 def read_node_graph(
-    job: Job,
+    job: Settings,
     name: str,
     keys: Party,
     tables: dict[str, Table],

@@ -28,7 +28,9 @@ def node_parts(
     """For each type but those to `leave`, by `part_name`. Derived columns are for the caller to add."""
     parts = {}
     for kind, nodes in network.types.items():
-        name, table, columns = part_name(kind), nodes.table, Columns(len(nodes.ids))
+        name = part_name(kind)
+        table = nodes.table
+        columns = Columns(len(nodes.ids))
         if kind in leave or (not len(nodes.ids) and kind != COUNTERPARTY):
             continue
         source = table.name if table else "the edge tables"
@@ -62,7 +64,8 @@ def nodes_width(schema: Schema) -> int:
 
 def _encode(features: FeatureSchema, columns: Columns, dtype: str) -> Any:
     """Words, which sum to 1 in a row, are scaled up. They would else drown among the other types' columns."""
-    x, words = features.encode(columns, dtype), len(features.sparse) + len(features.listed)
+    x = features.encode(columns, dtype)
+    words = len(features.sparse) + len(features.listed)
     if not words:
         return x
     gains = np.where(np.arange(features.width) < features.width - words, 1, np.sqrt(words)).astype(dtype)

@@ -70,8 +70,10 @@ def take_columns(columns: Columns, rows: np.ndarray) -> Columns:
 
 def in_the_past(data: PartyData) -> np.ndarray:
     """A mask of the nodes up to the last row that trains or validates. Those of other types need an edge by then."""
-    network, count = data.content.network, len(data.ids)
-    edges, own = network.edges, network.time[:count]
+    network = data.content.network
+    count = len(data.ids)
+    edges = network.edges
+    own = network.time[:count]
     limit = own[data.rows(TRAIN) | data.rows(VAL)].max(initial=own.min())
     early = np.append(network.time <= limit, True)
     kept = early[edges.source] & early[edges.target] & (True if edges.time is None else edges.time <= limit)
@@ -83,19 +85,24 @@ def in_the_past(data: PartyData) -> np.ndarray:
 def past(data: PartyData) -> PartyData:
     """Without the later nodes and edges, so that not even their number has a part in training."""
     graph: NodeGraph = data.content
-    network, edges = graph.network, graph.network.edges
+    network = graph.network
+    edges = graph.network.edges
     assert network.time is not None
     kept = in_the_past(data)
-    rows, limit = np.flatnonzero(kept[: len(data.ids)]), network.time[kept].max()
-    allowed, position = np.append(kept, True), np.append(kept.cumsum() - 1, -1)
+    rows = np.flatnonzero(kept[: len(data.ids)])
+    limit = network.time[kept].max()
+    allowed = np.append(kept, True)
+    position = np.append(kept.cumsum() - 1, -1)
     edges = edges.take(
         allowed[edges.source] & allowed[edges.target] & (True if edges.time is None else edges.time <= limit)
     )
     edges = replace(edges, source=position[edges.source], target=position[edges.target])
     early = Network.of({kind: nodes.ids.filter(kept[nodes.rows]) for kind, nodes in network.types.items()}, edges)
-    graph, parts = replace(graph, network=replace(early, time=network.time[kept]), latest=None), dict(data.parts)
+    graph = replace(graph, network=replace(early, time=network.time[kept]), latest=None)
+    parts = dict(data.parts)
     for kind, nodes in network.types.items():
-        if part := parts.get(part_name(kind)):
+        part = parts.get(part_name(kind))
+        if part:
             own = np.flatnonzero(kept[nodes.rows])
             parts[part_name(kind)] = Part(take_columns(part.columns, own), part.train[own])
     relations = sorted({*edges.relations(), *messages_network(graph, data.keys).edges.relations()})
@@ -154,16 +161,19 @@ def whole(data: PartyData, schema: Schema) -> PartyData:
     With a time, a node hears only from nodes and along edges that are no later than itself. So do
     those nodes in turn, and no number of layers reaches anything later.
     """
-    network, directed = messages_network(data.content, data.keys), data.keys.directed
-    edges, count, relations = network.edges, len(network.ids), schema.facts.get(RELATIONS, [])
-    relation, weight = edges.numbered(relations), np.ones(len(edges)) if edges.weight is None else edges.weight
+    network = messages_network(data.content, data.keys)
+    directed = data.keys.directed
+    edges = network.edges
+    count = len(network.ids)
+    relations = schema.facts.get(RELATIONS, [])
+    relation = edges.numbered(relations)
+    weight = np.ones(len(edges)) if edges.weight is None else edges.weight
     ahead = np.flatnonzero((edges.source >= 0) & (edges.target >= 0) & (relation >= 0) & (weight > 0))
     back = ahead if directed else ahead[edges.source[ahead] != edges.target[ahead]]
-    rows, is_ahead = np.append(ahead, back), np.arange(len(ahead) + len(back)) < len(ahead)
-    source, target = (
-        np.append(edges.source[ahead], edges.target[back]),
-        np.append(edges.target[ahead], edges.source[back]),
-    )
+    rows = np.append(ahead, back)
+    is_ahead = np.arange(len(ahead) + len(back)) < len(ahead)
+    source = np.append(edges.source[ahead], edges.target[back])
+    target = np.append(edges.target[ahead], edges.source[back])
     relation = np.append(relation[ahead], _backward(relations, directed=directed)[relation[back]])
     heard = np.ones(len(rows), bool)
     if network.time is not None and edges.time is not None:
@@ -171,7 +181,8 @@ def whole(data: PartyData, schema: Schema) -> PartyData:
     plain = heard & (is_ahead | (not directed))
     adjacency = scipy.sparse.csr_array((weight[rows[plain]], (target[plain], source[plain])), (count, count))
 
-    more, parts = count - len(data.ids), dict(data.parts)
+    more = count - len(data.ids)
+    parts = dict(data.parts)
     if COUNTERPARTY in network.types:
         outside = len(network.types[COUNTERPARTY].ids)
         parts[part_name(COUNTERPARTY)] = Part(Columns(outside), np.ones(outside, bool))

@@ -20,7 +20,8 @@ DRESSED = (
     rf"{_SPACE}?(?P<after>%|{_CURRENCY}|)(?P<close>[)\-]?)$"
 )
 _WITH_MARK = r"^(\d*|[1-9]\d{{0,2}}([{0} ]\d{{3}})+|[1-9]\d?({0}\d\d)+{0}\d{{3}})({1}\d*)?$"
-_WITH_POINT, _WITH_COMMA = _WITH_MARK.format(",", r"\."), _WITH_MARK.format(r"\.", ",")
+_WITH_POINT = _WITH_MARK.format(",", r"\.")
+_WITH_COMMA = _WITH_MARK.format(r"\.", ",")
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?i:{'|'.join(_MONTHS)})[a-zA-Z]*\.?"
@@ -68,7 +69,9 @@ def _order_in(texts: pa.Array) -> set[str]:
 
 def notation_in(columns: Iterable[pa.Array]) -> tuple[Notation, str | None]:
     """What the first rows of a file's columns show beyond doubt, and a number in them such as 1.500, if any."""
-    marks, orders, doubtful = set(), set(), None
+    marks = set()
+    orders = set()
+    doubtful = None
     for texts in (pc.utf8_trim_whitespace(column).unique() for column in columns):
         _, point, comma = _pieces(texts)
         if 2 * np.sum(point | comma) > len(texts):
@@ -104,19 +107,23 @@ def _numerals(texts: pa.Array, given: Notation, usual: Notation) -> pa.Array:
 
 
 def _iso(text: str, order: str | None, *, is_given: bool) -> str:
-    if not (found := _MOMENT.fullmatch(text)):
+    found = _MOMENT.fullmatch(text)
+    if not found:
         return text
     date, hour, rest, half, zone = found.groups()
     parts = re.findall(r"\d+", date)
-    if named := re.search(_MONTH, date):
-        (day, year), month = parts, str(_MONTHS.index(named[0][:3].lower()) + 1)
+    named = re.search(_MONTH, date)
+    if named:
+        (day, year) = parts
+        month = str(_MONTHS.index(named[0][:3].lower()) + 1)
     elif len(parts[0]) == 4:
         year, month, day = parts
     else:
         order = order or ("day-first" if "." in date else None)
         if not ((order or int(parts[0]) == int(parts[1])) and (is_given or len(parts[2]) == 4)):
             return text
-        (day, month), year = parts[:2] if order == "day-first" else parts[1::-1], parts[2]
+        (day, month) = parts[:2] if order == "day-first" else parts[1::-1]
+        year = parts[2]
     year = year if len(year) == 4 else ("19" if year >= "50" else "20") + year
     if half and hour:
         hour = str(int(hour) % 12 + 12 * (half in "Pp"))
@@ -128,9 +135,8 @@ def plainly(texts: pa.Array, given: Notation, usual: Notation) -> pa.Array:
     """The distinct cells of one column of one file, of which `usual` is the notation."""
     if not len(texts):
         return texts
-    if (dates := matching(texts, ANY_DATE)).any() and not matching(texts, r"^\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+Z?)?$")[
-        dates
-    ].all():
+    dates = matching(texts, ANY_DATE)
+    if dates.any() and not matching(texts, r"^\d{4}-\d\d-\d\d([T ]\d\d:[\d:.]+Z?)?$")[dates].all():
         shown = _order_in(texts)
         order = given.dates or (shown.pop() if len(shown) == 1 else None if shown else usual.dates)
         return pa.array([_iso(text, order, is_given=bool(given.dates)) for text in texts.to_pylist()], texts.type)

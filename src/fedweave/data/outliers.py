@@ -15,7 +15,8 @@ Total = Callable[[np.ndarray], np.ndarray]
 FEW = 5
 """Fewer values than this do not show how far a column reaches."""
 
-ABSURD_LABEL, ABSURD_INPUT = 5, 500
+ABSURD_LABEL = 5
+ABSURD_INPUT = 500
 """By so many times the distance between the fences, a value beyond them is no measurement at all."""
 
 _LOWEST_BIN = -80
@@ -29,7 +30,10 @@ _CHASM = 20
 _BEYOND_CHASM = 0.02
 """Values that so many empty bins part from the rest, a factor of 1,000, are outliers up to this share of the rows."""
 
-_NARROWEST, _COARSE, _SHORT, _WIDEST = 6.0, 16.0, 64.0, 1024.0
+_NARROWEST = 6.0
+_COARSE = 16.0
+_SHORT = 64.0
+_WIDEST = 1024.0
 """Multiples: for a light tail, for a column of a few levels, for one of a few rows, and for the heaviest tail."""
 
 

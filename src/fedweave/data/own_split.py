@@ -17,8 +17,10 @@ def split_by_id(
     elif np.any(labelled & (split == VAL)) or not validation:
         return split
     else:
-        split, test = split.copy(), 0.0
-    rows, key = np.flatnonzero(labelled & (split == TRAIN)), str(seed).encode()
+        split = split.copy()
+        test = 0.0
+    rows = np.flatnonzero(labelled & (split == TRAIN))
+    key = str(seed).encode()
     hashes = (hashlib.blake2b(name.encode(), digest_size=4, key=key).digest() for name in ids.take(rows).to_pylist())
     places = np.frombuffer(b"".join(hashes), "<u4") / 2**32
     split[rows[places >= 1 - test - validation]] = VAL

@@ -18,7 +18,7 @@ from fedweave.data.paths import by_type
 from fedweave.data.splits import TEST, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.forms import FILE_KEYS
 from fedweave.settings.tables import Party
 
@@ -105,9 +105,12 @@ def strata_of(columns: list[Label]) -> np.ndarray:
     return label.translate(np.unique(label.names.to_pylist(), return_inverse=True)[1], -1)
 
 
-def open_tables(job: Job, name: str, problems: Problems, leave: Collection[str] = ()) -> tuple[Party, dict[str, Table]]:
+def open_tables(
+    job: Settings, name: str, problems: Problems, leave: Collection[str] = ()
+) -> tuple[Party, dict[str, Table]]:
     """The party's keys, and those of its tables that could be read, by their key in the job, such as "nodes.paper"."""
-    keys, tables = job.party(name), {}
+    keys = job.party(name)
+    tables = {}
     if pyg.is_data(keys.nodes):
         try:
             keys = pyg.as_tables(keys, numeric=job.is_regression)

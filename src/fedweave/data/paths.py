@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.job.files import JobSource
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.forms import FILE_KEYS
 
 
@@ -43,7 +43,7 @@ def by_type(source: Any) -> dict[str, Any] | None:
     return source if isinstance(source, dict) and source and all(map(is_table, source.values())) else None
 
 
-def input_files(source: JobSource, job: Job) -> Iterator[Path]:
+def input_files(source: JobSource, job: Settings) -> Iterator[Path]:
     """The job file, and every file that it names."""
     if isinstance(source, str | os.PathLike):
         yield from matching_files(source)

@@ -32,7 +32,8 @@ def files_in(folder: Path, suffixes: tuple[str, ...]) -> Iterator[Path]:
     """At any depth, in the order of their names. Hidden files are left out, and no folder is entered twice."""
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:
+        real = os.path.realpath(parent)
+        if real in seen:
             folders.clear()
             continue
         seen.add(real)
@@ -71,8 +72,10 @@ def folder_table(folder: Path, *, id_column: str, label: str, split: str, prefix
     doubled = {parts[0] for parts in parents if len(parts) > 2 and parts[0] == parts[1]}
     parents = [parts[1:] if parts[1:] and parts[0] == parts[1] and parts[0] in doubled else parts for parts in parents]
     columns = {id_column: [prefix + name for name in names]}
-    if marked := _split_folders(parents):
-        if odd := [name for name, parts in zip(names, parents, strict=True) if parts and parts[0] not in marked]:
+    marked = _split_folders(parents)
+    if marked:
+        odd = [name for name, parts in zip(names, parents, strict=True) if parts and parts[0] not in marked]
+        if odd:
             raise InputError(f"{folder / odd[0]}: lies beside the folders of the splits; move it into one of them")
         splits = [marked[parts.pop(0)] if parts else "" for parts in parents]
         columns |= {split: splits} if len(set(splits)) > 1 else {}
@@ -118,7 +121,8 @@ def read_idx(path: Path) -> np.ndarray:
     try:
         with unpacked(path) as file:
             kind = np.dtype(_IDX_TYPES[file.read(4 + 4 * len(shape))[2]])
-            if (size := math.prod(shape) * kind.itemsize) > _MOST_BYTES:
+            size = math.prod(shape) * kind.itemsize
+            if size > _MOST_BYTES:
                 raise InputError(f"{path}: its header claims {size:,} bytes, over {_MOST_BYTES:,}; cut it into files")
             content = file.read(size + 1)
     except (OSError, EOFError, zlib.error) as error:

@@ -97,7 +97,8 @@ def _raw(sources: Sequence[bytes | Path]) -> np.ndarray | None:
     if not (isinstance(sources[0], bytes) and (header := _RAW.match(sources[0]))):
         return None
     shape = int(header[3]), int(header[2]), 1 if header[1] == b"5" else 3
-    size, start = header.end() + shape[0] * shape[1] * shape[2], header[0]
+    size = header.end() + shape[0] * shape[1] * shape[2]
+    start = header[0]
     alike = [one for one in sources if isinstance(one, bytes) and len(one) == size and one.startswith(start)]
     if len(alike) < len(sources) or not all(shape):
         return None
@@ -177,7 +178,8 @@ def each_picture(
 
 def _decode(column: pa.ChunkedArray, locate: Locator, shape: Shape, notes: list[str] | None = None) -> np.ndarray:
     sources = _sources(column)
-    if (raw := _raw(sources)) is not None and raw.shape[1:] == shape:
+    raw = _raw(sources)
+    if raw is not None and raw.shape[1:] == shape:
         return raw
     pixels = np.empty((len(sources), *shape), np.uint8)
     errors = each_picture(sources, locate, lambda row, one: np.copyto(pixels[row], converted(one, shape)), notes)
@@ -190,7 +192,8 @@ def usual_shape(table: Table, name: str, longest_side: int | None) -> Shape:
     """The commonest size among some of the pictures, scaled to `longest_side` or to no more than `LONGEST_SIDE`."""
     sample = _sources(table.columns[name].take(np.arange(0, len(table), len(table) // 200 + 1)))
     seen: list[tuple[tuple[int, int], str]] = []
-    if (raw := _raw(sample)) is not None:
+    raw = _raw(sample)
+    if raw is not None:
         seen.append(((raw.shape[2], raw.shape[1]), "L" if raw.shape[3] == 1 else "RGB"))
     else:
         each_picture(sample, table.locate, lambda _, picture: seen.append((picture.size, picture.mode)))

@@ -42,10 +42,8 @@ def pooled_adjacency(parties: Mapping[str, PartyData], matches: Mapping[str, Hol
                 list_edges(parties[side].edges.cross, parties[side].ids, matches[side][other] & sole[side])
                 for side, other in ((name, peer), (peer, name))
             )
-            here, there = (
-                reconcile(mine, theirs, parties[name].ids),
-                reconcile(theirs, mine, parties[peer].ids),
-            )
+            here = reconcile(mine, theirs, parties[name].ids)
+            there = reconcile(theirs, mine, parties[peer].ids)
             for row, column, receiver, sender in ((i, j, here, there), (j, i, there, here)):
                 edges = receiver.incoming.tocoo()
                 shape = len(parties[names[row]].ids), len(parties[names[column]].ids)

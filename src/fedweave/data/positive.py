@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from fedweave.data.labels import class_key, class_value
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.settings.tables import DataKeys
 
 
-def hides_class_counts(job: Job) -> bool:
+def hides_class_counts(job: Settings) -> bool:
     """Whether the schema's counts of classes are left out, or are those of randomised labels."""
     unit = job.privacy.unit
     if unit == "label":
@@ -16,7 +16,7 @@ def hides_class_counts(job: Job) -> bool:
     return unit in WHOLE_UNITS and job.training.class_weight != "balanced"
 
 
-def unknown_positive(job: Job, keys: DataKeys, classes: Sequence[Sequence[str]]) -> Iterator[str]:
+def unknown_positive(job: Settings, keys: DataKeys, classes: Sequence[Sequence[str]]) -> Iterator[str]:
     """An error for each label whose positive class would be the rarer word, where nobody may know which that is."""
     if keys.positive is not None or job.privacy.epsilon is None or not hides_class_counts(job):
         return

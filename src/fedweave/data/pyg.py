@@ -61,7 +61,8 @@ def as_tables(party: Party, *, numeric: bool = False) -> Party:
         gaps = (labels == -1) & (not numeric and labels.dtype.kind == "i" and (labels == 0).any())
         columns |= {name: pa.array(label, mask=gap) for name, label, gap in zip(names, labels, gaps, strict=True)}
         changes["label"] = names
-    if masks := [name for name in ("train", "val", "test") if f"{name}_mask" in data]:
+    masks = [name for name in ("train", "val", "test") if f"{name}_mask" in data]
+    if masks:
         split = np.full(count, "", object)
         for name in masks:
             chosen = _array(data[f"{name}_mask"]).reshape(count, -1)[:, 0].astype(bool)

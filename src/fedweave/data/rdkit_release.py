@@ -10,7 +10,7 @@ from typing import Any
 from fedweave.data import chemistry
 from fedweave.errors import RefusalError
 from fedweave.features.graphs.settings import GENERATION
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 
 RELEASE = "RDKit release"
 FEATURES = "RDKit features"
@@ -62,7 +62,7 @@ def digests() -> dict[str, str]:
     return {name: hashlib.sha256(json.dumps(one).encode()).hexdigest()[:12] for name, one in values.items()}
 
 
-def _in_use(job: Job) -> Iterator[str]:
+def _in_use(job: Settings) -> Iterator[str]:
     if job.training.split_by != "random":  # Or one scaffold could train at one party and test at another.
         yield "scaffold"
     if job.task == GENERATION:
@@ -81,7 +81,7 @@ def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
     return ", ".join(name for name in ours if name in theirs and ours[name] != theirs[name])
 
 
-def rdkit_facts(job: Job, trained: Mapping[str, Any]) -> dict[str, Any]:
+def rdkit_facts(job: Settings, trained: Mapping[str, Any]) -> dict[str, Any]:
     """Raises unless the features are those of the model whose facts are `trained`."""
     facts = {RELEASE: [release()], FEATURES: {name: digests()[name] for name in _in_use(job)}}
     differing = _differing(facts, trained)

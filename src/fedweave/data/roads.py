@@ -11,7 +11,9 @@ def ring_road(sensors: int, days: int, seed: int) -> tuple[pa.Table, pa.Table]:
 
     So a sensor's own past tells it of the first, and only its neighbours of the second. One reading in 50 is lost.
     """
-    rng, steps, names = np.random.default_rng(seed), days * _STEPS_A_DAY, [f"km{one:02}" for one in range(sensors)]
+    rng = np.random.default_rng(seed)
+    steps = days * _STEPS_A_DAY
+    names = [f"km{one:02}" for one in range(sensors)]
     hours = np.arange(steps)[:, None] % _STEPS_A_DAY * 24 / _STEPS_A_DAY
     rush = sum(rng.uniform(5, 25, sensors) * np.exp(-np.square((hours - peak) / 1.3)) for peak in (8, 17.5))
     jams = (rng.random((steps, sensors)) < 0.006) * rng.uniform(20, 40, (steps, sensors))

@@ -22,7 +22,8 @@ from fedweave.settings.tables import Party
 def _by_split(source: Any, name: str) -> dict[str, Any]:
     """Under "" where the source names no split."""
     parts = by_type(source)
-    if odd := [key for key in parts or () if not split_named(key)]:
+    odd = [key for key in parts or () if not split_named(key)]
+    if odd:
         raise InputError(f"{name}.{odd[0]}: is not a split; name the files as train, val and test")
     return dict(sorted(parts.items(), key=lambda item: split_named(item[0]))) if parts else {"": source}
 
@@ -71,7 +72,8 @@ def _picture_tables(source: Any, labels: Any, name: str, keys: Party, *, is_part
 def _as_one(parts: list[tuple[str, Table]], name: str, keys: Party) -> Table:
     """Marks each part's rows with its split. Some parts may be without labels."""
     labels = [label for label in keys.label if any(label in table.columns for _, table in parts)]
-    tables, column = [], keys.split or "split"
+    tables = []
+    column = keys.split or "split"
     for split, table in parts:
         for label in (label for label in labels if label not in table.columns):
             table = with_column(table, label, pa.nulls(len(table), pa.string()).fill_null(""))
@@ -91,8 +93,10 @@ def _by_picture_id(labels: Table, pictures: Table, name: str) -> Table:
 def open_rows(keys: Party, party: str) -> dict[str, Table]:
     """The rows under "table" or "images", and any table of labels that names their ids."""
     key = "table" if keys.images is None else "images"
-    name, labels = f"parties.{party}.{key}", _by_split(keys.labels, f"parties.{party}.labels")
-    sources, parts = _by_split(getattr(keys, key), name), []
+    name = f"parties.{party}.{key}"
+    labels = _by_split(keys.labels, f"parties.{party}.labels")
+    sources = _by_split(getattr(keys, key), name)
+    parts = []
     by_position = key == "images" and any(map(_is_idx, labels.values()))
     if by_position and not labels.keys() <= sources.keys():
         raise InputError(f"parties.{party}.labels: name these files by the same splits as the images")
@@ -124,6 +128,7 @@ def with_ids(table: Table, keys: Party) -> tuple[Table, bool]:
     """The table with an id column, and whether that only counts the rows."""
     if keys.id != ["id"] or "id" in table.columns:
         return table, False
-    if (name := own_id(table)) is not None:
+    name = own_id(table)
+    if name is not None:
         return replace(table, arrow=table.arrow.rename_columns({name: "id"})), False
     return with_column(table, "id", pa.array(np.arange(len(table))).cast(pa.string())), True

@@ -17,8 +17,8 @@ from fedweave.data.party import PartyData, labelled_rows, strata_of
 from fedweave.data.purposes import feature_columns
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job.job import Job
 from fedweave.names import some
+from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import Party
 
@@ -52,8 +52,12 @@ def absent_label(party: str, name: str, keys: Party, tables: Sequence[Table]) ->
 class _Reader:
     """Reads one party, carrying on past each problem so that all are found."""
 
-    def __init__(self, name: str, keys: Party, tables: dict[str, Table], job: Job, problems: Problems) -> None:
-        self.name, self.keys, self.tables, self.job, self.problems = name, keys, tables, job, problems
+    def __init__(self, name: str, keys: Party, tables: dict[str, Table], job: Settings, problems: Problems) -> None:
+        self.name = name
+        self.keys = keys
+        self.tables = tables
+        self.job = job
+        self.problems = problems
         self.nodes = tables["nodes"]
         self.numeric = job.is_regression
         if not len(self.nodes):
@@ -67,7 +71,8 @@ class _Reader:
                 self.label_rows = rows_of(tables["labels"], listed, self.ids, problems)
 
     def features(self, kinds: Mapping[str, str] | None) -> Columns:
-        keys, nodes = self.keys, self.nodes
+        keys = self.keys
+        nodes = self.nodes
         if kinds is None:
             names = feature_columns(nodes, keys)
         else:
@@ -110,7 +115,8 @@ class _Reader:
         if name in self.nodes.columns:
             return splits.read_split(self.nodes, name)
         if self.label_rows is not None and name in self.tables["labels"].columns:
-            listed, known = splits.read_split(self.tables["labels"], name), self.label_rows >= 0
+            listed = splits.read_split(self.tables["labels"], name)
+            known = self.label_rows >= 0
             split = np.full(len(self.ids), splits.NONE, np.int8)
             split[self.label_rows[known]] = listed[known]
             if self.keys.unlisted is not None and known.sum() < len(split):
@@ -136,7 +142,7 @@ class _Reader:
 
 
 def read_party(
-    job: Job,
+    job: Settings,
     name: str,
     keys: Party,
     tables: dict[str, Table],
@@ -162,7 +168,8 @@ def read_party(
     except InputError as error:
         problems.errors += error.problems
         return None
-    count, split = len(reader.ids), None
+    count = len(reader.ids)
+    split = None
     with problems.gathering():
         split = reader.split() if keys.split else None
         if split is None and labelled and keys.split:

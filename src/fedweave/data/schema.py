@@ -136,7 +136,8 @@ class FeatureSchema(BaseModel, frozen=True):
 
     def _standardised(self, columns: Columns, dtype: str) -> np.ndarray:
         matrix = np.empty((columns.count, self.dense_width), dtype)
-        names, flag = list(self.numbers), len(self.numbers)
+        names = list(self.numbers)
+        flag = len(self.numbers)
         for start in range(0, len(names), _BLOCK):
             block = np.stack([columns.numbers[name].dense(columns.count) for name in names[start : start + _BLOCK]])
             for name, values in zip(names[start:], block, strict=False):
@@ -149,7 +150,8 @@ class FeatureSchema(BaseModel, frozen=True):
         return matrix
 
     def _one_hot(self, columns: Columns, name: str) -> Any:
-        position, names = self._places(columns, name), self.categories[name]
+        position = self._places(columns, name)
+        names = self.categories[name]
         rows = np.flatnonzero(position >= 0)
         return scipy.sparse.csr_array((np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names)))
 

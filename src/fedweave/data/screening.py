@@ -16,7 +16,7 @@ from fedweave.data.outliers import ABSURD_LABEL, Fences, far_out, own_fences, po
 from fedweave.data.party import Known, PartyData
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 
 _REMEDY = "correct it, or list it under data.missing"
 _MOST_COLUMNS = 10
@@ -109,7 +109,7 @@ def _set_aside(data: PartyData, rows: np.ndarray) -> PartyData:
     return replace(data, content=replace(data.content, keys=pc.if_else(rows, unmatched, keys)))
 
 
-def _sets_rows_aside(job: Job, data: PartyData) -> bool:
+def _sets_rows_aside(job: Settings, data: PartyData) -> bool:
     """One row can outweigh all others in a squared error, but not in a count of hits or a rank.
 
     Under differential privacy no row may decide whether another trains.
@@ -121,7 +121,7 @@ def _sets_rows_aside(job: Job, data: PartyData) -> bool:
     return job.is_regression and isinstance(data.content, Entities)
 
 
-def screened(job: Job, data: PartyData, tables: Mapping[str, Table], problems: Problems) -> PartyData:
+def screened(job: Settings, data: PartyData, tables: Mapping[str, Table], problems: Problems) -> PartyData:
     """The data to train on. Its outliers become warnings, or errors where they are absurd labels."""
     bounded = ", so a model may bound it"
     for part in data.parts.values():

@@ -46,7 +46,8 @@ def sketches_of(data: PartyData) -> list[Sketch]:
     edges = _names(data.parts["edges"].columns, graphs.edge_rows)
     sketches = []
     for index, size in enumerate(graphs.sizes):
-        first, start = graphs.node_starts[index], graphs.edge_starts[index]
+        first = graphs.node_starts[index]
+        start = graphs.edge_starts[index]
         ends = np.sort(graphs.ends[start : graphs.edge_starts[index + 1]], axis=1)
         kept = np.unique(ends[:, 0] * size + ends[:, 1], return_index=True)[1]
         kept = kept[ends[kept, 0] < ends[kept, 1]]
@@ -63,7 +64,8 @@ def as_tables(
     sketches: Sequence[Sketch], keys: DataKeys, columns: Mapping[str, str], *, molecules: bool
 ) -> dict[str, pa.Table]:
     """Tables that a job with these keys can read. `columns` names the joined column of nodes and of edges."""
-    numbers, sizes = np.arange(len(sketches)), [len(one.nodes) for one in sketches]
+    numbers = np.arange(len(sketches))
+    sizes = [len(one.nodes) for one in sketches]
     ends = np.concatenate([one.ends for one in sketches])
     graphs = {keys.graph: numbers}
     if molecules:
@@ -86,7 +88,8 @@ def from_tables(tables: Mapping[str, pa.Table]) -> list[Sketch]:
         starts = starts_of(np.bincount(table.column(0), minlength=len(tables["graphs"])))
         return starts, list(map(ID_JOINER.join, kinds)) or [""] * len(table)
 
-    (node_starts, nodes), (edge_starts, edges) = cut(tables["nodes"], 2), cut(tables["edges"], 3)
+    (node_starts, nodes) = cut(tables["nodes"], 2)
+    (edge_starts, edges) = cut(tables["edges"], 3)
     ends = np.stack([tables["edges"].column(index).to_numpy() for index in (1, 2)], axis=1)
     bounds = zip(node_starts, node_starts[1:], edge_starts, edge_starts[1:], strict=False)
     return [Sketch(nodes[a:b], ends[c:d], edges[c:d]) for a, b, c, d in bounds]

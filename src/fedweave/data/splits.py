@@ -38,7 +38,8 @@ def read_split(table: Table, name: str) -> np.ndarray:
     words = cells.as_words(table, name, cells.GAPS)
     codes = np.array([_SPELLINGS.get(word.lower(), -1) for word in words.names.to_pylist()], np.int8)
     split = words.translate(codes, NONE).astype(np.int8)
-    if len(odd := np.flatnonzero(split < 0)):
+    odd = np.flatnonzero(split < 0)
+    if len(odd):
         remedy = f"in column {name!r} is not a split; write train, val or test, or leave the cell empty"
         raise InputError(table.locate.each(odd, lambda row: f"{words.names[words.codes[row]].as_py()!r:.60} {remedy}"))
     return split
@@ -76,7 +77,8 @@ def complete_split(
     elif np.any(labelled & (split == VAL)):
         return split
     else:
-        split, test = split.copy(), 0.0
+        split = split.copy()
+        test = 0.0
     rows = np.flatnonzero(labelled & (split == TRAIN))
     places = stratified_quantiles(ids, rows, strata, seed)
     split[rows[places >= 1 - test - validation]] = VAL

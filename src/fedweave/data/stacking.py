@@ -40,7 +40,8 @@ def stack_columns(parts: Sequence[Columns]) -> Columns:
     for name in parts[0].categories:
         if all(name in part.categories for part in parts):
             whole.categories[name] = stack_words([part.categories[name] for part in parts])
-    if listed := [part.listed for part in parts if part.listed]:
+    listed = [part.listed for part in parts if part.listed]
+    if listed:
         names = _names([one.names for one in listed])
         whole.listed = Listed(names, scipy.sparse.vstack([one.select(names.to_pylist()) for one in listed], "csc"))
     return whole

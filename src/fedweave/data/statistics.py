@@ -183,7 +183,8 @@ def _fit_undeclared(
     elif layout.label_count and not layout.classes and declared.targets:
         labels = LabelSchema(scalings=list(map(_from_bounds, declared.targets)))
     if labels:
-        rows, rest = replace(rows, labels=[]), rest | {"classes": None}
+        rows = replace(rows, labels=[])
+        rest = rest | {"classes": None}
     schema = fit_schema(rows, layout.model_copy(update=rest), total, of_labels)
     features = {"numbers": schema.features.numbers | stated, "listed": schema.features.listed | listed}
     return Schema(features=schema.features.model_copy(update=features), labels=labels or schema.labels)
@@ -197,12 +198,14 @@ def agree_schema(
     Args:
         total_among: gives the sum to which these parties contribute.
     """
-    rows, declared = TrainingRows.of(data) if data else TrainingRows.none(layout), declared or Declared()
+    rows = TrainingRows.of(data) if data else TrainingRows.none(layout)
+    declared = declared or Declared()
     rows = rows if layout.label_count else replace(rows, labels=[])
     if data and any(sizes.unlabelled for sizes in layout.sizes.values()):
         rows = replace(rows, mask=rows.mask | data.unlabelled())
     holders = [party for party, sizes in layout.sizes.items() if sizes.train or sizes.unlabelled]
-    schema, parts = _fit_undeclared(rows, layout, total_among(holders), declared, total_among(layout.trainers)), {}
+    schema = _fit_undeclared(rows, layout, total_among(holders), declared, total_among(layout.trainers))
+    parts = {}
     for name, one in layout.parts.items():
         part = data.parts.get(name) if data else None
         rows = TrainingRows(part.columns, [], part.train) if part else TrainingRows.none(one)

@@ -159,7 +159,8 @@ def is_long_form(table: Table) -> bool:
 
 def look_alike(table: Table, source: str, target: str) -> bool:
     """Whether two columns name the same kind of thing, as an edge's ends do and a `source` of leads does not."""
-    sources, targets = distinct_cells(table, source), distinct_cells(table, target)
+    sources = distinct_cells(table, source)
+    targets = distinct_cells(table, target)
     return not len(table) or bool(np.any(cells.positions(sources, targets) >= 0))
 
 

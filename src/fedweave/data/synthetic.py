@@ -52,7 +52,8 @@ def payments_network(accounts_per_bank: int, seed: int) -> dict[str, tuple[pa.Ta
     source = np.concatenate([payer[kept], rings.ravel(), rings[:, ::2].ravel()])
     target = np.concatenate([payee[kept], np.roll(rings, 1, axis=1).ravel(), np.roll(rings, 5, axis=1)[:, ::2].ravel()])
     order = rng.permutation(np.flatnonzero(source != target))
-    source, target = source[order], target[order]
+    source = source[order]
+    target = target[order]
 
     accounts = _accounts(ids, mule, rng)
     amount = np.exp(rng.normal(4.5, 1.1, len(source))).round(2)
@@ -72,7 +73,8 @@ def three_views(customers: int, seed: int) -> dict[str, dict[str, pa.Table]]:
     ids = np.array([f"C{number:05}" for number in range(customers)])
     rings = rng.permutation(customers)[: customers // 8 // 6 * 6].reshape(-1, 6)
     mule = np.isin(np.arange(customers), rings)
-    accounts, views = _accounts(ids, mule, rng), {}
+    accounts = _accounts(ids, mule, rng)
+    views = {}
     columns = {
         "bank": ["label", "split", "months_open", "kind"],
         "payments": ["balance", "cash_share"],
@@ -127,7 +129,8 @@ def loans_and_invoices(firms: int, seed: int) -> dict[str, pa.Table]:
 
 def bank_and_shop(customers: int, shared: int, seed: int) -> dict[str, pa.Table]:
     """Each has this many customers, and few are both's. Only the bank knows which of three groups one belongs to."""
-    rng, count = np.random.default_rng(seed), 2 * customers - shared
+    rng = np.random.default_rng(seed)
+    count = 2 * customers - shared
     group = rng.choice(3, count, p=[0.4, 0.35, 0.25])
 
     def amounts(*typical: float, spread: float) -> np.ndarray:

@@ -20,9 +20,11 @@ _VEHICLES = {"car": (22, 12), "van": (32, 16), "cone": (10, 12)}
 
 
 def _mark(name: str, rng: np.random.Generator) -> bytes:
-    picture, turn = Image.new("L", (80, 80)), rng.normal(0, 0.22)
+    picture = Image.new("L", (80, 80))
+    turn = rng.normal(0, 0.22)
     matrix = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]) * rng.uniform(15, 26, (2, 1))
-    centre, width = rng.normal(40, 4, 2), int(rng.integers(4, 10))
+    centre = rng.normal(40, 4, 2)
+    width = int(rng.integers(4, 10))
     for stroke in _STROKES[name]:
         points = (stroke + rng.normal(0, 0.14, (len(stroke), 2))) @ matrix + centre
         ImageDraw.Draw(picture).line(points.ravel().tolist(), 255, width, "curve")
@@ -44,14 +46,19 @@ def road_scenes(
     """Pictures of a road from above, each with the classes and boxes of what is on it."""
     for _ in range(count):
         picture = Image.fromarray(rng.normal(110 * light, 8, (96, 128, 3)).clip(0, 255).astype(np.uint8))
-        draw, names, boxes = ImageDraw.Draw(picture), [], []
+        draw = ImageDraw.Draw(picture)
+        names = []
+        boxes = []
         for x in range(int(rng.integers(16)), 128, 24):
             draw.line((x, 48, x + 10, 48), (int(200 * light),) * 3, 2)
         for place in rng.permutation(9)[: rng.integers(6)]:
-            name, colour = str(rng.choice(kinds)), tuple((rng.uniform(20, 255, 3) * light).astype(int).tolist())
+            name = str(rng.choice(kinds))
+            colour = tuple((rng.uniform(20, 255, 3) * light).astype(int).tolist())
             width, height = np.rint(np.array(_VEHICLES[name]) * rng.uniform(0.85, 1.2))
-            x, y = place % 3 * 42 + rng.integers(43 - width), place // 3 * 32 + rng.integers(33 - height)
-            right, bottom = x + width - 1, y + height - 1
+            x = place % 3 * 42 + rng.integers(43 - width)
+            y = place // 3 * 32 + rng.integers(33 - height)
+            right = x + width - 1
+            bottom = y + height - 1
             if name == "cone":
                 draw.polygon([(x, bottom), (right, bottom), ((x + right) / 2, y)], (250, 130, 20))
             else:

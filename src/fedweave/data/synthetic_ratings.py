@@ -13,8 +13,10 @@ def film_ratings(users: int, films: int, each: int, seed: int) -> pa.Table:
         each: about how many films a user rates.
     """
     rng = np.random.default_rng(seed)
-    quality, traits = rng.normal(0, 0.5, films), rng.normal(0, 0.4, (films, _TASTES))
-    generosity, tastes = rng.normal(0, 0.4, users), rng.normal(size=(users, _TASTES))
+    quality = rng.normal(0, 0.5, films)
+    traits = rng.normal(0, 0.4, (films, _TASTES))
+    generosity = rng.normal(0, 0.4, users)
+    tastes = rng.normal(size=(users, _TASTES))
     fame = 1 / (10 + rng.permutation(films))
     raters = np.repeat(np.arange(users), 2 + rng.geometric(1 / each, users))
     user, film = np.divmod(np.unique(raters * films + rng.choice(films, len(raters), p=fame / fame.sum())), films)

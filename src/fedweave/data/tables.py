@@ -79,7 +79,8 @@ class Table:
     def require(self, names: Iterable[str], key: str) -> None:
         """Raise unless the table has these columns, which the job names under `key`."""
         shown = ", ".join(list(self.columns)[:12]) + (", ..." if len(self.columns) > 12 else "")
-        if absent := [name for name in names if name not in self.columns]:
+        absent = [name for name in names if name not in self.columns]
+        if absent:
             raise InputError(
                 f"{self.name}: no column {name!r} in the header ({shown}); add it, or name the right one as {key}"
                 + suggestion(name, self.columns)
@@ -149,7 +150,8 @@ def _with_notation(table: pa.Table, part: FilePart, keys: DataKeys, delimiter: s
 def _about_totals(table: pa.Table, part: FilePart) -> Iterator[str]:
     """A spreadsheet's last row may add up the others. It could also be a firm called Total, so it is kept."""
     for column in table.columns[:2] if len(table) > 1 else ():
-        if _TOTALS.fullmatch(word := column[-1].as_py()) and pc.sum(pc.equal(column, word)).as_py() == 1:
+        word = column[-1].as_py()
+        if _TOTALS.fullmatch(word) and pc.sum(pc.equal(column, word)).as_py() == 1:
             yield f"{part.name} row {part.numbers[-1]}: {word!r} is read as data; if that row holds totals, remove it"
 
 
@@ -163,8 +165,10 @@ def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePar
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{path}: an old or locked Excel workbook; save it as .xlsx with no password, or as CSV")
         if magic == b"PK\x03\x04":
-            (table, numbers), delimiter = read_workbook(path, name.rpartition(".")[2], keys), ""
-            form, warnings = ["a workbook"], ()
+            (table, numbers) = read_workbook(path, name.rpartition(".")[2], keys)
+            delimiter = ""
+            form = ["a workbook"]
+            warnings = ()
         else:
             table, numbers, delimiter, encoding, warnings = read_delimited(path, keys)
             form = [encoding] * (encoding != "utf-8") + [f"cells parted by {delimiter!r}"] * (delimiter != ",")
@@ -205,7 +209,8 @@ def _rows_of_only(table: pa.Table, texts: Sequence[str]) -> np.ndarray:
 
 def _named_columns(table: pa.Table, name: str, keys: DataKeys) -> pa.Table:
     """Spelt as the job spells them. Only the first column, of row numbers, or an empty one may be without a name."""
-    spellings = respelt(stripped := [column.strip() for column in table.column_names], named_columns(keys))
+    stripped = [column.strip() for column in table.column_names]
+    spellings = respelt(stripped, named_columns(keys))
     names = [spellings[column] for column in stripped]
     errors = [
         f"{name}: more than one column is named {column!r}; rename or remove one"
@@ -228,7 +233,8 @@ def _tidied(
     filler = (
         _rows_of_only(table, table.column_names) if numbers and table.num_columns > 1 else np.zeros(len(table), bool)
     )
-    table, part = _named_columns(table, name, keys), partial(FilePart, name, given=Notation(keys.decimal, keys.dates))
+    table = _named_columns(table, name, keys)
+    part = partial(FilePart, name, given=Notation(keys.decimal, keys.dates))
     if numbers is None:
         if pa.string_view() in table.schema.types:  # Few of Arrow's functions take these.
             fields = (one.with_type(pa.large_string()) if one.type == pa.string_view() else one for one in table.schema)
@@ -258,15 +264,17 @@ def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Itera
 
 def _stacked(tables: Sequence[pa.Table], parts: Sequence[FilePart]) -> pa.Table:
     tables = [table.rename_columns(respelt(table.column_names, tables[0].column_names)) for table in tables]
-    if odd := [
+    odd = [
         f"{part.name} and {parts[0].name} differ in the column {column!r}; give all files of a table the same columns"
         for table, part in zip(tables, parts, strict=True)
         for column in sorted(set(tables[0].column_names) ^ set(table.column_names))
         if not INDEX_COLUMN.fullmatch(column)
-    ]:
+    ]
+    if odd:
         raise InputError(odd)
     shared = set.intersection(*(set(table.column_names) for table in tables))
-    names, columns = [name for name in tables[0].column_names if name in shared], []
+    names = [name for name in tables[0].column_names if name in shared]
+    columns = []
     for name in names:
         pieces = [table[name] for table in tables]
         if len({piece.type for piece in pieces}) > 1:

@@ -59,7 +59,9 @@ class Texts:
         """CSR `[num_texts, buckets]`: which n-grams each text has, scaled to length one."""
         count = len(self.offsets) - 1
         owner = np.repeat(np.arange(count), np.diff(self.offsets))
-        hashes, rows, columns = np.zeros(len(owner), np.uint64), [], []
+        hashes = np.zeros(len(owner), np.uint64)
+        rows = []
+        columns = []
         for skipped in range(min(longest, len(owner) + 1)):
             starts = len(owner) - skipped
             hashes = (hashes[:starts] ^ self.hashes[skipped:]) * _MIXER
@@ -74,8 +76,10 @@ class Texts:
 
     def padded(self, rows: np.ndarray, buckets: int) -> np.ndarray:
         """`[len(rows), most words]`: each word as a number from 1 to `buckets - 1`, then zeros."""
-        starts, ends = self.offsets[rows, None], self.offsets[rows + 1, None]
+        starts = self.offsets[rows, None]
+        ends = self.offsets[rows + 1, None]
         places = starts + np.arange((ends - starts).max(initial=1))
-        words, filled = np.zeros(places.shape, np.int64), places < ends
+        words = np.zeros(places.shape, np.int64)
+        filled = places < ends
         words[filled] = self.hashes[places[filled]] % (buckets - 1) + 1
         return words

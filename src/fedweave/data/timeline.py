@@ -20,7 +20,8 @@ def read_times(table: Table, keys: DataKeys) -> np.ndarray:
     assert keys.time is not None
     table.require([keys.time], "data.time")
     times = cells.as_numbers(table, keys.time, cells.gap_words(keys), "").astype(np.float64)
-    if len(gaps := np.flatnonzero(np.isnan(times))):
+    gaps = np.flatnonzero(np.isnan(times))
+    if len(gaps):
         raise InputError(table.locate.each(gaps, lambda _: f"{keys.time!r} is blank; give every row a time"))
     return times
 
@@ -28,7 +29,8 @@ def read_times(table: Table, keys: DataKeys) -> np.ndarray:
 def checked_times(table: Table, keys: DataKeys, problems: Problems) -> np.ndarray:
     """`read_times`. A far-out time only makes its row the first or the last, but is likely a mistake."""
     times = read_times(table, keys)
-    if len(far := np.flatnonzero(own_fences(times).outside(times))):
+    far = np.flatnonzero(own_fences(times).outside(times))
+    if len(far):
         written = cells.as_text(table, str(keys.time))
         cause = f"in column {keys.time!r} is far from the other times; correct it if it is wrong"
         for message in table.locate.each(far, lambda row: f"{written[row].as_py():.60} {cause}"):
@@ -37,7 +39,8 @@ def checked_times(table: Table, keys: DataKeys, problems: Problems) -> np.ndarra
 
 
 def _moment(keys: DataKeys, key: str) -> float | None:
-    if (text := getattr(keys, key)) is None:
+    text = getattr(keys, key)
+    if text is None:
         return None
     (value,) = cells.word_values(Words(np.zeros(1, int), pa.array([text], pa.large_string())))
     if np.isnan(value):
@@ -57,7 +60,8 @@ def _start_of_latest(times: np.ndarray, share: float) -> float:
 
 def cuts(times: np.ndarray, keys: DataKeys, *, validation: float, test: float) -> tuple[float, float]:
     """When validation starts and when testing does: as the keys say, or so as to hold these shares of `times`."""
-    val_from, test_from = _moment(keys, "val_from"), _moment(keys, "test_from")
+    val_from = _moment(keys, "val_from")
+    test_from = _moment(keys, "test_from")
     if val_from is not None and test_from is not None and val_from > test_from:
         raise InputError("data.val_from is after data.test_from; validate before testing")
     if test_from is None:
@@ -90,7 +94,8 @@ def split_by_time(
             f"data.val_from and data.test_from: the column {keys.split!r} already splits the rows; remove the keys, "
             'or set data.split = ""'
         )
-    split, trains = given.copy(), labelled & (given == TRAIN)
+    split = given.copy()
+    trains = labelled & (given == TRAIN)
     if not np.any(labelled & (given == VAL)):
         split[trains & (times >= _start_of_latest(times[trains], validation))] = VAL
     return split
@@ -99,7 +104,8 @@ def split_by_time(
 def refuse_learning_late(table: Table, times: np.ndarray, split: np.ndarray, keys: DataKeys) -> None:
     """Raise if a row that trains or validates is later than one that tests."""
     first_test = times[split == TEST].min(initial=np.inf)
-    if len(late := np.flatnonzero(np.isin(split, (TRAIN, VAL)) & (times > first_test))):
+    late = np.flatnonzero(np.isin(split, (TRAIN, VAL)) & (times > first_test))
+    if len(late):
         earliest = int(np.argmax((split == TEST) & (times == first_test)))
         raise InputError(
             f"{table.locate(late[0])}: trains or validates, but is later than a test row ({len(late):,} such rows); "

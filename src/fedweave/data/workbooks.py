@@ -44,7 +44,8 @@ def _rows(sheet: Any, path: Path) -> Iterator[list[Any]]:
 def _sheet(book: Any, path: Path, table: str, asked: str | None) -> Any:
     """The one that is named as the table is in the job, or else the one asked for, or else the only one."""
     sheets = {folded(sheet.title): sheet for sheet in book.worksheets}
-    if named := sheets.get(folded(table)) or sheets.get(folded(asked or "")):
+    named = sheets.get(folded(table)) or sheets.get(folded(asked or ""))
+    if named:
         return named
     visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
     filled = [sheet for sheet in visible if any(cell.value is not None for row in _rows(sheet, path) for cell in row)]

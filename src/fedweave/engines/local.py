@@ -57,7 +57,10 @@ class _Seat:
     """One role's transport, and its place in the queue."""
 
     def __init__(self, engine: "_Engine", name: str, delay: float, line: Line) -> None:
-        self.engine, self.name, self.delay, self.line = engine, name, delay, line
+        self.engine = engine
+        self.name = name
+        self.delay = delay
+        self.line = line
         self.sent_by = self.received_by = 0.0
         """When the line is next free, in each direction."""
         self.inbox: defaultdict[str, deque[tuple[float, bytes]]] = defaultdict(deque)
@@ -69,7 +72,8 @@ class _Seat:
         """Known to wait for something that has not been sent yet, which spares asking at every switch."""
 
     def send(self, to: str, frame: bytes) -> None:
-        if (seat := self.engine.seats.get(to)) and not seat.finished:
+        seat = self.engine.seats.get(to)
+        if seat and not seat.finished:
             self.sent_by = max(self.sent_by, self.now()) + len(frame) / self.line.bytes_per_second
             arrival = self.sent_by + self.delay + self.line.latency + seat.line.latency
             if seat.line.bytes_per_second < math.inf:
@@ -78,7 +82,9 @@ class _Seat:
             seat.idle = False
 
     def receive(self, senders: Collection[str], deadline: float | None) -> tuple[str, bytes] | None:
-        self.awaited, self.deadline, self.idle = senders, deadline, False
+        self.awaited = senders
+        self.deadline = deadline
+        self.idle = False
         while (wake := self.wake_time()) is None or wake > self.now():
             state = _RandomState()
             self.engine.pass_turn(self)
@@ -86,7 +92,8 @@ class _Seat:
             state.restore()
         if self.engine.stopping:
             raise _Stopped
-        if arrivals := [(time, sender) for time, sender in self._arrivals() if time <= self.now()]:
+        arrivals = [(time, sender) for time, sender in self._arrivals() if time <= self.now()]
+        if arrivals:
             sender = min(arrivals)[1]
             return sender, self.inbox[sender].popleft()[1]
         if self._abandoned():

@@ -31,9 +31,11 @@ def _parties(job: "Job") -> Iterator[str]:
     folded: dict[str, str] = {}
     parties = {name: job.party(name) for name in job.parties}
     for name, party in parties.items():
-        if problem := name_problem(name):
+        problem = name_problem(name)
+        if problem:
             yield f"parties: the name {name!r} {problem}; rename the party"
-        if (twin := folded.setdefault(name.casefold(), name)) != name:
+        twin = folded.setdefault(name.casefold(), name)
+        if twin != name:
             yield f"parties: {twin!r} and {name!r} differ only in case and could share a folder; rename one"
         if party.edges is not None and not len(party.id) == len(party.source) == len(party.target):
             yield f"parties.{name}: id, source and target must each name the same number of columns"
@@ -54,7 +56,8 @@ def _parties(job: "Job") -> Iterator[str]:
 
 
 def _training(job: "Job") -> Iterator[str]:
-    training, model = job.training, job.model
+    training = job.training
+    model = job.model
     if training.validation + training.test >= 1:
         yield "training.validation and training.test leave no rows to train on; make their sum less than 1"
     if training.metric and (
@@ -67,7 +70,8 @@ def _training(job: "Job") -> Iterator[str]:
 
 
 def _dropouts(job: "Job") -> Iterator[str]:
-    fewest, count = job.privacy.min_parties, len(job.parties)
+    fewest = job.privacy.min_parties
+    count = len(job.parties)
     if fewest is None or fewest == count:
         return
     if not count / 2 < fewest < count:
@@ -80,7 +84,8 @@ def _dropouts(job: "Job") -> Iterator[str]:
 
 
 def conflicts_in(job: "Job") -> Iterator[str]:
-    if problems := list(mismatched(job)):
+    problems = list(mismatched(job))
+    if problems:
         yield from problems
         return
     for rule in (_parties, _training, misplaced, *gathered("conflicts", job.setting), _dropouts):

@@ -6,10 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_TURN, _STRETCH, _SHEAR, _SHIFT, _BEND = 0.35, 0.2, 0.25, 0.22, 0.09
+_TURN = 0.35
+_STRETCH = 0.2
+_SHEAR = 0.25
+_SHIFT = 0.22
+_BEND = 0.09
 """The most: in radians, as a logarithm, and the others in halves of a side."""
 _HOLE = 0.3
-_DROPPED, _JITTER = 0.2, 0.1
+_DROPPED = 0.2
+_JITTER = 0.1
 
 
 def _either_way(like: Tensor, *shape: int) -> Tensor:
@@ -20,7 +25,9 @@ def _warped(pictures: Tensor, *, mirror: bool) -> Tensor:
     turn, shear, side = _either_way(pictures, 3).T
     across, down = (_either_way(pictures, 2) * _STRETCH).exp().T
     across = across * torch.where(side < 0, -1, 1) if mirror else across
-    cos, sin, shift = (turn * _TURN).cos(), (turn * _TURN).sin(), _either_way(pictures, 2) * _SHIFT
+    cos = (turn * _TURN).cos()
+    sin = (turn * _TURN).sin()
+    shift = _either_way(pictures, 2) * _SHIFT
     matrix = [cos * across, (shear * _SHEAR - sin) * down, shift[:, 0], sin * across, cos * down, shift[:, 1]]
     coarse = functional.affine_grid(torch.stack(matrix, 1).view(-1, 2, 3), [len(pictures), 1, 5, 5], align_corners=True)
     coarse = (coarse + _either_way(pictures, 5, 5, 2) * _BEND * (not mirror)).permute(0, 3, 1, 2).contiguous()

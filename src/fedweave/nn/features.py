@@ -41,7 +41,8 @@ def take_rows(x: Features, rows: Tensor, device: torch.device | str) -> Features
     if isinstance(x, Tensor):
         return x.index_select(0, rows).to(device)
     offsets = x.pattern.offsets
-    starts, lengths = offsets[rows], offsets[rows + 1] - offsets[rows]
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - offsets[rows]
     ends = lengths.cumsum(0)
     shift = (starts - ends + lengths).repeat_interleave(lengths)
     entries = shift + torch.arange(len(shift), device=x.device)

@@ -42,7 +42,8 @@ def _sources(output: Tensor, layers: Mapping[int, str]) -> dict[str, set[str]]:
     while pending:
         step = pending.pop()
         before = [one for one, _ in step.next_functions]
-        if waiting := [one for one in before if one not in carries]:
+        waiting = [one for one in before if one not in carries]
+        if waiting:
             pending += [step, *waiting]
             continue
         # A step carries bare weights, not yet applied to anything, or the output of some layers.
@@ -52,7 +53,8 @@ def _sources(output: Tensor, layers: Mapping[int, str]) -> dict[str, set[str]]:
         elif bare and (outputs or len(before) > 1 or "Embedding" in step.name()):
             for layer in bare:
                 found.setdefault(layer, set()).update(outputs - bare)
-            bare, outputs = set(), bare
+            outputs = bare
+            bare = set()
         carries[step] = bare, outputs
     return found
 
@@ -69,7 +71,8 @@ def describe(network: nn.Module, batch: Sequence[Any], names: Sequence[str]) -> 
     used = {one for before in sources.values() for one in before}
 
     def node(name: str, tensor: Tensor) -> Node:
-        layer, depth = layers[name], depths.get(layers[name], 0)
+        layer = layers[name]
+        depth = depths.get(layers[name], 0)
         place = "first" * (depth == 0) + "last" * (layer not in used)
         kind = f"{type(network.get_submodule(layer)).__name__} {name.rpartition('.')[2]} {tensor.dim()}"
         inputs = frozenset(other for other in names if layers[other] in sources.get(layer, ()))
@@ -88,7 +91,8 @@ class Hypernetwork(nn.Module):
 
     def __init__(self, graphs: Sequence[Sequence[Node]], bases: int) -> None:
         super().__init__()
-        self.graphs, nodes = graphs, [node for graph in graphs for node in graph]
+        self.graphs = graphs
+        nodes = [node for graph in graphs for node in graph]
         self.kinds = sorted({node.kind for node in nodes})
         self.decoders = nn.ParameterList()
         for kind in self.kinds:
@@ -133,7 +137,8 @@ class Networks(nn.Module):
         return {}
 
     def forward(self, index: int, *inputs: Any) -> Tensor:
-        network, weights = self.networks[index], self.weights(index)
+        network = self.networks[index]
+        weights = self.weights(index)
         output = (
             torch.func.functional_call(network, weights, inputs, tie_weights=False) if weights else network(*inputs)
         )
@@ -143,7 +148,8 @@ class Networks(nn.Module):
 
 def _without_parameters(network: nn.Module, names: Sequence[str]) -> dict[str, str]:
     """Turns these parameters into placeholders. Returns the name of what belongs in each; a tied one has several."""
-    named, places = {id(network.get_parameter(name)): name for name in names}, {}
+    named = {id(network.get_parameter(name)): name for name in names}
+    places = {}
     for path, module in network.named_modules():
         for key, tensor in list(module.named_parameters(recurse=False, remove_duplicate=False)):
             if id(tensor) in named:

@@ -81,10 +81,13 @@ def _top(score: Callable[[slice, slice], Tensor], size: int, k: int, like: Tenso
     if k < 1:
         raise ValueError(f"k must be at least 1, not {k}")
     k = min(k, max(0, size - 1))
-    scores, indices = like.new_empty(size, k), like.new_empty(size, k, dtype=torch.long)
+    scores = like.new_empty(size, k)
+    indices = like.new_empty(size, k, dtype=torch.long)
     height = max(1, BLOCK // max(1, min(size, BLOCK_COLUMNS)))
     for top in range(0, size, height):
-        rows, best, where = slice(top, top + height), [], []
+        rows = slice(top, top + height)
+        best = []
+        where = []
         for left in range(0, size, BLOCK_COLUMNS):
             block = score(rows, slice(left, left + BLOCK_COLUMNS))
             block.diagonal(top - left).fill_(-torch.inf)
@@ -92,5 +95,6 @@ def _top(score: Callable[[slice, slice], Tensor], size: int, k: int, like: Tenso
             best.append(found.values)
             where.append(found.indices + left)
         found = torch.cat(best, dim=1).topk(k, dim=1)
-        scores[rows], indices[rows] = found.values, torch.cat(where, dim=1).gather(1, found.indices)
+        scores[rows] = found.values
+        indices[rows] = torch.cat(where, dim=1).gather(1, found.indices)
     return scores, indices

@@ -75,12 +75,14 @@ class SAGEPoolLayer(Layer):
 
     def __init__(self, in_channels: int, out_channels: int, root_weight: bool = False, inner: int = 64) -> None:
         super().__init__(in_channels, out_channels, root_weight)
-        self.pool, self.project = Linear(in_channels, inner), _glorot(inner, out_channels)
+        self.pool = Linear(in_channels, inner)
+        self.project = _glorot(inner, out_channels)
         nn.init.xavier_uniform_(self.pool.weight)
         nn.init.zeros_(self.pool.bias)
 
     def aggregate(self, x: Features, graph: Graph, context: Context) -> Tensor:
-        edges, h = graph.adjacency.pattern, context.exchange(self.pool(x).relu()).contiguous()
+        edges = graph.adjacency.pattern
+        h = context.exchange(self.pool(x).relu()).contiguous()
         if not len(edges.columns):
             return self.project(0 * h[: graph.num_nodes])
         return self.project(
@@ -97,11 +99,13 @@ class SAGELSTMLayer(Layer):
 
     def __init__(self, in_channels: int, out_channels: int, root_weight: bool = False, inner: int = 64) -> None:
         super().__init__(in_channels, out_channels, root_weight)
-        self.narrow, self.project = _glorot(in_channels, inner), _glorot(inner, out_channels)
+        self.narrow = _glorot(in_channels, inner)
+        self.project = _glorot(inner, out_channels)
         self.lstm = nn.LSTM(inner, inner)
 
     def aggregate(self, x: Features, graph: Graph, context: Context) -> Tensor:
-        edges, h = graph.adjacency.pattern, context.exchange(self.narrow(x))
+        edges = graph.adjacency.pattern
+        h = context.exchange(self.narrow(x))
         last = 0 * h[: graph.num_nodes]
         if len(edges.columns):
             # Packed as torch wants it: all first neighbours, then all second ones, with the longest lists in front.
@@ -124,7 +128,8 @@ class GATLayer(Layer):
         self.attend_target = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, out_channels // heads)))
 
     def propagate(self, h: Tensor, graph: Graph, context: Context) -> Tensor:
-        edges, nodes = graph.looped, graph.num_nodes
+        edges = graph.looped
+        nodes = graph.num_nodes
         sources = graph.derived("gat sources", edges.pattern.columns.long)
         targets = edges.pattern.rows
         outputs = []

@@ -24,7 +24,8 @@ class MLP(nn.Module):
     def __init__(self, widths: Sequence[int], dropout: float = 0.0, input_dropout: float = 0.0) -> None:
         super().__init__()
         self.layers = nn.ModuleList(Linear(inputs, outputs) for inputs, outputs in pairwise(widths))
-        self.dropout, self.input_dropout = dropout, input_dropout
+        self.dropout = dropout
+        self.input_dropout = input_dropout
         if len(self.layers) == 1:  # The loss is convex, and a feature that no row has should count for nothing.
             for parameter in self.parameters():
                 nn.init.zeros_(parameter)
@@ -53,15 +54,18 @@ class CNN(nn.Module):
     ) -> None:
         super().__init__()
         depth, *size = shape
-        self.blocks, layer = nn.Sequential(), 0
+        self.blocks = nn.Sequential()
+        layer = 0
         while layer < layers or max(size) > LONGEST_MAP:
-            halves, first = max(size) > LONGEST_MAP, layer == 0
+            halves = max(size) > LONGEST_MAP
+            first = layer == 0
             width = channels if first else min(depth * (1 + (halves or layer == 1)), 8 * channels)
             # Halving by stride in the first layer, and no padding on large maps, save most of a CPU's time.
             kernel, stride = (6, 2) if first and halves else (3, 1)
             padding = 0 if min(size) > LONGEST_MAP else kernel // 2
             self.blocks.append(nn.Conv2d(depth, width, kernel, stride, padding))
-            depth, size = width, [(side + 2 * padding - kernel) // stride + 1 for side in size]
+            depth = width
+            size = [(side + 2 * padding - kernel) // stride + 1 for side in size]
             if halves and not first:
                 self.blocks.append(nn.MaxPool2d(2, ceil_mode=True))
                 size = [math.ceil(side / 2) for side in size]

@@ -41,7 +41,8 @@ class GINEncoder(nn.Module):
 
     def __init__(self, in_channels: int, edge_channels: int, hidden: int, layers: int, input_dropout: float) -> None:
         super().__init__()
-        self.input, self.input_dropout = nn.Linear(in_channels, hidden), input_dropout
+        self.input = nn.Linear(in_channels, hidden)
+        self.input_dropout = input_dropout
         self.layers = nn.ModuleList(GINELayer(hidden, edge_channels) for _ in range(layers))
         self.norms = nn.ModuleList(nn.LayerNorm(hidden) for _ in range(layers))
 
@@ -71,7 +72,8 @@ class ReadOut(nn.Module):
 
     def __init__(self, encoder: nn.Module, hidden: int, columns: int, fingerprint: int, rate: float) -> None:
         super().__init__()
-        self.encoder, self.rate = encoder, rate
+        self.encoder = encoder
+        self.rate = rate
         self.of_nodes = nn.Linear(2 * hidden, hidden)
         self.of_columns = nn.Linear(columns, hidden, bias=False)
         self.of_fingerprint = nn.Linear(fingerprint, hidden, bias=False) if fingerprint else None
@@ -97,7 +99,8 @@ class OwnModule(nn.Module):
 
     def __init__(self, module: nn.Module, columns: int, out_channels: int) -> None:
         super().__init__()
-        self.module, self.of_columns = module, nn.Linear(columns, out_channels, bias=False)
+        self.module = module
+        self.of_columns = nn.Linear(columns, out_channels, bias=False)
         names = list(inspect.signature(module.forward).parameters)
         self.named = [name for name in ("edge_attr", "batch") if name in names]
         self.takes_edges = len(names) - len(self.named) > 1
@@ -119,7 +122,8 @@ class GraphModel(nn.Module):
 
     def __init__(self, body: nn.Module, hidden: int, outputs: int, *, own_head: bool) -> None:
         super().__init__()
-        self.body, self.head = body, nn.Linear(hidden, outputs)
+        self.body = body
+        self.head = nn.Linear(hidden, outputs)
         self.local_parameters: Sequence[str] = ("head",) if own_head else ()
 
     def forward(self, graphs: GraphBatch) -> Tensor:

@@ -14,7 +14,8 @@ from fedweave.nn.sparse import SparseMatrix
 
 def _typed_edges(graph: Graph) -> TypedEdges:
     """With weights that make the sum over one relation into one node a mean. A plain graph has relation 0."""
-    if (edges := graph.relations) is None:
+    edges = graph.relations
+    if edges is None:
         entries = graph.adjacency.to_scipy().tocoo()
         edges = TypedEdges(entries.col, entries.row, np.zeros(entries.nnz, int), entries.data)
     source, target, relation = (part[edges.weight > 0].astype(np.int64) for part in edges[:3])
@@ -57,14 +58,17 @@ class RelationalLayer(Layer):
 
     def _means(self, graph: Graph) -> SparseMatrix:
         """`[num_nodes, num_nodes * relations]`, so that one product serves all relations."""
-        edges, nodes = _typed_edges(graph), graph.num_nodes
+        edges = _typed_edges(graph)
+        nodes = graph.num_nodes
         entries = edges.weight, (edges.target, edges.source * self.relations + edges.relation)
         matrix = scipy.sparse.csr_array(entries, (nodes, nodes * self.relations))
         return SparseMatrix.from_scipy(matrix, graph.adjacency.dtype, graph.adjacency.device)
 
     def _shares(self, graph: Graph) -> tuple[SparseMatrix, SparseMatrix]:
         """The linked pairs of nodes, and `[num_pairs, relations]`: each relation's share in each pair."""
-        edges, nodes, like = _typed_edges(graph), graph.num_nodes, graph.adjacency
+        edges = _typed_edges(graph)
+        nodes = graph.num_nodes
+        like = graph.adjacency
         keys, pair = np.unique(edges.target * nodes + edges.source, return_inverse=True)
         pairs = scipy.sparse.csr_array((np.ones(len(keys)), np.divmod(keys, nodes)), (nodes, nodes))
         shares = scipy.sparse.csr_array((edges.weight, (pair, edges.relation)), (len(keys), self.relations))

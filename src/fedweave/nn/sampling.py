@@ -56,7 +56,8 @@ class NeighbourSampler:
     def __init__(self, graph: Graph, device: torch.device | str = "cpu") -> None:
         if graph.adjacency.shape[1] != graph.num_nodes:
             raise ValueError("sampling cannot use edges between parties; drop those edges, or train full batch")
-        self._matrix, self.device = graph.adjacency.to_scipy(), device
+        self._matrix = graph.adjacency.to_scipy()
+        self.device = device
         self._position = np.full(graph.num_nodes, -1, self._matrix.indices.dtype)
 
     def sample(
@@ -80,7 +81,8 @@ class NeighbourSampler:
     ) -> tuple[np.ndarray, np.ndarray]:
         """How many neighbours each target gets, and their positions among the CSR matrix's entries."""
         starts, degrees = self._spans(targets)
-        counts, crowded = np.minimum(degrees, fanout), degrees > fanout
+        counts = np.minimum(degrees, fanout)
+        crowded = degrees > fanout
         places = _places(counts)
         if crowded.any():
             places[np.repeat(crowded, counts)] = _subsets(degrees[crowded], fanout, rng).ravel()
@@ -102,7 +104,8 @@ class NeighbourSampler:
             if fanout is not None and keys is not None:
                 rows = np.repeat(targets, counts)
                 mixed = (keys[self._matrix.indices[entries]] ^ (keys[rows] >> np.uint64(1))) * (keys[rows] | 1)
-                entries, counts = entries[np.lexsort((mixed, rows))][places < fanout], np.minimum(counts, fanout)
+                entries = entries[np.lexsort((mixed, rows))][places < fanout]
+                counts = np.minimum(counts, fanout)
             yield self._block(targets, counts, entries)
 
     def _spans(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -110,14 +113,16 @@ class NeighbourSampler:
         return starts, self._matrix.indptr[targets + 1] - starts
 
     def _block(self, targets: np.ndarray, counts: np.ndarray, entries: np.ndarray) -> Block:
-        position, sources = self._position, self._matrix.indices[entries]
+        position = self._position
+        sources = self._matrix.indices[entries]
         position[targets] = np.arange(len(targets))
         # Of the entries that name one new node, one write survives. That finds the distinct ones without a sort.
         new = sources[position[sources] < 0]
         position[new] = np.arange(len(new))
         new = new[position[new] == np.arange(len(new))]
         position[new] = np.arange(len(targets), len(targets) + len(new))
-        nodes, columns = np.concatenate([targets, new]).astype(np.int64), position[sources]
+        nodes = np.concatenate([targets, new]).astype(np.int64)
+        columns = position[sources]
         position[nodes] = -1
         offsets = np.append(0, counts.cumsum()).astype(columns.dtype)
         parts = [torch.from_numpy(part).to(self.device) for part in (offsets, columns, self._matrix.data[entries])]

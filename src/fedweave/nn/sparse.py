@@ -100,7 +100,9 @@ class SparseMatrix:
 def _multiply(matrix: SparseMatrix, dense: Tensor) -> Tensor:
     if dense.device.type == "cpu" and dense.dtype == torch.float32:
         # The same sums, about three times faster than the CPU's CSR product.
-        columns, offsets, values = matrix.pattern.columns, matrix.pattern.offsets, matrix.values.detach()
+        columns = matrix.pattern.columns
+        offsets = matrix.pattern.offsets
+        values = matrix.values.detach()
         return torch.nn.functional.embedding_bag(
             columns,
             dense.detach().contiguous(),

@@ -73,8 +73,11 @@ def noise_for(epsilon: float, delta: float, *, rate: float = 1.0, steps: int = 1
     if rate == 1 and beside is None:
         return whole * math.sqrt(steps) * (1 + 1e-6)
     # The central limit (Bu et al., 2020) gives a close start, and the accountant has the last word.
-    noise, low, high = math.log1p((whole * rate) ** -2 / steps) ** -0.5, 0.0, math.inf
-    slope, last = -1.0 - min(noise**-2, 2.0), None
+    noise = math.log1p((whole * rate) ** -2 / steps) ** -0.5
+    low = 0.0
+    high = math.inf
+    slope = -1.0 - min(noise**-2, 2.0)
+    last = None
     for _ in range(60):
         ratio = epsilon_of([Spend(noise, rate, steps), *([beside] if beside else [])], delta) / epsilon
         low, high = (noise, high) if ratio > 1 else (low, noise)
@@ -83,7 +86,8 @@ def noise_for(epsilon: float, delta: float, *, rate: float = 1.0, steps: int = 1
         excess = math.log(max(ratio, 1e-3) / 0.998)
         if last:
             slope = min((excess - last[1]) / math.log(noise / last[0]), -0.1)
-        last, noise = (noise, excess), noise * math.exp(min(max(-excess / slope, -0.7), 0.7))
+        last = (noise, excess)
+        noise = noise * math.exp(min(max(-excess / slope, -0.7), 0.7))
         if not low < noise < high:
             noise = math.sqrt(low * high)
     if high == math.inf:

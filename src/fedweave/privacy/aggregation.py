@@ -32,8 +32,10 @@ def bounded_edges(adjacency: Any, *, directed: bool, max_degree: int | None) -> 
     edges = scipy.sparse.csr_array(adjacency).tocoo()
     edges.sum_duplicates()
     kept = (edges.row != edges.col) & (edges.data != 0)
-    receivers, senders = edges.row[kept], edges.col[kept]
-    weights, sensitivity = np.ones(len(senders)), 1.0 if directed else math.sqrt(2)
+    receivers = edges.row[kept]
+    senders = edges.col[kept]
+    weights = np.ones(len(senders))
+    sensitivity = 1.0 if directed else math.sqrt(2)
     if max_degree is not None:
         weights = np.sqrt(np.minimum(1, max_degree / np.bincount(senders)[senders]))
         sensitivity = 1.5 * math.sqrt(max_degree)
@@ -45,7 +47,8 @@ def noisy_hops(edges: Any, rows: np.ndarray, hops: int, sensitivity: float, nois
     sums = []
     for _ in range(hops):
         rows = edges @ unit_rows(rows)
-        sums.append(rows := Gaussian(sensitivity, noise, rows.size)(rows) if noise else rows)
+        rows = Gaussian(sensitivity, noise, rows.size)(rows) if noise else rows
+        sums.append(rows)
     return np.hstack(sums)
 
 

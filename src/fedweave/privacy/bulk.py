@@ -34,7 +34,8 @@ def laplace(count: int) -> np.ndarray:
     sizes *= np.float32(-LAPLACE_STEPS)
     np.floor(sizes, out=sizes)
     sizes += np.float32(0.5)
-    if len(far := np.flatnonzero(sizes > _TAIL)):  # The tail has no memory, and a fresh draw has all its bits.
+    far = np.flatnonzero(sizes > _TAIL)
+    if len(far):  # The tail has no memory, and a fresh draw has all its bits.
         sizes[far] = _TAIL + np.abs(laplace(len(far)))
     return np.copysign(sizes, signed, out=sizes)
 

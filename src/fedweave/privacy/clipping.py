@@ -41,7 +41,10 @@ class Clipper:
     """`trial` has a few rows on which to try the quick way. Sums are flat, in the order of the trainable parameters."""
 
     def __init__(self, model: nn.Module, loss: Loss, bound: float, trial: np.ndarray, owners: Owners | None = None):
-        self.model, self.loss, self.bound, self.owners = model, loss, bound, owners
+        self.model = model
+        self.loss = loss
+        self.bound = bound
+        self.owners = owners
         self.parameters = [one for one in model.parameters() if one.requires_grad]
         self.sizes = [one.numel() for one in self.parameters]
         layers = [one for one in model.modules() if any(own.requires_grad for own in one.parameters(False))]
@@ -58,7 +61,8 @@ class Clipper:
         try:
             together = self._together(rows)
             for position, only in enumerate(torch.eye(len(rows)).to(self._zeros())):
-                found, alone = self._weighted(together, only), self._alone(rows[position : position + 1])
+                found = self._weighted(together, only)
+                alone = self._alone(rows[position : position + 1])
                 if not (found - alone).norm() <= 1e-3 * alone.norm() + 1e-9:
                     return False
         except (_UnclearError, RuntimeError, AttributeError, LookupError):
@@ -99,7 +103,8 @@ class Clipper:
             for name, parameter in layer.named_parameters(recurse=False):
                 if not parameter.requires_grad:
                     continue
-                one, earlier = gradients.get(name), found.get(id(parameter))
+                one = gradients.get(name)
+                earlier = found.get(id(parameter))
                 if isinstance(one, Dense | Outer) and isinstance(earlier, Dense | Outer):
                     one = Dense(one.values + earlier.values)
                 elif one is None or earlier is not None:
@@ -120,7 +125,8 @@ class Clipper:
     def _add(self, total: Tensor, rows: np.ndarray) -> None:
         if len(rows) == 1:
             gradient = self._alone(rows)
-            if (norm := gradient.norm()).isfinite():  # An error would tell that this row was drawn.
+            norm = gradient.norm()
+            if norm.isfinite():  # An error would tell that this row was drawn.
                 total += gradient * self._factors(norm)
             return
         try:
@@ -136,7 +142,8 @@ class Clipper:
 
     def clipped_sum(self, rows: np.ndarray) -> np.ndarray:
         """A gradient that is not finite counts as zero."""
-        total, parts = self._zeros(), -(-len(rows) // self._at_once)
+        total = self._zeros()
+        parts = -(-len(rows) // self._at_once)
         for part in np.array_split(rows, parts) if parts else ():
             self._add(total, part)
         return total.cpu().numpy()

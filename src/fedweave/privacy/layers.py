@@ -35,7 +35,8 @@ class Outer:
     """Each gradient is the outer product of two vectors, and is never formed (Goodfellow, 2015)."""
 
     def __init__(self, left: Tensor, right: Tensor) -> None:
-        self.left, self.right = left.double(), right.double()
+        self.left = left.double()
+        self.right = right.double()
 
     @property
     def values(self) -> Tensor:
@@ -53,14 +54,15 @@ class SparseOuter:
     """As `Outer`, with a CSR matrix on the right."""
 
     def __init__(self, left: Tensor, right: Any) -> None:
-        self.left, self.values, self.width = left.double(), right.values.double(), right.shape[1]
-        self.columns, self.owner = (
-            right.pattern.columns.long(),
-            torch.repeat_interleave(right.pattern.offsets.diff().long()),
-        )
+        self.left = left.double()
+        self.values = right.values.double()
+        self.width = right.shape[1]
+        self.columns = right.pattern.columns.long()
+        self.owner = torch.repeat_interleave(right.pattern.offsets.diff().long())
         if ((self.columns.diff() <= 0) & (self.owner.diff() == 0)).any():  # A repeated entry would hide from the norm.
             pairs, place = (self.owner * self.width + self.columns).unique(return_inverse=True)
-            self.owner, self.columns = pairs // self.width, pairs % self.width
+            self.owner = pairs // self.width
+            self.columns = pairs % self.width
             self.values = self.values.new_zeros(len(pairs)).index_add_(0, place, self.values)
 
     def squares(self) -> Tensor:
@@ -78,9 +80,11 @@ class Looked:
     def __init__(self, rows: Tensor, values: Tensor, owner: Tensor, count: int, table: Any) -> None:
         if getattr(table, "padding_idx", None) is not None:
             values = values * (rows != table.padding_idx)[:, None]
-        self.count, self.size = count, table.num_embeddings
+        self.count = count
+        self.size = table.num_embeddings
         pairs, place = (owner * self.size + rows).unique(return_inverse=True)
-        self.owner, self.rows = pairs // self.size, pairs % self.size
+        self.owner = pairs // self.size
+        self.rows = pairs % self.size
         self.values = values.new_zeros(len(pairs), values.shape[1]).index_add_(0, place, values).double()
 
     def squares(self) -> Tensor:
@@ -119,7 +123,8 @@ class Call:
         left, right = (one.reshape(len(one), -1, one.shape[-1]) for one in (left, right))
         if self.owner is None:
             return Outer(left[:, 0], right[:, 0]) if left.shape[1] == 1 else Dense(left.mT @ right)
-        order, sizes = self.owner.argsort(), (self.owner.bincount(minlength=self.count) * left.shape[1]).tolist()
+        order = self.owner.argsort()
+        sizes = (self.owner.bincount(minlength=self.count) * left.shape[1]).tolist()
         lefts, rights = (one[order].flatten(0, 1).split(sizes) for one in (left, right))
         return Dense(torch.stack([one.T @ other for one, other in zip(lefts, rights, strict=True)]))
 
@@ -136,11 +141,13 @@ def _linear(layer: nn.Linear, call: Call) -> dict[str, Gradients]:
 
 def _convolution(layer: nn.Conv1d | nn.Conv2d, call: Call) -> dict[str, Gradients]:
     mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
-    windows, dims = functional.pad(call.x, layer._reversed_padding_repeated_twice, mode), len(layer.kernel_size)
+    windows = functional.pad(call.x, layer._reversed_padding_repeated_twice, mode)
+    dims = len(layer.kernel_size)
     for dim, (size, stride, gap) in enumerate(zip(layer.kernel_size, layer.stride, layer.dilation, strict=True)):
         windows = windows.unfold(2 + dim, (size - 1) * gap + 1, stride)[..., ::gap]
     gradient = call.gradient.flatten(2)
-    groups, places = len(gradient) * layer.groups, gradient.shape[2]
+    groups = len(gradient) * layer.groups
+    places = gradient.shape[2]
     windows = windows.permute(0, 1, *range(2 + dims, 2 + 2 * dims), *range(2, 2 + dims)).reshape(groups, -1, places)
     weight = (gradient.reshape(groups, -1, places) @ windows.mT).reshape(len(gradient), -1)
     return {"weight": call.summed(weight), "bias": call.summed(gradient.sum(dim=2))}
@@ -165,7 +172,9 @@ def _embedding(layer: nn.Embedding, call: Call) -> dict[str, Gradients]:
 
 
 def _bag(layer: nn.EmbeddingBag, call: Call) -> dict[str, Gradients]:
-    rows, offsets, bags = call.x.ravel(), call.inputs.get("offsets"), len(call.gradient)
+    rows = call.x.ravel()
+    offsets = call.inputs.get("offsets")
+    bags = len(call.gradient)
     if offsets is None:
         offsets = torch.arange(bags, device=rows.device) * call.x.shape[1]
     bag = torch.bucketize(torch.arange(len(rows), device=rows.device), offsets[:bags].contiguous(), right=True) - 1

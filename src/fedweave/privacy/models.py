@@ -29,7 +29,8 @@ def _same_draws() -> AbstractContextManager[None]:
 @torch.no_grad()
 def moved_buffers(model: nn.Module, batch: tuple[Any, ...]) -> list[str]:
     """Those that a pass in training changes, through which one record could alter the gradients of later ones."""
-    before, was_training = {name: one.clone() for name, one in model.named_buffers()}, model.training
+    before = {name: one.clone() for name, one in model.named_buffers()}
+    was_training = model.training
     with _same_draws():
         model.train()(*batch)
     model.train(was_training)
@@ -58,7 +59,8 @@ def mixes_records(model: nn.Module, inputs: Inputs, rows: np.ndarray, *, stacked
     """
     if len(rows) < 2:
         return False
-    was_training, batch = model.training, inputs(rows)
+    was_training = model.training
+    batch = inputs(rows)
     alone = torch.cat([model.eval()(*inputs(rows[index : index + 1])) for index in range(len(rows))])
     mixes = bool(alone.isfinite().all()) and _differ(alone, model(*batch))
     if stacked and all(isinstance(one, Tensor) for one in batch):

@@ -22,7 +22,9 @@ from fedweave.crypto.masks import keystream
 from fedweave.errors import InputError
 
 SIGMA_BITS = 24
-_PRECISION, _CELL_BITS, _TAIL = 256, 16, 20
+_PRECISION = 256
+_CELL_BITS = 16
+_TAIL = 20
 _BLOCK = 1 << 14
 _MARGIN = 1 + 1e-4
 """On a sensitivity: for the 16 above, and for the rounding of the floats in which it was bounded."""
@@ -47,7 +49,8 @@ def share_redrawn(count: int, epsilon: float) -> float:
 def randomised_response(classes: np.ndarray, count: int, epsilon: float) -> np.ndarray:
     """Keeps each class with probability e^ε / (e^ε + count - 1), and else gives any other. It is ε-DP for each."""
     redrawn = share_redrawn(count, epsilon)
-    answers, rows = classes.copy(), poisson_sample(len(classes), (math.ceil(redrawn * 2**63)) / 2**63)
+    answers = classes.copy()
+    rows = poisson_sample(len(classes), (math.ceil(redrawn * 2**63)) / 2**63)
     answers[rows] = random_words(len(rows)) % np.uint64(count)
     return answers
 
@@ -70,7 +73,8 @@ def _bins(bits: int) -> tuple[int, list[int], np.ndarray, np.ndarray]:
 def _bin_of(cells: np.ndarray, ends: list[int], leading: np.ndarray) -> np.ndarray:
     """For draws that begin with these cells, which a bin's end cuts: more bits decide."""
     draws = cells.astype(np.uint64) << np.uint64(64 - _CELL_BITS) | random_words(len(cells)) >> np.uint64(_CELL_BITS)
-    bins, rest = np.searchsorted(leading, draws), _PRECISION - 64
+    bins = np.searchsorted(leading, draws)
+    rest = _PRECISION - 64
     for tie in np.flatnonzero(leading[bins] == draws):
         bins[tie] = bisect_right(ends, int(draws[tie]) << rest | secrets.randbits(rest))
     return bins
@@ -94,7 +98,8 @@ def _survive(fall: np.ndarray, bits: int, leading: np.ndarray, known: int) -> np
 def _attempts(count: int, bits: int) -> np.ndarray:
     """Draws a bin by the density at its inner edge and a place in it, and rejects by how far the density has fallen."""
     width, ends, leading_ends, table = _bins(bits)
-    words, scale = random_words(count).view(np.int64), 2 * bits + 1
+    words = random_words(count).view(np.int64)
+    scale = 2 * bits + 1
     cells = words & ((1 << _CELL_BITS) - 1)
     start = table.take(cells).astype(np.int64)
     unsure = np.flatnonzero(start < 0)
@@ -102,7 +107,8 @@ def _attempts(count: int, bits: int) -> np.ndarray:
     start <<= width
     offset = (words >> _CELL_BITS) & ((1 << width) - 1)
     size = start + offset
-    fall, known = offset * (size + start), min(scale, 63 - _CELL_BITS - width)
+    fall = offset * (size + start)
+    known = min(scale, 63 - _CELL_BITS - width)
     leading = (words >> (_CELL_BITS + width)) & ((1 << known) - 1)
     sign = words >> 63
     kept = (size | (sign + 1)) != 0  # Zero would otherwise come twice, once with each sign.
@@ -113,7 +119,8 @@ def _attempts(count: int, bits: int) -> np.ndarray:
 
 def discrete_gaussian(count: int, bits: int = SIGMA_BITS) -> np.ndarray:
     """Integers with probabilities in proportion to exp(-x² / 2s²), s = 2^bits, to within 2^-240 in all."""
-    noise, filled = np.empty(count, np.int64), 0
+    noise = np.empty(count, np.int64)
+    filled = 0
     while filled < count:
         drawn = _attempts(min(_BLOCK, int(1.02 * (count - filled)) + 8), bits)[: count - filled]
         noise[filled : filled + len(drawn)] = drawn
@@ -140,7 +147,8 @@ class Gaussian:
         rounding = own * math.sqrt(self.size) / 2**SIGMA_BITS
         if rounding > 0.5:
             raise InputError("privacy.epsilon: too small for a model of this size; raise it")
-        deviation, unit = own * self.sensitivity * _MARGIN / (1 - rounding), self.quantum * 2**SIGMA_BITS
+        deviation = own * self.sensitivity * _MARGIN / (1 - rounding)
+        unit = self.quantum * 2**SIGMA_BITS
         return math.ceil(deviation / unit) * unit if unit else deviation
 
     def __call__(self, values: np.ndarray) -> np.ndarray:

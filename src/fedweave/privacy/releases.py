@@ -17,7 +17,10 @@ class RowMechanism:
     """
 
     def __init__(self, rows: int, bound: float, noise: float, most: int, *, shrink: bool) -> None:
-        self.bound, self.noise, self.most, self.shrink = bound, noise, most, shrink
+        self.bound = bound
+        self.noise = noise
+        self.most = most
+        self.shrink = shrink
         self.counts = np.zeros(rows, int)
 
     def __call__(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:

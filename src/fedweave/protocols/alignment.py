@@ -27,7 +27,10 @@ from fedweave.errors import ProtocolError
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import random_words
 
-BLINDED, ANSWERS, TOKENS, COMMON = "blinded ids", "twice blinded ids", "keyed tokens of ids", "which ids are common"
+BLINDED = "blinded ids"
+ANSWERS = "twice blinded ids"
+TOKENS = "keyed tokens of ids"
+COMMON = "which ids are common"
 _KEY = "the key of the tokens"
 _TAG_BYTES = 16
 """Of a token, and what is compared of a point. Among 2^32 ids, two agree by chance once in 2^64."""
@@ -63,7 +66,8 @@ def _receive(link: Link, sender: str, tag: str) -> Iterator[np.ndarray]:
 
 class _Blinder:
     def __init__(self, cores: int | None) -> None:
-        self._key, self._cores = KeyPair(), cores
+        self._key = KeyPair()
+        self._cores = cores
 
     def _points(self, values: Sequence[bytes], *, hashed: bool) -> np.ndarray:
         points = multiply_all(values, self._key, hashed=hashed, cores=self._cores)
@@ -80,12 +84,14 @@ class _Blinder:
 
 
 def _lead(link: Link, ids: pa.Array, others: Sequence[str], cores: int | None) -> np.ndarray:
-    blinder, places = _Blinder(cores), {}
+    blinder = _Blinder(cores)
+    places = {}
     own = blinder.own(ids)
     for other in others:
         _send(link, other, Kind.OVERLAP, BLINDED, own)
     for other in others:
-        theirs, answers = blinder.theirs(link, other), np.vstack(list(_receive(link, other, ANSWERS)))
+        theirs = blinder.theirs(link, other)
+        answers = np.vstack(list(_receive(link, other, ANSWERS)))
         if len(answers) != len(ids):
             raise ProtocolError(f"{other} did not answer every id of {link.name}")
         places[other] = np.asarray(pc.fill_null(pc.index_in(_tags(answers), _tags(theirs)), -1)), len(theirs)

@@ -41,7 +41,8 @@ def find_holders(link: Link, asked: Sequence[str], held: Iterable[str]) -> dict[
     Returns:
         By peer, a boolean for each of `asked`.
     """
-    asking_key, holding_key = KeyPair(), KeyPair()
+    asking_key = KeyPair()
+    holding_key = KeyPair()
     # Sorting by the blinded value is a shuffle that only the key's owner can undo.
     questions = _blinded(asked, asking_key)
     order = sorted(range(len(questions)), key=questions.__getitem__)

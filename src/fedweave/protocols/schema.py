@@ -23,8 +23,8 @@ from fedweave.data.schema import Schema
 from fedweave.data.splits import NONE
 from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Privacy
 from fedweave.store.model import StoredModel, from_files, to_files
 from fedweave.training.private.coverage import declared
@@ -61,18 +61,20 @@ def refuse_new_classes(layout: Layout, schema: Schema) -> None:
     if layout.label_count != len(schema.labels.classes or schema.labels.scalings or ()):
         raise InputError("--from: the earlier model has another number of label columns; name the same ones")
     for names, known in zip(layout.classes or (), schema.labels.classes or (), strict=False):
-        if new := [name for name in names if class_key(name) not in set(map(class_key, known))]:
+        new = [name for name in names if class_key(name) not in set(map(class_key, known))]
+        if new:
             raise InputError(f"--from: the earlier model has no output for the class {new[0]!r}; train afresh")
 
 
-def agree_names(link: Link, job: Job, method: Method, data: PartyData) -> Layout:
+def agree_names(link: Link, job: Settings, method: Method, data: PartyData) -> Layout:
     summary = method.summarise(job, data).model_dump()
     link.send(COORDINATOR, Kind.SCHEMA, _NAMES, summary, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
     return Layout.model_validate(link.recv(COORDINATOR, _NAMES))
 
 
-def agree_statistics(link: Link, job: Job, layout: Layout, data: PartyData) -> Schema:
-    if known := link.recv(COORDINATOR, _KNOWN):
+def agree_statistics(link: Link, job: Settings, layout: Layout, data: PartyData) -> Schema:
+    known = link.recv(COORDINATOR, _KNOWN)
+    if known:
         return Schema.model_validate(known)
     schema = agree_schema(
         data,
@@ -85,7 +87,7 @@ def agree_statistics(link: Link, job: Job, layout: Layout, data: PartyData) -> S
 
 
 def agree_coordinator(
-    link: Link, job: Job, method: Method, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
+    link: Link, job: Settings, method: Method, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
 ) -> tuple[Layout, Schema]:
     summaries = {party: Summary.model_validate(link.recv(party, _NAMES)) for party in link.parties}
     layout = agreed[0] if agreed else method.merge(job, summaries)

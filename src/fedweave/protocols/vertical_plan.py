@@ -11,15 +11,18 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.errors import InputError, RefusalError
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import noise_for
 from fedweave.privacy.releases import RowMechanism
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Training
 
-OFFERS, ORDERS = "what each party brings", "which rows train, validate or are scored"
-EMBEDDINGS, EMBEDDING_GRADIENTS = "embeddings", "gradients of embeddings"
-HIDDEN, HIDDEN_GRADIENTS = "the server's hidden vectors", "gradients of the server's hidden vectors"
+OFFERS = "what each party brings"
+ORDERS = "which rows train, validate or are scored"
+EMBEDDINGS = "embeddings"
+EMBEDDING_GRADIENTS = "gradients of embeddings"
+HIDDEN = "the server's hidden vectors"
+HIDDEN_GRADIENTS = "gradients of the server's hidden vectors"
 MIDDLE = "the server's layers"
 
 Action = Literal["train", "score", "value", "keep", "restore", "end"]
@@ -70,7 +73,7 @@ class Plan:
         """The rows for which the secret-shared layer runs in one step."""
         return slice(None) if self.has_edges or order["all"] else order["rows"]
 
-    def joint_widths(self, job: Job) -> dict[str, int] | None:
+    def joint_widths(self, job: Settings) -> dict[str, int] | None:
         """The members of the secret-shared layer, if there is one."""
         if job.model.initial != "joint":
             return None
@@ -115,7 +118,7 @@ def optimiser_for(parameters: Iterable[Tensor], training: Training) -> torch.opt
     return kind([{"params": list(parameters)}], lr=training.learning_rate, weight_decay=training.weight_decay)
 
 
-def mechanism_for(job: Job, what: str, rows: int, most: int, noise: float | None = None) -> RowMechanism | None:
+def mechanism_for(job: Settings, what: str, rows: int, most: int, noise: float | None = None) -> RowMechanism | None:
     """For "embeddings" or "gradients", if the job puts noise on them.
 
     Args:
@@ -123,12 +126,13 @@ def mechanism_for(job: Job, what: str, rows: int, most: int, noise: float | None
         noise: that of training, which prediction keeps to.
     """
     privacy = job.privacy
-    if not (epsilon := privacy.total_epsilon or privacy.release_epsilon) or privacy.noise_on not in ("both", what):
+    epsilon = privacy.total_epsilon or privacy.release_epsilon
+    if not epsilon or privacy.noise_on not in ("both", what):
         return None
     noise = noise or noise_for(epsilon, privacy.delta, steps=most if privacy.total_epsilon else 1)
     return RowMechanism(rows, privacy.clip, noise, most, shrink=privacy.mechanism == "james-stein")
 
 
-def returns_gradients(job: Job) -> bool:
+def returns_gradients(job: Settings) -> bool:
     """Not where no other role has a weight to train."""
     return not job.privacy.release_once or bool(job.model.middle_layers) or job.model.combine == "regression"

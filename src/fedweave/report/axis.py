@@ -14,9 +14,12 @@ class Axis:
 
     def place(self, value: float) -> float:
         """0 at the low end, 100 at the high end."""
-        low, high = self.low, self.high
+        low = self.low
+        high = self.high
         if self.logarithmic:
-            low, high, value = math.log(low), math.log(high), math.log(value)
+            low = math.log(low)
+            high = math.log(high)
+            value = math.log(value)
         return round(100 * ((value - low) / (high - low)), 2)
 
     def labels(self, factor: float = 1, suffix: str = "") -> list[tuple[float, str]]:
@@ -26,10 +29,12 @@ class Axis:
 
 def linear_axis(values: Sequence[float], *, steps: int = 4, least_step: float = 0) -> Axis:
     """An axis that covers `values` and ends on round numbers."""
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     if high - low <= 1e-9 * abs(high):
         margin = abs(high) / 10 or 0.01
-        low, high = low - margin, high + margin
+        low = low - margin
+        high = high + margin
     rough = max((high - low) / steps, least_step)
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(multiple * power for multiple in (1, 2, 5, 10, 20) if multiple * power >= rough)
@@ -39,10 +44,12 @@ def linear_axis(values: Sequence[float], *, steps: int = 4, least_step: float = 
 
 def fitting_axis(values: Sequence[float]) -> Axis:
     """Logarithmic where positive values span more than two powers of ten, else linear."""
-    low, high = min(values), max(values)
+    low = min(values)
+    high = max(values)
     if low <= 0 or high <= 100 * low:
         return linear_axis(values, steps=5)
-    first, last = math.floor(math.log10(low)), math.ceil(math.log10(high))
+    first = math.floor(math.log10(low))
+    last = math.ceil(math.log10(high))
     powers = range(first, last + 1, math.ceil((last - first) / 5))
     return Axis(10.0**first, 10.0**last, [10.0**power for power in powers], logarithmic=True)
 

@@ -84,8 +84,10 @@ def _chart(
     lines = []
     for training in reversed(shown):
         budget = max(40, POINTS_PER_CHART // len(shown)) if training.style == "alone" else POINTS_PER_CHART
-        best_round, best = training.curve.best_round, training.at_best(series)
-        if path := _path(getattr(training.curve, series), best_round, min(budget, 600), x, y):
+        best_round = training.curve.best_round
+        best = training.at_best(series)
+        path = _path(getattr(training.curve, series), best_round, min(budget, 600), x, y)
+        if path:
             mark = (x.place(best_round), round(100 - y.place(best), 2)) if defined(best) else None
             lines.append(Line(training, path, mark))
     hint = f"{'higher' if higher_is_better else 'lower'} is better" + (", log scale" if y.logarithmic else "")
@@ -95,7 +97,8 @@ def _chart(
 def _path(values: Sequence[float | None], best_round: int, budget: int, x: Axis, y: Axis) -> str:
     """Thin a long curve to the extremes of each stretch, so spikes survive. A missing value leaves a gap."""
     width = max(1, math.ceil(2 * len(values) / budget))
-    steps, drawing = [], False
+    steps = []
+    drawing = False
     for start in range(0, len(values), width):
         known = {i: value for i, value in enumerate(values[start : start + width], start) if defined(value)}
         if not known:

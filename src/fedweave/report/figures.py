@@ -82,7 +82,8 @@ def format_gap(name: str, value: float, *, signed: bool = False, unit: bool = Tr
     """The size of a difference between two values of a metric. Only zero is written as zero."""
     if not defined(value):
         return "undefined"
-    size, scale = abs(value), metric_style(name).scale
+    size = abs(value)
+    scale = metric_style(name).scale
     if scale == "percent":
         text = significant(100 * size, 1) if 0 < size < 0.0005 else f"{100 * size:.1f}"
         text += " points" if unit else ""
@@ -104,9 +105,11 @@ def significant(value: float, digits: int) -> str:
 
 
 def format_bytes(count: int) -> str:
-    size, units = float(count), ["B", "kB", "MB", "GB", "TB"]
+    size = float(count)
+    units = ["B", "kB", "MB", "GB", "TB"]
     while size >= 999.5 and len(units) > 1:
-        size, units = size / 1000, units[1:]
+        size = size / 1000
+        units = units[1:]
     return f"{size:.{1 if size < 99.95 and units[0] != 'B' else 0}f} {units[0]}"
 
 

@@ -42,9 +42,11 @@ def outcome(part: Result | PartyResult, baseline: Baseline = "alone") -> str | N
 
 def pooled_gap(result: Result) -> Finding | None:
     """The gap to pooled, judged against the tolerance."""
-    if not (gap := against(result, "pooled")):
+    gap = against(result, "pooled")
+    if not gap:
         return None
-    size, tolerance = format_gap(result.metric, gap.value), result.tolerance
+    size = format_gap(result.metric, gap.value)
+    tolerance = result.tolerance
     behind = gap.value < 0 if result.higher_is_better else gap.value > 0
     standing = f"is {size} {'behind' if behind else 'ahead of'}" if gap.value else "is level with"
     pooled = (
@@ -74,7 +76,8 @@ def _headline(result: Result) -> Finding:
         return Finding("Verdict", text, "caution")
     if outcome(result, "previous") and (solitary(result) or not outcome(result)):
         return _previous_headline(result)
-    hurt, here = _worse_off(result, "alone"), site(result)
+    hurt = _worse_off(result, "alone")
+    here = site(result)
     tone: Tone = "neutral"
     match outcome(result):
         case _ if solitary(result):
@@ -87,13 +90,17 @@ def _headline(result: Result) -> Finding:
         case None:
             text = f"This run cannot say whether joining was worth it: {_metric(result)} is undefined."
         case "better" if hurt:
-            text, tone = f"Joining was worth it overall, but it hurt {hurt}.", "caution"
+            text = f"Joining was worth it overall, but it hurt {hurt}."
+            tone = "caution"
         case "better":
-            text, tone = f"Joining was worth it{_for_whom(result)}.", "good"
+            text = f"Joining was worth it{_for_whom(result)}."
+            tone = "good"
         case "worse" if here:
-            text, tone = f"Joining was not worth it for {here}: it did better alone.", "bad"
+            text = f"Joining was not worth it for {here}: it did better alone."
+            tone = "bad"
         case "worse":
-            text, tone = "Joining was not worth it: overall, the parties did better alone.", "bad"
+            text = "Joining was not worth it: overall, the parties did better alone."
+            tone = "bad"
         case _:
             text = f"Joining made no clear difference{_for_whom(result)}" + (f", and it hurt {hurt}." if hurt else ".")
             tone = "caution" if hurt else "neutral"
@@ -112,10 +119,12 @@ def _previous_headline(result: Result) -> Finding:
 def _summed_headline(result: Result) -> str:
     if result.headline and result.headline.copies:
         return "The model is trained. Some test rows are copies, so only each site's own report can judge it."
-    if (gain := lead(result, "alone")) is not None and not solitary(result):
+    gain = lead(result, "alone")
+    if gain is not None and not solitary(result):
         seems = "to have helped" if gain > 0 else "to have hurt" if gain else "to have made no difference"
         return f"Joining appears {seems} overall, going by the summed figures."
-    if (gain := lead(result, "previous")) is not None:
+    gain = lead(result, "previous")
+    if gain is not None:
         seems = "better than" if gain > 0 else "worse than" if gain else "level with"
         return f"The new model appears {seems} the previous one overall, going by the summed figures."
     return "The model is trained. Only each site's own report can say whether joining was worth it."
@@ -141,8 +150,10 @@ def _summed(result: Result) -> Iterator[Finding]:
 def _overall(result: Result) -> Iterator[Finding]:
     if mostly_copies(result):
         return
-    topic, on_rows = "This site" if site(result) else "Overall", _on_rows(result)
-    if (gain := against(result, "alone")) and not solitary(result):
+    topic = "This site" if site(result) else "Overall"
+    on_rows = _on_rows(result)
+    gain = against(result, "alone")
+    if gain and not solitary(result):
         how = "alone" if site(result) else f"with each {'device' if simulated(result) else 'party'} alone"
         alone = f"{_figure(result, 'alone')} {how}"
         text = f"{on_rows} was {_figure(result, 'federated')} together and {alone}: {_difference(result, gain)}"
@@ -170,22 +181,27 @@ def _each_party(result: Result) -> Iterator[Finding]:
     def having(wanted: str | None) -> list[str]:
         return _having(result, "alone", wanted)
 
-    if hurt := having("worse"):
+    hurt = having("worse")
+    if hurt:
         figures = [
             f"{name} ({_figure(result, 'alone', name)} alone, {_figure(result, 'federated', name)} together)"
             for name in hurt
         ]
         yield Finding("Hurt", f"Joining hurt {listed(figures, 4)}.", "bad")
-    if helped := having("better"):
+    helped = having("better")
+    if helped:
         yield Finding("Helped", f"Joining helped {_whom(result, helped)}.", "good")
-    if unclear := having("unclear"):
+    unclear = having("unclear")
+    if unclear:
         yield Finding("No clear change", f"The difference is within noise for {_whom(result, unclear)}.")
     # A party that only brings columns, or only teaches, gets no predictions to measure.
     offers = result.details.get("vertical", {}).get("offers", {})
     givers = {_teacher(result), *(name for name, offer in offers.items() if not offer["labels"])}
-    if untested := [name for name in having(None) if not parties[name].counts.test and name not in givers]:
+    untested = [name for name in having(None) if not parties[name].counts.test and name not in givers]
+    if untested:
         yield Finding("Not measured", f"There are no labelled test rows at {listed(untested)}.")
-    if undefined := [name for name in having(None) if parties[name].counts.test]:
+    undefined = [name for name in having(None) if parties[name].counts.test]
+    if undefined:
         text = f"No comparison for {listed(undefined)}: {_metric(result)} undefined on the test rows there."
         yield Finding("Not measured", text)
 
@@ -232,7 +248,8 @@ def _caveats(result: Result) -> Iterator[Finding]:
 
 
 def _since_previous(result: Result) -> Iterator[Finding]:
-    if not (change := against(result, "previous")):
+    change = against(result, "previous")
+    if not change:
         return
     text = (
         f"{_on_rows(result)} was {_figure(result, 'federated')} with the new model and "
@@ -241,20 +258,24 @@ def _since_previous(result: Result) -> Iterator[Finding]:
     yield Finding("Against previous", text, TONES.get(change.outcome, "neutral"))
     if len(result.parties) == 1:
         return
-    if worse := _having(result, "previous", "worse"):
+    worse = _having(result, "previous", "worse")
+    if worse:
         figures = [
             f"{name} ({_figure(result, 'previous', name)} before, {_figure(result, 'federated', name)} now)"
             for name in worse
         ]
         yield Finding("Now worse", f"The new model is worse for {listed(figures, 4)}.", "bad")
-    if better := _having(result, "previous", "better"):
+    better = _having(result, "previous", "better")
+    if better:
         yield Finding("Now better", f"The new model is better for {_whom(result, better)}.", "good")
-    if unclear := _having(result, "previous", "unclear"):
+    unclear = _having(result, "previous", "unclear")
+    if unclear:
         yield Finding("Much as before", f"The new model is within noise of the previous for {_whom(result, unclear)}.")
 
 
 def _dropped_out(result: Result) -> Iterator[Finding]:
-    if missed := [f"{name} for {counted(count, 'round')}" for name, count in result.missed_rounds.items() if count]:
+    missed = [f"{name} for {counted(count, 'round')}" for name, count in result.missed_rounds.items() if count]
+    if missed:
         text = f"Training went on without {listed(missed)}, so the model may have learned less from the data there."
         yield Finding("Dropped out", text, "caution")
 
@@ -286,7 +307,8 @@ def _worse_off(result: Result, baseline: Baseline) -> str:
 
 
 def _for_whom(result: Result) -> str:
-    return f" for {here}" if (here := site(result)) else "" if solitary(result) else " overall"
+    here = site(result)
+    return f" for {here}" if here else "" if solitary(result) else " overall"
 
 
 def _on_rows(result: Result) -> str:

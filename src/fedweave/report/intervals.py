@@ -68,5 +68,6 @@ def _row(name: str, scope: Result | PartyResult, result: Result, baseline: Basel
             note = "no labelled test rows"
         elif baseline == "alone" and scope.trained_alone is False:
             note = f"no {lacks_alone(result)} to train alone"
-    before, after = scope.test.get(baseline, {}), scope.test.get("federated", {})
+    before = scope.test.get(baseline, {})
+    after = scope.test.get("federated", {})
     return IntervalRow(name, before.get(result.metric), after.get(result.metric), difference, note)

@@ -70,11 +70,13 @@ class Chart:
         if self.form == "bars":
             return Axis(-0.5, len(self.x_names) - 0.5, list(range(len(self.x_names)))), linear_axis([0, *ys])
         if self.diagonal:
-            return (both := linear_axis([*xs, *ys])), both
+            both = linear_axis([*xs, *ys])
+            return both, both
         return fitting_axis(xs), linear_axis(ys)
 
     def drawn(self) -> list[Series]:
-        if not (found := self._defined()):
+        found = self._defined()
+        if not found:
             return []
         across, up = self.axes()
 

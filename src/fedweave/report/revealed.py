@@ -36,7 +36,8 @@ def disclosure(result: Result) -> Iterator[Finding]:
         yield Finding("Disclosed", "Nothing was disclosed: no message left any party.")
     if not totals:
         return
-    most, sent = list(totals.values())[-1], f" that {sender} sent" if sender else ""
+    most = list(totals.values())[-1]
+    sent = f" that {sender} sent" if sender else ""
     text = f'The most revealing kind of message{sent} was "{most.kind}", whose receiver learns {most.meaning}.'
     yield Finding("Disclosed", text, "caution" if Kind.RAW in totals else "neutral")
     if Kind.RAW in totals:

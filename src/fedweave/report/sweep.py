@@ -36,9 +36,12 @@ def _test(sweep: Sweep) -> str:
 
 
 def overview(sweep: Sweep) -> Table:
-    metric, epsilons, rows = sweep.metric or "", _names(sweep, "epsilon "), []
+    metric = sweep.metric or ""
+    epsilons = _names(sweep, "epsilon ")
+    rows = []
     for index, point in enumerate(sweep.points):
-        sent, spent = _mean(point, "bytes sent"), (_mean(point, name) for name in epsilons)
+        sent = _mean(point, "bytes sent")
+        spent = (_mean(point, name) for name in epsilons)
         rows.append(
             [
                 show_settings(point.settings) + " (chosen)" * (index == sweep.selected),
@@ -77,7 +80,8 @@ def _chart(sweep: Sweep, title: str, series: dict[str, list[tuple[Any, Point]]],
 
 
 def _best(sweep: Sweep, points: Sequence[Point]) -> list[Point]:
-    sign, ranked = 1 if sweep.higher_is_better else -1, [one for one in points if "validation" in one.figures]
+    sign = 1 if sweep.higher_is_better else -1
+    ranked = [one for one in points if "validation" in one.figures]
     return [max(ranked, key=lambda point: sign * point.figures["validation"].mean)] if ranked else []
 
 

@@ -81,8 +81,12 @@ def align(
 
     Only the id columns are read. The job's first party leads.
     """
-    loaded, out, problems = load_job(job, {"setting": "vertical", **(overrides or {})}), Path(out), Problems()
-    names, matcher, read = list(loaded.parties), loaded.privacy.alignment == "matcher", {}
+    loaded = load_job(job, {"setting": "vertical", **(overrides or {})})
+    out = Path(out)
+    problems = Problems()
+    names = list(loaded.parties)
+    matcher = loaded.privacy.alignment == "matcher"
+    read = {}
     if len(names) < 2:
         problems.error("the job has one party; align needs two or more")
     with problems.gathering():

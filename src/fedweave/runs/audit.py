@@ -12,18 +12,18 @@ from fedweave.audit.recording import Recording
 from fedweave.audit.scene import Scene
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.layout import Sizes
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
 from fedweave.runs.baselines import alone_terms, train_as_one
-from fedweave.runs.defaults import settle
+from fedweave.runs.defaults import resolve_defaults
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.predict import prediction_roles
 from fedweave.store.audit import Audit
@@ -37,9 +37,12 @@ the report and the models do not need it.
 
 
 class _Scene(Scene):
-    def __init__(self, run: Finished, matches: Mapping[str, Holders], recording: Recording, progress: Progress) -> None:
-        super().__init__(run.parties, run.trained, matches, family_of(run.job).method, recording)
-        self._run, self._progress = run, lambda _, done, total: progress("training an attacker's model", done, total)
+    def __init__(
+        self, run: RunOutcome, matches: Mapping[str, Holders], recording: Recording, progress: Progress
+    ) -> None:
+        super().__init__(run.parties, run.trained, matches, feature_of(run.job).method, recording)
+        self._run = run
+        self._progress = lambda _, done, total: progress("training an attacker's model", done, total)
         self._alone = cache(self._train_alone)
         self._without_edges: Mapping[str, np.ndarray] = {}
 
@@ -50,15 +53,16 @@ class _Scene(Scene):
         return terms, fits.get(name) or train_as_one(*terms, self.parties[name], self._progress)[0]
 
     def scores_alone(self, attacker: str, of: str) -> np.ndarray | None:
-        if not (found := self._alone(attacker)):
+        found = self._alone(attacker)
+        if not found:
             return None
         (job, layout, schema), fit = found
         if of == attacker:
             return fit.prediction.scores
-        recipe = settle(job, layout, schema)
+        config = resolve_defaults(job, layout, schema)
         stored = partial(StoredModel, own=fit.own, notes=fit.notes, own_notes=fit.own_notes)
-        model = stored(attacker, [attacker], recipe.job.settings(), schema, fit.weights)
-        party, coordinator = prediction_roles(job, recipe, self.parties[of], model)
+        model = stored(attacker, [attacker], config.job.settings(), schema, fit.weights)
+        party, coordinator = prediction_roles(job, config, self.parties[of], model)
         try:
             return run_local({attacker: party, COORDINATOR: coordinator}, list(Kind)).results[attacker].scores
         except InputError:  # Such a model scores none but the rows that it was trained with.
@@ -66,19 +70,21 @@ class _Scene(Scene):
 
     def scores_without_edges(self) -> Mapping[str, np.ndarray]:
         if not self._without_edges:
-            run, family = self._run, family_of(self._run.job)
-            whole, training = family.pool(run.parties, self.matches), {"device": run.job.training.device}
+            run = self._run
+            feature = feature_of(self._run.job)
+            whole = feature.pool(run.parties, self.matches)
+            training = {"device": run.job.training.device}
             parties = {whole.name: {"nodes": ""}}
             job = Job(task=run.job.task, seed=run.job.seed, parties=parties, model="mlp", training=training)
             train, val = (int(whole.rows(split).sum()) for split in (TRAIN, VAL))
             sizes = {whole.name: Sizes(nodes=len(whole.ids), train=train, val=val)}
             layout = run.ending.layout.model_copy(update={"sizes": sizes})
             fit, _ = train_as_one(job, layout, self.schema, whole, self._progress)
-            self._without_edges = family.unpool(run.parties, whole, fit.prediction.scores)
+            self._without_edges = feature.unpool(run.parties, whole, fit.prediction.scores)
         return self._without_edges
 
 
-def audit(run: Finished, matches: Mapping[str, Holders], recording: Recording, progress: Progress) -> Audit:
+def audit(run: RunOutcome, matches: Mapping[str, Holders], recording: Recording, progress: Progress) -> Audit:
     with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
         return run_attacks(_Scene(run, matches, recording, progress), progress)
 

@@ -13,36 +13,42 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core import roles
 from fedweave.core.method import CoordinatorFit, PartyFit
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.statistics import agree_schema
 from fedweave.engines.local import run_local
-from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
-from fedweave.runs.defaults import settle
+from fedweave.runs.defaults import resolve_defaults
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Curve
-from fedweave.training.coordination import Oversight
+from fedweave.training.coordination import Callbacks
 
 
 def train_as_one(
-    job: Job, layout: Layout, schema: Schema, data: PartyData, progress: Progress, previous: StoredModel | None = None
+    job: Settings,
+    layout: Layout,
+    schema: Schema,
+    data: PartyData,
+    progress: Progress,
+    previous: StoredModel | None = None,
 ) -> tuple[PartyFit, Curve | None]:
-    """`job` is one from `Job.as_one`."""
-    method, title = family_of(job).method, "pooled" if data.name == "pooled" else f"{data.name} alone"
+    """`job` is one from `Settings.as_one`."""
+    method = feature_of(job).method
+    title = "pooled" if data.name == "pooled" else f"{data.name} alone"
 
     def party(link: Link) -> PartyFit:
-        return method.party(link, settle(job, layout, schema), layout, data, previous)
+        return method.party(link, resolve_defaults(job, layout, schema), layout, data, previous)
 
     def coordinator(link: Link) -> CoordinatorFit:
         serve_collectives(link, masked=job.privacy.secure_aggregation)
-        oversight = Oversight(lambda _, done, total: progress(title, done, total))
-        return method.coordinator(link, settle(job, layout, schema), layout, oversight, previous)
+        callbacks = Callbacks(lambda _, done, total: progress(title, done, total))
+        return method.coordinator(link, resolve_defaults(job, layout, schema), layout, callbacks, previous)
 
     results = run_local({data.name: party, COORDINATOR: coordinator}, list(Kind)).results
     return results[data.name], results[COORDINATOR].curves.get("federated")
@@ -57,10 +63,12 @@ def _in_shared_order(own: LabelSchema, shared: LabelSchema) -> LabelSchema:
     return LabelSchema(classes=shared.classes, counts=counts)
 
 
-def alone_terms(run: Finished, name: str) -> tuple[Job, Layout, Schema] | None:
+def alone_terms(run: RunOutcome, name: str) -> tuple[Settings, Layout, Schema] | None:
     """What a party would train with by itself: its own columns' statistics. None if it has nothing to train on."""
-    job, data, shared = run.job.as_one(name), run.parties[name], run.ending.model.schema
-    method = family_of(job).method
+    job = run.job.as_one(name)
+    data = run.parties[name]
+    shared = run.ending.model.schema
+    method = feature_of(job).method
     summary = method.summarise(job, data).model_copy(update={"classes": shared.labels.classes, "facts": shared.facts})
     if not summary.sizes.train:
         return None
@@ -69,24 +77,28 @@ def alone_terms(run: Finished, name: str) -> tuple[Job, Layout, Schema] | None:
     return job, layout, schema.model_copy(update={"labels": _in_shared_order(schema.labels, shared.labels)})
 
 
-def _by_itself(job: Job, data: PartyData, progress: Progress) -> PartyFit:
-    job, method = job.as_one(data.name), family_of(job).method
-    common: dict[str, Any] = {"job": job, "method": method, "settle": partial(settle, job)}
-    party, coordinator = partial(roles.party, **common, data=data), partial(roles.coordinator, **common)
-    played: dict[str, Any] = {data.name: party, COORDINATOR: partial(coordinator, oversight=Oversight(progress))}
+def _by_itself(job: Settings, data: PartyData, progress: Progress) -> PartyFit:
+    job, method = job.as_one(data.name), feature_of(job).method
+    common: dict[str, Any] = {"job": job, "method": method, "resolve_defaults": partial(resolve_defaults, job)}
+    party = partial(roles.party, **common, data=data)
+    coordinator = partial(roles.coordinator, **common)
+    played: dict[str, Any] = {data.name: party, COORDINATOR: partial(coordinator, callbacks=Callbacks(progress))}
     return run_local(played, list(Kind)).results[data.name].fit
 
 
-def _add_own(run: Finished, arm: Arm, progress: Progress) -> bool:
+def _add_own(run: RunOutcome, arm: Arm, progress: Progress) -> bool:
     """Adds an arm in which each party has a baseline of its own, if the job is of that kind."""
-    start, family = time.perf_counter(), family_of(run.job)
-    if (cases := family.on_its_own(run, arm)) is None:
+    start = time.perf_counter()
+    feature = feature_of(run.job)
+    cases = feature.on_its_own(run, arm)
+    if cases is None:
         return False
-    fits, scores = run.baselines.setdefault(arm, {}), run.scores.setdefault(arm, {})
+    fits = run.baselines.setdefault(arm, {})
+    scores = run.scores.setdefault(arm, {})
     for name, (data, rows, known) in cases.items():
         if data is None:
-            task = run.trained[name].recipe.task
-            scores[name] = family.guess(task, run.parties[name]) if known is None else known[rows]
+            task = run.trained[name].config.task
+            scores[name] = feature.guess(task, run.parties[name]) if known is None else known[rows]
             continue
         fits[name] = fit = _by_itself(run.job, data, lambda _, done, total: progress(arm, done, total))
         scores[name] = fit.prediction.scores[rows]
@@ -96,33 +108,39 @@ def _add_own(run: Finished, arm: Arm, progress: Progress) -> bool:
     return True
 
 
-def add_alone(run: Finished, progress: Progress) -> None:
+def add_alone(run: RunOutcome, progress: Progress) -> None:
     """Each party with its own edges. Without labels, it can only guess."""
     if _add_own(run, "alone", progress):
         return
-    start, scores = time.perf_counter(), {}
+    start = time.perf_counter()
+    scores = {}
     fits = run.baselines["alone"] = {}
     for name, data in run.parties.items():
-        if terms := alone_terms(run, name):
+        terms = alone_terms(run, name)
+        if terms:
             fits[name], curve = train_as_one(*terms, data, progress)
-            scores[name] = family_of(run.job).alone_scores(name, fits[name].prediction.scores)
+            scores[name] = feature_of(run.job).alone_scores(name, fits[name].prediction.scores)
             run.curves |= {f"alone/{name}": curve} if curve else {}
         else:
-            scores[name] = family_of(run.job).guess(run.ending.recipe.task, data)
-    run.scores["alone"], run.seconds["alone"] = scores, time.perf_counter() - start
+            scores[name] = feature_of(run.job).guess(run.ending.config.task, data)
+    run.scores["alone"] = scores
+    run.seconds["alone"] = time.perf_counter() - start
 
 
-def add_pooled(run: Finished, matches: Mapping[str, Holders], progress: Progress) -> None:
+def add_pooled(run: RunOutcome, matches: Mapping[str, Holders], progress: Progress) -> None:
     """All data in one place, from the federation's schema, settings and initial weights."""
     if _add_own(run, "pooled", progress):
         return
-    start, ending, family = time.perf_counter(), run.ending, family_of(run.job)
-    whole, job = family.pool(run.parties, matches), ending.recipe.job.as_one("pooled")
-    sizes = {whole.name: family_of(job).method.summarise(job, whole).sizes}
+    start = time.perf_counter()
+    ending = run.ending
+    feature = feature_of(run.job)
+    whole = feature.pool(run.parties, matches)
+    job = ending.config.job.as_one("pooled")
+    sizes = {whole.name: feature_of(job).method.summarise(job, whole).sizes}
     previous = replace(ending.previous.shared_part(), score_stage=None) if ending.previous else None
     layout = ending.layout.model_copy(update={"sizes": sizes})
     fit, curve = train_as_one(job, layout, ending.model.schema, whole, progress, previous)
     run.baselines["pooled"] = {whole.name: fit}
-    run.scores["pooled"] = family.unpool(run.parties, whole, fit.prediction.scores)
+    run.scores["pooled"] = feature.unpool(run.parties, whole, fit.prediction.scores)
     run.curves |= {"pooled": curve} if curve else {}
     run.seconds["pooled"] = time.perf_counter() - start

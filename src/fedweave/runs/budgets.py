@@ -13,16 +13,16 @@ from fedweave.data.party import PartyData
 from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError, Problems
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import some
-from fedweave.runs.defaults import settle
+from fedweave.runs.defaults import resolve_defaults
 from fedweave.settings.dp import WHOLE_UNITS, is_pure
 from fedweave.settings.messages import suggestion
 from fedweave.store.account import Account
 from fedweave.store.folder import is_unfinished
 from fedweave.store.model import StoredModel
 from fedweave.store.ownership import ACCOUNTS, CHECKPOINT, accounts_in
-from fedweave.training.batches import Batches, BatchLearner
+from fedweave.training.batches import Batches, BatchTrainer
 from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
 from fedweave.training.private.coverage import exact_statistics
 from fedweave.training.private.sgd import refuse_stateful, refuse_unsound
@@ -32,13 +32,14 @@ _FEW_PARTIES = 50
 
 def _try_own_model(job: Job, parties: Mapping[str, PartyData], layout: Layout) -> None:
     """On one party's rows, with that party's own statistics."""
-    data, method = parties[layout.trainers[0]], family_of(job).method
-    recipe = settle(job, layout, agree_schema(data, layout, lambda _: np.asarray))
-    stage = method.first_stage(recipe, layout, None)
+    data = parties[layout.trainers[0]]
+    method = feature_of(job).method
+    config = resolve_defaults(job, layout, agree_schema(data, layout, lambda _: np.asarray))
+    stage = method.first_stage(config, layout, None)
     if job.privacy.unit == "record" and isinstance(method, Batches):
-        refuse_unsound(BatchLearner(data.name, recipe, stage, method.examples(recipe, data), data))
+        refuse_unsound(BatchTrainer(data.name, config, stage, method.examples(config, data), data))
     else:
-        refuse_stateful(recipe, stage.initial_model(recipe))
+        refuse_stateful(config, stage.initial_model(config))
 
 
 def _advice(job: Job, parties: Mapping[str, PartyData], layout: Layout, *, inherited: bool) -> Iterator[str]:

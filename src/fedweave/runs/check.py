@@ -13,7 +13,7 @@ from fedweave.data.pooling import Holders, match_in_clear
 from fedweave.errors import Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.job.unread import unread_keys
 from fedweave.own_code import imported
 from fedweave.progress import Progress, quiet
@@ -69,12 +69,14 @@ def read_parties(
     job: Job, problems: Problems, progress: Progress, known: Mapping[str, Known] | None = None, *, labelled: bool = True
 ) -> tuple[dict[str, PartyData], dict[str, Holders]]:
     """The parties that could be read and, if that is all of them, who holds the far ends of their edges."""
-    parties, family = {}, family_of(job)
+    parties = {}
+    feature = feature_of(job)
     for done, name in enumerate(job.parties):
         progress("reading", done, len(job.parties))
-        if data := family.checked(
-            name, *family.open(name, problems), problems, (known or {}).get(name), labelled=labelled
-        ):
+        data = feature.checked(
+            name, *feature.open(name, problems), problems, (known or {}).get(name), labelled=labelled
+        )
+        if data:
             parties[name] = data
     if len(parties) < len(job.parties):
         return parties, {}
@@ -116,10 +118,10 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
     with problems.gathering():
         pick_device(job.training.device)
-    family = family_of(job)
+    feature = feature_of(job)
     if not job.model.built_in:
         with problems.gathering():
-            family.try_own_model()
+            feature.try_own_model()
     if ":" in job.training.strategy_name:
         with problems.gathering():
             strategy_of(job.training)
@@ -139,15 +141,15 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
                 problems.error(f"--from: {model_path(earlier.run, name)} is missing; copy the whole run folder")
             if not data.keys.time:
                 parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
-    summaries = {name: family.method.summarise(job, data) for name, data in family.prepared(parties).items()}
+    summaries = {name: feature.method.summarise(job, data) for name, data in feature.prepared(parties).items()}
     summaries = spelt_alike(summaries) if job.setting == "horizontal" else summaries
     if len(problems.errors) > errors_before:
         # Labels that could not be read would only add misleading complaints about classes.
         problems.errors += column_conflicts(summaries)
     else:
         with problems.gathering():
-            layout = family.method.merge(job, summaries)
-            problems.errors += [*setting_problems(job, layout), *family.together(parties, layout)]
+            layout = feature.method.merge(job, summaries)
+            problems.errors += [*setting_problems(job, layout), *feature.together(parties, layout)]
             if earlier:
                 refuse_new_classes(layout, earlier.model.schema)
             if job.setting == "horizontal":
@@ -156,13 +158,13 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()
 
-    problems.warnings += family.advice(parties, summaries, layout)
+    problems.warnings += feature.advice(parties, summaries, layout)
     problems.warnings += advice.about_validation(job, parties)
     problems.warnings += advice.about_privacy(job, matches)
     problems.warnings += [*leaks.about_test_rows(job, parties), *leaks.about_sums(job, layout)]
-    counts = {name: family.counts(data) for name, data in parties.items()}
+    counts = {name: feature.counts(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
-    return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings, family.unit))
+    return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings, feature.unit))
 
 
 def check(job: JobSource, *, progress: Progress = quiet) -> Findings:

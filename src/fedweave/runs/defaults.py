@@ -12,11 +12,11 @@ from fedweave.data.layout import Layout
 from fedweave.data.positive import hides_class_counts
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
-from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.settings import dp
+from fedweave.settings.base import Settings
 from fedweave.tasks.classification import Classification
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 
 def pick_device(name: str) -> torch.device:
@@ -40,14 +40,15 @@ def cpu_threads(count: int | None) -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def _filled(job: Job, defaults: Mapping[str, Any]) -> Job:
+def _filled(job: Settings, defaults: Mapping[str, Any]) -> Settings:
     return job.changed({path: value for path, value in defaults.items() if attrgetter(path)(job) is None})
 
 
-def make_recipe(job: Job, schema: Schema, train_rows: int = 0) -> Recipe:
+def make_config(job: Settings, schema: Schema, train_rows: int = 0) -> TrainingConfig:
     """Defaults depend on nothing but what every role knows: the schema and the row counts."""
-    family = family_of(job)
-    task, strategy = family.task(schema), job.training.strategy_name
+    feature = feature_of(job)
+    task = feature.task(schema)
+    strategy = job.training.strategy_name
     if isinstance(task, Classification) and job.setting == "horizontal" and hides_class_counts(job):
         task.watch_alerts_uncounted(job.report.alert_budget)
     usual = {
@@ -57,11 +58,11 @@ def make_recipe(job: Job, schema: Schema, train_rows: int = 0) -> Recipe:
         "training.weight_decay": 0.0,
         "training.metric": task.metric,
     }
-    settled = _filled(job, usual | family.defaults(schema, task, train_rows) | dp.settled(job, train_rows))
+    settled = _filled(job, usual | feature.defaults(schema, task, train_rows) | dp.settled(job, train_rows))
     settled = settled.changed({"privacy.cross_edges": job.cross_edges})
-    build = partial(family_of(settled).build, schema, task)
-    return Recipe(settled, schema, task, build, pick_device(job.training.device), job.threshold)
+    build = partial(feature_of(settled).build, schema, task)
+    return TrainingConfig(settled, schema, task, build, pick_device(job.training.device), job.threshold)
 
 
-def settle(job: Job, layout: Layout, schema: Schema) -> Recipe:
-    return make_recipe(job, schema, sum(sizes.train for sizes in layout.sizes.values()))
+def resolve_defaults(job: Settings, layout: Layout, schema: Schema) -> TrainingConfig:
+    return make_config(job, schema, sum(sizes.train for sizes in layout.sizes.values()))

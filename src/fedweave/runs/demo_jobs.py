@@ -88,7 +88,8 @@ synthetic = true
 
 
 def _write_traffic(folder: Path) -> None:
-    job, (series, edges) = _TRAFFIC_JOB, ring_road(sensors=15, days=10, seed=0)
+    job = _TRAFFIC_JOB
+    (series, edges) = ring_road(sensors=15, days=10, seed=0)
     for start, authority in zip((1, 6, 11), ("north", "east", "west"), strict=True):
         sensors = series.column_names[start : start + 5]
         touching = [bool({*edge.values()} & {*sensors}) for edge in edges.to_pylist()]
@@ -139,7 +140,8 @@ synthetic = true
 
 
 def _write_recommend(folder: Path) -> None:
-    job, ratings = _RECOMMEND_JOB, film_ratings(users=900, films=400, each=25, seed=0)
+    job = _RECOMMEND_JOB
+    ratings = film_ratings(users=900, films=400, each=25, seed=0)
     homes = ratings["user"].combine_chunks().dictionary_encode().indices.to_numpy() % 3
     for index, service in enumerate(("north", "east", "west")):
         write_csv(ratings.filter(homes == index), folder / service / "ratings.csv")
@@ -183,7 +185,8 @@ synthetic = true
 
 
 def _write_few_labels(folder: Path) -> None:
-    job, rng = _FEW_LABELS_JOB, np.random.default_rng(0)
+    job = _FEW_LABELS_JOB
+    rng = np.random.default_rng(0)
     for number, office in enumerate(("north", "east", "west", "south", "hill", "coast")):
         (folder / office).mkdir(parents=True)
         labelled = number < 3
@@ -214,12 +217,16 @@ synthetic = true
 
 
 def _write_detect(folder: Path) -> None:
-    job, rng, kinds = _DETECT_JOB, np.random.default_rng(0), ["car", "cone", "van"]
+    job = _DETECT_JOB
+    rng = np.random.default_rng(0)
+    kinds = ["car", "cone", "van"]
     for owner, seen, light in (("city", kinds, 1.0), ("depot", kinds[1:], 0.8), ("tunnel", kinds[::2], 0.5)):
         (folder / owner / "images").mkdir(parents=True)
-        pictures, labels = [], "labels.json" if owner == "tunnel" else "labels"
+        pictures = []
+        labels = "labels.json" if owner == "tunnel" else "labels"
         for number, (picture, names, boxes) in enumerate(road_scenes(60, seen, light, rng)):
-            picture.save(folder / owner / "images" / (name := f"{owner}-{number:03}.jpg"), quality=90)
+            name = f"{owner}-{number:03}.jpg"
+            picture.save(folder / owner / "images" / name, quality=90)
             pictures.append(Labelled(name, picture.size, names, boxes))
         if owner == "city":
             write_voc(pictures, folder / owner / labels)

@@ -106,7 +106,8 @@ def dumped(gates: Mapping[str, Gate]) -> dict[str, Any]:
 
 def traffic(gates: Mapping[str, Gate]) -> dict[str, Traffic]:
     """Each role's ledger, as results store it."""
-    rank, ledgers = {kind.value: rank for rank, kind in enumerate(Kind)}, dumped(gates)
+    rank = {kind.value: rank for rank, kind in enumerate(Kind)}
+    ledgers = dumped(gates)
     for ledger in ledgers.values():
         ledger["disclosed"].sort(key=lambda entry: (rank[entry["kind"]], entry["to"]))
     return {role: Traffic.model_validate(ledger) for role, ledger in ledgers.items()}
@@ -117,11 +118,14 @@ def computed(entries: Iterable[tuple[Kind, str, str, int, int]]) -> Traffic:
 
     Entries of one topic are the same messages under several kinds or for several receivers, and count once as sent.
     """
-    gate, sent = Gate("", ()), {}
+    gate = Gate("", ())
+    sent = {}
     for kind, to, topic, size, messages in entries:
         if messages:
             entry = gate.ledger.setdefault((kind, to), Entry())
-            entry.bytes, entry.messages, sent[topic] = entry.bytes + size, entry.messages + messages, size
+            entry.bytes = entry.bytes + size
+            entry.messages = entry.messages + messages
+            sent[topic] = size
             entry.topics.add(topic)
     gate.bytes_sent = sum(sent.values())
     return traffic({"": gate})[""].model_copy(update={"computed": True})

@@ -48,7 +48,8 @@ def mismatches(job: Job, model: StoredModel) -> Iterator[str]:
     # A model folder may come from anyone, so code is loaded only if the user's own job names it.
     if is_own_model(model) and job.model.built_in:
         yield f"model.name: the model is a user's own; name its function in the job too ({trained['model']['name']})"
-    if job.extensions.task != (task := trained.get("extensions", {}).get("task")):
+    task = trained.get("extensions", {}).get("task")
+    if job.extensions.task != task:
         remedy = "name that in the job too" if task else "remove the key"
         yield f"extensions.task: the model was trained with {task or 'the built-in task'}; {remedy}"
 
@@ -59,8 +60,10 @@ def continuing(job: Job, model: StoredModel) -> Job:
         raise InputError(
             f'--from: a job with setting = "{job.setting}" cannot go on from an earlier model; train afresh'
         )
-    problems, trained = list(mismatches(job, model)), model.settings
-    if job.cross_edges != (mode := trained["privacy"]["cross_edges"]):
+    problems = list(mismatches(job, model))
+    trained = model.settings
+    mode = trained["privacy"]["cross_edges"]
+    if job.cross_edges != mode:
         problems.append(f'privacy.cross_edges: the earlier model was trained with "{mode}"; set that, or train afresh')
     if not is_own_model(model) and job.model.given().get("name", trained["model"]["name"]) != trained["model"]["name"]:
         problems.append(f"model.name: the earlier model is {trained['model']['name']}; set that, or train afresh")
@@ -72,7 +75,8 @@ def continuing(job: Job, model: StoredModel) -> Job:
     if problems:
         raise InputError(problems)
     continued = Job(**job.as_dict() | {"model": trained["model"] | job.model.given()})
-    if unread := list(unread_keys(continued, job)):
+    unread = list(unread_keys(continued, job))
+    if unread:
         raise InputError(unread)
     return continued
 

@@ -22,8 +22,8 @@ from fedweave.features.nodes.settings import CLUSTERING
 from fedweave.features.nodes.settings import TASKS as NODE_TASKS
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
-from fedweave.runs.defaults import cpu_threads, make_recipe
+from fedweave.job.registry import feature_of
+from fedweave.runs.defaults import cpu_threads, make_config
 from fedweave.runs.earlier import find_models, missing_features
 from fedweave.runs.predict import as_trained, without_others
 from fedweave.runs.reasons.base import SHORTLIST, Reasons
@@ -35,7 +35,7 @@ from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 _EDGE_TASKS = ("edge-classification", "link-prediction")
 
@@ -70,7 +70,8 @@ def _question(task: str, node: str | None, row: int | None, pair: tuple[str, str
 
 def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
     """The parts of a compound id are joined by commas."""
-    columns, found = data.key_columns or {"id": data.ids}, np.ones(len(data.ids), bool)
+    columns = data.key_columns or {"id": data.ids}
+    found = np.ones(len(data.ids), bool)
     for key, wanted in question.items():
         parts = [one.cast(pa.string()) for name, one in columns.items() if name == key or name.startswith(f"{key}_")]
         parts = [columns[key].cast(pa.string())] if key in columns else parts
@@ -81,33 +82,37 @@ def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
 
 def _subject(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Subject | None:
     """Reads this party's files and no others."""
-    (own, shared), problems = find_models(run, [name]), Problems()
+    (own, shared) = find_models(run, [name])
+    problems = Problems()
     model = without_others(own.get(name) or shared.shared_part())
     # The other parties stay in the job, unread, since an owner column names them.
     job = as_trained(asked, dict.fromkeys(asked.parties, model), local=True).changed({"training.device": "cpu"})
-    family = family_of(job)
-    if not isinstance(family.method, NodeMethod | PairMethod):
+    feature = feature_of(job)
+    if not isinstance(feature.method, NodeMethod | PairMethod):
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
-    keys, tables = family.open(name, problems)
-    data = family.read(name, keys, tables, problems, model.schema.known, labelled=False)
+    keys, tables = feature.open(name, problems)
+    data = feature.read(name, keys, tables, problems, model.schema.known, labelled=False)
     problems.errors += missing_features(data, model) if data else []
     problems.raise_errors()
     assert data is not None
-    if not len(rows := _matches(data, question)):
+    rows = _matches(data, question)
+    if not len(rows):
         return None
     warnings = [f"{len(rows)} rows match; this is the first"] if len(rows) > 1 else []
     known = model.schema.known.model_copy(update={"bounded": False})
-    unbounded = family.read(name, keys, tables, Problems(), known, labelled=False)
+    unbounded = feature.read(name, keys, tables, Problems(), known, labelled=False)
     assert unbounded is not None
     return _Subject(job, model, data, unbounded, int(rows[0]), date_columns(tables.values()), warnings)
 
 
-def _column(recipe: Recipe, data: PartyData, label: str | None) -> int | None:
+def _column(config: TrainingConfig, data: PartyData, label: str | None) -> int | None:
     """The score that `label` names. None for that of the predicted class or cluster."""
-    task, classes = recipe.job.task, recipe.schema.labels.classes or []
+    task = config.job.task
+    classes = config.schema.labels.classes or []
     if task in (CLUSTERING, "link-prediction"):
-        names, usual = [], None if task == CLUSTERING else 0
+        names = []
+        usual = None if task == CLUSTERING else 0
     else:
         names, usual = (classes[0], None) if len(classes) == 1 else (data.keys.label, 0)
     if label is not None and label not in names:
@@ -116,8 +121,9 @@ def _column(recipe: Recipe, data: PartyData, label: str | None) -> int | None:
     return usual if label is None else names.index(label)
 
 
-def _meaning(recipe: Recipe, data: PartyData, column: int) -> str:
-    task, classes = recipe.job.task, recipe.schema.labels.classes or []
+def _meaning(config: TrainingConfig, data: PartyData, column: int) -> str:
+    task = config.job.task
+    classes = config.schema.labels.classes or []
     if task in (CLUSTERING, "link-prediction"):
         return f"cluster {column}" if task == CLUSTERING else "a link"
     if len(classes) == 1:
@@ -131,12 +137,14 @@ def _leading(reasons: Iterable[R], top: int) -> list[R]:
 
 def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Explanation:
     job, model, data, unbounded, row, dates, warnings = subject
-    recipe, method = make_recipe(job, model.schema), family_of(job).method
-    column, count = _column(recipe, data, label), max(SHORTLIST, 2 * top)
+    config = make_config(job, model.schema)
+    method = feature_of(job).method
+    column = _column(config, data, label)
+    count = max(SHORTLIST, 2 * top)
 
     def role(link: Link) -> Reasons:
         find: Any = node_reasons if isinstance(method, NodeMethod) else pair_reasons
-        return find(link, recipe, method, data, unbounded, model, row, column, count)
+        return find(link, config, method, data, unbounded, model, row, column, count)
 
     # A federation of one whose gate allows nothing.
     with cpu_threads(job.training.threads):
@@ -155,7 +163,7 @@ def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Ex
         party=data.name,
         subject=title,
         basis="local" if model.joint else "full",
-        prediction=_meaning(recipe, data, found.column),
+        prediction=_meaning(config, data, found.column),
         score=found.scores[found.column],
         features=[with_date(one, dates) for one in _leading(found.features, top)],
         edges=_leading(found.edges, top),

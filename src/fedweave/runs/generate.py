@@ -11,7 +11,7 @@ from fedweave.errors import InputError
 from fedweave.features.generation.roles import sample_tables
 from fedweave.features.graphs.settings import GENERATION
 from fedweave.job.job import Job
-from fedweave.runs.defaults import make_recipe
+from fedweave.runs.defaults import make_config
 from fedweave.runs.earlier import find_models
 from fedweave.runs.predict import as_trained
 from fedweave.store.folder import check_target, new_folder
@@ -47,7 +47,8 @@ def generate(
         run: a run folder of the task "graph-generation", or just one party's model folder.
         seed: the same seed and count give the same graphs.
     """
-    run, out = Path(run), Path(out)
+    run = Path(run)
+    out = Path(out)
     if not 1 <= count <= _MOST or seed < 0:
         raise InputError(f"--count must be from 1 to {_MOST:,}, and --seed at least 0")
     model = find_models(run, [])[1]
@@ -59,8 +60,9 @@ def generate(
         require_rdkit()
     files = dict.fromkeys(["table"] if molecules else ["graphs", "nodes", "edges"], "")
     job = as_trained(Job(task=GENERATION, parties={"sampler": files}), {"sampler": model}, local=True)
-    recipe, keys = make_recipe(job, model.schema), job.party("sampler")
-    tables = sample_tables(recipe, recipe.network(0, 0, model.all_weights), keys, count, seed)
+    config = make_config(job, model.schema)
+    keys = job.party("sampler")
+    tables = sample_tables(config, config.network(0, 0, model.all_weights), keys, count, seed)
     accepted = count - tables["graphs"][keys.smiles].null_count if molecules else None
     generated = Generated(model.version(), count, len(tables["nodes"]), len(tables["edges"]), accepted)
     with new_folder(out, overwrite=overwrite) as folder:

@@ -52,7 +52,8 @@ _SURVEYS = (detection.survey, ratings.survey, series.survey, graphs.survey, link
 
 def _survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey:
     for survey in _SURVEYS:
-        if found := survey(folder, parties, given, task):
+        found = survey(folder, parties, given, task)
+        if found:
             return found
     return survey_folder(folder, parties, given)
 
@@ -162,7 +163,9 @@ def init(
     Args:
         overrides: values by dotted key, which take the place of guesses.
     """
-    out, problems, overrides = Path(out), Problems(), overrides or {}
+    out = Path(out)
+    problems = Problems()
+    overrides = overrides or {}
     names = [Path(folder).resolve().name for folder in folders]
     if os.path.lexists(out) and not _is_guessed_job(out):
         problems.error(f"{out}: already exists, and `fedweave init` did not write it; choose another --out")
@@ -172,9 +175,12 @@ def init(
         problems.error(f"several folders are called {name!r}, and a party takes its folder's name; rename one")
     placeholder = {"task": "node-classification", "parties": {name: {"nodes": ""} for name in names}}
     of_the_data = {key: value for key, value in overrides.items() if key.startswith(("data.", "parties."))}
-    given, asked = Job.unruled(with_overrides(placeholder, of_the_data)), overrides.get("task")
-    by_name, setting = dict(zip(names, map(Path, folders), strict=True)), overrides.get("setting")
-    own, vertical = {name: given.party(name) for name in names}, None
+    given = Job.unruled(with_overrides(placeholder, of_the_data))
+    asked = overrides.get("task")
+    by_name = dict(zip(names, map(Path, folders), strict=True))
+    setting = overrides.get("setting")
+    own = {name: given.party(name) for name in names}
+    vertical = None
     if setting in ("vertical", "transfer") or (setting is None and len(names) > 1 and asked in (None, *VERTICAL_TASKS)):
         vertical = survey_all(by_name, own, setting)
     # Tables of series also share their rows and differ in their columns.
@@ -185,7 +191,8 @@ def init(
     ):
         vertical = None
     if len(names) == 1 and not (setting or asked) and (views := survey_views(Path(folders[0]), own[names[0]])):
-        vertical, own = ("vertical", views), dict.fromkeys(views, own[names[0]])
+        vertical = ("vertical", views)
+        own = dict.fromkeys(views, own[names[0]])
     surveys = vertical[1] if vertical else _horizontal(by_name, given, asked, problems)
     task = asked or _task(surveys)
     if task.endswith(("classification", "regression")):

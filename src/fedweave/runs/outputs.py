@@ -7,22 +7,23 @@ from typing import Any
 
 from fedweave.core.evaluation import tolerance_of
 from fedweave.core.headline import headline, measure_variants
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Coordinated, Ending
 from fedweave.data.drift import profile
-from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.report import render
 from fedweave.report.panels import Panel
+from fedweave.settings.base import Settings
 from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import ARMS, PartyResult, Result
 from fedweave.version import __version__
 
 
-def description(job: Job, ending: Ending) -> dict[str, Any]:
+def description(job: Settings, ending: Ending) -> dict[str, Any]:
     """The fields of a `Result` that every role knows."""
-    task, classes = ending.recipe.task, ending.model.schema.labels.classes
+    task = ending.config.task
+    classes = ending.model.schema.labels.classes
     return {
         "version": __version__,
         "task": job.task,
@@ -33,7 +34,7 @@ def description(job: Job, ending: Ending) -> dict[str, Any]:
         "metric": task.metric,
         "higher_is_better": task.sign > 0,
         "positive": classes[0][1] if classes and len(classes) == 1 and len(classes[0]) == 2 else None,
-        "unit": family_of(job).unit,
+        "unit": feature_of(job).unit,
         "synthetic": job.report.synthetic,
         "settings": ending.model.settings | {"data": job.settings()["data"]},
     }
@@ -41,7 +42,8 @@ def description(job: Job, ending: Ending) -> dict[str, Any]:
 
 def course(coordinated: Coordinated) -> dict[str, Any]:
     """The fields of a `Result` that only the coordinator knows."""
-    fit, details = coordinated.fit, coordinated.recipe.findings
+    fit = coordinated.fit
+    details = coordinated.config.findings
     return {
         "curves": dict(fit.curves),
         "spreading": fit.spreading,
@@ -50,17 +52,17 @@ def course(coordinated: Coordinated) -> dict[str, Any]:
     }
 
 
-def summarise(run: Finished, **fields: Any) -> Result:
+def summarise(run: RunOutcome, **fields: Any) -> Result:
     """`fields` are those of the result that `run` does not hold."""
     job = run.job
-    family = family_of(job)
-    measured = family.measure(run)
+    feature = feature_of(job)
+    measured = feature.measure(run)
     variants = measure_variants(run)
     parties = {}
     for name, verdict in measured.parties.items():
-        findings = dict(run.trained[name].recipe.findings)
+        findings = dict(run.trained[name].config.findings)
         alone = job.simulates_devices or name in run.baselines.get("alone", {})
-        counts = family.counts(run.parties[name])
+        counts = feature.counts(run.parties[name])
         parties[name] = PartyResult(
             **dict(run.traffic[name]),
             counts=counts if verdict.rows is None else counts.model_copy(update={"test": verdict.rows}),
@@ -89,17 +91,18 @@ def write_result(result: Result, folder: Path, exhibits: Iterable[Panel] = ()) -
     (folder / "result.json").write_text(result.model_dump_json(indent=1), encoding="utf-8")
 
 
-def write_run(run: Finished, result: Result, folder: Path) -> None:
-    family = family_of(run.job)
+def write_run(run: RunOutcome, result: Result, folder: Path) -> None:
+    feature = feature_of(run.job)
     for name, data in run.parties.items():
-        trained, path = run.trained[name], partial(predictions_path, party=name, simulated=run.job.simulates_devices)
+        trained = run.trained[name]
+        path = partial(predictions_path, party=name, simulated=run.job.simulates_devices)
         for arm, scores in run.scores.items():
             if name in scores:
                 target = path(folder if arm == "federated" else folder / arm)
-                family.write_predictions(target, trained.recipe.task, trained.model, data, scores[name])
+                feature.write_predictions(target, trained.config.task, trained.model, data, scores[name])
         for file, table in trained.fit.prediction.tables.items():
             write_csv(table, path(folder).with_name(file))
         save_model(trained.model, model_path(folder, name))
         inputs = profile(data.columns, trained.model.schema.features)
         save_profile(inputs, model_path(folder, name))
-    write_result(result, folder, family.exhibits(run) if result.scope == "local" else ())
+    write_result(result, folder, feature.exhibits(run) if result.scope == "local" else ())

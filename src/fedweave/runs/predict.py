@@ -23,11 +23,11 @@ from fedweave.engines.local import Role, run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.runs.check import read_parties
-from fedweave.runs.defaults import cpu_threads, make_recipe
+from fedweave.runs.defaults import cpu_threads, make_config
 from fedweave.runs.disclosures import model_kinds, traffic
 from fedweave.runs.earlier import find_models, is_own_model, mismatches, missing_features, with_earlier_split
 from fedweave.runs.unscored import about_unscored, unscored_rows
@@ -39,7 +39,7 @@ from fedweave.store.lock import locking_out
 from fedweave.store.model import PROFILE, StoredModel, model_path
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import Predicted, PredictedParty, Traffic
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 from fedweave.version import __version__
 
 _OF_THE_FILES = (*LAYOUT_KEYS, *NOTATION_KEYS)
@@ -51,13 +51,13 @@ _TIES = ("cross_edges", "attention", "shared_nodes", "secure_aggregation")
 
 def absence_problems(model: StoredModel, parties: list[str], *, allow_local: bool) -> list[str]:
     """Why these parties cannot predict with this model, if they cannot."""
-    if not (setting := model.joint):
+    setting = model.joint
+    if not setting:
         return []
     needs = f"under {setting} this model predicts jointly with {', '.join(model.parties)}"
     problems = [f"{needs}; remove {name}, or train again with it" for name in parties if name not in model.parties]
-    if (absent := [name for name in model.parties if name not in parties]) and model.settings[
-        "setting"
-    ] != "horizontal":
+    absent = [name for name in model.parties if name not in parties]
+    if absent and model.settings["setting"] != "horizontal":
         problems.append(f"{needs}, and {', '.join(absent)} is missing; bring it in, since the model has a part there")
     elif absent and not allow_local:
         problems.append(
@@ -69,13 +69,15 @@ def absence_problems(model: StoredModel, parties: list[str], *, allow_local: boo
 def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> Job:
     """The models' settings, with the job's files and its way to read them. `local` cuts every tie to others."""
     shared = next(iter(models.values()))
-    settings, problems = shared.settings, list(mismatches(job, shared))
+    settings = shared.settings
+    problems = list(mismatches(job, shared))
     for key in ("cross_edges", "attention") if shared.joint and not local else ():
         if job.privacy.given().get(key, settings["privacy"][key]) != settings["privacy"][key]:
             problems.append(f'privacy.{key}: the model needs "{settings["privacy"][key]}"; set that, or remove the key')
     parties = {}
     for name in sorted(job.parties, key=[*shared.parties, *job.parties].index):
-        stored, given = models.get(name, shared).settings["data"], job.party(name).given()
+        stored = models.get(name, shared).settings["data"]
+        given = job.party(name).given()
         if name in models and given.get("directed", stored["directed"]) != stored["directed"]:
             problems.append(f"data.directed: the model was trained with {str(stored['directed']).lower()}; set that")
         keys = {key: value for key, value in stored.items() if key not in _OF_THE_FILES}
@@ -88,7 +90,8 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     kept: dict[str, dict[str, Any]] = {"training": {}, "privacy": {}}
     for table, key in (path.split(".") for paths in (_KEPT, *gathered("KEPT")) for path in paths):
         kept[table] |= {key: settings[table][key]} if key in settings[table] else {}
-    training, privacy = kept["training"], kept["privacy"]
+    training = kept["training"]
+    privacy = kept["privacy"]
     if job.extensions.task:
         del training["metric"]  # The task's own, which a job cannot name.
     if local:
@@ -108,10 +111,10 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     )
 
 
-def prediction_roles(job: Job, recipe: Recipe, data: PartyData, model: StoredModel) -> tuple[Role, Role]:
+def prediction_roles(job: Job, config: TrainingConfig, data: PartyData, model: StoredModel) -> tuple[Role, Role]:
     """One party's role, and the coordinator's."""
-    party = partial(predicting_party, method=family_of(job).method, recipe=recipe, data=data, model=model)
-    coordinator = partial(predicting_coordinator, job=job, method=family_of(job).method)
+    party = partial(predicting_party, method=feature_of(job).method, config=config, data=data, model=model)
+    coordinator = partial(predicting_coordinator, job=job, method=feature_of(job).method)
     if job.topology == "peers":
         return lambda link: among_peers(link, party, coordinator)[0], lambda link: None
     return party, coordinator
@@ -139,18 +142,26 @@ class Written(NamedTuple):
 
 
 def write_scores(
-    folder: Path, run: Path, recipe: Recipe, data: PartyData, model: StoredModel, prediction: Prediction, *, local: bool
+    folder: Path,
+    run: Path,
+    config: TrainingConfig,
+    data: PartyData,
+    model: StoredModel,
+    prediction: Prediction,
+    *,
+    local: bool,
 ) -> Written:
     """Write one party's predictions."""
-    family, known = family_of(recipe.job), with_earlier_split(data, run, model if model.party == data.name else None)
-    path = predictions_path(folder, data.name, simulated=recipe.job.simulates_devices)
-    family.write_predictions(path, recipe.task, model, known, prediction.scores, local=local)
-    family.write_for_people(path.parent, model, data, prediction.scores)
+    feature = feature_of(config.job)
+    known = with_earlier_split(data, run, model if model.party == data.name else None)
+    path = predictions_path(folder, data.name, simulated=config.job.simulates_devices)
+    feature.write_predictions(path, config.task, model, known, prediction.scores, local=local)
+    feature.write_for_people(path.parent, model, data, prediction.scores)
     for file, table in prediction.tables.items():
         write_csv(table, path.with_name(file))
     drifted = _drift(run, data, model)
-    unscored = unscored_rows(recipe.job, prediction.scores) if path.exists() else np.zeros(0, int)
-    warnings = [*about_unscored(recipe.job, data, unscored), *drift_warnings(data.name, drifted)]
+    unscored = unscored_rows(config.job, prediction.scores) if path.exists() else np.zeros(0, int)
+    warnings = [*about_unscored(config.job, data, unscored), *drift_warnings(data.name, drifted)]
     return Written(drifted, len(unscored), warnings)
 
 
@@ -216,10 +227,13 @@ def predict(
     Raises:
         InputError: if the files do not fit the model, or a party that it needs is missing.
     """
-    run, out, problems = Path(run), Path(out), Problems()
+    run = Path(run)
+    out = Path(out)
+    problems = Problems()
     asked = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
     own, shared = find_models(run, list(asked.parties))
-    own, shared = {name: one.at_round(at_round) for name, one in own.items()}, shared.at_round(at_round)
+    own = {name: one.at_round(at_round) for name, one in own.items()}
+    shared = shared.at_round(at_round)
     problems.errors += absence_problems(shared, list(asked.parties), allow_local=allow_local)
     absent = [name for name in shared.parties if name not in asked.parties and shared.joint]
     if shared.joint and not absent:
@@ -238,17 +252,18 @@ def predict(
     problems.raise_errors()
 
     for name, data in parties.items():
-        problems.warnings += family_of(trained).advice_at_prediction(data, models[name])
+        problems.warnings += feature_of(trained).advice_at_prediction(data, models[name])
     progress("predicting", 0, 1)
-    recipes, roles = {name: make_recipe(trained, one.schema) for name, one in models.items()}, {}
+    configs = {name: make_config(trained, one.schema) for name, one in models.items()}
+    roles = {}
     for name, data in parties.items():
-        roles[name], roles[COORDINATOR] = prediction_roles(trained, recipes[name], data, models[name])
+        roles[name], roles[COORDINATOR] = prediction_roles(trained, configs[name], data, models[name])
     with cpu_threads(trained.training.threads):
         outcome = run_local(roles, [Kind.SEALED, *model_kinds(trained)], observer=observer)
     with new_folder(out, overwrite=overwrite) as folder:
         written = {
             name: write_scores(
-                folder, run, recipes[name], data, models[name], outcome.results[name], local=bool(absent)
+                folder, run, configs[name], data, models[name], outcome.results[name], local=bool(absent)
             )
             for name, data in parties.items()
         }

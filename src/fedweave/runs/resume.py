@@ -30,14 +30,17 @@ def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
 
 
 def _contents(data: PartyData) -> Iterator[Any]:
-    columns, edges, cross = data.columns, data.edges.adjacency, data.edges.cross
+    columns = data.columns
+    edges = data.edges.adjacency
+    cross = data.edges.cross
     yield from (data.keys.positive, data.ids, data.split, edges.indptr, edges.indices, edges.data)
     yield from (cross.own, cross.far, cross.outgoing, cross.weight, cross.far_ids, cross.far_owner)
     for name in sorted(name for name in columns.numbers if not is_derived(name)):
         yield from (name, columns.numbers[name].rows, columns.numbers[name].values)
     for column in [*(columns.categories[name] for name in sorted(columns.categories)), *data.labels]:
         yield from (column.codes, column.names) if isinstance(column, Words) else (column,)
-    if listed := columns.listed:
+    listed = columns.listed
+    if listed:
         yield from (listed.names, listed.matrix.indptr, listed.matrix.indices, listed.matrix.data)
     # Another release of RDKit counts only where it changes these molecules' features, which are in the content.
     facts = {name: fact for name, fact in data.facts.items() if name not in (RELEASE, FEATURES)}

@@ -18,14 +18,14 @@ from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.comm.wire import Message
 from fedweave.core import roles as horizontal
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Coordinated
 from fedweave.data.paths import input_files
 from fedweave.engines.local import Role
 from fedweave.errors import DivergenceError, InputError, Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.job.unread import unread_keys
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
@@ -34,31 +34,36 @@ from fedweave.runs import baselines
 from fedweave.runs.begun import parties_as_begun
 from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
-from fedweave.runs.defaults import cpu_threads, settle
+from fedweave.runs.defaults import cpu_threads, resolve_defaults
 from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity, why_not_resumed
 from fedweave.runs.simulation import play
+from fedweave.settings.base import Settings
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.result import Result
-from fedweave.training.coordination import Oversight
+from fedweave.training.coordination import Callbacks
 
 
 def _federate(
-    job: Job,
+    job: Settings,
     examined: Examined,
     earlier: Earlier | None,
-    oversight: Oversight,
+    callbacks: Callbacks,
     observer: Observer | None,
     accounts: Mapping[str, Account],
-) -> tuple[Finished, Coordinated]:
+) -> tuple[RunOutcome, Coordinated]:
     own, shared = (earlier.own, earlier.model.shared_part()) if earlier else ({}, None)
-    common: dict[str, Any] = {"job": job, "method": family_of(job).method, "settle": partial(settle, job)}
+    common: dict[str, Any] = {
+        "job": job,
+        "method": feature_of(job).method,
+        "resolve_defaults": partial(resolve_defaults, job),
+    }
     roles: dict[str, Role] = {
         name: partial(horizontal.party, **common, data=data, previous=own.get(name), account=accounts.get(name))
         for name, data in examined.parties.items()
@@ -66,12 +71,13 @@ def _federate(
     coordinator = partial(horizontal.coordinator, **common, previous=shared)
     if job.topology == "peers":
         for index, (name, role) in enumerate(roles.items()):
-            copy = partial(coordinator, oversight=Oversight(quiet if index else oversight.progress))
+            copy = partial(coordinator, callbacks=Callbacks(quiet if index else callbacks.progress))
             roles[name] = partial(among_peers, party=role, coordinator=copy)
     else:
-        roles[COORDINATOR] = partial(coordinator, oversight=oversight)
+        roles[COORDINATOR] = partial(coordinator, callbacks=callbacks)
 
-    allowed, checkpoint = examined.findings.discloses, oversight.checkpoint
+    allowed = examined.findings.discloses
+    checkpoint = callbacks.checkpoint
     if job.simulates_devices:  # What passes between these two roles stands for other messages: see `Family.traffic`.
         allowed = dict.fromkeys(Kind, "")
     gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
@@ -79,18 +85,20 @@ def _federate(
     start = time.perf_counter()
     trained = play(job, roles, allowed, gates, observer)
     if job.topology == "peers":
-        coordinated, trained = trained[next(iter(roles))][1], {name: trained[name][0] for name in job.parties}
+        coordinated = trained[next(iter(roles))][1]
+        trained = {name: trained[name][0] for name in job.parties}
     else:
-        coordinated, trained = trained[COORDINATOR], {name: trained[name] for name in job.parties}
+        coordinated = trained[COORDINATOR]
+        trained = {name: trained[name] for name in job.parties}
     seconds = time.perf_counter() - start
     warnings = examined.findings.warnings
-    return Finished(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}), coordinated
+    return RunOutcome(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}), coordinated
 
 
-def _add_lesser_jobs(run: Finished, examined: Examined, progress: Progress) -> None:
-    for title, keys in family_of(run.job).lesser_jobs().items():
-        oversight = Oversight(lambda _, done, total, title=title: progress(title, done, total))  # type: ignore[misc]
-        scores = _federate(run.job.changed(keys), examined, None, oversight, None, {})[0].scores["federated"]
+def _add_lesser_jobs(run: RunOutcome, examined: Examined, progress: Progress) -> None:
+    for title, keys in feature_of(run.job).lesser_jobs().items():
+        callbacks = Callbacks(lambda _, done, total, title=title: progress(title, done, total))  # type: ignore[misc]
+        scores = _federate(run.job.changed(keys), examined, None, callbacks, None, {})[0].scores["federated"]
         run.trained = {
             name: replace(one, fit=replace(one.fit, variants={**one.fit.variants, title: scores[name]}))
             for name, one in run.trained.items()
@@ -221,8 +229,11 @@ def run(
         InputError: before any training, listing every problem with the job and its data, or if `out` is in use.
         FedweaveError: if training diverges or the folder cannot be written.
     """
-    loaded, earlier = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})}), None
-    folder, inputs, problems = None if out is None else Path(out), list(input_files(job, loaded)), Problems()
+    loaded = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
+    earlier = None
+    folder = None if out is None else Path(out)
+    inputs = list(input_files(job, loaded))
+    problems = Problems()
     if start_from is not None:
         earlier = Earlier(Path(start_from), *find_models(Path(start_from), list(loaded.parties)))
         loaded = continuing(loaded, earlier.model)
@@ -245,14 +256,14 @@ def run(
             warn(warning)
 
     recording = Recording(len(loaded.parties) + 1) if audit else None
-    oversight = Oversight(progress, checkpoint)
-    oversight = replace(oversight, on_update=recording.on_update) if recording else oversight
+    callbacks = Callbacks(progress, checkpoint)
+    callbacks = replace(callbacks, on_update=recording.on_update) if recording else callbacks
     with cpu_threads(loaded.training.threads):
         with _given_up_on_failure(folder, checkpoint, resume=resume):
             finished, coordinated = _federate(
-                loaded, examined, earlier, oversight, _both(observer, recording), accounts
+                loaded, examined, earlier, callbacks, _both(observer, recording), accounts
             )
-        finished.traffic = family_of(loaded).traffic(finished)
+        finished.traffic = feature_of(loaded).traffic(finished)
         if compare:
             baselines.add_alone(finished, progress)
             baselines.add_pooled(finished, examined.matches, progress)

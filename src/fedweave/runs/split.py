@@ -13,7 +13,7 @@ import pyarrow.parquet
 import tomlkit
 
 from fedweave.core.label_partition import LabelPlan
-from fedweave.core.partition import JOB_FILE, RECORD_FILE, Dealer
+from fedweave.core.partition import JOB_FILE, RECORD_FILE, Partitioner
 from fedweave.core.vertical.partition import by_columns
 from fedweave.data.paths import input_files
 from fedweave.data.tables import Table
@@ -21,7 +21,7 @@ from fedweave.errors import InputError, Problems
 from fedweave.features.vertical_linear import settings as credit
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.settings.forms import LAYOUT_KEYS, NOTATION_KEYS
 from fedweave.settings.tables import DataKeys, Party
 from fedweave.store.folder import check_target, new_folder
@@ -70,10 +70,12 @@ def _notation(tables: Mapping[str, Table]) -> dict[str, str]:
 def _write(table: pa.Table, stem: Path) -> str:
     """Text stays CSV, and typed columns stay Parquet. Returns the path as the job file names it."""
     if all(column.type == pa.string() for column in table.columns):
-        write_csv(table, path := stem.with_suffix(".csv"))
+        path = stem.with_suffix(".csv")
+        write_csv(table, path)
     else:
         stem.parent.mkdir(exist_ok=True)
-        pyarrow.parquet.write_table(table, path := stem.with_suffix(".parquet"))
+        path = stem.with_suffix(".parquet")
+        pyarrow.parquet.write_table(table, path)
     return f"{path.parent.name}/{path.name}"
 
 
@@ -114,7 +116,8 @@ def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[s
 
 def _as_vertical(job: Job) -> Job:
     """Without the name of a model that only a horizontal job has. Raises `InputError` for any other such key."""
-    keys, dropped = job.as_dict(), job.model.built_in and job.model.name not in credit.MODELS
+    keys = job.as_dict()
+    dropped = job.model.built_in and job.model.name not in credit.MODELS
     model = {key: value for key, value in keys.get("model", {}).items() if key != "name" or not dropped}
     return Job(**keys | {"setting": "vertical", "model": model})
 
@@ -145,7 +148,9 @@ def split(
         label_classes: for each of those parties, the classes of which it keeps labels.
         labels_apart: hand their other training rows to the parties without labels.
     """
-    loaded, out, problems = load_job(job, overrides), Path(out), Problems()
+    loaded = load_job(job, overrides)
+    out = Path(out)
+    problems = Problems()
     if len(loaded.parties) > 1:
         raise InputError(f"the job has {len(loaded.parties)} parties already; split takes a job with one")
     if labels is None and (label_parties is not None or label_classes or labels_apart):
@@ -154,20 +159,22 @@ def split(
         problems.error('--labels: is for dividing the rows of task = "classification"; remove the option')
     with problems.gathering():
         check_target(out, overwrite=overwrite, inputs=input_files(job, loaded))
-    (name,), family = loaded.parties, family_of(loaded)
-    keys, tables = family.open(name, problems)
-    data = family.read(name, keys, tables, problems, None, labelled=True)
+    (name,) = loaded.parties
+    feature = feature_of(loaded)
+    keys, tables = feature.open(name, problems)
+    data = feature.read(name, keys, tables, problems, None, labelled=True)
     problems.raise_errors()
     assert data is not None
     if keys.owner:
         raise InputError("data.owner: names parties of another division; remove the key")
     plan = None if labels is None else LabelPlan(labels, label_parties, label_classes, labels_apart)
-    dealer = Dealer(by, parties, loaded.seed, owner_column, plan)
+    partitioner = Partitioner(by, parties, loaded.seed, owner_column, plan)
     if by.partition(":")[0] == "columns":
-        shares, loaded = by_columns(loaded, data, tables, dealer), _as_vertical(loaded)
+        shares = by_columns(loaded, data, tables, partitioner)
+        loaded = _as_vertical(loaded)
     else:
-        shares = family.divide(data, tables, dealer)
-    division = Division(out / JOB_FILE, shares.rows, shares.edges, shares.cut_edges, family.unit)
+        shares = feature.divide(data, tables, partitioner)
+    division = Division(out / JOB_FILE, shares.rows, shares.edges, shares.cut_edges, feature.unit)
     data_keys = _notation(tables) | _data_keys(keys, by) | shares.data_keys
     with new_folder(out, overwrite=overwrite) as folder:
         files = {party: _write_tables(shares.tables(index), folder / party) for index, party in enumerate(shares.rows)}

@@ -69,7 +69,8 @@ def _grid_problems(grid: Mapping[str, Sequence[Any]], seeds: Sequence[int], fixe
 def _plan(job: JobSource, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any], audit: bool) -> list[_Planned]:
     """Raises `InputError` with the problems of all points."""
     points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
-    planned, faults = [], dict[str, list[dict[str, Any]]]()
+    planned = []
+    faults = dict[str, list[dict[str, Any]]]()
     for settings in points:
         try:
             loaded = load_job(job, {**fixed, **{key: value for key, value in settings.items() if value is not None}})
@@ -128,7 +129,8 @@ def _warnings(points: Sequence[Point], unranked: Sequence[Point]) -> Iterator[st
     for point in points:
         for one in (one for one in point.runs if one.error):
             yield f"{show_settings(point.settings)}, seed {one.seed}: {one.error}"
-    if blind := [point for point in unranked if point.runs and not any(one.error for one in point.runs)]:
+    blind = [point for point in unranked if point.runs and not any(one.error for one in point.runs)]
+    if blind:
         yield (
             f"{len(blind)} of {len(points)} settings have no validation figure for every seed, and cannot be chosen, "
             "since test rows never choose; give the job validation rows (training.validation)"
@@ -138,7 +140,8 @@ def _warnings(points: Sequence[Point], unranked: Sequence[Point]) -> Iterator[st
 
 
 def _summary(planned: Sequence[_Planned], blank: Sweep) -> Sweep:
-    points, seeds = list(map(_point, planned)), len(blank.seeds)
+    points = list(map(_point, planned))
+    seeds = len(blank.seeds)
     ranked = {
         index: spread.mean * (1 if blank.higher_is_better else -1)
         for index, point in enumerate(points)
@@ -152,14 +155,16 @@ def _summary(planned: Sequence[_Planned], blank: Sweep) -> Sweep:
 
 
 def _csv(rows: Sequence[Mapping[str, Any]]) -> str:
-    writer = csv.DictWriter(text := io.StringIO(), list(dict.fromkeys(name for row in rows for name in row)))
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in rows for name in row)))
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()
 
 
 def _write(result: Sweep, out: Path) -> None:
-    means, runs = [], []
+    means = []
+    runs = []
     for index, point in enumerate(result.points):
         row: dict[str, Any] = {key: show_value(value) for key, value in point.settings.items()}
         runs += [row | one.model_dump(exclude={"figures"}) | one.figures for one in point.runs]
@@ -206,9 +211,12 @@ def sweep(
     Raises:
         InputError: before any run, listing the problems of all points of the grid.
     """
-    out, grid, fixed = Path(out), dict(grid or {}), dict(overrides or {})
+    out = Path(out)
+    grid = dict(grid or {})
+    fixed = dict(overrides or {})
     count, seeds = (seeds, list(range(seeds))) if isinstance(seeds, int) else (0, list(seeds))
-    if problems := list(_grid_problems(grid, seeds, fixed)):
+    problems = list(_grid_problems(grid, seeds, fixed))
+    if problems:
         raise InputError(problems)
     begun = holds(out, "sweep.json")
     if begun and not (resume or overwrite):
@@ -241,7 +249,8 @@ def sweep(
             )
         except (DivergenceError, InputError) as error:
             point.runs.append(SweptRun(seed=seed, folder=name, error=str(error)))
-        _write(summary := _summary(planned, blank), out)
+        summary = _summary(planned, blank)
+        _write(summary, out)
     if summary.metric is None:
         raise FedweaveError(f"no run of the sweep finished; {summary.warnings[0]}")
     return summary

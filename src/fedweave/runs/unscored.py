@@ -6,17 +6,17 @@ from fedweave.data.cells import show_id
 from fedweave.data.party import PartyData
 from fedweave.features.detection import settings
 from fedweave.features.graphs import settings as graphs
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 
 
-def unscored_rows(job: Job, scores: np.ndarray) -> np.ndarray:
+def unscored_rows(job: Settings, scores: np.ndarray) -> np.ndarray:
     """Their numbers. A picture's scores have gaps where it has fewer boxes than it may have."""
     if job.task == settings.TASK:
         return np.zeros(0, int)
     return np.flatnonzero(np.isnan(scores).any(axis=1))
 
 
-def _cause(job: Job, data: PartyData) -> str:
+def _cause(job: Settings, data: PartyData) -> str:
     if job.setting == "vertical":
         others = " or ".join(name for name in job.parties if name != data.name)
         return f"{others} does not hold their ids, and the model needs every party's columns"
@@ -25,7 +25,7 @@ def _cause(job: Job, data: PartyData) -> str:
     return "the model's output for them is not a number"
 
 
-def about_unscored(job: Job, data: PartyData, rows: np.ndarray) -> list[str]:
+def about_unscored(job: Settings, data: PartyData, rows: np.ndarray) -> list[str]:
     if not len(rows):
         return []
     return [

@@ -9,7 +9,7 @@ from fedweave.settings import rounds
 from fedweave.settings.section import Count, Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 MODEL_NAMES = ("boosted-trees",)
 
@@ -46,7 +46,7 @@ _USED_BY_TREES = {
 }
 
 
-def _unused_by_trees(job: "Job") -> Iterator[tuple[str, Any, Any]]:
+def _unused_by_trees(job: "Settings") -> Iterator[tuple[str, Any, Any]]:
     """Each key that only networks have a use for, with its value and its default."""
     for table, used in _USED_BY_TREES.items():
         section = getattr(job, table)
@@ -55,13 +55,13 @@ def _unused_by_trees(job: "Job") -> Iterator[tuple[str, Any, Any]]:
                 yield f"{table}.{key}", getattr(section, key), field.get_default(call_default_factory=True)
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if job.model.name != "boosted-trees":
         return {}
     return {path: usual for path, _, usual in _unused_by_trees(job)} | {"training.rounds": 500, "training.patience": 20}
 
 
-def _trees(job: "Job") -> Iterator[str]:
+def _trees(job: "Settings") -> Iterator[str]:
     if job.model.name != "boosted-trees":
         given = (key for key in Model.model_fields if getattr(job.model, key) is not None)
         yield from (f"model.{key}: only {_TREES} has this key; remove it" for key in given)
@@ -81,17 +81,18 @@ def _apart(setting: str, obstacles: Iterable[tuple[str | None, str]]) -> Iterato
     return (f"{setting} cannot go with {other}: {why}; remove one of them" for other, why in obstacles if other)
 
 
-def _joint(job: "Job") -> str | None:
+def _joint(job: "Settings") -> str | None:
     return next((effect.setting for effect in job.effects if effect.joint), None)
 
 
-def _task_among(job: "Job", *tasks: str) -> str | None:
+def _task_among(job: "Settings", *tasks: str) -> str | None:
     return f'task = "{job.task}"' if job.task in tasks else None
 
 
-def _paillier(job: "Job") -> Iterator[tuple[str | None, str]]:
+def _paillier(job: "Settings") -> Iterator[tuple[str | None, str]]:
     """Each setting is None if it is not in use. Those that leave parties out are refused with the rounds."""
-    privacy, used = job.privacy, rounds.in_use(job)
+    privacy = job.privacy
+    used = rounds.in_use(job)
     yield rounds.single_updates(job), "the coordinator would have to read each party's own update"
     yield used.get("training.compression"), "the coordinator would have to know the sizes of the updates' values"
     yield (
@@ -103,7 +104,7 @@ def _paillier(job: "Job") -> Iterator[tuple[str | None, str]]:
     yield _joint(job), "its further models and sums are not known to stay hidden from the coordinator"
 
 
-def _contributions(job: "Job") -> Iterator[tuple[str | None, str]]:
+def _contributions(job: "Settings") -> Iterator[tuple[str | None, str]]:
     strategy = job.training.strategy_name
     yield f'training.strategy = "{strategy}"' * (strategy in ("gossip", "fedbuff")), "it has no common round to value"
     yield _task_among(job, "node-clustering", "graph-generation"), "it has no validation metric to share out"
@@ -113,7 +114,7 @@ def _contributions(job: "Job") -> Iterator[tuple[str | None, str]]:
     yield 'topology = "peers"' * (job.topology == "peers"), "every peer would have to send every model to all"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     yield from _trees(job)
     if job.privacy.encryption == "paillier":
         yield from _apart(_PAILLIER, _paillier(job))
@@ -125,7 +126,7 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield f"report.coalitions: only {_CONTRIBUTIONS} reads this key; remove it"
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if job.model.name == "boosted-trees":
         yield Effect(_TREES, needs_everyone=True)
     if job.privacy.encryption == "paillier":
@@ -134,6 +135,6 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect(_CONTRIBUTIONS, ("update",), needs_everyone=True)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     """One party has nothing to hide from itself, and nobody to share the gain with."""
     return {"privacy.encryption": "masks", "report.contributions": False}

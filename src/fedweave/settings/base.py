@@ -1,15 +1,12 @@
 """A whole job, and the rules that span its tables."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, field_validator
 
-from fedweave.errors import InputError
-from fedweave.job.rules import conflicts_in
-from fedweave.settings.devices import DEVICES, with_devices
-from fedweave.settings.extensions import Extensions, with_own_task
-from fedweave.settings.messages import explain
+from fedweave.settings.devices import DEVICES
+from fedweave.settings.extensions import Extensions
 from fedweave.settings.rounds import Simulation
 from fedweave.settings.section import Effect, Section
 from fedweave.settings.tables import DataKeys, Federation, Model, Party, Privacy, Report, Training
@@ -19,16 +16,8 @@ JOB_FORMAT = 2
 """A job of format 1 derives no features of nodes unless it asks for them."""
 
 
-def _spelt_out(keys: dict[str, Any]) -> dict[str, Any]:
-    return with_devices(with_own_task(keys, get_args(Job.model_fields["task"].annotation)))
-
-
-class Job(Section):
-    """A checked job. Takes the keys of a job file; its tables may be given as dicts.
-
-    Raises:
-        InputError: listing every key that is unknown or wrong.
-    """
+class Settings(Section):
+    """A checked job, as the code that runs it sees it."""
 
     format: int = JOB_FORMAT
     task: Literal[
@@ -59,37 +48,7 @@ class Job(Section):
     simulation: Simulation = Simulation()
     extensions: Extensions = Extensions()
 
-    def __init__(self, /, **keys: Any) -> None:
-        try:
-            super().__init__(**_spelt_out(keys))
-        except ValidationError as error:
-            raise InputError(explain(error, Job)) from None
-        for defaults in gathered("defaults", self.setting):
-            self._fill(defaults(self))
-        if conflicts := list(conflicts_in(self)):
-            raise InputError(conflicts)
-
-    @classmethod
-    def unruled(cls, keys: Mapping[str, Any]) -> "Job":
-        """A job in the making: each key is checked, but not the rules that span its tables."""
-        job = cls.__new__(cls)
-        try:
-            Section.__init__(job, **_spelt_out(dict(keys)))
-        except ValidationError as error:
-            raise InputError(explain(error, Job)) from None
-        return job
-
-    def _fill(self, defaults: Mapping[str, Any]) -> None:
-        """Set dotted keys that the user has not, and leave them counted as not given."""
-        for path, value in defaults.items():
-            table, key = path.split(".")
-            section = getattr(self, table)
-            if key not in section.model_fields_set:
-                self.__dict__[table] = section.model_construct(
-                    set(section.model_fields_set), **dict(section) | {key: value}
-                )
-
-    def changed(self, keys: Mapping[str, Any]) -> "Job":
+    def changed(self, keys: Mapping[str, Any]) -> Self:
         """A copy with other values for some dotted keys, which are not checked."""
         job = self
         for path, value in keys.items():
@@ -97,7 +56,7 @@ class Job(Section):
             job = job.model_copy(update={table: getattr(job, table).model_copy(update={key: value}) if key else value})
         return job
 
-    def as_one(self, name: str) -> "Job":
+    def as_one(self, name: str) -> Self:
         """The job of a baseline, in which one party trains by itself."""
         keys = {"topology": "coordinator", "privacy.min_parties": None}
         keys |= {key: value for baseline in gathered("baseline", self.setting) for key, value in baseline(self).items()}
@@ -166,7 +125,7 @@ class Job(Section):
         return None if self.needs_everyone or fewest >= len(self.parties) else fewest
 
     def as_dict(self) -> dict[str, Any]:
-        """The keys that were set, as nested dicts from which `Job(**keys)` builds this job again."""
+        """The keys that were set, as nested dicts from which `Settings(**keys)` builds this job again."""
         keys = {key: value.given() if isinstance(value, Section) else value for key, value in self.given().items()}
         return keys | {"parties": {name: party.given() for name, party in self.parties.items()}}
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedweave.errors import InputError
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 SETTINGS = ("devices",)
 TASKS = ("rating", "forecasting")
@@ -21,7 +21,8 @@ def with_devices(keys: dict[str, Any]) -> dict[str, Any]:
     keys = {"setting": "devices", **keys} if keys.get("task") in TASKS else dict(keys)
     if DEVICES not in keys:
         return keys
-    table, parties = keys.pop(DEVICES), keys.get("parties", {})
+    table = keys.pop(DEVICES)
+    parties = keys.get("parties", {})
     if keys.get("setting") != "devices":
         raise InputError(f"devices: only the tasks {' and '.join(TASKS)} simulate devices; name [parties.NAME] instead")
     if not isinstance(table, Mapping):
@@ -31,7 +32,7 @@ def with_devices(keys: dict[str, Any]) -> dict[str, Any]:
     return keys | {"parties": {DEVICES: {**parties.get(DEVICES, {}), **table}}}
 
 
-def unhonoured(job: "Job", honoured: Mapping[str, Collection[str]]) -> Iterator[str]:
+def unhonoured(job: "Settings", honoured: Mapping[str, Collection[str]]) -> Iterator[str]:
     """An error for each key that differs from its default, and is not listed for its table."""
     for table in _TABLES:
         for key in job.unusual_keys(table):
@@ -39,7 +40,7 @@ def unhonoured(job: "Job", honoured: Mapping[str, Collection[str]]) -> Iterator[
                 yield f"{table}.{key}: {job.task} cannot honour this key; remove it"
 
 
-def mismatched(job: "Job") -> Iterator[str]:
+def mismatched(job: "Settings") -> Iterator[str]:
     """For a job of any setting."""
     if job.task in TASKS and job.setting != "devices":
         yield f'setting: {job.task} has one user or sensor to a client; set it to "devices"'
@@ -47,6 +48,6 @@ def mismatched(job: "Job") -> Iterator[str]:
         yield f'task: setting = "devices" can do {" and ".join(TASKS)}'
 
 
-def unsendable(job: "Job") -> Iterator[str]:
+def unsendable(job: "Settings") -> Iterator[str]:
     if job.simulates_devices:
         yield "[devices] is a simulation on one machine; divide the file with `fedweave split`, and name parties"

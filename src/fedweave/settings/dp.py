@@ -11,7 +11,7 @@ from fedweave.settings.forms import FILE_KEYS
 from fedweave.settings.section import Count, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 Unit = Literal["record", "party", "edge", "node", "label", "scores", "user"]
 
@@ -83,22 +83,23 @@ _AFTER_OWN_NOISE = " compression bits upload_share aggregation trim"
 _OF_AGGREGATION = "name hidden layers dropout"
 
 
-def aggregates_once(job: "Job") -> bool:
+def aggregates_once(job: "Settings") -> bool:
     """Whether a node task is trained as `PrivateNodes`, in which no message is passed during training."""
     return job.task in _NODES and job.privacy.unit in ("record", "edge", "node")
 
 
-def hops(job: "Job") -> int:
+def hops(job: "Settings") -> int:
     return job.model.layers if aggregates_once(job) and job.model.name != "mlp" else 0
 
 
-def is_pure(job: "Job") -> bool:
+def is_pure(job: "Settings") -> bool:
     """Whether the guarantee comes from randomised response, whose delta is zero."""
     return job.privacy.unit == "label" or (job.privacy.unit == "scores" and not job.is_regression)
 
 
-def defaults(job: "Job") -> dict[str, Any]:
-    privacy, training = job.privacy, job.training
+def defaults(job: "Settings") -> dict[str, Any]:
+    privacy = job.privacy
+    training = job.training
     unit = privacy.unit or ("record" if privacy.epsilon and job.task in _RECORDS else None)
     keys: dict[str, Any] = {"privacy.unit": unit} if unit else {}
     if job.model.name == "fedssl":
@@ -120,9 +121,10 @@ def defaults(job: "Job") -> dict[str, Any]:
     return keys | ({"privacy.delta": 1e-7} if unit == "edge" else {})
 
 
-def settled(job: "Job", train_rows: int) -> dict[str, Any]:
+def settled(job: "Settings", train_rows: int) -> dict[str, Any]:
     """Defaults that depend on the row counts, in place of those of training without noise."""
-    training, unit = job.training, job.privacy.unit
+    training = job.training
+    unit = job.privacy.unit
     if job.privacy.epsilon is None or unit not in ("record", "node") or job.model.name == "fedssl":
         return {}
     rate = 0.03 if job.model.name == "linear" else 0.01
@@ -141,7 +143,7 @@ def _changed(section: Section, checked: str) -> Iterator[str]:
             yield key
 
 
-def _own_keys(job: "Job") -> Iterator[str]:
+def _own_keys(job: "Settings") -> Iterator[str]:
     privacy = job.privacy
     if privacy.unit and privacy.epsilon is None:
         yield "privacy.epsilon: this key is required beside privacy.unit; add it, as in epsilon = 3"
@@ -161,22 +163,25 @@ def _own_keys(job: "Job") -> Iterator[str]:
             yield f"privacy.bounds: the bounds of {name!r} must be the lowest value, then a higher one"
 
 
-def _unchecked(job: "Job", setting: str) -> Iterator[str]:
-    parties, shares_noise = [job.party(name) for name in job.parties], job.privacy.unit == "party"
+def _unchecked(job: "Settings", setting: str) -> Iterator[str]:
+    parties = [job.party(name) for name in job.parties]
+    shares_noise = job.privacy.unit == "party"
     for table, checked in _CHECKED.items():
         checked += _AFTER_OWN_NOISE if table == "training" and not shares_noise else ""
         for section in parties if table == "data" else [getattr(job, table)]:
             for key in _changed(section, checked):
                 yield f"{table}.{key}: the guarantee of {setting} is not known to hold with it; remove one of them"
     strategies = _STRATEGIES if shares_noise else (*_STRATEGIES, "scaffold")
-    if (strategy := job.training.strategy_name) not in strategies:
+    strategy = job.training.strategy_name
+    if strategy not in strategies:
         yield f"training.strategy: {setting} does not cover {strategy}; use {', '.join(strategies)}"
     if job.model.name == "boosted-trees" and job.privacy.unit != "label":
         yield f'model.name: boosted trees sum exact histograms, which {setting} does not cover; use "linear" or "mlp"'
 
 
-def _of_nodes(job: "Job", setting: str) -> Iterator[str]:
-    unit, model = job.privacy.unit, job.model
+def _of_nodes(job: "Settings", setting: str) -> Iterator[str]:
+    unit = job.privacy.unit
+    model = job.model
     if unit == "scores" and job.privacy.cross_edges != "scores":
         yield f'{setting} adds noise to what privacy.cross_edges = "scores" sends; set that, or another unit'
     elif unit not in ("label", "scores") and job.cross_edges != "drop":
@@ -198,9 +203,10 @@ def _of_nodes(job: "Job", setting: str) -> Iterator[str]:
         yield f"data.weight: under {setting} every edge counts once; remove the key"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     yield from _own_keys(job)
-    if not (unit := job.privacy.unit):
+    unit = job.privacy.unit
+    if not unit:
         return
     setting = f'privacy.unit = "{unit}"'
     if job.task not in _TASKS[unit]:
@@ -216,6 +222,6 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield from _of_nodes(job, setting)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     """A baseline sends nothing, so it needs no noise."""
     return {"privacy.epsilon": None}

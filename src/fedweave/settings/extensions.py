@@ -10,7 +10,7 @@ from fedweave.settings.rounds import single_updates
 from fedweave.settings.section import Effect, KindName, Names, Section, as_list
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 SETTINGS = ("horizontal", "vertical", "transfer", "devices")
 
@@ -53,21 +53,23 @@ class Extensions(Section):
 
 def with_own_task(keys: dict[str, Any], built_in: tuple[str, ...]) -> dict[str, Any]:
     """A registered `task` becomes the one that it builds on, and `extensions.task`."""
-    task, table = keys.get("task"), keys.get("extensions", {})
+    task = keys.get("task")
+    table = keys.get("extensions", {})
     if isinstance(task, str) and task not in built_in and isinstance(table, Mapping):
         for base in BASE_TASKS:
-            if code := registered(f"tasks.{base}").get(task):
+            code = registered(f"tasks.{base}").get(task)
+            if code:
                 return keys | {"task": base, "extensions": {**table, "task": code}}
     return keys
 
 
-def _against_both(job: "Job") -> Iterator[tuple[object, str]]:
+def _against_both(job: "Settings") -> Iterator[tuple[object, str]]:
     yield job.setting != "horizontal", f'setting = "{job.setting}", which has its own losses and protocols'
     yield job.model.name == "boosted-trees", "boosted trees, which grow by their own rule"
     yield job.privacy.unit, "differential privacy, whose guarantee would then rest on that code"
 
 
-def _against_task(job: "Job") -> Iterator[tuple[object, str]]:
+def _against_task(job: "Settings") -> Iterator[tuple[object, str]]:
     yield job.task not in BASE_TASKS, f"{job.task}; it builds on one of {', '.join(BASE_TASKS)}"
     yield job.model.name == "fedssl", "fedssl, which has its own losses"
     yield job.cross_edges == "scores", 'privacy.cross_edges = "scores", which has to know what a score means'
@@ -75,16 +77,17 @@ def _against_task(job: "Job") -> Iterator[tuple[object, str]]:
     yield job.training.metric, "training.metric, since the task names its own"
 
 
-def _against_protocol(job: "Job") -> Iterator[tuple[object, str]]:
+def _against_protocol(job: "Settings") -> Iterator[tuple[object, str]]:
     reason = "which has its own way to send the updates"
-    yield (setting := single_updates(job)), f"{setting}, {reason}"
+    setting = single_updates(job)
+    yield setting, f"{setting}, {reason}"
     yield job.training.compression != "none", f"training.compression, {reason}"
     yield job.privacy.encryption == "paillier", f"privacy.encryption, {reason}"
     yield job.topology == "peers", 'topology = "peers", which has no coordinator'
     yield not job.privacy.secure_aggregation, f"privacy.secure_aggregation = false, {reason}"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     for key, against in (("task", _against_task), ("protocol", _against_protocol)):
         for holds, other in (*_against_both(job), *against(job)) if getattr(job.extensions, key) else ():
             if holds:
@@ -94,7 +97,7 @@ def conflicts(job: "Job") -> Iterator[str]:
             yield f"extensions.{key}: only extensions.protocol reads this key; remove it"
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     own = job.extensions
     if own.task:
         yield Effect(f'extensions.task = "{own.task}"', code=own.task)
@@ -103,5 +106,5 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect(setting, tuple(own.discloses), needs_everyone=True, resumable=False, code=own.protocol)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     return {"extensions": Extensions(task=job.extensions.task)}

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 FILE_KEYS = ("nodes", "edges", "labels", "features", "pairs", "graphs", "table", "images", "ratings", "series")
 LAYOUT_KEYS = ("encoding", "delimiter", "header_row", "sheet")
@@ -13,7 +13,7 @@ NOTATION_KEYS = ("decimal", "dates")
 
 
 def files_and_model(
-    job: "Job", *, one_of: Sequence[str], optional: Sequence[str] = (), models: Sequence[str]
+    job: "Settings", *, one_of: Sequence[str], optional: Sequence[str] = (), models: Sequence[str]
 ) -> Iterator[str]:
     """Each party must name one of the tables in `one_of`, and none but those and the `optional` ones."""
     for name, party in job.parties.items():

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field
 from fedweave.settings.section import Count, Names, Section, Text
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 MODEL_NAMES = ("rgcn",)
 
@@ -53,7 +53,7 @@ def _names_a_table(path: str) -> bool:
     return path.lower().endswith((".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", "*"))
 
 
-def is_typed(job: "Job") -> bool:
+def is_typed(job: "Settings") -> bool:
     """Whether some party's nodes or edges have types."""
     return any(
         party.node_type or party.edge_type or _maps_types(party.nodes) or _maps_types(party.edges)
@@ -61,11 +61,11 @@ def is_typed(job: "Job") -> bool:
     )
 
 
-def _is_set(job: "Job", key: str) -> bool:
+def _is_set(job: "Settings", key: str) -> bool:
     return any(getattr(job.party(name), key) for name in job.parties)
 
 
-def beyond_plain(job: "Job") -> str | None:
+def beyond_plain(job: "Settings") -> str | None:
     """For messages: why a node task's graph is more than its rows and one matrix of edges, if it is."""
     reasons = {
         "a typed graph": is_typed(job),
@@ -76,18 +76,18 @@ def beyond_plain(job: "Job") -> str | None:
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def hides_edges(job: "Job") -> bool:
+def hides_edges(job: "Settings") -> bool:
     """Whether a guarantee of privacy covers the edges, which derived features would give away."""
     return job.privacy.unit in ("edge", "node", "record")
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if job.task in _NODE_TASKS and (is_typed(job) or _is_set(job, "counterparties")):
         return {"model.name": "rgcn"}
     return {}
 
 
-def _misplaced(job: "Job") -> Iterator[str]:
+def _misplaced(job: "Settings") -> Iterator[str]:
     keys = ("node_type", "edge_type", "ends", "counterparties", "time", "val_from", "test_from")
     tasks: dict[str, tuple[str, ...]] = dict.fromkeys(keys, (*_NODE_TASKS, *_EDGE_TASKS))
     tasks |= {"label_type": _NODE_TASKS, "derive": (*_NODE_TASKS, "node-clustering", *_EDGE_TASKS)}
@@ -106,8 +106,9 @@ def _misplaced(job: "Job") -> Iterator[str]:
             yield "data.label_type: the nodes have no types; name a table for each type, or set data.node_type"
 
 
-def _node_rules(job: "Job") -> Iterator[str]:
-    model, reason = job.model, beyond_plain(job)
+def _node_rules(job: "Settings") -> Iterator[str]:
+    model = job.model
+    reason = beyond_plain(job)
     for key in ("counterparties", "time"):
         if len({bool(getattr(job.party(name), key)) for name in job.parties}) > 1:
             yield f"data.{key}: every party must have it, or none; set it once, under [data]"
@@ -136,7 +137,7 @@ def _node_rules(job: "Job") -> Iterator[str]:
         yield f'privacy.cross_edges = "exact" would not equal pooled training with {reason}; use "drop" or "scores"'
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     yield from _misplaced(job)
     if job.task in _NODE_TASKS or job.task == "node-clustering":
         yield from _node_rules(job)

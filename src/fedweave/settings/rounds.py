@@ -9,9 +9,10 @@ from fedweave.settings.round_keys import Training as Training
 from fedweave.settings.section import Effect
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
-_MASKS_OFF, _PEERS = "privacy.secure_aggregation = false", 'topology = "peers"'
+_MASKS_OFF = "privacy.secure_aggregation = false"
+_PEERS = 'topology = "peers"'
 _CONTRIBUTIONS = "report.contributions = true"
 _PLAIN = ("local_steps", "peer_graph", "learning_rate", "decay")
 
@@ -20,7 +21,7 @@ def _written(path: str, value: Any) -> str:
     return path if isinstance(value, dict) else f'{path} = "{value}"' if isinstance(value, str) else f"{path} = {value}"
 
 
-def in_use(job: "Job") -> dict[str, str]:
+def in_use(job: "Settings") -> dict[str, str]:
     """By dotted key, as a user writes it, each setting beyond plain rounds of `gradient`, `fedavg` or `gossip`."""
     keys = {key: getattr(job.training, key) for key in Training.model_fields if key not in _PLAIN}
     plain = {key: [Training.model_fields[key].default] for key in keys} | {
@@ -31,9 +32,10 @@ def in_use(job: "Job") -> dict[str, str]:
     return {path: _written(path, value) for path, value in used.items()}
 
 
-def single_updates(job: "Job") -> str | None:
+def single_updates(job: "Settings") -> str | None:
     """The setting under which the coordinator has to see each party's own update, if there is one."""
-    training, used = job.training, in_use(job)
+    training = job.training
+    used = in_use(job)
     needs = {
         "training.aggregation": training.aggregation != "mean",
         "training.strategy": training.strategy in ("fedbuff", "sfl"),
@@ -44,24 +46,25 @@ def single_updates(job: "Job") -> str | None:
     return own or (_CONTRIBUTIONS if job.report.contributions else None)
 
 
-def goes_on_without(job: "Job") -> list[str]:
+def goes_on_without(job: "Settings") -> list[str]:
     """The settings under which a round may end without a party that was asked."""
     used = in_use(job)
     paths = ["training.deadline", "simulation.dropout", *["training.strategy"] * (job.training.strategy == "fedbuff")]
     return [used[path] for path in paths if path in used]
 
 
-def foreign_effects(job: "Job") -> list[Effect]:
+def foreign_effects(job: "Settings") -> list[Effect]:
     own = list(effects(job))
     return [effect for effect in job.effects if effect not in own]
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     return {"training.optimizer": "sgd"} if job.training.strategy == "scaffold" else {}
 
 
-def _peers(job: "Job") -> Iterator[str]:
-    pairs, gossips = job.training.peer_graph, job.training.strategy_name == "gossip"
+def _peers(job: "Settings") -> Iterator[str]:
+    pairs = job.training.peer_graph
+    gossips = job.training.strategy_name == "gossip"
     if (gossips != bool(pairs) and job.training.strategy != "sfl") or (gossips and job.topology != "peers"):
         yield 'gossip needs topology = "peers", no other strategy, and training.peer_graph, as in [["a", "b"]]'
     elif odd := [pair for pair in pairs if len(set(pair) & job.parties.keys()) < 2]:
@@ -70,12 +73,15 @@ def _peers(job: "Job") -> Iterator[str]:
         reached = set(pairs[0])
         while more := {name for pair in pairs if reached & set(pair) for name in pair} - reached:
             reached |= more
-        if apart := [name for name in job.parties if name not in reached]:
+        apart = [name for name in job.parties if name not in reached]
+        if apart:
             yield f"training.peer_graph: no path leads from {pairs[0][0]} to {', '.join(apart)}; add a pair"
 
 
-def _unread_keys(job: "Job") -> Iterator[str]:
-    training, name, used = job.training, job.training.strategy_name, in_use(job)
+def _unread_keys(job: "Settings") -> Iterator[str]:
+    training = job.training
+    name = job.training.strategy_name
+    used = in_use(job)
     readers = {
         "proximal": (name in ("fedprox", "sfl") or ":" in name, 'strategy = "fedprox" or "sfl"'),
         "server_learning_rate": (name not in ("gradient", "gossip"), "a strategy with local steps and a coordinator"),
@@ -95,8 +101,9 @@ def _unread_keys(job: "Job") -> Iterator[str]:
             yield f"simulation.{key}: the job has no party {party!r}{suggestion(party, job.parties)}"
 
 
-def _counts(job: "Job") -> Iterator[str]:
-    training, everyone = job.training, len(job.parties)
+def _counts(job: "Settings") -> Iterator[str]:
+    training = job.training
+    everyone = len(job.parties)
     for key in ("parties_per_round", "buffer_size"):
         if (getattr(training, key) or 0) > everyone:
             yield f"training.{key}: the job has only {everyone} parties; lower it"
@@ -117,16 +124,19 @@ def _counts(job: "Job") -> Iterator[str]:
             yield f"{setting}: all {count} parties of a round are needed; raise training.parties_per_round"
 
 
-def cohort_threshold(job: "Job", count: int) -> int | None:
-    """As `Job.threshold`, for a sum among `count` selected parties: in the same proportion, and over half."""
-    if (fewest := job.threshold) is None:
+def cohort_threshold(job: "Settings", count: int) -> int | None:
+    """As `Settings.threshold`, for a sum among `count` selected parties: in the same proportion, and over half."""
+    fewest = job.threshold
+    if fewest is None:
         return None
     return min(count, max(min(3, fewest), count // 2 + 1, fewest * count // len(job.parties)))
 
 
-def _pairs(job: "Job") -> Iterator[tuple[str | None, str | None, str]]:
+def _pairs(job: "Settings") -> Iterator[tuple[str | None, str | None, str]]:
     """Two settings, each None if it is not in use, and why they cannot go together."""
-    training, used, name = job.training, in_use(job), job.training.strategy_name
+    training = job.training
+    used = in_use(job)
+    name = job.training.strategy_name
     strategy = _written("training.strategy", name)
     fedbuff, scaffold, gossip = (strategy if name == one else None for one in ("fedbuff", "scaffold", "gossip"))
     cohort, robust, compression = (
@@ -166,7 +176,7 @@ def _pairs(job: "Job") -> Iterator[tuple[str | None, str | None, str]]:
             yield robust, effect.setting, "a party's update is then a piece of one gradient, not an estimate of it"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     if job.training.strategy_name == "gradient" and (job.training.local_steps or 1) > 1:
         yield 'training.local_steps: the "gradient" strategy takes none; set training.strategy = "fedavg"'
     for rule in (_peers, _unread_keys, _counts):
@@ -176,13 +186,15 @@ def conflicts(job: "Job") -> Iterator[str]:
             yield f"{one} cannot go with {other}: {why}; remove one of them"
 
 
-def effects(job: "Job") -> Iterator[Effect]:
-    training, used = job.training, in_use(job)
+def effects(job: "Settings") -> Iterator[Effect]:
+    training = job.training
+    used = in_use(job)
     if job.topology == "peers":
         yield Effect(_PEERS, needs_everyone=True)
     if not job.privacy.secure_aggregation and not goes_on_without(job):
         yield Effect(_MASKS_OFF, needs_everyone=True)
-    if (setting := single_updates(job)) and setting != _CONTRIBUTIONS:
+    setting = single_updates(job)
+    if setting and setting != _CONTRIBUTIONS:
         yield Effect(setting, ("update",))
     if training.parties_per_round == 2 < len(job.parties):
         yield Effect(used["training.parties_per_round"], ("update",))
@@ -196,7 +208,7 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect(used["training.strategy"], code=training.strategy)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     """One party has nobody to gossip with, wait for or outvote, and nothing to send."""
     shared = (*_PLAIN, "strategy", "proximal", "server_learning_rate", "strategy_options")
     keys = {f"training.{key}": one.default for key, one in Training.model_fields.items() if key not in shared}

@@ -9,7 +9,7 @@ from fedweave.settings import rounds
 from fedweave.settings.section import Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 _SFL = 'training.strategy = "sfl"'
 
@@ -18,9 +18,10 @@ class Training(Section):
     hops: Annotated[int, Field(ge=1, le=16)] = 1
 
 
-def _obstacles(job: "Job") -> Iterator[tuple[Any, str]]:
+def _obstacles(job: "Settings") -> Iterator[tuple[Any, str]]:
     """Each setting is empty if it is not in use. Those that leave parties out are refused with the rounds."""
-    used, one_model = rounds.in_use(job), "it needs one model at all parties"
+    used = rounds.in_use(job)
+    one_model = "it needs one model at all parties"
     for key in ("aggregation", "compression", "server_learning_rate"):
         yield used.get(f"training.{key}"), "the coordinator mixes whole models, each as it came"
     yield 'topology = "peers"' * (job.topology == "peers"), 'every peer would get every model; "gossip" spares that'
@@ -34,17 +35,17 @@ def _obstacles(job: "Job") -> Iterator[tuple[Any, str]]:
     yield "privacy.unit" * bool(job.privacy.unit), "its noise is sized for a sum, and here each model is seen singly"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     if job.training.strategy == "sfl":
         yield from (f"{_SFL} cannot go with {one}: {why}; remove one of them" for one, why in _obstacles(job) if one)
     elif job.training.hops != Training().hops:
         yield f"training.hops: only {_SFL} reads this key; remove it"
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if job.training.strategy == "sfl":
         yield Effect(_SFL, needs_everyone=True)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     return {"training.strategy": "fedavg", "training.proximal": None} if job.training.strategy == "sfl" else {}

@@ -62,7 +62,8 @@ def load_site(path: Path) -> Site:
         form = DataKeys(encoding=site.encoding, delimiter=site.delimiter)
     except ValidationError as error:
         raise InputError(f"{path}: {problem}" for problem in explain(error, Site)) from None
-    if unknown := [name for name in site.budget if name not in site.data]:
+    unknown = [name for name in site.budget if name not in site.data]
+    if unknown:
         raise InputError(
             f"{path}: budget.{name}: [data] has no such name{suggestion(name, site.data)}" for name in unknown
         )

@@ -11,7 +11,7 @@ from fedweave.settings.forms import files_and_model
 from fedweave.settings.section import Count, Effect, Section, as_list
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 SETTINGS = ("vertical",)
 TASKS = ("node-classification", "node-regression", "classification", "regression")
@@ -78,7 +78,7 @@ _OWN: dict[str, type[Section]] = {"data": DataKeys, "model": Model, "privacy": P
 _OF_CREDIT = {"model": settings.Model.model_fields, "privacy": settings.Privacy.model_fields}
 
 
-def misplaced(job: "Job") -> Iterator[str]:
+def misplaced(job: "Settings") -> Iterator[str]:
     """For a job of any setting: keys that it has no use for, and ids that could not be aligned."""
     aligns = job.setting in ("vertical", "transfer")
     honoured = (
@@ -100,11 +100,11 @@ def misplaced(job: "Job") -> Iterator[str]:
         yield "normalise: ids match only if all parties treat them alike; set it once, under [data]"
 
 
-def has_noise(job: "Job") -> bool:
+def has_noise(job: "Settings") -> bool:
     return bool(job.privacy.release_epsilon or job.privacy.total_epsilon)
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if settings.is_encrypted(job):
         return {}
     if job.task.startswith("node"):
@@ -112,7 +112,7 @@ def defaults(job: "Job") -> dict[str, Any]:
     return {"model.name": "mlp", "training.rounds": 30, "training.patience": 5}
 
 
-def _noise(job: "Job") -> Iterator[str]:
+def _noise(job: "Settings") -> Iterator[str]:
     privacy = job.privacy
     if privacy.release_epsilon and privacy.total_epsilon:
         yield "privacy.release_epsilon and privacy.total_epsilon each settle the noise; set one"
@@ -132,7 +132,7 @@ def _noise(job: "Job") -> Iterator[str]:
         )
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     if job.task not in TASKS:
         yield f"task: {_VERTICAL} can do {', '.join(TASKS)}"
         return
@@ -140,7 +140,8 @@ def conflicts(job: "Job") -> Iterator[str]:
         files = {"one_of": ["nodes", "edges", "labels", "table"], "optional": ["features"]}
     else:
         files = {"one_of": ["table", "labels"], "optional": ["features"]}
-    if not (encrypted := settings.is_encrypted(job)):
+    encrypted = settings.is_encrypted(job)
+    if not encrypted:
         yield from files_and_model(job, **files, models=["vfgnn", "mlp", *settings.MODELS])
     parties = [job.party(name) for name in job.parties]
     if any(party.table is not None and party.nodes is not None for party in parties):
@@ -154,12 +155,12 @@ def conflicts(job: "Job") -> Iterator[str]:
     yield from _noise(job)
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if not settings.is_encrypted(job):
         yield Effect(_VERTICAL, ("overlap", "embeddings"), needs_everyone=True, joint=True, resumable=False)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     """A baseline sends nothing, so it has no need of noise or of secret sharing."""
     keys = ("release_epsilon", "total_epsilon", "unit", "epsilon")
     off = dict.fromkeys(("privacy.release_once", "privacy.max_norm"), False)

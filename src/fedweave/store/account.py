@@ -35,7 +35,8 @@ class Account:
     """
 
     def __init__(self, path: Path | None = None, identity: dict[str, Any] | None = None) -> None:
-        self.path, self.identity = path, identity or {}
+        self.path = path
+        self.identity = identity or {}
         self.key = secrets.token_hex(8)
         """Names this run in a site's totals, also after a resume."""
         self.spent: dict[str, tuple[float, float, int]] = {}

@@ -129,9 +129,11 @@ class Checkpoint:
                     raise InputError(f"{self.path}: a checkpoint of format {metadata['format']}; upgrade fedweave")
                 if metadata["arrays"] != _digest_of(arrays):
                     raise ValueError("the checksum of its weights does not match")
-            record, (layout, schema) = json.loads(metadata["record"]), json.loads(metadata["agreed"])
+            record = json.loads(metadata["record"])
+            (layout, schema) = json.loads(metadata["agreed"])
             self.agreed = Layout.model_validate(layout), Schema.model_validate(schema)
-            identity, self.ledgers = dict(record["identity"]), record["ledgers"]
+            identity = dict(record["identity"])
+            self.ledgers = record["ledgers"]
             for number, state in record["stages"].items():
                 own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
                 self.stages[int(number)] = LoopState(**state | {"arrays": own})
@@ -146,7 +148,8 @@ class Checkpoint:
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:
     now = json.loads(json.dumps(now))
     # A key that a later release adds is absent from `before`, and is no change.
-    if changed := [name for name in before if before[name] != now.get(name)]:
+    changed = [name for name in before if before[name] != now.get(name)]
+    if changed:
         raise InputError(
             f"--resume: {name} has changed since the run stopped; restore it, or start the run afresh"
             for name in changed

@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-_ROWS, _CHARACTERS = 1_048_575, 32_767
+_ROWS = 1_048_575
+_CHARACTERS = 32_767
 """The most that a sheet holds under its header, and that a cell holds."""
 _NUMBERS = re.compile(r"score(_.*)?|rank.*|[xy][12]|row|horizon", re.DOTALL)
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
@@ -21,7 +22,8 @@ def _cell(sheet: Any, text: str, *, is_number: bool) -> Any:
         return float(text)
     cell = WriteOnlyCell(sheet, _CONTROL.sub("\ufffd", text)[:_CHARACTERS] or None)
     if text:
-        cell.data_type, cell.quotePrefix = "s", text.startswith(("=", "+", "-", "@"))
+        cell.data_type = "s"
+        cell.quotePrefix = text.startswith(("=", "+", "-", "@"))
     return cell
 
 

@@ -99,7 +99,8 @@ class StoredModel:
 
     def shared_part(self) -> "StoredModel":
         """Without the party's own weights, ids and scores."""
-        if stage := self.score_stage:
+        stage = self.score_stage
+        if stage:
             stage = replace(stage, ids=stage.ids[:0], out_of_fold=stage.out_of_fold[:0], folds=stage.folds[:0])
         return replace(self, score_stage=stage, own={}, own_notes={}, versions={})
 
@@ -178,7 +179,8 @@ def _weight_files(model: StoredModel) -> tuple[dict[str, bytes], dict[str, str]]
 def to_files(model: StoredModel) -> dict[str, bytes]:
     files, prefixes = _weight_files(model)
     scores = None
-    if stage := model.score_stage:
+    stage = model.score_stage
+    if stage:
         columns = {"id": stage.ids, "fold": stage.folds} | {
             f"score_{index}": column for index, column in enumerate(stage.out_of_fold.T)
         }

@@ -50,7 +50,8 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
         keys = {name: pc.list_element(pieces, index) for index, name in enumerate(data.keys.id)}
     else:
         keys = {"id": data.ids}
-    split = (columns := dict(columns)).pop("split", data.split)
+    columns = dict(columns)
+    split = columns.pop("split", data.split)
     arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(split), *columns.values()]
     table = pa.table(arrays, names=[*keys, "split", *columns])
     if not data.files:

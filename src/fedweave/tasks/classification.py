@@ -18,7 +18,8 @@ _RARE = 0.2
 """A class is rare if it has less than this share of what it would have if all were equally common."""
 _ALERTS_BELOW = 0.2
 """Of two classes, one with less than this share of the training rows is measured at an alert budget unasked."""
-_USUAL_BUDGET, _SHOWN_BUDGETS = 0.05, (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
+_USUAL_BUDGET = 0.05
+_SHOWN_BUDGETS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SHOWN_CLASSES = 30
 _ALERT_METRICS = ("precision_at_budget", "recall_at_budget")
 
@@ -134,7 +135,8 @@ class Classification(_Classes):
         return super()._label_metrics(totals, label) | alerts
 
     def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
-        details, names = super().details(scores, y, report), self.classes[0]
+        details = super().details(scores, y, report)
+        names = self.classes[0]
         known = y[:, 0] < len(names)
         if known.any() and len(names) <= _SHOWN_CLASSES:
             cells = y[known, 0].astype(int) * len(names) + scores[known].argmax(axis=1)

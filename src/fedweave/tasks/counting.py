@@ -38,7 +38,8 @@ def rank_tally(scores: np.ndarray, y: np.ndarray, *, exact: bool) -> Tally:
         bins = np.stack([np.unique(column, return_inverse=True)[1] for column in scores.T], axis=1)
         size = int(bins.max(initial=0)) + 1
     else:
-        bins, size = np.searchsorted(_GRID_EDGES, scores), GRID_BINS
+        bins = np.searchsorted(_GRID_EDGES, scores)
+        size = GRID_BINS
     cells = (2 * np.arange(y.shape[1]) + (y == 1)) * size + bins
     return Tally(cells, (~np.isnan(y)).astype(float), (y.shape[1], 2, size))
 
@@ -48,7 +49,8 @@ def rank_metrics(histogram: np.ndarray) -> Metrics:
     negatives, positives = histogram[:, ::-1]
     if not (negatives.sum() and positives.sum()):
         return {"auc": None, "average_precision": None, "ks": None}
-    false_alarms, hits = negatives.cumsum(), positives.cumsum()
+    false_alarms = negatives.cumsum()
+    hits = positives.cumsum()
     return {
         "auc": float(np.sum(negatives * (hits - positives / 2)) / (hits[-1] * false_alarms[-1])),
         "average_precision": float(np.sum(positives * hits / np.maximum(hits + false_alarms, 1)) / hits[-1]),
@@ -61,7 +63,8 @@ def alert_metrics(histogram: np.ndarray, budget: float) -> Metrics:
     negatives, positives = histogram[:, ::-1]
     if not positives.sum():
         return {"precision_at_budget": None, "recall_at_budget": None}
-    rows, hits = np.append(0, negatives + positives).cumsum(), np.append(0, positives).cumsum()
+    rows = np.append(0, negatives + positives).cumsum()
+    hits = np.append(0, positives).cumsum()
     alerts = max(1, round(budget * rows[-1]))
     found = float(np.interp(alerts, rows, hits))
     return {"precision_at_budget": found / alerts, "recall_at_budget": float(found / hits[-1])}
@@ -72,8 +75,10 @@ def rank_curves(histogram: np.ndarray, points: int = 120) -> dict[str, list[list
     negatives, positives = histogram[:, ::-1]
     if not (negatives.sum() and positives.sum()):
         return {}
-    false_alarms, hits = negatives.cumsum(), positives.cumsum()
-    fallout, recall = false_alarms / false_alarms[-1], hits / hits[-1]
+    false_alarms = negatives.cumsum()
+    hits = positives.cumsum()
+    fallout = false_alarms / false_alarms[-1]
+    recall = hits / hits[-1]
     kept = np.unique(np.searchsorted(fallout + recall, np.linspace(1e-12, 2 - 1e-12, points)))
     precision = hits[kept] / (hits + false_alarms)[kept]
     return {

@@ -27,7 +27,8 @@ def risk_table(scores: np.ndarray, y: np.ndarray, trained: np.ndarray) -> dict[s
     """Of test rows with both classes, the riskiest band first. `trained` has the training rows' scores."""
     edges = score_bands(scores)
     rows, bad, expected = (band_counts(edges, scores, weights)[::-1] for weights in (None, y, scores))
-    caught, passed = bad.cumsum() / bad.sum(), (rows - bad).cumsum() / (rows - bad).sum()
+    caught = bad.cumsum() / bad.sum()
+    passed = (rows - bad).cumsum() / (rows - bad).sum()
     columns = {
         "from": np.append(scores.min(), edges)[::-1],
         "rows": rows,

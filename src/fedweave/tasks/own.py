@@ -12,10 +12,13 @@ from fedweave.tasks.base import Task
 
 
 def _try(task: Task) -> None:
-    outputs, y = torch.zeros(2, task.width, requires_grad=True), np.zeros((2, task.label_count))
-    if (loss := task.loss(outputs, torch.from_numpy(y))).ndim or not loss.requires_grad:
+    outputs = torch.zeros(2, task.width, requires_grad=True)
+    y = np.zeros((2, task.label_count))
+    loss = task.loss(outputs, torch.from_numpy(y))
+    if loss.ndim or not loss.requires_grad:
         raise ValueError("loss() must give one number, the sum over the rows, as a function of the outputs")
-    if not isinstance(scores := task.scores(outputs.detach()), np.ndarray) or scores.shape[0] != 2:
+    scores = task.scores(outputs.detach())
+    if not isinstance(scores, np.ndarray) or scores.shape[0] != 2:
         raise ValueError("scores() must give a NumPy array with a row for each")
     pa.table(task.columns(scores, [f"label {number}" for number in range(task.label_count)]))
     measured = task.metrics(np.tile(task.guess(), (2, 1)), y)

@@ -41,7 +41,8 @@ class Regression(Task):
         """With several labels, each metric is the mean over those that have rows."""
         counts, squares, distances = totals["errors"]
         has_rows = counts > 0
-        counts, deviations = counts[has_rows], self.deviations[has_rows]
+        counts = counts[has_rows]
+        deviations = self.deviations[has_rows]
         return {
             "rmse": mean_of_defined(np.sqrt(squares[has_rows] / counts) * deviations),
             "mae": mean_of_defined(distances[has_rows] / counts * deviations),

@@ -47,7 +47,8 @@ def _growing(order: np.ndarray) -> list[Coalition]:
 def share_out(players: int, worth: Worth, budget: int, rng: np.random.Generator) -> Values:
     """Exact if there are at most `budget` coalitions. Otherwise the mean over about `budget / players` random
     orders (Castro et al., 2009), and four at least; each is paired with its reverse, which lowers the variance."""
-    everyone, orders = frozenset(range(players)), []
+    everyone = frozenset(range(players))
+    orders = []
     if is_exact(players, budget):
         asked = [frozenset(some) for size in range(players + 1) for some in combinations(range(players), size)]
     else:

@@ -1,0 +1,1 @@
+"""The round loop, and the algorithms and strategies that features share."""

@@ -18,7 +18,7 @@ from fedweave.data.splits import TRAIN, VAL
 from fedweave.nn.adapter import RowAdapter
 from fedweave.nn.hypernetwork import Networks
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage, seed_torch
+from fedweave.training.config import Stage, TrainingConfig, seed_torch
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 
@@ -42,26 +42,30 @@ def outputs(model: nn.Module, examples: Examples, rows: np.ndarray) -> Tensor:
         return torch.cat([model(*examples.inputs(rows[start : start + size])) for start in range(0, len(rows), size)])
 
 
-class BatchLearner:
+class BatchTrainer:
     """Each call of `backward` takes the next batch of a shuffled pass over the training rows."""
 
-    def __init__(self, party: str, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> None:
-        self.model = stage.initial_model(recipe)
-        self.recipe, self.stage, self.examples, self.share = recipe, stage, examples, stage.share(party)
+    def __init__(self, party: str, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData) -> None:
+        self.model = stage.initial_model(config)
+        self.config = config
+        self.stage = stage
+        self.examples = examples
+        self.share = stage.share(party)
         order = id_order(data.ids)  # So that the batches are the same in any order of the file.
         self.train = order[data.rows(TRAIN)[order]]
         self.val = np.flatnonzero(data.rows(VAL))
-        self.y = torch.from_numpy(self.targets(data)).to(recipe.device)
-        self.batch_size = recipe.training.batch_size or max(len(self.train), 1)
-        self._party, self._batches = list(stage.sizes).index(party), iter(np.zeros((0, 0), int))
+        self.y = torch.from_numpy(self.targets(data)).to(config.device)
+        self.batch_size = config.training.batch_size or max(len(self.train), 1)
+        self._party = list(stage.sizes).index(party)
+        self._batches = iter(np.zeros((0, 0), int))
 
     def targets(self, data: PartyData) -> np.ndarray:
         known = (data.rows(TRAIN) | data.rows(VAL))[:, None]
-        return np.where(known, self.recipe.schema.labels.encode(data.labels), np.nan)
+        return np.where(known, self.config.schema.labels.encode(data.labels), np.nan)
 
     @property
     def steps(self) -> int:
-        training = self.recipe.training
+        training = self.config.training
         if training.local_epochs:
             return math.ceil(training.local_epochs * math.ceil(len(self.train) / self.batch_size))
         return training.local_steps or 1
@@ -72,13 +76,13 @@ class BatchLearner:
             yield from np.array_split(rng.permutation(self.train), math.ceil(len(self.train) / self.batch_size))
 
     def begin(self, number: int) -> None:
-        seed = self.recipe.seed_for(self.stage.number, self._party, number)
+        seed = self.config.seed_for(self.stage.number, self._party, number)
         seed_torch(seed)
         self._batches = self._passes(np.random.default_rng(seed))
 
     def loss(self, rows: np.ndarray) -> Tensor:
         """Summed over these rows. A user's extra loss is a mean over them."""
-        loss = self.recipe.task.loss(self.model(*self.examples.inputs(rows)), self.y[rows])
+        loss = self.config.task.loss(self.model(*self.examples.inputs(rows)), self.y[rows])
         extra = self.model.extra_loss if isinstance(self.model, RowAdapter | Networks) else None
         return loss if extra is None else loss + extra * len(rows)
 
@@ -99,7 +103,8 @@ class BatchLearner:
         return outputs(self.model, self.examples, rows)
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        task, y = self.recipe.task, self.y[self.val]
+        task = self.config.task
+        y = self.y[self.val]
         if not len(self.val):
             return np.zeros((0, task.width)), y.cpu().numpy(), 0.0
         result = self.outputs(self.val)
@@ -108,22 +113,25 @@ class BatchLearner:
 
 class Batches(Method):
     @abstractmethod
-    def examples(self, recipe: Recipe, data: PartyData) -> Examples: ...
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples: ...
 
-    def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
-        return BatchLearner(link.name, recipe, stage, examples, data)
+    def learner(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
+        return BatchTrainer(link.name, config, stage, examples, data)
 
-    def prediction(self, recipe: Recipe, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
-        return Prediction(recipe.task.scores(outputs(model, examples, np.arange(len(examples)))))
+    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
+        return Prediction(config.task.scores(outputs(model, examples, np.arange(len(examples)))))
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        stage, examples = self.first_stage(recipe, layout, previous), self.examples(recipe, data)
-        learner = self.learner(link, recipe, stage, examples, data)
-        rounds = take_part(link, recipe, stage, learner)
-        return finish(recipe, learner, rounds, lambda model: self.prediction(recipe, examples, data, model))
+        stage = self.first_stage(config, layout, previous)
+        examples = self.examples(config, data)
+        learner = self.learner(link, config, stage, examples, data)
+        rounds = take_part(link, config, stage, learner)
+        return finish(config, learner, rounds, lambda model: self.prediction(config, examples, data, model))
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        network = recipe.network(model.schema.features.width, 0, model.all_weights)
-        return self.prediction(recipe, self.examples(recipe, data), data, network)
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        network = config.network(model.schema.features.width, 0, model.all_weights)
+        return self.prediction(config, self.examples(config, data), data, network)

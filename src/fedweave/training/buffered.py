@@ -32,26 +32,32 @@ class BufferedRounds(Coordination):
 
     def run(self) -> None:
         assert self.plan.buffered is not None
-        state, stage, strategy = self.state, self.stage, self.plan.buffered
+        state = self.state
+        stage = self.stage
+        strategy = self.plan.buffered
         self._versions: deque[_Version] = deque()
-        self._steps, turns = 0, dict.fromkeys(self.plan.trainers, 0)
+        self._steps = 0
+        turns = dict.fromkeys(self.plan.trainers, 0)
         working: dict[str, tuple[int, Arrays]] = {}
         buffer: list[tuple[str, np.ndarray]] = []
         self._publish()
         while self._steps < stage.rounds and not state.finished:
-            self.oversight.progress(stage.title, self._steps, stage.rounds)
+            self.callbacks.progress(stage.title, self._steps, stage.rounds)
             for party in (party for party in self.present if party in turns and party not in working):
                 self.send(party, self.server.order(state.arrays) | {"turn": turns[party]}, self._steps, train=True)
-                working[party], turns[party] = (self._steps, self._newest), turns[party] + 1
+                working[party] = (self._steps, self._newest)
+                turns[party] = turns[party] + 1
             deadline = None
             # All that have come are used before any party is answered, so that it starts from the newest weights.
             while working and self._steps < stage.rounds and (arrival := self._next_update(working, deadline)):
-                (party, answer), deadline = arrival, self.link.now()
+                (party, answer) = arrival
+                deadline = self.link.now()
                 started, base = working.pop(party)
                 if "absent" in answer or not (discount := strategy.discount(self._steps - started)):
                     state.missed[party] = state.missed.get(party, 0) + 1
                     continue
-                self.show(started, [party], base, vector := self.vectors({party: answer})[party])
+                vector = self.vectors({party: answer})[party]
+                self.show(started, [party], base, vector)
                 buffer.append((party, self._discounted(party, vector, discount, base["buffers"])))
                 if len(buffer) == strategy.buffer_size(len(turns)):
                     self._step(buffer)
@@ -68,22 +74,26 @@ class BufferedRounds(Coordination):
         return arrival
 
     def _check_attendance(self) -> None:
-        gone, threshold = sorted(self.attendance.gone), self.recipe.threshold
+        gone = sorted(self.attendance.gone)
+        threshold = self.config.threshold
         if gone and threshold is None:
             raise PartyGoneError(self.link.name, gone)
         if gone and (len(self.present) < (threshold or 0) or set(gone) >= set(self.plan.trainers)):
             raise TooFewError(self.link.name, gone)
 
     def _discounted(self, party: str, vector: np.ndarray, discount: float, buffers: np.ndarray) -> np.ndarray:
-        vector, tail = vector.copy(), len(buffers) + 1
+        vector = vector.copy()
+        tail = len(buffers) + 1
         vector[:-tail] *= discount
         # Stale changes added to newer buffers could make a variance negative. So the party's own values are averaged.
         vector[-tail:-1] += (buffers - self.state.arrays["buffers"]) * self.plan.weight(party)
         return vector
 
     def _step(self, buffer: list[tuple[str, np.ndarray]]) -> None:
-        members, arrays = [party for party, _ in buffer], self.state.arrays
-        weight, tail = sum(map(self.plan.weight, members)), len(arrays["buffers"]) + 1
+        members = [party for party, _ in buffer]
+        arrays = self.state.arrays
+        weight = sum(map(self.plan.weight, members))
+        tail = len(arrays["buffers"]) + 1
         mean = np.sum([vector for _, vector in buffer], axis=0) / weight
         self.plan.strategy.step(arrays, mean[:-tail], weight)
         arrays["buffers"] += mean[-tail:-1]
@@ -107,9 +117,11 @@ class BufferedRounds(Coordination):
         """In order. The newest waits for its training loss, until the end."""
         totals = self.plan.validation.sum
         while len(self._versions) > (not wait) and not self.state.finished:
-            version, total = self._versions[0], None
+            version = self._versions[0]
+            total = None
             for party in [party for party in self.present if party not in version.tallies] * version.validated:
-                if arrival := self.attendance.next_answer([party], totals.tag, None if wait else self.link.now()):
+                arrival = self.attendance.next_answer([party], totals.tag, None if wait else self.link.now())
+                if arrival:
                     version.tallies[party] = arrival[1]["vector"]
                 elif party not in self.attendance.gone:
                     return

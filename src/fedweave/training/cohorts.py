@@ -9,11 +9,13 @@ from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import Checkpoint, LoopState
 
 
-class Promises:
+class CommittedCohorts:
     """`every` is the number of rounds that one save covers."""
 
     def __init__(self, state: LoopState, checkpoint: Checkpoint, every: int) -> None:
-        self._state, self._checkpoint, self._every = state, checkpoint, every
+        self._state = state
+        self._checkpoint = checkpoint
+        self._every = every
         self._opened_until = self._replays_until = state.promised_until
 
     @property
@@ -26,7 +28,8 @@ class Promises:
 
     def before_opening(self, part: str, members: list[str], pool: list[str], foretold: list[str] | None) -> None:
         """`pool` are the parties in the run, from which `foretold` follows. None where nothing foretells."""
-        state, bound = self._state, self.bound(part, foretold)
+        state = self._state
+        bound = self.bound(part, foretold)
         if bound is not None and members != bound:
             gone = [party for party in bound if party not in members]
             raise PartyGoneError(COORDINATOR, gone, "this round may have been summed with it before the run stopped")

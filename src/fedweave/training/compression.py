@@ -31,7 +31,8 @@ class Uncompressed:
     """
 
     def __init__(self, plan: Plan, layers: Sequence[int], tail: int) -> None:
-        self.plan, self.tail = plan, tail
+        self.plan = plan
+        self.tail = tail
         self.layers = np.array(layers)
         self.size = sum(layers)
         self._unsent: np.ndarray | float = 0.0
@@ -74,7 +75,7 @@ class TopK(Uncompressed):
 
     def pack(self, update: np.ndarray) -> dict[str, Any]:
         self._unsent = wanted = self._with_unsent(update)
-        count = math.ceil((self.plan.recipe.training.upload_share or 0.02) * self.size)
+        count = math.ceil((self.plan.config.training.upload_share or 0.02) * self.size)
         positions = np.sort(np.argpartition(np.abs(wanted), -count)[-count:]).astype(np.int32)
         scale = np.abs(wanted[positions]).max(keepdims=True).astype(np.float64)
         halves = (wanted[positions] / (scale[0] or 1.0)).astype("<f2")
@@ -112,8 +113,8 @@ class Quantised(_Steered):
 
     def __init__(self, plan: Plan, layers: Sequence[int], tail: int) -> None:
         super().__init__(plan, layers, tail)
-        self._usual_levels = 2 ** ((plan.recipe.training.bits or 3) - 1) - 1
-        self._typical = np.full(len(layers), plan.recipe.training.learning_rate)
+        self._usual_levels = 2 ** ((plan.config.training.bits or 3) - 1) - 1
+        self._typical = np.full(len(layers), plan.config.training.learning_rate)
         self._cohort: Sequence[str] | None = None
 
     def _levels(self, cohort: Sequence[str] | None) -> tuple[dict[str, int], float]:
@@ -129,12 +130,15 @@ class Quantised(_Steered):
         return {"typical": self._typical}
 
     def sums(self, cohort: Sequence[str] | None) -> list[SecureSum]:
-        self._cohort, (updates, tails) = cohort, super().sums(cohort)
+        self._cohort = cohort
+        (updates, tails) = super().sums(cohort)
         return [replace(updates, ring=PackedRing(sum(self._levels(cohort)[0].values()))), tails]
 
     def terms(self, party: str, vector: np.ndarray, order: Order) -> list[np.ndarray]:
-        wanted, cohort = self._with_unsent(vector[: -self.tail]), order.get("cohort")
-        steps, levels = self._steps(order["typical"], cohort), self._levels(cohort)[0][party]
+        wanted = self._with_unsent(vector[: -self.tail])
+        cohort = order.get("cohort")
+        steps = self._steps(order["typical"], cohort)
+        levels = self._levels(cohort)[0][party]
         digits = np.clip(np.rint(wanted / steps), -levels, levels)
         # Without a bound, what is cut off in rounds with too small a step would come back as one overshoot.
         self._unsent = np.clip(wanted - digits * steps, -levels * steps, levels * steps)
@@ -161,20 +165,23 @@ class Layers(_Steered):
 
     def __init__(self, plan: Plan, layers: Sequence[int], tail: int) -> None:
         super().__init__(plan, layers, tail)
-        self._allowance = (plan.recipe.training.upload_share or 0.5) * self.size
-        self._chosen, self._credit = np.ones(len(layers), bool), 0.0
+        self._allowance = (plan.config.training.upload_share or 0.5) * self.size
+        self._chosen = np.ones(len(layers), bool)
+        self._credit = 0.0
 
     def instructions(self) -> dict[str, np.ndarray]:
         return {"layers": self._chosen}
 
     def terms(self, party: str, vector: np.ndarray, order: Order) -> list[np.ndarray]:
-        wanted, sent = self._with_unsent(vector[: -self.tail]), np.repeat(order["layers"], self.layers)
+        wanted = self._with_unsent(vector[: -self.tail])
+        sent = np.repeat(order["layers"], self.layers)
         self._unsent = np.where(sent, 0.0, wanted * self._CARRIED)
         change = np.sqrt(self._by_layer(wanted**2) / np.maximum(self.layers, 1))
         return [wanted[sent], np.concatenate([vector[-self.tail :], change])]
 
     def total(self, totals: Mapping[str, np.ndarray], weight: float) -> np.ndarray:
-        update, (tail, change) = np.zeros(self.size), self._split(totals)
+        update = np.zeros(self.size)
+        (tail, change) = self._split(totals)
         update[np.repeat(self._chosen, self.layers)] = totals[UPDATES]
         self._choose(change)
         return np.concatenate([update, tail])
@@ -199,4 +206,4 @@ COMPRESSIONS: dict[str, type[Uncompressed]] = {
 
 def compression_for(plan: Plan, weights: Weights) -> Uncompressed:
     layers = [parameter.numel() for parameter in weights.trainable]
-    return COMPRESSIONS[plan.recipe.training.compression](plan, layers, len(weights.buffers()) + 1)
+    return COMPRESSIONS[plan.config.training.compression](plan, layers, len(weights.buffers()) + 1)

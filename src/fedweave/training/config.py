@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from fedweave.data.layout import Sizes
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model, Privacy, Training
 from fedweave.store.checkpoint import LoopState
 from fedweave.tasks import Task
@@ -28,10 +28,10 @@ def seed_torch(seed: int) -> None:
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingConfig:
     """Each role has its own."""
 
-    job: Job
+    job: Settings
     """With every default filled in."""
     schema: Schema
     task: Task
@@ -138,6 +138,6 @@ class Stage:
         stalled = self.validates(state.round) and 0 < rounds <= state.round - state.improved_in
         return stalled or state.round == self.rounds
 
-    def initial_model(self, recipe: Recipe) -> nn.Module:
+    def initial_model(self, config: TrainingConfig) -> nn.Module:
         """The same at every role."""
-        return recipe.network(self.width, recipe.seed_for(self.number), self.start)
+        return config.network(self.width, config.seed_for(self.number), self.start)

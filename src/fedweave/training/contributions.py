@@ -18,31 +18,36 @@ from fedweave.errors import RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
 from fedweave.tasks.shapley import Coalition, Values, is_exact, share_out
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.rounds import Moved, Rounds
 from fedweave.training.validation import Validation
-from fedweave.training.worker import Learner, Worker, watched
+from fedweave.training.worker import LocalTrainer, Worker, watched
 
-MODELS, TOTALS, VALUES = "weights of coalitions", "validation totals of coalitions", "own contribution"
+MODELS = "weights of coalitions"
+TOTALS = "validation totals of coalitions"
+VALUES = "own contribution"
 
 _VALUES_AT_ONCE = 2**22
 _EARLY = 16
 """The first rounds bring most of the gain, and so of the sampling error. Round n gets this over n times the budget."""
-_RUNNING, _KEPT = "contributions", "kept contributions"
+_RUNNING = "contributions"
+_KEPT = "kept contributions"
 
 
 def _totals(validation: Validation) -> SecureSum:
     return replace(validation.sum, tag=TOTALS, senders=list(validation.sum.contributors))
 
 
-def valued_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+def valued_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
     """Trains as ever, and validates the coalitions' weights while it waits for the next round."""
-    worker = Worker(link, recipe, stage, learner)
-    validation, size = worker.plan.validation, worker.weights.parameters().nbytes
+    worker = Worker(link, config, stage, learner)
+    validation = worker.plan.validation
+    size = worker.weights.parameters().nbytes
 
     def validate() -> None:
-        order, vectors = link.recv(COORDINATOR, MODELS), []
+        order = link.recv(COORDINATOR, MODELS)
+        vectors = []
         if order["first"] and stage.share(link.name):
             link.disclose([(Kind.UPDATE, peer) for peer in stage.validators if peer != link.name], MODELS, size)
         with watched(link.name, order["round"] + 1):
@@ -54,13 +59,15 @@ def valued_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
 
     link.serve(MODELS, validate)
     kept = worker.serve()
-    recipe.findings["contributions"] = link.recv(COORDINATOR, VALUES)
+    config.findings["contributions"] = link.recv(COORDINATOR, VALUES)
     return kept
 
 
 class ValuedRounds(Rounds):
-    def __init__(self, link: Link, recipe: Recipe, stage: Stage, state: LoopState, oversight: Oversight) -> None:
-        super().__init__(link, recipe, stage, state, oversight)
+    def __init__(
+        self, link: Link, config: TrainingConfig, stage: Stage, state: LoopState, callbacks: Callbacks
+    ) -> None:
+        super().__init__(link, config, stage, state, callbacks)
         if not stage.validators:
             raise RefusalError(
                 "report.contributions: the parties are valued on validation rows; set training.validation"
@@ -70,14 +77,15 @@ class ValuedRounds(Rounds):
                 "report.contributions: the model has local parameters, whose gain no update explains; remove the key"
             )
         zeros = [[0.0] * len(stage.sizes)] * 3
-        nothing = {"metric": recipe.task.metric, "start": None, "end": None, "exact": True, "sums": zeros}
+        nothing = {"metric": config.task.metric, "start": None, "end": None, "exact": True, "sums": zeros}
         if state.round and _RUNNING not in state.notes:
             raise RefusalError("--resume: the run began without report.contributions; start it afresh")
         state.notes = {_RUNNING: nothing, _KEPT: nothing} | state.notes
 
     def _measured(self, coalitions: Sequence[Sequence[str]], moved: Moved) -> list[tuple[float | None, float]]:
         """The validation metric and loss of each coalition's weights."""
-        link, validation = self.link, self.plan.validation
+        link = self.link
+        validation = self.plan.validation
         found: list[tuple[float | None, float]] = []
         size = sum(self.state.arrays[name].size for name in ("parameters", "buffers"))
         step = min(max(1, _VALUES_AT_ONCE // size), 64)  # Validation totals can be longer than the weights.
@@ -93,22 +101,26 @@ class ValuedRounds(Rounds):
         return found
 
     def before_step(self, members: Sequence[str], moved: Moved) -> None:
-        state, parties = self.state, list(self.stage.sizes)
-        if self.stage.is_over(state, self.recipe.training.patience):
+        state = self.state
+        parties = list(self.stage.sizes)
+        if self.stage.is_over(state, self.config.training.patience):
             return  # No later weights can be kept.
         running = dict(state.notes[_RUNNING])
 
         def worth(coalitions: Sequence[Coalition]) -> list[float]:
             measured = self._measured([[parties[player] for player in sorted(one)] for one in coalitions], moved)
-            figures, sign = [metric for metric, _ in measured if metric is not None], self.recipe.task.sign
+            figures = [metric for metric, _ in measured if metric is not None]
+            sign = self.config.task.sign
             if len(figures) < len(measured):  # Such as AUC, if the validation rows are all of one class.
-                figures, sign, running["metric"] = [loss for _, loss in measured], -1, "loss"
+                figures = [loss for _, loss in measured]
+                sign = -1
+                running["metric"] = "loss"
             before, running["end"] = (figures[coalitions.index(frozenset(range(n)))] for n in (0, len(parties)))
             running["start"] = before if running["start"] is None else running["start"]
             return [sign * figure for figure in figures]
 
-        rng = np.random.default_rng(self.recipe.seed_for(self.stage.number, state.round, 0, 0, 0, 0))
-        budget = self.recipe.job.report.coalitions * max(1, _EARLY // (state.round + 1))
+        rng = np.random.default_rng(self.config.seed_for(self.stage.number, state.round, 0, 0, 0, 0))
+        budget = self.config.job.report.coalitions * max(1, _EARLY // (state.round + 1))
         values = share_out(len(parties), worth, budget, rng)
         running["sums"] = np.add(running["sums"], [values.shapley, values.variance, values.leave_one_out]).tolist()
         state.notes[_RUNNING] = running | {"exact": is_exact(len(parties), budget)}  # The budget never rises.
@@ -122,6 +134,6 @@ class ValuedRounds(Rounds):
         found = dict(self.state.notes[_KEPT])
         parties = Values(*np.array(found.pop("sums"))).by_name(self.stage.sizes)
         found["rounds"] = self.state.kept_round
-        self.recipe.findings["contributions"] = found | {"parties": parties}
+        self.config.findings["contributions"] = found | {"parties": parties}
         for party, own in parties.items():
             self.link.send(party, Kind.TOTALS, VALUES, found | {"parties": {party: own}})

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 
 from fedweave.comm.link import Link
-from fedweave.comm.participation import Answers, Attendance
+from fedweave.comm.participation import Answers, Participation
 from fedweave.errors import FedweaveError, ProtocolError
 from fedweave.progress import Progress, quiet
 from fedweave.store.checkpoint import Checkpoint, LoopState
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.plan import UPDATES, VERSION, WEIGHTS, Plan
-from fedweave.training.round_stats import Course
+from fedweave.training.round_stats import RoundStats
 from fedweave.training.server import Server
 from fedweave.training.validation import is_best
 
 
 @dataclass(frozen=True)
-class Oversight:
+class Callbacks:
     """The coordinator's ties to whoever started it."""
 
     progress: Progress = quiet
@@ -40,13 +40,20 @@ class RegroupError(FedweaveError):
 class Coordination(ABC):
     """One stage."""
 
-    def __init__(self, link: Link, recipe: Recipe, stage: Stage, state: LoopState, oversight: Oversight) -> None:
-        self.link, self.recipe, self.state, self.oversight = link, recipe, state, oversight
-        self.plan = Plan(recipe, stage)
-        self.stage, self.server = self.plan.stage, Server(self.plan)
-        self.attendance, self.course = Attendance(link), Course(link, state)
+    def __init__(
+        self, link: Link, config: TrainingConfig, stage: Stage, state: LoopState, callbacks: Callbacks
+    ) -> None:
+        self.link = link
+        self.config = config
+        self.state = state
+        self.callbacks = callbacks
+        self.plan = Plan(config, stage)
+        self.stage = self.plan.stage
+        self.server = Server(self.plan)
+        self.attendance = Participation(link)
+        self.course = RoundStats(link, state)
         stateless = self.plan.strategy.resumable and not self.server.weights.local_names
-        self.resumable = stateless and all(effect.resumable for effect in recipe.job.effects)
+        self.resumable = stateless and all(effect.resumable for effect in config.job.effects)
         state.judged_over = state.judged_over or self._validators(state.members)
 
     @abstractmethod
@@ -75,10 +82,12 @@ class Coordination(ABC):
 
     def vectors(self, answers: Answers) -> dict[str, np.ndarray]:
         """Single updates, each with its tail. A robust rule goes on without one that is unusable."""
-        compression, vectors = self.server.compression, {}
+        compression = self.server.compression
+        vectors = {}
         for party, answer in answers.items():
             try:
-                update, tail = compression.unpack(answer), answer["tail"]
+                update = compression.unpack(answer)
+                tail = answer["tail"]
                 if len(tail) == compression.tail and np.isfinite(vector := np.concatenate([update, tail])).all():
                     vectors[party] = vector
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
@@ -86,31 +95,36 @@ class Coordination(ABC):
         sizes = Counter(map(len, vectors.values())).most_common(1)
         vectors = {party: vector for party, vector in vectors.items() if len(vector) == sizes[0][0]}
         bad = [party for party in answers if party not in vectors]
-        if bad and (self.recipe.training.aggregation == "mean" or len(bad) >= len(vectors)):
+        if bad and (self.config.training.aggregation == "mean" or len(bad) >= len(vectors)):
             raise ProtocolError(f"{', '.join(bad)} sent {UPDATES} that are not finite numbers of the right count")
         return vectors
 
     def show(self, number: int, senders: Sequence[str], arrays: Mapping[str, np.ndarray], vector: np.ndarray) -> None:
-        if self.oversight.on_update and not self.stage.number and self.server.weight(senders):
-            self.oversight.on_update(number, senders, arrays, vector[: len(arrays["parameters"])])
+        if self.callbacks.on_update and not self.stage.number and self.server.weight(senders):
+            self.callbacks.on_update(number, senders, arrays, vector[: len(arrays["parameters"])])
 
     def judge(self, total: np.ndarray | None, members: Sequence[str]) -> None:
         """Enter the present weights in the history, with their validation totals over `members` if there are any."""
-        state, metric, loss = self.state, None, None
+        state = self.state
+        metric = None
+        loss = None
         if total is not None:
             metric, loss = self.plan.validation.measure(total)
-            if (validators := self._validators(members)) != state.judged_over:
-                state.best, state.lowest_loss = [-np.inf, -np.inf], np.inf  # Metrics over other rows do not compare.
-            state.judged_over, state.judged = validators, True
+            validators = self._validators(members)
+            if validators != state.judged_over:
+                state.best = [-np.inf, -np.inf]
+                state.lowest_loss = np.inf  # Metrics over other rows do not compare.
+            state.judged_over = validators
+            state.judged = True
         never_judged = state.round == self.stage.rounds and state.best[1] == -np.inf
         if (
-            (loss is not None and is_best(state, self.recipe, metric, loss))
+            (loss is not None and is_best(state, self.config, metric, loss))
             or not self.stage.validators
             or never_judged
         ):
             state.kept_round = state.round
             self.keep()
-        if state.round in self.recipe.training.keep_rounds:
+        if state.round in self.config.training.keep_rounds:
             state.arrays |= {
                 f"{VERSION}{state.round} {name}": state.arrays[name].copy() for name in ("parameters", "buffers")
             }
@@ -121,5 +135,6 @@ class Coordination(ABC):
 
     def close(self) -> None:
         state = self.state
-        state.finished = self.stage.is_over(state, self.recipe.training.patience)
-        state.round, state.opened = state.round + 1, {}
+        state.finished = self.stage.is_over(state, self.config.training.patience)
+        state.round = state.round + 1
+        state.opened = {}

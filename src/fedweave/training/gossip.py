@@ -14,12 +14,12 @@ from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.strategies import local_optimiser
 from fedweave.training.validation import Validation, is_best
 from fedweave.training.weights import Weights
-from fedweave.training.worker import Learner, LossGuard, watched
+from fedweave.training.worker import LocalTrainer, LossGuard, watched
 
 NEIGHBOUR_WEIGHTS = "own model weights"
 VERDICT = "whether to keep and to stop"
@@ -36,40 +36,46 @@ def metropolis_weights(pairs: Iterable[Sequence[str]], name: str) -> dict[str, f
     return {peer: 1 / (1 + max(len(own), len(neighbours(peer)))) for peer in own}
 
 
-def _mean(recipe: Recipe, stage: Stage) -> SecureSum:
-    return SecureSum("the mean of the models", list(stage.sizes), masked=recipe.privacy.secure_aggregation)
+def _mean(config: TrainingConfig, stage: Stage) -> SecureSum:
+    return SecureSum("the mean of the models", list(stage.sizes), masked=config.privacy.secure_aggregation)
 
 
-def _singled_out_by(recipe: Recipe, stage: Stage, name: str) -> list[str]:
+def _singled_out_by(config: TrainingConfig, stage: Stage, name: str) -> list[str]:
     """The peers to whom the mean shows this party's model: they have seen all the others, or no other has learned."""
 
     def is_the_rest(viewer: str) -> bool:
-        unseen = set(stage.sizes) - {viewer, *metropolis_weights(recipe.training.peer_graph, viewer)}
+        unseen = set(stage.sizes) - {viewer, *metropolis_weights(config.training.peer_graph, viewer)}
         return {name} in (unseen, set(stage.trainers) - {viewer})
 
     return list(filter(is_the_rest, stage.sizes))
 
 
-def _readers_beyond(recipe: Recipe, stage: Stage, name: str, peer: str) -> set[str]:
+def _readers_beyond(config: TrainingConfig, stage: Stage, name: str, peer: str) -> set[str]:
     """A peer without labels only mixes, so its neighbours can take the rest away from what it hands on."""
     reached = {name, peer}
     waiting = [peer]
     while waiting:
         party = waiting.pop()
         if not stage.share(party):
-            further = metropolis_weights(recipe.training.peer_graph, party).keys() - reached
+            further = metropolis_weights(config.training.peer_graph, party).keys() - reached
             reached |= further
             waiting += further
     return reached - {name, peer}
 
 
-def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
-    weights, validation = Weights(learner.model), Validation(recipe, stage.validators)
-    optimiser, size = local_optimiser(weights, recipe.training), len(weights.parameters())
-    mixing, count = metropolis_weights(recipe.training.peer_graph, link.name), len(link.parties)
-    onward = {peer: [(Kind.UPDATE, far) for far in _readers_beyond(recipe, stage, link.name, peer)] for peer in mixing}
-    kept, kept_round, guard = weights.both(), 0, LossGuard()
-    kept_local, recipe.shares[stage.number] = weights.local_state(), stage.share(link.name)
+def gossip_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
+    weights = Weights(learner.model)
+    validation = Validation(config, stage.validators)
+    optimiser = local_optimiser(weights, config.training)
+    size = len(weights.parameters())
+    mixing = metropolis_weights(config.training.peer_graph, link.name)
+    count = len(link.parties)
+    onward = {peer: [(Kind.UPDATE, far) for far in _readers_beyond(config, stage, link.name, peer)] for peer in mixing}
+    kept = weights.both()
+    kept_round = 0
+    guard = LossGuard()
+    kept_local = weights.local_state()
+    config.shares[stage.number] = stage.share(link.name)
     for number in range(1, stage.rounds + 1):
         with watched(link.name, number):
             learner.begin(number - 1)
@@ -77,9 +83,9 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
             for _ in range(learner.steps if stage.share(link.name) else 0):
                 # Times the number of parties, the plain mean of the local losses is the pooled loss.
                 guard.check(learner.backward(count))
-                optimiser.step(recipe.training.rate_at((number - 1) / recipe.training.rounds))
+                optimiser.step(config.training.rate_at((number - 1) / config.training.rounds))
             own = weights.both()
-            _mean(recipe, stage).encode(link, own)  # Stops diverged weights here, before a neighbour gets them.
+            _mean(config, stage).encode(link, own)  # Stops diverged weights here, before a neighbour gets them.
             for peer in mixing:
                 link.send(peer, Kind.UPDATE, NEIGHBOUR_WEIGHTS, {"weights": own}, onward=onward[peer])
             mixed = own + sum(
@@ -90,30 +96,34 @@ def gossip_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> 
                 validation.sum.contribute(link, validation.vector(*learner.validate()))
         verdict = link.recv(COORDINATOR, VERDICT)
         if verdict["keep"]:
-            kept, kept_round, kept_local = mixed, number, weights.local_state()
+            kept = mixed
+            kept_round = number
+            kept_local = weights.local_state()
         if verdict["stop"]:
             break
-    if viewers := _singled_out_by(recipe, stage, link.name):
-        link.disclose([(Kind.UPDATE, viewer) for viewer in viewers], _mean(recipe, stage).tag, kept.nbytes)
-    mean = _mean(recipe, stage).total(link, kept / count)
+    viewers = _singled_out_by(config, stage, link.name)
+    if viewers:
+        link.disclose([(Kind.UPDATE, viewer) for viewer in viewers], _mean(config, stage).tag, kept.nbytes)
+    mean = _mean(config, stage).total(link, kept / count)
     weights.load(mean[:size], mean[size:])
     weights.load_local(kept_local)
     return kept_round
 
 
-def gossip_coordinator(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -> LoopState:
+def gossip_coordinator(link: Link, config: TrainingConfig, stage: Stage, callbacks: Callbacks) -> LoopState:
     """Each party's copy of the coordinator only judges the rounds."""
-    validation, state = Validation(recipe, stage.validators), LoopState({}, list(stage.sizes), history=[[None] * 3])
+    validation = Validation(config, stage.validators)
+    state = LoopState({}, list(stage.sizes), history=[[None] * 3])
     while state.round < stage.rounds and not state.finished:
-        oversight.progress(stage.title, state.round, stage.rounds)
+        callbacks.progress(stage.title, state.round, stage.rounds)
         state.round += 1
         metric, loss = validation.collect(link) if stage.validates(state.round) else (None, None)
-        keep = not stage.validators or (loss is not None and is_best(state, recipe, metric, loss))
+        keep = not stage.validators or (loss is not None and is_best(state, config, metric, loss))
         state.kept_round = state.round if keep else state.kept_round
         state.history.append([None, loss, metric])
-        state.finished = stage.is_over(state, recipe.training.patience)
+        state.finished = stage.is_over(state, config.training.patience)
         for party in link.parties:
             link.send(party, Kind.TOTALS, VERDICT, {"keep": keep, "stop": state.finished})
-    size = len(Weights(stage.initial_model(recipe)).parameters())
-    state.arrays["kept parameters"], state.arrays["kept buffers"] = np.split(_mean(recipe, stage).share(link), [size])
+    size = len(Weights(stage.initial_model(config)).parameters())
+    state.arrays["kept parameters"], state.arrays["kept buffers"] = np.split(_mean(config, stage).share(link), [size])
     return state

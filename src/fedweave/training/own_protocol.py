@@ -11,14 +11,14 @@ import numpy as np
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.errors import ProtocolError, RangeError
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.own_code import made
+from fedweave.settings.base import Settings
 from fedweave.training.compression import Order
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.plan import UPDATES, Plan
 from fedweave.training.rounds import Rounds
-from fedweave.training.worker import Learner, Worker
+from fedweave.training.worker import LocalTrainer, Worker
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Protocol(ABC):
         """What stands for the sum of all parties' updates."""
 
 
-def protocol_of(job: Job) -> Protocol:
+def protocol_of(job: Settings) -> Protocol:
     assert job.extensions.protocol
     return made(job.extensions.protocol, "extensions.protocol", Protocol, **job.extensions.protocol_options)
 
@@ -57,9 +57,9 @@ def _round(plan: Plan, number: int) -> Round:
 
 
 class OwnWorker(Worker):
-    def __init__(self, link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> None:
-        super().__init__(link, recipe, stage, learner)
-        self._protocol = protocol_of(recipe.job)
+    def __init__(self, link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> None:
+        super().__init__(link, config, stage, learner)
+        self._protocol = protocol_of(config.job)
 
     def follow(self, order: Order) -> None:
         link = self.link
@@ -67,7 +67,8 @@ class OwnWorker(Worker):
         for validation, totals in self._validate(order) if order["validate"] else ():
             validation.contribute(link, totals)
         if order["train"]:
-            if not np.isfinite(update := np.concatenate(self._train(order))).all():
+            update = np.concatenate(self._train(order))
+            if not np.isfinite(update).all():
                 raise RangeError("its update is not a finite number")
             # Whatever way it takes, the update ends in the next weights.
             link.disclose(self.plan.learners([COORDINATOR, *link.peers], link.parties), UPDATES, update.nbytes)
@@ -77,7 +78,7 @@ class OwnWorker(Worker):
 class OwnRounds(Rounds):
     @cached_property
     def _protocol(self) -> Protocol:
-        return protocol_of(self.recipe.job)
+        return protocol_of(self.config.job)
 
     def _updates(self) -> np.ndarray:
         total = self._protocol.coordinator(self.link, _round(self.plan, self.state.round))

@@ -8,30 +8,35 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.encrypted import Adder, KeyHolder
 from fedweave.comm.link import Link
 from fedweave.names import COORDINATOR
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Coordination
 from fedweave.training.plan import UPDATES, Plan
 from fedweave.training.server import Server
-from fedweave.training.worker import Learner, Worker, watched
+from fedweave.training.worker import LocalTrainer, Worker, watched
 
 _VERDICT = "whether to keep and to stop"
 
 
-def encrypted_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+def encrypted_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
     """Leaves the best round's weights in the learner's model, and returns that round."""
-    holder, worker = KeyHolder(link, recipe.privacy.key_bits), Worker(link, recipe, stage, learner)
-    server = Server(Plan(recipe, stage))
-    arrays, number, kept = server.initial(), 0, 0
+    holder = KeyHolder(link, config.privacy.key_bits)
+    worker = Worker(link, config, stage, learner)
+    server = Server(Plan(config, stage))
+    arrays = server.initial()
+    number = 0
+    kept = 0
     while True:
         with watched(link.name, number + 1):
             for one, values in worker.answer(server.order(arrays) | {"round": number, "kept": kept}):
                 if one.tag == UPDATES:
                     holder.contribute(one, values)
-                    updates, size = one, len(values)
+                    updates = one
+                    size = len(values)
                 else:
                     one.contribute(link, values)
         verdict = link.recv(COORDINATOR, _VERDICT)
-        if (kept := verdict["kept"]) == number:
+        kept = verdict["kept"]
+        if kept == number:
             server.keep(arrays)
         if verdict["finished"]:
             return worker.finish({name: arrays[f"kept {name}"] for name in ("parameters", "buffers")} | {"round": kept})
@@ -41,9 +46,13 @@ def encrypted_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) 
 
 class EncryptedRounds(Coordination):
     def run(self) -> None:
-        link, state, stage, plan, adder = self.link, self.state, self.stage, self.plan, Adder(self.link)
+        link = self.link
+        state = self.state
+        stage = self.stage
+        plan = self.plan
+        adder = Adder(self.link)
         while not state.finished:
-            self.oversight.progress(stage.title, state.round, stage.rounds)
+            self.callbacks.progress(stage.title, state.round, stage.rounds)
             self.judge(plan.validation.sum.collect(link) if stage.validates(state.round) else None, link.parties)
             total = adder.collect(plan.updates) if state.round < stage.rounds else None
             self.close()

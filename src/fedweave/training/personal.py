@@ -6,22 +6,25 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from fedweave.core.method import PartyFit, Prediction
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 from fedweave.training.strategies import local_optimiser
 from fedweave.training.weights import Weights
-from fedweave.training.worker import Learner
+from fedweave.training.worker import LocalTrainer
 
 SHARED = "The shared model, before fine-tuning"
 MEAN = "The mean of the personal models"
 
 
-def _fine_tune(recipe: Recipe, learner: Learner, weights: Weights) -> tuple[dict[str, Tensor], int]:
+def _fine_tune(config: TrainingConfig, learner: LocalTrainer, weights: Weights) -> tuple[dict[str, Tensor], int]:
     """More rounds at this party alone. Returns the state with the least validation loss, and its round.
 
     That may be the shared model's. Without validation rows it is the last whose loss was finite.
     """
-    training, model, share = recipe.training, learner.model, next(iter(recipe.shares.values()))
-    optimiser, best = local_optimiser(weights, training), math.inf
+    training = config.training
+    model = learner.model
+    share = next(iter(config.shares.values()))
+    optimiser = local_optimiser(weights, training)
+    best = math.inf
     kept: tuple[dict[str, Tensor], int] = {}, 0
     for number in range(training.fine_tune + 1 if share else 1):
         if number:
@@ -32,22 +35,27 @@ def _fine_tune(recipe: Recipe, learner: Learner, weights: Weights) -> tuple[dict
         _, y, loss = learner.validate()
         is_finite = all(parameter.isfinite().all() for parameter in model.parameters())
         if not number or (is_finite and (loss < best or not len(y))):
-            best, kept = loss, ({name: one.clone() for name, one in model.state_dict().items()}, number)
+            best = loss
+            kept = ({name: one.clone() for name, one in model.state_dict().items()}, number)
     model.load_state_dict(kept[0])
     return kept
 
 
-def finish(recipe: Recipe, learner: Learner, rounds: int, predict: Callable[[nn.Module], Prediction]) -> PartyFit:
+def finish(
+    config: TrainingConfig, learner: LocalTrainer, rounds: int, predict: Callable[[nn.Module], Prediction]
+) -> PartyFit:
     """After the rounds, which left their best weights in the learner's model."""
     weights = Weights(learner.model)
-    shared, prediction = weights.shared_state(), predict(learner.model)
-    if recipe.personal:
-        learner.model.load_state_dict(recipe.personal)
-    if recipe.personal and not recipe.training.fine_tune:
-        own, variants = dict(recipe.personal), {MEAN: prediction.scores}
+    shared = weights.shared_state()
+    prediction = predict(learner.model)
+    if config.personal:
+        learner.model.load_state_dict(config.personal)
+    if config.personal and not config.training.fine_tune:
+        own = dict(config.personal)
+        variants = {MEAN: prediction.scores}
         return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)
-    if not recipe.training.fine_tune:
+    if not config.training.fine_tune:
         return PartyFit(weights=shared, own=weights.local_state(), rounds=rounds, prediction=prediction)
-    own, recipe.findings["fine_tuned_rounds"] = _fine_tune(recipe, learner, weights)
+    own, config.findings["fine_tuned_rounds"] = _fine_tune(config, learner, weights)
     variants = {SHARED: prediction.scores}
     return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)

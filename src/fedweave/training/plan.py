@@ -9,22 +9,23 @@ from fedweave.comm.quorum import among
 from fedweave.comm.sums import SecureSum
 from fedweave.features.rows.settings import networks_differ
 from fedweave.settings.rounds import cohort_threshold, goes_on_without, single_updates
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.strategies import strategy_of
 from fedweave.training.strategies.fedbuff import FedBuff
 from fedweave.training.validation import Validation
 
-WEIGHTS, UPDATES = "model weights", "model updates"
+WEIGHTS = "model weights"
+UPDATES = "model updates"
 REPORTS = "own loss and load"
 VERSION = "kept after round "
 """Starts the names of the arrays of each of `training.keep_rounds`."""
 
 
-def update_sum(recipe: Recipe, stage: Stage) -> SecureSum:
+def update_sum(config: TrainingConfig, stage: Stage) -> SecureSum:
     hiders = stage.hiders or stage.trainers
-    others_add = len(hiders) < len(stage.sizes if recipe.learns_without_labels else stage.trainers)
-    kind = Kind.UPDATE if networks_differ(recipe.job) else Kind.TOTALS
-    return SecureSum(UPDATES, hiders, masked=recipe.privacy.secure_aggregation, kind=kind, others_add=others_add)
+    others_add = len(hiders) < len(stage.sizes if config.learns_without_labels else stage.trainers)
+    kind = Kind.UPDATE if networks_differ(config.job) else Kind.TOTALS
+    return SecureSum(UPDATES, hiders, masked=config.privacy.secure_aggregation, kind=kind, others_add=others_add)
 
 
 class Plan:
@@ -38,16 +39,19 @@ class Plan:
         threshold: the fewest updates from which a step is made. None if all that were asked for.
     """
 
-    def __init__(self, recipe: Recipe, stage: Stage) -> None:
-        job, training, self.trainers = recipe.job, recipe.training, stage.trainers
-        self.recipe, self.strategy = recipe, strategy_of(training)
+    def __init__(self, config: TrainingConfig, stage: Stage) -> None:
+        job = config.job
+        training = config.training
+        self.trainers = stage.trainers
+        self.config = config
+        self.strategy = strategy_of(training)
         wanted = training.parties_per_round
         self.cohort = wanted if wanted and wanted < len(self.trainers) else None
         self.selection = training.selection if self.cohort else "uniform"
         self.uneven = bool(goes_on_without(job)) or self.selection != "uniform"
-        self.threshold = cohort_threshold(job, self.cohort) if self.cohort else recipe.threshold
+        self.threshold = cohort_threshold(job, self.cohort) if self.cohort else config.threshold
         # Without masks fixed point only doubles the bytes. Plain rounds keep it, to equal masked ones exactly.
-        unmasked = not recipe.privacy.secure_aggregation and training.compression == "none"
+        unmasked = not config.privacy.secure_aggregation and training.compression == "none"
         self.single = bool(single_updates(job) or (unmasked and (self.cohort or self.uneven)))
         self.together = not (self.single or self.cohort)
         self.buffered = self.strategy if isinstance(self.strategy, FedBuff) else None
@@ -55,7 +59,8 @@ class Plan:
         # By default a party is asked to validate about as often as to train.
         spacing = training.validate_every or (math.ceil(len(self.trainers) / in_a_step) if in_a_step else 1)
         self.stage = replace(stage, spacing=spacing)
-        self.updates, self.validation = update_sum(recipe, stage), Validation(recipe, stage.validators)
+        self.updates = update_sum(config, stage)
+        self.validation = Validation(config, stage.validators)
         if self.buffered:
             self.validation.sum = replace(self.validation.sum, masked=False)
 
@@ -67,8 +72,8 @@ class Plan:
     @property
     def _shows_one(self) -> bool:
         """Whether a step can be, in part, one party's own update."""
-        training = self.recipe.training
-        singly = bool(self.buffered) or training.strategy == "sfl" or "update" in self.recipe.job.extensions.discloses
+        training = self.config.training
+        singly = bool(self.buffered) or training.strategy == "sfl" or "update" in self.config.job.extensions.discloses
         return singly or training.aggregation != "mean" or training.compression == "top-k"
 
     def learners(self, parties: Sequence[str], members: Collection[str], *, foreseen: bool = False) -> list[Learner]:

@@ -10,8 +10,8 @@ from fedweave.store.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from fedweave.core.method import PartyFit
-    from fedweave.training.config import Recipe, Stage
-    from fedweave.training.worker import Learner
+    from fedweave.training.config import Stage, TrainingConfig
+    from fedweave.training.worker import LocalTrainer
 
 Arrays = dict[str, np.ndarray]
 
@@ -22,7 +22,9 @@ class Protection:
     hides_loss = False
     """Whether the parties send zero in place of their training loss."""
 
-    def join(self, link: Link, recipe: "Recipe", stage: "Stage", learner: "Learner") -> tuple["Stage", "Learner"]:
+    def join(
+        self, link: Link, config: "TrainingConfig", stage: "Stage", learner: "LocalTrainer"
+    ) -> tuple["Stage", "LocalTrainer"]:
         """Party, before a stage: the stage cut to the rounds that all can pay for, and the learner to use."""
         return stage, learner
 
@@ -42,6 +44,6 @@ class Protection:
         """Party: a release that is paid for and drawn once, with the noise that `draw` is given."""
         return draw(0.0)
 
-    def close(self, recipe: "Recipe", fit: "PartyFit") -> "PartyFit":
+    def close(self, config: "TrainingConfig", fit: "PartyFit") -> "PartyFit":
         """Party, after training: note its guarantees in the findings and in the model."""
         return fit

@@ -7,11 +7,12 @@ from fedweave.comm.link import Link
 from fedweave.store.checkpoint import LoopState
 
 
-class Course:
+class RoundStats:
     """Counts from the first round on, also across a resume."""
 
     def __init__(self, link: Link, state: LoopState) -> None:
-        self._link, self._state = link, state
+        self._link = link
+        self._state = state
         self._notes = state.notes.setdefault("course", {"spent": [[0.0, 0, 0]], "updates": {}})
         self._offsets = [before - now for before, now in zip(self._notes["spent"][-1], self._meters(), strict=True)]
 

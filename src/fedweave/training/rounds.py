@@ -13,7 +13,7 @@ from fedweave.comm.quorum import Quorum, only
 from fedweave.comm.sums import SecureSum
 from fedweave.errors import FedweaveError, PartyGoneError
 from fedweave.training import selection
-from fedweave.training.cohorts import Promises
+from fedweave.training.cohorts import CommittedCohorts
 from fedweave.training.coordination import Coordination, RegroupError
 from fedweave.training.plan import REPORTS, UPDATES
 
@@ -25,8 +25,10 @@ _VALIDATION = "validation"
 
 class Rounds(Coordination):
     def run(self) -> None:
-        state, stage, training = self.state, self.stage, self.recipe.training
-        self.promises = Promises(state, self.oversight.checkpoint, training.checkpoint_every)
+        state = self.state
+        stage = self.stage
+        training = self.config.training
+        self.promises = CommittedCohorts(state, self.callbacks.checkpoint, training.checkpoint_every)
         self._counted: dict[str, int] = {}
         """By party, the last round that used its update."""
         if self._shows_terms:
@@ -35,16 +37,16 @@ class Rounds(Coordination):
             )
         while not state.finished:
             with self._saving_if_stopped():
-                self.oversight.progress(stage.title, state.round, stage.rounds)
+                self.callbacks.progress(stage.title, state.round, stage.rounds)
                 absent = [party for party in stage.sizes if party not in self.present]
-                if absent and self.resumable and not self.promises.replaying and self.oversight.has_returned(absent):
+                if absent and self.resumable and not self.promises.replaying and self.callbacks.has_returned(absent):
                     raise RegroupError(f"regrouping in round {state.round + 1}")
             self.play()
 
     @property
     def _shows_terms(self) -> bool:
-        plain = not self.plan.updates.masked and self.recipe.training.compression == "none"
-        return plain and self.oversight.on_update is not None
+        plain = not self.plan.updates.masked and self.config.training.compression == "none"
+        return plain and self.callbacks.on_update is not None
 
     @contextmanager
     def _saving_if_stopped(self) -> Iterator[None]:
@@ -55,15 +57,20 @@ class Rounds(Coordination):
             self.promises.release()
             # The last checkpoint still serves, except for regrouping: its promise would keep the party out.
             with suppress(*(() if isinstance(error, RegroupError) else (FedweaveError,))):
-                self.oversight.checkpoint.save()
+                self.callbacks.checkpoint.save()
             raise
 
     def play(self) -> None:
         """One round."""
-        state, stage, plan, number = self.state, self.stage, self.plan, self.state.round
+        state = self.state
+        stage = self.stage
+        plan = self.plan
+        number = self.state.round
         # Weights that a round left as they were must not be validated again, over other parties.
-        validates, trains = stage.validates(number) and not state.judged, number < stage.rounds
-        tag, first = plan.validation.sum.tag, UPDATES if plan.together else _VALIDATION
+        validates = stage.validates(number) and not state.judged
+        trains = number < stage.rounds
+        tag = plan.validation.sum.tag
+        first = UPDATES if plan.together else _VALIDATION
         with self._saving_if_stopped():
             validators = self._invited(first) if validates or plan.together else []
             trainers = validators if plan.together else self._invited(UPDATES) if trains else []
@@ -73,7 +80,8 @@ class Rounds(Coordination):
             updates = self.server.compression.sums(cohort) if trains and trainers and not plan.single else []
             if plan.together:
                 totals, judges = self._opened(UPDATES, trainers, validation + updates)
-                updated, members = totals, judges
+                updated = totals
+                members = judges
             else:
                 totals, judges = self._opened(_VALIDATION, validators, validation) if validates else ({}, [])
                 updated, members = self._opened(UPDATES, trainers, updates) if trains else ({}, [])
@@ -102,12 +110,16 @@ class Rounds(Coordination):
         return [party for party in parties if self.stage.sizes[party].train]
 
     def _invited(self, part: str) -> list[str]:
-        plan, number, present, foretold = self.plan, self.state.round, self.present, self._foretold(part, self._pool())
-        if (bound := self.promises.bound(part, foretold)) is not None:
+        plan = self.plan
+        number = self.state.round
+        present = self.present
+        foretold = self._foretold(part, self._pool())
+        bound = self.promises.bound(part, foretold)
+        if bound is not None:
             return [party for party in bound if party in present]
         if foretold is not None:
             return foretold
-        self.attendance.patience = self.recipe.training.deadline
+        self.attendance.patience = self.config.training.deadline
         busy = self.attendance.busy()
         free = [party for party in self.present if party not in busy]
         if not (part == UPDATES and plan.cohort):
@@ -121,14 +133,17 @@ class Rounds(Coordination):
 
     def _suffice(self, parties: Collection[str]) -> bool:
         """Whether the run can go on with just these."""
-        threshold, sums = self.recipe.threshold, [self.plan.updates, self.plan.validation.sum]
+        threshold = self.config.threshold
+        sums = [self.plan.updates, self.plan.validation.sum]
         if threshold is None:
             return len(parties) == len(self.stage.sizes)
         enough_trainers = len(self._trainers(list(parties))) >= (self.plan.threshold or 0) or not self.plan.cohort
         return enough_trainers and Quorum(threshold).suffices(parties, sums)
 
     def _send_orders(self, validators: Sequence[str], trainers: Sequence[str], cohort: Sequence[str] | None) -> None:
-        order, trains, validates = self.server.order(self.state.arrays), set(trainers), set(validators)
+        order = self.server.order(self.state.arrays)
+        trains = set(trainers)
+        validates = set(validators)
         order |= {"cohort": cohort} if cohort else {}
         for party in (party for party in self.present if party in trains or party in validates):
             counted = {"counted": self._counted.get(party)} if self.plan.uneven or self.plan.cohort else {}
@@ -155,7 +170,8 @@ class Rounds(Coordination):
 
     def _opened(self, part: str, invited: list[str], sums: Sequence[SecureSum]) -> tuple[dict[str, Any], list[str]]:
         """The totals by tag, or single updates by party, and whose they are. Both are empty if too few came."""
-        plan, foretold = self.plan, partial(self._foretold, part)
+        plan = self.plan
+        foretold = partial(self._foretold, part)
         if self.promises.bound(part, foretold(self._pool())) is not None:
             self.attendance.patience = None
 
@@ -167,7 +183,7 @@ class Rounds(Coordination):
                 return self._single_updates(invited, before_opening)
             if not invited:
                 raise TooFewError(self.link.name, [party for party in self.stage.sizes if party not in self.present])
-            quorum = Quorum(plan.threshold if part == UPDATES else self.recipe.threshold)
+            quorum = Quorum(plan.threshold if part == UPDATES else self.config.threshold)
             return quorum.collect(self.link, invited, sums, before_opening, self.attendance)
         except TooFewError:
             if not (plan.cohort or plan.uneven):
@@ -203,7 +219,8 @@ class Rounds(Coordination):
         """Called where the updates arrive singly."""
 
     def _step(self, updated: Mapping[str, np.ndarray], members: list[str]) -> None:
-        state, server = self.state, self.server
+        state = self.state
+        server = self.server
         before = state.arrays["parameters"].copy() if self.plan.uneven or self.plan.cohort else None
         if members and self.plan.single:
 

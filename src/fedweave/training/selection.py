@@ -12,7 +12,7 @@ _PURPOSE = 2**32 - 1
 
 
 def _drawn(plan: Plan, parties: Sequence[str], count: int, number: int, chances: np.ndarray | None = None) -> list[str]:
-    rng = np.random.default_rng(plan.recipe.seed_for(plan.stage.number, _PURPOSE, number))
+    rng = np.random.default_rng(plan.config.seed_for(plan.stage.number, _PURPOSE, number))
     return [parties[index] for index in sorted(rng.choice(len(parties), min(count, len(parties)), False, chances))]
 
 
@@ -43,10 +43,13 @@ def quality_and_load(plan: Plan, parties: Sequence[str], state: LoopState) -> li
     never been asked goes first.
     """
     assert plan.cohort is not None
-    scores, reports = dict.fromkeys(parties, np.inf), state.notes.get("reports", {})
-    if known := [party for party in parties if party in reports]:
+    scores = dict.fromkeys(parties, np.inf)
+    reports = state.notes.get("reports", {})
+    known = [party for party in parties if party in reports]
+    if known:
         table = np.array([reports[party] for party in known], float)
-        costs, waited = table[:, :2] - np.fmin.reduce(table[:, :2]), state.round - table[:, 2]
+        costs = table[:, :2] - np.fmin.reduce(table[:, :2])
+        waited = state.round - table[:, 2]
         # Clocks differ in their last bits, which must not be blown up into a difference in load.
         costs = np.nan_to_num(costs / np.fmax(np.fmax.reduce(costs), 1e-3), nan=1.0)
         scores |= zip(known, waited * plan.cohort / len(parties) - costs.sum(axis=1), strict=True)

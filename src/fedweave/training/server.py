@@ -26,7 +26,8 @@ class Server:
     """A vector is a party's update, the change in its buffers, and its loss, all times its weight."""
 
     def __init__(self, plan: Plan) -> None:
-        self.plan, self.weights = plan, Weights(plan.stage.initial_model(plan.recipe))
+        self.plan = plan
+        self.weights = Weights(plan.stage.initial_model(plan.config))
         self.compression = compression_for(plan, self.weights)
 
     def initial(self) -> Arrays:
@@ -44,7 +45,8 @@ class Server:
 
     def combined(self, vectors: Mapping[str, np.ndarray]) -> np.ndarray:
         """From single vectors by party, what `step` takes in place of their sum."""
-        training, weight = self.plan.recipe.training, self.plan.weight
+        training = self.plan.config.training
+        weight = self.plan.weight
         if training.aggregation == "mean":
             first, *rest = vectors.values()
             total = first.astype(np.float64)
@@ -56,7 +58,9 @@ class Server:
 
     def step(self, arrays: Arrays, total: np.ndarray, members: Collection[str]) -> float | None:
         """Move the arrays in place. Returns the training loss, unless it is withheld."""
-        protection, weight, tail = self.plan.recipe.protection, self.weight(members), len(arrays["buffers"]) + 1
+        protection = self.plan.config.protection
+        weight = self.weight(members)
+        tail = len(arrays["buffers"]) + 1
         mean = protection.mean(total, members, weight)
         if self.plan.strategy.step(arrays, mean[:-tail], weight) is not None:
             raise InputError('training.strategy: its step() must move state["parameters"], and return nothing')

@@ -11,9 +11,9 @@ import numpy as np
 
 from fedweave.comm.link import Link
 from fedweave.training.compression import Order
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.rounds import Rounds
-from fedweave.training.worker import Learner, Worker
+from fedweave.training.worker import LocalTrainer, Worker
 
 _PARTS = ("parameters", "buffers")
 _MIXING = "mixing"
@@ -51,26 +51,28 @@ class _PersonalWorker(Worker):
     def finish(self, order: Order) -> int:
         """Leaves the shared weights in the model, and the personal ones in the recipe."""
         super().finish({**order, **{part: order[f"personal {part}"] for part in _PARTS}})
-        self.recipe.personal.update({name: one.clone() for name, one in self.learner.model.state_dict().items()})
+        self.config.personal.update({name: one.clone() for name, one in self.learner.model.state_dict().items()})
         return super().finish(order)
 
 
-def sfl_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
-    return _PersonalWorker(link, recipe, stage, learner).serve()
+def sfl_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
+    return _PersonalWorker(link, config, stage, learner).serve()
 
 
 class GraphRounds(Rounds):
     """The state has a row for each party in "personal parameters" and "personal buffers"."""
 
     def run(self) -> None:
-        arrays, count = self.state.arrays, len(self.stage.sizes)
+        arrays = self.state.arrays
+        count = len(self.stage.sizes)
         for part in _PARTS:
             arrays.setdefault(f"personal {part}", np.tile(arrays[part], (count, 1)))
         super().run()
 
     def send(self, party: str, order: Mapping[str, Any], number: int, **flags: bool) -> None:
         """A party trains and validates its personal weights. At the end it gets both kinds."""
-        arrays, row = self.state.arrays, list(self.stage.sizes).index(party)
+        arrays = self.state.arrays
+        row = list(self.stage.sizes).index(party)
         if flags.get("final"):
             own = {f"personal {part}": arrays[f"kept personal {part}"][row] for part in _PARTS}
         else:
@@ -79,8 +81,11 @@ class GraphRounds(Rounds):
 
     def _step(self, updated: Mapping[str, np.ndarray], members: list[str]) -> None:
         super()._step(updated, members)
-        arrays, parties, training = self.state.arrays, list(self.stage.sizes), self.recipe.training
-        shares, size = np.array([self.stage.share(party) for party in parties]), len(arrays["parameters"])
+        arrays = self.state.arrays
+        parties = list(self.stage.sizes)
+        training = self.config.training
+        shares = np.array([self.stage.share(party) for party in parties])
+        size = len(arrays["parameters"])
         for row in np.flatnonzero(shares):
             moved = updated[parties[row]] / shares[row]
             arrays["personal parameters"][row] += moved[:size]
@@ -102,8 +107,9 @@ class GraphRounds(Rounds):
 
     def send_final(self) -> None:
         super().send_final()
-        if (mixing := self.state.arrays.get(f"kept {_MIXING}")) is not None:
-            self.recipe.findings["client_graph"] = {
+        mixing = self.state.arrays.get(f"kept {_MIXING}")
+        if mixing is not None:
+            self.config.findings["client_graph"] = {
                 "parties": list(self.stage.sizes),
                 "mixing": mixing.round(4).tolist(),
             }

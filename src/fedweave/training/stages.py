@@ -16,27 +16,27 @@ from fedweave.settings.rounds import in_use
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
 from fedweave.training.buffered import BufferedRounds
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.contributions import ValuedRounds, valued_party
-from fedweave.training.coordination import Coordination, Oversight
+from fedweave.training.coordination import Callbacks, Coordination
 from fedweave.training.gossip import gossip_coordinator, gossip_party
 from fedweave.training.own_protocol import OwnRounds, OwnWorker
 from fedweave.training.paillier import EncryptedRounds, encrypted_party
 from fedweave.training.rounds import Rounds
 from fedweave.training.sfl import GraphRounds, sfl_party
 from fedweave.training.weights import Weights
-from fedweave.training.worker import Learner, Worker
+from fedweave.training.worker import LocalTrainer, Worker
 
 
-def train_party(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+def train_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
     """Leaves the best round's weights in the learner's model, and returns that round."""
-    return Worker(link, recipe, stage, learner).serve()
+    return Worker(link, config, stage, learner).serve()
 
 
 def _refuse_lost_state(loop: Coordination, *, resumed: bool) -> None:
     """What only the model or the strategy shows, and the job could not."""
     local = loop.server.weights.local_names
-    if local and loop.recipe.privacy.cross_edges == "scores":
+    if local and loop.config.privacy.cross_edges == "scores":
         raise RefusalError(
             'privacy.cross_edges = "scores" stores models that are shared whole; use no local_parameters'
         )
@@ -46,62 +46,68 @@ def _refuse_lost_state(loop: Coordination, *, resumed: bool) -> None:
 
 
 def train_coordinator(
-    link: Link, recipe: Recipe, stage: Stage, oversight: Oversight, rounds: Callable[..., Coordination] | None = None
+    link: Link,
+    config: TrainingConfig,
+    stage: Stage,
+    callbacks: Callbacks,
+    rounds: Callable[..., Coordination] | None = None,
 ) -> LoopState:
     """Train, or go on from the checkpoint. Without validation rows, every round is run and the last kept."""
-    stages = oversight.checkpoint.stages
-    resumed, state = stage.number in stages, stages.get(stage.number) or LoopState({}, list(stage.sizes))
-    rounds = rounds or (BufferedRounds if recipe.training.strategy == "fedbuff" else Rounds)
-    loop = rounds(link, recipe, stage, state, oversight)
+    stages = callbacks.checkpoint.stages
+    resumed = stage.number in stages
+    state = stages.get(stage.number) or LoopState({}, list(stage.sizes))
+    rounds = rounds or (BufferedRounds if config.training.strategy == "fedbuff" else Rounds)
+    loop = rounds(link, config, stage, state, callbacks)
     _refuse_lost_state(loop, resumed=resumed)
     if not loop.resumable:
-        oversight.checkpoint.give_up()
+        callbacks.checkpoint.give_up()
     if not resumed:
-        stages[stage.number], state.arrays = state, loop.server.initial()
+        stages[stage.number] = state
+        state.arrays = loop.server.initial()
     if not state.finished:
         loop.run()
         state.arrays = {name: array for name, array in state.arrays.items() if name.startswith("kept")}
-        oversight.checkpoint.save()
+        callbacks.checkpoint.save()
     loop.send_final()
-    if in_use(recipe.job):
-        recipe.findings.setdefault("rounds", loop.course.findings(stage.sizes))
+    if in_use(config.job):
+        config.findings.setdefault("rounds", loop.course.findings(stage.sizes))
     return state
 
 
-def kept_weights(recipe: Recipe, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
+def kept_weights(config: TrainingConfig, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
     """The coordinator's copy of the model that the parties end with. Empty if it never sees one."""
     if "kept parameters" not in state.arrays:
         return {}
-    weights = Weights(stage.initial_model(recipe))
+    weights = Weights(stage.initial_model(config))
     weights.load(state.arrays["kept parameters"], state.arrays["kept buffers"])
     return weights.shared_state()
 
 
-def take_part(link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> int:
+def take_part(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
     """Party: leaves the best weights in the learner's model, and returns their round."""
-    stage, learner = recipe.protection.join(link, recipe, stage, learner)
-    if recipe.job.extensions.protocol:
-        return OwnWorker(link, recipe, stage, learner).serve()
-    if recipe.training.strategy == "gossip":
-        return gossip_party(link, recipe, stage, learner)
-    if recipe.training.strategy == "sfl":
-        return sfl_party(link, recipe, stage, learner)
-    if recipe.privacy.encryption == "paillier":
-        return encrypted_party(link, recipe, stage, learner)
-    return (valued_party if recipe.job.report.contributions else train_party)(link, recipe, stage, learner)
+    stage, learner = config.protection.join(link, config, stage, learner)
+    if config.job.extensions.protocol:
+        return OwnWorker(link, config, stage, learner).serve()
+    if config.training.strategy == "gossip":
+        return gossip_party(link, config, stage, learner)
+    if config.training.strategy == "sfl":
+        return sfl_party(link, config, stage, learner)
+    if config.privacy.encryption == "paillier":
+        return encrypted_party(link, config, stage, learner)
+    return (valued_party if config.job.report.contributions else train_party)(link, config, stage, learner)
 
 
-def coordinate(link: Link, recipe: Recipe, stage: Stage, oversight: Oversight) -> LoopState:
-    stage = recipe.protection.limit(link, stage, oversight.checkpoint)
-    if recipe.job.extensions.protocol:
-        return train_coordinator(link, recipe, stage, oversight, OwnRounds)
-    if recipe.training.strategy == "gossip":
-        return gossip_coordinator(link, recipe, stage, oversight)
-    if recipe.training.strategy == "sfl":
-        return train_coordinator(link, recipe, stage, oversight, GraphRounds)
-    if recipe.privacy.encryption == "paillier":
-        return train_coordinator(link, recipe, stage, oversight, EncryptedRounds)
-    return train_coordinator(link, recipe, stage, oversight, ValuedRounds if recipe.job.report.contributions else None)
+def coordinate(link: Link, config: TrainingConfig, stage: Stage, callbacks: Callbacks) -> LoopState:
+    stage = config.protection.limit(link, stage, callbacks.checkpoint)
+    if config.job.extensions.protocol:
+        return train_coordinator(link, config, stage, callbacks, OwnRounds)
+    if config.training.strategy == "gossip":
+        return gossip_coordinator(link, config, stage, callbacks)
+    if config.training.strategy == "sfl":
+        return train_coordinator(link, config, stage, callbacks, GraphRounds)
+    if config.privacy.encryption == "paillier":
+        return train_coordinator(link, config, stage, callbacks, EncryptedRounds)
+    return train_coordinator(link, config, stage, callbacks, ValuedRounds if config.job.report.contributions else None)
 
 
 def curve(state: LoopState) -> Curve:

@@ -38,13 +38,16 @@ class Subgraph:
 
     @classmethod
     def encode(cls, data: PartyData, schema: Schema, dtype: str) -> "Subgraph":
-        train, val = data.rows(TRAIN), data.rows(VAL)
+        train = data.rows(TRAIN)
+        val = data.rows(VAL)
         y = np.where((train | val)[:, None], schema.labels.encode(data.labels), np.nan)
-        if isinstance(messages := data.content, Messages):
+        messages = data.content
+        if isinstance(messages, Messages):
             x = encode_nodes(data.parts, messages.network, schema, dtype, data.columns)
             relations = TypedEdges(messages.source, messages.target, messages.relation, messages.weight)
         else:
-            x, relations = schema.features.encode(data.columns, dtype), None
+            x = schema.features.encode(data.columns, dtype)
+            relations = None
         return cls(data.ids, x, y, np.flatnonzero(train), np.flatnonzero(val), data.edges.adjacency, {}, relations)
 
     def features(self, device: torch.device | str) -> Features:

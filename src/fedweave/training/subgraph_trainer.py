@@ -21,7 +21,7 @@ from fedweave.nn.features import take_rows
 from fedweave.nn.nodeformer import LearnedGraph, NodeBatch, NodeFormer, learned_graph, node_batches, predict_streamed
 from fedweave.nn.nodeformer.relations import DenseOrderError, relation
 from fedweave.settings.tables import Model, Training
-from fedweave.training.config import Recipe, Stage, seed_torch
+from fedweave.training.config import Stage, TrainingConfig, seed_torch
 from fedweave.training.stages import take_part
 from fedweave.training.subgraph import Subgraph
 
@@ -42,22 +42,24 @@ def build_orders(model: Model, graph: Graph | None, holder: str) -> None:
         ) from None
 
 
-class Workbench:
+class SubgraphTrainer:
     """Under `exact` the graph reaches over the borders. With mini-batches the data stays on the CPU."""
 
-    def __init__(self, link: Link, recipe: Recipe, subgraph: Subgraph) -> None:
-        self.link, self.recipe, self.subgraph = link, recipe, subgraph
-        self.home = torch.device("cpu") if recipe.training.batch_size else recipe.device
-        borders = subgraph.borders if recipe.privacy.cross_edges == "exact" else {}
+    def __init__(self, link: Link, config: TrainingConfig, subgraph: Subgraph) -> None:
+        self.link = link
+        self.config = config
+        self.subgraph = subgraph
+        self.home = torch.device("cpu") if config.training.batch_size else config.device
+        borders = subgraph.borders if config.privacy.cross_edges == "exact" else {}
         foreign = [incoming_rows(border, len(subgraph.ids)) for border in borders.values()]
         adjacency = scipy.sparse.hstack([subgraph.adjacency, *foreign], "csr") if foreign else subgraph.adjacency
-        self.graph = Graph(SparseMatrix.from_scipy(adjacency, recipe.dtype, self.home), subgraph.relations)
-        build_orders(recipe.model, self.graph, link.name)
+        self.graph = Graph(SparseMatrix.from_scipy(adjacency, config.dtype, self.home), subgraph.relations)
+        build_orders(config.model, self.graph, link.name)
         routes = {
             peer: Route(self.tensor(border.senders).long(), border.incoming.shape[1])
             for peer, border in borders.items()
         }
-        self.context = LinkContext(link, routes, masked=recipe.privacy.secure_aggregation)
+        self.context = LinkContext(link, routes, masked=config.privacy.secure_aggregation)
         self.x = subgraph.features(self.home)
 
     def tensor(self, values: np.ndarray) -> Tensor:
@@ -65,7 +67,7 @@ class Workbench:
 
     @cached_property
     def sampler(self) -> NeighbourSampler:
-        return NeighbourSampler(self.graph, self.recipe.device)
+        return NeighbourSampler(self.graph, self.config.device)
 
     @cached_property
     def hashes(self) -> np.ndarray:
@@ -73,87 +75,98 @@ class Workbench:
 
     def outputs(self, model: nn.Module) -> Tensor:
         """For all nodes, in evaluation."""
-        if isinstance(model, GNN) and self.recipe.model.fanout:
+        if isinstance(model, GNN) and self.config.model.fanout:
             # An LSTM is at home only with lists as short as those that it was trained on.
-            sample = (self.recipe.model.fanout, self.hashes) if self.recipe.model.aggregator == "lstm" else ()
+            sample = (self.config.model.fanout, self.hashes) if self.config.model.aggregator == "lstm" else ()
             return predict_layerwise(model, self.x, self.sampler, *sample)
-        if isinstance(model, NodeFormer) and (chunk := self.recipe.training.batch_size):
+        if isinstance(model, NodeFormer) and (chunk := self.config.training.batch_size):
             return predict_streamed(model, self.x, self.graph, chunk_size=chunk, context=self.context)
         with torch.no_grad():
             return model.eval()(self.x, self.graph, context=self.context)
 
     def scores(self, model: nn.Module) -> np.ndarray:
-        return self.recipe.task.scores(self.outputs(model))
+        return self.config.task.scores(self.outputs(model))
 
     def learned_graph(self, model: nn.Module) -> LearnedGraph | None:
-        if not (isinstance(model, NodeFormer) and (k := self.recipe.model.learned_edges)):
+        if not (isinstance(model, NodeFormer) and (k := self.config.model.learned_edges)):
             return None
-        chunk = self.recipe.training.batch_size or len(self.subgraph.ids)
+        chunk = self.config.training.batch_size or len(self.subgraph.ids)
         return learned_graph(model, self.x, self.graph, k=k, chunk_size=chunk, context=self.context)
 
     def learner(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> "NodeLearner":
         """By default with the training rows and labels."""
-        kind = SampledLearner if self.recipe.model.fanout else NodeLearner
+        kind = SampledLearner if self.config.model.fanout else NodeLearner
         return kind(self, stage, self.subgraph.train if rows is None else rows, self.subgraph.y if y is None else y)
 
     def train(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> tuple[nn.Module, int]:
         """Take part in one stage. Returns the model and its round."""
         learner = self.learner(stage, rows, y)
-        return learner.model, take_part(self.link, self.recipe, stage, learner)
+        return learner.model, take_part(self.link, self.config, stage, learner)
 
 
 class NodeLearner:
-    def __init__(self, bench: Workbench, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
-        self.model = stage.initial_model(bench.recipe)
-        self._bench, self._recipe, self._stage = bench, bench.recipe, stage
+    def __init__(self, bench: SubgraphTrainer, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
+        self.model = stage.initial_model(bench.config)
+        self._bench = bench
+        self._config = bench.config
+        self._stage = stage
         self._party = list(stage.sizes).index(bench.link.name)
-        self._y, self._val = bench.tensor(y), bench.tensor(bench.subgraph.val)
+        self._y = bench.tensor(y)
+        self._val = bench.tensor(bench.subgraph.val)
         self._val_y = bench.tensor(bench.subgraph.y[bench.subgraph.val])
         self._trains = bench.tensor(np.isin(np.arange(len(self._y)), train))
         self._batch = NodeBatch(torch.arange(len(self._y), device=bench.home), bench.x, bench.graph)
         self._epoch: Iterator[NodeBatch] = iter(())
         self._next_round = -1
-        self.steps = bench.recipe.training.local_steps or math.ceil(bench.recipe.training.local_epochs or 1)
+        self.steps = bench.config.training.local_steps or math.ceil(bench.config.training.local_epochs or 1)
 
     def begin(self, number: int) -> None:
-        seed_for, stage = self._recipe.seed_for, self._stage
+        seed_for = self._config.seed_for
+        stage = self._stage
         seed_torch(seed_for(stage.number, self._party, number))
         if isinstance(self.model, NodeFormer):
             self.model.step = seed_for(stage.number, number)
             self.model.seed_noise(seed_for(stage.number, self._party, 0, 0))
-        if self._recipe.training.batch_size:
+        if self._config.training.batch_size:
             epoch, position = divmod(number, stage.batches)
             if position == 0 or number != self._next_round:
                 shuffle = torch.Generator().manual_seed(seed_for(stage.number, self._party, epoch, 1))
-                x, graph, device = self._bench.x, self._bench.graph, self._recipe.device
+                x = self._bench.x
+                graph = self._bench.graph
+                device = self._config.device
                 batches = node_batches(x, graph, generator=shuffle, num_batches=stage.batches, device=device)
                 self._epoch = islice(batches, position, None)
-            self._batch, self._next_round = next(self._epoch), number + 1
-            build_orders(self._recipe.model, self._batch.graph, self._bench.link.name)
+            self._batch = next(self._epoch)
+            self._next_round = number + 1
+            build_orders(self._config.model, self._batch.graph, self._bench.link.name)
 
     def backward(self, factor: float) -> float:
         # With no rows the loss is zero but still depends on the outputs, so the party joins every collective.
-        batch, stage = self._batch, self._stage
+        batch = self._batch
+        stage = self._stage
         self.model.zero_grad()
         outputs = self.model.train()(batch.x, batch.graph, context=self._bench.context)
         rows = self._trains[batch.nodes].nonzero()[:, 0]
-        y, chosen = self._y[batch.nodes[rows]].to(outputs.device), outputs.index_select(0, rows.to(outputs.device))
-        loss = self._recipe.task.loss(chosen, y) * (stage.batches / stage.train_rows)
+        y = self._y[batch.nodes[rows]].to(outputs.device)
+        chosen = outputs.index_select(0, rows.to(outputs.device))
+        loss = self._config.task.loss(chosen, y) * (stage.batches / stage.train_rows)
         extra = self.model.extra_loss() * self._edge_share(self.model) if isinstance(self.model, NodeFormer) else 0
         ((loss + extra) * factor).backward()
         return loss.item()
 
     def _edge_share(self, model: NodeFormer) -> float:
         """This party's weight in the edge loss: exact where training is to equal pooled, else by its nodes."""
-        recipe, sizes = self._recipe, self._stage.sizes
-        if recipe.privacy.cross_edges == "exact" and recipe.model.attention and recipe.model.edge_loss:
+        config = self._config
+        sizes = self._stage.sizes
+        if config.privacy.cross_edges == "exact" and config.model.attention and config.model.edge_loss:
             count = torch.tensor([model.extra_loss_count(self._batch.graph) * _COUNT_SCALE], dtype=torch.float64)
             return (count / self._bench.context.secure_sum(count)).item()
         return sizes[self._bench.link.name].nodes / sum(one.nodes for one in sizes.values())
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        outputs, y = self._bench.outputs(self.model).index_select(0, self._val), self._val_y
-        return self._recipe.task.scores(outputs), y.cpu().numpy(), self._recipe.task.loss(outputs, y).item()
+        outputs = self._bench.outputs(self.model).index_select(0, self._val)
+        y = self._val_y
+        return self._config.task.scores(outputs), y.cpu().numpy(), self._config.task.loss(outputs, y).item()
 
 
 def sampled_epoch(training: Training, sizes: Mapping[str, Sizes]) -> tuple[int, int]:
@@ -165,33 +178,38 @@ def sampled_epoch(training: Training, sizes: Mapping[str, Sizes]) -> tuple[int, 
 class SampledLearner(NodeLearner):
     """GraphSAGE in mini-batches. Each call of `backward` takes the next batch, with neighbours drawn for it."""
 
-    def __init__(self, bench: Workbench, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
+    def __init__(self, bench: SubgraphTrainer, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
         super().__init__(bench, stage, train, y)
-        self._batches, self.steps = sampled_epoch(bench.recipe.training, stage.sizes)
-        self._train, self._shuffled = train, (-1, [train])
+        self._batches, self.steps = sampled_epoch(bench.config.training, stage.sizes)
+        self._train = train
+        self._shuffled = (-1, [train])
 
     def begin(self, number: int) -> None:
-        seed = self._recipe.seed_for(self._stage.number, self._party, number)
+        seed = self._config.seed_for(self._stage.number, self._party, number)
         seed_torch(seed)
-        self._rng, self._step = np.random.default_rng(seed), number * self.steps
+        self._rng = np.random.default_rng(seed)
+        self._step = number * self.steps
 
     def _next_rows(self) -> np.ndarray:
         epoch, position = divmod(self._step, self._batches)
         if epoch != self._shuffled[0]:
-            rng = np.random.default_rng(self._recipe.seed_for(self._stage.number, self._party, epoch, 1))
+            rng = np.random.default_rng(self._config.seed_for(self._stage.number, self._party, epoch, 1))
             self._shuffled = epoch, np.array_split(rng.permutation(self._train), self._batches)
         self._step += 1
         return self._shuffled[1][position]
 
     def backward(self, factor: float) -> float:
-        bench, recipe, rows = self._bench, self._recipe, self._next_rows()
+        bench = self._bench
+        config = self._config
+        rows = self._next_rows()
         self.model.zero_grad()
         if not len(rows):
             return 0.0
-        fanout, ordered = recipe.model.fanout or (), recipe.model.aggregator == "lstm"
+        fanout = config.model.fanout or ()
+        ordered = config.model.aggregator == "lstm"
         blocks = bench.sampler.sample(rows, fanout, self._rng, shuffled=ordered)
-        x = take_rows(bench.x, blocks[0].nodes, recipe.device)
+        x = take_rows(bench.x, blocks[0].nodes, config.device)
         outputs = self.model.train()(x, [block.graph for block in blocks])
-        loss = recipe.task.loss(outputs, self._y[rows].to(recipe.device)) * (self._batches / self._stage.train_rows)
+        loss = config.task.loss(outputs, self._y[rows].to(config.device)) * (self._batches / self._stage.train_rows)
         (loss * factor).backward()
         return loss.item()

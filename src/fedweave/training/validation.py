@@ -10,19 +10,19 @@ from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE, Ring64
 from fedweave.store.checkpoint import LoopState
 from fedweave.tasks.base import Metrics, Totals
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 
 class Validation:
     """Rank metrics come from histograms on a fixed grid, so they are approximate."""
 
-    def __init__(self, recipe: Recipe, holders: Collection[str], tag: str = "validation totals") -> None:
-        self._task = task = recipe.task
+    def __init__(self, config: TrainingConfig, holders: Collection[str], tag: str = "validation totals") -> None:
+        self._task = task = config.task
         no_rows = task.tallies(np.zeros((0, task.width)), np.zeros((0, task.label_count)), exact=False)
         self._shapes = {name: tally.shape for name, tally in no_rows.items()}
         # Long tables hold counts. Short ones may hold errors of any size, and can afford the wide ring.
         ring = WIDE if sum(map(math.prod, self._shapes.values())) <= 64 else Ring64(fraction_bits=28)
-        self.sum = SecureSum(tag, holders, ring, masked=recipe.privacy.secure_aggregation, shared=False)
+        self.sum = SecureSum(tag, holders, ring, masked=config.privacy.secure_aggregation, shared=False)
 
     def vector(self, scores: np.ndarray, y: np.ndarray, loss: float = 0.0) -> np.ndarray:
         """Party: the tallies of its rows, and their summed loss."""
@@ -45,16 +45,18 @@ class Validation:
         return self.measure(self.sum.collect(link))
 
 
-def is_best(state: LoopState, recipe: Recipe, metric: float | None, loss: float) -> bool:
+def is_best(state: LoopState, config: TrainingConfig, metric: float | None, loss: float) -> bool:
     """Whether the current round is the best so far, by the metric and then the loss. Notes any improvement.
 
     If the validation rows lack classes, each round counts as the best, as it does where there are no such rows.
     """
-    if metric is None and recipe.task.has_classes:
+    if metric is None and config.task.has_classes:
         state.improved_in = state.round
         return True
-    rank = [0.0 if metric is None else recipe.task.sign * metric, -loss]
+    rank = [0.0 if metric is None else config.task.sign * metric, -loss]
     if rank[0] > state.best[0] or loss < state.lowest_loss * (1 - 1e-4):
-        state.improved_in, state.lowest_loss = state.round, min(loss, state.lowest_loss)
-    beaten, state.best = rank > state.best, max(rank, state.best)
+        state.improved_in = state.round
+        state.lowest_loss = min(loss, state.lowest_loss)
+    beaten = rank > state.best
+    state.best = max(rank, state.best)
     return beaten

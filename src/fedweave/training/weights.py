@@ -35,9 +35,11 @@ def local_names(model: nn.Module) -> set[str]:
     for path, module in model.named_modules():
         names = getattr(module, "local_parameters", ())
         listed += [f"{path}.{name}".strip(".") for name in ([names] if isinstance(names, str) else names)]
-    state, local = model.state_dict(keep_vars=True) if listed else {}, set()
+    state = model.state_dict(keep_vars=True) if listed else {}
+    local = set()
     for prefix in listed:
-        if not (found := {id(tensor) for name, tensor in state.items() if f"{name}.".startswith(f"{prefix}.")}):
+        found = {id(tensor) for name, tensor in state.items() if f"{name}.".startswith(f"{prefix}.")}
+        if not found:
             raise InputError(
                 f"local_parameters: the model has no {prefix!r}; name a key of its state_dict, or a prefix"
             )
@@ -50,7 +52,8 @@ class Weights:
     """Parameters, which an optimiser moves, and buffers such as BatchNorm's, which are only averaged."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.model, self.local_names = model, local_names(model)
+        self.model = model
+        self.local_names = local_names(model)
         learning = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
         self.trainable = [parameter for name, parameter in learning.items() if name not in self.local_names]
         """Those that are shared, in the order of the flat vector."""

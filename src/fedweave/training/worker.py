@@ -15,7 +15,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.errors import DivergenceError, InputError, RangeError
 from fedweave.names import COORDINATOR
 from fedweave.training.compression import Order, compression_for
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.plan import REPORTS, UPDATES, VERSION, WEIGHTS, Plan
 from fedweave.training.server import BROADCAST
 from fedweave.training.strategies import LocalWork
@@ -26,7 +26,7 @@ Terms = list[tuple[SecureSum, np.ndarray]]
 _STEP_SECONDS = 0.01
 
 
-class Learner(Protocol):
+class LocalTrainer(Protocol):
     """One party's model and rows, for one stage."""
 
     @property
@@ -73,14 +73,19 @@ class LossGuard:
 class Worker:
     """An order holds weights, and says whether to `validate` them, to `train` from them, or to `poll` the loss."""
 
-    def __init__(self, link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> None:
-        self.link, self.recipe, self.learner, self.plan = link, recipe, learner, Plan(recipe, stage)
-        self.weights, self._guard = Weights(learner.model), LossGuard()
+    def __init__(self, link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> None:
+        self.link = link
+        self.config = config
+        self.learner = learner
+        self.plan = Plan(config, stage)
+        self.weights = Weights(learner.model)
+        self._guard = LossGuard()
         self._compression = compression_for(self.plan, self.weights)
-        self._share = recipe.shares[stage.number] = stage.share(link.name)
-        self._validations = Quorum(None if self.plan.buffered else recipe.threshold)
+        self._share = config.shares[stage.number] = stage.share(link.name)
+        self._validations = Quorum(None if self.plan.buffered else config.threshold)
         self._updates = Quorum(self.plan.threshold)
-        self._simulation, self._trained_in = recipe.job.simulation, None
+        self._simulation = config.job.simulation
+        self._trained_in = None
         self._snapshots: dict[int, dict[str, Tensor]] = {}
         """The local weights in each validated round that may yet turn out to be the best."""
 
@@ -92,22 +97,24 @@ class Worker:
         return self.finish(order)
 
     def finish(self, order: Order) -> int:
-        for number in (one for one in self.recipe.training.keep_rounds if f"{VERSION}{one} buffers" in order):
+        for number in (one for one in self.config.training.keep_rounds if f"{VERSION}{one} buffers" in order):
             self.weights.load(order[f"{VERSION}{number} parameters"], order[f"{VERSION}{number} buffers"])
-            self.recipe.versions[number] = self.weights.shared_state()
+            self.config.versions[number] = self.weights.shared_state()
         self.weights.load(order["parameters"], order["buffers"])
         self.weights.load_local(self._snapshots.get(order["round"], {}))
         return order["round"]
 
     def answer(self, order: Order) -> Terms:
         """This party's term of each sum of a round in which all do the same."""
-        stage, number = self.plan.stage, order["round"]
+        stage = self.plan.stage
+        number = order["round"]
         self.weights.load(order["parameters"], order["buffers"])
         terms = self._validate(order) if order.get("validate", stage.validates(number)) else []
         return terms + (self._summed(order) if order.get("train", number < stage.rounds) else [])
 
     def follow(self, order: Order) -> None:
-        link, number = self.link, order["round"]
+        link = self.link
+        number = order["round"]
         if self._sits_out(order):
             self._decline(order)
         elif self.plan.together:
@@ -134,12 +141,15 @@ class Worker:
 
     def _train(self, order: Order) -> tuple[np.ndarray, np.ndarray]:
         """The update and its tail, both weighted."""
-        strategy, learner, number, began = self.plan.strategy, self.learner, order["round"], self.link.now()
+        strategy = self.plan.strategy
+        learner = self.learner
+        number = order["round"]
+        began = self.link.now()
         if self._trained_in not in (None, order.get("counted", self._trained_in)):
             strategy.discard()
         learner.begin(order.get("turn", number))
         received = {name.removeprefix(BROADCAST): one for name, one in order.items() if name.startswith(BROADCAST)}
-        training = self.recipe.training
+        training = self.config.training
         work = LocalWork(
             self.weights,
             learner.backward,
@@ -150,10 +160,12 @@ class Worker:
             learning_rate=training.rate_at(number / training.rounds),
             share=self._share,
         )
-        update, self._trained_in = strategy.update(work), number
+        update = strategy.update(work)
+        self._trained_in = number
         if not (isinstance(update, np.ndarray) and update.ndim == 1 and update.dtype in (np.float32, np.float64)):
             raise InputError("training.strategy: its update() must return a flat NumPy array of floats")
-        losses, weight = work.losses or [0.0], self.plan.weight(self.link.name)
+        losses = work.losses or [0.0]
+        weight = self.plan.weight(self.link.name)
         self._guard.check(losses[0])
         self._spend(len(work.losses))
         if self.plan.selection == "quality-load":
@@ -161,15 +173,16 @@ class Worker:
         reweighted = weight / self._share if self._share else 1.0
         factor = (reweighted if strategy.weighted else weight) * self._simulation.of("update_factor", self.link.name, 1)
         moved = (self.weights.buffers() - order["buffers"]) * weight
-        update, moved = self.recipe.protection.release(update * factor, moved, weight)
-        return update, np.append(moved, 0.0 if self.recipe.protection.hides_loss else losses[0] * reweighted)
+        update, moved = self.config.protection.release(update * factor, moved, weight)
+        return update, np.append(moved, 0.0 if self.config.protection.hides_loss else losses[0] * reweighted)
 
     def _summed(self, order: Order) -> Terms:
         terms = self._compression.terms(self.link.name, np.concatenate(self._train(order)), order)
         return list(zip(self._compression.sums(order.get("cohort")), terms, strict=True))
 
     def _send_singly(self, order: Order) -> None:
-        link, (update, tail) = self.link, self._train(order)
+        link = self.link
+        (update, tail) = self._train(order)
         if not (np.isfinite(update).all() and np.isfinite(tail).all()):
             raise RangeError("its update is not a finite number")
         onward = self.plan.learners(link.peers, order.get("cohort") or link.parties, foreseen=True)
@@ -183,21 +196,26 @@ class Worker:
 
     def _spend(self, steps: int) -> float:
         """Let the simulated time of these steps pass."""
-        simulation, name, seconds = self._simulation, self.link.name, 0.0
+        simulation = self._simulation
+        name = self.link.name
+        seconds = 0.0
         if simulation.active:
             seconds = steps * simulation.of("step_seconds", name, _STEP_SECONDS) * simulation.of("slowdown", name, 1)
             self.link.pause(seconds)
         return seconds
 
     def _sits_out(self, order: Order) -> bool:
-        chance, stage = self._simulation.of("dropout", self.link.name, 0), self.plan.stage
+        chance = self._simulation.of("dropout", self.link.name, 0)
+        stage = self.plan.stage
         if not chance or (self.plan.buffered and not order["train"]):
             return False
-        position, number = list(stage.sizes).index(self.link.name), order.get("turn", order["round"])
-        return np.random.default_rng(self.recipe.seed_for(stage.number, position, number, 0, 0)).random() < chance
+        position = list(stage.sizes).index(self.link.name)
+        number = order.get("turn", order["round"])
+        return np.random.default_rng(self.config.seed_for(stage.number, position, number, 0, 0)).random() < chance
 
     def _decline(self, order: Order) -> None:
-        link, plan = self.link, self.plan
+        link = self.link
+        plan = self.plan
         validation = [plan.validation.sum] * order["validate"]
         updates = self._compression.sums(order.get("cohort")) if order["train"] and not plan.single else []
         for sums in filter(None, [validation + updates] if plan.together else [validation, updates]):

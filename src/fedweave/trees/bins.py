@@ -77,8 +77,11 @@ class _Cells:
     """One column's histogram over ranges of keys. Only crowded cells are cut finer, so outliers cost nothing."""
 
     def __init__(self, values: np.ndarray, bins: int, least: int) -> None:
-        self._own, self._bins, self._least = np.sort(_keys(values[~np.isnan(values)])), bins, least
-        self._crowded, self._limit = np.zeros(1, np.uint64), 0.0
+        self._own = np.sort(_keys(values[~np.isnan(values)]))
+        self._bins = bins
+        self._least = least
+        self._crowded = np.zeros(1, np.uint64)
+        self._limit = 0.0
         self._settled: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def count_own(self, shift: int) -> np.ndarray:
@@ -97,7 +100,9 @@ class _Cells:
     def cuts(self) -> np.ndarray:
         low, high, counts = map(np.concatenate, zip(*self._settled, strict=True))
         order = np.argsort(low)
-        below, above, counts = _values(high[order][:-1]), _values(low[order][1:]), counts[order]
+        below = _values(high[order][:-1])
+        above = _values(low[order][1:])
+        counts = counts[order]
         cuts = np.clip(below / 2 + above / 2, np.nextafter(below, np.inf), above)
         if len(counts) <= self._bins:
             return cuts

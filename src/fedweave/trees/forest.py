@@ -9,7 +9,7 @@ from fedweave.trees.bins import Bins
 
 
 @dataclass
-class Grove:
+class TreeBatch:
     """The trees of one round, one for each output, as one table of nodes. The roots come first."""
 
     column: np.ndarray
@@ -21,17 +21,17 @@ class Grove:
     gain: np.ndarray
 
     @classmethod
-    def of_leaves(cls, count: int, bins: Bins) -> "Grove":
+    def of_leaves(cls, count: int, bins: Bins) -> "TreeBatch":
         left = np.zeros((count, -(-bins.widths.max() // 8)), np.uint8)
         return cls(np.zeros(count, np.int32), np.zeros(count, np.int32), left, np.zeros(count), np.zeros(count))
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Grove":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "TreeBatch":
         return cls(*(arrays[one.name] for one in fields(cls)))
 
     @classmethod
-    def joined(cls, groves: Sequence["Grove"]) -> "Grove":
-        return cls(*(np.concatenate([getattr(grove, one.name) for grove in groves]) for one in fields(cls)))
+    def joined(cls, batches: Sequence["TreeBatch"]) -> "TreeBatch":
+        return cls(*(np.concatenate([getattr(batch, one.name) for batch in batches]) for one in fields(cls)))
 
     def __len__(self) -> int:
         return len(self.child)
@@ -54,16 +54,16 @@ class Forest:
     bins: Bins
     base: np.ndarray
     """The margin of each output before any tree."""
-    groves: list[Grove] = field(default_factory=list)
+    batches: list[TreeBatch] = field(default_factory=list)
 
     def margins(self, codes: np.ndarray) -> np.ndarray:
         """`[outputs, num_rows]`."""
         margins = np.repeat(self.base[:, None], len(codes), axis=1)
-        for grove in self.groves:
+        for batch in self.batches:
             nodes = at_roots(*margins.shape)
-            while grove.descend(codes, nodes):
+            while batch.descend(codes, nodes):
                 pass
-            margins += grove.value[nodes]
+            margins += batch.value[nodes]
         return margins
 
     def gains(self) -> np.ndarray:
@@ -71,14 +71,14 @@ class Forest:
         nodes = self._nodes()
         return np.bincount(nodes.column, nodes.gain, len(self.bins.widths))
 
-    def _nodes(self) -> Grove:
-        return Grove.joined([Grove.of_leaves(0, self.bins), *self.groves])
+    def _nodes(self) -> TreeBatch:
+        return TreeBatch.joined([TreeBatch.of_leaves(0, self.bins), *self.batches])
 
     def arrays(self) -> dict[str, np.ndarray]:
-        ends = np.cumsum([len(grove) for grove in self.groves], dtype=np.int64)
+        ends = np.cumsum([len(batch) for batch in self.batches], dtype=np.int64)
         return self.bins.arrays() | vars(self._nodes()) | {"base": self.base, "grove ends": ends}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Forest":
-        tables = zip(*(np.split(arrays[one.name], arrays["grove ends"])[:-1] for one in fields(Grove)), strict=True)
-        return cls(Bins.from_arrays(arrays), arrays["base"], [Grove(*table) for table in tables])
+        tables = zip(*(np.split(arrays[one.name], arrays["grove ends"])[:-1] for one in fields(TreeBatch)), strict=True)
+        return cls(Bins.from_arrays(arrays), arrays["base"], [TreeBatch(*table) for table in tables])

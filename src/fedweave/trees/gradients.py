@@ -31,16 +31,20 @@ class Objective:
 
     def terms(self, margins: np.ndarray, y: np.ndarray) -> np.ndarray:
         """`[3, outputs, num_rows]`: gradient and curvature times `SCALE`, and 1 for a row with a label."""
-        known, y = ~np.isnan(y), np.nan_to_num(y)
+        known = ~np.isnan(y)
+        y = np.nan_to_num(y)
         if self.class_weights is None:
-            gradient, curvature = (margins - y) * known, known
+            gradient = (margins - y) * known
+            curvature = known
         else:
             weight = np.take_along_axis(self.class_weights, y.astype(int), axis=1) * known
             if self.loss == "softmax":
-                chance, y = scipy.special.softmax(margins, axis=0), y == np.arange(len(margins))[:, None]
+                chance = scipy.special.softmax(margins, axis=0)
+                y = y == np.arange(len(margins))[:, None]
             else:
                 chance = scipy.special.expit(margins)
-            gradient, curvature = (chance - y) * weight, chance * (1 - chance) * weight
+            gradient = (chance - y) * weight
+            curvature = chance * (1 - chance) * weight
         return np.stack(np.broadcast_arrays(np.rint(gradient * SCALE), np.rint(curvature * SCALE), known))
 
 
@@ -52,7 +56,8 @@ def histograms(bins: Bins, codes: np.ndarray, terms: np.ndarray, nodes: np.ndarr
     sums = np.zeros((3, len(wanted) * bins.size))
     step = max(_CELLS_AT_ONCE, sums.shape[1]) // codes.shape[1] + 1
     for start in range(0, len(rows), step):
-        tree, row = trees[start : start + step], rows[start : start + step]
+        tree = trees[start : start + step]
+        row = rows[start : start + step]
         cells = codes[row] + bins.starts
         cells += (place[nodes[tree, row]] * bins.size)[:, None]
         for total, values in zip(sums, terms[:, tree, row], strict=True):

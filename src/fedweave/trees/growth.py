@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedweave.trees.bins import Bins
-from fedweave.trees.forest import Grove
+from fedweave.trees.forest import TreeBatch
 from fedweave.trees.gradients import SCALE
 
 _LEAST_CURVATURE = 1e-3 * SCALE
@@ -63,10 +63,12 @@ def best_split(histogram: np.ndarray, bins: Bins, limits: Limits) -> Split | Non
     )
     gains[np.minimum(left[2], right[2]) < limits.leaf_rows] = 0
     best = int(gains.argmax())
-    if (gain := gains[best] / (2 * SCALE)) <= _LEAST_GAIN:
+    gain = gains[best] / (2 * SCALE)
+    if gain <= _LEAST_GAIN:
         return None
     gaps_right, last = divmod(best, bins.size)
-    chosen, start = column[last], bins.starts[column[last]]
+    chosen = column[last]
+    start = bins.starts[column[last]]
     mask = np.zeros(bins.widths[chosen], bool)
     mask[order[start + gaps_right : last + 1] - start] = True
     # Gaps and categories that the node has not seen follow most of its rows.
@@ -83,30 +85,38 @@ class Growth:
     """
 
     def __init__(self, bins: Bins, limits: Limits, outputs: int) -> None:
-        self.grove, self.wanted = Grove.of_leaves(outputs, bins), np.arange(outputs)
-        self._bins, self._limits, self._depth = bins, limits, 0
+        self.batch = TreeBatch.of_leaves(outputs, bins)
+        self.wanted = np.arange(outputs)
+        self._bins = bins
+        self._limits = limits
+        self._depth = 0
         self._siblings: list[tuple[int, np.ndarray]] = []
         """For each wanted child: its sibling, and their parent's histogram."""
 
     def grow(self, histograms: np.ndarray) -> None:
-        limits, histograms = self._limits, histograms.astype(np.int64)
+        limits = self._limits
+        histograms = histograms.astype(np.int64)
         level = dict(zip(self.wanted.tolist(), histograms, strict=True))
         if self._depth:
             level |= {node: parent - own for (node, parent), own in zip(self._siblings, histograms, strict=True)}
         else:
             totals = histograms[:, :, : self._bins.widths[0]].sum(axis=2)
-            self.grove.value[:] = -limits.rate * newton_step(totals.T, limits.l2)
+            self.batch.value[:] = -limits.rate * newton_step(totals.T, limits.l2)
         found = ((node, best_split(level[node], self._bins, limits)) for node in sorted(level))
         splits = {node: split for node, split in found if split}
 
-        first, wanted = len(self.grove), []
-        grove = self.grove = Grove.joined([self.grove, Grove.of_leaves(2 * len(splits), self._bins)])
-        self._depth, self._siblings = self._depth + 1, []
-        for child, (node, split) in zip(range(first, len(grove), 2), splits.items(), strict=True):
+        first = len(self.batch)
+        wanted = []
+        batch = self.batch = TreeBatch.joined([self.batch, TreeBatch.of_leaves(2 * len(splits), self._bins)])
+        self._depth = self._depth + 1
+        self._siblings = []
+        for child, (node, split) in zip(range(first, len(batch), 2), splits.items(), strict=True):
             bits = np.packbits(split.left, bitorder="little")
-            grove.column[node], grove.child[node], grove.gain[node] = split.column, child, split.gain
-            grove.left[node, : len(bits)] = bits
-            grove.value[child : child + 2] = -limits.rate * newton_step(split.sums.T, limits.l2)
+            batch.column[node] = split.column
+            batch.child[node] = child
+            batch.gain[node] = split.gain
+            batch.left[node, : len(bits)] = bits
+            batch.value[child : child + 2] = -limits.rate * newton_step(split.sums.T, limits.l2)
             if self._depth < limits.depth and split.sums[:, 2].max() >= 2 * limits.leaf_rows:
                 smaller = int(split.sums[:, 2].argmin())
                 wanted.append(child + smaller)

@@ -16,7 +16,7 @@ from fedweave.errors import Problems
 from fedweave.features.detection import formats
 from fedweave.features.detection.matching import find_pictures
 from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 
 VOC = (
     "<annotation><size><width>{}</width><height>{}</height></size><object><name>{}</name>"
@@ -26,8 +26,8 @@ VOC = (
 
 def read(folder, labels="labels"):
     keys = fedweave.load_job(job([folder]), {f"parties.{folder.name}.labels": str(folder / labels)})
-    family, problems = family_of(keys), Problems()
-    data = family.read(folder.name, *family.open(folder.name, problems), problems, None, labelled=True)
+    feature, problems = feature_of(keys), Problems()
+    data = feature.read(folder.name, *feature.open(folder.name, problems), problems, None, labelled=True)
     problems.raise_errors()
     return dict(zip(data.ids.to_pylist(), data.content, strict=True)), problems.warnings
 

@@ -9,12 +9,12 @@ import fedweave
 from fedweave.errors import InputError, Problems
 from fedweave.features.forecasting import seasons
 from fedweave.features.forecasting.data import read_series
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 
 
 def read(series, **data):
     job, problems = fedweave.load_job(sensors.job(series, None, data=data)), Problems()
-    return read_series(job, "devices", *family_of(job).open("devices", problems), problems, None)
+    return read_series(job, "devices", *feature_of(job).open("devices", problems), problems, None)
 
 
 @pytest.mark.parametrize(

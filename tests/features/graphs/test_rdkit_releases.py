@@ -13,7 +13,7 @@ from fedweave import InputError
 from fedweave.data import chemistry, rdkit_release
 from fedweave.data.layout import merge, summarise
 from fedweave.errors import Problems
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 
 INSTALLED = rdkit.__version__
 
@@ -63,8 +63,8 @@ def test_a_model_names_its_release_and_refuses_a_changed_feature(upgrade, tmp_pa
 @pytest.mark.parametrize("changes", [False, True])
 def test_parties_must_compute_the_same_features(upgrade, changes):
     def summary(name):
-        family = family_of(fedweave.load_job(job()))
-        return summarise(family.read(name, *family.open(name, Problems()), Problems(), None, labelled=True), 1)
+        feature = feature_of(fedweave.load_job(job()))
+        return summarise(feature.read(name, *feature.open(name, Problems()), Problems(), None, labelled=True), 1)
 
     summaries = {"a": summary("a")}
     upgrade(changes=changes)

@@ -5,10 +5,10 @@ import network_kit
 import numpy as np
 import pandas as pd
 import pytest
-from fedweave.job.job import Job
 
 import fedweave
 from fedweave.errors import InputError
+from fedweave.job.job import Job
 
 EXACTLY = {"rounds": 4, "dtype": "float64"}
 

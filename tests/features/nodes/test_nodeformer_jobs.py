@@ -41,14 +41,14 @@ def kinds(result):
 @pytest.fixture
 def logits(monkeypatch):
     """Gives each node Gumbel noise of its own, whoever holds it, and gathers each role's final logits."""
-    gathered, start, scores = {}, subgraph_trainer.NodeLearner.__init__, subgraph_trainer.Workbench.scores
+    gathered, start, scores = {}, subgraph_trainer.NodeLearner.__init__, subgraph_trainer.SubgraphTrainer.scores
 
     def numbers(bench):
         return [int(name[1:]) for name in bench.subgraph.ids.to_pylist()]
 
     def start_with_keyed_noise(learner, bench, *arguments):
         start(learner, bench, *arguments)
-        shape = (len(TOY.nodes), bench.recipe.model.heads, bench.recipe.model.samples)
+        shape = (len(TOY.nodes), bench.config.model.heads, bench.config.model.samples)
         learner.model.set_noise_hook(
             lambda step, layer: torch.from_numpy(
                 np.random.default_rng([step, layer]).gumbel(size=shape)[numbers(bench)]
@@ -60,7 +60,7 @@ def logits(monkeypatch):
         return scores(bench, model)
 
     monkeypatch.setattr(subgraph_trainer.NodeLearner, "__init__", start_with_keyed_noise)
-    monkeypatch.setattr(subgraph_trainer.Workbench, "scores", gathered_scores)
+    monkeypatch.setattr(subgraph_trainer.SubgraphTrainer, "scores", gathered_scores)
     return gathered
 
 

@@ -10,15 +10,15 @@ import pkgutil
 from collections.abc import Callable, Iterable
 
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.job.job import Job
 from fedweave.own_code import imported
 from fedweave.progress import Progress
+from fedweave.settings.base import Settings
 from fedweave.store.audit import Audit, Finding
 
 FAILED = "it failed on this job"
 
 
-def own_attacks(job: Job) -> dict[str, Callable[[Scene], Iterable[Finding]]]:
+def own_attacks(job: Settings) -> dict[str, Callable[[Scene], Iterable[Finding]]]:
     return {code: imported(code, "extensions.attacks") for code in job.extensions.attacks}
 
 
@@ -32,7 +32,8 @@ def run_attacks(scene: Scene, progress: Progress) -> Audit:
     for done, (title, attack) in enumerate(attacks.items()):
         progress("attacking", done, len(attacks))
         try:
-            if not (found := list(attack(scene))):
+            found = list(attack(scene))
+            if not found:
                 raise NotApplicableError("the parties have too few rows or messages of the kind that it needs")
             if not all(math.isfinite(one.value + one.baseline + one.margin) for one in found):
                 raise ArithmeticError("a figure is not a finite number")

@@ -20,7 +20,8 @@ from fedweave.store.audit import TOGETHER, Finding
 from fedweave.training.plan import WEIGHTS
 
 TITLE = "Features from attention sums"
-_ROUNDS, _STEPS = 3, 300
+_ROUNDS = 3
+_STEPS = 300
 _GAP = 0.01
 
 
@@ -28,7 +29,8 @@ def _hidden_vectors(messages: list[tuple[str, Message]], width: int) -> np.ndarr
     """The weighted means of one round's first layer: of its training pass, if that has Gumbel samples."""
     attention = [one for _, one in messages if one.tag in (MAXIMA, ATTENTION_SUMS)]
     passes = [(one.payload["values"].shape, after) for one, after in pairwise(attention) if one.tag == MAXIMA]
-    if not (passes := [(shape, after) for shape, after in passes if after.tag == ATTENTION_SUMS]):
+    passes = [(shape, after) for shape, after in passes if after.tag == ATTENTION_SUMS]
+    if not passes:
         return None
     (heads, rows, features), message = max(passes, key=lambda one: one[0][1])
     sums, totals = np.split(message.payload["total"], [-heads * rows * features])
@@ -38,13 +40,16 @@ def _hidden_vectors(messages: list[tuple[str, Message]], width: int) -> np.ndarr
 
 def _decoded(model: NodeFormer, hidden: np.ndarray, own: np.ndarray, dropout: float) -> np.ndarray:
     """Of the vectors that are one node's, which dropout's gaps give away, and that are not the attacker's own."""
-    model, kept = model.to("cpu", torch.float64), np.abs(hidden) > _GAP if dropout else np.ones(hidden.shape, bool)
+    model = model.to("cpu", torch.float64)
+    kept = np.abs(hidden) > _GAP if dropout else np.ones(hidden.shape, bool)
     single = kept.mean(axis=1) <= 1 - dropout / 2
-    hidden, kept = hidden[single] * (1 - dropout), kept[single]
+    hidden = hidden[single] * (1 - dropout)
+    kept = kept[single]
     own_hidden = model.embed(torch.from_numpy(own)).detach().numpy()
     misses = (kept * hidden**2).sum(axis=1)[:, None] - 2 * (kept * hidden) @ own_hidden.T + kept @ (own_hidden**2).T
     foreign = misses.min(axis=1) > 1e-3 * kept.sum(axis=1)
-    hidden, kept = hidden[foreign], kept[foreign]
+    hidden = hidden[foreign]
+    kept = kept[foreign]
     x = torch.from_numpy(ridge(own_hidden, own)(np.where(kept, hidden, own_hidden.mean(axis=0)))).requires_grad_()
     search = torch.optim.Adam([x], lr=0.1 * float(own.std()))
     for _ in range(_STEPS if own.shape[1] <= hidden.shape[1] else 0):  # With more features than that, many would fit.
@@ -68,7 +73,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
             guesses.append(_decoded(model, hidden, own, scene.job.model.dropout or 0.0))
     if not sum(map(len, guesses)):
         return
-    found, centre = np.vstack(guesses), own.mean(axis=0)
+    found = np.vstack(guesses)
+    centre = own.mean(axis=0)
     unaided = own[scene.sample(np.arange(len(own)), len(found))]
     others = [name for name in scene.parties if name != attacker]
     rows = (scene.sample(np.arange(len(scene.parties[name].ids)), 20 * MOST_ROWS // len(others)) for name in others)

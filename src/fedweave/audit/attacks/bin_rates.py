@@ -15,7 +15,8 @@ from fedweave.features.vertical_linear.evidence import Evidence
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from weights of evidence"
-SETTING, MODELS = "vertical", ("linear",)
+SETTING = "vertical"
+MODELS = ("linear",)
 
 
 def attack(scene: Scene) -> Iterator[Finding]:
@@ -23,8 +24,11 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError("only a scorecard has them")
     for party, holder, y in providers_and_labels(scene):
         holding, arrays = own_part(scene, party, holder)
-        evidence, train = Evidence.from_arrays(arrays), training_mask(scene, holder)
-        groups, told, share = evidence.groups(holding), np.flatnonzero(evidence.weights), y[train].mean()
+        evidence = Evidence.from_arrays(arrays)
+        train = training_mask(scene, holder)
+        groups = evidence.groups(holding)
+        told = np.flatnonzero(evidence.weights)
+        share = y[train].mean()
         starts = np.arange(len(groups) + 1) * groups.shape[1]
         bins = scipy.sparse.csr_array((groups.ravel() >= 0, groups.ravel().clip(0), starts), dtype=float)[:, told]
         excess = evidence.sizes[told] * (

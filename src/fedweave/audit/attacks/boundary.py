@@ -26,7 +26,8 @@ def _equations(scene: Scene, attacker: str, victim: str) -> Iterator[tuple[np.nd
     validates = any(sizes.val for sizes in scene.trained[attacker].layout.sizes.values())
     for order, messages in scene.recording.rounds(attacker, WEIGHTS):
         vectors = (one.payload["rows"] for sender, one in messages if (sender, one.tag) == (victim, BOUNDARY_VECTORS))
-        if (first := next(vectors, None)) is not None and not order["final"] and (order["round"] or not validates):
+        first = next(vectors, None)
+        if first is not None and not order["final"] and (order["round"] or not validates):
             model = scene.model_at(order)
             if not isinstance(model, GNN):
                 return
@@ -38,13 +39,15 @@ def _equations(scene: Scene, attacker: str, victim: str) -> Iterator[tuple[np.nd
 
 def _features(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
     here, there = scene.borders(attacker, victim)
-    if not (equations := list(_equations(scene, attacker, victim))):
+    equations = list(_equations(scene, attacker, victim))
+    if not equations:
         return
     senders = scene.sample(np.arange(len(there.senders)), MOST_ROWS)
     weights = np.vstack([weight for weight, _ in equations])
     vectors = np.vstack([rows[senders].T for _, rows in equations]).astype(float)
     guesses = np.linalg.lstsq(weights, vectors, rcond=1e-7)[0].T
-    own, truth = scene.features(attacker, here.receivers), scene.features(victim, there.senders[senders])
+    own = scene.features(attacker, here.receivers)
+    truth = scene.features(victim, there.senders[senders])
     # A GCN scales by the node's degree. Features are centred, or else sum to 1, so the factor hides nothing.
     if scene.schema.features.mostly_sparse:
         guesses /= np.maximum(np.abs(guesses).sum(axis=1, keepdims=True), 1e-300)

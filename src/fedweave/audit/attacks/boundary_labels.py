@@ -17,7 +17,8 @@ TITLE = "Labels from boundary gradients"
 
 
 def _labels(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
-    (here, there), task = scene.borders(attacker, victim), scene.recipe.task
+    (here, there) = scene.borders(attacker, victim)
+    task = scene.config.task
     gradients = scene.recording.payloads(attacker, BOUNDARY_GRADIENTS, victim)
     if not (gradients and gradients[0]["rows"].shape[1] == task.width):
         return
@@ -26,7 +27,8 @@ def _labels(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
     if len(set(truth[trains])) < 2:
         return
     # Each row sums over the victim's nodes that one own node points at, so they are told apart by least squares.
-    edges, columns = here.outgoing.T, gradients[0]["rows"].astype(float).T
+    edges = here.outgoing.T
+    columns = gradients[0]["rows"].astype(float).T
     parts = [scipy.sparse.linalg.lsqr(edges, column, atol=1e-10, btol=1e-10)[0] for column in columns]
     guesses = -np.column_stack(parts)
     votes = here.outgoing @ own_beliefs(scene, attacker)[here.senders]
@@ -43,7 +45,7 @@ def _labels(scene: Scene, attacker: str, victim: str) -> Iterator[Finding]:
 
 def attack(scene: Scene) -> Iterator[Finding]:
     scene.require_boundary_vectors()
-    if not isinstance(scene.recipe.task, Classification):
+    if not isinstance(scene.config.task, Classification):
         raise NotApplicableError("it needs one column of classes")
     for attacker, victim in scene.pairs():
         yield from _labels(scene, attacker, victim)

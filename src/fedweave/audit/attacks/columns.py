@@ -33,7 +33,7 @@ def _at_the_holder(scene: Scene, holder: str) -> dict[str, np.ndarray]:
     """By party, the embeddings as the holder works them out."""
     providers = plan_in(scene).providers
     trained = scene.trained[holder]
-    model = trained.recipe.model
+    model = trained.config.model
     assert model.combine and model.embedding
     hidden = scene.recording.latest[holder, COORDINATOR, HIDDEN].payload["values"].astype(float)
     middle = {name: one.cpu().double().numpy() for name, one in under(trained.model.own, "middle/").items()}

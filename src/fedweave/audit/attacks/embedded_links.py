@@ -11,15 +11,18 @@ from fedweave.names import COORDINATOR
 from fedweave.store.audit import Finding
 
 TITLE = "Link stealing from embeddings"
-SETTING, MODELS = "vertical", ("vfgnn", "mlp")
+SETTING = "vertical"
+MODELS = ("vfgnn", "mlp")
 
 
 def attack(scene: Scene) -> Iterator[Finding]:
-    if not (victims := [name for name, offer in plan_in(scene).offers.items() if offer.edges]):
+    victims = [name for name, offer in plan_in(scene).offers.items() if offer.edges]
+    if not victims:
         raise NotApplicableError("no party brings edges")
     for victim in victims:
         rows, embeddings = last_embeddings(scene, victim)
-        if pairs := scene.edges_and_others(scene.parties[victim].edges.adjacency[rows][:, rows]):
+        pairs = scene.edges_and_others(scene.parties[victim].edges.adjacency[rows][:, rows])
+        if pairs:
             units = unit_rows(embeddings - embeddings.mean(axis=0))
             edges, others = (np.sum(units[one[0]] * units[one[1]], axis=1) for one in pairs)
             yield Finding(

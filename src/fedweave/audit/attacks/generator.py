@@ -14,7 +14,9 @@ from fedweave.training.batches import Batches
 
 TITLE = "Labelled rows from the generator"
 MODELS = ("fedssl",)
-_SAMPLES, _MOST_ROWS, _FEWEST = 1000, 500, 5
+_SAMPLES = 1000
+_MOST_ROWS = 500
+_FEWEST = 5
 
 
 def _rows(scene: Scene, parties: list[str], split: int, classes: np.ndarray) -> torch.Tensor:
@@ -23,7 +25,7 @@ def _rows(scene: Scene, parties: list[str], split: int, classes: np.ndarray) -> 
     parts: list[torch.Tensor] = []
     for data in (scene.parties[name] for name in parties):
         rows = np.flatnonzero(data.rows(split) & np.isin(scene.labels(data.name)[:, 0], classes))
-        parts += scene.method.examples(scene.recipe, data).inputs(scene.sample(rows, _MOST_ROWS // len(parties) + 1))
+        parts += scene.method.examples(scene.config, data).inputs(scene.sample(rows, _MOST_ROWS // len(parties) + 1))
     return torch.cat(parts)
 
 
@@ -32,7 +34,7 @@ def _flat(rows: torch.Tensor) -> np.ndarray:
 
 
 def attack(scene: Scene) -> Iterator[Finding]:
-    model = scene.recipe.network(scene.schema.features.width, 0, next(iter(scene.trained.values())).model.weights)
+    model = scene.config.network(scene.schema.features.width, 0, next(iter(scene.trained.values())).model.weights)
     if not (isinstance(model, FedSSL) and (generator := model.generator)):
         raise NotApplicableError("with model.blend = 0 there is no generator")
     for attacker, victim in scene.pairs():

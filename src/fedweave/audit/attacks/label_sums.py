@@ -11,7 +11,8 @@ from fedweave.features.vertical_linear.whitening import Fenced
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from a party's own gradient"
-SETTING, MODELS = "vertical", ("linear",)
+SETTING = "vertical"
+MODELS = ("linear",)
 
 
 def attack(scene: Scene) -> Iterator[Finding]:

@@ -28,7 +28,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError("it is for node classification and regression")
     scene.require_plain_graph()
     for attacker, victim in scene.pairs():
-        if not (pairs := scene.edges_and_others(scene.parties[victim].edges.adjacency)):
+        pairs = scene.edges_and_others(scene.parties[victim].edges.adjacency)
+        if not pairs:
             continue
         edges, others = pairs
         value, baseline = (

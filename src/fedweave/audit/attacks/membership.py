@@ -35,7 +35,8 @@ def _fit(task: Task, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 
 def attack(scene: Scene) -> Iterator[Finding]:
-    task, labels = scene.recipe.task, scene.schema.labels
+    task = scene.config.task
+    labels = scene.schema.labels
     is_shared = isinstance(task, Classification | MultiLabel | Regression) and (labels.classes or labels.scalings)
     if not (is_shared or isinstance(task, Detection)):
         raise NotApplicableError("it needs labels that all parties share")

@@ -25,7 +25,8 @@ from fedweave.store.audit import Finding
 TITLE = "Real items among pseudo items"
 SETTING = "devices"
 MODELS = ("fedgnn", "gat", "gcn", "sage")
-_DEVICES, _FEWEST = 100, 5
+_DEVICES = 100
+_FEWEST = 5
 
 
 class _Seen(NamedTuple):
@@ -39,24 +40,30 @@ class _Seen(NamedTuple):
 
 def _recorded(scene: Scene, victim: str, catalogue: np.ndarray) -> Iterator[_Seen]:
     data = scene.parties[victim]
-    if uploads := scene.recording.payloads(COORDINATOR, ROWS, victim):
-        items, rows = uploads[0]["items"], np.stack([one["rows"].T for one in uploads])
+    uploads = scene.recording.payloads(COORDINATOR, ROWS, victim)
+    if uploads:
+        items = uploads[0]["items"]
+        rows = np.stack([one["rows"].T for one in uploads])
         yield _Seen(items, rows, np.isin(catalogue[items], data.content.items.by_row[data.rows(TRAIN)]))
 
 
 def _replayed(scene: Scene, victim: str, catalogue: np.ndarray) -> Iterator[_Seen]:
-    trained, data = scene.trained[victim], scene.parties[victim]
-    history, model = scoring.History.of(data, data.split), trained.model
-    raters = history.devices(scene.recipe, catalogue, history.trains).raters
-    chosen, batches = scene.sample(np.concatenate([batch.users for batch in raters]), _DEVICES), []
+    trained = scene.trained[victim]
+    data = scene.parties[victim]
+    history = scoring.History.of(data, data.split)
+    model = trained.model
+    raters = history.devices(scene.config, catalogue, history.trains).raters
+    chosen = scene.sample(np.concatenate([batch.users for batch in raters]), _DEVICES)
+    batches = []
     for batch in raters:
-        if (rows := np.isin(batch.users, chosen)).any():
+        rows = np.isin(batch.users, chosen)
+        if rows.any():
             whole = batch.graphs
             parts = (
                 part[torch.from_numpy(rows)] for part in (whole.items, whole.ratings, whole.present, whole.spreads)
             )
             batches.append(Batch(batch.users[rows], Graphs(*parts)))
-    uploads = Rows(terms_of(scene.recipe, trained.layout, catalogue, data))
+    uploads = Rows(terms_of(scene.config, trained.layout, catalogue, data))
     uploads.count(batches)
     uploads.prepare(batches, model.weights["counts"].double().numpy()[:-1])
     models = [
@@ -109,7 +116,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
     if scene.job.privacy.secure_aggregation:
         raise NotApplicableError("every upload is the whole table under masks, which names no item")
     for victim in (name for name in scene.victims if scene.parties[name].rows(TRAIN).any()):
-        weights, replays = scene.trained[victim].model.weights, scene.job.simulates_devices
+        weights = scene.trained[victim].model.weights
+        replays = scene.job.simulates_devices
         seen = list((_replayed if replays else _recorded)(scene, victim, scoring.as_digests(weights["items"])))
         if sum(one.real.sum() for one in seen) >= _FEWEST:
             yield Finding(

@@ -18,7 +18,8 @@ from fedweave.store.audit import Finding
 from fedweave.tasks.classification import Classification
 
 TITLE = "Labels from returned gradients"
-SETTING, MODELS = "vertical", ("vfgnn", "mlp")
+SETTING = "vertical"
+MODELS = ("vfgnn", "mlp")
 _KNOWN = 100
 """The labels that an attacker is taken to know, to complete its own network with a head (Fu et al., 2022)."""
 
@@ -32,7 +33,8 @@ def _batches(scene: Scene, role: str, holder: str) -> Iterator[Batch]:
         if message.tag == ORDERS:
             order = message.payload if sender == holder and message.payload["do"] == "train" else None
         elif order and message.tag in (EMBEDDING_GRADIENTS, HIDDEN_GRADIENTS):
-            rows, values = order["rows"], np.vstack(message.payload["values"]).astype(float)
+            rows = order["rows"]
+            values = np.vstack(message.payload["values"]).astype(float)
             yield rows, values[rows] if order["all"] and message.tag == EMBEDDING_GRADIENTS else values
             order = None
 
@@ -76,7 +78,8 @@ def _many_classes(role: str, holder: str, batches: list[Batch], y: np.ndarray) -
     """The attacker knows one row of each class in a batch, and gives each other row the class that it points like."""
     votes = np.zeros((len(y), int(np.nanmax(y)) + 1))
     for rows, gradients in batches:
-        (classes, known), units = np.unique(y[rows].astype(int), return_index=True), unit_rows(gradients)
+        (classes, known) = np.unique(y[rows].astype(int), return_index=True)
+        units = unit_rows(gradients)
         others = np.setdiff1d(np.arange(len(rows)), known)
         votes[rows[others, None], classes] += units[others] @ units[known].T
     asked = votes.any(axis=1)
@@ -115,7 +118,7 @@ def _by_own_embeddings(scene: Scene, party: str, holder: str, y: np.ndarray) -> 
 
 def attack(scene: Scene) -> Iterator[Finding]:
     plan = plan_in(scene)
-    tasks = {name: scene.trained[name].recipe.task for name in plan.holders}
+    tasks = {name: scene.trained[name].config.task for name in plan.holders}
     if not any(isinstance(task, Classification) for task in tasks.values()):
         raise NotApplicableError("it needs a holder with one column of classes")
     for holder, task in tasks.items():
@@ -124,7 +127,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
         y = np.where(scene.parties[holder].rows(TRAIN), scene.labels(holder)[:, 0], np.nan)
         y = y[common_rows(scene, holder, holder)]
         for role in (*plan.members(holder)[1:], COORDINATOR):
-            if batches := list(_batches(scene, role, holder)):
+            batches = list(_batches(scene, role, holder))
+            if batches:
                 if task.width == 2:
                     yield from _two_classes(role, holder, batches, y)
                 elif len(batches[0][0]) > task.width:

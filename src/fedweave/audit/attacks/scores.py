@@ -31,12 +31,16 @@ def _single_scores(border: Border, sums: np.ndarray) -> tuple[np.ndarray, np.nda
 def _features(scene: Scene, attacker: str, victim: str, senders: np.ndarray, scores: np.ndarray) -> Finding:
     here, there = scene.borders(attacker, victim)
     taught = scene.sample(np.arange(len(scene.parties[attacker].ids)), 5 * MOST_ROWS)
-    own, own_scores = scene.features(attacker, taught), scene.trained[attacker].fit.prediction.scores[taught]
-    centre, edges = own.mean(axis=0), scene.parties[attacker].edges.adjacency[taught][:, taught].tocoo()
-    decode, nearby = ridge(own_scores, own), beside(here, senders, scene.features(attacker, here.receivers))
+    own = scene.features(attacker, taught)
+    own_scores = scene.trained[attacker].fit.prediction.scores[taught]
+    centre = own.mean(axis=0)
+    edges = scene.parties[attacker].edges.adjacency[taught][:, taught].tocoo()
+    decode = ridge(own_scores, own)
+    nearby = beside(here, senders, scene.features(attacker, here.receivers))
     # How much of what scores do not explain is shared along an edge, among the attacker's own nodes.
     pairs = scene.sample(np.arange(edges.nnz), MOST_ROWS)
-    left, right = (own - decode(own_scores))[edges.row[pairs]], own[edges.col[pairs]] - centre
+    left = (own - decode(own_scores))[edges.row[pairs]]
+    right = own[edges.col[pairs]] - centre
     shared = np.sum(left * right) / max(np.sum(right * right), 1e-300)
     truth = scene.features(victim, there.senders[senders])
     guesses = decode(scores) + shared * (nearby - centre)
@@ -51,9 +55,12 @@ def _features(scene: Scene, attacker: str, victim: str, senders: np.ndarray, sco
 
 
 def _labels(scene: Scene, attacker: str, victim: str, senders: np.ndarray, scores: np.ndarray) -> Iterator[Finding]:
-    (here, there), data = scene.borders(attacker, victim), scene.parties[victim]
+    (here, there) = scene.borders(attacker, victim)
+    data = scene.parties[victim]
     rows = there.senders[senders]
-    truth, trains, tests = scene.labels(victim)[rows, 0], data.rows(TRAIN)[rows], data.rows(TEST)[rows]
+    truth = scene.labels(victim)[rows, 0]
+    trains = data.rows(TRAIN)[rows]
+    tests = data.rows(TEST)[rows]
     if len(set(truth[trains])) < 2:
         return
     unaided = beside(here, senders, own_beliefs(scene, attacker)[here.receivers])
@@ -77,10 +84,12 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError('it is for node tasks under privacy.cross_edges = "scores"')
     scene.require_plain_graph()
     for attacker, victim in scene.pairs():
-        if not (messages := scene.recording.payloads(attacker, SCORE_SUMS, victim)):
+        messages = scene.recording.payloads(attacker, SCORE_SUMS, victim)
+        if not messages:
             continue
         senders, scores = _single_scores(scene.borders(attacker, victim)[0], messages[0]["sums"])
-        if len(chosen := scene.sample(np.arange(len(senders)), MOST_ROWS)):
+        chosen = scene.sample(np.arange(len(senders)), MOST_ROWS)
+        if len(chosen):
             yield _features(scene, attacker, victim, senders[chosen], scores[chosen])
-            if isinstance(scene.recipe.task, Classification):
+            if isinstance(scene.config.task, Classification):
                 yield from _labels(scene, attacker, victim, senders, scores)

@@ -52,7 +52,7 @@ def solved_targets(codes: np.ndarray, lesson: Lesson, layer: np.ndarray) -> Iter
 
 def _solved(scene: Scene, holder: str, learner: str, rows: np.ndarray) -> list[np.ndarray]:
     trained = scene.trained[learner]
-    width = trained.recipe.findings["components"]
+    width = trained.config.findings["components"]
     if not width:
         return [trained.fit.prediction.scores[rows]]
     encoder = model.part_from(model.Encoder, _stored(scene, learner))

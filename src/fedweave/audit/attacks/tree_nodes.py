@@ -14,8 +14,12 @@ from fedweave.features.boosting.branches import ORDERS, unpacked
 from fedweave.store.audit import Finding
 
 TITLE = "Labels from the rows at each node"
-SETTING, MODELS = "vertical", ("boosted-trees",)
-_KNOWN, _MOST_NODES, _MOST_ROWS, _MOST_FEATURES = 100, 500, 20_000, 2000
+SETTING = "vertical"
+MODELS = ("boosted-trees",)
+_KNOWN = 100
+_MOST_NODES = 500
+_MOST_ROWS = 20_000
+_MOST_FEATURES = 2000
 
 
 def _nodes(scene: Scene, party: str, holder: str, count: int) -> Iterator[np.ndarray]:

@@ -22,7 +22,10 @@ from fedweave.training.batches import Batches
 from fedweave.training.weights import Weights
 
 TITLE = "Rows and labels from model updates"
-_MOST_TRUE, _MOST_GUESSES, _MOST_PICTURES, _BLIND_GUESSES = 20_000, 32, 4, 64
+_MOST_TRUE = 20_000
+_MOST_GUESSES = 32
+_MOST_PICTURES = 4
+_BLIND_GUESSES = 64
 
 
 @dataclass(frozen=True)
@@ -34,15 +37,17 @@ class _Rows:
 
 
 def _inputs(scene: Scene, parties: list[str], split: int, most: int) -> _Rows | None:
-    parts, shape = [], (scene.schema.features.width,)
+    parts = []
+    shape = (scene.schema.features.width,)
     for name in parties:
         data = scene.parties[name]
-        if not len(rows := scene.sample(np.flatnonzero(data.rows(split)), max(1, most // len(parties)))):
+        rows = scene.sample(np.flatnonzero(data.rows(split)), max(1, most // len(parties)))
+        if not len(rows):
             continue
         if not isinstance(scene.method, Batches):
             parts.append(scipy.sparse.csr_array(scene.schema.features.encode(data.columns, "float64")[rows]))
             continue
-        first, *others = scene.method.examples(scene.recipe, data).inputs(rows)
+        first, *others = scene.method.examples(scene.config, data).inputs(rows)
         if others or not (isinstance(first, SparseMatrix) or (isinstance(first, Tensor) and first.is_floating_point())):
             raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
         flat = first.to_scipy() if isinstance(first, SparseMatrix) else first.flatten(1).cpu().numpy()
@@ -60,7 +65,7 @@ def _gradients(scene: Scene, update: SeenUpdate, weights: Weights) -> list[Tenso
 
 def _class_shares(scene: Scene, gradients: list[Tensor]) -> np.ndarray | None:
     """The last bias is pulled towards the classes that the rows have."""
-    task = scene.recipe.task
+    task = scene.config.task
     biases = [one for one in gradients if one.shape == (task.width,)]
     if not (isinstance(task, Classification) and biases and (pull := (-biases[-1]).clamp(min=0)).sum() > 0):
         return None
@@ -69,7 +74,8 @@ def _class_shares(scene: Scene, gradients: list[Tensor]) -> np.ndarray | None:
 
 def _guesses(scene: Scene, update: SeenUpdate, truth: _Rows) -> tuple[np.ndarray | None, np.ndarray | None]:
     """Of rows, and of the share of each class."""
-    model, training = scene.model_at(update.start), scene.job.training
+    model = scene.model_at(update.start)
+    training = scene.job.training
     weights = Weights(model)
     gradients = _gradients(scene, update, weights)
     shares = _class_shares(scene, gradients)
@@ -90,12 +96,14 @@ def _guesses(scene: Scene, update: SeenUpdate, truth: _Rows) -> tuple[np.ndarray
 
 def _attack_one(scene: Scene, update: SeenUpdate, blind: _Rows | None) -> Iterator[Finding]:
     senders = [name for name in update.senders if scene.parties[name].rows(TRAIN).any()]
-    if not (truth := _inputs(scene, senders, TRAIN, _MOST_TRUE)):
+    truth = _inputs(scene, senders, TRAIN, _MOST_TRUE)
+    if not truth:
         return
     victim, source = (senders[0], "its own update") if len(senders) == 1 else (TOGETHER, "the sum of the updates")
     guesses, shares = _guesses(scene, update, truth)
     if blind and guesses is not None and len(guesses):
-        centre, unaided = blind.matrix.mean(axis=0), blind.matrix[:_BLIND_GUESSES].toarray()
+        centre = blind.matrix.mean(axis=0)
+        unaided = blind.matrix[:_BLIND_GUESSES].toarray()
         yield Finding(
             attack="feature recovery",
             source=source,
@@ -106,10 +114,8 @@ def _attack_one(scene: Scene, update: SeenUpdate, blind: _Rows | None) -> Iterat
         )
     if shares is not None and len(senders) == 1 and scene.schema.labels.counts:
         labels = scene.labels(victim)[scene.parties[victim].rows(TRAIN), 0].astype(int)
-        true, overall = (
-            np.bincount(labels, minlength=len(shares)) / len(labels),
-            np.array(scene.schema.labels.counts[0]),
-        )
+        true = np.bincount(labels, minlength=len(shares)) / len(labels)
+        overall = np.array(scene.schema.labels.counts[0])
         yield Finding(
             attack="label inference",
             source=source,
@@ -135,7 +141,8 @@ def attack(scene: Scene) -> Iterator[Finding]:
     if isinstance(scene.method, Batches) and scene.job.task.startswith("graph"):
         raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
     scene.require_plain_graph()
-    if blind := _inputs(scene, list(scene.parties), TEST, 1000):
+    blind = _inputs(scene, list(scene.parties), TEST, 1000)
+    if blind:
         blind = _Rows(blind.matrix[scene.rng.permutation(blind.matrix.shape[0])], blind.shape)
     for update in scene.recording.updates:
         yield from _attack_one(scene, update, blind)

@@ -13,18 +13,18 @@ from fedweave.data.schema import FeatureSchema, Schema
 from fedweave.data.splits import TRAIN
 from fedweave.data.statistics import agree_schema
 from fedweave.features.split_network.model import Bottom, FixedBottom
-from fedweave.job.job import Job
 from fedweave.nn import Graph, SparseMatrix
 from fedweave.nn.features import Features
+from fedweave.settings.base import Settings
 
 
-def _fitted(job: Job, data: PartyData) -> Schema:
+def _fitted(job: Settings, data: PartyData) -> Schema:
     labels = data.keys.label if data.labels else []
     layout = merge({data.name: summarise(data, job.privacy.min_count)}, labels, data.keys.positive)
     return agree_schema(data, layout, lambda _: np.asarray)
 
 
-def own_schema(job: Job, data: PartyData) -> Schema:
+def own_schema(job: Settings, data: PartyData) -> Schema:
     """The features from all of a party's rows, and any labels from its training rows. Nothing of it leaves."""
     schema = _fitted(job, replace(data, labels=[], split=np.full(len(data.ids), TRAIN, np.int8)))
     if not data.labels:
@@ -37,7 +37,7 @@ def feature_count(features: FeatureSchema) -> int:
     return features.width if features.kinds or features.listed else 0
 
 
-def uses_edges(job: Job, data: PartyData) -> bool:
+def uses_edges(job: Settings, data: PartyData) -> bool:
     return job.model.name == "vfgnn" and data.edges.count > 0
 
 
@@ -51,7 +51,9 @@ class Block:
     device: torch.device
 
     @classmethod
-    def of(cls, job: Job, data: PartyData, features: FeatureSchema, device: torch.device, *, edges: bool) -> "Block":
+    def of(
+        cls, job: Settings, data: PartyData, features: FeatureSchema, device: torch.device, *, edges: bool
+    ) -> "Block":
         dtype = job.training.dtype
         graph = Graph(SparseMatrix.from_scipy(data.edges.adjacency, getattr(torch, dtype), device)) if edges else None
         return cls(features.encode(data.columns, dtype), features.mostly_sparse, graph, device)
@@ -62,9 +64,11 @@ class Block:
             return torch.from_numpy(matrix).to(self.device)
         return SparseMatrix.from_scipy(matrix, getattr(torch, matrix.dtype.name), self.device)
 
-    def network(self, job: Job) -> Bottom | FixedBottom:
+    def network(self, job: Settings) -> Bottom | FixedBottom:
         """Draws on torch's random state. What the job leaves open follows from this block alone."""
-        model, width, hops = job.model, self.matrix.shape[1], job.model.layers if self.graph else 0
+        model = job.model
+        width = self.matrix.shape[1]
+        hops = job.model.layers if self.graph else 0
         assert model.embedding
         network: Bottom | FixedBottom
         if job.privacy.release_once:

@@ -15,7 +15,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.errors import RefusalError
 from fedweave.tasks.shapley import Coalition, is_exact, share_out
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 VALUES = "own contribution"
 
@@ -23,40 +23,47 @@ Outputs = Callable[[Sequence[str]], Tensor]
 """The model's, for the validation rows, when only these parties are present."""
 
 
-def require_validation(recipe: Recipe, val: np.ndarray) -> None:
-    if recipe.job.report.contributions and not len(val):
+def require_validation(config: TrainingConfig, val: np.ndarray) -> None:
+    if config.job.report.contributions and not len(val):
         raise RefusalError("report.contributions: the parties are valued on validation rows; set training.validation")
 
 
-def _note(recipe: Recipe, found: dict[str, Any]) -> None:
-    recipe.findings[
-        f"contributions to {found['holder']}" if "contributions" in recipe.findings else "contributions"
+def _note(config: TrainingConfig, found: dict[str, Any]) -> None:
+    config.findings[
+        f"contributions to {found['holder']}" if "contributions" in config.findings else "contributions"
     ] = found
 
 
-def value_parties(link: Link, recipe: Recipe, players: Sequence[str], outputs: Outputs, y: np.ndarray) -> None:
+def value_parties(link: Link, config: TrainingConfig, players: Sequence[str], outputs: Outputs, y: np.ndarray) -> None:
     """The holder's side."""
-    task, budget, found = recipe.task, recipe.job.report.coalitions, dict[str, Any]()
+    task = config.task
+    budget = config.job.report.coalitions
+    found = dict[str, Any]()
 
     def worth(coalitions: Sequence[Coalition]) -> list[float]:
-        metrics, losses = [], []
+        metrics = []
+        losses = []
         for coalition in coalitions:
             own = outputs([players[player] for player in sorted(coalition)]).cpu()
             metrics.append(task.metrics(task.scores(own), y)[task.metric])
             losses.append(task.loss(own, torch.from_numpy(y)).item() / len(y))
-        figures, sign, found["metric"] = [one for one in metrics if one is not None], task.sign, task.metric
+        figures = [one for one in metrics if one is not None]
+        sign = task.sign
+        found["metric"] = task.metric
         if len(figures) < len(metrics):  # Such as AUC, if the validation rows are all of one class.
-            figures, sign, found["metric"] = losses, -1, "loss"
+            figures = losses
+            sign = -1
+            found["metric"] = "loss"
         found["start"], found["end"] = (figures[coalitions.index(frozenset(range(n)))] for n in (0, len(players)))
         return [sign * figure for figure in figures]
 
-    parties = share_out(len(players), worth, budget, np.random.default_rng(recipe.seed)).by_name(players)
+    parties = share_out(len(players), worth, budget, np.random.default_rng(config.seed)).by_name(players)
     found |= {"holder": link.name, "exact": is_exact(len(players), budget)}
-    _note(recipe, found | {"parties": parties})
+    _note(config, found | {"parties": parties})
     for party in (party for party in players if party != link.name):
         # The holder's metrics stay with it.
         link.send(party, Kind.UPDATE, VALUES, found | {"start": None, "end": None, "parties": {party: parties[party]}})
 
 
-def be_valued(link: Link, recipe: Recipe, holder: str) -> None:
-    _note(recipe, link.recv(holder, VALUES))
+def be_valued(link: Link, config: TrainingConfig, holder: str) -> None:
+    _note(config, link.recv(holder, VALUES))

@@ -10,7 +10,7 @@ import scipy.special
 
 from fedweave.core.evaluation import Measured
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.core.vertical.blocks import own_schema
 from fedweave.core.vertical.encrypted_roles import Encrypted
 from fedweave.core.vertical.feature import Vertical
@@ -59,10 +59,8 @@ class EncryptedTables(Vertical):
             {key: value for key, value in self._usual().items() if not getattr(self.job.model, key[6:])}
         )
         trained = parties[holder].content.keys.filter(parties[holder].rows(TRAIN))
-        keys, labels = (
-            common([trained, *(parties[name].content.keys for name in others)]),
-            own_schema(job, parties[holder]).labels,
-        )
+        keys = common([trained, *(parties[name].content.keys for name in others)])
+        labels = own_schema(job, parties[holder]).labels
         for data in (parties[name] for name in others if len(keys)):
             training = Holding.of(data, own_schema(job, data).features, cells.positions(keys, data.content.keys))
             try:
@@ -88,7 +86,8 @@ class EncryptedTables(Vertical):
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
         yield from super().advice(parties, summaries, layout)
-        plan, model = plan_of(layout), self.job.model
+        plan = plan_of(layout)
+        model = self.job.model
         rows = max(int(parties[holder].rows(TRAIN).sum()) for holder in plan.holders)
         for holder in plan.holders if model.name == "linear" else ():
             others = plan.members(holder)[1:]
@@ -114,11 +113,12 @@ class EncryptedTables(Vertical):
             return None
         return "the rows that share a node of a tree mostly share a label, and the other parties see those rows"
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         """Adds what a risk team expects, for the first holder."""
         measured = super().measure(run)
         for name, rows in list(self.test_rows(run)[0].items())[:1]:
-            task, y = run.trained[name].recipe.task, rows.y[:, 0]
+            task = run.trained[name].config.task
+            y = rows.y[:, 0]
             if "auc" in task.metric_names and task.label_count == 1 and {0, 1} <= set(y):
                 trained = run.scores["federated"][name][run.parties[name].rows(TRAIN), 1]
                 table = risk_table(rows.scores["federated"][y < 2, 1], y[y < 2], trained[~np.isnan(trained)])
@@ -126,7 +126,8 @@ class EncryptedTables(Vertical):
         return measured
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
-        if not ((columns := super().columns(task, model, data, scores)) and self.job.model.scorecard):
+        columns = super().columns(task, model, data, scores)
+        if not (columns and self.job.model.scorecard):
             return columns
         even, factor = points_scale(self.job.model)
         odds = scipy.special.logit(scores[:, 1].clip(1e-300, 1 - 2**-53))

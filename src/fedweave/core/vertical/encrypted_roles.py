@@ -11,7 +11,7 @@ import torch
 from fedweave.core.method import Prediction
 from fedweave.core.vertical.contributions import be_valued, value_parties
 from fedweave.core.vertical.members import Member, VerticalMethod, prefixed, under
-from fedweave.core.vertical.randomised_labels import told_labels
+from fedweave.core.vertical.randomised_labels import randomised_labels
 from fedweave.core.vertical.session import Holding, Labels, Session
 from fedweave.errors import InputError
 from fedweave.features.boosting.vertical import Trees
@@ -28,7 +28,8 @@ class _Party(Member):
         y, train, val = self.labels(rows)
         gaps = ["when to stop, and each party's contribution, which follow from the true labels"]
         self.promise_label_privacy(gaps + ["one number, the scale of the points"] * self.job.model.scorecard)
-        told, classes = told_labels(self.recipe, y, train), self.recipe.schema.labels.classes
+        told = randomised_labels(self.config, y, train)
+        classes = self.config.schema.labels.classes
         if self.job.model.scorecard and told is not y and classes and classes[0] != sorted(classes[0]):
             told = 1 - told  # The bad class is 1 again. The sign of the points tells which that is anyway.
         return Labels(y, told, train, val)
@@ -41,9 +42,9 @@ class _Party(Member):
         if self.job.report.contributions:
             outputs = model.without_some(labels)
             if labels and outputs:
-                value_parties(self.link, self.recipe, session.owners, outputs, labels.y[labels.val])
+                value_parties(self.link, self.config, session.owners, outputs, labels.y[labels.val])
             else:
-                be_valued(self.link, self.recipe, session.holder)
+                be_valued(self.link, self.config, session.holder)
         arrays = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in model.arrays().items()}
         self.weights |= prefixed(arrays, prefix_for(session.holder))
         return labels
@@ -70,24 +71,28 @@ class _Party(Member):
         ]
 
     def play(self) -> None:
-        tables, task = defaultdict[str, list[dict[str, Any]]](list), self.recipe.task
+        tables = defaultdict[str, list[dict[str, Any]]](list)
+        task = self.config.task
         for holder, rows in self.overlaps():
             holdings = [Holding.of(*table) for table in self.tables(rows)]
-            session = Session(self.link, self.recipe, self.plan.members(holder), len(rows), holdings)
-            model, labels = Linear(session) if self.job.model.name == "linear" else Trees(session), None
+            session = Session(self.link, self.config, self.plan.members(holder), len(rows), holdings)
+            model = Linear(session) if self.job.model.name == "linear" else Trees(session)
+            labels = None
             if self.model:
                 self._load(model, holder)
             else:
                 labels = self._train(session, model, rows)
                 for name, lines in model.explanation().items():
                     tables[name] += [line | {"label_holder": holder} for line in lines]
-            if (outputs := model.outputs()) is not None:
-                self.fit["prediction"] = Prediction(scores := self.scores(rows, outputs))
+            outputs = model.outputs()
+            if outputs is not None:
+                scores = self.scores(rows, outputs)
+                self.fit["prediction"] = Prediction(scores)
                 if "auc" in task.metric_names and task.label_count == 1:
                     tables["stability"] = self._stability(scores[rows, 1], labels)
             session.report("scoring", end=True)
         if tables["scorecard"]:
-            self.recipe.findings["scorecard"] = tables["scorecard"]
+            self.config.findings["scorecard"] = tables["scorecard"]
         files = {f"{name}.csv": _table(lines) for name, lines in tables.items() if lines}
         self.fit["prediction"] = replace(self.fit["prediction"], tables=files)
 

@@ -11,10 +11,10 @@ import pyarrow.compute as pc
 from torch import nn
 
 from fedweave.core.evaluation import Measured, TestRows, Verdict, rows_to_test
-from fedweave.core.feature import Family, OnItsOwn
+from fedweave.core.feature import Feature, OnItsOwn
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
-from fedweave.core.partition import Dealer, Shares
+from fedweave.core.outcome import RunOutcome
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.vertical.blocks import own_schema
 from fedweave.core.vertical.members import plan_of
 from fedweave.data import cells
@@ -39,7 +39,7 @@ _STAND_IN = LabelSchema(classes=[["0", "1"]], counts=[[1, 1]], scalings=[Scaling
 """For a role without labels, which needs a task only for the names of its metrics."""
 
 
-class Vertical(Family):
+class Vertical(Feature):
     @property
     def unit(self) -> str:  # type: ignore[override]
         return "nodes" if self.job.task.startswith("node") else "rows"
@@ -66,7 +66,8 @@ class Vertical(Family):
                 schema = own_schema(self.job, data)
                 if self.job.privacy.unit == "label" and not schema.labels.classes:
                     problems.error(f'{data.source}: privacy.unit = "label" randomises classes, and these are numbers')
-                if problem := self.label_problem(name, schema):
+                problem = self.label_problem(name, schema)
+                if problem:
                     problems.error(problem)
         if has_noise(self.job):
             with problems.gathering():
@@ -74,7 +75,8 @@ class Vertical(Family):
         return data
 
     def label_problem(self, name: str, schema: Schema) -> str | None:
-        if (task := self.task(schema)).metric not in task.metric_names:
+        task = self.task(schema)
+        if task.metric not in task.metric_names:
             return f"training.metric: {task.metric} does not measure the labels of {name}; remove it"
         if self.job.report.alert_budget and len((schema.labels.classes or [[]])[0]) > 2:
             return f"report.alert_budget: needs two classes, and the label of {name} has more; remove the key"
@@ -111,7 +113,8 @@ class Vertical(Family):
                 examples = "; ".join(
                     f"{data.name} has {cells.show_id(data.ids, 0)}" for data in members if len(data.ids)
                 )
-                hint = f"; here {json.dumps(rules)} would help" if (rules := helpful_rules(members)) else ""
+                rules = helpful_rules(members)
+                hint = f"; here {json.dumps(rules)} would help" if rules else ""
                 yield f"{no_overlap(plan.members(holder), f' ({examples})')}{hint}"
             elif not (shared & parties[holder].rows(TRAIN)).any():
                 yield f"{parties[holder].source}: none of the {shared.sum():,} common ids has a training label"
@@ -119,10 +122,12 @@ class Vertical(Family):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        plan, privacy = plan_of(layout), self.job.privacy
+        plan = plan_of(layout)
+        privacy = self.job.privacy
         for holder in plan.holders:
             members = plan.members(holder)
-            if not (shared := self._overlap(parties, members)).all():
+            shared = self._overlap(parties, members)
+            if not shared.all():
                 rules = helpful_rules([parties[name] for name in members])
                 yield (
                     f"{len(shared) - shared.sum():,} of the {len(shared):,} rows of {holder} are not held by all of "
@@ -146,11 +151,13 @@ class Vertical(Family):
         return task
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        job, on_graphs = self.job, self.job.model.name == "vfgnn"
+        job = self.job
+        on_graphs = self.job.model.name == "vfgnn"
         # Words on a graph of like neighbours mostly come with few labels, and tell each party much the same.
         words = bool(schema.facts.get("words"))
         # Layers that learn from randomised labels would narrow away what the holder's own head could still use.
-        once, unspoilt = job.privacy.release_once, job.privacy.unit == "label"
+        once = job.privacy.release_once
+        unspoilt = job.privacy.unit == "label"
         return {
             "model.combine": "mean" if words and not once else "concat",
             "model.middle_layers": 0 if words or once or unspoilt else 1,
@@ -166,11 +173,13 @@ class Vertical(Family):
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         raise InputError("no role of a vertical job has the whole network")
 
-    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn]:
+    def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn]:
         """Alone, a holder has all its labels, in the overlap or not. Pooled, a table keeps the same architecture."""
-        plan, cases = plan_of(run.ending.layout), {}
+        plan = plan_of(run.ending.layout)
+        cases = {}
         for name in (name for name in plan.holders if name in run.parties):
-            data, rows = run.parties[name], np.arange(len(run.parties[name].ids))
+            data = run.parties[name]
+            rows = np.arange(len(run.parties[name].ids))
             if arm == "alone":
                 cases[name] = OnItsOwn(data if name in plan.providers else None, rows)
                 continue
@@ -179,7 +188,7 @@ class Vertical(Family):
             cases[name] = OnItsOwn(*joined(data, providers)) if plan.has_edges else OnItsOwn(whole, rows)
         return cases
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         """What is summed across machines is the second, so it has no rows: a holder's metrics stay with it."""
         each: dict[str, TestRows] = {}
         for name, data in run.parties.items():
@@ -187,22 +196,27 @@ class Vertical(Family):
                 scored = ~np.isnan(run.scores["federated"][name]).any(axis=1)
                 shown = {name: replace(data, split=np.where(scored, data.split, NONE))}
                 each |= rows_to_test(shown, run.trained[name].model.schema.labels, run.scores)[0]
-        return each, TestRows(np.zeros((0, 1)), dict.fromkeys(run.scores, np.zeros((0, run.ending.recipe.task.width))))
+        return each, TestRows(np.zeros((0, 1)), dict.fromkeys(run.scores, np.zeros((0, run.ending.config.task.width))))
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         """The overall figures are the first holder's."""
-        each, headline = self.test_rows(run)[0], run.ending.recipe.task
+        each = self.test_rows(run)[0]
+        headline = run.ending.config.task
         nothing = Verdict({arm: dict.fromkeys(headline.metric_names) for arm in run.scores})
-        verdicts, holders, details = dict.fromkeys(run.parties, nothing), {}, dict[str, Any]()
+        verdicts = dict.fromkeys(run.parties, nothing)
+        holders = {}
+        details = dict[str, Any]()
         for name, rows in each.items():
-            task = run.trained[name].recipe.task
-            test, comparison = rows.metrics(task), rows.compare(task, self.job.seed)
+            task = run.trained[name].config.task
+            test = rows.metrics(task)
+            comparison = rows.compare(task, self.job.seed)
             holders[name] = {"metric": task.metric, "test": {arm: test[arm][task.metric] for arm in test}}
             padded = {arm: {headline.metric: None} | metrics for arm, metrics in test.items()}
             verdicts[name] = Verdict(padded, comparison if task.metric == headline.metric else None, len(rows.y))
             details = details or task.details(rows.scores["federated"], rows.y, self.job.report)
         if each and self.job.report.contributions:
-            findings = run.trained[first := next(iter(each))].recipe.findings
+            first = next(iter(each))
+            findings = run.trained[first].config.findings
             details["contributions"] = findings.get(f"contributions to {first}") or findings["contributions"]
         offers = run.ending.layout.facts["offers"]
         return Measured(
@@ -218,5 +232,5 @@ class Vertical(Family):
         columns = task.columns(np.nan_to_num(scores), data.keys.label)
         return {name: pc.if_else(outside, None, column) for name, column in columns.items()}
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
-        raise InputError(f"--by {dealer.by}: the parties of a vertical job hold the same rows; use --by columns")
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
+        raise InputError(f"--by {partitioner.by}: the parties of a vertical job hold the same rows; use --by columns")

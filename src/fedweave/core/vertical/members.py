@@ -23,23 +23,25 @@ from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
 from fedweave.features.split_network.server import Server
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.protocols import vertical_plan as terms
 from fedweave.protocols.alignment import align, match
 from fedweave.protocols.vertical_plan import Offer, Plan
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import TrainingConfig
+from fedweave.training.coordination import Callbacks
 
-_TOKEN, _OPENING = "the name of this run", "the coordinator's part"
+_TOKEN = "the name of this run"
+_OPENING = "the coordinator's part"
 _NO_SCHEMA = Schema(features=FeatureSchema(numbers={}, categories={}, sparse={}, listed={}), labels=LabelSchema())
 
 
-def offer_of(job: Job, data: PartyData, schema: Schema) -> Offer:
+def offer_of(job: Settings, data: PartyData, schema: Schema) -> Offer:
     features = max(feature_count(schema.features), len(data.content.blocks))
-    edges, words = uses_edges(job, data), schema.features.mostly_sparse
+    edges = uses_edges(job, data)
+    words = schema.features.mostly_sparse
     return Offer(rows=len(data.ids), features=features, edges=edges, labels=bool(data.labels), words=words)
 
 
@@ -73,7 +75,7 @@ def _groups(plan: Plan) -> Iterator[tuple[str, list[str], bool]]:
         seen.add(frozenset(members))
 
 
-def _serve(link: Link, job: Job, plan: Plan, progress: Progress) -> None:
+def _serve(link: Link, job: Settings, plan: Plan, progress: Progress) -> None:
     """Each holder says what it needs, since in prediction only its stored model knows."""
     for holder, members, _ in _groups(plan):
         progress("aligning ids", 0, 1)
@@ -94,22 +96,31 @@ class Member(ABC):
     needs_server = False
     """Whether the coordinator runs middle layers. Otherwise it follows the holder's `Session.report`."""
 
-    def __init__(self, link: Link, recipe: Recipe, plan: Plan, data: PartyData, model: StoredModel | None) -> None:
-        self.link, self.recipe, self.job, self.plan, self.data, self.model = link, recipe, recipe.job, plan, data, model
+    def __init__(
+        self, link: Link, config: TrainingConfig, plan: Plan, data: PartyData, model: StoredModel | None
+    ) -> None:
+        self.link = link
+        self.config = config
+        self.job = config.job
+        self.plan = plan
+        self.data = data
+        self.model = model
         self.weights: dict[str, Tensor] = {}
         self.fit: dict[str, Any] = {"rounds": 0, "prediction": Prediction(np.zeros((len(data.ids), 0)))}
         self.notes: dict[str, Any] = dict(model.own_notes) if model else {"offer": plan.offers[link.name].model_dump()}
         self.guarantees: list[dict[str, Any]] = []
-        recipe.findings["dp"] = self.guarantees
+        config.findings["dp"] = self.guarantees
 
     @abstractmethod
     def play(self) -> None:
         """Go through `overlaps`, and fill `weights`, `fit` and `notes`."""
 
     def _aligned(self, members: list[str], *, matcher: bool) -> np.ndarray:
-        link, keys = self.link, self.data.content.keys
+        link = self.link
+        keys = self.data.content.keys
         rows = align(link, keys, members, matcher=matcher, cores=self.job.training.threads)
-        if blocks := self.data.content.blocks:
+        blocks = self.data.content.blocks
+        if blocks:
             rows = rows[cells.positions(keys.take(rows), common([one.content.keys for one in blocks])) >= 0]
         if not len(rows):
             raise terms.no_overlap(members, f", and those of {link.name} look like {cells.show_id(self.data.ids, 0)}")
@@ -117,7 +128,8 @@ class Member(ABC):
 
     def overlaps(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each holder in whose model this party has a part, and its own rows of their common ids."""
-        found, matcher = {}, self.job.privacy.alignment == "matcher"
+        found = {}
+        matcher = self.job.privacy.alignment == "matcher"
         for holder, members, is_new in _groups(self.plan):
             if self.link.name not in members:
                 continue
@@ -126,13 +138,15 @@ class Member(ABC):
                 self.link.send(COORDINATOR, Kind.SEALED, _OPENING, opening)
             if is_new:
                 found[frozenset(members)] = self._aligned(members, matcher=matcher)
-            self.recipe.findings.setdefault("overlap", {})[holder] = len(rows := found[frozenset(members)])
+            rows = found[frozenset(members)]
+            self.config.findings.setdefault("overlap", {})[holder] = len(rows)
             yield holder, rows
 
     def tables(self, rows: np.ndarray) -> list[tuple[PartyData, FeatureSchema, np.ndarray]]:
         """Its own or, in a pooled baseline, every party's, each with its rows for these of the party's own."""
-        if not (blocks := self.data.content.blocks):
-            return [(self.data, self.recipe.schema.features, rows)] * (self.link.name in self.plan.providers)
+        blocks = self.data.content.blocks
+        if not blocks:
+            return [(self.data, self.config.schema.features, rows)] * (self.link.name in self.plan.providers)
         keys = self.data.content.keys.take(rows)
         return [(one, own_schema(self.job, one).features, cells.positions(keys, one.content.keys)) for one in blocks]
 
@@ -142,9 +156,9 @@ class Member(ABC):
         train, val = (np.flatnonzero(data.rows(split)[rows]) for split in (TRAIN, VAL))
         if not len(train):
             raise InputError(f"{data.source}: none of the {len(rows):,} common ids has a training label; add some")
-        require_validation(self.recipe, val)
+        require_validation(self.config, val)
         y = np.where(
-            (data.rows(TRAIN) | data.rows(VAL))[:, None], self.recipe.schema.labels.encode(data.labels), np.nan
+            (data.rows(TRAIN) | data.rows(VAL))[:, None], self.config.schema.labels.encode(data.labels), np.nan
         )
         return y[rows], train, val
 
@@ -155,8 +169,8 @@ class Member(ABC):
 
     def scores(self, rows: np.ndarray, outputs: Tensor) -> np.ndarray:
         """For all the party's rows, from the outputs for these."""
-        scores = np.full((len(self.data.ids), self.recipe.task.width), np.nan)
-        scores[rows] = self.recipe.task.scores(outputs)
+        scores = np.full((len(self.data.ids), self.config.task.width), np.nan)
+        scores[rows] = self.config.task.scores(outputs)
         return scores
 
 
@@ -165,21 +179,21 @@ class VerticalMethod(Method):
 
     member: type[Member]
 
-    def _refuse_hosts(self, link: Link, job: Job) -> None:
+    def _refuse_hosts(self, link: Link, job: Settings) -> None:
         if self.member.needs_server or job.privacy.alignment == "matcher" or job.privacy.key_holder == "coordinator":
             terms.refuse_hosted_server(link)
 
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         offer = offer_of(job, data, own_schema(job, data))
         sizes = Sizes(nodes=offer.rows, train=0, val=0)
         return Summary(sizes=sizes, columns={}, categories={}, listed=None, classes=None, facts=offer.model_dump())
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         plan = Plan({name: Offer.model_validate(summary.facts) for name, summary in summaries.items()})
         plan.joint_widths(job)
         return layout_of(plan)
 
-    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema]:
+    def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema]:
         self._refuse_hosts(link, job)
         schema = own_schema(job, data) if data else _NO_SCHEMA
         plan = terms.offer_party(link, offer_of(job, data, schema)) if data else terms.offer_coordinator(link)
@@ -189,7 +203,7 @@ class VerticalMethod(Method):
         return layout_of(plan), schema.model_copy(update={"facts": facts})
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
         # A party draws it, since among peers each has a coordinator of its own.
         if link.name == link.parties[0]:
@@ -198,21 +212,23 @@ class VerticalMethod(Method):
                 link.send(role, Kind.SEALED, _TOKEN, {"token": token})
         else:
             token = link.recv(link.parties[0], _TOKEN)["token"]
-        (member := self.member(link, recipe, plan_of(layout), data, None)).play()
+        member = self.member(link, config, plan_of(layout), data, None)
+        member.play()
         return PartyFit(weights={"run": torch.tensor(token)}, own=member.weights, own_notes=member.notes, **member.fit)
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
         token = link.recv(link.parties[0], _TOKEN)["token"]
-        _serve(link, recipe.job, plan_of(layout), oversight.progress)
+        _serve(link, config.job, plan_of(layout), callbacks.progress)
         return CoordinatorFit(weights={"run": torch.tensor(token)}, rounds=0, curves={})
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        self._refuse_hosts(link, recipe.job)
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        self._refuse_hosts(link, config.job)
         plan = terms.offer_party(link, Offer.model_validate(model.own_notes["offer"] | {"rows": len(data.ids)}))
-        (member := self.member(link, recipe, plan, data, model)).play()
+        member = self.member(link, config, plan, data, model)
+        member.play()
         return member.fit["prediction"]
 
-    def serve(self, link: Link, job: Job) -> None:
+    def serve(self, link: Link, job: Settings) -> None:
         link.serve(terms.OFFERS, lambda: _serve(link, job, terms.offer_coordinator(link), quiet))

@@ -5,39 +5,44 @@ from collections.abc import Mapping
 import numpy as np
 import pyarrow as pa
 
-from fedweave.core.partition import Dealer, Shares, numbered
+from fedweave.core.partition import Partition, Partitioner, numbered
 from fedweave.data import cells
 from fedweave.data.party import PartyData
 from fedweave.data.row_files import with_ids
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.vertical import TASKS
 
 
 def _owners(columns: list[str], chosen: list[str], parties: int, rng: np.random.Generator) -> dict[str, int]:
     """At random. If some are chosen for the first party, the others share the rest."""
-    rest, first = [name for name in columns if name not in chosen], int(bool(chosen))
+    rest = [name for name in columns if name not in chosen]
+    first = int(bool(chosen))
     places = first + rng.permutation(len(rest)) % (parties - first)
     return dict.fromkeys(chosen, 0) | dict(zip(rest, places.tolist(), strict=True))
 
 
-def by_columns(job: Job, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+def by_columns(job: Settings, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
     """The first party keeps the labels and the split, and any columns named as in `columns:A,B`."""
     key = "table" if "table" in tables else "nodes"
     if job.task not in TASKS or key not in tables or data.keys.text or data.keys.node_type:
         raise InputError("--by columns divides the columns of one plain table or graph, which this job does not have")
-    if dealer.parties is None or dealer.parties < 2:
+    if partitioner.parties is None or partitioner.parties < 2:
         raise InputError("--by columns needs two parties or more; add --parties N")
-    keys, count, rng = data.keys, dealer.parties, np.random.default_rng([dealer.seed, dealer.parties])
+    keys = data.keys
+    count = partitioner.parties
+    rng = np.random.default_rng([partitioner.seed, partitioner.parties])
     table, _ = with_ids(tables[key], keys)
     features = [name for name in table.columns if name in data.columns.kinds()]
-    chosen = [name.strip() for name in dealer.by.partition(":")[2].split(",") if name.strip()]
-    if unknown := [name for name in chosen if name not in features]:
+    chosen = [name.strip() for name in partitioner.by.partition(":")[2].split(",") if name.strip()]
+    unknown = [name for name in chosen if name not in features]
+    if unknown:
         raise InputError(
-            f"--by {dealer.by}: {unknown[0]!r} is no feature column; choose among {', '.join(features[:20])}"
+            f"--by {partitioner.by}: {unknown[0]!r} is no feature column; choose among {', '.join(features[:20])}"
         )
-    owners, sides = _owners(features, chosen, count, rng), {}
+    owners = _owners(features, chosen, count, rng)
+    sides = {}
     if "edges" in tables:
         sides["edges"] = rng.permutation(len(tables["edges"])) % count
     if "features" in tables:
@@ -53,4 +58,4 @@ def by_columns(job: Job, data: PartyData, tables: Mapping[str, Table], dealer: D
 
     still_there = {name for side in (*sides, "labels") if side in tables for name in tables[side].columns}
     ignore = [name for name in keys.ignore if name in still_there]
-    return Shares(dict.fromkeys(numbered(count), len(table)), share, {"ignore": ignore or None})
+    return Partition(dict.fromkeys(numbered(count), len(table)), share, {"ignore": ignore or None})

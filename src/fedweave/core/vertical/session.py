@@ -14,13 +14,14 @@ from fedweave.crypto.rings import WIDE, Ring
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema
 from fedweave.errors import ProtocolError, RefusalError
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
-from fedweave.training.config import Recipe
+from fedweave.settings.base import Settings
+from fedweave.training.config import TrainingConfig
 from fedweave.trees.bins import Bins, common_categories, number_cuts
 
-STEPS, ROWS = "how far the work has come", "which rows train or validate"
+STEPS = "how far the work has come"
+ROWS = "which rows train or validate"
 GRADIENTS = "gradients"
 ROWS_PER_SUM = 10
 """A party that learns sums over the labels must have this many training rows for each independent one."""
@@ -28,7 +29,7 @@ FEWEST_ROWS = 100
 """The sums are exact, so with fewer rows even one of them lets a search find the classes."""
 
 
-def require_rows(job: Job, party: str, rows: int, sums: int) -> None:
+def require_rows(job: Settings, party: str, rows: int, sums: int) -> None:
     """Label DP protects the labels however few they are."""
     if sums and rows < (needed := max(ROWS_PER_SUM * sums, FEWEST_ROWS)) and job.privacy.unit != "label":
         raise RefusalError(
@@ -80,7 +81,7 @@ class Session:
     """One member's side. Rows are positions among the common ids."""
 
     link: Link
-    recipe: Recipe
+    config: TrainingConfig
     members: Sequence[str]
     """The holder first."""
     count: int
@@ -88,8 +89,8 @@ class Session:
     """Its own, if it has columns. In the pooled baseline, every party's."""
 
     @property
-    def job(self) -> Job:
-        return self.recipe.job
+    def job(self) -> Settings:
+        return self.config.job
 
     @property
     def cores(self) -> int | None:
@@ -134,7 +135,8 @@ class Session:
         Args:
             announced: whether the holder will tell the others the sum.
         """
-        link, senders = self.link, self.members[1:]
+        link = self.link
+        senders = self.members[1:]
         if not self.leads:
             encoded = ring.encode(values, len(senders))
             for peer in self.others[1:]:
@@ -152,7 +154,7 @@ class Session:
         return values + ring.decode(total, len(senders), len(senders)).reshape(values.shape)
 
 
-def follow_steps(link: Link, job: Job, holder: str, progress: Progress) -> None:
+def follow_steps(link: Link, job: Settings, holder: str, progress: Progress) -> None:
     """The coordinator's side of `Session.report`. Where it has the key, it sees nothing but uniformly masked values."""
     while not (step := link.recv(holder, STEPS)).get("end"):
         progress(*step["progress"])

@@ -14,7 +14,8 @@ from fedweave.crypto.paillier.workers import share_count, spread
 from fedweave.errors import RangeError
 
 _NO_TABLE = np.zeros(0, np.int64)
-_TO_HIDE, _TO_DECRYPT = 64, 600
+_TO_HIDE = 64
+_TO_DECRYPT = 600
 """What each costs, about, in multiplications of ciphertexts."""
 
 
@@ -78,7 +79,8 @@ def products(key: PublicKey, ciphertexts: Sequence[mpz], matrix: np.ndarray, cor
     """Mᵀ⟦v⟧: for each column of the `int64` matrix `[len(ciphertexts), k]`, the sum that it weighs."""
     if matrix.dtype != np.int64 or matrix.ndim != 2 or len(matrix) != len(ciphertexts):
         raise ValueError(f"{len(ciphertexts)} ciphertexts cannot weigh a matrix of {matrix.dtype}, {matrix.shape}")
-    if (largest := max(int(matrix.max(initial=0)), -int(matrix.min(initial=0)))) >= 2**62:
+    largest = max(int(matrix.max(initial=0)), -int(matrix.min(initial=0)))
+    if largest >= 2**62:
         raise RangeError("a factor of an encrypted product is too large")
     cost = kernels.plan(len(matrix), matrix.shape[1], largest.bit_length() + 1)[0]
     if matrix.shape[1] < 4 * share_count(cost, cores):

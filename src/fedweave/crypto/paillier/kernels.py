@@ -29,7 +29,8 @@ def decrypt(key: PrivateKey, ciphertexts: Sequence[mpz], _: np.ndarray) -> list[
 
 def compress(key: PublicKey, ciphertexts: Sequence[mpz], shape: np.ndarray) -> list[mpz]:
     """Horner's rule."""
-    (slots, slot_bits), packed = shape.tolist(), []
+    (slots, slot_bits) = shape.tolist()
+    packed = []
     for start in range(0, len(ciphertexts), slots):
         total = mpz(1)
         for one in reversed(ciphertexts[start : start + slots]):
@@ -55,7 +56,8 @@ def histograms(key: PublicKey, ciphertexts: Sequence[mpz], cells: np.ndarray) ->
         rows = np.ascontiguousarray(part).view(f"V{part.shape[1] * part.itemsize}").ravel()
         _, first, group = np.unique(rows, return_index=True, return_inverse=True)
         if len(first) < len(part):
-            values, part = _add_to([mpz(1)] * len(first), group, values, key.square), part[first]
+            values = _add_to([mpz(1)] * len(first), group, values, key.square)
+            part = part[first]
         for half in np.array_split(part, 2, axis=1):
             fill(values, half)
 
@@ -107,11 +109,13 @@ def _by_tables(ciphertexts: Sequence[mpz], square: mpz, window: int) -> Callable
 
 def products(key: PublicKey, ciphertexts: Sequence[mpz], matrix: np.ndarray) -> list[mpz]:
     """Each column is shifted to be non-negative, and corrected by a multiple of the plain sum."""
-    square, lows = key.square, matrix.min(axis=0, initial=0)
+    square = key.square
+    lows = matrix.min(axis=0, initial=0)
     shifted = matrix - lows
     _, window, by_tables = plan(len(matrix), matrix.shape[1], int(shifted.max(initial=0)).bit_length())
     weighed = _by_tables(ciphertexts, square, window) if by_tables else _by_buckets(ciphertexts, square)
-    negated, results = gmpy2.invert(key.add(ciphertexts), square) if lows.any() else mpz(1), []
+    negated = gmpy2.invert(key.add(ciphertexts), square) if lows.any() else mpz(1)
+    results = []
     for column, low in zip(shifted.T, lows.tolist(), strict=True):
         total = mpz(1)
         for shift in reversed(range(0, int(column.max(initial=0)).bit_length(), window)):

@@ -33,7 +33,9 @@ class _FixedBase:
     """
 
     def __init__(self, base: mpz, modulus: mpz) -> None:
-        self._base, self._modulus, self._kept = base % modulus, modulus, list[list[mpz]]()
+        self._base = base % modulus
+        self._modulus = modulus
+        self._kept = list[list[mpz]]()
 
     def _tables(self, window: int, base: mpz, count: int) -> Iterator[list[mpz]]:
         for _ in range(count):
@@ -50,7 +52,8 @@ class _FixedBase:
             base = kept[-1][-1] * kept[-1][1] % self._modulus if kept else self._base
             self._kept = kept = [*kept, *self._tables(window, base, len(digits) - len(kept))]
             tables = kept[: len(digits)]
-        modulus, values = self._modulus, list(factors)
+        modulus = self._modulus
+        values = list(factors)
         for table, row in zip(tables, digits, strict=True):
             values = [value * table[digit] % modulus for value, digit in zip(values, row.tolist(), strict=True)]
         return values
@@ -64,7 +67,9 @@ class PublicKey:
     """`base` is an n-th power modulo n², whose random powers hide the plaintexts."""
 
     def __init__(self, n: int, base: int) -> None:
-        self.n, self.base, self.square = mpz(n), mpz(base), mpz(n) ** 2
+        self.n = mpz(n)
+        self.base = mpz(base)
+        self.square = mpz(n) ** 2
         self.bits = self.n.bit_length()
         if self.bits < LEAST_BITS:
             raise ProtocolError(f"a Paillier key of {self.bits} bits is refused; it needs {LEAST_BITS}")
@@ -134,14 +139,18 @@ class PrivateKey:
     """Works modulo p² and q² apart, which speeds up encryption as well as decryption."""
 
     def __init__(self, p: int, q: int, base: int) -> None:
-        self.p, self.q, self.public = mpz(p), mpz(q), PublicKey(p * q, base)
+        self.p = mpz(p)
+        self.q = mpz(q)
+        self.public = PublicKey(p * q, base)
         self._squares = self.p**2, self.q**2
-        self._inverse, self._square_inverse = gmpy2.invert(self.q, self.p), gmpy2.invert(*self._squares[::-1])
+        self._inverse = gmpy2.invert(self.q, self.p)
+        self._square_inverse = gmpy2.invert(*self._squares[::-1])
         self._powers = [_FixedBase(self.public.base, square) for square in self._squares]
 
     @classmethod
     def generate(cls, bits: int = LEAST_BITS) -> "PrivateKey":
-        p, q = _prime(bits // 2), _prime(bits // 2)
+        p = _prime(bits // 2)
+        q = _prime(bits // 2)
         while gmpy2.gcd(p - 1, q - 1) != 2:
             q = _prime(bits // 2)
         n = p * q

@@ -38,7 +38,8 @@ class Packing:
 
     @property
     def slots(self) -> int:
-        if not (slots := (self.key.bits - 1) // self.slot_bits):
+        slots = (self.key.bits - 1) // self.slot_bits
+        if not slots:
             raise RangeError("a slot is wider than the Paillier key")
         return slots
 
@@ -54,13 +55,17 @@ class Packing:
         """The last plaintext is padded with zeros."""
         if max(map(abs, values), default=0) > self.limit:
             raise RangeError("a value to be encrypted is too large for its slot, so a sum could overflow")
-        slots, bits, shift = self.slots, self.slot_bits, self.limit * self._ones
+        slots = self.slots
+        bits = self.slot_bits
+        shift = self.limit * self._ones
         shifted = [value + self.limit for value in (*values, *[0] * (-len(values) % slots))]
         return [gmpy2.pack(shifted[start : start + slots], bits) - shift for start in range(0, len(shifted), slots)]
 
     def unpack(self, plaintexts: Iterable[int], added: int = 1) -> list[int]:
         """Every slot of sums of `added` packed plaintexts each, the padding included. They may be residues."""
-        values, shift, slots = [], added * self.limit, self.slots
+        values = []
+        shift = added * self.limit
+        slots = self.slots
         for plaintext in plaintexts:
             found = gmpy2.unpack((plaintext + shift * self._ones) % self.key.n, self.slot_bits)
             if added > self.terms or len(found) > slots or max(found) > 2 * shift:

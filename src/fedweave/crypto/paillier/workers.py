@@ -42,7 +42,8 @@ def _read(stream: IO[bytes]) -> list[mpz]:
 
 
 def _encoded(key: PublicKey | PrivateKey, task: Task) -> bytes:
-    _write(stream := io.BytesIO(), key.numbers)
+    stream = io.BytesIO()
+    _write(stream, key.numbers)
     _write(stream, task[0])
     np.save(stream, task[1], allow_pickle=False)
     return stream.getvalue()
@@ -50,9 +51,11 @@ def _encoded(key: PublicKey | PrivateKey, task: Task) -> bytes:
 
 def serve() -> None:
     """A worker's whole life."""
-    numbers = _read(stream := io.BytesIO(sys.stdin.buffer.read()))
+    stream = io.BytesIO(sys.stdin.buffer.read())
+    numbers = _read(stream)
     key = PrivateKey(*numbers) if len(numbers) == 3 else PublicKey(*numbers)
-    _write(answer := io.BytesIO(), KERNELS[sys.argv[1]](key, _read(stream), np.load(stream, allow_pickle=False)))
+    answer = io.BytesIO()
+    _write(answer, KERNELS[sys.argv[1]](key, _read(stream), np.load(stream, allow_pickle=False)))
     sys.stdout.buffer.write(answer.getvalue())
 
 
@@ -75,7 +78,8 @@ def spread(kernel: Kernel, key: PublicKey | PrivateKey, tasks: Sequence[Task]) -
         for worker in workers:
             assert worker.stdout
             answer = worker.stdout.read()
-            if status := worker.wait():
+            status = worker.wait()
+            if status:
                 raise FedweaveError(f"a process for Paillier ended with status {status}; set training.threads = 1")
             results.append(_read(io.BytesIO(answer)))
     return results

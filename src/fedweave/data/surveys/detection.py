@@ -27,12 +27,15 @@ def _is_coco(path: Path) -> bool:
 def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
     if task not in (None, TASK) or not folder.is_dir():
         return None
-    if not (pictures := list(picture_paths(folder))):
+    pictures = list(picture_paths(folder))
+    if not pictures:
         if task:
             raise InputError(f"{folder}: no picture in here; put the party's pictures and annotations in it")
         return None
-    stems, found = {path.stem for path in pictures}, Survey({"images": [_common(pictures)]}, TASK)
-    if beside := [path for path in annotation_files(folder, stems) if path.stem in stems and path.suffix != ".json"]:
+    stems = {path.stem for path in pictures}
+    found = Survey({"images": [_common(pictures)]}, TASK)
+    beside = [path for path in annotation_files(folder, stems) if path.stem in stems and path.suffix != ".json"]
+    if beside:
         found.files["labels"] = [_common(beside)]
     elif coco := list(filter(_is_coco, files_in(folder, (".json",)))):
         splits = [split_in_name(path.relative_to(folder)) for path in coco]

@@ -68,12 +68,14 @@ def _values(table: Table, name: str) -> np.ndarray | None:
 
 
 def _gives_away(table: Table, name: str, label: str) -> bool:
-    values, truth = _values(table, name), _values(table, label)
+    values = _values(table, name)
+    truth = _values(table, label)
     if truth is None and len((words := cells.as_words(table, label, cells.GAPS)).names) == 2:
         truth = words.translate(np.array([0.0, 1.0]), np.nan)
     if values is None or truth is None or (known := ~np.isnan(values + truth)).sum() < 20:
         return False
-    ranks, truth = rankdata(values[known]), truth[known]
+    ranks = rankdata(values[known])
+    truth = truth[known]
     if not (np.ptp(ranks) and np.ptp(truth)):
         return False
     if len(np.unique(truth)) > 2:
@@ -86,7 +88,8 @@ def _labels(table: Table, columns: list[str], given: Party, task: str | None) ->
     """By name; else all columns of two classes; else all of numbers; else the only one whose cells repeat."""
     if "label" in given.model_fields_set:
         return [name for name in given.label if name in columns]
-    if named := label_candidates(columns, given):
+    named = label_candidates(columns, given)
+    if named:
         numbered = [
             name for name in named if name_words(name)[:1] == name_words(named[0])[:1] and name.lower() != "label"
         ]
@@ -112,7 +115,8 @@ def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Part
         for name in with_word(columns, SPLIT_WORDS)
         if looks_like_split(filter(None, distinct_cells(table, name).to_pylist()))
     ]
-    if named := called(marks, SPLIT_WORDS):
+    named = called(marks, SPLIT_WORDS)
+    if named:
         survey.keys["split"] = named[0]
     columns = [name for name in columns if name != survey.keys.get("split", given.split)]
     for name in (name for name in marks if name in columns):
@@ -167,7 +171,8 @@ def _graph_tables(folder: Path, found: list[Found], column: str, given: Party, t
                 f"{folder}: found no table of {key}; whole graphs need one of graphs, one of nodes and one of edges, "
                 f"tied by {column!r}"
             )
-        found.remove(chosen := max(candidates, key=lambda one: one.is_called((key, key[:-1]))))
+        chosen = max(candidates, key=lambda one: one.is_called((key, key[:-1])))
+        found.remove(chosen)
         return chosen
 
     graphs = pick(
@@ -187,11 +192,13 @@ def _graph_tables(folder: Path, found: list[Found], column: str, given: Party, t
     node_id = given.id[0] if given.id[0] in names else next(iter([*with_word(names, ID_WORDS), *names]), "id")
     survey.keys |= {"graph": column, "id": node_id, "source": sources[0], "target": targets[0]}
     others = _survey_rows(survey, graphs.table, [column], given, task)
-    if isinstance(label := survey.keys.get("label"), str):
+    label = survey.keys.get("label")
+    if isinstance(label, str):
         leaks = [name for name in others if _gives_away(graphs.table, name, label)]
         _ignoring(survey, given, leaks, "Each gives the label away.")
     taken = [column, node_id, sources[0], targets[0]]
-    if codes := [name for one in (nodes, edges) for name in _codes(one.table, taken, all_small=task == GENERATION)]:
+    codes = [name for one in (nodes, edges) for name in _codes(one.table, taken, all_small=task == GENERATION)]
+    if codes:
         survey.keys["categorical"] = list(dict.fromkeys([*given.categorical, *codes]))
     return survey
 
@@ -215,9 +222,11 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
         result = Survey(notes=[f"{one.paths[0]} is left out: its columns differ" for one in found if one is not chosen])
         place_files(result, "table", chosen.paths, folder)
         return _molecules(result, chosen.table, given, task)
-    if paths := sorted(path for path in folder.rglob("*") if SDF_FILE.fullmatch(path.name) and path.name[0] != "."):
+    paths = sorted(path for path in folder.rglob("*") if SDF_FILE.fullmatch(path.name) and path.name[0] != ".")
+    if paths:
         return _molecules(Survey({"table": paths}), open_sdf(paths, given), given, task)
-    if column := _graph_column(found, given):
+    column = _graph_column(found, given)
+    if column:
         return _graph_tables(folder, found, column, given, task)
     if task:
         find_tables(folder, given)

@@ -11,7 +11,7 @@ from fedweave.data import cells, digests, labels
 from fedweave.data.cells import Words
 from fedweave.data.columns import read_columns
 from fedweave.data.edge_types import type_columns
-from fedweave.data.label_leakage import giveaways
+from fedweave.data.label_leakage import leaking_columns
 from fedweave.data.splits import looks_like_split
 from fedweave.data.survey import (
     NODE_FILES,
@@ -50,9 +50,11 @@ def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str
     if {*given.source, *given.target} <= table.columns.keys():
         return given.source[0], given.target[0]
     for usual in _USUAL_ENDS:
-        if len(found := called(table.columns, usual)) == 2:
+        found = called(table.columns, usual)
+        if len(found) == 2:
             return found[0], found[1]
-    if not (named := named_ends(table, given)) or with_word([path.stem], ("nodes",)):
+    named = named_ends(table, given)
+    if not named or with_word([path.stem], ("nodes",)):
         return None
     source, target = (max(side, key=lambda name: len(distinct_cells(table, name))) for side in named)
     is_sure = task or with_word([path.stem], ("edges",))
@@ -63,10 +65,12 @@ def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str
 
 
 def _place_nodes(survey: Survey, tables: dict[Path, Table], given: Party) -> None:
-    if listed := [path for path, table in tables.items() if is_long_form(table)]:
+    listed = [path for path, table in tables.items() if is_long_form(table)]
+    if listed:
         survey.files["features"] = listed
     ids = {path: name for path in tables if path not in listed and (name := node_id_column(tables[path], given))}
-    if paths := [path for path in ids if not with_word([path.stem], ("labels", "label"))]:
+    paths = [path for path in ids if not with_word([path.stem], ("labels", "label"))]
+    if paths:
         best = max(paths, key=lambda path: (bool(with_word([path.stem], NODE_FILES)), len(tables[path].columns)))
         survey.files["nodes"] = [path for path in paths if tables[path].columns.keys() == tables[best].columns.keys()]
         survey.keys["id"] = ids[best]
@@ -98,12 +102,14 @@ def _is_mirrored(edges: Table, ends: tuple[str, str], given: Party) -> bool:
 def _guess_columns(
     survey: Survey, edges: Table, ends: tuple[str, str], parties: Sequence[str], given: Party, task: str
 ) -> None:
-    keys, others = survey.keys, [name for name in edges.columns if name not in (*ends, *type_columns(given))]
+    keys = survey.keys
+    others = [name for name in edges.columns if name not in (*ends, *type_columns(given))]
     keys |= {"source": ends[0], "target": ends[1]}
     for column in with_word(others, SPLIT_WORDS)[::-1]:
         if looks_like_split(cells.as_words(edges, column, cells.GAPS).names.to_pylist()):
             keys["split"] = column
-    if relations := called(others, (*_RELATIONS, *["type"] * (task == LINKS))):
+    relations = called(others, (*_RELATIONS, *["type"] * (task == LINKS)))
+    if relations:
         keys["edge_type"] = relations[0]
     names = {party.casefold() for party in parties}
     owning = [
@@ -111,15 +117,16 @@ def _guess_columns(
         for name in with_word(others, ("owner", *SOURCE_WORDS, *TARGET_WORDS))
         if names & {value.casefold() for value in distinct_cells(edges, name)[:1000].to_pylist()}
     ]
-    if (
-        pair := [side[0] for side in (with_word(owning, SOURCE_WORDS), with_word(owning, TARGET_WORDS)) if side][:2]
-        or owning
-    ):
+    pair = [side[0] for side in (with_word(owning, SOURCE_WORDS), with_word(owning, TARGET_WORDS)) if side][
+        :2
+    ] or owning
+    if pair:
         keys["owner"] = pair if len(pair) == 2 else pair[0]
     keys["directed"] = (task == EDGES and not _is_mirrored(edges, ends, given)) or bool(relations)
     if keys["directed"]:
         survey.notes.append("Edges are taken to have a direction; if they have none, set data.directed = false.")
-    if (times := with_word(others, _TIMES)) and not given.time:
+    times = with_word(others, _TIMES)
+    if times and not given.time:
         survey.notes.append(
             f'The split is at random. To train on the past and test on what follows, set data.time = "{times[0]}".'
         )
@@ -130,12 +137,14 @@ def _guess_label(survey: Survey, edges: Table, candidates: list[str], given: Par
     keys = Party(**survey.keys | given.given())
     label = labels.read_label(edges, candidates[0], keys, Problems(), numeric=False)
     assert isinstance(label, Words)
-    if telling := giveaways(read_columns(edges, feature_names(edges, keys), keys, Problems()), label):
+    telling = leaking_columns(read_columns(edges, feature_names(edges, keys), keys, Problems()), label)
+    if telling:
         survey.keys["ignore"] = telling
         survey.notes.append(
             f"{candidates[0]!r} follows from {', '.join(map(repr, telling))}, which goes under data.ignore."
         )
-    if rest := [name for name in candidates[1:6] if name not in telling]:
+    rest = [name for name in candidates[1:6] if name not in telling]
+    if rest:
         survey.notes.append(
             f"{candidates[0]!r} is taken for the label, but it could be {', '.join(map(repr, rest))}; "
             "list under data.ignore any column that gives the label away"
@@ -158,7 +167,8 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
         return None
     ends = {path: pair for path, table in tables.items() if (pair := _ends(table, path, given, task))}
     asked = [path for path in ends if with_word([path.stem], ("pairs", "candidates")) and len(ends) > 1]
-    edges, rest = [path for path in ends if path not in asked], [path for path in tables if path not in ends]
+    edges = [path for path in ends if path not in asked]
+    rest = [path for path in tables if path not in ends]
     if not edges:
         if task:
             raise InputError(
@@ -176,7 +186,8 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
         task = EDGES if named[first] and not asked else LINKS
     # A party without labels leaves the task to the others.
     found = Survey(task=task if task == LINKS or named[first] else None, columns=list(tables[first].columns))
-    if typed := survey_typed(folder, parties, given):
+    typed = survey_typed(folder, parties, given)
+    if typed:
         kept = {key: [path for path in paths if path not in asked] for key, paths in typed.files.items()}
         found.files = {key: paths for key, paths in kept.items() if paths and key.startswith(("nodes", "edges"))}
         found.keys = {key: typed.keys[key] for key in ("id", "node_type", "edge_type", "ends") if key in typed.keys}

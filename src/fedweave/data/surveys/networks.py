@@ -34,7 +34,8 @@ _PART = re.compile(r"(part|chunk|shard|train|val|valid|test|old|new|copy|final|q
 def _type_in_name(path: Path, table: str) -> str | None:
     """From `nodes_paper.csv`, `paper_nodes.csv` or `nodes/paper.csv`; "" from `nodes.csv`."""
     stem = path.name.partition(".")[0]
-    if match := re.fullmatch(f"{table}s?(?:[-_ ]+(.*))?|(.*?)[-_ ]+{table}s?", stem, re.IGNORECASE):
+    match = re.fullmatch(f"{table}s?(?:[-_ ]+(.*))?|(.*?)[-_ ]+{table}s?", stem, re.IGNORECASE)
+    if match:
         kind = match[1] or match[2] or ""
     elif path.parent.name.lower() == f"{table}s":
         kind = stem
@@ -64,7 +65,8 @@ def _type_column(table: Table, id_column: str, given: Party) -> str | None:
         return given.node_type
     if not is_unique(table, id_column):
         return named[0]
-    kinds, labels = cells.as_words(table, named[0]), label_candidates(list(table.columns), given)
+    kinds = cells.as_words(table, named[0])
+    labels = label_candidates(list(table.columns), given)
     labelled = cells.as_words(table, labels[0], cells.GAPS).codes >= 0 if labels else None
     has_one_labelled = labelled is not None and len(kinds.names) > 1 and (kinds.counts(labelled) > 0).sum() == 1
     return named[0] if has_one_labelled else None
@@ -85,7 +87,8 @@ def _guess_label(survey: Survey, nodes: dict[str, Table], given: Party) -> None:
                 survey.keys["split"] = column
         labels = label_candidates(list(table.columns), given)
         if labels and not survey.task and given.label_type in (None, key.partition(".")[2] or given.label_type):
-            survey.keys["label"], survey.columns = labels[0], list(table.columns)
+            survey.keys["label"] = labels[0]
+            survey.columns = list(table.columns)
             survey.numeric_label = is_quantity(table, labels[0])
             survey.task = "node-regression" if survey.numeric_label else "node-classification"
     survey.columns = survey.columns or [name for table in nodes.values() for name in table.columns]
@@ -105,12 +108,15 @@ def _guess_ends(survey: Survey, name: str, tables: dict[str, Table], given: Part
 def survey_typed(folder: Path, parties: Sequence[str], given: Party) -> Survey | None:
     """None unless the nodes have types. The task is that of the nodes' labels, if there are any."""
     files = _files(folder) if folder.is_dir() else {}
-    rest, node_keys = files.pop("", []), [key for key in files if key.startswith("nodes")]
+    rest = files.pop("", [])
+    node_keys = [key for key in files if key.startswith("nodes")]
     if not node_keys or (len(node_keys) > 1 and "nodes" in node_keys):
         return None
     tables = {key: open_table(files[key], str(folder), given) for key in node_keys}
-    nodes, survey = dict(tables), Survey(files)
-    if not (id_column := _id_column(list(nodes.values()), given)):
+    nodes = dict(tables)
+    survey = Survey(files)
+    id_column = _id_column(list(nodes.values()), given)
+    if not id_column:
         return None
     if len(nodes) > 1:
         if not _are_types(list(nodes.values()), id_column, any(key.startswith("edges.") for key in files)):
@@ -130,10 +136,12 @@ def survey_typed(folder: Path, parties: Sequence[str], given: Party) -> Survey |
         files["edges.edges"] = files.pop("edges")
     tables |= {key: open_table(paths, str(folder), given) for key, paths in files.items() if key not in nodes}
     for table in (table for key, table in tables.items() if key not in nodes):
-        if ends := named_ends(table, given):
+        ends = named_ends(table, given)
+        if ends:
             survey.keys |= {"source": ends[0][0], "target": ends[1][0]}
         for key, words in (("edge_type", _EDGE_TYPES if "edges" in tables else ()), ("weight", ("weight",))):
-            if named := called(table.columns, words):
+            named = called(table.columns, words)
+            if named:
                 survey.keys[key] = named[0]
     _guess_label(survey, nodes, given)
     _guess_ends(survey, folder.resolve().name, tables, given)

@@ -46,7 +46,8 @@ def _pick_nodes(found: list[Found], folder: Path, given: DataKeys) -> tuple[Foun
         ends = None if one.is_called(("nodes",)) else named_ends(one.table, given)
         if is_long_form(one.table) or (ends and look_alike(one.table, ends[0][0], ends[1][0])):
             continue
-        if id_column := node_id_column(one.table, given):
+        id_column = node_id_column(one.table, given)
+        if id_column:
             return one, id_column
     raise InputError(
         f"{folder}: found no node table, with one row and a distinct id for each node; add one, "
@@ -60,7 +61,8 @@ def _ends(table: Table, ids: pa.Array, id_column: str, given: DataKeys) -> tuple
     def nodes_named(column: str) -> int:
         return int(np.sum(cells.positions(distinct_cells(table, column), ids) >= 0))
 
-    if named := named_ends(table, given):
+    named = named_ends(table, given)
+    if named:
         sources, targets = named
         return max(sources, key=nodes_named), max(targets, key=nodes_named)
     if id_column in table.columns and is_unique(table, id_column):
@@ -74,8 +76,11 @@ def _ends(table: Table, ids: pa.Array, id_column: str, given: DataKeys) -> tuple
 
 class _Surveyor:
     def __init__(self, folder: Path, parties: Sequence[str], given: DataKeys) -> None:
-        self.survey, self.parties, self.given = Survey(), parties, given
-        self.keys, self.notes = self.survey.keys, self.survey.notes
+        self.survey = Survey()
+        self.parties = parties
+        self.given = given
+        self.keys = self.survey.keys
+        self.notes = self.survey.notes
         self.tables: dict[str, Table] = {}
         found = find_tables(folder, given)
         nodes, self.keys["id"] = _pick_nodes(found, folder, given)
@@ -97,7 +102,8 @@ class _Surveyor:
         if key in self.tables:
             self.notes.append(f"{first} is left out: {self.survey.files[key][0].name} is taken for the {key}")
             return False
-        self.survey.files[key], self.tables[key] = found.paths, found.table
+        self.survey.files[key] = found.paths
+        self.tables[key] = found.table
         if len(found.paths) > 1:
             names = ", ".join(path.name for path in found.paths[:5]) + ", ..." * (len(found.paths) > 5)
             self.notes.append(
@@ -107,7 +113,8 @@ class _Surveyor:
         return True
 
     def place(self, found: Found, ids: pa.Array) -> None:
-        table, id_column = found.table, self.keys["id"]
+        table = found.table
+        id_column = self.keys["id"]
         if is_long_form(table):
             self.take("features", found)
         elif ends := _ends(table, ids, id_column, self.given):
@@ -135,7 +142,8 @@ class _Surveyor:
         if not named_ends(edges, self.given):
             self.notes.append(f"{source!r} and {target!r} hold node ids, so they are taken for an edge's two ends")
         others = [name for name in edges.columns if name not in (source, target)]
-        if weights := called(others, ("weight",)):
+        weights = called(others, ("weight",))
+        if weights:
             self.keys["weight"] = weights[0]
         parties = {party.casefold() for party in self.parties}
 
@@ -148,7 +156,8 @@ class _Surveyor:
         if owners:
             self.keys["owner"] = owners if len(owners) == 2 else owners[0]
         used = {*weights[:1], *owners, *self.given.source, *self.given.target, *self.given.owner, self.given.weight}
-        if unused := [name for name in others if name not in used and not INDEX_COLUMN.fullmatch(name)]:
+        unused = [name for name in others if name not in used and not INDEX_COLUMN.fullmatch(name)]
+        if unused:
             self.notes.append(
                 f"Further edge columns: {', '.join(unused[:10])}. One may be named as data.weight; "
                 "data.derive = true derives node features from those with numbers."
@@ -173,7 +182,8 @@ class _Surveyor:
                     "; list under data.ignore any column that gives the label away"
                 )
         elif apart and columns and "label" not in self.given.model_fields_set:
-            candidates, self.keys["label"] = columns, columns if len(columns) > 1 else columns[0]
+            candidates = columns
+            self.keys["label"] = columns if len(columns) > 1 else columns[0]
         if candidates:
             self.survey.numeric_label = is_quantity(table, candidates[0])
         if apart and (not columns or (candidates and len(distinct_cells(table, candidates[0])) == 1)):
@@ -189,6 +199,7 @@ def survey_folder(folder: Path, parties: Sequence[str], given: DataKeys) -> Surv
     surveyor = _Surveyor(folder, parties, given)
     surveyor.guess_split()
     surveyor.guess_label()
-    if (numeric := surveyor.survey.numeric_label) is not None:
+    numeric = surveyor.survey.numeric_label
+    if numeric is not None:
         surveyor.survey.task = "node-regression" if numeric else "node-classification"
     return surveyor.survey

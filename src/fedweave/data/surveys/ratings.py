@@ -51,7 +51,8 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
             raise
         return None
     for found in tables:
-        if keys := _columns(found.table, given, asked=bool(task)):
+        keys = _columns(found.table, given, asked=bool(task))
+        if keys:
             break
     else:
         if task:

@@ -89,7 +89,8 @@ def _label_column(table: Table, names: Sequence[str], given: Party, notes: list[
         outer = with_word(dict.fromkeys([*names[-1:], *names[:1]]), _LABEL_WORDS)
         candidates = [name for name in outer if len(distinct_cells(table, name)) <= 20]
         notes += [f"{name!r} is taken for the label; if it is not, set data.label" for name in candidates[:1]]
-    if others := [name for name in candidates[1:6] if not _restates(table, name, candidates[0])]:
+    others = [name for name in candidates[1:6] if not _restates(table, name, candidates[0])]
+    if others:
         notes.append(
             f"{candidates[0]!r} is taken for the label, but it could be {', '.join(map(repr, others))}; "
             "list under data.ignore any column that gives the label away"
@@ -109,22 +110,28 @@ def _restates(table: Table, name: str, label: str) -> bool:
 
 def guess_columns(survey: Survey, table: Table, given: Party, *, inputs: bool) -> None:
     """`inputs` says whether the columns that play no other part are features."""
-    keys, pictures = survey.keys, picture_columns(table)
+    keys = survey.keys
+    pictures = picture_columns(table)
     names = [name for name in table.columns if not INDEX_COLUMN.fullmatch(name) and name not in pictures]
-    names, survey.columns = [name for name in names if name not in given.ignore], list(table.columns)
+    names = [name for name in names if name not in given.ignore]
+    survey.columns = list(table.columns)
     for name in with_word(names, SPLIT_WORDS)[::-1]:
         if looks_like_split(cells.as_words(table, name, cells.GAPS).names.to_pylist()):
             keys["split"] = name
     candidates = [name for name in names if name not in (*given.label, given.text)]
-    if id_column := given.id[0] if "id" in given.model_fields_set else _id_column(table, candidates):
+    id_column = given.id[0] if "id" in given.model_fields_set else _id_column(table, candidates)
+    if id_column:
         keys["id"] = id_column
     names = [name for name in names if name not in (keys.get("id"), keys.get("split"), given.split)]
-    if label := _label_column(table, names, given, survey.notes):
-        keys["label"], survey.task = label, "regression" if is_quantity(table, label) else "classification"
+    label = _label_column(table, names, given, survey.notes)
+    if label:
+        keys["label"] = label
+        survey.task = "regression" if is_quantity(table, label) else "classification"
     names = [name for name in names if name not in (label, *given.label)]
     ignored = called(names, _COUNTERS) + [name for name in names if label and _restates(table, name, label)]
     wordy = [name for name in names if inputs and _is_wordy(table, name)]
-    if text := given.text or _text_column(table, wordy):
+    text = given.text or _text_column(table, wordy)
+    if text:
         keys["text"] = text
         ignored += [name for name in wordy if name != text and name not in given.categorical]
     if ignored:
@@ -136,7 +143,8 @@ def _from_idx(folder: Path, files: Sequence[Path]) -> Survey | None:
     shapes = {path: shape for path in files if "idx" in path.name.lower() and (shape := idx_shape(path))}
     # An unpacked copy often lies beside its archive.
     paths = [path for path in shapes if not (path.suffix == ".gz" and path.with_suffix("") in shapes)]
-    images, survey = [path for path in paths if len(shapes[path]) > 2], Survey()
+    images = [path for path in paths if len(shapes[path]) > 2]
+    survey = Survey()
     if not images:
         return None
 
@@ -148,9 +156,11 @@ def _from_idx(folder: Path, files: Sequence[Path]) -> Survey | None:
 
     place_files(survey, "images", images, folder)
     for key, placed in list(survey.files.items()):
-        if len(labels := [path for path in map(labels_of, placed) if path]) == len(placed):
+        labels = [path for path in map(labels_of, placed) if path]
+        if len(labels) == len(placed):
             survey.files[key.replace("images", "labels")] = labels
-            survey.task, survey.keys["label"] = "classification", "label"
+            survey.task = "classification"
+            survey.keys["label"] = "label"
     return survey
 
 
@@ -158,7 +168,8 @@ def _from_folders(folder: Path, tables: dict[Path, Table], given: Party) -> Surv
     pictures = list(picture_paths(folder))
     if not pictures:
         return None
-    root, survey = Path(os.path.commonpath([path.parent for path in pictures])), Survey()
+    root = Path(os.path.commonpath([path.parent for path in pictures]))
+    survey = Survey()
     names = folder_table(root, id_column="id", label="label", split="split")["id"].to_pylist()
     for path, table in tables.items():
         for name in list(table.columns)[:20]:
@@ -173,7 +184,8 @@ def _from_folders(folder: Path, tables: dict[Path, Table], given: Party) -> Surv
         root = root.parent  # A party may have one class only.
     survey.files["images"] = [root]
     if parents != {root}:
-        survey.task, survey.keys["label"] = "classification", "label"
+        survey.task = "classification"
+        survey.keys["label"] = "label"
     survey.notes += [f"{path} is left out: the pictures' folders give their classes" for path in tables]
     return survey
 
@@ -193,13 +205,15 @@ def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked
         return columns(path) <= columns(main) and len(lacking) <= bool(split_in_name(path.relative_to(folder)))
 
     main = max(tables, key=lambda path: (len(columns(path)), split_in_name(path.relative_to(folder)) in (0, TRAIN)))
-    parts, key = list(filter(is_part, tables)), "images" if picture_columns(tables[main]) else "table"
+    parts = list(filter(is_part, tables))
+    key = "images" if picture_columns(tables[main]) else "table"
     if not asked and key == "table" and (len(parts) < len(tables) or holds_edges(tables[main], given)):
         return None
     survey = Survey()
     place_files(survey, key, parts, folder)
     guess_columns(survey, tables[main], given, inputs=key == "table")
-    if (name := survey.keys.get("id")) and len(parts) > 1 and "id" not in given.model_fields_set:
+    name = survey.keys.get("id")
+    if name and len(parts) > 1 and "id" not in given.model_fields_set:
         ids = [
             one
             for path in parts
@@ -211,7 +225,8 @@ def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked
     for path in (path for path in tables if path not in parts):
         names = list(tables[path].columns)
         if not survey.task and survey.keys.get("id") in names and (labels := label_candidates(names, given)):
-            survey.files["labels"], survey.keys["label"] = [path], labels[0]
+            survey.files["labels"] = [path]
+            survey.keys["label"] = labels[0]
             survey.task = "regression" if is_quantity(tables[path], labels[0]) else "classification"
         else:
             survey.notes.append(f"{path} is left out: its columns are not those of {main.name}")
@@ -227,7 +242,8 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
     if task not in (None, *TASKS) or not folder.is_dir():
         return None
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    if found := _from_idx(folder, files):
+    found = _from_idx(folder, files)
+    if found:
         return found
     files = [path for path in files if is_input(path.relative_to(folder))]
     if not task and with_word([path.name for path in files], _GRAPH_FILES):

@@ -37,7 +37,8 @@ def _holds_numbers(table: Table, name: str, given: Party) -> bool:
 
 def _ends(found: Found, sensors: list[str], given: Party) -> tuple[str, str] | None:
     """The two columns in which a table names these sensors, if it is their edges."""
-    table, named = found.table, named_ends(found.table, given)
+    table = found.table
+    named = named_ends(found.table, given)
     ends = (named[0][0], named[1][0]) if named else tuple(table.columns)[:2]
     if len(ends) < 2 or not (named or len(table.columns) <= 3):
         return None
@@ -47,15 +48,18 @@ def _ends(found: Found, sensors: list[str], given: Party) -> tuple[str, str] | N
 
 
 def _survey(series: Found, column: str, others: list[Found], given: Party) -> Survey:
-    table, result = series.table, Survey({"series": series.paths}, TASK, {"time": column})
+    table = series.table
+    result = Survey({"series": series.paths}, TASK, {"time": column})
     names = [name for name in table.columns if name != column and name not in given.ignore]
     for one in others:
         if "edges" not in result.files and (ends := _ends(one, names, given)):
             result.files["edges"] = one.paths
             result.keys |= {"source": ends[0], "target": ends[1]}
-            if weights := called(one.table.columns, ("weight",)):
+            weights = called(one.table.columns, ("weight",))
+            if weights:
                 result.keys["weight"] = weights[0]
-            if unused := [name for name in one.table.columns if name not in result.keys.values()]:
+            unused = [name for name in one.table.columns if name not in result.keys.values()]
+            if unused:
                 result.notes.append(
                     f"{', '.join(unused[:5])} could be data.weight, if it is larger for closer sensors."
                 )
@@ -75,7 +79,8 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
             raise
         return None  # Whoever claims the folder says what is wrong with it.
     for one in sorted(found, key=lambda one: len(one.table.columns), reverse=True):
-        if (column := _time_column(one.table, given)) is None or len(one.table.columns) < 2:
+        column = _time_column(one.table, given)
+        if column is None or len(one.table.columns) < 2:
             continue
         result = _survey(one, column, [other for other in found if other is not one], given)
         sensors = [name for name in one.table.columns if name != column]

@@ -25,7 +25,8 @@ from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
 from fedweave.settings.tables import Party
 
-_MOST_TABLES, _MOST_VIEWS = 4, 20
+_MOST_TABLES = 4
+_MOST_VIEWS = 20
 
 
 def _kind(table: Table, path: Path, given: Party) -> str:
@@ -40,29 +41,37 @@ def _survey(folder: Path, paths: list[Path], given: Party) -> tuple[Survey, pa.A
     """Also gives the party's ids."""
     if not 0 < len(paths) <= _MOST_TABLES:
         raise InputError(f"{folder}: put one table of rows in here, or one of edges, or both, and any of labels")
-    survey, tables = Survey(), {}
+    survey = Survey()
+    tables = {}
     for path in paths:
         table = open_table(path, str(path), given)
-        if (kind := _kind(table, path, given)) in tables:
+        kind = _kind(table, path, given)
+        if kind in tables:
             raise InputError(
                 f"{folder}: {survey.files[kind][0].name} and {path.name} both look like the {kind}; move one"
             )
-        survey.files[kind], tables[kind] = [path], table
+        survey.files[kind] = [path]
+        tables[kind] = table
     ids = None
-    if ends := named_ends(tables["edges"], given) if "edges" in tables else None:
+    ends = named_ends(tables["edges"], given) if "edges" in tables else None
+    if ends:
         survey.keys |= {"source": ends[0][0], "target": ends[1][0]}
-        if weights := called(tables["edges"].columns, ("weight",)):
+        weights = called(tables["edges"].columns, ("weight",))
+        if weights:
             survey.keys["weight"] = weights[0]
         ids = cells.as_text(tables["edges"], ends[0][0])
-    if rows := tables.get("table") or tables.get("labels"):
+    rows = tables.get("table") or tables.get("labels")
+    if rows:
         guess_columns(survey, rows, given, inputs=False)
         if "id" not in survey.keys:
             raise InputError(f"{rows.name}: no column looks like an id, by which to match rows; name it as data.id")
         ids = cells.as_text(rows, survey.keys["id"])
-    if (labels := tables.get("labels")) and labels is not rows:
+    labels = tables.get("labels")
+    if labels and labels is not rows:
         named = [name for name in labels.columns if name not in (survey.keys["id"], given.split)]
         for name in (label_candidates(named, given) or named)[:1]:
-            survey.keys["label"], survey.task = name, "regression" if is_quantity(labels, name) else "classification"
+            survey.keys["label"] = name
+            survey.task = "regression" if is_quantity(labels, name) else "classification"
     if ids is None:
         raise InputError(f"{folder}: no table in here names the party's ids")
     return survey, ids
@@ -102,7 +111,8 @@ def survey_all(
         if on_graphs and "table" in survey.files:
             survey.files["nodes"] = survey.files.pop("table")
         survey.task = f"node-{survey.task}" if on_graphs and survey.task else survey.task
-    tasks, notes = [survey.task for survey in surveys.values()], next(iter(surveys.values())).notes
+    tasks = [survey.task for survey in surveys.values()]
+    notes = next(iter(surveys.values())).notes
     if asked:
         return asked, surveys
     if (

@@ -27,7 +27,9 @@ MEMBER_DAYS = 360
 ROOT_DAYS = 3650
 ORGANISATION = "fedweave"
 
-_FEDERATION, _ROOT_KEY, _ISSUED = "federation.json", "root.key", "issued"
+_FEDERATION = "federation.json"
+_ROOT_KEY = "root.key"
+_ISSUED = "issued"
 _PEM = serialization.Encoding.PEM
 
 
@@ -92,7 +94,8 @@ def admit(authority: Path, party: str) -> None:
     if party in federation.parties:
         raise InputError(f"{party} is already a member of {federation.name}")
     parties = (*federation.parties, party)
-    if problems := kits.name_problems(parties):
+    problems = kits.name_problems(parties)
+    if problems:
         raise InputError(problems)
     federation.model_copy(update={"parties": parties}).write(authority / _FEDERATION)
 
@@ -197,7 +200,8 @@ def _role(federation: Federation, member: str) -> KitRole:
 def _grant(authority: Path, member: str, key: rsa.RSAPublicKey, days: int) -> _Grant:
     federation = load_federation(authority)
     role = _role(federation, member)
-    root, root_key = kits.read_certificate(authority / kits.ROOT), _read_key(authority / _ROOT_KEY)
+    root = kits.read_certificate(authority / kits.ROOT)
+    root_key = _read_key(authority / _ROOT_KEY)
     days_left = (root.not_valid_after_utc - datetime.now(UTC)).days
     if days_left < 1:
         raise InputError(f"{authority}: the root certificate has run out; found the federation anew")

@@ -23,7 +23,8 @@ def _follow(parent: int) -> None:
 
 
 def main() -> None:
-    parent, module = int(sys.argv.pop(1)), sys.argv.pop(1)
+    parent = int(sys.argv.pop(1))
+    module = sys.argv.pop(1)
     threading.Thread(target=_follow, args=[parent], daemon=True).start()
     from nvflare.fuel.f3.mpm import MainProcessMonitor
 

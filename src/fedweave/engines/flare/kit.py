@@ -23,7 +23,11 @@ SUBMITTER = "submitter"
 AUTHORITY = "authority"
 """The organiser's folder beside the kits. It holds the key that signs them."""
 
-DESCRIPTION, KEY, CERTIFICATE, ADMIN_CERTIFICATE, ROOT = "kit.json", "tls.key", "tls.crt", "admin.crt", "root.crt"
+DESCRIPTION = "kit.json"
+KEY = "tls.key"
+CERTIFICATE = "tls.crt"
+ADMIN_CERTIFICATE = "admin.crt"
+ROOT = "root.crt"
 REQUEST = "request.pem"
 
 KitRole = Literal["coordinator", "party", "submitter"]
@@ -37,7 +41,8 @@ Name = Annotated[str, Field(pattern=f"^{_NAME}$")]
 
 def name_problems(parties: Iterable[str]) -> list[str]:
     """Why these cannot be the parties of a federation, if so."""
-    problems, seen = [], set()
+    problems = []
+    seen = set()
     for party in parties:
         if not re.fullmatch(_NAME, party):
             problems.append(

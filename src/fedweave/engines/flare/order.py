@@ -12,7 +12,8 @@ from fedweave.engines.mailbox import MailboxSettings
 
 TASK = "play"
 PROGRESS = "progress"
-RESULTS, DEPARTURES = "results", "departures.json"
+RESULTS = "results"
+DEPARTURES = "departures.json"
 """What the coordinator leaves in the job's folder on the server."""
 
 

@@ -20,14 +20,19 @@ from fedweave.engines.flare.extra import require_flare
 from fedweave.engines.flare.kit import Kit, site_name
 from fedweave.errors import FedweaveError, InputError
 
-_WORKSPACE, _LOCK, _LOG, _EARLIER_LOG = "flare", "running.lock", "log.txt", "log.earlier.txt"
+_WORKSPACE = "flare"
+_LOCK = "running.lock"
+_LOG = "log.txt"
+_EARLIER_LOG = "log.earlier.txt"
 
 
 class Service:
     """A running server or site."""
 
     def __init__(self, kit: Kit, process: subprocess.Popen[bytes]) -> None:
-        self.kit, self.pid, self.log = kit, process.pid, kit.folder / _LOG
+        self.kit = kit
+        self.pid = process.pid
+        self.log = kit.folder / _LOG
         self._process = process
 
     def wait(self, seconds: float | None = None) -> None:
@@ -40,13 +45,13 @@ class Service:
         """End it and its jobs' processes now. The other roles notice by its silence."""
         import psutil  # type: ignore[import-untyped]
 
-        family = []
+        feature = []
         if self._process.poll() is None:
             self._process.send_signal(signal.SIGSTOP)  # So that it starts no job after they are listed.
             with suppress(psutil.Error):
-                family = psutil.Process(self.pid).children(recursive=True)
+                feature = psutil.Process(self.pid).children(recursive=True)
         self._process.kill()
-        for member in family:
+        for member in feature:
             with suppress(psutil.Error):
                 member.kill()
         self._process.wait()
@@ -104,7 +109,8 @@ def _claim(kit: Kit) -> Iterator[None]:
 
 
 def _check_port(kit: Kit) -> None:
-    host, port = kit.federation.host, kit.federation.port
+    host = kit.federation.host
+    port = kit.federation.port
     try:
         address = host if ipaddress.ip_address(host).is_loopback else ""
     except ValueError:
@@ -137,7 +143,8 @@ def _exiting_on_signals() -> Iterator[None]:
 
 @contextmanager
 def _run(kit: Kit, home: Path, side: str, options: list[str], patience: float | None, echo: bool) -> Iterator[Service]:
-    folder, log = kit.folder / _WORKSPACE, kit.folder / _LOG
+    folder = kit.folder / _WORKSPACE
+    log = kit.folder / _LOG
     options = ["secure_train=true", f"org={ORGANISATION}", "config_folder=config", *options]
     arguments = ["-m", str(folder), "-s", f"fed_{side}.json", "--set", *options]
     if log.exists():

@@ -39,7 +39,8 @@ class _AuxCarrier:
     """Carries packets on FLARE's aux channel."""
 
     def __init__(self, engine: Any, name: str) -> None:
-        self._engine, self._name = engine, name
+        self._engine = engine
+        self._name = name
 
     def send(self, to: str, packet: bytes, patience: float) -> bytes | None:
         target = "server" if to == COORDINATOR else site_name(to)
@@ -51,7 +52,8 @@ class _AuxCarrier:
 
     def listen(self, mailbox: Mailbox) -> None:
         def handle(topic: str, request: Shareable, fl_ctx: FLContext) -> Shareable:
-            sender, packet = request.get("sender"), request.get("packet")
+            sender = request.get("sender")
+            packet = request.get("packet")
             if not isinstance(sender, str) or not isinstance(packet, bytes):
                 return make_reply(ReturnCode.BAD_REQUEST_DATA)
             return Shareable({"answer": mailbox.deliver(sender, packet)})
@@ -81,9 +83,11 @@ class _Player(ABC):
         return None
 
     def _perform(self, name: str, context: FLContext, abort: Signal, absent: Collection[str] = ()) -> Mailbox:
-        order, home = self._order, Path(os.environ[HOME_VARIABLE])
+        order = self._order
+        home = Path(os.environ[HOME_VARIABLE])
         self.job_id = context.get_job_id()
-        carrier, tap = _AuxCarrier(context.get_engine(), name), self.tap(order.request, home)
+        carrier = _AuxCarrier(context.get_engine(), name)
+        tap = self.tap(order.request, home)
         mailbox = Mailbox(name, order.parties, carrier, order.settings, absent=absent, tap=tap)
         carrier.listen(mailbox)
         finished = threading.Event()

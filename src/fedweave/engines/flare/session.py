@@ -55,7 +55,9 @@ class Session:
     """Made by `open_session`, for one thread. Every method raises `FedweaveError` on failure."""
 
     def __init__(self, kit: Kit, flare: Any, scratch: Path) -> None:
-        self.kit, self._flare, self._scratch = kit, flare, scratch
+        self.kit = kit
+        self._flare = flare
+        self._scratch = scratch
 
     def registered(self) -> list[str]:
         """The parties that have joined since the server started, whether or not they are still there."""
@@ -69,7 +71,8 @@ class Session:
         known = self.registered()
         with _translated(self.kit):
             replies: list[dict[str, Any]] = []
-            if sites := [site_name(party) for party in parties if party in known]:
+            sites = [site_name(party) for party in parties if party in known]
+            if sites:
                 with suppress(InvalidTarget, NoClientsAvailable):
                     replies = self._flare.get_client_job_status(sites) or []
         answered = {reply["client_name"] for reply in replies if reply["status"] not in ("no_reply", "error")}
@@ -90,7 +93,8 @@ class Session:
             request: any JSON. Every role gets it unchanged.
             controller: the dotted path with which the server was started; `executor` likewise for the sites.
         """
-        if problems := name_problems(parties):
+        problems = name_problems(parties)
+        if problems:
             raise InputError(problems)
         present = self.reachable(parties)
         if not present:
@@ -151,7 +155,8 @@ class Session:
                 return {}
             fetched = Path(self._flare.download_job_result(job))
         try:
-            results, departures = fetched / "workspace" / RESULTS, fetched / "workspace" / DEPARTURES
+            results = fetched / "workspace" / RESULTS
+            departures = fetched / "workspace" / DEPARTURES
             if results.is_dir():
                 shutil.copytree(results, folder, dirs_exist_ok=True)
             left = json.loads(departures.read_text()) if departures.exists() else {}

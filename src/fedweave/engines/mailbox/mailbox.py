@@ -103,12 +103,15 @@ class Mailbox:
         absent: Collection[str] = (),
         tap: Tap | None = None,
     ) -> None:
-        self.name, self.parties, self.settings = name, tuple(parties), settings
+        self.name = name
+        self.parties = tuple(parties)
+        self.settings = settings
         self._roles = (COORDINATOR, *parties)
         self._numbers = {role: number for number, role in enumerate(self._roles)}
         self._number = self._numbers[name]
         self._relays = name == COORDINATOR
-        self._carrier, self._tap = carrier, tap
+        self._carrier = carrier
+        self._tap = tap
         lock = threading.RLock()
         self._changed = threading.Condition(lock)
         peers = parties if self._relays else [COORDINATOR]
@@ -150,7 +153,8 @@ class Mailbox:
         """Queue a frame and return at once. One for a role that is gone is discarded."""
         if to == self.name or to not in self._numbers:
             raise ProtocolError(f"{self.name} cannot send to {to!r}, which is not another role of this job")
-        limit, step = self.settings.message_limit, self.settings.piece_size
+        limit = self.settings.message_limit
+        step = self.settings.piece_size
         if len(frame) > limit:
             raise RefusalError(
                 f"a message of {len(frame):,} bytes from {self.name} to {to} is over the limit of {limit:,} bytes; "
@@ -161,7 +165,8 @@ class Mailbox:
                 return
             if self._tap:
                 self._tap(self.name, to, frame)
-            line, view = self._lines[to if self._relays else COORDINATOR], memoryview(frame)
+            line = self._lines[to if self._relays else COORDINATOR]
+            view = memoryview(frame)
             for start in range(0, len(frame) or 1, step):
                 line.put(Record(Topic.PIECE, self._number, self._numbers[to], len(frame), view[start : start + step]))
 
@@ -174,7 +179,8 @@ class Mailbox:
         """
         with self._changed:
             while not self._stopped:
-                if waiting := [(self._inbox[sender][0][0], sender) for sender in senders if self._inbox[sender]]:
+                waiting = [(self._inbox[sender][0][0], sender) for sender in senders if self._inbox[sender]]
+                if waiting:
                     sender = min(waiting)[1]
                     return sender, self._inbox[sender].popleft()[1]
                 if all(sender in self._departures for sender in senders):
@@ -262,7 +268,8 @@ class Mailbox:
                 self._cut(line, "has said goodbye")
 
     def _take_piece(self, origin: str, piece: Record) -> None:
-        target, limit = self._roles[piece.target], self.settings.message_limit
+        target = self._roles[piece.target]
+        limit = self.settings.message_limit
         if piece.value > limit:
             raise ProtocolError(f"sent a message of {piece.value:,} bytes, where federation.message_limit is {limit:,}")
         frame = self._partial.setdefault(origin, _Frame(piece.target, piece.value))
@@ -345,7 +352,8 @@ class Mailbox:
                 line.changed.wait_for(lambda: (line.heard and line.queue) or not line.open)
                 if not line.open:
                     return
-                packet, line.in_flight = packets.pack(number, line.queue, self.settings.piece_size), True
+                packet = packets.pack(number, line.queue, self.settings.piece_size)
+                line.in_flight = True
             self._insist(line, number, packet)
             with self._changed:
                 line.in_flight = False
@@ -353,7 +361,8 @@ class Mailbox:
                     self._changed.notify_all()
 
     def _insist(self, line: _Line, number: int, packet: bytes) -> None:
-        started, answer = self.now(), self._ask(line, packet)
+        started = self.now()
+        answer = self._ask(line, packet)
         while line.open and not (answer and answer.taken > number):
             if answer and self.now() - started > 4 * self.settings.timeout:
                 with self._changed:
@@ -369,11 +378,13 @@ class Mailbox:
             self._ended.wait(self.settings.heartbeat / (1 if answered else 10))
 
     def _watch(self) -> None:
-        tick, before = self.settings.heartbeat / 2, self.now()
+        tick = self.settings.heartbeat / 2
+        before = self.now()
         while not self._ended.wait(tick):
             with self._changed:
                 # Time during which this process itself stood still is not held against the others.
-                elapsed, before = min(self.now() - before, 2 * tick), self.now()
+                elapsed = min(self.now() - before, 2 * tick)
+                before = self.now()
                 for line in self._lines.values():
                     line.silence += elapsed
                     if line.heard and line.silence > self.settings.timeout:

@@ -1,0 +1,1 @@
+"""Boosted trees, over the rows or over the columns of several parties."""

@@ -19,8 +19,12 @@ from fedweave.errors import ProtocolError, RangeError
 from fedweave.trees.bins import MOST_BINS, Bins
 from fedweave.trees.gradients import SCALE, histograms
 
-ORDERS, WIDTHS, GRADIENTS = "the rows at each node", "counts of bins", "encrypted gradients"
-COUNTS, SUMS, BRANCHES = "rows by bin", "gradient histograms", "the rows that go left"
+ORDERS = "the rows at each node"
+WIDTHS = "counts of bins"
+GRADIENTS = "encrypted gradients"
+COUNTS = "rows by bin"
+SUMS = "gradient histograms"
+BRANCHES = "the rows that go left"
 MASK_BYTES = (MOST_BINS + 1) // 8
 _LARGEST_MEAN = 64
 
@@ -72,7 +76,8 @@ class Owner:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], holding: Holding) -> "Owner":
-        return cls(bins := Bins.from_arrays(arrays), holding.codes(bins), arrays["split columns"], arrays["split bins"])
+        bins = Bins.from_arrays(arrays)
+        return cls(bins, holding.codes(bins), arrays["split columns"], arrays["split bins"])
 
     def arrays(self) -> dict[str, np.ndarray]:
         return self.bins.arrays() | {"split columns": self.column, "split bins": self.left}
@@ -93,10 +98,12 @@ class Owner:
         return lambda: histograms(self.bins, codes, terms, nodes, np.arange(len(trees)))
 
     def add(self, column: np.ndarray, left: np.ndarray) -> None:
-        self.column, self.left = np.append(self.column, column), np.vstack([self.left, left])
+        self.column = np.append(self.column, column)
+        self.left = np.vstack([self.left, left])
 
     def keep(self, count: int) -> None:
-        self.column, self.left = self.column[:count], self.left[:count]
+        self.column = self.column[:count]
+        self.left = self.left[:count]
 
     def goes_left(self, splits: np.ndarray, sets: np.ndarray) -> Callable[[], np.ndarray]:
         if len(splits) and not 0 <= splits.min() <= splits.max() < len(self.column):
@@ -112,14 +119,18 @@ class Remote:
     """What the holder has in place of another party's `Owner`."""
 
     def __init__(self, session: Session, party: str) -> None:
-        self._session, self._link, self._party = session, session.link, party
+        self._session = session
+        self._link = session.link
+        self._party = party
 
     def order(self, do: str, kind: Kind = Kind.BRANCHES, **more: object) -> None:
         self._link.send(self._party, kind, ORDERS, {"do": do, **more})
 
     def start(self, key: PrivateKey, pairs: Pairs) -> None:
         told = self._link.recv(self._party, WIDTHS)
-        self._key, self._pairs, self._shape = key, pairs, (told["widths"], told["numbers"])
+        self._key = key
+        self._pairs = pairs
+        self._shape = (told["widths"], told["numbers"])
 
     def shape(self) -> tuple[np.ndarray, int]:
         return self._shape
@@ -132,12 +143,14 @@ class Remote:
         self.order("sum", trees=trees, sets=sets)
 
         def answer() -> np.ndarray:
-            counts, packing = self._link.recv(self._party, COUNTS)["counts"], self._pairs.packing(self._key.public)
+            counts = self._link.recv(self._party, COUNTS)["counts"]
+            packing = self._pairs.packing(self._key.public)
             filled = np.flatnonzero(counts)
             packed = ciphers.receive_ciphertexts(self._link, self._party, SUMS, packing.key, packing.count(len(filled)))
             sums = packing.unpack(paillier.decrypt_all(self._key, packed, self._session.cores))[: len(filled)]
             found = np.zeros((3, len(counts)), np.int64)
-            found[:2, filled], found[2] = self._pairs.part(sums), counts
+            found[:2, filled] = self._pairs.part(sums)
+            found[2] = counts
             return found.reshape(3, len(trees), -1).swapaxes(0, 1)
 
         return answer
@@ -157,7 +170,10 @@ class Follower:
     """Answers a `Remote`."""
 
     def __init__(self, session: Session, owner: Owner) -> None:
-        self._session, self._link, self._holder, self._owner = session, session.link, session.holder, owner
+        self._session = session
+        self._link = session.link
+        self._holder = session.holder
+        self._owner = owner
 
     def start(self, pairs: Pairs) -> None:
         widths, numbers = self._owner.shape()
@@ -165,7 +181,10 @@ class Follower:
         self._packing = pairs.packing(ciphers.receive_key(self._link, self._holder))
 
     def _sum(self, sample: np.ndarray, pairs: list[mpz], trees: np.ndarray, sets: np.ndarray) -> None:
-        link, owner, key, cores = self._link, self._owner, self._packing.key, self._session.cores
+        link = self._link
+        owner = self._owner
+        key = self._packing.key
+        cores = self._session.cores
         nodes, rows = np.nonzero(unpacked(sets, len(sample)))
         cells = owner.codes[sample[rows]] + owner.bins.starts + nodes[:, None] * owner.bins.size
         counts = np.bincount(cells.ravel(), minlength=len(trees) * owner.bins.size)
@@ -183,14 +202,15 @@ class Follower:
         self._link.send(self._holder, Kind.BRANCHES, BRANCHES, {"sets": left}, onward=onward)
 
     def follow(self) -> None:
-        link, owner, sample, pairs = self._link, self._owner, np.zeros(0, int), list[mpz]()
+        link = self._link
+        owner = self._owner
+        sample = np.zeros(0, int)
+        pairs = list[mpz]()
         while (order := link.recv(self._holder, ORDERS))["do"] != "end":
             match order["do"]:
                 case "begin":
-                    sample, pairs = (
-                        order["sample"],
-                        ciphers.receive_ciphertexts(link, self._holder, GRADIENTS, self._packing.key),
-                    )
+                    sample = order["sample"]
+                    pairs = ciphers.receive_ciphertexts(link, self._holder, GRADIENTS, self._packing.key)
                 case "sum":
                     self._sum(sample, pairs, order["trees"], order["sets"])
                 case "add":

@@ -42,7 +42,8 @@ class Nodes:
 
 
 def going_left(sides: Sequence[Side], nodes: Nodes, asked: np.ndarray, sets: np.ndarray) -> np.ndarray:
-    left, step = np.zeros_like(sets), max(1, BYTES_AT_ONCE // sets.shape[1])
+    left = np.zeros_like(sets)
+    step = max(1, BYTES_AT_ONCE // sets.shape[1])
     for start in range(0, len(asked), step):
         owners = nodes.owner[asked[start : start + step]]
         places = {owner: start + np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
@@ -54,7 +55,8 @@ def going_left(sides: Sequence[Side], nodes: Nodes, asked: np.ndarray, sets: np.
 
 def descend(sides: Sequence[Side], nodes: Nodes, reached: dict[int, np.ndarray]) -> bool:
     """Replace each node that has a split by its children, with their sets of rows. Says whether there was one."""
-    if not (asked := [node for node in reached if nodes.child[node]]):
+    asked = [node for node in reached if nodes.child[node]]
+    if not asked:
         return False
     sets = np.stack([reached.pop(node) for node in asked])
     for child, rows, left in zip(

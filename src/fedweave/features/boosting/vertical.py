@@ -49,7 +49,8 @@ class _Columns:
         self.bins = Bins(
             [np.zeros(n - 2) for n in widths[is_category == 0]], [np.zeros(n - 1) for n in widths[is_category == 1]]
         )
-        self.sides, self._cell_owner = sides, np.repeat(self.owner, widths)
+        self.sides = sides
+        self._cell_owner = np.repeat(self.owner, widths)
 
     def histograms(self, trees: np.ndarray, sets: np.ndarray) -> np.ndarray:
         answers = {owner: side.histograms(trees, sets) for owner, side in self.sides.items()}
@@ -63,7 +64,10 @@ class _Course:
     """Margins of all common rows, as fitted to one set of labels."""
 
     def __init__(self, objective: Objective, targets: np.ndarray, base: np.ndarray, train: np.ndarray) -> None:
-        self._objective, self._targets, self._train, self.base = objective, targets, train, base
+        self._objective = objective
+        self._targets = targets
+        self._train = train
+        self.base = base
         self.margins = np.repeat(base[:, None], targets.shape[1], axis=1)
 
     def terms(self, rows: np.ndarray) -> np.ndarray:
@@ -72,9 +76,11 @@ class _Course:
     def fit_leaves(self, nodes: Nodes, leaves: Mapping[int, np.ndarray], limits: Limits) -> None:
         terms = self.terms(self._train)
         for leaf, bits in leaves.items():
-            rows, output = unpacked(bits, self.margins.shape[1]), nodes.output[leaf]
+            rows = unpacked(bits, self.margins.shape[1])
+            output = nodes.output[leaf]
             sums = terms[:, output, rows[self._train]].sum(axis=1)
-            nodes.value[leaf], nodes.rows[leaf] = -limits.rate * newton_step(sums, limits.l2), sums[2]
+            nodes.value[leaf] = -limits.rate * newton_step(sums, limits.l2)
+            nodes.rows[leaf] = sums[2]
             self.margins[output, rows] += nodes.value[leaf]
         for node in np.flatnonzero(nodes.child)[::-1]:
             nodes.rows[node] = nodes.rows[nodes.child[node] : nodes.child[node] + 2].sum()
@@ -82,25 +88,30 @@ class _Course:
 
 class _Grower:
     def __init__(self, session: Session, sides: Sequence[Side], labels: Labels) -> None:
-        self._session, self._sides, self._labels, self._pairs = session, sides, labels, Pairs(len(labels.train))
-        recipe, model = session.recipe, session.job.model
-        assert model.l2 is not None and recipe.training.learning_rate
+        self._session = session
+        self._sides = sides
+        self._labels = labels
+        self._pairs = Pairs(len(labels.train))
+        config = session.config
+        model = session.job.model
+        assert model.l2 is not None and config.training.learning_rate
         # Only the holder knows how many rows train, so these defaults are settled here.
         depth = model.depth or (3 if len(labels.train) < 2000 else 4)
         leaf_rows = model.leaf_rows or min(20, max(5, len(labels.train) // 20))
-        self._limits = Limits(depth=depth, leaf_rows=leaf_rows, l2=model.l2, rate=recipe.training.learning_rate)
+        self._limits = Limits(depth=depth, leaf_rows=leaf_rows, l2=model.l2, rate=config.training.learning_rate)
         self._splits = np.zeros(len(sides), np.int64)
-        self.true = self._told = self._course(objective_of(recipe), labels.y)
+        self.true = self._told = self._course(objective_of(config), labels.y)
         if labels.told is not labels.y:  # Class weights come from the true labels.
-            weights = np.ones_like(objective_of(recipe).class_weights)
-            self._told = self._course(Objective(objective_of(recipe).loss, weights), labels.told)
+            weights = np.ones_like(objective_of(config).class_weights)
+            self._told = self._course(Objective(objective_of(config).loss, weights), labels.told)
         if session.others:
             self._key = ciphers.publish_key(session.link, session.others, session.job.privacy.key_bits)
         for side in (side for side in sides if isinstance(side, Remote)):
             side.start(self._key, self._pairs)
 
     def _course(self, objective: Objective, y: np.ndarray) -> _Course:
-        schema, train = self._session.recipe.schema.labels, self._labels.train
+        schema = self._session.config.schema.labels
+        train = self._labels.train
         if schema.classes:
             counts = np.array([(y[train] == number).sum(axis=0) for number in range(len(schema.classes[0]))]).T
             return _Course(objective, y.T, objective.base(y.shape[1], counts), train)
@@ -109,7 +120,8 @@ class _Grower:
         return _Course(objective, y.T, np.nansum(y[train], axis=0) / len(train), train)
 
     def _begin(self, number: int, sample: np.ndarray, terms: np.ndarray) -> _Columns:
-        session, sides = self._session, dict(enumerate(self._sides))
+        session = self._session
+        sides = dict(enumerate(self._sides))
         if number < session.job.model.own_trees:
             sides = {session.owners.index(session.holder): sides[session.owners.index(session.holder)]}
         if any(isinstance(side, Remote) for side in sides.values()):
@@ -123,25 +135,30 @@ class _Grower:
 
     def _with_splits(self, nodes: Nodes, growth: Growth, columns: _Columns) -> Nodes:
         """Tells each new split to its owner."""
-        grove = growth.grove
-        new = np.flatnonzero(grove.child[: len(nodes.child)] != nodes.child)
+        batch = growth.batch
+        new = np.flatnonzero(batch.child[: len(nodes.child)] != nodes.child)
         nodes += Nodes.of_leaves(np.repeat(nodes.output[new], 2))
-        nodes.child[new], nodes.owner[new] = grove.child[new], columns.owner[grove.column[new]]
+        nodes.child[new] = batch.child[new]
+        nodes.owner[new] = columns.owner[batch.column[new]]
         for owner in np.unique(nodes.owner[new]).tolist():
             own = new[nodes.owner[new] == owner]
             nodes.split[own] = self._splits[owner] + np.arange(len(own))
             self._splits[owner] += len(own)
-            left = np.pad(grove.left[own], ((0, 0), (0, MASK_BYTES - grove.left.shape[1])))
-            self._sides[owner].add(columns.column[grove.column[own]], left)
+            left = np.pad(batch.left[own], ((0, 0), (0, MASK_BYTES - batch.left.shape[1])))
+            self._sides[owner].add(columns.column[batch.column[own]], left)
         return nodes
 
     def grow(self, number: int) -> Nodes:
         """One tree for each output."""
-        session, labels, sample = self._session, self._labels, self._labels.train
-        if (most := session.job.model.tree_rows) < len(sample):
-            sample = np.sort(np.random.default_rng(session.recipe.seed_for(number)).choice(sample, most, replace=False))
+        session = self._session
+        labels = self._labels
+        sample = self._labels.train
+        most = session.job.model.tree_rows
+        if most < len(sample):
+            sample = np.sort(np.random.default_rng(session.config.seed_for(number)).choice(sample, most, replace=False))
         terms = self._told.terms(sample)
-        columns, nodes = self._begin(number, sample, terms), Nodes.of_leaves(np.arange(terms.shape[1]))
+        columns = self._begin(number, sample, terms)
+        nodes = Nodes.of_leaves(np.arange(terms.shape[1]))
         growth = Growth(columns.bins, self._limits, terms.shape[1])
         rows = np.packbits(np.isin(np.arange(session.count), np.concatenate([labels.train, labels.val])))
         reached = dict.fromkeys(range(terms.shape[1]), rows)
@@ -160,8 +177,10 @@ class Trees:
     """Every member makes the same calls. In each, one that is not the holder just answers it."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._own = session, dict[str, Owner]()
-        self._nodes, self._base = Nodes.of_leaves(np.zeros(0, np.int64)), np.zeros(0)
+        self._session = session
+        self._own = dict[str, Owner]()
+        self._nodes = Nodes.of_leaves(np.zeros(0, np.int64))
+        self._base = np.zeros(0)
         self._remote = {name: Remote(session, name) for name in session.others if session.leads}
 
     @property
@@ -177,27 +196,32 @@ class Trees:
 
     def load(self, arrays: Mapping[str, np.ndarray]) -> None:
         self._own = {one.party: Owner.from_arrays(arrays, one) for one in self._session.holdings}
-        self._nodes, self._base = Nodes(*(arrays[one.name] for one in fields(Nodes))), arrays["base"]
+        self._nodes = Nodes(*(arrays[one.name] for one in fields(Nodes)))
+        self._base = arrays["base"]
 
     def arrays(self) -> dict[str, np.ndarray]:
         own = self._own.get(self._session.link.name)
         return vars(self._nodes) | {"base": self._base} | (own.arrays() if own else {})
 
     def _judged(self, margins: np.ndarray, labels: Labels, rows: np.ndarray) -> tuple[float | None, float]:
-        task, outputs = self._session.recipe.task, as_outputs(self._session.recipe, margins[:, rows])
+        task = self._session.config.task
+        outputs = as_outputs(self._session.config, margins[:, rows])
         loss = task.loss(outputs, torch.from_numpy(labels.y[rows])).item() / len(rows)
         return task.validation_metric(task.totals(task.scores(outputs), labels.y[rows])), loss
 
     def _lead(self, labels: Labels) -> Curve:
-        session, training = self._session, self._session.job.training
+        session = self._session
+        training = self._session.job.training
         if session.job.model.own_trees and session.holder not in self._own:
             raise RefusalError(f"model.own_trees: {session.holder} has no column of its own; remove the key")
-        grower, state, rounds = _Grower(session, self._sides, labels), LoopState({}, []), list[Nodes]()
+        grower = _Grower(session, self._sides, labels)
+        state = LoopState({}, [])
+        rounds = list[Nodes]()
         while True:
             margins = grower.true.margins
             metric, loss = self._judged(margins, labels, labels.val) if len(labels.val) else (None, None)
             state.history.append([self._judged(margins, labels, labels.train)[1], loss, metric])
-            if loss is None or is_best(state, session.recipe, metric, loss):
+            if loss is None or is_best(state, session.config, metric, loss):
                 state.kept_round = state.round
             waited = state.round - max(state.improved_in, session.job.model.own_trees)
             if state.round == training.rounds or (loss is not None and 0 < training.patience <= waited):
@@ -206,7 +230,8 @@ class Trees:
             with watched(session.holder, state.round + 1):
                 rounds.append(grower.grow(state.round))
             state.round += 1
-        self._nodes, self._base = sum(rounds[: state.kept_round], self._nodes), grower.true.base
+        self._nodes = sum(rounds[: state.kept_round], self._nodes)
+        self._base = grower.true.base
         for owner, side in enumerate(self._sides):
             side.keep(int(np.sum((self._nodes.child > 0) & (self._nodes.owner == owner))))
         self._end()
@@ -218,13 +243,15 @@ class Trees:
         self._own = {one.party: Owner.fit(session, one, train) for one in session.holdings}
         if labels:
             return self._lead(labels)
-        (follower := self._follower()).start(Pairs(len(train)))
+        follower = self._follower()
+        follower.start(Pairs(len(train)))
         follower.follow()
         return None
 
     def _leaves(self) -> Iterator[tuple[int, np.ndarray]]:
         """With the common rows that end in each. As many trees are asked about at once as memory allows."""
-        everyone, roots = np.packbits(np.ones(self._session.count, bool)), self._nodes.roots
+        everyone = np.packbits(np.ones(self._session.count, bool))
+        roots = self._nodes.roots
         step = max(1, 4 * BYTES_AT_ONCE * len(roots) // max(1, len(everyone) * len(self._nodes.child)))
         for start in range(0, len(roots), step):
             reached = dict.fromkeys(roots[start : start + step].tolist(), everyone)
@@ -234,7 +261,8 @@ class Trees:
 
     def outputs(self) -> Tensor | None:
         """For all common rows, at the holder."""
-        session, nodes = self._session, self._nodes
+        session = self._session
+        nodes = self._nodes
         if not session.leads:
             self._follower().follow()
             return None
@@ -242,18 +270,20 @@ class Trees:
         for leaf, rows in self._leaves():
             margins[nodes.output[leaf], unpacked(rows, session.count)] += nodes.value[leaf]
         self._end()
-        return as_outputs(session.recipe, margins)
+        return as_outputs(session.config, margins)
 
     def without_some(self, labels: Labels | None) -> Outputs | None:
         """At a split of an absent party a row goes both ways, as the training rows did (Lundberg et al., 2020).
 
         For that the holder asks about every validation row at every split.
         """
-        session, nodes = self._session, self._nodes
+        session = self._session
+        nodes = self._nodes
         if not labels:
             self._follower().follow()
             return None
-        inner, asked = np.flatnonzero(nodes.child), np.packbits(np.isin(np.arange(session.count), labels.val))
+        inner = np.flatnonzero(nodes.child)
+        asked = np.packbits(np.isin(np.arange(session.count), labels.val))
         answers = going_left(self._sides, nodes, inner, np.tile(asked, (len(inner), 1)))
         left = {
             node: unpacked(bits, session.count)[labels.val] for node, bits in zip(inner.tolist(), answers, strict=True)
@@ -261,7 +291,8 @@ class Trees:
         self._end()
 
         def expected(node: int, present: Sequence[str]) -> Any:
-            if not (child := nodes.child[node]):
+            child = nodes.child[node]
+            if not child:
                 return nodes.value[node]
             share = left[node] if session.owners[nodes.owner[node]] in present else nodes.rows[child] / nodes.rows[node]
             return share * expected(child, present) + (1 - share) * expected(child + 1, present)
@@ -270,7 +301,7 @@ class Trees:
             margins = np.repeat(self._base[:, None], len(labels.val), axis=1)
             for root in nodes.roots:
                 margins[nodes.output[root]] += expected(root, present)
-            return as_outputs(session.recipe, margins)
+            return as_outputs(session.config, margins)
 
         return outputs
 
@@ -278,7 +309,8 @@ class Trees:
         """What this party keeps for people to read, as the rows of a table by its name."""
         rows = []
         for holding in self._session.holdings:
-            features, owner = holding.features, self._own[holding.party]
+            features = holding.features
+            owner = self._own[holding.party]
             counts = np.bincount(owner.column, minlength=len(owner.bins.widths)).tolist()
             names = (*features.numbers, *features.sparse, *features.categories)
             rows += [{"column": name, "splits": count} for name, count in zip(names, counts, strict=True)]

@@ -10,7 +10,7 @@ from torch import nn
 from fedweave.core import advice, network_advice, node_models
 from fedweave.core.evaluation import Measured, TestRows, rows_to_test
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.derived import is_derived
 from fedweave.data.labels import merge_classes
 from fedweave.data.layout import Layout, Summary
@@ -51,7 +51,8 @@ class Clustering(Nodes):
         labelled: bool,
     ) -> PartyData | None:
         plain = Nodes(self.job.changed({"training.validation": 0.0, "training.test": 0.0}))
-        if (data := plain.read(name, keys, tables, problems, known, labelled=labelled)) is None:
+        data = plain.read(name, keys, tables, problems, known, labelled=labelled)
+        if data is None:
             return None
         if keys.split not in data.column_names:
             # No label is trained on, so all of them can test.
@@ -85,14 +86,14 @@ class Clustering(Nodes):
         """One party's first cluster is not another's."""
         return scores + self._most * list(self.job.parties).index(name)
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         return rows_to_test(run.parties, LabelSchema(classes=[_classes(run.ending.model.schema)]), run.scores)
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         measured = super().measure(run)
         everyone = {name: replace(data, split=np.full_like(data.split, TEST)) for name, data in run.parties.items()}
         _, rows = rows_to_test(everyone, LabelSchema(classes=[[]]), run.scores)
-        found = {"rows": len(rows.y), "test": rows.metrics(run.ending.recipe.task)}
+        found = {"rows": len(rows.y), "test": rows.metrics(run.ending.config.task)}
         return replace(
             measured, details=measured.details | ({"clusters_of_all_labelled": found} if len(rows.y) else {})
         )

@@ -15,7 +15,8 @@ from scipy.special import softmax
 Total = Callable[[np.ndarray], np.ndarray]
 """Adds an array up over the parties."""
 
-_STEPS, _TRIES = 25, 3
+_STEPS = 25
+_TRIES = 3
 _SHARPNESS = 30.0
 """Times a cosine, the logit of belonging to a centre."""
 _AS_GOOD = 0.02
@@ -71,13 +72,15 @@ def fit_clusters(points: np.ndarray, total: Total, counts: Sequence[int], min_co
     spread, (size,) = _summed([points.T @ points, np.array([len(points)])], total)
     # Of more centres than the points can fill, all would be too light at once, and only one would be left.
     most = max(2, round(size) // max(min_count, 1))
-    rng, asked = np.random.default_rng(seed), np.repeat(np.minimum(counts, most), _TRIES)
+    rng = np.random.default_rng(seed)
+    asked = np.repeat(np.minimum(counts, most), _TRIES)
     tries = [unit(rng.normal(size=(count, len(spread))) @ spread) for count in asked]
     for step in range(_STEPS):
         weights = _summed([_membership(points, centres).sum(axis=1) for centres in tries], total)
         heavy = [(weight >= min_count) | (np.arange(len(weight)) == weight.argmax()) for weight in weights]
         sums = _summed([_membership(points, one[kept]) @ points for one, kept in zip(tries, heavy, strict=True)], total)
-        tries, weights = list(map(unit, sums)), [weight[kept] for weight, kept in zip(weights, heavy, strict=True)]
+        tries = list(map(unit, sums))
+        weights = [weight[kept] for weight, kept in zip(weights, heavy, strict=True)]
         if step < _STEPS // 2:
             tries = [_refilled(*one, rng) for one in zip(tries, weights, asked, strict=True)]
 

@@ -16,7 +16,8 @@ _TARGET_WIDTH = 256
 
 def smoothed(rows: Tensor, graph: Graph, steps: int, context: Context = ONE_MACHINE) -> Tensor:
     """A weighted mean over each node's surroundings: Â^steps times `rows`, over the same of ones."""
-    scale, h = (graph.degree + 1).rsqrt(), torch.cat([rows, rows.new_ones(len(rows), 1)], dim=1)
+    scale = (graph.degree + 1).rsqrt()
+    h = torch.cat([rows, rows.new_ones(len(rows), 1)], dim=1)
     for _ in range(steps):
         h = (graph.looped @ context.exchange(h * scale)) * scale
     return h[:, :-1] / h[:, -1:]
@@ -27,7 +28,8 @@ class Autoencoder(nn.Module):
 
     def __init__(self, encoder: nn.Module, in_channels: int, hidden: int) -> None:
         super().__init__()
-        self.encoder, self.decoder = encoder, nn.Linear(hidden, min(in_channels, _TARGET_WIDTH))
+        self.encoder = encoder
+        self.decoder = nn.Linear(hidden, min(in_channels, _TARGET_WIDTH))
 
     def forward(self, x: Features, graph: Graph, *, context: Context = ONE_MACHINE) -> Tensor:
         return self.decoder(self.encoder(x, graph, context=context))

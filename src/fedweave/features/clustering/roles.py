@@ -21,17 +21,18 @@ from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.clustering.kmeans import Total, fit_clusters, unit
 from fedweave.features.clustering.model import Autoencoder, narrowed, smoothed
 from fedweave.features.nodes.roles import NodeMethod, as_seen_by
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.stages import take_part
-from fedweave.training.subgraph_trainer import NodeLearner, Workbench
+from fedweave.training.subgraph_trainer import NodeLearner, SubgraphTrainer
 from fedweave.training.weights import Weights
 
 CLASSES = "classes to measure clusters against"
 COUNTS_TRIED = range(2, 13)
-_SURROUNDINGS, SMOOTHING = 2, 4
+_SURROUNDINGS = 2
+SMOOTHING = 4
 """Steps along edges, for what the encoder rebuilds and for its embeddings."""
 _POINTS = 30_000
 """About the most nodes that k-means is fitted to."""
@@ -45,71 +46,72 @@ class ClusterData(PartyData):
         return super().rows(TEST) if split == TEST else np.full(len(self.ids), split == TRAIN)
 
 
-def _hops(bench: Workbench, steps: int) -> int:
-    return 0 if bench.recipe.model.name == "mlp" else steps
+def _hops(bench: SubgraphTrainer, steps: int) -> int:
+    return 0 if bench.config.model.name == "mlp" else steps
 
 
 class _EncoderLearner(NodeLearner):
-    def __init__(self, bench: Workbench, stage: Stage) -> None:
+    def __init__(self, bench: SubgraphTrainer, stage: Stage) -> None:
         super().__init__(bench, stage, bench.subgraph.train, bench.subgraph.y)
-        recipe = bench.recipe
+        config = bench.config
 
         def scaled(rows: Tensor) -> Tensor:
             """Rows of words are alike if they point the same way."""
-            words = recipe.schema.features.mostly_sparse
+            words = config.schema.features.mostly_sparse
             return nn.functional.normalize(rows) * rows.shape[1] ** 0.5 if words else rows
 
-        own = scaled(narrowed(bench.x, recipe.seed_for(0, 0, 0)))
+        own = scaled(narrowed(bench.x, config.seed_for(0, 0, 0)))
         self._targets = scaled(smoothed(own, bench.graph, _hops(bench, _SURROUNDINGS), bench.context))
 
     def backward(self, factor: float) -> float:
         self.model.zero_grad()
         outputs = self.model.train()(self._bench.x, self._bench.graph, context=self._bench.context)
-        loss = self._recipe.task.loss(outputs, self._targets) / self._stage.train_rows
+        loss = self._config.task.loss(outputs, self._targets) / self._stage.train_rows
         (loss * factor).backward()
         return loss.item()
 
 
-def _directions(bench: Workbench, network: nn.Module) -> np.ndarray:
+def _directions(bench: SubgraphTrainer, network: nn.Module) -> np.ndarray:
     assert isinstance(network, Autoencoder)
     rows = smoothed(bench.outputs(network.encoder), bench.graph, _hops(bench, SMOOTHING), bench.context)
     return unit(rows.cpu().double().numpy())
 
 
-def _sum(recipe: Recipe, layout: Layout) -> SecureSum:
-    return SecureSum("cluster sums", layout.trainers, masked=recipe.privacy.secure_aggregation)
+def _sum(config: TrainingConfig, layout: Layout) -> SecureSum:
+    return SecureSum("cluster sums", layout.trainers, masked=config.privacy.secure_aggregation)
 
 
-def _fit(recipe: Recipe, layout: Layout, directions: np.ndarray, total: Total) -> dict:
+def _fit(config: TrainingConfig, layout: Layout, directions: np.ndarray, total: Total) -> dict:
     """The notes of the stored model. Every role calls this at once."""
     share = min(1.0, _POINTS / sum(sizes.nodes for sizes in layout.sizes.values()))
-    points = np.random.default_rng(recipe.seed_for(0, 0, 1)).permutation(directions)[
+    points = np.random.default_rng(config.seed_for(0, 0, 1)).permutation(directions)[
         : int(np.ceil(share * len(directions)))
     ]
     *summed, count = total(np.append(points.sum(axis=0), len(points)))
-    mean, counts = np.array(summed) / count, [recipe.model.clusters] if recipe.model.clusters else COUNTS_TRIED
-    found = fit_clusters(unit(points - mean), total, counts, recipe.privacy.min_count, recipe.seed_for(0, 0, 2))
-    recipe.findings["clusters"] = {
-        "asked": recipe.model.clusters,
+    mean = np.array(summed) / count
+    counts = [config.model.clusters] if config.model.clusters else COUNTS_TRIED
+    found = fit_clusters(unit(points - mean), total, counts, config.privacy.min_count, config.seed_for(0, 0, 2))
+    config.findings["clusters"] = {
+        "asked": config.model.clusters,
         "shares": (found.weights / found.weights.sum()).tolist(),
         "silhouettes": list(map(list, found.silhouettes.items())),
     }
     return {"mean": mean.tolist(), "centres": found.centres.tolist()}
 
 
-def _prediction(recipe: Recipe, data: PartyData, directions: np.ndarray, notes: dict) -> Prediction:
+def _prediction(config: TrainingConfig, data: PartyData, directions: np.ndarray, notes: dict) -> Prediction:
     embeddings = unit(directions - notes["mean"])
     columns = {"id": data.ids}
     if len(data.keys.id) > 1:
         pieces = pc.split_pattern(data.ids, ID_JOINER)
         columns = {name: pc.list_element(pieces, index) for index, name in enumerate(data.keys.id)}
-    columns |= {f"z{index}": column for index, column in enumerate(embeddings.T.astype(recipe.training.dtype))}
-    clusters = recipe.task.scores(torch.from_numpy(embeddings @ np.array(notes["centres"]).T))
+    columns |= {f"z{index}": column for index, column in enumerate(embeddings.T.astype(config.training.dtype))}
+    clusters = config.task.scores(torch.from_numpy(embeddings @ np.array(notes["centres"]).T))
     return Prediction(clusters, {"embeddings.csv": pa.table(columns)})
 
 
 class ClusterMethod(NodeMethod):
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         """The classes' names are told only so that the test rows can be tallied alike everywhere."""
         (label,) = data.labels
         assert isinstance(label, Words)
@@ -117,41 +119,42 @@ class ClusterMethod(NodeMethod):
         facts = {**data.facts, CLASSES: merge_classes(common)}
         return summarise(replace(data, labels=[], facts=facts), job.privacy.min_count)
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         return merge(summaries, [], None)
 
-    def workbench(self, link: Link, recipe: Recipe, data: PartyData, *, with_borders: bool) -> Workbench:
+    def workbench(self, link: Link, config: TrainingConfig, data: PartyData, *, with_borders: bool) -> SubgraphTrainer:
         """The labels are left behind here."""
         unlabelled = replace(data, labels=[no_label(len(data.ids), numeric=True)])
-        return super().workbench(link, recipe, unlabelled, with_borders=with_borders)
+        return super().workbench(link, config, unlabelled, with_borders=with_borders)
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.workbench(link, recipe, data, with_borders=recipe.privacy.cross_edges == "exact")
-        stage = self.first_stage(recipe, layout, previous)
+        bench = self.workbench(link, config, data, with_borders=config.privacy.cross_edges == "exact")
+        stage = self.first_stage(config, layout, previous)
         learner = _EncoderLearner(bench, stage)
-        rounds = take_part(link, recipe, stage, learner)
+        rounds = take_part(link, config, stage, learner)
         weights = Weights(learner.model)
         directions = _directions(bench, learner.model)
-        notes = _fit(recipe, layout, directions, partial(_sum(recipe, layout).total, link))
-        prediction = _prediction(recipe, data, directions, notes)
+        notes = _fit(config, layout, directions, partial(_sum(config, layout).total, link))
+        prediction = _prediction(config, data, directions, notes)
         return PartyFit(
             weights=weights.shared_state(), own=weights.local_state(), rounds=rounds, notes=notes, prediction=prediction
         )
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        fit, sums = super().coordinator(link, recipe, layout, oversight, previous), _sum(recipe, layout)
-        oversight.progress("k-means", 0, 1)
-        return replace(fit, notes=_fit(recipe, layout, np.zeros((0, recipe.model.hidden)), lambda _: sums.share(link)))
+        fit = super().coordinator(link, config, layout, callbacks, previous)
+        sums = _sum(config, layout)
+        callbacks.progress("k-means", 0, 1)
+        return replace(fit, notes=_fit(config, layout, np.zeros((0, config.model.hidden)), lambda _: sums.share(link)))
 
-    def predicted(self, bench: Workbench, model: StoredModel) -> np.ndarray:
+    def predicted(self, bench: SubgraphTrainer, model: StoredModel) -> np.ndarray:
         """Each node's cosine with each centre."""
         embeddings = unit(_directions(bench, as_seen_by(model, bench)[0]) - model.notes["mean"])
         return embeddings @ np.array(model.notes["centres"]).T
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        bench = self.workbench(link, recipe, data, with_borders=recipe.privacy.cross_edges == "exact")
-        return _prediction(recipe, data, _directions(bench, as_seen_by(model, bench)[0]), dict(model.notes))
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        bench = self.workbench(link, config, data, with_borders=config.privacy.cross_edges == "exact")
+        return _prediction(config, data, _directions(bench, as_seen_by(model, bench)[0]), dict(model.notes))

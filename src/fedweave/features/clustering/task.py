@@ -26,10 +26,12 @@ class Clustering(Task):
     """`clusters` bounds the clusters' numbers, and `classes` counts those that all parties know."""
 
     label_count = width = 1
-    metric, metric_names = "nmi", ("nmi",)
+    metric = "nmi"
+    metric_names = ("nmi",)
 
     def __init__(self, clusters: int, classes: int) -> None:
-        self.clusters, self.classes = clusters, classes
+        self.clusters = clusters
+        self.classes = classes
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """`y` is what the encoder is to rebuild."""

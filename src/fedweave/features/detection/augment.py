@@ -6,13 +6,16 @@ from torch.nn import functional
 
 from fedweave.nn.augment import recoloured
 
-_ZOOM, _SHIFT, _VISIBLE = 0.25, 0.2, 0.25
+_ZOOM = 0.25
+_SHIFT = 0.2
+_VISIBLE = 0.25
 
 
 def augmented(pictures: Tensor, truth: Tensor, *, mirror: bool) -> tuple[Tensor, Tensor]:
     """`truth` is as for `detection_loss`. An object that has mostly left the picture becomes padding."""
     draws = torch.rand(len(pictures), 4).to(pictures) * 2 - 1
-    zoom, shift = (draws[:, :1] * _ZOOM).exp().repeat(1, 2), draws[:, 1:3] * _SHIFT
+    zoom = (draws[:, :1] * _ZOOM).exp().repeat(1, 2)
+    shift = draws[:, 1:3] * _SHIFT
     zoom[:, 0] *= torch.where(draws[:, 3] < 0, -1, 1) if mirror else 1
     # With both sides running from -1 to 1, a point p moves to zoom * p + shift.
     height, width = pictures.shape[2:]
@@ -25,7 +28,8 @@ def augmented(pictures: Tensor, truth: Tensor, *, mirror: bool) -> tuple[Tensor,
 
     half = pictures.new_tensor([width, height]) / 2
     corners = ((truth[..., 1:].unflatten(2, (2, 2)) / half - 1) * zoom[:, None, None] + shift[:, None, None] + 1) * half
-    low, high = corners.amin(dim=2), corners.amax(dim=2)
+    low = corners.amin(dim=2)
+    high = corners.amax(dim=2)
     seen_low, seen_high = (one.clamp(min=0).minimum(2 * half) for one in (low, high))
     stays = (seen_high - seen_low).prod(dim=2) > _VISIBLE * (high - low).prod(dim=2)
     boxes = torch.cat([truth[..., :1], seen_low, seen_high], dim=2).masked_fill(~stays[..., None], torch.nan)

@@ -19,7 +19,7 @@ from fedweave.data.splits import NONE, TRAIN, VAL
 from fedweave.errors import InputError, Problems
 from fedweave.features.detection.formats import Annotation
 from fedweave.features.detection.matching import Entry, find_pictures
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
 CLASSES = "classes of objects"
@@ -54,14 +54,17 @@ class Scene:
 
 def _upright(boxes: np.ndarray, orientation: int) -> np.ndarray:
     """Boxes in fractions of a picture that is stored on its side, as EXIF's orientations 5 to 8 turn them."""
-    x, y = boxes[:, 1::2], boxes[:, 0::2]
-    x, y = 1 - x[:, ::-1] if orientation in (6, 7) else x, 1 - y[:, ::-1] if orientation in (7, 8) else y
+    x = boxes[:, 1::2]
+    y = boxes[:, 0::2]
+    x = 1 - x[:, ::-1] if orientation in (6, 7) else x
+    y = 1 - y[:, ::-1] if orientation in (7, 8) else y
     return np.stack([x, y], axis=2).reshape(-1, 4)
 
 
 def _in_pixels(annotation: Annotation, size: np.ndarray, orientation: int, path: Path) -> np.ndarray:
     """Boxes are taken to be drawn on the upright picture, unless the size that their file states shows otherwise."""
-    boxes, stated = np.array([box.corners for box in annotation.boxes]).reshape(-1, 4), annotation.size
+    boxes = np.array([box.corners for box in annotation.boxes]).reshape(-1, 4)
+    stated = annotation.size
     if stated is None or stated == tuple(size):
         return boxes
 
@@ -81,13 +84,15 @@ def _in_pixels(annotation: Annotation, size: np.ndarray, orientation: int, path:
 
 def _checked(entry: Entry, size: np.ndarray, orientation: int, flat: list[str]) -> tuple[list[str], np.ndarray]:
     """Cut to the picture. Those with no area are noted in `flat`, and left out."""
-    if not (annotation := entry.annotation):
+    annotation = entry.annotation
+    if not annotation:
         return [], np.zeros((0, 4))
     if len(annotation.boxes) > MOST_BOXES:
         raise InputError(f"{annotation.source}: over {MOST_BOXES:,} boxes in {entry.path.name}; cut it into tiles")
     boxes = _in_pixels(annotation, size, orientation, entry.path)
     inside = boxes.clip(0, np.tile(size, 2))
-    sides, seen = boxes[:, 2:] - boxes[:, :2], (inside[:, 2:] - inside[:, :2]).min(axis=1) > 0
+    sides = boxes[:, 2:] - boxes[:, :2]
+    seen = (inside[:, 2:] - inside[:, :2]).min(axis=1) > 0
     for box, own_sides, is_seen in zip(annotation.boxes, sides, seen, strict=True):
         if own_sides.min() < 0:
             raise InputError(f"{box.where}: the box ends before it begins; swap its corners, or remove it")
@@ -101,7 +106,8 @@ def _checked(entry: Entry, size: np.ndarray, orientation: int, flat: list[str]) 
 
 
 def _refuse_overhang(entry: Entry, size: np.ndarray, orientation: int) -> None:
-    if not (annotation := entry.annotation):
+    annotation = entry.annotation
+    if not annotation:
         return
     corners = _in_pixels(annotation, size, orientation, entry.path) / np.tile(size, 2)
     far = np.any((corners < -_OVERHANG) | (corners > 1 + _OVERHANG), axis=1)
@@ -113,7 +119,9 @@ def _refuse_overhang(entry: Entry, size: np.ndarray, orientation: int) -> None:
 
 
 def _scenes(entries: list[Entry], longest: int, problems: Problems, *, labelled: bool) -> list[Scene]:
-    decoded, scenes, flat = {}, [], list[str]()
+    decoded = {}
+    scenes = []
+    flat = list[str]()
 
     def decode(row: int, picture: Image.Image) -> None:
         stated = picture.getexif().get(ExifTags.Base.Orientation)
@@ -136,20 +144,23 @@ def _scenes(entries: list[Entry], longest: int, problems: Problems, *, labelled:
 
 
 def read_scenes(
-    job: Job, name: str, keys: Party, problems: Problems, known: Known | None, *, labelled: bool
+    job: Settings, name: str, keys: Party, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData | None:
     """The content is a `Scene` for each picture."""
-    before, entries = len(problems.errors), {}
+    before = len(problems.errors)
+    entries = {}
     with problems.gathering():
         entries = find_pictures(keys, name, problems)
     scenes = _scenes(list(entries.values()), job.model.image_size or IMAGE_SIZE, problems, labelled=labelled)
     if len(problems.errors) > before:
         return None
-    ids, split = pa.array(entries, pa.large_string()), np.array([one.split for one in entries.values()], np.int8)
+    ids = pa.array(entries, pa.large_string())
+    split = np.array([one.split for one in entries.values()], np.int8)
     first_split = None
     if labelled:
         # By a hash of its name, so that a picture stays a test picture when its owner adds more.
-        annotated, shares = np.array([scene.annotated for scene in scenes]), job.training
+        annotated = np.array([scene.annotated for scene in scenes])
+        shares = job.training
         given = np.where(split == NONE, TRAIN, split).astype(np.int8) if split.any() else None
         split = split_by_id(given, ids, annotated, validation=shares.validation, test=shares.test, seed=job.seed)
         split[~annotated] = NONE

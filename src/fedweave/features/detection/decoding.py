@@ -27,9 +27,11 @@ def best_boxes(outputs: np.ndarray, size: np.ndarray, most: int) -> np.ndarray:
         outputs: `[cells, 4 + classes]`, of one picture.
         size: its width and height, to which the boxes are cut.
     """
-    scores, boxes = expit(outputs[:, 4:]), outputs[:, :4].clip(0, np.tile(size, 2))
+    scores = expit(outputs[:, 4:])
+    boxes = outputs[:, :4].clip(0, np.tile(size, 2))
     cells, classes = np.nonzero((scores >= LEAST_SCORE) & (boxes[:, 2:] - boxes[:, :2] >= 1).all(axis=1)[:, None])
     order = np.argsort(-scores[cells, classes], kind="stable")[: min(4 * most, 3000)]
-    cells, classes = cells[order], classes[order]
+    cells = cells[order]
+    classes = classes[order]
     found = np.column_stack([classes, scores[cells, classes], boxes[cells]])
     return found[non_maximum_suppression(boxes[cells], classes)][:most]

@@ -12,10 +12,10 @@ import pyarrow as pa
 from torch import nn
 
 from fedweave.core.evaluation import TestRows, stacked
-from fedweave.core.feature import Family
+from fedweave.core.feature import Feature
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
-from fedweave.core.partition import Dealer, Shares
+from fedweave.core.outcome import RunOutcome
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders
@@ -37,7 +37,9 @@ from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_csv
 from fedweave.tasks import Task
 
-_CHANNELS, _SHOWN_PICTURES, _SMALLEST_SIDE = 16, 8, 6
+_CHANNELS = 16
+_SHOWN_PICTURES = 8
+_SMALLEST_SIDE = 6
 _PICTURES = 30_000
 """That a detector should see in all. With few pictures a round takes up to three passes to get there."""
 
@@ -48,7 +50,7 @@ def _commonest_class(scenes: list[Scene]) -> np.ndarray:
     return np.unique(["", *names], return_inverse=True)[1][1:] - 1
 
 
-class Detections(Family):
+class Detections(Feature):
     unit = "pictures"
 
     @property
@@ -68,7 +70,8 @@ class Detections(Family):
         *,
         labelled: bool,
     ) -> PartyData | None:
-        if (model := self.job.model).pretrained and not known:
+        model = self.job.model
+        if model.pretrained and not known:
             with problems.gathering():
                 pretrained_backbone(self.job, backbone(model.backbone, model.channels or _CHANNELS))
         return read_scenes(self.job, name, keys, problems, known, labelled=labelled)
@@ -78,12 +81,14 @@ class Detections(Family):
     ) -> Iterator[str]:
         classes = layout.facts[CLASSES]
         for name, data in parties.items():
-            scenes, own = data.content, data.facts[CLASSES]
+            scenes = data.content
+            own = data.facts[CLASSES]
             if not layout.sizes[name].train:
                 yield f"{name} has no annotated training pictures; it gets predictions, but teaches the model nothing"
             elif lacking := [one for one in classes if one not in own]:
                 yield f"{name} has no box of {some(lacking)}; any such object in its pictures is taught as background"
-            if new := sorted({one for scene in scenes for one in scene.names} - set(classes)):
+            new = sorted({one for scene in scenes for one in scene.names} - set(classes))
+            if new:
                 yield f"only test pictures of {name} have the class {some(new)}, which the model can never find"
             sides = np.concatenate(
                 [np.diff((one.boxes * one.scale).reshape(-1, 2, 2), axis=1).min(axis=2) for one in scenes]
@@ -97,7 +102,8 @@ class Detections(Family):
         return Detection(schema.facts[CLASSES], self.job.model.max_boxes)
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        model, training = self.job.model, self.job.training
+        model = self.job.model
+        training = self.job.training
         rate = (0.004 if model.backbone == "compact" else 0.0005) if training.optimizer == "adam" else 0.03
         keys: dict[str, Any] = {"model.channels": _CHANNELS, "model.image_size": IMAGE_SIZE}
         keys |= {"model.augment": True, "model.mirror": True, "training.batch_size": 4, "training.learning_rate": rate}
@@ -114,8 +120,9 @@ class Detections(Family):
         scenes = [scene for data in parties.values() for scene in data.content]
         return replace(super().pool(parties, matches), content=scenes)
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
-        each, classes = {}, run.ending.model.schema.facts[CLASSES]
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
+        each = {}
+        classes = run.ending.model.schema.facts[CLASSES]
         longest = max([1, *(len(scene.names) for data in run.parties.values() for scene in data.content)])
         for name, data in run.parties.items():
             rows = np.flatnonzero(data.rows(TEST))
@@ -145,7 +152,8 @@ class Detections(Family):
         return found[found[:, 1] >= self.job.model.min_score]
 
     def write_for_people(self, folder: Path, model: StoredModel, data: PartyData, scores: np.ndarray) -> None:
-        classes, pictures = model.schema.facts[CLASSES], []
+        classes = model.schema.facts[CLASSES]
+        pictures = []
         for name, scene, found in zip(data.ids.to_pylist(), data.content, map(self._confident, scores), strict=True):
             # Several tools take nothing but whole pixels.
             boxes = np.hstack([np.floor(found[:, 2:4] + 0.5), np.floor(found[:, 4:] + 0.5)])
@@ -157,12 +165,14 @@ class Detections(Family):
         write_yolo(pictures, classes, folder / "annotations" / "yolo")
         write_coco(pictures, classes, folder / "annotations" / "coco.json")
 
-    def exhibits(self, run: Finished) -> Iterator[Panel]:
-        classes, pictures = run.ending.model.schema.facts[CLASSES], []
+    def exhibits(self, run: RunOutcome) -> Iterator[Panel]:
+        classes = run.ending.model.schema.facts[CLASSES]
+        pictures = []
         tested = [[(data, row) for row in np.flatnonzero(data.rows(TEST))] for data in run.parties.values()]
         chosen = [one for one in chain(*zip_longest(*tested)) if one] or [(data, 0) for data in run.parties.values()]
         for data, row in chosen[:_SHOWN_PICTURES]:
-            scene, found = data.content[row], self._confident(run.scores["federated"][data.name][row])
+            scene = data.content[row]
+            found = self._confident(run.scores["federated"][data.name][row])
             outlines = [Outline(*(box * scene.scale)) for box in scene.boxes]
             outlines += [
                 Outline(*(box[2:] * scene.scale))._replace(title=f"{classes[int(box[0])]} {box[1]:.2f}")
@@ -176,16 +186,19 @@ class Detections(Family):
             pictures=pictures,
         )
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
-        if dealer.by.startswith("column"):
-            raise InputError(f"--by {dealer.by}: pictures with boxes have no columns; use random or dirichlet:A")
-        ids, scenes, entries = data.ids.to_pylist(), data.content, find_pictures(data.keys, data.name, Problems())
-        owner, names = dealer.deal(open_table({"id": ids}, data.source, data.keys), _commonest_class(scenes))
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
+        if partitioner.by.startswith("column"):
+            raise InputError(f"--by {partitioner.by}: pictures with boxes have no columns; use random or dirichlet:A")
+        ids = data.ids.to_pylist()
+        scenes = data.content
+        entries = find_pictures(data.keys, data.name, Problems())
+        owner, names = partitioner.deal(open_table({"id": ids}, data.source, data.keys), _commonest_class(scenes))
 
         def write(party: int, folder: Path) -> dict[str, str]:
             rows = np.flatnonzero(owner == party)
             for row in rows:
-                (copy := folder / "images" / ids[row]).parent.mkdir(parents=True, exist_ok=True)
+                copy = folder / "images" / ids[row]
+                copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(entries[ids[row]].path, copy)
             (folder / SPLIT_LISTS).mkdir(parents=True)
             for split in (TRAIN, VAL, TEST):
@@ -196,4 +209,4 @@ class Detections(Family):
             return {key: f"{folder.name}/{key}" for key in ("images", "labels")[: 1 + bool(own)]}
 
         rows = dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True))
-        return Shares(rows, lambda _: {}, {"classes": None}, files=write)
+        return Partition(rows, lambda _: {}, {"classes": None}, files=write)

@@ -85,7 +85,8 @@ def read_voc(path: Path, encoding: str) -> Annotation:
     size = _stated_size([root.findtext(f"size/{side}") for side in ("width", "height")])
     found = Annotation(str(path), size=size, picture=(root.findtext("filename") or "").strip() or None)
     for number, one in enumerate(root.findall("object"), 1):
-        where, name = f"{path} object {number}", (one.findtext("name") or "").strip()
+        where = f"{path} object {number}"
+        name = (one.findtext("name") or "").strip()
         if not name:
             raise InputError(f"{where}: has no <name>; give it its class, or remove it")
         corners = [one.findtext(f"bndbox/{key}") for key in ("xmin", "ymin", "xmax", "ymax")]
@@ -115,7 +116,8 @@ def read_yolo(path: Path, encoding: str, names: Sequence[str]) -> Annotation:
     """Without `names`, a class is called by its number."""
     found = Annotation(str(path), size=(1, 1))
     for number, line in enumerate(_text(path, encoding).splitlines(), 1):
-        if not (words := line.split()):
+        words = line.split()
+        if not words:
             continue
         where = f"{path} line {number}"
         index, x, y, width, height = _numbers(words, where, "a class, and the box's centre x, y, width and height", 5)

@@ -12,7 +12,8 @@ _CELLS = 4
 
 def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Pair by pair, the IoU and the generalised IoU (Rezatofighi et al., 2019)."""
-    (low, high), (other_low, other_high) = first.split(2, dim=-1), second.split(2, dim=-1)
+    (low, high) = first.split(2, dim=-1)
+    (other_low, other_high) = second.split(2, dim=-1)
     common = (torch.minimum(high, other_high) - torch.maximum(low, other_low)).clamp(min=0).prod(dim=-1)
     union = (high - low).prod(dim=-1) + (other_high - other_low).prod(dim=-1) - common + 1e-7
     hull = (torch.maximum(high, other_high) - torch.minimum(low, other_low)).prod(dim=-1) + 1e-7
@@ -22,7 +23,8 @@ def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
 def _assigned(centres: Tensor, truth: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The pictures, cells and objects of all pairs. An object gets the four cells around its centre, and those
     a little further out if it is large. A cell that two objects want goes to the nearer."""
-    low, high = truth[:, None, :, 1:3], truth[:, None, :, 3:5]
+    low = truth[:, None, :, 1:3]
+    high = truth[:, None, :, 3:5]
     offsets = (centres[None, :, None] - (low + high) / 2).abs()
     wanted = (offsets <= ((high - low) / 4).clamp(STRIDE, 1.5 * STRIDE)).all(dim=-1)  # Padding is NaN, and so false.
     distances, objects = offsets.square().sum(dim=-1).masked_fill(~wanted, torch.inf).min(dim=2)
@@ -39,9 +41,12 @@ def detection_loss(outputs: Tensor, truth: Tensor) -> Tensor:
     Args:
         truth: `[pictures, at least one object, 5]`: the class and the box, padded with NaN.
     """
-    centres, outputs = cell_centres(outputs), outputs.flatten(1, 2)
+    centres = cell_centres(outputs)
+    outputs = outputs.flatten(1, 2)
     pictures, cells, objects = _assigned(centres, truth)
-    found, boxes, logits = truth[pictures, objects], outputs[pictures, cells, :4], outputs[..., 4:]
+    found = truth[pictures, objects]
+    boxes = outputs[pictures, cells, :4]
+    logits = outputs[..., 4:]
     classes = found[:, 0].long()
     counts = torch.zeros_like(logits[:, 0]).index_put_((pictures, classes), found.new_ones(()), accumulate=True)
     shares = counts.clamp(min=_CELLS).rsqrt()

@@ -41,17 +41,20 @@ def _sources(source: Any, key: str) -> Iterator[tuple[int, Path]]:
         for one in part if isinstance(part, list | tuple) else [part]:
             if not isinstance(one, str | os.PathLike):
                 raise InputError(f"{key}: detection reads files; name a path")
-            if not (paths := matching_files(one)):
+            paths = matching_files(one)
+            if not paths:
                 raise InputError(f"{one}: no such file or folder; correct {key}")
             yield from ((split_named(word), path) for path in paths)
 
 
 def _pictures(source: Any, key: str) -> dict[str, Entry]:
     """By id, which is the path below the folder. Several folders add as much of their own paths as differs."""
-    folders, found = list(_sources(source, key)), {}
+    folders = list(_sources(source, key))
+    found = {}
     root = Path(os.path.commonpath([os.path.normpath(folder.absolute()) for _, folder in folders]))
     for split, folder in folders:
-        if not (paths := list(picture_paths(folder))):
+        paths = list(picture_paths(folder))
+        if not paths:
             raise InputError(f"{folder}: not a folder with pictures; name one whose files end in .jpg or .png")
         for path in paths:
             parts = Path(os.path.relpath(path, root)).parts
@@ -65,7 +68,8 @@ def annotation_files(folder: Path, stems: Collection[str]) -> list[Path]:
     files = [path for path in files_in(folder, (".xml", ".json", ".txt")) if "ImageSets" not in path.parts]
     for suffix in (".xml", ".txt", ".json"):
         fitting = [path for path in files if path.suffix.lower() == suffix]
-        if fitting := [path for path in fitting if path.stem in stems or not _NO_BOXES.fullmatch(path.name)]:
+        fitting = [path for path in fitting if path.stem in stems or not _NO_BOXES.fullmatch(path.name)]
+        if fitting:
             return fitting
     return []
 
@@ -107,7 +111,8 @@ class _Finder:
             alike = set(entry.path.absolute().parts[:-1]) & set(place.absolute().parts[:-1])
             return bool(split) and split == entry.split, len(alike), entry.path.name in (named.name, stem)
 
-        if own := split or _split_of(place.parts[-3:-1]):
+        own = split or _split_of(place.parts[-3:-1])
+        if own:
             # Where the pictures lie in folders by split, one in another split's is only a namesake.
             fitting = [entry for entry in fitting if _split_of(entry.path.parts[-3:-1]) in (NONE, own)]
         if not fitting:
@@ -141,18 +146,23 @@ def find_pictures(keys: Party, party: str, problems: Problems) -> dict[str, Entr
         _listed_splits(pictures, keys)
     if keys.labels is None:
         return pictures
-    find, strays, is_yolo, errors = _Finder(pictures), [], False, len(problems.errors)
+    find = _Finder(pictures)
+    strays = []
+    is_yolo = False
+    errors = len(problems.errors)
     for place, split, annotation in _annotations(keys, f"parties.{party}.labels", find.stems, problems):
         is_yolo |= annotation.size == (1, 1)
         with problems.gathering():
-            if (entry := find(place, split, annotation)) is None:
+            entry = find(place, split, annotation)
+            if entry is None:
                 strays.append(place)
             elif entry.annotation:
                 raise InputError(
                     f"{entry.path}: annotated in {entry.annotation.source} and in {annotation.source}; keep one"
                 )
             else:
-                entry.annotation, entry.split = annotation, split or entry.split
+                entry.annotation = annotation
+                entry.split = split or entry.split
     bare = [entry for entry in pictures.values() if not entry.annotation]
     if len(problems.errors) > errors:
         return pictures

@@ -62,7 +62,7 @@ class ResNet(nn.Module):
         return fine, self.layer3(fine)
 
 
-def backbone(name: str, channels: int) -> Compact | ResNet:
+def build_backbone(name: str, channels: int) -> Compact | ResNet:
     return Compact(channels) if name == "compact" else ResNet({"resnet18": (2, 2, 2), "resnet34": (3, 4, 6)}[name])
 
 
@@ -86,8 +86,10 @@ def _standardised(pictures: Tensor) -> Tensor:
 class Detector(nn.Module):
     def __init__(self, classes: int, *, backbone: str = "compact", channels: int = 16) -> None:
         super().__init__()
-        self.backbone = backbone(backbone, channels)
-        (fine, coarse), wide, narrow = self.backbone.widths, 4 * channels, 3 * channels
+        self.backbone = build_backbone(backbone, channels)
+        (fine, coarse) = self.backbone.widths
+        wide = 4 * channels
+        narrow = 3 * channels
         self.enter = block(coarse, wide, 1) if coarse != wide else nn.Identity()
         self.context = nn.ModuleList(block(wide, wide, dilation=dilation) for dilation in (1, 2, 4))
         self.join = nn.Sequential(block(fine + wide, narrow, 1), block(narrow, narrow))
@@ -95,7 +97,8 @@ class Detector(nn.Module):
         assert self.head.bias is not None
         with torch.no_grad():  # Nearly every cell is background (Lin et al., 2017).
             self.head.weight.mul_(0.1)
-            self.head.bias[:4], self.head.bias[4:] = 0.0, -4.0
+            self.head.bias[:4] = 0.0
+            self.head.bias[4:] = -4.0
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pictures: Tensor) -> Tensor:

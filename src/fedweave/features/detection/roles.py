@@ -22,10 +22,10 @@ from fedweave.features.detection.decoding import best_boxes
 from fedweave.features.detection.loss import detection_loss
 from fedweave.features.detection.model import MULTIPLE
 from fedweave.features.detection.task import FOUND, TRUE
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.batches import Batches, BatchLearner, Examples
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.batches import Batches, BatchTrainer, Examples
+from fedweave.training.config import Stage, TrainingConfig
 
 _SCORED_AT_ONCE = 8
 
@@ -45,7 +45,7 @@ def _canvas(scene: Scene) -> tuple[int, int]:
 @dataclass(frozen=True)
 class Scenes:
     scenes: Sequence[Scene]
-    recipe: Recipe
+    config: TrainingConfig
 
     def __len__(self) -> int:
         return len(self.scenes)
@@ -58,19 +58,19 @@ class Scenes:
             canvas[: scene.pixels.shape[0], : scene.pixels.shape[1]] = scene.pixels
         return (
             torch.from_numpy(batch)
-            .to(self.recipe.device)
+            .to(self.config.device)
             .permute(0, 3, 1, 2)
             .contiguous()
-            .to(self.recipe.dtype)
+            .to(self.config.dtype)
             .div_(255),
         )
 
     def truth(self, rows: np.ndarray) -> Tensor:
         """In the pixels of `inputs`."""
         scenes = [self.scenes[row] for row in rows]
-        boxes = true_boxes(scenes, self.recipe.schema.facts[CLASSES]).reshape(len(rows), -1, TRUE)
+        boxes = true_boxes(scenes, self.config.schema.facts[CLASSES]).reshape(len(rows), -1, TRUE)
         boxes[..., 1:] *= np.array([scene.scale for scene in scenes])[:, None]
-        return torch.from_numpy(boxes).to(self.recipe.device, self.recipe.dtype)
+        return torch.from_numpy(boxes).to(self.config.device, self.config.dtype)
 
     def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
         """Batches of pictures of one shape with their outputs, so that no picture's boxes depend on the others."""
@@ -86,42 +86,49 @@ class Scenes:
 
     def boxes(self, batch: np.ndarray, outputs: Tensor) -> np.ndarray:
         """As the task takes scores, in each picture's own pixels, and rounded as they are written."""
-        most, lists = self.recipe.model.max_boxes, []
+        most = self.config.model.max_boxes
+        lists = []
         for row, cells in zip(batch, outputs.flatten(1, 2).cpu().numpy(), strict=True):
-            found = best_boxes(cells, np.array((scene := self.scenes[row]).pixels.shape[1::-1], cells.dtype), most)
+            scene = self.scenes[row]
+            found = best_boxes(cells, np.array(scene.pixels.shape[1::-1], cells.dtype), most)
             lists.append(np.hstack([found[:, :2].round(6), (found[:, 2:] / scene.scale).round(2)]))
         return padded(lists, FOUND, most).reshape(len(batch), -1)
 
 
-class DetectionLearner(BatchLearner):
+class DetectionLearner(BatchTrainer):
     examples: Scenes
 
     def targets(self, data: PartyData) -> np.ndarray:
-        return true_boxes([data.content[row] for row in self.val], self.recipe.schema.facts[CLASSES])
+        return true_boxes([data.content[row] for row in self.val], self.config.schema.facts[CLASSES])
 
     def loss(self, rows: np.ndarray) -> Tensor:
-        (pictures,), truth, keys = self.examples.inputs(rows), self.examples.truth(rows), self.recipe.model
+        (pictures,) = self.examples.inputs(rows)
+        truth = self.examples.truth(rows)
+        keys = self.config.model
         if keys.augment:
             pictures, truth = augmented(pictures, truth, mirror=bool(keys.mirror))
         return detection_loss(self.model(pictures), truth)
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        scores, loss = np.empty((len(self.val), self.recipe.task.width)), 0.0
+        scores = np.empty((len(self.val), self.config.task.width))
+        loss = 0.0
         for batch, outputs in self.examples.passes(self.model, self.val):
             scores[np.searchsorted(self.val, batch)] = self.examples.boxes(batch, outputs)
             loss += detection_loss(outputs, self.examples.truth(batch)).item()
         return scores, self.y.cpu().numpy(), loss
 
 
-def pretrained_backbone(job: Job, backbone: nn.Module) -> dict[str, Tensor]:
+def pretrained_backbone(job: Settings, backbone: nn.Module) -> dict[str, Tensor]:
     """Its weights from `model.pretrained`, which may hold a whole classifier or a whole detector."""
-    path, wanted = Path(str(job.model.pretrained)), backbone.state_dict()
+    path = Path(str(job.model.pretrained))
+    wanted = backbone.state_dict()
     try:
         stored = {name.removeprefix("backbone."): one for name, one in safetensors.torch.load_file(path).items()}
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(f"{path}: not a safetensors file ({error!s:.100}); correct model.pretrained") from None
     needed = {name: one.shape for name, one in wanted.items() if one.is_floating_point()}
-    if odd := [name for name in needed if name not in stored or stored[name].shape != needed[name]]:
+    odd = [name for name in needed if name not in stored or stored[name].shape != needed[name]]
+    if odd:
         raise InputError(
             f'{path}: has no {odd[0]} that fits model.backbone = "{job.model.backbone}"; name the backbone that it '
             "holds: compact, resnet18 or resnet34"
@@ -130,29 +137,31 @@ def pretrained_backbone(job: Job, backbone: nn.Module) -> dict[str, Tensor]:
 
 
 class DetectionMethod(Batches):
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         if not any(summary.facts[CLASSES] for summary in summaries.values()):
             raise InputError("no party has a box in a picture that trains; name the annotations as a party's labels")
         return merge(summaries, [], None)
 
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        stage = super().first_stage(recipe, layout, previous)
-        if previous or not recipe.model.pretrained:
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
+        stage = super().first_stage(config, layout, previous)
+        if previous or not config.model.pretrained:
             return stage
-        model = stage.initial_model(recipe)
+        model = stage.initial_model(config)
         backbone = model.get_submodule("backbone")
-        backbone.load_state_dict(pretrained_backbone(recipe.job, backbone))
+        backbone.load_state_dict(pretrained_backbone(config.job, backbone))
         return replace(stage, start=model.state_dict())
 
-    def examples(self, recipe: Recipe, data: PartyData) -> Examples:
-        return Scenes(data.content, recipe)
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
+        return Scenes(data.content, config)
 
-    def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
-        return DetectionLearner(link.name, recipe, stage, examples, data)
+    def learner(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
+        return DetectionLearner(link.name, config, stage, examples, data)
 
-    def prediction(self, recipe: Recipe, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
+    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
         assert isinstance(examples, Scenes)
-        scores = np.empty((len(examples), recipe.task.width))
+        scores = np.empty((len(examples), config.task.width))
         for batch, outputs in examples.passes(model, np.arange(len(examples))):
             scores[batch] = examples.boxes(batch, outputs)
         return Prediction(scores)

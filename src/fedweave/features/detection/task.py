@@ -15,7 +15,8 @@ from fedweave.features.detection.boxes import overlaps, unpadded
 from fedweave.settings.tables import Report
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 
-FOUND, TRUE = 6, 5
+FOUND = 6
+TRUE = 5
 """The numbers that make one box of each kind."""
 _BINS = 200
 _RECALLS = np.linspace(0, 1, 101)
@@ -26,8 +27,10 @@ def hits(found: np.ndarray, truth: np.ndarray) -> np.ndarray:
     fit = overlaps(found[:, 2:], truth[:, 1:]) * (found[:, :1] == truth[:, 0])
     is_hit = np.zeros(len(found), bool)
     for box in np.flatnonzero(fit.max(axis=1, initial=0) >= 0.5):
-        if fit[box, best := fit[box].argmax()] >= 0.5:
-            is_hit[box], fit[:, best] = True, 0
+        best = fit[box].argmax()
+        if fit[box, best] >= 0.5:
+            is_hit[box] = True
+            fit[:, best] = 0
     return is_hit
 
 
@@ -43,10 +46,13 @@ def _average_precision(histogram: np.ndarray, objects: float) -> float | None:
 class Detection(Task):
     """A class that only test pictures have counts as never found, and all such classes as one."""
 
-    label_count, metric, metric_names = TRUE, "map50", ("map50",)
+    label_count = TRUE
+    metric = "map50"
+    metric_names = ("map50",)
 
     def __init__(self, classes: Sequence[str], most_boxes: int) -> None:
-        self.classes, self.width = list(classes), most_boxes * FOUND
+        self.classes = list(classes)
+        self.width = most_boxes * FOUND
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         raise TypeError("a detector's loss needs its grid of cells: see nn.yolo")
@@ -58,15 +64,19 @@ class Detection(Task):
         return np.full(self.width, np.nan)
 
     def tallies(self, scores: np.ndarray, y: np.ndarray, *, exact: bool) -> dict[str, Tally]:
-        found, true_classes = scores.reshape(len(scores), self.width // FOUND, FOUND), y[:, ::TRUE]
-        is_box, is_hit = ~np.isnan(found[..., 0]), np.zeros(found.shape[:2], int)
+        found = scores.reshape(len(scores), self.width // FOUND, FOUND)
+        true_classes = y[:, ::TRUE]
+        is_box = ~np.isnan(found[..., 0])
+        is_hit = np.zeros(found.shape[:2], int)
         for row, (own, truth) in enumerate(zip(scores, y, strict=True)):
             is_hit[row, is_box[row]] = hits(unpadded(own, FOUND), unpadded(truth, TRUE))
-        classes, values = np.nan_to_num(found[..., 0]).astype(int), np.nan_to_num(found[..., 1])
+        classes = np.nan_to_num(found[..., 0]).astype(int)
+        values = np.nan_to_num(found[..., 1])
         bins = np.minimum(values * _BINS, _BINS - 1).astype(int)
         for one in np.unique(classes) if exact else ():
             bins[classes == one] = np.unique(values[classes == one], return_inverse=True)[1]
-        count, size = len(self.classes) + 1, int(bins.max(initial=0)) + 1 if exact else _BINS
+        count = len(self.classes) + 1
+        size = int(bins.max(initial=0)) + 1 if exact else _BINS
         objects = np.minimum(np.nan_to_num(true_classes).astype(int), count - 1)
         return {
             "boxes": Tally((2 * classes + is_hit) * size + bins, is_box.astype(float), (count, 2, size)),

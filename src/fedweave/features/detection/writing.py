@@ -56,14 +56,16 @@ def write_voc(pictures: Sequence[Labelled], folder: Path) -> None:
 
 def write_yolo(pictures: Sequence[Labelled], classes: Sequence[str], folder: Path) -> None:
     for one, path in zip(pictures, _paths(pictures, folder, ".txt"), strict=True):
-        low, high = one.boxes[:, :2] / one.size, one.boxes[:, 2:] / one.size
+        low = one.boxes[:, :2] / one.size
+        high = one.boxes[:, 2:] / one.size
         rows = zip(one.names, np.hstack([(low + high) / 2, high - low]), strict=True)
         path.write_text("".join(f"{classes.index(name)} {' '.join(f'{at:.6f}' for at in box)}\n" for name, box in rows))
     (folder / "classes.txt").write_text("".join(f"{' '.join(name.splitlines())}\n" for name in classes), "utf-8")
 
 
 def write_coco(pictures: Sequence[Labelled], classes: Sequence[str], path: Path) -> None:
-    images, annotations = [], list[dict]()
+    images = []
+    annotations = list[dict]()
     for number, one in enumerate(pictures, 1):
         images.append({"id": number, "file_name": one.picture, "width": one.size[0], "height": one.size[1]})
         for name, (x, y, right, bottom) in zip(one.names, one.boxes.tolist(), strict=True):

@@ -1,0 +1,1 @@
+"""FedSSL: a few parties have a handful of labels, and many have only unlabelled rows."""

@@ -9,7 +9,7 @@ from torch import nn
 
 from fedweave.core import advice, row_models
 from fedweave.core.evaluation import Measured
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.core.row_feature import Rows
 from fedweave.core.row_inputs import column_width
 from fedweave.data.layout import Layout, Summary
@@ -41,7 +41,8 @@ class FewLabels(Rows):
         yield from (text for text in super().advice(parties, summaries, layout) if not text.endswith(_EXPECTED))
         if not any(one.unlabelled for one in layout.sizes.values()):
             yield "no party has unlabelled rows, from which fedssl learns most; leave their label cells empty"
-        if unused := sum(int(data.rows(VAL).sum()) for data in parties.values()):
+        unused = sum(int(data.rows(VAL).sum()) for data in parties.values())
+        if unused:
             yield f"fedssl keeps its last round, so {unused:,} validation rows go unused; mark them as train"
         if leaves_unlabelled_open(self.job):
             yield "the epsilon covers labelled rows alone; privacy.protect_unlabelled = true covers the others too"
@@ -49,7 +50,8 @@ class FewLabels(Rows):
                 yield "under an epsilon the classes are taken to be equally common; if not, set model.balance = 0"
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        form, privacy = form_of(self.job), self.job.privacy
+        form = form_of(self.job)
+        privacy = self.job.privacy
         keys = {
             "model.dropout": 0.0,
             "model.input_dropout": 0.0,
@@ -84,7 +86,9 @@ class FewLabels(Rows):
         return keys
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        form, model, shape = form_of(self.job), self.job.model, [width]
+        form = form_of(self.job)
+        model = self.job.model
+        shape = [width]
         if form == "images":
             *size, channels = agreed_shape(schema.facts)
             shape = [channels, *size]
@@ -111,19 +115,21 @@ class FewLabels(Rows):
         ]
         return {title: keys for title, (keys, differs) in zip(LADDER, steps, strict=True) if differs}
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         """Adds how each baseline of the ladder compares with the next, on the same resamples of the test rows."""
-        measured, titles = super().measure(run), list(run.ending.fit.variants)
+        measured = super().measure(run)
+        titles = list(run.ending.fit.variants)
         if not titles or "pooled" not in run.scores:
             return measured
-        rungs, gains = [self.test_rows(one)[1] for one in (*map(run.variant, titles), run)], []
+        rungs = [self.test_rows(one)[1] for one in (*map(run.variant, titles), run)]
+        gains = []
         for lower, upper in pairwise(rungs):
             pair = replace(
                 upper, scores={"federated": upper.scores["federated"], "previous": lower.scores["federated"]}
             )
-            comparison = pair.compare(run.ending.recipe.task, self.job.seed)
+            comparison = pair.compare(run.ending.config.task, self.job.seed)
             gains.append(comparison and comparison.against_previous and comparison.against_previous.model_dump())
         return replace(measured, details=measured.details | {"few_labels": {"gains": gains}})
 
-    def exhibits(self, run: Finished) -> Iterator[Panel]:
+    def exhibits(self, run: RunOutcome) -> Iterator[Panel]:
         return samples_panel(run, self.method)

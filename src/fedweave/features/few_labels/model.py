@@ -16,10 +16,12 @@ from torch.nn import functional
 from fedweave.nn.plain import CNN, MLP
 
 NOISE = 8
-_MAPS, _CODE_MAPS = 16, 8
+_MAPS = 16
+_CODE_MAPS = 8
 _BLUR = 0.5
 """The deviation of the noise on a real row's style."""
-_REALISM, _RECOGNITION = 0.002, 0.002
+_REALISM = 0.002
+_RECOGNITION = 0.002
 """Beside the generator's own errors. Small, since patterns that fool a network are easier to draw than real rows."""
 _LONGEST_GRADIENT = 3.0
 
@@ -36,7 +38,8 @@ class Generator(nn.Module):
 
     def __init__(self, shape: Sequence[int], classes: int) -> None:
         super().__init__()
-        self.shape, self.classes = tuple(shape), classes
+        self.shape = tuple(shape)
+        self.classes = classes
         if len(shape) == 3:
             code: tuple[int, ...] = (_CODE_MAPS, *(math.ceil(side / 4) for side in shape[1:]))
             self.encoder = nn.Sequential(*_quartering(shape[0], _CODE_MAPS), nn.GroupNorm(1, _CODE_MAPS, affine=False))
@@ -75,13 +78,15 @@ class Generator(nn.Module):
 
     def blend(self, rows: Tensor, noise: Tensor, classes: Tensor, kept: Tensor) -> Tensor:
         """This share of each real row, and the rest from a generated one."""
-        real, made = self.encoder(rows), self._code(noise, classes)
+        real = self.encoder(rows)
+        made = self._code(noise, classes)
         return self._decoded(torch.lerp(made, real, kept.view(-1, *[1] * (real.dim() - 1))))
 
     def errors(self, rows: Tensor, classes: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """By row: of its reconstruction, and of the stem's attempt at its code from its class and style."""
         code = self.encoder(rows)
-        error, style = (self._decoded(code) - rows).flatten(1), self.style(code.detach())
+        error = (self._decoded(code) - rows).flatten(1)
+        style = self.style(code.detach())
         size = error.shape[1] / 4 if rows.dim() == 4 else rows.square().sum(dim=1).clamp(min=1)
         likeness = (self._code(style + _BLUR * noise, classes) - code.detach()).square().flatten(1).mean(dim=1)
         return error.square().sum(dim=1) / size, likeness + 0.02 * style.square().mean(dim=1)
@@ -177,7 +182,8 @@ class FedSSL(nn.Module):
 
     def __init__(self, classifier: Classifier, shape: Sequence[int], *, generates: bool) -> None:
         super().__init__()
-        self.classifier, classes = classifier, classifier.head.out_features
+        self.classifier = classifier
+        classes = classifier.head.out_features
         self.generator = Generator(shape, classes) if generates else None
         self.discriminator = discriminator(shape, classes) if generates else None
 
@@ -209,7 +215,10 @@ class FedSSL(nn.Module):
             blend: the weight with which the classifier learns mixed labels from the blends.
         """
         assert self.generator is not None and self.discriminator is not None
-        real, own, other, trust = lessons.real, lessons.classes, lessons.other_classes, lessons.trust
+        real = lessons.real
+        own = lessons.classes
+        other = lessons.other_classes
+        trust = lessons.trust
         reconstruction, likeness = self.generator.errors(real, own, lessons.noise)
         made = self.generator.generate(lessons.noise, other)
         judge = functional.softplus(-_of_class(self.discriminator(real), own))

@@ -16,11 +16,11 @@ from fedweave.errors import RefusalError
 from fedweave.features.few_labels.settings import takes_turns
 from fedweave.features.few_labels.trainer import FewLabelLearner, Weighing
 from fedweave.features.few_labels.turns import TurnRounds, TurnWorker, TwoBudgets
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import Examples
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.personal import finish
 from fedweave.training.stages import curve, kept_weights, take_part, train_coordinator
 
@@ -28,7 +28,7 @@ _WHOLE = 10**9
 """A stage weighs parties by their training rows, so all parties together are given this many."""
 
 
-def weighings(job: Job, layout: Layout) -> dict[str, Weighing]:
+def weighings(job: Settings, layout: Layout) -> dict[str, Weighing]:
     """Weighed by rows, the labelled ones would count for nothing, so they get a fixed share together."""
     labelled = sum(one.train for one in layout.sizes.values())
     unlabelled = sum(one.unlabelled for one in layout.sizes.values()) if job.model.pseudo_labels else 0
@@ -42,13 +42,13 @@ def weighings(job: Job, layout: Layout) -> dict[str, Weighing]:
 class FewLabelMethod(RowMethod):
     budget = TwoBudgets
 
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         """No label of a validation row is used, not even to name a class."""
         summary = super().summarise(job, replace(data, split=np.where(data.split == VAL, NONE, data.split)))
         sizes = summary.sizes.model_copy(update={"unlabelled": int(data.unlabelled().sum())})
         return summary.model_copy(update={"sizes": sizes})
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         learns = job.model.pseudo_labels != 0 and any(one.sizes.unlabelled for one in summaries.values())
         if takes_turns(job) and not learns:
             raise RefusalError(
@@ -57,36 +57,37 @@ class FewLabelMethod(RowMethod):
             )
         return super().merge(job, summaries)
 
-    def examples(self, recipe: Recipe, data: PartyData) -> Examples:
-        examples = super().examples(recipe, data)
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
+        examples = super().examples(config, data)
         return replace(examples, stays_sparse=False) if isinstance(examples, FeatureRows) else examples
 
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
         sizes = {
             name: Sizes(nodes=layout.sizes[name].nodes, train=int(np.ceil(sum(weighing) * _WHOLE)), val=0)
-            for name, weighing in weighings(recipe.job, layout).items()
+            for name, weighing in weighings(config.job, layout).items()
         }
         # Until a pseudo label is trusted, the unlabelled parties add nothing to the classifier's part of a sum.
-        hiders = None if takes_turns(recipe.job) else layout.trainers
-        return replace(super().first_stage(recipe, layout, previous), sizes=sizes, hiders=hiders)
+        hiders = None if takes_turns(config.job) else layout.trainers
+        return replace(super().first_stage(config, layout, previous), sizes=sizes, hiders=hiders)
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        stage, examples = self.first_stage(recipe, layout, previous), self.examples(recipe, data)
-        learner = FewLabelLearner(link.name, recipe, stage, examples, data, weighings(recipe.job, layout)[link.name])
-        if takes_turns(recipe.job):
-            rounds = TurnWorker(link, recipe, stage, learner, layout).serve()
+        stage = self.first_stage(config, layout, previous)
+        examples = self.examples(config, data)
+        learner = FewLabelLearner(link.name, config, stage, examples, data, weighings(config.job, layout)[link.name])
+        if takes_turns(config.job):
+            rounds = TurnWorker(link, config, stage, learner, layout).serve()
         else:
-            rounds = take_part(link, recipe, stage, learner)
-        return finish(recipe, learner, rounds, lambda model: self.prediction(recipe, examples, data, model))
+            rounds = take_part(link, config, stage, learner)
+        return finish(config, learner, rounds, lambda model: self.prediction(config, examples, data, model))
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        if not takes_turns(recipe.job):
-            return super().coordinator(link, recipe, layout, oversight, previous)
-        stage = self.first_stage(recipe, layout, previous)
-        state = train_coordinator(link, recipe, stage, oversight, partial(TurnRounds, labelled=layout.trainers))
-        weights = kept_weights(recipe, stage, state)
+        if not takes_turns(config.job):
+            return super().coordinator(link, config, layout, callbacks, previous)
+        stage = self.first_stage(config, layout, previous)
+        state = train_coordinator(link, config, stage, callbacks, partial(TurnRounds, labelled=layout.trainers))
+        weights = kept_weights(config, stage, state)
         return CoordinatorFit(weights=weights, rounds=state.kept_round, curves={"federated": curve(state)})

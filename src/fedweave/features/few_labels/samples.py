@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN
 from fedweave.features.few_labels.model import NOISE, FedSSL
@@ -15,7 +15,9 @@ from fedweave.report.panels import Panel, Picture, Table, Tone
 from fedweave.training.batches import Batches
 
 _TITLE = "What the generator makes"
-_CLASSES, _EACH, _COLUMNS = 10, 6, 6
+_CLASSES = 10
+_EACH = 6
+_COLUMNS = 6
 _KEPT = (1.0, 0.8, 0.6, 0.4, 0.2, 0.0)
 
 
@@ -43,19 +45,22 @@ def _table(schema: Schema, rows: dict[str, Tensor]) -> Table:
 
 
 @torch.no_grad()
-def samples_panel(run: Finished, method: Batches) -> Iterator[Panel]:
-    recipe, stored, form = run.ending.recipe, run.ending.model, form_of(run.job)
+def samples_panel(run: RunOutcome, method: Batches) -> Iterator[Panel]:
+    config = run.ending.config
+    stored = run.ending.model
+    form = form_of(run.job)
     with torch.random.fork_rng(devices=[]):
-        model = recipe.network(stored.schema.features.width, 0, stored.weights)
+        model = config.network(stored.schema.features.width, 0, stored.weights)
     assert isinstance(model, FedSSL) and stored.schema.labels.classes
-    if not (generator := model.generator):
+    generator = model.generator
+    if not generator:
         return
     if form == "text" or (form == "table" and not stored.schema.features.numbers):
         yield Panel(_TITLE, ["It makes vectors of hashed words or categories, which cannot be shown as text."])
         return
     names = stored.schema.labels.classes[0][:_CLASSES]
     data = next(data for data in run.parties.values() if data.rows(TRAIN).any())
-    (real,) = method.examples(recipe, data).inputs(np.resize(np.flatnonzero(data.rows(TRAIN)), len(names)))
+    (real,) = method.examples(config, data).inputs(np.resize(np.flatnonzero(data.rows(TRAIN)), len(names)))
     noise = torch.randn(_EACH, len(names), NOISE, generator=torch.Generator().manual_seed(0)).to(real)
     classes = torch.arange(len(names), device=real.device)
     made = [generator.generate(one, classes) for one in noise]

@@ -10,7 +10,7 @@ from fedweave.settings import rounds
 from fedweave.settings.section import Count, Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 MODEL_NAMES = ("fedssl",)
 
@@ -41,16 +41,16 @@ class Privacy(Section):
     protect_unlabelled: bool = False
 
 
-def is_used(job: "Job") -> bool:
+def is_used(job: "Settings") -> bool:
     return job.model.name == "fedssl"
 
 
-def takes_turns(job: "Job") -> bool:
+def takes_turns(job: "Settings") -> bool:
     """Whether the labelled rows train under differential privacy, one party after another."""
     return is_used(job) and job.privacy.epsilon is not None
 
 
-def rounds_with_turns(job: "Job") -> range:
+def rounds_with_turns(job: "Settings") -> range:
     """Before these, the unlabelled parties learn features of pictures by clustering them, which costs no budget."""
     clusters = form_of(job) == "images" and not job.privacy.protect_unlabelled
     count = job.privacy.labelled_rounds or 1
@@ -58,11 +58,11 @@ def rounds_with_turns(job: "Job") -> range:
     return range(first, first + count)
 
 
-def leaves_unlabelled_open(job: "Job") -> bool:
+def leaves_unlabelled_open(job: "Settings") -> bool:
     return takes_turns(job) and not job.privacy.protect_unlabelled
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if not is_used(job):
         return {}
     form = form_of(job)
@@ -71,9 +71,11 @@ def defaults(job: "Job") -> dict[str, Any]:
     return keys | ({"model.layers": 1} if form == "text" else {})
 
 
-def _obstacles(job: "Job") -> Iterator[tuple[Any, str]]:
+def _obstacles(job: "Settings") -> Iterator[tuple[Any, str]]:
     """Each setting is empty if it is not in use."""
-    training, used, no_labels = job.training, rounds.in_use(job), "it needs labels to choose by, and there are too few"
+    training = job.training
+    used = rounds.in_use(job)
+    no_labels = "it needs labels to choose by, and there are too few"
     yield "training.validation" * (training.validation > 0), no_labels
     yield "report.contributions = true" * job.report.contributions, no_labels
     yield used.get("training.fine_tune"), no_labels
@@ -100,7 +102,7 @@ def _obstacles(job: "Job") -> Iterator[tuple[Any, str]]:
         yield f'privacy.unit = "{job.privacy.unit}"', 'it protects each "record"'
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     own = [(table, key) for table, keys in (("model", Model), ("training", Training)) for key in keys.model_fields]
     private = [key for key in Privacy.model_fields if getattr(job.privacy, key)]
     if not takes_turns(job):
@@ -121,12 +123,12 @@ def conflicts(job: "Job") -> Iterator[str]:
     yield from (f"{_FEDSSL} cannot go with {one}: {why}; remove one of them" for one, why in _obstacles(job) if one)
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if takes_turns(job):
         yield Effect(f"{_FEDSSL} with privacy.epsilon", ("update",), needs_everyone=True)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     if not is_used(job):
         return {}
     keys = {"privacy.unit": None, "privacy.labelled_rounds": None, "privacy.protect_unlabelled": False}

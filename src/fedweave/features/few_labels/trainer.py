@@ -12,10 +12,11 @@ from fedweave.data.party import PartyData
 from fedweave.features.few_labels.model import FedSSL, Lessons
 from fedweave.features.few_labels.settings import rounds_with_turns, takes_turns
 from fedweave.nn.augment import augmented
-from fedweave.training.batches import BatchLearner, Examples
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.batches import BatchTrainer, Examples
+from fedweave.training.config import Stage, TrainingConfig
 
-_GENERATIVE_EVERY, _GENERATIVE_ROWS = 4, 16
+_GENERATIVE_EVERY = 4
+_GENERATIVE_ROWS = 16
 """So many rows, in one step of so many, also train the generator and the discriminator, which cost far more."""
 _STEPS_AT_ONCE = 16
 _RAMP = 0.1
@@ -43,24 +44,26 @@ def balanced(logits: Tensor, shares: Tensor, strength: float) -> Tensor:
     return (logits + strength * tilt).softmax(dim=1)
 
 
-class FewLabelLearner(BatchLearner):
+class FewLabelLearner(BatchTrainer):
     """Pseudo labels come from the model as a round finds it, so that no party drifts off on its own guesses."""
 
     model: FedSSL
 
     def __init__(
-        self, party: str, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData, weighing: Weighing
+        self, party: str, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData, weighing: Weighing
     ) -> None:
-        super().__init__(party, recipe, stage, examples, data)
-        self.unlabelled, self.weighing, self.ramp = np.flatnonzero(data.unlabelled()), weighing, 0.0
-        self.batch_size = recipe.training.batch_size or 1
-        counts = torch.tensor((recipe.schema.labels.counts or [[]])[0]).to(recipe.device, recipe.dtype) + 1
+        super().__init__(party, config, stage, examples, data)
+        self.unlabelled = np.flatnonzero(data.unlabelled())
+        self.weighing = weighing
+        self.ramp = 0.0
+        self.batch_size = config.training.batch_size or 1
+        counts = torch.tensor((config.schema.labels.counts or [[]])[0]).to(config.device, config.dtype) + 1
         self._class_shares = counts / counts.sum()
-        self._first_with_labels = rounds_with_turns(recipe.job).start if takes_turns(recipe.job) else 0
+        self._first_with_labels = rounds_with_turns(config.job).start if takes_turns(config.job) else 0
         self._lessons: list[tuple[float, Iterator[Lessons]]] = []
 
     def _drawn(self, real: Tensor, classes: Tensor, trust: Tensor) -> Lessons:
-        model = self.recipe.model
+        model = self.config.model
         altered = augmented(real, mirror=bool(model.mirror)) if model.augment else real
         return Lessons.drawn(real, altered, classes, trust, len(self._class_shares))
 
@@ -70,7 +73,7 @@ class FewLabelLearner(BatchLearner):
         return lessons if altered else replace(lessons, altered=real)
 
     def from_guesses(self, rows: np.ndarray) -> Lessons:
-        model = self.recipe.model
+        model = self.config.model
         confidence, classes = balanced(self.outputs(rows), self._class_shares, model.balance or 0.0).max(dim=1)
         trust = (confidence >= (model.confidence or 0.0)) * self.ramp * (model.pseudo_labels or 0.0)
         return self._drawn(self.examples.inputs(rows)[0], classes, trust)
@@ -85,7 +88,8 @@ class FewLabelLearner(BatchLearner):
         return self._drawn(real, clusters, torch.ones(len(rows)))
 
     def _batches_of(self, rows: np.ndarray, rng: np.random.Generator, *, labelled: bool) -> Iterator[Lessons]:
-        size, steps = min(self.batch_size, len(rows)), min(self.steps, _STEPS_AT_ONCE)
+        size = min(self.batch_size, len(rows))
+        steps = min(self.steps, _STEPS_AT_ONCE)
         while True:
             chosen = np.resize(rng.choice(rows, min(len(rows), size * steps), replace=False), size * steps)
             lessons = (
@@ -95,27 +99,27 @@ class FewLabelLearner(BatchLearner):
 
     def begin(self, number: int) -> None:
         super().begin(number)
-        self._step, self._clustering = number * self.steps, number < self._first_with_labels
+        self._step = number * self.steps
+        self._clustering = number < self._first_with_labels
         self.ramp = 1.0 if self._first_with_labels else min(1.0, (number + 1) / (_RAMP * self.stage.rounds))
-        rng = np.random.default_rng(self.recipe.seed_for(self.stage.number, self._party, number, 1))
+        rng = np.random.default_rng(self.config.seed_for(self.stage.number, self._party, number, 1))
         kinds = zip(self.weighing, (self.train, self.unlabelled), (True, False), strict=True)
         self._lessons = [
             (weight, self._batches_of(rows, rng, labelled=known)) for weight, rows, known in kinds if weight
         ]
 
     def generative_loss(self, lessons: Lessons) -> Tensor | float:
-        blend = self.recipe.model.blend
+        blend = self.config.model.blend
         return self.model.generative_loss(lessons, blend * self.ramp) if blend else 0.0
 
     def backward(self, factor: float) -> float:
         self.model.zero_grad()
-        batches, total = [(weight, next(lessons)) for weight, lessons in self._lessons], 0.0
+        batches = [(weight, next(lessons)) for weight, lessons in self._lessons]
+        total = 0.0
         self.model.train()
         for weight, lessons in batches:
-            some, loss = (
-                lessons[:_GENERATIVE_ROWS],
-                self.model.class_loss(lessons, clustering=self._clustering) / len(lessons),
-            )
+            some = lessons[:_GENERATIVE_ROWS]
+            loss = self.model.class_loss(lessons, clustering=self._clustering) / len(lessons)
             extra = (
                 0.0 if self._clustering or self._step % _GENERATIVE_EVERY else self.generative_loss(some) / len(some)
             )

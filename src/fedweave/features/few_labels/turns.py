@@ -28,20 +28,22 @@ from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.noise import Gaussian, poisson_sample
 from fedweave.store.account import Account
 from fedweave.training.compression import Order
-from fedweave.training.config import Recipe, Stage, seed_torch
+from fedweave.training.config import Stage, TrainingConfig, seed_torch
 from fedweave.training.plan import WEIGHTS
 from fedweave.training.private.budget import Budget
 from fedweave.training.rounds import Rounds
 from fedweave.training.worker import Worker
 
 TURN = "noisy step of a labelled party"
-LABELLED, UNLABELLED = "labelled rows", "unlabelled rows"
+LABELLED = "labelled rows"
+UNLABELLED = "unlabelled rows"
 
 _SAMPLE = 256
 """The rows that a step expects, where a party has more."""
 _GENERATIVE_WEIGHT = 0.02
 """The clipped gradient has a fixed length, most of which must go to the classifier."""
-_HEAD_RATE, _OTHER_RATE = 1.0, 0.01
+_HEAD_RATE = 1.0
+_OTHER_RATE = 0.01
 """Noise in the last layer blurs the classes. In the others it would undo what the unlabelled rows have taught."""
 
 
@@ -57,9 +59,13 @@ class NoisyGradient:
         name: str,
         steps: int,
     ) -> None:
-        privacy = learner.recipe.privacy
+        privacy = learner.config.privacy
         assert privacy.epsilon is not None
-        self._learner, self._rows, self._lessons_of, self._account, self._name = learner, rows, lessons, account, name
+        self._learner = learner
+        self._rows = rows
+        self._lessons_of = lessons
+        self._account = account
+        self._name = name
         rate = privacy.sampling_rate or min(1.0, float(f"{_SAMPLE / len(rows):.2g}"))
         self._planned = Spend(noise_for(privacy.epsilon, privacy.delta, rate=rate, steps=steps), rate, steps)
         trial = lessons(rows[:5])
@@ -95,21 +101,26 @@ class TwoBudgets(Budget):
     def guarantee(self) -> dict[str, Any]:
         return super().guarantee() | ({} if self.job.privacy.protect_unlabelled else {"only": LABELLED})
 
-    def close(self, recipe: Recipe, fit: PartyFit) -> PartyFit:
-        return super().close(recipe, fit) if self._trains or self.job.privacy.protect_unlabelled else fit
+    def close(self, config: TrainingConfig, fit: PartyFit) -> PartyFit:
+        return super().close(config, fit) if self._trains or self.job.privacy.protect_unlabelled else fit
 
 
 class _ProtectedGuesses:
     """Takes the learner's place in the rounds, under `privacy.protect_unlabelled`."""
 
     def __init__(self, plain: FewLabelLearner, account: Account) -> None:
-        self.model, self.steps, self.begin, self.validate = plain.model, plain.steps, plain.begin, plain.validate
-        self._weight, steps = plain.weighing.unlabelled, plain.steps * plain.stage.rounds
+        self.model = plain.model
+        self.steps = plain.steps
+        self.begin = plain.begin
+        self.validate = plain.validate
+        self._weight = plain.weighing.unlabelled
+        steps = plain.steps * plain.stage.rounds
         self._gradient = NoisyGradient(plain, plain.unlabelled, plain.from_guesses, account, UNLABELLED, steps)
 
     def backward(self, factor: float) -> float:
         self.model.zero_grad()
-        if (gradient := self._gradient()) is not None:
+        gradient = self._gradient()
+        if gradient is not None:
             parameters = list(self.model.parameters())
             parts = torch.from_numpy(gradient * factor * self._weight).split([one.numel() for one in parameters])
             for parameter, part in zip(parameters, parts, strict=True):
@@ -120,22 +131,28 @@ class _ProtectedGuesses:
 class TurnWorker(Worker):
     """The learner's own `backward` must not touch its labelled rows."""
 
-    def __init__(self, link: Link, recipe: Recipe, stage: Stage, learner: FewLabelLearner, layout: Layout) -> None:
-        assert isinstance(recipe.protection, Budget) and not learner.weighing.labelled
-        account, privacy, self._plain = recipe.protection.account, recipe.privacy, learner
+    def __init__(
+        self, link: Link, config: TrainingConfig, stage: Stage, learner: FewLabelLearner, layout: Layout
+    ) -> None:
+        assert isinstance(config.protection, Budget) and not learner.weighing.labelled
+        account = config.protection.account
+        privacy = config.privacy
+        self._plain = learner
         guesses = privacy.protect_unlabelled and learner.weighing.unlabelled
-        super().__init__(link, recipe, stage, _ProtectedGuesses(learner, account) if guesses else learner)
+        super().__init__(link, config, stage, _ProtectedGuesses(learner, account) if guesses else learner)
         self._part = len(learner.train) / sum(sizes.train for sizes in layout.sizes.values())
         if self._part:
-            steps, lessons = len(rounds_with_turns(recipe.job)), partial(learner.from_labels, altered=False)
+            steps = len(rounds_with_turns(config.job))
+            lessons = partial(learner.from_labels, altered=False)
             self._gradient = NoisyGradient(learner, learner.train, lessons, account, LABELLED, steps)
 
     def _rates(self) -> np.ndarray:
         """For each weight. A class's rows must move its logit by about the same, however many classes there are."""
-        classifier, parameters = self._plain.model.classifier, self.weights.trainable
+        classifier = self._plain.model.classifier
+        parameters = self.weights.trainable
         head = _HEAD_RATE * classifier.head.out_features * (1 if len(classifier.features) else 30)
         rates = [head if one is classifier.head.weight else _OTHER_RATE for one in parameters]
-        return np.repeat(rates, [one.numel() for one in parameters]) * self._part / self.recipe.privacy.clip
+        return np.repeat(rates, [one.numel() for one in parameters]) * self._part / self.config.privacy.clip
 
     def follow(self, order: Order) -> None:
         if not order.get("own turn"):
@@ -143,7 +160,8 @@ class TurnWorker(Worker):
             return
         self.weights.load(order["parameters"], order["buffers"])
         self._plain.begin(order["round"])
-        if (gradient := self._gradient()) is None and len(rounds_with_turns(self.recipe.job)) == 1:
+        gradient = self._gradient()
+        if gradient is None and len(rounds_with_turns(self.config.job)) == 1:
             raise RefusalError("--resume: the stop lost the one step that a party had paid for; start the run afresh")
         step = np.zeros_like(order["parameters"]) if gradient is None else -self._rates() * gradient
         onward = [(Kind.UPDATE, peer) for peer in self.link.peers]
@@ -157,20 +175,21 @@ class TurnRounds(Rounds):
 
     def play(self) -> None:
         state = self.state
-        for party in self._labelled if state.round in rounds_with_turns(self.recipe.job) else ():
+        for party in self._labelled if state.round in rounds_with_turns(self.config.job) else ():
             if [state.round, party] not in state.notes.setdefault("turns", []):
                 self._turn(party)
                 state.notes["turns"].append([state.round, party])
-                self.oversight.checkpoint.save()  # The step is paid for, and cannot be taken again.
+                self.callbacks.checkpoint.save()  # The step is paid for, and cannot be taken again.
         super().play()
 
     def _turn(self, party: str) -> None:
-        arrays, number = self.state.arrays, self.state.round
+        arrays = self.state.arrays
+        number = self.state.round
         order = {name: arrays[name] for name in ("parameters", "buffers")}
         self.link.send(party, Kind.UPDATE, WEIGHTS, order | {"own turn": True, "round": number, "final": False})
         step = self.link.recv(party, TURN).get("step")
         if not (isinstance(step, np.ndarray) and step.shape == arrays["parameters"].shape and np.isfinite(step).all()):
             raise ProtocolError(f"{party} sent a step that is not finite numbers of the right count")
-        if self.oversight.on_update:
-            self.oversight.on_update(number, [party], arrays, step)
+        if self.callbacks.on_update:
+            self.callbacks.on_update(number, [party], arrays, step)
         arrays["parameters"] = arrays["parameters"] + step

@@ -1,0 +1,1 @@
+"""Forecasting over a graph of sensors: with a server, or among neighbours."""

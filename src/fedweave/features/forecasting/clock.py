@@ -49,7 +49,8 @@ def refuse_stray_times(table: Table, column: str, times: np.ndarray) -> None:
     if len(distinct) < FEW:
         return
     longest = 2 * _EMPTIEST * len(times) * np.median(np.diff(distinct))
-    if len(stray := np.flatnonzero(np.abs(times - np.median(distinct)) > longest)):
+    stray = np.flatnonzero(np.abs(times - np.median(distinct)) > longest)
+    if len(stray):
         texts = cells.as_text(table, column)
         cause = "far from the other steps; correct it"
         raise InputError(table.locate.each(stray, lambda row: f"{column!r} is {texts[row].as_py()!r}, {cause}"))
@@ -92,7 +93,8 @@ class Clock(BaseModel, frozen=True):
     def steps(self, table: Table, column: str, times: np.ndarray) -> np.ndarray:
         """The step of each row. Raises `InputError` for rows that share a step, or lie between two."""
         exact = (_in_units(times, self.unit) - self.first) / self.spacing
-        steps, texts = np.rint(exact).astype(np.int64), cells.as_text(table, column)
+        steps = np.rint(exact).astype(np.int64)
+        texts = cells.as_text(table, column)
 
         def refuse(rows: np.ndarray, cause: str) -> None:
             if len(rows):

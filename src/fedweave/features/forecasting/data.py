@@ -17,7 +17,7 @@ from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.features.forecasting.clock import Clock, is_dated, refuse_stray_times
 from fedweave.features.forecasting.outliers import far_out_of, limits_of, spikes
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
 STEP = "step"
@@ -86,7 +86,8 @@ class Series:
         found = np.argwhere(wild)
         for row, sensor in found[:_SHOWN]:
             yield f"{self.locate(row)}: {far_out(self.readings[row, sensor], sensors[sensor].as_py())}{then}"
-        if len(rest := found[_SHOWN:]):
+        rest = found[_SHOWN:]
+        if len(rest):
             yield f"{self.locate(rest[0, 0])}: likewise here, and in {len(rest):,} more readings in all"
 
     def repeated(self, values: np.ndarray) -> np.ndarray:
@@ -118,14 +119,15 @@ def sensor_columns(table: Table, keys: Party) -> list[str]:
     return [name for name in table.columns if name not in others and not INDEX_COLUMN.fullmatch(name)]
 
 
-def _span(job: Job, table: Table, keys: Party, times: np.ndarray) -> Span:
+def _span(job: Settings, table: Table, keys: Party, times: np.ndarray) -> Span:
     if len(np.unique(times)) < 2:
         raise InputError(
             f"{table.name}: has fewer than two steps; give it a row for each, and a column for each sensor"
         )
     clock = Clock.of(times, dated=is_dated(table, time_column(keys)))
     steps = clock.steps(table, time_column(keys), times)
-    end, training = int(steps.max()) + 1, job.training
+    end = int(steps.max()) + 1
+    training = job.training
     starts = timeline.cuts(times, keys, validation=training.validation, test=training.test)
     val_from, test_from = (int(steps[times >= start].min(initial=end)) for start in starts)
     if val_from < job.model.history + job.model.horizon:
@@ -136,7 +138,7 @@ def _span(job: Job, table: Table, keys: Party, times: np.ndarray) -> Span:
     return Span(clock=clock, val_from=val_from, test_from=test_from, end=end)
 
 
-def _fitting_steps(job: Job, table: Table, column: str, times: np.ndarray, clock: Clock) -> np.ndarray:
+def _fitting_steps(job: Settings, table: Table, column: str, times: np.ndarray, clock: Clock) -> np.ndarray:
     """The step of each row of a table that is to be scored."""
     if len(table) and is_dated(table, column) == (clock.unit == "number"):
         form = "numbers" if clock.unit == "number" else "dates"
@@ -185,17 +187,20 @@ def sensors_of(name: str, ids: pa.Array, edges: Edges) -> PartyData:
 
 
 def read_series(
-    job: Job, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
+    job: Settings, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
 ) -> PartyData:
     """Raises `InputError` where nothing more can be read, and adds to `problems` otherwise."""
-    table, column = tables["series"], time_column(keys)
+    table = tables["series"]
+    column = time_column(keys)
     times = timeline.read_times(table, keys.model_copy(update={"time": column}))
     refuse_stray_times(table, column, times)
-    if not (sensors := sensor_columns(table, keys)):
+    sensors = sensor_columns(table, keys)
+    if not sensors:
         raise InputError(f"{table.name}: has no column besides {column!r}; give each sensor one, named by its id")
     span = Span.model_validate(known.facts[SPAN]) if known else _span(job, table, keys, times)
     steps = _fitting_steps(job, table, column, times, span.clock)
-    rows, ids = steps - steps.min(), pa.array(sensors, pa.large_string())
+    rows = steps - steps.min()
+    ids = pa.array(sensors, pa.large_string())
     readings = np.full((rows.max() + 1, len(sensors)), np.nan)
     remedy = ", list a word for gaps under data.missing, or list the column under data.ignore"
     for index, sensor in enumerate(sensors):

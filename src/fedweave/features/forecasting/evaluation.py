@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedweave.core.evaluation import TestRows
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.splits import TEST
 from fedweave.features.forecasting.data import STEP, Series
 
@@ -27,7 +27,7 @@ def _blocks(series: Series, values: np.ndarray) -> np.ndarray:
     return padded.reshape(-1, length * tested.shape[1])
 
 
-def test_blocks(run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+def test_blocks(run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
     """Of each party, and of all together."""
     each = {}
     for name, data in run.parties.items():
@@ -42,15 +42,18 @@ def _listed(values: np.ndarray) -> list[float | None]:
 
 
 def _errors(metric: str, forecasts: np.ndarray, truth: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
-    power, counts = 1 if metric == "mae" else 2, np.isfinite(truth).sum(axis=axes)
+    power = 1 if metric == "mae" else 2
+    counts = np.isfinite(truth).sum(axis=axes)
     sums = np.nansum(abs(forecasts - truth) ** power, axis=axes)
     return np.divide(sums, counts, np.full(sums.shape, np.nan), where=counts > 0) ** (1 / power)
 
 
-def details(run: Finished) -> dict[str, Any]:
+def details(run: RunOutcome) -> dict[str, Any]:
     """The models are the arms and, by their titles, the variants."""
-    first, metric = next(iter(run.parties.values())), run.ending.recipe.task.metric
-    series, tested = first.content, _tested(first.content)
+    first = next(iter(run.parties.values()))
+    metric = run.ending.config.task.metric
+    series = first.content
+    tested = _tested(first.content)
     found: dict[str, Any] = {"period": run.ending.model.notes["period"], "steps": str(series.span)}
 
     def joined(scores: dict[str, np.ndarray]) -> np.ndarray:

@@ -9,10 +9,10 @@ import pyarrow as pa
 from torch import nn
 
 from fedweave.core.evaluation import Measured, TestRows
-from fedweave.core.feature import Family, OnItsOwn
+from fedweave.core.feature import Feature, OnItsOwn
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
-from fedweave.core.partition import Dealer, Shares
+from fedweave.core.outcome import RunOutcome
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.data import cells
 from fedweave.data.edges import read_ends
 from fedweave.data.layout import Layout, Summary
@@ -39,11 +39,12 @@ NO_GRAPH = "FedAvg with no graph"
 
 
 def _some(ids: pa.Array, chosen: np.ndarray) -> str:
-    first, more = cells.show_id(ids, int(chosen.argmax())), int(chosen.sum()) - 1
+    first = cells.show_id(ids, int(chosen.argmax()))
+    more = int(chosen.sum()) - 1
     return f"the sensor {first}" + (f" and {more:,} more" if more else "")
 
 
-class Forecasting(Family):
+class Forecasting(Feature):
     unit = "sensors"
 
     @property
@@ -69,9 +70,11 @@ class Forecasting(Family):
     ) -> Iterator[str]:
         job = self.job
         for data in parties.values():
-            if (silent := data.content.count(TRAIN) == 0).any():
+            silent = data.content.count(TRAIN) == 0
+            if silent.any():
                 yield f"{data.source}: the training steps have no reading from {_some(data.ids, silent)}"
-            if missing := int(np.isnan(data.content.readings).all(axis=1).sum()):
+            missing = int(np.isnan(data.content.readings).all(axis=1).sum())
+            if missing:
                 yield f"{data.source}: {missing:,} steps have no reading at all, and are taken for gaps"
         if not any(sizes.val for sizes in layout.sizes.values()):
             yield "there are no validation readings, so every round is run and the last one is kept"
@@ -93,7 +96,8 @@ class Forecasting(Family):
     def _without_neighbours(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
         if self.job.simulates_devices:
             (data,) = parties.values()
-            if (lonely := links_in(data.edges.adjacency).sum(axis=1) == 0).any():
+            lonely = links_in(data.edges.adjacency).sum(axis=1) == 0
+            if lonely.any():
                 yield f"no edge reaches {_some(data.ids, lonely)}; a client without neighbours trains alone"
             return
         matches = match_in_clear(parties, list(parties))
@@ -124,13 +128,13 @@ class Forecasting(Family):
         layers = model.layers if model.graph and not schema.facts.get(APART) else 0
         return Forecaster(INPUTS, extra_count(model.horizon), model.hidden, model.horizon, layers)
 
-    def traffic(self, run: Finished) -> Mapping[str, Traffic]:
+    def traffic(self, run: RunOutcome) -> Mapping[str, Traffic]:
         return computed_traffic(run) if self.job.simulates_devices else run.traffic
 
     def lesser_jobs(self) -> Mapping[str, Mapping[str, Any]]:
         return {NO_GRAPH: {"model.graph": False, "topology": "coordinator"}} if self.job.model.graph else {}
 
-    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
+    def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn] | None:
         if arm != "alone" or not self.job.simulates_devices:
             return None
         ((name, data),) = run.parties.items()
@@ -138,7 +142,8 @@ class Forecasting(Family):
         return {name: OnItsOwn(replace(data, facts={**data.facts, APART: True}), rows)}
 
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
-        first, ids = next(iter(parties.values())), pa.concat_arrays([data.ids for data in parties.values()])
+        first = next(iter(parties.values()))
+        ids = pa.concat_arrays([data.ids for data in parties.values()])
         none = np.zeros(0, np.int32)
         cross = replace(first.edges.cross, own=none, far=none, outgoing=None, weight=None, far_ids=ids[:0])
         edges = replace(first.edges, adjacency=pooled_adjacency(parties, matches), cross=cross)
@@ -153,22 +158,22 @@ class Forecasting(Family):
     def guess(self, task: Task, data: PartyData) -> np.ndarray:
         return data.content.repeated(np.nan_to_num(data.content.latest())).reshape(-1, 1)
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         return evaluation.test_blocks(run)
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         return replace(super().measure(run), details={"forecasts": evaluation.details(run)})
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         return {"split": data.content.splits().ravel(), "prediction": scores[:, 0].astype(self.job.training.dtype)}
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """Each party gets the columns of its sensors, and the edges that touch them."""
-        if dealer.by not in ("random", "louvain") or dealer.owner_column:
-            raise InputError(f"--by {dealer.by}: sensors are divided by random or louvain, with no owner column")
+        if partitioner.by not in ("random", "louvain") or partitioner.owner_column:
+            raise InputError(f"--by {partitioner.by}: sensors are divided by random or louvain, with no owner column")
         sensors = open_table(pa.table({"sensor": data.ids}), data.source, data.keys)
         adjacency = data.edges.adjacency if "edges" in tables else None
-        owner, names = dealer.deal(sensors, np.zeros(len(data.ids), int), adjacency)
+        owner, names = partitioner.deal(sensors, np.zeros(len(data.ids), int), adjacency)
         ends = np.zeros((2, 0), int)
         if "edges" in tables:
             listed = read_ends(tables["edges"], data.keys)[:2]
@@ -183,4 +188,4 @@ class Forecasting(Family):
             return found
 
         rows = dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True))
-        return Shares(rows, share, {"ignore": None}, int(known.sum()), int(np.sum(known & (ends[0] != ends[1]))))
+        return Partition(rows, share, {"ignore": None}, int(known.sum()), int(np.sum(known & (ends[0] != ends[1]))))

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedweave.comm.collectives import BOUNDARY_GRADIENTS, BOUNDARY_VECTORS
 from fedweave.comm.disclosure import Kind, kind_of_sum
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.crypto.rings import WIDE
 from fedweave.features.forecasting import server
 from fedweave.features.forecasting.model import by_client
@@ -25,13 +25,16 @@ _COUNTS = "row counts"
 
 
 class _Ledgers:
-    def __init__(self, run: Finished) -> None:
-        self.recipe, self.data = run.ending.recipe, run.parties[DEVICES]
-        self.sensors, self.work = len(self.data.ids), self.recipe.findings[WORK]
-        self.network, self.itemsize = network_of(self.recipe, run.ending.model), self.recipe.dtype.itemsize
+    def __init__(self, run: RunOutcome) -> None:
+        self.config = run.ending.config
+        self.data = run.parties[DEVICES]
+        self.sensors = len(self.data.ids)
+        self.work = self.config.findings[WORK]
+        self.network = network_of(self.config, run.ending.model)
+        self.itemsize = self.config.dtype.itemsize
         names = list(map(str, range(self.sensors)))
         self.sum_shows = {COORDINATOR: kind_of_sum(names, COORDINATOR), DEVICES: kind_of_sum(names, names[0])}
-        state = self.recipe.model.hidden * self.itemsize
+        state = self.config.model.hidden * self.itemsize
         # The bytes and messages in which one sensor's states travel once, and their gradients.
         self.backward = state * self.work["trained_windows"], self.work["steps"]
         self.forward = self.backward[0] + state * self.work["scored_windows"], self.backward[1] + self.work["chunks"]
@@ -39,17 +42,19 @@ class _Ledgers:
     def summed(self, topic: str, size: int, times: int, *viewers: str, to: str = COORDINATOR) -> Entries:
         """Among peers a term goes to every other sensor."""
         messages = times * self.sensors * (1 if to == COORDINATOR else self.sensors - 1)
-        sent = Kind.SEALED if self.recipe.privacy.secure_aggregation else Kind.UPDATE
+        sent = Kind.SEALED if self.config.privacy.secure_aggregation else Kind.UPDATE
         for kind, receiver in {(sent, to), *((self.sum_shows[viewer], viewer) for viewer in viewers)}:
             yield kind, receiver, topic, size * messages, messages
 
     def to_the_coordinator(self) -> Entries:
-        count, work, both = self.sensors, self.work, (COORDINATOR, DEVICES)
+        count = self.sensors
+        work = self.work
+        both = (COORDINATOR, DEVICES)
         yield from ((Kind.SCHEMA, to, _COUNTS, 24 * count, count) for to in both)
-        yield from self.summed(STATISTICS, _WIDE_BYTES * statistics_size(self.recipe), 1, *both)
+        yield from self.summed(STATISTICS, _WIDE_BYTES * statistics_size(self.config), 1, *both)
         yield from self.summed(WEIGHTS, 8 * (by_client(self.network.sensor).numel() + 1), work["rounds"], *both)
-        yield from self.summed(Validation(self.recipe, ()).sum.tag, 5 * _WIDE_BYTES, work["validations"], COORDINATOR)
-        if self.recipe.model.graph:
+        yield from self.summed(Validation(self.config, ()).sum.tag, 5 * _WIDE_BYTES, work["validations"], COORDINATOR)
+        if self.config.model.graph:
             yield Kind.OVERLAP, COORDINATOR, server.GRAPH, 16 * self.data.edges.adjacency.nnz, count
             for topic, (size, messages) in {
                 server.STATES: self.forward,
@@ -59,11 +64,13 @@ class _Ledgers:
                     yield from ((kind, to, topic, size * count, messages * count) for to in both)
 
     def from_the_coordinator(self) -> Entries:
-        count, rounds, kind = self.sensors, self.work["rounds"], self.sum_shows[DEVICES]
-        yield kind, DEVICES, STATISTICS, 8 * statistics_size(self.recipe) * count, count
+        count = self.sensors
+        rounds = self.work["rounds"]
+        kind = self.sum_shows[DEVICES]
+        yield kind, DEVICES, STATISTICS, 8 * statistics_size(self.config) * count, count
         yield kind, DEVICES, WEIGHTS, 8 * (by_client(self.network.sensor).numel() + 1) * rounds * count, rounds * count
         yield Kind.TOTALS, DEVICES, VERDICT, 2 * rounds * count, rounds * count
-        if self.recipe.model.graph:
+        if self.config.model.graph:
             yield kind, DEVICES, server.NETWORK, by_client(self.network.graph).nbytes * count, count
             for topic, (size, messages) in {
                 server.EMBEDDINGS: self.forward,
@@ -72,18 +79,20 @@ class _Ledgers:
                 yield Kind.EMBEDDINGS, DEVICES, topic, size * count, messages * count
 
     def among_neighbours(self) -> Entries:
-        adjacency, pairs = self.data.edges.adjacency, self.sensors * (self.sensors - 1)
-        links, rounds = links_in(adjacency).nnz, self.work["rounds"]
-        hops = (adjacency.nnz - int((adjacency.diagonal() > 0).sum())) * self.recipe.model.layers
+        adjacency = self.data.edges.adjacency
+        pairs = self.sensors * (self.sensors - 1)
+        links = links_in(adjacency).nnz
+        rounds = self.work["rounds"]
+        hops = (adjacency.nnz - int((adjacency.diagonal() > 0).sum())) * self.config.model.layers
         yield Kind.SCHEMA, DEVICES, _COUNTS, 24 * pairs, pairs
-        yield from self.summed(STATISTICS, _WIDE_BYTES * statistics_size(self.recipe), 1, DEVICES, to=DEVICES)
+        yield from self.summed(STATISTICS, _WIDE_BYTES * statistics_size(self.config), 1, DEVICES, to=DEVICES)
         yield Kind.OVERLAP, DEVICES, server.GRAPH, 16 * links, links
         yield Kind.UPDATE, DEVICES, NEIGHBOUR_WEIGHTS, by_client(self.network).nbytes * links * rounds, links * rounds
         for topic, (size, messages) in {BOUNDARY_VECTORS: self.forward, BOUNDARY_GRADIENTS: self.backward}.items():
             yield Kind.RAW, DEVICES, topic, size * hops, messages * hops
 
 
-def computed_traffic(run: Finished) -> dict[str, Traffic]:
+def computed_traffic(run: RunOutcome) -> dict[str, Traffic]:
     ledgers = _Ledgers(run)
     if run.job.topology == "peers":
         return {DEVICES: computed(ledgers.among_neighbours()), COORDINATOR: computed([])}

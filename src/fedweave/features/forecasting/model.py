@@ -30,10 +30,12 @@ class _Recurrence(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, on_input: Tensor, on_state: Tensor) -> Tensor:
-        size, kept = on_state.shape[2], []
+        size = on_state.shape[2]
+        kept = []
         state = x.new_zeros(x.shape[1], size, x.shape[3])
         for step in x:
-            carried, gates = torch.bmm(on_state, state), torch.bmm(on_input, step)
+            carried = torch.bmm(on_state, state)
+            gates = torch.bmm(on_input, step)
             reset, keep = gates[:, : 2 * size].add_(carried[:, : 2 * size]).sigmoid_().split(size, 1)
             new = gates[:, 2 * size :].addcmul_(reset, carried[:, 2 * size :]).tanh_()
             if any(ctx.needs_input_grad):
@@ -46,8 +48,10 @@ class _Recurrence(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor, Tensor]:
         x, on_input, on_state = ctx.saved_tensors
-        size, aten = on_state.shape[2], torch.ops.aten
-        of_input, of_state = on_input.new_zeros(on_input.shape), on_state.new_zeros(on_state.shape)
+        size = on_state.shape[2]
+        aten = torch.ops.aten
+        of_input = on_input.new_zeros(on_input.shape)
+        of_state = on_state.new_zeros(on_state.shape)
         inner = x.new_empty(x.shape[1], 3 * size, x.shape[3])
         at_reset, at_keep, at_new = inner.split(size, 1)
         for step in reversed(x.unbind()):

@@ -47,14 +47,17 @@ class Neighbourhood:
         greetings = {peer: link.recv(peer, GREETING) for peer in borders}
         refuse_other_steps({link.name: steps_of(data)} | {peer: one["steps"] for peer, one in greetings.items()})
         self._shares = {peer: 1 / (1 + max(len(borders), one["degree"])) for peer, one in greetings.items()}
-        self._link, self._network, like = link, network, by_client(network)
+        self._link = link
+        self._network = network
+        like = by_client(network)
         foreign = [incoming_rows(border, len(data.ids)) for border in borders.values()]
         self._means = mean_matrix(scipy.sparse.hstack([data.edges.adjacency, *foreign], "csr"), like)
         routes = {
             peer: Route(torch.from_numpy(border.senders).long().to(like.device), border.incoming.shape[1])
             for peer, border in borders.items()
         }
-        self._context, self._mixing = LinkContext(link, routes), None
+        self._context = LinkContext(link, routes)
+        self._mixing = None
         if simulated:
             self._mixing = SparseMatrix.from_scipy(_metropolis(data.edges.adjacency), like.dtype, like.device)
 

@@ -24,19 +24,20 @@ from fedweave.features.forecasting.data import SPAN, Span
 from fedweave.features.forecasting.model import Forecaster, by_client, set_by_client
 from fedweave.features.forecasting.neighbours import Neighbourhood
 from fedweave.features.forecasting.outliers import limits_of, spikes
-from fedweave.features.forecasting.seasons import Habits
+from fedweave.features.forecasting.seasons import SeasonalProfile
 from fedweave.features.forecasting.server import GRAPH, NETWORK, GraphServer, RemoteGraph
 from fedweave.features.forecasting.windows import Terms, Windows
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.stages import curve
 
 APART = "each sensor by itself"
 """A fact of the baseline in which simulated sensors tell each other nothing."""
-LAST_VALUE, SEASONAL_MEAN = "The last value", "The seasonal mean"
+LAST_VALUE = "The last value"
+SEASONAL_MEAN = "The seasonal mean"
 STATISTICS = "statistics of the readings"
 WORK = "forecasting"
 """The finding that counts what a party did: see `Clients.work`."""
@@ -47,43 +48,44 @@ _SLACK = 0.1
 """A client's few validation readings are noisy, and its neighbours have learned to read its latest states."""
 
 
-def statistics_size(recipe: Recipe) -> int:
-    span = Span.model_validate(recipe.schema.facts[SPAN])
-    looks = recipe.model.period is None and not span.clock.calendar_period
+def statistics_size(config: TrainingConfig) -> int:
+    span = Span.model_validate(config.schema.facts[SPAN])
+    looks = config.model.period is None and not span.clock.calendar_period
     return 3 + seasons.lag_count(span.val_from) * looks
 
 
-def _agree_terms(link: Link, recipe: Recipe, layout: Layout, readings: np.ndarray | None) -> Terms:
+def _agree_terms(link: Link, config: TrainingConfig, layout: Layout, readings: np.ndarray | None) -> Terms:
     """From one sum over the training steps. The coordinator has no `readings`."""
-    statistics = SecureSum(STATISTICS, list(layout.sizes), WIDE, masked=recipe.privacy.secure_aggregation)
+    statistics = SecureSum(STATISTICS, list(layout.sizes), WIDE, masked=config.privacy.secure_aggregation)
     if readings is None:
         total = statistics.share(link)
     else:
-        products = seasons.lagged_products(readings) if statistics_size(recipe) > 3 else np.zeros(0)
+        products = seasons.lagged_products(readings) if statistics_size(config) > 3 else np.zeros(0)
         total = statistics.total(link, np.concatenate([seasons.moments(readings), products]))
-    (count, summed, squares), span = total[:3].tolist(), Span.model_validate(recipe.schema.facts[SPAN])
-    period = recipe.model.period
+    (count, summed, squares) = total[:3].tolist()
+    span = Span.model_validate(config.schema.facts[SPAN])
+    period = config.model.period
     if period is None:
         period = span.clock.calendar_period or seasons.period_in(total[3:], span.val_from)
     return Terms(summed / count, (squares / count) ** 0.5 or 1.0, period)
 
 
-def _network(recipe: Recipe, stage: Stage) -> Forecaster:
-    network = stage.initial_model(recipe)
+def _network(config: TrainingConfig, stage: Stage) -> Forecaster:
+    network = stage.initial_model(config)
     assert isinstance(network, Forecaster)
     return network
 
 
-def network_of(recipe: Recipe, model: StoredModel) -> Forecaster:
+def network_of(config: TrainingConfig, model: StoredModel) -> Forecaster:
     """Of a stored model. Where each sensor has its own weights, with their mean."""
     weights = {name: one for name, one in model.all_weights.items() if not name.startswith(_HABITS)}
-    network = recipe.network(0, 0, {name: one.mean(0, keepdim=True) for name, one in weights.items()})
+    network = config.network(0, 0, {name: one.mean(0, keepdim=True) for name, one in weights.items()})
     assert isinstance(network, Forecaster)
     return network
 
 
-def _has_server(recipe: Recipe) -> bool:
-    return recipe.model.graph and recipe.job.topology != "peers" and APART not in recipe.schema.facts
+def _has_server(config: TrainingConfig) -> bool:
+    return config.model.graph and config.job.topology != "peers" and APART not in config.schema.facts
 
 
 def _flat(forecasts: np.ndarray) -> np.ndarray:
@@ -94,10 +96,10 @@ def _state(network: Forecaster) -> dict[str, Tensor]:
     return {name: one.cpu().clone() for name, one in network.state_dict().items()}
 
 
-def _recalled(terms: Terms, model: StoredModel, places: np.ndarray) -> Habits:
+def _recalled(terms: Terms, model: StoredModel, places: np.ndarray) -> SeasonalProfile:
     """A new sensor has no habits, as if it had been silent in training. Any from its file would hold its future."""
-    habits = Habits.of(np.full((1, len(places)), np.nan), terms.period)
-    for name in (field.name for field in fields(Habits) if np.any(places >= 0)):
+    habits = SeasonalProfile.of(np.full((1, len(places)), np.nan), terms.period)
+    for name in (field.name for field in fields(SeasonalProfile) if np.any(places >= 0)):
         getattr(habits, name)[..., places >= 0] = model.own[_HABITS + name].numpy()[..., places[places >= 0]]
     return habits
 
@@ -118,15 +120,16 @@ def wild_readings(data: PartyData, model: StoredModel) -> np.ndarray:
 
 
 class ForecastMethod(Method):
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         train, val = (int(data.content.count(split).sum()) for split in (TRAIN, VAL))
         sizes = Sizes(nodes=len(data.ids), train=train, val=val)
         return Summary(sizes=sizes, columns={}, categories={}, listed=None, classes=None, facts=dict(data.facts))
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         spans = {party: Span.model_validate(summary.facts[SPAN]) for party, summary in summaries.items()}
         first = next(iter(spans))
-        if others := [party for party in spans if spans[party] != spans[first]]:
+        others = [party for party in spans if spans[party] != spans[first]]
+        if others:
             raise InputError(
                 f"the steps are {spans[first]} at {first}, but {spans[other]} at {other}; give all parties the same "
                 "rows, with empty cells for readings that they lack"
@@ -137,33 +140,39 @@ class ForecastMethod(Method):
         return merge(summaries, [], None)
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        job, series, stage = recipe.job, data.content, rounds.staged(self.first_stage(recipe, layout, None), recipe)
-        train, network = series.readings[: series.span.val_from], _network(recipe, stage)
-        terms = _agree_terms(link, recipe, layout, train)
-        habits = Habits.of(train, terms.period)
-        windows = Windows(series, habits, terms, recipe)
+        job = config.job
+        series = data.content
+        stage = rounds.staged(self.first_stage(config, layout, None), config)
+        train = series.readings[: series.span.val_from]
+        network = _network(config, stage)
+        terms = _agree_terms(link, config, layout, train)
+        habits = SeasonalProfile.of(train, terms.period)
+        windows = Windows(series, habits, terms, config)
         windows.hide_own_period()
         readings = series.count(TRAIN) if job.simulates_devices else series.count(TRAIN).sum(keepdims=True)
         own = network if job.topology == "peers" else network.sensor
         set_by_client(own, by_client(own).expand(len(readings), -1))
 
         graph: Callable[[Tensor], Tensor] | None = None
-        mix, slack = rounds.averaging(link, recipe, stage, readings), None
+        mix = rounds.averaging(link, config, stage, readings)
+        slack = None
         if job.topology == "peers":
             graph = around = Neighbourhood(link, data, network.graph, simulated=job.simulates_devices)
-            mix, slack = lambda weights, _: around.mixed(weights), _SLACK
+            mix = lambda weights, _: around.mixed(weights)  # noqa: E731
+            slack = _SLACK
         elif layout.facts.get(APART):
-            mix, slack = lambda weights, _: weights, 0.0
+            mix = lambda weights, _: weights  # noqa: E731
+            slack = 0.0
         elif job.model.graph:
             graph = RemoteGraph(link, data)
-        clients = Clients(recipe, windows, network.sensor, graph)
-        kept_round = rounds.train_clients(link, recipe, stage, clients, own, mix, slack)
+        clients = Clients(config, windows, network.sensor, graph)
+        kept_round = rounds.train_clients(link, config, stage, clients, own, mix, slack)
         prediction = Prediction(_flat(clients.forecasts(series.origins)))
-        recipe.findings[WORK] = dict(clients.work)
+        config.findings[WORK] = dict(clients.work)
 
-        if _has_server(recipe):
+        if _has_server(config):
             link.send(COORDINATOR, Kind.SEALED, NETWORK, {})
             set_by_client(network.graph, torch.tensor(link.recv(COORDINATOR, NETWORK)["weights"]))
         if slack is None:
@@ -181,33 +190,36 @@ class ForecastMethod(Method):
         )
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        stage = rounds.staged(self.first_stage(recipe, layout, None), recipe)
-        notes = asdict(_agree_terms(link, recipe, layout, None))
-        if not rounds.is_overseen(link, recipe):
+        stage = rounds.staged(self.first_stage(config, layout, None), config)
+        notes = asdict(_agree_terms(link, config, layout, None))
+        if not rounds.is_overseen(link, config):
             return CoordinatorFit(weights={}, rounds=stage.rounds, notes=notes, curves={})
-        network, averages = _network(recipe, stage), recipe.job.topology != "peers" and not layout.facts.get(APART)
-        server = GraphServer(link, network.graph) if _has_server(recipe) else None
-        state = rounds.oversee(link, recipe, stage, oversight, server, averages=averages)
+        network = _network(config, stage)
+        averages = config.job.topology != "peers" and not layout.facts.get(APART)
+        server = GraphServer(link, network.graph) if _has_server(config) else None
+        state = rounds.oversee(link, config, stage, callbacks, server, averages=averages)
         for party in link.parties if server else ():  # Each asks once it has its forecasts.
             link.recv(party, NETWORK)
-            kind = rounds.weight_sum(recipe, stage).kind_for(party)
+            kind = rounds.weight_sum(config, stage).kind_for(party)
             link.send(party, kind, NETWORK, {"weights": by_client(network.graph).cpu().numpy()})
         if averages:
             set_by_client(network.sensor, torch.from_numpy(state.arrays["sensor"])[None])
         weights = _state(network) if averages else {}
         return CoordinatorFit(weights=weights, rounds=state.kept_round, notes=notes, curves={"federated": curve(state)})
 
-    def serve(self, link: Link, job: Job) -> None:
+    def serve(self, link: Link, job: Settings) -> None:
         link.serve(GRAPH, lambda: GraphServer(link))
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        job, series, terms = recipe.job, data.content, Terms(**model.notes)
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        job = config.job
+        series = data.content
+        terms = Terms(**model.notes)
         if model.schema.bounded:
             series = series.without(wild_readings(data, model))
         places = _places(data, model)
-        network = network_of(recipe, model)
+        network = network_of(config, model)
         graph: Callable[[Tensor], Tensor] | None = None
         if job.topology == "peers":
             if job.simulates_devices:  # A new sensor starts from the mean of the others.
@@ -216,5 +228,5 @@ class ForecastMethod(Method):
             graph = Neighbourhood(link, data, network.graph, simulated=False)
         elif job.model.graph:
             graph = RemoteGraph(link, data, network.graph)
-        windows = Windows(series, _recalled(terms, model, places), terms, recipe)
-        return Prediction(_flat(Clients(recipe, windows, network.sensor, graph).forecasts(series.origins)))
+        windows = Windows(series, _recalled(terms, model, places), terms, config)
+        return Prediction(_flat(Clients(config, windows, network.sensor, graph).forecasts(series.origins)))

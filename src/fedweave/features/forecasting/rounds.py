@@ -19,8 +19,8 @@ from fedweave.features.forecasting.model import by_client, set_by_client
 from fedweave.features.forecasting.server import GraphServer
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.gossip import VERDICT
 from fedweave.training.plan import WEIGHTS
 from fedweave.training.validation import Validation, is_best
@@ -30,17 +30,18 @@ Mix = Callable[[Tensor, float], Tensor]
 """From the clients' weights after their local steps, and their loss, the weights that they go on from."""
 
 
-def staged(stage: Stage, recipe: Recipe) -> Stage:
-    return replace(stage, spacing=recipe.training.validate_every or 1)
+def staged(stage: Stage, config: TrainingConfig) -> Stage:
+    return replace(stage, spacing=config.training.validate_every or 1)
 
 
-def weight_sum(recipe: Recipe, stage: Stage) -> SecureSum:
-    return SecureSum(WEIGHTS, stage.trainers, masked=recipe.privacy.secure_aggregation)
+def weight_sum(config: TrainingConfig, stage: Stage) -> SecureSum:
+    return SecureSum(WEIGHTS, stage.trainers, masked=config.privacy.secure_aggregation)
 
 
-def averaging(link: Link, recipe: Recipe, stage: Stage, readings: np.ndarray) -> Mix:
+def averaging(link: Link, config: TrainingConfig, stage: Stage, readings: np.ndarray) -> Mix:
     """FedAvg. `readings` has the count of each client's training readings."""
-    shares, total = torch.from_numpy(readings / stage.train_rows), weight_sum(recipe, stage)
+    shares = torch.from_numpy(readings / stage.train_rows)
+    total = weight_sum(config, stage)
 
     def mix(weights: Tensor, loss: float) -> Tensor:
         mean = total.total(link, np.append(shares @ weights.cpu().double(), loss * stage.share(link.name)))
@@ -49,13 +50,13 @@ def averaging(link: Link, recipe: Recipe, stage: Stage, readings: np.ndarray) ->
     return mix
 
 
-def is_overseen(link: Link, recipe: Recipe) -> bool:
+def is_overseen(link: Link, config: TrainingConfig) -> bool:
     """Whether validation totals are summed. Among peers that would take a message to each, and not just neighbours."""
-    return recipe.job.topology != "peers" or len(link.parties) == 1
+    return config.job.topology != "peers" or len(link.parties) == 1
 
 
 def train_clients(
-    link: Link, recipe: Recipe, stage: Stage, clients: Clients, own: nn.Module, mix: Mix, slack: float | None
+    link: Link, config: TrainingConfig, stage: Stage, clients: Clients, own: nn.Module, mix: Mix, slack: float | None
 ) -> int:
     """Leaves the weights that are kept in `own`, and returns the last round that any are from.
 
@@ -63,18 +64,25 @@ def train_clients(
         slack: None if the coordinator picks one round for all. Else each client keeps its latest weights whose
             validation error is within this share of its least.
     """
-    training, validation, guard = recipe.training, Validation(recipe, stage.validators), LossGuard()
-    optimiser, batches = torch.optim.Adam(own.parameters(), fused=True), clients.batches()
-    (origins, truth), kept, kept_round = clients.validation(), by_client(own), 0
+    training = config.training
+    validation = Validation(config, stage.validators)
+    guard = LossGuard()
+    optimiser = torch.optim.Adam(own.parameters(), fused=True)
+    batches = clients.batches()
+    (origins, truth) = clients.validation()
+    kept = by_client(own)
+    kept_round = 0
     least = np.full(len(kept), np.inf)
     for number in range(1, stage.rounds + 1):
         with watched(link.name, number):
-            optimiser.param_groups[0]["lr"], losses = training.rate_at((number - 1) / stage.rounds), []
+            optimiser.param_groups[0]["lr"] = training.rate_at((number - 1) / stage.rounds)
+            losses = []
             for _ in range(training.local_steps or 1):
                 optimiser.zero_grad()
                 losses.append(clients.backward(next(batches)))
                 optimiser.step()
-            guard.check(loss := float(np.mean(losses)))
+            loss = float(np.mean(losses))
+            guard.check(loss)
             set_by_client(own, mix(by_client(own), loss))
             keeps = np.full(len(kept), not stage.validators)
             if stage.validates(number):
@@ -83,16 +91,18 @@ def train_clients(
                 least = np.minimum(least, errors)
                 keeps = errors <= least * (1 + (slack or 0)) ** 2
             stops = False
-            if is_overseen(link, recipe):
+            if is_overseen(link, config):
                 if stage.validates(number):
                     totals = validation.vector(scores, truth, errors.sum() / clients.windows.scale**2)
                     totals[0] = np.isfinite(truth).sum()
                     validation.sum.contribute(link, totals)
                 verdict = link.recv(COORDINATOR, VERDICT)
-                keeps, stops = keeps if slack is not None else np.full(len(kept), verdict["keep"]), verdict["stop"]
+                keeps = keeps if slack is not None else np.full(len(kept), verdict["keep"])
+                stops = verdict["stop"]
         clients.work.update(rounds=1, validations=stage.validates(number))
         if keeps.any():
-            kept[keeps], kept_round = by_client(own)[keeps], number
+            kept[keeps] = by_client(own)[keeps]
+            kept_round = number
         if stops:
             break
     set_by_client(own, kept)
@@ -100,26 +110,34 @@ def train_clients(
 
 
 def oversee(
-    link: Link, recipe: Recipe, stage: Stage, oversight: Oversight, server: GraphServer | None, *, averages: bool
+    link: Link,
+    config: TrainingConfig,
+    stage: Stage,
+    callbacks: Callbacks,
+    server: GraphServer | None,
+    *,
+    averages: bool,
 ) -> LoopState:
     """Coordinator: leaves the best round's weights in the server's network, and the sensors' in `state.arrays`."""
-    validation, state = Validation(recipe, stage.validators), LoopState({}, list(stage.sizes), history=[[None] * 3])
+    validation = Validation(config, stage.validators)
+    state = LoopState({}, list(stage.sizes), history=[[None] * 3])
     kept = None
     while not state.finished:
-        oversight.progress(stage.title, state.round, stage.rounds)
+        callbacks.progress(stage.title, state.round, stage.rounds)
         if server and server.optimiser:
-            server.optimiser.param_groups[0]["lr"] = recipe.training.rate_at(state.round / stage.rounds)
+            server.optimiser.param_groups[0]["lr"] = config.training.rate_at(state.round / stage.rounds)
         if averages:
-            mean = weight_sum(recipe, stage).share(link)
+            mean = weight_sum(config, stage).share(link)
             state.history[-1][0] = float(mean[-1])
         state.round += 1
         metric, loss = validation.collect(link) if stage.validates(state.round) else (None, None)
-        keep = not stage.validators or (loss is not None and is_best(state, recipe, metric, loss))
+        keep = not stage.validators or (loss is not None and is_best(state, config, metric, loss))
         state.history.append([None, loss, metric])
         if keep or not averages:
-            state.kept_round, state.arrays = state.round, {"sensor": mean[:-1]} if averages else {}
+            state.kept_round = state.round
+            state.arrays = {"sensor": mean[:-1]} if averages else {}
             kept = by_client(server.network) if server else None
-        state.finished = stage.is_over(state, recipe.training.patience)
+        state.finished = stage.is_over(state, config.training.patience)
         if state.finished and server and kept is not None:
             set_by_client(server.network, kept)
         for party in link.parties:

@@ -33,7 +33,8 @@ def lag_count(steps: int) -> int:
 
 def lagged_products(readings: np.ndarray) -> np.ndarray:
     """By lag, the sum over sensors of their autocovariances, once each has unit variance and no linear trend."""
-    steps, values = len(readings), _centred(readings)[2]
+    steps = len(readings)
+    values = _centred(readings)[2]
     ramp = np.where(np.isnan(readings), 0, np.linspace(-1, 1, steps)[:, None])
     values -= ramp * (np.sum(ramp * values, axis=0) / np.maximum(np.square(ramp).sum(axis=0), 1e-12))
     sizes = np.square(values).sum(axis=0)
@@ -54,7 +55,8 @@ def period_in(products: np.ndarray, steps: int) -> int:
     rises = correlation - np.minimum.accumulate(correlation) > 2 * least
     tops = np.flatnonzero((correlation == maximum_filter1d(correlation, 3)) & (correlation > least) & rises)
     peaks = [lag for lag in tops if correlation[lag] == correlation[lag - lag // 4 : lag + lag // 4 + 1].max()]
-    if not (peaks := [lag for lag in peaks if lag < len(correlation) - 1]):
+    peaks = [lag for lag in peaks if lag < len(correlation) - 1]
+    if not peaks:
         return 0
     lag = next(lag for lag in peaks if correlation[lag] >= 0.8 * correlation[peaks].max())
     nearest = _COMMON[abs(_COMMON - lag).argmin()]
@@ -86,7 +88,7 @@ def other_periods(readings: np.ndarray, period: int) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Habits:
+class SeasonalProfile:
     """The last axis of each array has an entry for each sensor. NaN stands where a sensor had no reading."""
 
     mean: np.ndarray
@@ -95,7 +97,7 @@ class Habits:
     """The mean at each step of the period. One row of NaN where there is no period."""
 
     @classmethod
-    def of(cls, readings: np.ndarray, period: int) -> "Habits":
+    def of(cls, readings: np.ndarray, period: int) -> "SeasonalProfile":
         counts, means, centred = _centred(readings)
         profile = np.full((1, len(means)), np.nan)
         if period:

@@ -22,8 +22,11 @@ from fedweave.features.forecasting.model import GraphNet, by_client, set_by_clie
 from fedweave.names import COORDINATOR
 from fedweave.nn.sparse import SparseMatrix
 
-GRAPH, STATES, EMBEDDINGS = "sensor ids and edges", "sensor states", "graph embeddings"
-EMBEDDING_GRADIENTS, STATE_GRADIENTS = "gradients of the embeddings", "gradients of the states"
+GRAPH = "sensor ids and edges"
+STATES = "sensor states"
+EMBEDDINGS = "graph embeddings"
+EMBEDDING_GRADIENTS = "gradients of the embeddings"
+STATE_GRADIENTS = "gradients of the states"
 NETWORK = "weights of the graph network"
 
 
@@ -41,14 +44,16 @@ def steps_of(data: PartyData) -> list[int]:
 def refuse_other_steps(steps: dict[str, list[int]]) -> None:
     """Forecasts are made together, step by step."""
     first = next(iter(steps))
-    if other := next((party for party in steps if steps[party] != steps[first]), None):
+    other = next((party for party in steps if steps[party] != steps[first]), None)
+    if other:
         raise RefusalError(
             f"the series of {first} and {other} cover different steps; give both the same first and last"
         )
 
 
 def _packed(data: PartyData) -> dict[str, Any]:
-    inside, cross = data.edges.adjacency.tocoo(), data.edges.cross
+    inside = data.edges.adjacency.tocoo()
+    cross = data.edges.cross
     arrays = {
         "ids": data.ids,
         "target": inside.row,
@@ -60,7 +65,8 @@ def _packed(data: PartyData) -> dict[str, Any]:
 
 
 def _unpacked(party: str, arrays: dict[str, Any]) -> PartyData:
-    shape, ends = (len(arrays["ids"]),) * 2, (arrays[key] for key in ("own", "far", "outgoing", "weight", "far_ids"))
+    shape = (len(arrays["ids"]),) * 2
+    ends = (arrays[key] for key in ("own", "far", "outgoing", "weight", "far_ids"))
     inside = scipy.sparse.csr_array((arrays["value"], (arrays["target"], arrays["source"])), shape)
     cross = CrossEdges(*ends, far_owner=None, far_row=np.zeros(0, int), locate=str)  # type: ignore[misc]
     return sensors_of(party, arrays["ids"], Edges(inside, inside.nnz, cross))
@@ -107,11 +113,13 @@ class GraphServer:
         """Without a `network` to train, it gets a trained one from the first party."""
         graphs = {party: link.recv(party, GRAPH) for party in link.parties}
         refuse_other_steps({party: arrays["steps"] for party, arrays in graphs.items()})
-        self._link, self.network = link, network or _trained(link.recv(link.parties[0], NETWORK))
+        self._link = link
+        self.network = network or _trained(link.recv(link.parties[0], NETWORK))
         self.optimiser = torch.optim.Adam(network.parameters(), fused=True) if network else None
         parties = {party: _unpacked(party, arrays) for party, arrays in graphs.items()}
         adjacency = pooled_adjacency(parties, match_in_clear(parties, link.parties))
-        self._counts, self._like = [len(data.ids) for data in parties.values()], by_client(self.network)
+        self._counts = [len(data.ids) for data in parties.values()]
+        self._like = by_client(self.network)
         self._means = mean_matrix(adjacency, self._like)
         for party, near in zip(link.parties, self._near(adjacency), strict=True):
             link.send(party, Kind.OVERLAP, GRAPH, {"near": [peer for peer in near if peer != party]})
@@ -123,7 +131,8 @@ class GraphServer:
         A state reaches as far as there are layers, and the gradient that returns from there as far again.
         """
         owned = np.repeat(np.eye(len(self._counts)), self._counts, axis=0)
-        reached, both_ways = owned, adjacency + adjacency.T
+        reached = owned
+        both_ways = adjacency + adjacency.T
         for _ in range(2 * len(self.network.layers)):
             reached = np.sign(reached + both_ways @ reached)
         return [[self._link.parties[peer] for peer in np.flatnonzero(row)] for row in reached.T @ owned]

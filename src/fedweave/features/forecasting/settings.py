@@ -10,7 +10,7 @@ from fedweave.settings.forms import files_and_model
 from fedweave.settings.section import Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 SETTINGS = ("horizontal", "devices")
 MODEL_NAMES = ("gru",)
@@ -41,7 +41,7 @@ _HONOURED = {
 }
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if job.task != TASK:
         return {}
     return {
@@ -56,7 +56,7 @@ def defaults(job: "Job") -> dict[str, Any]:
     }
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     if job.task != TASK:
         changed = (key for key, value in Model() if getattr(job.model, key) != value and job.setting == "horizontal")
         yield from (f'model.{key}: only task = "{TASK}" has this key; remove it' for key in changed)
@@ -77,7 +77,7 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield "directed: an edge between two parties has a direction for both or for neither; set it once, under [data]"
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if job.task != TASK:
         return
     yield Effect(f'task = "{TASK}"', needs_everyone=True, resumable=False)

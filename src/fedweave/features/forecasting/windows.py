@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from fedweave.features.forecasting.data import Series
-from fedweave.features.forecasting.seasons import Habits, other_periods
-from fedweave.training.config import Recipe
+from fedweave.features.forecasting.seasons import SeasonalProfile, other_periods
+from fedweave.training.config import TrainingConfig
 
 INPUTS = 4
 """For each step: the reading, its distance from the window's last, whether it is a gap, and a constant."""
@@ -40,24 +40,31 @@ class Terms:
 class Windows:
     """A gap takes the last reading before it. Each sensor is standardised by its own habits."""
 
-    def __init__(self, series: Series, habits: Habits, terms: Terms, recipe: Recipe) -> None:
-        self.series, self.scale, self._period, self._recipe = series, terms.scale, terms.period, recipe
-        readings, steps = series.readings, series.start + np.arange(len(series.readings) + series.horizon)
+    def __init__(self, series: Series, habits: SeasonalProfile, terms: Terms, config: TrainingConfig) -> None:
+        self.series = series
+        self.scale = terms.scale
+        self._period = terms.period
+        self._config = config
+        readings = series.readings
+        steps = series.start + np.arange(len(series.readings) + series.horizon)
         # A sensor that was silent in training is measured from its first reading, and before that from the others'.
         first = readings[np.isnan(readings).argmin(axis=0), np.arange(readings.shape[1])]
-        silent, known = np.isnan(habits.mean), series.latest()
+        silent = np.isnan(habits.mean)
+        known = series.latest()
         self._mean = np.where(silent, np.nan_to_num(first), habits.mean)
         self._usual = np.where(silent, terms.level, habits.mean)
         self._deviation = np.maximum(np.nan_to_num(habits.deviation, nan=terms.scale), terms.scale / 100)
-        self._last, self._seasonal = np.where(np.isnan(known), self._usual, known), habits.seasonal(steps)
-        self._values, self._gaps = self._standard(known).nan_to_num(), self._tensor(np.isnan(readings))
+        self._last = np.where(np.isnan(known), self._usual, known)
+        self._seasonal = habits.seasonal(steps)
+        self._values = self._standard(known).nan_to_num()
+        self._gaps = self._tensor(np.isnan(readings))
         self._profile = self._training_profile = self._standard(self._seasonal)
         self._spread = self._tensor(self._deviation / terms.scale)[:, None, None]
         angles = 2 * math.pi * (steps % terms.period) / terms.period if terms.period else np.zeros(len(steps))
         self._waves = self._tensor(np.stack([np.sin(angles), np.cos(angles)]))
 
     def _tensor(self, values: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.ascontiguousarray(values)).to(self._recipe.device, self._recipe.dtype)
+        return torch.from_numpy(np.ascontiguousarray(values)).to(self._config.device, self._config.dtype)
 
     def _standard(self, values: np.ndarray) -> Tensor:
         return self._tensor(np.clip((values - self._mean) / self._deviation, -_WILDEST, _WILDEST))
@@ -73,9 +80,11 @@ class Windows:
         """For the GRU, `[history, sensors, INPUTS, origins]`; for the head, `[sensors, extras, origins]`."""
         past = torch.from_numpy(origins + np.arange(1 - self.series.history, 1)[:, None])
         ahead = torch.from_numpy(origins + np.arange(self.series.horizon + 1)[:, None])
-        values, gaps = self._values[past].transpose(1, 2), self._gaps[past].transpose(1, 2)
+        values = self._values[past].transpose(1, 2)
+        gaps = self._gaps[past].transpose(1, 2)
         seasonal = (self._training_profile if training else self._profile)[ahead].permute(2, 0, 1)
-        now, sensors = seasonal[:, :1], len(seasonal)
+        now = seasonal[:, :1]
+        sensors = len(seasonal)
         extras = [
             (now - values[-1][:, None]).nan_to_num(),
             (seasonal[:, 1:] - now).nan_to_num(),

@@ -9,7 +9,7 @@ from torch import nn
 from fedweave.core.evaluation import Measured, TestRows, Verdict, stacked
 from fedweave.core.graph_models import step_defaults
 from fedweave.core.method import Method, PartyFit
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.collection import FORM, MOLECULES, PARTS
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
@@ -61,17 +61,19 @@ class Generation(WholeGraphs):
         model = self.job.model
         return Generator(alphabet_of(schema), model.hidden, model.layers, model.dropout or 0.0)
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         each = {}
         for name, data in run.parties.items():
             rows = data.rows(TEST)
             each[name] = TestRows(np.zeros((rows.sum(), 1)), {arm: one[name][rows] for arm, one in run.scores.items()})
         return each, stacked(each.values())
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         """Adds to the likelihood how each model's samples compare with the graphs on this machine."""
-        measured, parties = super().measure(run), list(run.parties.values())
-        training, held_out = _real(parties, TRAIN), _real(parties, TEST)
+        measured = super().measure(run)
+        parties = list(run.parties.values())
+        training = _real(parties, TRAIN)
+        held_out = _real(parties, TEST)
         molecules = run.ending.model.schema.facts[FORM] == MOLECULES
         fits: dict[Arm, dict[str, PartyFit]] = {"federated": {"": run.ending.fit}, **run.baselines}
         samples = {(arm, name): _samples(fit) for arm, one in fits.items() for name, fit in one.items()}

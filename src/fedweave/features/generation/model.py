@@ -57,7 +57,9 @@ class Growth:
     """Many graphs drawn at once. Training and sampling differ only in who chooses."""
 
     def __init__(self, alphabet: Alphabet, count: int, capacity: int) -> None:
-        self.alphabet, self.capacity, slots = alphabet, capacity, capacity + 1
+        self.alphabet = alphabet
+        self.capacity = capacity
+        slots = capacity + 1
         self.sizes, self.offered, self.first_open = (np.zeros(count, int) for _ in range(3))
         """The new node is number `sizes`. It is being offered to node `offered`."""
         self.kinds = np.zeros((count, slots, alphabet.node_kinds), np.int16)
@@ -81,8 +83,11 @@ class Growth:
 
     def features(self, graphs: np.ndarray) -> np.ndarray:
         """Of the next decision of each of these graphs, as zeros and ones."""
-        new, offered, totals = self.sizes[graphs], self.offered[graphs], self.totals[graphs]
-        nodes, steps = np.arange(new.max() + 1), np.arange(1, _FAR + 1)
+        new = self.sizes[graphs]
+        offered = self.offered[graphs]
+        totals = self.totals[graphs]
+        nodes = np.arange(new.max() + 1)
+        steps = np.arange(1, _FAR + 1)
         still_open = (nodes > offered[:, None]) & (nodes < new[:, None])
         to_open = np.where(still_open, self.distances[graphs, offered, : len(nodes)], 0)
         cycles = totals[:, 1 : self.alphabet.first_node].sum(axis=1) - new + 1
@@ -101,7 +106,8 @@ class Growth:
         return np.hstack(columns)
 
     def _link(self, graphs: np.ndarray, choices: np.ndarray) -> None:
-        new, old = self.sizes[graphs], self.offered[graphs]
+        new = self.sizes[graphs]
+        old = self.offered[graphs]
         # Breadth first, no later node has a neighbour before this one's first.
         first = ~self.degrees[graphs, new].any(axis=1)
         self.first_open[graphs[first]] = old[first]
@@ -112,7 +118,8 @@ class Growth:
         self.distances[graphs, new] = np.minimum(self.distances[graphs, new], self.distances[graphs, old] + 1)
 
     def _place(self, graphs: np.ndarray, kinds: np.ndarray) -> None:
-        new, used = self.sizes[graphs], self.sizes[graphs].max(initial=0) + 1
+        new = self.sizes[graphs]
+        used = self.sizes[graphs].max(initial=0) + 1
         self.kinds[graphs, new, kinds] = 1
         self.neighbours[graphs, :, kinds] += self.edges[graphs, new] > 0
         reach = self.distances[graphs, new, :used]
@@ -130,7 +137,8 @@ class Growth:
             may_end = ~self.degrees[graphs, new].any(axis=1) & (new > 0)
             forms = np.where(self.offered[graphs] < new, EDGE, np.where(may_end, KIND_OR_END, KIND))
             choices = choose(graphs, self.features(graphs), forms)
-            linked, placed = (forms == EDGE) & (choices > 0), (forms != EDGE) & (choices < alphabet.end)
+            linked = (forms == EDGE) & (choices > 0)
+            placed = (forms != EDGE) & (choices < alphabet.end)
             self._link(graphs[linked], choices[linked])
             self.offered[graphs[forms == EDGE]] += 1
             self._place(graphs[placed], choices[placed] - alphabet.first_node)
@@ -158,7 +166,8 @@ def decisions(alphabet: Alphabet, graphs: Sequence[tuple[np.ndarray, np.ndarray]
         graphs: each one's kinds of nodes, and its adjacency with 1 + the kind of each edge, in breadth-first order.
     """
     growth = Growth(alphabet, len(graphs), max(len(kinds) for kinds, _ in graphs) + 1)
-    nodes, edges = np.full(growth.edges.shape[:2], alphabet.end), np.zeros_like(growth.edges)
+    nodes = np.full(growth.edges.shape[:2], alphabet.end)
+    edges = np.zeros_like(growth.edges)
     for index, (kinds, adjacency) in enumerate(graphs):
         nodes[index, : len(kinds)] = kinds + alphabet.first_node
         edges[index, : len(kinds), : len(kinds)] = adjacency
@@ -183,7 +192,8 @@ class Generator(nn.Module):
 
     def __init__(self, alphabet: Alphabet, hidden: int, layers: int, rate: float) -> None:
         super().__init__()
-        self.alphabet, self.rate = alphabet, rate
+        self.alphabet = alphabet
+        self.rate = rate
         self.width = Growth(alphabet, 1, 1).features(np.zeros(1, int)).shape[1]
         self.layers = nn.ModuleList(nn.Linear(hidden if depth else self.width, hidden) for depth in range(layers))
         self.output = nn.Linear(hidden, alphabet.end + 1)

@@ -18,15 +18,16 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.sketches import Sketch, as_tables, sketches_of
 from fedweave.features.generation.model import Alphabet, Generator, breadth_first, decisions
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import DataKeys
-from fedweave.training.batches import BatchLearner, Examples
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.batches import BatchTrainer, Examples
+from fedweave.training.config import Stage, TrainingConfig
 
 SAMPLE_FILE = "samples_{}.csv"
 _SAMPLES = 300
 _AT_ONCE = 512
-_MOST_ORDERS, _ORDERS_IN_ALL = 16, 20_000
+_MOST_ORDERS = 16
+_ORDERS_IN_ALL = 20_000
 
 
 def kinds_of(schema: Schema) -> list[list[str]]:
@@ -38,15 +39,21 @@ def alphabet_of(schema: Schema) -> Alphabet:
     return Alphabet(*(len(names) + 1 for names in kinds_of(schema)))
 
 
-def sample_tables(recipe: Recipe, model: nn.Module, keys: DataKeys, count: int, seed: int) -> dict[str, pa.Table]:
+def sample_tables(
+    config: TrainingConfig, model: nn.Module, keys: DataKeys, count: int, seed: int
+) -> dict[str, pa.Table]:
     """New graphs, as tables of graphs, nodes and edges. Kinds without a name are not drawn."""
-    assert isinstance(model, Generator) and recipe.model.max_nodes
-    schema, alphabet, rng = recipe.schema, model.alphabet, np.random.default_rng(seed)
+    assert isinstance(model, Generator) and config.model.max_nodes
+    schema = config.schema
+    alphabet = model.alphabet
+    rng = np.random.default_rng(seed)
     nodes, edges = kinds_of(schema)
     never = [alphabet.end - 1] * bool(nodes) + [alphabet.first_node - 1] * bool(edges)
-    nodes, edges, sketches = nodes or [""], edges or [""], []
+    nodes = nodes or [""]
+    edges = edges or [""]
+    sketches = []
     for start in range(0, count, _AT_ONCE):
-        growth = model.sample(min(_AT_ONCE, count - start), recipe.model.max_nodes, rng, never)
+        growth = model.sample(min(_AT_ONCE, count - start), config.model.max_nodes, rng, never)
         for size, kinds, links in zip(growth.sizes, growth.kinds, growth.edges, strict=True):
             names = [nodes[kind] for kind in kinds[:size].argmax(axis=1)]
             ends = np.argwhere(links.T)
@@ -58,11 +65,13 @@ def sample_tables(recipe: Recipe, model: nn.Module, keys: DataKeys, count: int, 
 class Decisions:
     """Each graph's decisions in some orders of its nodes. Row `k * len(self) + i` is graph i in its order k."""
 
-    def __init__(self, recipe: Recipe, data: PartyData) -> None:
-        self.recipe, self.alphabet, self.count = recipe, alphabet_of(recipe.schema), len(data.ids)
+    def __init__(self, config: TrainingConfig, data: PartyData) -> None:
+        self.config = config
+        self.alphabet = alphabet_of(config.schema)
+        self.count = len(data.ids)
         sizes = data.content.graphs.sizes
-        self.usable = (sizes > 0) & (sizes <= recipe.model.max_nodes)
-        self.codes = [{name: code for code, name in enumerate(names)} for names in kinds_of(recipe.schema)]
+        self.usable = (sizes > 0) & (sizes <= config.model.max_nodes)
+        self.codes = [{name: code for code, name in enumerate(names)} for names in kinds_of(config.schema)]
         self.sketches = [one for one, usable in zip(sketches_of(data), self.usable, strict=True) if usable]
         self.draw_orders(1)
 
@@ -79,7 +88,8 @@ class Decisions:
         return nodes[walk], adjacency[walk][:, walk]
 
     def draw_orders(self, orders: int) -> None:
-        self.orders, parts = orders, []
+        self.orders = orders
+        parts = []
         pairs = [(sketch, order) for order in range(orders) for sketch in self.sketches]
         for start in range(0, len(pairs), _AT_ONCE):
             parts.append(decisions(self.alphabet, [self._ordered(*pair) for pair in pairs[start : start + _AT_ONCE]]))
@@ -93,8 +103,9 @@ class Decisions:
         return self.count
 
     def inputs(self, rows: np.ndarray) -> tuple[Any, ...]:
-        (taken, counts), device = spans(self.starts, rows), self.recipe.device
-        features = torch.from_numpy(np.unpackbits(self.features[taken], axis=1)).to(device, self.recipe.dtype)
+        (taken, counts) = spans(self.starts, rows)
+        device = self.config.device
+        features = torch.from_numpy(np.unpackbits(self.features[taken], axis=1)).to(device, self.config.dtype)
         whole = self.forms[taken], self.choices[taken], np.repeat(np.arange(len(rows)), counts)
         return features, *(torch.from_numpy(one).to(device, torch.long) for one in whole), len(rows)
 
@@ -107,23 +118,25 @@ class _Learner(GraphLearner):
 
     def loss(self, rows: np.ndarray) -> Tensor:
         shown = rows + len(self.examples) * torch.randint(self.examples.orders, (len(rows),)).numpy()
-        return self.recipe.task.loss(self.model(*self.examples.inputs(shown)), self.y[rows])
+        return self.config.task.loss(self.model(*self.examples.inputs(shown)), self.y[rows])
 
 
 class GenerationMethod(GraphBatches):
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         return merge(summaries, [], None)
 
-    def examples(self, recipe: Recipe, data: PartyData) -> Examples:
-        return Decisions(recipe, data)
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
+        return Decisions(config, data)
 
-    def learner(self, link: Link, recipe: Recipe, stage: Stage, examples: Examples, data: PartyData) -> BatchLearner:
+    def learner(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
         assert isinstance(examples, Decisions)
         examples.draw_orders(int(np.clip(_ORDERS_IN_ALL // stage.train_rows, 1, _MOST_ORDERS)))
-        return _Learner(link.name, recipe, stage, examples, data)
+        return _Learner(link.name, config, stage, examples, data)
 
-    def prediction(self, recipe: Recipe, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
+    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
         assert isinstance(examples, Decisions)
-        scores = scores_where(examples.usable, recipe, examples, model)
-        tables = sample_tables(recipe, model, data.keys, _SAMPLES, recipe.seed)
+        scores = scores_where(examples.usable, config, examples, model)
+        tables = sample_tables(config, model, data.keys, _SAMPLES, config.seed)
         return Prediction(scores, {SAMPLE_FILE.format(name): table for name, table in tables.items()})

@@ -25,7 +25,8 @@ class Likelihood(Task):
     """The model's one output is a graph's negative log-likelihood. Its labels are zeros, and mean nothing."""
 
     width = label_count = 1
-    metric, metric_names = "nll", ("nll",)
+    metric = "nll"
+    metric_names = ("nll",)
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return outputs.sum() / _USUAL_DECISIONS
@@ -71,7 +72,8 @@ class Population:
     @cached_property
     def statistics(self) -> dict[str, np.ndarray]:
         """The degree and the clustering coefficient of every node, and the size of every graph."""
-        degrees, triangles = [np.zeros(0)], [np.zeros(0)]
+        degrees = [np.zeros(0)]
+        triangles = [np.zeros(0)]
         for sketch in self.sketches:
             adjacency = np.zeros((len(sketch.nodes),) * 2)
             adjacency[tuple(sketch.ends.T)] = adjacency[tuple(sketch.ends.T[::-1])] = 1
@@ -117,7 +119,8 @@ class Population:
 
     def shares(self, training: "Population", *, molecules: bool) -> Metrics:
         """Novel and unique are shares of the valid graphs, since any nonsense is new."""
-        valid, known = self.valid(training, molecules=molecules), set(training.hashes)
+        valid = self.valid(training, molecules=molecules)
+        known = set(training.hashes)
         hashes = [one for one, is_valid in zip(self.hashes, valid, strict=True) if is_valid]
         return {
             "valid": float(valid.mean()) if len(valid) else None,

@@ -12,11 +12,11 @@ from torch import nn
 
 from fedweave.core import advice, graph_models
 from fedweave.core.evaluation import Measured, TestRows, Verdict, rows_to_test
-from fedweave.core.feature import Family
+from fedweave.core.feature import Feature
 from fedweave.core.graph_inputs import GraphMethod
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
-from fedweave.core.partition import Dealer, Shares, label_strata
+from fedweave.core.outcome import RunOutcome
+from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.data.cells import Words
 from fedweave.data.collection import FORM, MOLECULES, open_collection, pooled, read_collection, with_molecule_ids
 from fedweave.data.graphs import starts_of
@@ -50,7 +50,7 @@ def _strata(data: PartyData) -> np.ndarray:
     return np.where(shares.min(axis=0) < 0.5, shares.argmin(axis=0), -1)
 
 
-class WholeGraphs(Family):
+class WholeGraphs(Feature):
     """Reading, pooling and dividing, for every task on whole graphs."""
 
     unit = "graphs"
@@ -97,16 +97,19 @@ class WholeGraphs(Family):
         names = data.keys.label
         if self.job.privacy.labels == "own":
             head = Head.stored(model)
-            task, names = head.task(self.job), list(head.names)
+            task = head.task(self.job)
+            names = list(head.names)
         empty = pa.array(np.isnan(scores).any(axis=1))
         columns = task.columns(np.nan_to_num(scores), names)
         return {name: pc.if_else(empty, None, column) for name, column in columns.items()}
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
-        keys, graphs, key = data.keys, data.content.graphs, "table" if "table" in tables else "graphs"
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
+        keys = data.keys
+        graphs = data.content.graphs
+        key = "table" if "table" in tables else "graphs"
         # Row numbers are written out, since each new file would count its own from 0 again.
         rows = with_molecule_ids(tables[key], keys)[0] if key == "table" else tables[key]
-        owner, names = dealer.deal(rows, _strata(data))
+        owner, names = partitioner.deal(rows, _strata(data))
         owners = {key: owner}
         for part, part_rows, starts in (
             ("nodes", graphs.node_rows, graphs.node_starts),
@@ -116,7 +119,7 @@ class WholeGraphs(Family):
                 owners[part] = np.full(len(tables[part]), -1)
                 owners[part][part_rows] = np.repeat(owner, np.diff(starts))
         whole = {**tables, key: rows}
-        return Shares(
+        return Partition(
             rows=dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True)),
             tables=lambda party: {name: one.arrow.filter(owners[name] == party) for name, one in whole.items()},
         )
@@ -168,19 +171,20 @@ class Graphs(WholeGraphs):
         starts = starts_of([head.task(self.job).width for head in heads_of(self.job, pooled)])
         return {name: each[name][:, starts[index] : starts[index + 1]] for index, name in enumerate(each)}
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         if not self._own:
             return super().test_rows(run)
         each: dict[str, TestRows] = {}
         for name, data in run.parties.items():
             each |= rows_to_test({name: data}, Head.stored(run.trained[name].model).labels, run.scores)[0]
         # What is summed across machines is the second, so it has no rows.
-        nothing = np.zeros((0, run.ending.recipe.task.width))
+        nothing = np.zeros((0, run.ending.config.task.width))
         return each, TestRows(np.zeros((0, 1)), dict.fromkeys(run.scores, nothing))
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         each, _ = self.test_rows(run)
-        metric, seed = run.ending.recipe.task.metric, self.job.seed
+        metric = run.ending.config.task.metric
+        seed = self.job.seed
         if not self._own:
             measured = super().measure(run)
             within = {
@@ -195,6 +199,7 @@ class Graphs(WholeGraphs):
         )
 
         def verdict(rows: TestRows, *own: Task) -> Verdict:
-            return Verdict(rows.metrics(task := SideBySide(own, metric)), rows.compare(task, seed))
+            task = SideBySide(own, metric)
+            return Verdict(rows.metrics(task), rows.compare(task, seed))
 
         return Measured(verdict(together, *tasks.values()), {name: verdict(each[name], tasks[name]) for name in each})

@@ -25,10 +25,10 @@ from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError
 from fedweave.features.graphs.side_by_side import SideBySide
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import TASKS, Task
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 from fedweave.training.weights import Weights
@@ -56,11 +56,11 @@ class Head:
     def note(self) -> dict[str, Any]:
         return {NOTE: {"names": list(self.names), "labels": self.labels.model_dump()}}
 
-    def task(self, job: Job) -> Task:
+    def task(self, job: Settings) -> Task:
         return TASKS[job.task](self.labels, job.training)
 
 
-def _head(job: Job, data: PartyData, names: Sequence[str], columns: list[Label]) -> Head:
+def _head(job: Settings, data: PartyData, names: Sequence[str], columns: list[Label]) -> Head:
     own = replace(data, columns=Columns(len(data.ids)), labels=columns, parts={})
     try:
         layout = merge({data.name: summarise(own, 1)}, list(names), data.keys.positive)
@@ -71,7 +71,7 @@ def _head(job: Job, data: PartyData, names: Sequence[str], columns: list[Label])
     return Head(names, agree_schema(own, layout, lambda _: np.asarray).labels)
 
 
-def heads_of(job: Job, data: PartyData) -> list[Head]:
+def heads_of(job: Settings, data: PartyData) -> list[Head]:
     """From a party's own rows alone: one head, or in pooled data one for each party."""
     groups = data.content.own_labels
     starts = starts_of(list(map(len, groups)))
@@ -89,10 +89,13 @@ def _encoded(heads: Sequence[Head], labels: list[Label]) -> Iterator[np.ndarray]
 class _Learner(GraphLearner):
     """Validates for itself, and keeps the whole network of its best round."""
 
-    def __init__(self, party: str, recipe: Recipe, stage: Stage, data: PartyData, heads: Sequence[Head]) -> None:
-        self.heads, self.guard = heads, LossGuard()
+    def __init__(
+        self, party: str, config: TrainingConfig, stage: Stage, data: PartyData, heads: Sequence[Head]
+    ) -> None:
+        self.heads = heads
+        self.guard = LossGuard()
         self.best: tuple[tuple[float, float], int, dict[str, Tensor]] | None = None
-        super().__init__(party, recipe, stage, GraphExamples(recipe, data), data)
+        super().__init__(party, config, stage, GraphExamples(config, data), data)
 
     def targets(self, data: PartyData) -> np.ndarray:
         return np.hstack(list(_encoded(self.heads, data.labels)))
@@ -104,62 +107,63 @@ class _Learner(GraphLearner):
     def judge(self, number: int) -> None:
         if len(self.val):
             scores, y, loss = self.validate()
-            metric = self.recipe.task.metrics(scores, y)[self.recipe.task.metric]
-            rank = (self.recipe.task.sign * (metric or 0.0), -loss)
+            metric = self.config.task.metrics(scores, y)[self.config.task.metric]
+            rank = (self.config.task.sign * (metric or 0.0), -loss)
             if self.best is None or rank > self.best[0]:
                 self.best = rank, number, {name: one.clone() for name, one in self.model.state_dict().items()}
 
     def begin(self, number: int) -> None:
-        if number and number % (self.recipe.training.validate_every or self.stage.batches) == 0:
+        if number and number % (self.config.training.validate_every or self.stage.batches) == 0:
             self.judge(number)
         super().begin(number)
 
 
 class OwnHeads(GraphMethod):
-    def __init__(self, build: Callable[[Job, Schema, int], nn.Module]) -> None:
+    def __init__(self, build: Callable[[Settings, Schema, int], nn.Module]) -> None:
         self._build = build
 
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         summary = summarise(data, job.privacy.min_count)
         return summary.model_copy(update={"classes": None, "sizes": summary.sizes.model_copy(update={"val": 0})})
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         return merge(summaries, [], None)
 
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        return super().first_stage(recipe, layout, previous.shared_part() if previous else None)
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
+        return super().first_stage(config, layout, previous.shared_part() if previous else None)
 
-    def _at_home(self, recipe: Recipe, heads: Sequence[Head]) -> Recipe:
-        tasks = [head.task(recipe.job.changed({"training.metric": None})) for head in heads]
-        task = SideBySide(tasks, recipe.task.metric if recipe.task.metric in tasks[0].metric_names else tasks[0].metric)
-        return replace(recipe, task=task, build=lambda _: self._build(recipe.job, recipe.schema, task.width))
+    def _at_home(self, config: TrainingConfig, heads: Sequence[Head]) -> TrainingConfig:
+        tasks = [head.task(config.job.changed({"training.metric": None})) for head in heads]
+        task = SideBySide(tasks, config.task.metric if config.task.metric in tasks[0].metric_names else tasks[0].metric)
+        return replace(config, task=task, build=lambda _: self._build(config.job, config.schema, task.width))
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        heads, stage = heads_of(recipe.job, data), self.first_stage(recipe, layout, previous)
-        home, before = self._at_home(recipe, heads), None
+        heads = heads_of(config.job, data)
+        stage = self.first_stage(config, layout, previous)
+        home = self._at_home(config, heads)
+        before = None
         if previous:
             before = np.tile(home.task.guess(), (len(data.ids), 1))
             earlier = Head.stored(previous) if NOTE in previous.own_notes else None
             if earlier and (earlier.names, earlier.labels.classes) == (list(heads[0].names), heads[0].labels.classes):
                 head = {name: one for name, one in previous.own.items() if name not in previous.weights}
-                stage, before = (
-                    replace(stage, start={**previous.weights, **head}),
-                    self.predict(link, recipe, data, previous).scores,
-                )
+                stage = replace(stage, start={**previous.weights, **head})
+                before = self.predict(link, config, data, previous).scores
         learner = _Learner(link.name, home, stage, data, heads)
-        rounds = take_part(link, recipe, stage, learner)
+        rounds = take_part(link, config, stage, learner)
         learner.judge(rounds)
-        shared, predict = Weights(learner.model).shared_state(), partial(self.prediction, home, learner.examples, data)
+        shared = Weights(learner.model).shared_state()
+        predict = partial(self.prediction, home, learner.examples, data)
         if learner.best:
             learner.model.load_state_dict(learner.best[2])
-        recipe.findings["own_head"] = {"best_round": learner.best[1] if learner.best else rounds}
+        config.findings["own_head"] = {"best_round": learner.best[1] if learner.best else rounds}
         fit = finish(home, learner, rounds, predict)
         own = {**fit.weights, **fit.own}
         return replace(
             fit, weights=shared, own=own, own_notes={**fit.own_notes, **heads[0].note()}, previous_scores=before
         )
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        return super().predict(link, self._at_home(recipe, [Head.stored(model)]), data, model)
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        return super().predict(link, self._at_home(config, [Head.stored(model)]), data, model)

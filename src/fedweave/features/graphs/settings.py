@@ -9,7 +9,7 @@ from fedweave.settings.forms import files_and_model
 from fedweave.settings.section import Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 LABELLED = ("graph-classification", "graph-regression")
 GENERATION = "graph-generation"
@@ -40,15 +40,15 @@ class Privacy(Section):
     labels: Literal["shared", "own"] = "shared"
 
 
-def has_molecules(job: "Job") -> bool:
+def has_molecules(job: "Settings") -> bool:
     return any(party.table is not None for party in job.parties.values())
 
 
-def _labels_differ(job: "Job") -> bool:
+def _labels_differ(job: "Settings") -> bool:
     return len({frozenset(job.party(name).label) for name in job.parties}) > 1
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if job.task not in TASKS:
         return {}
     keys: dict[str, Any] = {"training.validation": 0.1, "training.test": 0.1, "training.patience": 10}
@@ -61,8 +61,10 @@ def defaults(job: "Job") -> dict[str, Any]:
     return keys
 
 
-def _out_of_place(job: "Job") -> Iterator[str]:
-    model, training, parties = job.model, job.training, [job.party(name) for name in job.parties]
+def _out_of_place(job: "Settings") -> Iterator[str]:
+    model = job.model
+    training = job.training
+    parties = [job.party(name) for name in job.parties]
     molecules = job.task in TASKS and has_molecules(job)
     built_in = molecules and job.task in LABELLED and model.built_in
     chemical = "a built-in model whose parties each name a table of molecules"
@@ -81,7 +83,7 @@ def _out_of_place(job: "Job") -> Iterator[str]:
             yield f"{key}: applies only to {scope}; remove the key"
 
 
-def _files(job: "Job") -> Iterator[str]:
+def _files(job: "Settings") -> Iterator[str]:
     models = ("mlp",) if job.task == GENERATION else MODEL_NAMES
     yield from files_and_model(job, one_of=["graphs", "table"], optional=["nodes", "edges"], models=models)
     for name in job.parties:
@@ -100,8 +102,9 @@ def _files(job: "Job") -> Iterator[str]:
             yield "data.directed: bonds and generated edges have no direction; remove the key"
 
 
-def _settings(job: "Job") -> Iterator[str]:
-    model, privacy = job.model, job.privacy
+def _settings(job: "Settings") -> Iterator[str]:
+    model = job.model
+    privacy = job.privacy
     if privacy.cross_edges != "drop":
         yield "privacy.cross_edges: no edge joins two whole graphs; remove the key"
     if privacy.attention == "global":
@@ -122,14 +125,14 @@ def _settings(job: "Job") -> Iterator[str]:
         yield f"training.own_prior: goes with none of privacy.epsilon, training.fine_tune and {_OWN}; remove the key"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     yield from _out_of_place(job)
     if job.task in TASKS:
         yield from _files(job)
         yield from _settings(job)
 
 
-def unsendable(job: "Job") -> Iterator[str]:
+def unsendable(job: "Settings") -> Iterator[str]:
     sections = [job.data, *job.parties.values()]
     if job.privacy.labels == "own" and any(one.label != ["label"] or one.positive for one in sections):
         yield (
@@ -138,6 +141,6 @@ def unsendable(job: "Job") -> Iterator[str]:
         )
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if job.privacy.labels == "own":
         yield Effect(_OWN, resumable=False)

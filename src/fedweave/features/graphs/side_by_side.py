@@ -14,8 +14,10 @@ class SideBySide(Task):
     """A row counts in each task of which it has a label. Each metric is the mean over the tasks that define it."""
 
     def __init__(self, tasks: Sequence[Task], metric: str) -> None:
-        self.tasks, self.metric = tasks, metric
-        self.width, self.label_count = sum(task.width for task in tasks), sum(task.label_count for task in tasks)
+        self.tasks = tasks
+        self.metric = metric
+        self.width = sum(task.width for task in tasks)
+        self.label_count = sum(task.label_count for task in tasks)
         self.has_classes = all(task.has_classes for task in tasks)
         self.metric_names = tuple(dict.fromkeys([*(name for task in tasks for name in task.metric_names), metric]))
 
@@ -24,7 +26,8 @@ class SideBySide(Task):
         output = label = 0
         for task in self.tasks:
             yield task, slice(output, output + task.width), slice(label, label + task.label_count)
-            output, label = output + task.width, label + task.label_count
+            output = output + task.width
+            label = label + task.label_count
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         losses = []

@@ -1,0 +1,1 @@
+"""Edge classification and link prediction."""

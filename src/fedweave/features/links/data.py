@@ -27,8 +27,8 @@ from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.data.timeline import refuse_learning_late, split_by_time
 from fedweave.errors import InputError, Problems
 from fedweave.features.links.pairs import EDGE, STRAY, Marks, Nodes, Pairs, number_nodes
-from fedweave.job.job import Job
 from fedweave.names import respelt
+from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import Party
 
@@ -47,14 +47,25 @@ class PairReader:
     """What both edge tasks read alike. Raises `InputError` if the edges cannot be placed."""
 
     def __init__(
-        self, job: Job, name: str, keys: Party, tables: Mapping[str, Table], problems: Problems, known: Known | None
+        self,
+        job: Settings,
+        name: str,
+        keys: Party,
+        tables: Mapping[str, Table],
+        problems: Problems,
+        known: Known | None,
     ) -> None:
-        self.job, self.name, self.keys = job, name, keys
-        self.tables, self.problems, self.known = tables, problems, known
+        self.job = job
+        self.name = name
+        self.keys = keys
+        self.tables = tables
+        self.problems = problems
+        self.known = known
         # Repeats are dealt with here, so the warning about edges listed both ways would be wrong.
         one_way = keys.model_copy(update={"directed": True})
         self.network: Network = read_network(name, one_way, tables, list(job.parties), problems, known)
-        self.edge_tables, edges = list(self.network.edge_tables.values()), self.network.edges
+        self.edge_tables = list(self.network.edge_tables.values())
+        edges = self.network.edges
         if not len(edges):
             raise InputError(f"{self.edge_tables[0].name}: no rows under the header; list the party's edges")
         if keys.time and not any(keys.time in table.columns for table in self.edge_tables):
@@ -68,7 +79,8 @@ class PairReader:
 
     def given_split(self) -> np.ndarray | None:
         """A type of edge without the column only trains. A misspelt column would quietly train on the test rows."""
-        name, usual = self.keys.split, Party.model_fields["split"].default
+        name = self.keys.split
+        usual = Party.model_fields["split"].default
         if not any(name in table.columns for table in self.edge_tables):
             for table in self.edge_tables if name else ():
                 if name != usual or any(one.casefold() == name for one in table.columns.keys() - self.keys.ignore):
@@ -83,10 +95,13 @@ class PairReader:
 
     def split(self, digest: np.ndarray, usable: np.ndarray | None) -> np.ndarray:
         """By the column, by time, or by lots that each edge draws alike at every party. Only `usable` rows draw."""
-        given, times, keys = self.given_split(), self.network.edges.time, self.keys
+        given = self.given_split()
+        times = self.network.edges.time
+        keys = self.keys
         if usable is None:
             return np.full(len(digest), NONE, np.int8) if given is None else given
-        validation, test = self.job.training.validation, self.job.training.test
+        validation = self.job.training.validation
+        test = self.job.training.test
         if times is not None:
             timed = np.isfinite(times)
             split = split_by_time(times, usable & timed, given, keys, validation=validation, test=test)
@@ -104,7 +119,8 @@ class PairReader:
             return given
         else:
             test = 0.0
-        place, open_ = digests.lots(digest, "split", self.job.seed), usable & (given == TRAIN)
+        place = digests.lots(digest, "split", self.job.seed)
+        open_ = usable & (given == TRAIN)
         held = [open_ & (place >= 1 - test), open_ & (place >= 1 - test - validation)]
         return np.select(held, [TEST, VAL], given).astype(np.int8)
 
@@ -128,7 +144,8 @@ class PairReader:
 
     def _parts(self, pairs: Pairs, seen: np.ndarray) -> dict[str, Part]:
         parts = node_parts(self.network, self.keys, self.problems, self.known)
-        if table := self.tables.get("features"):
+        table = self.tables.get("features")
+        if table:
             if self.network.typed or self.keys.nodes is None:
                 raise InputError(f"{table.name}: a features table needs one node table without types; use columns")
             parts[part_name("")].columns.listed = read_listed(table, self.network.ids, self.keys, self.problems)
@@ -136,7 +153,8 @@ class PairReader:
             raise InputError(f"parties.{self.name}.features: the model was trained with a features table; name one")
         touched = np.isin(np.arange(len(self.network.ids)), pairs.sides[:, seen])
         for kind, nodes in self.network.types.items() if self.keys.time else ():
-            if part := parts.get(part_name(kind)):
+            part = parts.get(part_name(kind))
+            if part:
                 parts[part_name(kind)] = replace(part, train=touched[nodes.rows])
         if self.keys.derive is not False:
             numbers = {name: values[seen] for name, values in pairs.numbers.items()}
@@ -148,7 +166,8 @@ class PairReader:
         columns = {"row": pa.array(row, mask=row < 0)}
         for key, ids, names in (("src", ends.source_ids, self.keys.source), ("dst", ends.target_ids, self.keys.target)):
             columns |= id_columns(key, ids, names, typed=self.network.typed)
-        if any(names := [relation_name(key) for key in ends.relation.names.to_pylist()]):
+        names = [relation_name(key) for key in ends.relation.names.to_pylist()]
+        if any(names):
             columns["relation"] = texts(names).take(ends.relation.codes)
         return columns
 
@@ -202,7 +221,8 @@ def _edge_columns(reader: PairReader) -> Columns:
         reader.problems.error(
             f"{reader.edge_tables[0].name}: no column {name!r}, which the model was trained with; add it{hint}"
         )
-    wanted, parts = sorted(every if kinds is None else kinds), []
+    wanted = sorted(every if kinds is None else kinds)
+    parts = []
     for table, names in zip(reader.edge_tables, held, strict=True):
         parts.append(read_columns(table, [one for one in names if one in wanted], reader.keys, reader.problems, kinds))
         for name in set(wanted) - set(names):
@@ -211,7 +231,8 @@ def _edge_columns(reader: PairReader) -> Columns:
 
 
 def _edge_label(reader: PairReader, name: str) -> Label:
-    tables, keys = reader.edge_tables, reader.keys
+    tables = reader.edge_tables
+    keys = reader.keys
     if not any(name in table.columns for table in tables):
         if len(reader.job.parties) == 1 or suggestion(name, tables[0].columns.keys() - keys.label):
             tables[0].require([name], "data.label")
@@ -251,10 +272,13 @@ def _written_weights(reader: PairReader, name: str) -> np.ndarray:
 
 def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     """An edge is known by its ends, its type and its numbers, and never by its label."""
-    keys, roles, count = reader.keys, reader.roles, len(reader.roles)
+    keys = reader.keys
+    roles = reader.roles
+    count = len(reader.roles)
     nodes, ends = number_nodes(reader.network, reader.network.edges)
     columns = _edge_columns(reader)
-    sides, rest = nodes.digest[np.stack([ends.source, ends.target])], relation_digests(ends)
+    sides = nodes.digest[np.stack([ends.source, ends.target])]
+    rest = relation_digests(ends)
     for name, column in columns.numbers.items():
         rest += digests.of_numbers(name, column.dense(count))
     if keys.weight and keys.weight not in (*columns.numbers, *keys.ignore):
@@ -270,7 +294,8 @@ def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     # These columns are also features, whose outliers are named with the others'.
     numbers = edge_numbers(reader.network, keys, Problems(), bounded=bounds_cells(reader.known))
     numbers = {name: one for name, one in numbers.items() if name in columns.numbers}
-    pairs, seen = reader.pairs(nodes, ends, Marks.of(roles, digest, ends, nodes, reader.origin), numbers), roles == EDGE
+    pairs = reader.pairs(nodes, ends, Marks.of(roles, digest, ends, nodes, reader.origin), numbers)
+    seen = roles == EDGE
     if ends.time is not None:
         seen &= ends.time <= ends.time[split == TRAIN].max(initial=-np.inf)
     return reader.data(pairs, seen, columns=columns, labels=[without_labels(one, unused) for one in known], split=split)

@@ -16,19 +16,20 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.features.links.data import PairReader, read_labelled_edges
 from fedweave.features.links.far_ends import merge_scores, owned_by_peers
-from fedweave.features.links.feature import PairFamily
+from fedweave.features.links.feature import PairFeature
 from fedweave.features.links.model import MASKS, EdgeClassifier
 from fedweave.features.links.pairs import EDGE
 from fedweave.features.links.trainer import PairBench, PairMethod, Scene, counts_width, relation_count
 from fedweave.features.links.views import HISTORY, View, by_node, by_pair, evidence, history, one_hot
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.tasks import Task
 
 
-def input_widths(job: Job, schema: Schema) -> tuple[int, int]:
+def input_widths(job: Settings, schema: Schema) -> tuple[int, int]:
     """Of the counts of a node, and of the features of an edge."""
     keys = job.party(next(iter(job.parties)))
-    ways, classes = 1 + keys.directed, sum(map(len, schema.labels.classes or ())) * job.model.neighbour_labels
+    ways = 1 + keys.directed
+    classes = sum(map(len, schema.labels.classes or ())) * job.model.neighbour_labels
     of_edge = schema.features.width + relation_count(schema) + ways * (1 + classes) + HISTORY * bool(keys.time)
     return counts_width(schema, directed=keys.directed) + ways * 2 * classes, of_edge
 
@@ -44,7 +45,7 @@ class EdgeBench(PairBench):
 
     @cached_property
     def _prior(self) -> np.ndarray:
-        counts = np.array(self.recipe.schema.labels.counts) + 1.0
+        counts = np.array(self.config.schema.labels.counts) + 1.0
         return counts / counts.sum(axis=1, keepdims=True)
 
     def _answers(self, view: View) -> Any:
@@ -52,7 +53,7 @@ class EdgeBench(PairBench):
 
     def counts(self, view: View, nodes: np.ndarray, position: np.ndarray) -> list[np.ndarray]:
         blocks = super().counts(view, nodes, position)
-        if self.recipe.model.neighbour_labels:
+        if self.config.model.neighbour_labels:
             sides = position[self.sides[:, view.answers]]
             counted = by_node(sides, self._answers(view), len(nodes), directed=self.pairs.directed)
             blocks += [evidence(counts, self._prior) for counts in counted]
@@ -61,18 +62,21 @@ class EdgeBench(PairBench):
     @cached_property
     def _own_features(self) -> list[Any]:
         """Those of each row that no view changes."""
-        pairs, schema = self.pairs, self.recipe.schema
+        pairs = self.pairs
+        schema = self.config.schema
         blocks = [schema.features.encode(self.data.columns, "float64")]
         blocks.append(one_hot(self.relation[:, None], relation_count(schema)))
-        if (times := pairs.ends.time) is not None:
+        times = pairs.ends.time
+        if times is not None:
             blocks.append(history(self.sides, times, self.plan.shown & pairs.marks.first, directed=pairs.directed))
         return blocks
 
     def scene(self, view: View, *, whole: bool = False) -> Scene:
-        asked, directed = self.sides[:, view.rows], self.pairs.directed
+        asked = self.sides[:, view.rows]
+        directed = self.pairs.directed
         ones = scipy.sparse.csr_array(np.ones((len(view.edges), 1)))
         counted = by_pair(self.sides[:, view.edges], ones, asked, directed=directed)
-        if self.recipe.model.neighbour_labels:
+        if self.config.model.neighbour_labels:
             counted += by_pair(self.sides[:, view.answers], self._answers(view), asked, directed=directed)
         blocks = [*(block[view.rows] for block in self._own_features), *map(np.log1p, counted)]
         matrix = scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
@@ -84,22 +88,25 @@ class EdgeBench(PairBench):
         return model(scene.encode(model), scene.sides, scene.extra, lots)
 
     def loss(self, model: Any, scene: Scene, step: int) -> Tensor:
-        outputs, shares = self.outputs(model, scene), self.shares[scene.view.rows]
+        outputs = self.outputs(model, scene)
+        shares = self.shares[scene.view.rows]
         total = outputs.sum() * 0
         for share in np.unique(shares).tolist():
             rows = np.flatnonzero(shares == share)
             y = self.tensor(self.y[scene.view.rows[rows]])
-            total = total + share * self.recipe.task.loss(outputs.index_select(0, self.tensor(rows)), y)
+            total = total + share * self.config.task.loss(outputs.index_select(0, self.tensor(rows)), y)
         return total
 
     def predict(self, model: nn.Module) -> Prediction:
-        task, count = self.recipe.task, len(self.y)
+        task = self.config.task
+        count = len(self.y)
         scores = np.empty((count, task.width))
         for scene in self.scenes(np.ones(count, bool)):
             scores[scene.view.rows] = self.scores(model, scene)
-        if self.recipe.privacy.cross_edges == "scores" and self.together:
+        if self.config.privacy.cross_edges == "scores" and self.together:
             # Not a cached property, whose lock all roles of a local run would share while this one waits.
-            self._owners, digest = self._owners or owned_by_peers(self.link, self.pairs), self.pairs.marks.digest
+            self._owners = self._owners or owned_by_peers(self.link, self.pairs)
+            digest = self.pairs.marks.digest
             scores = merge_scores(
                 self.link, self.pairs, self._owners, scores, np.isin(digest, digest[self.plan.taught])
             )
@@ -110,7 +117,7 @@ class EdgeMethod(PairMethod):
     bench = EdgeBench
 
 
-class EdgeClassification(PairFamily):
+class EdgeClassification(PairFeature):
     @property
     def method(self) -> Method:
         return EdgeMethod()
@@ -126,6 +133,8 @@ class EdgeClassification(PairFamily):
         yield from super().advice(parties, summaries, layout)
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        (of_node, of_edge), model = input_widths(self.job, schema), self.job.model
-        encoder, directed = self.encoder(schema, of_node), self.keys.directed
+        (of_node, of_edge) = input_widths(self.job, schema)
+        model = self.job.model
+        encoder = self.encoder(schema, of_node)
+        directed = self.keys.directed
         return EdgeClassifier(encoder, model.hidden, of_edge, task.width, directed=directed, rate=model.dropout or 0.0)

@@ -18,12 +18,15 @@ from fedweave.features.links.pairs import EDGE, Pairs
 from fedweave.nn.context import Context
 from fedweave.protocols.cross_edges import find_owners
 
-_WANTED, _EDGES, _SCORES = "far ends", "digests of cross-party edges", "scores of cross-party edges"
+_WANTED = "far ends"
+_EDGES = "digests of cross-party edges"
+_SCORES = "scores of cross-party edges"
 
 
 def owned_by_peers(link: Link, pairs: Pairs) -> dict[str, np.ndarray]:
     """By peer, the far nodes that it owns, in the order of their ids. Every party calls this at once."""
-    far, nodes = pairs.far_nodes(), pairs.nodes
+    far = pairs.far_nodes()
+    nodes = pairs.nodes
     held = find_owners(link, far, nodes.ids.filter(nodes.listed))
     refuse_ambiguous(far, held)
     theirs = {peer: np.flatnonzero(nodes.far)[held[peer]] for peer in link.peers}
@@ -39,7 +42,9 @@ class Crossing:
 
     @classmethod
     def agree(cls, link: Link, pairs: Pairs) -> "Crossing":
-        received, nodes, sent = owned_by_peers(link, pairs), pairs.nodes, {}
+        received = owned_by_peers(link, pairs)
+        nodes = pairs.nodes
+        sent = {}
         for peer, wanted in received.items():
             link.send(peer, Kind.OVERLAP, _WANTED, {"ids": nodes.ids.take(wanted)})
         for peer in link.peers:
@@ -63,7 +68,8 @@ class FarRows(Context):
             for peer, own in crossing.sent.items()
         }
         self._context = LinkContext(link, routes)
-        count, places = int(np.sum(position >= 0)), position[np.concatenate(list(crossing.received.values()))]
+        count = int(np.sum(position >= 0))
+        places = position[np.concatenate(list(crossing.received.values()))]
         order = np.arange(count)
         order[places[places >= 0]] = count + np.flatnonzero(places >= 0)
         self._order = torch.from_numpy(order).to(device)
@@ -76,7 +82,8 @@ def merge_scores(
     link: Link, pairs: Pairs, owners: Mapping[str, np.ndarray], scores: np.ndarray, taught: np.ndarray
 ) -> np.ndarray:
     """Give each edge that two parties list the mean of their scores. None leaves for a row that was trained on."""
-    shared, merged = {}, scores.copy()
+    shared = {}
+    merged = scores.copy()
     for peer, theirs in owners.items():
         rows = np.flatnonzero(np.isin(pairs.sides, theirs).any(axis=0) & (pairs.marks.role == EDGE) & ~taught)
         keys = digests.distinct(pairs.marks.digest[rows])
@@ -87,7 +94,8 @@ def merge_scores(
         shared[peer] = both, keys
         link.send(peer, Kind.SCORES, _SCORES, {"scores": scores[both]})
     for peer, (rows, _) in shared.items():
-        if (theirs := link.recv(peer, _SCORES)["scores"]).shape != scores[rows].shape:
+        theirs = link.recv(peer, _SCORES)["scores"]
+        if theirs.shape != scores[rows].shape:
             raise ProtocolError(f"{peer} did not score the edges that it shares with {link.name}")
         merged[rows] = (scores[rows] + theirs) / 2
     return merged

@@ -9,9 +9,9 @@ import numpy as np
 
 from fedweave.core import node_models
 from fedweave.core.evaluation import Measured, TestRows, measure
-from fedweave.core.feature import Family
-from fedweave.core.outcome import Finished
-from fedweave.core.partition import Dealer, Shares
+from fedweave.core.feature import Feature
+from fedweave.core.outcome import RunOutcome
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.data import cells
 from fedweave.data.cross_edges import refuse_ambiguous
 from fedweave.data.layout import Layout, Summary
@@ -44,7 +44,7 @@ def _of_test_rows(parties: Mapping[str, PartyData], values: np.ndarray) -> np.nd
     return values[np.concatenate([data.rows(TEST) for data in parties.values()])]
 
 
-class PairFamily(Family):
+class PairFeature(Feature):
     unit = "nodes"
 
     @property
@@ -78,13 +78,16 @@ class PairFamily(Family):
 
     def _about_far_ends(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
         """Raises `InputError` if a far end that is needed has several owners."""
-        each, spanning = [pairs_of(data) for data in parties.values()], 0
+        each = [pairs_of(data) for data in parties.values()]
+        spanning = 0
         for name, pairs in zip(parties, each, strict=True):
-            held, far = owners_in_clear(each, pairs)[:, pairs.nodes.far] >= 0, pairs.far_nodes()
+            held = owners_in_clear(each, pairs)[:, pairs.nodes.far] >= 0
+            far = pairs.far_nodes()
             spanning += int(held.sum())
             if self.job.cross_edges != "drop":
                 refuse_ambiguous(far, dict(zip(parties, held, strict=True)))
-            if len(nobodys := np.flatnonzero(~held.any(axis=0))):
+            nobodys = np.flatnonzero(~held.any(axis=0))
+            if len(nobodys):
                 yield (
                     f"{far.locate(far.far_row[nobodys[0]])}: no party owns the id "
                     f"{cells.show_id(far.far_ids, nobodys[0])}; {name} knows {len(nobodys):,} such nodes by its own "
@@ -99,16 +102,20 @@ class PairFamily(Family):
 
     def _about_copies(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
         whole = pool_pairs(parties)
-        marks, sides = pairs_of(whole).marks, pairs_of(whole).sides
-        edges, locate = marks.role == EDGE, pairs_of(whole).ends.locate
+        marks = pairs_of(whole).marks
+        sides = pairs_of(whole).sides
+        edges = marks.role == EDGE
+        locate = pairs_of(whole).ends.locate
         trained = marks.digest[whole.rows(TRAIN) & (marks.copies > 1)]
         held = edges & (marks.copies > 1) & (whole.rows(VAL) | whole.rows(TEST))
-        if (clash := held & np.isin(marks.digest, trained)).any():
+        clash = held & np.isin(marks.digest, trained)
+        if clash.any():
             yield (
                 f"{locate(int(clash.argmax()))}: is held out, but another party trains on the same edge; "
                 f"{clash.sum():,} such rows are left out of the overall metrics; give both the same split"
             )
-        if (twice := edges & ~marks.first & (marks.far_end == INSIDE)).any():
+        twice = edges & ~marks.first & (marks.far_end == INSIDE)
+        if twice.any():
             yield (
                 f"{locate(int(twice.argmax()))}: another party lists this edge too, and {twice.sum():,} such edges "
                 "count twice in training; give each party a table of its own nodes, of ids alone if need be"
@@ -117,7 +124,8 @@ class PairFamily(Family):
         lone = np.flatnonzero(edges & (marks.copies == 1) & (marks.far_end != INSIDE))
         pair = (sides.T @ (len(pairs_of(whole).nodes), 1) if self.keys.directed else pair)[lone]
         _, first, group = np.unique(pair, return_index=True, return_inverse=True)
-        if (odd := marks.origin[lone] != marks.origin[lone[first]][group]).any():
+        odd = marks.origin[lone] != marks.origin[lone[first]][group]
+        if odd.any():
             yield (
                 f"{locate(lone[odd.argmax()])}: the other party lists this pair with other numbers or another type, so "
                 f"{odd.sum():,} such rows are taken for different edges, and one may train where the other tests; "
@@ -181,22 +189,24 @@ class PairFamily(Family):
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
         return pool_pairs(parties)
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         """Together, each edge counts once. A site cannot match its edges with the others', so it goes by the lots."""
         each, together = super().test_rows(run)
         return each, together.some(_of_test_rows(run.parties, self._counted(run)))
 
-    def _counted(self, run: Finished) -> np.ndarray:
+    def _counted(self, run: RunOutcome) -> np.ndarray:
         if len(run.parties) > 1:
             return pairs_of(pool_pairs(run.parties)).marks.first
         return measured(pairs_of(next(iter(run.parties.values()))).marks, together=len(run.job.parties) > 1)
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         each, every = super().test_rows(run)
         marks = [pairs_of(data).marks for data in run.parties.values()]
         counted = _of_test_rows(run.parties, self._counted(run)) | (len(run.parties) == 1)
         spans = _of_test_rows(run.parties, np.concatenate([one.far_end != INSIDE for one in marks]))
-        found, task, groups = measure(run, each, every.some(counted)), run.ending.recipe.task, {}
+        found = measure(run, each, every.some(counted))
+        task = run.ending.config.task
+        groups = {}
         for name, chosen in (("inside", counted & ~spans), ("spanning", counted & spans)):
             if chosen.any():
                 groups[name] = {"rows": int(chosen.sum()), "test": every.some(chosen).metrics(task)}
@@ -211,6 +221,6 @@ class PairFamily(Family):
             columns["primary"] = marks.speaks.astype(int)
         return columns
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         network = PairReader(self.job, data.name, data.keys, tables, Problems(), None).network
-        return deal_pairs(data, network, tables, dealer, links=self.job.task == LINKS)
+        return deal_pairs(data, network, tables, partitioner, links=self.job.task == LINKS)

@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from fedweave.core.evaluation import Measured
 from fedweave.core.method import Method, Prediction
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import NODE_TYPES, RELATIONS
 from fedweave.data.node_types import part_name
@@ -21,7 +21,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.features.links.data import PairReader
-from fedweave.features.links.feature import PairFamily
+from fedweave.features.links.feature import PairFeature
 from fedweave.features.links.link_rows import CLASSES, read_links
 from fedweave.features.links.model import LinkScorer
 from fedweave.features.links.pairs import ASKED, EDGE, INSIDE, NON_EDGE, pairs_of
@@ -30,7 +30,7 @@ from fedweave.features.links.settings import RANKING
 from fedweave.features.links.task import Links
 from fedweave.features.links.trainer import PairBench, PairMethod, Scene, counts_width
 from fedweave.features.links.views import View
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 
@@ -62,7 +62,8 @@ class LinkBench(PairBench):
     links = True
 
     def visible(self) -> tuple[np.ndarray, np.ndarray]:
-        data, digest = self.data, self.pairs.marks.digest
+        data = self.data
+        digest = self.pairs.marks.digest
         shown = (self.y[:, 0] == 1) & ((data.split == TRAIN) | (not data.split.any()))
         # At prediction, where the table has no split, the model's memory tells what was held out.
         held = np.isin(self.memory.split, (VAL, TEST)) & (self.pairs.marks.role == EDGE) & (data.split != TRAIN)
@@ -75,8 +76,10 @@ class LinkBench(PairBench):
 
     def counts(self, view: View, nodes: np.ndarray, position: np.ndarray) -> list[np.ndarray]:
         """A node without features is told from others by the bits of its id's digest, the same at every party."""
-        blocks, kind = super().counts(view, nodes, position), self.pairs.nodes.kind
-        if bare := featureless(self.recipe.schema):
+        blocks = super().counts(view, nodes, position)
+        kind = self.pairs.nodes.kind
+        bare = featureless(self.config.schema)
+        if bare:
             has_none = np.array([part_name(name) in bare for name in kind.names.to_pylist()])[kind.codes[nodes]]
             bits = np.unpackbits(self.pairs.nodes.digest[nodes].astype("<u8").view(np.uint8)).reshape(-1, FINGERPRINT)
             blocks.append((bits - 0.5) * has_none[:, None])
@@ -84,8 +87,10 @@ class LinkBench(PairBench):
 
     def _contests(self, scene: Scene) -> Iterator[_Contest]:
         """As for the non-edges that are measured, rivals are the party's own nodes and a far end stays."""
-        pairs, rows = self.pairs, scene.view.rows
-        far_end, kinds = pairs.marks.far_end[rows], pairs.nodes.kind
+        pairs = self.pairs
+        rows = scene.view.rows
+        far_end = pairs.marks.far_end[rows]
+        kinds = pairs.nodes.kind
         shares = self.shares[rows] * np.where(far_end == INSIDE, 0.5, 1)
         for origin, holding in pairs.holdings.items():
             for sought, side in enumerate(self.sides[:, rows]):
@@ -105,11 +110,13 @@ class LinkBench(PairBench):
 
     def loss(self, model: Any, scene: Scene, step: int) -> Tensor:
         """Logistic, which makes the scores probabilities, plus a softmax over the rivals, for the top ranks."""
-        vectors, (relation, contests) = model.vectors(scene.encode(model)), scene.extra
+        vectors = model.vectors(scene.encode(model))
+        (relation, contests) = scene.extra
         total = vectors.sum() * 0
         for one in contests:
-            true, known = scene.sides[one.sought, one.rows], scene.sides[1 - one.sought, one.rows]
-            rng = np.random.default_rng([self.recipe.seed, step, *one.purpose])
+            true = scene.sides[one.sought, one.rows]
+            known = scene.sides[1 - one.sought, one.rows]
+            rng = np.random.default_rng([self.config.seed, step, *one.purpose])
             rivals = self.tensor(rng.choice(one.pool, min(_NEGATIVES, len(one.pool)), replace=False))
             query, offset = model.queries(vectors.index_select(0, known), relation[one.rows], one.sought)
             right = (query * vectors.index_select(0, true)).sum(dim=1) + offset
@@ -122,7 +129,8 @@ class LinkBench(PairBench):
 
     def _scorer(self, model: Any, vectors: Tensor, scene: Scene) -> Scorer:
         def score(known: np.ndarray, relation: int, sought: int, rivals: np.ndarray) -> np.ndarray:
-            ends, relations = self.tensor(scene.position[known]), self.tensor(np.full(len(known), relation))
+            ends = self.tensor(scene.position[known])
+            relations = self.tensor(np.full(len(known), relation))
             query, offset = model.queries(vectors[ends], relations, sought)
             return torch.addmm(offset[:, None], query, vectors[self.tensor(scene.position[rivals])].T).cpu().numpy()
 
@@ -131,26 +139,28 @@ class LinkBench(PairBench):
     def candidates(self, scene: Scene | None = None, known: np.ndarray | None = None) -> Candidates:
         present = np.ones(len(self.pairs.nodes), bool) if scene is None else scene.position >= 0
         edges = self.pairs.marks.role == EDGE
-        return Candidates(self.pairs, self.recipe.schema, edges if known is None else edges & known, present)
+        return Candidates(self.pairs, self.config.schema, edges if known is None else edges & known, present)
 
     def _outputs(
         self, model: Any, scene: Scene, vectors: Tensor, ranked: np.ndarray, known: np.ndarray | None
     ) -> Tensor:
-        rows, ranks = scene.view.rows, np.zeros((len(scene.view.rows), 2))
-        if (chosen := ranked[rows] & (self.y[rows, 0] == 1)).any():
+        rows = scene.view.rows
+        ranks = np.zeros((len(scene.view.rows), 2))
+        chosen = ranked[rows] & (self.y[rows, 0] == 1)
+        if chosen.any():
             ranks[chosen] = self.candidates(scene, known).ranks(rows[chosen], self._scorer(model, vectors, scene))
         logits = model(vectors, scene.sides, scene.extra[0]) + self.tensor(self._stranger_odds[rows])
         return torch.cat([logits[:, None], self.tensor(ranks)], dim=1)
 
     def outputs(self, model: Any, scene: Scene) -> Tensor:
         """Validation ranks only if a rank picks the round, and then knows nothing of the test rows."""
-        ranked = np.full(len(self.y), self.recipe.task.metric in RANKING)
+        ranked = np.full(len(self.y), self.config.task.metric in RANKING)
         known = np.isin(self.data.split, (TRAIN, VAL)) if ranked.any() else None
         return self._outputs(model, scene, model.vectors(scene.encode(model)), ranked, known)
 
     @property
     def ranked(self) -> np.ndarray:
-        return self.data.rows(TEST) & (self.y[:, 0] == 1) & ("mrr" in self.recipe.task.metric_names)
+        return self.data.rows(TEST) & (self.y[:, 0] == 1) & ("mrr" in self.config.task.metric_names)
 
     @cached_property
     def _stranger_odds(self) -> np.ndarray:
@@ -158,7 +168,9 @@ class LinkBench(PairBench):
 
         The model has not learned how rare such links are, since each non-edge has a far end where its edge has.
         """
-        nodes, marks, shown = self.pairs.nodes, self.pairs.marks, self.plan.shown
+        nodes = self.pairs.nodes
+        marks = self.pairs.marks
+        shown = self.plan.shown
         unknown = nodes.far.copy()
         unknown[self.sides[:, shown]] = False
         for fetched in self.crossing.received.values() if self.crossing else ():
@@ -167,15 +179,19 @@ class LinkBench(PairBench):
         return np.where((marks.role == ASKED) & unknown[self.sides].any(axis=0), np.log(max(leaving, 0.05)), 0)
 
     def predict(self, model: Any) -> Prediction:
-        count, ranked, tables = len(self.y), self.ranked, {}
-        scores, views = np.empty((count, self.recipe.task.width)), self.plan.views(np.ones(count, bool))
+        count = len(self.y)
+        ranked = self.ranked
+        tables = {}
+        scores = np.empty((count, self.config.task.width))
+        views = self.plan.views(np.ones(count, bool))
         model.eval()
         with torch.no_grad():
             for view in (view for view in views if len(view.rows) or self.crossing or view is views[-1]):
                 scene = self.scene(view, whole=True)
                 vectors = model.vectors(scene.encode(model))
-                scores[view.rows] = self.recipe.task.scores(self._outputs(model, scene, vectors, ranked, None))
-            if most := self.recipe.model.suggestions:
+                scores[view.rows] = self.config.task.scores(self._outputs(model, scene, vectors, ranked, None))
+            most = self.config.model.suggestions
+            if most:
                 scorer = self._scorer(model, vectors, scene)
                 tables["suggestions.csv"] = self.candidates().suggestions(most, scorer, self.data.keys)
         return Prediction(scores, tables)
@@ -184,7 +200,7 @@ class LinkBench(PairBench):
 class LinkMethod(PairMethod):
     bench = LinkBench
 
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         return super().summarise(job, data).model_copy(update={"classes": [CLASSES]})
 
     def variants(self, bench: LinkBench) -> dict[str, np.ndarray]:
@@ -195,13 +211,14 @@ class LinkMethod(PairMethod):
 _MANY_NODES = 100_000
 
 
-class LinkPrediction(PairFamily):
+class LinkPrediction(PairFeature):
     @property
     def method(self) -> Method:
         return LinkMethod()
 
     def rows(self, reader: PairReader, *, labelled: bool) -> PartyData:
-        data, keys = read_links(reader, labelled=labelled), reader.keys
+        data = read_links(reader, labelled=labelled)
+        keys = reader.keys
         if self.job.model.suggestions and (count := len(reader.network.ids)) > _MANY_NODES:
             reader.problems.warn(
                 f"suggestions score all pairs of the {count:,} nodes of {data.name}; "
@@ -232,14 +249,15 @@ class LinkPrediction(PairFamily):
         )
         return LinkScorer(encoder, self.job.model.hidden, len(schema.facts[RELATIONS]), directed=directed)
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         """Adds the ranking by popularity among all parties' links, where they were pooled."""
         found = super().measure(run)
         if "pooled" not in run.scores:
             return found
-        (fit,), other = run.baselines["pooled"].values(), replace(run, scores={})
+        (fit,) = run.baselines["pooled"].values()
+        other = replace(run, scores={})
         other.scores = {"pooled": self.unpool(run.parties, self.pool(run.parties, {}), fit.variants[POPULARITY])}
-        overall = self.test_rows(other)[1].metrics(run.ending.recipe.task)["pooled"]
+        overall = self.test_rows(other)[1].metrics(run.ending.config.task)["pooled"]
         return replace(found, details=found.details | {"pairs": found.details["pairs"] | {"popularity": overall}})
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:

@@ -32,9 +32,11 @@ def _asked_relations(reader: PairReader, table: Table) -> Words:
     column = reader.keys.edge_type or "relation"
     if len(known) == 1 and (column not in table.columns or not relation_name(known[0])):
         return Words(np.zeros(len(table), int), texts(known))
-    words, names = read_types(table, column, "data.edge_type"), [relation_name(key) for key in known]
+    words = read_types(table, column, "data.edge_type")
+    names = [relation_name(key) for key in known]
     found = np.array([names.index(word) if names.count(word) == 1 else -1 for word in words.names.to_pylist()], int)
-    if len(odd := np.flatnonzero(found[words.codes] < 0)):
+    odd = np.flatnonzero(found[words.codes] < 0)
+    if len(odd):
         remedy = f"names no single type of edge; write one of {', '.join(sorted(set(names))[:20])}"
         raise InputError(table.locate.each(odd, lambda row: f"{words.names[words.codes[row]].as_py()!r:.60} {remedy}"))
     return Words(found[words.codes], texts(known))
@@ -42,14 +44,16 @@ def _asked_relations(reader: PairReader, table: Table) -> Words:
 
 def _asked(reader: PairReader, table: Table) -> EdgeList:
     keys = reader.keys.model_copy(update={"weight": None})
-    relation, (source, target, _) = _asked_relations(reader, table), read_ends(table, keys)
+    relation = _asked_relations(reader, table)
+    (source, target, _) = read_ends(table, keys)
     if reader.network.typed:
         kinds = [relation_parts(key) for key in relation.names.to_pylist()]
         source = with_type(texts([one[0] for one in kinds]).take(relation.codes), source)
         target = with_type(texts([one[2] for one in kinds]).take(relation.codes), target)
     ends = source, target, None
     asked = place_edges(table, ends, reader.network.ids, keys, reader.name, list(reader.job.parties), Problems())
-    if len(strays := np.flatnonzero((asked.source < 0) & (asked.target < 0))):
+    strays = np.flatnonzero((asked.source < 0) & (asked.target < 0))
+    if len(strays):
         reader.problems.warn(
             f"{table.locate(strays[0])}: neither {cells.show_id(source, strays[0])} nor its other end is a node of "
             f"{reader.name}; {len(strays):,} such pairs are scored on little or nothing"
@@ -86,20 +90,25 @@ def _non_edges(
     Each own end is replaced by an own node of its kind. A far end stays: a party may know of it through this
     very edge alone, which would give the edge away.
     """
-    sides, relation = np.stack([ends.source, ends.target]), relation_digests(ends)
+    sides = np.stack([ends.source, ends.target])
+    relation = relation_digests(ends)
     taken = np.unique(_triples(sides[:, known], relation[known], directed=False))
     pools = _pools(nodes, sides[:, known], timed=ends.time is not None)
-    kinds, own = nodes.kind.codes[sides[:, rows]], ~nodes.far[sides[:, rows]]
+    kinds = nodes.kind.codes[sides[:, rows]]
+    own = ~nodes.far[sides[:, rows]]
     digest = _triples(nodes.digest[sides[:, rows]], relation[rows], directed=True)
-    drawn, open_ = sides[:, rows], np.arange(len(rows))
+    drawn = sides[:, rows]
+    open_ = np.arange(len(rows))
     for attempt in range(_DRAWS):
         for side, pool in enumerate(pools):
             sizes = np.bincount(nodes.kind.codes[pool], minlength=len(nodes.kind.names))
             chosen = open_[own[side, open_]]
-            kind, lots = kinds[side, chosen], digests.lots(digest[chosen], "non-edge", seed, attempt, side)
+            kind = kinds[side, chosen]
+            lots = digests.lots(digest[chosen], "non-edge", seed, attempt, side)
             drawn[side, chosen] = pool[(sizes.cumsum() - sizes)[kind] + (lots * sizes[kind]).astype(int)]
         is_edge = digests.find(_triples(drawn[:, open_], relation[rows[open_]], directed=False), taken) >= 0
-        if not len(open_ := open_[is_edge | (drawn[0, open_] == drawn[1, open_])]):
+        open_ = open_[is_edge | (drawn[0, open_] == drawn[1, open_])]
+        if not len(open_):
             break
     return np.delete(rows, open_), np.delete(drawn, open_, axis=1)
 
@@ -128,12 +137,17 @@ def _repeats(triple: np.ndarray, ends: EdgeList, split: np.ndarray) -> np.ndarra
 
 def read_links(reader: PairReader, *, labelled: bool) -> PartyData:
     """All edges between two nodes, in either direction and of any type, draw the same split."""
-    edges, table, seed = reader.network.edges, reader.tables.get("pairs"), reader.job.seed
+    edges = reader.network.edges
+    table = reader.tables.get("pairs")
+    seed = reader.job.seed
     nodes, ends = number_nodes(reader.network, joined([edges, _asked(reader, table)]) if table else edges)
-    count, asked = len(edges), len(ends) - len(edges)
-    roles, relation = np.append(reader.roles, np.full(asked, ASKED)), relation_digests(ends)
+    count = len(edges)
+    asked = len(ends) - len(edges)
+    roles = np.append(reader.roles, np.full(asked, ASKED))
+    relation = relation_digests(ends)
     pair = digests.of_pairs(nodes.digest[ends.source], nodes.digest[ends.target], directed=False)
-    digest, usable = pair + relation, roles == EDGE
+    digest = pair + relation
+    usable = roles == EDGE
     loops = _self_loops(reader, ends, usable & labelled)
     usable &= ~loops
     split = np.append(reader.split(pair[:count], usable[:count] if labelled else None), np.full(asked, NONE, np.int8))

@@ -27,8 +27,10 @@ class NodeEncoder(nn.Module):
 
     def __init__(self, features: int, counts: int, hidden: int, body: nn.Module, input_dropout: float = 0.0) -> None:
         super().__init__()
-        self.of_features, self.of_counts = Linear(features, hidden), Linear(counts, hidden, bias=False)
-        self.body, self.input_dropout = body, input_dropout
+        self.of_features = Linear(features, hidden)
+        self.of_counts = Linear(counts, hidden, bias=False)
+        self.body = body
+        self.input_dropout = input_dropout
 
     def forward(self, x: Features, counts: Tensor, graph: Graph, context: Context = ONE_MACHINE) -> Tensor:
         h = self.of_features(dropout(x, self.input_dropout, self.training)) + self.of_counts(counts)
@@ -42,8 +44,11 @@ class EdgeClassifier(nn.Module):
         self, encoder: NodeEncoder, hidden: int, features: int, outputs: int, *, directed: bool, rate: float = 0.0
     ) -> None:
         super().__init__()
-        self.encoder, self.directed, self.rate = encoder, directed, rate
-        self.of_ends, self.of_edge = nn.Linear(3 * hidden, 2 * hidden), Linear(features, 2 * hidden, bias=False)
+        self.encoder = encoder
+        self.directed = directed
+        self.rate = rate
+        self.of_ends = nn.Linear(3 * hidden, 2 * hidden)
+        self.of_edge = Linear(features, 2 * hidden, bias=False)
         self.output = nn.Linear(2 * hidden, outputs)
 
     def forward(self, h: Tensor, sides: Tensor, features: Features, lots: Tensor) -> Tensor:
@@ -87,7 +92,8 @@ class LinkScorer(nn.Module):
         Args:
             sought: 0 where the other end is the source, 1 where it is the target.
         """
-        direction, appeal = known[:, :-APPEAL], known[:, -APPEAL:]
+        direction = known[:, :-APPEAL]
+        appeal = known[:, -APPEAL:]
         query = direction * self.diagonal.index_select(0, relation)
         if self.skew is not None:
             skew = self.skew.index_select(0, relation)

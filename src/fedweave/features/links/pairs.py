@@ -65,7 +65,8 @@ class Marks:
 
     @classmethod
     def of(cls, role: np.ndarray, digest: np.ndarray, ends: EdgeList, nodes: Nodes, origin: int) -> "Marks":
-        count, (source, target) = len(role), nodes.digest[np.stack([ends.source, ends.target])]
+        count = len(role)
+        (source, target) = nodes.digest[np.stack([ends.source, ends.target])]
         far_end = np.select([nodes.far[ends.source], nodes.far[ends.target]], [0, 1], INSIDE).astype(np.int8)
         own_is_less = np.where(far_end == 0, target < source, source < target)
         speaks = (far_end == INSIDE) | (own_is_less == (digests.lots(digest, "speaker") < 0.5))
@@ -103,7 +104,8 @@ class Pairs:
 
     def far_nodes(self) -> CrossEdges:
         """The far nodes, in the form in which their owners are looked for."""
-        far, none = np.flatnonzero(self.nodes.far), np.zeros(0, int)
+        far = np.flatnonzero(self.nodes.far)
+        none = np.zeros(0, int)
         named_in = np.zeros(len(self.nodes), int)
         for side in self.sides:
             named_in[side[::-1]] = np.arange(len(side))[::-1]
@@ -112,7 +114,8 @@ class Pairs:
 
     def features(self, parts: Mapping[str, Part], schema: Schema, dtype: str) -> tuple[Any, np.ndarray]:
         """Those of the own nodes, and the row of each node among them, or -1."""
-        network, nodes = Network.of(self.own_ids, joined([])), self.nodes
+        network = Network.of(self.own_ids, joined([]))
+        nodes = self.nodes
         starts = [network.types[kind].start if kind in network.types else 0 for kind in nodes.kind.names.to_pylist()]
         rows = np.where(nodes.far, -1, nodes.kind.translate(np.array(starts, int), 0) + nodes.place)
         return encode_nodes(parts, network, schema, dtype), rows
@@ -142,17 +145,21 @@ def kinds_of(ids: pa.Array, *, typed: bool) -> Words:
 
 def number_nodes(network: Network, ends: EdgeList) -> tuple[Nodes, EdgeList]:
     """Give each far end a number too, after the own nodes. Ends with one id but different owners are two nodes."""
-    sides, own = np.concatenate([ends.source, ends.target]).astype(np.int64), len(network.ids)
+    sides = np.concatenate([ends.source, ends.target]).astype(np.int64)
+    own = len(network.ids)
     far = np.flatnonzero(sides < 0)
     names = pa.concat_arrays([ends.source_ids, ends.target_ids]).take(far)
     owner = np.full(len(far), NOBODY) if ends.owner is None else np.tile(ends.owner, 2)[far]
-    ordered, span = pc.unique(names).sort(), int(owner.max(initial=0)) + 2
+    ordered = pc.unique(names).sort()
+    span = int(owner.max(initial=0)) + 2
     keys, number = np.unique(cells.positions(names, ordered).astype(np.int64) * span + owner + 1, return_inverse=True)
     sides[far] = own + number
     ids = pa.concat_arrays([network.ids, ordered.take(keys // span)])
-    place, listed = np.full(len(ids), -1), np.zeros(len(ids), bool)
+    place = np.full(len(ids), -1)
+    listed = np.zeros(len(ids), bool)
     for one in network.types.values():
-        place[one.rows], listed[one.rows] = np.arange(len(one.ids)), one.table is not None
+        place[one.rows] = np.arange(len(one.ids))
+        listed[one.rows] = one.table is not None
     owners = None if ends.owner is None else np.append(np.full(own, NOBODY), keys % span - 1)
     nodes = Nodes(ids, kinds_of(ids, typed=network.typed), place, listed, owners, digests.of_texts(ids))
     source, target = np.split(sides, 2)

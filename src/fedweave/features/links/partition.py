@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.core.network_partition import COPIED, among_first, deal_network
-from fedweave.core.partition import Dealer, Shares
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.edge_list import texts
@@ -23,9 +23,9 @@ from fedweave.features.links.pooling import common_kinds
 from fedweave.settings.tables import DataKeys
 
 
-def _column_of(tables: list[Table], dealer: Dealer) -> Table:
+def _column_of(tables: list[Table], partitioner: Partitioner) -> Table:
     """Of the tables' rows, one table after another, all that the dealer reads."""
-    how, _, column = dealer.by.partition(":")
+    how, _, column = partitioner.by.partition(":")
     if len(tables) == 1:
         return tables[0]
     if how != "column" or not column:
@@ -38,7 +38,8 @@ def _column_of(tables: list[Table], dealer: Dealer) -> Table:
 
 def _strata(data: PartyData, network: Network, *, links: bool) -> np.ndarray:
     """For each node: the rarest class among its edges or, for links, its own label if it has one."""
-    edges, strata = network.edges, np.full(len(network.ids), -1)
+    edges = network.edges
+    strata = np.full(len(network.ids), -1)
     label = data.labels[0]
     assert isinstance(label, Words)
     classes = edges.relation if links else replace(label, codes=label.codes[: len(edges)])
@@ -53,7 +54,8 @@ def _strata(data: PartyData, network: Network, *, links: bool) -> np.ndarray:
 
 def _with_node_tables(data: PartyData, network: Network, kinds: list[str]) -> tuple[Network, dict[str, Table]]:
     """A table of ids tells a party which ends are its own, so that an edge listed by two counts once."""
-    types, added = dict(network.types), {}
+    types = dict(network.types)
+    added = {}
     for kind in (kind for kind in kinds if types[kind].table is None):
         columns = id_columns(data.keys.id[0], types[kind].ids, data.keys.id, typed=False)
         table = pa.table({name: column.cast(pa.string()) for name, column in columns.items()})
@@ -66,48 +68,54 @@ def _with_node_tables(data: PartyData, network: Network, kinds: list[str]) -> tu
 
 
 def _by_nodes(
-    data: PartyData, network: Network, tables: Mapping[str, Table], dealer: Dealer, *, links: bool
-) -> tuple[Shares, np.ndarray]:
+    data: PartyData, network: Network, tables: Mapping[str, Table], partitioner: Partitioner, *, links: bool
+) -> tuple[Partition, np.ndarray]:
     """Also returns each node's owner."""
     kinds = [kind for kind in network.types if kind not in common_kinds(data)]
     network, added = _with_node_tables(data, network, kinds)
     dealt = np.concatenate([np.arange(len(network.ids))[network.types[kind].rows] for kind in kinds])
     adjacency = None
-    if dealer.by == "louvain":
+    if partitioner.by == "louvain":
         position = np.append(np.argsort(np.append(dealt, np.setdiff1d(np.arange(len(network.ids)), dealt))), -1)
         edges = replace(network.edges, source=position[network.edges.source], target=position[network.edges.target])
         adjacency = among_first(replace(network, edges=edges), len(dealt))
-    table = _column_of([one for kind in kinds if (one := network.types[kind].table)], dealer)
+    table = _column_of([one for kind in kinds if (one := network.types[kind].table)], partitioner)
     owner = np.full(len(network.ids), COPIED)
-    owner[dealt], names = dealer.deal(table, _strata(data, network, links=links)[dealt], adjacency)
-    return deal_network(network, {**tables, **added}, data.keys, owner, names, owner_column=dealer.owner_column), owner
+    owner[dealt], names = partitioner.deal(table, _strata(data, network, links=links)[dealt], adjacency)
+    return deal_network(
+        network, {**tables, **added}, data.keys, owner, names, owner_column=partitioner.owner_column
+    ), owner
 
 
-def _by_edges(network: Network, dealer: Dealer) -> tuple[Shares, np.ndarray]:
+def _by_edges(network: Network, partitioner: Partitioner) -> tuple[Partition, np.ndarray]:
     """Each edge goes to the one party that its column names. Also returns a party for each node."""
-    if dealer.owner_column:
+    if partitioner.owner_column:
         raise InputError("--owner-column: dividing by a column of the edges gives no node an owner; leave it out")
-    tables, edges = network.edge_tables, network.edges
-    party, names = dealer.deal(_column_of(list(tables.values()), dealer), np.zeros(len(edges), int))
+    tables = network.edge_tables
+    edges = network.edges
+    party, names = partitioner.deal(_column_of(list(tables.values()), partitioner), np.zeros(len(edges), int))
     parts = dict(zip(tables, np.split(party, np.cumsum([len(table) for table in tables.values()])[:-1]), strict=True))
     owner = np.zeros(len(network.ids), int)
-    owner[edges.target], owner[edges.source] = party, party
+    owner[edges.target] = party
+    owner[edges.source] = party
     nodes = {
         name: len(np.union1d(edges.source[party == one], edges.target[party == one])) for one, name in enumerate(names)
     }
-    return Shares(nodes, lambda one: {key: tables[key].arrow.filter(parts[key] == one) for key in tables}), owner
+    return Partition(nodes, lambda one: {key: tables[key].arrow.filter(parts[key] == one) for key in tables}), owner
 
 
 def deal_pairs(
-    data: PartyData, network: Network, tables: Mapping[str, Table], dealer: Dealer, *, links: bool
-) -> Shares:
+    data: PartyData, network: Network, tables: Mapping[str, Table], partitioner: Partitioner, *, links: bool
+) -> Partition:
     """The nodes are dealt, and an edge or a pair to score goes to the owners of both its ends."""
-    pairs, keys = pairs_of(data), data.keys
-    if dealer.by.startswith("column:") and not pairs.nodes.listed.any():
-        shares, owner = _by_edges(network, dealer)
+    pairs = pairs_of(data)
+    keys = data.keys
+    if partitioner.by.startswith("column:") and not pairs.nodes.listed.any():
+        shares, owner = _by_edges(network, partitioner)
     else:
-        shares, owner = _by_nodes(data, network, tables, dealer, links=links)
-    data_keys, column = dict(shares.data_keys), shares.data_keys.get("owner")
+        shares, owner = _by_nodes(data, network, tables, partitioner, links=links)
+    data_keys = dict(shares.data_keys)
+    column = shares.data_keys.get("owner")
     if pairs.ends.time is not None and keys.split not in {
         name for one in network.edge_tables.values() for name in one.columns
     }:

@@ -26,7 +26,8 @@ def common_kinds(data: PartyData) -> list[str]:
 
 def owners_in_clear(parties: Sequence[Pairs], pairs: Pairs) -> np.ndarray:
     """`[num_parties, num_nodes]`: the node that each other party lists under the id of a far one, or -1."""
-    found, far = np.full((len(parties), len(pairs.nodes)), -1), pairs.nodes.far
+    found = np.full((len(parties), len(pairs.nodes)), -1)
+    far = pairs.nodes.far
     for index, other in enumerate(parties):
         asked = far if pairs.nodes.owner is None else far & (pairs.nodes.owner == index)
         if other is not pairs and asked.any():
@@ -41,7 +42,8 @@ def _same_nodes(parties: Sequence[Pairs], every: Nodes, common: Collection[str])
     A far node is that of its sole owner. Nodes that no table lists, and those of the `common` kinds, are one if
     they have one id.
     """
-    starts, same = np.cumsum([0, *(len(one.nodes) for one in parties)]), np.arange(len(every))
+    starts = np.cumsum([0, *(len(one.nodes) for one in parties)])
+    same = np.arange(len(every))
     settled = every.listed & ~every.kind.translate(np.isin(every.kind.names.to_pylist(), list(common)), False)
     for start, one in zip(starts, parties, strict=False):
         found = owners_in_clear(parties, one)
@@ -82,7 +84,8 @@ def _with_copies(marks: Marks, sides: np.ndarray, data: PartyData, *, directed: 
     key = key[rows]
     key += digests.occurrence(key + digests.mix(marks.origin[rows]), ~has_label[rows]).astype(np.uint64)
     preference = 4 * data.rows(TRAIN)[rows] + 2 * has_label[rows] + marks.speaks[rows]
-    first, copies = marks.first.copy(), marks.copies.copy()
+    first = marks.first.copy()
+    copies = marks.copies.copy()
     first[rows] = digests.occurrence(key, -preference) == 0
     _, edge, counts = np.unique(key, return_inverse=True, return_counts=True)
     copies[rows] = counts[edge]
@@ -91,7 +94,8 @@ def _with_copies(marks: Marks, sides: np.ndarray, data: PartyData, *, directed: 
 
 def pool_pairs(parties: Mapping[str, PartyData]) -> PartyData:
     """Every party's rows are kept, so that each is measured on its own; `Marks.first` picks one of each edge."""
-    each, whole = [pairs_of(data) for data in parties.values()], stack(list(parties.values()))
+    each = [pairs_of(data) for data in parties.values()]
+    whole = stack(list(parties.values()))
     every, own_ids = _all_nodes(each)
     same = _same_nodes(each, every, set.intersection(*(set(common_kinds(data)) for data in parties.values())))
     kept = np.unique(same)
@@ -108,7 +112,8 @@ def pool_pairs(parties: Mapping[str, PartyData]) -> PartyData:
         marks.append(replace(one.marks, parent=one.marks.parent + sum(map(len, lists))))
         lists.append(replace(one.ends, source=own[one.ends.source], target=own[one.ends.target]))
         holdings |= {origin: np.isin(np.arange(len(kept)), own[held]) for origin, held in one.holdings.items()}
-    ends, directed = joined(lists), each[0].directed
+    ends = joined(lists)
+    directed = each[0].directed
     shared = set.intersection(*(set(one.numbers) for one in each))
     columns = {name: np.concatenate([one.numbers[name] for one in each]) for name in sorted(shared)}
     counted = _with_copies(Marks.joined(marks), np.stack([ends.source, ends.target]), whole, directed=directed)

@@ -31,7 +31,10 @@ class Candidates:
     """
 
     def __init__(self, pairs: Pairs, schema: Schema, edges: np.ndarray, present: np.ndarray) -> None:
-        self.pairs, self.edges, self.present, self.sides = pairs, edges, present, pairs.sides
+        self.pairs = pairs
+        self.edges = edges
+        self.present = present
+        self.sides = pairs.sides
         self.names = [relation_parts(key) for key in schema.facts[RELATIONS]]
         self.relation = pairs.ends.numbered(schema.facts[RELATIONS])
 
@@ -41,7 +44,8 @@ class Candidates:
 
     def _rivals(self, origin: int, relation: int, sought: int) -> tuple[np.ndarray, Any]:
         """The candidates, and `[num_nodes, num_candidates]`: which of them each node is linked to or is."""
-        listed, count = self.edges & (self.pairs.marks.origin == origin), len(self.pairs.nodes)
+        listed = self.edges & (self.pairs.marks.origin == origin)
+        count = len(self.pairs.nodes)
         known = self.pairs.holdings[origin].copy()
         known[self.sides[:, listed]] = True
         rivals = np.flatnonzero(known & self.present & self._of_kind(relation, sought))
@@ -54,13 +58,15 @@ class Candidates:
 
     def ranks(self, rows: np.ndarray, score: Scorer) -> np.ndarray:
         """`[num_rows, 2]`: the rank of the source and of the target. Of nodes that tie, each gets the mean rank."""
-        ranks, groups = np.zeros((len(rows), 2)), np.stack([self.pairs.marks.origin[rows], self.relation[rows]], 1)
+        ranks = np.zeros((len(rows), 2))
+        groups = np.stack([self.pairs.marks.origin[rows], self.relation[rows]], 1)
         for origin, relation in np.unique(groups, axis=0).tolist():
             chosen = np.flatnonzero(np.all(groups == (origin, relation), axis=1))
             for sought in range(2):
                 rivals, taken = self._rivals(origin, relation, sought)
                 for part in _pieces(chosen, len(rivals)):
-                    known, true = self.sides[1 - sought, rows[part]], self.sides[sought, rows[part]]
+                    known = self.sides[1 - sought, rows[part]]
+                    true = self.sides[sought, rows[part]]
                     scores = score(known, relation, sought, rivals)
                     gaps = scores - scores[np.arange(len(part)), np.searchsorted(rivals, true)][:, None]
                     gaps[taken[known].nonzero()] = -np.inf
@@ -74,7 +80,8 @@ class Candidates:
             for sought in (1,) if source_kind == target_kind else (1, 0):
                 rivals, taken = self._rivals(origin, relation, sought)
                 askers = np.flatnonzero(holding & self._of_kind(relation, 1 - sought))
-                for known in _pieces(askers, len(rivals)) if (k := min(most, len(rivals))) else ():
+                k = min(most, len(rivals))
+                for known in _pieces(askers, len(rivals)) if k else ():
                     scores = score(known, relation, sought, rivals)
                     scores[taken[known].nonzero()] = -np.inf
                     best = np.argpartition(scores, -k, axis=1)[:, -k:]
@@ -92,10 +99,12 @@ class Candidates:
         """For each own node and each relation that it can have, the likeliest links that the party does not list."""
         found = list(self._best(most, score)) or [[np.zeros(0, int)] * 6]
         source, target, relation, sought, rank, logit = map(np.concatenate, zip(*found, strict=True))
-        ids, typed = self.pairs.nodes.ids, "" not in self.pairs.own_ids
+        ids = self.pairs.nodes.ids
+        typed = "" not in self.pairs.own_ids
         columns = id_columns("src", ids.take(source), keys.source, typed=typed)
         columns |= id_columns("dst", ids.take(target), keys.target, typed=typed)
-        if any(names := [name for _, name, _ in self.names]):
+        names = [name for _, name, _ in self.names]
+        if any(names):
             columns["relation"] = texts(names).take(relation)
         if typed:
             columns["for"] = texts(["dst", "src"]).take(sought)
@@ -109,7 +118,9 @@ def _pieces(rows: np.ndarray, width: int) -> Iterator[np.ndarray]:
 
 def popularity(candidates: Candidates, shown: np.ndarray, ranked: np.ndarray) -> np.ndarray:
     """The task's scores from nothing but how many training links of the relation each end has."""
-    sides, relation, pairs = candidates.sides, candidates.relation, candidates.pairs
+    sides = candidates.sides
+    relation = candidates.relation
+    pairs = candidates.pairs
     shape = len(candidates.names), len(pairs.nodes)
     degrees = [scipy.sparse.csr_array((np.ones(shown.sum()), (relation[shown], side[shown])), shape) for side in sides]
     degrees = degrees if pairs.directed else [degrees[0] + degrees[1]] * 2

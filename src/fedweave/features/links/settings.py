@@ -10,7 +10,7 @@ from fedweave.settings.networks import is_typed
 from fedweave.settings.section import Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 EDGES, LINKS = TASKS = ("edge-classification", "link-prediction")
 RANKING = ("mrr", "hits_at_10")
@@ -23,7 +23,7 @@ class Model(Section):
     suggestions: Annotated[int, Field(ge=0, le=1000)] = 10
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if job.task not in TASKS:
         return {}
     if job.task == EDGES:
@@ -33,7 +33,7 @@ def defaults(job: "Job") -> dict[str, Any]:
     return keys | {"training.patience": 8} | ({"model.name": "rgcn"} if is_typed(job) else {})
 
 
-def _keys(job: "Job") -> Iterator[str]:
+def _keys(job: "Settings") -> Iterator[str]:
     parties = [job.party(name) for name in job.parties]
     unused = {
         "training.batch_size": job.training.batch_size,
@@ -52,7 +52,7 @@ def _keys(job: "Job") -> Iterator[str]:
         yield "data.time: all parties must have one, or none; set it under [data]"
 
 
-def _spanning(job: "Job") -> Iterator[str]:
+def _spanning(job: "Settings") -> Iterator[str]:
     if len(job.parties) == 1 or (mode := job.privacy.cross_edges) == "drop":
         return
     for name in (name for name, party in job.parties.items() if party.nodes is None):
@@ -72,7 +72,7 @@ def _spanning(job: "Job") -> Iterator[str]:
         yield f'{_EXACT} works through the layers of a graph model; use model.name = "sage", or {other}'
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     if job.task != EDGES and not job.model.neighbour_labels:
         yield f"model.neighbour_labels: only {EDGES} reads the labels of edges; remove the key"
     if job.task != LINKS and job.model.suggestions != Model().suggestions:
@@ -86,6 +86,6 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield from _spanning(job)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     """Only a baseline's scores are kept."""
     return {"model.suggestions": 0} if job.task == LINKS else {}

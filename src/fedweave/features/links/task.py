@@ -21,7 +21,8 @@ _HITS = (1, 3, 10)
 
 
 class Links(Task):
-    label_count, width = 1, 3
+    label_count = 1
+    width = 3
 
     def __init__(self, training: Training, *, typed: bool) -> None:
         self.metric = training.metric or "auc"

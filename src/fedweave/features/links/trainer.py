@@ -26,12 +26,12 @@ from fedweave.features.links.data import SUMMARY
 from fedweave.features.links.far_ends import Crossing, FarRows
 from fedweave.features.links.pairs import loss_shares, measured, pairs_of
 from fedweave.features.links.views import FOLDS, Memory, Plan, View, by_node, one_hot, order_by_content, periods
-from fedweave.job.job import Job
 from fedweave.nn import Graph, SparseMatrix
 from fedweave.nn.context import ONE_MACHINE, Context
 from fedweave.nn.features import Features
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage, seed_torch
+from fedweave.training.config import Stage, TrainingConfig, seed_torch
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 
@@ -41,7 +41,8 @@ MEMORY = "edges"
 
 def relation_count(schema: Schema) -> int:
     """For inputs by relation: none where there is only one."""
-    return count if (count := len(schema.facts[RELATIONS])) > 1 else 0
+    count = len(schema.facts[RELATIONS])
+    return count if count > 1 else 0
 
 
 def counts_width(schema: Schema, *, directed: bool) -> int:
@@ -80,22 +81,28 @@ class PairBench(ABC):
 
     links: bool
 
-    def __init__(self, link: Link, recipe: Recipe, data: PartyData, memory: Memory | None = None) -> None:
-        self.link, self.recipe, self.data, self.pairs = link, recipe, data, (pairs := pairs_of(data))
-        self.together, self.sides = bool(link.peers), pairs.sides
-        self.y = recipe.schema.labels.encode(data.labels)
+    def __init__(self, link: Link, config: TrainingConfig, data: PartyData, memory: Memory | None = None) -> None:
+        self.link = link
+        self.config = config
+        self.data = data
+        pairs = pairs_of(data)
+        self.pairs = pairs
+        self.together = bool(link.peers)
+        self.sides = pairs.sides
+        self.y = config.schema.labels.encode(data.labels)
         if memory is None:
-            taught, times = data.rows(TRAIN), pairs.ends.time
+            taught = data.rows(TRAIN)
+            times = pairs.ends.time
             classes = np.where(taught[:, None], np.nan_to_num(self.y, nan=-1), -1).astype(int)
             starts = [] if times is None else periods(times[taught], renewed=not self.links)
             memory = Memory(pairs.marks.digest, data.split, classes, starts)
         self.memory = memory
-        self.plan = Plan(pairs, *self.visible(), memory.starts, recipe.seed, self.links, order_by_content(data))
+        self.plan = Plan(pairs, *self.visible(), memory.starts, config.seed, self.links, order_by_content(data))
         self._node_order = np.argsort(pairs.nodes.digest, kind="stable")
-        self.relation = pairs.ends.numbered(recipe.schema.facts[RELATIONS])
+        self.relation = pairs.ends.numbered(config.schema.facts[RELATIONS])
         self.shares = loss_shares(pairs.marks, together=self.together)
-        self.crossing = Crossing.agree(link, pairs) if recipe.privacy.cross_edges == "exact" and link.peers else None
-        self._x, self._x_rows = pairs.features(data.parts, recipe.schema, recipe.training.dtype)
+        self.crossing = Crossing.agree(link, pairs) if config.privacy.cross_edges == "exact" and link.peers else None
+        self._x, self._x_rows = pairs.features(data.parts, config.schema, config.training.dtype)
 
     @abstractmethod
     def visible(self) -> tuple[np.ndarray, np.ndarray]:
@@ -115,22 +122,25 @@ class PairBench(ABC):
     def scores(self, model: nn.Module, scene: Scene) -> np.ndarray:
         """For the view's rows, from this party alone."""
         with torch.no_grad():
-            return self.recipe.task.scores(self.outputs(model.eval(), scene))
+            return self.config.task.scores(self.outputs(model.eval(), scene))
 
     def tensor(self, values: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(np.ascontiguousarray(values))
-        return tensor.to(self.recipe.device, self.recipe.dtype if tensor.is_floating_point() else torch.int64)
+        return tensor.to(self.config.device, self.config.dtype if tensor.is_floating_point() else torch.int64)
 
     def features(self, matrix: Any) -> Features:
         if scipy.sparse.issparse(matrix):
-            return SparseMatrix.from_scipy(matrix, self.recipe.dtype, self.recipe.device)
+            return SparseMatrix.from_scipy(matrix, self.config.dtype, self.config.device)
         return self.tensor(matrix)
 
     def counts(self, view: View, nodes: np.ndarray, position: np.ndarray) -> list[np.ndarray]:
         """Blocks of inputs for these nodes: whether each is far, and what follows from the view's edges."""
-        pairs, schema, blocks = self.pairs, self.recipe.schema, [self.pairs.nodes.far[nodes, None].astype(float)]
+        pairs = self.pairs
+        schema = self.config.schema
+        blocks = [self.pairs.nodes.far[nodes, None].astype(float)]
         if SUMMARY in schema.parts:
-            sides, features = position[self.sides[:, view.edges]], schema.parts[SUMMARY]
+            sides = position[self.sides[:, view.edges]]
+            features = schema.parts[SUMMARY]
             edges = replace(pairs.ends.take(view.edges), source=sides[0], target=sides[1])
             numbers = {name: values[view.edges] for name, values in pairs.numbers.items()}
             columns = Columns(len(nodes), derive(edges, numbers, len(nodes), directed=pairs.directed))
@@ -144,11 +154,12 @@ class PairBench(ABC):
 
     def _graph(self, view: View, position: np.ndarray, count: int) -> Graph:
         """Messages pass both ways. In a directed graph the way back is a relation of its own."""
-        (source, target), relation = position[self.sides[:, view.edges]], self.relation[view.edges]
-        back = relation + len(self.recipe.schema.facts[RELATIONS]) * self.pairs.directed
+        (source, target) = position[self.sides[:, view.edges]]
+        relation = self.relation[view.edges]
+        back = relation + len(self.config.schema.facts[RELATIONS]) * self.pairs.directed
         weight = None if self.pairs.ends.weight is None else np.tile(self.pairs.ends.weight[view.edges], 2)
         edges = np.append(source, target), np.append(target, source), np.append(relation, back)
-        return Graph.from_typed_edges(*edges, count, weight, self.recipe.dtype, self.recipe.device)
+        return Graph.from_typed_edges(*edges, count, weight, self.config.dtype, self.config.device)
 
     def scene(self, view: View, *, whole: bool = False) -> Scene:
         """Unless `whole`, it has no node that only other rows name, so that those rows change nothing in it."""
@@ -160,11 +171,9 @@ class PairBench(ABC):
         own = np.flatnonzero(self._x_rows[nodes] >= 0)
         entries = np.ones(len(own), self._x.dtype), (own, self._x_rows[nodes[own]])
         x = scipy.sparse.csr_array(entries, (len(nodes), self._x.shape[0])) @ self._x
-        context = FarRows(self.link, self.crossing, position, self.recipe.device) if self.crossing else ONE_MACHINE
-        counts, graph = (
-            self.tensor(np.hstack(self.counts(view, nodes, position))),
-            self._graph(view, position, len(nodes)),
-        )
+        context = FarRows(self.link, self.crossing, position, self.config.device) if self.crossing else ONE_MACHINE
+        counts = self.tensor(np.hstack(self.counts(view, nodes, position)))
+        graph = self._graph(view, position, len(nodes))
         sides = self.tensor(position[self.sides[:, view.rows]])
         return Scene(view, nodes, position, self.features(x), counts, graph, context, sides)
 
@@ -179,28 +188,33 @@ class PairLearner:
     """Each step learns the rows of one view."""
 
     def __init__(self, bench: PairBench, stage: Stage) -> None:
-        self.model, self.steps = stage.initial_model(bench.recipe), bench.recipe.training.local_steps or 1
-        self._bench, self._stage, self._step = bench, stage, 0
+        self.model = stage.initial_model(bench.config)
+        self.steps = bench.config.training.local_steps or 1
+        self._bench = bench
+        self._stage = stage
+        self._step = 0
         self._party = list(stage.sizes).index(bench.link.name)
         self._train = list(bench.scenes(bench.data.rows(TRAIN), slice(FOLDS)))
         validates = bench.data.rows(VAL) & measured(bench.pairs.marks, together=bench.together)
         self._val = list(bench.scenes(validates, slice(FOLDS, None)))
 
     def begin(self, number: int) -> None:
-        seed_torch(self._bench.recipe.seed_for(self._stage.number, self._party, number))
+        seed_torch(self._bench.config.seed_for(self._stage.number, self._party, number))
         self._step = number * self.steps
 
     def backward(self, factor: float) -> float:
         self.model.zero_grad()
         if not self._train:
             return 0.0
-        scene, self._step = self._train[self._step % len(self._train)], self._step + 1
+        scene = self._train[self._step % len(self._train)]
+        self._step = self._step + 1
         loss = self._bench.loss(self.model.train(), scene, self._step) * (len(self._train) / self._stage.train_rows)
         (loss * factor).backward()
         return loss.item()
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        bench, task = self._bench, self._bench.recipe.task
+        bench = self._bench
+        task = self._bench.config.task
         if not self._val:
             return np.zeros((0, task.width)), bench.y[:0], 0.0
         with torch.no_grad():
@@ -229,7 +243,7 @@ def _as_in_training(data: PartyData) -> PartyData:
 class PairMethod(Method):
     bench: type[PairBench]
 
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         summary = super().summarise(job, _as_in_training(data) if data.keys.time else data)
         validates = data.rows(VAL) & measured(pairs_of(data).marks, together=len(job.parties) > 1)
         return summary.model_copy(update={"sizes": summary.sizes.model_copy(update={"val": int(validates.sum())})})
@@ -238,17 +252,18 @@ class PairMethod(Method):
         return {}
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench, stage = self.bench(link, recipe, data), self.first_stage(recipe, layout, previous)
+        bench = self.bench(link, config, data)
+        stage = self.first_stage(config, layout, previous)
         learner = PairLearner(bench, stage)
-        fit = finish(recipe, learner, take_part(link, recipe, stage, learner), bench.predict)
+        fit = finish(config, learner, take_part(link, config, stage, learner), bench.predict)
         notes = {**fit.own_notes, MEMORY: bench.memory.as_notes()}
         return replace(fit, own_notes=notes, variants={**fit.variants, **self.variants(bench)})
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        network = recipe.network(model.schema.features.width, 0, model.all_weights)
-        return self.bench(link, recipe, data, recall(model, data)).predict(network)
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        network = config.network(model.schema.features.width, 0, model.all_weights)
+        return self.bench(link, config, data, recall(model, data)).predict(network)
 
 
 def recall(model: StoredModel, data: PartyData) -> Memory:

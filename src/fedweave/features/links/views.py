@@ -45,7 +45,8 @@ def _duration(times: np.ndarray) -> float:
 
 def periods(times: np.ndarray, *, renewed: bool) -> list[float]:
     """When each period starts, given the times of the training rows alone."""
-    if not len(times := np.sort(times[np.isfinite(times)])):
+    times = np.sort(times[np.isfinite(times)])
+    if not len(times):
         return []
     end = np.nextafter(times[-1], np.inf)
     length = _duration(times) / FOLDS
@@ -79,7 +80,9 @@ class Plan:
         return View(*(self.order[mask[self.order]] for mask in masks))
 
     def _by_fold(self, rows: np.ndarray) -> Iterator[View]:
-        pairs, digest, first = self.pairs, self.pairs.marks.digest, self.pairs.marks.first
+        pairs = self.pairs
+        digest = self.pairs.marks.digest
+        first = self.pairs.marks.first
         group = digests.of_pairs(*pairs.nodes.digest[pairs.sides], directed=False) if self.links else digest
         fold = (digests.lots(group, "fold", self.seed) * FOLDS).astype(int)
         home = np.where(np.isin(digest, digest[self.taught]) & (pairs.marks.role != ASKED), fold, FOLDS)
@@ -156,7 +159,8 @@ def by_node(sides: np.ndarray, values: Any, count: int, *, directed: bool) -> li
 def by_pair(sides: np.ndarray, values: Any, asked: np.ndarray, *, directed: bool) -> list[np.ndarray]:
     """The sums of `values` over the edges that join each asked pair: forwards and backwards, or all together."""
     keys, pair = np.unique(digests.of_pairs(*sides, directed=directed), return_inverse=True)
-    sums, ways = _sums(pair, values, len(keys) + 1), [asked, asked[::-1]][: 1 + directed]
+    sums = _sums(pair, values, len(keys) + 1)
+    ways = [asked, asked[::-1]][: 1 + directed]
     return [sums[digests.find(digests.of_pairs(*way, directed=directed), keys)].toarray() for way in ways]
 
 
@@ -186,9 +190,11 @@ HISTORY = 12
 
 def history(sides: np.ndarray, times: np.ndarray, shown: np.ndarray, *, directed: bool) -> np.ndarray:
     """`[num_rows, HISTORY]`: the earlier edges of each row's ends and of the pair, up to its very moment."""
-    edges, when = sides[:, shown], times[shown]
+    edges = sides[:, shown]
+    when = times[shown]
     if not directed:
-        edges, when = np.hstack([edges, edges[::-1]]), np.tile(when, 2)
+        edges = np.hstack([edges, edges[::-1]])
+        when = np.tile(when, 2)
     of_ends = [np.stack(_earlier(side, when, end, times), 1) for end in sides for side in edges]
     if not directed:
         of_ends = [one(of_ends[0], of_ends[2]) for one in (np.minimum, np.maximum)] * 2

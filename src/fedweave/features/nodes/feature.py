@@ -8,10 +8,10 @@ import numpy as np
 from torch import nn
 
 from fedweave.core import network_advice, node_models
-from fedweave.core.feature import Family
+from fedweave.core.feature import Feature
 from fedweave.core.method import Method
 from fedweave.core.network_partition import COPIED, among_first, deal_network
-from fedweave.core.partition import Dealer, Shares, label_strata
+from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.data.derived import is_derived
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import read_network
@@ -36,7 +36,7 @@ from fedweave.tasks import Task
 _BASES = 8
 
 
-class Nodes(Family):
+class Nodes(Feature):
     unit = "nodes"
 
     @property
@@ -102,16 +102,18 @@ class Nodes(Family):
             return with_pooled_graph(whole, parties)
         return replace(whole, edges=replace(whole.edges, adjacency=pooled_adjacency(parties, matches)))
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """The labelled type is dealt out. A party gets those nodes of the other types that its edges touch."""
-        kind, count = data.facts.get(LABELLED_TYPE, ""), len(data.ids)
+        kind = data.facts.get(LABELLED_TYPE, "")
+        count = len(data.ids)
         network = read_network(data.name, data.keys, tables, [data.name], Problems(), first=kind)
-        table, is_projected = network.types[kind].table, network.typed and dealer.by == "louvain"
+        table = network.types[kind].table
+        is_projected = network.typed and partitioner.by == "louvain"
         assert table is not None
         adjacency = among_first(network, count) if is_projected else data.edges.adjacency
-        owner, names = dealer.deal(table, label_strata(data), adjacency)
+        owner, names = partitioner.deal(table, label_strata(data), adjacency)
         owner = np.append(owner, np.full(len(network.ids) - count, COPIED))
-        shares = deal_network(network, tables, data.keys, owner, names, owner_column=dealer.owner_column)
+        shares = deal_network(network, tables, data.keys, owner, names, owner_column=partitioner.owner_column)
         keys = {"label_type": kind} if kind else {}
         keys |= start_keys(data.content.starts) if data.content and data.content.starts else {}
         return replace(shares, data_keys=shares.data_keys | keys)

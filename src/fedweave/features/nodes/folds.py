@@ -22,8 +22,8 @@ from fedweave.names import COORDINATOR
 from fedweave.privacy.own_secret import FILE_VARIABLE, own_key, own_rng
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import ScoreStage
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.subgraph_trainer import Workbench
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.subgraph_trainer import SubgraphTrainer
 
 _FEW_ROUNDS = 300
 """A fold is trained as long as the model was in all, but no longer than this or the job's rounds."""
@@ -42,9 +42,10 @@ def fewest_trainers(stage: Stage, folds: int) -> int:
     return min(sum(bool(np.any(_dealt(stage, party, count) != fold)) for party in stage.sizes) for fold in range(count))
 
 
-def fold_stages(recipe: Recipe, stage: Stage, rounds: int) -> Iterator[Stage]:
+def fold_stages(config: TrainingConfig, stage: Stage, rounds: int) -> Iterator[Stage]:
     """Each starts from nothing, since an earlier model has seen these labels too."""
-    count, rounds = min(recipe.privacy.folds, stage.train_rows), min(rounds, max(stage.rounds, _FEW_ROUNDS))
+    count = min(config.privacy.folds, stage.train_rows)
+    rounds = min(rounds, max(stage.rounds, _FEW_ROUNDS))
     folds = {party: _dealt(stage, party, count) for party in stage.sizes}
     for fold in range(count):
         sizes = {
@@ -76,19 +77,23 @@ def keep_folds(link: Link, stage: Stage, checkpoint: Checkpoint, later: Iterable
         )
 
 
-def train_folds(bench: Workbench, stage: Stage, rounds: int, earlier: ScoreStage | None) -> ScoreStage:
+def train_folds(bench: SubgraphTrainer, stage: Stage, rounds: int, earlier: ScoreStage | None) -> ScoreStage:
     """Party: take part in every fold's training, and keep the models and the out-of-fold scores."""
-    subgraph, recipe, train = bench.subgraph, bench.recipe, bench.subgraph.train
+    subgraph = bench.subgraph
+    config = bench.config
+    train = bench.subgraph.train
     by_id = np.asarray(pc.sort_indices(subgraph.ids.take(train)), np.int64)
     # Folds are dealt class by class. In a known order, the folds of the nodes would spell out their labels.
-    shuffled = own_rng("folds", bench.link.name, recipe.seed).permutation(by_id)
-    check = own_key("check of the folds", bench.link.name, recipe.seed).hex()
+    shuffled = own_rng("folds", bench.link.name, config.seed).permutation(by_id)
+    check = own_key("check of the folds", bench.link.name, config.seed).hex()
     bench.link.send(COORDINATOR, Kind.SEALED, _CHECK, {"check": check})
-    stages, folds = list(fold_stages(recipe, stage, rounds)), np.empty(len(train), int)
+    stages = list(fold_stages(config, stage, rounds))
+    folds = np.empty(len(train), int)
     folds[shuffled[np.argsort(subgraph.y[train[shuffled], 0], kind="stable")]] = _dealt(
         stage, bench.link.name, len(stages)
     )
-    scores, weights = np.empty((len(train), recipe.task.width)), []
+    scores = np.empty((len(train), config.task.width))
+    weights = []
     for fold, fold_stage in enumerate(stages):
         model, _ = bench.train(fold_stage, train[folds != fold])
         scores[folds == fold] = bench.scores(model)[train[folds == fold]]
@@ -106,19 +111,21 @@ def train_folds(bench: Workbench, stage: Stage, rounds: int, earlier: ScoreStage
     )
 
 
-def safe_scores(bench: Workbench, stored: ScoreStage) -> np.ndarray:
+def safe_scores(bench: SubgraphTrainer, stored: ScoreStage) -> np.ndarray:
     """What may be sent in place of the model's own scores, in training and at every later prediction."""
-    rows, adjacency = cells.positions(stored.ids, bench.subgraph.ids), bench.subgraph.adjacency
+    rows = cells.positions(stored.ids, bench.subgraph.ids)
+    adjacency = bench.subgraph.adjacency
     known = rows >= 0
     fold = np.full(len(bench.subgraph.ids), -1)
     fold[rows[known]] = stored.folds[known]
-    for _ in range(max(2, bench.recipe.model.layers)):
+    for _ in range(max(2, bench.config.model.layers)):
         member = (fold[:, None] == np.arange(len(stored.fold_weights))).astype(float)
         nearby = adjacency @ member + adjacency.T @ member
         fold = np.where((fold < 0) & nearby.any(axis=1), nearby.argmax(axis=1), fold)
-    safe, count = np.zeros((len(fold), bench.recipe.task.width)), len(stored.fold_weights)
+    safe = np.zeros((len(fold), bench.config.task.width))
+    count = len(stored.fold_weights)
     for number, weights in enumerate(stored.fold_weights):
-        scores = bench.scores(bench.recipe.network(bench.x.shape[1], 0, weights))
+        scores = bench.scores(bench.config.network(bench.x.shape[1], 0, weights))
         safe += scores * np.where(fold < 0, 1 / count, fold == number)[:, None]
     safe[rows[known]] = stored.out_of_fold[known]
     return safe

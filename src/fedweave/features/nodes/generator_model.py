@@ -17,7 +17,8 @@ class NeighbourGenerator(nn.Module):
 
     def __init__(self, in_channels: int, hidden: int, most: int, scale: float = 1.0) -> None:
         super().__init__()
-        self.most, self.scale = most, scale
+        self.most = most
+        self.scale = scale
         self.encoder = GNN([SAGELayer(width, hidden, root_weight=True) for width in (in_channels, hidden)])
         self.count = nn.Linear(hidden + 1, 1)
         self.slots = nn.Linear(hidden, most * hidden)
@@ -41,7 +42,8 @@ class NeighbourGenerator(nn.Module):
         Args:
             hidden: `[len(z), most, in_channels]`, of which the first `counts` are real.
         """
-        made, real = self.features(z) / self.scale, hidden / self.scale
+        made = self.features(z) / self.scale
+        real = hidden / self.scale
         gaps = made.square().sum(2)[:, :, None] - 2 * made @ real.mT + real.square().sum(2)[:, None]
         used = torch.arange(self.most, device=z.device) < counts[:, None]
         return gaps.masked_fill(~used[:, None], torch.inf).amin(2)[used].sum() / hidden.shape[2]

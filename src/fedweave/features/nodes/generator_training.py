@@ -14,8 +14,8 @@ from fedweave.features.nodes.generator_model import NeighbourGenerator
 from fedweave.nn import Graph, NeighbourSampler, SparseMatrix
 from fedweave.nn.features import take_rows
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage, seed_torch
-from fedweave.training.subgraph_trainer import Workbench
+from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.subgraph_trainer import SubgraphTrainer
 
 _PREFIX = "neighbour generator."
 _HIDDEN_SHARE = 0.3
@@ -36,13 +36,13 @@ def together(network: State, generator: State) -> State:
     return {**network, **{_PREFIX + name: one for name, one in generator.items()}}
 
 
-def generator_recipe(recipe: Recipe, hidden: int, most: int) -> Recipe:
+def generator_recipe(config: TrainingConfig, hidden: int, most: int) -> TrainingConfig:
     def build(width: int) -> NeighbourGenerator:
         # Words are divided by their sum in a row, so each is small.
-        scale = width**-0.5 / 4 if recipe.schema.features.mostly_sparse else 1.0
+        scale = width**-0.5 / 4 if config.schema.features.mostly_sparse else 1.0
         return NeighbourGenerator(width, hidden, most, scale)
 
-    return replace(recipe, job=recipe.job.changed({"training.weight_decay": 0.0}), build=build)
+    return replace(config, job=config.job.changed({"training.weight_decay": 0.0}), build=build)
 
 
 def generator_stage(stage: Stage, previous: StoredModel | None) -> Stage:
@@ -52,9 +52,9 @@ def generator_stage(stage: Stage, previous: StoredModel | None) -> Stage:
     return Stage("generating neighbours", 1, stage.width, sizes, min(stage.rounds, _ROUNDS), start=start or None)
 
 
-def stored_generator(recipe: Recipe, model: StoredModel, weights: State) -> NeighbourGenerator:
+def stored_generator(config: TrainingConfig, model: StoredModel, weights: State) -> NeighbourGenerator:
     keys = model.settings["model"]
-    generator = generator_recipe(recipe, keys["hidden"], keys["missing_neighbours"]).network(
+    generator = generator_recipe(config, keys["hidden"], keys["missing_neighbours"]).network(
         model.schema.features.width, 0, weights
     )
     assert isinstance(generator, NeighbourGenerator)
@@ -64,20 +64,27 @@ def stored_generator(recipe: Recipe, model: StoredModel, weights: State) -> Neig
 class GeneratorLearner:
     """Each step hides some of the party's nodes, and asks those that are left what they have lost."""
 
-    def __init__(self, bench: Workbench, recipe: Recipe, stage: Stage) -> None:
-        model = stage.initial_model(recipe)
+    def __init__(self, bench: SubgraphTrainer, config: TrainingConfig, stage: Stage) -> None:
+        model = stage.initial_model(config)
         assert isinstance(model, NeighbourGenerator)
-        self.model, self._bench, self._stage = model, bench, stage
-        self.steps = recipe.training.local_steps or 1
+        self.model = model
+        self._bench = bench
+        self._stage = stage
+        self.steps = config.training.local_steps or 1
 
     def begin(self, number: int) -> None:
         party = list(self._stage.sizes).index(self._bench.link.name)
-        seed_torch(seed := self._bench.recipe.seed_for(self._stage.number, party, number))
+        seed = self._bench.config.seed_for(self._stage.number, party, number)
+        seed_torch(seed)
         self._rng = np.random.default_rng(seed)
 
     def backward(self, factor: float) -> float:
-        bench, model, rng = self._bench, self.model, self._rng
-        adjacency, device, dtype = bench.subgraph.adjacency, bench.home, bench.recipe.dtype
+        bench = self._bench
+        model = self.model
+        rng = self._rng
+        adjacency = bench.subgraph.adjacency
+        device = bench.home
+        dtype = bench.config.dtype
         hidden = rng.random(adjacency.shape[0]) < _HIDDEN_SHARE
         model.train().zero_grad()
         if hidden.all():
@@ -91,7 +98,8 @@ class GeneratorLearner:
         lost.resize(2 * (max(lost.shape),))
         counts = np.diff(lost.indptr)[: len(left)]
         loss = torch.nn.functional.smooth_l1_loss(predicted, bench.tensor(counts.clip(max=model.most)).to(dtype))
-        if len(asked := rng.permutation(np.flatnonzero(counts))[:_AT_ONCE]):
+        asked = rng.permutation(np.flatnonzero(counts))[:_AT_ONCE]
+        if len(asked):
             sampler = NeighbourSampler(Graph(SparseMatrix.from_scipy(lost)))
             drawn, entries = sampler.draw(asked, model.most, rng)
             real = take_rows(bench.x, torch.from_numpy(np.flatnonzero(hidden)[lost.indices[entries]]), device)
@@ -108,15 +116,17 @@ class GeneratorLearner:
 
 def _as_sparse_as(made: np.ndarray, parents: scipy.sparse.csr_array) -> scipy.sparse.csr_array:
     """Keep as many of each row's largest entries as its parent has, at the parent's total size."""
-    sizes, ranked = np.diff(parents.indptr), -np.sort(-np.abs(made), axis=1)
+    sizes = np.diff(parents.indptr)
+    ranked = -np.sort(-np.abs(made), axis=1)
     kept = made * (np.abs(made) >= np.where(sizes > 0, ranked[np.arange(len(made)), sizes - 1], np.inf)[:, None])
     totals = np.abs(kept).sum(axis=1)
     return scipy.sparse.csr_array(kept * (abs(parents).sum(axis=1) / np.where(totals > 0, totals, 1))[:, None])
 
 
-def mended(bench: Workbench, generator: NeighbourGenerator) -> Workbench:
+def mended(bench: SubgraphTrainer, generator: NeighbourGenerator) -> SubgraphTrainer:
     """The party's graph with each generated neighbour as a further node, after the real ones. Nothing is sent."""
-    subgraph, blocks = bench.subgraph, []
+    subgraph = bench.subgraph
+    blocks = []
     with torch.no_grad():
         z, predicted = generator.eval()(bench.x, bench.graph)
         counts = predicted.round().clamp(0, generator.most).long().cpu().numpy()
@@ -128,7 +138,8 @@ def mended(bench: Workbench, generator: NeighbourGenerator) -> Workbench:
             blocks.append(made if is_dense else _as_sparse_as(made, subgraph.x[np.repeat(rows, counts[rows])]))
     if not blocks:
         return bench
-    parents, adjacency = np.repeat(np.arange(len(counts)), counts), subgraph.adjacency
+    parents = np.repeat(np.arange(len(counts)), counts)
+    adjacency = subgraph.adjacency
     # A generated edge weighs as much as its node's other edges do on average.
     degree = np.diff(adjacency.indptr)
     weight = np.where(degree > 0, adjacency.sum(axis=1) / np.maximum(degree, 1), 1.0)[parents]
@@ -140,4 +151,4 @@ def mended(bench: Workbench, generator: NeighbourGenerator) -> Workbench:
         y=np.vstack([subgraph.y, np.full((len(parents), subgraph.y.shape[1]), np.nan)]),
         adjacency=scipy.sparse.block_array([[adjacency, links], [links.T, None]], format="csr"),
     )
-    return Workbench(bench.link, bench.recipe, larger)
+    return SubgraphTrainer(bench.link, bench.config, larger)

@@ -18,6 +18,7 @@ def _id_columns(ids: pa.Array) -> dict[str, pa.Array]:
 
 def learned_edges(ids: pa.Array, edge_index: Tensor, weight: Tensor) -> pa.Table:
     """`dst` attends to `src` with `weight`."""
-    columns, ends = _id_columns(ids), zip(("src", "dst"), edge_index.cpu().numpy(), strict=True)
+    columns = _id_columns(ids)
+    ends = zip(("src", "dst"), edge_index.cpu().numpy(), strict=True)
     table = {end + suffix: column.take(rows) for end, rows in ends for suffix, column in columns.items()}
     return pa.table(table | {"weight": weight.cpu().numpy()})

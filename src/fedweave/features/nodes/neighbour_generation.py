@@ -26,45 +26,44 @@ from fedweave.features.nodes.generator_training import (
 )
 from fedweave.features.nodes.roles import NodeMethod
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.personal import finish
 from fedweave.training.stages import coordinate, curve, kept_weights, take_part
-from fedweave.training.subgraph_trainer import Workbench
+from fedweave.training.subgraph_trainer import SubgraphTrainer
 
 PLAIN = "Without generated neighbours (drop)"
 
 
 class MendingMethod(NodeMethod):
-    def _plain_stage(self, recipe: Recipe, layout: Layout) -> Stage:
+    def _plain_stage(self, config: TrainingConfig, layout: Layout) -> Stage:
         """From nothing, since an earlier model may have learnt on a mended graph."""
-        return replace(super().first_stage(recipe, layout, None), title="without generated neighbours")
+        return replace(super().first_stage(config, layout, None), title="without generated neighbours")
 
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        return replace(super().first_stage(recipe, layout, previous), number=2)
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
+        return replace(super().first_stage(config, layout, previous), number=2)
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench, stage = (
-            self.workbench(link, recipe, data, with_borders=False),
-            self.first_stage(recipe, layout, previous),
-        )
+        bench = self.workbench(link, config, data, with_borders=False)
+        stage = self.first_stage(config, layout, previous)
         previous_scores = self.predicted(bench, previous) if previous else None
 
-        def fitted(on: Workbench, one: Stage) -> PartyFit:
+        def fitted(on: SubgraphTrainer, one: Stage) -> PartyFit:
             def predict(network: nn.Module) -> Prediction:
                 return Prediction(on.scores(network)[: len(data.ids)])
 
             learner = on.learner(one)
-            return finish(recipe, learner, take_part(link, recipe, one, learner), predict)
+            return finish(config, learner, take_part(link, config, one, learner), predict)
 
-        plain = fitted(bench, self._plain_stage(recipe, layout))
-        generating = generator_recipe(recipe, recipe.model.hidden, recipe.model.missing_neighbours)
-        learner = GeneratorLearner(bench, generating, generation := generator_stage(stage, previous))
+        plain = fitted(bench, self._plain_stage(config, layout))
+        generating = generator_recipe(config, config.model.hidden, config.model.missing_neighbours)
+        generation = generator_stage(stage, previous)
+        learner = GeneratorLearner(bench, generating, generation)
         take_part(link, generating, generation, learner)
         larger = mended(bench, learner.model)
-        recipe.findings["missing_neighbours"] = {"generated": len(larger.subgraph.ids) - len(data.ids)}
+        config.findings["missing_neighbours"] = {"generated": len(larger.subgraph.ids) - len(data.ids)}
         fit = fitted(larger, stage)
         return replace(
             fit,
@@ -74,14 +73,14 @@ class MendingMethod(NodeMethod):
         )
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        plain = curve(coordinate(link, recipe, self._plain_stage(recipe, layout), oversight))
-        generating = generator_recipe(recipe, recipe.model.hidden, recipe.model.missing_neighbours)
-        generation = generator_stage(self.first_stage(recipe, layout, previous), previous)
-        generator = kept_weights(generating, generation, coordinate(link, generating, generation, oversight))
-        fit = super().coordinator(link, recipe, layout, oversight, previous)
+        plain = curve(coordinate(link, config, self._plain_stage(config, layout), callbacks))
+        generating = generator_recipe(config, config.model.hidden, config.model.missing_neighbours)
+        generation = generator_stage(self.first_stage(config, layout, previous), previous)
+        generator = kept_weights(generating, generation, coordinate(link, generating, generation, callbacks))
+        fit = super().coordinator(link, config, layout, callbacks, previous)
         curves = {"drop": plain, "mended": fit.curves["federated"]}
         validation = {name: one.validation_metric[one.best_round] for name, one in curves.items()}
-        recipe.findings["missing_neighbours"] = {"validation": validation}
+        config.findings["missing_neighbours"] = {"validation": validation}
         return replace(fit, weights=together(fit.weights, generator))

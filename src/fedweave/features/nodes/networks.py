@@ -9,9 +9,9 @@ from fedweave.data.node_types import nodes_width
 from fedweave.data.node_views import in_the_past, past, present, whole
 from fedweave.data.party import PartyData
 from fedweave.features.nodes.roles import NodeMethod
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.config import Stage, TrainingConfig
 
 
 def _has_time(data: PartyData) -> bool:
@@ -23,18 +23,19 @@ class NetworkMethod(NodeMethod):
 
     whole = staticmethod(whole)
 
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         return super().summarise(job, past(data) if _has_time(data) else data)
 
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
-        stage = super().first_stage(recipe, layout, previous)
-        return replace(stage, width=stage.width + nodes_width(recipe.schema))
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
+        stage = super().first_stage(config, layout, previous)
+        return replace(stage, width=stage.width + nodes_width(config.schema))
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        seen, count = past(data) if _has_time(data) else data, len(data.ids)
-        fit = super().party(link, recipe, layout, whole(seen, recipe.schema), previous)
+        seen = past(data) if _has_time(data) else data
+        count = len(data.ids)
+        fit = super().party(link, config, layout, whole(seen, config.schema), previous)
         if seen is data:
             return replace(
                 fit,
@@ -42,11 +43,11 @@ class NetworkMethod(NodeMethod):
                 variants={name: scores[:count] for name, scores in fit.variants.items()},
                 previous_scores=None if fit.previous_scores is None else fit.previous_scores[:count],
             )
-        model = StoredModel(link.name, [], {}, recipe.schema, fit.weights, own=fit.own, notes=fit.notes)
-        prediction = self.predict(link, recipe, data, model)
+        model = StoredModel(link.name, [], {}, config.schema, fit.weights, own=fit.own, notes=fit.notes)
+        prediction = self.predict(link, config, data, model)
         prediction.scores[in_the_past(data)[:count]] = fit.prediction.scores[: len(seen.ids)]
         return replace(fit, prediction=prediction, variants={}, previous_scores=None)
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        prediction = super().predict(link, recipe, whole(present(data), recipe.schema), model)
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        prediction = super().predict(link, config, whole(present(data), config.schema), model)
         return replace(prediction, scores=prediction.scores[: len(data.ids)])

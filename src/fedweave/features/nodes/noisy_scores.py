@@ -10,14 +10,15 @@ from fedweave.privacy.noise import Gaussian, randomised_response
 from fedweave.store.model import ScoreStage
 from fedweave.tasks.classification import MultiLabel
 from fedweave.tasks.regression import Regression
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 _DEVIATIONS = 1.5
 """A predicted number is cut to so many of the label's deviations around its mean."""
 
 
-def _noisy(recipe: Recipe, scores: np.ndarray, noise: float) -> np.ndarray:
-    task, epsilon = recipe.task, recipe.privacy.epsilon
+def _noisy(config: TrainingConfig, scores: np.ndarray, noise: float) -> np.ndarray:
+    task = config.task
+    epsilon = config.privacy.epsilon
     assert epsilon is not None
     if isinstance(task, Regression):
         standard = np.nan_to_num((scores - task.means) / task.deviations).clip(-_DEVIATIONS, _DEVIATIONS)
@@ -29,13 +30,13 @@ def _noisy(recipe: Recipe, scores: np.ndarray, noise: float) -> np.ndarray:
     return np.eye(task.width)[randomised_response(scores.argmax(axis=1), task.width, epsilon)]
 
 
-def with_noise(recipe: Recipe, stored: ScoreStage, ids: pa.Array, safe: np.ndarray) -> ScoreStage:
+def with_noise(config: TrainingConfig, stored: ScoreStage, ids: pa.Array, safe: np.ndarray) -> ScoreStage:
     """The stage with noisy scores for every node, in place of the training nodes' exact ones."""
-    drawn = recipe.protection.once("scores", lambda noise: {"scores": _noisy(recipe, safe, noise)})
+    drawn = config.protection.once("scores", lambda noise: {"scores": _noisy(config, safe, noise)})
     return replace(stored, ids=ids, out_of_fold=drawn["scores"], folds=np.zeros(len(ids), int))
 
 
-def drawn_scores(recipe: Recipe, stored: ScoreStage, ids: pa.Array) -> np.ndarray:
+def drawn_scores(config: TrainingConfig, stored: ScoreStage, ids: pa.Array) -> np.ndarray:
     """A new node has not been paid for, so it sends a guess that is the same for all."""
     rows = cells.positions(ids, stored.ids)
-    return np.vstack([stored.out_of_fold, recipe.task.guess()])[rows]
+    return np.vstack([stored.out_of_fold, config.task.guess()])[rows]

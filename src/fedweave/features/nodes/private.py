@@ -26,9 +26,9 @@ from fedweave.privacy.aggregation import bounded_edges, noisy_far_degrees, noisy
 from fedweave.settings.dp import hops
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
-from fedweave.training.batches import BatchLearner, outputs
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.batches import BatchTrainer, outputs
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.stages import coordinate, curve, kept_weights, take_part
 
 
@@ -41,11 +41,13 @@ class PrivateNodes(Nodes):
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
         yield from super().advice(parties, summaries, layout)
-        job, most = self.job, self.job.privacy.max_degree
+        job = self.job
+        most = self.job.privacy.max_degree
         if hops(job) and "name" in job.model.given():
             yield f"model.name: under this privacy.unit, noisy sums over neighbours take the place of {job.model.title}"
         for name, data in parties.items() if job.privacy.unit == "node" and hops(job) else ():
-            if hubs := int(np.sum(np.diff(data.edges.adjacency.indptr) > most)):
+            hubs = int(np.sum(np.diff(data.edges.adjacency.indptr) > most))
+            if hubs:
                 yield (
                     f"{name}: {hubs:,} nodes have more than {most:,} edges, which the epsilon does not cover; "
                     "raise privacy.max_degree to cover them, at the price of more noise"
@@ -59,7 +61,8 @@ class PrivateNodes(Nodes):
         return Encoder(width, self.job.model.hidden, task.width, self.job.model.dropout or 0.0)
 
 
-_SUMS, _IDS = "sums", "ids of the sums"
+_SUMS = "sums"
+_IDS = "ids of the sums"
 _HEAD = "head."
 Weights = Mapping[str, Tensor]
 
@@ -73,16 +76,16 @@ def _joined(encoder: Weights, head: Weights) -> Weights:
     return {**encoder, **{_HEAD + name: one for name, one in head.items()}}
 
 
-def _for_head(recipe: Recipe) -> Recipe:
-    model = recipe.model
-    return replace(recipe, build=lambda _: Head(model.hidden, hops(recipe.job), recipe.task.width, model.dropout or 0))
+def _for_head(config: TrainingConfig) -> TrainingConfig:
+    model = config.model
+    return replace(config, build=lambda _: Head(model.hidden, hops(config.job), config.task.width, model.dropout or 0))
 
 
-def _features(recipe: Recipe, data: PartyData) -> FeatureRows:
-    matrix = recipe.schema.features.encode(data.columns, recipe.training.dtype)
-    if recipe.schema.features.mostly_sparse:  # Rows that sum to 1 are too small for tanh, and for clipped gradients.
+def _features(config: TrainingConfig, data: PartyData) -> FeatureRows:
+    matrix = config.schema.features.encode(data.columns, config.training.dtype)
+    if config.schema.features.mostly_sparse:  # Rows that sum to 1 are too small for tanh, and for clipped gradients.
         matrix = matrix * 4
-    return FeatureRows(matrix, recipe.device, stays_sparse=True)
+    return FeatureRows(matrix, config.device, stays_sparse=True)
 
 
 def _described(encoder: nn.Module, features: FeatureRows) -> np.ndarray:
@@ -91,78 +94,87 @@ def _described(encoder: nn.Module, features: FeatureRows) -> np.ndarray:
         return encoder.described(*features.inputs(np.arange(len(features)))).cpu().numpy()
 
 
-def _with_sums(recipe: Recipe, described: np.ndarray, sums: np.ndarray) -> FeatureRows:
-    return FeatureRows(np.hstack([described, sums.astype(described.dtype)]), recipe.device)
+def _with_sums(config: TrainingConfig, described: np.ndarray, sums: np.ndarray) -> FeatureRows:
+    return FeatureRows(np.hstack([described, sums.astype(described.dtype)]), config.device)
 
 
-def _scores(recipe: Recipe, model: nn.Module, rows: FeatureRows) -> np.ndarray:
-    return recipe.task.scores(outputs(model, rows, np.arange(len(rows))))
+def _scores(config: TrainingConfig, model: nn.Module, rows: FeatureRows) -> np.ndarray:
+    return config.task.scores(outputs(model, rows, np.arange(len(rows))))
 
 
-def _draw_sums(recipe: Recipe, data: PartyData, hidden: np.ndarray) -> np.ndarray:
-    privacy = recipe.privacy
+def _draw_sums(config: TrainingConfig, data: PartyData, hidden: np.ndarray) -> np.ndarray:
+    privacy = config.privacy
     most = privacy.max_degree if privacy.unit == "node" else None
 
     def draw(noise: float) -> dict[str, np.ndarray]:
         edges, sensitivity = bounded_edges(data.edges.adjacency, directed=data.keys.directed, max_degree=most)
-        sums = noisy_hops(edges, hidden, hops(recipe.job), sensitivity, noise)
+        sums = noisy_hops(edges, hidden, hops(config.job), sensitivity, noise)
         sums /= max(1.0, noise * sensitivity * math.sqrt(hidden.shape[1]))  # Noise alone has length 1.
-        cross, degrees = data.edges.cross, np.zeros(len(sums))
+        cross = data.edges.cross
+        degrees = np.zeros(len(sums))
         if privacy.unit == "edge":  # One release, with what all the hops spend together.
-            degrees = noisy_far_degrees(cross.own, cross.far, len(sums), noise / math.sqrt(hops(recipe.job)))
+            degrees = noisy_far_degrees(cross.own, cross.far, len(sums), noise / math.sqrt(hops(config.job)))
         return {_SUMS: np.column_stack([sums, np.log1p(degrees.clip(min=0))])}
 
-    return recipe.protection.once("aggregation", draw)[_SUMS]
+    return config.protection.once("aggregation", draw)[_SUMS]
 
 
 class NoisyAggregation(Method):
-    def _stages(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> tuple[Stage, Stage]:
-        stage, (encoder, head) = self.first_stage(recipe, layout, None), _split(previous.weights if previous else {})
-        first = replace(stage, title="encoder" if hops(recipe.job) else stage.title, start=encoder or None)
+    def _stages(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> tuple[Stage, Stage]:
+        stage = self.first_stage(config, layout, None)
+        (encoder, head) = _split(previous.weights if previous else {})
+        first = replace(stage, title="encoder" if hops(config.job) else stage.title, start=encoder or None)
         return first, replace(stage, number=1, start=head or None)
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        (first, second), features = self._stages(recipe, layout, previous), _features(recipe, data)
-        learner = BatchLearner(link.name, recipe, first, features, data)
-        rounds, encoder = take_part(link, recipe, first, learner), learner.model
-        edge_free = _scores(recipe, encoder, features)
-        if not hops(recipe.job):
+        (first, second) = self._stages(config, layout, previous)
+        features = _features(config, data)
+        learner = BatchTrainer(link.name, config, first, features, data)
+        rounds = take_part(link, config, first, learner)
+        encoder = learner.model
+        edge_free = _scores(config, encoder, features)
+        if not hops(config.job):
             return PartyFit(weights=encoder.state_dict(), rounds=rounds, prediction=Prediction(edge_free))
         described = _described(encoder, features)
-        sums = _draw_sums(recipe, data, described[:, recipe.task.width :])
-        rows = _with_sums(recipe, described, sums)
-        learner = BatchLearner(link.name, _for_head(recipe), second, rows, data)
-        rounds += take_part(link, recipe=learner.recipe, stage=second, learner=learner)
+        sums = _draw_sums(config, data, described[:, config.task.width :])
+        rows = _with_sums(config, described, sums)
+        learner = BatchTrainer(link.name, _for_head(config), second, rows, data)
+        rounds += take_part(link, config=learner.config, stage=second, learner=learner)
         return PartyFit(
             weights=_joined(encoder.state_dict(), learner.model.state_dict()),
             rounds=rounds,
-            prediction=Prediction(_scores(recipe, learner.model, rows)),
+            prediction=Prediction(_scores(config, learner.model, rows)),
             own={_SUMS: torch.from_numpy(sums.astype(described.dtype))},
             own_notes={_IDS: data.ids.to_pylist()},
             variants={"The encoder alone, which reads no edge": edge_free},
         )
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        stage, second = self._stages(recipe, layout, previous)
-        state = coordinate(link, recipe, stage, oversight)
-        weights, rounds = kept_weights(recipe, stage, state), state.kept_round
-        if hops(recipe.job):
-            state = coordinate(link, head := _for_head(recipe), second, oversight)
-            weights, rounds = dict(_joined(weights, kept_weights(head, second, state))), rounds + state.kept_round
+        stage, second = self._stages(config, layout, previous)
+        state = coordinate(link, config, stage, callbacks)
+        weights = kept_weights(config, stage, state)
+        rounds = state.kept_round
+        if hops(config.job):
+            head = _for_head(config)
+            state = coordinate(link, head, second, callbacks)
+            weights = dict(_joined(weights, kept_weights(head, second, state)))
+            rounds = rounds + state.kept_round
         return CoordinatorFit(weights=weights, rounds=rounds, curves={"federated": curve(state)}, missed=state.missed)
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """A node without stored sums is scored by the encoder alone."""
-        (first, second), features = _split(model.weights), _features(recipe, data)
-        encoder = recipe.network(model.schema.features.width, 0, first)
-        scores = _scores(recipe, encoder, features)
+        (first, second) = _split(model.weights)
+        features = _features(config, data)
+        encoder = config.network(model.schema.features.width, 0, first)
+        scores = _scores(config, encoder, features)
         if _SUMS in model.own:
             stored = cells.positions(data.ids, pa.array(model.own_notes[_IDS], data.ids.type))
-            if (known := stored >= 0).any():
-                rows = _with_sums(recipe, _described(encoder, features)[known], model.own[_SUMS].numpy()[stored[known]])
-                scores[known] = _scores(recipe, _for_head(recipe).network(0, 0, second), rows)
+            known = stored >= 0
+            if known.any():
+                rows = _with_sums(config, _described(encoder, features)[known], model.own[_SUMS].numpy()[stored[known]])
+                scores[known] = _scores(config, _for_head(config).network(0, 0, second), rows)
         return Prediction(scores)

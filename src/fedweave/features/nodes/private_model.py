@@ -14,7 +14,9 @@ class Encoder(nn.Module):
 
     def __init__(self, width: int, hidden: int, outputs: int, dropout: float) -> None:
         super().__init__()
-        self.first, self.last, self.dropout = Linear(width, hidden), nn.Linear(hidden, outputs), dropout
+        self.first = Linear(width, hidden)
+        self.last = nn.Linear(hidden, outputs)
+        self.dropout = dropout
 
     def hidden(self, x: Features) -> Tensor:
         return self.first(x).tanh()
@@ -37,8 +39,10 @@ class Head(nn.Module):
 
     def __init__(self, hidden: int, hops: int, outputs: int, dropout: float) -> None:
         super().__init__()
-        self.sizes, self.dropout = [outputs, *[hidden] * (hops + 1), 1], dropout
-        self.first, self.last = nn.Linear(hidden + hops * (hidden + 1) + 1, _INNER), nn.Linear(_INNER, outputs)
+        self.sizes = [outputs, *[hidden] * (hops + 1), 1]
+        self.dropout = dropout
+        self.first = nn.Linear(hidden + hops * (hidden + 1) + 1, _INNER)
+        self.last = nn.Linear(_INNER, outputs)
         nn.init.zeros_(self.last.weight)
 
     def forward(self, x: Tensor) -> Tensor:

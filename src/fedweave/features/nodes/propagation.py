@@ -36,7 +36,8 @@ def spread(link: Link, subgraph: Subgraph, safe: np.ndarray, own: np.ndarray, ow
     degree = subgraph.adjacency.sum(axis=1) + 1.0
     for border in subgraph.borders.values():
         degree[border.receivers] += border.incoming.sum(axis=1)
-    scale, width = degree[:, None] ** -0.5, safe.shape[1]
+    scale = degree[:, None] ** -0.5
+    width = safe.shape[1]
 
     # The columns that travel come first: safe scores and ones. The rest stay here.
     power = np.hstack([safe, np.ones((len(safe), 1)), own - safe])

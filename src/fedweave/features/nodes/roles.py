@@ -15,74 +15,74 @@ from fedweave.features.nodes.learned_edges import learned_edges
 from fedweave.features.nodes.scores import apply_scores, scores_coordinator, scores_party
 from fedweave.protocols.cross_edges import agree_borders
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 from fedweave.training.subgraph import Subgraph
-from fedweave.training.subgraph_trainer import Workbench, sampled_epoch
+from fedweave.training.subgraph_trainer import SubgraphTrainer, sampled_epoch
 
 
-def as_seen_by(model: StoredModel, bench: Workbench) -> tuple[nn.Module, Workbench]:
+def as_seen_by(model: StoredModel, bench: SubgraphTrainer) -> tuple[nn.Module, SubgraphTrainer]:
     """A stored model's network, and the graph that it reads: mended, if the model has a generator."""
     weights, generator = apart(model.all_weights)
-    network = bench.recipe.network(bench.x.shape[1], 0, weights)
-    return network, mended(bench, stored_generator(bench.recipe, model, generator)) if generator else bench
+    network = bench.config.network(bench.x.shape[1], 0, weights)
+    return network, mended(bench, stored_generator(bench.config, model, generator)) if generator else bench
 
 
 class NodeMethod(Method):
-    def first_stage(self, recipe: Recipe, layout: Layout, previous: StoredModel | None) -> Stage:
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
         largest = max(sizes.nodes for sizes in layout.sizes.values())
-        batches = math.ceil(largest / (recipe.training.batch_size or largest))
-        if recipe.model.fanout:
-            in_an_epoch, in_a_round = sampled_epoch(recipe.training, layout.sizes)
+        batches = math.ceil(largest / (config.training.batch_size or largest))
+        if config.model.fanout:
+            in_an_epoch, in_a_round = sampled_epoch(config.training, layout.sizes)
             batches = math.ceil(in_an_epoch / in_a_round)
-        stage = super().first_stage(recipe, layout, previous)
+        stage = super().first_stage(config, layout, previous)
         return replace(stage, batches=batches, start=apart(stage.start)[0] if stage.start else None)
 
-    def workbench(self, link: Link, recipe: Recipe, data: PartyData, *, with_borders: bool) -> Workbench:
+    def workbench(self, link: Link, config: TrainingConfig, data: PartyData, *, with_borders: bool) -> SubgraphTrainer:
         borders = agree_borders(link, data.edges.cross, data.ids) if with_borders else {}
-        subgraph = Subgraph.encode(data, recipe.schema, recipe.training.dtype).with_neighbours(recipe.model.knn)
-        return Workbench(link, recipe, replace(subgraph, borders=borders))
+        subgraph = Subgraph.encode(data, config.schema, config.training.dtype).with_neighbours(config.model.knn)
+        return SubgraphTrainer(link, config, replace(subgraph, borders=borders))
 
-    def predicted(self, bench: Workbench, model: StoredModel) -> np.ndarray:
+    def predicted(self, bench: SubgraphTrainer, model: StoredModel) -> np.ndarray:
         network, seen = as_seen_by(model, bench)
         scores = seen.scores(network)[: len(bench.subgraph.ids)]
         return apply_scores(bench, scores, model.score_stage) if model.score_stage else scores
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.workbench(link, recipe, data, with_borders=recipe.privacy.cross_edges != "drop")
+        bench = self.workbench(link, config, data, with_borders=config.privacy.cross_edges != "drop")
         previous_scores = self.predicted(bench, previous) if previous else None
-        stage = self.first_stage(recipe, layout, previous)
+        stage = self.first_stage(config, layout, previous)
         learner = bench.learner(stage)
 
         def predict(network: nn.Module) -> Prediction:
-            scores, learned = bench.scores(network), bench.learned_graph(network)
+            scores = bench.scores(network)
+            learned = bench.learned_graph(network)
             return Prediction(scores, {"learned_edges.csv": learned_edges(data.ids, *learned)} if learned else {})
 
-        fit = finish(recipe, learner, take_part(link, recipe, stage, learner), predict)
-        if recipe.privacy.cross_edges == "scores":
-            rounds, earlier = (
-                fit.rounds + (previous.rounds if previous else 0),
-                previous.score_stage if previous else None,
-            )
+        fit = finish(config, learner, take_part(link, config, stage, learner), predict)
+        if config.privacy.cross_edges == "scores":
+            rounds = fit.rounds + (previous.rounds if previous else 0)
+            earlier = previous.score_stage if previous else None
             scores, score_stage = scores_party(bench, stage, fit.prediction.scores, rounds, earlier)
             fit = replace(fit, prediction=replace(fit.prediction, scores=scores), score_stage=score_stage)
         return replace(fit, previous_scores=previous_scores)
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        fit = super().coordinator(link, recipe, layout, oversight, previous)
-        if recipe.privacy.cross_edges != "scores":
+        fit = super().coordinator(link, config, layout, callbacks, previous)
+        if config.privacy.cross_edges != "scores":
             return fit
-        stage, rounds = self.first_stage(recipe, layout, previous), fit.rounds + (previous.rounds if previous else 0)
-        spreading, score_stage, curves = scores_coordinator(link, recipe, stage, rounds, oversight)
+        stage = self.first_stage(config, layout, previous)
+        rounds = fit.rounds + (previous.rounds if previous else 0)
+        spreading, score_stage, curves = scores_coordinator(link, config, stage, rounds, callbacks)
         return replace(fit, spreading=spreading, score_stage=score_stage, curves={**fit.curves, **curves})
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         stage = model.score_stage
-        crosses = stage.method != "none" if stage else recipe.privacy.cross_edges == "exact"
-        return Prediction(self.predicted(self.workbench(link, recipe, data, with_borders=crosses), model))
+        crosses = stage.method != "none" if stage else config.privacy.cross_edges == "exact"
+        return Prediction(self.predicted(self.workbench(link, config, data, with_borders=crosses), model))

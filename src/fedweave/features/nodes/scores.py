@@ -25,10 +25,10 @@ from fedweave.protocols.schema import statistics_sum
 from fedweave.store.model import ScoreStage
 from fedweave.store.result import Curve, Spreading
 from fedweave.tasks.base import mean_of_defined
-from fedweave.training.config import Recipe, Stage
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.stages import coordinate, curve, kept_weights
-from fedweave.training.subgraph_trainer import Workbench
+from fedweave.training.subgraph_trainer import SubgraphTrainer
 from fedweave.training.validation import Validation
 
 OWN_SHARES = (0.5, 0.3, 0.2, 0.1, 0.05)
@@ -36,26 +36,26 @@ _TEACHING_SHARE = 0.05
 _CHOICE = "choice of spreading"
 
 
-def _is_noisy(recipe: Recipe) -> bool:
-    return recipe.privacy.unit == "scores" and recipe.privacy.epsilon is not None
+def _is_noisy(config: TrainingConfig) -> bool:
+    return config.privacy.unit == "scores" and config.privacy.epsilon is not None
 
 
-def _candidates(recipe: Recipe, stage: Stage) -> dict[str, Spreading]:
+def _candidates(config: TrainingConfig, stage: Stage) -> dict[str, Spreading]:
     """By a readable name. A tie goes to the earlier, which is the simpler."""
     candidates = {"no spreading": Spreading(method="none")}
     candidates |= {f"spread, own share {share}": Spreading(method="spread", own_share=share) for share in OWN_SHARES}
-    for share in OWN_SHARES if student_stage(recipe, stage) else ():
+    for share in OWN_SHARES if student_stage(config, stage) else ():
         candidates[f"with a student, own share {share}"] = Spreading(method="student", own_share=share)
     return candidates | ({"refit": Spreading(method="refit")} if stage.validators else {})
 
 
-def _refit_stage(recipe: Recipe, stage: Stage) -> Stage:
-    return replace(stage, title="refit", number=1, width=stage.width + 2 * recipe.task.width + 3, start=None)
+def _refit_stage(config: TrainingConfig, stage: Stage) -> Stage:
+    return replace(stage, title="refit", number=1, width=stage.width + 2 * config.task.width + 3, start=None)
 
 
-def _judging(recipe: Recipe, stage: Stage) -> Validation:
+def _judging(config: TrainingConfig, stage: Stage) -> Validation:
     """Without validation rows the training rows choose, which their out-of-fold scores allow."""
-    return Validation(recipe, stage.validators or stage.trainers)
+    return Validation(config, stage.validators or stage.trainers)
 
 
 def _scaling(rows: np.ndarray, count: int, total: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -65,43 +65,54 @@ def _scaling(rows: np.ndarray, count: int, total: Callable[[np.ndarray], np.ndar
     return np.stack([mean, np.where(deviation > 1e-9 * np.abs(mean), deviation, 1.0)])
 
 
-def _refit_bench(bench: Workbench, neighbourhood: np.ndarray, scaling: np.ndarray) -> Workbench:
-    return Workbench(bench.link, bench.recipe, bench.subgraph.with_features((neighbourhood - scaling[0]) / scaling[1]))
+def _refit_bench(bench: SubgraphTrainer, neighbourhood: np.ndarray, scaling: np.ndarray) -> SubgraphTrainer:
+    return SubgraphTrainer(
+        bench.link, bench.config, bench.subgraph.with_features((neighbourhood - scaling[0]) / scaling[1])
+    )
 
 
-def _with_student(bench: Workbench, first: Spread, student: np.ndarray, shares: Iterable[float]) -> list[np.ndarray]:
+def _with_student(
+    bench: SubgraphTrainer, first: Spread, student: np.ndarray, shares: Iterable[float]
+) -> list[np.ndarray]:
     second = spread(bench.link, bench.subgraph, student, student, shares)
     return [(first.scores[share] + scores) / 2 for share, scores in second.scores.items()]
 
 
 def scores_party(
-    bench: Workbench, stage: Stage, own: np.ndarray, rounds: int, earlier: ScoreStage | None
+    bench: SubgraphTrainer, stage: Stage, own: np.ndarray, rounds: int, earlier: ScoreStage | None
 ) -> tuple[np.ndarray, ScoreStage]:
     """From the first model's scores and rounds, the final scores and what later predictions need."""
-    link, recipe, subgraph = bench.link, bench.recipe, bench.subgraph
+    link = bench.link
+    config = bench.config
+    subgraph = bench.subgraph
     stored = train_folds(bench, stage, rounds, earlier)
     safe = safe_scores(bench, stored)
-    if _is_noisy(recipe):
-        stored = with_noise(recipe, stored, subgraph.ids, safe)
+    if _is_noisy(config):
+        stored = with_noise(config, stored, subgraph.ids, safe)
         safe = stored.out_of_fold
     first = spread(link, subgraph, safe, own, OWN_SHARES)
-    candidates, refitted, seconds = [own, *first.scores.values()], [], {}
-    if taught := student_stage(recipe, stage):
+    candidates = [own, *first.scores.values()]
+    refitted = []
+    seconds = {}
+    taught = student_stage(config, stage)
+    if taught:
         student = train_student(bench, taught, first.safe[_TEACHING_SHARE])
         candidates += _with_student(bench, first, bench.scores(student), OWN_SHARES)
         seconds["student"] = replace(stored, second_weights=student.state_dict())
     if stage.validators:
-        statistics = statistics_sum(stage.trainers, recipe.privacy)
+        statistics = statistics_sum(stage.trainers, config.privacy)
         scaling = _scaling(first.neighbourhood[subgraph.train], stage.train_rows, partial(statistics.total, link))
         refit_bench = _refit_bench(bench, first.neighbourhood, scaling)
-        refit, _ = refit_bench.train(_refit_stage(recipe, stage))
+        refit, _ = refit_bench.train(_refit_stage(config, stage))
         refitted = [refit_bench.scores(refit)]
         seconds["refit"] = replace(stored, second_weights=refit.state_dict(), refit_scaling=scaling)
 
-    judging, rows = _judging(recipe, stage), subgraph.val if stage.validators else subgraph.train
+    judging = _judging(config, stage)
+    rows = subgraph.val if stage.validators else subgraph.train
     for scores in candidates if stage.validators else [safe, *first.safe.values()]:
         judging.sum.contribute(link, judging.vector(scores[rows], subgraph.y[rows]))
-    options, name = _candidates(recipe, stage), link.recv(COORDINATOR, _CHOICE)["name"]
+    options = _candidates(config, stage)
+    name = link.recv(COORDINATOR, _CHOICE)["name"]
     return [*candidates, *refitted][list(options).index(name)], _as_chosen(
         seconds.get(options[name].method, stored), options[name]
     )
@@ -117,48 +128,52 @@ def _without_luck(refit: Curve) -> float | None:
 
 
 def scores_coordinator(
-    link: Link, recipe: Recipe, stage: Stage, rounds: int, oversight: Oversight
+    link: Link, config: TrainingConfig, stage: Stage, rounds: int, callbacks: Callbacks
 ) -> tuple[Spreading, ScoreStage, dict[str, Curve]]:
     """What was chosen, the part of it that all parties share, and the refit's curve."""
 
     def trained(one: Stage) -> dict[str, Tensor]:
-        return kept_weights(recipe, one, coordinate(link, recipe, one, oversight))
+        return kept_weights(config, one, coordinate(link, config, one, callbacks))
 
-    stages = list(fold_stages(recipe, stage, rounds))
-    taught = student_stage(recipe, stage)
-    keep_folds(link, stage, oversight.checkpoint, filter(None, [*stages, taught, _refit_stage(recipe, stage)]))
+    stages = list(fold_stages(config, stage, rounds))
+    taught = student_stage(config, stage)
+    keep_folds(link, stage, callbacks.checkpoint, filter(None, [*stages, taught, _refit_stage(config, stage)]))
     folds = [trained(one) for one in stages]
-    stored, seconds, curves = replace(ScoreStage.without_nodes(recipe.task.width), fold_weights=folds), {}, {}
-    oversight.progress("spreading scores", 0, 1)
+    stored = replace(ScoreStage.without_nodes(config.task.width), fold_weights=folds)
+    seconds = {}
+    curves = {}
+    callbacks.progress("spreading scores", 0, 1)
     if taught:
         seconds["student"] = replace(stored, second_weights=trained(taught))
     if stage.validators:
-        statistics, refit = statistics_sum(stage.trainers, recipe.privacy), _refit_stage(recipe, stage)
+        statistics = statistics_sum(stage.trainers, config.privacy)
+        refit = _refit_stage(config, stage)
         scaling = _scaling(np.zeros((0, refit.width - stage.width)), stage.train_rows, lambda _: statistics.share(link))
-        state = coordinate(link, recipe, refit, oversight)
-        seconds["refit"] = replace(stored, second_weights=kept_weights(recipe, refit, state), refit_scaling=scaling)
+        state = coordinate(link, config, refit, callbacks)
+        seconds["refit"] = replace(stored, second_weights=kept_weights(config, refit, state), refit_scaling=scaling)
         curves["refit"] = curve(state)
 
-    judging, options = _judging(recipe, stage), _candidates(recipe, stage)
+    judging = _judging(config, stage)
+    options = _candidates(config, stage)
     metrics = {name: judging.collect(link)[0] for name in options if name not in curves}
     metrics |= {name: _without_luck(one) for name, one in curves.items()}
-    best = max(metrics, key=lambda name: recipe.task.sign * (metrics[name] or 0.0))
+    best = max(metrics, key=lambda name: config.task.sign * (metrics[name] or 0.0))
     for party in link.parties:
         link.send(party, judging.sum.kind_for(COORDINATOR), _CHOICE, {"name": best})
     chosen = options[best].model_copy(update={"validation": metrics})
     return chosen, _as_chosen(seconds.get(chosen.method, stored), chosen), curves
 
 
-def apply_scores(bench: Workbench, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
+def apply_scores(bench: SubgraphTrainer, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
     """At prediction time. Nodes that were trained on send their stored out-of-fold scores again."""
     if stored.method == "none":
         return own
-    noisy = _is_noisy(bench.recipe)
-    safe = drawn_scores(bench.recipe, stored, bench.subgraph.ids) if noisy else safe_scores(bench, stored)
+    noisy = _is_noisy(bench.config)
+    safe = drawn_scores(bench.config, stored, bench.subgraph.ids) if noisy else safe_scores(bench, stored)
     first = spread(bench.link, bench.subgraph, safe, own, [stored.own_share])
     if stored.method == "spread":
         return first.scores[stored.own_share]
     if stored.refit_scaling is not None:
         bench = _refit_bench(bench, first.neighbourhood, stored.refit_scaling)
-    second = bench.scores(bench.recipe.network(bench.x.shape[1], 0, stored.second_weights))
+    second = bench.scores(bench.config.network(bench.x.shape[1], 0, stored.second_weights))
     return second if stored.method == "refit" else _with_student(bench, first, second, [stored.own_share])[0]

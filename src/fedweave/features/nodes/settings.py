@@ -9,7 +9,7 @@ from fedweave.settings.forms import files_and_model
 from fedweave.settings.section import Effect, KindName, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 CLUSTERING = "node-clustering"
 _LABELLED = ("node-classification", "node-regression")
@@ -47,8 +47,9 @@ class Privacy(Section):
     shared_nodes: bool = False
 
 
-def _models(job: "Job") -> Iterator[str]:
-    training, model = job.training, job.model
+def _models(job: "Settings") -> Iterator[str]:
+    training = job.training
+    model = job.model
     if job.task in TASKS:
         names = MODEL_NAMES if job.task == CLUSTERING else (*MODEL_NAMES, "rgcn")
         yield from files_and_model(job, one_of=["nodes"], optional=["edges", "labels", "features"], models=names)
@@ -63,7 +64,7 @@ def _models(job: "Job") -> Iterator[str]:
         )
 
 
-def _sampling(job: "Job") -> Iterator[str]:
+def _sampling(job: "Settings") -> Iterator[str]:
     model = job.model
     for key, is_set in (("aggregator", model.aggregator != "mean"), ("fanout", model.fanout)):
         if is_set and not (model.name == "sage" and job.task in TASKS):
@@ -74,8 +75,9 @@ def _sampling(job: "Job") -> Iterator[str]:
         yield f'data.weight: the {model.aggregator} aggregator cannot use it; remove the key, or use "mean"'
 
 
-def _exactness(job: "Job") -> Iterator[str]:
-    model, nodeformer = job.model, job.model.name == "nodeformer"
+def _exactness(job: "Settings") -> Iterator[str]:
+    model = job.model
+    nodeformer = job.model.name == "nodeformer"
     obstacles = {
         "local steps let the parties' weights differ": job.training.strategy_name != "gradient",
         "a user's own model exchanges no vectors along edges": not model.built_in,
@@ -96,7 +98,7 @@ def _refusals(setting: str, obstacles: Mapping[str, Any]) -> Iterator[str]:
     return (f"{setting}: {obstacle}; remove one of the two" for obstacle, holds in obstacles.items() if holds)
 
 
-def _shared_nodes(job: "Job") -> Iterator[str]:
+def _shared_nodes(job: "Settings") -> Iterator[str]:
     obstacles = {
         f"task = {job.task!r} cannot count a node once; only node classification and regression do": (
             job.task not in _LABELLED
@@ -108,7 +110,7 @@ def _shared_nodes(job: "Job") -> Iterator[str]:
     return _refusals(_SHARED, obstacles if job.privacy.shared_nodes else {})
 
 
-def _missing_neighbours(job: "Job") -> Iterator[str]:
+def _missing_neighbours(job: "Settings") -> Iterator[str]:
     model = job.model
     obstacles = {
         f"task = {job.task!r} generates none; only node classification and regression do": job.task not in _LABELLED,
@@ -122,7 +124,7 @@ def _missing_neighbours(job: "Job") -> Iterator[str]:
     return _refusals("model.missing_neighbours", obstacles if model.missing_neighbours else {})
 
 
-def _clustering(job: "Job") -> Iterator[str]:
+def _clustering(job: "Settings") -> Iterator[str]:
     training = job.training
     if job.task != CLUSTERING:
         if job.model.clusters:
@@ -144,8 +146,9 @@ def _clustering(job: "Job") -> Iterator[str]:
         yield "data.label: clusters are measured against one column; name one"
 
 
-def defaults(job: "Job") -> dict[str, Any]:
-    model, keys = job.model, dict[str, Any]()
+def defaults(job: "Settings") -> dict[str, Any]:
+    model = job.model
+    keys = dict[str, Any]()
     # A batch size, a fan-out and the LSTM each ask GraphSAGE to sample.
     if (
         job.task in TASKS
@@ -156,12 +159,12 @@ def defaults(job: "Job") -> dict[str, Any]:
     return keys | ({"training.rounds": 100} if job.task == CLUSTERING else {})
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     for rule in (_models, _sampling, _exactness, _shared_nodes, _missing_neighbours, _clustering):
         yield from rule(job)
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if job.cross_edges != "drop":
         setting = f'privacy.cross_edges = "{job.cross_edges}"'
         shown: KindName = "scores" if job.cross_edges == "scores" else "raw"
@@ -176,6 +179,6 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect(f'task = "{CLUSTERING}"', needs_everyone=True)
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     """The baselines are plain models."""
     return {"privacy.shared_nodes": False, "model.missing_neighbours": 0}

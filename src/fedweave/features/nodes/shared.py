@@ -28,10 +28,10 @@ from fedweave.features.nodes.shared_data import (
     counted_once,
     label_holders,
 )
-from fedweave.job.job import Job
 from fedweave.protocols.psi import find_holders
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 _CLAIMS = "splits of shared nodes"
 SHARED_SCORES = "scores of shared nodes"
@@ -49,9 +49,11 @@ def _learnt_ids(model: StoredModel | None) -> pa.Array:
 
 
 def _agree(link: Link, data: PartyData, model: StoredModel | None) -> SharedData:
-    ids, by_id = data.ids.to_pylist(), np.asarray(pc.sort_indices(data.ids), np.int64)
+    ids = data.ids.to_pylist()
+    by_id = np.asarray(pc.sort_indices(data.ids), np.int64)
     common = {peer: by_id[held[by_id]] for peer, held in find_holders(link, ids, ids).items()}
-    claims, learnt = claims_of(data), cells.positions(data.ids, _learnt_ids(model)) >= 0
+    claims = claims_of(data)
+    learnt = cells.positions(data.ids, _learnt_ids(model)) >= 0
     for peer, rows in common.items():
         link.send(peer, Kind.OVERLAP, _CLAIMS, {"claims": claims[rows].astype(np.uint8), "learnt": learnt[rows]})
     overlaps = {peer: Overlap(rows, **link.recv(peer, _CLAIMS)) for peer, rows in common.items()}
@@ -69,10 +71,12 @@ def _merged(link: Link, data: SharedData, scores: np.ndarray) -> np.ndarray:
     for peer, rows in swapped.items():
         if len(rows):
             link.send(peer, Kind.SCORES, SHARED_SCORES, {"scores": scores[rows]})
-    total, holders = np.zeros_like(scores), np.zeros((len(scores), 1))
+    total = np.zeros_like(scores)
+    holders = np.zeros((len(scores), 1))
     # All holders add in the same order, and so get the same bits.
     for party in link.parties:
-        if len(rows := swapped.get(party, np.arange(len(scores)))):
+        rows = swapped.get(party, np.arange(len(scores)))
+        if len(rows):
             total[rows] += scores if party == link.name else link.recv(party, SHARED_SCORES)["scores"]
             holders[rows] += 1
     return total / holders
@@ -88,15 +92,15 @@ def _counts(data: SharedData) -> dict[str, int]:
 
 
 class SharedMethod(NodeMethod):
-    def prepare(self, link: Link, job: Job, data: PartyData, previous: StoredModel | None) -> PartyData:
+    def prepare(self, link: Link, job: Settings, data: PartyData, previous: StoredModel | None) -> PartyData:
         return _agree(link, data, previous)
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
         assert isinstance(data, SharedData)
-        fit = super().party(link, recipe, layout, data, previous)
-        recipe.findings["shared_nodes"] = _counts(data)
+        fit = super().party(link, config, layout, data, previous)
+        config.findings["shared_nodes"] = _counts(data)
         # The weights also remember nodes that only an earlier model was trained on.
         learnt = {*_learnt_ids(previous).to_pylist(), *data.ids.filter(label_holders(data)[0]).to_pylist()}
         fit = replace(
@@ -108,6 +112,6 @@ class SharedMethod(NodeMethod):
         )
         return SharedFit(**vars(fit), counted=(data.claims == NONE) | (data.split != NONE))
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
-        prediction = super().predict(link, recipe, data, model)
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        prediction = super().predict(link, config, data, model)
         return replace(prediction, scores=_merged(link, _agree(link, data, model), prediction.scores))

@@ -75,7 +75,8 @@ def label_holders(data: SharedData) -> tuple[np.ndarray, dict[str, np.ndarray]]:
 
 def counted_in_clear(parties: Mapping[str, PartyData]) -> dict[str, SharedData]:
     """What the parties agree on, for a machine that holds all their files."""
-    claims, agreed = {name: claims_of(data) for name, data in parties.items()}, {}
+    claims = {name: claims_of(data) for name, data in parties.items()}
+    agreed = {}
     for name, data in parties.items():
         overlaps = {}
         for peer in (peer for peer in parties if peer != name):
@@ -88,10 +89,13 @@ def counted_in_clear(parties: Mapping[str, PartyData]) -> dict[str, SharedData]:
 
 def _edges_among(data: PartyData, ids: pa.Array) -> Any:
     """All edges that a party lists between any two of these nodes, as CSR."""
-    place, own, cross = cells.positions(data.ids, ids), data.edges.adjacency.tocoo(), data.edges.cross
+    place = cells.positions(data.ids, ids)
+    own = data.edges.adjacency.tocoo()
+    cross = data.edges.cross
     far = cells.positions(cross.far_ids, ids)
     far = (far if cross.far_owner is None else np.where(cross.far_owner == NOBODY, -1, far))[cross.far]
-    near, weight = place[cross.own], np.ones(len(far)) if cross.weight is None else cross.weight
+    near = place[cross.own]
+    weight = np.ones(len(far)) if cross.weight is None else cross.weight
     known = far >= 0
     outward, inward = (known, known) if cross.outgoing is None else (known & cross.outgoing, known & ~cross.outgoing)
     targets = np.concatenate([place[own.row], far[outward], near[inward]])
@@ -109,7 +113,8 @@ def pool_once(parties: Sequence[SharedData]) -> PartyData:
     order = np.argsort(claims_of(whole) == NONE, kind="stable")
     ranked = whole.ids.take(order)
     rows = np.sort(order[cells.positions(ranked, ranked) == np.arange(len(order))])
-    ids, edges = whole.ids.take(rows), no_edges(len(rows))
+    ids = whole.ids.take(rows)
+    edges = no_edges(len(rows))
     for data in parties:
         edges = replace(edges, adjacency=edges.adjacency.maximum(_edges_among(data, ids)))
     labels = [Words(one.codes[rows], one.names) if isinstance(one, Words) else one[rows] for one in whole.labels]

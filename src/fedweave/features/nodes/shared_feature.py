@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedweave.core.evaluation import TestRows, rows_to_test
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.data import cells
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
@@ -26,7 +26,7 @@ class SharedNodes(Nodes):
     def unpool(self, parties: Mapping[str, PartyData], pooled: PartyData, scores: np.ndarray) -> dict[str, np.ndarray]:
         return {name: scores[cells.positions(data.ids, pooled.ids)] for name, data in parties.items()}
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         """A party's own metrics are over all its test rows. Those of all together count each node once."""
         once = {}
         for name, data in run.parties.items():

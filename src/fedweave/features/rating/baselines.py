@@ -11,7 +11,8 @@ from fedweave.features.rating.task import TOP, ranking_metrics
 from fedweave.tasks.base import Metrics
 
 _PENALTIES = [(users, items) for users in (2.0, 5.0) for items in (2.0, 5.0, 15.0)]
-_USUAL, _SWEEPS = (5.0, 5.0), 10
+_USUAL = (5.0, 5.0)
+_SWEEPS = 10
 
 
 def own_means(data: PartyData, otherwise: float) -> np.ndarray:
@@ -20,10 +21,14 @@ def own_means(data: PartyData, otherwise: float) -> np.ndarray:
 
 def _biases(file: Ratings, rows: np.ndarray, penalties: tuple[float, float]) -> np.ndarray:
     """The mean plus a user's and an item's bias, by ridge regression on these rows."""
-    users, items, values = file.users.codes[rows], file.items.codes[rows], file.values[rows]
-    sizes, centred = (len(file.users.names), len(file.items.names)), values - values.mean()
+    users = file.users.codes[rows]
+    items = file.items.codes[rows]
+    values = file.values[rows]
+    sizes = (len(file.users.names), len(file.items.names))
+    centred = values - values.mean()
     by_user = np.bincount(users, minlength=sizes[0]) + penalties[0]
-    by_item, of_user = np.bincount(items, minlength=sizes[1]) + penalties[1], np.zeros(sizes[0])
+    by_item = np.bincount(items, minlength=sizes[1]) + penalties[1]
+    of_user = np.zeros(sizes[0])
     for _ in range(_SWEEPS):
         of_item = np.bincount(items, centred - of_user[users], sizes[1]) / by_item
         of_user = np.bincount(users, centred - of_item[items], sizes[0]) / by_user
@@ -32,7 +37,9 @@ def _biases(file: Ratings, rows: np.ndarray, penalties: tuple[float, float]) -> 
 
 def biases_alone(data: PartyData) -> np.ndarray:
     """The validation rows choose the penalties, and are then fitted too."""
-    file, train, val = data.content, data.rows(TRAIN), data.rows(VAL)
+    file = data.content
+    train = data.rows(TRAIN)
+    val = data.rows(VAL)
 
     def error(penalties: tuple[float, float]) -> float:
         return float(np.square(_biases(file, train, penalties) - file.values)[val].sum())
@@ -42,7 +49,9 @@ def biases_alone(data: PartyData) -> np.ndarray:
 
 def simple_baselines(data: PartyData, whose: str) -> dict[str, Metrics]:
     """Their test metrics, by a readable name. Empty without rows to train and to test on."""
-    file, train, test = data.content, data.rows(TRAIN), data.rows(TEST)
+    file = data.content
+    train = data.rows(TRAIN)
+    test = data.rows(TEST)
     if not (train.any() and test.any()):
         return {}
     predictions = {

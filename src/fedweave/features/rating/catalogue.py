@@ -16,7 +16,8 @@ _LIMB = 22
 
 def _cells(digests: np.ndarray, size: int) -> np.ndarray:
     """`[_PLACES, num_digests]`: one cell in each part of the table."""
-    parts, length = np.arange(_PLACES, dtype=np.uint64)[:, None], np.uint64(size // _PLACES)
+    parts = np.arange(_PLACES, dtype=np.uint64)[:, None]
+    length = np.uint64(size // _PLACES)
     return (parts * length + mix(mix(digests) + parts) % length).astype(np.int64)
 
 
@@ -28,7 +29,8 @@ def _entries(digests: np.ndarray) -> np.ndarray:
 
 
 def _filled(digests: np.ndarray, times: np.ndarray, size: int) -> np.ndarray:
-    table, entries = np.zeros((size, 6), np.int64), _entries(digests) * times[:, None]
+    table = np.zeros((size, 6), np.int64)
+    entries = _entries(digests) * times[:, None]
     for cells in _cells(digests, size):
         np.add.at(table, cells, entries)
     return table
@@ -41,7 +43,8 @@ def table_of(digests: np.ndarray, most: int) -> np.ndarray:
 
 def union(total: np.ndarray) -> np.ndarray:
     """The sorted digests in a sum of tables. A cell that holds one digest, however often, frees its other cells."""
-    table, found = np.rint(total).astype(np.int64).reshape(-1, 6), [np.zeros(0, np.uint64)]
+    table = np.rint(total).astype(np.int64).reshape(-1, 6)
+    found = [np.zeros(0, np.uint64)]
     while len(filled := table[table[:, 0] > 0]):
         limbs = (filled[:, 1:4] // filled[:, :1]).astype(np.uint64)
         guesses = limbs[:, 0] | limbs[:, 1] << np.uint64(_LIMB) | limbs[:, 2] << np.uint64(2 * _LIMB)

@@ -65,20 +65,24 @@ class Rows(Uploads):
         self.step = (self.privacy.laplace or LAPLACE_STEPS) / LAPLACE_STEPS
         """The unit of what `protected` gives."""
         self.slots: list[Slots] = []
-        self._senders, self._counts, self._persistence = np.zeros(terms.items), np.zeros(terms.items), 0.0
+        self._senders = np.zeros(terms.items)
+        self._counts = np.zeros(terms.items)
+        self._persistence = 0.0
 
     @cached_property
     def _secret(self) -> bytes:
         return lasting_secret()
 
     def _times(self, purpose: str, user: int, items: np.ndarray) -> np.ndarray:
-        users, names = self.terms.user_names, self.terms.item_names
+        users = self.terms.user_names
+        names = self.terms.item_names
         key = derive_key(self._secret, purpose, int(user if users is None else users[user]))
         return bulk.waiting_times(key, items if names is None else names[items])
 
     def _real_slots(self, batch: Batch) -> Slots:
         """A device with more ratings than an upload has room for keeps to a secret choice of them."""
-        items, present = batch.graphs.items, batch.graphs.present
+        items = batch.graphs.items
+        present = batch.graphs.present
         places = torch.arange(min(items.shape[1], self._most or items.shape[1])).repeat(len(items), 1)
         for row, count in enumerate(present.sum(1).long().tolist()):
             if count > places.shape[1]:
@@ -106,7 +110,8 @@ class Rows(Uploads):
 
         Those that one of `lots` would hold out come last, since the job's seed would show them to be pseudo items.
         """
-        items, rarity = np.empty((len(batch.users), self.size), np.int64), 1 / (counts + 0.5)
+        items = np.empty((len(batch.users), self.size), np.int64)
+        rarity = 1 / (counts + 0.5)
         for row, user in enumerate(batch.users.tolist()):
             real = slots.items[row].numpy()[slots.real[row].numpy()]
             times = self._times("pseudo", user, np.arange(len(counts))) * rarity
@@ -122,7 +127,8 @@ class Rows(Uploads):
         return np.append(self._by_item([(one.items, one.real) for one in self.slots]), [len(degrees), sum(degrees**-2)])
 
     def counted(self, total: np.ndarray) -> np.ndarray:
-        self._counts, self._persistence = total[:-2], total[-1] / total[-2]
+        self._counts = total[:-2]
+        self._persistence = total[-1] / total[-2]
         return self._counts
 
     def prepare(self, batches: Sequence[Batch], counts: np.ndarray) -> None:
@@ -137,7 +143,8 @@ class Rows(Uploads):
 
     def _with_decoys(self, rows: Tensor, real: Tensor) -> Tensor:
         """Gaussian rows with the mean and the whole covariance of the device's real ones."""
-        (devices, width, first), count = rows.shape, real.sum(2, keepdim=True)
+        (devices, width, first) = rows.shape
+        count = real.sum(2, keepdim=True)
         mean = (rows * real).sum(2, keepdim=True) / count
         centred = ((rows - mean) * real).double()
         covariance = centred @ centred.mT / count
@@ -158,7 +165,8 @@ class Rows(Uploads):
 
     def protected(self, slots: Slots, rows: Tensor, devices: slice = slice(None)) -> Tensor:
         """What these devices of a batch upload for their slots, `[num_devices, width, num_rows]`, in steps."""
-        places, real = slots.places[devices], slots.real[devices, None]
+        places = slots.places[devices]
+        real = slots.real[devices, None]
         rows = (rows[devices].gather(1, places[..., None].expand(-1, -1, rows.shape[2])) / self.step).mT
         if self.privacy.pseudo_items:
             return self._noised(self._with_decoys(rows, real))
@@ -167,11 +175,10 @@ class Rows(Uploads):
     def add(self, number: int, batch: Batch, gradients: Gradients) -> None:
         if not (gradients.rows.isfinite().all() and gradients.weights.isfinite().all()):
             raise RangeError("a gradient is not a finite number")
-        slots, width = self.slots[number], self.terms.network.width
-        size, total = (
-            max(1, CHUNK // (slots.items.shape[1] * width)),
-            gradients.rows.new_zeros(width, self.terms.items),
-        )
+        slots = self.slots[number]
+        width = self.terms.network.width
+        size = max(1, CHUNK // (slots.items.shape[1] * width))
+        total = gradients.rows.new_zeros(width, self.terms.items)
         for devices in (slice(start, start + size) for start in range(0, len(batch.users), size)):
             uploads = self.protected(slots, gradients.rows, devices).transpose(0, 1).flatten(1)
             total.scatter_add_(1, slots.items[devices].reshape(1, -1).expand(width, -1), uploads)
@@ -180,7 +187,8 @@ class Rows(Uploads):
 
     def send(self, link: Link) -> None:
         if link.name in self.terms.trainers:
-            (rows, weights), items = self._taken(), np.flatnonzero(self._senders)
+            (rows, weights) = self._taken()
+            items = np.flatnonzero(self._senders)
             values = {"rows": rows[items] * self.step, "weights": weights * self.step}
             payload: dict[str, Any] = {key: one.astype(self.terms.job.training.dtype) for key, one in values.items()}
             payload |= {"items": items.astype(np.int32), "senders": self._senders[items].astype(np.int32)}
@@ -190,7 +198,8 @@ class Rows(Uploads):
             link.send(COORDINATOR, Kind.UPDATE, ROWS, payload, onward=onward)
 
     def collect(self, link: Link, noise: float) -> Summed:
-        (rows, weights), senders = self._taken(), np.zeros(self.terms.items)
+        (rows, weights) = self._taken()
+        senders = np.zeros(self.terms.items)
         for party in self.terms.trainers:
             upload = link.recv(party, ROWS)
             try:

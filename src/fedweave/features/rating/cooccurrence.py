@@ -19,7 +19,8 @@ from fedweave.comm.sums import SecureSum
 from fedweave.features.rating.uploads import Terms
 from fedweave.names import COORDINATOR
 
-HABITS, RANKS = "co-occurrence of items", "validation ranks"
+HABITS = "co-occurrence of items"
+RANKS = "validation ranks"
 STEPS = 10
 MOST_SCORES = 2**19
 """Of pairs of a user and an item, at a time."""
@@ -38,7 +39,7 @@ def appeal(summaries: Tensor, degrees: Tensor, vectors: Tensor, counts: Tensor) 
 
 
 @dataclass(frozen=True)
-class Habits:
+class ItemCooccurrence:
     """Every role builds the same, and calls the method of its side. Both end with a vector for each item."""
 
     terms: Terms
@@ -69,9 +70,11 @@ class Habits:
     ) -> np.ndarray:
         """For each width, the summed reciprocal ranks of the validation items, damped to count the later ones too."""
         vectors, counts = (torch.tensor(one, dtype=torch.float32) for one in (table, self.counts))
-        gains, size = np.zeros(len(self.widths)), max(1, MOST_SCORES // len(counts))
+        gains = np.zeros(len(self.widths))
+        size = max(1, MOST_SCORES // len(counts))
         for start in range(0, len(users), size):
-            own, wanted = rated[users[start : start + size]], torch.tensor(items[start : start + size, None])
+            own = rated[users[start : start + size]]
+            wanted = torch.tensor(items[start : start + size, None])
             summaries, degrees = (torch.tensor(one, dtype=torch.float32) for one in (own @ table, own.sum(axis=1)))
             for index, width in enumerate(self.widths):
                 merits = appeal(summaries[:, :width], degrees, vectors[:, :width], counts)
@@ -84,7 +87,8 @@ class Habits:
         """Holder. `rated` is `[num_users, len(counts)]`, and `users` and `items` are the validation rows."""
         if not self.width:
             return np.zeros((len(self.counts), 0))
-        taken, degrees = rated[:, self.common], rated.sum(axis=1).clip(1)[:, None]
+        taken = rated[:, self.common]
+        degrees = rated.sum(axis=1).clip(1)[:, None]
         for _ in range(STEPS):
             vectors = link.recv(COORDINATOR, HABITS)["vectors"]
             self.terms.sum_of(HABITS).contribute(link, taken.T @ (taken @ vectors / degrees))
@@ -98,7 +102,8 @@ class Habits:
             link.send(name, self.terms.sum_of(HABITS).kind_for(name), HABITS, payload)
 
     def coordinate(self, link: Link, seed: int) -> np.ndarray:
-        if not (width := self.width):
+        width = self.width
+        if not width:
             return np.zeros((len(self.counts), 0))
         scale = (self.counts[self.common, None] + _DAMPING) ** -0.5
         product = np.random.default_rng(seed).normal(size=(len(scale), width))

@@ -15,7 +15,7 @@ from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.features.rating.outliers import off_the_scale
 from fedweave.features.rating.settings import rating_column
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
 SCALE = "scale of the ratings"
@@ -58,7 +58,8 @@ class Ratings:
 
 
 def as_party(name: str, keys: Party, table: Table | None, ratings: Ratings, split: np.ndarray) -> PartyData:
-    users, count = ratings.users.ids, len(split)
+    users = ratings.users.ids
+    count = len(split)
     source, names = (table.name, frozenset(table.columns)) if table is not None else (name, frozenset[str]())
     return PartyData(
         name=name,
@@ -80,7 +81,7 @@ def without_ratings(name: str, keys: Party) -> PartyData:
     return as_party(name, keys, None, Ratings(nobody, nobody, np.zeros(0)), np.zeros(0, np.int8))
 
 
-def _held_out(job: Job, ratings: Ratings, given: np.ndarray | None) -> np.ndarray:
+def _held_out(job: Settings, ratings: Ratings, given: np.ndarray | None) -> np.ndarray:
     """By a lot that follows from the user and the item, so a row falls alike whichever party holds it."""
     rated = ~np.isnan(ratings.values)
     tests, validates = held_out_by_lot(job, ratings.users.by_row, ratings.items.by_row)
@@ -90,7 +91,7 @@ def _held_out(job: Job, ratings: Ratings, given: np.ndarray | None) -> np.ndarra
     return split.astype(np.int8)
 
 
-def _values(job: Job, table: Table, keys: Party, *, labelled: bool) -> np.ndarray:
+def _values(job: Settings, table: Table, keys: Party, *, labelled: bool) -> np.ndarray:
     column = rating_column(keys)
     if column not in table.columns and not labelled:
         return np.full(len(table), np.nan)
@@ -99,14 +100,15 @@ def _values(job: Job, table: Table, keys: Party, *, labelled: bool) -> np.ndarra
     for name, (low, high) in job.privacy.bounds.items():
         if name != column:
             raise InputError(f"privacy.bounds: the ratings are in the column {column!r}, not {name!r}; name that")
-        if len(outside := np.flatnonzero((values < low) | (values > high))):
+        outside = np.flatnonzero((values < low) | (values > high))
+        if len(outside):
             cause = f"is outside privacy.bounds, {low:g} to {high:g}; correct one of the two"
             raise InputError(table.locate.each(outside, lambda row, cause=cause: f"{values[row]:g} {cause}"))
     return values
 
 
 def _on_the_scale(
-    job: Job, data: PartyData, table: Table, problems: Problems, known: Known | None, *, labelled: bool
+    job: Settings, data: PartyData, table: Table, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData:
     """A row whose rating is off the scale only asks for a prediction."""
     values = data.content.values
@@ -126,10 +128,12 @@ def _on_the_scale(
 
 
 def read_ratings(
-    job: Job, name: str, keys: Party, table: Table, problems: Problems, known: Known | None, *, labelled: bool
+    job: Settings, name: str, keys: Party, table: Table, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData | None:
     """Unless `labelled`, the ratings are optional, and none is held out."""
-    before, ids, given = len(problems.errors), [], None
+    before = len(problems.errors)
+    ids = []
+    given = None
     if len({keys.user, keys.item, rating_column(keys)}) < 3:
         problems.error("data.user, data.item and data.label must name three different columns")
     for key in ("user", "item"):
@@ -150,7 +154,8 @@ def read_ratings(
 
     ratings = Ratings(Named.of(ids[0]), Named.of(ids[1]), values)
     rated = np.flatnonzero(~np.isnan(values))
-    if len(again := rated[digests.occurrence(ratings.pairs[rated]) > 0]):
+    again = rated[digests.occurrence(ratings.pairs[rated]) > 0]
+    if len(again):
         problems.warn(
             f"{table.locate(again[0])}: this user has rated this item before ({len(again):,} such rows); "
             "training takes the mean of such ratings"
@@ -171,7 +176,7 @@ def pooled(parties: list[PartyData]) -> PartyData:
     return as_party("pooled", parties[0].keys, None, ratings, np.concatenate([data.split for data in parties]))
 
 
-def held_out_by_lot(job: Job, users: np.ndarray, items: np.ndarray) -> np.ndarray:
+def held_out_by_lot(job: Settings, users: np.ndarray, items: np.ndarray) -> np.ndarray:
     """`[2, count]`: whether each pair of digests tests and whether it validates, where no column says so."""
     lots = digests.lots(digests.of_pairs(users, items, directed=True), "rating split", job.seed)
     return np.stack([lots >= 1 - job.training.test, lots < job.training.validation])

@@ -60,15 +60,19 @@ class Devices:
     ) -> None:
         distinct, codes = np.unique(items, return_inverse=True)
         _, first, pair = np.unique(users * len(distinct) + codes, return_index=True, return_inverse=True)
-        ratings, rows = np.append(np.bincount(pair, ratings) / np.bincount(pair), 0), np.append(rows[first], 0)
-        self.count, self.degrees = count, np.bincount(users[first], minlength=count)
+        ratings = np.append(np.bincount(pair, ratings) / np.bincount(pair), 0)
+        rows = np.append(rows[first], 0)
+        self.count = count
+        self.degrees = np.bincount(users[first], minlength=count)
         self._pairs = users[first], rows[:-1]
-        starts, self.batches = self.degrees.cumsum() - self.degrees, []
+        starts = self.degrees.cumsum() - self.degrees
+        self.batches = []
         for group in _groups(self.degrees, most):
             places = np.arange(max(1, self.degrees[group].max()))
             held = places < self.degrees[group, None]
             taken = np.where(held, starts[group, None] + places, -1)
-            values, present = torch.tensor(ratings[taken], dtype=dtype), torch.tensor(held, dtype=dtype)
+            values = torch.tensor(ratings[taken], dtype=dtype)
+            present = torch.tensor(held, dtype=dtype)
             graphs = Graphs(torch.tensor(rows[taken]), values, present, spreads(values, present))
             self.batches.append(Batch(group, graphs))
 

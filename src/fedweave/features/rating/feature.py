@@ -9,10 +9,10 @@ from torch import nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.core.evaluation import Measured, TestRows
-from fedweave.core.feature import Family, OnItsOwn
+from fedweave.core.feature import Feature, OnItsOwn
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
-from fedweave.core.partition import Dealer, Shares, label_strata
+from fedweave.core.outcome import RunOutcome
+from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders
@@ -35,7 +35,7 @@ from fedweave.store.result import Arm, Traffic
 from fedweave.tasks import Task
 
 
-class Ratings(Family):
+class Ratings(Feature):
     unit = "ratings"
 
     @property
@@ -67,13 +67,15 @@ class Ratings(Family):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        job, privacy = self.job, self.job.privacy
+        job = self.job
+        privacy = self.job.privacy
         for name in (name for name in holders(job) if name not in layout.trainers):
             yield f"{name} has no training ratings; it gets predictions, but teaches the model nothing"
         users, places = np.unique(
             np.concatenate([one.content.users.digests for one in parties.values()]), return_counts=True
         )
-        if shared := int(np.count_nonzero(places > 1)):
+        shared = int(np.count_nonzero(places > 1))
+        if shared:
             yield f"{shared:,} user ids are at several parties; each party's user is a client of its own"
         if not privacy.secure_aggregation and not privacy.pseudo_items:
             yield "an upload in the clear shows which items were rated; set privacy.pseudo_items, or keep the masks on"
@@ -95,14 +97,18 @@ class Ratings(Family):
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         raise InputError("no role of a rating job has the whole network")
 
-    def traffic(self, run: Finished) -> Mapping[str, Traffic]:
+    def traffic(self, run: RunOutcome) -> Mapping[str, Traffic]:
         """Payloads only: the headers, and the keys behind the masks, are left out."""
         if not self.job.simulates_devices:
             return run.traffic
-        job, found = run.ending.recipe.job, run.ending.recipe.findings["uploads"]
-        network, size, matcher = scoring.network_of(job), np.dtype(job.training.dtype).itemsize, job.privacy.matcher
+        job = run.ending.config.job
+        found = run.ending.config.findings["uploads"]
+        network = scoring.network_of(job)
+        size = np.dtype(job.training.dtype).itemsize
+        matcher = job.privacy.matcher
         users, items, rounds, exchanges = (found[key] for key in ("users", "items", "rounds", "exchanges"))
-        data, everyone = run.parties[DEVICES], len(run.parties[DEVICES].content.users.names)
+        data = run.parties[DEVICES]
+        everyone = len(run.parties[DEVICES].content.users.names)
         validators = len(np.unique(data.content.users.codes[data.rows(VAL)])) * found["validated"]
 
         def summed(topic: str, length: int, messages: int, *viewers: str) -> list[tuple[Kind, str, str, int, int]]:
@@ -114,7 +120,8 @@ class Ratings(Family):
         sent += summed(uploads.COUNTS, 8 * items, everyone, DEVICES) + summed(
             roles.ERRORS, 5 * 48, validators * (rounds + 1)
         )
-        length, steps = 8 * found["ranking_numbers"], cooccurrence.STEPS * bool(found["ranking_numbers"])
+        length = 8 * found["ranking_numbers"]
+        steps = cooccurrence.STEPS * bool(found["ranking_numbers"])
         sent += summed(cooccurrence.RANKS, 5 * 48, validators * bool(steps))
         sent += summed(cooccurrence.HABITS, length, everyone * steps, DEVICES)
         answers = [
@@ -139,14 +146,15 @@ class Ratings(Family):
             tokens = 8 * (found["ratings"] + users), users
             sent += [(Kind.OVERLAP, to, matching.TOKENS, *tokens) for to in (matcher, DEVICES)]
             sent += [(Kind.EMBEDDINGS, to, matching.VECTORS, *vectors) for to in (matcher, DEVICES)]
-        orders, model = everyone * (rounds + 2), size * (2 * (items + 1) * network.width + network.size)
+        orders = everyone * (rounds + 2)
+        model = size * (2 * (items + 1) * network.width + network.size)
         answers += [
             (Kind.TOTALS, DEVICES, uploads.COUNTS, 8 * (items + 1) * everyone, everyone),
             (Kind.TOTALS, DEVICES, roles.MODEL, model * orders, orders),
         ]
         return {DEVICES: computed(sent), COORDINATOR: computed(answers)}
 
-    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn] | None:
+    def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn] | None:
         """A device that is alone can only take its user's mean."""
         if arm == "alone" and self.job.simulates_devices:
             return {DEVICES: OnItsOwn(None, np.arange(len(run.parties[DEVICES].ids)))}
@@ -160,7 +168,7 @@ class Ratings(Family):
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
         return ratings.pooled(list(parties.values()))
 
-    def test_rows(self, run: Finished) -> tuple[dict[str, TestRows], TestRows]:
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         each = {}
         for name, data in run.parties.items():
             rows = data.rows(TEST)
@@ -170,7 +178,7 @@ class Ratings(Family):
         together = {arm: np.vstack([rows.scores[arm] for rows in each.values()]) for arm in run.scores}
         return each, TestRows(np.vstack([rows.y for rows in each.values()]), together)
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         """At a site, the simple baselines have that site's ratings alone."""
         whose = "pooled" if len(run.parties) == len(self.job.parties) else "at this site"
         return replace(super().measure(run), variants=simple_baselines(self.pool(run.parties, {}), whose))
@@ -178,13 +186,14 @@ class Ratings(Family):
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         return {"split": scoring.known_split(data, model.own), **task.columns(scores, [])} if len(scores) else {}
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], dealer: Dealer) -> Shares:
+    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """Each user goes whole to one party. A user's column is that of their first row, and their label their mean."""
-        table, users = tables["ratings"], data.content.users.codes
+        table = tables["ratings"]
+        users = data.content.users.codes
         first = np.unique(users, return_index=True)[1]
-        if not 1 <= (dealer.parties or 1) <= len(first):
-            raise InputError(f"--parties {dealer.parties}: must be from 1 to the number of users, {len(first):,}")
+        if not 1 <= (partitioner.parties or 1) <= len(first):
+            raise InputError(f"--parties {partitioner.parties}: must be from 1 to the number of users, {len(first):,}")
         strata = label_strata(replace(data, labels=[own_means(data, np.nan)[first]]))
-        dealt, names = dealer.deal(table.take(first), strata)
+        dealt, names = partitioner.deal(table.take(first), strata)
         counts = dict(zip(names, np.bincount(dealt[users], minlength=len(names)).tolist(), strict=True))
-        return Shares(counts, lambda index: {"ratings": table.arrow.filter(dealt[users] == index)})
+        return Partition(counts, lambda index: {"ratings": table.arrow.filter(dealt[users] == index)})

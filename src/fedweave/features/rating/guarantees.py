@@ -5,9 +5,9 @@ from typing import Any
 
 from fedweave.features.rating.clear_uploads import Rows
 from fedweave.features.rating.uploads import PrivateDense, Uploads
-from fedweave.job.job import Job
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.bulk import ROUNDING
+from fedweave.settings.base import Settings
 
 _CATALOGUE = "which items are in the catalogue, and how many ratings and items each party has"
 _MOMENTS = "the mean, the deviation and a histogram of all ratings"
@@ -19,7 +19,8 @@ def laplace_figures(uploads: Rows, rounds: int) -> dict[str, Any]:
     """The paper's epsilon is that of one number in one upload. An upload has many, and every round has an upload."""
     assert uploads.clip is not None
     assert uploads.privacy.laplace is not None
-    each, network = 2 * uploads.clip / uploads.privacy.laplace, uploads.terms.network
+    each = 2 * uploads.clip / uploads.privacy.laplace
+    network = uploads.terms.network
     numbers = uploads.size * network.width + network.size
     return {
         "per_coordinate_epsilon": each,
@@ -30,12 +31,10 @@ def laplace_figures(uploads: Rows, rounds: int) -> dict[str, Any]:
 
 
 def guarantees(
-    job: Job, uploads: Uploads, *, rounds: int, exchanges: int, users: int, validated: bool
+    job: Settings, uploads: Uploads, *, rounds: int, exchanges: int, users: int, validated: bool
 ) -> Iterator[dict[str, Any]]:
-    privacy, common = (
-        job.privacy,
-        [_CATALOGUE, *[_MOMENTS] * (not job.privacy.bounds), *[_VALIDATION] * validated, _TEST],
-    )
+    privacy = job.privacy
+    common = [_CATALOGUE, *[_MOMENTS] * (not job.privacy.bounds), *[_VALIDATION] * validated, _TEST]
     if isinstance(uploads, PrivateDense):
         shared_by = max(1, users - 1) if job.simulates_devices else uploads.shared_by
         yield {

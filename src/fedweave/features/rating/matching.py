@@ -19,11 +19,14 @@ from fedweave.comm.link import Link
 from fedweave.data.digests import occurrence
 from fedweave.features.rating.devices import Devices
 from fedweave.features.rating.settings import LAPLACE_STEPS, holders
-from fedweave.job.job import Job
 from fedweave.privacy import bulk
 from fedweave.privacy.noise import random_words
+from fedweave.settings.base import Settings
 
-KEY, TOKENS, VECTORS, NEIGHBOURS = "key to the tokens", "item tokens", "user embeddings", "neighbours' embeddings"
+KEY = "key to the tokens"
+TOKENS = "item tokens"
+VECTORS = "user embeddings"
+NEIGHBOURS = "neighbours' embeddings"
 _BOUND = 2.0
 """On the L1 norm of a vector that is sent."""
 _MOST_RATERS = 32
@@ -38,7 +41,8 @@ def neighbours_of(lengths: np.ndarray, tokens: np.ndarray, most: int) -> np.ndar
         lengths: how many of the `tokens`, one user's after another's, each user has.
     """
     distinct, codes = np.unique(tokens, return_inverse=True)
-    users, shape = np.repeat(np.arange(len(lengths)), lengths), (len(lengths), len(distinct))
+    users = np.repeat(np.arange(len(lengths)), lengths)
+    shape = (len(lengths), len(distinct))
     sampled = occurrence(codes, random_words(len(codes))) < _MOST_RATERS
     held = scipy.sparse.csr_array((np.ones(len(codes)), (users, codes)), shape)
     raters = scipy.sparse.csr_array((lengths[users[sampled]] ** -0.5, (codes[sampled], users[sampled])), shape[::-1])
@@ -69,7 +73,7 @@ def noised(vectors: np.ndarray, epsilon: float | None) -> np.ndarray:
     return (steps * step).astype(vectors.dtype)
 
 
-def has_matcher(job: Job) -> bool:
+def has_matcher(job: Settings) -> bool:
     """A lone party, simulated devices among them, plays the matcher itself."""
     return len(holders(job)) < len(job.parties)
 
@@ -86,8 +90,11 @@ def _agree_key(link: Link, names: Sequence[str]) -> bytes:
 class Expansion:
     """A holder's side."""
 
-    def __init__(self, link: Link, job: Job, catalogue: np.ndarray, devices: Devices) -> None:
-        self._link, self._job, self._devices, self.exchanges = link, job, devices, 0
+    def __init__(self, link: Link, job: Settings, catalogue: np.ndarray, devices: Devices) -> None:
+        self._link = link
+        self._job = job
+        self._devices = devices
+        self.exchanges = 0
         self.neighbours: Tensor | None = None
         tokens: dict[int, np.ndarray] = {}
         key = _agree_key(link, holders(job))
@@ -106,7 +113,8 @@ class Expansion:
             self._found = neighbours_of(lengths, joined, job.model.neighbours)
 
     def exchange(self, vectors: Tensor) -> None:
-        link, matcher = self._link, self._job.privacy.matcher
+        link = self._link
+        matcher = self._job.privacy.matcher
         sent = noised(vectors.numpy()[self._order], self._job.privacy.neighbour_epsilon)
         if has_matcher(self._job):
             onward = [(Kind.EMBEDDINGS, name) for name in holders(self._job) if name != link.name]
@@ -124,15 +132,13 @@ class Expansion:
             self._link.send(self._job.privacy.matcher, Kind.SEALED, VECTORS, {})
 
 
-def match(link: Link, job: Job) -> None:
+def match(link: Link, job: Settings) -> None:
     """The matcher's role."""
     names = holders(job)
     lists = [link.recv(name, TOKENS) for name in names]
     lengths, tokens = (np.concatenate([one[key] for one in lists]) for key in ("lengths", "tokens"))
-    found, ends = (
-        neighbours_of(lengths, tokens, job.model.neighbours),
-        np.cumsum([len(one["lengths"]) for one in lists]),
-    )
+    found = neighbours_of(lengths, tokens, job.model.neighbours)
+    ends = np.cumsum([len(one["lengths"]) for one in lists])
     while all(sent := [link.recv(name, VECTORS) for name in names]):
         answers = anonymous(found, np.vstack([one["vectors"] for one in sent]))
         for name, answer in zip(names, np.split(answers, ends[:-1]), strict=True):

@@ -19,10 +19,12 @@ from torch.nn.functional import leaky_relu
 
 from fedweave.features.rating.settings import Layer
 
-_NOISE, _BIAS_SPREAD = 0.6, 0.2
+_NOISE = 0.6
+_BIAS_SPREAD = 0.2
 """The variances of a rating's error and of users' biases, before any training."""
 _USUAL_LOG_COUNT = 3.0
-_USUAL_VARIANCE, _STEADINESS = 0.75, 8.0
+_USUAL_VARIANCE = 0.75
+_STEADINESS = 8.0
 """Of one user's ratings, and as how many ratings that counts beside the user's own."""
 
 
@@ -129,7 +131,8 @@ class FedGNN:
         _, linear, *attention = weights.split(self._sizes, dim=1)
         nodes = torch.cat([rows, popularity(counts)[graphs.items, None]], dim=2)
         inputs = [popularity(graphs.present.sum(1, keepdim=True)), self._gathered(nodes, graphs.present, attention[0])]
-        if (neighbours := graphs.neighbours) is not None:
+        neighbours = graphs.neighbours
+        if neighbours is not None:
             inputs.append(self._gathered(neighbours, neighbours.any(2).to(rows.dtype), attention[1]))
         joined = torch.cat(inputs, dim=1)
         return (joined[:, None] @ linear.unflatten(1, (-1, self.width))[:, : joined.shape[1]])[:, 0]
@@ -164,11 +167,13 @@ class FedGNN:
         own_weights = weights.expand(len(own_rows), -1).requires_grad_()
         expected = self.expected(own_weights, own_rows, items.counts, graphs)
         found = self._posterior(weights, items, graphs, own_rows.detach(), expected.detach())
-        (sharpness, prior), surprise = self._precisions(weights), expected.detach() - found.mean
+        (sharpness, prior) = self._precisions(weights)
+        surprise = expected.detach() - found.mean
         rows, of_weights = torch.autograd.grad(expected, [own_rows, own_weights], prior * surprise)
 
         of_head = found.features @ found.covariance
-        variances, squares = found.covariance.diagonal(dim1=1, dim2=2), found.errors.square().sum(1)
+        variances = found.covariance.diagonal(dim1=1, dim2=2)
+        squares = found.errors.square().sum(1)
         misfit = squares + (of_head * found.features).sum((1, 2)) + found.doubts[:, -1]
         misfit += (found.doubts * (found.mean.square() + variances))[:, :-1].sum(1)
         of_head.addcmul_(found.errors[..., None], found.mean[:, None])

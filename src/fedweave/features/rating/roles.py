@@ -32,22 +32,21 @@ from fedweave.features.rating.scoring import History, Scale
 from fedweave.features.rating.server import Server
 from fedweave.features.rating.settings import holders, rating_column
 from fedweave.features.rating.uploads import COUNTS, Dense, PrivateDense, Terms, Uploads
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel, version_of
 from fedweave.store.result import Curve
-from fedweave.training.config import Recipe
-from fedweave.training.coordination import Oversight
+from fedweave.training.config import TrainingConfig
+from fedweave.training.coordination import Callbacks
 from fedweave.training.worker import watched
 
-NAMES, MOMENTS, ITEMS, MODEL, ERRORS = (
-    "row counts",
-    "statistics of the ratings",
-    "items of all parties",
-    "item table and weights",
-    "validation totals",
-)
-_ITEM_COUNT, _VERSION = "number of items", "version of the model"
+NAMES = "row counts"
+MOMENTS = "statistics of the ratings"
+ITEMS = "items of all parties"
+MODEL = "item table and weights"
+ERRORS = "validation totals"
+_ITEM_COUNT = "number of items"
+_VERSION = "version of the model"
 _LARGEST = 50.0
 """No weight of a model of standardised ratings comes near it."""
 BINS = 256
@@ -55,11 +54,11 @@ BINS = 256
 _NO_SCORES = Prediction(np.zeros((0, 4)))
 
 
-def _items_sum(job: Job) -> SecureSum:
+def _items_sum(job: Settings) -> SecureSum:
     return SecureSum(ITEMS, holders(job), Ring64(fraction_bits=0), senders=holders(job))
 
 
-def _errors_sum(job: Job, layout: Layout) -> SecureSum | None:
+def _errors_sum(job: Settings, layout: Layout) -> SecureSum | None:
     """An epsilon does not cover exact errors, so under one they are summed only on request."""
     validators = [name for name, sizes in layout.sizes.items() if sizes.val]
     if not validators or (job.privacy.epsilon and not job.privacy.release_validation):
@@ -67,13 +66,14 @@ def _errors_sum(job: Job, layout: Layout) -> SecureSum | None:
     return SecureSum(ERRORS, validators, WIDE, shared=False, senders=validators)
 
 
-def terms_of(recipe: Recipe, layout: Layout, items: np.ndarray, data: PartyData | None = None) -> Terms:
-    job, ratings = recipe.job, sum(sizes.train for sizes in layout.sizes.values())
+def terms_of(config: TrainingConfig, layout: Layout, items: np.ndarray, data: PartyData | None = None) -> Terms:
+    job = config.job
+    ratings = sum(sizes.train for sizes in layout.sizes.values())
     users = data.content.users.digests if data else None
     return Terms(job, scoring.network_of(job), len(items), holders(job), layout.trainers, ratings, users, items)
 
 
-def _scale(link: Link, job: Job, layout: Layout, data: PartyData | None) -> Scale:
+def _scale(link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Scale:
     """By secure sums, since a party's own lowest and highest rating may be those of one user. The matcher gets none."""
     if job.privacy.bounds or (data and link.name not in holders(job)):
         low, high = next(iter(job.privacy.bounds.values()), (0.0, 0.0))
@@ -101,42 +101,51 @@ def _scale(link: Link, job: Job, layout: Layout, data: PartyData | None) -> Scal
 class Holder:
     """A party's devices during training."""
 
-    def __init__(self, link: Link, recipe: Recipe, layout: Layout, data: PartyData) -> None:
-        self.link, self.recipe, self.data, job = link, recipe, data, recipe.job
+    def __init__(self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData) -> None:
+        self.link = link
+        self.config = config
+        self.data = data
+        job = config.job
         file: Ratings = data.content
         _items_sum(job).contribute(link, catalogue.table_of(file.items.digests, layout.facts[_ITEM_COUNT]))
         self.catalogue = link.recv(COORDINATOR, ITEMS)["items"]
-        history, terms = History.of(data, data.split), terms_of(recipe, layout, self.catalogue, data)
-        self.devices: Devices = history.devices(recipe, self.catalogue, history.trains)
-        self.uploads, self._errors = uploads_for(terms), _errors_sum(job, layout)
+        history = History.of(data, data.split)
+        terms = terms_of(config, layout, self.catalogue, data)
+        self.devices: Devices = history.devices(config, self.catalogue, history.trains)
+        self.uploads = uploads_for(terms)
+        self._errors = _errors_sum(job, layout)
         terms.sum_of(COUNTS).contribute(link, self.uploads.count(self.devices.raters))
         counts = link.recv(COORDINATOR, COUNTS)["counts"]
         self.uploads.prepare(self.devices.raters, counts[:-1])
-        self._fixed = {"items": scoring.as_tensor(self.catalogue), "counts": torch.tensor(counts, dtype=recipe.dtype)}
+        self._fixed = {"items": scoring.as_tensor(self.catalogue), "counts": torch.tensor(counts, dtype=config.dtype)}
         self.expansion = matching.Expansion(link, job, self.catalogue, self.devices) if job.model.neighbours else None
-        self.validates, held = bool(self._errors and link.name in self._errors.contributors), data.rows(VAL)
+        self.validates = bool(self._errors and link.name in self._errors.contributors)
+        held = data.rows(VAL)
         self._held = (
             file.users.codes[held],
             scoring.table_rows(file.items.by_row[held], self.catalogue),
             file.values[held],
         )
-        self.habits, self.rounds = cooccurrence.Habits(terms, counts, self._errors), 0
+        self.habits = cooccurrence.ItemCooccurrence(terms, counts, self._errors)
+        self.rounds = 0
         together = self.habits.learn(link, self.devices.rated(len(counts)), *self._held[:2])
-        self._fixed["habits"] = torch.tensor(together, dtype=recipe.dtype)
+        self._fixed["habits"] = torch.tensor(together, dtype=config.dtype)
 
     def _tally(self, shared: Shared, vectors: Tensor, squared_error: float) -> np.ndarray:
         users, rows, ratings = self._held
         predicted = rate(self.devices.heads(vectors)[users], shared.items.rows[rows])
-        errors = Scale.of(self.recipe).restored(predicted) - ratings
+        errors = Scale.of(self.config).restored(predicted) - ratings
         return np.array([len(errors), errors @ errors, np.abs(errors).sum(), self.devices.degrees.sum(), squared_error])
 
     def _answer(self, order: Mapping[str, Any], shared: Shared) -> None:
         if self.expansion and order["expand"]:
             self.expansion.exchange(self.devices.vectors(shared))
-        vectors, squared_error = shared.weights.new_zeros(self.devices.count, shared.network.width), 0.0
+        vectors = shared.weights.new_zeros(self.devices.count, shared.network.width)
+        squared_error = 0.0
         for number, batch in enumerate(self.devices.raters):
             gradients = shared.network.gradients(shared.weights, shared.items, batch.graphs)
-            vectors[batch.users], squared_error = gradients.users, squared_error + gradients.squared_error
+            vectors[batch.users] = gradients.users
+            squared_error = squared_error + gradients.squared_error
             if order["train"]:
                 self.uploads.add(number, batch, gradients)
         if self._errors and self.validates:
@@ -158,12 +167,15 @@ class Holder:
                     raise RangeError(f"a weight is beyond ±{_LARGEST:g}")
                 if order["final"]:
                     return weights | self._fixed, order["round"]
-                self._answer(order, scoring.shared_of(self.recipe.job, weights | self._fixed))
+                self._answer(order, scoring.shared_of(self.config.job, weights | self._fixed))
 
 
 def _findings(holder: Holder) -> dict[str, Any]:
-    uploads, devices, job = holder.uploads, holder.devices, holder.recipe.job
-    users, exchanges = int(np.count_nonzero(devices.degrees)), holder.expansion.exchanges if holder.expansion else 0
+    uploads = holder.uploads
+    devices = holder.devices
+    job = holder.config.job
+    users = int(np.count_nonzero(devices.degrees))
+    exchanges = holder.expansion.exchanges if holder.expansion else 0
     found: dict[str, Any] = {"users": users, "items": uploads.terms.items, "ratings": int(devices.degrees.sum())}
     found |= {"rounds": holder.rounds, "exchanges": exchanges, "validated": holder.validates}
     found["ranking_numbers"] = len(holder.habits.common) * holder.habits.width
@@ -180,14 +192,20 @@ def _findings(holder: Holder) -> dict[str, Any]:
 class _Course:
     """The coordinator's rounds."""
 
-    def __init__(self, link: Link, recipe: Recipe, layout: Layout, server: Server, uploads: Uploads) -> None:
-        self.link, self.recipe, self.server, self.uploads = link, recipe, server, uploads
-        self.errors, self.history = _errors_sum(recipe.job, layout), list[tuple[float | None, ...]]()
-        self.kept, self.kept_round, self._best = self._model(), 0, math.inf
+    def __init__(self, link: Link, config: TrainingConfig, layout: Layout, server: Server, uploads: Uploads) -> None:
+        self.link = link
+        self.config = config
+        self.server = server
+        self.uploads = uploads
+        self.errors = _errors_sum(config.job, layout)
+        self.history = list[tuple[float | None, ...]]()
+        self.kept = self._model()
+        self.kept_round = 0
+        self._best = math.inf
 
     def _model(self) -> dict[str, np.ndarray]:
         arrays = {"rows": self.server.rows, "variances": self.server.variances, "weights": self.server.weights}
-        return {key: array.clip(-1e30, 1e30).astype(self.recipe.training.dtype) for key, array in arrays.items()}
+        return {key: array.clip(-1e30, 1e30).astype(self.config.training.dtype) for key, array in arrays.items()}
 
     def _order(self, model: Mapping[str, np.ndarray], **fields: Any) -> None:
         for name in self.uploads.terms.holders:
@@ -196,22 +214,26 @@ class _Course:
     def _judge(self, number: int, model: dict[str, np.ndarray]) -> None:
         if self.errors is None:
             self.history.append((None, None, None))
-            self.kept, self.kept_round = model, number
+            self.kept = model
+            self.kept_round = number
             return
         count, squares, distances, ratings, misfit = map(float, self.errors.collect(self.link))
-        metric = distances / count if self.recipe.task.metric == "mae" else math.sqrt(squares / count)
-        loss = squares / count / Scale.of(self.recipe).deviation ** 2
+        metric = distances / count if self.config.task.metric == "mae" else math.sqrt(squares / count)
+        loss = squares / count / Scale.of(self.config).deviation ** 2
         self.history.append((misfit / ratings if ratings else None, loss, metric))
         if number and metric < self._best:
-            self.kept, self.kept_round, self._best = model, number, metric
+            self.kept = model
+            self.kept_round = number
+            self._best = metric
 
-    def run(self, oversight: Oversight) -> None:
-        training = self.recipe.training
+    def run(self, callbacks: Callbacks) -> None:
+        training = self.config.training
         every = training.expand_every or max(1, training.rounds // 3)
         for number in range(training.rounds + 1):
-            oversight.progress("training", number, training.rounds)
+            callbacks.progress("training", number, training.rounds)
             stalled = self.errors is not None and 0 < training.patience < number - self.kept_round
-            trains, model = number < training.rounds and not stalled, self._model()
+            trains = number < training.rounds and not stalled
+            model = self._model()
             expands = number % every == 0 and 0 < number <= training.rounds - every
             self._order(model, final=False, train=trains, expand=trains and expands)
             self._judge(number, model)
@@ -222,11 +244,11 @@ class _Course:
 
 
 class FedGnnMethod(Method):
-    def summarise(self, job: Job, data: PartyData) -> Summary:
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
         facts = {_ITEM_COUNT: len(data.content.items.names)}
         return summarise(data, job.privacy.min_count).model_copy(update={"facts": facts})
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         if job.model.neighbours and len(holders(job)) > 1 and not matching.has_matcher(job):
             raise InputError(
                 "model.neighbours: needs a matcher apart from the coordinator and the holders of ratings; add "
@@ -240,7 +262,7 @@ class FedGnnMethod(Method):
         }
         return layout.model_copy(update={"facts": facts})
 
-    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema]:
+    def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema]:
         if matching.has_matcher(job) and job.privacy.matcher in link.hosts:
             raise RefusalError("the coordinator sits at the matcher, and FedGNN needs the two to be independent")
         if data:
@@ -258,46 +280,48 @@ class FedGnnMethod(Method):
         return layout, Schema(features=features, labels=labels, facts=layout.facts, bounded=True)
 
     def party(
-        self, link: Link, recipe: Recipe, layout: Layout, data: PartyData, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        if link.name not in holders(recipe.job):
-            matching.match(link, recipe.job)
+        if link.name not in holders(config.job):
+            matching.match(link, config.job)
             return PartyFit(weights={}, rounds=0, prediction=_NO_SCORES, own_notes=link.recv(COORDINATOR, _VERSION))
-        holder = Holder(link, recipe, layout, data)
+        holder = Holder(link, config, layout, data)
         weights, rounds = holder.train()
         if holder.expansion:
             holder.expansion.close()
-        recipe.findings.update(_findings(holder))
+        config.findings.update(_findings(holder))
         own = scoring.memory(data, holder.expansion.neighbours if holder.expansion else None)
         offered = {"items": scoring.on_offer(data, data.split).to_pylist()}
-        prediction = scoring.score(recipe, data, weights, own, [])
+        prediction = scoring.score(config, data, weights, own, [])
         return PartyFit(weights=weights, rounds=rounds, prediction=prediction, own=own, own_notes=offered)
 
     def coordinator(
-        self, link: Link, recipe: Recipe, layout: Layout, oversight: Oversight, previous: StoredModel | None
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        job, training = recipe.job, recipe.training
+        job = config.job
+        training = config.training
         assert training.learning_rate is not None
         items = catalogue.union(_items_sum(job).collect(link))
         for name in holders(job):
             link.send(name, _items_sum(job).kind_for(name), ITEMS, {"items": items})
-        terms = terms_of(recipe, layout, items)
+        terms = terms_of(config, layout, items)
         uploads = uploads_for(terms)
         counts = uploads.counted(terms.sum_of(COUNTS).collect(link))
-        seed, withheld = recipe.seed_for(0), uploads.withheld(counts)
+        seed = config.seed_for(0)
+        withheld = uploads.withheld(counts)
         server = Server(
             terms.network, counts, withheld, training.rounds, training.learning_rate, seed, noisy=uploads.noisy
         )
         for name in holders(job):
             link.send(name, terms.sum_of(COUNTS).kind_for(name), COUNTS, {"counts": server.counts})
-        together = cooccurrence.Habits(terms, server.counts, _errors_sum(job, layout)).coordinate(
-            link, recipe.seed_for(1)
+        together = cooccurrence.ItemCooccurrence(terms, server.counts, _errors_sum(job, layout)).coordinate(
+            link, config.seed_for(1)
         )
-        course = _Course(link, recipe, layout, server, uploads)
-        course.run(oversight)
+        course = _Course(link, config, layout, server, uploads)
+        course.run(callbacks)
         weights = {key: torch.tensor(array) for key, array in course.kept.items()}
-        weights |= {"items": scoring.as_tensor(items), "counts": torch.tensor(server.counts, dtype=recipe.dtype)}
-        weights["habits"] = torch.tensor(together, dtype=recipe.dtype)
+        weights |= {"items": scoring.as_tensor(items), "counts": torch.tensor(server.counts, dtype=config.dtype)}
+        weights["habits"] = torch.tensor(together, dtype=config.dtype)
         if matching.has_matcher(job):
             link.send(job.privacy.matcher, Kind.SEALED, _VERSION, {"version": version_of(weights)})
         train_loss, loss, metric = map(list, zip(*course.history, strict=True))
@@ -306,12 +330,12 @@ class FedGnnMethod(Method):
         )
         return CoordinatorFit(weights=weights, rounds=course.kept_round, curves={"federated": curve})
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         if not len(data.ids):
             return _NO_SCORES
         if not model.weights:
             raise InputError("the matcher holds no model; name the run folder, or that of a party with ratings")
-        return scoring.score(recipe, data, model.weights, model.own, model.own_notes.get("items", []))
+        return scoring.score(config, data, model.weights, model.own, model.own_notes.get("items", []))
 
 
 def uploads_for(terms: Terms) -> Uploads:

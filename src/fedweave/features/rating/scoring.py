@@ -23,14 +23,14 @@ from fedweave.features.rating.devices import Devices, Shared
 from fedweave.features.rating.model import FedGNN, Items, rate, rate_all
 from fedweave.features.rating.settings import LAYERS, Layer
 from fedweave.features.rating.task import TOP, ranking_terms
-from fedweave.job.job import Job
-from fedweave.training.config import Recipe
+from fedweave.settings.base import Settings
+from fedweave.training.config import TrainingConfig
 
 TRAINED = ("rows", "variances", "weights")
 """The arrays of a model that change from round to round."""
 
 
-def network_of(job: Job) -> FedGNN:
+def network_of(job: Settings) -> FedGNN:
     layer: Layer = job.model.name if job.model.name in LAYERS else "gat"
     return FedGNN(layer, job.model.hidden + 1, expands=job.model.neighbours > 0)
 
@@ -43,7 +43,7 @@ def as_digests(stored: Tensor) -> np.ndarray:
     return stored.numpy().view(np.uint64)
 
 
-def shared_of(job: Job, weights: Mapping[str, Tensor]) -> Shared:
+def shared_of(job: Settings, weights: Mapping[str, Tensor]) -> Shared:
     return Shared(network_of(job), weights["weights"], Items(weights["rows"], weights["variances"], weights["counts"]))
 
 
@@ -60,10 +60,10 @@ class Scale:
     high: float
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Scale":
-        assert recipe.schema.labels.scalings is not None
-        (scaling,) = recipe.schema.labels.scalings
-        return cls(scaling.mean, scaling.deviation or 1.0, *recipe.schema.facts[SCALE])
+    def of(cls, config: TrainingConfig) -> "Scale":
+        assert config.schema.labels.scalings is not None
+        (scaling,) = config.schema.labels.scalings
+        return cls(scaling.mean, scaling.deviation or 1.0, *config.schema.facts[SCALE])
 
     def standardised(self, ratings: np.ndarray) -> np.ndarray:
         return (ratings - self.mean) / self.deviation
@@ -122,9 +122,10 @@ class History:
         rows = (users >= 0) & ~np.isnan(ratings) & np.isin(split, (TRAIN, VAL))
         return cls(len(file.users.names), users[rows], items[rows], ratings[rows], split[rows] == TRAIN)
 
-    def devices(self, recipe: Recipe, catalogue: np.ndarray, rows: np.ndarray) -> Devices:
-        items, ratings = self.items[rows], Scale.of(recipe).standardised(self.ratings[rows])
-        return Devices(self.count, self.users[rows], items, table_rows(items, catalogue), ratings, recipe.dtype)
+    def devices(self, config: TrainingConfig, catalogue: np.ndarray, rows: np.ndarray) -> Devices:
+        items = self.items[rows]
+        ratings = Scale.of(config).standardised(self.ratings[rows])
+        return Devices(self.count, self.users[rows], items, table_rows(items, catalogue), ratings, config.dtype)
 
     def means(self, otherwise: float) -> np.ndarray:
         counts = np.bincount(self.users, minlength=self.count)
@@ -135,7 +136,8 @@ class History:
         places = digests.find(self.items, candidates)
         where = self.users[places >= 0], places[places >= 0]
         seen = scipy.sparse.csr_array((np.ones(len(where[0])), where), (self.count, len(candidates)))
-        size, found = max(1, MOST_SCORES // max(1, len(candidates))), []
+        size = max(1, MOST_SCORES // max(1, len(candidates)))
+        found = []
         for users in (slice(start, start + size) for start in range(0, self.count, size)):
             merits = merit(users)
             merits[tuple(torch.tensor(index, dtype=torch.long) for index in seen[users].nonzero())] = -torch.inf
@@ -147,7 +149,8 @@ class History:
         """Each row's `ranking_terms`. A test item is relevant if it is rated no lower than its user's mean."""
         file: Ratings = data.content
         rows = np.flatnonzero((split == TEST) & (file.values >= self.means(-np.inf)[file.users.codes] - 1e-9))
-        rows, terms = rows[digests.occurrence(file.pairs[rows]) == 0], np.zeros((len(split), 3))
+        rows = rows[digests.occurrence(file.pairs[rows]) == 0]
+        terms = np.zeros((len(split), 3))
         items = table_rows(file.items.by_row[rows], candidates)
         terms[rows] = ranking_terms(best, file.users.codes[rows], items)
         return terms
@@ -166,7 +169,11 @@ def _heads(devices: Devices, shared: Shared, users: Named, own: Mapping[str, Ten
 
 
 def score(
-    recipe: Recipe, data: PartyData, weights: Mapping[str, Tensor], own: Mapping[str, Tensor], offered: list[str]
+    config: TrainingConfig,
+    data: PartyData,
+    weights: Mapping[str, Tensor],
+    own: Mapping[str, Tensor],
+    offered: list[str],
 ) -> Prediction:
     """A device also learns from its validation ratings, except to score those very rows.
 
@@ -176,18 +183,22 @@ def score(
         offered: the items to recommend among, besides those of the file.
     """
     file: Ratings = data.content
-    shared, catalogue, scale = shared_of(recipe.job, weights), as_digests(weights["items"]), Scale.of(recipe)
+    shared = shared_of(config.job, weights)
+    catalogue = as_digests(weights["items"])
+    scale = Scale.of(config)
     split = known_split(data, own)
     history = History.of(data, split, own)
     candidates = Named.of(pa.concat_arrays([pa.array(offered, file.items.names.type), on_offer(data, split)]))
     places = table_rows(candidates.digests, catalogue)
-    rows, counts = shared.items.rows[places], shared.items.counts[places]
+    rows = shared.items.rows[places]
+    counts = shared.items.counts[places]
 
-    devices = history.devices(recipe, catalogue, np.ones_like(history.trains))
+    devices = history.devices(config, catalogue, np.ones_like(history.trains))
     heads = _heads(devices, shared, file.users, own)
     by_row = heads[file.users.codes]
-    if (validates := split == VAL).any():
-        unaware = _heads(history.devices(recipe, catalogue, history.trains), shared, file.users, own)
+    validates = split == VAL
+    if validates.any():
+        unaware = _heads(history.devices(config, catalogue, history.trains), shared, file.users, own)
         by_row[validates] = unaware[file.users.codes[validates]]
     predictions = scale.restored(rate(by_row, shared.items.rows[table_rows(file.items.by_row, catalogue)]))
 
@@ -195,14 +206,15 @@ def score(
     above[:, -1] -= torch.tensor(scale.standardised(history.means(scale.mean))).to(above)
     above *= 1.7 / (heads[:, -2:-1] * (shared.weights[0] / 2).exp())  # A logistic curve stands in for the normal one.
 
-    together, degrees = weights["habits"], torch.tensor(devices.degrees).to(rows)
+    together = weights["habits"]
+    degrees = torch.tensor(devices.degrees).to(rows)
     summaries = torch.tensor(devices.rated(len(together)) @ together.numpy()).to(rows)
 
     def merit(users: slice) -> Tensor:
         liking = rate_all(above[users], rows).sigmoid_()
         return liking.mul_(appeal(summaries[users], degrees[users], together[places], counts))
 
-    count = recipe.model.suggestions
+    count = config.model.suggestions
     best = history.best(candidates.digests, merit, max(count, TOP))
     users, ranks = np.nonzero(best[:, :count] >= 0)
     items = best[users, ranks]

@@ -13,11 +13,15 @@ import torch
 
 from fedweave.features.rating.model import FedGNN, popularity
 
-_EMBEDDING_PRIOR, _BIAS_PRIOR = 0.02, 0.15
+_EMBEDDING_PRIOR = 0.02
+_BIAS_PRIOR = 0.15
 _SETTLING = 5
 """Rounds for which the embeddings keep their first prior, to find their directions."""
-_MOMENTUM, _ADAM_RATE, _ADAM_DECAYS = 0.5, 0.05, (0.7, 0.95)
-_WEIGHT_PRECISION, _TREND_PRECISION = 10.0, 100.0
+_MOMENTUM = 0.5
+_ADAM_RATE = 0.05
+_ADAM_DECAYS = (0.7, 0.95)
+_WEIGHT_PRECISION = 10.0
+_TREND_PRECISION = 100.0
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,9 @@ class Server:
         noisy: bool,
     ) -> None:
         """The `withheld` items get no gradients, and keep their prior."""
-        self.counts, self._rounds, self._rate = np.append(counts, 0.0), rounds, rate
+        self.counts = np.append(counts, 0.0)
+        self._rounds = rounds
+        self._rate = rate
         self._heard = np.append(counts * ~withheld, 0.0)
         self.weights = network.initial_weights(torch.float64).numpy()
         self._priors = np.append(np.full(network.width - 1, _EMBEDDING_PRIOR / (1 + noisy)), _BIAS_PRIOR)
@@ -68,8 +74,10 @@ class Server:
         self.rows[:, -1] = 0
         self.variances = 1 / (1 / self._priors + self._heard[:, None] / self.noise)
         self._trend = np.stack([np.ones(len(self.counts)), popularity(torch.tensor(self.counts)).numpy()], axis=1)
-        self._before, self._targets = self.rows, np.zeros_like(self.rows)
-        self._moments, self._steps = np.zeros((2, network.size)), 0
+        self._before = self.rows
+        self._targets = np.zeros_like(self.rows)
+        self._moments = np.zeros((2, network.size))
+        self._steps = 0
 
     @property
     def noise(self) -> float:
@@ -97,7 +105,8 @@ class Server:
         self.variances = 1 / (1 / self._priors + precision)
         trust = self.variances * precision
         # The prior mean of a bias follows the item's popularity. It is all that is known of a new item.
-        weighed, usual = self._trend.T * trust[:, -1] / self._priors[-1], np.zeros_like(self.rows)
+        weighed = self._trend.T * trust[:, -1] / self._priors[-1]
+        usual = np.zeros_like(self.rows)
         ridge = np.diag([1.0, 1e12 if distortion and distortion.padded else _TREND_PRECISION])
         usual[:, -1] = self._trend @ np.linalg.solve(weighed @ self._trend + ridge, weighed @ self._targets[:, -1])
         own = trust * (self._targets - usual)
@@ -107,7 +116,8 @@ class Server:
             self._priors[:-1] = (own**2 + self.variances)[rated, :-1].mean(axis=0)
         self._priors[-1] = (own[:, -1] @ own[:, -1] + 3 * _BIAS_PRIOR) / (trust[:, -1].sum() + 3)
         carried = 0 if distortion else _MOMENTUM * (self.rows - self._before)
-        self._before, self.rows = self.rows, self.rows + self._rate * (usual + own - self.rows) + carried
+        self._before = self.rows
+        self.rows = self.rows + self._rate * (usual + own - self.rows) + carried
 
     def _step_weights(self, gradient: np.ndarray, distortion: Distortion | None) -> None:
         """By Adam. A clipped gradient would mislead the two variances, so then they stay as they are."""

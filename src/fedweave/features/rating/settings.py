@@ -10,7 +10,7 @@ from fedweave.settings.forms import FILE_KEYS
 from fedweave.settings.section import Count, Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 SETTINGS = ("devices", "horizontal")
 MODEL_NAMES = ("fedgnn",)
@@ -56,7 +56,7 @@ _BORROWED = {
 }
 
 
-def holders(job: "Job") -> list[str]:
+def holders(job: "Settings") -> list[str]:
     """The parties with ratings, which leaves out the matcher."""
     return [name for name, party in job.parties.items() if party.ratings is not None]
 
@@ -65,19 +65,19 @@ def rating_column(keys: Any) -> str:
     return "rating" if keys.label == ["label"] else keys.label[0]
 
 
-def row_clip(job: "Job") -> float | None:
+def row_clip(job: "Settings") -> float | None:
     """The bound on each number that a device uploads in the clear."""
     privacy = job.privacy
     asked = privacy.laplace or "clip" in privacy.model_fields_set
     return privacy.clip if asked and not privacy.secure_aggregation else None
 
 
-def most_real_rows(job: "Job") -> int | None:
+def most_real_rows(job: "Settings") -> int | None:
     """Padding needs a limit on the rows of one upload, and so does a total epsilon."""
     return job.privacy.max_degree if job.privacy.pseudo_items or job.privacy.laplace else None
 
 
-def _plain(job: "Job") -> dict[str, Any]:
+def _plain(job: "Settings") -> dict[str, Any]:
     """The defaults without noise, or what the user has set."""
     usual = {"model": {"hidden": 8, "ranking_width": 32}, "training": {"rounds": 30}}
     return {
@@ -87,7 +87,7 @@ def _plain(job: "Job") -> dict[str, Any]:
     }
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if job.task != "rating":
         return {}
     privacy = job.privacy
@@ -109,7 +109,7 @@ def _is_set(section: Section, key: str) -> bool:
     return getattr(section, key) != type(section).model_fields[key].get_default(call_default_factory=True)
 
 
-def _files(job: "Job") -> Iterator[str]:
+def _files(job: "Settings") -> Iterator[str]:
     matcher = job.privacy.matcher
     for name, party in job.parties.items():
         place = "devices" if job.simulates_devices else f"parties.{name}"
@@ -123,8 +123,9 @@ def _files(job: "Job") -> Iterator[str]:
             yield "data.label: name the one column that holds the ratings"
 
 
-def _protections(job: "Job") -> Iterator[str]:
-    privacy, neighbours = job.privacy, job.model.neighbours
+def _protections(job: "Settings") -> Iterator[str]:
+    privacy = job.privacy
+    neighbours = job.model.neighbours
     for key in ("pseudo_items", "laplace"):
         if getattr(privacy, key) and privacy.secure_aggregation:
             yield f"privacy.{key}: protects uploads in the clear, and secure aggregation sends none; remove one"
@@ -151,7 +152,7 @@ def _protections(job: "Job") -> Iterator[str]:
         yield "privacy.bounds: give just the lowest rating and the highest, as in bounds = { rating = [1, 5] }"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     if job.task != "rating":
         for table, own in _OWN.items() if job.setting == "horizontal" else ():
             keys = (key for key in job.unusual_keys(table) if key in own.model_fields)
@@ -169,11 +170,12 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield 'topology = "peers" has no server, which keeps the items of a rating job; remove the key'
     if job.training.device.startswith("cuda"):
         yield "training.device: rating runs on the CPU; remove the key"
-    if (every := job.training.expand_every) and not (job.model.neighbours and every < job.training.rounds):
+    every = job.training.expand_every
+    if every and not (job.model.neighbours and every < job.training.rounds):
         yield "training.expand_every: needs model.neighbours, and must be less than training.rounds"
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if job.task != "rating":
         return
     yield Effect(_TASK, needs_everyone=True, resumable=False)
@@ -183,7 +185,7 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect("with two holders of ratings, each can take its own part from a sum", ("update",))
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     """A baseline sends nothing, so it needs no protection, nor the defaults that suit noise."""
     if job.task != "rating":
         return {}

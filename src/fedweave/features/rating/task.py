@@ -20,7 +20,8 @@ def ranking_terms(best: np.ndarray, users: np.ndarray, items: np.ndarray) -> np.
     Args:
         best: for each user, the items that are recommended, best first.
     """
-    hits, relevant = best[users, :TOP] == items[:, None], np.bincount(users)[users]
+    hits = best[users, :TOP] == items[:, None]
+    relevant = np.bincount(users)[users]
     gains = hits @ _DISCOUNTS[: hits.shape[1]] / _DISCOUNTS.cumsum()[np.minimum(relevant, TOP) - 1]
     return np.stack([1 / relevant, hits.any(axis=1) / relevant, gains], axis=1)
 
@@ -39,7 +40,8 @@ class Rating(Regression):
 
     def __init__(self, *terms: Any) -> None:
         super().__init__(*terms)
-        self._errors, self.width = Regression(*terms), 4
+        self._errors = Regression(*terms)
+        self.width = 4
 
     def guess(self) -> np.ndarray:
         return np.append(self.means, np.zeros(3))

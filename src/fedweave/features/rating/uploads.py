@@ -18,11 +18,13 @@ from fedweave.crypto.rings import RING64
 from fedweave.features.rating.devices import Batch
 from fedweave.features.rating.model import FedGNN, Gradients
 from fedweave.features.rating.server import Distortion, Summed
-from fedweave.job.job import Job
 from fedweave.privacy.accounting import noise_for
 from fedweave.privacy.noise import Gaussian, clipped
+from fedweave.settings.base import Settings
 
-COUNTS, DENSE, ROWS = "ratings of each item", "model updates", "item rows and weight gradients"
+COUNTS = "ratings of each item"
+DENSE = "model updates"
+ROWS = "item rows and weight gradients"
 CHUNK = 2**17
 """Numbers that get their noise together, which suits the cache."""
 
@@ -31,7 +33,7 @@ CHUNK = 2**17
 class Terms:
     """What all roles know before the first round."""
 
-    job: Job
+    job: Settings
     network: FedGNN
     items: int
     holders: Sequence[str]
@@ -51,7 +53,8 @@ class Uploads(ABC):
     noisy = False
 
     def __init__(self, terms: Terms) -> None:
-        self.terms, self.privacy = terms, terms.job.privacy
+        self.terms = terms
+        self.privacy = terms.job.privacy
         self._rows = torch.zeros(terms.items, terms.network.width, dtype=torch.float64)
         self._weights = torch.zeros(terms.network.size, dtype=torch.float64)
 
@@ -89,8 +92,10 @@ class Uploads(ABC):
         return total.numpy()
 
     def _taken(self) -> tuple[np.ndarray, np.ndarray]:
-        rows, weights = self._rows, self._weights
-        self._rows, self._weights = torch.zeros_like(rows), torch.zeros_like(weights)
+        rows = self._rows
+        weights = self._weights
+        self._rows = torch.zeros_like(rows)
+        self._weights = torch.zeros_like(weights)
         return rows.numpy(), weights.numpy()
 
 
@@ -170,13 +175,15 @@ class PrivateDense(Dense):
         return np.maximum(mean + kept * (total - mean), mean / 10) / self._weight_of_a_rating
 
     def add(self, number: int, batch: Batch, gradients: Gradients) -> None:
-        rows, weights = gradients.rows * self._shares(batch)[..., None], gradients.weights * self._WEIGHTS_SHARE
+        rows = gradients.rows * self._shares(batch)[..., None]
+        weights = gradients.weights * self._WEIGHTS_SHARE
         weights[:, :2] = 0
         whole = torch.from_numpy(clipped(torch.cat([rows.flatten(1), weights], dim=1).numpy(), self.privacy.clip))
         parts = whole.split([rows[0].numel(), weights.shape[1]], dim=1)
         super().add(number, batch, replace(gradients, rows=parts[0].reshape(rows.shape), weights=parts[1]))
 
     def collect(self, link: Link, noise: float) -> Summed:
-        summed, clip = super().collect(link, noise), self.privacy.clip
+        summed = super().collect(link, noise)
+        clip = self.privacy.clip
         slope = self._weight_of_a_rating * min(1.0, clip * math.sqrt(noise))
         return replace(summed, distortion=Distortion(slope, self._variance * clip**2))

@@ -10,7 +10,7 @@ from fedweave.settings.forms import files_and_model
 from fedweave.settings.section import Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 TASKS = ("classification", "regression")
 MODEL_NAMES = ("linear", "mlp", "cnn")
@@ -51,13 +51,13 @@ class Model(Section):
     image_size: Annotated[int, Field(ge=1, le=1024)] | None = None
 
 
-def _form(job: "Job", name: str) -> Form:
+def _form(job: "Settings", name: str) -> Form:
     party = job.parties[name]
     text = party.text if "text" in party.model_fields_set else job.data.text
     return "images" if party.images is not None else "text" if text else "table"
 
 
-def form_of(job: "Job") -> Form:
+def form_of(job: "Settings") -> Form:
     """What the rows hold. It is the same at all parties."""
     return _form(job, next(iter(job.parties)))
 
@@ -68,20 +68,21 @@ def architectures(model: Model) -> list[Architecture]:
     return [distinct[text] for text in sorted(distinct)]
 
 
-def networks_differ(job: "Job") -> bool:
+def networks_differ(job: "Settings") -> bool:
     """Then some weights may move with one party's data alone, and the sum of the updates shows that part of its own."""
     return len(architectures(job.model)) > 1
 
 
-def share_in_a_round(job: "Job") -> float:
+def share_in_a_round(job: "Settings") -> float:
     """Of the parties."""
     return min(1.0, (job.training.parties_per_round or len(job.parties)) / len(job.parties))
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     if job.task not in TASKS or job.model.name in ("boosted-trees", "fedssl"):
         return {}
-    form, training = form_of(job), job.training
+    form = form_of(job)
+    training = job.training
     keys: dict[str, Any] = {"model.name": {"table": "mlp", "text": "linear", "images": "cnn"}[form]}
     # One exact step on all rows is cheap for a small network, and does not mind how unlike the parties are.
     is_heavy = form == "images" or not job.model.built_in
@@ -97,8 +98,9 @@ def defaults(job: "Job") -> dict[str, Any]:
     return keys | ({"training.validation": 0.1} if form == "images" else {})
 
 
-def _misplaced_keys(job: "Job") -> Iterator[str]:
-    model, form = job.model, form_of(job) if job.task in TASKS else None
+def _misplaced_keys(job: "Settings") -> Iterator[str]:
+    model = job.model
+    form = form_of(job) if job.task in TASKS else None
     uses = {
         "arguments": (form and not model.built_in, "a user's own model for classification or regression takes these"),
         "buckets": (form == "text", "the words of data.text are hashed"),
@@ -119,9 +121,10 @@ def _misplaced_keys(job: "Job") -> Iterator[str]:
         yield "data.text: only classification and regression on a table read a text column; remove the key"
 
 
-def _architectures(job: "Job") -> Iterator[str]:
+def _architectures(job: "Settings") -> Iterator[str]:
     model = job.model
-    if absent := [name for name in job.parties if model.architectures and name not in model.architectures]:
+    absent = [name for name in job.parties if model.architectures and name not in model.architectures]
+    if absent:
         yield f"model.architectures: has no entry for {absent[0]}; add one, which may be empty"
     for party, one in model.architectures.items():
         name = one.name or model.name
@@ -133,7 +136,7 @@ def _architectures(job: "Job") -> Iterator[str]:
             yield f"model.architectures.{party}.name: cnn reads pictures; use linear or mlp"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     yield from _misplaced_keys(job)
     if job.task not in TASKS:
         return
@@ -159,12 +162,12 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield f"privacy.cross_edges: {job.task} reads no edges; remove the key"
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if networks_differ(job):
         yield Effect("model.architectures", ("update",))
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     keys: dict[str, Any] = {"model.decoder_rank": 0} if job.model.architectures else {}
     if job.task in TASKS and job.training.local_epochs:  # So that it trains on as many examples as the federation.
         keys["training.local_epochs"] = job.training.local_epochs * share_in_a_round(job)

@@ -16,7 +16,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.vertical.blocks import Block
 from fedweave.core.vertical.contributions import Outputs
-from fedweave.core.vertical.randomised_labels import told_labels
+from fedweave.core.vertical.randomised_labels import randomised_labels
 from fedweave.errors import RangeError
 from fedweave.features.split_network.provider import Provider
 from fedweave.features.split_network.seeds import BATCHES, HEAD, draw_privately, seed_for
@@ -26,7 +26,7 @@ from fedweave.privacy.releases import RowMechanism, to_max_norm
 from fedweave.protocols import vertical_plan as terms
 from fedweave.protocols.vertical_plan import Action, Plan
 from fedweave.store.checkpoint import LoopState
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 from fedweave.training.validation import is_best
 from fedweave.training.worker import LossGuard, watched
 
@@ -38,9 +38,9 @@ _TOLD_TO_THE_SERVER = (
 _SCORED_AT_ONCE = 2**18
 
 
-def open_server(link: Link, recipe: Recipe, count: int, rows: int, middle: Mapping[str, Tensor] | None) -> None:
+def open_server(link: Link, config: TrainingConfig, count: int, rows: int, middle: Mapping[str, Tensor] | None) -> None:
     """Says what to build: for `count` embeddings of this many common rows, with any trained weights."""
-    keys = {path: getattr(getattr(recipe.job, path.split(".")[0]), path.split(".")[1]) for path in _TOLD_TO_THE_SERVER}
+    keys = {path: getattr(getattr(config.job, path.split(".")[0]), path.split(".")[1]) for path in _TOLD_TO_THE_SERVER}
     weights = {name: tensor.cpu().numpy() for name, tensor in (middle or {}).items()}
     kind = Kind.EMBEDDINGS if weights else Kind.SCHEMA
     link.send(COORDINATOR, kind, terms.MIDDLE, {"keys": keys, "count": count, "rows": rows, **weights})
@@ -49,16 +49,19 @@ def open_server(link: Link, recipe: Recipe, count: int, rows: int, middle: Mappi
 class _Head(nn.Module):
     """Beside the server's hidden vectors it may read the holder's own block, which then needs no noise."""
 
-    def __init__(self, recipe: Recipe, width: int, own: tuple[Block, np.ndarray] | None, *, deep: bool) -> None:
+    def __init__(self, config: TrainingConfig, width: int, own: tuple[Block, np.ndarray] | None, *, deep: bool) -> None:
         super().__init__()
-        hidden, outputs, self._own = recipe.model.hidden, recipe.task.width, own
+        hidden = config.model.hidden
+        outputs = config.task.width
+        self._own = own
         if own:
-            self.bottom = own[0].network(recipe.job.changed({"privacy.release_once": False, "model.embedding": hidden}))
+            self.bottom = own[0].network(config.job.changed({"privacy.release_once": False, "model.embedding": hidden}))
         self.top = MLP([width + hidden * bool(own), hidden, outputs]) if deep else nn.Linear(width, outputs)
 
     def forward(self, hidden: Tensor, rows: np.ndarray) -> Tensor:
         if self._own:
-            (block, common), bottom = self._own, self.bottom
+            (block, common) = self._own
+            bottom = self.bottom
             if block.graph:
                 own = bottom(bottom.initial(block.features()), block.graph)[torch.tensor(common[rows])]
             else:
@@ -74,7 +77,7 @@ class Holder:
     def __init__(
         self,
         link: Link,
-        recipe: Recipe,
+        config: TrainingConfig,
         plan: Plan,
         own: Provider | None,
         count: int,
@@ -82,20 +85,25 @@ class Holder:
         *,
         private_head: bool,
     ) -> None:
-        self.link, self.recipe, self.own, self.others = link, recipe, own, plan.members(link.name)[1:]
-        self._agrees = bool(recipe.model.agreement) and count > 1
-        model, self._step, self._round = recipe.model, 0, 0
+        self.link = link
+        self.config = config
+        self.own = own
+        self.others = plan.members(link.name)[1:]
+        self._agrees = bool(config.model.agreement) and count > 1
+        model = config.model
+        self._step = 0
+        self._round = 0
         assert model.embedding
         width = model.hidden if model.middle_layers else model.embedding * (count if model.combine == "concat" else 1)
         if weights is None:
-            draw_privately(recipe.job, HEAD)
-        once = recipe.privacy.release_once
-        head = _Head(recipe, width, own.blocks[0] if own and once else None, deep=private_head or once)
+            draw_privately(config.job, HEAD)
+        once = config.privacy.release_once
+        head = _Head(config, width, own.blocks[0] if own and once else None, deep=private_head or once)
         self._final: Tensor | None = None
-        self.head = head.to(recipe.device, recipe.dtype)
+        self.head = head.to(config.device, config.dtype)
         if weights is not None:
             self.head.load_state_dict(weights)
-        self.decoy = nn.Linear(width, recipe.task.width).to(recipe.device, recipe.dtype) if private_head else None
+        self.decoy = nn.Linear(width, config.task.width).to(config.device, config.dtype) if private_head else None
 
     def order(self, do: Action, rows: np.ndarray | None = None) -> dict:
         order = {"do": do, "step": self._step, "round": self._round, "rows": np.zeros(0, int) if rows is None else rows}
@@ -107,7 +115,7 @@ class Holder:
         return order
 
     def _hidden(self) -> Tensor:
-        return torch.tensor(self.link.recv(COORDINATOR, terms.HIDDEN)["values"], device=self.recipe.device)
+        return torch.tensor(self.link.recv(COORDINATOR, terms.HIDDEN)["values"], device=self.config.device)
 
     def _scored(self, rows: np.ndarray) -> Iterator[tuple[Tensor, np.ndarray]]:
         """The hidden vectors of these rows, in pieces."""
@@ -141,36 +149,39 @@ class Holder:
         return nn.functional.binary_cross_entropy_with_logits(outputs, (told == 1).to(outputs), known, reduction="sum")
 
     def _return(self, rows: np.ndarray, gradient: np.ndarray, mechanism: RowMechanism | None) -> None:
-        privacy = self.recipe.privacy
+        privacy = self.config.privacy
         gradient = to_max_norm(gradient) if privacy.max_norm else gradient
         values = {"values": mechanism(rows, gradient) if mechanism else gradient}
         onward = [(Kind.EMBEDDINGS, other) for other in self.others if not privacy.release_once]
         self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.HIDDEN_GRADIENTS, values, onward=onward)
 
     def _batches(self, train: np.ndarray, number: int) -> list[np.ndarray]:
-        shuffled = np.random.default_rng(seed_for(self.recipe.job, BATCHES, number)).permutation(train)
-        return np.array_split(shuffled, math.ceil(len(train) / (self.recipe.training.batch_size or len(train))))
+        shuffled = np.random.default_rng(seed_for(self.config.job, BATCHES, number)).permutation(train)
+        return np.array_split(shuffled, math.ceil(len(train) / (self.config.training.batch_size or len(train))))
 
     def _validated(self, y: np.ndarray, val: np.ndarray) -> tuple[float | None, float]:
         """The metric and the loss."""
-        task, outputs = self.recipe.task, self.outputs(val)
+        task = self.config.task
+        outputs = self.outputs(val)
         loss = task.loss(outputs, torch.from_numpy(y[val]).to(outputs.device)).item() / len(val)
         return task.validation_metric(task.totals(task.scores(outputs), y[val])), loss
 
     def _finish_head(self, y: np.ndarray, train: np.ndarray, val: np.ndarray, state: LoopState) -> None:
         """Under label DP the head has chased embeddings that noise kept moving. Now it learns the final ones."""
-        recipe, best, kept = self.recipe, copy.deepcopy(state), copy.deepcopy(self.head.state_dict())
+        config = self.config
+        best = copy.deepcopy(state)
+        kept = copy.deepcopy(self.head.state_dict())
         self._final = final = torch.cat([hidden for hidden, _ in self._scored(np.arange(len(y)))])
-        labels = torch.from_numpy(y).to(recipe.device)
-        optimiser = terms.optimiser_for(self.head.parameters(), recipe.training)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, recipe.training.rounds)
-        for number in range(recipe.training.rounds):
+        labels = torch.from_numpy(y).to(config.device)
+        optimiser = terms.optimiser_for(self.head.parameters(), config.training)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, config.training.rounds)
+        for number in range(config.training.rounds):
             for rows in self._batches(train, number):
                 optimiser.zero_grad()
-                (recipe.task.loss(self.head.train()(final[rows], rows), labels[rows]) / len(rows)).backward()
+                (config.task.loss(self.head.train()(final[rows], rows), labels[rows]) / len(rows)).backward()
                 optimiser.step()
             schedule.step()
-            if is_best(best, recipe, *self._validated(y, val)):
+            if is_best(best, config, *self._validated(y, val)):
                 kept = copy.deepcopy(self.head.state_dict())
         self.head.load_state_dict(kept)
 
@@ -178,11 +189,15 @@ class Holder:
         self, y: np.ndarray, train: np.ndarray, val: np.ndarray, mechanism: RowMechanism | None
     ) -> tuple[LoopState, dict[str, Tensor]]:
         """Leaves every role with the best round's weights. Returns the course, and the server's weights."""
-        recipe, task, training = self.recipe, self.recipe.task, self.recipe.training
-        labels, told = (torch.from_numpy(one).to(recipe.device) for one in (y, told_labels(recipe, y, train)))
+        config = self.config
+        task = self.config.task
+        training = self.config.training
+        labels, told = (torch.from_numpy(one).to(config.device) for one in (y, randomised_labels(config, y, train)))
         heads = nn.ModuleList([self.head, *([self.decoy] if self.decoy else [])])
-        optimiser, guard = terms.optimiser_for(heads.parameters(), training), LossGuard()
-        state, kept = LoopState({}, [], history=[[None] * 3]), self.head.state_dict()
+        optimiser = terms.optimiser_for(heads.parameters(), training)
+        guard = LossGuard()
+        state = LoopState({}, [], history=[[None] * 3])
+        kept = self.head.state_dict()
 
         def step(rows: np.ndarray) -> float:
             order = self.order("train", rows)
@@ -195,7 +210,7 @@ class Holder:
             ((loss + (self._decoy_loss(hidden, told[rows]) if self.decoy else 0)) / len(rows)).backward()
             optimiser.step()
             assert hidden.grad is not None
-            if terms.returns_gradients(recipe.job):
+            if terms.returns_gradients(config.job):
                 self._return(rows, hidden.grad.cpu().numpy() * len(rows), mechanism)
             if self.own:
                 self.own.learn(order)
@@ -211,8 +226,9 @@ class Holder:
                 self._round = state.round = state.round + 1
                 metric, loss = self._validated(y, val) if len(val) else (None, None)
             state.history.append([None, loss, metric])
-            if loss is None or is_best(state, recipe, metric, loss) or not state.kept_round:
-                state.kept_round, kept = state.round, copy.deepcopy(self.head.state_dict())
+            if loss is None or is_best(state, config, metric, loss) or not state.kept_round:
+                state.kept_round = state.round
+                kept = copy.deepcopy(self.head.state_dict())
                 self.order("keep")
         self.order("restore")
         self.head.load_state_dict(kept)

@@ -22,7 +22,9 @@ from fedweave.errors import RangeError
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import SIGMA_BITS, discrete_gaussian
 
-DEALT, MASKED, OPENED = "the dealer's masks", "masked shares", "shares of the initial embedding"
+DEALT = "the dealer's masks"
+MASKED = "masked shares"
+OPENED = "shares of the initial embedding"
 
 Widths = Mapping[str, int]
 """By member, in order: the columns of its block. A member may have none."""
@@ -43,7 +45,9 @@ class Dealer:
     """The coordinator's side. What a member can draw from a seed is not sent."""
 
     def __init__(self, link: Link, widths: Widths, rows: int, hidden: int) -> None:
-        self._link, self._widths, self._hidden = link, widths, hidden
+        self._link = link
+        self._widths = widths
+        self._hidden = hidden
         seeds = self._seeds()
         self._masks = {name: shares.uniform(seeds[name], (rows, width)) for name, width in widths.items() if width}
         self._deal(seeds, {})
@@ -57,10 +61,13 @@ class Dealer:
             self._link.send(name, Kind.SEALED, DEALT, {"seed": seed.hex(), **correction})
 
     def _triples(self, rows: Rows, *, backward: bool) -> None:
-        seeds, corrections = self._seeds(), {}
+        seeds = self._seeds()
+        corrections = {}
         for owner, whole in self._masks.items():
-            mask, others = _part(whole, rows, backward=backward), [seeds[name] for name in seeds if name != owner]
-            right, result = (mask.shape[1], self._hidden), (mask.shape[0], self._hidden)
+            mask = _part(whole, rows, backward=backward)
+            others = [seeds[name] for name in seeds if name != owner]
+            right = (mask.shape[1], self._hidden)
+            result = (mask.shape[0], self._hidden)
             total = np.sum([shares.uniform(seed, right, "right", owner) for seed in others], axis=0)
             dealt = np.sum([shares.uniform(seed, result, "product", owner) for seed in others], axis=0)
             corrections[owner] = shares.product(mask, total) - dealt
@@ -71,7 +78,8 @@ class Dealer:
 
     def backward(self, rows: Rows) -> None:
         self._triples(rows, backward=True)
-        seeds, shape = self._seeds(), (sum(self._widths.values()), self._hidden)
+        seeds = self._seeds()
+        shape = (sum(self._widths.values()), self._hidden)
         first, *others = seeds
         masks = shares.truncation_masks(shares.uniform(os.urandom(32), shape))
         dealt = np.sum([shares.uniform(seeds[name], masks.shape, "truncation") for name in others], axis=0)
@@ -87,10 +95,13 @@ class JointLayer:
     """
 
     def __init__(self, link: Link, widths: Widths, x: Any, hidden: int, share: np.ndarray | None = None) -> None:
-        self._link, self._widths, self._others = link, widths, [name for name in widths if name != link.name]
+        self._link = link
+        self._widths = widths
+        self._others = [name for name in widths if name != link.name]
         shape = sum(widths.values()), hidden
         self.share = shares.encode(secret_weights(shape, len(widths))) if share is None else share
-        seed, self._blocks = self._dealt()[0], {}
+        seed = self._dealt()[0]
+        self._blocks = {}
         if widths[link.name]:
             self._blocks[link.name] = own = shares.encode(x)
             masked = dense(own) - shares.uniform(seed, own.shape)
@@ -109,7 +120,9 @@ class JointLayer:
 
     def _products(self, right: Mapping[str, np.ndarray], rows: Rows, *, backward: bool) -> list[np.ndarray]:
         """For each block in turn, a share of its product with the matrix of which `right` has a share."""
-        link, (seed, correction), products = self._link, self._dealt(), {}
+        link = self._link
+        (seed, correction) = self._dealt()
+        products = {}
         for owner in (name for name in self._others if name in self._blocks):
             mask = shares.uniform(seed, right[owner].shape, "right", owner)
             link.send(owner, Kind.SEALED, MASKED, {"values": right[owner] - mask})
@@ -134,7 +147,8 @@ class JointLayer:
         """W becomes `kept` W - Xᵀ C, where C sums the members' `change`, a multiple of their gradients of h."""
         gradient = np.vstack(self._products(dict.fromkeys(self._widths, shares.encode(change)), rows, backward=True))
         doubled = self.share * shares.encode(np.array([kept])) - gradient
-        first, (seed, masks) = self._link.name == next(iter(self._widths)), self._dealt()
+        first = self._link.name == next(iter(self._widths))
+        (seed, masks) = self._dealt()
         masks = masks if first else shares.uniform(seed, (3, *doubled.shape), "truncation")
         opened = self._opened(shares.masked(doubled, masks, first=first), Kind.SEALED, MASKED)
         self.share = shares.truncated(opened, masks, first=first)

@@ -57,7 +57,8 @@ class Bottom(nn.Module):
         widths = pairwise([hidden] * (0 if self.smoothing else hops) + [embedding])
         self.layers = nn.ModuleList(_layer(aggregator, *pair) for pair in widths)
         self.plain = None if self.layers or (hops and hidden == embedding) else nn.Linear(hidden, embedding)
-        self.dropout, self.input_dropout = dropout, input_dropout
+        self.dropout = dropout
+        self.input_dropout = input_dropout
 
     def initial(self, x: Features) -> Tensor:
         return self.first(dropout(x, self.input_dropout, self.training))
@@ -107,7 +108,8 @@ class Middle(nn.Module):
 
     def __init__(self, count: int, embedding: int, hidden: int, *, combine: str, layers: int, dropout: float) -> None:
         super().__init__()
-        self.combine, self.dropout = combine, dropout
+        self.combine = combine
+        self.dropout = dropout
         self.shares = nn.Parameter(torch.full((count, 1, embedding), 1 / count)) if combine == "regression" else None
         widths = [embedding * (count if combine == "concat" else 1), *[hidden] * layers]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in pairwise(widths))

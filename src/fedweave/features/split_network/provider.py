@@ -14,10 +14,10 @@ from fedweave.core.vertical.blocks import Block
 from fedweave.features.split_network.joint import JointLayer
 from fedweave.features.split_network.model import FixedBottom
 from fedweave.features.split_network.seeds import FIRST_BOTTOM, draw_privately
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.protocols import vertical_plan as terms
 from fedweave.protocols.vertical_plan import Plan
+from fedweave.settings.base import Settings
 
 Protect = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From some of the party's rows and their embeddings to what may be sent."""
@@ -32,10 +32,12 @@ class _JointSteps:
     running length, and sizes the step so that the weights move about as far as under Adam.
     """
 
-    def __init__(self, job: Job, block: Block, widths: Mapping[str, int]) -> None:
+    def __init__(self, job: Settings, block: Block, widths: Mapping[str, int]) -> None:
         training = job.training
         assert training.learning_rate is not None and training.weight_decay is not None
-        self._plain, self._rate, self._square = training.optimizer == "sgd", training.learning_rate, 0.0
+        self._plain = training.optimizer == "sgd"
+        self._rate = training.learning_rate
+        self._square = 0.0
         self.kept = 1 - training.learning_rate * training.weight_decay
         if not self._plain:
             length = math.sqrt((block.matrix * block.matrix).sum() / block.matrix.shape[0]) or 1.0
@@ -60,26 +62,34 @@ class Provider:
     def __init__(
         self,
         link: Link,
-        job: Job,
+        job: Settings,
         plan: Plan,
         holder: str,
         blocks: Sequence[tuple[Block, np.ndarray]],
         protect: Protect,
         weights: Mapping[str, Tensor] | None = None,
     ) -> None:
-        self.link, self.job, self.plan, self.blocks, self.protect = link, job, plan, blocks, protect
+        self.link = link
+        self.job = job
+        self.plan = plan
+        self.blocks = blocks
+        self.protect = protect
         self.holder = holder
-        self.first, self.networks = FIRST_BOTTOM + plan.providers.index(link.name), nn.ModuleList()
+        self.first = FIRST_BOTTOM + plan.providers.index(link.name)
+        self.networks = nn.ModuleList()
         for index, (block, _) in enumerate(blocks):
             if weights is None:
                 draw_privately(job, self.first + index)
-            self.networks.append(network := block.network(job))
+            network = block.network(job)
+            self.networks.append(network)
             if isinstance(network, FixedBottom) and weights is None:
                 network.fit(block.features())
         self._whole = [block.features() if block.graph else None for block, _ in blocks]
-        self.joint, self._kept = None, dict(weights or {})
+        self.joint = None
+        self._kept = dict(weights or {})
         self._opened: Tensor | None = None
-        if widths := plan.joint_widths(job):
+        widths = plan.joint_widths(job)
+        if widths:
             ((block, common),) = blocks
             self.joint = JointLayer(link, widths, block.matrix[common], job.model.hidden)
             self._steps = _JointSteps(job, block, widths)
@@ -100,7 +110,9 @@ class Provider:
 
     def _embedded(self, index: int, rows: np.ndarray) -> Tensor:
         """With edges, every node of the party passes messages, in the overlap or not."""
-        (block, common), network, whole = self.blocks[index], self.networks[index], self._whole[index]
+        (block, common) = self.blocks[index]
+        network = self.networks[index]
+        whole = self._whole[index]
         initial: Callable[[Any], Tensor] = network.initial  # type: ignore[assignment]
         if self._opened is None:
             h = initial(block.features(common[rows]) if whole is None else whole)
@@ -114,7 +126,8 @@ class Provider:
 
     def _publish(self, order: Mapping[str, Any]) -> None:
         rows = np.arange(len(self.blocks[0][1])) if order["all"] else order["rows"]
-        trains, like = order["do"] == "train", next(iter(self.networks.state_dict().values()))
+        trains = order["do"] == "train"
+        like = next(iter(self.networks.state_dict().values()))
         if self.joint and (self._opened is None or not self.plan.has_edges):
             opened = self.joint.forward(self.plan.joint_rows(order))
             self._opened = torch.from_numpy(opened).to(like).requires_grad_()

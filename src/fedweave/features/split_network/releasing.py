@@ -9,10 +9,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from fedweave.job.job import Job
 from fedweave.privacy.releases import RowMechanism
+from fedweave.settings.base import Settings
 
-_DIGESTS, _RELEASED = "released/digests", "released/rows"
+_DIGESTS = "released/digests"
+_RELEASED = "released/rows"
 _DIGEST_BYTES = 16
 
 
@@ -20,8 +21,12 @@ class Releases:
     """Under `privacy.release_once`, a row that has not changed is sent with the noise that it had before, also in
     later predictions, which tells nothing new."""
 
-    def __init__(self, job: Job, keys: pa.Array, mechanism: RowMechanism | None, stored: Mapping[str, Tensor]) -> None:
-        self.mechanism, self._keys, self._once = mechanism, keys, job.privacy.release_once
+    def __init__(
+        self, job: Settings, keys: pa.Array, mechanism: RowMechanism | None, stored: Mapping[str, Tensor]
+    ) -> None:
+        self.mechanism = mechanism
+        self._keys = keys
+        self._once = job.privacy.release_once
         digests, rows = (stored[name].numpy() if name in stored else () for name in (_DIGESTS, _RELEASED))
         self._earlier = {digest.tobytes(): row for digest, row in zip(digests, rows, strict=True)}
         self._sent: dict[int, np.ndarray] = {}
@@ -34,7 +39,8 @@ class Releases:
     def __call__(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         if self.mechanism is None or not self._once:
             return self.mechanism(rows, values) if self.mechanism else values
-        if len(first := np.flatnonzero([row not in self._sent for row in rows.tolist()])):
+        first = np.flatnonzero([row not in self._sent for row in rows.tolist()])
+        if len(first):
             digests = list(map(self._digest, self._keys.take(rows[first]).to_pylist(), values[first]))
             new = np.array([digest not in self._earlier for digest in digests])
             noisy = self.mechanism(rows[first[new]], values[first[new]])
@@ -49,7 +55,7 @@ class Releases:
         return {_DIGESTS: torch.tensor(digests), _RELEASED: torch.tensor(np.stack(list(self._earlier.values())))}
 
 
-def guarantee(job: Job, mechanism: RowMechanism, what: str, *, has_edges: bool) -> dict[str, Any]:
+def guarantee(job: Settings, mechanism: RowMechanism, what: str, *, has_edges: bool) -> dict[str, Any]:
     """For `PartyResult.dp`. The unit is one released row, which is less than the entity behind it."""
     if what == "gradients":
         gaps = ["what one label does to the weights, and so to other rows' gradients", "when training stops"]

@@ -14,7 +14,7 @@ from fedweave.features.split_network.releasing import Releases, guarantee
 from fedweave.protocols import vertical_plan as terms
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 from fedweave.training.stages import curve
 from fedweave.training.worker import watched
 
@@ -22,8 +22,10 @@ from fedweave.training.worker import watched
 class _Party(Member):
     needs_server = True
 
-    def __init__(self, link: Link, recipe: Recipe, plan: Plan, data: PartyData, model: StoredModel | None) -> None:
-        super().__init__(link, recipe, plan, data, model)
+    def __init__(
+        self, link: Link, config: TrainingConfig, plan: Plan, data: PartyData, model: StoredModel | None
+    ) -> None:
+        super().__init__(link, config, plan, data, model)
         rounds = 1 if model else self.job.training.rounds + 1
         most = 1 if self.job.privacy.release_once else rounds * len(plan.holders)
         mechanism = terms.mechanism_for(self.job, "embeddings", len(data.ids), most, self.notes.get("noise"))
@@ -33,7 +35,7 @@ class _Party(Member):
     def _blocks(self, rows: np.ndarray) -> list[tuple[Block, np.ndarray]]:
         edges = self.notes["offer"]["edges"] and not self.data.content.blocks
         return [
-            (Block.of(self.job, data, features, self.recipe.device, edges=edges), own)
+            (Block.of(self.job, data, features, self.config.device, edges=edges), own)
             for data, features, own in self.tables(rows)
         ]
 
@@ -49,24 +51,27 @@ class _Party(Member):
             ["when to keep and to stop, and any contributions, which follow from the true labels"]
         )
         if self.job.report.contributions:
-            value_parties(self.link, self.recipe, self.plan.providers, holder.without_some(val), y[val])
+            value_parties(self.link, self.config, self.plan.providers, holder.without_some(val), y[val])
 
     def _lead(self, own: Provider | None, rows: np.ndarray, count: int) -> None:
         private = self.notes.setdefault("private_head", self.job.privacy.unit == "label")
         weights = under(self.model.own, "head/") if self.model else None
-        holder = Holder(self.link, self.recipe, self.plan, own, count, weights, private_head=private)
+        holder = Holder(self.link, self.config, self.plan, own, count, weights, private_head=private)
         if not self.model:
             self._train(holder, rows)
         self.fit["prediction"] = Prediction(self.scores(rows, holder.outputs(np.arange(len(rows)))))
         holder.order("end")
 
     def play(self) -> None:
-        link, plan, stored = self.link, self.plan, self.model.own if self.model else None
+        link = self.link
+        plan = self.plan
+        stored = self.model.own if self.model else None
         for holder, rows in self.overlaps():
-            provider, prefix = None, f"bottom for {holder}/"
+            provider = None
+            prefix = f"bottom for {holder}/"
             count = len(self.data.content.blocks) or len(plan.providers)
             if link.name == holder:
-                open_server(link, self.recipe, count, len(rows), under(stored, "middle/") if stored else None)
+                open_server(link, self.config, count, len(rows), under(stored, "middle/") if stored else None)
             with watched(link.name, 1):
                 if link.name in plan.providers:
                     weights = under(stored, prefix) if stored else None
@@ -76,9 +81,10 @@ class _Party(Member):
             elif provider:
                 provider.follow()
                 if self.job.report.contributions:
-                    be_valued(link, self.recipe, holder)
+                    be_valued(link, self.config, holder)
             self.weights |= prefixed(provider.state(), prefix) if provider else {}
-        if (mechanism := self.releases.mechanism) and link.name in plan.providers:
+        mechanism = self.releases.mechanism
+        if mechanism and link.name in plan.providers:
             self.guarantees.append(guarantee(self.job, mechanism, "embeddings", has_edges=self.notes["offer"]["edges"]))
         self.weights |= self.releases.state()
 

@@ -16,10 +16,10 @@ from fedweave.comm.link import Link
 from fedweave.features.split_network.joint import Dealer
 from fedweave.features.split_network.model import Middle, disagreement
 from fedweave.features.split_network.seeds import SERVER, draw_privately
-from fedweave.job.job import Job
 from fedweave.progress import Progress
 from fedweave.protocols import vertical_plan as terms
 from fedweave.protocols.vertical_plan import Plan
+from fedweave.settings.base import Settings
 
 
 def _arrays(state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
@@ -29,12 +29,16 @@ def _arrays(state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
 class Server:
     """For one label holder's model."""
 
-    def __init__(self, link: Link, job: Job, plan: Plan, holder: str, progress: Progress) -> None:
-        self.link, self.plan, self.holder, self.progress = link, plan, holder, progress
+    def __init__(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+        self.link = link
+        self.plan = plan
+        self.holder = holder
+        self.progress = progress
         opening = link.recv(holder, terms.MIDDLE)
         # The holder says what to build, since in prediction only its stored model knows.
         self.job = job = job.changed(opening["keys"])
-        model, self.dtype = job.model, getattr(torch, job.training.dtype)
+        model = job.model
+        self.dtype = getattr(torch, job.training.dtype)
         assert model.embedding and model.combine
         weights = {name: torch.tensor(one) for name, one in opening.items() if isinstance(one, np.ndarray)}
         if model.middle_layers and not weights:
@@ -59,11 +63,13 @@ class Server:
         self.link.send(self.holder, Kind.EMBEDDINGS, terms.HIDDEN, {"values": hidden.numpy()})
 
     def _step(self, order: dict[str, Any]) -> None:
-        link, trains = self.link, order["do"] == "train"
+        link = self.link
+        trains = order["do"] == "train"
         rows = self.plan.joint_rows(order)
         if self.dealer and not (self.fresh and self.plan.has_edges):
             self.dealer.forward(rows)
-        self.fresh, learn = not trains, trains and not self.job.privacy.release_once
+        self.fresh = not trains
+        learn = trains and not self.job.privacy.release_once
         received = {
             name: torch.tensor(link.recv(name, terms.EMBEDDINGS)["values"], dtype=self.dtype, requires_grad=learn)
             for name in self.plan.providers

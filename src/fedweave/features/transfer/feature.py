@@ -8,7 +8,7 @@ import numpy as np
 from fedweave.core.evaluation import Measured, Verdict
 from fedweave.core.feature import OnItsOwn
 from fedweave.core.method import Method
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.core.vertical.feature import Vertical
 from fedweave.core.vertical.members import plan_of
 from fedweave.data import cells
@@ -40,7 +40,8 @@ class Transfer(Vertical):
         holder, learner = roles.holder_and_learner(plan_of(layout))
         if holder == learner:
             return
-        shared, label = _places(parties[holder], parties[learner]) >= 0, parties[holder].labels[0]
+        shared = _places(parties[holder], parties[learner]) >= 0
+        label = parties[holder].labels[0]
         assert isinstance(label, cells.Words)
         if shared.sum() < _FEW_FOR_A_CLASS * len(label.names):
             yield f"only {shared.sum():,} ids are shared for {len(label.names):,} classes; expect poor predictions"
@@ -54,12 +55,13 @@ class Transfer(Vertical):
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         return {}
 
-    def _given_the_labels(self, run: Finished, holder: PartyData, learner: PartyData) -> np.ndarray:
-        recipe, classes = run.trained[learner.name].recipe, run.trained[learner.name].recipe.task.width
-        y = np.append(roles.training_classes(recipe.schema.labels, holder), -1)[_places(learner, holder)]
-        return roles.classified(roles.encoded(recipe.job, recipe.schema.features, learner)[1], y, classes)[1]
+    def _given_the_labels(self, run: RunOutcome, holder: PartyData, learner: PartyData) -> np.ndarray:
+        config = run.trained[learner.name].config
+        classes = run.trained[learner.name].config.task.width
+        y = np.append(roles.training_classes(config.schema.labels, holder), -1)[_places(learner, holder)]
+        return roles.classified(roles.encoded(config.job, config.schema.features, learner)[1], y, classes)[1]
 
-    def on_its_own(self, run: Finished, arm: Arm) -> dict[str, OnItsOwn]:
+    def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn]:
         """Alone, the learner can only guess. Pooled, it is simply given the labels of the shared rows."""
         holder, learner = roles.holder_and_learner(plan_of(run.ending.layout))
         rows = {name: np.arange(len(data.ids)) for name, data in run.parties.items()}
@@ -71,11 +73,12 @@ class Transfer(Vertical):
         rows[holder] = _places(run.parties[holder], run.parties[learner])
         return {name: OnItsOwn(None, own, scores) for name, own in rows.items()}
 
-    def measure(self, run: Finished) -> Measured:
+    def measure(self, run: RunOutcome) -> Measured:
         """The holder has the labels to measure with, but the figures are the learner's."""
         holder, learner = roles.holder_and_learner(plan_of(run.ending.layout))
         measured = super().measure(run)
-        verdicts, details = dict(measured.parties), dict(measured.details)
+        verdicts = dict(measured.parties)
+        details = dict(measured.details)
         if holder != learner and {holder, learner} <= verdicts.keys():
             nothing = Verdict({arm: dict.fromkeys(metrics) for arm, metrics in verdicts[holder].test.items()}, rows=0)
             verdicts = {name: verdicts[holder] if name == learner else nothing for name in verdicts}

@@ -10,8 +10,8 @@ from fedweave.comm.link import Link
 from fedweave.crypto import paillier
 from fedweave.features.transfer import messages, model, teaching
 from fedweave.features.transfer.messages import BITS, SETS, packing_for
-from fedweave.job.job import Job
 from fedweave.privacy.noise import share_redrawn
+from fedweave.settings.base import Settings
 
 
 def private_key(stored: Mapping[str, np.ndarray]) -> paillier.PrivateKey:
@@ -25,8 +25,11 @@ def unpacked(key: paillier.PublicKey, plaintexts: Sequence[int], width: int) -> 
 
 
 class Holder:
-    def __init__(self, link: Link, job: Job, classes: int, stored: Mapping[str, np.ndarray] | None = None) -> None:
-        self.link, self.job, self.classes, (self.learner,) = link, job, classes, link.peers
+    def __init__(self, link: Link, job: Settings, classes: int, stored: Mapping[str, np.ndarray] | None = None) -> None:
+        self.link = link
+        self.job = job
+        self.classes = classes
+        (self.learner,) = link.peers
         if stored is None:
             self.key = publish_key(link, link.peers, job.privacy.key_bits)
         else:
@@ -82,7 +85,8 @@ class Holder:
 
     def answer(self) -> np.ndarray:
         """Returns what it sent. Rounding keeps each row's likeliest class in first place."""
-        exact, digits = self.calibration(self._scores(messages.SCORES)), self.job.privacy.score_digits
+        exact = self.calibration(self._scores(messages.SCORES))
+        digits = self.job.privacy.score_digits
         first = np.eye(self.classes)[exact.argmax(axis=1)]
         coarse = np.round(exact, digits) + first * 1e-6 if digits else first
         values = coarse / coarse.sum(axis=1, keepdims=True)

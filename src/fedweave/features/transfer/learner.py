@@ -13,8 +13,8 @@ from fedweave.crypto import paillier
 from fedweave.features.transfer import messages
 from fedweave.features.transfer.lessons import Lesson, lessons
 from fedweave.features.transfer.messages import BITS, SETS, packing_for
-from fedweave.job.job import Job
 from fedweave.privacy.noise import random_words
+from fedweave.settings.base import Settings
 
 LAYER_FORMAT = 2
 _ZERO = mpz(1)
@@ -39,7 +39,7 @@ class Learner:
     reader: np.ndarray
     sums: Rows
 
-    def __init__(self, link: Link, job: Job, classes: int) -> None:
+    def __init__(self, link: Link, job: Settings, classes: int) -> None:
         self.link = link
         self.cores = job.training.threads
         self.classes = classes

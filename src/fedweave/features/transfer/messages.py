@@ -4,12 +4,14 @@ import numpy as np
 
 from fedweave.crypto.paillier import Packing, PublicKey
 
-CLASSES, TARGETS = "the names of the classes", "targets for the shared rows"
+CLASSES = "the names of the classes"
+TARGETS = "targets for the shared rows"
 TEACHING = "which of the shared rows teach"
 LESSONS = "how many lessons are on trial"
 TRIALS = "trial scores of shared rows, in a secret order"
 CHOICE = "which lesson was chosen"
-SCORES, ANSWERS = "scores of the learner's rows", "probabilities for the learner's rows"
+SCORES = "scores of the learner's rows"
+ANSWERS = "probabilities for the learner's rows"
 MARKS = "the classes of the rows on trial"
 
 BITS = 24

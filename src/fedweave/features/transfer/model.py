@@ -13,7 +13,8 @@ PENALTIES = (0.01, 0.1, 1.0, 10.0)
 """Those that are tried. A code's squared length is 1 on average."""
 LONGEST = 8.0
 """No code is longer, whatever its row."""
-_BLOCK, _MOST_FITTED = 4096, 20_000
+_BLOCK = 4096
+_MOST_FITTED = 20_000
 
 
 def _blocks(x: Any) -> Iterator[Any]:
@@ -38,7 +39,8 @@ class Encoder:
         bias = np.zeros(0) if linear else rng.normal(scale=0.5, size=hidden)
         encoder = cls(weight / length, bias, np.zeros(0), np.zeros(0))
         h = encoder._hidden(x)
-        h -= (mean := h.mean(axis=0))
+        mean = h.mean(axis=0)
+        h -= mean
         variances, directions = (one[..., ::-1][..., :width] for one in np.linalg.eigh(h.T @ h / len(h)))
         return replace(encoder, mean=mean, projection=directions / np.sqrt(max(variances.sum(), 1e-12)))
 
@@ -100,7 +102,9 @@ class Calibration:
 
         `redrawn` is the share of `y` and `prior` that is uniform noise. The probabilities are those of the true labels.
         """
-        sets, truth, noise = scores.shape[1], np.eye(len(prior))[y], redrawn / len(prior)
+        sets = scores.shape[1]
+        truth = np.eye(len(prior))[y]
+        noise = redrawn / len(prior)
         start = true_log_prior(prior, redrawn)
 
         def loss(values: np.ndarray) -> tuple[float, np.ndarray]:
@@ -129,7 +133,8 @@ def best_calibration(
 ) -> tuple[int, Calibration]:
     """Of left-out scores under each of the `PENALTIES`: the one with the least loss, and its calibration."""
     fits = [Calibration.fitted(scores, y, prior, redrawn) for scores in candidates]
-    return (best := int(np.argmin([loss for _, loss in fits]))), fits[best][0]
+    best = int(np.argmin([loss for _, loss in fits]))
+    return best, fits[best][0]
 
 
 def prior_of(y: np.ndarray, classes: int) -> np.ndarray:
@@ -146,7 +151,8 @@ class Head:
     @classmethod
     def fitted(cls, codes: np.ndarray, y: np.ndarray, classes: int) -> tuple["Head", np.ndarray]:
         """Also gives each row's probabilities from a fit without it."""
-        smoother, prior = Smoother.fitted(codes), prior_of(y, classes)
+        smoother = Smoother.fitted(codes)
+        prior = prior_of(y, classes)
         targets = np.eye(classes)[y] - prior
         summary = smoother.basis(codes).T @ targets
         left_out = (smoother.left_out(codes, penalty) for penalty in PENALTIES)

@@ -24,13 +24,13 @@ from fedweave.features.transfer.first_format import FirstFormatLearner
 from fedweave.features.transfer.holder import Holder
 from fedweave.features.transfer.learner import LAYER_FORMAT, Learner
 from fedweave.features.transfer.messages import CLASSES, TEACHING
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import randomised_response
 from fedweave.privacy.own_secret import own_rng
 from fedweave.protocols.vertical_plan import Plan
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 
 def holder_and_learner(plan: Plan) -> tuple[str, str]:
@@ -47,9 +47,10 @@ def holder_and_learner(plan: Plan) -> tuple[str, str]:
     return plan.holders[0], learner
 
 
-def encoded(job: Job, features: FeatureSchema, data: PartyData, encoder: ridge.Encoder | None = None) -> Any:
+def encoded(job: Settings, features: FeatureSchema, data: PartyData, encoder: ridge.Encoder | None = None) -> Any:
     """A party's encoder, fitted to all its rows unless given, and their codes."""
-    x, model = features.encode(data.columns, "float64"), job.model
+    x = features.encode(data.columns, "float64")
+    model = job.model
     assert model.embedding
     if encoder is None:
         rng = own_rng("transfer features", data.name, job.seed)
@@ -92,8 +93,9 @@ class _Party(Member):
         return own_rng("transfer targets", self.data.name, hashlib.sha256(taught.encode()).hexdigest())
 
     def _hold(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
-        classes, epsilon = self.recipe.task.width, self.job.privacy.epsilon
-        y = training_classes(self.recipe.schema.labels, self.data)
+        classes = self.config.task.width
+        epsilon = self.job.privacy.epsilon
+        y = training_classes(self.config.schema.labels, self.data)
         if epsilon:
             y[y >= 0] = randomised_response(y[y >= 0], classes, epsilon)
         self.promise_label_privacy([])
@@ -107,8 +109,8 @@ class _Party(Member):
         holder = Holder(self.link, self.job, classes)
         rows = shared[teaching]
         choice = holder.teach(y[rows], beliefs[teaching], prior, self._noise_source(y, rows))
-        self.recipe.findings["taught"] = choice.lesson is not None
-        self.recipe.findings["gain_from_solving"] = choice.gain
+        self.config.findings["taught"] = choice.lesson is not None
+        self.config.findings["gain_from_solving"] = choice.gain
 
         scores = np.full((len(y), classes), np.nan)
         named = shared[~teaching]
@@ -117,24 +119,25 @@ class _Party(Member):
         return holder.state()
 
     def _learn(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
-        learner = Learner(self.link, self.job, self.recipe.task.width)
+        learner = Learner(self.link, self.job, self.config.task.width)
         teaching = self.link.recv(learner.holder, TEACHING)["rows"]
         lesson = learner.learn(codes[shared[teaching]])
         self.fit["prediction"] = Prediction(learner.predict(codes, named=np.delete(shared, teaching)))
-        self.recipe.findings["taught"] = lesson is not None
-        self.recipe.findings["components"] = lesson.width if lesson else 0
+        self.config.findings["taught"] = lesson is not None
+        self.config.findings["components"] = lesson.width if lesson else 0
         self.notes["layer_format"] = LAYER_FORMAT
         return learner.state()
 
     def _alone(self, codes: np.ndarray) -> dict[str, np.ndarray]:
-        head = classified(codes, training_classes(self.recipe.schema.labels, self.data), self.recipe.task.width)[0]
+        head = classified(codes, training_classes(self.config.schema.labels, self.data), self.config.task.width)[0]
         self.fit["prediction"] = Prediction(head(codes))
         return ridge.arrays_of(head)
 
     def play(self) -> None:
-        link, (holder, learner) = self.link, holder_and_learner(self.plan)
+        link = self.link
+        (holder, learner) = holder_and_learner(self.plan)
         ((_, rows),) = self.overlaps()
-        encoder, codes = encoded(self.job, self.recipe.schema.features, self.data)
+        encoder, codes = encoded(self.job, self.config.schema.features, self.data)
         if link.name == learner:
             state = ridge.arrays_of(encoder) | (self._alone(codes) if learner == holder else self._learn(codes, rows))
         else:
@@ -142,17 +145,19 @@ class _Party(Member):
         if link.name == holder:
             link.send(COORDINATOR, Kind.SEALED, STEPS, {"end": True})
         self.weights = {name: torch.from_numpy(array.copy()) for name, array in state.items()}
-        self.notes["learns"], self.fit["rounds"] = link.name == learner, 1
+        self.notes["learns"] = link.name == learner
+        self.fit["rounds"] = 1
 
 
 class Transfer(VerticalMethod):
     member = _Party
 
-    def merge(self, job: Job, summaries: Mapping[str, Summary]) -> Layout:
-        holder_and_learner(plan_of(layout := super().merge(job, summaries)))
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
+        layout = super().merge(job, summaries)
+        holder_and_learner(plan_of(layout))
         return layout
 
-    def own_terms(self, link: Link, job: Job, data: PartyData | None) -> tuple[Layout, Schema]:
+    def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema]:
         layout, schema = super().own_terms(link, job, data)
         holder, learner = holder_and_learner(plan_of(layout))
         if data is None or holder == learner:
@@ -166,14 +171,15 @@ class Transfer(VerticalMethod):
             classes = link.recv(holder, CLASSES)["classes"]
         return layout, schema.model_copy(update={"labels": LabelSchema(classes=[classes], counts=[[1] * len(classes)])})
 
-    def predict(self, link: Link, recipe: Recipe, data: PartyData, model: StoredModel) -> Prediction:
+    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """No ids are matched: the holder answers without knowing whose rows it scores."""
-        job, classes = recipe.job, recipe.task.width
+        job = config.job
+        classes = config.task.width
         stored = {name: tensor.numpy() for name, tensor in model.own.items()}
         if not model.own_notes["learns"]:
             Holder(link, job, classes, stored).answer()
             return Prediction(np.full((len(data.ids), classes), np.nan))
-        codes = encoded(job, recipe.schema.features, data, ridge.part_from(ridge.Encoder, stored))[1]
+        codes = encoded(job, config.schema.features, data, ridge.part_from(ridge.Encoder, stored))[1]
         if not link.peers:
             return Prediction(ridge.part_from(ridge.Head, stored)(codes))
         if model.own_notes.get("layer_format", 1) == 1:

@@ -9,7 +9,7 @@ from fedweave.settings.forms import files_and_model
 from fedweave.settings.section import Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 SETTINGS = ("transfer",)
 KEPT = ("privacy.score_digits",)
@@ -29,13 +29,13 @@ class Privacy(Section):
     score_digits: Annotated[int, Field(ge=0, le=5)] = 2
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     """One round is all that it takes, and it holds no rows out to validate."""
     keys = {"model.name": "mlp", "model.hidden": 1024, "model.embedding": 128}
     return keys | {"training.rounds": 1, "training.validation": 0.0}
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     if job.task != "classification":
         yield f"task: {_TRANSFER} can do classification"
         return
@@ -56,5 +56,5 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield 'privacy.alignment = "matcher" needs a coordinator, and topology = "peers" has none; remove one of them'
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     yield Effect(_TRANSFER, ("overlap", "scores"), needs_everyone=True, joint=True, resumable=False)

@@ -1,0 +1,1 @@
+"""Vertical linear models and scorecards, trained under Paillier."""

@@ -12,7 +12,8 @@ Loss = Callable[[Tensor], Tensor]
 
 _L2 = 0.01
 """Keeps the slope finite where the classes can be told apart without error."""
-_ROWS_A_PIECE, _MOST_PIECES = 1000, 10
+_ROWS_A_PIECE = 1000
+_MOST_PIECES = 10
 
 
 def _minimised(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...], rows: int) -> np.ndarray:
@@ -23,7 +24,8 @@ def _minimised(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...], rows: i
 
     def mean_loss() -> Tensor:
         optimiser.zero_grad()
-        (mean := loss(weights) / rows).backward()
+        mean = loss(weights) / rows
+        mean.backward()
         return mean
 
     optimiser.step(mean_loss)
@@ -49,12 +51,15 @@ class Calibration:
     @classmethod
     def fit(cls, scores: np.ndarray, loss: Loss, *, bent: bool) -> "Calibration":
         """Platt's scaling (1999), or its like for more classes."""
-        inputs, (rows, outputs) = torch.from_numpy(scores), scores.shape
+        inputs = torch.from_numpy(scores)
+        (rows, outputs) = scores.shape
         found = _minimised(lambda w: loss(inputs @ w[1:] + w[0]) + _L2 * w.square().sum(), (outputs + 1, outputs), rows)
-        straight, count = cls(found[1:], found[0]), min(rows // _ROWS_A_PIECE, _MOST_PIECES)
+        straight = cls(found[1:], found[0])
+        count = min(rows // _ROWS_A_PIECE, _MOST_PIECES)
         if not bent or outputs > 1 or count < 2:
             return straight
-        knots = np.unique(np.quantile(margins := straight(scores), np.arange(1, count) / count))
+        margins = straight(scores)
+        knots = np.unique(np.quantile(margins, np.arange(1, count) / count))
         pieces = torch.from_numpy(_pieces(margins, knots))
         bends = _minimised(
             lambda w: loss(pieces @ w[1:, None].exp() + w[0]) + w.square().sum(), (len(knots) + 2,), rows

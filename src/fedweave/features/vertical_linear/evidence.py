@@ -18,10 +18,13 @@ from fedweave.crypto import paillier
 from fedweave.crypto.paillier import Packing, PrivateKey
 from fedweave.errors import RefusalError
 from fedweave.features.vertical_linear.scorecard import Coarse, readable, weigh_evidence
-from fedweave.job.job import Job
 from fedweave.privacy.noise import random_words
+from fedweave.settings.base import Settings
 
-LABELS, SIZES, COUNTS, EVIDENCE = "encrypted labels", "sizes of bins", "bad rows by bin", "weights of evidence"
+LABELS = "encrypted labels"
+SIZES = "sizes of bins"
+COUNTS = "bad rows by bin"
+EVIDENCE = "weights of evidence"
 _FINE_BINS = 64
 
 
@@ -50,7 +53,7 @@ class Evidence:
         return np.append(self.weights, 0)[self.groups(holding)]
 
 
-def _fewest(job: Job, rows: int) -> int:
+def _fewest(job: Settings, rows: int) -> int:
     return job.model.bin_rows or max(20, math.ceil(rows / 100))
 
 
@@ -59,7 +62,7 @@ def sums_learnt(columns: np.ndarray) -> int:
     return len(columns) - len(np.unique(columns))
 
 
-def coarse_bins(job: Job, training: Holding, holder: str) -> Coarse:
+def coarse_bins(job: Settings, training: Holding, holder: str) -> Coarse:
     """A party other than the holder takes fewer bins where the rows are too few for so many sums over the labels."""
     assert job.model.bins
     bins = training.bins(max(_FINE_BINS, job.model.bins), job.privacy.min_count)
@@ -71,15 +74,17 @@ def coarse_bins(job: Job, training: Holding, holder: str) -> Coarse:
     return coarse
 
 
-def _selected(job: Job, bad: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _selected(job: Settings, bad: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     weights, information = weigh_evidence(bad, sizes, columns)
     return weights * (information >= job.model.min_iv)[columns], information
 
 
 def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
-    link, packing = session.link, Packing(key.public, rows)
+    link = session.link
+    packing = Packing(key.public, rows)
     told = link.recv(other, SIZES)
-    sizes, columns = told["sizes"], told["columns"]
+    sizes = told["sizes"]
+    columns = told["columns"]
     if sizes.min() < min(_fewest(session.job, rows), rows):
         raise RefusalError(f"{other} has a bin under model.bin_rows, whose count would show labels")
     require_rows(session.job, other, rows, sums_learnt(columns))
@@ -90,10 +95,13 @@ def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
 
 
 def _ask(session: Session, groups: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    link, holder, cores = session.link, session.holder, session.cores
+    link = session.link
+    holder = session.holder
+    cores = session.cores
     key = ciphers.receive_key(link, holder)
     labels = ciphers.receive_ciphertexts(link, holder, LABELS, key, len(groups))
-    alias, order = np.argsort(random_words(groups.shape[1])), np.argsort(random_words(len(sizes)))
+    alias = np.argsort(random_words(groups.shape[1]))
+    order = np.argsort(random_words(len(sizes)))
     sums = paillier.histograms(key, labels, np.argsort(order)[groups], len(sizes), cores)
     packed = paillier.refresh_all(key, paillier.compress(Packing(key, len(groups)), sums, cores), cores)
     link.send(holder, Kind.UPDATE, SIZES, {"sizes": sizes[order], "columns": alias[columns[order]]})
@@ -104,7 +112,9 @@ def _ask(session: Session, groups: np.ndarray, sizes: np.ndarray, columns: np.nd
 
 def weigh(session: Session, train: np.ndarray, y: np.ndarray | None) -> list[Evidence]:
     """For each of the member's holdings. The holder gives `y`, 1 for each bad training row."""
-    link, job, found = session.link, session.job, []
+    link = session.link
+    job = session.job
+    found = []
     if y is not None and session.others:
         session.report("binning under encryption")
         key = ciphers.publish_key(link, session.others, job.privacy.key_bits)

@@ -28,8 +28,10 @@ from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey
 from fedweave.errors import RangeError
 from fedweave.names import COORDINATOR
 
-ENCRYPTED_ROWS, TERMS = "encrypted rows", "encrypted terms of a gradient"
-_VALUE_BITS, _WEIGHT_BITS = 20, 30
+ENCRYPTED_ROWS = "encrypted rows"
+TERMS = "encrypted terms of a gradient"
+_VALUE_BITS = 20
+_WEIGHT_BITS = 30
 _LARGEST = 1.5
 """For the root mean square of a column, and of a member's partial scores. Both are 1 at most, but for rounding."""
 
@@ -43,7 +45,9 @@ class CrossProducts:
     """
 
     def __init__(self, session: Session, widths: Mapping[str, int], x: np.ndarray) -> None:
-        self._session, self._link, self._x = session, session.link, x
+        self._session = session
+        self._link = session.link
+        self._x = x
         self._widths = {name: width for name, width in widths.items() if width}
         self._escrow = session.job.privacy.key_holder == "coordinator"
         self._own_key: PrivateKey | None = None
@@ -62,7 +66,9 @@ class CrossProducts:
             raise RangeError("a value of the linear model is too large, so an encrypted sum could overflow")
 
     def _keys(self) -> dict[str, PublicKey]:
-        session, link, keys = self._session, self._link, {}
+        session = self._session
+        link = self._link
+        keys = {}
         if self._escrow:
             session.report("making a key", key_for=list(session.members))
             return dict.fromkeys(self._widths, ciphers.receive_key(link, COORDINATOR))
@@ -72,9 +78,11 @@ class CrossProducts:
         return {name: keys.get(name) or ciphers.receive_key(link, name) for name in self._widths}
 
     def _send_rows(self, whole: np.ndarray) -> None:
-        session, link = self._session, self._link
+        session = self._session
+        link = self._link
         session.report("encrypting rows")
-        if not (packing := self._packings.get(link.name)):
+        packing = self._packings.get(link.name)
+        if not packing:
             return
         columns = whole[:, : self._widths[link.name]]
         for start in range(0, columns.shape[1], packing.slots):
@@ -85,7 +93,8 @@ class CrossProducts:
 
     def _weigh_rows(self, owner: str, whole: np.ndarray) -> list[list[mpz]]:
         """For each plaintext of the owner's columns, one ciphertext for each own column."""
-        packing, products = self._packings[owner], []
+        packing = self._packings[owner]
+        products = []
         for _ in range(packing.count(self._widths[owner])):
             rows = ciphers.receive_ciphertexts(self._link, owner, ENCRYPTED_ROWS, packing.key, len(whole))
             products.append(paillier.products(packing.key, rows, whole, self._session.cores))
@@ -95,21 +104,25 @@ class CrossProducts:
         return owner if self._escrow else next(name for name in self._session.members if name != owner)
 
     def _added(self, owner: str, terms: list[list[mpz]]) -> list[mpz]:
-        link, key = self._link, self._packings[owner].key
+        link = self._link
+        key = self._packings[owner].key
         senders = (name for name in self._session.others if name != owner)
         terms = [*terms, *(ciphers.receive_ciphertexts(link, name, TERMS, key) for name in senders)]
         return [key.add(column) for column in zip(*terms, strict=True)]
 
     def times(self, weights: np.ndarray, progress: tuple[int, int]) -> np.ndarray:
         """The mean of own row times the others' partial scores: `[own width, outputs]` for `weights` on all of `x`."""
-        session, link, kept = self._session, self._link, {}
+        session = self._session
+        link = self._link
+        kept = {}
         self._check(self._x @ weights)
         whole = paillier.fixed_point(weights, _WEIGHT_BITS)
         for owner, products in self._products.items():
             key = self._packings[owner].key
             terms = [term for one in products for term in paillier.products(key, one, whole, session.cores)]
             kept[owner] = terms = paillier.refresh_all(key, terms, session.cores)
-            if (adder := self._adder(owner)) != link.name:
+            adder = self._adder(owner)
+            if adder != link.name:
                 ciphers.send_ciphertexts(link, adder, TERMS, key, terms, onward=[(Kind.UPDATE, owner)])
         for owner in (owner for owner in kept if self._adder(owner) == link.name):
             total = self._added(owner, [kept[owner]])
@@ -118,8 +131,10 @@ class CrossProducts:
         return self._opened(weights.shape[1])
 
     def _opened(self, outputs: int) -> np.ndarray:
-        link, cores = self._link, self._session.cores
-        if not (packing := self._packings.get(link.name)):
+        link = self._link
+        cores = self._session.cores
+        packing = self._packings.get(link.name)
+        if not packing:
             return np.zeros((0, outputs))
         if self._own_key:
             total = ciphers.receive_ciphertexts(link, self._adder(link.name), GRADIENTS, packing.key)
@@ -145,7 +160,8 @@ def solve(
     """
     cross = CrossProducts(session, widths, np.hstack([x, targets])) if session.others else None
     own = x.T @ x / len(x) + np.diag(penalty)
-    losses, rounds = [0.5], session.job.training.rounds
+    losses = [0.5]
+    rounds = session.job.training.rounds
 
     def from_others(weights: np.ndarray, of_targets: float) -> np.ndarray | float:
         extended = np.vstack([weights, np.eye(targets.shape[1], outputs) * of_targets])
@@ -164,9 +180,12 @@ def solve(
         curved = own @ unit + from_others(unit, 0.0)
         slope = squared * active / np.sqrt(np.where(active, squared_direction, 1))
         step = slope / np.maximum(inner(unit, curved), 1e-12)
-        weights, residual = weights + step * unit, residual - step * curved
+        weights = weights + step * unit
+        residual = residual - step * curved
         losses.append(losses[-1] - float(np.mean(step * slope)) / 2)
-        before, squared = squared, inner(residual, residual)
+        before = squared
+        squared = inner(residual, residual)
         kept = squared * active / np.where(active, before, 1)
-        direction, squared_direction = residual + kept * direction, squared + kept**2 * squared_direction
+        direction = residual + kept * direction
+        squared_direction = squared + kept**2 * squared_direction
     return weights, first, losses

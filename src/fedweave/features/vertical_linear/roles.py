@@ -21,11 +21,13 @@ from fedweave.features.vertical_linear import evidence, least_squares
 from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.features.vertical_linear.evidence import Evidence
 from fedweave.features.vertical_linear.whitening import Fenced, Whitening
-from fedweave.job.job import Job
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model
 from fedweave.store.result import Curve
 
-WIDTHS, SCORES, SLOPE = "counts of independent columns", "partial scores", "the scale of the points"
+WIDTHS = "counts of independent columns"
+SCORES = "partial scores"
+SLOPE = "the scale of the points"
 _SCORE_RING = Ring64(fraction_bits=36)
 
 
@@ -41,21 +43,24 @@ def _matrix(encoding: Fenced | Evidence, holding: Holding) -> np.ndarray:
     return encoding.matrix(holding.numbers, holding.categories)
 
 
-def fenced(job: Job, training: Holding, holder: str, *, classes: bool) -> Fenced:
+def fenced(job: Settings, training: Holding, holder: str, *, classes: bool) -> Fenced:
     """The Taylor form is poor for large scores, so classes get the tighter fences."""
     fewest = 1 if training.party == holder else job.privacy.min_count
     return Fenced.fit(training.numbers, training.categories, fewest=fewest, tight=classes)
 
 
-def whitened(job: Job, encoding: Fenced | Evidence, training: Holding, holder: str) -> tuple[Whitening, np.ndarray]:
+def whitened(
+    job: Settings, encoding: Fenced | Evidence, training: Holding, holder: str
+) -> tuple[Whitening, np.ndarray]:
     assert job.model.l2 is not None
-    whitening = Whitening.fit(x := _matrix(encoding, training), job.model.l2, hide_lone_rows=training.party != holder)
+    x = _matrix(encoding, training)
+    whitening = Whitening.fit(x, job.model.l2, hide_lone_rows=training.party != holder)
     return whitening, (x - whitening.mean) @ whitening.basis
 
 
 def _targets(session: Session, told: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Standardised, with their means and deviations. Two classes have one column, and a gap counts as the mean."""
-    task = session.recipe.task
+    task = session.config.task
     if task.label_count == 1 and task.width > 2:
         told = (told == np.arange(task.width)).astype(float)
     known = np.maximum((~np.isnan(told)).sum(axis=0), 1)
@@ -82,7 +87,8 @@ class Linear:
     """Every member makes the same calls."""
 
     def __init__(self, session: Session) -> None:
-        self._session, self._parts = session, list[_Part]()
+        self._session = session
+        self._parts = list[_Part]()
         self._calibration = Calibration(np.zeros((1, 1)), np.zeros(1))
         self._learnt: dict[str, np.ndarray] = {}
         self._scores: np.ndarray | None = None
@@ -108,7 +114,8 @@ class Linear:
         return evidence.weigh(session, train, labels.told[train, 0] if labels else None)
 
     def _widths(self, own: int) -> dict[str, int]:
-        session, link = self._session, self._session.link
+        session = self._session
+        link = self._session.link
         for other in session.others:
             link.send(other, Kind.SCHEMA, WIDTHS, {"width": own})
         return {name: own if name == link.name else link.recv(name, WIDTHS)["width"] for name in session.members}
@@ -117,7 +124,7 @@ class Linear:
         session = self._session
         train = session.announce(Kind.OVERLAP, ROWS, labels.train if labels else None)
         targets = _targets(session, labels.told[train])[0] if labels else np.zeros((len(train), 0))
-        form = np.array([targets.shape[1], bool(session.recipe.schema.labels.classes)])
+        form = np.array([targets.shape[1], bool(session.config.schema.labels.classes)])
         outputs, classes = session.announce(Kind.SCHEMA, "the form of the labels", form).tolist()
         encodings = self._encodings(train, labels, classes=bool(classes))
         fitted = [
@@ -156,25 +163,28 @@ class Linear:
 
     def _calibrate(self, labels: Labels | None) -> None:
         """Numbers only get their units back. A scorecard's points must add up, so its margin is not bent."""
-        session, recipe, scores = self._session, self._session.recipe, self._summed()
-        if labels and (scalings := recipe.schema.labels.scalings):
+        session = self._session
+        config = self._session.config
+        scores = self._summed()
+        if labels and (scalings := config.schema.labels.scalings):
             _, mean, deviation = _targets(session, labels.y[labels.train])
             units, centres = np.array([(one.deviation or 1.0, one.mean) for one in scalings]).T
             self._calibration = Calibration(np.diag(deviation / units), (mean - centres) / units)
         elif labels:
             rows = np.concatenate([labels.train, labels.val])
-            y, padding = torch.from_numpy(labels.y[rows]), (recipe.task.width - scores.shape[1], 0)
+            y = torch.from_numpy(labels.y[rows])
+            padding = (config.task.width - scores.shape[1], 0)
 
             def loss(margins: Tensor) -> Tensor:
-                return recipe.task.loss(torch.nn.functional.pad(margins, padding), y)
+                return config.task.loss(torch.nn.functional.pad(margins, padding), y)
 
-            self._calibration = Calibration.fit(scores[rows], loss, bent=not recipe.model.scorecard)
-        if recipe.model.scorecard:
+            self._calibration = Calibration.fit(scores[rows], loss, bent=not config.model.scorecard)
+        if config.model.scorecard:
             slope = session.announce(Kind.UPDATE, SLOPE, self._calibration.slope)
             self._calibration = replace(self._calibration, slope=slope)
 
     def _outputs(self, scores: np.ndarray) -> Tensor:
-        return as_outputs(self._session.recipe, self._calibration(scores).T)
+        return as_outputs(self._session.config, self._calibration(scores).T)
 
     def outputs(self) -> Tensor | None:
         """For all common rows, at the holder."""
@@ -183,7 +193,8 @@ class Linear:
 
     def without_some(self, labels: Labels | None) -> Outputs | None:
         """The holder gets each party's own partial scores of the validation rows. An absent party's are zero."""
-        session, link = self._session, self._session.link
+        session = self._session
+        link = self._session.link
         rows = session.announce(Kind.OVERLAP, ROWS, labels.val if labels else None)
         parts = {part.holding.party: part.scores(rows) for part in self._parts}
         if not labels:
@@ -209,7 +220,8 @@ class Linear:
 def _coefficients(part: _Part) -> list[dict[str, Any]]:
     """For each unit of a column, in standard deviations of the label."""
     assert isinstance(part.encoding, Fenced)
-    features, fences = part.holding.features, part.encoding
+    features = part.holding.features
+    fences = part.encoding
     numbers = [*features.numbers, *features.sparse]
     names = [(name, None) for name in numbers] + [(numbers[index], "(missing)") for index in fences.flagged]
     categories = list(features.categories.items())
@@ -225,8 +237,10 @@ def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
     """A column that is not selected has one row, without points."""
     found = part.encoding
     assert isinstance(found, Evidence)
-    features, rows = part.holding.features, list[dict[str, Any]]()
-    categories, columns = list(features.categories.values()), found.coarse.columns
+    features = part.holding.features
+    rows = list[dict[str, Any]]()
+    categories = list(features.categories.values())
+    columns = found.coarse.columns
     for column, name in enumerate((*features.numbers, *features.sparse, *features.categories)):
         groups = np.flatnonzero(columns == column)
         row = {"column": name, "bin": "(not selected)", "rows": int(found.sizes[groups].sum()), "woe": None}

@@ -21,7 +21,8 @@ def _roundest(low: float, high: float) -> float:
 def readable(cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Each cut moved, past at most a 400th of the values, to a round number."""
     values = np.sort(values[~np.isnan(values)])
-    places, leeway = np.searchsorted(values, cuts), len(values) // 400
+    places = np.searchsorted(values, cuts)
+    leeway = len(values) // 400
     lows, highs = (
         values[np.clip(ends, 0, len(values) - 1)].tolist() for ends in (places - 1 - leeway, places + leeway)
     )
@@ -30,7 +31,8 @@ def readable(cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def _merged(counts: np.ndarray, most: int, fewest: int) -> np.ndarray:
     """For ordered cells, their groups. Neighbours are joined, the small first, until none is too small or too many."""
-    sizes, groups = counts.tolist(), np.arange(len(counts))
+    sizes = counts.tolist()
+    groups = np.arange(len(counts))
     while len(sizes) > most or (len(sizes) > 1 and min(sizes) < fewest):
         place = min(range(len(sizes) - 1), key=lambda at: (min(sizes[at : at + 2]) >= fewest, sum(sizes[at : at + 2])))
         sizes[place : place + 2] = [sizes[place] + sizes[place + 1]]
@@ -93,8 +95,10 @@ class Coarse:
     def describe(self, group: int, categories: Sequence[Sequence[str]]) -> str:
         column = int(self.columns[group])
         cells = np.flatnonzero(self.groups == group) - self.bins.starts[column]
-        has_gaps, cells = cells[0] == 0, cells[cells > 0] - 1
-        if (place := column - len(self.bins.cuts)) >= 0:
+        has_gaps = cells[0] == 0
+        cells = cells[cells > 0] - 1
+        place = column - len(self.bins.cuts)
+        if place >= 0:
             names = [categories[place][number] for number in self.bins.categories[place][cells]]
             return " | ".join(names + ["(missing or other)"] * int(has_gaps))
         ends = [-np.inf, *self.bins.cuts[column].tolist(), np.inf]

@@ -9,7 +9,7 @@ from fedweave.settings.forms import files_and_model
 from fedweave.settings.section import Effect, Section
 
 if TYPE_CHECKING:
-    from fedweave.job.job import Job
+    from fedweave.settings.base import Settings
 
 SETTINGS = ("vertical",)
 MODELS = ("linear", "boosted-trees")
@@ -32,11 +32,11 @@ class Privacy(Section):
     key_holder: Literal["parties", "coordinator"] = "parties"
 
 
-def is_encrypted(job: "Job") -> bool:
+def is_encrypted(job: "Settings") -> bool:
     return job.setting == "vertical" and job.model.name in MODELS
 
 
-def honoured(job: "Job") -> dict[str, tuple[str, ...]]:
+def honoured(job: "Settings") -> dict[str, tuple[str, ...]]:
     """By table, all the keys outside `[data]` and `[report]` that such a model has a use for."""
     training = ("rounds", "class_weight", "metric", "validation", "test", "dtype", "device", "threads")
     privacy = ("min_count", "unit", "epsilon", "alignment", "key_bits")
@@ -48,7 +48,7 @@ def honoured(job: "Job") -> dict[str, tuple[str, ...]]:
     return {"model": model, "training": (*training, "batch_size"), "privacy": (*privacy, "key_holder")}
 
 
-def defaults(job: "Job") -> dict[str, Any]:
+def defaults(job: "Settings") -> dict[str, Any]:
     """Weighted classes would spoil the probabilities. A linear model has no round to choose by held-out rows."""
     if not is_encrypted(job):
         return {}
@@ -58,7 +58,7 @@ def defaults(job: "Job") -> dict[str, Any]:
     return keys | ({} if job.report.contributions else {"training.validation": 0.0})
 
 
-def _contributions(job: "Job") -> Iterator[str]:
+def _contributions(job: "Settings") -> Iterator[str]:
     if not job.report.contributions:
         if "coalitions" in job.report.given():
             yield f"report.coalitions: only {_CONTRIBUTIONS} reads this key; remove it"
@@ -68,7 +68,7 @@ def _contributions(job: "Job") -> Iterator[str]:
         yield f"{_CONTRIBUTIONS} sends more embeddings than the noise is sized for; remove one of the two"
 
 
-def conflicts(job: "Job") -> Iterator[str]:
+def conflicts(job: "Settings") -> Iterator[str]:
     yield from _contributions(job)
     if not is_encrypted(job):
         return
@@ -87,7 +87,7 @@ def conflicts(job: "Job") -> Iterator[str]:
         yield 'privacy.alignment = "matcher" needs a coordinator, and topology = "peers" has none; remove one'
 
 
-def effects(job: "Job") -> Iterator[Effect]:
+def effects(job: "Settings") -> Iterator[Effect]:
     if is_encrypted(job):
         setting = f'model.name = "{job.model.name}"'
         kind: Literal["scores", "branches"] = "scores" if job.model.name == "linear" else "branches"
@@ -97,5 +97,5 @@ def effects(job: "Job") -> Iterator[Effect]:
         yield Effect(_CONTRIBUTIONS, ("update",))
 
 
-def baseline(job: "Job") -> dict[str, Any]:
+def baseline(job: "Settings") -> dict[str, Any]:
     return {"report.contributions": False}

@@ -19,9 +19,12 @@ def _fence(values: np.ndarray, ranks: Sequence[int]) -> tuple[float, float]:
     """One range beyond the range of all but the most extreme values, by the first of the ranks that leaves one."""
     values = np.sort(values[~np.isnan(values)])
     for rank in (rank for rank in ranks if 2 * rank <= len(values)):
-        if (low := values[rank - 1]) < (high := values[-rank]):
+        low = values[rank - 1]
+        high = values[-rank]
+        if low < high:
             return 2 * low - high, 2 * high - low
-    return (middle := values[len(values) // 2] if len(values) else 0.0), middle
+    middle = values[len(values) // 2] if len(values) else 0.0
+    return middle, middle
 
 
 def _raw(
@@ -82,14 +85,19 @@ class Whitening:
 
         With `hide_lone_rows`, directions that single rows make up are left out: a sum along one is that row's term.
         """
-        mean, deviation = x.mean(axis=0), x.std(axis=0)
+        mean = x.mean(axis=0)
+        deviation = x.std(axis=0)
         scale = np.divide(1, deviation, out=np.zeros_like(mean), where=(np.ptp(x, axis=0) > 0) & (deviation > 0))
-        standard, axes, rank = (x - mean) * scale, np.eye(x.shape[1]), None
+        standard = (x - mean) * scale
+        axes = np.eye(x.shape[1])
+        rank = None
         covariance = standard.T @ standard / len(x)
         while True:
             variances, turned = np.linalg.eigh(axes.T @ covariance @ axes)
-            axes, variances = axes @ turned[:, variances > _DEPENDENT], variances[variances > _DEPENDENT]
-            rank, along = len(variances) if rank is None else rank, standard @ axes
+            axes = axes @ turned[:, variances > _DEPENDENT]
+            variances = variances[variances > _DEPENDENT]
+            rank = len(variances) if rank is None else rank
+            along = standard @ axes
             lone = np.square(along) @ (1 / variances) > _LONE * len(x)
             if not (hide_lone_rows and lone.any()):
                 break

@@ -111,7 +111,9 @@ class KeyFeatures(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> Any:
         z, weight, bias, projection, features = ctx.saved_tensors
-        of_z, of_weight, of_bias = z.new_empty(z.shape), torch.zeros_like(weight), torch.zeros_like(bias)
+        of_z = z.new_empty(z.shape)
+        of_weight = torch.zeros_like(weight)
+        of_bias = torch.zeros_like(bias)
         for part in chunks(z, 2 * len(weight)):
             of_logits = (gradient[part] * features[part]).flatten(0, 1)
             k = torch.addmm(bias, z[part], weight.T).view(len(of_logits), -1)
@@ -144,7 +146,8 @@ class SumKeys(torch.autograd.Function):
     def backward(ctx: Any, of_sums: Tensor, of_totals: Tensor) -> Any:
         keys, noise, z = ctx.saved_tensors
         of_sums = of_sums.flatten(0, 2).to(ctx.products)
-        of_keys, of_z = _per_head(noise, of_totals).contiguous(), torch.zeros_like(z)
+        of_keys = _per_head(noise, of_totals).contiguous()
+        of_z = torch.zeros_like(z)
         for part in chunks(z, len(of_sums)):
             _add_product_(of_z[part], _outer(noise[part], keys[part], ctx.products), of_sums)
             of_weights = _wide_product(z[part].to(ctx.products), of_sums.T).unflatten(1, of_totals.shape)
@@ -172,7 +175,8 @@ class ReadSums(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> Any:
         queries, sums, totals, inverse = ctx.saved_tensors
-        of_queries, of_totals = torch.zeros_like(queries), torch.zeros_like(totals)
+        of_queries = torch.zeros_like(queries)
+        of_totals = torch.zeros_like(totals)
         of_sums = totals.new_zeros(sums.shape)
         for part in chunks(queries, len(sums)):
             of_out = gradient[part].to(sums.dtype)

@@ -61,7 +61,8 @@ class NodeFormerLayer(nn.Module):
                 "'sigmoid' or 'identity'",
             ),
         ]
-        if problems := [f"{name} must be {rule}, not {value!r}" for name, value, ok, rule in rules if not ok]:
+        problems = [f"{name} must be {rule}, not {value!r}" for name, value, ok, rule in rules if not ok]
+        if problems:
             raise ValueError("; ".join(problems))
         self.channels = channels
         self.heads = heads
@@ -142,7 +143,8 @@ class NodeFormerLayer(nn.Module):
 
     def summarise(self, z: Tensor, projection: Tensor, noise: Tensor | None = None) -> tuple[Summary, Tensor, Tensor]:
         """The summary of these nodes; their key features divided by exp(peak); and that peak."""
-        weight, bias = self.key.weight * self._scale, self.key.bias * self._scale
+        weight = self.key.weight * self._scale
+        bias = self.key.bias * self._scale
         keys, peak = kernels.KeyFeatures.apply(z, weight, bias, projection)
         weights = z.new_zeros(len(z), self.heads, 1) if noise is None else noise.contiguous().clone()
         shift = kernels.exp_below_peak_(weights)[..., None]
@@ -155,7 +157,8 @@ class NodeFormerLayer(nn.Module):
             totals = torch.cat([totals, keys.sum(0)[:, None]], dim=1)
             shift = nn.functional.pad(shift, (0, 0, 0, 1))
         if not len(z):
-            totals, shift = totals + 1, torch.zeros_like(shift)
+            totals = totals + 1
+            shift = torch.zeros_like(shift)
         means = sums / totals[:, : sums.shape[1], :, None]
         return Summary(means, totals.log() + peak[:, None] + shift), keys, peak
 

@@ -37,7 +37,8 @@ class LiteralGraph:
 def literal_forward(model: NodeFormer, x: Features, graph: LiteralGraph | None) -> tuple[Tensor, Tensor]:
     """The logits, and the term to add to the task's loss."""
     z = elu(model.norms[0](model.input(dropout(x, model.input_dropout, model.training))))
-    states, edge_losses = [dropout(z, model.dropout, model.training)], []
+    states = [dropout(z, model.dropout, model.training)]
+    edge_losses = []
     for depth, layer in enumerate(model.layers, start=1):
         out, edge_term = literal_layer(layer, states[-1], graph)
         z = model.norms[depth](out + states[-1])

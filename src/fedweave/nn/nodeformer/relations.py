@@ -22,7 +22,8 @@ class DenseOrderError(ValueError):
     """An order of relational bias links too many pairs of nodes. The order below it does not."""
 
     def __init__(self, order: int, limit: int) -> None:
-        self.order, self.limit = order, limit
+        self.order = order
+        self.limit = limit
         super().__init__(
             f"relational bias of order {order} links more than {limit:,} pairs of nodes in this graph, "
             f"which is too dense; use orders={order - 1}"

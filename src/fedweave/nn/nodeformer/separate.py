@@ -26,10 +26,12 @@ def attend_separately(
         for two nodes of one graph is their attention without noise.
     """
     sizes = batch.unique(return_counts=True)[1]
-    starts, by_graph = sizes.cumsum(0) - sizes, batch.argsort(stable=True)
+    starts = sizes.cumsum(0) - sizes
+    by_graph = batch.argsort(stable=True)
     size_class = sizes.float().log2().ceil()
     per_node = noise.shape[2] * key_logits.shape[1:].numel()
-    slots, masks = [], []
+    slots = []
+    masks = []
     for value in size_class.unique():
         graphs = (size_class == value).nonzero()[:, 0]
         places = torch.arange(int(sizes[graphs].max()), device=batch.device)

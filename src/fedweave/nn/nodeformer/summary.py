@@ -40,7 +40,8 @@ class Summary:
         feature. Every summed total then lies between 1 and the number of parties, however many
         nodes there are and however small their weights: it suits fixed point in range and precision.
         """
-        totals = (self.log_totals - (peak := context.maximum(self.log_totals.detach()))).exp()
+        peak = context.maximum(self.log_totals.detach())
+        totals = (self.log_totals - peak).exp()
         sums = self.means * totals[:, : self.samples, :, None]
         summed = context.secure_sum(torch.cat([sums.flatten(), totals.flatten()]))
         sums, totals = summed[: sums.numel()].view_as(sums), summed[sums.numel() :].view_as(totals)

@@ -8,12 +8,14 @@ _NOTABLE = 0.01
 
 
 def panels(result: Result) -> Panels:
-    if not (graph := result.details.get("client_graph")):
+    graph = result.details.get("client_graph")
+    if not graph:
         return
     rows = []
     for party, row in zip(graph["parties"], graph["mixing"], strict=True):
         shares = dict(zip(graph["parties"], row, strict=True))
-        own, ranked = shares.pop(party), sorted(shares, key=shares.__getitem__, reverse=True)
+        own = shares.pop(party)
+        ranked = sorted(shares, key=shares.__getitem__, reverse=True)
         others = [f"{name} ({shares[name]:.0%})" for name in ranked if shares[name] >= _NOTABLE]
         rows.append([party, f"{own:.0%}", listed(others)])
     source = "the job's graph" if result.settings["training"]["peer_graph"] else "a graph learned from their distances"

@@ -40,7 +40,8 @@ def _of_inputs(found: Mapping[str, Any]) -> tuple[str, str, list[str]]:
 
 
 def _contributions(result: Result, found: Mapping[str, Any]) -> Panel:
-    metric, sampled = found["metric"], not found["exact"]
+    metric = found["metric"]
+    sampled = not found["exact"]
     ranked = sorted(found["parties"].items(), key=lambda item: -item[1]["shapley"])
     rows = [
         [
@@ -72,10 +73,12 @@ def _contributions(result: Result, found: Mapping[str, Any]) -> Panel:
 
 
 def _evenness(result: Result) -> Panels:
-    metric, rows = result.metric, []
+    metric = result.metric
+    rows = []
     for arm in ARMS:
         found = {name: party.test.get(arm, {}).get(metric) for name, party in result.parties.items()}
-        if len(scores := {name: value for name, value in found.items() if defined(value)}) < 2:
+        scores = {name: value for name, value in found.items() if defined(value)}
+        if len(scores) < 2:
             continue
         worst, *_, best = sorted(scores, key=scores.__getitem__, reverse=not result.higher_is_better)
         ends = (f"{format_metric(metric, scores[name])} ({name})" for name in (worst, best))

@@ -7,13 +7,16 @@ from fedweave.report.figures import format_metric
 from fedweave.report.panels import Chart, Panel, Panels, Table, Tone
 from fedweave.store.result import Result
 
-_SHIFTING, _SHIFTED = 0.1, 0.25
+_SHIFTING = 0.1
+_SHIFTED = 0.25
 _SUSPICIOUS = 0.5
 _MOST_BINS = 300
 
 
 def _risk(result: Result, found: Mapping[str, Any]) -> Panel:
-    bands, test, index = found["bands"], result.test["federated"], found["stability"]
+    bands = found["bands"]
+    test = result.test["federated"]
+    index = found["stability"]
     numbers = [str(number + 1) for number in range(len(bands))]
     figures = [
         *([name.upper(), format_metric(name, test.get(name))] for name in ("auc", "ks")),
@@ -98,7 +101,9 @@ def _scorecard(result: Result, cards: Mapping[str, list[dict[str, Any]]]) -> Pan
 
 
 def panels(result: Result) -> Panels:
-    if found := result.details.get("risk"):
+    found = result.details.get("risk")
+    if found:
         yield _risk(result, found)
-    if cards := {name: one.details["scorecard"] for name, one in result.parties.items() if "scorecard" in one.details}:
+    cards = {name: one.details["scorecard"] for name, one in result.parties.items() if "scorecard" in one.details}
+    if cards:
         yield _scorecard(result, cards)

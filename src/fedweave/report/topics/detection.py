@@ -5,7 +5,8 @@ from fedweave.store.result import Result
 
 
 def panels(result: Result) -> Panels:
-    if classes := result.details.get("detection"):
+    classes = result.details.get("detection")
+    if classes:
         rows = [
             [one["class"] or "Classes that never trained", f"{one['objects']:,}", f"{one['ap50']:.3f}"]
             for one in classes

@@ -40,7 +40,8 @@ def _labels(result: Result, measured: list[dict[str, Any]]) -> tuple[Table, Char
 
 
 def _fit(fit: dict[str, Any]) -> list[Chart]:
-    means, errors = {"federated": fit["means"]}, {"federated": fit["errors"]}
+    means = {"federated": fit["means"]}
+    errors = {"federated": fit["errors"]}
     return [
         Chart(
             "Truth against prediction", "a group's mean prediction", "its mean label", means, "points", diagonal=True
@@ -67,12 +68,14 @@ def panels(result: Result) -> Panels:
     details = result.details
     tables: list[Table] = []
     charts = _ranking(details["ranking"]) if "ranking" in details else []
-    if confusion := details.get("confusion"):
+    confusion = details.get("confusion")
+    if confusion:
         tables, bars = _confusion(confusion["classes"], confusion["counts"])
         charts += bars
     if "labels" in details:
         table, chart = _labels(result, details["labels"])
-        tables, charts = [*tables, table], [*charts, chart]
+        tables = [*tables, table]
+        charts = [*charts, chart]
     charts += _fit(details["fit"]) if "fit" in details else []
     if tables or charts:
         yield Panel("Right and wrong", ["The federated model on the test rows."], tables=tables, charts=charts)

@@ -29,7 +29,8 @@ def panels(result: Result) -> Panels:
     if mostly_copies(result) or not (gains := _gains(result)):
         return
     result = judged(result)
-    metric, models = result.metric, {**result.variants, "FedSSL": result.test["federated"]}
+    metric = result.metric
+    models = {**result.variants, "FedSSL": result.test["federated"]}
 
     def added(gain: Difference | None) -> str:
         if not gain:

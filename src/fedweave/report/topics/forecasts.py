@@ -8,7 +8,8 @@ from fedweave.store.result import ARMS, Result
 
 _LAST_VALUE = "The last value"
 _SENSORS_IN_A_TABLE = 250
-_LINES, _MOST_BARS = 5, 8
+_LINES = 5
+_MOST_BARS = 8
 
 
 def _title(model: str) -> str:
@@ -16,7 +17,8 @@ def _title(model: str) -> str:
 
 
 def _examples(result: Result, details: dict[str, Any]) -> Panel:
-    model, period = result.settings["model"], details["period"]
+    model = result.settings["model"]
+    period = details["period"]
     text = (
         f"Each forecast reads {counted(model['history'], 'step')} and looks up to {model['horizon']:,} ahead. "
         f"The steps are {details['steps']}. "
@@ -36,7 +38,8 @@ def _examples(result: Result, details: dict[str, Any]) -> Panel:
 
 
 def _by_horizon(result: Result, errors: dict[str, list[float | None]]) -> Panel:
-    metric, horizons = result.metric, range(1, len(errors["federated"]) + 1)
+    metric = result.metric
+    horizons = range(1, len(errors["federated"]) + 1)
     rows = [[f"{ahead:,}", *(format_metric(metric, one[ahead - 1]) for one in errors.values())] for ahead in horizons]
     drawn = [model for model in errors if model != "pooled" or len(errors) <= _LINES]
     bars = len(horizons) <= _MOST_BARS
@@ -48,7 +51,9 @@ def _by_horizon(result: Result, errors: dict[str, list[float | None]]) -> Panel:
 
 
 def _by_sensor(result: Result, sensors: list[str], errors: dict[str, list[Any]]) -> Panel:
-    metric, own, plain = result.metric, errors["federated"], errors[_LAST_VALUE]
+    metric = result.metric
+    own = errors["federated"]
+    plain = errors[_LAST_VALUE]
     ranked = sorted((index for index, error in enumerate(own) if defined(error)), key=own.__getitem__, reverse=True)
     wins = sum(own[index] < plain[index] for index in ranked)
     text = f"The model beats the last value at {wins:,} of {counted(len(ranked), 'sensor')} with test readings."
@@ -66,7 +71,8 @@ def _by_sensor(result: Result, sensors: list[str], errors: dict[str, list[Any]])
 
 
 def panels(result: Result) -> Panels:
-    if details := result.details.get("forecasts"):
+    details = result.details.get("forecasts")
+    if details:
         yield _examples(result, details)
         if "by_horizon" in details:
             yield _by_horizon(result, details["by_horizon"])

@@ -28,9 +28,13 @@ def _method(result: Result) -> list[str]:
 
 
 def panels(result: Result) -> Panels:
-    if not (found := result.details.get("pairs")):
+    found = result.details.get("pairs")
+    if not found:
         return
-    groups, paragraphs, tables, metric = found["groups"], _method(result), [], result.metric
+    groups = found["groups"]
+    paragraphs = _method(result)
+    tables = []
+    metric = result.metric
     if "spanning" in groups:
         arms = [arm for arm in ARMS if arm in groups["spanning"]["test"]]
         rows = [
@@ -41,7 +45,8 @@ def panels(result: Result) -> Panels:
             Table(["Pairs", "Test rows", *(arm.capitalize() for arm in arms)], rows, f"By {metric_in_prose(metric)}")
         )
         paragraphs.append(f"{_SPANNING[result.cross_edges]} An edge that two parties list counts once.")
-    if popular := found.get("popularity"):
+    popular = found.get("popularity")
+    if popular:
         shown = "mrr" if "mrr" in popular else metric
         paragraphs.append(
             f"Ranking by each node's links at all parties together gives {metric_in_prose(shown)} "

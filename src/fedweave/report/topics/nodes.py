@@ -16,7 +16,8 @@ def _clusters(result: Result) -> Panels:
     found = result.details.get("clusters") or next(iter(_by_party(result, "clusters").values()), None)
     if not found:
         return
-    shares, asked = found["shares"], found["asked"]
+    shares = found["shares"]
+    asked = found["asked"]
     sizes = {"federated": [(number, 100 * share) for number, share in enumerate(shares)]}
     charts = [Chart("Sizes", "Cluster", "Percent of nodes", sizes, "bars", list(map(str, range(len(shares)))))]
     text = f"k-means found {len(shares)} clusters without any label."
@@ -27,7 +28,8 @@ def _clusters(result: Result) -> Panels:
     if asked and len(shares) < asked:
         callouts.append(("caution", f"{asked} were asked for; the others had fewer nodes than privacy.min_count."))
     tables = []
-    if labelled := result.details.get("clusters_of_all_labelled"):
+    labelled = result.details.get("clusters_of_all_labelled")
+    if labelled:
         rows = [[arm.capitalize(), format_metric("nmi", test["nmi"])] for arm, test in labelled["test"].items()]
         tables.append(Table(["Model", "NMI"], rows, f"Against the labels of all {labelled['rows']:,} labelled nodes"))
     notes = ["Each party's embeddings are in embeddings.csv, beside its predictions."]
@@ -37,7 +39,8 @@ def _clusters(result: Result) -> Panels:
 
 
 def _shared(result: Result) -> Panels:
-    if found := _by_party(result, "shared_nodes"):
+    found = _by_party(result, "shared_nodes")
+    if found:
         keys = ("nodes", "counted_elsewhere", "held_out")
         rows = [[name, *(f"{counts[key]:,}" for key in keys)] for name, counts in found.items()]
         columns = ["Party", "Shared nodes", "Labels that another holder counts", "Of those, held out of training"]
@@ -50,17 +53,21 @@ def _shared(result: Result) -> Panels:
 
 
 def _generated(result: Result) -> Panels:
-    tables, callouts = [], list[tuple[Tone, str]]()
-    if found := _by_party(result, "missing_neighbours"):
+    tables = []
+    callouts = list[tuple[Tone, str]]()
+    found = _by_party(result, "missing_neighbours")
+    if found:
         rows = [
             [name, f"{result.parties[name].counts.nodes:,}", f"{one['generated']:,}"] for name, one in found.items()
         ]
         tables.append(Table(["Party", "Nodes", "Generated neighbours"], rows))
-    if validation := result.details.get("missing_neighbours", {}).get("validation"):
+    validation = result.details.get("missing_neighbours", {}).get("validation")
+    if validation:
         names = {"mended": "With generated neighbours", "drop": "Without (drop)"}
         rows = [[name, format_metric(result.metric, validation[key])] for key, name in names.items()]
         tables.append(Table(["Model", metric_title(result.metric)], rows, "On the validation rows"))
-        mended, plain = validation["mended"], validation["drop"]
+        mended = validation["mended"]
+        plain = validation["drop"]
         if None not in (mended, plain) and (mended > plain if result.metric in ERRORS else mended < plain):
             callouts.append(("caution", "The model validates better without them; remove model.missing_neighbours."))
     if tables:

@@ -57,9 +57,11 @@ def _protected(one: dict[str, Any]) -> str:
 
 def _epsilon(one: dict[str, Any]) -> str:
     text = _up(one["epsilon"])
-    if earlier := one.get("earlier_epsilon"):
+    earlier = one.get("earlier_epsilon")
+    if earlier:
         text += f", of which {_up(earlier)} in earlier runs"
-    if single := one.get("release_epsilon"):
+    single = one.get("release_epsilon")
+    if single:
         text += f" in all, from {one['releases']:,} releases of {_up(single)} each"
     return text
 
@@ -70,7 +72,8 @@ def _best_guess(one: dict[str, Any]) -> str:
 
 
 def _assumption(one: dict[str, Any]) -> str:
-    if (count := one.get("noise_shared_by", 1)) > 1:
+    count = one.get("noise_shared_by", 1)
+    if count > 1:
         return (
             f"At least {count} parties in each sum add their share of the noise and keep it secret. It holds against "
             "the coordinator and any one other party, but not against several that join forces."
@@ -148,7 +151,8 @@ def promises(result: Result) -> Iterator[tuple[Tone, str]]:
     guarantees = [one for party in result.parties.values() for one in party.dp]
     for unit in dict.fromkeys(one["unit"] for one in guarantees):
         weakest = max((one for one in guarantees if one["unit"] == unit), key=lambda one: one["epsilon"])
-        protected, epsilon = _protected(weakest), weakest["epsilon"]
+        protected = _protected(weakest)
+        epsilon = weakest["epsilon"]
         text = f"Differential privacy protects {protected}, with epsilon {_up(epsilon)} against {weakest['observer']}."
         text += " The report lists what that does not cover." * bool(weakest.get("not_covered"))
         yield ("good", text) if epsilon <= 10 else ("caution", f"{text} So large an epsilon promises next to nothing.")
@@ -158,18 +162,22 @@ def _callouts(result: Result, guarantees: list[dict[str, Any]]) -> Iterator[tupl
     if not guarantees:
         return
     yield from promises(result)
-    if lost := max(one.get("rounds_lost", 0) for one in guarantees):
+    lost = max(one.get("rounds_lost", 0) for one in guarantees)
+    if lost:
         yield "neutral", f"Training ended {lost:,} rounds early: a stop had lost rounds that were already paid for."
     if "alone" in result.test or any("alone" in party.test for party in result.parties.values()):
         yield "neutral", "The baselines trained without noise, so the comparison shows what the privacy costs."
 
 
 def panels(result: Result) -> Panels:
-    asked, paragraphs = result.settings.get("privacy", {}), []
+    asked = result.settings.get("privacy", {})
+    paragraphs = []
     guarantees = [one for party in result.parties.values() for one in party.dp]
-    callouts, tables = list(_callouts(result, guarantees)), []
+    callouts = list(_callouts(result, guarantees))
+    tables = []
     if guarantees:
-        paragraphs, columns = [_MEANING], ["Party", "Protects", "Strength", "Against", "In plain words"]
+        paragraphs = [_MEANING]
+        columns = ["Party", "Protects", "Strength", "Against", "In plain words"]
         tables = [
             Table(columns, _by_party(result, _guarantees), "The guarantee", figures=False),
             Table(["Party", "Not covered"], _by_party(result, _not_covered), "What the epsilon leaves out", False),
@@ -190,7 +198,8 @@ def panels(result: Result) -> Panels:
     if result.settings.get("model", {}).get("name") == "boosted-trees":
         callouts.append(("caution", _TREES))
     members = result.members or list(result.parties)
-    if left := _by_party(result, partial(_what_left, members=members)):
+    left = _by_party(result, partial(_what_left, members=members))
+    if left:
         tables.append(Table(["Party", "What others learn", "Who", "Assumption"], left, "What left each party", False))
     notes = ["All of this assumes that every role runs the protocol as written. Timing is not hidden."]
     yield Panel("Privacy", paragraphs, callouts, tables, notes=notes, private=True)

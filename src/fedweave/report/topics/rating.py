@@ -58,7 +58,8 @@ def panels(result: Result) -> Panels:
     if result.task != "rating":
         return
     each = [party.details["uploads"] for party in result.parties.values() if "uploads" in party.details]
-    paragraphs, privacy = [_RANKING], result.settings["privacy"]
+    paragraphs = [_RANKING]
+    privacy = result.settings["privacy"]
     if each:
         users = counted(sum(one["users"] for one in each), "user")
         paragraphs.insert(0, f"{users} trained a table of {counted(each[0]['items'], 'item')}.")
@@ -67,15 +68,15 @@ def panels(result: Result) -> Panels:
     )
     yield Panel("Recommendations", paragraphs)
 
-    paragraphs, tables = (
-        ["A user's own embedding and bias are solved on the device. Their gradients never leave it."],
-        [],
-    )
-    if neighbours := result.settings["model"]["neighbours"]:
+    paragraphs = ["A user's own embedding and bias are solved on the device. Their gradients never leave it."]
+    tables = []
+    neighbours = result.settings["model"]["neighbours"]
+    if neighbours:
         paragraphs.append(
             f"A matcher gave each user the noised embeddings of up to {counted(neighbours, 'neighbour')}, unnamed. It "
             "saw which nameless users share which keyed item tokens, and could name popular tokens by their counts."
         )
     if each and "total_epsilon" in each[0]:
-        paragraphs, tables = [*paragraphs, _NAMED_APART], [_epsilons(each[0])]
+        paragraphs = [*paragraphs, _NAMED_APART]
+        tables = [_epsilons(each[0])]
     yield Panel("What an upload shows", paragraphs, [_mode(privacy, each)], tables, private=True)

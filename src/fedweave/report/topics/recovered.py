@@ -25,7 +25,8 @@ def successes(audit: Audit) -> Iterator[str]:
     won = [finding for finding in audit.attacks if finding.succeeded]
     for aim, source in dict.fromkeys((finding.attack, finding.source) for finding in won):
         alike = [finding for finding in won if (finding.attack, finding.source) == (aim, source)]
-        worst, victims = max(alike, key=lambda one: one.value - one.baseline), [one.victim for one in alike]
+        worst = max(alike, key=lambda one: one.value - one.baseline)
+        victims = [one.victim for one in alike]
         whole = f", and {worst.whole[0]:.0%} of its guesses were whole rows" if worst.whole and worst.whole[0] else ""
         yield (
             f"From {source}, {worst.role} could {_GAINS[aim]} at {listed(victims)} better than with no messages: "
@@ -59,7 +60,8 @@ def _row(finding: Finding) -> list[str]:
 
 
 def panels(result: Result) -> Panels:
-    if not (audit := audit_of(result)):
+    audit = audit_of(result)
+    if not audit:
         return
     columns = ["Attack", "Attacker", "With the messages", "With none", "Outcome"]
     tables = [

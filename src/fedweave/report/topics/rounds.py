@@ -17,14 +17,16 @@ def _who(result: Result, updates: dict[str, int]) -> tuple[list[Table], list[str
 
 
 def panels(result: Result) -> Panels:
-    if not (course := result.details.get("rounds")):
+    course = result.details.get("rounds")
+    if not course:
         return
     simulated = any(value is not None for value in result.settings.get("simulation", {}).values())
     uploaded, downloaded, seconds = (course[name][-1] for name in ("uploaded", "downloaded", "seconds"))
     text = f"In the rounds the parties uploaded {format_bytes(uploaded)} and downloaded {format_bytes(downloaded)}."
     if seconds:
         text += f" That took {format_seconds(seconds)}{' on the simulated clock' if simulated else ''}."
-    quality, charts = f"validation {metric_title(result.metric)}", []
+    quality = f"validation {metric_title(result.metric)}"
+    charts = []
     if seconds:
         points = list(zip(course["seconds"], course["metric"], strict=True))
         unit = "simulated seconds" if simulated else "seconds"

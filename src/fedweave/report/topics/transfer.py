@@ -13,9 +13,11 @@ def nothing_taught(holder: str, learner: str) -> str:
 
 
 def panels(result: Result) -> Panels:
-    if not (found := result.details.get("transfer")) or found["holder"] == found["learner"]:
+    found = result.details.get("transfer")
+    if not found or found["holder"] == found["learner"]:
         return
-    holder, learner = found["holder"], found["learner"]
+    holder = found["holder"]
+    learner = found["learner"]
     shared = next(iter(result.parties.values())).details["overlap"][holder]
     rows = [
         [

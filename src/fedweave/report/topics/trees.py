@@ -8,7 +8,8 @@ _SHOWN = 15
 
 
 def panels(result: Result) -> Panels:
-    if not (found := result.details.get("trees")):
+    found = result.details.get("trees")
+    if not found:
         return
     ranked = sorted(((name, gain) for name, gain in found["gains"].items() if gain), key=lambda item: -item[1])
     total = sum(found["gains"].values())

@@ -11,10 +11,12 @@ def _brings(offer: dict) -> str:
 
 
 def panels(result: Result) -> Panels:
-    if not (found := result.details.get("vertical")):
+    found = result.details.get("vertical")
+    if not found:
         return
     offers = [[name, f"{offer['rows']:,}", _brings(offer)] for name, offer in found["offers"].items()]
-    tables, holders = [Table(["Party", result.unit.capitalize(), "Brings"], offers)], found["holders"]
+    tables = [Table(["Party", result.unit.capitalize(), "Brings"], offers)]
+    holders = found["holders"]
     rows = [
         [name, f"{result.parties[name].details['overlap'][name]:,}", metric_title(one["metric"])]
         + [format_metric(one["metric"], one["test"][arm]) for arm in result.test]

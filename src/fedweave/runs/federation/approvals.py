@@ -21,7 +21,8 @@ def _question(home: SiteHome, ticket: str) -> Path:
 def await_owner(home: SiteHome, ticket: str, summary: str, patience: float, pause: Callable[[float], None]) -> None:
     """Return once the owner has approved. `pause` waits that long, and raises if the job has ended."""
     question = _question(home, ticket)
-    answer, deadline = question.with_suffix(".answer"), time.monotonic() + patience
+    answer = question.with_suffix(".answer")
+    deadline = time.monotonic() + patience
     write_text(question, summary)
     home.note(f"Job {ticket} waits for you:\n{summary}\nTo agree: fedweave federation approve {home.folder} {ticket}")
     try:
@@ -50,7 +51,8 @@ def waiting(home: SiteHome) -> dict[str, str]:
 
 def decide(home: SiteHome, ticket: str, *, approved: bool, reason: str = "") -> None:
     """The reason for a refusal reaches the submitter."""
-    if ticket not in (tickets := waiting(home)):
+    tickets = waiting(home)
+    if ticket not in tickets:
         raise InputError(f"no job {ticket!r} is waiting at {home.folder}; waiting: {', '.join(tickets) or 'none'}")
     write_text(_question(home, ticket).with_suffix(".answer"), json.dumps({"approved": approved, "reason": reason}))
     home.note(f"Job {ticket} was {'approved' if approved else 'refused'}.")

@@ -20,10 +20,10 @@ from fedweave.data.schema import Schema
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, PartyGoneError
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs.check import setting_problems
-from fedweave.runs.defaults import cpu_threads, settle
+from fedweave.runs.defaults import cpu_threads, resolve_defaults
 from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing
 from fedweave.runs.federation.policy import about_hosts
@@ -48,8 +48,8 @@ from fedweave.store.folder import CHECKPOINT, new_folder
 from fedweave.store.lock import locked
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
 from fedweave.store.result import Arm, Result
-from fedweave.training.config import Recipe
-from fedweave.training.coordination import Oversight, RegroupError
+from fedweave.training.config import TrainingConfig
+from fedweave.training.coordination import Callbacks, RegroupError
 
 _NO_TOTALS = (
     "there are no overall test metrics, since a party left or too few have test rows to hide each other's; "
@@ -63,8 +63,13 @@ class CoordinatorJob:
     def __init__(
         self, home: Path, request: Request, mailbox: Mailbox, results: Path, publish: Callable[[dict[str, Any]], None]
     ) -> None:
-        self.home, self.request, self.mailbox, self.results, self._publish = home, request, mailbox, results, publish
-        self.serving, self.gate = Serving.load(home), Gate(COORDINATOR, Kind)
+        self.home = home
+        self.request = request
+        self.mailbox = mailbox
+        self.results = results
+        self._publish = publish
+        self.serving = Serving.load(home)
+        self.gate = Gate(COORDINATOR, Kind)
         self.hosts = [self.serving.at] if self.serving.at else []
 
     def play(self) -> Outcome:
@@ -151,7 +156,8 @@ class CoordinatorJob:
         return load_model(folder)
 
     def _checkpoint(self, job: Job, previous: StoredModel | None) -> Checkpoint:
-        request, out = self.request, self.home / "runs" / self.request.name
+        request = self.request
+        out = self.home / "runs" / self.request.name
         checkpoint = Checkpoint(out / CHECKPOINT, settings_identity(job, previous))
         if (out / "result.json").exists():
             raise InputError(
@@ -180,7 +186,8 @@ class CoordinatorJob:
             if name not in self.serving.models:
                 raise InputError(f"the coordinator does not allow the model {name}; start it with --allow-model")
         import_from(self.home)
-        earlier, previous = None, self._previous()
+        earlier = None
+        previous = self._previous()
         if previous:
             job = continuing(job, previous)
             earlier = Earlier(version=previous.version(), parties=previous.parties, known=previous.schema.known)
@@ -202,16 +209,19 @@ class CoordinatorJob:
         return outcome
 
     def _coordinate(self, job: Job, link: Link, checkpoint: Checkpoint, previous: StoredModel | None) -> Outcome:
-        def checked_settle(layout: Layout, schema: Schema) -> Recipe:
-            if problems := list(setting_problems(job, layout)):
+        def checked_defaults(layout: Layout, schema: Schema) -> TrainingConfig:
+            problems = list(setting_problems(job, layout))
+            if problems:
                 raise InputError(problems)
-            return settle(job, layout, schema)
+            return resolve_defaults(job, layout, schema)
 
         start = time.perf_counter()
         with closing(Lookout(self.serving.kit, self.request, self.mailbox)) as lookout:
             try:
-                oversight = Oversight(self._progress, checkpoint, lookout.has_returned)
-                coordinated = roles.coordinator(link, job, family_of(job).method, checked_settle, oversight, previous)
+                callbacks = Callbacks(self._progress, checkpoint, lookout.has_returned)
+                coordinated = roles.coordinator(
+                    link, job, feature_of(job).method, checked_defaults, callbacks, previous
+                )
             except RegroupError as regrouping:
                 whys = "; ".join(self._whys(self.mailbox.departures()))
                 note = f"{whys}. A party has come back: {regrouping}."
@@ -227,10 +237,10 @@ class CoordinatorJob:
             "federated": True,
         }
         arms = [arm for arm in wanted if wanted[arm]]
-        test, variants, headline = collect_test_totals(link, coordinated.recipe, arms)
+        test, variants, headline = collect_test_totals(link, coordinated.config, arms)
         written = self._written(link, by_all=job.threshold is None)
         warnings = [*self._lacking(written), *about_hosts(self.hosts)]
-        warnings += about_course(coordinated.recipe.task, coordinated.fit.curves.get("federated"))
+        warnings += about_course(coordinated.config.task, coordinated.fit.curves.get("federated"))
         if all(value is None for value in test["federated"].values()):
             warnings.append(_NO_TOTALS)
         result = Result(
@@ -255,7 +265,8 @@ class CoordinatorJob:
         return Outcome(notes=self._notes(written, "runs"))
 
     def _predict(self, job: Job) -> Outcome:
-        call, fewest = RollCall(request=self.request, host=self.serving.at), len(job.parties)
+        call = RollCall(request=self.request, host=self.serving.at)
+        fewest = len(job.parties)
         remedy = "bring it back, or add --allow-local to have the others predict without it"
         ready = self._roll_call(call, 1 if self.request.allow_local else fewest, remedy)
         versions = {answer["version"] for answer in ready.values()}
@@ -264,7 +275,7 @@ class CoordinatorJob:
         absent = [party for party in next(iter(ready.values()))["needs"] if party not in ready]
         link = self._begin(list(ready), absent)
         serve_collectives(link, masked=True)
-        family_of(job).method.serve(link, job)
+        feature_of(job).method.serve(link, job)
         notes = self._notes(self._written(link, by_all=True), "predictions")
         local = [f"These are local scores, marked as such, since {', '.join(absent)} is missing."] if absent else []
         return Outcome(notes=[f"Model version {versions.pop()}.", *local, *notes])

@@ -27,7 +27,8 @@ class Loopback:
     def __init__(
         self, folder: Path, parties: Sequence[str], *, host: str = "localhost", port: int | None = None
     ) -> None:
-        self.kits, self.home = folder / "kits", folder / COORDINATOR
+        self.kits = folder / "kits"
+        self.home = folder / COORDINATOR
         self.submitter = self.kits / SUBMITTER
         create_kits(self.kits, "loopback", parties, host=host, port=port or free_port())
         self.sites = {party: create_site(folder / party, self.kits / party).folder for party in parties}

@@ -16,7 +16,7 @@ from fedweave.data.party import Known, PartyData
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, Problems, RefusalError
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs.defaults import cpu_threads, pick_device
 from fedweave.runs.federation import policy
@@ -40,8 +40,15 @@ def public_errors() -> Iterator[None]:
 
 class SiteJob:
     def __init__(self, home: SiteHome, mailbox: Mailbox, call: RollCall, job: Job, record: RunRecord) -> None:
-        self.home, self.mailbox, self.call, self.job, self.record = home, mailbox, call, job, record
-        self.name, self.request, self.gate, self.problems = mailbox.name, call.request, record.gate, Problems()
+        self.home = home
+        self.mailbox = mailbox
+        self.call = call
+        self.job = job
+        self.record = record
+        self.name = mailbox.name
+        self.request = call.request
+        self.gate = record.gate
+        self.problems = Problems()
         self.hosts = sorted({host for host in (call.host, home.rules.coordinator_at) if host})
 
     @classmethod
@@ -53,7 +60,8 @@ class SiteJob:
             call = RollCall.model_validate(link.recv(COORDINATOR, ROLL_CALL))
         except ValidationError:
             raise RefusalError(UNKNOWN_REQUEST) from None
-        request, job = call.request, call.request.checked_job()
+        request = call.request
+        job = call.request.checked_job()
         if mailbox.name != home.kit.member or mailbox.name not in job.parties:
             raise RefusalError("it is not a party of this job")
         with public_errors():
@@ -74,8 +82,10 @@ class SiteJob:
 
     def admit(self, job: Job, kinds: Mapping[Kind, str], peers: list[str]) -> None:
         """Open the gate to these kinds. Raises unless the site file, and the owner where it says so, allow the job."""
-        rules, request = self.home.rules, self.request
-        objections, key = list(policy.objections(self.home, request, job, kinds, peers)), self.record.account.key
+        rules = self.home.rules
+        request = self.request
+        objections = list(policy.objections(self.home, request, job, kinds, peers))
+        key = self.record.account.key
         if request.action == "train" or set(kinds) - {Kind.SEALED}:
             objections += over_caps(self.home, job, key, spends=request.action == "train")
         if objections:
@@ -89,15 +99,16 @@ class SiteJob:
                 self.link().recv_any([COORDINATOR], ROSTER, self.mailbox.now() + seconds)
 
             await_owner(self.home, secrets.token_hex(4), summary, self.job.federation.approval_timeout, pause)
-        self.record.approved, self.gate.allowed = summary, frozenset(kinds)
+        self.record.approved = summary
+        self.gate.allowed = frozenset(kinds)
         self.home.note(f"Taking part in {request.name}.")
 
     def read(self, job: Job, known: Known | None, *, labelled: bool) -> PartyData:
         """Errors from here name files, rows and values, so they stay at the site."""
-        family = family_of(policy.with_local_files(self.home, job))
-        keys, tables = family.open(self.name, self.problems)
+        feature = feature_of(policy.with_local_files(self.home, job))
+        keys, tables = feature.open(self.name, self.problems)
         tables = {key: policy.without_withheld(self.home, table) for key, table in tables.items()}
-        data = family.checked(self.name, keys, tables, self.problems, known, labelled=labelled)
+        data = feature.checked(self.name, keys, tables, self.problems, known, labelled=labelled)
         self.problems.raise_errors()
         assert data is not None
         return data
@@ -116,6 +127,7 @@ class SiteJob:
         return [party for party in order if party in roster["parties"]], roster["absent"]
 
     def connect(self, parties: list[str]) -> Link:
-        link, seen = self.link(parties), json.dumps([self.call.model_dump(), parties], sort_keys=True)
+        link = self.link(parties)
+        seen = json.dumps([self.call.model_dump(), parties], sort_keys=True)
         link.connect(Trust(self.home.identity, self.home.rules.peers, hashlib.sha256(seen.encode()).hexdigest()))
         return link

@@ -4,7 +4,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.errors import RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.runs import predict as scoring
-from fedweave.runs.defaults import make_recipe
+from fedweave.runs.defaults import make_config
 from fedweave.runs.disclosures import model_kinds, traffic
 from fedweave.runs.earlier import missing_features
 from fedweave.runs.federation.party import SiteJob, public_errors
@@ -13,30 +13,38 @@ from fedweave.store.folder import new_folder
 
 
 def predict(site: SiteJob) -> None:
-    home, name, request, model = site.home, site.name, site.request, site.own_model().at_round(site.request.at_round)
-    out, run = home.predictions_folder(request.name), home.run_folder(str(request.model))
+    home = site.home
+    name = site.name
+    request = site.request
+    model = site.own_model().at_round(site.request.at_round)
+    out = home.predictions_folder(request.name)
+    run = home.run_folder(str(request.model))
     if out.exists():
         raise RefusalError(f"it already has predictions named {request.name}; choose another --name")
-    if problems := scoring.absence_problems(model, list(site.job.parties), allow_local=request.allow_local):
+    problems = scoring.absence_problems(model, list(site.job.parties), allow_local=request.allow_local)
+    if problems:
         raise RefusalError(problems)
     with public_errors():
         job = scoring.as_trained(site.job, {name: model}, local=False)
     needs = model.parties if model.joint else []
     site.admit(job, {Kind.SEALED: "every job"} | model_kinds(job), [party for party in needs if party != name])
     data = site.read(job, model.schema.known, labelled=False)
-    if lacking := missing_features(data, model):
+    lacking = missing_features(data, model)
+    if lacking:
         raise RefusalError(lacking)
     site.record.start({"model": model.version()})
     parties, absent = site.join(list(job.parties), {"version": model.version(), "needs": needs})
 
     if absent:
-        job, model = scoring.as_trained(site.job, {name: model}, local=True), scoring.without_others(model)
-    recipe = make_recipe(job, model.schema)
-    role, _ = scoring.prediction_roles(job, recipe, data, model)
+        job = scoring.as_trained(site.job, {name: model}, local=True)
+        model = scoring.without_others(model)
+    config = make_config(job, model.schema)
+    role, _ = scoring.prediction_roles(job, config, data, model)
     scores = role(site.connect(parties if needs and not absent else [name]))
     with new_folder(out, overwrite=False) as folder:
-        written = scoring.write_scores(folder, run, recipe, data, model, scores, local=bool(absent))
-        ledgers, warnings = traffic({name: site.gate}), site.problems.warnings
+        written = scoring.write_scores(folder, run, config, data, model, scores, local=bool(absent))
+        ledgers = traffic({name: site.gate})
+        warnings = site.problems.warnings
         predicted = scoring.record_scores(folder, model, absent, {name: written}, ledgers, warnings)
     home.note("\n".join([f"{request.name} has finished: {out}", *predicted.warnings]))
     site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})

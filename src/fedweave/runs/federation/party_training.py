@@ -12,19 +12,19 @@ from fedweave.comm.peers import among_peers
 from fedweave.core import leaks, roles
 from fedweave.core.advice import about_course
 from fedweave.core.headline import without_copies
-from fedweave.core.outcome import Finished
+from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Trained
 from fedweave.core.test_totals import share_test_totals
 from fedweave.data.party import PartyData
 from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
 from fedweave.job.job import Job
-from fedweave.job.registry import family_of
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
 from fedweave.runs import baselines
 from fedweave.runs.begun import split_as_begun
 from fedweave.runs.check import misspelt_columns
-from fedweave.runs.defaults import settle
+from fedweave.runs.defaults import resolve_defaults
 from fedweave.runs.disclosures import planned_kinds, traffic
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.federation import policy
@@ -38,13 +38,14 @@ from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Spreading
-from fedweave.training.coordination import Oversight
+from fedweave.training.coordination import Callbacks
 from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
 
 
 def _kinds(site: SiteJob) -> dict[Kind, str]:
     """Whether a sum hides a party depends on the others' row counts too, which come only after approval."""
-    kinds, earlier = planned_kinds(site.job), site.call.earlier
+    kinds = planned_kinds(site.job)
+    earlier = site.call.earlier
     if earlier and earlier.parties == [site.name] and len(site.job.parties) > 1:
         kinds.setdefault(Kind.UPDATE, "the earlier model is one party's own, and new members are given it")
     if Kind.UPDATE in site.home.allowed:
@@ -64,9 +65,11 @@ def _previous(site: SiteJob) -> StoredModel | None:
 
 
 def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
-    job, home, earlier = site.job, site.home, site.call.earlier
+    job = site.job
+    home = site.home
+    earlier = site.call.earlier
     if not job.model.built_in:
-        family_of(job.as_one(site.name)).try_own_model()
+        feature_of(job.as_one(site.name)).try_own_model()
     data = site.read(job, earlier.known if earlier else None, labelled=True)
     known = replace(data, column_names=data.column_names | set(policy.withheld_among(home, data.keys.ignore)))
     site.problems.warnings += misspelt_columns({site.name: known})
@@ -80,10 +83,14 @@ def _federate(
     link: Link, job: Job, data: PartyData, previous: StoredModel | None, account: Account
 ) -> tuple[Trained, dict[str, Any]]:
     """Also returns what the site knows of the run's course, as fields of its result."""
-    common: dict[str, Any] = {"job": job, "method": family_of(job).method, "settle": partial(settle, job)}
+    common: dict[str, Any] = {
+        "job": job,
+        "method": feature_of(job).method,
+        "resolve_defaults": partial(resolve_defaults, job),
+    }
     role = partial(roles.party, **common, data=data, previous=previous, account=account)
     if job.topology == "peers":
-        copy = partial(roles.coordinator, **common, oversight=Oversight())
+        copy = partial(roles.coordinator, **common, callbacks=Callbacks())
         trained, coordinated = among_peers(link, role, copy)
         return trained, course(coordinated)
     trained = role(link=link)
@@ -92,7 +99,10 @@ def _federate(
 
 
 def train(site: SiteJob) -> None:
-    job, name, request, record = site.job, site.name, site.request, site.record
+    job = site.job
+    name = site.name
+    request = site.request
+    record = site.record
     out = site.home.run_folder(request.name)
     if out.exists() and not request.resume:
         raise RefusalError(f"it already has a run named {request.name}; choose another --name")
@@ -112,23 +122,23 @@ def train(site: SiteJob) -> None:
         start = time.perf_counter()
         trained, fields = _federate(link, job, data, previous, record.account)
     if job.privacy.unit:
-        trained.recipe.findings["privacy_totals"] = totals(site.home, job)
+        trained.config.findings["privacy_totals"] = totals(site.home, job)
     warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts), *leaks.about_test_rows(job, {name: data})]
-    warnings += about_course(trained.recipe.task, trained.fit.curve)
-    finished = Finished(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
+    warnings += about_course(trained.config.task, trained.fit.curve)
+    finished = RunOutcome(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
     if request.compare:
         baselines.add_alone(finished, quiet)
     if job.topology != "peers":
-        _, rows = family_of(job).test_rows(finished)
+        _, rows = feature_of(job).test_rows(finished)
         shown = slice(0 if caps_on(site.home, job) else None)  # Exact metrics would pass a cap.
         titles = trained.fit.variants if job.task == "forecasting" else ()
         plain = {
-            title: family_of(job).test_rows(finished.variant(title))[1].scores["federated"][shown] for title in titles
+            title: feature_of(job).test_rows(finished.variant(title))[1].scores["federated"][shown] for title in titles
         }
         scores = {arm: one[shown] for arm, one in rows.scores.items()}
         copies = without_copies(finished)[1].get(name, 0)
         with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
-            share_test_totals(link, trained.recipe, scores, rows.y[shown], plain, copies)
+            share_test_totals(link, trained.config, scores, rows.y[shown], plain, copies)
     finished.traffic = traffic({name: site.gate})
     with new_folder(out, overwrite=request.resume) as folder:
         write_run(finished, summarise(finished, scope="site", **fields), folder)

@@ -78,7 +78,8 @@ def refuse_revealing_labels(home: SiteHome, data: PartyData) -> None:
 
 def with_local_files(home: SiteHome, job: Job) -> Job:
     """The job with this site's data names replaced by its files. No other party's entry is ever opened."""
-    name, keys = home.kit.member, job.as_dict()
+    name = home.kit.member
+    keys = job.as_dict()
 
     def files(source: Any) -> Any:
         if isinstance(source, dict):
@@ -110,7 +111,8 @@ def summary(
     totals: Iterable[Mapping[str, Any]],
 ) -> str:
     """For the owner who is asked to approve. The submitter's own words are quoted, so that they cannot add a line."""
-    name, keys = home.kit.member, job.party(home.kit.member)
+    name = home.kit.member
+    keys = job.party(home.kit.member)
     others = ", ".join(party for party in job.parties if party != name) or "no other party"
     if request.action == "train":
         start = f", going on from {request.model}" if request.model else ""

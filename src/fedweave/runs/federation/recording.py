@@ -25,6 +25,7 @@ def read_recording(path: Path) -> Iterator[tuple[str, str, bytes]]:
     with path.open("rb") as file:
         while (line := file.readline()).endswith(b"\n"):
             heading = json.loads(line)
-            if len(frame := file.read(heading["bytes"])) < heading["bytes"]:
+            frame = file.read(heading["bytes"])
+            if len(frame) < heading["bytes"]:
                 return
             yield heading["from"], heading["to"], frame

@@ -29,7 +29,9 @@ _RETURNED = "returned"
 
 class Lookout:
     def __init__(self, kit: str, request: Request, mailbox: Mailbox) -> None:
-        self._kit, self._request, self._mailbox = kit, request, mailbox
+        self._kit = kit
+        self._request = request
+        self._mailbox = mailbox
         self._awaited: list[str] = []
         self._process: subprocess.Popen[str] | None = None
         self._scratch = tempfile.TemporaryDirectory(prefix="fedweave-")
@@ -44,7 +46,8 @@ class Lookout:
         if awaited != self._awaited or self._process is None or self._process.poll() is not None:
             self._end_process()
             command = [sys.executable, "-P", "-m", __name__, self._kit, *awaited]
-            self._awaited, environment = awaited, os.environ | {"TMPDIR": self._scratch.name}
+            self._awaited = awaited
+            environment = os.environ | {"TMPDIR": self._scratch.name}
             self._process = subprocess.Popen(
                 command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment
             )
@@ -72,15 +75,18 @@ class Lookout:
 
 
 def _look_out(kit: Path, awaited: list[str]) -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr
+    answers = sys.stdout
+    sys.stdout = sys.stderr
     with open_session(load_kit(kit)) as session:
         while not session.reachable(awaited):
             if select.select([sys.stdin], [], [], 0)[0]:
                 return  # The coordinator has ended.
             time.sleep(1)
         print(_RETURNED, file=answers, flush=True)
-        if text := sys.stdin.read():
-            job = Request.checked(keys := json.loads(text)).checked_job()
+        text = sys.stdin.read()
+        if text:
+            keys = json.loads(text)
+            job = Request.checked(keys).checked_job()
             roles = {"controller": CONTROLLER, "executor": EXECUTOR}
             print(session.submit(keys, list(job.parties), mailbox_settings(job), **roles), file=answers, flush=True)
 

@@ -31,7 +31,8 @@ def rehearse(job: Path, out: Path, overrides: Mapping[str, Any] | None = None, p
         raise InputError("[devices] is a simulation on one machine, and has no sites to start; leave out --distributed")
     with tempfile.TemporaryDirectory(prefix="fedweave-") as scratch:
         progress("starting the coordinator and the sites", 0, 1)
-        federation, kinds = Loopback(Path(scratch), list(loaded.parties)), [one.value for one in planned_kinds(loaded)]
+        federation = Loopback(Path(scratch), list(loaded.parties))
+        kinds = [one.value for one in planned_kinds(loaded)]
         for name, party in loaded.parties.items():
             paths = (path for key in FILE_KEYS if getattr(party, key) for path in data_names(getattr(party, key)))
             files = {path: str(job.absolute().parent / path) for path in paths}

@@ -20,7 +20,10 @@ from fedweave.settings.topics import gathered
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
 
-ROLL_CALL, READY, ROSTER, WRITTEN = "the job", "readiness", "who takes part", "that the results are written"
+ROLL_CALL = "the job"
+READY = "readiness"
+ROSTER = "who takes part"
+WRITTEN = "that the results are written"
 OUTCOME = "outcome.json"
 UNKNOWN_REQUEST = "the request is not one that this fedweave knows; use one version everywhere"
 
@@ -53,7 +56,8 @@ class Request(_Form):
         try:
             return cls.model_validate(keys)
         except ValidationError as error:
-            if odd := next((found for found in error.errors() if found["loc"][0] in ("name", "model")), None):
+            odd = next((found for found in error.errors() if found["loc"][0] in ("name", "model")), None)
+            if odd:
                 raise RefusalError(
                     f"{odd['input']!r:.120} cannot name a run; use up to 100 letters, digits, '_', '-' and '.'"
                 ) from None
@@ -66,7 +70,8 @@ class Request(_Form):
             raise RefusalError(error.problems) from None
         if job.simulation.active:
             raise RefusalError("[simulation] imitates a federation on one machine; remove it to run on real ones")
-        if problems := [problem for rule in gathered("unsendable", job.setting) for problem in rule(job)]:
+        problems = [problem for rule in gathered("unsendable", job.setting) for problem in rule(job)]
+        if problems:
             raise RefusalError(problems)
         starts_afresh = self.action == "train" and not (self.model or self.resume)
         unread = list(unread_keys(job)) if starts_afresh else []
@@ -74,7 +79,8 @@ class Request(_Form):
             raise RefusalError(unread)
         for name, party in job.parties.items():
             for key in FILE_KEYS:
-                if (source := getattr(party, key)) is not None and not data_names(source):
+                source = getattr(party, key)
+                if source is not None and not data_names(source):
                     raise RefusalError(f"parties.{name}.{key}: must be a data name from that party's site file")
         return job
 

@@ -33,7 +33,8 @@ class Submitted:
 
 def _follow(session: Session, job_id: str, progress: Progress, folder: Path, remedy: str) -> Outcome:
     while not (state := session.wait(job_id, 0.5)).finished:
-        if report := session.progress(job_id):
+        report = session.progress(job_id)
+        if report:
             progress(report["stage"], report["done"], report["total"])
     session.download(job_id, folder)
     if state.phase == "aborted":
@@ -49,7 +50,10 @@ class _Follower:
     """Keeps a session open, and logs in again after an outage that the job itself would survive."""
 
     def __init__(self, kit: Kit, patience: float, remedy: str) -> None:
-        self._kit, self._patience, self._remedy, self._stack = kit, patience, remedy, ExitStack()
+        self._kit = kit
+        self._patience = patience
+        self._remedy = remedy
+        self._stack = ExitStack()
         self.session = self._stack.enter_context(open_session(kit))
 
     def outcome(self, job_id: str, progress: Progress, folder: Path) -> Outcome:
@@ -78,14 +82,16 @@ def _send(kit: Path, request: Request, folder: Path, progress: Progress, on_star
     remedy = "go on with --resume" if resumable else "submit it again"
     with closing(_Follower(load_kit(kit), job.federation.timeout, remedy)) as follower:
         progress("submitting", 0, 1)
-        parties, settings = list(job.parties), mailbox_settings(job)
+        parties = list(job.parties)
+        settings = mailbox_settings(job)
         job_id: str | None = follower.session.submit(
             request.model_dump(), parties, settings, controller=CONTROLLER, executor=EXECUTOR
         )
         while job_id:
             on_start(job_id)
             outcome = follower.outcome(job_id, progress, folder)
-            notes, job_id = notes + outcome.notes, outcome.successor
+            notes = notes + outcome.notes
+            job_id = outcome.successor
     if outcome.status == InputError.exit_status:
         raise InputError(outcome.problems)
     if outcome.status:
@@ -129,7 +135,8 @@ def submit(
     if out is not None:
         check_target(Path(out), overwrite=overwrite)
     with tempfile.TemporaryDirectory() as scratch:
-        notes, path = _send(Path(kit), request, Path(scratch), progress, on_start), Path(scratch) / "result.json"
+        notes = _send(Path(kit), request, Path(scratch), progress, on_start)
+        path = Path(scratch) / "result.json"
         if out is not None and path.exists():
             with new_folder(Path(out), overwrite=overwrite) as folder:
                 shutil.copytree(scratch, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)

@@ -122,9 +122,11 @@ def over_caps(home: SiteHome, job: Job, key: str | None, *, spends: bool = True)
 
 def totals(home: SiteHome, job: Job, but: str | None = None) -> list[dict]:
     """For each data set that the job reads, what all runs have spent under the job's unit."""
-    book, found = _read(home), []
+    book = _read(home)
+    found = []
     for name in _names(home, job) if job.privacy.unit else ():
-        entries, cap = _entries(home, book, name, but), home.rules.budget.get(name)
+        entries = _entries(home, book, name, but)
+        cap = home.rules.budget.get(name)
         epsilon, delta = _total(entries, _unit(job))
         others = sum(not _covers(one, _unit(job)) for one in entries)
         found.append(
@@ -143,7 +145,9 @@ def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[No
             # Another job may have taken the rest while this one waited for its approval.
             if checked and (problems := list(over_caps(home, job, account.key))):
                 raise RefusalError(problems)
-            book, files, (epsilon, delta) = _read(home), sorted(_files(home, names)), amount
+            book = _read(home)
+            files = sorted(_files(home, names))
+            (epsilon, delta) = amount
             entry = Entry(run=run, data=names, files=files, unit=_unit(job), epsilon=epsilon, delta=delta)
             book.runs[account.key] = entry
             write_text(home.folder / TOTALS, json.dumps(with_checksum(book.model_dump()), indent=1))

@@ -96,7 +96,8 @@ def feature_reasons(
     listed = []
     for index, (one, weight) in enumerate(zip(inputs, weights, strict=True)):
         for owner, rows in one.owners.items():
-            sums, held = np.abs(weight[rows].sum(axis=0)), np.unique(weight[rows].indices)
+            sums = np.abs(weight[rows].sum(axis=0))
+            held = np.unique(weight[rows].indices)
             listed += [(-sums[at], index, owner, at, column) for at in held if (column := one.columns[at])]
     for _, index, owner, at, column in sorted(listed, key=lambda entry: entry[0])[:count]:
         one = inputs[index]
@@ -108,7 +109,8 @@ def feature_reasons(
 
 def distances(adjacency: Any, starts: Sequence[int] | np.ndarray, most: int) -> np.ndarray:
     """The edges that a message takes from each node to the nearest start; over `most` where it takes more."""
-    steps, reached = np.full(adjacency.shape[0], most + 1), np.unique(starts)
+    steps = np.full(adjacency.shape[0], most + 1)
+    reached = np.unique(starts)
     for step in range(most + 1):
         steps[reached] = step
         reached = np.unique(scipy.sparse.csr_array(adjacency)[reached].indices)

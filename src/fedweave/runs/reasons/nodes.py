@@ -23,34 +23,37 @@ from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason
 from fedweave.store.model import StoredModel
 from fedweave.tasks.classification import Classification
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 from fedweave.training.subgraph import Subgraph
-from fedweave.training.subgraph_trainer import Workbench
+from fedweave.training.subgraph_trainer import SubgraphTrainer
 
 
 def _heard(subgraph: Subgraph) -> Any:
     """Which nodes each node hears from. A relational layer also hears against an edge's direction."""
-    if (typed := subgraph.relations) is None:
+    typed = subgraph.relations
+    if typed is None:
         return subgraph.adjacency
     return scipy.sparse.csr_array((typed.weight, (typed.target, typed.source)), subgraph.adjacency.shape)
 
 
-def _reach(recipe: Recipe) -> int | None:
+def _reach(config: TrainingConfig) -> int | None:
     """The most edges over which a node can change another's score. None where any node can."""
-    model = recipe.model
+    model = config.model
     if not model.built_in or model.name == "nodeformer":
         return None
     # One step more for the degrees by which a GCN scales, and two for the generator's own layers.
-    return model.layers + 1 + 2 * bool(model.missing_neighbours) + SMOOTHING * (recipe.job.task == "node-clustering")
+    return model.layers + 1 + 2 * bool(model.missing_neighbours) + SMOOTHING * (config.job.task == "node-clustering")
 
 
 def _part(subgraph: Subgraph, rows: np.ndarray) -> Subgraph:
-    position, typed = np.full(len(subgraph.ids), -1), subgraph.relations
+    position = np.full(len(subgraph.ids), -1)
+    typed = subgraph.relations
     position[rows] = np.arange(len(rows))
     if typed is not None:
         typed = typed._replace(source=position[typed.source], target=position[typed.target])
         typed = TypedEdges(*(one[(typed.source >= 0) & (typed.target >= 0)] for one in typed))
-    none, adjacency = np.zeros(0, int), subgraph.adjacency[rows][:, rows]
+    none = np.zeros(0, int)
+    adjacency = subgraph.adjacency[rows][:, rows]
     return Subgraph(subgraph.ids.take(rows), subgraph.x[rows], subgraph.y[rows], none, none, adjacency, relations=typed)
 
 
@@ -58,7 +61,8 @@ def _unlinked(subgraph: Subgraph, first: int, second: int) -> Subgraph:
     def others(source: np.ndarray, target: np.ndarray) -> np.ndarray:
         return ~(((source == first) & (target == second)) | ((source == second) & (target == first)))
 
-    edges, typed = subgraph.adjacency.tocoo(), subgraph.relations
+    edges = subgraph.adjacency.tocoo()
+    typed = subgraph.relations
     kept = others(edges.col, edges.row)
     adjacency = scipy.sparse.csr_array((edges.data[kept], (edges.row[kept], edges.col[kept])), edges.shape)
     if typed is not None:
@@ -68,9 +72,11 @@ def _unlinked(subgraph: Subgraph, first: int, second: int) -> Subgraph:
 
 def _candidate_edges(heard: Any, steps: np.ndarray, layers: int, weights: Any) -> list[tuple[int, int]]:
     """Each pair within the layers' reach once: the nearest first, and of those the ones from salient nodes."""
-    edges, salience = heard.tocoo(), abs(weights).sum(axis=1)
+    edges = heard.tocoo()
+    salience = abs(weights).sum(axis=1)
     source, target = (side[steps[edges.row] < layers] for side in (edges.col, edges.row))
-    order, pairs = np.lexsort((-salience[source], steps[target])), dict[frozenset[int], tuple[int, int]]()
+    order = np.lexsort((-salience[source], steps[target]))
+    pairs = dict[frozenset[int], tuple[int, int]]()
     for pair in zip(source[order].tolist(), target[order].tolist(), strict=True):
         pairs.setdefault(frozenset(pair), pair)
     return list(pairs.values())
@@ -78,7 +84,7 @@ def _candidate_edges(heard: Any, steps: np.ndarray, layers: int, weights: Any) -
 
 def node_reasons(
     link: Link,
-    recipe: Recipe,
+    config: TrainingConfig,
     method: NodeMethod,
     data: PartyData,
     unbounded: PartyData,
@@ -89,18 +95,22 @@ def node_reasons(
 ) -> Reasons:
     """Of the score in `column`, by default the largest."""
     if isinstance(method, NetworkMethod):
-        data = method.whole(present(data), recipe.schema)
+        data = method.whole(present(data), config.schema)
         unbounded = present(unbounded)
     as_read = {"node": Row(unbounded.columns, row)}
-    subgraph, layers = method.workbench(link, recipe, data, with_borders=False).subgraph, recipe.model.layers
-    if (reach := _reach(recipe)) is not None:
+    subgraph = method.workbench(link, config, data, with_borders=False).subgraph
+    layers = config.model.layers
+    reach = _reach(config)
+    if reach is not None:
         near = np.flatnonzero(base.distances(_heard(subgraph), [row], reach) <= reach)
-        subgraph, row = _part(subgraph, near), int(np.searchsorted(near, row))
+        subgraph = _part(subgraph, near)
+        row = int(np.searchsorted(near, row))
 
     def scored(graph: Subgraph) -> np.ndarray:
-        return method.predicted(Workbench(link, recipe, graph), model)[row]
+        return method.predicted(SubgraphTrainer(link, config, graph), model)[row]
 
-    scores, bench = scored(subgraph), Workbench(link, recipe, subgraph)
+    scores = scored(subgraph)
+    bench = SubgraphTrainer(link, config, subgraph)
     chosen = int(scores.argmax()) if column is None else column
 
     def output(x: SparseMatrix) -> Tensor:
@@ -108,21 +118,22 @@ def node_reasons(
         if isinstance(network, Autoencoder):
             embedding = network.encoder(x, bench.graph)[row]
             return embedding @ embedding.new_tensor(model.notes["centres"][chosen])
-        return base.margin(network(x, bench.graph)[row], chosen, rivals=isinstance(recipe.task, Classification))
+        return base.margin(network(x, bench.graph)[row], chosen, rivals=isinstance(config.task, Classification))
 
     def effect(graph: Subgraph) -> float:
         return float(scores[chosen] - scored(graph)[chosen])
 
     owners = {"node": np.array([row]), "neighbours": np.delete(np.arange(len(subgraph.ids)), row)}
-    columns = [*base.columns_of(recipe.schema.features), *base.columns_of_types(recipe.schema)]
+    columns = [*base.columns_of(config.schema.features), *base.columns_of_types(config.schema)]
     inputs = [Inputs(subgraph.x, columns, owners, as_read)]
-    weights = base.saliency(inputs, output, recipe.dtype)
+    weights = base.saliency(inputs, output, config.dtype)
     features = base.feature_reasons(inputs, weights, lambda x: effect(replace(subgraph, x=x)), count)
 
     def name(node: int) -> str:
         return subgraph.ids[node].as_py().replace(ID_JOINER, ",")
 
-    pairs = _candidate_edges(heard := _heard(subgraph), base.distances(heard, [row], layers), layers, weights[0])
+    heard = _heard(subgraph)
+    pairs = _candidate_edges(heard, base.distances(heard, [row], layers), layers, weights[0])
     edges = [
         EdgeReason(src=name(source), dst=name(target), effect=effect(_unlinked(subgraph, source, target)))
         for source, target in pairs[:count]

@@ -25,7 +25,7 @@ from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason
 from fedweave.store.model import StoredModel
 from fedweave.tasks.classification import Classification
-from fedweave.training.config import Recipe
+from fedweave.training.config import TrainingConfig
 
 
 def _matrix(features: Features) -> Any:
@@ -48,7 +48,7 @@ def _derived(pairs: Pairs, scene: Scene) -> Columns:
 
 def _inputs(bench: PairBench, scene: Scene, unbounded: PartyData) -> list[Inputs]:
     """The nodes' features, those derived from their edges, and a classified edge's own."""
-    schema = bench.recipe.schema
+    schema = bench.config.schema
     (row,) = scene.view.rows
     source, target = scene.sides.numpy()
     owners = {
@@ -75,7 +75,7 @@ def _inputs(bench: PairBench, scene: Scene, unbounded: PartyData) -> list[Inputs
 
 def pair_reasons(
     link: Link,
-    recipe: Recipe,
+    config: TrainingConfig,
     method: PairMethod,
     data: PartyData,
     unbounded: PartyData,
@@ -85,10 +85,12 @@ def pair_reasons(
     count: int,
 ) -> Reasons:
     """Of the score in `column`, by default the largest. Only edges that the row was scored from can be reasons."""
-    bench, layers = method.bench(link, recipe, data, recall(model, data)), recipe.model.layers
-    network = recipe.network(model.schema.features.width, 0, model.all_weights).eval()
+    bench = method.bench(link, config, data, recall(model, data))
+    layers = config.model.layers
+    network = config.network(model.schema.features.width, 0, model.all_weights).eval()
     (view,) = (view for view in bench.plan.views(np.arange(len(data.ids)) == row) if len(view.rows))
-    sides, nodes = bench.sides, bench.pairs.nodes
+    sides = bench.sides
+    nodes = bench.pairs.nodes
     joined = scipy.sparse.csr_array((np.ones(len(view.edges)), tuple(sides[:, view.edges])), (len(nodes), len(nodes)))
     steps = base.distances(joined + joined.T, sides[:, row], layers)[sides].min(axis=0)
     view = View(view.rows, *(rows[steps[rows] <= layers] for rows in (view.edges, view.answers)))
@@ -105,13 +107,13 @@ def pair_reasons(
 
     def output(*matrices: SparseMatrix) -> Tensor:
         outputs = bench.outputs(network, showing(*matrices))[0]
-        return base.margin(outputs, chosen, rivals=isinstance(recipe.task, Classification))
+        return base.margin(outputs, chosen, rivals=isinstance(config.task, Classification))
 
     def effect(one: Scene) -> float:
         return float(scores[chosen] - scored(one)[chosen])
 
     inputs = _inputs(bench, scene, unbounded)
-    weights = base.saliency(inputs, output, recipe.dtype)
+    weights = base.saliency(inputs, output, config.dtype)
     features = base.feature_reasons(inputs, weights, lambda *all_: effect(showing(*map(bench.features, all_))), count)
 
     # The nearest first, and of those the ones between salient nodes.

@@ -14,15 +14,15 @@ from fedweave.core.method import PartyFit
 from fedweave.data.layout import Layout
 from fedweave.errors import PartyGoneError, ProtocolError, RefusalError
 from fedweave.features.few_labels.settings import takes_turns
-from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import Spend, epsilon_of, noise_for, require_accountant
+from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS, hops, is_pure
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
-from fedweave.training.batches import BatchLearner
-from fedweave.training.config import Recipe, Stage
+from fedweave.training.batches import BatchTrainer
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.private.coverage import not_covered
 from fedweave.training.private.sgd import (
     PrivateLearner,
@@ -33,29 +33,31 @@ from fedweave.training.private.sgd import (
 )
 from fedweave.training.private.updates import WithoutLoss, noisy_update, sharers
 from fedweave.training.protection import Arrays, Protection
-from fedweave.training.worker import Learner
+from fedweave.training.worker import LocalTrainer
 
 _ROUNDS = "rounds that the budget allows"
-EVERYONE, SUMS_ONLY = "everyone", "anyone who sees only the sums"
+EVERYONE = "everyone"
+SUMS_ONLY = "anyone who sees only the sums"
 
 
-def require_accountant_for(job: Job) -> None:
+def require_accountant_for(job: Settings) -> None:
     if not is_pure(job):
         require_accountant()
 
 
-def spent(job: Job, account: Account) -> tuple[float, float]:
+def spent(job: Settings, account: Account) -> tuple[float, float]:
     """The epsilon and delta of what a party has paid for in this run."""
     assert job.privacy.epsilon is not None
     if is_pure(job):
         return job.privacy.epsilon * len(account.spent), 0.0
-    spends, delta = [Spend(*one) for one in account.spent.values()], job.privacy.delta
+    spends = [Spend(*one) for one in account.spent.values()]
+    delta = job.privacy.delta
     if takes_turns(job):  # Its releases are about different rows.
         return max((epsilon_of([one], delta) for one in spends), default=0.0), delta
     return epsilon_of(spends, delta), delta
 
 
-def earlier_guarantee(job: Job, name: str, previous: StoredModel | None) -> dict[str, Any] | None:
+def earlier_guarantee(job: Settings, name: str, previous: StoredModel | None) -> dict[str, Any] | None:
     """Of the model that a run goes on from. Raises if that model has seen this party's data without one."""
     if previous and takes_turns(job):
         raise RefusalError('--from: under privacy.epsilon, "fedssl" starts with an empty last layer; train afresh')
@@ -74,13 +76,18 @@ class Budget(Protection):
     """The coordinator's has no account, and only learns how many rounds the parties can pay for."""
 
     def __init__(
-        self, job: Job, name: str, layout: Layout, account: Account | None, previous: StoredModel | None = None
+        self, job: Settings, name: str, layout: Layout, account: Account | None, previous: StoredModel | None = None
     ) -> None:
         assert job.privacy.epsilon is not None
-        self.job, self.layout, self.account = job, layout, account or Account()
-        self.unit, self.epsilon, self.delta = job.privacy.unit, job.privacy.epsilon, job.privacy.delta
+        self.job = job
+        self.layout = layout
+        self.account = account or Account()
+        self.unit = job.privacy.unit
+        self.epsilon = job.privacy.epsilon
+        self.delta = job.privacy.delta
         self._trains = name in layout.trainers
-        self._earlier, self._inherited = earlier_guarantee(job, name, previous), previous is not None
+        self._earlier = earlier_guarantee(job, name, previous)
+        self._inherited = previous is not None
         self.hides_loss = self.unit in WHOLE_UNITS
         self._shared_by = sharers(job, layout.sizes) if self.unit == "party" else 1
         self._updates: tuple[str, Spend] | None = None
@@ -89,7 +96,8 @@ class Budget(Protection):
 
     def _single_release(self) -> Spend:
         """Under `node`, the aggregation has the noise of half the epsilon, and DP-SGD takes what is left."""
-        steps, epsilon = max(hops(self.job), 1), self.epsilon / (2 if self.unit == "node" else 1)
+        steps = max(hops(self.job), 1)
+        epsilon = self.epsilon / (2 if self.unit == "node" else 1)
         return Spend(0.0 if is_pure(self.job) else noise_for(epsilon, self.delta, steps=steps), 1.0, steps)
 
     def once(self, name: str, draw: Callable[[float], Arrays]) -> Arrays:
@@ -106,32 +114,37 @@ class Budget(Protection):
             raise ProtocolError("another step would overspend privacy.epsilon, so it is not taken")
         self.account.pay(name, planned.noise, planned.rate, steps)
 
-    def _plan(self, recipe: Recipe, stage: Stage, learner: Learner) -> tuple[Spend, int]:
+    def _plan(self, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> tuple[Spend, int]:
         """What a stage may spend, and the steps of one round."""
         aggregates = self.unit == "node" and hops(self.job) > 0
         if stage.number > aggregates:
             raise RefusalError(f'privacy.unit = "{self.unit}" does not cover the stage "{stage.title}" of this job')
         if self.unit == "party":
-            refuse_stateful(recipe, learner.model)
+            refuse_stateful(config, learner.model)
             return Spend(noise_for(self.epsilon, self.delta, steps=stage.rounds), 1.0, stage.rounds), 1
-        assert isinstance(learner, BatchLearner)
+        assert isinstance(learner, BatchTrainer)
         refuse_unsound(learner)
-        rate, each = sampling_rate(learner), steps_in_a_round(learner)
-        steps, beside = stage.rounds * each, self._single_release() if aggregates else None
+        rate = sampling_rate(learner)
+        each = steps_in_a_round(learner)
+        steps = stage.rounds * each
+        beside = self._single_release() if aggregates else None
         noise = noise_for(self.epsilon, self.delta, rate=rate, steps=steps * (1 + aggregates), beside=beside)
         return Spend(noise, rate, steps), each
 
-    def join(self, link: Link, recipe: Recipe, stage: Stage, learner: Learner) -> tuple[Stage, Learner]:
+    def join(
+        self, link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer
+    ) -> tuple[Stage, LocalTrainer]:
         if self.unit not in WHOLE_UNITS:
             return stage, learner
         left = stage.rounds
         if self._trains:
-            planned, each = self._plan(recipe, stage, learner)
+            planned, each = self._plan(config, stage, learner)
             left = (planned.steps - self.account.steps(stage.title)) // each
-            if isinstance(learner, BatchLearner) and self.unit != "party":
+            if isinstance(learner, BatchTrainer) and self.unit != "party":
                 learner = PrivateLearner(learner, planned.noise, partial(self._pay, stage.title, planned), each)
             else:
-                self._updates, learner = (stage.title, planned), WithoutLoss(learner)
+                self._updates = (stage.title, planned)
+                learner = WithoutLoss(learner)
         link.send(
             COORDINATOR, Kind.SCHEMA, _ROUNDS, {"rounds": left}, onward=[(Kind.SCHEMA, one) for one in link.peers]
         )
@@ -169,7 +182,8 @@ class Budget(Protection):
         return total / (len(set(members) & set(self.layout.trainers)) if self.unit == "party" else share)
 
     def guarantee(self) -> dict[str, Any]:
-        job, earlier = self.job, self._earlier or {}
+        job = self.job
+        earlier = self._earlier or {}
         epsilon, delta = spent(job, self.account)
         uncovered = [*not_covered(job, self.layout, inherited=self._inherited), *earlier.get("not_covered", ())]
         if self._inherited and not earlier:
@@ -186,6 +200,6 @@ class Budget(Protection):
             "not_covered": list(dict.fromkeys(uncovered)),
         }
 
-    def close(self, recipe: Recipe, fit: PartyFit) -> PartyFit:
-        guarantees = recipe.findings["dp"] = [self.guarantee()]
+    def close(self, config: TrainingConfig, fit: PartyFit) -> PartyFit:
+        guarantees = config.findings["dp"] = [self.guarantee()]
         return replace(fit, own_notes={**fit.own_notes, "dp": guarantees})

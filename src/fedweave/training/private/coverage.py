@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from fedweave.data.layout import Layout
 from fedweave.data.statistics import Declared
 from fedweave.features.few_labels.settings import leaves_unlabelled_open
-from fedweave.job.job import Job
 from fedweave.names import some
+from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 
 
-def declared(job: Job) -> Declared:
+def declared(job: Settings) -> Declared:
     if job.privacy.unit not in WHOLE_UNITS:
         return Declared()
     labels = job.party(next(iter(job.parties))).label
     return Declared(job.privacy.bounds, labels, equal_classes=job.training.class_weight != "balanced")
 
 
-def exact_statistics(job: Job, layout: Layout) -> list[str]:
+def exact_statistics(job: Settings, layout: Layout) -> list[str]:
     """The columns whose statistics are summed with no noise."""
     stated = declared(job)
     names = [name for one in (layout, *layout.parts.values()) for name in (*one.numbers, *one.listed)]
@@ -25,7 +25,7 @@ def exact_statistics(job: Job, layout: Layout) -> list[str]:
     return [*labels, *(name for name in dict.fromkeys(names) if not stated.feature(name))]
 
 
-def undeclared(job: Job) -> Iterator[str]:
+def undeclared(job: Settings) -> Iterator[str]:
     """What a job must change to release no exact figure of the protected rows, whatever its tables hold."""
     stated = declared(job)
     if job.privacy.unit not in WHOLE_UNITS:
@@ -42,16 +42,19 @@ def undeclared(job: Job) -> Iterator[str]:
         yield 'remove training.class_weight = "balanced"'
 
 
-def _of_the_schema(job: Job, layout: Layout, *, inherited: bool) -> Iterator[str]:
-    tables, least = (layout, *layout.parts.values()), job.privacy.min_count
+def _of_the_schema(job: Settings, layout: Layout, *, inherited: bool) -> Iterator[str]:
+    tables = (layout, *layout.parts.values())
+    least = job.privacy.min_count
     yield "the numbers of rows, and the names and kinds of the columns"
     if layout.classes:
         yield "the names of the classes that occur"
-    if categories := sorted({name for one in tables for name in one.categories}):
+    categories = sorted({name for one in tables for name in one.categories})
+    if categories:
         yield f"the categories that a party holds at least {least} times, in {some(categories, quoted=False)}"
     if any(one.listed for one in tables):
         yield f"the names of the listed features that a party holds at least {least} times"
-    if facts := [name for name, value in layout.facts.items() if value is not None]:
+    facts = [name for name, value in layout.facts.items() if value is not None]
+    if facts:
         yield f"these facts, on which the parties agreed: {some(facts, quoted=False)}"
     if not inherited and (exact := exact_statistics(job, layout)):
         yield f"the summed statistics, such as the mean, of {some(exact, quoted=False)} (privacy.bounds avoids them)"
@@ -59,7 +62,7 @@ def _of_the_schema(job: Job, layout: Layout, *, inherited: bool) -> Iterator[str
         yield "the summed number of rows in each class"
 
 
-def not_covered(job: Job, layout: Layout, *, inherited: bool) -> Iterator[str]:
+def not_covered(job: Settings, layout: Layout, *, inherited: bool) -> Iterator[str]:
     """`inherited`: whether the statistics are an earlier model's, so that none is summed."""
     unit = job.privacy.unit
     if unit in WHOLE_UNITS:

@@ -13,61 +13,71 @@ from fedweave.nn.nodeformer import NodeFormerLayer
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.models import mixes_records, moved_buffers, stateful_layers
 from fedweave.privacy.noise import Gaussian, poisson_sample
-from fedweave.training.batches import BatchLearner
-from fedweave.training.config import Recipe, seed_torch
+from fedweave.training.batches import BatchTrainer
+from fedweave.training.config import TrainingConfig, seed_torch
 
 _TRIAL_ROWS = 5
 
 
-def sampling_rate(learner: BatchLearner) -> float:
+def sampling_rate(learner: BatchTrainer) -> float:
     """From a batch size it is rounded, so that parties of about the same size share one search for the noise."""
     by_size = min(1.0, float(f"{learner.batch_size / max(len(learner.train), 1):.2g}"))
-    return learner.recipe.privacy.sampling_rate or by_size
+    return learner.config.privacy.sampling_rate or by_size
 
 
-def steps_in_a_round(learner: BatchLearner) -> int:
+def steps_in_a_round(learner: BatchTrainer) -> int:
     """An epoch is as many samples as are expected to hold all rows."""
-    training = learner.recipe.training
+    training = learner.config.training
     if training.strategy_name == "gradient":
         return 1
     return math.ceil(training.local_epochs / sampling_rate(learner)) if training.local_epochs else learner.steps
 
 
-def _refusal(recipe: Recipe, problems: Iterable[str]) -> RefusalError:
-    setting = f'privacy.unit = "{recipe.privacy.unit}" cannot protect {recipe.model.title}'
+def _refusal(config: TrainingConfig, problems: Iterable[str]) -> RefusalError:
+    setting = f'privacy.unit = "{config.privacy.unit}" cannot protect {config.model.title}'
     return RefusalError(f"{setting}: {problem}" for problem in problems)
 
 
-def refuse_stateful(recipe: Recipe, model: nn.Module) -> None:
-    if problems := list(stateful_layers(model)):
-        raise _refusal(recipe, problems)
+def refuse_stateful(config: TrainingConfig, model: nn.Module) -> None:
+    problems = list(stateful_layers(model))
+    if problems:
+        raise _refusal(config, problems)
 
 
-def refuse_unsound(learner: BatchLearner) -> None:
+def refuse_unsound(learner: BatchTrainer) -> None:
     """Raise unless each record has a gradient of its own."""
-    recipe, model = learner.recipe, learner.model
-    refuse_stateful(recipe, model)
-    examples, rows = learner.examples, learner.train[:_TRIAL_ROWS]
-    if recipe.model.built_in:
+    config = learner.config
+    model = learner.model
+    refuse_stateful(config, model)
+    examples = learner.examples
+    rows = learner.train[:_TRIAL_ROWS]
+    if config.model.built_in:
         return
-    if moved := moved_buffers(model, examples.inputs(rows)):
-        raise _refusal(recipe, [f"its buffer {moved[0]} changes in training, with no noise; make it a constant"])
+    moved = moved_buffers(model, examples.inputs(rows))
+    if moved:
+        raise _refusal(config, [f"its buffer {moved[0]} changes in training, with no noise; make it a constant"])
     if mixes_records(model, examples.inputs, rows, stacked=not hasattr(examples, "owners")):
-        raise _refusal(recipe, ["a record's output depends on the others in its batch; let nothing pass between them"])
+        raise _refusal(config, ["a record's output depends on the others in its batch; let nothing pass between them"])
 
 
 class PrivateLearner:
-    """Takes the place of a `BatchLearner`. The loss, which has no noise, is given as zero.
+    """Takes the place of a `BatchTrainer`. The loss, which has no noise, is given as zero.
 
     Args:
         pay: pays for so many steps, or raises.
         steps: of one round, which are paid for together.
     """
 
-    def __init__(self, plain: BatchLearner, noise: float, pay: Callable[[int], None], steps: int) -> None:
-        self.model, self.steps, self.rate = plain.model, steps, sampling_rate(plain)
-        self._plain, self._pay, self._paid, bound = plain, pay, 0, plain.recipe.privacy.clip
-        trial, owners = plain.train[:_TRIAL_ROWS], getattr(plain.examples, "owners", None)
+    def __init__(self, plain: BatchTrainer, noise: float, pay: Callable[[int], None], steps: int) -> None:
+        self.model = plain.model
+        self.steps = steps
+        self.rate = sampling_rate(plain)
+        self._plain = plain
+        self._pay = pay
+        self._paid = 0
+        bound = plain.config.privacy.clip
+        trial = plain.train[:_TRIAL_ROWS]
+        owners = getattr(plain.examples, "owners", None)
         self._clipper = Clipper(self.model, plain.loss, bound, trial, owners)
         self._noisy = Gaussian(bound, noise, sum(self._clipper.sizes))
 
@@ -83,7 +93,8 @@ class PrivateLearner:
             self._pay(self.steps)
             self._paid = self.steps
         self._paid -= 1
-        train, clipper = self._plain.train, self._clipper
+        train = self._plain.train
+        clipper = self._clipper
         self.model.train()
         total = self._noisy(clipper.clipped_sum(train[poisson_sample(len(train), self.rate)]))
         total *= factor * self._plain.share / (self.rate * len(train))

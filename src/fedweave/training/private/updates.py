@@ -6,20 +6,21 @@ import numpy as np
 
 from fedweave.crypto.rings import RING64
 from fedweave.data.layout import Sizes
-from fedweave.job.job import Job
 from fedweave.privacy.noise import Gaussian, clipped
+from fedweave.settings.base import Settings
 from fedweave.settings.rounds import cohort_threshold
-from fedweave.training.worker import Learner
+from fedweave.training.worker import LocalTrainer
 
 
-def sharers(job: Job, sizes: Mapping[str, Sizes]) -> int:
+def sharers(job: Settings, sizes: Mapping[str, Sizes]) -> int:
     """The fewest draws of noise in an opened sum that are unknown to an observer, who may be one of the parties.
 
     A party without training rows adds none, and may be among those who stay.
     """
     if not job.privacy.secure_aggregation:
         return 1
-    idle, cohort = sum(not one.train for one in sizes.values()), job.training.parties_per_round
+    idle = sum(not one.train for one in sizes.values())
+    cohort = job.training.parties_per_round
     if cohort and cohort < len(sizes) - idle:  # Only parties with training rows are selected.
         return max(1, (cohort_threshold(job, cohort) or cohort) - 1)
     return max(1, (job.threshold or len(sizes)) - idle - 1)
@@ -33,8 +34,11 @@ def noisy_update(update: np.ndarray, bound: float, noise: float, shared_by: int)
 class WithoutLoss:
     """A run that stopped on a party's growing loss would tell of its data."""
 
-    def __init__(self, plain: Learner) -> None:
-        self.model, self.steps, self.begin, self.validate = plain.model, plain.steps, plain.begin, plain.validate
+    def __init__(self, plain: LocalTrainer) -> None:
+        self.model = plain.model
+        self.steps = plain.steps
+        self.begin = plain.begin
+        self.validate = plain.validate
         self._plain = plain
 
     def backward(self, factor: float) -> float:

@@ -18,7 +18,8 @@ class Optimiser:
     """The job's optimiser. Plain descent is written out, since torch's class costs more than a small model's step."""
 
     def __init__(self, parameters: Sequence[Tensor], training: Training) -> None:
-        self._parameters, self._decay = parameters, training.weight_decay or 0.0
+        self._parameters = parameters
+        self._decay = training.weight_decay or 0.0
         self.adam = torch.optim.Adam(parameters, weight_decay=self._decay) if training.optimizer == "adam" else None
 
     def step(self, learning_rate: float) -> None:
@@ -28,7 +29,8 @@ class Optimiser:
             return
         with torch.no_grad():
             for parameter in self._parameters:
-                if (gradient := parameter.grad) is not None:
+                gradient = parameter.grad
+                if gradient is not None:
                     gradient = gradient.add(parameter, alpha=self._decay) if self._decay else gradient
                     parameter.add_(gradient, alpha=-learning_rate)
 
@@ -62,8 +64,14 @@ class LocalWork:
         learning_rate: float,
         share: float,
     ) -> None:
-        self.weights, self.start, self.received, self.steps, self.share = weights, start, received, steps, share
-        self.learning_rate, self._backward, self._training = learning_rate, backward, training
+        self.weights = weights
+        self.start = start
+        self.received = received
+        self.steps = steps
+        self.share = share
+        self.learning_rate = learning_rate
+        self._backward = backward
+        self._training = training
         self.losses: list[float] = []
         """Of each batch so far, times `share`."""
 

@@ -5,7 +5,9 @@ import numpy as np
 from fedweave.training.strategies.base import Arrays
 from fedweave.training.strategies.fedavg import FedAvg
 
-BETA_1, BETA_2, TAU = 0.9, 0.99, 1e-3
+BETA_1 = 0.9
+BETA_2 = 0.99
+TAU = 1e-3
 
 
 class FedAdam(FedAvg):

@@ -8,5 +8,6 @@ from fedweave.training.strategies.fedavg import FedAvg
 
 class FedProx(FedAvg):
     def update(self, work: LocalWork) -> np.ndarray:
-        mu, start = 0.01 if self.training.proximal is None else self.training.proximal, work.weights.shaped(work.start)
+        mu = 0.01 if self.training.proximal is None else self.training.proximal
+        start = work.weights.shaped(work.start)
         return work.descend(lambda position, value: mu * (value - start[position]))

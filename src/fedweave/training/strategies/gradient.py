@@ -22,7 +22,8 @@ class SummedGradient(Strategy):
     def step(self, state: Arrays, mean: np.ndarray, share: float) -> None:
         parameters = torch.from_numpy(state["parameters"])
         parameters.grad = torch.from_numpy(mean).to(parameters.dtype)
-        optimiser, prefix = Optimiser([parameters], self.training), "optimiser "
+        optimiser = Optimiser([parameters], self.training)
+        prefix = "optimiser "
         moments = optimiser.adam.state[parameters] if optimiser.adam else {}
         moments |= {
             name.removeprefix(prefix): torch.from_numpy(one) for name, one in state.items() if name.startswith(prefix)

@@ -26,7 +26,8 @@ class Scaffold(FedAvg):
         drift = work.weights.shaped(control - self._control)
         moved = work.descend(lambda position, _: drift[position], clip=_LONGEST_STEP / work.learning_rate)
         change = -control - moved / (max(work.steps, 1) * work.learning_rate)
-        self._earlier, self._control = self._control, self._control + change
+        self._earlier = self._control
+        self._control = self._control + change
         return np.concatenate([moved, change])
 
     def discard(self) -> None:
