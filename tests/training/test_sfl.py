@@ -4,7 +4,7 @@ import kit
 import numpy as np
 import pandas as pd
 import pytest
-from protocols import loop_bench as bench
+from training import loop_bench as bench
 
 import fedweave
 from fedweave.errors import InputError

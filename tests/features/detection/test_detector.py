@@ -18,7 +18,7 @@ from fedweave import InputError
 from fedweave.features.detection.augment import augmented
 from fedweave.features.detection.boxes import padded
 from fedweave.features.detection.decoding import non_maximum_suppression
-from fedweave.features.detection.model import Detector, backbone
+from fedweave.features.detection.model import Detector, build_backbone
 from fedweave.features.detection.task import Detection
 from fedweave.features.detection.writing import Labelled, write_coco
 from fedweave.store.model import load_model
@@ -165,7 +165,7 @@ def test_layer_wise_upload_and_selection_by_load_work_with_it(tmp_path):
 
 
 def test_a_pretrained_backbone_is_where_training_starts(tmp_path):
-    weights = {name: one + 0.25 for name, one in backbone("resnet18", 0).state_dict().items() if one.dim()}
+    weights = {name: one + 0.25 for name, one in build_backbone("resnet18", 0).state_dict().items() if one.dim()}
     safetensors.torch.save_file(weights | {"fc.bias": torch.zeros(9)}, path := tmp_path / "resnet.safetensors")
     scenes(tmp_path / "a", 4, seed=1)
     model, training = {"backbone": "resnet18", "pretrained": str(path)}, {"rounds": 1, "learning_rate": 1e-9}

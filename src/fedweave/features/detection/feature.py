@@ -26,7 +26,7 @@ from fedweave.errors import InputError, Problems
 from fedweave.features.detection.boxes import unpadded
 from fedweave.features.detection.data import CLASSES, IMAGE_SIZE, Scene, read_scenes
 from fedweave.features.detection.matching import SPLIT_LISTS, find_pictures
-from fedweave.features.detection.model import Detector, backbone
+from fedweave.features.detection.model import Detector, build_backbone
 from fedweave.features.detection.roles import DetectionMethod, pretrained_backbone, true_boxes
 from fedweave.features.detection.task import FOUND, Detection
 from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
@@ -73,7 +73,7 @@ class Detections(Feature):
         model = self.job.model
         if model.pretrained and not known:
             with problems.gathering():
-                pretrained_backbone(self.job, backbone(model.backbone, model.channels or _CHANNELS))
+                pretrained_backbone(self.job, build_backbone(model.backbone, model.channels or _CHANNELS))
         return read_scenes(self.job, name, keys, problems, known, labelled=labelled)
 
     def advice(
