@@ -137,9 +137,9 @@ def test_a_gradient_that_is_not_finite_counts_as_zero():
 
 
 def private_learner(monkeypatch, *, canary, rows=8, **tables):
-    """That of a real one-round job, and its guarantee. The canary alone has the second feature, a millionfold."""
+    """That of a real one-round job, and its guarantee. The canary alone has the second feature, at 19 deviations."""
     table = pd.DataFrame({"x": 0.0, "y": 0.0, "label": np.arange(rows) % 2, "split": "train"})
-    table.loc[0, "y"], made = 1e6 * canary, []
+    table.loc[0, "y"], made = 19.0 * canary, []
     monkeypatch.setattr(budget, "PrivateLearner", lambda *given: made.append(given) or PrivateLearner(*given))
     keys = {
         "task": "classification",

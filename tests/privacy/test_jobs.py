@@ -68,7 +68,8 @@ def test_under_record_no_loss_metric_or_declared_statistic_leaves(tmp_path):
     assert [vector[-1] for _, vector in vectors(heard, "model updates")] == [0] * 12
     assert set(result.curves["federated"].train_loss) == {None} and result.curves["pooled"].train_loss[0] > 0
     card = json.loads((tmp_path / "run/parties/a/model/model.json").read_text())
-    assert card["preprocessing"]["features"]["numbers"]["x0"] == {"mean": 1, "deviation": 0.5, "has_gaps": False}
+    declared = {"mean": 1, "deviation": 0.5, "has_gaps": False, "low": 1 - 5 * 2, "high": 1 + 5 * 2}
+    assert card["preprocessing"]["features"]["numbers"]["x0"] == declared
     page = (tmp_path / "run/report.html").read_text()
     assert "with epsilon 2 against everyone" in page and "The names of the classes that occur" in page
     assert "delta 1 in 100,000" in page and any("with epsilon 2" in line for line in verdict(result))

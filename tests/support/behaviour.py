@@ -63,7 +63,9 @@ def _flat(value, path):
 
 
 def record(keys, overrides):
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
+        if keys.get("setting") in ("vertical", "transfer"):
+            small_keys.use(patch)
         folder = Path(scratch)
         fedweave.run(keys, folder / "run", compare=True, overrides=overrides)
         fedweave.predict(folder / "run", keys, folder / "scores", overrides=overrides)
@@ -88,7 +90,6 @@ def main():
     parser.add_argument("--compare", action="store_true")
     arguments = parser.parse_args()
     os.environ["FEDWEAVE_SECRET_FILE"] = str(Path(__file__).parents[1] / "known_secret.json")
-    small_keys.use(pytest.MonkeyPatch())
     records = json.loads(arguments.record.read_bytes()) if arguments.record.exists() else {}
     differ = False
     for name, (keys, overrides) in jobs().items():

@@ -45,7 +45,7 @@ def _share_headline(
     told = copies if len(y) and recipe.privacy.epsilon is None else 0  # The count depends on the training rows.
     _short_sum(recipe, holders).contribute(link, np.array([told, *defined, *hides], float))
     terms = link.recv(COORDINATOR, _DEFINED)
-    if not terms:
+    if not terms or not names:
         return
     weights = np.where(defined & terms["shown"], np.where(terms["by all"], len(y), 1), 0)
     _short_sum(recipe, holders).contribute(link, np.append(weights, np.nan_to_num(own) * weights))
@@ -64,12 +64,14 @@ def _collect_headline(
     names = _ranking(recipe)
     defined, hiding = counts[1:].reshape(2, len(names))
     _tell(link, {"shown": hiding >= 2, "by all": defined == len(holders)})
+    if not names:
+        return Headline(within_parties=False, copies=int(counts[0]), test=test)
     weights, *totals = _short_sum(recipe, holders).collect(link).reshape(1 + len(test), len(names))
     within = {arm: dict(metrics) for arm, metrics in test.items()}
     for metrics, sums in zip(within.values(), totals, strict=True):
         for name, total, weight in zip(names, sums, weights, strict=True):
             metrics[name] = float(total / weight) if weight else None
-    return Headline(within_parties=bool(names), copies=int(counts[0]), test=within)
+    return Headline(within_parties=True, copies=int(counts[0]), test=within)
 
 
 def share_test_totals(
