@@ -21,7 +21,7 @@ from fedweave.features.rating.roles import uploads_for
 from fedweave.features.rating.scoring import network_of
 from fedweave.features.rating.uploads import Terms
 from fedweave.job.files import parse_override
-from fedweave.settings.tables import DataKeys
+from fedweave.job.tables import DataKeys
 
 DATA = ("flixster", "douban", "filmtrust")
 PSEUDO, NOISE = {"privacy.pseudo_items": 1000, "privacy.clip": 0.1}, {"privacy.laplace": 0.2}

@@ -15,7 +15,7 @@ from fedweave.data.picture_files import idx_table
 from fedweave.data.sdf import open_sdf
 from fedweave.engines.mailbox import packets
 from fedweave.errors import InputError, ProtocolError
-from fedweave.settings.tables import DataKeys
+from fedweave.job.tables import DataKeys
 
 
 def frame(_):

@@ -1,5 +1,7 @@
 """Names that users write: matching their spellings, and listing them in messages."""
 
+import re
+import sys
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
@@ -60,3 +62,16 @@ class ByName(dict[str, Value]):
         if name not in self:
             raise KeyError(name)
         return self[str(self.spelling(name))]
+
+
+def name_problem(name: str) -> str | None:
+    """Why this text cannot name a party, if so. A party's name is also that of its folder."""
+    if name.casefold() == COORDINATOR:
+        return "is the name of the role that sums the updates"
+    if not 0 < len(name.encode(errors="replace")) <= 200 or name != name.strip() or name.startswith("."):
+        return "must be 1 to 200 bytes long, and neither start with a dot nor start or end with a space"
+    if any(character in "/\\" or not character.isprintable() for character in name):
+        return "must hold no slash and no control character, since it also names a folder"
+    if sys.platform == "win32" and re.search(r'(?i)[<>:"|?*]|\.$|^(con|prn|aux|nul|com\d|lpt\d)(\.|$)', name):
+        return "cannot name a folder on Windows"
+    return None

@@ -17,12 +17,12 @@ from fedweave.comm import wire
 from fedweave.engines.flare.session import ServerUnreachableError
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import ProtocolError
+from fedweave.job.tables import Party
 from fedweave.names import COORDINATOR
 from fedweave.runs.federation import coordinator, playing, submit
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.federation.site import SiteHome
-from fedweave.settings.forms import FILE_KEYS
 
 
 def eventually(condition, seconds=120):
@@ -43,7 +43,7 @@ def deploy(federation, keys, prefix=""):
         for key, table in tables.items():
             table.to_parquet(federation.sites[name] / f"{prefix}{key}.parquet")
         known = SiteHome(federation.sites[name]).rules.data
-        files = {key: path for key, path in party.items() if key in FILE_KEYS and isinstance(path, str)}
+        files = {key: path for key, path in party.items() if key in Party.file_keys() and isinstance(path, str)}
         files |= {key: f"{prefix}{key}.parquet" for key in tables}
         federation.allow(name, data=known | {prefix + key: path for key, path in files.items()})
         parties[name] = party | {key: prefix + key for key in files}

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import fedweave
-from fedweave.core import roles
+from fedweave.core import play as roles
 from fedweave.errors import InputError, ProtocolError
 from fedweave.features.nodes import private
 from fedweave.features.nodes.propagation import SCORE_SUMS

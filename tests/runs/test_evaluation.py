@@ -8,16 +8,17 @@ from fedweave.core import evaluation
 from fedweave.data.schema import LabelSchema, Scaling
 from fedweave.settings.tables import Training
 from fedweave.store.result import Comparison, Difference
-from fedweave.tasks import TASKS
+from fedweave.tasks.classification import classification
+from fedweave.tasks.regression import Regression
 
 ROWS = 120
 
 
 def classifier(metric):
-    return TASKS["node-classification"](LabelSchema(classes=[["no", "yes"]], counts=[[5, 5]]), Training(metric=metric))
+    return classification(LabelSchema(classes=[["no", "yes"]], counts=[[5, 5]]), Training(metric=metric))
 
 
-REGRESSOR = TASKS["node-regression"](LabelSchema(scalings=[Scaling(mean=0, deviation=2)]), Training())
+REGRESSOR = Regression(LabelSchema(scalings=[Scaling(mean=0, deviation=2)]), Training())
 
 
 def auc(y, scores):

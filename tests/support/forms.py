@@ -19,9 +19,8 @@ from few_labels_kit import blobs, pictures
 
 import fedweave
 from fedweave.job.job import Job
+from fedweave.job.registry import MODELS
 from fedweave.runs.resume import why_not_resumed
-from fedweave.settings.tables import MODEL_NAMES
-from fedweave.settings.topics import gathered
 
 SETTINGS, TASKS = (get_args(Job.model_fields[key].annotation) for key in ("setting", "task"))
 _FOLDER = tempfile.TemporaryDirectory()
@@ -101,7 +100,7 @@ def job(form, model):
 
 
 def why_not_sent(loaded):
-    return [reason for rule in gathered("unsendable", loaded.setting) for reason in rule(loaded)]
+    return list(loaded.spec.unsendable())
 
 
 @cache
@@ -109,7 +108,7 @@ def accepted():
     """By form and model, the job, if its keys are not refused."""
     jobs = {}
     for form in FORMS:
-        for model in MODEL_NAMES:
+        for model in MODELS:
             try:
                 jobs[form, model] = fedweave.load_job(job(form, model))
             except fedweave.InputError as refusal:

@@ -9,9 +9,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from support import forms
 
 from fedweave.job.job import Job
+from fedweave.job.tables import DataKeys, Party
 from fedweave.settings.section import Section
 from fedweave.settings.site import Site
-from fedweave.settings.tables import DataKeys, Party
 
 DOCS = Path(__file__).parents[2] / "docs"
 _NOT_ABOUT_KEYS = ("reference", "results", "choosing", "architecture", "job-file", "python", "deployment")

@@ -9,18 +9,18 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from fedweave.data.schema import LabelSchema, Scaling
 from fedweave.settings.tables import Report, Training
-from fedweave.tasks import TASKS
-from fedweave.tasks.classification import class_weights
+from fedweave.tasks.classification import class_weights, classification
+from fedweave.tasks.regression import Regression
 
 
 def classifier(*counts, **training):
     labels = LabelSchema(classes=[list("pqrs")[: len(count)] for count in counts], counts=list(counts))
-    return TASKS["node-classification"](labels, Training(**training))
+    return classification(labels, Training(**training))
 
 
 def regressor(*deviations):
     scalings = [Scaling(mean=5.0, deviation=deviation) for deviation in deviations]
-    return TASKS["node-regression"](LabelSchema(scalings=scalings), Training())
+    return Regression(LabelSchema(scalings=scalings), Training())
 
 
 def two_classes(rows, seed, decimals=12):

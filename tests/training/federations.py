@@ -1,11 +1,10 @@
 """Plays a job's roles on the local engine, with the faults that a test asks for."""
 
 from contextlib import suppress
-from functools import partial
 
 import numpy as np
 
-from fedweave.core import roles
+from fedweave.core.play import Start
 from fedweave.engines.local import run_local
 from fedweave.errors import Problems
 from fedweave.job.files import load_job
@@ -13,7 +12,6 @@ from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
 from fedweave.runs.check import examine
-from fedweave.runs.defaults import resolve_defaults
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import WEIGHTS
@@ -39,16 +37,12 @@ def federate(keys, callbacks=None, *, leaves=None, hosts=(), **engine):
 
         link.send, link.hosts = send_or_leave, tuple(hosts)
         with suppress(Left):
-            return roles.party(
-                link, job, feature_of(job).method, examined.parties[link.name], partial(resolve_defaults, job)
-            )
+            return feature_of(job).party(link, examined.parties[link.name], Start())
         return None
 
     def coordinator(link):
         link.hosts = tuple(hosts)
-        return roles.coordinator(
-            link, job, feature_of(job).method, partial(resolve_defaults, job), callbacks or Callbacks()
-        )
+        return feature_of(job).coordinator(link, Start(callbacks=callbacks or Callbacks()))
 
     allowed = planned_kinds(job, examined.findings.layout, hosts=hosts)
     return run_local(dict.fromkeys(job.parties, party) | {COORDINATOR: coordinator}, allowed, **engine)

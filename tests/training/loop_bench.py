@@ -13,8 +13,8 @@ from training.federations import Left, federate, linear_gradient
 from fedweave import Job
 from fedweave.comm.disclosure import Gate
 from fedweave.data.layout import Sizes
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
-from fedweave.runs.defaults import make_config
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.simulation import play
 from fedweave.training.config import Stage
@@ -122,7 +122,7 @@ def run(job, *, build=lambda width: nn.Linear(width, 3), callbacks=None, validat
     """`tamper(party, tag, payload)` gives what a party sends instead, or raises `Left`."""
     sizes = {name: Sizes(nodes=0, train=len(TRAIN[name][1]), val=9 * validation) for name in job.parties}
     stage, learners, messages = Stage("training", 0, 4, sizes, job.training.rounds), {}, []
-    configs = {name: replace(make_config(job, _agreed()[1]), build=build) for name in (*job.parties, COORDINATOR)}
+    configs = {name: replace(feature_of(job).config(_agreed()[1]), build=build) for name in (*job.parties, COORDINATOR)}
     callbacks = callbacks or Callbacks()
     callbacks.checkpoint.agreed = callbacks.checkpoint.agreed or _agreed()
 

@@ -13,8 +13,9 @@ from fedweave.core.vertical.session import Holding
 from fedweave.data import cells
 from fedweave.data.joining import common
 from fedweave.data.splits import TRAIN
+from fedweave.features.split_network.steps import EMBEDDINGS
 from fedweave.names import COORDINATOR
-from fedweave.protocols.vertical_plan import EMBEDDINGS, Plan
+from fedweave.protocols.vertical_plan import Plan
 from fedweave.store.audit import Finding
 from fedweave.tasks.classification import Classification
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.wire import Message
+from fedweave.features.split_network.steps import ORDERS
 from fedweave.names import COORDINATOR
-from fedweave.protocols.vertical_plan import ORDERS
 
 _MOST_BYTES = 2**26
 """For one role and topic."""

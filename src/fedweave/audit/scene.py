@@ -9,8 +9,8 @@ import scipy.sparse
 from torch import nn
 
 from fedweave.audit.recording import Recording
-from fedweave.core.method import Method
-from fedweave.core.roles import Trained
+from fedweave.core.play import Trained
+from fedweave.core.roles import Roles
 from fedweave.data.cross_edges import Border, list_edges, reconcile
 from fedweave.data.matrices import dense
 from fedweave.data.party import PartyData
@@ -34,13 +34,13 @@ class Scene(ABC):
         parties: Mapping[str, PartyData],
         trained: Mapping[str, Trained],
         matches: Mapping[str, Holders],
-        method: Method,
+        roles: Roles,
         recording: Recording,
     ) -> None:
         self.parties = parties
         self.trained = trained
         self.matches = matches
-        self.method = method
+        self.roles = roles
         self.recording = recording
         self.config = next(iter(trained.values())).config
         self.job = self.config.job

@@ -7,7 +7,6 @@ import numpy as np
 
 from fedweave.data import cells
 from fedweave.data.cells import Words
-from fedweave.data.joining import common
 from fedweave.data.labels import class_key
 from fedweave.data.layout import Layout, Summary, is_identifier
 from fedweave.data.party import PartyData
@@ -140,19 +139,10 @@ def _lacking_classes(column: int, parties: list[PartyData], usable: list[np.ndar
     )
 
 
-def about_validation(job: Settings, parties: Mapping[str, PartyData]) -> Iterator[str]:
-    """Each label holder of a vertical job has a model of its own, which sees the common rows alone."""
-    holders = [data for data in parties.values() if data.labels]
-    if job.setting == "vertical":
-        providers = [data.content.keys for data in parties.values() if not data.labels]
-        for data in holders:
-            shared = cells.positions(data.content.keys, common([data.content.keys, *providers])) >= 0
-            for column in range(len(data.labels)):
-                yield from _lacking_classes(column, [data], [shared])
-    elif job.setting == "horizontal" and holders and job.privacy.labels != "own":
-        every_row = [np.ones(len(data.ids), bool) for data in holders]
-        for column in range(len(holders[0].labels)):
-            yield from _lacking_classes(column, holders, every_row)
+def about_validation(holders: list[PartyData], rows: list[np.ndarray]) -> Iterator[str]:
+    """`holders` train one model, which sees these `rows` of each."""
+    for column in range(len(holders[0].labels) if holders else 0):
+        yield from _lacking_classes(column, holders, rows)
 
 
 def about_course(task: Task, curve: Curve | None) -> Iterator[str]:
@@ -171,11 +161,6 @@ def about_privacy(job: Settings, matches: Mapping[str, Holders]) -> Iterator[str
             'labels of every foreign node that it shares an edge with; "scores" does not'
         )
     crossing = any(held.any() for holders in matches.values() for held in holders.values())
-    if (
-        crossing
-        and job.setting != "devices"
-        and job.privacy.cross_edges == "drop"
-        and job.model.name != "mlp"
-        and job.privacy.unit in (None, "label")
-    ):
+    could_cross = job.spec.shares_model and job.spec.network.reads_edges and job.privacy.unit in (None, "label")
+    if crossing and could_cross and job.privacy.cross_edges == "drop":
         yield 'the edges between parties are ignored; privacy.cross_edges = "scores" uses them, and discloses more'

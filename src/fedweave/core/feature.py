@@ -1,37 +1,52 @@
-"""What the commands need to know of one form of data."""
+"""What the commands need of a feature. They run any feature through this, and name none."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from torch import nn
 
-from fedweave.core import advice, leaks
+from fedweave.comm.collectives import serve_collectives
+from fedweave.comm.link import Link
+from fedweave.core import advice, leaks, play
 from fedweave.core.evaluation import Measured, TestRows, measure, rows_to_test
-from fedweave.core.method import Method
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
-from fedweave.core.validation_rows import validating_every_class
+from fedweave.core.play import Coordinated, Start, Trained
+from fedweave.core.predictor import Predictor
+from fedweave.core.roles import Roles
+from fedweave.core.validation_rows import PURPOSE, validating_every_class
+from fedweave.data import digests
+from fedweave.data.copies import Copies
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData, open_tables
 from fedweave.data.pooling import Holders
+from fedweave.data.positive import hides_class_counts
 from fedweave.data.schema import Schema
 from fedweave.data.screening import screened, warn_at_prediction
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.stacking import stack
 from fedweave.data.tables import Table
-from fedweave.errors import Problems
+from fedweave.errors import InputError, Problems
 from fedweave.report.panels import Panel
+from fedweave.settings import dp
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_predictions
 from fedweave.store.result import Arm, Counts, Traffic
-from fedweave.tasks import TASKS, Task
+from fedweave.tasks import Task, standard_task
+from fedweave.tasks.classification import Classification
 from fedweave.tasks.own import own_task
+from fedweave.training.config import TrainingConfig
+from fedweave.training.device import pick_device
 
 
 class OnItsOwn(NamedTuple):
@@ -41,19 +56,87 @@ class OnItsOwn(NamedTuple):
     rows: np.ndarray
     """For each of the party's own rows, that of `data`."""
     scores: np.ndarray | None = None
-    """In place of `data`, where the family has worked them out itself."""
+    """In place of `data`, where the feature has worked them out itself."""
+
+
+def columns_with_gaps(task: Task, scores: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
+    """The task's columns, left empty in the rows that have no score."""
+    empty = pa.array(np.isnan(scores).any(axis=1))
+    columns = task.columns(np.nan_to_num(scores), list(labels))
+    return {name: pc.if_else(empty, None, column) for name, column in columns.items()}
 
 
 class Feature(ABC):
     unit = "rows"
     """What the rows are, for people."""
+    has_classes = True
+    """Whether labels that are not numbers are trained on as classes."""
 
     def __init__(self, job: Settings) -> None:
         self.job = job
 
     @property
     @abstractmethod
-    def method(self) -> Method: ...
+    def roles(self) -> Roles: ...
+
+    def party(self, link: Link, data: PartyData, start: Start) -> Trained:
+        return play.party(link, self.job, self.roles, data, self.resolve_defaults, start)
+
+    def coordinator(self, link: Link, start: Start) -> Coordinated:
+        return play.coordinator(link, self.job, self.roles, self.resolve_defaults, start)
+
+    def load(self, model: StoredModel) -> Predictor:
+        """The job must have the model's settings."""
+        return Predictor(model, self.config(model.schema), self.roles)
+
+    def serve(self, link: Link) -> None:
+        """The coordinator's part in a prediction."""
+        serve_collectives(link, masked=self.job.privacy.secure_aggregation)
+        self.roles.serve(link, self.job)
+        play.wait_for_the_end(link, needs_everyone=True)
+
+    def config(self, schema: Schema, train_rows: int = 0) -> TrainingConfig:
+        """With every default filled in. Those depend only on what every role knows: the schema and the row counts."""
+        job = self.job
+        training = job.training
+        task = self.task(schema)
+        if isinstance(task, Classification) and job.spec.shares_model and hides_class_counts(job):
+            task.watch_alerts_uncounted(job.report.alert_budget)
+        steps = 1 if training.strategy_name == "gradient" else 5
+        defaults = {
+            "training.strategy": training.strategy_name,
+            "training.local_steps": None if training.local_epochs else steps,
+            "training.learning_rate": 0.01 if training.optimizer == "adam" else 0.5,
+            "training.weight_decay": 0.0,
+            "training.metric": task.metric,
+            **self.defaults(schema, task, train_rows),
+            **self.private_defaults(train_rows),
+        }
+        open_keys = {path: value for path, value in defaults.items() if attrgetter(path)(job) is None}
+        resolved = job.changed(open_keys | {"privacy.cross_edges": job.cross_edges})
+        build = partial(type(self)(resolved).build, schema, task)
+        return TrainingConfig(resolved, schema, task, build, pick_device(training.device), job.threshold)
+
+    def resolve_defaults(self, layout: Layout, schema: Schema) -> TrainingConfig:
+        problems = list(self.layout_problems(layout))
+        if problems:
+            raise InputError(problems)
+        return self.config(schema, sum(sizes.train for sizes in layout.sizes.values()))
+
+    def layout_problems(self, layout: Layout) -> Iterator[str]:
+        """Settings that do not suit the columns, classes and row counts that the parties have agreed on."""
+        training = self.job.training
+        if training.metric in ("auc", "average_precision", "ks") and layout.classes and len(layout.classes[0]) > 2:
+            yield f"training.metric: {training.metric} needs two classes; use accuracy or macro_f1"
+        if training.aggregation != "mean" and len(layout.trainers) < 3:
+            yield (
+                f"training.aggregation: only {' and '.join(layout.trainers)} can train, and it takes three updates to "
+                "outvote one; remove the key, or give a third party training rows"
+            )
+
+    def fewest_trainers(self, layout: Layout) -> int:
+        """The parties whose updates hide each other in the job's smallest sum."""
+        return len(layout.trainers)
 
     def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
         """One party's keys and files. A site takes its withheld columns out of these tables."""
@@ -95,18 +178,31 @@ class Feature(ABC):
         if not data:
             return None
         if labelled and len(problems.errors) == errors:
-            data = validating_every_class(self.job, data, tables)
+            if self.has_classes:
+                data = validating_every_class(self.job, data, tables, self.validation_lots)
             data = screened(self.job, data, tables, problems)
             problems.warnings += leaks.about_labels(data)
         elif known and len(problems.errors) == errors:
             warn_at_prediction(data, tables, known, problems)
         return replace(data, forms={part.name: ", ".join(part.form) for part in parts if part.form})
 
+    def validation_lots(self, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
+        """For each row, the order in which it is moved to a validation set that lacks its class. NaN keeps it."""
+        return digests.lots(digests.of_texts(data.ids), PURPOSE, self.job.seed)
+
+    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+        """By party, the rows that are in both training and test, or at two parties."""
+        return {}
+
+    def describe_column(self, data: PartyData, name: str) -> str | None:
+        """For `check`: what a column is read as, where it is none of the usual things."""
+        return None
+
     def try_own_model(self) -> None:  # noqa: B027
         """Raise `InputError` if a user's own model breaks its contract."""
 
     def prepared(self, parties: Mapping[str, PartyData]) -> Mapping[str, PartyData]:
-        """What `Method.prepare` would give, worked out in the clear."""
+        """What `Roles.prepare` would give, worked out in the clear."""
         return parties
 
     def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
@@ -119,6 +215,11 @@ class Feature(ABC):
         """Warnings, on a machine that holds every party's files."""
         yield from advice.about_columns(self.job, parties, summaries, layout)
         yield from advice.about_labels(parties, layout)
+
+    def advice_on_validation(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
+        holders = [data for data in parties.values() if data.labels]
+        if self.job.spec.shares_model and not self.job.spec.own_labels:
+            yield from advice.about_validation(holders, [np.ones(len(data.ids), bool) for data in holders])
 
     def advice_at_prediction(self, data: PartyData, model: StoredModel) -> Iterator[str]:
         """Warnings about one party's files to score."""
@@ -134,7 +235,7 @@ class Feature(ABC):
         code = self.job.extensions.task
         if code:
             return own_task(code, schema.labels, self.job.training)
-        task = TASKS[self.job.task](schema.labels, self.job.training)
+        task = standard_task(schema.labels, self.job.training, regression=self.job.is_regression)
         task.watch_alerts(self.job.report.alert_budget)
         return task
 
@@ -142,9 +243,13 @@ class Feature(ABC):
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         """By dotted key, values for the keys that are still None."""
 
-    @abstractmethod
+    def private_defaults(self, train_rows: int) -> dict[str, Any]:
+        """Those that take the place of `defaults` under differential privacy."""
+        return dp.sgd_defaults(self.job, train_rows)
+
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        """The network for `width` features, of a job whose keys are all settled."""
+        """The network for `width` features, where the model is one. The job's keys are all resolved."""
+        raise InputError(f"no role of a job with {self.job.spec.title} has one whole network")
 
     def traffic(self, run: RunOutcome) -> Mapping[str, Traffic]:
         """The ledgers of a local run, by role. Simulated devices have theirs computed, in place of the gates'."""
@@ -182,6 +287,14 @@ class Feature(ABC):
     def measure(self, run: RunOutcome) -> Measured:
         return measure(run, *self.test_rows(run))
 
+    def summed_variants(self, run: RunOutcome) -> Iterable[str]:
+        """The further models of a run whose test tallies the sites sum across machines."""
+        return ()
+
+    def unscored(self, data: PartyData, scores: np.ndarray) -> tuple[np.ndarray, str]:
+        """The rows that a prediction leaves without a score, and why."""
+        return np.flatnonzero(np.isnan(scores).any(axis=1)), "the model's output for them is not a number"
+
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         """Those of `predictions.csv` after `split`. A party with none gets no such file."""
         return task.columns(scores, data.keys.label)
@@ -193,6 +306,10 @@ class Feature(ABC):
         columns = dict(self.columns(task, model, data, scores))
         if columns:
             write_predictions(path, data, columns | ({"basis": np.full(len(data.ids), "local")} if local else {}))
+
+    def sample(self, predictor: Predictor, keys: Party, count: int, seed: int) -> dict[str, pa.Table]:
+        """By name, the tables of new graphs. Only for a feature whose spec says that it `generates`."""
+        raise NotImplementedError
 
     def write_for_people(self, folder: Path, model: StoredModel, data: PartyData, scores: np.ndarray) -> None:  # noqa: B027
         """What `predict` writes into a party's folder for the tools that people use."""

@@ -1,4 +1,4 @@
-"""Whole graphs in mini-batches: one shared model, whose scores a party may shift to its own class shares."""
+"""Whole graphs in mini-batches."""
 
 import math
 from dataclasses import replace
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.method import PartyFit, Prediction
+from fedweave.core.batch_roles import BatchRoles
 from fedweave.data.chemistry import ATOM_WIDTH, BOND_WIDTH, DESCRIPTOR_WIDTH
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.graphs import Collection, spans, starts_of
@@ -17,18 +17,25 @@ from fedweave.data.layout import Layout
 from fedweave.data.matrices import dense
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.data.splits import TRAIN, VAL
 from fedweave.nn.nodeformer import NodeFormer
 from fedweave.nn.readout import GraphBatch
+from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model
 from fedweave.store.model import StoredModel
-from fedweave.tasks.priors import own_prior, shifted
-from fedweave.training.batches import Batches, BatchTrainer, Examples, outputs
+from fedweave.training.batches import BatchTrainer, Examples, outputs
 from fedweave.training.config import Stage, TrainingConfig
 
 _VALIDATE_EVERY = 10
 """Steps. Scoring the validation rows costs as much as several."""
-_PRIOR = "prior"
+
+
+def step_defaults(job: Settings, batch: int, rate: float) -> dict[str, Any]:
+    """`batch` is of all parties together. With local steps each fills a smaller one by itself."""
+    together = job.training.strategy_name == "gradient"
+    return {
+        "training.batch_size": batch if together else 32,
+        "training.learning_rate": (rate if together else rate / 3) if job.training.optimizer == "adam" else 0.05,
+    }
 
 
 def input_widths(schema: Schema, model: Model) -> tuple[int, int, int]:
@@ -126,7 +133,7 @@ class GraphLearner(BatchTrainer):
             module.step = number * self.steps
 
 
-class GraphBatches(Batches):
+class GraphBatchRoles(BatchRoles):
     """What predicting for whole graphs and generating them have in common."""
 
     def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
@@ -140,38 +147,3 @@ class GraphBatches(Batches):
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
     ) -> BatchTrainer:
         return GraphLearner(link.name, config, stage, examples, data)
-
-
-class GraphMethod(GraphBatches):
-    def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
-        return GraphExamples(config, data)
-
-    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
-        return Prediction(scores_where(data.content.graphs.sizes > 0, config, examples, model))
-
-    def party(
-        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
-    ) -> PartyFit:
-        fit = super().party(link, config, layout, data, previous)
-        if not config.training.own_prior:
-            return fit
-        labels = config.schema.labels
-        plain = fit.prediction.scores
-        y = labels.encode(data.labels)
-        scores = plain.copy()
-        factors = None
-        train = data.rows(TRAIN)
-        val = data.rows(VAL)
-        # The pooled baseline is told which party each row came from, so that it gets the same help.
-        for rows in np.split(np.arange(len(y)), np.cumsum(data.content.party_sizes[:-1], dtype=int)):
-            factors = own_prior(labels, y[rows[train[rows]]], y[rows[val[rows]]], plain[rows[val[rows]]])
-            scores[rows] = shifted(plain[rows], factors)
-        return replace(
-            fit,
-            prediction=replace(fit.prediction, scores=scores),
-            own_notes={**fit.own_notes, _PRIOR: factors},
-            variants={**fit.variants, "Without each party's own class shares": plain},
-        )
-
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        return Prediction(shifted(super().predict(link, config, data, model).scores, model.own_notes.get(_PRIOR)))

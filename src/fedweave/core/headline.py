@@ -5,21 +5,20 @@ from dataclasses import replace
 import numpy as np
 
 from fedweave.core.evaluation import Measured, Verdict, tolerance_of
+from fedweave.core.feature import Feature
 from fedweave.core.outcome import RunOutcome
-from fedweave.data.copies import find_copies
 from fedweave.data.splits import NONE
-from fedweave.job.registry import feature_of
 from fedweave.store.result import Headline, PartyHeadline
 
 _ENOUGH_ROWS = 100
 """Where most test rows are copies, a figure needs this many others."""
 
 
-def without_copies(run: RunOutcome) -> tuple[RunOutcome, dict[str, int]]:
+def without_copies(feature: Feature, run: RunOutcome) -> tuple[RunOutcome, dict[str, int]]:
     """The run with no test row that is a copy of a training row, and by party how many were."""
     parties = dict(run.parties)
     counts = {}
-    for name, copies in find_copies(run.job, run.parties).items():
+    for name, copies in feature.copies(run.parties).items():
         if copies.tested.any():
             split = np.where(copies.tested, NONE, parties[name].split).astype(np.int8)
             parties[name] = replace(parties[name], split=split)
@@ -27,14 +26,13 @@ def without_copies(run: RunOutcome) -> tuple[RunOutcome, dict[str, int]]:
     return replace(run, parties=parties), counts
 
 
-def measure_variants(run: RunOutcome) -> dict[str, Measured]:
-    return {title: feature_of(run.job).measure(run.variant(title)) for title in run.ending.fit.variants}
+def measure_variants(feature: Feature, run: RunOutcome) -> dict[str, Measured]:
+    return {title: feature.measure(run.variant(title)) for title in run.ending.fit.variants}
 
 
-def _test_rows(run: RunOutcome, measured: Measured) -> dict[str, int]:
-    counts = feature_of(run.job).counts
+def _test_rows(feature: Feature, run: RunOutcome, measured: Measured) -> dict[str, int]:
     return {
-        name: counts(run.parties[name]).test if verdict.rows is None else verdict.rows
+        name: feature.counts(run.parties[name]).test if verdict.rows is None else verdict.rows
         for name, verdict in measured.parties.items()
     }
 
@@ -55,14 +53,14 @@ def _blank(verdict: Verdict) -> Verdict:
     return Verdict({arm: dict.fromkeys(metrics) for arm, metrics in verdict.test.items()})
 
 
-def headline(run: RunOutcome, measured: Measured, variants: dict[str, Measured]) -> Headline:
+def headline(feature: Feature, run: RunOutcome, measured: Measured, variants: dict[str, Measured]) -> Headline:
     """`measured` and `variants` are on all test rows."""
-    fresh, found = without_copies(run)
+    fresh, found = without_copies(feature, run)
     if not found:
         return _figures(run, measured, variants)
-    remeasured = feature_of(run.job).measure(fresh)
-    before = _test_rows(run, measured)
-    left = _test_rows(fresh, remeasured)
+    remeasured = feature.measure(fresh)
+    before = _test_rows(feature, run, measured)
+    left = _test_rows(feature, fresh, remeasured)
     copies = sum(before.values()) - sum(left.values())
     too_few = sum(left.values()) < min(copies, _ENOUGH_ROWS)
     if too_few:
@@ -71,5 +69,5 @@ def headline(run: RunOutcome, measured: Measured, variants: dict[str, Measured])
         name: PartyHeadline(rows=left[name], copies=before[name] - left[name], test=one.test, comparison=one.comparison)
         for name, one in remeasured.parties.items()
     }
-    figures = _figures(run, remeasured, {} if too_few else measure_variants(fresh))
+    figures = _figures(run, remeasured, {} if too_few else measure_variants(feature, fresh))
     return figures.model_copy(update={"copies": copies, "parties": parties, "mostly_copies": too_few})

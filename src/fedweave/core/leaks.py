@@ -7,7 +7,7 @@ import numpy as np
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
-from fedweave.data.copies import find_copies
+from fedweave.data.copies import Copies
 from fedweave.data.label_leakage import leaking_columns
 from fedweave.data.labels import Label, is_known
 from fedweave.data.layout import Layout
@@ -54,9 +54,9 @@ def about_labels(data: PartyData) -> Iterator[str]:
                 )
 
 
-def about_test_rows(job: Settings, parties: Mapping[str, PartyData]) -> Iterator[str]:
+def about_test_rows(parties: Mapping[str, PartyData], found: Mapping[str, Copies]) -> Iterator[str]:
     """Rows that are in both training and test, and rows that two parties hold."""
-    for name, copies in find_copies(job, parties).items():
+    for name, copies in found.items():
         data = parties[name]
         for what, rows in (("id", copies.by_id), ("content", copies.tested & ~copies.by_id)):
             if rows.any():
@@ -76,7 +76,7 @@ def about_test_rows(job: Settings, parties: Mapping[str, PartyData]) -> Iterator
 
 def about_sums(job: Settings, layout: Layout) -> Iterator[str]:
     rows = {name: one.train + one.unlabelled for name, one in layout.sizes.items() if one.train + one.unlabelled}
-    if job.setting != "horizontal" or len(rows) < 3 or job.privacy.epsilon:
+    if not job.spec.shares_model or len(rows) < 3 or job.privacy.epsilon:
         return
     few = [name for name, count in rows.items() if count < _FEW_ROWS]
     if few:

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from fedweave.core.method import PartyFit
-from fedweave.core.roles import Trained
+from fedweave.core.play import Trained
 from fedweave.data.party import PartyData
 from fedweave.settings.base import Settings
 from fedweave.store.result import Arm, Curve, Traffic
+from fedweave.training.fit import PartyFit
 
 
 @dataclass

@@ -17,7 +17,7 @@ from fedweave.data.cells import Words
 from fedweave.data.party import PartyData
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
-from fedweave.job.rules import name_problem
+from fedweave.names import name_problem
 
 JOB_FILE = "job.toml"
 RECORD_FILE = "divided.json"

@@ -1,194 +1,76 @@
-"""The roles of every horizontal job, from a party's checked tables to a model and its scores."""
+"""What a feature's party and coordinator do, between agreeing on a schema and storing a model."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from fedweave.comm.collectives import serve_collectives
-from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.method import CoordinatorFit, Fit, Method, PartyFit, Prediction
-from fedweave.data.cells import Words
-from fedweave.data.layout import Layout
+from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
-from fedweave.data.schema import LabelSchema, Schema
-from fedweave.data.splits import NONE, TRAIN, VAL
-from fedweave.errors import PartyGoneError
-from fedweave.names import COORDINATOR
-from fedweave.privacy.noise import randomised_response
-from fedweave.protocols.schema import agree_coordinator, agree_names, agree_statistics, hand_over, take_over
+from fedweave.data.positive import unknown_positive
+from fedweave.data.schema import Schema
+from fedweave.errors import RefusalError
 from fedweave.settings.base import Settings
-from fedweave.settings.dp import WHOLE_UNITS
-from fedweave.store.account import Account
 from fedweave.store.model import StoredModel
-from fedweave.training.config import TrainingConfig
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
-from fedweave.training.private.budget import Budget
-from fedweave.training.protection import Arrays, Protection
-
-ResolveDefaults = Callable[[Layout, Schema], TrainingConfig]
-"""Fills in the job's defaults, some of which depend on what the parties agree on."""
-
-_DONE = "end of the work"
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+from fedweave.training.stages import coordinate, curve, kept_weights
 
 
-@dataclass(frozen=True)
-class Ending:
-    """What every role ends with."""
+class Roles(ABC):
+    """Also plays the baselines, in which there is one party. `previous` is the model to go on from."""
 
-    layout: Layout
-    config: TrainingConfig
-    model: StoredModel
+    budget: Any = None
+    """The class that holds a role to `privacy.epsilon`, if not the usual `Budget`."""
 
-
-@dataclass(frozen=True)
-class Trained(Ending):
-    fit: PartyFit
-    previous: StoredModel | None
-    """The model that the run started from."""
-
-
-@dataclass(frozen=True)
-class Coordinated(Ending):
-    fit: CoordinatorFit
-    stayed: list[str]
-    """The parties that were there at the end, and so have the model."""
-
-
-def _stored(link: Link, layout: Layout, config: TrainingConfig, fit: Fit, previous: StoredModel | None) -> StoredModel:
-    rounds = fit.rounds + (previous.rounds if previous else 0)
-    joint = next((effect.setting for effect in config.job.effects if effect.joint), None)
-    model = StoredModel(link.name, list(layout.sizes), config.job.settings(), config.schema, fit.weights)
-    return replace(model, score_stage=fit.score_stage, rounds=rounds, notes=fit.notes, joint=joint)
-
-
-def party(
-    link: Link,
-    job: Settings,
-    method: Method,
-    data: PartyData,
-    resolve_defaults: ResolveDefaults,
-    previous: StoredModel | None = None,
-    account: Account | None = None,
-) -> Trained:
-    """`previous` is this party's own copy of the model to go on from. A new member is handed one."""
-    previous = take_over(link, previous)
-    data = method.prepare(link, job, data, previous)
-    own = method.own_terms(link, job, data)
-    if own:
-        layout = own[0]
-        config = resolve_defaults(*own)
-    else:
-        layout, config, data = open_party(link, job, method, data, resolve_defaults, previous, account)
-    fit = config.protection.close(config, method.party(link, config, layout, data, previous))
-    if previous and fit.previous_scores is None:
-        fit = replace(fit, previous_scores=method.predict(link, config, data, previous).scores)
-    link.send(COORDINATOR, Kind.SEALED, _DONE, {})
-    model = replace(_stored(link, layout, config, fit, previous), own=fit.own, own_notes=fit.own_notes)
-    model = replace(model, versions=config.versions)
-    return Trained(layout, config, model.read_with(data.keys), fit, previous)
-
-
-def _wait_for_the_end(link: Link, *, needs_everyone: bool) -> list[str]:
-    stayed = []
-    for name in link.parties:
-        try:
-            link.recv(name, _DONE)
-            stayed.append(name)
-        except PartyGoneError:
-            if needs_everyone:
-                raise
-    return stayed
-
-
-def coordinator(
-    link: Link,
-    job: Settings,
-    method: Method,
-    resolve_defaults: ResolveDefaults,
-    callbacks: Callbacks,
-    previous: StoredModel | None = None,
-) -> Coordinated:
-    callbacks.progress("agreeing on columns and edges", 0, 1)
-    serve_collectives(link, masked=job.privacy.secure_aggregation)
-    hand_over(link, previous)
-    checkpoint = callbacks.checkpoint
-    if not all(effect.resumable for effect in job.effects):
-        checkpoint.give_up()
-    own = method.own_terms(link, job, None)
-    if own:
-        layout = own[0]
-        config = resolve_defaults(*own)
-    else:
-        layout, schema = checkpoint.agreed = agree_coordinator(link, job, method, checkpoint.agreed, previous)
-        config = open_coordinator(resolve_defaults(layout, schema), layout, method)
-    fit = method.coordinator(link, config, layout, callbacks, previous)
-    stayed = _wait_for_the_end(link, needs_everyone=config.threshold is None)
-    return Coordinated(layout, config, _stored(link, layout, config, fit, previous), fit, stayed)
-
-
-def predicting_party(
-    link: Link, method: Method, config: TrainingConfig, data: PartyData, model: StoredModel
-) -> Prediction:
-    prediction = method.predict(link, config, data, model)
-    link.send(COORDINATOR, Kind.SEALED, _DONE, {})
-    return prediction
-
-
-def predicting_coordinator(link: Link, job: Settings, method: Method) -> None:
-    serve_collectives(link, masked=job.privacy.secure_aggregation)
-    method.serve(link, job)
-    _wait_for_the_end(link, needs_everyone=True)
-
-
-def without_validation(job: Settings, data: PartyData) -> PartyData:
-    """Validation rows would leave their exact metrics, and choose the best round."""
-    if job.privacy.epsilon is None or job.privacy.unit not in WHOLE_UNITS or job.privacy.release_validation:
+    def prepare(self, link: Link, job: Settings, data: PartyData, previous: StoredModel | None) -> PartyData:
+        """A party's data as it is to be trained on, before the schema is agreed."""
         return data
-    return replace(data, split=np.where(data.rows(VAL), NONE, data.split).astype(np.int8))
 
+    def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema] | None:
+        """In place of agreeing on one schema, where each party has its own. The coordinator has no `data`."""
+        return None
 
-def _randomised(budget: Budget, layout: Layout, data: PartyData) -> PartyData:
-    """Each label that trains or validates is answered once. Several labels of a row share the epsilon."""
-    assert layout.classes is not None
-    classes = layout.classes
-    used = np.isin(data.split, (TRAIN, VAL))
+    def serve(self, link: Link, job: Settings) -> None:  # noqa: B027
+        """Coordinator: from now on, answer what the parties need in `predict` besides the collectives."""
 
-    def draw(_: float) -> Arrays:
-        true = LabelSchema(classes=classes).encode(data.labels).T
-        answers = np.full(true.shape, -1)
-        for column, answer, names in zip(true, answers, classes, strict=True):
-            rows = np.flatnonzero(used & ~np.isnan(column))
-            answer[rows] = randomised_response(column[rows].astype(int), len(names), budget.epsilon / len(classes))
-        return {"classes": answers}
+    def summarise(self, job: Settings, data: PartyData) -> Summary:
+        """What a party tells the others of its tables."""
+        return summarise(data, job.privacy.min_count)
 
-    answers = zip(budget.once("labels", draw)["classes"], classes, strict=True)
-    return replace(data, labels=[Words(codes, pa.array(names, pa.large_string())) for codes, names in answers])
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
+        keys = job.party(next(iter(summaries)))
+        layout = merge(summaries, keys.label, keys.positive)
+        problems = list(unknown_positive(job, keys, layout.classes or ()))
+        if problems:
+            raise RefusalError(problems)
+        if job.report.alert_budget and layout.classes and len(layout.classes[0]) > 2:
+            raise RefusalError("report.alert_budget: needs two classes, and the label has more; remove the key")
+        return layout
 
+    def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
+        start = previous.all_weights if previous else None
+        return Stage("training", 0, config.schema.features.width, layout.sizes, config.training.rounds, start=start)
 
-def open_party(
-    link: Link,
-    job: Settings,
-    method: Method,
-    data: PartyData,
-    resolve_defaults: Callable[[Layout, Schema], TrainingConfig],
-    previous: StoredModel | None,
-    account: Account | None,
-) -> tuple[Layout, TrainingConfig, PartyData]:
-    """Also returns the data as it may be trained on."""
-    data = without_validation(job, data)
-    protection = Protection()
-    layout = agree_names(link, job, method, data)
-    if job.privacy.epsilon is not None:
-        protection = budget = (method.budget or Budget)(job, link.name, layout, account, previous)
-        data = _randomised(budget, layout, data) if job.privacy.unit == "label" else data
-    config = resolve_defaults(layout, agree_statistics(link, job, layout, data))
-    return layout, replace(config, protection=protection), data
+    @abstractmethod
+    def party(
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit: ...
 
+    def coordinator(
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        """By default, one stage of the training loop."""
+        stage = self.first_stage(config, layout, previous)
+        state = coordinate(link, config, stage, callbacks)
+        return CoordinatorFit(
+            weights=kept_weights(config, stage, state),
+            rounds=state.kept_round,
+            curves={"federated": curve(state)},
+            missed=state.missed,
+        )
 
-def open_coordinator(config: TrainingConfig, layout: Layout, method: Method) -> TrainingConfig:
-    if config.privacy.epsilon is None:
-        return config
-    return replace(config, protection=(method.budget or Budget)(config.job, COORDINATOR, layout, None))
+    @abstractmethod
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        """For known rows and new ones."""

@@ -2,37 +2,27 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from torch import nn
 
-from fedweave.core import row_models
-from fedweave.core.architectures import OWNERS, ArchitecturesMethod
 from fedweave.core.feature import Feature
-from fedweave.core.method import Method
 from fedweave.core.partition import Partition, Partitioner, label_strata
-from fedweave.core.row_inputs import RowMethod
 from fedweave.data import cells
+from fedweave.data.copies import Copies, find_copies
 from fedweave.data.independent import picture_column, read_rows
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, shape_name
 from fedweave.data.pooling import Holders
 from fedweave.data.row_files import open_rows, with_ids
-from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST
-from fedweave.data.stacking import stack
-from fedweave.data.statistics import agree_schema
 from fedweave.data.tables import Table
 from fedweave.data.text import Texts
 from fedweave.errors import Problems
-from fedweave.features.rows.settings import form_of
-from fedweave.own_code import imported
+from fedweave.settings.rows import form_of
 from fedweave.settings.tables import Party
-from fedweave.tasks import Task
 
 
 def _with_few_labels(table: pa.Table, data: PartyData, kept: np.ndarray) -> pa.Table:
@@ -49,10 +39,6 @@ class Rows(Feature):
     @property
     def unit(self) -> str:  # type: ignore[override]
         return "pictures" if form_of(self.job) == "images" else "rows"
-
-    @property
-    def method(self) -> Method:
-        return ArchitecturesMethod() if self.job.model.architectures else RowMethod()
 
     def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
         keys = self.job.party(name)
@@ -72,15 +58,9 @@ class Rows(Feature):
     ) -> PartyData | None:
         return read_rows(self.job, name, keys, tables, problems, known, labelled=labelled) if tables else None
 
-    def try_own_model(self) -> None:
-        imported(self.job.model.name)
-
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        if not self.job.model.built_in:
-            schema = agree_schema(stack(list(parties.values())), layout, lambda _: np.asarray)
-            row_models.try_own_model(self.job, schema, self.task(schema).width)
         yield from super().advice(parties, summaries, layout)
         if form_of(self.job) == "table" and not (layout.numbers or layout.categories):
             yield "no feature column is left, so every row gets the same prediction; name any text as data.text"
@@ -89,19 +69,9 @@ class Rows(Feature):
             agreed = shape_name(agreed_shape(layout.facts))
             yield f"the parties' pictures differ in shape ({', '.join(shapes[:5])}), so all are converted to {agreed}"
 
-    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        if not self.job.model.built_in:  # What a user's model must take is known only now.
-            row_models.try_own_model(self.job, schema, task.width)
-        return row_models.row_defaults(self.job, train_rows)
-
-    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        return row_models.build_model(self.job, schema, task.width)
-
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
         whole = super().pool(parties, matches)
         contents = [data.content for data in parties.values()]
-        if self.job.model.architectures:
-            whole = replace(whole, facts={OWNERS: {name: len(data.ids) for name, data in parties.items()}})
         if isinstance(contents[0], Pictures):
             shape = agreed_shape({SHAPES: [name for data in parties.values() for name in data.facts[SHAPES]]})
             return replace(whole, content=Pictures(np.concatenate([pictures.at(shape) for pictures in contents])))
@@ -137,3 +107,6 @@ class Rows(Feature):
         return Partition(
             dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True)), share, data_keys
         )
+
+    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+        return find_copies(data for data in parties.values() if data.labels)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fedweave.comm.link import Link
+from fedweave.core.batch_roles import BatchRoles
 from fedweave.data.party import PartyData
 from fedweave.data.pictures import Pictures, agreed_shape
 from fedweave.data.schema import FeatureSchema
@@ -16,7 +17,7 @@ from fedweave.data.splits import TRAIN
 from fedweave.data.text import Texts, without_rare_ngrams
 from fedweave.nn.features import Features
 from fedweave.nn.sparse import SparseMatrix
-from fedweave.training.batches import Batches, BatchTrainer, Examples
+from fedweave.training.batches import BatchTrainer, Examples
 from fedweave.training.config import Stage, TrainingConfig
 
 _FEWEST_TEXTS = 3
@@ -86,7 +87,7 @@ class WordRows:
         return words, *(self.others.inputs(rows) if self.others else ())
 
 
-class RowMethod(Batches):
+class RowRoles(BatchRoles):
     def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
         model = config.model
         features = config.schema.features

@@ -1,40 +1,27 @@
 """Gives the validation rows that fedweave drew every class, in the way that each kind of split allows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
 import pyarrow.compute as pc
 
-from fedweave.data import cells, digests
 from fedweave.data.every_class import class_masks, lacks_a_class, with_every_class
-from fedweave.data.molecules import scaffold_places
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL, read_split
 from fedweave.data.tables import Table
-from fedweave.features.links.pairs import INSIDE, Pairs
 from fedweave.privacy.own_secret import own_rng
 from fedweave.settings.base import Settings
 
-_PURPOSE = "every class"
+PURPOSE = "every class"
 
 
 def _is_free(job: Settings, data: PartyData, tables: Mapping[str, Table]) -> bool:
     """A split by time keeps its order. Under differential privacy no row's place may depend on another row."""
-    if not (job.task.endswith("classification") and job.training.validation) or data.keys.time or job.privacy.unit:
+    if job.is_regression or not job.training.validation or data.keys.time or job.privacy.unit:
         return False
     given = (read_split(table, data.keys.split) for table in tables.values() if data.keys.split in table.columns)
     return not any(np.any(split == VAL) for split in given)
-
-
-def _lots(job: Settings, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
-    if isinstance(data.content, Pairs):  # Another party may list an edge that leads to it, and must split it alike.
-        marks = data.content.marks
-        return np.where(marks.far_end == INSIDE, digests.lots(marks.digest, _PURPOSE, job.seed), np.nan)
-    if job.training.split_by == "scaffold":
-        smiles = pc.utf8_trim_whitespace(cells.as_text(tables["table"], data.keys.smiles))
-        return scaffold_places(smiles.to_pylist(), job.seed)
-    return digests.lots(digests.of_texts(data.ids), _PURPOSE, job.seed)
 
 
 def _drawn_in_secret(job: Settings, data: PartyData) -> tuple[np.ndarray, np.ndarray]:
@@ -43,7 +30,7 @@ def _drawn_in_secret(job: Settings, data: PartyData) -> tuple[np.ndarray, np.nda
     A vertical holder announces these rows. One that stood out from the draw of the job's seed would show its class.
     """
     lots = np.empty(len(data.ids))
-    lots[np.asarray(pc.sort_indices(data.ids))] = own_rng(_PURPOSE, data.name, job.seed).random(len(lots))
+    lots[np.asarray(pc.sort_indices(data.ids))] = own_rng(PURPOSE, data.name, job.seed).random(len(lots))
     rows = np.flatnonzero(data.rows(TRAIN) | data.rows(VAL))
     split = data.split.copy()
     split[rows] = TRAIN
@@ -51,15 +38,20 @@ def _drawn_in_secret(job: Settings, data: PartyData) -> tuple[np.ndarray, np.nda
     return split, lots
 
 
-def validating_every_class(job: Settings, data: PartyData, tables: Mapping[str, Table]) -> PartyData:
+def validating_every_class(
+    job: Settings,
+    data: PartyData,
+    tables: Mapping[str, Table],
+    draw_lots: Callable[[PartyData, Mapping[str, Table]], np.ndarray],
+) -> PartyData:
     """The test rows stay as they are, and so does a split that has every class already."""
     if not _is_free(job, data, tables):
         return data
     if not lacks_a_class(data.split, class_masks(data.labels)):
         return data
-    if job.setting == "vertical":
+    if job.spec.announces_split:
         split, lots = _drawn_in_secret(job, data)
     else:
         split = data.split
-        lots = _lots(job, data, tables)
+        lots = draw_lots(data, tables)
     return replace(data, split=with_every_class(split, class_masks(data.labels), lots), first_split=data.split)

@@ -20,7 +20,6 @@ from fedweave.data.sketches import as_one_column
 from fedweave.data.stacking import stack
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
-from fedweave.features.graphs.settings import GENERATION
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
@@ -101,7 +100,13 @@ def _without_labels_in(table: Table, names: list[str], rows: np.ndarray) -> Tabl
 
 class _Reader:
     def __init__(
-        self, job: Settings, keys: Party, tables: Mapping[str, Table], problems: Problems, known: Known | None
+        self,
+        job: Settings,
+        keys: Party,
+        tables: Mapping[str, Table],
+        problems: Problems,
+        known: Known | None,
+        max_nodes: int | None,
     ) -> None:
         self.job = job
         self.keys = keys
@@ -109,8 +114,12 @@ class _Reader:
         self.problems = problems
         self.known = known
         self.has_molecules = "table" in tables
-        self.generates = job.task == GENERATION
-        self.facts = {FORM: MOLECULES if self.has_molecules else TABLES, LABELS: job.privacy.labels}
+        self.generates = max_nodes is not None
+        self.max_nodes = max_nodes
+        self.facts = {
+            FORM: MOLECULES if self.has_molecules else TABLES,
+            LABELS: "own" if job.spec.own_labels else "shared",
+        }
         for name, fact in self.facts.items() if known else ():
             if known and known.facts.get(name, fact) != fact:
                 raise InputError(f"the model's {name} is {known.facts[name]!r}, but this job's is {fact!r}; match it")
@@ -177,7 +186,7 @@ class _Reader:
         return read_columns(table, names, keys, self.problems)
 
     def label_names(self, *, labelled: bool) -> list[str]:
-        if self.job.privacy.labels == "shared" or not labelled:
+        if not self.job.spec.own_labels or not labelled:
             return self.keys.label
         taken = {*self.id, self.keys.smiles, self.keys.split, *self.keys.ignore}
         return _own_label_names(self.table, self.keys, taken, numeric=self.job.is_regression)
@@ -199,7 +208,7 @@ class _Reader:
         return molecules.scaffold_split(eligible, molecules.scaffold_places(self.smiles, seed), **shares)
 
     def within_size(self) -> np.ndarray:
-        most = self.job.model.max_nodes or 0
+        most = self.max_nodes or 0
         large = np.flatnonzero(self.content.graphs.sizes > most)
         if len(large):
             self.problems.warn(
@@ -212,7 +221,7 @@ class _Reader:
         job = self.job
         keys = self.keys
         labels = self.label_names(labelled=labelled)
-        own = job.privacy.labels == "own"
+        own = job.spec.own_labels
         # Under own labels any other column may be one more assay, whose name must not become a feature's.
         kinds = {} if own or self.generates else self.known.kinds if self.known else None
         reading = keys.model_copy(update={"id": self.id, "label": labels, "ignore": [*keys.ignore, keys.smiles]})
@@ -252,11 +261,12 @@ def read_collection(
     known: Known | None,
     *,
     labelled: bool,
+    max_nodes: int | None,
 ) -> PartyData | None:
-    """See `Feature.read`."""
+    """See `Feature.read`. With `max_nodes`, the graphs are read to be generated: as kinds of nodes and edges."""
     if "table" in tables or tables.keys() >= {"graphs", *PARTS}:
         with problems.gathering():
-            return _Reader(job, keys, tables, problems, known).read(name, labelled=labelled)
+            return _Reader(job, keys, tables, problems, known, max_nodes).read(name, labelled=labelled)
     return None
 
 

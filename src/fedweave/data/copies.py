@@ -14,16 +14,14 @@ from fedweave.data import cells, digests
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.derived import is_derived
+from fedweave.data.graphs import Collection
 from fedweave.data.labels import class_key
 from fedweave.data.party import PartyData
 from fedweave.data.pictures import Pictures
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.text import Texts
 from fedweave.names import folded
-from fedweave.settings.base import Settings
 
-_ROW_TASKS = ("classification", "regression", "graph-classification", "graph-regression", "detection")
-_NODE_TASKS = ("node-classification", "node-regression")
 _SAMPLE = 2000
 _RARE = 0.05
 """A content may be a copy if chance would give it no more twins than this."""
@@ -112,22 +110,23 @@ def _of_molecules(data: PartyData) -> np.ndarray:
     return total
 
 
-def _whole(job: Settings, data: PartyData) -> np.ndarray | None:
+def _whole(data: PartyData) -> np.ndarray | None:
     """Digests of pictures and molecules, which are never alike by chance."""
-    if isinstance(data.content, Pictures):
-        return _hashes(data.content.pixels)
-    if job.task == "detection":
-        return _hashes(scene.pixels for scene in data.content)
-    if job.task.startswith("graph") and data.content.chemistry:
-        return _of_molecules(data)
+    content = data.content
+    if isinstance(content, Pictures):
+        return _hashes(content.pixels)
+    if isinstance(content, Collection):
+        return _of_molecules(data) if content.chemistry else None
+    if isinstance(content, Sequence):  # Annotated pictures, each of its own size.
+        return _hashes(scene.pixels for scene in content)
     return None
 
 
-def _halves(job: Settings, data: PartyData, sides: Mapping[str, int]) -> np.ndarray:
+def _halves(data: PartyData, sides: Mapping[str, int]) -> np.ndarray:
     halves = _of_columns(data.columns, sides)
     if isinstance(data.content, Texts):
         return halves + _of_sequences(data.content.hashes, data.content.offsets)
-    return halves + _of_graphs(data) if job.task.startswith("graph") else halves
+    return halves + _of_graphs(data) if isinstance(data.content, Collection) else halves
 
 
 def _joined_halves(holder: PartyData, parties: Mapping[str, PartyData], sides: Mapping[str, int]) -> np.ndarray:
@@ -200,7 +199,9 @@ def _at_several(keys: np.ndarray, party: np.ndarray) -> np.ndarray:
     return _sharing(keys) > _sharing(keys + digests.mix(party))
 
 
-def _among(job: Settings, holders: Sequence[PartyData], parties: Mapping[str, PartyData]) -> Iterator[Copies]:
+def _among(
+    holders: Sequence[PartyData], parties: Mapping[str, PartyData], *, joined: bool, of_nodes: bool
+) -> Iterator[Copies]:
     """For each of `holders`, whose rows train one model."""
     used = [data.rows(TRAIN) | data.rows(VAL) | data.rows(TEST) for data in holders]
     chosen = np.concatenate(used)
@@ -211,14 +212,14 @@ def _among(job: Settings, holders: Sequence[PartyData], parties: Mapping[str, Pa
     split = gathered(data.split for data in holders)
     party = gathered(np.full(len(data.ids), index) for index, data in enumerate(holders))
     sides = _sides(data.columns for data in parties.values())
-    wholes = [_whole(job, data) for data in holders]
+    wholes = [_whole(data) for data in holders]
     if all(one is not None for one in wholes):
         contents = gathered(one for one in wholes if one is not None)
         contents += gathered(_of_columns(data.columns, sides).sum(axis=0) for data in holders)
         telling = np.ones(len(split), bool)
     else:
-        if job.setting == "horizontal":
-            halves = gathered(_halves(job, data, sides) for data in holders)
+        if not joined:
+            halves = gathered(_halves(data, sides) for data in holders)
         else:
             halves = gathered(_joined_halves(data, parties, sides) for data in holders)
         contents = halves.sum(axis=0)
@@ -228,7 +229,7 @@ def _among(job: Settings, holders: Sequence[PartyData], parties: Mapping[str, Pa
     tested = telling & (split == TEST) & np.isin(contents, contents[split != TEST])
     elsewhere = telling & _at_several(contents, party)
     by_id = np.zeros(len(split), bool)
-    if job.task in _NODE_TASKS:
+    if of_nodes:
         ids = gathered(digests.of_texts(data.ids.cast(pa.large_string())) for data in holders)
         elsewhere &= ~_at_several(ids, party)  # Parties may share a node.
         if not any(data.keys.owner for data in holders):
@@ -239,22 +240,18 @@ def _among(job: Settings, holders: Sequence[PartyData], parties: Mapping[str, Pa
         yield Copies(*masks)
 
 
-def _of_ratings(data: PartyData) -> Copies:
-    pairs = data.content.pairs
-    none = np.zeros(len(pairs), bool)
-    return Copies(data.rows(TEST) & np.isin(pairs, pairs[data.rows(TRAIN) | data.rows(VAL)]), none, none)
+def find_copies(
+    holders: Iterable[PartyData], *, joined_with: Mapping[str, PartyData] | None = None, of_nodes: bool = False
+) -> dict[str, Copies]:
+    """Among the parties that train one model on their labelled rows.
 
-
-def find_copies(job: Settings, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
-    """By party with labelled rows. Edges are not here, as their reader sets repeats aside."""
-    if job.task == "rating":
-        return {name: _of_ratings(data) for name, data in parties.items()}
-    if job.task not in (*_ROW_TASKS, *_NODE_TASKS):
+    Args:
+        joined_with: in a vertical job, all parties, whose columns belong to the holder's rows too.
+        of_nodes: an id means the same node at every party.
+    """
+    used = [data for data in holders if data.rows(TRAIN).any() or data.rows(TEST).any()]
+    if not used:
         return {}
-    labelled = [data for data in parties.values() if data.labels or job.task == "detection"]
-    labelled = [data for data in labelled if data.rows(TRAIN).any() or data.rows(TEST).any()]
-    groups = [labelled] if job.setting == "horizontal" and labelled else [[data] for data in labelled]
-    found: dict[str, Copies] = {}
-    for holders in groups:
-        found |= zip((data.name for data in holders), _among(job, holders, parties), strict=True)
-    return found
+    parties = joined_with or {data.name: data for data in used}
+    found = _among(used, parties, joined=bool(joined_with), of_nodes=of_nodes)
+    return dict(zip((data.name for data in used), found, strict=True))

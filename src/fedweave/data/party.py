@@ -19,7 +19,6 @@ from fedweave.data.splits import TEST, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.base import Settings
-from fedweave.settings.forms import FILE_KEYS
 from fedweave.settings.tables import Party
 
 
@@ -117,8 +116,7 @@ def open_tables(
         except InputError as error:
             problems.errors += [f"parties.{name}: {problem}" for problem in error.problems]
             return keys, {}
-    for key in FILE_KEYS:
-        source = getattr(keys, key)
+    for key, source in keys.files().items():
         typed = by_type(source) if key in ("nodes", "edges") else None
         sources = {f"{key}.{kind}": part for kind, part in typed.items()} if typed else {key: source}
         for path, part in sources.items():

@@ -6,9 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from fedweave.job.files import JobSource
 from fedweave.settings.base import Settings
-from fedweave.settings.forms import FILE_KEYS
 
 
 def matching_files(pattern: str | os.PathLike[str]) -> list[Path]:
@@ -43,10 +41,10 @@ def by_type(source: Any) -> dict[str, Any] | None:
     return source if isinstance(source, dict) and source and all(map(is_table, source.values())) else None
 
 
-def input_files(source: JobSource, job: Settings) -> Iterator[Path]:
+def input_files(source: object, job: Settings) -> Iterator[Path]:
     """The job file, and every file that it names."""
     if isinstance(source, str | os.PathLike):
         yield from matching_files(source)
-    for named in (getattr(party, key) for party in job.parties.values() for key in FILE_KEYS):
+    for named in (files for party in job.parties.values() for files in party.files().values()):
         if not isinstance(named, dict) or by_type(named):
             yield from _paths(named)

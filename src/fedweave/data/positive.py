@@ -12,7 +12,7 @@ def hides_class_counts(job: Settings) -> bool:
     """Whether the schema's counts of classes are left out, or are those of randomised labels."""
     unit = job.privacy.unit
     if unit == "label":
-        return job.setting != "vertical"  # There the holder counts its true labels, for itself.
+        return not job.spec.announces_split
     return unit in WHOLE_UNITS and job.training.class_weight != "balanced"
 
 

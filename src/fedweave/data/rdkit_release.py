@@ -9,7 +9,6 @@ from typing import Any
 
 from fedweave.data import chemistry
 from fedweave.errors import RefusalError
-from fedweave.features.graphs.settings import GENERATION
 from fedweave.settings.base import Settings
 
 RELEASE = "RDKit release"
@@ -62,10 +61,10 @@ def digests() -> dict[str, str]:
     return {name: hashlib.sha256(json.dumps(one).encode()).hexdigest()[:12] for name, one in values.items()}
 
 
-def _in_use(job: Settings) -> Iterator[str]:
+def _in_use(job: Settings, *, skeletons: bool) -> Iterator[str]:
     if job.training.split_by != "random":  # Or one scaffold could train at one party and test at another.
         yield "scaffold"
-    if job.task == GENERATION:
+    if skeletons:
         yield "skeleton"
         return
     yield from ("atoms", "bonds")
@@ -81,9 +80,9 @@ def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
     return ", ".join(name for name in ours if name in theirs and ours[name] != theirs[name])
 
 
-def rdkit_facts(job: Settings, trained: Mapping[str, Any]) -> dict[str, Any]:
+def rdkit_facts(job: Settings, trained: Mapping[str, Any], *, skeletons: bool) -> dict[str, Any]:
     """Raises unless the features are those of the model whose facts are `trained`."""
-    facts = {RELEASE: [release()], FEATURES: {name: digests()[name] for name in _in_use(job)}}
+    facts = {RELEASE: [release()], FEATURES: {name: digests()[name] for name in _in_use(job, skeletons=skeletons)}}
     differing = _differing(facts, trained)
     if differing:
         used = trained[RELEASE][0]

@@ -61,7 +61,7 @@ class _Reader:
         self.nodes = tables["nodes"]
         self.numeric = job.is_regression
         if not len(self.nodes):
-            rows = f"{job.task.partition('-')[0]}s" if "-" in job.task else "rows"
+            rows = job.spec.rows
             raise InputError(f"{self.nodes.name}: no rows under the header; list the party's {rows}")
         self.ids = unique_ids(self.nodes, keys, problems)
         self.label_rows = None
@@ -178,7 +178,7 @@ def read_party(
         columns = [reader.label(label) for label in keys.label]
         shares = {"validation": job.training.validation, "test": job.training.test}
         # A vertical holder announces its training rows. Split by class and a public seed, they would show labels.
-        if job.privacy.unit or job.setting == "vertical":
+        if job.privacy.unit or job.spec.announces_split:
             split = split_by_id(split, reader.ids, labelled_rows(columns), **shares, seed=job.seed)
         else:
             split = splits.complete_split(

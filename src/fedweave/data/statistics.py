@@ -13,6 +13,8 @@ from fedweave.data.outliers import Spread, Total, pooled_fences, spreads
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN
+from fedweave.settings.base import Settings
+from fedweave.settings.dp import WHOLE_UNITS
 
 _DECLARED_REACH = 5
 """A value is an outlier if it lies this many widths of its declared range from the middle of that."""
@@ -36,6 +38,13 @@ class Declared:
         """None unless every label has bounds."""
         known = [self.bounds[name] for name in self.labels if name in self.bounds]
         return known if known and len(known) == len(self.labels) else None
+
+
+def declared_in(job: Settings) -> Declared:
+    if job.privacy.unit not in WHOLE_UNITS:
+        return Declared()
+    labels = job.party(next(iter(job.parties))).label
+    return Declared(job.privacy.bounds, labels, equal_classes=job.training.class_weight != "balanced")
 
 
 def _from_bounds(bounds: Sequence[float]) -> Scaling:

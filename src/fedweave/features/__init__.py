@@ -1,4 +1,7 @@
-"""One package for each capability. None imports another."""
+"""One package for each capability. None imports another. `docs/extending.md` shows how to add one.
+
+Where two features serve the same setting and task, the earlier one has the default model.
+"""
 
 FEATURES = (
     "nodes",
@@ -8,10 +11,10 @@ FEATURES = (
     "generation",
     "rows",
     "few_labels",
-    "boosting",
     "detection",
     "split_network",
     "vertical_linear",
+    "boosting",
     "transfer",
     "rating",
     "forecasting",

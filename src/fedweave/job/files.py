@@ -1,6 +1,5 @@
 """Reads a job file, and applies `--set` overrides."""
 
-import glob
 import os
 import tomllib
 from collections.abc import Mapping
@@ -9,7 +8,7 @@ from typing import Any
 
 from fedweave.errors import InputError
 from fedweave.job.job import Job
-from fedweave.settings.forms import FILE_KEYS
+from fedweave.settings.files import anchored, read_toml
 
 JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -39,30 +38,6 @@ def with_overrides(keys: dict[str, Any], overrides: Mapping[str, Any]) -> dict[s
     return keys
 
 
-def anchored(source: Any, folder: Path) -> Any:
-    """Make a path or glob relative to the job file's folder, whose own name is never a pattern."""
-    if isinstance(source, list):
-        return [anchored(part, folder) for part in source]
-    if isinstance(source, Mapping):
-        return {kind: anchored(part, folder) for kind, part in source.items()}
-    if not isinstance(source, str):
-        return source
-    path = Path(os.path.expanduser(source))  # noqa: PTH111  (Path.expanduser raises on an unknown user)
-    is_pattern = glob.has_magic(source) and not os.path.lexists(folder / path)
-    return str(Path(glob.escape(str(folder))) / path if is_pattern else folder / path)
-
-
-def read_toml(path: Path, what: str, command: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise InputError(
-            f"{path}: cannot read the {what} ({error.strerror}); check the path, or write one with `{command}`"
-        ) from None
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise InputError(f"{path}: not a TOML file in UTF-8 ({error}); mend it there") from None
-
-
 def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None, *, anchor: bool = True) -> Job:
     """A checked job from a file, a dict or another job.
 
@@ -85,11 +60,17 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None, *, a
     if path is None:
         return Job(**keys)
     try:
-        keys = Job(**keys).as_dict()
+        job = Job(**keys)
     except InputError as error:
         raise InputError(f"{path}: {problem}" for problem in error.problems) from None
-    for party in keys["parties"].values() if anchor else ():
-        party |= {key: anchored(party[key], path.absolute().parent) for key in FILE_KEYS if key in party}
-    if anchor and (pretrained := keys.get("model", {}).get("pretrained")):
-        keys["model"]["pretrained"] = anchored(pretrained, path.absolute().parent)
+    return _anchored_at(path.absolute().parent, job) if anchor else job
+
+
+def _anchored_at(folder: Path, job: Job) -> Job:
+    keys = job.as_dict()
+    for name, party in job.parties.items():
+        keys["parties"][name] |= {key: anchored(source, folder) for key, source in party.files().items()}
+    for key in job.spec.paths:
+        if getattr(job.model, key):
+            keys["model"][key] = anchored(getattr(job.model, key), folder)
     return Job(**keys)

@@ -1,22 +1,50 @@
-"""A whole job, checked against the rules that span its tables."""
+"""A whole job, checked against the rules of the feature that runs it."""
 
 from collections.abc import Mapping
-from typing import Any, get_args
+from typing import Annotated, Any
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 
 from fedweave.errors import InputError
+from fedweave.job.registry import SPECS, TASKS, pick, settings_for
 from fedweave.job.rules import conflicts_in
+from fedweave.job.tables import DataKeys, Model, Party, Privacy, Task, Training
+from fedweave.own_code import registered
 from fedweave.settings.base import Settings
-from fedweave.settings.devices import with_devices
-from fedweave.settings.extensions import with_own_task
+from fedweave.settings.devices import DEVICES, Devices
 from fedweave.settings.messages import explain
 from fedweave.settings.section import Section
-from fedweave.settings.topics import gathered
+from fedweave.settings.spec import Spec
 
 
-def _spelt_out(keys: dict[str, Any]) -> dict[str, Any]:
-    return with_devices(with_own_task(keys, get_args(Job.model_fields["task"].annotation)))
+def _with_own_task(keys: dict[str, Any]) -> dict[str, Any]:
+    """A registered `task` becomes the one that it builds on, and `extensions.task`."""
+    task = keys.get("task")
+    table = keys.get("extensions", {})
+    if isinstance(task, str) and task not in TASKS and isinstance(table, Mapping):
+        for base in (base for spec in SPECS for base in spec.extensible):
+            code = registered(f"tasks.{base}").get(task)
+            if code:
+                return keys | {"task": base, "extensions": {**table, "task": code}}
+    return keys
+
+
+def _with_devices(keys: dict[str, Any]) -> dict[str, Any]:
+    """With the setting that a task of devices implies, and `[devices]` as a party."""
+    is_of_devices = settings_for(keys.get("task")) == [Devices.setting]
+    keys = {"setting": Devices.setting, **keys} if is_of_devices else dict(keys)
+    if DEVICES not in keys:
+        return keys
+    table = keys.pop(DEVICES)
+    parties = keys.get("parties", {})
+    if not is_of_devices:
+        tasks = " and ".join(task for spec in SPECS if issubclass(spec, Devices) for task in spec.tasks)
+        raise InputError(f"devices: only the tasks {tasks} simulate devices; name [parties.NAME] instead")
+    if not isinstance(table, Mapping):
+        raise InputError("devices: must be a table of keys, such as the file to read")
+    if not isinstance(parties, Mapping) or parties.keys() - {DEVICES}:
+        raise InputError("[devices] takes the place of the parties; remove one of the two")
+    return keys | {"parties": {DEVICES: {**parties.get(DEVICES, {}), **table}}}
 
 
 class Job(Settings):
@@ -26,13 +54,17 @@ class Job(Settings):
         InputError: listing every key that is unknown or wrong.
     """
 
+    task: Task
+    data: DataKeys = DataKeys()
+    parties: Annotated[dict[str, Party], Field(min_length=1)]  # type: ignore[assignment]
+    model: Model = Model()
+    training: Training = Training()
+    privacy: Privacy = Privacy()
+
     def __init__(self, /, **keys: Any) -> None:
-        try:
-            super().__init__(**_spelt_out(keys))
-        except ValidationError as error:
-            raise InputError(explain(error, Job)) from None
-        for defaults in gathered("defaults", self.setting):
-            self._fill(defaults(self))
+        self._validate(keys)
+        self._fill({"model.name": self.spec.default_model()})
+        self._fill(self.spec.defaults())
         conflicts = list(conflicts_in(self))
         if conflicts:
             raise InputError(conflicts)
@@ -41,11 +73,18 @@ class Job(Settings):
     def unruled(cls, keys: Mapping[str, Any]) -> "Job":
         """A job in the making: each key is checked, but not the rules that span its tables."""
         job = cls.__new__(cls)
+        job._validate(dict(keys))
+        return job
+
+    @property
+    def spec(self) -> Spec[Settings]:
+        return pick(self.setting, self.task, self.model.name if self.model.built_in else None)(self)
+
+    def _validate(self, keys: dict[str, Any]) -> None:
         try:
-            Section.__init__(job, **_spelt_out(dict(keys)))
+            Section.__init__(self, **_with_devices(_with_own_task(keys)))
         except ValidationError as error:
             raise InputError(explain(error, Job)) from None
-        return job
 
     def _fill(self, defaults: Mapping[str, Any]) -> None:
         """Set dotted keys that the user has not, and leave them counted as not given."""

@@ -2,76 +2,65 @@
 
 import importlib
 from collections.abc import Iterator
+from functools import cache
 from importlib.util import find_spec
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from fedweave.errors import InputError
 from fedweave.features import FEATURES
-from fedweave.features.vertical_linear.settings import is_encrypted
 from fedweave.settings.base import Settings
-from fedweave.settings.dp import aggregates_once
+from fedweave.settings.spec import Spec
 
 if TYPE_CHECKING:
     from fedweave.core.feature import Feature
 
-_CLASSES = {
-    "node-classification": "features.nodes.feature:Nodes",
-    "node-regression": "features.nodes.feature:Nodes",
-    "node-clustering": "features.clustering.feature:Clustering",
-    "edge-classification": "features.links.edge_classification:EdgeClassification",
-    "link-prediction": "features.links.link_prediction:LinkPrediction",
-    "graph-classification": "features.graphs.feature:Graphs",
-    "graph-regression": "features.graphs.feature:Graphs",
-    "graph-generation": "features.generation.feature:Generation",
-    "classification": "core.row_feature:Rows",
-    "regression": "core.row_feature:Rows",
-    "detection": "features.detection.feature:Detections",
-    "rating": "features.rating.feature:Ratings",
-    "forecasting": "features.forecasting.feature:Forecasting",
-}
+SPECS: list[type[Spec[Settings]]] = [
+    spec for name in FEATURES for spec in importlib.import_module(f"fedweave.features.{name}.settings").SPECS
+]
+TASKS = tuple(dict.fromkeys(task for spec in SPECS for task in spec.tasks))
+MODELS = tuple(dict.fromkeys(model for spec in SPECS for model in spec.models))
 
 
-def name_of(job: Settings) -> str:
-    """The feature that runs this job."""
-    if job.setting == "transfer":
-        return "transfer"
-    if job.model.name == "boosted-trees":
-        return "boosting"
-    if job.setting == "vertical":
-        return "vertical_linear" if is_encrypted(job) else "split_network"
-    if job.model.name == "fedssl":
-        return "few_labels"
-    path = _CLASSES[job.task]
-    return path.split(".")[1] if path.startswith("features") else "rows"
+def settings_for(task: object) -> list[str]:
+    """The settings in which some feature does this task."""
+    return list(dict.fromkeys(spec.setting for spec in SPECS if task in spec.tasks))
 
 
-def part_of(feature: str, part: str) -> ModuleType | None:
-    """One of a feature's optional modules, such as "report" or "demo"."""
-    name = f"fedweave.features.{feature}.{part}"
-    return importlib.import_module(name) if find_spec(name) else None
+@cache
+def pick(setting: str, task: str, model: str | None) -> type[Spec[Settings]]:
+    """`model` is None where the job names none, or a user's own."""
+    serving = [spec for spec in SPECS if spec.setting == setting and task in spec.tasks]
+    if not serving:
+        tasks = dict.fromkeys(one for spec in SPECS if spec.setting == setting for one in spec.tasks)
+        instead = " or ".join(f'"{one}"' for one in settings_for(task))
+        raise InputError(f'task: setting = "{setting}" can do {", ".join(tasks)}; for {task}, set it to {instead}')
+    for spec in serving:
+        if model is None or model in spec.models:
+            return spec
+    models = ", ".join(one for spec in serving for one in spec.models)
+    raise InputError(f"model.name: {model} cannot do {task}; use {models}")
 
 
-def all_parts(part: str) -> Iterator[ModuleType]:
-    """That module of each feature that has it."""
-    return filter(None, (part_of(feature, part) for feature in FEATURES))
+def _package(spec: Spec[Settings]) -> str:
+    return type(spec).__module__.rpartition(".")[0]
 
 
 def feature_of(job: Settings) -> "Feature":
     """Loads only the code that this job needs."""
-    path = _CLASSES[job.task]
-    if job.setting == "vertical":
-        path = (
-            "core.vertical.encrypted_feature:EncryptedTables" if is_encrypted(job) else "core.vertical.feature:Vertical"
-        )
-    elif job.setting == "transfer":
-        path = "features.transfer.feature:Transfer"
-    elif job.model.name == "boosted-trees":
-        path = "features.boosting.horizontal:Trees"
-    elif job.model.name == "fedssl":
-        path = "features.few_labels.feature:FewLabels"
-    elif aggregates_once(job):
-        path = "features.nodes.private:PrivateNodes"
-    elif path.endswith(":Nodes") and job.privacy.shared_nodes:
-        path = "features.nodes.shared_feature:SharedNodes"
-    module, name = path.split(":")
-    return getattr(importlib.import_module(f"fedweave.{module}"), name)(job)
+    return resolve_name(f"{_package(job.spec)}.{job.spec.feature()}")(job)
+
+
+def _module(name: str) -> ModuleType | None:
+    return importlib.import_module(name) if find_spec(name) else None
+
+
+def part_of(job: Settings, part: str) -> ModuleType | None:
+    """One of the optional modules of a job's feature, such as "report" or "attacks"."""
+    return _module(f"{_package(job.spec)}.{part}")
+
+
+def all_parts(part: str) -> Iterator[ModuleType]:
+    """That module of each feature that has it."""
+    return filter(None, (_module(f"fedweave.features.{name}.{part}") for name in FEATURES))

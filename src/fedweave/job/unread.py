@@ -1,122 +1,108 @@
-"""Keys that a job sets, but that nothing in it would read.
+"""Keys that a job sets, but that nothing in it would read."""
 
-They are refused when training starts, and not when a job file is opened: a model that was trained
-beside such a key has it among its settings, and still predicts.
-"""
+from collections.abc import Iterator, Mapping
 
-from collections.abc import Iterator
-from typing import Any
-
-from fedweave.features.graphs import settings
-from fedweave.features.links import settings as links
-from fedweave.features.nodes import settings as nodes
-from fedweave.features.rows import settings as rows
-from fedweave.job.job import Job
+from fedweave.job.registry import SPECS
+from fedweave.settings import keys
+from fedweave.settings.base import Settings
+from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.section import Section
+from fedweave.settings.spec import Spec
 from fedweave.settings.tables import Party
 
-_OF_NODEFORMER = (
-    "attention",
-    "random_features",
-    "samples",
-    "temperature",
-    "orders",
-    "bias_transform",
-    "edge_loss",
-    "activation",
-    "jumping_knowledge",
-)
-_OF_EDGES = ("source", "target", "directed", "weight", "owner", "derive", "edge_type", "ends")
-
-
-def _is_set(section: Section, key: str) -> bool:
-    """Turning off what is off anyway asks for nothing."""
-    usual = type(section).model_fields[key].get_default(call_default_factory=True)
-    value = section.given().get(key, usual)
-    return bool(value != usual and (value or usual))
-
-
-def _has_edges(party: Party) -> bool:
-    """A PyG `Data` brings its own."""
-    return party.edges is not None or hasattr(party.nodes, "edge_index")
-
-
-def _has_classes(job: Job, party: Party) -> bool:
-    return (party.own_task or job.task).endswith("classification") or job.extensions.task is not None
-
-
-def _data_readers(job: Job, parties: list[Party]) -> dict[str, tuple[Any, str]]:
-    """By key, whether any of these parties reads it, and what would."""
-    readers: dict[str, tuple[Any, str]] = {
-        key: (any(map(_has_edges, parties)), "a table of edges") for key in _OF_EDGES
-    }
-    if job.task == settings.GENERATION:  # They name the columns of the edges that it writes.
-        del readers["source"], readers["target"]
-    readers["unlisted"] = any(party.labels is not None for party in parties), "a labels table"
-    readers["positive"] = any(_has_classes(job, party) for party in parties), "classification"
-    return readers
-
-
-def _readers(job: Job, parties: list[Party]) -> dict[str, tuple[Any, str]]:
-    """By dotted key, whether this job reads it, and what would."""
-    name = job.model.name
-    is_nodeformer = name == "nodeformer"
-    on_nodes = job.task in nodes.TASKS
-    on_pictures = job.task in rows.TASKS and rows.form_of(job) == "images"
-    stacks_layers = name in ("gcn", "sage", "gat", "mlp") and job.task in (
-        *nodes.TASKS,
-        *links.TASKS,
-        *settings.LABELLED,
+_OF_EDGES = keys.EDGES | dotted(data="owner derive edge_type ends")
+_STORED_IN_VAIN = (
+    _OF_EDGES
+    | keys.NODEFORMER
+    | keys.DROPOUT
+    | dotted(
+        data="unlisted positive",
+        model="heads root_weight knn layers aggregator",
+        training="class_weight",
+        privacy="folds",
+        report="alert_budget",
     )
-    classified = [party for party in parties if _has_classes(job, party)]
-    readers: dict[str, tuple[Any, str]] = {
-        f"model.{key}": (is_nodeformer, 'model.name = "nodeformer"') for key in _OF_NODEFORMER
-    }
-    readers |= {
-        "privacy.attention": (is_nodeformer, 'model.name = "nodeformer"'),
-        "model.heads": (is_nodeformer or name == "gat", 'model.name = "gat" or "nodeformer"'),
-        "model.root_weight": (
-            stacks_layers or (on_nodes and name in ("gin", "vfgnn")),
-            "gcn, sage, gat and mlp on a graph, and gin and vfgnn on nodes",
-        ),
-        "model.knn": (on_nodes, "a node task"),
-        "model.dropout": (job.model.built_in, "a built-in model"),
-        "model.input_dropout": (
-            job.model.built_in and job.task != settings.GENERATION and not (on_pictures and name == "fedssl"),
-            "a built-in model that reads features",
-        ),
-        "privacy.folds": (on_nodes, 'a node task under privacy.cross_edges = "scores"'),
-        "training.class_weight": (classified or job.training.class_weight == "none", "classification"),
-        "report.alert_budget": (any(len(party.label) == 1 for party in classified), "one label of two classes"),
-    }
-    if job.setting == "vertical":
-        on_graphs = name == "vfgnn" and any(map(_has_edges, parties))
-        readers |= dict.fromkeys(
-            ("model.layers", "model.aggregator", "model.root_weight"), (on_graphs, "vfgnn with a table of edges")
-        )
-    return readers
+)
+"""Stored jobs and models can hold these where nothing reads them, and still open. They are refused in a new run."""
 
 
-def _refusal(path: str, reader: str) -> str:
-    return f"{path}: this job has no use for it, as it applies only to {reader}; remove the key"
+def _own_keys(spec: type[Spec[Settings]]) -> Keys:
+    return dotted(**{table: " ".join(section.model_fields) for table, section in spec.tables.items()})
 
 
-def unread_keys(job: Job, given: Job | None = None) -> Iterator[str]:
-    """An error for each such key.
+def _readers(job: Settings) -> dict[str, str]:
+    """For messages: by dotted key, what would read it."""
+    readers = {path: spec.title for spec in reversed(SPECS) for path in _own_keys(spec)}
+    readers |= {path: reader for group, reader in keys.READERS.items() for path in group}
+    return readers | dict(job.spec.unread())
+
+
+def _refusal(job: Settings, path: str, place: str | None = None) -> str:
+    reader = _readers(job).get(path)
+    if reader:
+        return f"{place or path}: this job has no use for it, as it applies only to {reader}; remove the key"
+    return f"{place or path}: {job.task} with {job.model.title} cannot honour this key; remove it"
+
+
+def _declared(job: Settings) -> Keys:
+    spec = job.spec
+    return (keys.EVERY_JOB | spec.keys() | _own_keys(type(spec))).difference(spec.unread())
+
+
+def _given(tables: Mapping[str, Section]) -> list[str]:
+    return [
+        f"{table}.{key}"
+        for table, section in tables.items()
+        for key in type(section).model_fields
+        if key in section.model_fields_set and section.changes(key)
+    ]
+
+
+def _given_anywhere(job: Settings) -> list[str]:
+    tables = {table: getattr(job, table) for table in ("data", "model", "training", "privacy", "report", "simulation")}
+    at_parties = (path for party in job.parties.values() for path in _data_keys(party))
+    return list(dict.fromkeys([*_given(tables), *at_parties]))
+
+
+def _data_keys(party: Party) -> list[str]:
+    return [path for path in _given({"data": party}) if path.removeprefix("data.") not in party.file_keys()]
+
+
+def undeclared_keys(job: Settings) -> Iterator[str]:
+    """An error for each key that the job's feature does not declare."""
+    accepted = _declared(job) | _STORED_IN_VAIN
+    return (_refusal(job, path) for path in _given_anywhere(job) if path not in accepted)
+
+
+def _read_at(job: Settings, party: Party) -> Keys:
+    """The declared keys, less those for which this party has no table or no classes."""
+    read = _declared(job)
+    if not party.has_edges:
+        read -= _OF_EDGES - job.spec.written
+    if party.labels is None:
+        read -= dotted(data="unlisted")
+    is_regression = party.own_task in job.spec.regression if party.own_task else job.is_regression
+    if is_regression and job.extensions.task is None:
+        read -= dotted(data="positive", training="class_weight", report="alert_budget")
+    if len(party.label) > 1:
+        read -= dotted(report="alert_budget")
+    return read
+
+
+def unread_keys(job: Settings, given: Settings | None = None) -> Iterator[str]:
+    """An error for each key that a new run would not read.
 
     Args:
         given: the user's own job, where `job` also has the settings of an earlier model.
     """
-    parties = {name: job.party(name) for name in job.parties}
     given = given or job
-    for key, (is_read, reader) in _data_readers(job, list(parties.values())).items():
-        if _is_set(given.data, key) and not is_read:
-            yield _refusal(f"data.{key}", reader)
-    for name, party in parties.items():
-        for key, (is_read, reader) in _data_readers(job, [party]).items():
-            if _is_set(given.parties[name], key) and not is_read:
-                yield _refusal(f"parties.{name}.{key}", reader)
-    for path, (is_read, reader) in _readers(job, list(parties.values())).items():
-        table, key = path.split(".")
-        if _is_set(getattr(given, table), key) and not is_read:
-            yield _refusal(path, reader)
+    read_at = {name: _read_at(job, job.party(name)) for name in job.parties}
+    read = frozenset().union(*read_at.values())
+    if job.training.class_weight == "none":
+        read |= dotted(training="class_weight")
+    tables = {table: getattr(given, table) for table in ("data", "model", "training", "privacy", "report")}
+    yield from (_refusal(job, path) for path in _given(tables) if path not in read)
+    for name, party in given.parties.items():
+        for path in _data_keys(party):
+            if path not in read_at[name]:
+                yield _refusal(job, path, f"parties.{name}{path.removeprefix('data')}")

@@ -4,7 +4,7 @@ A resumed run takes both from its checkpoint, so that no sum is opened again ove
 run that goes on from an earlier model keeps that model's schema, since its weights depend on it.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,6 @@ import numpy as np
 from fedweave.comm.disclosure import Kind, kind_of_sum
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
-from fedweave.core.method import Method
 from fedweave.crypto.rings import WIDE, Ring64
 from fedweave.data.cells import show_id
 from fedweave.data.labels import class_key
@@ -21,13 +20,12 @@ from fedweave.data.outliers import ABSURD_LABEL
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import NONE
-from fedweave.data.statistics import agree_schema
+from fedweave.data.statistics import agree_schema, declared_in
 from fedweave.errors import InputError
 from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Privacy
 from fedweave.store.model import StoredModel, from_files, to_files
-from fedweave.training.private.coverage import declared
 
 _NAMES = "column names and row counts"
 _KNOWN = "earlier column statistics"
@@ -66,9 +64,10 @@ def refuse_new_classes(layout: Layout, schema: Schema) -> None:
             raise InputError(f"--from: the earlier model has no output for the class {new[0]!r}; train afresh")
 
 
-def agree_names(link: Link, job: Settings, method: Method, data: PartyData) -> Layout:
-    summary = method.summarise(job, data).model_dump()
-    link.send(COORDINATOR, Kind.SCHEMA, _NAMES, summary, onward=[(Kind.SCHEMA, peer) for peer in link.peers])
+def agree_names(link: Link, summary: Summary) -> Layout:
+    link.send(
+        COORDINATOR, Kind.SCHEMA, _NAMES, summary.model_dump(), onward=[(Kind.SCHEMA, peer) for peer in link.peers]
+    )
     return Layout.model_validate(link.recv(COORDINATOR, _NAMES))
 
 
@@ -80,17 +79,21 @@ def agree_statistics(link: Link, job: Settings, layout: Layout, data: PartyData)
         data,
         layout,
         lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).total(link, values),
-        declared(job),
+        declared_in(job),
     )
     _refuse_absurd_labels(data, schema)
     return schema
 
 
 def agree_coordinator(
-    link: Link, job: Settings, method: Method, agreed: tuple[Layout, Schema] | None, previous: StoredModel | None
+    link: Link,
+    job: Settings,
+    merge: Callable[[Mapping[str, Summary]], Layout],
+    agreed: tuple[Layout, Schema] | None,
+    previous: StoredModel | None,
 ) -> tuple[Layout, Schema]:
     summaries = {party: Summary.model_validate(link.recv(party, _NAMES)) for party in link.parties}
-    layout = agreed[0] if agreed else method.merge(job, summaries)
+    layout = agreed[0] if agreed else merge(summaries)
     known = agreed[1] if agreed else previous.schema if previous else None
     if previous:
         refuse_new_classes(layout, previous.schema)
@@ -101,7 +104,10 @@ def agree_coordinator(
             party, statistics.kind_for(party) if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {}
         )
     return layout, known or agree_schema(
-        None, layout, lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).share(link), declared(job)
+        None,
+        layout,
+        lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).share(link),
+        declared_in(job),
     )
 
 
@@ -128,7 +134,8 @@ def take_over(link: Link, own: StoredModel | None) -> StoredModel | None:
     """Party: the model to go on from, if there is one."""
     model = _receive_model(link, COORDINATOR) or own
     # A peer's copy of the coordinator has no gate, so there the first of the earlier members hands the model on.
-    if model and link.stand_in and (earlier := [party for party in link.parties if party in model.parties]):
+    earlier = [party for party in link.parties if model and party in model.parties]
+    if model and link.stand_in and earlier:
         if link.name not in earlier:
             return _receive_model(link, earlier[0])
         for peer in link.peers:

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.comm.disclosure import Kind
+from fedweave.core.ledgers import traffic
 from fedweave.data.entities import matching_keys, with_rows
 from fedweave.data.party import open_tables
 from fedweave.data.paths import input_files
@@ -23,7 +24,6 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.protocols import alignment
 from fedweave.protocols.vertical_plan import no_overlap
-from fedweave.runs.disclosures import traffic
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv

@@ -13,6 +13,7 @@ from fedweave.audit.scene import Scene
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
 from fedweave.core.outcome import RunOutcome
+from fedweave.core.predictor import Predictor
 from fedweave.data.layout import Sizes
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TRAIN, VAL
@@ -23,7 +24,6 @@ from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
 from fedweave.runs.baselines import alone_terms, train_as_one
-from fedweave.runs.defaults import resolve_defaults
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.predict import prediction_roles
 from fedweave.store.audit import Audit
@@ -40,7 +40,7 @@ class _Scene(Scene):
     def __init__(
         self, run: RunOutcome, matches: Mapping[str, Holders], recording: Recording, progress: Progress
     ) -> None:
-        super().__init__(run.parties, run.trained, matches, feature_of(run.job).method, recording)
+        super().__init__(run.parties, run.trained, matches, feature_of(run.job).roles, recording)
         self._run = run
         self._progress = lambda _, done, total: progress("training an attacker's model", done, total)
         self._alone = cache(self._train_alone)
@@ -59,10 +59,10 @@ class _Scene(Scene):
         (job, layout, schema), fit = found
         if of == attacker:
             return fit.prediction.scores
-        config = resolve_defaults(job, layout, schema)
+        config = feature_of(job).config(schema, layout.sizes[attacker].train)
         stored = partial(StoredModel, own=fit.own, notes=fit.notes, own_notes=fit.own_notes)
         model = stored(attacker, [attacker], config.job.settings(), schema, fit.weights)
-        party, coordinator = prediction_roles(job, config, self.parties[of], model)
+        party, coordinator = prediction_roles(Predictor(model, config, feature_of(job).roles), self.parties[of])
         try:
             return run_local({attacker: party, COORDINATOR: coordinator}, list(Kind)).results[attacker].scores
         except InputError:  # Such a model scores none but the rows that it was trained with.

@@ -1,4 +1,4 @@
-"""Each party alone, and all data pooled: the job's own method with one party, on the same split."""
+"""Each party alone, and all data pooled: the job's own roles with one party, on the same split."""
 
 import time
 from collections.abc import Mapping
@@ -11,9 +11,8 @@ import numpy as np
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core import roles
-from fedweave.core.method import CoordinatorFit, PartyFit
 from fedweave.core.outcome import RunOutcome
+from fedweave.core.play import Start
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
@@ -23,11 +22,11 @@ from fedweave.engines.local import run_local
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
-from fedweave.runs.defaults import resolve_defaults
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Curve
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit
 
 
 def train_as_one(
@@ -39,16 +38,18 @@ def train_as_one(
     previous: StoredModel | None = None,
 ) -> tuple[PartyFit, Curve | None]:
     """`job` is one from `Settings.as_one`."""
-    method = feature_of(job).method
+    feature = feature_of(job)
+    roles = feature.roles
     title = "pooled" if data.name == "pooled" else f"{data.name} alone"
+    train_rows = layout.sizes[data.name].train
 
     def party(link: Link) -> PartyFit:
-        return method.party(link, resolve_defaults(job, layout, schema), layout, data, previous)
+        return roles.party(link, feature.config(schema, train_rows), layout, data, previous)
 
     def coordinator(link: Link) -> CoordinatorFit:
         serve_collectives(link, masked=job.privacy.secure_aggregation)
         callbacks = Callbacks(lambda _, done, total: progress(title, done, total))
-        return method.coordinator(link, resolve_defaults(job, layout, schema), layout, callbacks, previous)
+        return roles.coordinator(link, feature.config(schema, train_rows), layout, callbacks, previous)
 
     results = run_local({data.name: party, COORDINATOR: coordinator}, list(Kind)).results
     return results[data.name], results[COORDINATOR].curves.get("federated")
@@ -68,21 +69,21 @@ def alone_terms(run: RunOutcome, name: str) -> tuple[Settings, Layout, Schema] |
     job = run.job.as_one(name)
     data = run.parties[name]
     shared = run.ending.model.schema
-    method = feature_of(job).method
-    summary = method.summarise(job, data).model_copy(update={"classes": shared.labels.classes, "facts": shared.facts})
+    roles = feature_of(job).roles
+    summary = roles.summarise(job, data).model_copy(update={"classes": shared.labels.classes, "facts": shared.facts})
     if not summary.sizes.train:
         return None
-    layout = method.merge(job, {name: summary})
+    layout = roles.merge(job, {name: summary})
     schema = agree_schema(data, layout, lambda _: np.asarray)
     return job, layout, schema.model_copy(update={"labels": _in_shared_order(schema.labels, shared.labels)})
 
 
 def _by_itself(job: Settings, data: PartyData, progress: Progress) -> PartyFit:
-    job, method = job.as_one(data.name), feature_of(job).method
-    common: dict[str, Any] = {"job": job, "method": method, "resolve_defaults": partial(resolve_defaults, job)}
-    party = partial(roles.party, **common, data=data)
-    coordinator = partial(roles.coordinator, **common)
-    played: dict[str, Any] = {data.name: party, COORDINATOR: partial(coordinator, callbacks=Callbacks(progress))}
+    feature = feature_of(job.as_one(data.name))
+    played: dict[str, Any] = {
+        data.name: partial(feature.party, data=data, start=Start()),
+        COORDINATOR: partial(feature.coordinator, start=Start(callbacks=Callbacks(progress))),
+    }
     return run_local(played, list(Kind)).results[data.name].fit
 
 
@@ -100,7 +101,8 @@ def _add_own(run: RunOutcome, arm: Arm, progress: Progress) -> bool:
             task = run.trained[name].config.task
             scores[name] = feature.guess(task, run.parties[name]) if known is None else known[rows]
             continue
-        fits[name] = fit = _by_itself(run.job, data, lambda _, done, total: progress(arm, done, total))
+        fit = _by_itself(run.job, data, lambda _, done, total: progress(arm, done, total))
+        fits[name] = fit
         scores[name] = fit.prediction.scores[rows]
         if fit.curve:
             run.curves.setdefault(f"alone/{name}" if arm == "alone" else arm, fit.curve)
@@ -114,7 +116,7 @@ def add_alone(run: RunOutcome, progress: Progress) -> None:
         return
     start = time.perf_counter()
     scores = {}
-    fits = run.baselines["alone"] = {}
+    fits = run.baselines.setdefault("alone", {})
     for name, data in run.parties.items():
         terms = alone_terms(run, name)
         if terms:
@@ -136,7 +138,7 @@ def add_pooled(run: RunOutcome, matches: Mapping[str, Holders], progress: Progre
     feature = feature_of(run.job)
     whole = feature.pool(run.parties, matches)
     job = ending.config.job.as_one("pooled")
-    sizes = {whole.name: feature_of(job).method.summarise(job, whole).sizes}
+    sizes = {whole.name: feature_of(job).roles.summarise(job, whole).sizes}
     previous = replace(ending.previous.shared_part(), score_stage=None) if ending.previous else None
     layout = ending.layout.model_copy(update={"sizes": sizes})
     fit, curve = train_as_one(job, layout, ending.model.schema, whole, progress, previous)

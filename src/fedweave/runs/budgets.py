@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from fedweave.core.batch_roles import BatchRoles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.statistics import agree_schema
@@ -15,14 +16,13 @@ from fedweave.errors import InputError, Problems
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import some
-from fedweave.runs.defaults import resolve_defaults
 from fedweave.settings.dp import WHOLE_UNITS, is_pure
 from fedweave.settings.messages import suggestion
 from fedweave.store.account import Account
 from fedweave.store.folder import is_unfinished
 from fedweave.store.model import StoredModel
 from fedweave.store.ownership import ACCOUNTS, CHECKPOINT, accounts_in
-from fedweave.training.batches import Batches, BatchTrainer
+from fedweave.training.batches import BatchTrainer
 from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
 from fedweave.training.private.coverage import exact_statistics
 from fedweave.training.private.sgd import refuse_stateful, refuse_unsound
@@ -33,11 +33,11 @@ _FEW_PARTIES = 50
 def _try_own_model(job: Job, parties: Mapping[str, PartyData], layout: Layout) -> None:
     """On one party's rows, with that party's own statistics."""
     data = parties[layout.trainers[0]]
-    method = feature_of(job).method
-    config = resolve_defaults(job, layout, agree_schema(data, layout, lambda _: np.asarray))
-    stage = method.first_stage(config, layout, None)
-    if job.privacy.unit == "record" and isinstance(method, Batches):
-        refuse_unsound(BatchTrainer(data.name, config, stage, method.examples(config, data), data))
+    roles = feature_of(job).roles
+    config = feature_of(job).resolve_defaults(layout, agree_schema(data, layout, lambda _: np.asarray))
+    stage = roles.first_stage(config, layout, None)
+    if job.privacy.unit == "record" and isinstance(roles, BatchRoles):
+        refuse_unsound(BatchTrainer(data.name, config, stage, roles.examples(config, data), data))
     else:
         refuse_stateful(config, stage.initial_model(config))
 

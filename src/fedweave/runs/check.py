@@ -19,13 +19,13 @@ from fedweave.own_code import imported
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.schema import refuse_new_classes
 from fedweave.runs.budgets import examine_privacy
-from fedweave.runs.defaults import pick_device
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.readings import Reading, readings
 from fedweave.settings.messages import suggestion
 from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
+from fedweave.training.device import pick_device
 from fedweave.training.own_protocol import protocol_of
 from fedweave.training.strategies import strategy_of
 
@@ -102,18 +102,6 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
                     yield f"data.{key}: no table has a column {column!r}; correct or remove it{hint}"
 
 
-def setting_problems(job: Job, layout: Layout) -> Iterator[str]:
-    if job.training.metric in ("auc", "average_precision", "ks") and layout.classes and len(layout.classes[0]) > 2:
-        yield f"training.metric: {job.training.metric} needs two classes; use accuracy or macro_f1"
-    if job.training.aggregation != "mean" and len(layout.trainers) < 3:
-        yield (
-            f"training.aggregation: only {' and '.join(layout.trainers)} can train, and it takes three updates to "
-            "outvote one; remove the key, or give a third party training rows"
-        )
-    if job.cross_edges == "scores" and sum(sizes.train for sizes in layout.sizes.values()) < 2:
-        yield 'privacy.cross_edges = "scores" needs two training rows, to score each without its own label; use "drop"'
-
-
 def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier | None = None) -> Examined:
     """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
     with problems.gathering():
@@ -141,27 +129,27 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
                 problems.error(f"--from: {model_path(earlier.run, name)} is missing; copy the whole run folder")
             if not data.keys.time:
                 parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
-    summaries = {name: feature.method.summarise(job, data) for name, data in feature.prepared(parties).items()}
-    summaries = spelt_alike(summaries) if job.setting == "horizontal" else summaries
+    summaries = {name: feature.roles.summarise(job, data) for name, data in feature.prepared(parties).items()}
+    summaries = spelt_alike(summaries) if job.spec.shares_model else summaries
     if len(problems.errors) > errors_before:
         # Labels that could not be read would only add misleading complaints about classes.
         problems.errors += column_conflicts(summaries)
     else:
         with problems.gathering():
-            layout = feature.method.merge(job, summaries)
-            problems.errors += [*setting_problems(job, layout), *feature.together(parties, layout)]
+            layout = feature.roles.merge(job, summaries)
+            problems.errors += [*feature.layout_problems(layout), *feature.together(parties, layout)]
             if earlier:
                 refuse_new_classes(layout, earlier.model.schema)
-            if job.setting == "horizontal":
+            if job.spec.shares_model:
                 examine_privacy(job, parties, layout, earlier.own if earlier else {}, problems)
     if len(parties) == len(job.parties):
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()
 
     problems.warnings += feature.advice(parties, summaries, layout)
-    problems.warnings += advice.about_validation(job, parties)
+    problems.warnings += feature.advice_on_validation(parties)
     problems.warnings += advice.about_privacy(job, matches)
-    problems.warnings += [*leaks.about_test_rows(job, parties), *leaks.about_sums(job, layout)]
+    problems.warnings += [*leaks.about_test_rows(parties, feature.copies(parties)), *leaks.about_sums(job, layout)]
     counts = {name: feature.counts(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
     return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings, feature.unit))
@@ -178,4 +166,5 @@ def check(job: JobSource, *, progress: Progress = quiet) -> Findings:
     problems.errors += unread_keys(loaded)
     examined = examine(loaded, problems, progress)
     forms = {file: form for data in examined.parties.values() for file, form in data.forms.items()}
-    return replace(examined.findings, readings=list(readings(examined.parties, examined.findings.layout)), forms=forms)
+    columns = readings(feature_of(loaded), examined.parties, examined.findings.layout)
+    return replace(examined.findings, readings=list(columns), forms=forms)

@@ -1,16 +1,14 @@
 """What a job asks to disclose. The gate allows just this; the ledger records what really left."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable
 
-from fedweave.comm.disclosure import Entry, Gate, Kind, kind_of_sum
+from fedweave.comm.disclosure import Kind, kind_of_sum
 from fedweave.data.layout import Layout
-from fedweave.features.nodes.folds import fewest_trainers
 from fedweave.job.job import Job
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.settings.section import Effect
 from fedweave.store.model import StoredModel
-from fedweave.store.result import Traffic
 from fedweave.training.config import Stage
 
 
@@ -21,7 +19,7 @@ def _kinds(effects: Iterable[Effect]) -> dict[Kind, str]:
 def model_kinds(job: Job) -> dict[Kind, str]:
     """What running the model discloses, in training and in prediction alike, each with its reason."""
     kinds = _kinds(effect for effect in job.effects if effect.joint)
-    if job.setting != "horizontal":
+    if not job.spec.shares_model:
         kinds[Kind.SCHEMA] = "every job"
     if not job.privacy.secure_aggregation:
         kinds[Kind.UPDATE] = "privacy.secure_aggregation is off, so the coordinator sees each party's own vectors"
@@ -40,7 +38,7 @@ def _why_updates(job: Job, layout: Layout | None, hosts: Collection[str], previo
     }
     if layout:
         stage = Stage("", 0, 0, layout.sizes, 0)
-        in_a_fold = fewest_trainers(stage, job.privacy.folds) if job.cross_edges == "scores" else len(stage.trainers)
+        in_a_fold = feature_of(job).fewest_trainers(layout)
         viewers = {COORDINATOR, *(job.parties if job.topology == "peers" else hosts)}
         reasons |= {
             "fewer than three parties have training labels, and one can take its own part from a sum": in_a_fold <= 2,
@@ -65,67 +63,10 @@ def planned_kinds(
     """
     kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job")
     kinds = _kinds(job.effects) | model_kinds(job) | kinds
-    if job.setting in ("vertical", "transfer"):
+    if job.spec.aligns_rows:
         del kinds[Kind.TOTALS]
-    elif not job.simulates_devices and (reason := _why_updates(job, layout, hosts, previous)):
-        kinds.setdefault(Kind.UPDATE, reason)
+    elif not job.simulates_devices:
+        reason = _why_updates(job, layout, hosts, previous)
+        if reason:
+            kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}
-
-
-def reopened_gate(role: str, allowed: Iterable[Kind], earlier: Mapping[str, Any] | None) -> Gate:
-    """A gate whose ledger starts from what a stopped run had disclosed, as a dumped `Traffic`."""
-    gate = Gate(role, allowed)
-    if earlier:
-        ledger = Traffic.model_validate(earlier)
-        gate.bytes_sent = ledger.bytes_sent
-        gate.ledger = {
-            (Kind(one.kind), one.to): Entry(one.bytes, one.messages, set(one.topics)) for one in ledger.disclosed
-        }
-    return gate
-
-
-def dumped(gates: Mapping[str, Gate]) -> dict[str, Any]:
-    """Each role's ledger as a dumped `Traffic`. With many parties it is long, and every checkpoint needs it."""
-    return {
-        role: {
-            "bytes_sent": gate.bytes_sent,
-            "disclosed": [
-                {
-                    "kind": kind.value,
-                    "to": to,
-                    "bytes": one.bytes,
-                    "messages": one.messages,
-                    "topics": sorted(one.topics),
-                }
-                for (kind, to), one in gate.ledger.items()
-            ],
-        }
-        for role, gate in gates.items()
-    }
-
-
-def traffic(gates: Mapping[str, Gate]) -> dict[str, Traffic]:
-    """Each role's ledger, as results store it."""
-    rank = {kind.value: rank for rank, kind in enumerate(Kind)}
-    ledgers = dumped(gates)
-    for ledger in ledgers.values():
-        ledger["disclosed"].sort(key=lambda entry: (rank[entry["kind"]], entry["to"]))
-    return {role: Traffic.model_validate(ledger) for role, ledger in ledgers.items()}
-
-
-def computed(entries: Iterable[tuple[Kind, str, str, int, int]]) -> Traffic:
-    """The ledger of simulated devices, or of their coordinator, from (kind, receiver, topic, bytes, messages).
-
-    Entries of one topic are the same messages under several kinds or for several receivers, and count once as sent.
-    """
-    gate = Gate("", ())
-    sent = {}
-    for kind, to, topic, size, messages in entries:
-        if messages:
-            entry = gate.ledger.setdefault((kind, to), Entry())
-            entry.bytes = entry.bytes + size
-            entry.messages = entry.messages + messages
-            sent[topic] = size
-            entry.topics.add(topic)
-    gate.bytes_sent = sum(sent.values())
-    return traffic({"": gate})[""].model_copy(update={"computed": True})

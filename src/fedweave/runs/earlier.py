@@ -1,8 +1,9 @@
 """The models of an earlier run: finding them, and fitting a job to them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from fedweave.data.positive import other_positive
 from fedweave.data.splits import NONE
 from fedweave.errors import InputError
 from fedweave.job.job import Job
+from fedweave.job.registry import pick
 from fedweave.job.unread import unread_keys
-from fedweave.settings.tables import MODEL_NAMES
+from fedweave.settings.base import Settings
+from fedweave.settings.spec import Spec
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
 from fedweave.store.predictions import predictions_path, stored_split
 
@@ -36,7 +39,19 @@ def find_models(run: Path, parties: list[str]) -> tuple[dict[str, StoredModel], 
 
 
 def is_own_model(model: StoredModel) -> bool:
-    return model.settings["model"]["name"] not in MODEL_NAMES
+    return ":" in model.settings["model"]["name"]
+
+
+def trained_spec(model: StoredModel) -> type[Spec[Settings]]:
+    """That of the feature that trained this model."""
+    settings = model.settings
+    return pick(settings["setting"], settings["task"], None if is_own_model(model) else settings["model"]["name"])
+
+
+def known_keys(table: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """A model stores the keys of all features, of which this installation may have fewer."""
+    fields = type(Job.model_fields[table].default).model_fields
+    return {key: value for key, value in stored.items() if key in fields}
 
 
 def mismatches(job: Job, model: StoredModel) -> Iterator[str]:
@@ -56,7 +71,7 @@ def mismatches(job: Job, model: StoredModel) -> Iterator[str]:
 
 def continuing(job: Job, model: StoredModel) -> Job:
     """The job with the earlier model's architecture in place of any defaults."""
-    if job.setting != "horizontal":
+    if not job.spec.shares_model:
         raise InputError(
             f'--from: a job with setting = "{job.setting}" cannot go on from an earlier model; train afresh'
         )
@@ -67,14 +82,15 @@ def continuing(job: Job, model: StoredModel) -> Job:
         problems.append(f'privacy.cross_edges: the earlier model was trained with "{mode}"; set that, or train afresh')
     if not is_own_model(model) and job.model.given().get("name", trained["model"]["name"]) != trained["model"]["name"]:
         problems.append(f"model.name: the earlier model is {trained['model']['name']}; set that, or train afresh")
-    if trained["model"]["name"] == "fedssl" and trained["privacy"]["unit"]:
-        problems.append("--from: under privacy.epsilon, fedssl has a classifier of another form; train afresh")
+    if trained["privacy"].get("unit") and not trained_spec(model).continues_from_private:
+        name = trained["model"]["name"]
+        problems.append(f"--from: under privacy.epsilon, {name} has a classifier of another form; train afresh")
     for effect in (effect for effect in job.effects if effect.hides_model):
         problems.append(f"--from: under {effect.setting} the coordinator may not see the earlier model; train afresh")
     problems += other_positive(job.party(next(iter(job.parties))).positive, model.schema.labels.classes or ())
     if problems:
         raise InputError(problems)
-    continued = Job(**job.as_dict() | {"model": trained["model"] | job.model.given()})
+    continued = Job(**job.as_dict() | {"model": known_keys("model", trained["model"]) | job.model.given()})
     unread = list(unread_keys(continued, job))
     if unread:
         raise InputError(unread)

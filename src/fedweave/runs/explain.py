@@ -11,19 +11,16 @@ import pyarrow.compute as pc
 from torch import nn
 
 from fedweave.comm.link import Link
+from fedweave.core.node_roles import SubgraphRoles
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError, Problems
-from fedweave.features.links.trainer import PairMethod
-from fedweave.features.nodes.roles import NodeMethod
-from fedweave.features.nodes.settings import CLUSTERING
-from fedweave.features.nodes.settings import TASKS as NODE_TASKS
+from fedweave.features.links.trainer import PairRoles
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
-from fedweave.runs.defaults import cpu_threads, make_config
 from fedweave.runs.earlier import find_models, missing_features
 from fedweave.runs.predict import as_trained, without_others
 from fedweave.runs.reasons.base import SHORTLIST, Reasons
@@ -36,10 +33,14 @@ from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
+from fedweave.training.device import cpu_threads
 
 _EDGE_TASKS = ("edge-classification", "link-prediction")
 
 R = TypeVar("R", FeatureReason, EdgeReason)
+
+CLUSTERING = "node-clustering"
+NODE_TASKS = ("node-classification", "node-regression", CLUSTERING)
 
 
 class _Subject(NamedTuple):
@@ -88,7 +89,7 @@ def _subject(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _
     # The other parties stay in the job, unread, since an owner column names them.
     job = as_trained(asked, dict.fromkeys(asked.parties, model), local=True).changed({"training.device": "cpu"})
     feature = feature_of(job)
-    if not isinstance(feature.method, NodeMethod | PairMethod):
+    if not isinstance(feature.roles, SubgraphRoles | PairRoles):
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
     keys, tables = feature.open(name, problems)
@@ -137,14 +138,14 @@ def _leading(reasons: Iterable[R], top: int) -> list[R]:
 
 def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Explanation:
     job, model, data, unbounded, row, dates, warnings = subject
-    config = make_config(job, model.schema)
-    method = feature_of(job).method
+    config = feature_of(job).load(model).config
+    roles = feature_of(job).roles
     column = _column(config, data, label)
     count = max(SHORTLIST, 2 * top)
 
     def role(link: Link) -> Reasons:
-        find: Any = node_reasons if isinstance(method, NodeMethod) else pair_reasons
-        return find(link, config, method, data, unbounded, model, row, column, count)
+        find: Any = node_reasons if isinstance(roles, SubgraphRoles) else pair_reasons
+        return find(link, config, roles, data, unbounded, model, row, column, count)
 
     # A federation of one whose gate allows nothing.
     with cpu_threads(job.training.threads):

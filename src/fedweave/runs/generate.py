@@ -8,11 +8,9 @@ from pathlib import Path
 from fedweave.data.chemistry import require_rdkit
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.errors import InputError
-from fedweave.features.generation.roles import sample_tables
-from fedweave.features.graphs.settings import GENERATION
 from fedweave.job.job import Job
-from fedweave.runs.defaults import make_config
-from fedweave.runs.earlier import find_models
+from fedweave.job.registry import SPECS, feature_of
+from fedweave.runs.earlier import find_models, trained_spec
 from fedweave.runs.predict import as_trained
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
@@ -52,17 +50,19 @@ def generate(
     if not 1 <= count <= _MOST or seed < 0:
         raise InputError(f"--count must be from 1 to {_MOST:,}, and --seed at least 0")
     model = find_models(run, [])[1]
-    if model.settings["task"] != GENERATION:
-        raise InputError(f'{run}: the model was trained for {model.settings["task"]}; train with task = "{GENERATION}"')
+    task = model.settings["task"]
+    if not trained_spec(model).generates:
+        tasks = " or ".join(f'"{one}"' for spec in SPECS if spec.generates for one in spec.tasks)
+        raise InputError(f"{run}: the model was trained for {task}; train with task = {tasks}")
     check_target(out, overwrite=overwrite, inputs=[run])
     molecules = model.schema.facts[FORM] == MOLECULES
     if molecules:
         require_rdkit()
     files = dict.fromkeys(["table"] if molecules else ["graphs", "nodes", "edges"], "")
-    job = as_trained(Job(task=GENERATION, parties={"sampler": files}), {"sampler": model}, local=True)
-    config = make_config(job, model.schema)
+    job = as_trained(Job(task=task, parties={"sampler": files}), {"sampler": model}, local=True)
+    feature = feature_of(job)
     keys = job.party("sampler")
-    tables = sample_tables(config, config.network(0, 0, model.all_weights), keys, count, seed)
+    tables = feature.sample(feature.load(model), keys, count, seed)
     accepted = count - tables["graphs"][keys.smiles].null_count if molecules else None
     generated = Generated(model.version(), count, len(tables["nodes"]), len(tables["edges"]), accepted)
     with new_folder(out, overwrite=overwrite) as folder:

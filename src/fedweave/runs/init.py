@@ -16,14 +16,12 @@ from fedweave.data.surveys import detection, graphs, links, networks, ratings, r
 from fedweave.data.surveys.nodes import survey_folder
 from fedweave.data.surveys.vertical import survey_all, survey_views
 from fedweave.errors import Problems
+from fedweave.job import tables
 from fedweave.job.files import with_overrides
 from fedweave.job.job import Job
 from fedweave.settings.base import JOB_FORMAT
 from fedweave.settings.devices import DEVICES
-from fedweave.settings.devices import TASKS as DEVICE_TASKS
-from fedweave.settings.forms import FILE_KEYS
 from fedweave.settings.tables import DataKeys, Party
-from fedweave.settings.vertical import TASKS as VERTICAL_TASKS
 from fedweave.store.folder import write_text
 from fedweave.store.lock import locking_out
 
@@ -48,6 +46,9 @@ _COMMENTS = {
 
 _SURVEYS = (detection.survey, ratings.survey, series.survey, graphs.survey, links.survey, networks.survey, rows.survey)
 """In the order in which they are asked. What none claims is read as one plain graph."""
+
+DEVICE_TASKS = ("rating", "forecasting")
+VERTICAL_TASKS = ("node-classification", "node-regression", "classification", "regression")
 
 
 def _survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey:
@@ -123,7 +124,7 @@ def _label_doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
 
 def _party_keys(survey: Survey, shared: Mapping[str, Any], given: DataKeys, folder: Path) -> dict[str, Any]:
     keys: dict[str, Any] = {}
-    for path in sorted(survey.files, key=lambda path: FILE_KEYS.index(path.partition(".")[0])):
+    for path in sorted(survey.files, key=lambda path: tables.Party.file_keys().index(path.partition(".")[0])):
         key, typed, kind = path.partition(".")
         paths = [seen_from(folder, file.resolve()) for file in survey.files[path]]
         (keys.setdefault(key, {}) if typed else keys)[kind or key] = paths[0] if len(paths) == 1 else paths

@@ -8,7 +8,7 @@ from typing import Any
 from fedweave.core.evaluation import tolerance_of
 from fedweave.core.headline import headline, measure_variants
 from fedweave.core.outcome import RunOutcome
-from fedweave.core.roles import Coordinated, Ending
+from fedweave.core.play import Coordinated, Ending
 from fedweave.data.drift import profile
 from fedweave.job.registry import feature_of
 from fedweave.report import render
@@ -57,7 +57,7 @@ def summarise(run: RunOutcome, **fields: Any) -> Result:
     job = run.job
     feature = feature_of(job)
     measured = feature.measure(run)
-    variants = measure_variants(run)
+    variants = measure_variants(feature, run)
     parties = {}
     for name, verdict in measured.parties.items():
         findings = dict(run.trained[name].config.findings)
@@ -76,7 +76,7 @@ def summarise(run: RunOutcome, **fields: Any) -> Result:
     return Result(
         **description(job, run.ending) | fields,
         test=measured.overall.test,
-        headline=headline(run, measured, variants),
+        headline=headline(feature, run, measured, variants),
         seconds={arm: round(run.seconds[arm], 3) for arm in ARMS if arm in run.seconds},
         parties=parties,
         comparison=measured.overall.comparison,

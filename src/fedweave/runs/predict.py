@@ -7,15 +7,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 from pydantic import ValidationError
 from torch import nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
-from fedweave.core.method import Prediction
-from fedweave.core.roles import predicting_coordinator, predicting_party
+from fedweave.core.ledgers import traffic
+from fedweave.core.predictor import Predictor
+from fedweave.data.cells import show_id
 from fedweave.data.drift import PROFILE_FORMAT, Profile, drift, drift_warnings
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
@@ -27,24 +27,35 @@ from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.runs.check import read_parties
-from fedweave.runs.defaults import cpu_threads, make_config
-from fedweave.runs.disclosures import model_kinds, traffic
-from fedweave.runs.earlier import find_models, is_own_model, mismatches, missing_features, with_earlier_split
-from fedweave.runs.unscored import about_unscored, unscored_rows
-from fedweave.settings.forms import FILE_KEYS, LAYOUT_KEYS, NOTATION_KEYS
-from fedweave.settings.topics import gathered
+from fedweave.runs.disclosures import model_kinds
+from fedweave.runs.earlier import (
+    find_models,
+    is_own_model,
+    known_keys,
+    mismatches,
+    missing_features,
+    trained_spec,
+    with_earlier_split,
+)
+from fedweave.settings.keys import dotted
+from fedweave.settings.tables import LAYOUT_KEYS, NOTATION_KEYS
 from fedweave.store.excel import copy_predictions
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.model import PROFILE, StoredModel, model_path
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import Predicted, PredictedParty, Traffic
-from fedweave.training.config import TrainingConfig
+from fedweave.training.device import cpu_threads
+from fedweave.training.fit import Prediction
 from fedweave.version import __version__
 
 _OF_THE_FILES = (*LAYOUT_KEYS, *NOTATION_KEYS)
 """Keys that describe particular files, so that new files do not inherit them from the model."""
-_KEPT = ("training.dtype", "training.batch_size", "training.metric", "privacy.secure_aggregation")
+_KEPT = dotted(
+    training="dtype batch_size metric",
+    privacy="secure_aggregation cross_edges attention alignment unit epsilon delta clip",
+)
+"""The shared keys outside `[model]` and `[data]` that prediction takes from the trained model."""
 _TIES = ("cross_edges", "attention", "shared_nodes", "secure_aggregation")
 """The keys of `[privacy]` under which a party needs others to predict."""
 
@@ -57,7 +68,7 @@ def absence_problems(model: StoredModel, parties: list[str], *, allow_local: boo
     needs = f"under {setting} this model predicts jointly with {', '.join(model.parties)}"
     problems = [f"{needs}; remove {name}, or train again with it" for name in parties if name not in model.parties]
     absent = [name for name in model.parties if name not in parties]
-    if absent and model.settings["setting"] != "horizontal":
+    if absent and not trained_spec(model).shares_model:
         problems.append(f"{needs}, and {', '.join(absent)} is missing; bring it in, since the model has a part there")
     elif absent and not allow_local:
         problems.append(
@@ -70,6 +81,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     """The models' settings, with the job's files and its way to read them. `local` cuts every tie to others."""
     shared = next(iter(models.values()))
     settings = shared.settings
+    spec = trained_spec(shared)
     problems = list(mismatches(job, shared))
     for key in ("cross_edges", "attention") if shared.joint and not local else ():
         if job.privacy.given().get(key, settings["privacy"][key]) != settings["privacy"][key]:
@@ -80,15 +92,15 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         given = job.party(name).given()
         if name in models and given.get("directed", stored["directed"]) != stored["directed"]:
             problems.append(f"data.directed: the model was trained with {str(stored['directed']).lower()}; set that")
-        keys = {key: value for key, value in stored.items() if key not in _OF_THE_FILES}
+        keys = {key: value for key, value in known_keys("data", stored).items() if key not in _OF_THE_FILES}
         parties[name] = keys | given | {"label": stored["label"], "positive": None}
         # Labels are not read, unless nothing else names the party's rows.
-        if any(given.get(key) is not None for key in FILE_KEYS if key != "labels"):
+        if job.parties[name].files().keys() - {"labels"}:
             parties[name]["labels"] = None
     if problems:
         raise InputError(problems)
     kept: dict[str, dict[str, Any]] = {"training": {}, "privacy": {}}
-    for table, key in (path.split(".") for paths in (_KEPT, *gathered("KEPT")) for path in paths):
+    for table, key in (path.split(".") for path in (*_KEPT, *spec.kept)):
         kept[table] |= {key: settings[table][key]} if key in settings[table] else {}
     training = kept["training"]
     privacy = kept["privacy"]
@@ -102,8 +114,8 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         topology=settings["topology"],
         seed=settings["seed"],
         parties=parties,
-        model=settings["model"]
-        | job.model.model_dump(include={"suggestions", "min_score", "max_boxes"}, exclude_unset=True)
+        model=known_keys("model", settings["model"])
+        | job.model.model_dump(include=set(spec.adjustable), exclude_unset=True)
         | ({"name": job.model.name} if is_own_model(shared) else {}),
         training=training | {"device": job.training.device, "threads": job.training.threads},
         privacy=privacy,
@@ -111,10 +123,11 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     )
 
 
-def prediction_roles(job: Job, config: TrainingConfig, data: PartyData, model: StoredModel) -> tuple[Role, Role]:
+def prediction_roles(predictor: Predictor, data: PartyData) -> tuple[Role, Role]:
     """One party's role, and the coordinator's."""
-    party = partial(predicting_party, method=feature_of(job).method, config=config, data=data, model=model)
-    coordinator = partial(predicting_coordinator, job=job, method=feature_of(job).method)
+    job = predictor.config.job
+    party = partial(predictor.predict, data=data)
+    coordinator = feature_of(job).serve
     if job.topology == "peers":
         return lambda link: among_peers(link, party, coordinator)[0], lambda link: None
     return party, coordinator
@@ -142,16 +155,11 @@ class Written(NamedTuple):
 
 
 def write_scores(
-    folder: Path,
-    run: Path,
-    config: TrainingConfig,
-    data: PartyData,
-    model: StoredModel,
-    prediction: Prediction,
-    *,
-    local: bool,
+    folder: Path, run: Path, predictor: Predictor, data: PartyData, prediction: Prediction, *, local: bool
 ) -> Written:
     """Write one party's predictions."""
+    config = predictor.config
+    model = predictor.model
     feature = feature_of(config.job)
     known = with_earlier_split(data, run, model if model.party == data.name else None)
     path = predictions_path(folder, data.name, simulated=config.job.simulates_devices)
@@ -160,9 +168,15 @@ def write_scores(
     for file, table in prediction.tables.items():
         write_csv(table, path.with_name(file))
     drifted = _drift(run, data, model)
-    unscored = unscored_rows(config.job, prediction.scores) if path.exists() else np.zeros(0, int)
-    warnings = [*about_unscored(config.job, data, unscored), *drift_warnings(data.name, drifted)]
-    return Written(drifted, len(unscored), warnings)
+    warnings = list(drift_warnings(data.name, drifted))
+    unscored, cause = feature.unscored(data, prediction.scores)
+    count = len(unscored) if path.exists() else 0
+    if count:
+        first = show_id(data.ids, unscored[0])
+        warnings.insert(
+            0, f"{data.source}: {count:,} of {len(data.ids):,} rows have no score, since {cause}; the first is {first}"
+        )
+    return Written(drifted, count, warnings)
 
 
 def record_scores(
@@ -254,17 +268,15 @@ def predict(
     for name, data in parties.items():
         problems.warnings += feature_of(trained).advice_at_prediction(data, models[name])
     progress("predicting", 0, 1)
-    configs = {name: make_config(trained, one.schema) for name, one in models.items()}
+    predictors = {name: feature_of(trained).load(one) for name, one in models.items()}
     roles = {}
     for name, data in parties.items():
-        roles[name], roles[COORDINATOR] = prediction_roles(trained, configs[name], data, models[name])
+        roles[name], roles[COORDINATOR] = prediction_roles(predictors[name], data)
     with cpu_threads(trained.training.threads):
         outcome = run_local(roles, [Kind.SEALED, *model_kinds(trained)], observer=observer)
     with new_folder(out, overwrite=overwrite) as folder:
         written = {
-            name: write_scores(
-                folder, run, configs[name], data, models[name], outcome.results[name], local=bool(absent)
-            )
+            name: write_scores(folder, run, predictors[name], data, outcome.results[name], local=bool(absent))
             for name, data in parties.items()
         }
         if excel:

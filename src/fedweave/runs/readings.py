@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedweave.core.feature import Feature
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.derived import DERIVED, source_columns
@@ -15,8 +16,6 @@ from fedweave.data.party import PartyData
 from fedweave.data.picture_files import PICTURE
 from fedweave.data.pictures import Pictures
 from fedweave.data.tables import INDEX_COLUMN
-from fedweave.features.forecasting.data import Series, time_column
-from fedweave.features.rating.data import Ratings
 from fedweave.names import folded, some
 from fedweave.settings.section import as_list
 
@@ -33,8 +32,6 @@ _PARTS = {
     "graph": "the graph that a row belongs to",
     "node_type": "a node's type",
     "edge_type": "an edge's type",
-    "user": "user",
-    "item": "item",
     "ignore": "ignored",
 }
 
@@ -58,7 +55,7 @@ def _values(columns: list[Label]) -> str:
         values = np.concatenate([np.asarray(one) for one in columns])
         gaps = int(np.isnan(values).sum())
         shown = f"{np.nanmin(values):.6g} to {np.nanmax(values):.6g}" if gaps < len(values) else ""
-    return "; ".join(filter(None, [shown, f"{gaps:,} empty" * bool(gaps)]))
+    return "; ".join(filter(None, [shown, f"{gaps:,} empty" if gaps else ""]))
 
 
 def _features(columns: Columns) -> Iterator[tuple[str, str, Label | None]]:
@@ -85,10 +82,6 @@ def _of_one(data: PartyData) -> Iterator[tuple[str, str, Label | None]]:
 
 
 def _other(data: PartyData, name: str, layout: Layout) -> str:
-    if isinstance(data.content, Series):
-        return "time" if name == time_column(data.keys) else "a sensor's readings"
-    if isinstance(data.content, Ratings) and name == "rating":
-        return "rating"
     if isinstance(data.content, Pictures) and name == PICTURE:
         return "a picture"
     if data.keys.features is not None and name in ("node", "feature", "value"):
@@ -96,7 +89,7 @@ def _other(data: PartyData, name: str, layout: Layout) -> str:
     return "the source of derived features" if name in source_columns(layout.facts.get(DERIVED, ())) else "no feature"
 
 
-def readings(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[Reading]:
+def readings(feature: Feature, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[Reading]:
     found: dict[tuple[str, str], dict[str, Label | None]] = defaultdict(dict)
     spellings: dict[str, str] = {}
     for party, data in parties.items():
@@ -104,7 +97,10 @@ def readings(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[Readi
         rest = sorted(
             name for name in data.column_names - {name for name, _, _ in own} if not INDEX_COLUMN.fullmatch(name)
         )
-        for name, part, values in [*own, *((name, _other(data, name, layout), None) for name in rest)]:
+        for name, part, values in [
+            *own,
+            *((name, feature.describe_column(data, name) or _other(data, name, layout), None) for name in rest),
+        ]:
             found[spellings.setdefault(folded(name), name), part][party] = values
     for (name, part), held in found.items():
         columns = [one for one in held.values() if one is not None]

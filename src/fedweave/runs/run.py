@@ -17,9 +17,9 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.comm.wire import Message
-from fedweave.core import roles as horizontal
+from fedweave.core.ledgers import dumped, reopened_gate, traffic
 from fedweave.core.outcome import RunOutcome
-from fedweave.core.roles import Coordinated
+from fedweave.core.play import Coordinated, Start
 from fedweave.data.paths import input_files
 from fedweave.engines.local import Role
 from fedweave.errors import DivergenceError, InputError, Problems
@@ -34,8 +34,6 @@ from fedweave.runs import baselines
 from fedweave.runs.begun import parties_as_begun
 from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
-from fedweave.runs.defaults import cpu_threads, resolve_defaults
-from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, settings_identity, why_not_resumed
@@ -48,6 +46,7 @@ from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished
 from fedweave.store.lock import locking_out
 from fedweave.store.result import Result
 from fedweave.training.coordination import Callbacks
+from fedweave.training.device import cpu_threads
 
 
 def _federate(
@@ -58,31 +57,27 @@ def _federate(
     observer: Observer | None,
     accounts: Mapping[str, Account],
 ) -> tuple[RunOutcome, Coordinated]:
-    own, shared = (earlier.own, earlier.model.shared_part()) if earlier else ({}, None)
-    common: dict[str, Any] = {
-        "job": job,
-        "method": feature_of(job).method,
-        "resolve_defaults": partial(resolve_defaults, job),
-    }
+    feature = feature_of(job)
+    own = earlier.own if earlier else {}
+    start = Start(earlier.model.shared_part() if earlier else None, callbacks=callbacks)
     roles: dict[str, Role] = {
-        name: partial(horizontal.party, **common, data=data, previous=own.get(name), account=accounts.get(name))
+        name: partial(feature.party, data=data, start=Start(own.get(name), accounts.get(name)))
         for name, data in examined.parties.items()
     }
-    coordinator = partial(horizontal.coordinator, **common, previous=shared)
     if job.topology == "peers":
         for index, (name, role) in enumerate(roles.items()):
-            copy = partial(coordinator, callbacks=Callbacks(quiet if index else callbacks.progress))
-            roles[name] = partial(among_peers, party=role, coordinator=copy)
+            copy = replace(start, callbacks=Callbacks(quiet if index else callbacks.progress))
+            roles[name] = partial(among_peers, party=role, coordinator=partial(feature.coordinator, start=copy))
     else:
-        roles[COORDINATOR] = partial(coordinator, callbacks=callbacks)
+        roles[COORDINATOR] = partial(feature.coordinator, start=start)
 
     allowed = examined.findings.discloses
     checkpoint = callbacks.checkpoint
-    if job.simulates_devices:  # What passes between these two roles stands for other messages: see `Family.traffic`.
+    if job.simulates_devices:  # What passes between these two roles stands for other messages: see `Feature.traffic`.
         allowed = dict.fromkeys(Kind, "")
     gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
     checkpoint.current_ledgers = partial(dumped, gates)
-    start = time.perf_counter()
+    began = time.perf_counter()
     trained = play(job, roles, allowed, gates, observer)
     if job.topology == "peers":
         coordinated = trained[next(iter(roles))][1]
@@ -90,7 +85,7 @@ def _federate(
     else:
         coordinated = trained[COORDINATOR]
         trained = {name: trained[name] for name in job.parties}
-    seconds = time.perf_counter() - start
+    seconds = time.perf_counter() - began
     warnings = examined.findings.warnings
     return RunOutcome(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}), coordinated
 
@@ -132,7 +127,7 @@ def _stored_state(
     checkpoint = Checkpoint(out / CHECKPOINT, identity)
     if resume and (out / CHECKPOINT).exists():
         checkpoint.restore()
-    kept_at = out if job.setting == "horizontal" else None  # No other run keeps an account.
+    kept_at = out if job.spec.shares_model else None
     return checkpoint, open_accounts(job, kept_at, identity, resume=resume)
 
 

@@ -18,12 +18,13 @@ from fedweave.core.vertical.partition import by_columns
 from fedweave.data.paths import input_files
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.features.vertical_linear import settings as credit
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
-from fedweave.job.registry import feature_of
-from fedweave.settings.forms import LAYOUT_KEYS, NOTATION_KEYS
-from fedweave.settings.tables import DataKeys, Party
+from fedweave.job.registry import SPECS, feature_of
+from fedweave.job.tables import DataKeys
+from fedweave.settings.rows import OnRows
+from fedweave.settings.tables import LAYOUT_KEYS, NOTATION_KEYS, Party
+from fedweave.settings.vertical import Vertical
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv
@@ -107,9 +108,9 @@ def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[s
         if isinstance(settings, dict) and name != "data":
             tables[name] = _as_typed({key: settings[key] for key in getattr(job, name).given()})
     keys: dict[str, Any] = {"format": job.format, "task": job.task, "seed": job.seed}
-    keys |= {"setting": job.setting} if job.setting != "horizontal" else {}
+    keys |= {"setting": job.setting} if not job.spec.shares_model else {}
     heading = f"# One data set, divided by {by.partition(':')[0]}."
-    if job.setting == "horizontal" and any("edges" in party and "graphs" not in party for party in files.values()):
+    if job.spec.shares_model and any("edges" in party and "graphs" not in party for party in files.values()):
         heading += " An edge between two parties is in the files of both."
     return f"{heading}\n{tomlkit.dumps(keys | {name: table for name, table in tables.items() if table})}"
 
@@ -117,9 +118,13 @@ def _job_text(job: Job, data_keys: dict[str, Any], files: Mapping[str, Mapping[s
 def _as_vertical(job: Job) -> Job:
     """Without the name of a model that only a horizontal job has. Raises `InputError` for any other such key."""
     keys = job.as_dict()
-    dropped = job.model.built_in and job.model.name not in credit.MODELS
+    vertical = [spec for spec in SPECS if issubclass(spec, Vertical) and job.task in spec.tasks]
+    if not vertical:
+        raise InputError("--by columns divides the columns of one plain table or graph, which this job does not have")
+    # The first feature's models are networks, which the vertical job builds in its own way.
+    dropped = job.model.built_in and not any(job.model.name in spec.models for spec in vertical[1:])
     model = {key: value for key, value in keys.get("model", {}).items() if key != "name" or not dropped}
-    return Job(**keys | {"setting": "vertical", "model": model})
+    return Job(**keys | {"setting": Vertical.setting, "model": model})
 
 
 @locking_out
@@ -155,7 +160,8 @@ def split(
         raise InputError(f"the job has {len(loaded.parties)} parties already; split takes a job with one")
     if labels is None and (label_parties is not None or label_classes or labels_apart):
         problems.error("--label-parties, --label-classes and --labels-apart go with --labels N; add it")
-    if labels is not None and (loaded.task != "classification" or by.startswith("columns")):
+    has_classes = isinstance(loaded.spec, OnRows) and not loaded.is_regression
+    if labels is not None and (not has_classes or by.startswith("columns")):
         problems.error('--labels: is for dividing the rows of task = "classification"; remove the option')
     with problems.gathering():
         check_target(out, overwrite=overwrite, inputs=input_files(job, loaded))
@@ -170,7 +176,7 @@ def split(
     plan = None if labels is None else LabelPlan(labels, label_parties, label_classes, labels_apart)
     partitioner = Partitioner(by, parties, loaded.seed, owner_column, plan)
     if by.partition(":")[0] == "columns":
-        shares = by_columns(loaded, data, tables, partitioner)
+        shares = by_columns(data, tables, partitioner)
         loaded = _as_vertical(loaded)
     else:
         shares = feature.divide(data, tables, partitioner)

@@ -1,40 +1,24 @@
-"""A whole job, and the rules that span its tables."""
+"""A checked job, as the code that runs it sees it."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator
 
-from fedweave.settings.devices import DEVICES
-from fedweave.settings.extensions import Extensions
-from fedweave.settings.rounds import Simulation
+from fedweave.settings.round_keys import Simulation
 from fedweave.settings.section import Effect, Section
-from fedweave.settings.tables import DataKeys, Federation, Model, Party, Privacy, Report, Training
-from fedweave.settings.topics import gathered
+from fedweave.settings.spec import Spec
+from fedweave.settings.tables import DataKeys, Extensions, Federation, Model, Party, Privacy, Report, Training
 
 JOB_FORMAT = 2
 """A job of format 1 derives no features of nodes unless it asks for them."""
 
 
 class Settings(Section):
-    """A checked job, as the code that runs it sees it."""
+    """`Job` adds the keys of all features to these tables."""
 
     format: int = JOB_FORMAT
-    task: Literal[
-        "node-classification",
-        "node-regression",
-        "node-clustering",
-        "edge-classification",
-        "link-prediction",
-        "graph-classification",
-        "graph-regression",
-        "graph-generation",
-        "classification",
-        "regression",
-        "detection",
-        "rating",
-        "forecasting",
-    ]
+    task: str
     setting: Literal["horizontal", "vertical", "transfer", "devices"] = "horizontal"
     topology: Literal["coordinator", "peers"] = "coordinator"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
@@ -48,6 +32,11 @@ class Settings(Section):
     simulation: Simulation = Simulation()
     extensions: Extensions = Extensions()
 
+    @property
+    def spec(self) -> Spec["Settings"]:
+        """What the feature that runs this job declares about it."""
+        raise NotImplementedError
+
     def changed(self, keys: Mapping[str, Any]) -> Self:
         """A copy with other values for some dotted keys, which are not checked."""
         job = self
@@ -58,8 +47,8 @@ class Settings(Section):
 
     def as_one(self, name: str) -> Self:
         """The job of a baseline, in which one party trains by itself."""
-        keys = {"topology": "coordinator", "privacy.min_parties": None}
-        keys |= {key: value for baseline in gathered("baseline", self.setting) for key, value in baseline(self).items()}
+        keys = {"topology": "coordinator", "privacy.min_parties": None, **self.spec.baseline()}
+        keys["extensions"] = Extensions(task=self.extensions.task)
         return self.changed(keys | {"parties": {name: self.parties.get(name) or next(iter(self.parties.values()))}})
 
     @field_validator("format")
@@ -69,31 +58,37 @@ class Settings(Section):
             raise ValueError(f"must be 1 or {JOB_FORMAT}; a later format needs a later fedweave")
         return value
 
-    def unusual_keys(self, table: str) -> list[str]:
-        """Those of one table that differ from their declared defaults; for `[data]`, at any party."""
+    def changes(self, path: str) -> bool:
+        """Whether a dotted key differs from its declared default; for `[data]`, at any party."""
+        table, key = path.split(".")
         sections = (self.data, *self.parties.values()) if table == "data" else (getattr(self, table),)
-        return [
-            key
-            for key, field in type(sections[0]).model_fields.items()
-            if any(getattr(one, key) != field.get_default(call_default_factory=True) for one in sections)
-        ]
+        return any(section.changes(key) for section in sections)
+
+    def changed_keys(self) -> list[str]:
+        """The dotted keys that differ from their declared defaults, in the tables that features read."""
+        tables = ("data", "model", "training", "privacy", "report", "simulation")
+        paths = (f"{table}.{key}" for table in tables for key in type(getattr(self, table)).model_fields)
+        return [path for path in paths if self.changes(path)]
 
     def party(self, name: str) -> Party:
         """One party's tables and keys, with `[data]` filling in what it does not override."""
-        return Party(**{**self.data.given(), **self.parties[name].given()})
+        party = self.parties[name]
+        return type(party)(**{**self.data.given(), **party.given()})
+
+    def all_parties(self) -> list[Party]:
+        return [self.party(name) for name in self.parties]
 
     @property
     def is_regression(self) -> bool:
-        return self.task.endswith("regression") or self.setting == "devices"
+        return self.task in self.spec.regression
 
     @property
     def simulates_devices(self) -> bool:
-        """Whether the job names one file under `[devices]`, in place of parties."""
-        return self.setting == "devices" and list(self.parties) == [DEVICES]
+        return self.spec.simulates_devices
 
     @property
     def effects(self) -> list[Effect]:
-        return [effect for effects in gathered("effects", self.setting) for effect in effects(self)]
+        return list(self.spec.effects())
 
     @property
     def own_code(self) -> list[str]:
@@ -104,14 +99,19 @@ class Settings(Section):
     @property
     def cross_edges(self) -> str:
         """The mode in force: "drop" where no other could change the result."""
-        if len(self.parties) == 1 or (self.privacy.cross_edges == "exact" and self.model.name == "mlp"):
+        if len(self.parties) == 1 or (self.privacy.cross_edges == "exact" and not self.spec.network.reads_edges):
             return "drop"
         return self.privacy.cross_edges
 
     @property
     def shares_attention(self) -> bool:
-        attends = self.model.name == "nodeformer" and self.model.attention
+        attends = self.spec.network.attends and self.model.attention
         return attends and self.privacy.attention == "global" and len(self.parties) > 1
+
+    @property
+    def joint(self) -> str | None:
+        """The setting under which the model needs all its parties to predict, if there is one."""
+        return next((effect.setting for effect in self.effects if effect.joint), None)
 
     @property
     def needs_everyone(self) -> str | None:
@@ -125,7 +125,7 @@ class Settings(Section):
         return None if self.needs_everyone or fewest >= len(self.parties) else fewest
 
     def as_dict(self) -> dict[str, Any]:
-        """The keys that were set, as nested dicts from which `Settings(**keys)` builds this job again."""
+        """The keys that were set, as nested dicts from which `Job(**keys)` builds this job again."""
         keys = {key: value.given() if isinstance(value, Section) else value for key, value in self.given().items()}
         return keys | {"parties": {name: party.given() for name, party in self.parties.items()}}
 

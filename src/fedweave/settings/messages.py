@@ -1,7 +1,7 @@
 """Turns pydantic's findings into messages that name the key and the remedy."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 from pydantic import BaseModel, ValidationError
@@ -43,3 +43,18 @@ def explain(error: ValidationError, root: type[BaseModel]) -> Iterator[str]:
                 rule = "must be a table of keys"
             cause = f"{rule}; found {finding['input']!r:.80}"
         yield f"{'.'.join(path)}: {cause}"
+
+
+def apart(one: str | None, other: str | None, why: str) -> Iterator[str]:
+    """The error for two settings that cannot go together. Each is None if it is not in use."""
+    if one and other:
+        yield f"{one} cannot go with {other}: {why}; remove one of them"
+
+
+def when(holds: object, setting: str) -> str | None:
+    return setting if holds else None
+
+
+def refusals(setting: str, obstacles: Mapping[str, object]) -> Iterator[str]:
+    """An error for each obstacle to this setting that holds."""
+    return (f"{setting}: {obstacle}; remove one of the two" for obstacle, holds in obstacles.items() if holds)

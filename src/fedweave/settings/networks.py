@@ -1,41 +1,18 @@
-"""How a party's graph is read: types, derived features, counterparties and time."""
+"""Jobs on one graph that the parties hold pieces of: its types and time, and the edges between parties."""
 
-import datetime
 import os
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-from pydantic import BeforeValidator, Field
+from fedweave.settings import keys
+from fedweave.settings.base import Settings
+from fedweave.settings.horizontal import Horizontal
+from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.models import GRAPH_NETWORKS, OTHER, RELATIONAL_NETWORKS, Network
+from fedweave.settings.section import Effect, KindName
+from fedweave.settings.spec import Files
 
-from fedweave.settings.section import Count, Names, Section, Text
-
-if TYPE_CHECKING:
-    from fedweave.settings.base import Settings
-
-MODEL_NAMES = ("rgcn",)
-
-_NODE_TASKS = ("node-classification", "node-regression")
-_EDGE_TASKS = ("edge-classification", "link-prediction")
-
-Moment = Annotated[
-    Text, BeforeValidator(lambda value: value.isoformat() if isinstance(value, datetime.date) else value)
-]
-
-
-class DataKeys(Section):
-    node_type: str | None = None
-    edge_type: str | None = None
-    label_type: Text | None = None
-    ends: dict[str, Annotated[Names, Field(min_length=2, max_length=2)]] = {}
-    derive: bool | None = None
-    counterparties: bool = False
-    time: str | None = None
-    val_from: Moment | None = None
-    test_from: Moment | None = None
-
-
-class Model(Section):
-    bases: Count | None = None
+EXACT = 'privacy.cross_edges = "exact"'
 
 
 def _maps_types(source: Any) -> bool:
@@ -53,7 +30,7 @@ def _names_a_table(path: str) -> bool:
     return path.lower().endswith((".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", "*"))
 
 
-def is_typed(job: "Settings") -> bool:
+def is_typed(job: Settings) -> bool:
     """Whether some party's nodes or edges have types."""
     return any(
         party.node_type or party.edge_type or _maps_types(party.nodes) or _maps_types(party.edges)
@@ -61,83 +38,116 @@ def is_typed(job: "Settings") -> bool:
     )
 
 
-def _is_set(job: "Settings", key: str) -> bool:
+def is_set(job: Settings, key: str) -> bool:
+    """Whether some party has this key of `[data]`."""
     return any(getattr(job.party(name), key) for name in job.parties)
 
 
-def beyond_plain(job: "Settings") -> str | None:
+def beyond_plain(job: Settings) -> str | None:
     """For messages: why a node task's graph is more than its rows and one matrix of edges, if it is."""
     reasons = {
         "a typed graph": is_typed(job),
-        "data.counterparties": _is_set(job, "counterparties"),
-        "data.time": _is_set(job, "time"),
-        'model.name = "rgcn"': job.model.name == "rgcn",
+        "data.counterparties": is_set(job, "counterparties"),
+        "data.time": is_set(job, "time"),
+        f'model.name = "{job.model.title}"': job.spec.network.relational,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def hides_edges(job: "Settings") -> bool:
+def hides_edges(job: Settings) -> bool:
     """Whether a guarantee of privacy covers the edges, which derived features would give away."""
     return job.privacy.unit in ("edge", "node", "record")
 
 
-def defaults(job: "Settings") -> dict[str, Any]:
-    if job.task in _NODE_TASKS and (is_typed(job) or _is_set(job, "counterparties")):
-        return {"model.name": "rgcn"}
-    return {}
+class OnOneGraph(Horizontal):
+    @property
+    def network(self) -> Network:
+        return (GRAPH_NETWORKS | RELATIONAL_NETWORKS).get(self.job.model.title, OTHER)
 
+    def keys(self) -> Keys:
+        return super().keys() | keys.EDGES | dotted(data="owner derive", privacy="cross_edges")
 
-def _misplaced(job: "Settings") -> Iterator[str]:
-    keys = ("node_type", "edge_type", "ends", "counterparties", "time", "val_from", "test_from")
-    tasks: dict[str, tuple[str, ...]] = dict.fromkeys(keys, (*_NODE_TASKS, *_EDGE_TASKS))
-    tasks |= {"label_type": _NODE_TASKS, "derive": (*_NODE_TASKS, "node-clustering", *_EDGE_TASKS)}
-    for key in (key for key in tasks if job.task not in tasks[key] and _is_set(job, key)):
-        yield f"data.{key}: {job.task} has no use for it; remove the key"
-    if job.task == "node-clustering" and is_typed(job):
-        yield "nodes, edges: node-clustering takes no typed graph; name one table for each"
-    if job.model.bases and job.model.name != "rgcn":
-        yield 'model.bases: only model.name = "rgcn" has any; remove the key'
-    for party in map(job.party, job.parties):
-        if not party.time and (party.val_from or party.test_from):
-            yield "data.val_from and data.test_from are moments in a column; name that as data.time"
-        if party.node_type and _maps_types(party.nodes):
-            yield "data.node_type: the nodes already have a table for each type; remove the key"
-        if party.label_type and not (party.node_type or _maps_types(party.nodes)):
-            yield "data.label_type: the nodes have no types; name a table for each type, or set data.node_type"
+    def _types_and_time(self) -> Iterator[str]:
+        for party in self.job.all_parties():
+            if not party.time and (party.val_from or party.test_from):
+                yield "data.val_from and data.test_from are moments in a column; name that as data.time"
+            if party.node_type and _maps_types(party.nodes):
+                yield "data.node_type: the nodes already have a table for each type; remove the key"
+            if party.label_type and not (party.node_type or _maps_types(party.nodes)):
+                yield "data.label_type: the nodes have no types; name a table for each type, or set data.node_type"
 
+    def _inexact(self) -> Iterator[str]:
+        job = self.job
+        model = job.model
+        attends = self.network.attends
+        obstacles = {
+            "local steps let the parties' weights differ": job.training.strategy_name != "gradient",
+            "a user's own model exchanges no vectors along edges": not model.built_in,
+            "the LSTM reads a sample of a node's neighbours, in a random order": model.aggregator == "lstm",
+            "mini-batches leave edges out (training.batch_size)": job.training.batch_size,
+            "nearest neighbours are found inside each party only (model.knn)": model.knn,
+            'attention stays inside each party unless privacy.attention = "global"': (
+                attends and model.attention and not job.shares_attention
+            ),
+            "only first-order bias crosses between parties (model.orders)": attends and (model.orders or 0) > 1,
+        }
+        for obstacle, holds in obstacles.items():
+            if holds:
+                yield f'{EXACT} would not equal pooled training, since {obstacle}; change that, or use "scores"'
 
-def _node_rules(job: "Settings") -> Iterator[str]:
-    model = job.model
-    reason = beyond_plain(job)
-    for key in ("counterparties", "time"):
-        if len({bool(getattr(job.party(name), key)) for name in job.parties}) > 1:
-            yield f"data.{key}: every party must have it, or none; set it once, under [data]"
-    if hides_edges(job) and (cause := reason or ("data.derive" if _is_set(job, "derive") else None)):
-        yield f'privacy.unit = "{job.privacy.unit}" has no guarantee with {cause}; remove one of the two'
-    if reason is None:
-        return
-    if model.name == "boosted-trees":
-        yield f'model.name: boosted-trees cannot be used with {reason}; use "rgcn" or "gcn"'
-    others = {
-        "model.knn": model.knn,
-        "model.missing_neighbours": model.missing_neighbours,
-        "privacy.shared_nodes": job.privacy.shared_nodes,
-        "model.learned_edges": model.learned_edges,
-    }
-    yield from (f"{key}: cannot be used with {reason}; remove the key" for key in others if others[key])
-    if _is_set(job, "time"):
+    def conflicts(self) -> Iterator[str]:
+        yield from self._types_and_time()
+        if self.job.cross_edges == "exact":
+            yield from self._inexact()
+        yield from super().conflicts()
+
+    def cross_effects(self) -> Iterator[Effect]:
+        """Those by which the parties' pieces of the graph meet."""
+        job = self.job
         if job.cross_edges != "drop":
+            shown: KindName = "scores" if job.cross_edges == "scores" else "raw"
+            setting = f'privacy.cross_edges = "{job.cross_edges}"'
+            yield Effect(setting, ("overlap", shown), needs_everyone=True, joint=True)
+        if job.shares_attention:
+            yield Effect('privacy.attention = "global"', ("attention",), needs_everyone=True, joint=True)
+
+    def effects(self) -> Iterator[Effect]:
+        yield from self.cross_effects()
+        yield from super().effects()
+
+
+class OnNodes(OnOneGraph):
+    """For a task whose rows are the nodes."""
+
+    rows = "nodes"
+
+    def files(self) -> Files:
+        return Files(("nodes",), ("edges", "labels", "features"))
+
+    def keys(self) -> Keys:
+        return super().keys() | dotted(model="knn")
+
+    def defaults(self) -> dict[str, Any]:
+        """A batch size, a fan-out and the LSTM each ask GraphSAGE to sample."""
+        model = self.job.model
+        asks_to_sample = self.job.training.batch_size or model.fanout or model.aggregator == "lstm"
+        if "model.fanout" not in self.network.keys or not asks_to_sample:
+            return super().defaults()
+        return {"training.batch_size": 512, "model.fanout": [25, *[10] * (model.layers - 1)]} | super().defaults()
+
+    def conflicts(self) -> Iterator[str]:
+        job = self.job
+        model = job.model
+        if job.training.batch_size and not self.network.takes_batches:
+            names = " and ".join(f'"{name}"' for name, network in GRAPH_NETWORKS.items() if network.takes_batches)
+            yield f"training.batch_size: only model.name = {names} train in mini-batches; remove the key"
+        if job.shares_attention and job.training.strategy_name != "gradient":
             yield (
-                f'privacy.cross_edges = "{job.cross_edges}" would carry later nodes into earlier scores, since no '
-                'party knows the times of the others\' nodes; use "drop" with data.time'
+                'privacy.attention = "global" needs the same weights at all parties, and local steps let them differ; '
+                'use "local", or training.strategy = "gradient"'
             )
-        if model.name == "nodeformer" and model.attention:
-            yield "model.name: nodeformer attends to later nodes too; use another model with data.time"
-    elif job.cross_edges == "exact":
-        yield f'privacy.cross_edges = "exact" would not equal pooled training with {reason}; use "drop" or "scores"'
-
-
-def conflicts(job: "Settings") -> Iterator[str]:
-    yield from _misplaced(job)
-    if job.task in _NODE_TASKS or job.task == "node-clustering":
-        yield from _node_rules(job)
+        if model.fanout and len(model.fanout) != model.layers:
+            yield f"model.fanout: give one number for each of the {model.layers} layers, from the batch outwards"
+        if model.aggregator != "mean" and is_set(job, "weight"):
+            yield f'data.weight: the {model.aggregator} aggregator cannot use it; remove the key, or use "mean"'
+        yield from super().conflicts()

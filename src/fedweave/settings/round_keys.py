@@ -15,7 +15,7 @@ Positive = Annotated[float, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
 
 
-class Training(Section):
+class RoundKeys(Section):
     """A key that only some settings read is None unless set, so that setting it in vain can be refused."""
 
     strategy: str | None = None

@@ -1,15 +1,12 @@
 """The rounds of training: strategies, who takes part, and what is sent."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fedweave.settings.messages import suggestion
-from fedweave.settings.round_keys import Simulation as Simulation
-from fedweave.settings.round_keys import Training as Training
+from fedweave.settings.base import Settings
+from fedweave.settings.messages import apart, suggestion
+from fedweave.settings.round_keys import RoundKeys, Simulation
 from fedweave.settings.section import Effect
-
-if TYPE_CHECKING:
-    from fedweave.settings.base import Settings
 
 _MASKS_OFF = "privacy.secure_aggregation = false"
 _PEERS = 'topology = "peers"'
@@ -21,10 +18,14 @@ def _written(path: str, value: Any) -> str:
     return path if isinstance(value, dict) else f'{path} = "{value}"' if isinstance(value, str) else f"{path} = {value}"
 
 
-def in_use(job: "Settings") -> dict[str, str]:
+def among_peers(job: Settings) -> str | None:
+    return _PEERS if job.topology == "peers" else None
+
+
+def in_use(job: Settings) -> dict[str, str]:
     """By dotted key, as a user writes it, each setting beyond plain rounds of `gradient`, `fedavg` or `gossip`."""
-    keys = {key: getattr(job.training, key) for key in Training.model_fields if key not in _PLAIN}
-    plain = {key: [Training.model_fields[key].default] for key in keys} | {
+    keys = {key: getattr(job.training, key) for key in RoundKeys.model_fields if key not in _PLAIN}
+    plain = {key: [RoundKeys.model_fields[key].default] for key in keys} | {
         "strategy": [None, "gradient", "fedavg", "gossip"]
     }
     used = {f"training.{key}": value for key, value in keys.items() if value not in plain[key]}
@@ -32,7 +33,7 @@ def in_use(job: "Settings") -> dict[str, str]:
     return {path: _written(path, value) for path, value in used.items()}
 
 
-def single_updates(job: "Settings") -> str | None:
+def single_updates(job: Settings) -> str | None:
     """The setting under which the coordinator has to see each party's own update, if there is one."""
     training = job.training
     used = in_use(job)
@@ -46,39 +47,42 @@ def single_updates(job: "Settings") -> str | None:
     return own or (_CONTRIBUTIONS if job.report.contributions else None)
 
 
-def goes_on_without(job: "Settings") -> list[str]:
+def goes_on_without(job: Settings) -> list[str]:
     """The settings under which a round may end without a party that was asked."""
     used = in_use(job)
-    paths = ["training.deadline", "simulation.dropout", *["training.strategy"] * (job.training.strategy == "fedbuff")]
+    paths = ["training.deadline", "simulation.dropout"]
+    if job.training.strategy == "fedbuff":
+        paths.append("training.strategy")
     return [used[path] for path in paths if path in used]
 
 
-def foreign_effects(job: "Settings") -> list[Effect]:
+def foreign_effects(job: Settings) -> list[Effect]:
     own = list(effects(job))
     return [effect for effect in job.effects if effect not in own]
 
 
-def defaults(job: "Settings") -> dict[str, Any]:
+def defaults(job: Settings) -> dict[str, Any]:
     return {"training.optimizer": "sgd"} if job.training.strategy == "scaffold" else {}
 
 
-def _peers(job: "Settings") -> Iterator[str]:
+def _peers(job: Settings) -> Iterator[str]:
     pairs = job.training.peer_graph
     gossips = job.training.strategy_name == "gossip"
+    odd = [pair for pair in pairs if len(set(pair) & job.parties.keys()) < 2]
     if (gossips != bool(pairs) and job.training.strategy != "sfl") or (gossips and job.topology != "peers"):
         yield 'gossip needs topology = "peers", no other strategy, and training.peer_graph, as in [["a", "b"]]'
-    elif odd := [pair for pair in pairs if len(set(pair) & job.parties.keys()) < 2]:
+    elif odd:
         yield f"training.peer_graph: {odd[0]} must name two different parties of the job"
     elif gossips:
         reached = set(pairs[0])
         while more := {name for pair in pairs if reached & set(pair) for name in pair} - reached:
             reached |= more
-        apart = [name for name in job.parties if name not in reached]
-        if apart:
-            yield f"training.peer_graph: no path leads from {pairs[0][0]} to {', '.join(apart)}; add a pair"
+        cut_off = [name for name in job.parties if name not in reached]
+        if cut_off:
+            yield f"training.peer_graph: no path leads from {pairs[0][0]} to {', '.join(cut_off)}; add a pair"
 
 
-def _unread_keys(job: "Settings") -> Iterator[str]:
+def _unread_keys(job: Settings) -> Iterator[str]:
     training = job.training
     name = job.training.strategy_name
     used = in_use(job)
@@ -101,7 +105,7 @@ def _unread_keys(job: "Settings") -> Iterator[str]:
             yield f"simulation.{key}: the job has no party {party!r}{suggestion(party, job.parties)}"
 
 
-def _counts(job: "Settings") -> Iterator[str]:
+def _counts(job: Settings) -> Iterator[str]:
     training = job.training
     everyone = len(job.parties)
     for key in ("parties_per_round", "buffer_size"):
@@ -124,7 +128,7 @@ def _counts(job: "Settings") -> Iterator[str]:
             yield f"{setting}: all {count} parties of a round are needed; raise training.parties_per_round"
 
 
-def cohort_threshold(job: "Settings", count: int) -> int | None:
+def cohort_threshold(job: Settings, count: int) -> int | None:
     """As `Settings.threshold`, for a sum among `count` selected parties: in the same proportion, and over half."""
     fewest = job.threshold
     if fewest is None:
@@ -132,7 +136,7 @@ def cohort_threshold(job: "Settings", count: int) -> int | None:
     return min(count, max(min(3, fewest), count // 2 + 1, fewest * count // len(job.parties)))
 
 
-def _pairs(job: "Settings") -> Iterator[tuple[str | None, str | None, str]]:
+def _pairs(job: Settings) -> Iterator[tuple[str | None, str | None, str]]:
     """Two settings, each None if it is not in use, and why they cannot go together."""
     training = job.training
     used = in_use(job)
@@ -166,7 +170,7 @@ def _pairs(job: "Settings") -> Iterator[tuple[str | None, str | None, str]]:
         for uneven in [cohort, *(setting for path, setting in used.items() if path.startswith("simulation"))]:
             yield uneven, _PEERS, "each party follows every round in step with the others"
     for setting in goes_on_without(job):
-        yield setting, _PEERS if job.topology == "peers" else None, "the parties would not agree on who was in time"
+        yield setting, among_peers(job), "the parties would not agree on who was in time"
     for effect in foreign_effects(job):
         for partial in [cohort, *goes_on_without(job)] if effect.needs_everyone else ():
             yield partial, effect.setting, "the latter needs every party in every round"
@@ -176,17 +180,16 @@ def _pairs(job: "Settings") -> Iterator[tuple[str | None, str | None, str]]:
             yield robust, effect.setting, "a party's update is then a piece of one gradient, not an estimate of it"
 
 
-def conflicts(job: "Settings") -> Iterator[str]:
+def conflicts(job: Settings) -> Iterator[str]:
     if job.training.strategy_name == "gradient" and (job.training.local_steps or 1) > 1:
         yield 'training.local_steps: the "gradient" strategy takes none; set training.strategy = "fedavg"'
     for rule in (_peers, _unread_keys, _counts):
         yield from rule(job)
     for one, other, why in _pairs(job):
-        if one and other:
-            yield f"{one} cannot go with {other}: {why}; remove one of them"
+        yield from apart(one, other, why)
 
 
-def effects(job: "Settings") -> Iterator[Effect]:
+def effects(job: Settings) -> Iterator[Effect]:
     training = job.training
     used = in_use(job)
     if job.topology == "peers":
@@ -208,10 +211,10 @@ def effects(job: "Settings") -> Iterator[Effect]:
         yield Effect(used["training.strategy"], code=training.strategy)
 
 
-def baseline(job: "Settings") -> dict[str, Any]:
+def baseline(job: Settings) -> dict[str, Any]:
     """One party has nobody to gossip with, wait for or outvote, and nothing to send."""
     shared = (*_PLAIN, "strategy", "proximal", "server_learning_rate", "strategy_options")
-    keys = {f"training.{key}": one.default for key, one in Training.model_fields.items() if key not in shared}
+    keys = {f"training.{key}": one.default for key, one in RoundKeys.model_fields.items() if key not in shared}
     if job.training.strategy_name in ("gossip", "fedbuff"):
         keys |= {"training.strategy": "fedavg", "training.server_learning_rate": None}
     return keys | {"simulation": Simulation()}

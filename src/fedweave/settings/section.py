@@ -1,6 +1,6 @@
 """What the tables of a job file are built from."""
 
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -34,6 +34,20 @@ class Section(BaseModel):
     def given(self) -> dict[str, Any]:
         """The keys that the user set, as opposed to defaults."""
         return {key: getattr(self, key) for key in self.model_fields_set}
+
+    def changes(self, key: str) -> bool:
+        """Whether a key differs from its declared default. To turn off what is off anyway changes nothing."""
+        usual = type(self).model_fields[key].get_default(call_default_factory=True)
+        value = getattr(self, key)
+        return bool(value != usual and (value or usual))
+
+
+class Table(Section):
+    """A section to which features add keys of their own. A test holds each feature to the keys that it declares."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, key: str) -> Any: ...
 
 
 class Effect(NamedTuple):

@@ -6,11 +6,10 @@ from typing import Annotated, Literal
 from pydantic import Field, ValidationError
 
 from fedweave.errors import InputError
-from fedweave.job.files import anchored, read_toml
-from fedweave.settings.dp import Unit
+from fedweave.settings.files import anchored, read_toml
 from fedweave.settings.messages import explain, suggestion
 from fedweave.settings.section import Count, KindName, Names, Section
-from fedweave.settings.tables import DataKeys
+from fedweave.settings.tables import DataKeys, Unit
 
 SITE_FILE = "site.toml"
 SITE_FORMAT = 1

@@ -1,58 +1,69 @@
-"""The tables of a job file. `docs/job-file.md` describes each key."""
+"""The tables of a job file, with the keys that several features read. `docs/job-file.md` describes each key."""
 
 import codecs
-from collections.abc import Callable, Mapping
+import datetime
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from fedweave.features.detection import settings as detection
-from fedweave.features.few_labels import settings as few_labels
-from fedweave.features.forecasting import settings as forecasting
-from fedweave.features.graphs import settings as graphs
-from fedweave.features.links import settings as links
-from fedweave.features.nodes import settings as nodes
-from fedweave.features.rating import settings as rating
-from fedweave.features.rows import settings as rows
-from fedweave.features.transfer import settings as transfer
-from fedweave.features.vertical_linear import settings
 from fedweave.own_code import code_of
-from fedweave.settings import aggregation, dp, networks, rounds, sfl, vertical
-from fedweave.settings.section import Count, Names, Section, Share, Text
-from fedweave.settings.topics import gathered
+from fedweave.settings.round_keys import RoundKeys
+from fedweave.settings.section import Count, KindName, Names, Section, Share, Table, Text, as_list
 
-MODEL_NAMES = tuple(dict.fromkeys(name for names in gathered("MODEL_NAMES") for name in names))
-
-
-Metric = Literal[
-    "accuracy", "macro_f1", "auc", "average_precision", "ks", "rmse", "mae", "mrr", "hits_at_10", "nmi", "map50"
+Unit = Literal["record", "party", "edge", "node", "label", "scores", "user"]
+Normalisation = Literal["trim", "unicode", "case", "punctuation", "zeros"]
+Moment = Annotated[
+    Text, BeforeValidator(lambda value: value.isoformat() if isinstance(value, datetime.date) else value)
 ]
 
+LAYOUT_KEYS = ("encoding", "delimiter", "header_row", "sheet")
+"""The keys of `[data]` that decide which columns a file turns out to have."""
+NOTATION_KEYS = ("decimal", "dates")
 
-class DataKeys(
-    rating.DataKeys, networks.DataKeys, graphs.DataKeys, rows.DataKeys, detection.DataKeys, vertical.DataKeys
-):
+
+class DataKeys(Table):
     """How to read the tables."""
 
     id: Annotated[Names, Field(min_length=1)] = ["id"]
     label: Annotated[Names, Field(min_length=1)] = ["label"]
     split: str = "split"
-    source: Annotated[Names, Field(min_length=1)] = ["src"]
-    target: Annotated[Names, Field(min_length=1)] = ["dst"]
-    directed: bool = False
-    weight: str | None = None
-    owner: Annotated[Names, Field(max_length=2)] = []
     ignore: Names = []
     categorical: Names = []
     missing: Names | None = None
     unlisted: Text | None = None
     positive: Text | None = None
+    text: str | None = None
+
     encoding: str = "utf-8"
     delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
     header_row: Annotated[int, Field(ge=1, le=10_000)] | None = None
     sheet: Text | None = None
     decimal: Literal[".", ","] | None = None
     dates: Literal["day-first", "month-first"] | None = None
+
+    source: Annotated[Names, Field(min_length=1)] = ["src"]
+    target: Annotated[Names, Field(min_length=1)] = ["dst"]
+    directed: bool = False
+    weight: str | None = None
+    owner: Annotated[Names, Field(max_length=2)] = []
+    derive: bool | None = None
+    counterparties: bool = False
+
+    node_type: str | None = None
+    edge_type: str | None = None
+    label_type: Text | None = None
+    ends: dict[str, Annotated[Names, Field(min_length=2, max_length=2)]] = {}
+
+    time: str | None = None
+    val_from: Moment | None = None
+    test_from: Moment | None = None
+
+    graph: str = "graph_id"
+    smiles: str = "smiles"
+
+    normalise: Annotated[list[Normalisation], BeforeValidator(as_list)] = []
+    own_task: Literal["classification", "regression"] | None = None
 
     @field_validator("encoding")
     @classmethod
@@ -75,12 +86,9 @@ class Party(DataKeys):
     edges: Any = None
     labels: Any = None
     features: Any = None
-    pairs: Any = None
     graphs: Any = None
     table: Any = None
     images: Any = None
-    ratings: Any = None
-    series: Any = None
 
     @model_validator(mode="before")
     @classmethod
@@ -93,44 +101,72 @@ class Party(DataKeys):
         inner = keys.pop("data", {})
         return {**inner, **keys} if isinstance(inner, Mapping) else {"nodes": inner, **keys}
 
+    @classmethod
+    def file_keys(cls) -> list[str]:
+        """The keys that name tables. They are the ones that take a value of any type."""
+        return [key for key, field in cls.model_fields.items() if field.annotation is Any]
 
-class Model(
-    rating.Model,
-    nodes.Model,
-    networks.Model,
-    links.Model,
-    graphs.Model,
-    rows.Model,
-    few_labels.Model,
-    detection.Model,
-    aggregation.Model,
-    vertical.Model,
-    settings.Model,
-    forecasting.Model,
-):
-    """The network. None means that the default depends on the model or on the data."""
+    def files(self) -> dict[str, Any]:
+        """The tables that this party names, by key."""
+        return {key: getattr(self, key) for key in self.file_keys() if getattr(self, key) is not None}
 
-    name: Any = "gcn"
+    @property
+    def has_edges(self) -> bool:
+        """A PyG `Data` brings its own."""
+        return self.edges is not None or hasattr(self.nodes, "edge_index")
+
+
+class Model(Table):
+    """None means that the default depends on the model or on the data."""
+
+    name: Any = None
     hidden: Annotated[int, Field(ge=1, le=65536)] = 64
     layers: Annotated[int, Field(ge=1, le=256)] = 2
-    heads: Count | None = None
     dropout: Share | None = None
     input_dropout: Share | None = None
+
+    heads: Count | None = None
     root_weight: bool | None = None
+    bases: Count | None = None
+    knn: Annotated[int, Field(ge=0, le=1000)] = 0
+    aggregator: Literal["mean", "pool", "lstm"] = "mean"
+    fanout: Annotated[list[Annotated[int, Field(ge=1, le=1000)]], Field(min_length=1)] | None = None
+
+    attention: bool = True
+    random_features: Annotated[int, Field(ge=1, le=65536)] = 30
+    samples: Annotated[int, Field(ge=0, le=1000)] = 5
+    temperature: Annotated[float, Field(gt=0)] = 1.0
+    orders: Annotated[int, Field(ge=0, le=8)] | None = None
+    bias_transform: Literal["identity", "sigmoid"] = "identity"
+    edge_loss: Annotated[float, Field(ge=0)] | None = None
+    activation: bool = True
+    jumping_knowledge: bool = False
+
+    descriptors: bool | None = None
+    fingerprint: Annotated[int, Field(ge=0, le=16384)] | None = None
+
+    arguments: dict[str, Any] = {}
+    buckets: Annotated[int, Field(ge=2, le=2**24)] | None = None
+    ngrams: Annotated[int, Field(ge=1, le=5)] | None = None
+    channels: Annotated[int, Field(ge=1, le=1024)] | None = None
+    image_size: Annotated[int, Field(ge=1, le=1024)] | None = None
+    augment: bool | None = None
+    mirror: bool | None = None
+
+    bins: Annotated[int, Field(ge=2, le=255)] | None = None
+    l2: Annotated[float, Field(ge=0)] | None = None
+    embedding: Count | None = None
+    suggestions: Annotated[int, Field(ge=0, le=1000)] = 10
 
     @model_validator(mode="before")
     @classmethod
     def _bare_name(cls, value: Any) -> Any:
         return {"name": value} if isinstance(value, str) or callable(value) else value
 
-    @field_validator("name")
-    @classmethod
-    def _known_name(cls, name: Any) -> str | Callable[..., Any]:
-        return name if callable(name) else code_of(str(name), "models", MODEL_NAMES)
-
     @property
     def built_in(self) -> bool:
-        return isinstance(self.name, str) and self.name in MODEL_NAMES
+        """As opposed to a user's own function, or the `package.module:function` that names one."""
+        return self.name is None or (isinstance(self.name, str) and ":" not in self.name)
 
     @property
     def title(self) -> str:
@@ -140,45 +176,45 @@ class Model(
         return f"{self.name.__module__}:{getattr(self.name, '__qualname__', type(self.name).__name__)}"
 
 
-class Training(
-    rating.Training,
-    graphs.Training,
-    rounds.Training,
-    sfl.Training,
-    few_labels.Training,
-    detection.Training,
-):
+class Training(RoundKeys, Table):
     rounds: Count = 300
     patience: Annotated[int, Field(ge=0)] = 50
     batch_size: Count | None = None
     local_epochs: Annotated[float, Field(gt=0)] | None = None
     checkpoint_every: Count = 10
+    keep_rounds: Annotated[list[Count], Field(max_length=100)] = []
+    hops: Annotated[int, Field(ge=1, le=16)] = 1
     optimizer: Literal["adam", "sgd"] = "adam"
-    learning_rate: Annotated[float, Field(gt=0)] | None = None
     weight_decay: Annotated[float, Field(ge=0)] | None = None
     class_weight: Literal["auto", "balanced", "none"] = "auto"
-    metric: Metric | None = None
+    metric: str | None = None
     validation: Share = 0.2
     test: Share = 0.2
+    split_by: Literal["random", "scaffold"] = "random"
     dtype: Literal["float32", "float64"] = "float32"
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     threads: Annotated[int, Field(ge=1, le=4096)] | None = None
 
 
-class Privacy(
-    rating.Privacy,
-    nodes.Privacy,
-    graphs.Privacy,
-    aggregation.Privacy,
-    dp.Privacy,
-    few_labels.Privacy,
-    vertical.Privacy,
-    transfer.Privacy,
-    settings.Privacy,
-):
+class Privacy(Table):
     secure_aggregation: bool = True
     min_parties: Annotated[int, Field(ge=2)] | None = None
     min_count: Count = 5
+    encryption: Literal["masks", "paillier"] = "masks"
+    key_bits: Literal[2048, 3072, 4096] = 2048
+    alignment: Literal["ecdh", "matcher"] = "ecdh"
+    cross_edges: Literal["drop", "scores", "exact"] = "drop"
+    attention: Literal["local", "global"] = "local"
+
+    unit: Unit | None = None
+    epsilon: Annotated[float, Field(ge=0.01, le=1000)] | None = None
+    """None in a baseline, which keeps the `unit` and so the model, but adds no noise."""
+    delta: Annotated[float, Field(ge=1e-12, le=0.1)] = 1e-5
+    clip: Annotated[float, Field(ge=1e-4, le=1e3)] = 1.0
+    sampling_rate: Annotated[float, Field(ge=1e-6, le=1)] | None = None
+    max_degree: Count = 100
+    bounds: dict[str, Annotated[list[float], Field(min_length=2, max_length=2)]] = {}
+    release_validation: bool = False
 
 
 class Federation(Section):
@@ -190,7 +226,34 @@ class Federation(Section):
     piece_size: Annotated[int, Field(ge=2**10, le=2**26)] = 2**22
 
 
-class Report(aggregation.Report):
+class Report(Section):
+    contributions: bool = False
+    coalitions: Annotated[int, Field(ge=4, le=65536)] = 64
     alert_budget: Annotated[float, Field(gt=0, lt=1)] | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
     synthetic: bool = False
+
+
+class Extensions(Section):
+    task: str | None = None
+    protocol: str | None = None
+    protocol_options: dict[str, bool | int | float | str] = {}
+    discloses: Annotated[list[KindName], BeforeValidator(as_list)] = []
+    attacks: Names = []
+
+    @field_validator("task")
+    @classmethod
+    def _is_code(cls, name: str | None) -> str | None:
+        if name is not None and ":" not in name:
+            raise ValueError("must be package.module:name; a registered name goes under the job's own task key")
+        return name
+
+    @field_validator("protocol")
+    @classmethod
+    def _known_protocol(cls, name: str | None) -> str | None:
+        return name if name is None else code_of(name, "protocols")
+
+    @field_validator("attacks")
+    @classmethod
+    def _known_attacks(cls, names: list[str]) -> list[str]:
+        return [code_of(name, "attacks") for name in names]

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError, RefusalError
-from fedweave.settings.tables import MODEL_NAMES, DataKeys
+from fedweave.settings.tables import DataKeys
 from fedweave.store.checksum import CHECKSUM, digest, is_first_format, verify, with_checksum
 from fedweave.store.own_keys import module_prefix, taken_apart
 from fedweave.store.result import Method
@@ -164,7 +164,7 @@ def _weight_files(model: StoredModel) -> tuple[dict[str, bytes], dict[str, str]]
     """With the card's `prefixes`."""
     files = {}
     prefixes = {}
-    is_own = model.settings["model"]["name"] not in MODEL_NAMES
+    is_own = ":" in model.settings["model"]["name"]
     for name, weights in _weights_by_file(model).items():
         prefix = module_prefix(weights) if is_own else ""
         own, added = taken_apart(weights, prefix)

@@ -1,7 +1,6 @@
 """Training in mini-batches, for rows that do not depend on each other: tables, pictures, texts and whole graphs."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Iterator
 from typing import Any, Protocol
 
@@ -9,18 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedweave.comm.link import Link
-from fedweave.core.method import Method, PartyFit, Prediction
 from fedweave.data.digests import id_order
-from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.nn.adapter import RowAdapter
 from fedweave.nn.hypernetwork import Networks
-from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig, seed_torch
-from fedweave.training.personal import finish
-from fedweave.training.stages import take_part
 
 _SCORED_AT_ONCE = 512
 
@@ -109,29 +102,3 @@ class BatchTrainer:
             return np.zeros((0, task.width)), y.cpu().numpy(), 0.0
         result = self.outputs(self.val)
         return task.scores(result), y.cpu().numpy(), task.loss(result, y).item()
-
-
-class Batches(Method):
-    @abstractmethod
-    def examples(self, config: TrainingConfig, data: PartyData) -> Examples: ...
-
-    def learner(
-        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
-    ) -> BatchTrainer:
-        return BatchTrainer(link.name, config, stage, examples, data)
-
-    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
-        return Prediction(config.task.scores(outputs(model, examples, np.arange(len(examples)))))
-
-    def party(
-        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
-    ) -> PartyFit:
-        stage = self.first_stage(config, layout, previous)
-        examples = self.examples(config, data)
-        learner = self.learner(link, config, stage, examples, data)
-        rounds = take_part(link, config, stage, learner)
-        return finish(config, learner, rounds, lambda model: self.prediction(config, examples, data, model))
-
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        network = config.network(model.schema.features.width, 0, model.all_weights)
-        return self.prediction(config, self.examples(config, data), data, network)

@@ -73,7 +73,7 @@ class TrainingConfig:
     @property
     def learns_without_labels(self) -> bool:
         """Whether a party without training labels still has a part in the gradient."""
-        return self.privacy.cross_edges == "exact" or self.model.name == "nodeformer"
+        return self.privacy.cross_edges == "exact" or self.job.spec.network.attends
 
     def seed_for(self, *purpose: int) -> int:
         return int(np.random.SeedSequence([self.seed, len(purpose), *purpose]).generate_state(1)[0])

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from fedweave.core.method import PartyFit, Prediction
 from fedweave.training.config import TrainingConfig
+from fedweave.training.fit import PartyFit, Prediction
 from fedweave.training.strategies import local_optimiser
 from fedweave.training.weights import Weights
 from fedweave.training.worker import LocalTrainer

@@ -7,7 +7,6 @@ from dataclasses import replace
 from fedweave.comm.disclosure import Kind, Learner
 from fedweave.comm.quorum import among
 from fedweave.comm.sums import SecureSum
-from fedweave.features.rows.settings import networks_differ
 from fedweave.settings.rounds import cohort_threshold, goes_on_without, single_updates
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.strategies import strategy_of
@@ -24,7 +23,7 @@ VERSION = "kept after round "
 def update_sum(config: TrainingConfig, stage: Stage) -> SecureSum:
     hiders = stage.hiders or stage.trainers
     others_add = len(hiders) < len(stage.sizes if config.learns_without_labels else stage.trainers)
-    kind = Kind.UPDATE if networks_differ(config.job) else Kind.TOTALS
+    kind = Kind.UPDATE if config.job.spec.networks_differ else Kind.TOTALS
     return SecureSum(UPDATES, hiders, masked=config.privacy.secure_aggregation, kind=kind, others_add=others_add)
 
 

@@ -9,8 +9,8 @@ from fedweave.comm.link import Link
 from fedweave.store.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
-    from fedweave.core.method import PartyFit
     from fedweave.training.config import Stage, TrainingConfig
+    from fedweave.training.fit import PartyFit
     from fedweave.training.worker import LocalTrainer
 
 Arrays = dict[str, np.ndarray]

@@ -20,7 +20,8 @@ from fedweave.nn import GNN, Graph, NeighbourSampler, SparseMatrix, predict_laye
 from fedweave.nn.features import take_rows
 from fedweave.nn.nodeformer import LearnedGraph, NodeBatch, NodeFormer, learned_graph, node_batches, predict_streamed
 from fedweave.nn.nodeformer.relations import DenseOrderError, relation
-from fedweave.settings.tables import Model, Training
+from fedweave.settings.base import Settings
+from fedweave.settings.tables import Training
 from fedweave.training.config import Stage, TrainingConfig, seed_torch
 from fedweave.training.stages import take_part
 from fedweave.training.subgraph import Subgraph
@@ -29,9 +30,10 @@ _COUNT_SCALE = 2.0**-20
 """Brings a count of edges within the range of a secure sum."""
 
 
-def build_orders(model: Model, graph: Graph | None, holder: str) -> None:
+def build_orders(job: Settings, graph: Graph | None, holder: str) -> None:
     """Build NodeFormer's higher orders ahead of their use. Raises `InputError` for one that is too dense."""
-    if graph is None or model.name != "nodeformer" or model.orders is None or model.orders < 2:
+    model = job.model
+    if graph is None or not job.spec.network.attends or model.orders is None or model.orders < 2:
         return
     try:
         relation(graph, model.orders)
@@ -54,7 +56,7 @@ class SubgraphTrainer:
         foreign = [incoming_rows(border, len(subgraph.ids)) for border in borders.values()]
         adjacency = scipy.sparse.hstack([subgraph.adjacency, *foreign], "csr") if foreign else subgraph.adjacency
         self.graph = Graph(SparseMatrix.from_scipy(adjacency, config.dtype, self.home), subgraph.relations)
-        build_orders(config.model, self.graph, link.name)
+        build_orders(config.job, self.graph, link.name)
         routes = {
             peer: Route(self.tensor(border.senders).long(), border.incoming.shape[1])
             for peer, border in borders.items()
@@ -87,8 +89,8 @@ class SubgraphTrainer:
     def scores(self, model: nn.Module) -> np.ndarray:
         return self.config.task.scores(self.outputs(model))
 
-    def learned_graph(self, model: nn.Module) -> LearnedGraph | None:
-        if not (isinstance(model, NodeFormer) and (k := self.config.model.learned_edges)):
+    def learned_graph(self, model: nn.Module, k: int) -> LearnedGraph | None:
+        if not (isinstance(model, NodeFormer) and k):
             return None
         chunk = self.config.training.batch_size or len(self.subgraph.ids)
         return learned_graph(model, self.x, self.graph, k=k, chunk_size=chunk, context=self.context)
@@ -138,7 +140,7 @@ class NodeLearner:
                 self._epoch = islice(batches, position, None)
             self._batch = next(self._epoch)
             self._next_round = number + 1
-            build_orders(self._config.model, self._batch.graph, self._bench.link.name)
+            build_orders(self._config.job, self._batch.graph, self._bench.link.name)
 
     def backward(self, factor: float) -> float:
         # With no rows the loss is zero but still depends on the outputs, so the party joins every collective.

@@ -10,12 +10,12 @@ from sklearn.metrics import ndcg_score
 
 from fedweave import Job
 from fedweave.features.rating import catalogue, matching
+from fedweave.features.rating import noise as bulk
 from fedweave.features.rating.clear_uploads import Rows
 from fedweave.features.rating.devices import Devices
 from fedweave.features.rating.model import FedGNN, Items
 from fedweave.features.rating.task import ranking_metrics, ranking_terms
 from fedweave.features.rating.uploads import PrivateDense, Terms
-from fedweave.privacy import bulk
 
 WIDTH = 3
 

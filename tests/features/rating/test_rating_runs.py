@@ -9,7 +9,7 @@ import fedweave
 from fedweave.data import digests
 from fedweave.errors import DivergenceError, InputError
 from fedweave.features.rating import clear_uploads, matching, roles, uploads
-from fedweave.privacy import bulk
+from fedweave.features.rating import noise as bulk
 from fedweave.store.model import load_model
 
 CLIPPED = {"secure_aggregation": False, "clip": 0.1}

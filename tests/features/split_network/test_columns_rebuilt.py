@@ -9,10 +9,9 @@ from scipy.optimize import least_squares
 
 import fedweave
 from fedweave.audit.rebuilding import behind_the_server, from_known_rows
-from fedweave.features.split_network import seeds
+from fedweave.features.split_network import seeds, steps
 from fedweave.features.split_network.model import Bottom, Middle
 from fedweave.privacy.own_secret import FILE_VARIABLE
-from fedweave.protocols import vertical_plan
 from fedweave.report import render
 
 SHORT = {"training": {"rounds": 1}, "privacy": {"alignment": "matcher"}}
@@ -39,9 +38,7 @@ def rebuilt_by_the_holder(job, seen, table):
         seeds.draw_privately(job, seeds.FIRST_BOTTOM + 1)
         bottom = Bottom(2, 64, 16).double().requires_grad_(False)
     weights = {name: one.numpy() for name, one in server.state_dict().items()}
-    embeddings = behind_the_server(seen["a", vertical_plan.HIDDEN]["values"], weights, "concat", [None, None], 16)[
-        :10, 1
-    ]
+    embeddings = behind_the_server(seen["a", steps.HIDDEN]["values"], weights, "concat", [None, None], 16)[:10, 1]
 
     def miss(x, embedding):
         return bottom(bottom.initial(torch.tensor(x).view(-1, 2)), None).squeeze().numpy() - embedding
@@ -52,7 +49,7 @@ def rebuilt_by_the_holder(job, seen, table):
         nearest = starts[np.square(miss(starts, one)).sum(axis=1).argmin()]
         guesses.append(least_squares(miss, nearest, args=[one], max_nfev=30).x)
     columns = table[["q", "r"]].to_numpy()
-    truth = ((columns - columns.mean(axis=0)) / columns.std(axis=0))[seen["b", vertical_plan.ORDERS]["rows"][:10]]
+    truth = ((columns - columns.mean(axis=0)) / columns.std(axis=0))[seen["b", steps.ORDERS]["rows"][:10]]
     return np.mean(np.abs(guesses - truth).max(axis=1) < 0.05)
 
 
@@ -77,7 +74,7 @@ def test_a_run_repeats_on_one_machine_and_its_model_predicts_with_no_secret(tmp_
 
 
 def readers(party):
-    return {one.to for one in party.disclosed if one.kind == "embeddings" and vertical_plan.EMBEDDINGS in one.topics}
+    return {one.to for one in party.disclosed if one.kind == "embeddings" and steps.EMBEDDINGS in one.topics}
 
 
 def test_the_ledger_the_check_and_the_report_name_who_can_read_a_partys_embeddings(tmp_path):

@@ -10,9 +10,8 @@ from sklearn.metrics import roc_auc_score
 
 import fedweave
 from fedweave.core.vertical import randomised_labels
-from fedweave.features.split_network import seeds
+from fedweave.features.split_network import seeds, steps
 from fedweave.features.split_network.model import Bottom, Middle
-from fedweave.protocols import vertical_plan
 
 FAST = {"alignment": "matcher"}
 
@@ -152,7 +151,7 @@ def test_under_label_dp_the_gradients_depend_on_the_randomised_labels_alone(monk
         privacy, seen = FAST | {"unit": "label", "epsilon": 1.0}, []
         job = views.job(parties, "classification", training={"rounds": 2, "validation": 0.0}, privacy=privacy)
         fedweave.run(job, observer=lambda to, sender, message, seen=seen: seen.append(message))
-        sent.append([one.payload["values"] for one in seen if one.tag == vertical_plan.HIDDEN_GRADIENTS])
+        sent.append([one.payload["values"] for one in seen if one.tag == steps.HIDDEN_GRADIENTS])
     assert len(sent[0]) == 2
     np.testing.assert_array_equal(*sent)
 
@@ -190,13 +189,13 @@ def sent(job, out, run=None):
     orders, rows = [], {}
 
     def observe(to, sender, message):
-        if (to, message.tag) == ("b", vertical_plan.ORDERS) and len(message.payload["rows"]):
+        if (to, message.tag) == ("b", steps.ORDERS) and len(message.payload["rows"]):
             orders.append(message.payload["rows"])
-        if (sender, message.tag) == ("b", vertical_plan.EMBEDDINGS):
+        if (sender, message.tag) == ("b", steps.EMBEDDINGS):
             for row, values in zip(orders.pop(0), message.payload["values"][0], strict=True):
                 rows.setdefault(row, []).append(values)
         assert (
-            message.tag not in (vertical_plan.EMBEDDING_GRADIENTS, vertical_plan.HIDDEN_GRADIENTS)
+            message.tag not in (steps.EMBEDDING_GRADIENTS, steps.HIDDEN_GRADIENTS)
             or "release_once" not in job["privacy"]
         )
 

@@ -15,8 +15,8 @@ from fedweave.audit.overlaps import common_rows, last_embeddings, plan_in
 from fedweave.audit.rebuilding import as_columns, balanced, behind_the_server, from_known_rows, ranks, unmixed
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.core.vertical.members import under
+from fedweave.features.split_network.steps import HIDDEN
 from fedweave.names import COORDINATOR
-from fedweave.protocols.vertical_plan import HIDDEN
 from fedweave.store.audit import Finding
 
 TITLE = "Columns from embeddings"

@@ -7,10 +7,10 @@ import torch
 
 from fedweave.audit.marks import auc, auc_marks, best_cosines, recovered
 from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.core.batch_roles import BatchRoles
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.few_labels.model import NOISE, FedSSL
 from fedweave.store.audit import Finding
-from fedweave.training.batches import Batches
 
 TITLE = "Labelled rows from the generator"
 MODELS = ("fedssl",)
@@ -21,11 +21,11 @@ _FEWEST = 5
 
 def _rows(scene: Scene, parties: list[str], split: int, classes: np.ndarray) -> torch.Tensor:
     """Of these classes alone, since some classes are easier to draw than others."""
-    assert isinstance(scene.method, Batches)
+    assert isinstance(scene.roles, BatchRoles)
     parts: list[torch.Tensor] = []
     for data in (scene.parties[name] for name in parties):
         rows = np.flatnonzero(data.rows(split) & np.isin(scene.labels(data.name)[:, 0], classes))
-        parts += scene.method.examples(scene.config, data).inputs(scene.sample(rows, _MOST_ROWS // len(parties) + 1))
+        parts += scene.roles.examples(scene.config, data).inputs(scene.sample(rows, _MOST_ROWS // len(parties) + 1))
     return torch.cat(parts)
 
 

@@ -12,8 +12,8 @@ from fedweave.audit.marks import auc_marks, class_marks, ridge, unit_rows
 from fedweave.audit.overlaps import common_rows, either_way, last_embeddings, plan_in
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TRAIN
+from fedweave.features.split_network.steps import EMBEDDING_GRADIENTS, HIDDEN_GRADIENTS, ORDERS
 from fedweave.names import COORDINATOR
-from fedweave.protocols.vertical_plan import EMBEDDING_GRADIENTS, HIDDEN_GRADIENTS, ORDERS
 from fedweave.store.audit import Finding
 from fedweave.tasks.classification import Classification
 

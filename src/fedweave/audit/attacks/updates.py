@@ -13,12 +13,12 @@ from fedweave.audit.inversion import Matching, from_first_layer
 from fedweave.audit.marks import best_cosines, recovered
 from fedweave.audit.recording import SeenUpdate
 from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.core.batch_roles import BatchRoles
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.names import COORDINATOR
 from fedweave.nn import SparseMatrix
 from fedweave.store.audit import TOGETHER, Finding
 from fedweave.tasks.classification import Classification
-from fedweave.training.batches import Batches
 from fedweave.training.weights import Weights
 
 TITLE = "Rows and labels from model updates"
@@ -44,10 +44,10 @@ def _inputs(scene: Scene, parties: list[str], split: int, most: int) -> _Rows | 
         rows = scene.sample(np.flatnonzero(data.rows(split)), max(1, most // len(parties)))
         if not len(rows):
             continue
-        if not isinstance(scene.method, Batches):
+        if not isinstance(scene.roles, BatchRoles):
             parts.append(scipy.sparse.csr_array(scene.schema.features.encode(data.columns, "float64")[rows]))
             continue
-        first, *others = scene.method.examples(scene.config, data).inputs(rows)
+        first, *others = scene.roles.examples(scene.config, data).inputs(rows)
         if others or not (isinstance(first, SparseMatrix) or (isinstance(first, Tensor) and first.is_floating_point())):
             raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
         flat = first.to_scipy() if isinstance(first, SparseMatrix) else first.flatten(1).cpu().numpy()
@@ -134,11 +134,11 @@ def attack(scene: Scene) -> Iterator[Finding]:
     scene.require_coordinator()
     if not scene.recording.updates:
         raise NotApplicableError("no coordinator opened an update of a network's weights")
-    if not (isinstance(scene.method, Batches) or scene.job.task in ("node-classification", "node-regression")):
+    if not (isinstance(scene.roles, BatchRoles) or scene.job.task in ("node-classification", "node-regression")):
         raise NotApplicableError(f"it has no attack on the updates of {scene.job.task}")
     if scene.job.model.name in ("fedssl", "yolo"):
         raise NotApplicableError(f"it cannot retrace the augmented rows and local steps of {scene.job.model.name}")
-    if isinstance(scene.method, Batches) and scene.job.task.startswith("graph"):
+    if isinstance(scene.roles, BatchRoles) and scene.job.task.startswith("graph"):
         raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
     scene.require_plain_graph()
     blind = _inputs(scene, list(scene.parties), TEST, 1000)

@@ -1,41 +1,63 @@
-"""A party's role under a vertical `linear` or `boosted-trees`."""
+"""A party's role in a vertical job under Paillier."""
 
+from abc import abstractmethod
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import torch
+from torch import Tensor
 
-from fedweave.core.method import Prediction
 from fedweave.core.vertical.contributions import be_valued, value_parties
-from fedweave.core.vertical.members import Member, VerticalMethod, prefixed, under
+from fedweave.core.vertical.members import Member, prefixed, under
 from fedweave.core.vertical.randomised_labels import randomised_labels
 from fedweave.core.vertical.session import Holding, Labels, Session
 from fedweave.errors import InputError
-from fedweave.features.boosting.vertical import Trees
-from fedweave.features.vertical_linear.roles import Linear
+from fedweave.store.result import Curve
 from fedweave.tasks.credit import band_counts, score_bands, stability_terms
+from fedweave.training.fit import Prediction
 
 
 def prefix_for(holder: str) -> str:
     return f"part for {holder}/"
 
 
-class _Party(Member):
-    def _labels(self, rows: np.ndarray) -> Labels:
-        y, train, val = self.labels(rows)
-        gaps = ["when to stop, and each party's contribution, which follow from the true labels"]
-        self.promise_label_privacy(gaps + ["one number, the scale of the points"] * self.job.model.scorecard)
-        told = randomised_labels(self.config, y, train)
-        classes = self.config.schema.labels.classes
-        if self.job.model.scorecard and told is not y and classes and classes[0] != sorted(classes[0]):
-            told = 1 - told  # The bad class is 1 again. The sign of the points tells which that is anyway.
-        return Labels(y, told, train, val)
+class EncryptedPart(Protocol):
+    """One party's part of one holder's model. Only the holder has labels, and only it gets outputs."""
 
-    def _train(self, session: Session, model: Linear | Trees, rows: np.ndarray) -> Labels | None:
-        labels = self._labels(rows) if session.leads else None
+    def train(self, labels: Labels | None) -> Curve | None: ...
+
+    def outputs(self) -> Tensor | None: ...
+
+    def without_some(self, labels: Labels | None) -> Any:
+        """For contributions: gives the outputs for the validation rows without some of the parties."""
+
+    def explanation(self) -> Mapping[str, list[dict[str, Any]]]:
+        """By name, the rows of the tables that show this party's part."""
+
+    def arrays(self) -> dict[str, np.ndarray]: ...
+
+    def load(self, arrays: Mapping[str, np.ndarray]) -> None: ...
+
+
+class EncryptedMember(Member):
+    @abstractmethod
+    def part(self, session: Session) -> EncryptedPart: ...
+
+    def label_gaps(self) -> list[str]:
+        """What label DP does not cover."""
+        return ["when to stop, and each party's contribution, which follow from the true labels"]
+
+    def told_labels(self, rows: np.ndarray) -> Labels:
+        y, train, val = self.labels(rows)
+        self.promise_label_privacy(self.label_gaps())
+        return Labels(y, randomised_labels(self.config, y, train), train, val)
+
+    def _train(self, session: Session, model: EncryptedPart, rows: np.ndarray) -> Labels | None:
+        labels = self.told_labels(rows) if session.leads else None
         course = model.train(labels)
         if labels and course:
             self.fit |= {"rounds": course.best_round, "curve": course}
@@ -49,7 +71,7 @@ class _Party(Member):
         self.weights |= prefixed(arrays, prefix_for(session.holder))
         return labels
 
-    def _load(self, model: Linear | Trees, holder: str) -> None:
+    def _load(self, model: EncryptedPart, holder: str) -> None:
         assert self.model
         try:
             model.load({name: one.numpy() for name, one in under(self.model.own, prefix_for(holder)).items()})
@@ -76,7 +98,7 @@ class _Party(Member):
         for holder, rows in self.overlaps():
             holdings = [Holding.of(*table) for table in self.tables(rows)]
             session = Session(self.link, self.config, self.plan.members(holder), len(rows), holdings)
-            model = Linear(session) if self.job.model.name == "linear" else Trees(session)
+            model = self.part(session)
             labels = None
             if self.model:
                 self._load(model, holder)
@@ -101,7 +123,3 @@ def _table(lines: list[dict[str, Any]]) -> pa.Table:
     return pa.table(
         {name: [line.get(name) for line in lines] for name in dict.fromkeys(key for line in lines for key in line)}
     )
-
-
-class Encrypted(VerticalMethod):
-    member = _Party

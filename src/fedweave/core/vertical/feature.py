@@ -6,18 +6,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from torch import nn
 
+from fedweave.core.advice import about_validation
 from fedweave.core.evaluation import Measured, TestRows, Verdict, rows_to_test
-from fedweave.core.feature import Feature, OnItsOwn
-from fedweave.core.method import Method
+from fedweave.core.feature import Feature, OnItsOwn, columns_with_gaps
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
-from fedweave.core.vertical.blocks import own_schema
 from fedweave.core.vertical.members import plan_of
+from fedweave.core.vertical.own_schema import own_schema
 from fedweave.data import cells
+from fedweave.data.copies import Copies, find_copies
 from fedweave.data.entities import read_entities
 from fedweave.data.joining import common, helpful_rules, joined
 from fedweave.data.layout import Layout, Summary
@@ -26,28 +24,17 @@ from fedweave.data.schema import LabelSchema, Scaling, Schema
 from fedweave.data.splits import NONE, TRAIN
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.features.split_network.roles import SplitNetwork
-from fedweave.privacy.accounting import require_accountant
-from fedweave.protocols.vertical_plan import no_overlap, returns_gradients
+from fedweave.protocols.vertical_plan import no_overlap
 from fedweave.settings.tables import Party
-from fedweave.settings.vertical import has_noise
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm
-from fedweave.tasks import TASKS, Task
+from fedweave.tasks import Task, standard_task
 
 _STAND_IN = LabelSchema(classes=[["0", "1"]], counts=[[1, 1]], scalings=[Scaling(mean=0, deviation=1)])
 """For a role without labels, which needs a task only for the names of its metrics."""
 
 
 class Vertical(Feature):
-    @property
-    def unit(self) -> str:  # type: ignore[override]
-        return "nodes" if self.job.task.startswith("node") else "rows"
-
-    @property
-    def method(self) -> Method:
-        return SplitNetwork()
-
     def read(
         self,
         name: str,
@@ -69,9 +56,6 @@ class Vertical(Feature):
                 problem = self.label_problem(name, schema)
                 if problem:
                     problems.error(problem)
-        if has_noise(self.job):
-            with problems.gathering():
-                require_accountant()
         return data
 
     def label_problem(self, name: str, schema: Schema) -> str | None:
@@ -84,20 +68,11 @@ class Vertical(Feature):
 
     def label_leak(self) -> str | None:
         """How the other roles can tell single labels, without label DP."""
-        privacy = self.job.privacy
-        if not returns_gradients(self.job) or (has_noise(self.job) and privacy.noise_on != "embeddings"):
-            return None
-        receivers = "the coordinator" if privacy.release_once else "the coordinator and the other parties"
-        return f"the gradients that a label holder returns show its labels to {receivers}"
+        return None
 
     def column_leak(self) -> str | None:
-        """How the other roles can rebuild a party's columns, without noise."""
-        if has_noise(self.job) and self.job.privacy.noise_on != "gradients":
-            return None
-        return (
-            "the coordinator and the label holder can read the other parties' embeddings, and rebuild much of their "
-            "columns for every common row, above all if they know a few rows; privacy.total_epsilon bounds that"
-        )
+        """How the other roles can rebuild a party's columns."""
+        return None
 
     def _overlap(self, parties: Mapping[str, PartyData], members: list[str]) -> np.ndarray:
         """A mask of the first member's rows."""
@@ -136,7 +111,8 @@ class Vertical(Feature):
                 )
         for name in (name for name in parties if name not in (*plan.holders, *plan.providers)):
             yield f"{name} has no label, no feature column and no edge, so it takes no part"
-        if len(parties) > 1 and not privacy.unit and (leak := self.label_leak()):
+        leak = self.label_leak()
+        if len(parties) > 1 and leak and not privacy.unit:
             yield f'{leak}; privacy.unit = "label" with a privacy.epsilon prevents that, and run --audit measures it'
         leak = self.column_leak()
         if len(parties) > 1 and leak:
@@ -145,33 +121,10 @@ class Vertical(Feature):
     def task(self, schema: Schema) -> Task:
         labels = schema.labels
         if not (labels.classes or labels.scalings):
-            return TASKS[self.job.task](_STAND_IN, self.job.training)
-        task = TASKS["classification" if labels.classes else "regression"](labels, self.job.training)
+            return standard_task(_STAND_IN, self.job.training, regression=self.job.is_regression)
+        task = standard_task(labels, self.job.training, regression=not labels.classes)
         task.watch_alerts(self.job.report.alert_budget)
         return task
-
-    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        job = self.job
-        on_graphs = self.job.model.name == "vfgnn"
-        # Words on a graph of like neighbours mostly come with few labels, and tell each party much the same.
-        words = bool(schema.facts.get("words"))
-        # Layers that learn from randomised labels would narrow away what the holder's own head could still use.
-        once = job.privacy.release_once
-        unspoilt = job.privacy.unit == "label"
-        return {
-            "model.combine": "mean" if words and not once else "concat",
-            "model.middle_layers": 0 if words or once or unspoilt else 1,
-            "model.agreement": float(words and not has_noise(job)),
-            "model.dropout": 0.5 if words else None,
-            "model.embedding": 2 if once else job.model.hidden if on_graphs or unspoilt else 16,
-            "training.batch_size": None if on_graphs else 256,
-            "training.learning_rate": (0.01 if on_graphs else 0.003) if job.training.optimizer == "adam" else 0.1,
-            "training.weight_decay": 5e-4 if schema.facts.get("sparse") else 0.0,
-            "training.metric": None,  # Each holder's task has its own.
-        }
-
-    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        raise InputError("no role of a vertical job has the whole network")
 
     def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn]:
         """Alone, a holder has all its labels, in the overlap or not. Pooled, a table keeps the same architecture."""
@@ -228,9 +181,27 @@ class Vertical(Feature):
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         if not scores.shape[1]:
             return {}
-        outside = pa.array(np.isnan(scores).any(axis=1))
-        columns = task.columns(np.nan_to_num(scores), data.keys.label)
-        return {name: pc.if_else(outside, None, column) for name, column in columns.items()}
+        return columns_with_gaps(task, scores, data.keys.label)
+
+    def unscored(self, data: PartyData, scores: np.ndarray) -> tuple[np.ndarray, str]:
+        others = " or ".join(name for name in self.job.parties if name != data.name)
+        cause = f"{others} does not hold their ids, and the model needs every party's columns"
+        return super().unscored(data, scores)[0], cause
+
+    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+        found: dict[str, Copies] = {}
+        for data in parties.values():
+            if data.labels:
+                found |= find_copies([data], joined_with=parties, of_nodes=self.unit == "nodes")
+        return found
+
+    def advice_on_validation(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
+        """Each label holder has a model of its own, which sees the common rows alone."""
+        providers = [data.content.keys for data in parties.values() if not data.labels]
+        for data in parties.values():
+            if data.labels:
+                keys = data.content.keys
+                yield from about_validation([data], [cells.positions(keys, common([keys, *providers])) >= 0])
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         raise InputError(f"--by {partitioner.by}: the parties of a vertical job hold the same rows; use --by columns")

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
-from fedweave.core.vertical.blocks import feature_count, own_schema, uses_edges
+from fedweave.core.roles import Roles
 from fedweave.core.vertical.contributions import require_validation
+from fedweave.core.vertical.own_schema import feature_count, own_schema
 from fedweave.core.vertical.session import follow_steps
 from fedweave.data import cells
 from fedweave.data.joining import common
@@ -22,7 +22,6 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
-from fedweave.features.split_network.server import Server
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.protocols import vertical_plan as terms
@@ -32,17 +31,11 @@ from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 
 _TOKEN = "the name of this run"
 _OPENING = "the coordinator's part"
 _NO_SCHEMA = Schema(features=FeatureSchema(numbers={}, categories={}, sparse={}, listed={}), labels=LabelSchema())
-
-
-def offer_of(job: Settings, data: PartyData, schema: Schema) -> Offer:
-    features = max(feature_count(schema.features), len(data.content.blocks))
-    edges = uses_edges(job, data)
-    words = schema.features.mostly_sparse
-    return Offer(rows=len(data.ids), features=features, edges=edges, labels=bool(data.labels), words=words)
 
 
 def layout_of(plan: Plan) -> Layout:
@@ -73,21 +66,6 @@ def _groups(plan: Plan) -> Iterator[tuple[str, list[str], bool]]:
         members = plan.members(holder)
         yield holder, members, frozenset(members) not in seen
         seen.add(frozenset(members))
-
-
-def _serve(link: Link, job: Settings, plan: Plan, progress: Progress) -> None:
-    """Each holder says what it needs, since in prediction only its stored model knows."""
-    for holder, members, _ in _groups(plan):
-        progress("aligning ids", 0, 1)
-        opening = link.recv(holder, _OPENING)
-        if opening["matcher"] or opening["server"]:
-            terms.refuse_hosted_server(link)
-        if opening["matcher"]:
-            match(link, members)
-        if opening["server"]:
-            Server(link, job, plan, holder, progress).serve()
-        else:
-            follow_steps(link, job, holder, progress)
 
 
 class Member(ABC):
@@ -146,7 +124,8 @@ class Member(ABC):
         """Its own or, in a pooled baseline, every party's, each with its rows for these of the party's own."""
         blocks = self.data.content.blocks
         if not blocks:
-            return [(self.data, self.config.schema.features, rows)] * (self.link.name in self.plan.providers)
+            provides = self.link.name in self.plan.providers
+            return [(self.data, self.config.schema.features, rows)] if provides else []
         keys = self.data.content.keys.take(rows)
         return [(one, own_schema(self.job, one).features, cells.positions(keys, one.content.keys)) for one in blocks]
 
@@ -174,30 +153,63 @@ class Member(ABC):
         return scores
 
 
-class VerticalMethod(Method):
+class VerticalRoles(Roles):
     """No weight is shared. In their place stands a random name, by which a run's models know each other."""
 
     member: type[Member]
 
+    def uses_edges(self, job: Settings, data: PartyData) -> bool:
+        return False
+
+    def needs_independent_coordinator(self, job: Settings) -> bool:
+        return self.member.needs_server or job.privacy.alignment == "matcher"
+
+    def check_plan(self, job: Settings, plan: Plan) -> None:
+        """Raise `RefusalError` if the job cannot run on what the parties offer."""
+
+    def serve_holder(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+        """The coordinator's part in one holder's model."""
+        follow_steps(link, job, holder, progress)
+
+    def _offer(self, job: Settings, data: PartyData, schema: Schema) -> Offer:
+        return Offer(
+            rows=len(data.ids),
+            features=max(feature_count(schema.features), len(data.content.blocks)),
+            edges=self.uses_edges(job, data),
+            labels=bool(data.labels),
+            words=schema.features.mostly_sparse,
+        )
+
     def _refuse_hosts(self, link: Link, job: Settings) -> None:
-        if self.member.needs_server or job.privacy.alignment == "matcher" or job.privacy.key_holder == "coordinator":
+        if self.needs_independent_coordinator(job):
             terms.refuse_hosted_server(link)
 
+    def _serve(self, link: Link, job: Settings, plan: Plan, progress: Progress) -> None:
+        """Each holder says what it needs, since in prediction only its stored model knows."""
+        for holder, members, _ in _groups(plan):
+            progress("aligning ids", 0, 1)
+            opening = link.recv(holder, _OPENING)
+            if opening["matcher"] or opening["server"]:
+                terms.refuse_hosted_server(link)
+            if opening["matcher"]:
+                match(link, members)
+            self.serve_holder(link, job, plan, holder, progress)
+
     def summarise(self, job: Settings, data: PartyData) -> Summary:
-        offer = offer_of(job, data, own_schema(job, data))
+        offer = self._offer(job, data, own_schema(job, data))
         sizes = Sizes(nodes=offer.rows, train=0, val=0)
         return Summary(sizes=sizes, columns={}, categories={}, listed=None, classes=None, facts=offer.model_dump())
 
     def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         plan = Plan({name: Offer.model_validate(summary.facts) for name, summary in summaries.items()})
-        plan.joint_widths(job)
+        self.check_plan(job, plan)
         return layout_of(plan)
 
     def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema]:
         self._refuse_hosts(link, job)
         schema = own_schema(job, data) if data else _NO_SCHEMA
-        plan = terms.offer_party(link, offer_of(job, data, schema)) if data else terms.offer_coordinator(link)
-        plan.joint_widths(job)
+        plan = terms.offer_party(link, self._offer(job, data, schema)) if data else terms.offer_coordinator(link)
+        self.check_plan(job, plan)
         # Defaults follow from what all know: shares that decayed at different rates would no longer add up.
         facts = {"words": plan.on_words, "sparse": any(offer.words for offer in plan.offers.values())}
         return layout_of(plan), schema.model_copy(update={"facts": facts})
@@ -220,10 +232,10 @@ class VerticalMethod(Method):
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
         token = link.recv(link.parties[0], _TOKEN)["token"]
-        _serve(link, config.job, plan_of(layout), callbacks.progress)
+        self._serve(link, config.job, plan_of(layout), callbacks.progress)
         return CoordinatorFit(weights={"run": torch.tensor(token)}, rounds=0, curves={})
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         self._refuse_hosts(link, config.job)
         plan = terms.offer_party(link, Offer.model_validate(model.own_notes["offer"] | {"rows": len(data.ids)}))
         member = self.member(link, config, plan, data, model)
@@ -231,4 +243,4 @@ class VerticalMethod(Method):
         return member.fit["prediction"]
 
     def serve(self, link: Link, job: Settings) -> None:
-        link.serve(terms.OFFERS, lambda: _serve(link, job, terms.offer_coordinator(link), quiet))
+        link.serve(terms.OFFERS, lambda: self._serve(link, job, terms.offer_coordinator(link), quiet))

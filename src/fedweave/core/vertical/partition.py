@@ -11,8 +11,6 @@ from fedweave.data.party import PartyData
 from fedweave.data.row_files import with_ids
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
-from fedweave.settings.base import Settings
-from fedweave.settings.vertical import TASKS
 
 
 def _owners(columns: list[str], chosen: list[str], parties: int, rng: np.random.Generator) -> dict[str, int]:
@@ -23,10 +21,10 @@ def _owners(columns: list[str], chosen: list[str], parties: int, rng: np.random.
     return dict.fromkeys(chosen, 0) | dict(zip(rest, places.tolist(), strict=True))
 
 
-def by_columns(job: Settings, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
+def by_columns(data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
     """The first party keeps the labels and the split, and any columns named as in `columns:A,B`."""
     key = "table" if "table" in tables else "nodes"
-    if job.task not in TASKS or key not in tables or data.keys.text or data.keys.node_type:
+    if key not in tables or data.keys.text or data.keys.node_type:
         raise InputError("--by columns divides the columns of one plain table or graph, which this job does not have")
     if partitioner.parties is None or partitioner.parties < 2:
         raise InputError("--by columns needs two parties or more; add --parties N")

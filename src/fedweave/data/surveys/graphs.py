@@ -29,7 +29,6 @@ from fedweave.data.survey import (
 from fedweave.data.surveys.rows import place_files
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
-from fedweave.features.graphs.settings import GENERATION, TASKS
 from fedweave.settings.tables import Party
 
 _GRAPH_IDS = ("graph_id", "graph", "graphid", "gid", "molecule_id", "mol_id")
@@ -38,6 +37,9 @@ _ATOM = r"(?:\[\d*[A-Za-z*][^][]*\]|Br|Cl|[BCNOPSFIbcnops*])"
 _SMILES, _STRUCTURE = re.compile(rf"{_ATOM}(?:{_ATOM}|[-=#$:/\\().%\d])*"), re.compile(r"[(=]|c1c")
 _GIVES_AWAY = 0.95
 """A column with this AUC for the classes, or this rank correlation with a quantity, is the label again."""
+
+GENERATION = "graph-generation"
+TASKS = ("graph-classification", "graph-regression", GENERATION)
 
 
 def named_smiles(columns: Collection[str], given: Party) -> str | None:

@@ -33,7 +33,7 @@ from fedweave.data.surveys.networks import survey_typed
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.features.links.data import feature_names
-from fedweave.features.links.settings import EDGES, LINKS, TASKS
+from fedweave.features.links.settings import EDGES, LINKS
 from fedweave.settings.tables import Party
 
 _USUAL_ENDS = (("src", "dst"), ("head", "tail"), ("subject", "object"))
@@ -157,7 +157,7 @@ def _open(folder: Path, given: Party) -> dict[Path, Table]:
 
 
 def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
-    if task not in (None, *TASKS) or not folder.is_dir():
+    if task not in (None, *(EDGES, LINKS)) or not folder.is_dir():
         return None
     try:
         tables = _open(folder, given)

@@ -29,7 +29,7 @@ from fedweave.data.survey import (
 )
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
-from fedweave.features.rows.settings import TASKS
+from fedweave.settings.rows import OnRows
 from fedweave.settings.tables import Party
 
 _LABEL_WORDS = ("class", "target", "outcome", "default", "polarity", "sentiment", "species", "diagnosis", "digit")
@@ -239,7 +239,7 @@ def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked
 
 
 def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
-    if task not in (None, *TASKS) or not folder.is_dir():
+    if task not in (None, *OnRows.tasks) or not folder.is_dir():
         return None
     files = sorted(path for path in folder.rglob("*") if path.is_file())
     found = _from_idx(folder, files)

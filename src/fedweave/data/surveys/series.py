@@ -11,8 +11,7 @@ from fedweave.data.survey import Found, Survey, called, find_tables, is_unique, 
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
 from fedweave.features.forecasting.clock import is_dated
-from fedweave.features.forecasting.data import STEP
-from fedweave.features.forecasting.settings import TASK
+from fedweave.features.forecasting.settings import STEP, TASK
 from fedweave.settings.tables import Party
 
 _TIMES = (STEP, "time", "timestamp", "datetime", "date", "day", "hour", "t")

@@ -13,11 +13,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
-from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.core.margins import as_outputs
+from fedweave.core.roles import Roles
 from fedweave.core.row_feature import Rows
 from fedweave.crypto.rings import Ring64
 from fedweave.data.layout import Layout
@@ -31,6 +32,7 @@ from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.stages import curve
 from fedweave.training.validation import Validation, is_best
 from fedweave.training.worker import watched
@@ -42,7 +44,7 @@ from fedweave.trees.growth import Growth, Limits
 
 class Trees(Rows):
     @property
-    def method(self) -> Method:
+    def roles(self) -> Roles:
         return Boosting()
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
@@ -53,9 +55,6 @@ class Trees(Rows):
             "model.l2": 10.0,
             "training.learning_rate": 0.1,
         }
-
-    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        raise InputError('model.name: "boosted-trees" is no network, and this needs one; use "linear" or "mlp"')
 
 
 COUNTS = "counts of values by range"
@@ -72,11 +71,6 @@ def objective_of(config: TrainingConfig) -> Objective:
     if not classes:
         return Objective("squared")
     return Objective("logistic" if len(classes[0]) == 2 else "softmax", config.task.weights.numpy())  # type: ignore[attr-defined]
-
-
-def as_outputs(config: TrainingConfig, margins: np.ndarray) -> Tensor:
-    """As a network would give them. Two classes have one margin between them."""
-    return torch.from_numpy(np.pad(margins.T, ((0, 0), (config.task.width - len(margins), 0))))
 
 
 def _first_forest(config: TrainingConfig, data: PartyData | None, total: Callable[[np.ndarray], np.ndarray]) -> Forest:
@@ -236,7 +230,7 @@ class _Rounds:
         self.save(state, forest)
 
 
-class Boosting(Method):
+class Boosting(Roles):
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
@@ -282,5 +276,5 @@ class Boosting(Method):
         margins = forest.margins(_codes(forest, config.schema.features, data))
         return Prediction(config.task.scores(as_outputs(config, margins)))
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         return self._prediction(config, data, _loaded(model.weights))

@@ -18,13 +18,14 @@ from torch import Tensor
 
 from fedweave.comm import ciphers
 from fedweave.comm.disclosure import Kind
+from fedweave.core.margins import as_outputs
 from fedweave.core.vertical.contributions import Outputs
 from fedweave.core.vertical.session import ROWS, Labels, Session
 from fedweave.crypto import paillier
 from fedweave.errors import RefusalError
 from fedweave.features.boosting.branches import MASK_BYTES, Follower, Owner, Pairs, Remote, unpacked
 from fedweave.features.boosting.descent import BYTES_AT_ONCE, Nodes, Side, descend, going_left
-from fedweave.features.boosting.horizontal import as_outputs, objective_of
+from fedweave.features.boosting.horizontal import objective_of
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
 from fedweave.training.stages import curve

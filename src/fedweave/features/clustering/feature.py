@@ -9,11 +9,13 @@ from torch import nn
 
 from fedweave.core import advice, network_advice, node_models
 from fedweave.core.evaluation import Measured, TestRows, rows_to_test
-from fedweave.core.method import Method
+from fedweave.core.node_feature import NodeFeature
 from fedweave.core.outcome import RunOutcome
+from fedweave.core.roles import Roles
 from fedweave.data.derived import is_derived
 from fedweave.data.labels import merge_classes
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.node_graph import read_node_graph
 from fedweave.data.party import Known, PartyData, labelled_rows
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.splits import NONE, TEST
@@ -21,8 +23,7 @@ from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.features.clustering import task as clustering
 from fedweave.features.clustering.model import Autoencoder
-from fedweave.features.clustering.roles import CLASSES, COUNTS_TRIED, ClusterData, ClusterMethod
-from fedweave.features.nodes.feature import Nodes
+from fedweave.features.clustering.roles import CLASSES, COUNTS_TRIED, ClusterData, ClusterRoles
 from fedweave.settings.tables import Party
 from fedweave.tasks import Task
 
@@ -31,10 +32,12 @@ def _classes(schema: Schema) -> list[str]:
     return merge_classes(schema.facts.get(CLASSES) or ())
 
 
-class Clustering(Nodes):
+class Clustering(NodeFeature):
+    has_classes = False
+
     @property
-    def method(self) -> Method:
-        return ClusterMethod()
+    def roles(self) -> Roles:
+        return ClusterRoles()
 
     @property
     def _most(self) -> int:
@@ -50,8 +53,8 @@ class Clustering(Nodes):
         *,
         labelled: bool,
     ) -> PartyData | None:
-        plain = Nodes(self.job.changed({"training.validation": 0.0, "training.test": 0.0}))
-        data = plain.read(name, keys, tables, problems, known, labelled=labelled)
+        unsplit = self.job.changed({"training.validation": 0.0, "training.test": 0.0})
+        data = read_node_graph(unsplit, name, keys, tables, problems, known, labelled=labelled)
         if data is None:
             return None
         if keys.split not in data.column_names:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
-from fedweave.core.method import CoordinatorFit, PartyFit, Prediction
+from fedweave.core.node_roles import SubgraphRoles
 from fedweave.data.cells import ID_JOINER, Words
 from fedweave.data.labels import merge_classes, no_label
 from fedweave.data.layout import Layout, Summary, merge, summarise
@@ -20,11 +20,11 @@ from fedweave.data.party import PartyData
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.clustering.kmeans import Total, fit_clusters, unit
 from fedweave.features.clustering.model import Autoencoder, narrowed, smoothed
-from fedweave.features.nodes.roles import NodeMethod, as_seen_by
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.stages import take_part
 from fedweave.training.subgraph_trainer import NodeLearner, SubgraphTrainer
 from fedweave.training.weights import Weights
@@ -110,7 +110,11 @@ def _prediction(config: TrainingConfig, data: PartyData, directions: np.ndarray,
     return Prediction(clusters, {"embeddings.csv": pa.table(columns)})
 
 
-class ClusterMethod(NodeMethod):
+def _encoder(bench: SubgraphTrainer, model: StoredModel) -> nn.Module:
+    return bench.config.network(bench.x.shape[1], 0, model.all_weights)
+
+
+class ClusterRoles(SubgraphRoles):
     def summarise(self, job: Settings, data: PartyData) -> Summary:
         """The classes' names are told only so that the test rows can be tallied alike everywhere."""
         (label,) = data.labels
@@ -122,15 +126,17 @@ class ClusterMethod(NodeMethod):
     def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         return merge(summaries, [], None)
 
-    def workbench(self, link: Link, config: TrainingConfig, data: PartyData, *, with_borders: bool) -> SubgraphTrainer:
+    def trainer_for(
+        self, link: Link, config: TrainingConfig, data: PartyData, *, with_borders: bool
+    ) -> SubgraphTrainer:
         """The labels are left behind here."""
         unlabelled = replace(data, labels=[no_label(len(data.ids), numeric=True)])
-        return super().workbench(link, config, unlabelled, with_borders=with_borders)
+        return super().trainer_for(link, config, unlabelled, with_borders=with_borders)
 
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.workbench(link, config, data, with_borders=config.privacy.cross_edges == "exact")
+        bench = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges == "exact")
         stage = self.first_stage(config, layout, previous)
         learner = _EncoderLearner(bench, stage)
         rounds = take_part(link, config, stage, learner)
@@ -152,9 +158,9 @@ class ClusterMethod(NodeMethod):
 
     def predicted(self, bench: SubgraphTrainer, model: StoredModel) -> np.ndarray:
         """Each node's cosine with each centre."""
-        embeddings = unit(_directions(bench, as_seen_by(model, bench)[0]) - model.notes["mean"])
+        embeddings = unit(_directions(bench, _encoder(bench, model)) - model.notes["mean"])
         return embeddings @ np.array(model.notes["centres"]).T
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        bench = self.workbench(link, config, data, with_borders=config.privacy.cross_edges == "exact")
-        return _prediction(config, data, _directions(bench, as_seen_by(model, bench)[0]), dict(model.notes))
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        bench = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges == "exact")
+        return _prediction(config, data, _directions(bench, _encoder(bench, model)), dict(model.notes))

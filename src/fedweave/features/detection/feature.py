@@ -13,9 +13,10 @@ from torch import nn
 
 from fedweave.core.evaluation import TestRows, stacked
 from fedweave.core.feature import Feature
-from fedweave.core.method import Method
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
+from fedweave.core.roles import Roles
+from fedweave.data.copies import Copies, find_copies
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders
@@ -27,7 +28,7 @@ from fedweave.features.detection.boxes import unpadded
 from fedweave.features.detection.data import CLASSES, IMAGE_SIZE, Scene, read_scenes
 from fedweave.features.detection.matching import SPLIT_LISTS, find_pictures
 from fedweave.features.detection.model import Detector, build_backbone
-from fedweave.features.detection.roles import DetectionMethod, pretrained_backbone, true_boxes
+from fedweave.features.detection.roles import DetectionRoles, pretrained_backbone, true_boxes
 from fedweave.features.detection.task import FOUND, Detection
 from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.names import some
@@ -51,11 +52,12 @@ def _commonest_class(scenes: list[Scene]) -> np.ndarray:
 
 
 class Detections(Feature):
+    has_classes = False
     unit = "pictures"
 
     @property
-    def method(self) -> Method:
-        return DetectionMethod()
+    def roles(self) -> Roles:
+        return DetectionRoles()
 
     def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
         return self.job.party(name), {}
@@ -210,3 +212,10 @@ class Detections(Feature):
 
         rows = dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True))
         return Partition(rows, lambda _: {}, {"classes": None}, files=write)
+
+    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+        return find_copies(parties.values())
+
+    def unscored(self, data: PartyData, scores: np.ndarray) -> tuple[np.ndarray, str]:
+        """A picture's scores have gaps where it has fewer boxes than it may have."""
+        return np.zeros(0, int), ""

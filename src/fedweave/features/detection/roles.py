@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.method import Prediction
+from fedweave.core.batch_roles import BatchRoles
 from fedweave.data.layout import Layout, Summary, merge
 from fedweave.data.party import PartyData
 from fedweave.errors import InputError
@@ -24,8 +24,9 @@ from fedweave.features.detection.model import MULTIPLE
 from fedweave.features.detection.task import FOUND, TRUE
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.batches import Batches, BatchTrainer, Examples
+from fedweave.training.batches import BatchTrainer, Examples
 from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.fit import Prediction
 
 _SCORED_AT_ONCE = 8
 
@@ -73,7 +74,7 @@ class Scenes:
         return torch.from_numpy(boxes).to(self.config.device, self.config.dtype)
 
     def passes(self, model: nn.Module, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Tensor]]:
-        """Batches of pictures of one shape with their outputs, so that no picture's boxes depend on the others."""
+        """BatchRoles of pictures of one shape with their outputs, so that no picture's boxes depend on the others."""
         groups = defaultdict(list)
         for row in rows:
             groups[_canvas(self.scenes[row])].append(row)
@@ -136,7 +137,7 @@ def pretrained_backbone(job: Settings, backbone: nn.Module) -> dict[str, Tensor]
     return wanted | {name: stored[name] for name in needed}
 
 
-class DetectionMethod(Batches):
+class DetectionRoles(BatchRoles):
     def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         if not any(summary.facts[CLASSES] for summary in summaries.values()):
             raise InputError("no party has a box in a picture that trains; name the annotations as a party's labels")

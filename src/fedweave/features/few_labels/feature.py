@@ -7,23 +7,23 @@ from typing import Any
 
 from torch import nn
 
-from fedweave.core import advice, row_models
+from fedweave.core import advice
 from fedweave.core.evaluation import Measured
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.row_feature import Rows
-from fedweave.core.row_inputs import column_width
+from fedweave.core.row_networks import Convolutional, RowMLP, input_shape
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.pictures import agreed_shape
 from fedweave.data.schema import Schema
 from fedweave.data.splits import VAL
 from fedweave.features.few_labels.model import Classifier, FedSSL
-from fedweave.features.few_labels.roles import FewLabelMethod
+from fedweave.features.few_labels.roles import FewLabelRoles
 from fedweave.features.few_labels.samples import samples_panel
-from fedweave.features.few_labels.settings import AVERAGING, LADDER, leaves_unlabelled_open
-from fedweave.features.rows.settings import form_of
+from fedweave.features.few_labels.settings import AVERAGING, LADDER
 from fedweave.nn.plain import CNN, MLP
 from fedweave.report.panels import Panel
+from fedweave.settings.rows import form_of
 from fedweave.tasks import Task
 
 _CLUSTERS = 30
@@ -32,8 +32,8 @@ _EXPECTED = (advice.TEACHES_NOTHING, advice.NO_VALIDATION)
 
 class FewLabels(Rows):
     @property
-    def method(self) -> FewLabelMethod:
-        return FewLabelMethod()
+    def roles(self) -> FewLabelRoles:
+        return FewLabelRoles()
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
@@ -44,7 +44,7 @@ class FewLabels(Rows):
         unused = sum(int(data.rows(VAL).sum()) for data in parties.values())
         if unused:
             yield f"fedssl keeps its last round, so {unused:,} validation rows go unused; mark them as train"
-        if leaves_unlabelled_open(self.job):
+        if self.job.spec.leaves_unlabelled_open:
             yield "the epsilon covers labelled rows alone; privacy.protect_unlabelled = true covers the others too"
             if self.job.model.balance or (self.job.model.balance is None and form_of(self.job) == "images"):
                 yield "under an epsilon the classes are taken to be equally common; if not, set model.balance = 0"
@@ -85,19 +85,20 @@ class FewLabels(Rows):
             keys |= {"model.buckets": 2**13, "model.ngrams": 1}
         return keys
 
+    def private_defaults(self, train_rows: int) -> dict[str, Any]:
+        """Its labelled rows take turns under noise, in place of DP-SGD."""
+        return {}
+
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         form = form_of(self.job)
         model = self.job.model
-        shape = [width]
-        if form == "images":
-            *size, channels = agreed_shape(schema.facts)
-            shape = [channels, *size]
-        elif form == "text":
-            shape = [(model.buckets or 0) + column_width(schema.features)]
-        plain = self.job.changed({"model.name": "cnn" if form == "images" else "mlp", "privacy.unit": None})
-        network = row_models.build_model(plain, schema, task.width)
+        shape = input_shape(self.job, schema)
+        kind = Convolutional if form == "images" else RowMLP
+        network = kind(self.job.changed({"privacy.unit": None})).build(shape, task.width)
         assert isinstance(network, CNN | MLP)
-        clusters = max(_CLUSTERS, 2 * task.width) * (form == "images") if self.job.privacy.unit else None
+        clusters = None
+        if self.job.privacy.unit:
+            clusters = max(_CLUSTERS, 2 * task.width) if form == "images" else 0
         return FedSSL(Classifier(network, clusters), shape, generates=bool(model.blend))
 
     def lesser_jobs(self) -> Mapping[str, Mapping[str, Any]]:
@@ -132,4 +133,4 @@ class FewLabels(Rows):
         return replace(measured, details=measured.details | {"few_labels": {"gains": gains}})
 
     def exhibits(self, run: RunOutcome) -> Iterator[Panel]:
-        return samples_panel(run, self.method)
+        return samples_panel(run, self.roles)

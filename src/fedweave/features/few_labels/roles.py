@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 from fedweave.comm.link import Link
-from fedweave.core.method import CoordinatorFit, PartyFit
-from fedweave.core.row_inputs import FeatureRows, RowMethod
+from fedweave.core.row_inputs import FeatureRows, RowRoles
 from fedweave.data.layout import Layout, Sizes, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.splits import NONE, VAL
@@ -21,6 +20,7 @@ from fedweave.store.model import StoredModel
 from fedweave.training.batches import Examples
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit
 from fedweave.training.personal import finish
 from fedweave.training.stages import curve, kept_weights, take_part, train_coordinator
 
@@ -39,7 +39,7 @@ def weighings(job: Settings, layout: Layout) -> dict[str, Weighing]:
     }
 
 
-class FewLabelMethod(RowMethod):
+class FewLabelRoles(RowRoles):
     budget = TwoBudgets
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:

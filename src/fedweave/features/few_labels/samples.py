@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedweave.core.batch_roles import BatchRoles
 from fedweave.core.outcome import RunOutcome
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN
 from fedweave.features.few_labels.model import NOISE, FedSSL
-from fedweave.features.rows.settings import form_of
 from fedweave.report.panels import Panel, Picture, Table, Tone
-from fedweave.training.batches import Batches
+from fedweave.settings.rows import form_of
 
 _TITLE = "What the generator makes"
 _CLASSES = 10
@@ -45,7 +45,7 @@ def _table(schema: Schema, rows: dict[str, Tensor]) -> Table:
 
 
 @torch.no_grad()
-def samples_panel(run: RunOutcome, method: Batches) -> Iterator[Panel]:
+def samples_panel(run: RunOutcome, roles: BatchRoles) -> Iterator[Panel]:
     config = run.ending.config
     stored = run.ending.model
     form = form_of(run.job)
@@ -60,7 +60,7 @@ def samples_panel(run: RunOutcome, method: Batches) -> Iterator[Panel]:
         return
     names = stored.schema.labels.classes[0][:_CLASSES]
     data = next(data for data in run.parties.values() if data.rows(TRAIN).any())
-    (real,) = method.examples(config, data).inputs(np.resize(np.flatnonzero(data.rows(TRAIN)), len(names)))
+    (real,) = roles.examples(config, data).inputs(np.resize(np.flatnonzero(data.rows(TRAIN)), len(names)))
     noise = torch.randn(_EACH, len(names), NOISE, generator=torch.Generator().manual_seed(0)).to(real)
     classes = torch.arange(len(names), device=real.device)
     made = [generator.generate(one, classes) for one in noise]

@@ -16,7 +16,6 @@ from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.method import PartyFit
 from fedweave.data.layout import Layout
 from fedweave.errors import ProtocolError, RefusalError
 from fedweave.features.few_labels.model import Lessons
@@ -29,6 +28,7 @@ from fedweave.privacy.noise import Gaussian, poisson_sample
 from fedweave.store.account import Account
 from fedweave.training.compression import Order
 from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.fit import PartyFit
 from fedweave.training.plan import WEIGHTS
 from fedweave.training.private.budget import Budget
 from fedweave.training.rounds import Rounds

@@ -17,10 +17,10 @@ from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.features.forecasting.clock import Clock, is_dated, refuse_stray_times
 from fedweave.features.forecasting.outliers import far_out_of, limits_of, spikes
+from fedweave.features.forecasting.settings import STEP, time_column
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
-STEP = "step"
 SPAN = "span of the series"
 """The fact that holds a `Span`."""
 AS_GAP = ", so it is taken for a gap; correct it, or list it under data.missing"
@@ -108,10 +108,6 @@ class Series:
         padded = np.pad(self.readings, ((0, self.horizon), (0, 0)), constant_values=np.nan)
         padded[self.span.splits(self.start + np.arange(len(padded))) != split] = np.nan
         return padded[self.predicted].transpose(0, 2, 1)
-
-
-def time_column(keys: Party) -> str:
-    return STEP if keys.time is None else keys.time
 
 
 def sensor_columns(table: Table, keys: Party) -> list[str]:

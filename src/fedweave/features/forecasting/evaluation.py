@@ -8,7 +8,8 @@ import numpy as np
 from fedweave.core.evaluation import TestRows
 from fedweave.core.outcome import RunOutcome
 from fedweave.data.splits import TEST
-from fedweave.features.forecasting.data import STEP, Series
+from fedweave.features.forecasting.data import Series
+from fedweave.features.forecasting.settings import STEP
 
 _FEWEST_BLOCKS = 20
 _PLOTTED_STEPS = 300

@@ -1,6 +1,6 @@
 """Forecasting. A party's rows are its sensors, and its scores are all its forecasts, flattened."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,9 @@ from torch import nn
 
 from fedweave.core.evaluation import Measured, TestRows
 from fedweave.core.feature import Feature, OnItsOwn
-from fedweave.core.method import Method
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
+from fedweave.core.roles import Roles
 from fedweave.data import cells
 from fedweave.data.edges import read_ends
 from fedweave.data.layout import Layout, Summary
@@ -23,11 +23,12 @@ from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.features.forecasting import evaluation
-from fedweave.features.forecasting.data import AS_GAP, SPAN, Span, read_series, sensors_of, side_by_side, time_column
+from fedweave.features.forecasting.data import AS_GAP, SPAN, Span, read_series, sensors_of, side_by_side
 from fedweave.features.forecasting.ledger import computed_traffic
 from fedweave.features.forecasting.model import Forecaster
 from fedweave.features.forecasting.neighbours import links_in
-from fedweave.features.forecasting.roles import APART, ForecastMethod, wild_readings
+from fedweave.features.forecasting.roles import APART, ForecastRoles, wild_readings
+from fedweave.features.forecasting.settings import time_column
 from fedweave.features.forecasting.task import Forecasting as ForecastingTask
 from fedweave.features.forecasting.windows import INPUTS, extra_count
 from fedweave.settings.tables import Party
@@ -48,8 +49,8 @@ class Forecasting(Feature):
     unit = "sensors"
 
     @property
-    def method(self) -> Method:
-        return ForecastMethod()
+    def roles(self) -> Roles:
+        return ForecastRoles()
 
     def read(
         self,
@@ -189,3 +190,9 @@ class Forecasting(Feature):
 
         rows = dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True))
         return Partition(rows, share, {"ignore": None}, int(known.sum()), int(np.sum(known & (ends[0] != ends[1]))))
+
+    def describe_column(self, data: PartyData, name: str) -> str | None:
+        return "time" if name == time_column(data.keys) else "a sensor's readings"
+
+    def summed_variants(self, run: RunOutcome) -> Iterable[str]:
+        return run.ending.fit.variants

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from fedweave.comm.collectives import BOUNDARY_GRADIENTS, BOUNDARY_VECTORS
 from fedweave.comm.disclosure import Kind, kind_of_sum
+from fedweave.core.ledgers import computed
 from fedweave.core.outcome import RunOutcome
 from fedweave.crypto.rings import WIDE
 from fedweave.features.forecasting import server
@@ -11,7 +12,6 @@ from fedweave.features.forecasting.model import by_client
 from fedweave.features.forecasting.neighbours import links_in
 from fedweave.features.forecasting.roles import STATISTICS, WORK, network_of, statistics_size
 from fedweave.names import COORDINATOR
-from fedweave.runs.disclosures import computed
 from fedweave.settings.devices import DEVICES
 from fedweave.store.result import Traffic
 from fedweave.training.gossip import NEIGHBOUR_WEIGHTS, VERDICT

@@ -11,7 +11,7 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
-from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.core.roles import Roles
 from fedweave.crypto.rings import WIDE
 from fedweave.data import cells
 from fedweave.data.layout import Layout, Sizes, Summary, merge
@@ -32,6 +32,7 @@ from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.stages import curve
 
 APART = "each sensor by itself"
@@ -119,7 +120,7 @@ def wild_readings(data: PartyData, model: StoredModel) -> np.ndarray:
     return spikes(limits, data.content.readings)
 
 
-class ForecastMethod(Method):
+class ForecastRoles(Roles):
     def summarise(self, job: Settings, data: PartyData) -> Summary:
         train, val = (int(data.content.count(split).sum()) for split in (TRAIN, VAL))
         sizes = Sizes(nodes=len(data.ids), train=train, val=val)
@@ -212,7 +213,7 @@ class ForecastMethod(Method):
     def serve(self, link: Link, job: Settings) -> None:
         link.serve(GRAPH, lambda: GraphServer(link))
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         job = config.job
         series = data.content
         terms = Terms(**model.notes)

@@ -1,22 +1,25 @@
 """Forecasting over a graph of sensors."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from fedweave.settings.devices import unhonoured
-from fedweave.settings.forms import files_and_model
+from fedweave.settings import keys
+from fedweave.settings.devices import Devices
+from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.section import Effect, Section
+from fedweave.settings.spec import Files
+from fedweave.settings.tables import Party
 
-if TYPE_CHECKING:
-    from fedweave.settings.base import Settings
-
-SETTINGS = ("horizontal", "devices")
-MODEL_NAMES = ("gru",)
 TASK = "forecasting"
+STEP = "step"
 
 _PEERS = 'topology = "peers"'
+
+
+class SeriesFiles(Section):
+    series: Any = None
 
 
 class Model(Section):
@@ -26,63 +29,63 @@ class Model(Section):
     graph: bool = True
 
 
-_HONOURED = {
-    "data": (
-        *("time", "val_from", "test_from", "source", "target", "directed", "weight"),
-        *("ignore", "missing", "encoding", "delimiter"),
-    ),
-    "model": ("name", "hidden", "layers", *Model.model_fields),
-    "training": (
-        *("rounds", "patience", "local_steps", "batch_size", "learning_rate", "decay", "validate_every"),
-        *("metric", "validation", "test", "dtype", "device", "threads"),
-    ),
-    "privacy": ("secure_aggregation", "min_count"),  # A site may insist on the latter. No category is named.
-    "report": ("tolerance", "synthetic"),
-}
+def time_column(party: Party) -> str:
+    return STEP if party.time is None else party.time
 
 
-def defaults(job: "Settings") -> dict[str, Any]:
-    if job.task != TASK:
-        return {}
-    return {
-        "model.name": "gru",
-        "model.hidden": 24,
-        "model.graph": any(party.edges is not None for party in job.parties.values()),
-        "training.rounds": 120,
-        "training.patience": 0 if job.topology == "peers" else 8,
-        "training.validation": 0.1,
-        "training.validate_every": 5,
-        "training.decay": 0.95,
-    }
+class ForecastSpec(Devices):
+    title = f'task = "{TASK}"'
+    tasks = (TASK,)
+    regression = tasks
+    models = ("gru",)
+    tables = {"files": SeriesFiles, "model": Model}
+
+    def feature(self) -> str:
+        return "feature:Forecasting"
+
+    def files(self) -> Files:
+        return Files(("series",), ("edges",))
+
+    def keys(self) -> Keys:
+        steps = dotted(training="patience local_steps batch_size learning_rate decay validate_every")
+        shared = keys.TEXT_FILES | keys.TIME | keys.EDGES | keys.NETWORK
+        return shared | steps | dotted(data="ignore", privacy="secure_aggregation")
+
+    def defaults(self) -> dict[str, Any]:
+        job = self.job
+        return {
+            "model.hidden": 24,
+            "model.graph": any(party.edges is not None for party in job.parties.values()),
+            "training.rounds": 120,
+            "training.patience": 0 if job.topology == "peers" else 8,
+            "training.validation": 0.1,
+            "training.validate_every": 5,
+            "training.decay": 0.95,
+        }
+
+    def conflicts(self) -> Iterator[str]:
+        job = self.job
+        if job.model.period == 1:
+            yield "model.period: a period has two steps or more; set 0 for none, or remove the key to have it found"
+        if job.model.graph and all(party.edges is None for party in job.parties.values()):
+            yield "edges: this model reads the graph of the sensors (model.graph); name a table of edges"
+        if job.topology == "peers" and not job.model.graph:
+            yield f"{_PEERS}: a client talks only to its neighbours, so name a table of edges, and leave model.graph on"
+        if job.topology == "peers" and job.training.patience:
+            yield f"training.patience: under {_PEERS} nobody knows the overall error, so all rounds are run; remove it"
+
+    def describe(self, party: str) -> str:
+        own = self.job.party(party)
+        return f"It takes every column for a sensor but {', '.join(map(repr, [time_column(own), *own.ignore]))}."
+
+    def effects(self) -> Iterator[Effect]:
+        job = self.job
+        yield Effect(self.title, needs_everyone=True, resumable=False)
+        if job.topology == "peers":
+            yield Effect(_PEERS, ("overlap", "raw"), joint=True)
+            yield Effect(_PEERS, ("update",))
+        elif job.model.graph:
+            yield Effect("model.graph = true", ("totals", "overlap", "embeddings", "raw"), joint=True)
 
 
-def conflicts(job: "Settings") -> Iterator[str]:
-    if job.task != TASK:
-        changed = (key for key, value in Model() if getattr(job.model, key) != value and job.setting == "horizontal")
-        yield from (f'model.{key}: only task = "{TASK}" has this key; remove it' for key in changed)
-        return
-    yield from files_and_model(job, one_of=["series"], optional=["edges"], models=MODEL_NAMES)
-    yield from unhonoured(job, _HONOURED)
-    if not job.model.built_in:
-        yield f'model.name: {TASK} divides its own network between sensors and graph, but not yours; use "gru"'
-    if job.model.period == 1:
-        yield "model.period: a period has two steps or more; set 0 for none, or remove the key to have it found"
-    if job.model.graph and all(party.edges is None for party in job.parties.values()):
-        yield "edges: this model reads the graph of the sensors (model.graph); name a table of edges"
-    if job.topology == "peers" and not job.model.graph:
-        yield f"{_PEERS}: a client talks only to its neighbours, so name a table of edges, and leave model.graph on"
-    if job.topology == "peers" and job.training.patience:
-        yield f"training.patience: under {_PEERS} nobody knows the overall error, so all rounds are run; remove it"
-    if len({job.party(name).directed for name in job.parties}) > 1:
-        yield "directed: an edge between two parties has a direction for both or for neither; set it once, under [data]"
-
-
-def effects(job: "Settings") -> Iterator[Effect]:
-    if job.task != TASK:
-        return
-    yield Effect(f'task = "{TASK}"', needs_everyone=True, resumable=False)
-    if job.topology == "peers":
-        yield Effect(_PEERS, ("overlap", "raw"), joint=True)
-        yield Effect(_PEERS, ("update",))
-    elif job.model.graph:
-        yield Effect("model.graph = true", ("totals", "overlap", "embeddings", "raw"), joint=True)
+SPECS = (ForecastSpec,)

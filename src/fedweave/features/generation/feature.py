@@ -4,24 +4,28 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from torch import nn
 
 from fedweave.core.evaluation import Measured, TestRows, Verdict, stacked
-from fedweave.core.graph_models import step_defaults
-from fedweave.core.method import Method, PartyFit
+from fedweave.core.graph_feature import WholeGraphs
+from fedweave.core.graph_inputs import step_defaults
 from fedweave.core.outcome import RunOutcome
+from fedweave.core.predictor import Predictor
+from fedweave.core.roles import Roles
 from fedweave.data.collection import FORM, MOLECULES, PARTS
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.sketches import from_tables, sketches_of
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.generation.model import Generator
-from fedweave.features.generation.roles import SAMPLE_FILE, GenerationMethod, alphabet_of
+from fedweave.features.generation.roles import SAMPLE_FILE, GenerationRoles, alphabet_of, sample_tables
 from fedweave.features.generation.task import SAMPLE_METRICS, Likelihood, Population
-from fedweave.features.graphs.feature import WholeGraphs
+from fedweave.settings.tables import Party
 from fedweave.store.result import Arm
 from fedweave.tasks import Task
 from fedweave.tasks.base import mean_of_defined
+from fedweave.training.fit import PartyFit
 
 
 def _real(parties: Sequence[PartyData], split: int) -> Population:
@@ -47,9 +51,15 @@ def _histograms(populations: dict[str, Population]) -> dict[str, dict[str, list[
 
 
 class Generation(WholeGraphs):
+    has_classes = False
+
     @property
-    def method(self) -> Method:
-        return GenerationMethod()
+    def max_nodes(self) -> int:
+        return self.job.model.max_nodes
+
+    @property
+    def roles(self) -> Roles:
+        return GenerationRoles()
 
     def task(self, schema: Schema) -> Task:
         return Likelihood()
@@ -98,3 +108,7 @@ class Generation(WholeGraphs):
         }
         each = {name: judged(one, _real([run.parties[name]], TEST), name) for name, one in measured.parties.items()}
         return Measured(judged(measured.overall, held_out), each, {"generation": details})
+
+    def sample(self, predictor: Predictor, keys: Party, count: int, seed: int) -> dict[str, pa.Table]:
+        network = predictor.config.network(0, 0, predictor.model.all_weights)
+        return sample_tables(predictor.config, network, keys, count, seed)

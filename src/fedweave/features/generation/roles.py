@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.graph_inputs import GraphBatches, GraphLearner, scores_where
-from fedweave.core.method import Prediction
+from fedweave.core.graph_inputs import GraphBatchRoles, GraphLearner, scores_where
 from fedweave.data.collection import FORM, MOLECULES, PARTS
 from fedweave.data.graphs import spans, starts_of
 from fedweave.data.layout import Layout, Summary, merge
@@ -22,6 +21,7 @@ from fedweave.settings.base import Settings
 from fedweave.settings.tables import DataKeys
 from fedweave.training.batches import BatchTrainer, Examples
 from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.fit import Prediction
 
 SAMPLE_FILE = "samples_{}.csv"
 _SAMPLES = 300
@@ -121,7 +121,7 @@ class _Learner(GraphLearner):
         return self.config.task.loss(self.model(*self.examples.inputs(shown)), self.y[rows])
 
 
-class GenerationMethod(GraphBatches):
+class GenerationRoles(GraphBatchRoles):
     def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         return merge(summaries, [], None)
 

@@ -14,8 +14,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.graph_inputs import GraphExamples, GraphLearner, GraphMethod
-from fedweave.core.method import PartyFit, Prediction
+from fedweave.core.graph_inputs import GraphExamples, GraphLearner
 from fedweave.data.columns import Columns
 from fedweave.data.graphs import starts_of
 from fedweave.data.labels import Label
@@ -24,11 +23,13 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError
+from fedweave.features.graphs.roles import GraphRoles
 from fedweave.features.graphs.side_by_side import SideBySide
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.tasks import TASKS, Task
+from fedweave.tasks import Task, standard_task
 from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.fit import PartyFit, Prediction
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 from fedweave.training.weights import Weights
@@ -57,7 +58,7 @@ class Head:
         return {NOTE: {"names": list(self.names), "labels": self.labels.model_dump()}}
 
     def task(self, job: Settings) -> Task:
-        return TASKS[job.task](self.labels, job.training)
+        return standard_task(self.labels, job.training, regression=job.is_regression)
 
 
 def _head(job: Settings, data: PartyData, names: Sequence[str], columns: list[Label]) -> Head:
@@ -118,7 +119,7 @@ class _Learner(GraphLearner):
         super().begin(number)
 
 
-class OwnHeads(GraphMethod):
+class OwnHeads(GraphRoles):
     def __init__(self, build: Callable[[Settings, Schema, int], nn.Module]) -> None:
         self._build = build
 
@@ -150,7 +151,7 @@ class OwnHeads(GraphMethod):
             if earlier and (earlier.names, earlier.labels.classes) == (list(heads[0].names), heads[0].labels.classes):
                 head = {name: one for name, one in previous.own.items() if name not in previous.weights}
                 stage = replace(stage, start={**previous.weights, **head})
-                before = self.predict(link, config, data, previous).scores
+                before = self.score(link, config, data, previous).scores
         learner = _Learner(link.name, home, stage, data, heads)
         rounds = take_part(link, config, stage, learner)
         learner.judge(rounds)
@@ -165,5 +166,5 @@ class OwnHeads(GraphMethod):
             fit, weights=shared, own=own, own_notes={**fit.own_notes, **heads[0].note()}, previous_scores=before
         )
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        return super().predict(link, self._at_home(config, [Head.stored(model)]), data, model)
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        return super().score(link, self._at_home(config, [Head.stored(model)]), data, model)

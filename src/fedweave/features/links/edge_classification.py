@@ -10,19 +10,23 @@ import scipy.sparse
 from torch import Tensor, nn
 
 from fedweave.core import advice
-from fedweave.core.method import Method, Prediction
+from fedweave.core.roles import Roles
+from fedweave.core.validation_rows import PURPOSE
+from fedweave.data import digests
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.tables import Table
 from fedweave.features.links.data import PairReader, read_labelled_edges
 from fedweave.features.links.far_ends import merge_scores, owned_by_peers
 from fedweave.features.links.feature import PairFeature
 from fedweave.features.links.model import MASKS, EdgeClassifier
-from fedweave.features.links.pairs import EDGE
-from fedweave.features.links.trainer import PairBench, PairMethod, Scene, counts_width, relation_count
+from fedweave.features.links.pairs import EDGE, INSIDE
+from fedweave.features.links.trainer import PairBench, PairRoles, Scene, counts_width, relation_count
 from fedweave.features.links.views import HISTORY, View, by_node, by_pair, evidence, history, one_hot
 from fedweave.settings.base import Settings
 from fedweave.tasks import Task
+from fedweave.training.fit import Prediction
 
 
 def input_widths(job: Settings, schema: Schema) -> tuple[int, int]:
@@ -113,14 +117,19 @@ class EdgeBench(PairBench):
         return Prediction(scores)
 
 
-class EdgeMethod(PairMethod):
+class EdgeRoles(PairRoles):
     bench = EdgeBench
 
 
 class EdgeClassification(PairFeature):
     @property
-    def method(self) -> Method:
-        return EdgeMethod()
+    def roles(self) -> Roles:
+        return EdgeRoles()
+
+    def validation_lots(self, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
+        """Another party may list an edge that leads to it, and must split it alike."""
+        marks = data.content.marks
+        return np.where(marks.far_end == INSIDE, digests.lots(marks.digest, PURPOSE, self.job.seed), np.nan)
 
     def rows(self, reader: PairReader, *, labelled: bool) -> PartyData:
         return read_labelled_edges(reader, labelled=labelled)

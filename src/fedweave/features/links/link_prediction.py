@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedweave.core.evaluation import Measured
-from fedweave.core.method import Method, Prediction
 from fedweave.core.outcome import RunOutcome
+from fedweave.core.roles import Roles
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import NODE_TYPES, RELATIONS
 from fedweave.data.node_types import part_name
@@ -28,11 +28,12 @@ from fedweave.features.links.pairs import ASKED, EDGE, INSIDE, NON_EDGE, pairs_o
 from fedweave.features.links.ranking import Candidates, Scorer, popularity
 from fedweave.features.links.settings import RANKING
 from fedweave.features.links.task import Links
-from fedweave.features.links.trainer import PairBench, PairMethod, Scene, counts_width
+from fedweave.features.links.trainer import PairBench, PairRoles, Scene, counts_width
 from fedweave.features.links.views import View
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
+from fedweave.training.fit import Prediction
 
 POPULARITY = "Ranking by popularity"
 FINGERPRINT = 64
@@ -197,7 +198,7 @@ class LinkBench(PairBench):
         return Prediction(scores, tables)
 
 
-class LinkMethod(PairMethod):
+class LinkRoles(PairRoles):
     bench = LinkBench
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:
@@ -212,9 +213,11 @@ _MANY_NODES = 100_000
 
 
 class LinkPrediction(PairFeature):
+    has_classes = False
+
     @property
-    def method(self) -> Method:
-        return LinkMethod()
+    def roles(self) -> Roles:
+        return LinkRoles()
 
     def rows(self, reader: PairReader, *, labelled: bool) -> PartyData:
         data = read_links(reader, labelled=labelled)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.method import Method, PartyFit, Prediction
+from fedweave.core.roles import Roles
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.derived import derive
@@ -32,6 +32,7 @@ from fedweave.nn.features import Features
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.fit import PartyFit, Prediction
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 
@@ -240,7 +241,7 @@ def _as_in_training(data: PartyData) -> PartyData:
     return replace(data, columns=replace(data.columns, categories=past), parts={**data.parts, **parts})
 
 
-class PairMethod(Method):
+class PairRoles(Roles):
     bench: type[PairBench]
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:
@@ -261,7 +262,7 @@ class PairMethod(Method):
         notes = {**fit.own_notes, MEMORY: bench.memory.as_notes()}
         return replace(fit, own_notes=notes, variants={**fit.variants, **self.variants(bench)})
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         network = config.network(model.schema.features.width, 0, model.all_weights)
         return self.bench(link, config, data, recall(model, data)).predict(network)
 

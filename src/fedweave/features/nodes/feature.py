@@ -1,64 +1,46 @@
 """Node classification and regression."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from fedweave.core import network_advice, node_models
-from fedweave.core.feature import Feature
-from fedweave.core.method import Method
-from fedweave.core.network_partition import COPIED, among_first, deal_network
-from fedweave.core.partition import Partition, Partitioner, label_strata
+from fedweave.core.node_feature import NodeFeature
+from fedweave.core.roles import Roles
+from fedweave.data.copies import Copies, find_copies
 from fedweave.data.derived import is_derived
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.network import read_network
-from fedweave.data.network_pooling import with_pooled_graph
-from fedweave.data.node_graph import LABELLED_TYPE, read_node_graph
 from fedweave.data.node_views import relation_count
-from fedweave.data.party import Known, PartyData
-from fedweave.data.pooling import Holders, pooled_adjacency
+from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.data.tables import Table
-from fedweave.data.timeline import start_keys
-from fedweave.errors import Problems
-from fedweave.features.nodes.networks import NetworkMethod
-from fedweave.features.nodes.node_methods import node_method
+from fedweave.features.nodes.folds import fewest_trainers
+from fedweave.features.nodes.neighbour_generation import GeneratedNeighbourRoles
+from fedweave.features.nodes.networks import NetworkRoles
+from fedweave.features.nodes.roles import NodeRoles
+from fedweave.features.nodes.shared import SharedRoles
 from fedweave.nn import GNN, Layer
 from fedweave.nn.relational import RelationalLayer
 from fedweave.settings.networks import beyond_plain
-from fedweave.settings.tables import Party
-from fedweave.store.result import Counts
 from fedweave.tasks import Task
+from fedweave.training.config import Stage
 
 _BASES = 8
 
 
-class Nodes(Feature):
-    unit = "nodes"
+class _SharedAndGenerated(SharedRoles, GeneratedNeighbourRoles):
+    pass
 
+
+class Nodes(NodeFeature):
     @property
-    def method(self) -> Method:
-        return NetworkMethod() if beyond_plain(self.job) else node_method(self.job)
-
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
-        return read_node_graph(self.job, name, keys, tables, problems, known, labelled=labelled)
-
-    def try_own_model(self) -> None:
-        node_models.try_own_model(
-            self.job.model, weighted=any(self.job.party(name).weight for name in self.job.parties)
-        )
+    def roles(self) -> Roles:
+        if beyond_plain(self.job):
+            return NetworkRoles()
+        generates = self.job.model.missing_neighbours
+        if self.job.privacy.shared_nodes:
+            return _SharedAndGenerated() if generates else SharedRoles()
+        return GeneratedNeighbourRoles() if generates else NodeRoles()
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
@@ -71,13 +53,6 @@ class Nodes(Feature):
             yield "no feature column is left in the node table, so the features are derived from the edges"
         if self.job.model.name == "nodeformer" and any(data.keys.weight for data in parties.values()):
             yield "data.weight: NodeFormer sees only whether an edge is there, and not its weight"
-
-    def counts(self, data: PartyData) -> Counts:
-        counts = super().counts(data)
-        if data.content is None:
-            return counts
-        edges = data.content.network.edges
-        return counts.model_copy(update={"edges": int(np.sum((edges.source >= 0) & (edges.target >= 0)))})
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         defaults = node_models.node_defaults(self.job, schema.features, train_rows / task.width)
@@ -96,24 +71,18 @@ class Nodes(Feature):
         ]
         return GNN(layers, dropout=model.dropout or 0.0, input_dropout=model.input_dropout or 0.0)
 
-    def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
-        whole = super().pool(parties, matches)
-        if beyond_plain(self.job):
-            return with_pooled_graph(whole, parties)
-        return replace(whole, edges=replace(whole.edges, adjacency=pooled_adjacency(parties, matches)))
+    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+        return find_copies((data for data in parties.values() if data.labels), of_nodes=True)
 
-    def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
-        """The labelled type is dealt out. A party gets those nodes of the other types that its edges touch."""
-        kind = data.facts.get(LABELLED_TYPE, "")
-        count = len(data.ids)
-        network = read_network(data.name, data.keys, tables, [data.name], Problems(), first=kind)
-        table = network.types[kind].table
-        is_projected = network.typed and partitioner.by == "louvain"
-        assert table is not None
-        adjacency = among_first(network, count) if is_projected else data.edges.adjacency
-        owner, names = partitioner.deal(table, label_strata(data), adjacency)
-        owner = np.append(owner, np.full(len(network.ids) - count, COPIED))
-        shares = deal_network(network, tables, data.keys, owner, names, owner_column=partitioner.owner_column)
-        keys = {"label_type": kind} if kind else {}
-        keys |= start_keys(data.content.starts) if data.content and data.content.starts else {}
-        return replace(shares, data_keys=shares.data_keys | keys)
+    def layout_problems(self, layout: Layout) -> Iterator[str]:
+        yield from super().layout_problems(layout)
+        if self.job.cross_edges == "scores" and sum(sizes.train for sizes in layout.sizes.values()) < 2:
+            yield (
+                'privacy.cross_edges = "scores" needs two training rows, to score each without its own label; '
+                'use "drop"'
+            )
+
+    def fewest_trainers(self, layout: Layout) -> int:
+        if self.job.cross_edges != "scores":
+            return super().fewest_trainers(layout)
+        return fewest_trainers(Stage("", 0, 0, layout.sizes, 0), self.job.privacy.folds)

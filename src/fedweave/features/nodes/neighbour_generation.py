@@ -14,7 +14,6 @@ from dataclasses import replace
 from torch import nn
 
 from fedweave.comm.link import Link
-from fedweave.core.method import CoordinatorFit, PartyFit, Prediction
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.features.nodes.generator_training import (
@@ -24,10 +23,11 @@ from fedweave.features.nodes.generator_training import (
     mended,
     together,
 )
-from fedweave.features.nodes.roles import NodeMethod
+from fedweave.features.nodes.roles import NodeRoles
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.personal import finish
 from fedweave.training.stages import coordinate, curve, kept_weights, take_part
 from fedweave.training.subgraph_trainer import SubgraphTrainer
@@ -35,7 +35,7 @@ from fedweave.training.subgraph_trainer import SubgraphTrainer
 PLAIN = "Without generated neighbours (drop)"
 
 
-class MendingMethod(NodeMethod):
+class GeneratedNeighbourRoles(NodeRoles):
     def _plain_stage(self, config: TrainingConfig, layout: Layout) -> Stage:
         """From nothing, since an earlier model may have learnt on a mended graph."""
         return replace(super().first_stage(config, layout, None), title="without generated neighbours")
@@ -46,7 +46,7 @@ class MendingMethod(NodeMethod):
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.workbench(link, config, data, with_borders=False)
+        bench = self.trainer_for(link, config, data, with_borders=False)
         stage = self.first_stage(config, layout, previous)
         previous_scores = self.predicted(bench, previous) if previous else None
 

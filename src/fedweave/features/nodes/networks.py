@@ -3,22 +3,22 @@
 from dataclasses import replace
 
 from fedweave.comm.link import Link
-from fedweave.core.method import PartyFit, Prediction
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_types import nodes_width
 from fedweave.data.node_views import in_the_past, past, present, whole
 from fedweave.data.party import PartyData
-from fedweave.features.nodes.roles import NodeMethod
+from fedweave.features.nodes.roles import NodeRoles
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.fit import PartyFit, Prediction
 
 
 def _has_time(data: PartyData) -> bool:
     return data.content is not None and data.content.network.time is not None
 
 
-class NetworkMethod(NodeMethod):
+class NetworkRoles(NodeRoles):
     """Trains on the nodes of all types, and gives scores for the labelled type's."""
 
     whole = staticmethod(whole)
@@ -44,10 +44,10 @@ class NetworkMethod(NodeMethod):
                 previous_scores=None if fit.previous_scores is None else fit.previous_scores[:count],
             )
         model = StoredModel(link.name, [], {}, config.schema, fit.weights, own=fit.own, notes=fit.notes)
-        prediction = self.predict(link, config, data, model)
+        prediction = self.score(link, config, data, model)
         prediction.scores[in_the_past(data)[:count]] = fit.prediction.scores[: len(seen.ids)]
         return replace(fit, prediction=prediction, variants={}, previous_scores=None)
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        prediction = super().predict(link, config, whole(present(data), config.schema), model)
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        prediction = super().score(link, config, whole(present(data), config.schema), model)
         return replace(prediction, scores=prediction.scores[: len(data.ids)])

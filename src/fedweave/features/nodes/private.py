@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.core.roles import Roles
 from fedweave.core.row_inputs import FeatureRows
 from fedweave.data import cells
 from fedweave.data.layout import Layout, Summary
@@ -23,18 +23,18 @@ from fedweave.data.schema import Schema
 from fedweave.features.nodes.feature import Nodes
 from fedweave.features.nodes.private_model import Encoder, Head
 from fedweave.privacy.aggregation import bounded_edges, noisy_far_degrees, noisy_hops
-from fedweave.settings.dp import hops
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.training.batches import BatchTrainer, outputs
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.stages import coordinate, curve, kept_weights, take_part
 
 
 class PrivateNodes(Nodes):
     @property
-    def method(self) -> Method:
+    def roles(self) -> Roles:
         return NoisyAggregation()
 
     def advice(
@@ -43,9 +43,9 @@ class PrivateNodes(Nodes):
         yield from super().advice(parties, summaries, layout)
         job = self.job
         most = self.job.privacy.max_degree
-        if hops(job) and "name" in job.model.given():
+        if job.spec.noisy_hops and "name" in job.model.given():
             yield f"model.name: under this privacy.unit, noisy sums over neighbours take the place of {job.model.title}"
-        for name, data in parties.items() if job.privacy.unit == "node" and hops(job) else ():
+        for name, data in parties.items() if job.privacy.unit == "node" and job.spec.noisy_hops else ():
             hubs = int(np.sum(np.diff(data.edges.adjacency.indptr) > most))
             if hubs:
                 yield (
@@ -78,7 +78,9 @@ def _joined(encoder: Weights, head: Weights) -> Weights:
 
 def _for_head(config: TrainingConfig) -> TrainingConfig:
     model = config.model
-    return replace(config, build=lambda _: Head(model.hidden, hops(config.job), config.task.width, model.dropout or 0))
+    return replace(
+        config, build=lambda _: Head(model.hidden, config.job.spec.noisy_hops, config.task.width, model.dropout or 0)
+    )
 
 
 def _features(config: TrainingConfig, data: PartyData) -> FeatureRows:
@@ -108,22 +110,22 @@ def _draw_sums(config: TrainingConfig, data: PartyData, hidden: np.ndarray) -> n
 
     def draw(noise: float) -> dict[str, np.ndarray]:
         edges, sensitivity = bounded_edges(data.edges.adjacency, directed=data.keys.directed, max_degree=most)
-        sums = noisy_hops(edges, hidden, hops(config.job), sensitivity, noise)
+        sums = noisy_hops(edges, hidden, config.job.spec.noisy_hops, sensitivity, noise)
         sums /= max(1.0, noise * sensitivity * math.sqrt(hidden.shape[1]))  # Noise alone has length 1.
         cross = data.edges.cross
         degrees = np.zeros(len(sums))
         if privacy.unit == "edge":  # One release, with what all the hops spend together.
-            degrees = noisy_far_degrees(cross.own, cross.far, len(sums), noise / math.sqrt(hops(config.job)))
+            degrees = noisy_far_degrees(cross.own, cross.far, len(sums), noise / math.sqrt(config.job.spec.noisy_hops))
         return {_SUMS: np.column_stack([sums, np.log1p(degrees.clip(min=0))])}
 
     return config.protection.once("aggregation", draw)[_SUMS]
 
 
-class NoisyAggregation(Method):
+class NoisyAggregation(Roles):
     def _stages(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> tuple[Stage, Stage]:
         stage = self.first_stage(config, layout, None)
         (encoder, head) = _split(previous.weights if previous else {})
-        first = replace(stage, title="encoder" if hops(config.job) else stage.title, start=encoder or None)
+        first = replace(stage, title="encoder" if config.job.spec.noisy_hops else stage.title, start=encoder or None)
         return first, replace(stage, number=1, start=head or None)
 
     def party(
@@ -135,7 +137,7 @@ class NoisyAggregation(Method):
         rounds = take_part(link, config, first, learner)
         encoder = learner.model
         edge_free = _scores(config, encoder, features)
-        if not hops(config.job):
+        if not config.job.spec.noisy_hops:
             return PartyFit(weights=encoder.state_dict(), rounds=rounds, prediction=Prediction(edge_free))
         described = _described(encoder, features)
         sums = _draw_sums(config, data, described[:, config.task.width :])
@@ -158,14 +160,14 @@ class NoisyAggregation(Method):
         state = coordinate(link, config, stage, callbacks)
         weights = kept_weights(config, stage, state)
         rounds = state.kept_round
-        if hops(config.job):
+        if config.job.spec.noisy_hops:
             head = _for_head(config)
             state = coordinate(link, head, second, callbacks)
             weights = dict(_joined(weights, kept_weights(head, second, state)))
             rounds = rounds + state.kept_round
         return CoordinatorFit(weights=weights, rounds=rounds, curves={"federated": curve(state)}, missed=state.missed)
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """A node without stored sums is scored by the encoder alone."""
         (first, second) = _split(model.weights)
         features = _features(config, data)

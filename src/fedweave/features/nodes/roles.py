@@ -1,26 +1,24 @@
-"""The method of node classification and regression."""
+"""The roles of node classification and regression."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 from torch import nn
 
 from fedweave.comm.link import Link
-from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.core.node_roles import SubgraphRoles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.features.nodes.generator_training import apart, mended, stored_generator
 from fedweave.features.nodes.learned_edges import learned_edges
 from fedweave.features.nodes.scores import apply_scores, scores_coordinator, scores_party
-from fedweave.protocols.cross_edges import agree_borders
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
-from fedweave.training.subgraph import Subgraph
-from fedweave.training.subgraph_trainer import SubgraphTrainer, sampled_epoch
+from fedweave.training.subgraph_trainer import SubgraphTrainer
 
 
 def as_seen_by(model: StoredModel, bench: SubgraphTrainer) -> tuple[nn.Module, SubgraphTrainer]:
@@ -30,20 +28,10 @@ def as_seen_by(model: StoredModel, bench: SubgraphTrainer) -> tuple[nn.Module, S
     return network, mended(bench, stored_generator(bench.config, model, generator)) if generator else bench
 
 
-class NodeMethod(Method):
+class NodeRoles(SubgraphRoles):
     def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
-        largest = max(sizes.nodes for sizes in layout.sizes.values())
-        batches = math.ceil(largest / (config.training.batch_size or largest))
-        if config.model.fanout:
-            in_an_epoch, in_a_round = sampled_epoch(config.training, layout.sizes)
-            batches = math.ceil(in_an_epoch / in_a_round)
         stage = super().first_stage(config, layout, previous)
-        return replace(stage, batches=batches, start=apart(stage.start)[0] if stage.start else None)
-
-    def workbench(self, link: Link, config: TrainingConfig, data: PartyData, *, with_borders: bool) -> SubgraphTrainer:
-        borders = agree_borders(link, data.edges.cross, data.ids) if with_borders else {}
-        subgraph = Subgraph.encode(data, config.schema, config.training.dtype).with_neighbours(config.model.knn)
-        return SubgraphTrainer(link, config, replace(subgraph, borders=borders))
+        return replace(stage, start=apart(stage.start)[0] if stage.start else None)
 
     def predicted(self, bench: SubgraphTrainer, model: StoredModel) -> np.ndarray:
         network, seen = as_seen_by(model, bench)
@@ -53,14 +41,14 @@ class NodeMethod(Method):
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.workbench(link, config, data, with_borders=config.privacy.cross_edges != "drop")
+        bench = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges != "drop")
         previous_scores = self.predicted(bench, previous) if previous else None
         stage = self.first_stage(config, layout, previous)
         learner = bench.learner(stage)
 
         def predict(network: nn.Module) -> Prediction:
             scores = bench.scores(network)
-            learned = bench.learned_graph(network)
+            learned = bench.learned_graph(network, config.model.learned_edges)
             return Prediction(scores, {"learned_edges.csv": learned_edges(data.ids, *learned)} if learned else {})
 
         fit = finish(config, learner, take_part(link, config, stage, learner), predict)
@@ -82,7 +70,7 @@ class NodeMethod(Method):
         spreading, score_stage, curves = scores_coordinator(link, config, stage, rounds, callbacks)
         return replace(fit, spreading=spreading, score_stage=score_stage, curves={**fit.curves, **curves})
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         stage = model.score_stage
         crosses = stage.method != "none" if stage else config.privacy.cross_edges == "exact"
-        return Prediction(self.predicted(self.workbench(link, config, data, with_borders=crosses), model))
+        return Prediction(self.predicted(self.trainer_for(link, config, data, with_borders=crosses), model))

@@ -1,184 +1,181 @@
-"""Node tasks: their models, and the edges between parties."""
+"""Classification and regression of nodes."""
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from fedweave.settings.forms import files_and_model
-from fedweave.settings.section import Effect, KindName, Section
-
-if TYPE_CHECKING:
-    from fedweave.settings.base import Settings
-
-CLUSTERING = "node-clustering"
-_LABELLED = ("node-classification", "node-regression")
-TASKS = (*_LABELLED, CLUSTERING)
-MODEL_NAMES = ("gcn", "sage", "gat", "gin", "mlp", "nodeformer")
-KEPT = ("privacy.cross_edges", "privacy.attention", "privacy.shared_nodes")
+from fedweave.settings import aggregation, keys
+from fedweave.settings.base import Settings
+from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.messages import apart, refusals, when
+from fedweave.settings.models import GRAPH_NETWORKS, RELATIONAL_NETWORKS
+from fedweave.settings.networks import OnNodes, beyond_plain, hides_edges, is_set, is_typed
+from fedweave.settings.section import Effect, Section
 
 _SHARED = "privacy.shared_nodes = true"
-_EXACT = 'privacy.cross_edges = "exact"'
+_OF_NOISY_SUMS = ("name", "hidden", "layers", "dropout")
 
 
 class Model(Section):
-    knn: Annotated[int, Field(ge=0, le=1000)] = 0
-    aggregator: Literal["mean", "pool", "lstm"] = "mean"
-    fanout: Annotated[list[Annotated[int, Field(ge=1, le=1000)]], Field(min_length=1)] | None = None
     missing_neighbours: Annotated[int, Field(ge=0, le=50)] = 0
-    clusters: Annotated[int, Field(ge=2, le=1000)] | None = None
-
-    attention: bool = True
-    random_features: Annotated[int, Field(ge=1, le=65536)] = 30
-    samples: Annotated[int, Field(ge=0, le=1000)] = 5
-    temperature: Annotated[float, Field(gt=0)] = 1.0
-    orders: Annotated[int, Field(ge=0, le=8)] | None = None
-    bias_transform: Literal["identity", "sigmoid"] = "identity"
-    edge_loss: Annotated[float, Field(ge=0)] | None = None
-    activation: bool = True
-    jumping_knowledge: bool = False
     learned_edges: Annotated[int, Field(ge=0, le=1000)] = 0
 
 
 class Privacy(Section):
-    cross_edges: Literal["drop", "scores", "exact"] = "drop"
-    attention: Literal["local", "global"] = "local"
     folds: Annotated[int, Field(ge=2, le=100)] = 5
     shared_nodes: bool = False
 
 
-def _models(job: "Settings") -> Iterator[str]:
-    training = job.training
+def aggregates_once(job: Settings) -> bool:
+    """Whether the job is trained as `PrivateNodes`, in which no message is passed during training."""
+    return job.privacy.unit in ("record", "edge", "node")
+
+
+def _beyond_plain(job: Settings) -> Iterator[str]:
     model = job.model
-    if job.task in TASKS:
-        names = MODEL_NAMES if job.task == CLUSTERING else (*MODEL_NAMES, "rgcn")
-        yield from files_and_model(job, one_of=["nodes"], optional=["edges", "labels", "features"], models=names)
-        if training.batch_size and model.name not in ("sage", "nodeformer"):
-            yield 'training.batch_size: only model.name = "sage" and "nodeformer" train in mini-batches; remove the key'
-    if model.learned_edges and not (model.name == "nodeformer" and model.attention):
-        yield 'model.learned_edges: only model.name = "nodeformer" with attention learns a graph; remove the key'
-    if job.shares_attention and training.strategy_name != "gradient":
-        yield (
-            'privacy.attention = "global" needs the same weights at all parties, and local steps let them differ; '
-            'use "local", or training.strategy = "gradient"'
-        )
-
-
-def _sampling(job: "Settings") -> Iterator[str]:
-    model = job.model
-    for key, is_set in (("aggregator", model.aggregator != "mean"), ("fanout", model.fanout)):
-        if is_set and not (model.name == "sage" and job.task in TASKS):
-            yield f'model.{key}: only model.name = "sage" in a node task has one; remove the key'
-    if model.fanout and len(model.fanout) != model.layers:
-        yield f"model.fanout: give one number for each of the {model.layers} layers, from the batch outwards"
-    if model.aggregator != "mean" and any(job.party(name).weight for name in job.parties):
-        yield f'data.weight: the {model.aggregator} aggregator cannot use it; remove the key, or use "mean"'
-
-
-def _exactness(job: "Settings") -> Iterator[str]:
-    model = job.model
-    nodeformer = job.model.name == "nodeformer"
-    obstacles = {
-        "local steps let the parties' weights differ": job.training.strategy_name != "gradient",
-        "a user's own model exchanges no vectors along edges": not model.built_in,
-        "the LSTM reads a sample of a node's neighbours, in a random order": model.aggregator == "lstm",
-        "mini-batches leave edges out (training.batch_size)": job.training.batch_size,
-        "nearest neighbours are found inside each party only (model.knn)": model.knn,
-        'attention stays inside each party unless privacy.attention = "global"': (
-            nodeformer and model.attention and not job.shares_attention
-        ),
-        "only first-order bias crosses between parties (model.orders)": nodeformer and (model.orders or 0) > 1,
+    reason = beyond_plain(job)
+    for key in ("counterparties", "time"):
+        if len({bool(getattr(party, key)) for party in job.all_parties()}) > 1:
+            yield f"data.{key}: every party must have it, or none; set it once, under [data]"
+    cause = reason or when(is_set(job, "derive"), "data.derive")
+    if hides_edges(job) and cause:
+        yield f'privacy.unit = "{job.privacy.unit}" has no guarantee with {cause}; remove one of the two'
+    if reason is None:
+        return
+    others = {
+        "model.knn": model.knn,
+        "model.missing_neighbours": model.missing_neighbours,
+        "privacy.shared_nodes": job.privacy.shared_nodes,
+        "model.learned_edges": model.learned_edges,
     }
-    for obstacle, holds in obstacles.items():
-        if holds and job.cross_edges == "exact":
-            yield f'{_EXACT} would not equal pooled training, since {obstacle}; change that, or use "scores"'
+    yield from (f"{key}: cannot be used with {reason}; remove the key" for key in others if others[key])
+    if is_set(job, "time"):
+        if job.cross_edges != "drop":
+            yield (
+                f'privacy.cross_edges = "{job.cross_edges}" would carry later nodes into earlier scores, since no '
+                'party knows the times of the others\' nodes; use "drop" with data.time'
+            )
+        if model.name == "nodeformer" and model.attention:
+            yield "model.name: nodeformer attends to later nodes too; use another model with data.time"
+    elif job.cross_edges == "exact":
+        yield f'privacy.cross_edges = "exact" would not equal pooled training with {reason}; use "drop" or "scores"'
 
 
-def _refusals(setting: str, obstacles: Mapping[str, Any]) -> Iterator[str]:
-    return (f"{setting}: {obstacle}; remove one of the two" for obstacle, holds in obstacles.items() if holds)
-
-
-def _shared_nodes(job: "Settings") -> Iterator[str]:
+def _shared_nodes(job: Settings) -> Iterator[str]:
     obstacles = {
-        f"task = {job.task!r} cannot count a node once; only node classification and regression do": (
-            job.task not in _LABELLED
-        ),
         "under privacy.cross_edges an edge's far end must have one owner": job.cross_edges != "drop",
         'privacy.attention = "global" would attend to such a node once for each holder': job.shares_attention,
         "privacy.unit bounds what one party's data shows, and such a node is in several": job.privacy.unit,
     }
-    return _refusals(_SHARED, obstacles if job.privacy.shared_nodes else {})
+    return refusals(_SHARED, obstacles)
 
 
-def _missing_neighbours(job: "Settings") -> Iterator[str]:
+def _missing_neighbours(job: Settings) -> Iterator[str]:
     model = job.model
+    setting = "model.missing_neighbours"
     obstacles = {
-        f"task = {job.task!r} generates none; only node classification and regression do": job.task not in _LABELLED,
         f"model.name = {model.title!r} does not average over neighbours": model.name in ("mlp", "nodeformer"),
         "it stands in for the edges that privacy.cross_edges would use": job.cross_edges != "drop",
         "its generator trains on a party's whole graph, and training.batch_size asks for less": job.training.batch_size,
-        "privacy.encryption hides one model from the coordinator, and this trains three": job.privacy.encryption
-        != "masks",
+        "privacy.encryption hides one model from the coordinator, and this trains three": aggregation.paillier(job),
         "privacy.unit does not cover its generator": job.privacy.unit,
     }
-    return _refusals("model.missing_neighbours", obstacles if model.missing_neighbours else {})
+    yield from refusals(setting, obstacles)
+    yield from apart(aggregation.sfl(job), setting, aggregation.ONE_MODEL)
+    yield from apart(aggregation.contributions(job), setting, "no update accounts for the generator's gain")
 
 
-def _clustering(job: "Settings") -> Iterator[str]:
-    training = job.training
-    if job.task != CLUSTERING:
-        if job.model.clusters:
-            yield f'model.clusters: only task = "{CLUSTERING}" finds clusters; remove the key'
-        if training.metric == "nmi":
-            yield f"training.metric: nmi does not measure {job.task}; remove the key"
-        return
-    obstacles = {
-        'it has no scores to spread, as privacy.cross_edges = "scores" would': job.cross_edges == "scores",
-        'model.name = "nodeformer" is not among its encoders': job.model.name == "nodeformer",
-        "it trains on a party's whole graph, and training.batch_size asks for less": training.batch_size,
-        f"training.metric = {training.metric!r} does not measure it": training.metric not in (None, "nmi"),
-        "its centres hold for the shared encoder only, which training.fine_tune would change": training.fine_tune,
-        "training.aggregation would not protect its k-means from a bad party": training.aggregation != "mean",
-        "privacy.unit does not cover its k-means": job.privacy.unit,
-    }
-    yield from _refusals(f'task = "{CLUSTERING}"', obstacles)
-    if any(len(job.party(name).label) > 1 for name in job.parties):
-        yield "data.label: clusters are measured against one column; name one"
-
-
-def defaults(job: "Settings") -> dict[str, Any]:
+def _under_privacy(job: Settings) -> Iterator[str]:
+    unit = job.privacy.unit
+    setting = f'privacy.unit = "{unit}"'
     model = job.model
-    keys = dict[str, Any]()
-    # A batch size, a fan-out and the LSTM each ask GraphSAGE to sample.
-    if (
-        job.task in TASKS
-        and model.name == "sage"
-        and (job.training.batch_size or model.fanout or model.aggregator == "lstm")
-    ):
-        keys |= {"training.batch_size": 512, "model.fanout": [25, *[10] * (model.layers - 1)]}
-    return keys | ({"training.rounds": 100} if job.task == CLUSTERING else {})
+    if unit == "scores" and job.privacy.cross_edges != "scores":
+        yield f'{setting} adds noise to what privacy.cross_edges = "scores" sends; set that, or another unit'
+    elif unit not in ("label", "scores") and job.cross_edges != "drop":
+        yield f'privacy.cross_edges: "{job.cross_edges}" tells peers of single nodes, past {setting}; use "drop"'
+    if unit == "record" and model.name != "mlp":
+        yield (
+            f"{setting}: in {model.title}, messages or attention pass between nodes, so one node enters the gradients "
+            'of many; use privacy.unit = "node" or "edge", or model.name = "mlp"'
+        )
+    elif aggregates_once(job) and model.name not in ("gcn", "sage", "mlp"):
+        yield f"model.name: {setting} sums over neighbours once, with noise, which {model.title} cannot; remove the key"
+    elif aggregates_once(job):
+        for key, value in model:
+            if value and model.changes(key) and key not in _OF_NOISY_SUMS:
+                yield f"model.{key}: has no effect under {setting}; remove it"
+    if unit == "record" and (beyond_plain(job) or is_set(job, "derive")):
+        yield f"{setting}: types and derived features bring a node's neighbours into its record; use plain tables"
+    if aggregates_once(job) and is_set(job, "weight"):
+        yield f"data.weight: under {setting} every edge counts once; remove the key"
 
 
-def conflicts(job: "Settings") -> Iterator[str]:
-    for rule in (_models, _sampling, _exactness, _shared_nodes, _missing_neighbours, _clustering):
-        yield from rule(job)
+class NodeSpec(OnNodes):
+    title = "node classification and regression"
+    tasks = ("node-classification", "node-regression")
+    regression = ("node-regression",)
+    extensible = tasks
+    models = (*GRAPH_NETWORKS, *RELATIONAL_NETWORKS)
+    tables = {"model": Model, "privacy": Privacy}
+    kept = ("privacy.shared_nodes",)
+    checked_for_privacy = dotted(model="learned_edges")
+
+    def feature(self) -> str:
+        if aggregates_once(self.job):
+            return "private:PrivateNodes"
+        return "shared_feature:SharedNodes" if self.job.privacy.shared_nodes else "feature:Nodes"
+
+    def keys(self) -> Keys:
+        return super().keys() | keys.TYPES | keys.TIME | dotted(data="label_type counterparties")
+
+    def unread(self) -> Mapping[str, str]:
+        attends = self.network.attends and self.job.model.attention
+        return {} if attends else {"model.learned_edges": 'model.name = "nodeformer" with attention'}
+
+    def units(self) -> tuple[str, ...]:
+        labels = () if self.job.is_regression else ("label",)
+        return ("record", "party", "edge", "node", *labels, "scores")
+
+    @property
+    def noisy_hops(self) -> int:
+        return self.job.model.layers if aggregates_once(self.job) and self.network.reads_edges else 0
+
+    def default_model(self) -> str:
+        if self.unit == "record":
+            return "mlp"
+        return "rgcn" if is_typed(self.job) or is_set(self.job, "counterparties") else "gcn"
+
+    def defaults(self) -> dict[str, Any]:
+        by_unit: dict[str | None, dict[str, Any]] = {
+            # A delta must be well under one in the number of units, and edges are many.
+            "edge": {"model.hidden": 16, "model.layers": 2, "privacy.delta": 1e-7},
+            "node": {"model.hidden": 16, "model.layers": 1},
+            "scores": {"privacy.cross_edges": "scores"},
+        }
+        return super().defaults() | by_unit.get(self.unit, {})
+
+    def conflicts(self) -> Iterator[str]:
+        job = self.job
+        yield from _beyond_plain(job)
+        if job.privacy.shared_nodes:
+            yield from _shared_nodes(job)
+        if job.model.missing_neighbours:
+            yield from _missing_neighbours(job)
+        yield from super().conflicts()
+        if job.privacy.unit in self.units():
+            yield from _under_privacy(job)
+
+    def cross_effects(self) -> Iterator[Effect]:
+        yield from super().cross_effects()
+        if self.job.privacy.shared_nodes and len(self.job.parties) > 1:
+            yield Effect(_SHARED, ("overlap", "scores"), needs_everyone=True, joint=True)
+        if self.job.model.missing_neighbours:
+            yield Effect("model.missing_neighbours", needs_everyone=True)
+
+    def baseline(self) -> dict[str, Any]:
+        """The baselines are plain models."""
+        return super().baseline() | {"privacy.shared_nodes": False, "model.missing_neighbours": 0}
 
 
-def effects(job: "Settings") -> Iterator[Effect]:
-    if job.cross_edges != "drop":
-        setting = f'privacy.cross_edges = "{job.cross_edges}"'
-        shown: KindName = "scores" if job.cross_edges == "scores" else "raw"
-        yield Effect(setting, ("overlap", shown), needs_everyone=True, joint=True)
-    if job.shares_attention:
-        yield Effect('privacy.attention = "global"', ("attention",), needs_everyone=True, joint=True)
-    if job.privacy.shared_nodes and len(job.parties) > 1:
-        yield Effect(_SHARED, ("overlap", "scores"), needs_everyone=True, joint=True)
-    if job.model.missing_neighbours:
-        yield Effect("model.missing_neighbours", needs_everyone=True)
-    if job.task == CLUSTERING:
-        yield Effect(f'task = "{CLUSTERING}"', needs_everyone=True)
-
-
-def baseline(job: "Settings") -> dict[str, Any]:
-    """The baselines are plain models."""
-    return {"privacy.shared_nodes": False, "model.missing_neighbours": 0}
+SPECS = (NodeSpec,)

@@ -14,12 +14,11 @@ import pyarrow.compute as pc
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.method import PartyFit, Prediction
 from fedweave.data import cells
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import NONE, TRAIN
-from fedweave.features.nodes.roles import NodeMethod
+from fedweave.features.nodes.roles import NodeRoles
 from fedweave.features.nodes.shared_data import (
     Overlap,
     SharedData,
@@ -32,6 +31,7 @@ from fedweave.protocols.psi import find_holders
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
+from fedweave.training.fit import PartyFit, Prediction
 
 _CLAIMS = "splits of shared nodes"
 SHARED_SCORES = "scores of shared nodes"
@@ -91,7 +91,7 @@ def _counts(data: SharedData) -> dict[str, int]:
     return {"nodes": int(shared.sum()), "counted_elsewhere": int(elsewhere.sum()), "held_out": int(held_out.sum())}
 
 
-class SharedMethod(NodeMethod):
+class SharedRoles(NodeRoles):
     def prepare(self, link: Link, job: Settings, data: PartyData, previous: StoredModel | None) -> PartyData:
         return _agree(link, data, previous)
 
@@ -112,6 +112,6 @@ class SharedMethod(NodeMethod):
         )
         return SharedFit(**vars(fit), counted=(data.claims == NONE) | (data.split != NONE))
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        prediction = super().predict(link, config, data, model)
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        prediction = super().score(link, config, data, model)
         return replace(prediction, scores=_merged(link, _agree(link, data, model), prediction.scores))

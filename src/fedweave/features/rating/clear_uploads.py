@@ -15,6 +15,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.crypto.keys import derive_key
 from fedweave.errors import InputError, ProtocolError, RangeError
+from fedweave.features.rating import noise as bulk
 from fedweave.features.rating.data import held_out_by_lot
 from fedweave.features.rating.devices import Batch
 from fedweave.features.rating.model import Gradients
@@ -22,7 +23,6 @@ from fedweave.features.rating.server import Distortion, Summed
 from fedweave.features.rating.settings import LAPLACE_STEPS, most_real_rows, row_clip
 from fedweave.features.rating.uploads import CHUNK, ROWS, Terms, Uploads
 from fedweave.names import COORDINATOR
-from fedweave.privacy import bulk
 from fedweave.privacy.own_secret import own_key
 
 SECRET_VARIABLE = "FEDWEAVE_PSEUDO_SECRET"

@@ -10,14 +10,16 @@ from torch import nn
 from fedweave.comm.disclosure import Kind
 from fedweave.core.evaluation import Measured, TestRows
 from fedweave.core.feature import Feature, OnItsOwn
-from fedweave.core.method import Method
+from fedweave.core.ledgers import computed
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner, label_strata
+from fedweave.core.roles import Roles
+from fedweave.data.copies import Copies
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
-from fedweave.data.splits import TEST, VAL
+from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.features.rating import clear_uploads, cooccurrence, matching, roles, scoring, uploads
@@ -27,7 +29,6 @@ from fedweave.features.rating.settings import holders
 from fedweave.features.rating.task import Rating
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import require_accountant
-from fedweave.runs.disclosures import computed
 from fedweave.settings.devices import DEVICES
 from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
@@ -39,8 +40,8 @@ class Ratings(Feature):
     unit = "ratings"
 
     @property
-    def method(self) -> Method:
-        return roles.FedGnnMethod()
+    def roles(self) -> Roles:
+        return roles.RatingRoles()
 
     def read(
         self,
@@ -197,3 +198,14 @@ class Ratings(Feature):
         dealt, names = partitioner.deal(table.take(first), strata)
         counts = dict(zip(names, np.bincount(dealt[users], minlength=len(names)).tolist(), strict=True))
         return Partition(counts, lambda index: {"ratings": table.arrow.filter(dealt[users] == index)})
+
+    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+        found = {}
+        for name, data in parties.items():
+            pairs = data.content.pairs
+            tested = data.rows(TEST) & np.isin(pairs, pairs[data.rows(TRAIN) | data.rows(VAL)])
+            found[name] = Copies(tested, np.zeros_like(tested), np.zeros_like(tested))
+        return found
+
+    def describe_column(self, data: PartyData, name: str) -> str | None:
+        return {data.keys.user: "user", data.keys.item: "item", "rating": "rating"}.get(name)

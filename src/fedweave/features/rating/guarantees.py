@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedweave.features.rating.clear_uploads import Rows
+from fedweave.features.rating.noise import ROUNDING
 from fedweave.features.rating.uploads import PrivateDense, Uploads
 from fedweave.privacy.accounting import Spend, epsilon_of
-from fedweave.privacy.bulk import ROUNDING
 from fedweave.settings.base import Settings
 
 _CATALOGUE = "which items are in the catalogue, and how many ratings and items each party has"

@@ -17,9 +17,9 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.data.digests import occurrence
+from fedweave.features.rating import noise as bulk
 from fedweave.features.rating.devices import Devices
 from fedweave.features.rating.settings import LAPLACE_STEPS, holders
-from fedweave.privacy import bulk
 from fedweave.privacy.noise import random_words
 from fedweave.settings.base import Settings
 

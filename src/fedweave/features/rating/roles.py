@@ -15,7 +15,7 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind, kind_of_sum
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
-from fedweave.core.method import CoordinatorFit, Method, PartyFit, Prediction
+from fedweave.core.roles import Roles
 from fedweave.crypto.rings import WIDE, Ring64
 from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
@@ -38,6 +38,7 @@ from fedweave.store.model import StoredModel, version_of
 from fedweave.store.result import Curve
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.worker import watched
 
 NAMES = "row counts"
@@ -243,7 +244,7 @@ class _Course:
         self._order(self.kept, final=True, round=self.kept_round)
 
 
-class FedGnnMethod(Method):
+class RatingRoles(Roles):
     def summarise(self, job: Settings, data: PartyData) -> Summary:
         facts = {_ITEM_COUNT: len(data.content.items.names)}
         return summarise(data, job.privacy.min_count).model_copy(update={"facts": facts})
@@ -330,7 +331,7 @@ class FedGnnMethod(Method):
         )
         return CoordinatorFit(weights=weights, rounds=course.kept_round, curves={"federated": curve})
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         if not len(data.ids):
             return _NO_SCORES
         if not model.weights:

@@ -13,7 +13,6 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from fedweave.core.method import Prediction
 from fedweave.data import digests
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TEST, TRAIN, VAL
@@ -25,6 +24,7 @@ from fedweave.features.rating.settings import LAYERS, Layer
 from fedweave.features.rating.task import TOP, ranking_terms
 from fedweave.settings.base import Settings
 from fedweave.training.config import TrainingConfig
+from fedweave.training.fit import Prediction
 
 TRAINED = ("rows", "variances", "weights")
 """The arrays of a model that change from round to round."""

@@ -14,17 +14,18 @@ from torch import Tensor, nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.vertical.blocks import Block
 from fedweave.core.vertical.contributions import Outputs
 from fedweave.core.vertical.randomised_labels import randomised_labels
 from fedweave.errors import RangeError
+from fedweave.features.split_network import steps
+from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.provider import Provider
 from fedweave.features.split_network.seeds import BATCHES, HEAD, draw_privately, seed_for
+from fedweave.features.split_network.steps import Action
 from fedweave.names import COORDINATOR
 from fedweave.nn.plain import MLP
 from fedweave.privacy.releases import RowMechanism, to_max_norm
-from fedweave.protocols import vertical_plan as terms
-from fedweave.protocols.vertical_plan import Action, Plan
+from fedweave.protocols.vertical_plan import Plan
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import TrainingConfig
 from fedweave.training.validation import is_best
@@ -43,7 +44,7 @@ def open_server(link: Link, config: TrainingConfig, count: int, rows: int, middl
     keys = {path: getattr(getattr(config.job, path.split(".")[0]), path.split(".")[1]) for path in _TOLD_TO_THE_SERVER}
     weights = {name: tensor.cpu().numpy() for name, tensor in (middle or {}).items()}
     kind = Kind.EMBEDDINGS if weights else Kind.SCHEMA
-    link.send(COORDINATOR, kind, terms.MIDDLE, {"keys": keys, "count": count, "rows": rows, **weights})
+    link.send(COORDINATOR, kind, steps.MIDDLE, {"keys": keys, "count": count, "rows": rows, **weights})
 
 
 class _Head(nn.Module):
@@ -109,13 +110,13 @@ class Holder:
         order = {"do": do, "step": self._step, "round": self._round, "rows": np.zeros(0, int) if rows is None else rows}
         order["all"] = do == "train" and self._agrees
         for role in (*self.others, COORDINATOR):
-            self.link.send(role, Kind.OVERLAP, terms.ORDERS, order)
+            self.link.send(role, Kind.OVERLAP, steps.ORDERS, order)
         if self.own:
             self.own.obey(order)
         return order
 
     def _hidden(self) -> Tensor:
-        return torch.tensor(self.link.recv(COORDINATOR, terms.HIDDEN)["values"], device=self.config.device)
+        return torch.tensor(self.link.recv(COORDINATOR, steps.HIDDEN)["values"], device=self.config.device)
 
     def _scored(self, rows: np.ndarray) -> Iterator[tuple[Tensor, np.ndarray]]:
         """The hidden vectors of these rows, in pieces."""
@@ -133,7 +134,7 @@ class Holder:
         self.order("value", rows)
 
         def outputs(present: Sequence[str]) -> Tensor:
-            self.link.send(COORDINATOR, Kind.SCHEMA, terms.ORDERS, {"do": "recombine", "present": list(present)})
+            self.link.send(COORDINATOR, Kind.SCHEMA, steps.ORDERS, {"do": "recombine", "present": list(present)})
             with torch.no_grad():
                 return self.head.eval()(self._hidden(), rows)
 
@@ -153,7 +154,7 @@ class Holder:
         gradient = to_max_norm(gradient) if privacy.max_norm else gradient
         values = {"values": mechanism(rows, gradient) if mechanism else gradient}
         onward = [(Kind.EMBEDDINGS, other) for other in self.others if not privacy.release_once]
-        self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.HIDDEN_GRADIENTS, values, onward=onward)
+        self.link.send(COORDINATOR, Kind.EMBEDDINGS, steps.HIDDEN_GRADIENTS, values, onward=onward)
 
     def _batches(self, train: np.ndarray, number: int) -> list[np.ndarray]:
         shuffled = np.random.default_rng(seed_for(self.config.job, BATCHES, number)).permutation(train)
@@ -173,7 +174,7 @@ class Holder:
         kept = copy.deepcopy(self.head.state_dict())
         self._final = final = torch.cat([hidden for hidden, _ in self._scored(np.arange(len(y)))])
         labels = torch.from_numpy(y).to(config.device)
-        optimiser = terms.optimiser_for(self.head.parameters(), config.training)
+        optimiser = steps.optimiser_for(self.head.parameters(), config.training)
         schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, config.training.rounds)
         for number in range(config.training.rounds):
             for rows in self._batches(train, number):
@@ -194,7 +195,7 @@ class Holder:
         training = self.config.training
         labels, told = (torch.from_numpy(one).to(config.device) for one in (y, randomised_labels(config, y, train)))
         heads = nn.ModuleList([self.head, *([self.decoy] if self.decoy else [])])
-        optimiser = terms.optimiser_for(heads.parameters(), training)
+        optimiser = steps.optimiser_for(heads.parameters(), training)
         guard = LossGuard()
         state = LoopState({}, [], history=[[None] * 3])
         kept = self.head.state_dict()
@@ -210,7 +211,7 @@ class Holder:
             ((loss + (self._decoy_loss(hidden, told[rows]) if self.decoy else 0)) / len(rows)).backward()
             optimiser.step()
             assert hidden.grad is not None
-            if terms.returns_gradients(config.job):
+            if steps.returns_gradients(config.job):
                 self._return(rows, hidden.grad.cpu().numpy() * len(rows), mechanism)
             if self.own:
                 self.own.learn(order)
@@ -232,7 +233,7 @@ class Holder:
                 self.order("keep")
         self.order("restore")
         self.head.load_state_dict(kept)
-        middle = {name: torch.tensor(one) for name, one in self.link.recv(COORDINATOR, terms.MIDDLE).items()}
+        middle = {name: torch.tensor(one) for name, one in self.link.recv(COORDINATOR, steps.MIDDLE).items()}
         if self.decoy and len(val):
             self._finish_head(y, train, val, state)
         return state, middle

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.vertical.blocks import Block
+from fedweave.features.split_network import steps
+from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.joint import JointLayer
 from fedweave.features.split_network.model import FixedBottom
 from fedweave.features.split_network.seeds import FIRST_BOTTOM, draw_privately
 from fedweave.names import COORDINATOR
-from fedweave.protocols import vertical_plan as terms
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.settings.base import Settings
 
@@ -88,12 +88,12 @@ class Provider:
         self.joint = None
         self._kept = dict(weights or {})
         self._opened: Tensor | None = None
-        widths = plan.joint_widths(job)
+        widths = steps.joint_widths(plan, job)
         if widths:
             ((block, common),) = blocks
             self.joint = JointLayer(link, widths, block.matrix[common], job.model.hidden)
             self._steps = _JointSteps(job, block, widths)
-        self.optimiser = terms.optimiser_for(self.networks.parameters(), job.training)
+        self.optimiser = steps.optimiser_for(self.networks.parameters(), job.training)
         self._outputs: list[Tensor] = []
         if weights is not None:
             self._restore()
@@ -129,7 +129,7 @@ class Provider:
         trains = order["do"] == "train"
         like = next(iter(self.networks.state_dict().values()))
         if self.joint and (self._opened is None or not self.plan.has_edges):
-            opened = self.joint.forward(self.plan.joint_rows(order))
+            opened = self.joint.forward(steps.joint_rows(self.plan, order))
             self._opened = torch.from_numpy(opened).to(like).requires_grad_()
         self.networks.train(trains)
         self._outputs = []
@@ -143,7 +143,7 @@ class Provider:
             for (_, common), output in zip(self.blocks, self._outputs, strict=True)
         ]
         onward = [(Kind.EMBEDDINGS, reader) for reader in self._readers(trains=trains)]
-        self.link.send(COORDINATOR, Kind.EMBEDDINGS, terms.EMBEDDINGS, {"values": np.stack(values)}, onward=onward)
+        self.link.send(COORDINATOR, Kind.EMBEDDINGS, steps.EMBEDDINGS, {"values": np.stack(values)}, onward=onward)
 
     def _readers(self, *, trains: bool) -> list[str]:
         """The holder can undo the server's layers, and the gradients that a party gets follow from all embeddings."""
@@ -163,17 +163,17 @@ class Provider:
         """After an order to train. Noise is passed straight through."""
         if self.job.privacy.release_once:
             return
-        gradients = torch.tensor(self.link.recv(COORDINATOR, terms.EMBEDDING_GRADIENTS)["values"])
+        gradients = torch.tensor(self.link.recv(COORDINATOR, steps.EMBEDDING_GRADIENTS)["values"])
         self.optimiser.zero_grad()
         torch.autograd.backward(self._outputs, list(gradients.to(self._outputs[0])))
         self.optimiser.step()
         if self.joint and self._opened is not None and self._opened.grad is not None:
             change = self._steps.change(self._opened.grad.cpu().double().numpy())
-            self.joint.step(self.plan.joint_rows(order), change, self._steps.kept)
+            self.joint.step(steps.joint_rows(self.plan, order), change, self._steps.kept)
             self._opened = None
 
     def follow(self) -> None:
-        while (order := self.link.recv(self.holder, terms.ORDERS))["do"] != "end":
+        while (order := self.link.recv(self.holder, steps.ORDERS))["do"] != "end":
             self.obey(order)
             if order["do"] == "train":
                 self.learn(order)

@@ -3,18 +3,21 @@
 import numpy as np
 
 from fedweave.comm.link import Link
-from fedweave.core.method import Prediction
-from fedweave.core.vertical.blocks import Block
 from fedweave.core.vertical.contributions import be_valued, value_parties
-from fedweave.core.vertical.members import Member, VerticalMethod, prefixed, under
+from fedweave.core.vertical.members import Member, VerticalRoles, prefixed, under
 from fedweave.data.party import PartyData
+from fedweave.features.split_network import steps
+from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.holder import Holder, open_server
 from fedweave.features.split_network.provider import Provider
 from fedweave.features.split_network.releasing import Releases, guarantee
-from fedweave.protocols import vertical_plan as terms
+from fedweave.features.split_network.server import Server
+from fedweave.progress import Progress
 from fedweave.protocols.vertical_plan import Plan
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
+from fedweave.training.fit import Prediction
 from fedweave.training.stages import curve
 from fedweave.training.worker import watched
 
@@ -28,7 +31,7 @@ class _Party(Member):
         super().__init__(link, config, plan, data, model)
         rounds = 1 if model else self.job.training.rounds + 1
         most = 1 if self.job.privacy.release_once else rounds * len(plan.holders)
-        mechanism = terms.mechanism_for(self.job, "embeddings", len(data.ids), most, self.notes.get("noise"))
+        mechanism = steps.mechanism_for(self.job, "embeddings", len(data.ids), most, self.notes.get("noise"))
         self.releases = Releases(self.job, data.content.keys, mechanism, model.own if model else {})
         self.notes["noise"] = mechanism and mechanism.noise
 
@@ -41,8 +44,8 @@ class _Party(Member):
 
     def _train(self, holder: Holder, rows: np.ndarray) -> None:
         y, train, val = self.labels(rows)
-        mechanism = terms.mechanism_for(self.job, "gradients", len(rows), self.job.training.rounds)
-        mechanism = mechanism if terms.returns_gradients(self.job) else None
+        mechanism = steps.mechanism_for(self.job, "gradients", len(rows), self.job.training.rounds)
+        mechanism = mechanism if steps.returns_gradients(self.job) else None
         state, middle = holder.train(y, train, val, mechanism)
         self.weights |= prefixed(middle, "middle/") | prefixed(holder.head.state_dict(), "head/")
         self.fit |= {"rounds": state.kept_round, "curve": curve(state)}
@@ -89,5 +92,14 @@ class _Party(Member):
         self.weights |= self.releases.state()
 
 
-class SplitNetwork(VerticalMethod):
+class SplitRoles(VerticalRoles):
     member = _Party
+
+    def uses_edges(self, job: Settings, data: PartyData) -> bool:
+        return job.model.name == "vfgnn" and data.edges.count > 0
+
+    def check_plan(self, job: Settings, plan: Plan) -> None:
+        steps.joint_widths(plan, job)
+
+    def serve_holder(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+        Server(link, job, plan, holder, progress).serve()

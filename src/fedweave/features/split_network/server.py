@@ -13,11 +13,11 @@ from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.features.split_network import steps
 from fedweave.features.split_network.joint import Dealer
 from fedweave.features.split_network.model import Middle, disagreement
 from fedweave.features.split_network.seeds import SERVER, draw_privately
 from fedweave.progress import Progress
-from fedweave.protocols import vertical_plan as terms
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.settings.base import Settings
 
@@ -34,7 +34,7 @@ class Server:
         self.plan = plan
         self.holder = holder
         self.progress = progress
-        opening = link.recv(holder, terms.MIDDLE)
+        opening = link.recv(holder, steps.MIDDLE)
         # The holder says what to build, since in prediction only its stored model knows.
         self.job = job = job.changed(opening["keys"])
         model = job.model
@@ -50,8 +50,8 @@ class Server:
         self.middle.to(self.dtype)
         if weights:
             self.middle.load_state_dict(weights)
-        self.optimiser = terms.optimiser_for(self.middle.parameters(), job.training)
-        widths = plan.joint_widths(job)
+        self.optimiser = steps.optimiser_for(self.middle.parameters(), job.training)
+        widths = steps.joint_widths(plan, job)
         self.dealer = Dealer(link, widths, opening["rows"], model.hidden) if widths else None
         self.fresh = False
         self.valued: dict[str, Tensor] = {}
@@ -60,18 +60,18 @@ class Server:
         known = [one if name in present else one.mean(1, True).expand_as(one) for name, one in self.valued.items()]
         with torch.no_grad():
             hidden = self.middle.eval()([block for blocks in known for block in blocks])
-        self.link.send(self.holder, Kind.EMBEDDINGS, terms.HIDDEN, {"values": hidden.numpy()})
+        self.link.send(self.holder, Kind.EMBEDDINGS, steps.HIDDEN, {"values": hidden.numpy()})
 
     def _step(self, order: dict[str, Any]) -> None:
         link = self.link
         trains = order["do"] == "train"
-        rows = self.plan.joint_rows(order)
+        rows = steps.joint_rows(self.plan, order)
         if self.dealer and not (self.fresh and self.plan.has_edges):
             self.dealer.forward(rows)
         self.fresh = not trains
         learn = trains and not self.job.privacy.release_once
         received = {
-            name: torch.tensor(link.recv(name, terms.EMBEDDINGS)["values"], dtype=self.dtype, requires_grad=learn)
+            name: torch.tensor(link.recv(name, steps.EMBEDDINGS)["values"], dtype=self.dtype, requires_grad=learn)
             for name in self.plan.providers
         }
         if order["do"] == "value":
@@ -83,10 +83,10 @@ class Server:
         with torch.set_grad_enabled(trains):
             asked = [one[torch.tensor(order["rows"])] for one in embeddings] if order["all"] else embeddings
             hidden = self.middle.train(trains)(asked)
-        link.send(self.holder, Kind.EMBEDDINGS, terms.HIDDEN, {"values": hidden.detach().numpy()})
-        if not (trains and terms.returns_gradients(self.job)):
+        link.send(self.holder, Kind.EMBEDDINGS, steps.HIDDEN, {"values": hidden.detach().numpy()})
+        if not (trains and steps.returns_gradients(self.job)):
             return
-        gradient = torch.tensor(link.recv(self.holder, terms.HIDDEN_GRADIENTS)["values"], dtype=self.dtype)
+        gradient = torch.tensor(link.recv(self.holder, steps.HIDDEN_GRADIENTS)["values"], dtype=self.dtype)
         self.optimiser.zero_grad()
         if hidden.requires_grad:
             apart = (self.job.model.agreement or 0) * disagreement(embeddings) if order["all"] else 0
@@ -94,19 +94,19 @@ class Server:
         self.optimiser.step()
         for name, blocks in received.items():
             if blocks.grad is not None:
-                link.send(name, Kind.EMBEDDINGS, terms.EMBEDDING_GRADIENTS, {"values": blocks.grad.numpy()})
+                link.send(name, Kind.EMBEDDINGS, steps.EMBEDDING_GRADIENTS, {"values": blocks.grad.numpy()})
         if self.dealer:
             self.dealer.backward(rows)
 
     def serve(self) -> None:
         kept = None
-        while (order := self.link.recv(self.holder, terms.ORDERS))["do"] != "end":
+        while (order := self.link.recv(self.holder, steps.ORDERS))["do"] != "end":
             if order["do"] == "keep":
                 kept = {name: tensor.clone() for name, tensor in self.middle.state_dict().items()}
             elif order["do"] == "restore" and kept is not None:
                 self.middle.load_state_dict(kept)
                 self.fresh = False
-                self.link.send(self.holder, Kind.EMBEDDINGS, terms.MIDDLE, _arrays(kept))
+                self.link.send(self.holder, Kind.EMBEDDINGS, steps.MIDDLE, _arrays(kept))
             elif order["do"] == "recombine":
                 self._recombine(order["present"])
             else:

@@ -7,8 +7,8 @@ import numpy as np
 
 from fedweave.core.evaluation import Measured, Verdict
 from fedweave.core.feature import OnItsOwn
-from fedweave.core.method import Method
 from fedweave.core.outcome import RunOutcome
+from fedweave.core.roles import Roles
 from fedweave.core.vertical.feature import Vertical
 from fedweave.core.vertical.members import plan_of
 from fedweave.data import cells
@@ -18,6 +18,7 @@ from fedweave.data.positive import unknown_positive
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST
 from fedweave.features.transfer import roles
+from fedweave.features.transfer.roles import TransferRoles, holder_and_learner
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm
 from fedweave.tasks import Task
@@ -31,13 +32,13 @@ def _places(of: PartyData, among: PartyData) -> np.ndarray:
 
 class Transfer(Vertical):
     @property
-    def method(self) -> Method:
-        return roles.Transfer()
+    def roles(self) -> Roles:
+        return TransferRoles()
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        holder, learner = roles.holder_and_learner(plan_of(layout))
+        holder, learner = holder_and_learner(plan_of(layout))
         if holder == learner:
             return
         shared = _places(parties[holder], parties[learner]) >= 0
@@ -63,7 +64,7 @@ class Transfer(Vertical):
 
     def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn]:
         """Alone, the learner can only guess. Pooled, it is simply given the labels of the shared rows."""
-        holder, learner = roles.holder_and_learner(plan_of(run.ending.layout))
+        holder, learner = holder_and_learner(plan_of(run.ending.layout))
         rows = {name: np.arange(len(data.ids)) for name, data in run.parties.items()}
         if holder == learner:
             return {holder: OnItsOwn(run.parties[holder], rows[holder])}
@@ -75,7 +76,7 @@ class Transfer(Vertical):
 
     def measure(self, run: RunOutcome) -> Measured:
         """The holder has the labels to measure with, but the figures are the learner's."""
-        holder, learner = roles.holder_and_learner(plan_of(run.ending.layout))
+        holder, learner = holder_and_learner(plan_of(run.ending.layout))
         measured = super().measure(run)
         verdicts = dict(measured.parties)
         details = dict(measured.details)
@@ -89,3 +90,7 @@ class Transfer(Vertical):
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         return task.columns(scores, data.keys.label) if model.own_notes["learns"] else {}
+
+    def advice_on_validation(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
+        """It holds no rows out to validate."""
+        yield from ()

@@ -10,8 +10,7 @@ import torch
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.method import Prediction
-from fedweave.core.vertical.members import Member, VerticalMethod, plan_of
+from fedweave.core.vertical.members import Member, VerticalRoles, plan_of
 from fedweave.core.vertical.session import STEPS
 from fedweave.data.labels import merge_classes
 from fedweave.data.layout import Layout, Summary
@@ -31,6 +30,7 @@ from fedweave.protocols.vertical_plan import Plan
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
+from fedweave.training.fit import Prediction
 
 
 def holder_and_learner(plan: Plan) -> tuple[str, str]:
@@ -149,7 +149,7 @@ class _Party(Member):
         self.fit["rounds"] = 1
 
 
-class Transfer(VerticalMethod):
+class TransferRoles(VerticalRoles):
     member = _Party
 
     def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
@@ -171,7 +171,7 @@ class Transfer(VerticalMethod):
             classes = link.recv(holder, CLASSES)["classes"]
         return layout, schema.model_copy(update={"labels": LabelSchema(classes=[classes], counts=[[1] * len(classes)])})
 
-    def predict(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """No ids are matched: the holder answers without knowing whose rows it scores."""
         job = config.job
         classes = config.task.width

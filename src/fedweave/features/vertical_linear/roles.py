@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
+from fedweave.core.margins import as_outputs
 from fedweave.core.vertical.contributions import Outputs
 from fedweave.core.vertical.session import ROWS, Holding, Labels, Session, require_rows
 from fedweave.crypto.rings import Ring64
-from fedweave.features.boosting.horizontal import as_outputs
 from fedweave.features.vertical_linear import evidence, least_squares
 from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.features.vertical_linear.evidence import Evidence

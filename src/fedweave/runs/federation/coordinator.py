@@ -11,20 +11,15 @@ from typing import Any
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Link
-from fedweave.core import roles
 from fedweave.core.advice import about_course
-from fedweave.core.roles import Coordinated
+from fedweave.core.ledgers import dumped, reopened_gate, traffic
+from fedweave.core.play import Coordinated, Start
 from fedweave.core.test_totals import collect_test_totals
-from fedweave.data.layout import Layout
-from fedweave.data.schema import Schema
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, PartyGoneError
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
-from fedweave.runs.check import setting_problems
-from fedweave.runs.defaults import cpu_threads, resolve_defaults
-from fedweave.runs.disclosures import dumped, reopened_gate, traffic
 from fedweave.runs.earlier import continuing
 from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
@@ -48,8 +43,8 @@ from fedweave.store.folder import CHECKPOINT, new_folder
 from fedweave.store.lock import locked
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
 from fedweave.store.result import Arm, Result
-from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks, RegroupError
+from fedweave.training.device import cpu_threads
 
 _NO_TOTALS = (
     "there are no overall test metrics, since a party left or too few have test rows to hide each other's; "
@@ -209,19 +204,11 @@ class CoordinatorJob:
         return outcome
 
     def _coordinate(self, job: Job, link: Link, checkpoint: Checkpoint, previous: StoredModel | None) -> Outcome:
-        def checked_defaults(layout: Layout, schema: Schema) -> TrainingConfig:
-            problems = list(setting_problems(job, layout))
-            if problems:
-                raise InputError(problems)
-            return resolve_defaults(job, layout, schema)
-
         start = time.perf_counter()
         with closing(Lookout(self.serving.kit, self.request, self.mailbox)) as lookout:
             try:
                 callbacks = Callbacks(self._progress, checkpoint, lookout.has_returned)
-                coordinated = roles.coordinator(
-                    link, job, feature_of(job).method, checked_defaults, callbacks, previous
-                )
+                coordinated = feature_of(job).coordinator(link, Start(previous, callbacks=callbacks))
             except RegroupError as regrouping:
                 whys = "; ".join(self._whys(self.mailbox.departures()))
                 note = f"{whys}. A party has come back: {regrouping}."
@@ -275,7 +262,7 @@ class CoordinatorJob:
         absent = [party for party in next(iter(ready.values()))["needs"] if party not in ready]
         link = self._begin(list(ready), absent)
         serve_collectives(link, masked=True)
-        feature_of(job).method.serve(link, job)
+        feature_of(job).roles.serve(link, job)
         notes = self._notes(self._written(link, by_all=True), "predictions")
         local = [f"These are local scores, marked as such, since {', '.join(absent)} is missing."] if absent else []
         return Outcome(notes=[f"Model version {versions.pop()}.", *local, *notes])

@@ -18,7 +18,6 @@ from fedweave.errors import InputError, Problems, RefusalError
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
-from fedweave.runs.defaults import cpu_threads, pick_device
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.approvals import await_owner
 from fedweave.runs.federation.record import RunRecord
@@ -27,6 +26,7 @@ from fedweave.runs.federation.site import SiteHome
 from fedweave.runs.federation.totals import over_caps, totals
 from fedweave.store.lock import locked
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
+from fedweave.training.device import cpu_threads, pick_device
 
 
 @contextmanager

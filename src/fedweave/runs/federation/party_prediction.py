@@ -1,11 +1,12 @@
 """A site's part in a prediction. The scores, and the drift of its inputs, stay with it."""
 
 from fedweave.comm.disclosure import Kind
+from fedweave.core.ledgers import traffic
 from fedweave.errors import RefusalError
+from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs import predict as scoring
-from fedweave.runs.defaults import make_config
-from fedweave.runs.disclosures import model_kinds, traffic
+from fedweave.runs.disclosures import model_kinds
 from fedweave.runs.earlier import missing_features
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
@@ -38,11 +39,11 @@ def predict(site: SiteJob) -> None:
     if absent:
         job = scoring.as_trained(site.job, {name: model}, local=True)
         model = scoring.without_others(model)
-    config = make_config(job, model.schema)
-    role, _ = scoring.prediction_roles(job, config, data, model)
+    predictor = feature_of(job).load(model)
+    role, _ = scoring.prediction_roles(predictor, data)
     scores = role(site.connect(parties if needs and not absent else [name]))
     with new_folder(out, overwrite=False) as folder:
-        written = scoring.write_scores(folder, run, config, data, model, scores, local=bool(absent))
+        written = scoring.write_scores(folder, run, predictor, data, scores, local=bool(absent))
         ledgers = traffic({name: site.gate})
         warnings = site.problems.warnings
         predicted = scoring.record_scores(folder, model, absent, {name: written}, ledgers, warnings)

@@ -9,11 +9,12 @@ from typing import Any
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.peers import among_peers
-from fedweave.core import leaks, roles
+from fedweave.core import leaks
 from fedweave.core.advice import about_course
 from fedweave.core.headline import without_copies
+from fedweave.core.ledgers import traffic
 from fedweave.core.outcome import RunOutcome
-from fedweave.core.roles import Trained
+from fedweave.core.play import Start, Trained
 from fedweave.core.test_totals import share_test_totals
 from fedweave.data.party import PartyData
 from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
@@ -24,8 +25,7 @@ from fedweave.progress import quiet
 from fedweave.runs import baselines
 from fedweave.runs.begun import split_as_begun
 from fedweave.runs.check import misspelt_columns
-from fedweave.runs.defaults import resolve_defaults
-from fedweave.runs.disclosures import planned_kinds, traffic
+from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
@@ -38,7 +38,6 @@ from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Spreading
-from fedweave.training.coordination import Callbacks
 from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
 
 
@@ -83,14 +82,10 @@ def _federate(
     link: Link, job: Job, data: PartyData, previous: StoredModel | None, account: Account
 ) -> tuple[Trained, dict[str, Any]]:
     """Also returns what the site knows of the run's course, as fields of its result."""
-    common: dict[str, Any] = {
-        "job": job,
-        "method": feature_of(job).method,
-        "resolve_defaults": partial(resolve_defaults, job),
-    }
-    role = partial(roles.party, **common, data=data, previous=previous, account=account)
+    feature = feature_of(job)
+    role = partial(feature.party, data=data, start=Start(previous, account))
     if job.topology == "peers":
-        copy = partial(roles.coordinator, **common, callbacks=Callbacks())
+        copy = partial(feature.coordinator, start=Start())
         trained, coordinated = among_peers(link, role, copy)
         return trained, course(coordinated)
     trained = role(link=link)
@@ -108,7 +103,7 @@ def train(site: SiteJob) -> None:
         raise RefusalError(f"it already has a run named {request.name}; choose another --name")
     site.admit(job, _kinds(site), [party for party in job.parties if party != name])
     previous = _previous(site)
-    if job.privacy.epsilon is not None and job.setting == "horizontal":
+    if job.privacy.epsilon is not None and job.spec.shares_model:
         with public_errors():
             require_accountant_for(job)
         earlier_guarantee(job, name, previous)
@@ -123,20 +118,20 @@ def train(site: SiteJob) -> None:
         trained, fields = _federate(link, job, data, previous, record.account)
     if job.privacy.unit:
         trained.config.findings["privacy_totals"] = totals(site.home, job)
-    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts), *leaks.about_test_rows(job, {name: data})]
+    feature = feature_of(job)
+    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts)]
+    warnings += leaks.about_test_rows({name: data}, feature.copies({name: data}))
     warnings += about_course(trained.config.task, trained.fit.curve)
     finished = RunOutcome(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
     if request.compare:
         baselines.add_alone(finished, quiet)
     if job.topology != "peers":
-        _, rows = feature_of(job).test_rows(finished)
+        _, rows = feature.test_rows(finished)
         shown = slice(0 if caps_on(site.home, job) else None)  # Exact metrics would pass a cap.
-        titles = trained.fit.variants if job.task == "forecasting" else ()
-        plain = {
-            title: feature_of(job).test_rows(finished.variant(title))[1].scores["federated"][shown] for title in titles
-        }
+        titles = feature.summed_variants(finished)
+        plain = {title: feature.test_rows(finished.variant(title))[1].scores["federated"][shown] for title in titles}
         scores = {arm: one[shown] for arm, one in rows.scores.items()}
-        copies = without_copies(finished)[1].get(name, 0)
+        copies = without_copies(feature, finished)[1].get(name, 0)
         with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
             share_test_totals(link, trained.config, scores, rows.y[shown], plain, copies)
     finished.traffic = traffic({name: site.gate})

@@ -13,14 +13,12 @@ from fedweave.data.cells import Words
 from fedweave.data.party import PartyData
 from fedweave.data.tables import Table, column_text
 from fedweave.errors import RefusalError
-from fedweave.features.few_labels.settings import leaves_unlabelled_open
-from fedweave.features.forecasting.data import time_column
 from fedweave.job.job import Job
 from fedweave.names import folded
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 from fedweave.settings.dp import WHOLE_UNITS
-from fedweave.settings.forms import FILE_KEYS, LAYOUT_KEYS
+from fedweave.settings.tables import LAYOUT_KEYS
 
 _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
@@ -29,8 +27,7 @@ _COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "t
 
 
 def _tables(job: Job, name: str) -> dict[str, list[str]]:
-    party = job.parties[name]
-    return {key: data_names(getattr(party, key)) for key in FILE_KEYS if getattr(party, key) is not None}
+    return {key: data_names(source) for key, source in job.parties[name].files().items()}
 
 
 def withheld_among(home: SiteHome, columns: Iterable[str]) -> list[str]:
@@ -118,14 +115,7 @@ def summary(
         start = f", going on from {request.model}" if request.model else ""
         label, unread = (", ".join(map(repr, names)) for names in (keys.label, [*keys.id, *keys.ignore]))
         lines = [f"Train the model {request.name} ({job.model.title}, {job.task}){start}, with {others}."]
-        if job.task == "forecasting":
-            lines.append(
-                f"It takes every column for a sensor but {', '.join(map(repr, [time_column(keys), *keys.ignore]))}."
-            )
-        elif job.task == "detection":
-            lines.append("It learns to find the annotated objects, and tells the others the names of their classes.")
-        else:
-            lines.append(f"It predicts {label} from every column but {unread}.")
+        lines.append(job.spec.describe(name) or f"It predicts {label} from every column but {unread}.")
         lines += _about_budget(job, totals)
     else:
         lines = [f"Predict with the model {request.model}, beside {others}. The predictions stay here."]
@@ -147,7 +137,7 @@ def _about_budget(job: Job, totals: Iterable[Mapping[str, Any]]) -> list[str]:
     for one in totals:
         cap = f" of {one['cap']:g}" if one["cap"] is not None else ""
         lines.append(f"  {one['data']!r} has spent {one['epsilon']:.3g}{cap} so far.")
-    if leaves_unlabelled_open(job):
+    if job.spec.leaves_unlabelled_open:
         lines.append("That covers labelled rows alone. Unlabelled rows train with no noise.")
     if privacy.unit in WHOLE_UNITS:
         lines.append("That does not cover names, row counts, or the statistics of columns without privacy.bounds.")

@@ -9,8 +9,8 @@ import time
 from contextlib import suppress
 from typing import IO, Any
 
+from fedweave.core.ledgers import reopened_gate, traffic
 from fedweave.errors import RefusalError
-from fedweave.runs.disclosures import reopened_gate, traffic
 from fedweave.runs.federation.request import Request
 from fedweave.runs.federation.site import SiteHome
 from fedweave.store.account import Account

@@ -11,7 +11,6 @@ from fedweave.errors import InputError
 from fedweave.job.files import load_job
 from fedweave.progress import Progress, quiet
 from fedweave.runs.disclosures import planned_kinds
-from fedweave.settings.forms import FILE_KEYS
 from fedweave.store.result import Result
 
 _NAME = "demo"
@@ -34,7 +33,7 @@ def rehearse(job: Path, out: Path, overrides: Mapping[str, Any] | None = None, p
         federation = Loopback(Path(scratch), list(loaded.parties))
         kinds = [one.value for one in planned_kinds(loaded)]
         for name, party in loaded.parties.items():
-            paths = (path for key in FILE_KEYS if getattr(party, key) for path in data_names(getattr(party, key)))
+            paths = (path for source in party.files().values() for path in data_names(source))
             files = {path: str(job.absolute().parent / path) for path in paths}
             federation.allow(name, data=files, disclose=kinds, models=loaded.own_code)
         with federation.running({"models": loaded.own_code}):

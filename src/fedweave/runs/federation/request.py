@@ -14,8 +14,6 @@ from fedweave.engines.mailbox import MailboxSettings
 from fedweave.errors import InputError, RefusalError
 from fedweave.job.job import Job
 from fedweave.job.unread import unread_keys
-from fedweave.settings.forms import FILE_KEYS
-from fedweave.settings.topics import gathered
 
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
@@ -70,7 +68,7 @@ class Request(_Form):
             raise RefusalError(error.problems) from None
         if job.simulation.active:
             raise RefusalError("[simulation] imitates a federation on one machine; remove it to run on real ones")
-        problems = [problem for rule in gathered("unsendable", job.setting) for problem in rule(job)]
+        problems = list(job.spec.unsendable())
         if problems:
             raise RefusalError(problems)
         starts_afresh = self.action == "train" and not (self.model or self.resume)
@@ -78,9 +76,8 @@ class Request(_Form):
         if unread:
             raise RefusalError(unread)
         for name, party in job.parties.items():
-            for key in FILE_KEYS:
-                source = getattr(party, key)
-                if source is not None and not data_names(source):
+            for key, source in party.files().items():
+                if not data_names(source):
                     raise RefusalError(f"parties.{name}.{key}: must be a data name from that party's site file")
         return job
 

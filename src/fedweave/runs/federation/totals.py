@@ -11,12 +11,10 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from fedweave.errors import InputError, RefusalError
-from fedweave.features.few_labels.settings import leaves_unlabelled_open
 from fedweave.job.job import Job
 from fedweave.runs.federation.request import data_names, run_lock
 from fedweave.runs.federation.site import SiteHome
 from fedweave.settings.dp import is_pure
-from fedweave.settings.forms import FILE_KEYS
 from fedweave.settings.site import Cap
 from fedweave.store.account import Account
 from fedweave.store.checksum import is_first_format, verify, with_checksum
@@ -68,9 +66,7 @@ def _files(home: SiteHome, names: list[str]) -> set[str]:
 
 def _names(home: SiteHome, job: Job) -> list[str]:
     party = job.parties[home.kit.member]
-    return sorted(
-        {name for key in FILE_KEYS if (source := getattr(party, key)) is not None for name in data_names(source)}
-    )
+    return sorted({name for source in party.files().values() for name in data_names(source)})
 
 
 def caps_on(home: SiteHome, job: Job) -> dict[str, Cap]:
@@ -85,7 +81,7 @@ def _entries(home: SiteHome, book: _Book, name: str, but: str | None = None) -> 
 
 
 def _unit(job: Job) -> str | None:
-    return _LABELLED if leaves_unlabelled_open(job) else job.privacy.unit
+    return _LABELLED if job.spec.leaves_unlabelled_open else job.privacy.unit
 
 
 def _covers(entry: Entry, unit: str | None) -> bool:
@@ -105,7 +101,7 @@ def over_caps(home: SiteHome, job: Job, key: str | None, *, spends: bool = True)
     """`key` is that of the run's own account, whose entry the job would replace."""
     for name, cap in caps_on(home, job).items():
         epsilon, delta = _total(_entries(home, _read(home), name, key), cap.unit)
-        if job.setting != "horizontal":
+        if not job.spec.shares_model:
             yield f"it caps what {name!r} may disclose, and keeps no count of a {job.setting} job"
         elif job.privacy.unit != cap.unit:
             yield f'it lets {name!r} be used only under privacy.unit = "{cap.unit}", with an epsilon'
@@ -156,5 +152,5 @@ def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[No
     try:
         yield
     finally:
-        if job.privacy.epsilon is not None and job.setting == "horizontal":  # No other job keeps an account.
+        if job.privacy.epsilon is not None and job.spec.shares_model:
             enter(spent(job, account) if account.spent else (0.0, 0.0), checked=False)

@@ -13,8 +13,8 @@ from fedweave.data.node_views import present
 from fedweave.data.party import PartyData
 from fedweave.features.clustering.model import Autoencoder
 from fedweave.features.clustering.roles import SMOOTHING
-from fedweave.features.nodes.networks import NetworkMethod
-from fedweave.features.nodes.roles import NodeMethod, as_seen_by
+from fedweave.features.nodes.networks import NetworkRoles
+from fedweave.features.nodes.roles import NodeRoles, as_seen_by
 from fedweave.nn import SparseMatrix
 from fedweave.nn.graph import TypedEdges
 from fedweave.runs.reasons import base
@@ -85,7 +85,7 @@ def _candidate_edges(heard: Any, steps: np.ndarray, layers: int, weights: Any) -
 def node_reasons(
     link: Link,
     config: TrainingConfig,
-    method: NodeMethod,
+    roles: NodeRoles,
     data: PartyData,
     unbounded: PartyData,
     model: StoredModel,
@@ -94,11 +94,11 @@ def node_reasons(
     count: int,
 ) -> Reasons:
     """Of the score in `column`, by default the largest."""
-    if isinstance(method, NetworkMethod):
-        data = method.whole(present(data), config.schema)
+    if isinstance(roles, NetworkRoles):
+        data = roles.whole(present(data), config.schema)
         unbounded = present(unbounded)
     as_read = {"node": Row(unbounded.columns, row)}
-    subgraph = method.workbench(link, config, data, with_borders=False).subgraph
+    subgraph = roles.trainer_for(link, config, data, with_borders=False).subgraph
     layers = config.model.layers
     reach = _reach(config)
     if reach is not None:
@@ -107,7 +107,7 @@ def node_reasons(
         row = int(np.searchsorted(near, row))
 
     def scored(graph: Subgraph) -> np.ndarray:
-        return method.predicted(SubgraphTrainer(link, config, graph), model)[row]
+        return roles.predicted(SubgraphTrainer(link, config, graph), model)[row]
 
     scores = scored(subgraph)
     bench = SubgraphTrainer(link, config, subgraph)

@@ -15,7 +15,7 @@ from fedweave.data.node_types import part_name
 from fedweave.data.party import PartyData
 from fedweave.features.links.data import SUMMARY
 from fedweave.features.links.pairs import Pairs, pairs_of
-from fedweave.features.links.trainer import PairBench, PairMethod, Scene, recall
+from fedweave.features.links.trainer import PairBench, PairRoles, Scene, recall
 from fedweave.features.links.views import View
 from fedweave.nn import SparseMatrix
 from fedweave.nn.features import Features
@@ -76,7 +76,7 @@ def _inputs(bench: PairBench, scene: Scene, unbounded: PartyData) -> list[Inputs
 def pair_reasons(
     link: Link,
     config: TrainingConfig,
-    method: PairMethod,
+    roles: PairRoles,
     data: PartyData,
     unbounded: PartyData,
     model: StoredModel,
@@ -85,7 +85,7 @@ def pair_reasons(
     count: int,
 ) -> Reasons:
     """Of the score in `column`, by default the largest. Only edges that the row was scored from can be reasons."""
-    bench = method.bench(link, config, data, recall(model, data))
+    bench = roles.bench(link, config, data, recall(model, data))
     layers = config.model.layers
     network = config.network(model.schema.features.width, 0, model.all_weights).eval()
     (view,) = (view for view in bench.plan.views(np.arange(len(data.ids)) == row) if len(view.rows))

@@ -10,19 +10,18 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.method import PartyFit
 from fedweave.data.layout import Layout
 from fedweave.errors import PartyGoneError, ProtocolError, RefusalError
-from fedweave.features.few_labels.settings import takes_turns
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import Spend, epsilon_of, noise_for, require_accountant
 from fedweave.settings.base import Settings
-from fedweave.settings.dp import WHOLE_UNITS, hops, is_pure
+from fedweave.settings.dp import WHOLE_UNITS, is_pure
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import BatchTrainer
 from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.fit import PartyFit
 from fedweave.training.private.coverage import not_covered
 from fedweave.training.private.sgd import (
     PrivateLearner,
@@ -52,15 +51,17 @@ def spent(job: Settings, account: Account) -> tuple[float, float]:
         return job.privacy.epsilon * len(account.spent), 0.0
     spends = [Spend(*one) for one in account.spent.values()]
     delta = job.privacy.delta
-    if takes_turns(job):  # Its releases are about different rows.
+    if job.spec.releases_disjoint_rows:
         return max((epsilon_of([one], delta) for one in spends), default=0.0), delta
     return epsilon_of(spends, delta), delta
 
 
 def earlier_guarantee(job: Settings, name: str, previous: StoredModel | None) -> dict[str, Any] | None:
     """Of the model that a run goes on from. Raises if that model has seen this party's data without one."""
-    if previous and takes_turns(job):
-        raise RefusalError('--from: under privacy.epsilon, "fedssl" starts with an empty last layer; train afresh')
+    if previous and job.spec.releases_disjoint_rows:
+        raise RefusalError(
+            f'--from: under privacy.epsilon, "{job.model.title}" starts with an empty last layer; train afresh'
+        )
     if previous is None or name not in previous.parties:
         return None
     found = [one for one in previous.own_notes.get("dp", ()) if one["unit"] == job.privacy.unit]
@@ -96,7 +97,7 @@ class Budget(Protection):
 
     def _single_release(self) -> Spend:
         """Under `node`, the aggregation has the noise of half the epsilon, and DP-SGD takes what is left."""
-        steps = max(hops(self.job), 1)
+        steps = max(self.job.spec.noisy_hops, 1)
         epsilon = self.epsilon / (2 if self.unit == "node" else 1)
         return Spend(0.0 if is_pure(self.job) else noise_for(epsilon, self.delta, steps=steps), 1.0, steps)
 
@@ -116,7 +117,7 @@ class Budget(Protection):
 
     def _plan(self, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> tuple[Spend, int]:
         """What a stage may spend, and the steps of one round."""
-        aggregates = self.unit == "node" and hops(self.job) > 0
+        aggregates = self.unit == "node" and self.job.spec.noisy_hops > 0
         if stage.number > aggregates:
             raise RefusalError(f'privacy.unit = "{self.unit}" does not cover the stage "{stage.title}" of this job')
         if self.unit == "party":

@@ -3,23 +3,15 @@
 from collections.abc import Iterator
 
 from fedweave.data.layout import Layout
-from fedweave.data.statistics import Declared
-from fedweave.features.few_labels.settings import leaves_unlabelled_open
+from fedweave.data.statistics import declared_in
 from fedweave.names import some
 from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 
 
-def declared(job: Settings) -> Declared:
-    if job.privacy.unit not in WHOLE_UNITS:
-        return Declared()
-    labels = job.party(next(iter(job.parties))).label
-    return Declared(job.privacy.bounds, labels, equal_classes=job.training.class_weight != "balanced")
-
-
 def exact_statistics(job: Settings, layout: Layout) -> list[str]:
     """The columns whose statistics are summed with no noise."""
-    stated = declared(job)
+    stated = declared_in(job)
     names = [name for one in (layout, *layout.parts.values()) for name in (*one.numbers, *one.listed)]
     labels = stated.labels if layout.label_count and not layout.classes and not stated.targets else ()
     return [*labels, *(name for name in dict.fromkeys(names) if not stated.feature(name))]
@@ -27,7 +19,7 @@ def exact_statistics(job: Settings, layout: Layout) -> list[str]:
 
 def undeclared(job: Settings) -> Iterator[str]:
     """What a job must change to release no exact figure of the protected rows, whatever its tables hold."""
-    stated = declared(job)
+    stated = declared_in(job)
     if job.privacy.unit not in WHOLE_UNITS:
         return
     if job.privacy.release_validation:
@@ -36,7 +28,7 @@ def undeclared(job: Settings) -> Iterator[str]:
         yield 'give privacy.bounds a range for all columns, under "*"'
     if job.is_regression and not stated.targets:
         yield "give privacy.bounds a range for each label"
-    if leaves_unlabelled_open(job):
+    if job.spec.leaves_unlabelled_open:
         yield "set privacy.protect_unlabelled = true"
     if not stated.equal_classes:
         yield 'remove training.class_weight = "balanced"'
@@ -58,7 +50,7 @@ def _of_the_schema(job: Settings, layout: Layout, *, inherited: bool) -> Iterato
         yield f"these facts, on which the parties agreed: {some(facts, quoted=False)}"
     if not inherited and (exact := exact_statistics(job, layout)):
         yield f"the summed statistics, such as the mean, of {some(exact, quoted=False)} (privacy.bounds avoids them)"
-    if not inherited and layout.classes and not declared(job).equal_classes:
+    if not inherited and layout.classes and not declared_in(job).equal_classes:
         yield "the summed number of rows in each class"
 
 
@@ -69,7 +61,7 @@ def not_covered(job: Settings, layout: Layout, *, inherited: bool) -> Iterator[s
         yield from _of_the_schema(job, layout, inherited=inherited)
         if any(sizes.val for sizes in layout.sizes.values()):
             yield "the validation rows, whose summed metrics chose the best round"
-    if leaves_unlabelled_open(job):
+    if job.spec.leaves_unlabelled_open:
         yield "the unlabelled rows, which all three networks learn from with no noise (see privacy.protect_unlabelled)"
     if unit == "edge":
         yield "the nodes' features and labels"

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fedweave.core import node_models
-from fedweave.core.graph_inputs import input_widths
+from fedweave.core.graph_inputs import input_widths, step_defaults
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
@@ -15,15 +15,6 @@ from fedweave.nn.readout import GINEncoder, GraphBatch, GraphModel, NodeEncoder,
 from fedweave.own_code import imported
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model
-
-
-def step_defaults(job: Settings, batch: int, rate: float) -> dict[str, Any]:
-    """`batch` is of all parties together. With local steps each fills a smaller one by itself."""
-    together = job.training.strategy_name == "gradient"
-    return {
-        "training.batch_size": batch if together else 32,
-        "training.learning_rate": (rate if together else rate / 3) if job.training.optimizer == "adam" else 0.05,
-    }
 
 
 def graph_defaults(job: Settings, schema: Schema, train_rows: int) -> dict[str, Any]:
@@ -39,7 +30,7 @@ def graph_defaults(job: Settings, schema: Schema, train_rows: int) -> dict[str, 
         "model.orders": 1,
         "model.edge_loss": 0.0,
         "model.descriptors": chemical,
-        "model.fingerprint": 1024 * (chemical and job.privacy.unit is None),
+        "model.fingerprint": 1024 if chemical and job.privacy.unit is None else 0,
         "training.weight_decay": 0.0,
         "training.own_prior": shared
         and not (job.is_regression or job.training.fine_tune or job.training.strategy == "sfl"),
@@ -57,7 +48,8 @@ def build_graph_model(job: Settings, schema: Schema, outputs: int) -> nn.Module:
     """For a job whose model keys are all settled."""
     model = job.model
     own_head = job.privacy.labels == "own"
-    nodes, edges, columns = widths = input_widths(schema, model)
+    widths = input_widths(schema, model)
+    nodes, edges, columns = widths
     if not model.built_in:
         if not own_head:
             return _own(model, widths, outputs)

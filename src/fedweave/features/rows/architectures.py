@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.method import Prediction
-from fedweave.core.row_inputs import RowMethod
+from fedweave.core.row_inputs import RowRoles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.features.rows.settings import architectures
@@ -20,6 +19,7 @@ from fedweave.settings.tables import Model
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import BatchTrainer, Examples, outputs
 from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.fit import Prediction
 
 OWNERS = "rows of each party"
 """A fact of the pooled data."""
@@ -70,7 +70,7 @@ class _EveryNetwork(BatchTrainer):
         return _by_owner(self.model, self.config.model, self.examples, self.data, rows)
 
 
-class ArchitecturesMethod(RowMethod):
+class ArchitectureRoles(RowRoles):
     def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
         return super().first_stage(config, layout, previous if config.model.decoder_rank else None)
 

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from pkgutil import resolve_name
 from typing import Any
 
 import torch
@@ -9,16 +10,16 @@ from torch import nn
 from torch.nn.parameter import is_lazy
 
 from fedweave.core.row_inputs import column_width
+from fedweave.core.row_networks import RowMLP, input_shape
 from fedweave.data.pictures import agreed_shape
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
-from fedweave.features.rows.settings import architectures, form_of, share_in_a_round
+from fedweave.features.rows.settings import architectures
 from fedweave.nn.adapter import RowAdapter
 from fedweave.nn.hypernetwork import Generated, Networks
-from fedweave.nn.plain import CNN, MLP
-from fedweave.nn.small_cnn import SmallCNN
 from fedweave.own_code import imported
 from fedweave.settings.base import Settings
+from fedweave.settings.rows import form_of, share_in_a_round
 from fedweave.settings.tables import Model
 from fedweave.training.weights import local_names
 
@@ -27,6 +28,12 @@ _EXAMPLES = 500_000
 _PASSES = 8
 _WHOLE_BATCH = 200_000
 """The most training rows for which a step takes them all."""
+
+
+def network_of(job: Settings) -> RowMLP:
+    """A user's own network gets the defaults of the MLP."""
+    code = job.spec.network.code
+    return resolve_name(f"fedweave.{code}")(job) if code else RowMLP(job)
 
 
 def _model_defaults(job: Settings) -> dict[str, Any]:
@@ -143,8 +150,6 @@ def try_own_model(job: Settings, schema: Schema, outputs: int) -> None:
 
 def _network(job: Settings, schema: Schema, outputs: int) -> nn.Module:
     model = job.model
-    form = form_of(job)
-    width = schema.features.width
     if not model.built_in:
         inputs, offered, batch = _contract(job, schema)
         network = _own(model, inputs, outputs, offered)
@@ -153,18 +158,7 @@ def _network(job: Settings, schema: Schema, outputs: int) -> nn.Module:
                 network.eval()(*batch)
             network.train()
         return network
-    if form == "images":
-        *size, channels = agreed_shape(schema.facts)
-        width = channels * math.prod(size)
-        if model.name == "cnn" and job.privacy.unit == "record":
-            return SmallCNN((channels, *size), outputs, channels=model.channels or 1)
-        if model.name == "cnn":
-            sizes = {"channels": model.channels or 1, "layers": model.layers, "hidden": model.hidden}
-            return CNN((channels, *size), outputs, **sizes, dropout=model.dropout or 0.0)
-    elif form == "text":
-        width = (model.buckets or 0) + column_width(schema.features)
-    hidden = [model.hidden] * (model.layers - 1) if model.name == "mlp" else []
-    return MLP([width, *hidden, outputs], model.dropout or 0.0, model.input_dropout or 0.0)
+    return network_of(job).build(input_shape(job, schema), outputs)
 
 
 def _shared_parameters(network: nn.Module) -> list[str]:

@@ -1,0 +1,43 @@
+"""The roles of a network that trains in mini-batches, on rows that do not depend on each other."""
+
+from abc import abstractmethod
+
+import numpy as np
+from torch import nn
+
+from fedweave.comm.link import Link
+from fedweave.core.roles import Roles
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.store.model import StoredModel
+from fedweave.training.batches import BatchTrainer, Examples, outputs
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.fit import PartyFit, Prediction
+from fedweave.training.personal import finish
+from fedweave.training.stages import take_part
+
+
+class BatchRoles(Roles):
+    @abstractmethod
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples: ...
+
+    def learner(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
+        return BatchTrainer(link.name, config, stage, examples, data)
+
+    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
+        return Prediction(config.task.scores(outputs(model, examples, np.arange(len(examples)))))
+
+    def party(
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        stage = self.first_stage(config, layout, previous)
+        examples = self.examples(config, data)
+        learner = self.learner(link, config, stage, examples, data)
+        rounds = take_part(link, config, stage, learner)
+        return finish(config, learner, rounds, lambda model: self.prediction(config, examples, data, model))
+
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        network = config.network(model.schema.features.width, 0, model.all_weights)
+        return self.prediction(config, self.examples(config, data), data, network)

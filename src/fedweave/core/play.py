@@ -1,0 +1,189 @@
+"""Plays a feature's roles, from a party's checked tables to a model and its scores."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+
+from fedweave.comm.collectives import serve_collectives
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.core.roles import Roles
+from fedweave.data.cells import Words
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.schema import LabelSchema, Schema
+from fedweave.data.splits import NONE, TRAIN, VAL
+from fedweave.errors import PartyGoneError
+from fedweave.names import COORDINATOR
+from fedweave.privacy.noise import randomised_response
+from fedweave.protocols.schema import agree_coordinator, agree_names, agree_statistics, hand_over, take_over
+from fedweave.settings.base import Settings
+from fedweave.settings.dp import WHOLE_UNITS
+from fedweave.store.account import Account
+from fedweave.store.model import StoredModel
+from fedweave.training.config import TrainingConfig
+from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, Fit, PartyFit
+from fedweave.training.private.budget import Budget
+from fedweave.training.protection import Arrays, Protection
+
+ResolveDefaults = Callable[[Layout, Schema], TrainingConfig]
+"""Fills in the job's defaults, some of which depend on what the parties agree on."""
+
+_DONE = "end of the work"
+
+
+@dataclass(frozen=True)
+class Start:
+    """What one role begins with."""
+
+    previous: StoredModel | None = None
+    """Its own copy of the model to go on from. A new member is handed one."""
+    account: Account | None = None
+    """A party's record of the privacy that it has spent."""
+    callbacks: Callbacks = field(default_factory=Callbacks)
+    """The coordinator's, with its checkpoint."""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """What every role ends with."""
+
+    layout: Layout
+    config: TrainingConfig
+    model: StoredModel
+
+
+@dataclass(frozen=True)
+class Trained(Ending):
+    fit: PartyFit
+    previous: StoredModel | None
+    """The model that the run started from."""
+
+
+@dataclass(frozen=True)
+class Coordinated(Ending):
+    fit: CoordinatorFit
+    stayed: list[str]
+    """The parties that were there at the end, and so have the model."""
+
+
+def _stored(link: Link, layout: Layout, config: TrainingConfig, fit: Fit, previous: StoredModel | None) -> StoredModel:
+    rounds = fit.rounds + (previous.rounds if previous else 0)
+    model = StoredModel(link.name, list(layout.sizes), config.job.settings(), config.schema, fit.weights)
+    return replace(model, score_stage=fit.score_stage, rounds=rounds, notes=fit.notes, joint=config.job.joint)
+
+
+def party(
+    link: Link, job: Settings, roles: Roles, data: PartyData, resolve_defaults: ResolveDefaults, start: Start
+) -> Trained:
+    previous = take_over(link, start.previous)
+    data = roles.prepare(link, job, data, previous)
+    own = roles.own_terms(link, job, data)
+    if own:
+        layout = own[0]
+        config = resolve_defaults(*own)
+    else:
+        layout, config, data = open_party(link, job, roles, data, resolve_defaults, previous, start.account)
+    fit = config.protection.close(config, roles.party(link, config, layout, data, previous))
+    if previous and fit.previous_scores is None:
+        fit = replace(fit, previous_scores=roles.score(link, config, data, previous).scores)
+    say_done(link)
+    model = replace(_stored(link, layout, config, fit, previous), own=fit.own, own_notes=fit.own_notes)
+    model = replace(model, versions=config.versions)
+    return Trained(layout, config, model.read_with(data.keys), fit, previous)
+
+
+def say_done(link: Link) -> None:
+    link.send(COORDINATOR, Kind.SEALED, _DONE, {})
+
+
+def wait_for_the_end(link: Link, *, needs_everyone: bool) -> list[str]:
+    stayed = []
+    for name in link.parties:
+        try:
+            link.recv(name, _DONE)
+            stayed.append(name)
+        except PartyGoneError:
+            if needs_everyone:
+                raise
+    return stayed
+
+
+def coordinator(
+    link: Link, job: Settings, roles: Roles, resolve_defaults: ResolveDefaults, start: Start
+) -> Coordinated:
+    callbacks = start.callbacks
+    previous = start.previous
+    callbacks.progress("agreeing on columns and edges", 0, 1)
+    serve_collectives(link, masked=job.privacy.secure_aggregation)
+    hand_over(link, previous)
+    checkpoint = callbacks.checkpoint
+    if not all(effect.resumable for effect in job.effects):
+        checkpoint.give_up()
+    own = roles.own_terms(link, job, None)
+    if own:
+        layout = own[0]
+        config = resolve_defaults(*own)
+    else:
+        checkpoint.agreed = agree_coordinator(link, job, partial(roles.merge, job), checkpoint.agreed, previous)
+        layout, schema = checkpoint.agreed
+        config = open_coordinator(resolve_defaults(layout, schema), layout, roles)
+    fit = roles.coordinator(link, config, layout, callbacks, previous)
+    stayed = wait_for_the_end(link, needs_everyone=config.threshold is None)
+    return Coordinated(layout, config, _stored(link, layout, config, fit, previous), fit, stayed)
+
+
+def without_validation(job: Settings, data: PartyData) -> PartyData:
+    """Validation rows would leave their exact metrics, and choose the best round."""
+    if job.privacy.epsilon is None or job.privacy.unit not in WHOLE_UNITS or job.privacy.release_validation:
+        return data
+    return replace(data, split=np.where(data.rows(VAL), NONE, data.split).astype(np.int8))
+
+
+def _randomised(budget: Budget, layout: Layout, data: PartyData) -> PartyData:
+    """Each label that trains or validates is answered once. Several labels of a row share the epsilon."""
+    assert layout.classes is not None
+    classes = layout.classes
+    used = np.isin(data.split, (TRAIN, VAL))
+
+    def draw(_: float) -> Arrays:
+        true = LabelSchema(classes=classes).encode(data.labels).T
+        answers = np.full(true.shape, -1)
+        for column, answer, names in zip(true, answers, classes, strict=True):
+            rows = np.flatnonzero(used & ~np.isnan(column))
+            answer[rows] = randomised_response(column[rows].astype(int), len(names), budget.epsilon / len(classes))
+        return {"classes": answers}
+
+    answers = zip(budget.once("labels", draw)["classes"], classes, strict=True)
+    return replace(data, labels=[Words(codes, pa.array(names, pa.large_string())) for codes, names in answers])
+
+
+def open_party(
+    link: Link,
+    job: Settings,
+    roles: Roles,
+    data: PartyData,
+    resolve_defaults: Callable[[Layout, Schema], TrainingConfig],
+    previous: StoredModel | None,
+    account: Account | None,
+) -> tuple[Layout, TrainingConfig, PartyData]:
+    """Also returns the data as it may be trained on."""
+    data = without_validation(job, data)
+    protection = Protection()
+    layout = agree_names(link, roles.summarise(job, data))
+    if job.privacy.epsilon is not None:
+        budget = (roles.budget or Budget)(job, link.name, layout, account, previous)
+        protection = budget
+        data = _randomised(budget, layout, data) if job.privacy.unit == "label" else data
+    config = resolve_defaults(layout, agree_statistics(link, job, layout, data))
+    return layout, replace(config, protection=protection), data
+
+
+def open_coordinator(config: TrainingConfig, layout: Layout, roles: Roles) -> TrainingConfig:
+    if config.privacy.epsilon is None:
+        return config
+    return replace(config, protection=(roles.budget or Budget)(config.job, COORDINATOR, layout, None))

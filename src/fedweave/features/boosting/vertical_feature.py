@@ -1,0 +1,44 @@
+"""Vertical jobs whose model is boosted trees."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from fedweave.core.roles import Roles
+from fedweave.core.vertical.encrypted_feature import EncryptedTables
+from fedweave.core.vertical.encrypted_roles import EncryptedMember
+from fedweave.core.vertical.members import VerticalRoles, plan_of
+from fedweave.core.vertical.session import Session
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.schema import Schema
+from fedweave.features.boosting.vertical import Trees
+from fedweave.tasks import Task
+
+
+class _Member(EncryptedMember):
+    def part(self, session: Session) -> Trees:
+        return Trees(session)
+
+
+class _TreeRoles(VerticalRoles):
+    member = _Member
+
+
+class VerticalTrees(EncryptedTables):
+    @property
+    def roles(self) -> Roles:
+        return _TreeRoles()
+
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        """Each holder's task has its own metric."""
+        return {"model.bins": 32, "model.l2": 10.0, "training.learning_rate": 0.3, "training.metric": None}
+
+    def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
+        yield from super().together(parties, layout)
+        plan = plan_of(layout)
+        for holder in plan.holders:
+            if self.job.model.own_trees and holder not in plan.providers:
+                yield f"model.own_trees: {holder} has no column of its own; remove the key"
+
+    def label_leak(self) -> str:
+        return "the rows that share a node of a tree mostly share a label, and the other parties see those rows"

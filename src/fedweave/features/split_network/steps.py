@@ -1,0 +1,65 @@
+"""The messages of a step, and what all roles work out alike from the job."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+
+from fedweave.errors import RefusalError
+from fedweave.privacy.accounting import noise_for
+from fedweave.privacy.releases import RowMechanism
+from fedweave.protocols.vertical_plan import Plan
+from fedweave.settings.base import Settings
+from fedweave.settings.tables import Training
+
+ORDERS = "which rows train, validate or are scored"
+EMBEDDINGS = "embeddings"
+EMBEDDING_GRADIENTS = "gradients of embeddings"
+HIDDEN = "the server's hidden vectors"
+HIDDEN_GRADIENTS = "gradients of the server's hidden vectors"
+MIDDLE = "the server's layers"
+
+Action = Literal["train", "score", "value", "keep", "restore", "end"]
+
+
+def joint_rows(plan: Plan, order: Mapping[str, Any]) -> Any:
+    """The rows for which the secret-shared layer runs in one step."""
+    return slice(None) if plan.has_edges or order["all"] else order["rows"]
+
+
+def joint_widths(plan: Plan, job: Settings) -> dict[str, int] | None:
+    """The members of the secret-shared layer, if there is one."""
+    if job.model.initial != "joint":
+        return None
+    widths = {name: plan.offers[name].features for name in plan.providers}
+    if len(widths) < 2 or not any(widths.values()):
+        raise RefusalError('model.initial = "joint" needs two parties with columns or edges; use "own"')
+    return widths
+
+
+def optimiser_for(parameters: Iterable[Tensor], training: Training) -> torch.optim.Optimizer:
+    assert training.learning_rate is not None and training.weight_decay is not None
+    kind = torch.optim.Adam if training.optimizer == "adam" else torch.optim.SGD
+    # A network may have no weights at all, such as a server that only concatenates.
+    return kind([{"params": list(parameters)}], lr=training.learning_rate, weight_decay=training.weight_decay)
+
+
+def mechanism_for(job: Settings, what: str, rows: int, most: int, noise: float | None = None) -> RowMechanism | None:
+    """For "embeddings" or "gradients", if the job puts noise on them.
+
+    Args:
+        most: how often one row can be released.
+        noise: that of training, which prediction keeps to.
+    """
+    privacy = job.privacy
+    epsilon = privacy.total_epsilon or privacy.release_epsilon
+    if not epsilon or privacy.noise_on not in ("both", what):
+        return None
+    noise = noise or noise_for(epsilon, privacy.delta, steps=most if privacy.total_epsilon else 1)
+    return RowMechanism(rows, privacy.clip, noise, most, shrink=privacy.mechanism == "james-stein")
+
+
+def returns_gradients(job: Settings) -> bool:
+    """Not where no other role has a weight to train."""
+    return not job.privacy.release_once or bool(job.model.middle_layers) or job.model.combine == "regression"

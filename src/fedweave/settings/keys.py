@@ -1,0 +1,75 @@
+"""The shared keys, in the groups in which features declare that they read them."""
+
+from fedweave.settings.round_keys import RoundKeys, Simulation
+
+Keys = frozenset[str]
+
+
+def dotted(**tables: str) -> Keys:
+    """`dotted(model="hidden layers")` holds "model.hidden" and "model.layers"."""
+    return frozenset(f"{table}.{key}" for table, keys in tables.items() for key in keys.split())
+
+
+EVERY_JOB = dotted(
+    data="encoding",
+    model="name",
+    training="rounds metric validation test dtype device threads",
+    privacy="min_count",
+    report="tolerance synthetic",
+)
+TEXT_FILES = dotted(data="delimiter missing")
+LABELLED_ROWS = TEXT_FILES | dotted(
+    data="id label split ignore categorical unlisted positive", training="class_weight", report="alert_budget"
+)
+ANY_FILE = dotted(data="header_row sheet decimal dates")
+EDGES = dotted(data="source target directed weight")
+TYPES = dotted(data="node_type edge_type ends")
+TIME = dotted(data="time val_from test_from")
+
+NETWORK = dotted(model="hidden layers")
+DROPOUT = dotted(model="dropout input_dropout")
+STEPS = dotted(training="patience batch_size optimizer learning_rate weight_decay")
+NODEFORMER = dotted(
+    model="attention random_features samples temperature orders bias_transform edge_loss activation jumping_knowledge",
+    privacy="attention",
+)
+
+EPSILON = dotted(privacy="unit epsilon")
+CONTRIBUTIONS = dotted(report="contributions coalitions")
+SUMS = dotted(training="checkpoint_every", privacy="secure_aggregation min_parties")
+ROUNDS = (
+    STEPS
+    | SUMS
+    | EPSILON
+    | CONTRIBUTIONS
+    | dotted(training=" ".join(RoundKeys.model_fields), simulation=" ".join(Simulation.model_fields))
+    | dotted(training="local_epochs hops")
+    | dotted(privacy="encryption key_bits delta clip sampling_rate max_degree bounds release_validation")
+)
+"""Those of a network that the parties of a horizontal job train together."""
+
+READERS = {
+    NODEFORMER: 'model.name = "nodeformer"',
+    DROPOUT: "a built-in network that reads features",
+    EDGES | dotted(data="owner derive edge_type ends"): "a table of edges",
+    dotted(data="unlisted"): "a labels table",
+    dotted(data="positive", training="class_weight"): "classification",
+    dotted(data="text", model="buckets ngrams"): "the words of data.text, in classification or regression on a table",
+    dotted(data="graph"): "whole graphs",
+    dotted(data="smiles", training="split_by", model="descriptors fingerprint"): "a table of molecules",
+    dotted(data="normalise own_task", model="embedding", privacy="alignment"): 'setting = "vertical"',
+    dotted(model="heads"): 'model.name = "gat" or "nodeformer"',
+    dotted(model="root_weight"): "gcn, sage, gat and mlp on a graph, and gin and vfgnn on nodes",
+    dotted(model="aggregator fanout"): 'model.name = "sage" in a node task',
+    dotted(model="bases"): 'model.name = "rgcn"',
+    dotted(model="knn"): "a node task",
+    dotted(model="arguments"): "a user's own model for classification or regression",
+    dotted(model="channels"): 'model.name = "cnn"',
+    dotted(model="image_size augment mirror"): "pictures",
+    dotted(model="bins l2"): 'model.name = "boosted-trees", and the vertical "linear"',
+    dotted(model="suggestions"): "link-prediction and rating",
+    dotted(training="keep_rounds"): 'task = "detection"',
+    dotted(privacy="cross_edges"): "one graph whose edges lead from party to party",
+    dotted(report="alert_budget"): "one label of two classes",
+}
+"""For messages: where some of these keys apply."""
