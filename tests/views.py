@@ -71,7 +71,7 @@ def same_start(patch):
 
 def in_the_clear(patch):
     patch(provider, "JointLayer", PlainLayer)
-    patch(server, "Partitioner", NoDealer)
+    patch(server, "Dealer", NoDealer)
 
 
 def credit_job(rows=300, label="label", count=3, messy=False, task="classification"):

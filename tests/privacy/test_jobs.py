@@ -287,7 +287,7 @@ def normalising(width, outputs):
         (rows_job() | {"model": Attending}, "depends on the others in its batch"),
         (rows_job() | {"model": MixingInTraining}, "depends on the others in its batch"),
         (rows_job() | {"model": Remembering}, "peak changes in training"),
-        (rows_job() | {"model": "boosted-trees"}, "exact histograms"),
+        (rows_job() | {"model": "boosted-trees"}, "does not cover classification with boosted-trees"),
         (nodes_job("record", model={"name": "gcn"}), "pass between nodes"),
         (nodes_job("record", model={"name": "nodeformer"}), "pass between nodes"),
         (nodes_job("edge", model={"name": "gat"}), "sums over neighbours once"),

@@ -4,14 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from fedweave.settings.section import as_list
 from fedweave.settings.tables import DataKeys
 
 TOP_ROWS = 40
 """That are looked at to find the header."""
-_COLUMN_KEYS = (
-    "id label split source target weight owner ignore categorical text time graph smiles user item node_type edge_type"
-)
 _FIXED = ("node", "feature", "value", "rating", "step")
 _NUMBER = re.compile(r"[\s\d.,+-]*")
 
@@ -43,4 +39,4 @@ def header_position(rows: Sequence[Sequence[str]]) -> int:
 
 def named_columns(keys: DataKeys) -> list[str]:
     """Those that a job gives a part."""
-    return [*(name for key in _COLUMN_KEYS.split() for name in as_list(getattr(keys, key)) if name), *_FIXED]
+    return [*keys.named_columns(), *_FIXED]

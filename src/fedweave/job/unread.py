@@ -27,7 +27,7 @@ _STORED_IN_VAIN = (
 
 
 def _own_keys(spec: type[Spec[Settings]]) -> Keys:
-    return dotted(**{table: " ".join(section.model_fields) for table, section in spec.tables.items()})
+    return frozenset(f"{table}.{key}" for table, section in spec.tables.items() for key in section.__annotations__)
 
 
 def _readers(job: Settings) -> dict[str, str]:
@@ -65,7 +65,8 @@ def _given_anywhere(job: Settings) -> list[str]:
 
 
 def _data_keys(party: Party) -> list[str]:
-    return [path for path in _given({"data": party}) if path.removeprefix("data.") not in party.file_keys()]
+    given = party.model_fields_set.difference(party.file_keys())
+    return [f"data.{key}" for key in sorted(given) if party.changes(key)]
 
 
 def undeclared_keys(job: Settings) -> Iterator[str]:

@@ -12,7 +12,7 @@ from fedweave.data.positive import other_positive
 from fedweave.data.splits import NONE
 from fedweave.errors import InputError
 from fedweave.job.job import Job
-from fedweave.job.registry import pick
+from fedweave.job.registry import MODELS, pick
 from fedweave.job.unread import unread_keys
 from fedweave.settings.base import Settings
 from fedweave.settings.spec import Spec
@@ -39,7 +39,7 @@ def find_models(run: Path, parties: list[str]) -> tuple[dict[str, StoredModel], 
 
 
 def is_own_model(model: StoredModel) -> bool:
-    return ":" in model.settings["model"]["name"]
+    return model.settings["model"]["name"] not in MODELS
 
 
 def trained_spec(model: StoredModel) -> type[Spec[Settings]]:

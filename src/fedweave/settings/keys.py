@@ -50,6 +50,7 @@ ROUNDS = (
 
 READERS = {
     NODEFORMER: 'model.name = "nodeformer"',
+    dotted(model="edge_loss", privacy="attention"): 'model.name = "nodeformer" in a node task',
     DROPOUT: "a built-in network that reads features",
     EDGES | dotted(data="owner derive edge_type ends"): "a table of edges",
     dotted(data="unlisted"): "a labels table",

@@ -20,6 +20,7 @@ Moment = Annotated[
 LAYOUT_KEYS = ("encoding", "delimiter", "header_row", "sheet")
 """The keys of `[data]` that decide which columns a file turns out to have."""
 NOTATION_KEYS = ("decimal", "dates")
+_COLUMN_KEYS = "id label split source target weight owner ignore categorical text time graph smiles node_type edge_type"
 
 
 class DataKeys(Table):
@@ -73,6 +74,10 @@ class DataKeys(Table):
         except LookupError:
             raise ValueError("is not a text encoding; try utf-8, utf-16, cp1252 or gb18030") from None
         return codecs.lookup(name).name
+
+    def named_columns(self) -> list[str]:
+        """The columns that these keys name for some purpose."""
+        return [name for key in _COLUMN_KEYS.split() for name in as_list(getattr(self, key)) if name]
 
 
 class Party(DataKeys):

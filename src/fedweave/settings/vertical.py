@@ -82,6 +82,7 @@ class UnderPaillier(Vertical):
         yield from self.label_privacy_conflicts("set both or neither")
 
     def effects(self) -> Iterator[Effect]:
-        yield Effect(self.title, ("overlap", self.shows), needs_everyone=True, joint=True, resumable=False)
-        yield Effect(self.title, ("update",))
+        setting = f'model.name = "{self.job.model.title}"'
+        yield Effect(setting, ("overlap", self.shows), needs_everyone=True, joint=True, resumable=False)
+        yield Effect(setting, ("update",))
         yield from super().effects()

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError, RefusalError
-from fedweave.settings.tables import DataKeys
+from fedweave.settings.tables import Party
 from fedweave.store.checksum import CHECKSUM, digest, is_first_format, verify, with_checksum
 from fedweave.store.own_keys import module_prefix, taken_apart
 from fedweave.store.result import Method
@@ -94,8 +94,8 @@ class StoredModel:
         """Names the weights. It is the same at all parties of one run."""
         return self.own_notes.get("version") or version_of(self.weights)  # A matcher is told it, and has no weights.
 
-    def read_with(self, keys: DataKeys) -> "StoredModel":
-        return replace(self, settings=self.settings | {"data": keys.model_dump(include=set(DataKeys.model_fields))})
+    def read_with(self, keys: Party) -> "StoredModel":
+        return replace(self, settings=self.settings | {"data": keys.model_dump(exclude=set(keys.file_keys()))})
 
     def shared_part(self) -> "StoredModel":
         """Without the party's own weights, ids and scores."""

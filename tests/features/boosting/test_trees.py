@@ -106,8 +106,8 @@ def test_peers_grow_the_same_trees_and_a_table_without_features_gives_the_prior(
         ({"privacy": {"encryption": "paillier"}}, "privacy.encryption: .* cannot honour"),
         ({"privacy": {"min_parties": 2}}, "needs every party"),
         ({"data": {"text": "city"}}, "not pictures or data.text"),
-        ({"report": {"contributions": True}}, "values model updates"),
-        ({"model": {"name": "mlp"}}, "model.depth: only"),
+        ({"report": {"contributions": True}}, "report.contributions: .* cannot honour"),
+        ({"model": {"name": "mlp"}}, "model.depth: .* only to model.name = .boosted-trees"),
     ],
 )
 def test_keys_that_would_do_nothing_are_refused(tables, told):

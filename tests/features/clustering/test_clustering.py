@@ -116,9 +116,9 @@ def test_init_and_split_work_on_a_folder_without_labels(tmp_path):
     ("keys", "told"),
     [
         (job(privacy={"cross_edges": "scores"}), "no scores to spread"),
-        (job(privacy={"shared_nodes": True}), "cannot count a node once"),
-        (job(training={"metric": "accuracy"}), "does not measure it"),
-        (job() | {"task": "node-classification"}, "model.clusters: only"),
+        (job(privacy={"shared_nodes": True}), "shared_nodes: .* only to node classification"),
+        (job(training={"metric": "accuracy"}), "accuracy does not measure node-clustering"),
+        (job() | {"task": "node-classification"}, "model.clusters: .* only to task = .node-clustering"),
     ],
 )
 def test_settings_that_cannot_hold_are_refused(keys, told):

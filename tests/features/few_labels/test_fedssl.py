@@ -134,11 +134,11 @@ def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "complaint"),
     [
-        ({"task": "regression"}, "one column of classes"),
+        ({"task": "regression"}, "fedssl cannot do regression"),
         ({"training": {"validation": 0.1}}, "too few"),
         ({"training": {"aggregation": "median"}}, "must count in every round"),
-        ({"model": {"name": "mlp", "blend": 1.0}}, "model.blend: only"),
-        ({"privacy": {"protect_unlabelled": True}}, "with privacy.epsilon reads"),
+        ({"model": {"name": "mlp", "blend": 1.0}}, "model.blend: .* only to model.name = .fedssl"),
+        ({"privacy": {"protect_unlabelled": True}}, "only to .* with privacy.epsilon"),
         ({"privacy": {"epsilon": 1.0, "unit": "party"}}, 'each "record"'),
         ({"privacy": {"epsilon": 1.0, "protect_unlabelled": True}, "model": {"balance": 1.0}}, "model.balance"),
     ],

@@ -150,8 +150,8 @@ def test_init_and_split_lead_from_a_folder_to_parties_that_hold_the_same_data(tm
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ({"privacy": {"unit": "record", "epsilon": 1.0}}, "privacy.epsilon: forecasting cannot honour"),
-        ({"training": {"strategy": "fedadam"}}, "training.strategy: forecasting cannot honour"),
+        ({"privacy": {"unit": "record", "epsilon": 1.0}}, "privacy.epsilon: forecasting with gru cannot honour"),
+        ({"training": {"strategy": "fedadam"}}, "training.strategy: forecasting with gru cannot honour"),
         ({"topology": "peers", "model": {"graph": False}}, "talks only to its neighbours"),
         ({"topology": "peers", "training": {"patience": 3}}, "nobody knows the overall error"),
         ({"model": {"history": 70}}, "only 63 of its steps train"),

@@ -206,7 +206,7 @@ def test_a_stopped_run_resumes_to_the_same_weights_and_goes_on_from_them(tmp_pat
     resumed = fedweave.run(keys, tmp_path / "run", resume=True)
     assert resumed.model_version == fedweave.run(keys).model_version
     assert fedweave.run(keys, start_from=tmp_path / "run").test["previous"] == resumed.test["federated"]
-    with pytest.raises(InputError, match="name a table of molecules"):
+    with pytest.raises(InputError, match="only to a table of molecules"):
         predicted(tmp_path / "run", keys, tmp_path / "out", **graph_kit.rings(3))
 
 
@@ -251,10 +251,13 @@ def test_a_party_keeps_its_prior_for_new_molecules(tmp_path):
 @pytest.mark.parametrize(
     ("tables", "told"),
     [
-        ({"privacy": {"cross_edges": "scores"}}, "no edge joins two whole graphs"),
-        ({"model": {"name": "nodeformer"}, "privacy": {"attention": "global"}}, "attention stays within"),
-        ({"training": {"split_by": "scaffold"}}, "split_by: applies only to a table of molecules"),
-        ({"model": {"fingerprint": 64}}, "fingerprint: applies only to"),
+        ({"privacy": {"cross_edges": "scores"}}, "cross_edges: .* only to one graph"),
+        (
+            {"model": {"name": "nodeformer"}, "privacy": {"attention": "global"}},
+            "privacy.attention: this job has no use",
+        ),
+        ({"training": {"split_by": "scaffold"}}, "split_by: .* applies only to a table of molecules"),
+        ({"model": {"fingerprint": 64}}, "fingerprint: .* applies only to a table of molecules"),
         ({"privacy": {"labels": "own", "unit": "record", "epsilon": 1}}, "would void privacy.epsilon"),
     ],
 )

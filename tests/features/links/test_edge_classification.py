@@ -184,9 +184,9 @@ def test_what_would_mislead_is_warned_of():
     [
         ({"privacy.cross_edges": "exact", "data.time": "day"}, "data.time gives each its own"),
         ({"privacy.cross_edges": "exact", "model.name": "mlp"}, "layers of a graph model"),
-        ({"training.batch_size": 8}, "has no use for it"),
-        ({"training.metric": "mrr"}, "link-prediction only"),
-        ({"model.suggestions": 3}, "only link-prediction"),
+        ({"training.batch_size": 8}, "batch_size: .* cannot honour"),
+        ({"training.metric": "mrr"}, "mrr does not measure edge-classification"),
+        ({"model.suggestions": 3}, "only to link-prediction"),
         ({"data.time": "dya"}, "no column 'dya'"),
         ({"data.label": "lable"}, "no column 'lable'"),
     ],

@@ -75,7 +75,7 @@ def test_an_epoch_takes_each_training_node_once(monkeypatch):
         (sage(privacy={"cross_edges": "exact"}, aggregator="lstm"), "LSTM reads a sample"),
         (sage(privacy={"cross_edges": "exact"}, fanout=[5, 5]), "mini-batches leave edges out"),
         (sage(fanout=[5]), "one number for each of the 2 layers"),
-        (sage(name="gcn", aggregator="pool"), 'model.aggregator: only model.name = "sage"'),
+        (sage(name="gcn", aggregator="pool"), 'model.aggregator: .* only to model.name = "sage"'),
         (sage(aggregator="pool") | {"data": {"weight": "w"}}, "pool aggregator cannot use it"),
         (sage(privacy={"cross_edges": "scores"}, missing_neighbours=3), "stands in for the edges"),
         (sage(name="mlp", missing_neighbours=3), "does not average over neighbours"),
@@ -83,7 +83,7 @@ def test_an_epoch_takes_each_training_node_once(monkeypatch):
 )
 def test_settings_that_cannot_hold_are_refused(keys, told):
     with pytest.raises(InputError, match=told):
-        fedweave.load_job(keys)
+        fedweave.check(keys)
 
 
 def test_generated_neighbours_are_compared_with_drop_and_disclose_no_more(tmp_path):

@@ -282,5 +282,5 @@ def test_bad_cells_resuming_and_keys_in_other_jobs_are_refused(tmp_path):
     assert any("row 8: 99 in column 'rating' is far outside" in text for text in fedweave.check(job(odd)).warnings)
     with pytest.raises(InputError, match="--resume"):
         fedweave.run(job(ratings()), tmp_path / "run", resume=True)
-    with pytest.raises(InputError, match='only task = "rating"'):
+    with pytest.raises(InputError, match='only to task = "rating"'):
         fedweave.Job(task="regression", parties={"a": {"table": "a.csv"}}, privacy={"pseudo_items": 5})

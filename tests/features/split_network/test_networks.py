@@ -248,7 +248,7 @@ def test_james_stein_lowers_the_error_and_the_budget_is_enforced():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"privacy.cross_edges": "scores"}, "cannot honour this key"),
+        ({"privacy.cross_edges": "scores"}, "cross_edges: this job has no use"),
         ({"training.strategy": "fedavg"}, "cannot honour this key"),
         ({"topology": "peers"}, "has no server"),
         ({"model.name": "gcn"}, "use vfgnn, mlp"),
@@ -257,7 +257,7 @@ def test_james_stein_lowers_the_error_and_the_budget_is_enforced():
         ({"privacy.clip": 0.5}, "needs an amount of noise"),
         ({"model.initial": "joint", "model.input_dropout": 0.5}, "masked once"),
         ({"data.label": "outcome"}, "no party has the label column"),
-        ({"setting": "horizontal", "model.combine": "mean"}, 'only setting = "vertical" has this key'),
+        ({"setting": "horizontal", "model.combine": "mean"}, 'only to setting = "vertical"'),
     ],
 )
 def test_refusals(keys, message):

@@ -21,7 +21,7 @@ from fedweave.data.layout import Layout, Sizes, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
 from fedweave.data.splits import TRAIN, VAL
-from fedweave.errors import InputError
+from fedweave.errors import InputError, RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.protocols import vertical_plan as terms
@@ -167,9 +167,9 @@ class VerticalRoles(Roles):
     def check_plan(self, job: Settings, plan: Plan) -> None:
         """Raise `RefusalError` if the job cannot run on what the parties offer."""
 
-    def serve_holder(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
-        """The coordinator's part in one holder's model."""
-        follow_steps(link, job, holder, progress)
+    def serve_layers(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+        """The coordinator's layers of one holder's model, if it has any."""
+        raise RefusalError(f"model.name: the model is a network, and not {job.model.title}; remove the key")
 
     def _offer(self, job: Settings, data: PartyData, schema: Schema) -> Offer:
         return Offer(
@@ -193,7 +193,10 @@ class VerticalRoles(Roles):
                 terms.refuse_hosted_server(link)
             if opening["matcher"]:
                 match(link, members)
-            self.serve_holder(link, job, plan, holder, progress)
+            if opening["server"]:
+                self.serve_layers(link, job, plan, holder, progress)
+            else:
+                follow_steps(link, job, holder, progress)
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:
         offer = self._offer(job, data, own_schema(job, data))

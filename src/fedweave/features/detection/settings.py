@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from fedweave.settings import aggregation, keys
+from fedweave.settings import aggregation, keys, tables
 from fedweave.settings.horizontal import Horizontal
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.section import Names, Section
@@ -14,7 +14,7 @@ from fedweave.settings.spec import Files
 TASK = "detection"
 
 
-class DataKeys(Section):
+class DataKeys(tables.DataKeys):
     classes: Names = []
 
 

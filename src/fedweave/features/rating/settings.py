@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import Field
 
-from fedweave.settings import keys
+from fedweave.settings import keys, tables
 from fedweave.settings.base import Settings
 from fedweave.settings.devices import Devices
 from fedweave.settings.keys import Keys, dotted
@@ -21,9 +21,12 @@ _TASK = 'task = "rating"'
 _MASKS_OFF = "privacy.secure_aggregation = false"
 
 
-class DataKeys(Section):
+class DataKeys(tables.DataKeys):
     user: str = "user"
     item: str = "item"
+
+    def named_columns(self) -> list[str]:
+        return [*super().named_columns(), self.user, self.item]
 
 
 class RatingFiles(Section):

@@ -101,5 +101,5 @@ class SplitRoles(VerticalRoles):
     def check_plan(self, job: Settings, plan: Plan) -> None:
         steps.joint_widths(plan, job)
 
-    def serve_holder(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+    def serve_layers(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
         Server(link, job, plan, holder, progress).serve()

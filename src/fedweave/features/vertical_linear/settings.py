@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.section import Section
-from fedweave.settings.vertical import UnderPaillier
+from fedweave.settings.vertical import VERTICAL, UnderPaillier
 
 
 class Model(Section):
@@ -24,7 +24,7 @@ class Privacy(Section):
 
 
 class LinearSpec(UnderPaillier):
-    title = 'model.name = "linear"'
+    title = f'model.name = "linear" under {VERTICAL}'
     models = ("linear",)
     tables = {"model": Model, "privacy": Privacy}
     shows = "scores"
