@@ -11,6 +11,7 @@ import pytest
 import small_keys
 
 import fedweave
+from fedweave.data import chemistry
 from fedweave.report import render
 
 STORED = Path(__file__).parent / "0.2.0"
@@ -52,6 +53,7 @@ def test_a_stored_checkpoint_of_each_kind_goes_on_from_its_round(home, tmp_path,
     # C library. On a processor with AVX-512 it has its own, which differ in the last bit.
     monkeypatch.setattr(np, "log1p", np.vectorize(math.log1p, otypes=[float]))
     monkeypatch.setattr(np, "arcsinh", np.vectorize(math.asinh, otypes=[float]))
+    monkeypatch.setattr(chemistry, "featurised", chemistry.featurised.__wrapped__)  # Past what other tests have cached.
     shutil.copytree(home / "stopped", tmp_path / "run")
     rounds = []
 
