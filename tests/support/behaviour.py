@@ -64,7 +64,8 @@ def _flat(value, path):
 
 def record(keys, overrides):
     with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
-        if keys.get("setting") in ("vertical", "transfer"):
+        aligns = keys.get("setting") in ("vertical", "transfer")
+        if aligns:
             small_keys.use(patch)
         folder = Path(scratch)
         fedweave.run(keys, folder / "run", compare=True, overrides=overrides)
@@ -74,7 +75,9 @@ def record(keys, overrides):
             for path in (folder / "run/result.json", folder / "scores/predicted.json")
         }
         files |= {path: pd.read_csv(path).head(40).to_dict("list") for path in folder.rglob("*.csv")}
-        return dict(_flat({str(path.relative_to(folder)): content for path, content in files.items()}, ""))
+        found = _flat({str(path.relative_to(folder)): content for path, content in files.items()}, "")
+        # The version of a model whose parties share no weight is a random name.
+        return {path: value for path, value in found if not (aligns and path.endswith("model_version"))}
 
 
 def _same(before, after):
