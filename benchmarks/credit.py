@@ -25,7 +25,7 @@ import fedweave
 from fedweave.crypto import paillier
 from fedweave.crypto.paillier import bulk, workers
 from fedweave.data.splits import SPLIT_NAMES, complete_split
-from fedweave.features.boosting import vertical
+from fedweave.features.boosting import secureboost as vertical
 from fedweave.features.vertical_linear import roles
 from fedweave.protocols import alignment
 

@@ -28,7 +28,7 @@ from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.noise import Gaussian, discrete_gaussian, poisson_sample
 from fedweave.training.private import budget
-from fedweave.training.private.sgd import PrivateLearner
+from fedweave.training.private.sgd import PrivateTrainer
 
 
 def accountant(_):
@@ -46,30 +46,30 @@ def accountant(_):
 
 
 def _private_step(*, canary):
-    """The learner of a one-step job on 8 rows, of which the canary alone has the feature y, and its guarantee."""
+    """The trainer of a one-step job on 8 rows, of which the canary alone has the feature y, and its guarantee."""
     table = pd.DataFrame({"x": 0.0, "y": [1e6 * canary, *[0] * 7], "label": [0, 1] * 4, "split": "train"})
     keys = {"task": "classification", "parties": {"a": {"table": table}}, "model": "linear"}
     keys["training"] = {"rounds": 1, "validation": 0}
     keys["privacy"] = {"epsilon": 3.0, "sampling_rate": 1.0, "bounds": {"*": [-2, 2]}}
-    with mock.patch.object(budget, "PrivateLearner", wraps=PrivateLearner) as made:
+    with mock.patch.object(budget, "PrivateTrainer", wraps=PrivateTrainer) as made:
         guarantee = fedweave.run(keys).parties["a"].dp[0]
     plain, noise, *_ = made.call_args.args
     for parameter in plain.model.parameters():
         nn.init.zeros_(parameter)
-    return PrivateLearner(plain, noise, lambda _: None, 1), guarantee
+    return PrivateTrainer(plain, noise, lambda _: None, 1), guarantee
 
 
 def canary(_):
     """The attacker's threshold is fixed beforehand. Each bound holds with 95% confidence."""
     (present, guarantee), (absent, _) = (_private_step(canary=one) for one in (True, False))
 
-    def alarm(learner, threshold):
-        learner.backward(8)
-        gradient = next(learner.model.parameters()).grad
+    def alarm(trainer, threshold):
+        trainer.backward(8)
+        gradient = next(trainer.model.parameters()).grad
         return bool((gradient[1, 1] - gradient[0, 1]) / 2**0.5 > threshold)
 
     def bound(trials, threshold):
-        counts = (sum(alarm(learner, threshold) for _ in range(trials)) for learner in (present, absent))
+        counts = (sum(alarm(trainer, threshold) for _ in range(trials)) for trainer in (present, absent))
         hits, false = (binomtest(count, trials).proportion_ci() for count in counts)
         return np.log((hits.low - guarantee["delta"]) / false.high)
 

@@ -18,7 +18,7 @@ from fedweave.privacy import noise
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
 from fedweave.training.private import budget
-from fedweave.training.private.sgd import PrivateLearner
+from fedweave.training.private.sgd import PrivateTrainer
 
 ROWS = 12
 
@@ -136,11 +136,11 @@ def test_a_gradient_that_is_not_finite_counts_as_zero():
     np.testing.assert_allclose(clipper.clipped_sum(np.arange(6)), clipper.clipped_sum(np.array([0, 1, 2, 3, 5])), 1e-5)
 
 
-def private_learner(monkeypatch, *, canary, rows=8, **tables):
+def private_trainer(monkeypatch, *, canary, rows=8, **tables):
     """That of a real one-round job, and its guarantee. The canary alone has the second feature, at 19 deviations."""
     table = pd.DataFrame({"x": 0.0, "y": 0.0, "label": np.arange(rows) % 2, "split": "train"})
     table.loc[0, "y"], made = 19.0 * canary, []
-    monkeypatch.setattr(budget, "PrivateLearner", lambda *given: made.append(given) or PrivateLearner(*given))
+    monkeypatch.setattr(budget, "PrivateTrainer", lambda *given: made.append(given) or PrivateTrainer(*given))
     keys = {
         "task": "classification",
         "parties": {"a": {"table": table}},
@@ -152,42 +152,42 @@ def private_learner(monkeypatch, *, canary, rows=8, **tables):
     plain, multiplier, _, steps = made[0]
     for parameter in plain.model.parameters():
         nn.init.zeros_(parameter)
-    return PrivateLearner(plain, multiplier, lambda _: None, steps), guarantee
+    return PrivateTrainer(plain, multiplier, lambda _: None, steps), guarantee
 
 
-def lower_bound(learners, trials, threshold):
+def lower_bound(trainers, trials, threshold):
     """On epsilon, from one step with and without the canary. It is wrong once in 10^4 tests."""
 
-    def alarm(learner):
-        learner.backward(8 * learner.rate)
-        gradient = next(learner.model.parameters()).grad
+    def alarm(trainer):
+        trainer.backward(8 * trainer.rate)
+        gradient = next(trainer.model.parameters()).grad
         return (gradient[1, 1] - gradient[0, 1]) / math.sqrt(2) > threshold
 
-    hits, false = (sum(bool(alarm(learner)) for _ in range(trials)) for learner in learners)
+    hits, false = (sum(bool(alarm(trainer)) for _ in range(trials)) for trainer in trainers)
     least, most = (stats.binomtest(count, trials).proportion_ci(1 - 1e-4) for count in (hits, false))
     return math.log(max(least.low - 1e-5, 1e-9) / most.high)
 
 
 @pytest.mark.parametrize("rate", [1.0, 0.5])
 def test_a_canary_stays_under_the_claim_and_passes_it_without_the_noise(monkeypatch, rate):
-    pairs = [private_learner(monkeypatch, canary=one, privacy={"sampling_rate": rate}) for one in (True, False)]
-    learners, guarantee = [learner for learner, _ in pairs], pairs[0][1]
-    noisy = lower_bound(learners, 350, threshold=guarantee["releases"]["training"]["noise"])
+    pairs = [private_trainer(monkeypatch, canary=one, privacy={"sampling_rate": rate}) for one in (True, False)]
+    trainers, guarantee = [trainer for trainer, _ in pairs], pairs[0][1]
+    noisy = lower_bound(trainers, 350, threshold=guarantee["releases"]["training"]["noise"])
     monkeypatch.setattr(noise, "discrete_gaussian", lambda count: np.zeros(count, np.int64))
-    bare = lower_bound(learners, 350 if rate < 1 else 120, threshold=0.5)
+    bare = lower_bound(trainers, 350 if rate < 1 else 120, threshold=0.5)
     assert noisy < guarantee["epsilon"] <= 2 < bare
 
 
 def test_a_batch_beyond_the_rows_is_rate_one_and_an_empty_one_gets_noise_and_counts(monkeypatch):
-    _, whole = private_learner(monkeypatch, canary=False, rows=10, training={"batch_size": 64})
+    _, whole = private_trainer(monkeypatch, canary=False, rows=10, training={"batch_size": 64})
     assert whole["releases"]["training"]["rate"] == 1
     keys = {"training": {"rounds": 5}, "privacy": {"sampling_rate": 0.01, "epsilon": 0.1}}
     monkeypatch.setattr("fedweave.training.private.sgd.poisson_sample", lambda *_: np.zeros(0, int))
-    learner, guarantee = private_learner(monkeypatch, canary=False, rows=10, **keys)
+    trainer, guarantee = private_trainer(monkeypatch, canary=False, rows=10, **keys)
     release = guarantee["releases"]["training"]
     assert release["steps"] == 5 and guarantee["epsilon"] == epsilon_of([Spend(release["noise"], 0.01, 5)], 1e-5)
     drawn = []
     for _ in range(100):
-        assert learner.backward(0.01 * 10) == 0
-        drawn += [one.grad.ravel() for one in learner.model.parameters()]
+        assert trainer.backward(0.01 * 10) == 0
+        drawn += [one.grad.ravel() for one in trainer.model.parameters()]
     assert torch.cat(drawn).std() == pytest.approx(release["noise"], rel=0.2)

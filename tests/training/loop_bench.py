@@ -97,7 +97,7 @@ def _agreed():
 class Played:
     state: object
     findings: dict
-    learners: dict
+    trainers: dict
     gates: dict
     messages: list
     """As (receiver, sender, message)."""
@@ -121,20 +121,20 @@ class Played:
 def run(job, *, build=lambda width: nn.Linear(width, 3), callbacks=None, validation=False, tamper=None):
     """`tamper(party, tag, payload)` gives what a party sends instead, or raises `Left`."""
     sizes = {name: Sizes(nodes=0, train=len(TRAIN[name][1]), val=9 * validation) for name in job.parties}
-    stage, learners, messages = Stage("training", 0, 4, sizes, job.training.rounds), {}, []
+    stage, trainers, messages = Stage("training", 0, 4, sizes, job.training.rounds), {}, []
     configs = {name: replace(feature_of(job).config(_agreed()[1]), build=build) for name in (*job.parties, COORDINATOR)}
     callbacks = callbacks or Callbacks()
     callbacks.checkpoint.agreed = callbacks.checkpoint.agreed or _agreed()
 
     def party(link):
-        send, learners[link.name] = link.send, LocalTrainer(link.name, configs[link.name], stage)
+        send, trainers[link.name] = link.send, LocalTrainer(link.name, configs[link.name], stage)
         if tamper:
             link.send = lambda to, kind, tag, sent, **more: send(to, kind, tag, tamper(link.name, tag, sent), **more)
         with suppress(Left):
-            train_party(link, configs[link.name], stage, learners[link.name])
+            train_party(link, configs[link.name], stage, trainers[link.name])
 
     roles = dict.fromkeys(job.parties, party)
     roles[COORDINATOR] = lambda link: train_coordinator(link, configs[COORDINATOR], stage, callbacks)
     gates = {name: Gate(name, planned_kinds(job)) for name in roles}
     state = play(job, roles, (), gates, lambda *message: messages.append(message))[COORDINATOR]
-    return Played(state, configs[COORDINATOR].findings.get("rounds"), learners, gates, messages)
+    return Played(state, configs[COORDINATOR].findings.get("rounds"), trainers, gates, messages)

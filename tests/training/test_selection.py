@@ -37,7 +37,7 @@ def test_the_selected_give_their_exact_mean_and_the_rest_do_nothing(privacy):
     played, members = watched(job({"parties_per_round": 3, "rounds": 6}, privacy=privacy))
     assert set(map(len, members)) == {3} and len(set(members)) > 2
     for party in PARTIES:
-        assert played.learners[party].calls == STEPS * "".join(members).count(party)
+        assert played.trainers[party].calls == STEPS * "".join(members).count(party)
     assert [len(played.asked(number, "validate")) for number in range(7)] == [0, 0, 6, 0, 6, 0, 6]
     assert played.told(members[0][0], Kind.UPDATE) == ({COORDINATOR} if privacy is OFF else set())
     assert any(one.tag == SESSION_KEYS for *_, one in played.messages) == (privacy is not OFF)
@@ -49,10 +49,10 @@ def test_masks_among_changing_parties_never_repeat():
     assert len(set(words.tolist())) == len(words) == 12 * 3 * 15
 
 
-@pytest.mark.parametrize(("count", "learners"), [(2, 1), (1, 6)])
-def test_too_few_to_hide_each_other_are_entered_as_update(count, learners):
+@pytest.mark.parametrize(("count", "trainers"), [(2, 1), (1, 6)])
+def test_too_few_to_hide_each_other_are_entered_as_update(count, trainers):
     played, (members,) = watched(job({"parties_per_round": count, "rounds": 1}))
-    assert len(played.told(members[0], Kind.UPDATE)) == learners
+    assert len(played.told(members[0], Kind.UPDATE)) == trainers
 
 
 def test_power_of_choice_takes_the_highest_losses_and_weighs_them_equally():
@@ -85,7 +85,7 @@ def test_a_deadline_leaves_a_slow_party_out_and_does_not_ask_it_while_it_is_busy
         job({"deadline": 0.05, "rounds": 5}, simulation={"slowdown": {"b": 4.0}}, privacy=privacy)
     )
     assert (set(members), played.state.missed) == ({"acdef"}, {"b": 5})
-    assert 1 < played.learners["b"].calls / STEPS < 5
+    assert 1 < played.trainers["b"].calls / STEPS < 5
     assert played.findings["seconds"][-1] < 5 * 0.1
 
 

@@ -99,7 +99,7 @@ def test_fedbuff_discounts_stale_updates_and_does_not_wait():
         assert weights[number + 1] == pytest.approx(weights[number] + total / sum(SHARE[one] for one, _ in buffer))
     assert [since for one, since in arrivals if one == "a"] == [0]
     assert played.findings["seconds"][-1] == pytest.approx(6 * STEPS * 0.01)
-    assert played.state.arrays["kept parameters"].tolist() == weights[played.state.kept_round].tolist()
+    assert played.state.arrays["kept parameters"].tolist() == weights[played.state.best_round].tolist()
     assert None not in played.findings["metric"][1:]
     capped = run(job(keys | {"max_staleness": 3}, simulation={"slowdown": {"a": 3.5}}))
     assert (capped.findings["updates"]["a"], capped.state.missed) == (0, {"a": 1})
@@ -198,7 +198,7 @@ def test_only_the_chosen_layers_move_and_the_uploads_keep_to_their_share():
 )
 def test_buffers_are_only_averaged(keys):
     played = run(job(keys, **PLAIN), build=deep)
-    norm = played.learners["a"].model[1]
+    norm = played.trainers["a"].model[1]
     assert (norm.running_var > 0).all() and not torch.equal(norm.running_var, torch.ones(8))
     assert (norm.num_batches_tracked.dtype, norm.num_batches_tracked.ndim) == (torch.int64, 0)
     # Stale parties have seen fewer batches.
@@ -248,9 +248,9 @@ class Headed(nn.Module):
 def test_local_weights_stay_and_go_back_to_the_best_round(keys):
     keys = keys | {"learning_rate": 1.5}
     played = run(job(keys | {"rounds": 12}, **PLAIN), build=Headed, validation=True)
-    assert 0 < played.state.kept_round < 12
+    assert 0 < played.state.best_round < 12
     assert {len(weights) for weights in played.weights()} == {4 * 5 + 5 + 1}
-    stopped = run(job(keys | {"rounds": played.state.kept_round}, **PLAIN), build=Headed)
-    heads = {party: played.learners[party].model.head.weight for party in PARTIES}
-    assert all(torch.equal(heads[party], stopped.learners[party].model.head.weight) for party in PARTIES)
+    stopped = run(job(keys | {"rounds": played.state.best_round}, **PLAIN), build=Headed)
+    heads = {party: played.trainers[party].model.head.weight for party in PARTIES}
+    assert all(torch.equal(heads[party], stopped.trainers[party].model.head.weight) for party in PARTIES)
     assert len({head.sum().item() for head in heads.values()}) > 2

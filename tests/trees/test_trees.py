@@ -6,10 +6,33 @@ import numpy as np
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from fedweave.trees.bins import MOST_BINS, Bins, common_categories, number_cuts
+from fedweave.trees.bins import MOST_BINS, Bins, ColumnValues, common_categories, number_cuts
 from fedweave.trees.forest import Forest, at_roots
 from fedweave.trees.gradients import SCALE, Objective, histograms
-from fedweave.trees.growth import Growth, Limits, best_split
+from fedweave.trees.growth import HistogramSource, Limits, best_split, grow_trees
+
+
+class InMemory(HistogramSource):
+    def __init__(self, forest, codes, objective, y):
+        self.forest = forest
+        self.codes = codes
+        self.objective = objective
+        self.y = y
+        self.asked = []
+        self.announced = []
+
+    def start(self, number):
+        self.terms = self.objective.terms(self.forest.margins(self.codes), self.y)
+        self.nodes = at_roots(len(self.forest.base), len(self.codes))
+        return self.forest.bins
+
+    def histograms(self, nodes):
+        self.asked.append(nodes.tolist())
+        return histograms(self.forest.bins, self.codes, self.terms, self.nodes, nodes)
+
+    def apply_splits(self, trees, next_nodes):
+        self.announced.append(next_nodes.tolist())
+        trees.descend(self.codes, self.nodes)
 
 
 def cuts_of(values, bins=16):
@@ -76,11 +99,19 @@ def test_trees_equal_scikit_learns_on_the_same_bins(loss):
 
     bins = Bins(number_cuts(list(x.T), 32, 5, np.asarray), [])
     forest, codes = Forest(bins, np.array(base)), bins.codes(600, list(x.T), [])
-    for _ in range(5):
-        terms, nodes = objective.terms(forest.margins(codes), y[None].astype(float)), at_roots(len(base), 600)
-        growth = Growth(bins, Limits(depth=3, leaf_rows=20, l2=1, rate=0.1), len(base))
-        while len(growth.wanted):
-            growth.grow(histograms(bins, codes, terms, nodes, growth.wanted))
-            growth.batch.descend(codes, nodes)
-        forest.batches.append(growth.batch)
+    source = InMemory(forest, codes, objective, y[None].astype(float))
+    for number in range(5):
+        forest.batches.append(grow_trees(source, number, len(base), Limits(depth=3, leaf_rows=20, l2=1, rate=0.1)))
     assert Forest.from_arrays(forest.arrays()).margins(codes) == pytest.approx(expected, abs=1e-5)
+
+
+def test_of_two_children_only_the_smaller_is_summed_and_the_source_is_told_beforehand():
+    x = np.arange(100.0)
+    y = np.select([x < 70, x < 90], [0.0, 10.0], 11.0)
+    columns = ColumnValues(100, [x], [], [])
+    bins = Bins([np.arange(9.5, 90, 10)], [])
+    source = InMemory(Forest(bins, np.zeros(1)), columns.codes(bins), Objective("squared"), y[None])
+    trees = grow_trees(source, 0, 1, Limits(depth=2, leaf_rows=5, l2=0, rate=1))
+    assert source.asked == [[0], [2]]
+    assert source.announced == [[2], []]
+    assert trees.value[source.nodes[0]] == pytest.approx(y)

@@ -21,7 +21,7 @@ class BatchRoles(Roles):
     @abstractmethod
     def examples(self, config: TrainingConfig, data: PartyData) -> Examples: ...
 
-    def learner(
+    def local_trainer(
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
     ) -> BatchTrainer:
         return BatchTrainer(link.name, config, stage, examples, data)
@@ -34,9 +34,9 @@ class BatchRoles(Roles):
     ) -> PartyFit:
         stage = self.first_stage(config, layout, previous)
         examples = self.examples(config, data)
-        learner = self.learner(link, config, stage, examples, data)
-        rounds = take_part(link, config, stage, learner)
-        return finish(config, learner, rounds, lambda model: self.prediction(config, examples, data, model))
+        trainer = self.local_trainer(link, config, stage, examples, data)
+        rounds = take_part(link, config, stage, trainer)
+        return finish(config, trainer, rounds, lambda model: self.prediction(config, examples, data, model))
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         network = config.network(model.schema.features.width, 0, model.all_weights)

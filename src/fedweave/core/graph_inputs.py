@@ -118,7 +118,7 @@ def scores_where(usable: np.ndarray, config: TrainingConfig, examples: Examples,
     return scores
 
 
-class GraphLearner(BatchTrainer):
+class GraphTrainer(BatchTrainer):
     """Under the "gradient" strategy the parties fill one batch together, each in proportion to its rows."""
 
     def __init__(self, party: str, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData) -> None:
@@ -143,7 +143,7 @@ class GraphBatchRoles(BatchRoles):
         )
         return replace(super().first_stage(config, layout, previous), batches=rounds)
 
-    def learner(
+    def local_trainer(
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
     ) -> BatchTrainer:
-        return GraphLearner(link.name, config, stage, examples, data)
+        return GraphTrainer(link.name, config, stage, examples, data)

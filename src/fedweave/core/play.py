@@ -24,11 +24,10 @@ from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.store.account import Account
 from fedweave.store.model import StoredModel
-from fedweave.training.config import TrainingConfig
+from fedweave.training.config import Arrays, Protection, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, Fit, PartyFit
 from fedweave.training.private.budget import Budget
-from fedweave.training.protection import Arrays, Protection
 
 ResolveDefaults = Callable[[Layout, Schema], TrainingConfig]
 """Fills in the job's defaults, some of which depend on what the parties agree on."""

@@ -15,7 +15,8 @@ from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
-from fedweave.training.stages import coordinate, curve, kept_weights
+from fedweave.training.loop import curve
+from fedweave.training.stages import best_weights, coordinate
 
 
 class Roles(ABC):
@@ -65,8 +66,8 @@ class Roles(ABC):
         stage = self.first_stage(config, layout, previous)
         state = coordinate(link, config, stage, callbacks)
         return CoordinatorFit(
-            weights=kept_weights(config, stage, state),
-            rounds=state.kept_round,
+            weights=best_weights(config, stage, state),
+            rounds=state.best_round,
             curves={"federated": curve(state)},
             missed=state.missed,
         )

@@ -106,7 +106,7 @@ class RowRoles(BatchRoles):
         blocks += [scipy.sparse.csr_array(table.matrix)] if column_width(features) else []
         return FeatureRows(scipy.sparse.hstack(blocks, "csr"), config.device, stays_sparse=True)
 
-    def learner(
+    def local_trainer(
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
     ) -> BatchTrainer:
         """The weights of the n-grams that one text alone has would move together, and spell that text out.
@@ -120,4 +120,4 @@ class RowRoles(BatchRoles):
             fewest = min(_FEWEST_TEXTS, privacy.min_count)
             common = without_rare_ngrams(examples.matrix, config.model.buckets, data.rows(TRAIN), fewest)
             examples = replace(examples, matrix=common)
-        return super().learner(link, config, stage, examples, data)
+        return super().local_trainer(link, config, stage, examples, data)

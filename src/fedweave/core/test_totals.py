@@ -13,7 +13,7 @@ from fedweave.errors import PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.store.result import ACROSS_ROWS, ARMS, Arm, Headline, Metrics
 from fedweave.training.config import TrainingConfig
-from fedweave.training.validation import Validation
+from fedweave.training.validation import ValidationTotals
 
 _COUNT = "number of test rows"
 _TOTALS = "test totals"
@@ -93,7 +93,7 @@ def share_test_totals(
     )
     holders = link.recv(COORDINATOR, _COUNT)["holders"]
     if holders:
-        totals = Validation(config, holders, _TOTALS)
+        totals = ValidationTotals(config, holders, _TOTALS)
         summed = [scores[arm] for arm in _summed(config, scores)]
         for one in [*summed, *plain.values()]:
             totals.sum.contribute(link, totals.vector(one, y))
@@ -121,7 +121,7 @@ def collect_test_totals(
         holders = []
     for party in counts:
         link.send(party, Kind.SCHEMA, _COUNT, {"holders": holders})
-    totals = Validation(config, holders, _TOTALS)
+    totals = ValidationTotals(config, holders, _TOTALS)
     ordered = _summed(config, arms)
     asked = False
     try:

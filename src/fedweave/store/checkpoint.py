@@ -25,6 +25,13 @@ from fedweave.store.folder import write_bytes
 
 CHECKPOINT_FORMAT = 2
 _FIRST_KEYS = {"format", "agreed", "record"}
+_STORED_AS = {
+    "committed_until": "promised_until",
+    "best_round": "kept_round",
+    "validated_over": "judged_over",
+    "validated": "judged",
+}
+"""The fields of `LoopState` that have another name in the file."""
 
 
 @dataclass
@@ -32,15 +39,15 @@ class LoopState:
     """One training, at the start of `round`."""
 
     arrays: dict[str, np.ndarray]
-    """Parameters and buffers, now and as kept, and the optimiser's state."""
+    """Parameters and buffers, now and at their best, and the optimiser's state."""
     members: list[str]
     """The parties that the last sums were drawn from."""
     round: int = 0
-    promised_until: int = 0
+    committed_until: int = 0
     """Rounds before this one may have been opened over `members`, and must never be over any others."""
-    kept_round: int = 0
+    best_round: int = 0
     best: list[float] = field(default_factory=lambda: [-math.inf, -math.inf])
-    """The kept round's metric and loss, each signed so that higher is better."""
+    """The best round's metric and loss, each signed so that higher is better."""
     lowest_loss: float = math.inf
     improved_in: int = 0
     history: list[list[float | None]] = field(default_factory=list)
@@ -52,12 +59,22 @@ class LoopState:
     """By sum, the parties over whom it may have been opened in this very round."""
     stepped_over: list[str] | None = None
     """The parties whose updates made the last step."""
-    judged_over: list[str] | None = None
+    validated_over: list[str] | None = None
     """The parties whose validation rows gave `best`."""
-    judged: bool = False
+    validated: bool = False
     """Whether the present weights have been validated."""
     notes: dict[str, Any] = field(default_factory=dict)
     """What else the coordinator has to remember, as JSON."""
+
+    def record(self) -> dict[str, Any]:
+        """All but the arrays, as JSON."""
+        return {_STORED_AS.get(name, name): value for name, value in vars(self).items()} | {"arrays": None}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> "LoopState":
+        names = {stored: name for name, stored in _STORED_AS.items()}
+        values = {names.get(key, key): value for key, value in record.items() if key != "arrays"}
+        return cls(arrays, **values)
 
 
 def _digest_of(arrays: Mapping[str, np.ndarray]) -> str:
@@ -89,7 +106,7 @@ class Checkpoint:
         if self.path is None or self.agreed is None:
             return
         self._agreed_text = self._agreed_text or json.dumps([part.model_dump() for part in self.agreed])
-        stages = {number: {**vars(state), "arrays": None} for number, state in self.stages.items()}
+        stages = {number: state.record() for number, state in self.stages.items()}
         record = {"identity": self.identity, "stages": stages, "ledgers": self.current_ledgers()}
         arrays = {
             f"{number}/{name}": array for number, one in self.stages.items() for name, array in one.arrays.items()
@@ -130,13 +147,13 @@ class Checkpoint:
                 if metadata["arrays"] != _digest_of(arrays):
                     raise ValueError("the checksum of its weights does not match")
             record = json.loads(metadata["record"])
-            (layout, schema) = json.loads(metadata["agreed"])
+            layout, schema = json.loads(metadata["agreed"])
             self.agreed = Layout.model_validate(layout), Schema.model_validate(schema)
             identity = dict(record["identity"])
             self.ledgers = record["ledgers"]
             for number, state in record["stages"].items():
                 own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
-                self.stages[int(number)] = LoopState(**state | {"arrays": own})
+                self.stages[int(number)] = LoopState.from_record(state, own)
         except (OSError, ValueError, KeyError, TypeError, AttributeError, safetensors.SafetensorError) as error:
             raise InputError(
                 f"{self.path}: the checkpoint is damaged ({error!s:.200}); "

@@ -16,7 +16,8 @@ class CommittedCohorts:
         self._state = state
         self._checkpoint = checkpoint
         self._every = every
-        self._opened_until = self._replays_until = state.promised_until
+        self._opened_until = state.committed_until
+        self._replays_until = state.committed_until
 
     @property
     def replaying(self) -> bool:
@@ -35,12 +36,12 @@ class CommittedCohorts:
             raise PartyGoneError(COORDINATOR, gone, "this round may have been summed with it before the run stopped")
         state.opened[part] = members
         regrouped = not self.replaying and pool != state.members
-        if bound is None and (regrouped or members != foretold or state.round >= state.promised_until):
+        if bound is None and (regrouped or members != foretold or state.round >= state.committed_until):
             state.members = pool if regrouped else state.members
-            state.promised_until = state.round + (1 if foretold is None else self._every)
+            state.committed_until = state.round + (1 if foretold is None else self._every)
             self._checkpoint.save()
         self._opened_until = max(self._opened_until, state.round + 1)
 
     def release(self) -> None:
-        """The run is stopping: free the rounds that were promised but not opened."""
-        self._state.promised_until = self._opened_until
+        """The run is stopping: free the rounds that were committed but not opened."""
+        self._state.committed_until = self._opened_until

@@ -1,6 +1,6 @@
 """Everything that the roles need to know of a job, once the schema has settled its defaults."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -9,15 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedweave.comm.link import Link
 from fedweave.data.layout import Sizes
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model, Privacy, Training
-from fedweave.store.checkpoint import LoopState
+from fedweave.store.checkpoint import Checkpoint
 from fedweave.tasks import Task
-from fedweave.training.protection import Protection
+from fedweave.training.fit import PartyFit
+from fedweave.training.trainer import LocalTrainer
 from fedweave.training.weights import local_names
+
+Arrays = dict[str, np.ndarray]
 
 
 def seed_torch(seed: int) -> None:
@@ -25,6 +29,39 @@ def seed_torch(seed: int) -> None:
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed_all(seed)
+
+
+class Protection:
+    """The places at which differential privacy enters training. This base class protects nothing."""
+
+    hides_loss = False
+    """Whether the parties send zero in place of their training loss."""
+
+    def join(
+        self, link: Link, config: "TrainingConfig", stage: "Stage", trainer: LocalTrainer
+    ) -> tuple["Stage", LocalTrainer]:
+        """Party, before a stage: the stage cut to the rounds that all can pay for, and the trainer to use."""
+        return stage, trainer
+
+    def limit(self, link: Link, stage: "Stage", checkpoint: Checkpoint) -> "Stage":
+        """The coordinator's side of `join`."""
+        return stage
+
+    def release(self, update: np.ndarray, moved: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
+        """Party: what may be summed in place of its update and its buffers' change, both weighted by `share`."""
+        return update, moved
+
+    def mean(self, total: np.ndarray, members: Collection[str], share: float) -> np.ndarray:
+        """Coordinator: from the sum over `members`, who hold this share of the rows, the mean."""
+        return total / share
+
+    def once(self, name: str, draw: Callable[[float], Arrays]) -> Arrays:
+        """Party: a release that is paid for and drawn once, with the noise that `draw` is given."""
+        return draw(0.0)
+
+    def close(self, config: "TrainingConfig", fit: PartyFit) -> PartyFit:
+        """Party, after training: note its guarantees in the findings and in the model."""
+        return fit
 
 
 @dataclass(frozen=True)
@@ -78,6 +115,10 @@ class TrainingConfig:
     def seed_for(self, *purpose: int) -> int:
         return int(np.random.SeedSequence([self.seed, len(purpose), *purpose]).generate_state(1)[0])
 
+    def outputs_of(self, margins: np.ndarray) -> Tensor:
+        """The margins of trees or of a linear model, as a network would give them. Two classes have only one."""
+        return torch.from_numpy(np.pad(margins.T, ((0, 0), (self.task.width - len(margins), 0))))
+
     def network(self, width: int, seed: int, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
         seed_torch(seed)
         network = self.build(width).to(self.device, self.dtype)
@@ -128,15 +169,15 @@ class Stage:
     def share(self, party: str) -> float:
         return self.sizes[party].train / self.train_rows
 
+    @property
+    def interval(self) -> int:
+        """The rounds between two validations."""
+        return self.batches * self.spacing
+
     def validates(self, number: int) -> bool:
         """Whether the weights after this many rounds are validated. Random initial weights are not."""
-        due = number % (self.batches * self.spacing) == 0 or number == self.rounds
+        due = number % self.interval == 0 or number == self.rounds
         return bool(self.validators) and due and (number > 0 or self.start is not None)
-
-    def is_over(self, state: LoopState, patience: int) -> bool:
-        rounds = patience * self.batches * self.spacing
-        stalled = self.validates(state.round) and 0 < rounds <= state.round - state.improved_in
-        return stalled or state.round == self.rounds
 
     def initial_model(self, config: TrainingConfig) -> nn.Module:
         """The same at every role."""

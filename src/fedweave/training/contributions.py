@@ -20,9 +20,11 @@ from fedweave.store.checkpoint import LoopState
 from fedweave.tasks.shapley import Coalition, Values, is_exact, share_out
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.loop import Validation
 from fedweave.training.rounds import Moved, Rounds
-from fedweave.training.validation import Validation
-from fedweave.training.worker import LocalTrainer, Worker, watched
+from fedweave.training.trainer import LocalTrainer, watched
+from fedweave.training.validation import ValidationTotals
+from fedweave.training.worker import Worker
 
 MODELS = "weights of coalitions"
 TOTALS = "validation totals of coalitions"
@@ -32,16 +34,16 @@ _VALUES_AT_ONCE = 2**22
 _EARLY = 16
 """The first rounds bring most of the gain, and so of the sampling error. Round n gets this over n times the budget."""
 _RUNNING = "contributions"
-_KEPT = "kept contributions"
+_BEST = "kept contributions"
 
 
-def _totals(validation: Validation) -> SecureSum:
+def _totals(validation: ValidationTotals) -> SecureSum:
     return replace(validation.sum, tag=TOTALS, senders=list(validation.sum.contributors))
 
 
-def valued_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
+def valued_party(link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> int:
     """Trains as ever, and validates the coalitions' weights while it waits for the next round."""
-    worker = Worker(link, config, stage, learner)
+    worker = Worker(link, config, stage, trainer)
     validation = worker.plan.validation
     size = worker.weights.parameters().nbytes
 
@@ -53,14 +55,14 @@ def valued_party(link: Link, config: TrainingConfig, stage: Stage, learner: Loca
         with watched(link.name, order["round"] + 1):
             for parameters, buffers in zip(order.get("parameters", ()), order.get("buffers", ()), strict=True):
                 worker.weights.load(parameters, buffers)
-                vectors.append(validation.vector(*learner.validate()))
+                vectors.append(validation.vector(*trainer.validate()))
             if vectors:
                 _totals(validation).contribute(link, np.concatenate(vectors))
 
     link.serve(MODELS, validate)
-    kept = worker.serve()
+    best_round = worker.serve()
     config.findings["contributions"] = link.recv(COORDINATOR, VALUES)
-    return kept
+    return best_round
 
 
 class ValuedRounds(Rounds):
@@ -80,13 +82,13 @@ class ValuedRounds(Rounds):
         nothing = {"metric": config.task.metric, "start": None, "end": None, "exact": True, "sums": zeros}
         if state.round and _RUNNING not in state.notes:
             raise RefusalError("--resume: the run began without report.contributions; start it afresh")
-        state.notes = {_RUNNING: nothing, _KEPT: nothing} | state.notes
+        state.notes = {_RUNNING: nothing, _BEST: nothing} | state.notes
 
-    def _measured(self, coalitions: Sequence[Sequence[str]], moved: Moved) -> list[tuple[float | None, float]]:
-        """The validation metric and loss of each coalition's weights."""
+    def _measured(self, coalitions: Sequence[Sequence[str]], moved: Moved) -> list[Validation]:
+        """Of each coalition's weights."""
         link = self.link
         validation = self.plan.validation
-        found: list[tuple[float | None, float]] = []
+        found: list[Validation] = []
         size = sum(self.state.arrays[name].size for name in ("parameters", "buffers"))
         step = min(max(1, _VALUES_AT_ONCE // size), 64)  # Validation totals can be longer than the weights.
         for start in range(0, len(coalitions), step):
@@ -100,23 +102,28 @@ class ValuedRounds(Rounds):
             found += map(validation.measure, _totals(validation).collect(link).reshape(len(parameters), -1))
         return found
 
+    def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
+        self._stops = stop
+        return super().advance(number, best=best, stop=stop)
+
     def before_step(self, members: Sequence[str], moved: Moved) -> None:
         state = self.state
         parties = list(self.stage.sizes)
-        if self.stage.is_over(state, self.config.training.patience):
+        if self._stops:
             return  # No later weights can be kept.
         running = dict(state.notes[_RUNNING])
 
         def worth(coalitions: Sequence[Coalition]) -> list[float]:
             measured = self._measured([[parties[player] for player in sorted(one)] for one in coalitions], moved)
-            figures = [metric for metric, _ in measured if metric is not None]
+            figures = [one.metric for one in measured if one.metric is not None]
             sign = self.config.task.sign
             if len(figures) < len(measured):  # Such as AUC, if the validation rows are all of one class.
-                figures = [loss for _, loss in measured]
+                figures = [one.loss for one in measured]
                 sign = -1
                 running["metric"] = "loss"
-            before, running["end"] = (figures[coalitions.index(frozenset(range(n)))] for n in (0, len(parties)))
-            running["start"] = before if running["start"] is None else running["start"]
+            if running["start"] is None:
+                running["start"] = figures[coalitions.index(frozenset())]
+            running["end"] = figures[coalitions.index(frozenset(range(len(parties))))]
             return [sign * figure for figure in figures]
 
         rng = np.random.default_rng(self.config.seed_for(self.stage.number, state.round, 0, 0, 0, 0))
@@ -125,15 +132,15 @@ class ValuedRounds(Rounds):
         running["sums"] = np.add(running["sums"], [values.shapley, values.variance, values.leave_one_out]).tolist()
         state.notes[_RUNNING] = running | {"exact": is_exact(len(parties), budget)}  # The budget never rises.
 
-    def keep(self) -> None:
-        super().keep()
-        self.state.notes[_KEPT] = self.state.notes[_RUNNING]
+    def keep_best(self) -> None:
+        super().keep_best()
+        self.state.notes[_BEST] = self.state.notes[_RUNNING]
 
     def send_final(self) -> None:
         super().send_final()
-        found = dict(self.state.notes[_KEPT])
+        found = dict(self.state.notes[_BEST])
         parties = Values(*np.array(found.pop("sums"))).by_name(self.stage.sizes)
-        found["rounds"] = self.state.kept_round
+        found["rounds"] = self.state.best_round
         self.config.findings["contributions"] = found | {"parties": parties}
         for party, own in parties.items():
             self.link.send(party, Kind.TOTALS, VALUES, found | {"parties": {party: own}})

@@ -1,9 +1,8 @@
-"""What the coordinator does however it waits: it sends weights, judges them, and hands out the best."""
+"""What the coordinator does however it waits: it sends weights, validates them, and hands out the best."""
 
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +13,9 @@ from fedweave.errors import FedweaveError, ProtocolError
 from fedweave.progress import Progress, quiet
 from fedweave.store.checkpoint import Checkpoint, LoopState
 from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.plan import UPDATES, VERSION, WEIGHTS, Plan
-from fedweave.training.round_stats import RoundStats
 from fedweave.training.server import Server
-from fedweave.training.validation import is_best
 
 
 @dataclass(frozen=True)
@@ -37,8 +35,39 @@ class RegroupError(FedweaveError):
     """The run has saved its state and stopped, to go on at once with a party that has come back."""
 
 
-class Coordination(ABC):
-    """One stage."""
+class RoundStats:
+    """What the rounds cost in time and bytes, and who took part, also across a resume. The report plots this."""
+
+    def __init__(self, link: Link, state: LoopState) -> None:
+        self._link = link
+        self._state = state
+        self._notes = state.notes.setdefault("course", {"spent": [[0.0, 0, 0]], "updates": {}})
+        self._offsets = [before - now for before, now in zip(self._notes["spent"][-1], self._meters(), strict=True)]
+
+    def _meters(self) -> tuple[float, int, int]:
+        return self._link.now(), self._link.bytes_received, self._link.bytes_sent
+
+    def note(self, members: Iterable[str]) -> None:
+        """After a round, which used the updates of these parties."""
+        self._notes["spent"].append([offset + now for offset, now in zip(self._offsets, self._meters(), strict=True)])
+        for party in members:
+            self._notes["updates"][party] = self._notes["updates"].get(party, 0) + 1
+
+    def findings(self, parties: Iterable[str]) -> dict[str, Any]:
+        """Entry i of a list is about the model after i rounds."""
+        history = self._state.history
+        seconds, uploaded, downloaded = zip(*self._notes["spent"][: len(history)], strict=False)
+        return {
+            "seconds": [round(one, 6) for one in seconds],
+            "uploaded": list(uploaded),
+            "downloaded": list(downloaded),
+            "metric": [metric for _, _, metric in history],
+            "updates": {party: self._notes["updates"].get(party, 0) for party in parties},
+        }
+
+
+class Coordination(Algorithm):
+    """One stage of a network that all parties share."""
 
     def __init__(
         self, link: Link, config: TrainingConfig, stage: Stage, state: LoopState, callbacks: Callbacks
@@ -50,19 +79,19 @@ class Coordination(ABC):
         self.plan = Plan(config, stage)
         self.stage = self.plan.stage
         self.server = Server(self.plan)
-        self.attendance = Participation(link)
-        self.course = RoundStats(link, state)
+        self.participation = Participation(link)
+        self.stats = RoundStats(link, state)
         stateless = self.plan.strategy.resumable and not self.server.weights.local_names
         self.resumable = stateless and all(effect.resumable for effect in config.job.effects)
-        state.judged_over = state.judged_over or self._validators(state.members)
+        state.validated_over = state.validated_over or self._validators(state.members)
 
-    @abstractmethod
     def run(self) -> None:
-        """Until the state is finished."""
+        stopping = EarlyStopping.of_stage(self.config, self.stage)
+        run_rounds(self, stopping, self.callbacks.progress, self.stage.title, self.state)
 
     @property
     def present(self) -> list[str]:
-        return [party for party in self.link.parties if party not in self.attendance.gone]
+        return [party for party in self.link.parties if party not in self.participation.gone]
 
     def _validators(self, parties: Sequence[str]) -> list[str]:
         return [party for party in parties if self.stage.sizes[party].val]
@@ -70,15 +99,15 @@ class Coordination(ABC):
     def send(self, party: str, order: Mapping[str, Any], number: int, **flags: bool) -> None:
         state = self.state
         ((kind, _),) = self.plan.learners([party], set(state.stepped_over or state.members))
-        header = {"round": number, "kept": state.kept_round, "final": False, "validate": False, "train": False}
+        header = {"round": number, "kept": state.best_round, "final": False, "validate": False, "train": False}
         self.link.send(party, kind, WEIGHTS, {**order, **header, **flags})
 
     def send_final(self) -> None:
         order = {name: self.state.arrays[f"kept {name}"] for name in ("parameters", "buffers")}
         order |= {name: array for name, array in self.state.arrays.items() if name.startswith(VERSION)}
         for party in self.present:
-            self.send(party, order, self.state.kept_round, final=True)
-        self.attendance.busy(wait=True)  # Or a later stage would take a late answer for one of its own.
+            self.send(party, order, self.state.best_round, final=True)
+        self.participation.busy(wait=True)  # Or a later stage would take a late answer for one of its own.
 
     def vectors(self, answers: Answers) -> dict[str, np.ndarray]:
         """Single updates, each with its tail. A robust rule goes on without one that is unusable."""
@@ -88,7 +117,8 @@ class Coordination(ABC):
             try:
                 update = compression.unpack(answer)
                 tail = answer["tail"]
-                if len(tail) == compression.tail and np.isfinite(vector := np.concatenate([update, tail])).all():
+                vector = np.concatenate([update, tail])
+                if len(tail) == compression.tail and np.isfinite(vector).all():
                     vectors[party] = vector
             except (KeyError, TypeError, ValueError, IndexError, AttributeError):
                 continue
@@ -103,38 +133,15 @@ class Coordination(ABC):
         if self.callbacks.on_update and not self.stage.number and self.server.weight(senders):
             self.callbacks.on_update(number, senders, arrays, vector[: len(arrays["parameters"])])
 
-    def judge(self, total: np.ndarray | None, members: Sequence[str]) -> None:
-        """Enter the present weights in the history, with their validation totals over `members` if there are any."""
-        state = self.state
-        metric = None
-        loss = None
-        if total is not None:
-            metric, loss = self.plan.validation.measure(total)
-            validators = self._validators(members)
-            if validators != state.judged_over:
-                state.best = [-np.inf, -np.inf]
-                state.lowest_loss = np.inf  # Metrics over other rows do not compare.
-            state.judged_over = validators
-            state.judged = True
-        never_judged = state.round == self.stage.rounds and state.best[1] == -np.inf
-        if (
-            (loss is not None and is_best(state, self.config, metric, loss))
-            or not self.stage.validators
-            or never_judged
-        ):
-            state.kept_round = state.round
-            self.keep()
-        if state.round in self.config.training.keep_rounds:
-            state.arrays |= {
-                f"{VERSION}{state.round} {name}": state.arrays[name].copy() for name in ("parameters", "buffers")
-            }
-        state.history.append([None, loss, metric])
+    def measure(self, total: np.ndarray, members: Sequence[str]) -> Validation:
+        """From the validation totals of these parties."""
+        return replace(self.plan.validation.measure(total), parties=self._validators(members))
 
-    def keep(self) -> None:
-        self.server.keep(self.state.arrays)
+    def keep_best(self) -> None:
+        self.server.keep_best(self.state.arrays)
 
-    def close(self) -> None:
-        state = self.state
-        state.finished = self.stage.is_over(state, self.config.training.patience)
-        state.round = state.round + 1
-        state.opened = {}
+    def keep_version(self, number: int) -> None:
+        """Of the present weights, if the job asks for this round's."""
+        arrays = self.state.arrays
+        if number in self.config.training.keep_rounds:
+            arrays |= {f"{VERSION}{number} {name}": arrays[name].copy() for name in ("parameters", "buffers")}

@@ -6,6 +6,7 @@ totals are securely summed among all peers, and so, once at the end, is the mean
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import count
 
 import numpy as np
 
@@ -16,13 +17,14 @@ from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
+from fedweave.training.plan import DECISION
 from fedweave.training.strategies import local_optimiser
-from fedweave.training.validation import Validation, is_best
+from fedweave.training.trainer import LocalTrainer, LossGuard, watched
+from fedweave.training.validation import ValidationTotals
 from fedweave.training.weights import Weights
-from fedweave.training.worker import LocalTrainer, LossGuard, watched
 
 NEIGHBOUR_WEIGHTS = "own model weights"
-VERDICT = "whether to keep and to stop"
 
 
 def metropolis_weights(pairs: Iterable[Sequence[str]], name: str) -> dict[str, float]:
@@ -63,26 +65,25 @@ def _readers_beyond(config: TrainingConfig, stage: Stage, name: str, peer: str) 
     return reached - {name, peer}
 
 
-def gossip_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
-    weights = Weights(learner.model)
-    validation = Validation(config, stage.validators)
+def gossip_party(link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> int:
+    weights = Weights(trainer.model)
+    validation = ValidationTotals(config, stage.validators)
     optimiser = local_optimiser(weights, config.training)
     size = len(weights.parameters())
     mixing = metropolis_weights(config.training.peer_graph, link.name)
-    count = len(link.parties)
     onward = {peer: [(Kind.UPDATE, far) for far in _readers_beyond(config, stage, link.name, peer)] for peer in mixing}
-    kept = weights.both()
-    kept_round = 0
+    best = weights.both()
+    best_round = 0
     guard = LossGuard()
-    kept_local = weights.local_state()
+    best_local = weights.local_state()
     config.shares[stage.number] = stage.share(link.name)
-    for number in range(1, stage.rounds + 1):
+    for number in count(1):
         with watched(link.name, number):
-            learner.begin(number - 1)
+            trainer.begin(number - 1)
             # Without labels a party only mixes. Adam would make full-sized steps of weight decay alone.
-            for _ in range(learner.steps if stage.share(link.name) else 0):
+            for _ in range(trainer.steps if stage.share(link.name) else 0):
                 # Times the number of parties, the plain mean of the local losses is the pooled loss.
-                guard.check(learner.backward(count))
+                guard.check(trainer.backward(len(link.parties)))
                 optimiser.step(config.training.rate_at((number - 1) / config.training.rounds))
             own = weights.both()
             _mean(config, stage).encode(link, own)  # Stops diverged weights here, before a neighbour gets them.
@@ -93,37 +94,48 @@ def gossip_party(link: Link, config: TrainingConfig, stage: Stage, learner: Loca
             )
             weights.load(mixed[:size], mixed[size:])
             if stage.validates(number):
-                validation.sum.contribute(link, validation.vector(*learner.validate()))
-        verdict = link.recv(COORDINATOR, VERDICT)
-        if verdict["keep"]:
-            kept = mixed
-            kept_round = number
-            kept_local = weights.local_state()
-        if verdict["stop"]:
+                validation.sum.contribute(link, validation.vector(*trainer.validate()))
+        decision = link.recv(COORDINATOR, DECISION)
+        if decision["keep"]:
+            best = mixed
+            best_round = number
+            best_local = weights.local_state()
+        if decision["stop"]:
             break
     viewers = _singled_out_by(config, stage, link.name)
     if viewers:
-        link.disclose([(Kind.UPDATE, viewer) for viewer in viewers], _mean(config, stage).tag, kept.nbytes)
-    mean = _mean(config, stage).total(link, kept / count)
+        link.disclose([(Kind.UPDATE, viewer) for viewer in viewers], _mean(config, stage).tag, best.nbytes)
+    mean = _mean(config, stage).total(link, best / len(link.parties))
     weights.load(mean[:size], mean[size:])
-    weights.load_local(kept_local)
-    return kept_round
+    weights.load_local(best_local)
+    return best_round
+
+
+class Referee(Algorithm):
+    """The leader of parties that train and mix by themselves. It only sums their tallies, and tells its decision."""
+
+    def __init__(self, link: Link, config: TrainingConfig, stage: Stage) -> None:
+        self.link = link
+        self.config = config
+        self.stage = stage
+        self._totals = ValidationTotals(config, stage.validators)
+
+    def run(self, callbacks: Callbacks) -> LoopState:
+        return run_rounds(self, EarlyStopping.of_stage(self.config, self.stage), callbacks.progress, self.stage.title)
+
+    def validate(self, number: int) -> Validation | None:
+        return self._totals.collect(self.link) if number and self.stage.validates(number) else None
+
+    def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
+        if number:  # The parties begin their first round unasked.
+            for party in self.link.parties:
+                self.link.send(party, Kind.TOTALS, DECISION, {"keep": best, "stop": stop})
+        return None
 
 
 def gossip_coordinator(link: Link, config: TrainingConfig, stage: Stage, callbacks: Callbacks) -> LoopState:
-    """Each party's copy of the coordinator only judges the rounds."""
-    validation = Validation(config, stage.validators)
-    state = LoopState({}, list(stage.sizes), history=[[None] * 3])
-    while state.round < stage.rounds and not state.finished:
-        callbacks.progress(stage.title, state.round, stage.rounds)
-        state.round += 1
-        metric, loss = validation.collect(link) if stage.validates(state.round) else (None, None)
-        keep = not stage.validators or (loss is not None and is_best(state, config, metric, loss))
-        state.kept_round = state.round if keep else state.kept_round
-        state.history.append([None, loss, metric])
-        state.finished = stage.is_over(state, config.training.patience)
-        for party in link.parties:
-            link.send(party, Kind.TOTALS, VERDICT, {"keep": keep, "stop": state.finished})
+    """Each party has a copy of it."""
+    state = Referee(link, config, stage).run(callbacks)
     size = len(Weights(stage.initial_model(config)).parameters())
     state.arrays["kept parameters"], state.arrays["kept buffers"] = np.split(_mean(config, stage).share(link), [size])
     return state

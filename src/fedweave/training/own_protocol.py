@@ -18,7 +18,8 @@ from fedweave.training.compression import Order
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.plan import UPDATES, Plan
 from fedweave.training.rounds import Rounds
-from fedweave.training.worker import LocalTrainer, Worker
+from fedweave.training.trainer import LocalTrainer
+from fedweave.training.worker import Worker
 
 
 @dataclass(frozen=True)
@@ -57,8 +58,8 @@ def _round(plan: Plan, number: int) -> Round:
 
 
 class OwnWorker(Worker):
-    def __init__(self, link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> None:
-        super().__init__(link, config, stage, learner)
+    def __init__(self, link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> None:
+        super().__init__(link, config, stage, trainer)
         self._protocol = protocol_of(config.job)
 
     def follow(self, order: Order) -> None:

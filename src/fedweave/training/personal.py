@@ -8,31 +8,31 @@ from torch import Tensor, nn
 from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction
 from fedweave.training.strategies import local_optimiser
+from fedweave.training.trainer import LocalTrainer
 from fedweave.training.weights import Weights
-from fedweave.training.worker import LocalTrainer
 
 SHARED = "The shared model, before fine-tuning"
 MEAN = "The mean of the personal models"
 
 
-def _fine_tune(config: TrainingConfig, learner: LocalTrainer, weights: Weights) -> tuple[dict[str, Tensor], int]:
+def _fine_tune(config: TrainingConfig, trainer: LocalTrainer, weights: Weights) -> tuple[dict[str, Tensor], int]:
     """More rounds at this party alone. Returns the state with the least validation loss, and its round.
 
     That may be the shared model's. Without validation rows it is the last whose loss was finite.
     """
     training = config.training
-    model = learner.model
+    model = trainer.model
     share = next(iter(config.shares.values()))
     optimiser = local_optimiser(weights, training)
     best = math.inf
     kept: tuple[dict[str, Tensor], int] = {}, 0
     for number in range(training.fine_tune + 1 if share else 1):
         if number:
-            learner.begin(training.rounds + number)
-            for _ in range(learner.steps):
-                learner.backward(1 / share)
+            trainer.begin(training.rounds + number)
+            for _ in range(trainer.steps):
+                trainer.backward(1 / share)
                 optimiser.step(training.rate_at((number - 1) / training.fine_tune))
-        _, y, loss = learner.validate()
+        _, y, loss = trainer.validate()
         is_finite = all(parameter.isfinite().all() for parameter in model.parameters())
         if not number or (is_finite and (loss < best or not len(y))):
             best = loss
@@ -42,20 +42,20 @@ def _fine_tune(config: TrainingConfig, learner: LocalTrainer, weights: Weights) 
 
 
 def finish(
-    config: TrainingConfig, learner: LocalTrainer, rounds: int, predict: Callable[[nn.Module], Prediction]
+    config: TrainingConfig, trainer: LocalTrainer, rounds: int, predict: Callable[[nn.Module], Prediction]
 ) -> PartyFit:
-    """After the rounds, which left their best weights in the learner's model."""
-    weights = Weights(learner.model)
+    """After the rounds, which left their best weights in the trainer's model."""
+    weights = Weights(trainer.model)
     shared = weights.shared_state()
-    prediction = predict(learner.model)
+    prediction = predict(trainer.model)
     if config.personal:
-        learner.model.load_state_dict(config.personal)
+        trainer.model.load_state_dict(config.personal)
     if config.personal and not config.training.fine_tune:
         own = dict(config.personal)
         variants = {MEAN: prediction.scores}
-        return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)
+        return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(trainer.model), variants=variants)
     if not config.training.fine_tune:
         return PartyFit(weights=shared, own=weights.local_state(), rounds=rounds, prediction=prediction)
-    own, config.findings["fine_tuned_rounds"] = _fine_tune(config, learner, weights)
+    own, config.findings["fine_tuned_rounds"] = _fine_tune(config, trainer, weights)
     variants = {SHARED: prediction.scores}
-    return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(learner.model), variants=variants)
+    return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(trainer.model), variants=variants)

@@ -11,11 +11,12 @@ from fedweave.settings.rounds import cohort_threshold, goes_on_without, single_u
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.strategies import strategy_of
 from fedweave.training.strategies.fedbuff import FedBuff
-from fedweave.training.validation import Validation
+from fedweave.training.validation import ValidationTotals
 
 WEIGHTS = "model weights"
 UPDATES = "model updates"
 REPORTS = "own loss and load"
+DECISION = "whether to keep and to stop"
 VERSION = "kept after round "
 """Starts the names of the arrays of each of `training.keep_rounds`."""
 
@@ -59,7 +60,7 @@ class Plan:
         spacing = training.validate_every or (math.ceil(len(self.trainers) / in_a_step) if in_a_step else 1)
         self.stage = replace(stage, spacing=spacing)
         self.updates = update_sum(config, stage)
-        self.validation = Validation(config, stage.validators)
+        self.validation = ValidationTotals(config, stage.validators)
         if self.buffered:
             self.validation.sum = replace(self.validation.sum, masked=False)
 

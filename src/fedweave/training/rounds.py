@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from fedweave.errors import FedweaveError, PartyGoneError
 from fedweave.training import selection
 from fedweave.training.cohorts import CommittedCohorts
 from fedweave.training.coordination import Coordination, RegroupError
+from fedweave.training.loop import Validation
 from fedweave.training.plan import REPORTS, UPDATES
 
 Moved = Callable[[Collection[str]], tuple[np.ndarray, np.ndarray]]
@@ -23,25 +24,33 @@ Moved = Callable[[Collection[str]], tuple[np.ndarray, np.ndarray]]
 _VALIDATION = "validation"
 
 
+@dataclass(frozen=True)
+class _Answers:
+    """What a round has brought, beside the validation totals."""
+
+    validated: bool
+    asked: list[str]
+    members: list[str]
+    """Those of the `asked` whose updates count."""
+    updates: dict[str, np.ndarray]
+    """Sums by tag, or single updates by party."""
+    reports: dict[str, list[float]]
+
+
 class Rounds(Coordination):
+    """One order asks a party both to validate and to train, so `validate` also gathers the round's updates."""
+
     def run(self) -> None:
         state = self.state
-        stage = self.stage
         training = self.config.training
-        self.promises = CommittedCohorts(state, self.callbacks.checkpoint, training.checkpoint_every)
+        self.cohorts = CommittedCohorts(state, self.callbacks.checkpoint, training.checkpoint_every)
         self._counted: dict[str, int] = {}
         """By party, the last round that used its update."""
         if self._shows_terms:
             self.plan.updates = replace(
                 self.plan.updates, on_term=lambda party, term: self.show(state.round, [party], state.arrays, term)
             )
-        while not state.finished:
-            with self._saving_if_stopped():
-                self.callbacks.progress(stage.title, state.round, stage.rounds)
-                absent = [party for party in stage.sizes if party not in self.present]
-                if absent and self.resumable and not self.promises.replaying and self.callbacks.has_returned(absent):
-                    raise RegroupError(f"regrouping in round {state.round + 1}")
-            self.play()
+        super().run()
 
     @property
     def _shows_terms(self) -> bool:
@@ -49,54 +58,75 @@ class Rounds(Coordination):
         return plain and self.callbacks.on_update is not None
 
     @contextmanager
-    def _saving_if_stopped(self) -> Iterator[None]:
-        """Keeps the ledger whole. Nothing but the promises may change in the block, or the state would be torn."""
+    def saved_if_stopped(self) -> Iterator[None]:
+        """Keeps the ledger whole. The state must not be torn anywhere in the block."""
         try:
             yield
         except BaseException as error:
-            self.promises.release()
-            # The last checkpoint still serves, except for regrouping: its promise would keep the party out.
+            self.cohorts.release()
+            # The last checkpoint still serves, except for regrouping: its committed cohort would keep the party out.
             with suppress(*(() if isinstance(error, RegroupError) else (FedweaveError,))):
                 self.callbacks.checkpoint.save()
             raise
 
-    def play(self) -> None:
-        """One round."""
-        state = self.state
-        stage = self.stage
+    def before_round(self, number: int) -> None:
+        absent = [party for party in self.stage.sizes if party not in self.present]
+        if absent and self.resumable and not self.cohorts.replaying and self.callbacks.has_returned(absent):
+            raise RegroupError(f"regrouping in round {number + 1}")
+
+    def validate(self, number: int) -> Validation | None:
+        self.before_round(number)
         plan = self.plan
-        number = self.state.round
         # Weights that a round left as they were must not be validated again, over other parties.
-        validates = stage.validates(number) and not state.judged
-        trains = number < stage.rounds
-        tag = plan.validation.sum.tag
-        first = UPDATES if plan.together else _VALIDATION
-        with self._saving_if_stopped():
-            validators = self._invited(first) if validates or plan.together else []
-            trainers = validators if plan.together else self._invited(UPDATES) if trains else []
-            cohort = trainers if plan.cohort else None
-            self._send_orders(validators if validates else [], trainers if trains else [], cohort)
-            validation = [plan.validation.sum] * validates
-            updates = self.server.compression.sums(cohort) if trains and trainers and not plan.single else []
-            if plan.together:
-                totals, judges = self._opened(UPDATES, trainers, validation + updates)
-                updated = totals
-                members = judges
-            else:
-                totals, judges = self._opened(_VALIDATION, validators, validation) if validates else ({}, [])
-                updated, members = self._opened(UPDATES, trainers, updates) if trains else ({}, [])
-            reports = self._reports(trainers, members)
-        self.judge(totals.get(tag), judges)
-        if reports:
-            state.notes["reports"] = state.notes.get("reports", {}) | reports
-        if trains:
-            self._step(updated, members)
-            absent = set(trainers if plan.cohort else stage.sizes) - set(members)
-            state.missed |= {party: state.missed.get(party, 0) + 1 for party in stage.sizes if party in absent}
-        self.close()
+        validates = self.stage.validates(number) and not self.state.validated
+        trains = number < self.stage.rounds
+        if plan.together:
+            trainers = self._invited(UPDATES)
+            validators = trainers
+        else:
+            validators = self._invited(_VALIDATION) if validates else []
+            trainers = self._invited(UPDATES) if trains else []
+        cohort = trainers if plan.cohort else None
+        self._send_orders(validators if validates else [], trainers if trains else [], cohort)
+        validation_sums = [plan.validation.sum] if validates else []
+        update_sums = self.server.compression.sums(cohort) if trains and trainers and not plan.single else []
+        totals: dict[str, np.ndarray] = {}
+        updates: dict[str, np.ndarray] = {}
+        members: list[str] = []
+        if plan.together:
+            updates, members = self._opened(UPDATES, trainers, validation_sums + update_sums)
+            totals = updates
+            validators = members
+        else:
+            if validates:
+                totals, validators = self._opened(_VALIDATION, validators, validation_sums)
+            if trains:
+                updates, members = self._opened(UPDATES, trainers, update_sums)
+        total = totals.get(plan.validation.sum.tag)
+        self._answers = _Answers(total is not None, trainers, members, updates, self._reports(trainers, members))
+        return None if total is None else self.measure(total, validators)
+
+    def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
+        """The updates of a round that stops early have been opened already, so they too are counted."""
+        state = self.state
+        answers = self._answers
+        state.validated |= answers.validated
+        if best:
+            self.keep_best()
+        self.keep_version(number)
+        if answers.reports:
+            state.notes["reports"] = state.notes.get("reports", {}) | answers.reports
+        train_loss = None
+        if number < self.stage.rounds:
+            train_loss = self._step(answers.updates, answers.members)
+            absent = set(answers.asked if self.plan.cohort else self.stage.sizes) - set(answers.members)
+            state.missed |= {party: state.missed.get(party, 0) + 1 for party in self.stage.sizes if party in absent}
+        state.opened = {}
+        del self._answers  # The next round's updates need the memory.
+        return train_loss
 
     def _pool(self) -> list[str]:
-        return self.state.members if self.promises.replaying else self.present
+        return self.state.members if self.cohorts.replaying else self.present
 
     def _foretold(self, part: str, pool: list[str]) -> list[str] | None:
         """Who is in this part of the round if nothing goes wrong, where that follows from the pool alone."""
@@ -114,13 +144,13 @@ class Rounds(Coordination):
         number = self.state.round
         present = self.present
         foretold = self._foretold(part, self._pool())
-        bound = self.promises.bound(part, foretold)
+        bound = self.cohorts.bound(part, foretold)
         if bound is not None:
             return [party for party in bound if party in present]
         if foretold is not None:
             return foretold
-        self.attendance.patience = self.config.training.deadline
-        busy = self.attendance.busy()
+        self.participation.patience = self.config.training.deadline
+        busy = self.participation.busy()
         free = [party for party in self.present if party not in busy]
         if not (part == UPDATES and plan.cohort):
             return free if not busy or self._suffice(free) else self.present
@@ -153,7 +183,7 @@ class Rounds(Coordination):
         weights = {name: self.state.arrays[name] for name in ("parameters", "buffers")}
         for party in candidates:
             self.send(party, weights | {"poll": True}, self.state.round)
-        answers = self.attendance.gather(candidates, REPORTS, lambda heard: len(heard) >= (self.plan.cohort or 0))
+        answers = self.participation.gather(candidates, REPORTS, lambda heard: len(heard) >= (self.plan.cohort or 0))
         # A silent candidate only fills a place that would otherwise be empty.
         return {party: float(answers[party]["figures"][0]) if party in answers else -np.inf for party in candidates}
 
@@ -172,11 +202,11 @@ class Rounds(Coordination):
         """The totals by tag, or single updates by party, and whose they are. Both are empty if too few came."""
         plan = self.plan
         foretold = partial(self._foretold, part)
-        if self.promises.bound(part, foretold(self._pool())) is not None:
-            self.attendance.patience = None
+        if self.cohorts.bound(part, foretold(self._pool())) is not None:
+            self.participation.patience = None
 
         def before_opening(members: list[str]) -> None:
-            self.promises.before_opening(part, members, self._pool(), foretold(self._pool()))
+            self.cohorts.before_opening(part, members, self._pool(), foretold(self._pool()))
 
         try:
             if part == UPDATES and plan.single:
@@ -184,7 +214,7 @@ class Rounds(Coordination):
             if not invited:
                 raise TooFewError(self.link.name, [party for party in self.stage.sizes if party not in self.present])
             quorum = Quorum(plan.threshold if part == UPDATES else self.config.threshold)
-            return quorum.collect(self.link, invited, sums, before_opening, self.attendance)
+            return quorum.collect(self.link, invited, sums, before_opening, self.participation)
         except TooFewError:
             if not (plan.cohort or plan.uneven):
                 raise
@@ -208,7 +238,7 @@ class Rounds(Coordination):
                 else Quorum(plan.threshold).suffices(members, sums)
             )
 
-        answers = self.attendance.gather(invited, UPDATES, enough)
+        answers = self.participation.gather(invited, UPDATES, enough)
         if not (answers and enough(answers)):
             gone = [party for party in self.stage.sizes if party not in self.present]
             raise PartyGoneError(self.link.name, gone) if plan.threshold is None else TooFewError(self.link.name, gone)
@@ -218,10 +248,12 @@ class Rounds(Coordination):
     def before_step(self, members: Sequence[str], moved: Moved) -> None:
         """Called where the updates arrive singly."""
 
-    def _step(self, updated: Mapping[str, np.ndarray], members: list[str]) -> None:
+    def _step(self, updated: Mapping[str, np.ndarray], members: list[str]) -> float | None:
+        """Returns the training loss."""
         state = self.state
         server = self.server
         before = state.arrays["parameters"].copy() if self.plan.uneven or self.plan.cohort else None
+        train_loss = None
         if members and self.plan.single:
 
             def moved(subset: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
@@ -236,13 +268,14 @@ class Rounds(Coordination):
             for party in members:
                 self.show(state.round, [party], state.arrays, updated[party])
             self.before_step(members, moved)
-            state.history[-1][0] = server.step(state.arrays, server.combined(updated), members)
+            train_loss = server.step(state.arrays, server.combined(updated), members)
         elif members:
             total = server.compression.total(updated, server.weight(members))
             if not self._shows_terms:
                 self.show(state.round, members, state.arrays, total)
-            state.history[-1][0] = server.step(state.arrays, total, members)
-        state.judged &= before is not None and np.array_equal(before, state.arrays["parameters"])
+            train_loss = server.step(state.arrays, total, members)
+        state.validated &= before is not None and np.array_equal(before, state.arrays["parameters"])
         state.stepped_over = members or state.stepped_over
         self._counted |= dict.fromkeys(members, state.round)
-        self.course.note(members)
+        self.stats.note(members)
+        return train_loss

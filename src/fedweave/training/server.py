@@ -1,10 +1,4 @@
-"""The shared weights, and how a round's updates move them. Nothing here sends or receives.
-
-Means that a few wild updates cannot drag away (Yin et al., 2018).
-
-They work value by value, and ignore the parties' row counts, which a party could overstate. Each
-result lies between two honest values, so a running variance stays positive.
-"""
+"""The shared weights, and how a round's updates move them. Nothing here sends or receives."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -14,8 +8,8 @@ import numpy as np
 from fedweave.errors import InputError
 from fedweave.settings.tables import Training
 from fedweave.training.compression import compression_for
+from fedweave.training.config import Arrays
 from fedweave.training.plan import Plan
-from fedweave.training.strategies.base import Arrays
 from fedweave.training.weights import Weights
 
 BROADCAST = "strategy "
@@ -68,12 +62,16 @@ class Server:
         arrays["buffers"] += mean[-tail:-1]
         return None if protection.hides_loss else float(mean[-1])
 
-    def keep(self, arrays: Arrays) -> None:
+    def keep_best(self, arrays: Arrays) -> None:
         arrays |= {f"kept {name}": arrays[name].copy() for name in ("parameters", "buffers")}
 
 
 def robust_mean(vectors: np.ndarray, training: Training) -> np.ndarray:
-    """Of the rows of `vectors`, which are sorted in place. The median is the mean that trims all it can."""
+    """A mean of the rows of `vectors` that a few wild ones cannot drag away (Yin et al., 2018). It sorts them in place.
+
+    It works value by value, and ignores the parties' row counts, which a party could overstate. Each result lies
+    between two honest values, so a running variance stays positive. The median is the mean that trims all it can.
+    """
     most = (len(vectors) - 1) // 2
     # At least one goes at each end, also in a round that some parties missed.
     cut = most if training.aggregation == "median" else min(most, max(1, training.trimmed(len(vectors))))

@@ -13,7 +13,8 @@ from fedweave.comm.link import Link
 from fedweave.training.compression import Order
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.rounds import Rounds
-from fedweave.training.worker import LocalTrainer, Worker
+from fedweave.training.trainer import LocalTrainer
+from fedweave.training.worker import Worker
 
 _PARTS = ("parameters", "buffers")
 _MIXING = "mixing"
@@ -22,7 +23,8 @@ _MIXING = "mixing"
 def given_graph(pairs: Sequence[Sequence[str]], parties: Sequence[str]) -> np.ndarray:
     graph = np.eye(len(parties))
     for one, other in (map(parties.index, pair) for pair in pairs):
-        graph[one, other] = graph[other, one] = 1
+        graph[one, other] = 1
+        graph[other, one] = 1
     return graph
 
 
@@ -49,14 +51,14 @@ def mixing_matrix(graph: np.ndarray, shares: np.ndarray, hops: int) -> np.ndarra
 
 class _PersonalWorker(Worker):
     def finish(self, order: Order) -> int:
-        """Leaves the shared weights in the model, and the personal ones in the recipe."""
+        """Leaves the shared weights in the model, and the personal ones in the config."""
         super().finish({**order, **{part: order[f"personal {part}"] for part in _PARTS}})
-        self.config.personal.update({name: one.clone() for name, one in self.learner.model.state_dict().items()})
+        self.config.personal.update({name: one.clone() for name, one in self.trainer.model.state_dict().items()})
         return super().finish(order)
 
 
-def sfl_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
-    return _PersonalWorker(link, config, stage, learner).serve()
+def sfl_party(link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> int:
+    return _PersonalWorker(link, config, stage, trainer).serve()
 
 
 class GraphRounds(Rounds):
@@ -79,8 +81,8 @@ class GraphRounds(Rounds):
             own = {part: arrays[f"personal {part}"][row] for part in _PARTS}
         super().send(party, {**order, **own}, number, **flags)
 
-    def _step(self, updated: Mapping[str, np.ndarray], members: list[str]) -> None:
-        super()._step(updated, members)
+    def _step(self, updated: Mapping[str, np.ndarray], members: list[str]) -> float | None:
+        train_loss = super()._step(updated, members)
         arrays = self.state.arrays
         parties = list(self.stage.sizes)
         training = self.config.training
@@ -95,12 +97,14 @@ class GraphRounds(Rounds):
             graph[np.ix_(shares > 0, shares > 0)] = similarity_graph(arrays["personal parameters"][shares > 0])
         arrays[_MIXING] = mixing_matrix(graph, shares, training.hops)
         for part in _PARTS:
-            models = arrays[f"personal {part}"]
-            arrays[f"personal {part}"] = models = arrays[_MIXING].astype(models.dtype) @ models
-            arrays[part] = shares.astype(models.dtype) @ models
+            trained = arrays[f"personal {part}"]
+            mixed = arrays[_MIXING].astype(trained.dtype) @ trained
+            arrays[f"personal {part}"] = mixed
+            arrays[part] = shares.astype(mixed.dtype) @ mixed
+        return train_loss
 
-    def keep(self) -> None:
-        super().keep()
+    def keep_best(self) -> None:
+        super().keep_best()
         arrays = self.state.arrays
         names = (*(f"personal {part}" for part in _PARTS), _MIXING)
         arrays |= {f"kept {name}": arrays[name].copy() for name in names if name in arrays}

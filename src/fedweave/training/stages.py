@@ -1,9 +1,9 @@
-"""The one training loop of every horizontal task, and of its baselines.
+"""Trains one stage of a horizontal network or of its baselines, by the algorithm that the job asks for.
 
 In each round the coordinator sends the weights. Each party answers with two masked vectors: how
 those weights do on its validation rows, and its update. The coordinator learns only their sums. The
 parties learn the next weights, and so the sum of the updates. Some settings ask only a few parties, or
-have the updates sent singly: see `loop.plan`.
+have the updates sent singly: see `plan`.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,6 @@ from fedweave.comm.link import Link
 from fedweave.errors import RefusalError
 from fedweave.settings.rounds import in_use
 from fedweave.store.checkpoint import LoopState
-from fedweave.store.result import Curve
 from fedweave.training.buffered import BufferedRounds
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.contributions import ValuedRounds, valued_party
@@ -24,23 +23,24 @@ from fedweave.training.own_protocol import OwnRounds, OwnWorker
 from fedweave.training.paillier import EncryptedRounds, encrypted_party
 from fedweave.training.rounds import Rounds
 from fedweave.training.sfl import GraphRounds, sfl_party
+from fedweave.training.trainer import LocalTrainer
 from fedweave.training.weights import Weights
-from fedweave.training.worker import LocalTrainer, Worker
+from fedweave.training.worker import Worker
 
 
-def train_party(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
-    """Leaves the best round's weights in the learner's model, and returns that round."""
-    return Worker(link, config, stage, learner).serve()
+def train_party(link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> int:
+    """Leaves the best round's weights in the trainer's model, and returns that round."""
+    return Worker(link, config, stage, trainer).serve()
 
 
-def _refuse_lost_state(loop: Coordination, *, resumed: bool) -> None:
+def _refuse_lost_state(algorithm: Coordination, *, resumed: bool) -> None:
     """What only the model or the strategy shows, and the job could not."""
-    local = loop.server.weights.local_names
-    if local and loop.config.privacy.cross_edges == "scores":
+    local = algorithm.server.weights.local_names
+    if local and algorithm.config.privacy.cross_edges == "scores":
         raise RefusalError(
             'privacy.cross_edges = "scores" stores models that are shared whole; use no local_parameters'
         )
-    if resumed and not loop.resumable:
+    if resumed and not algorithm.resumable:
         lost = "the model's local_parameters" if local else "what the parties keep between rounds"
         raise RefusalError(f"--resume: no checkpoint holds {lost}; start the run afresh")
 
@@ -57,24 +57,24 @@ def train_coordinator(
     resumed = stage.number in stages
     state = stages.get(stage.number) or LoopState({}, list(stage.sizes))
     rounds = rounds or (BufferedRounds if config.training.strategy == "fedbuff" else Rounds)
-    loop = rounds(link, config, stage, state, callbacks)
-    _refuse_lost_state(loop, resumed=resumed)
-    if not loop.resumable:
+    algorithm = rounds(link, config, stage, state, callbacks)
+    _refuse_lost_state(algorithm, resumed=resumed)
+    if not algorithm.resumable:
         callbacks.checkpoint.give_up()
     if not resumed:
         stages[stage.number] = state
-        state.arrays = loop.server.initial()
+        state.arrays = algorithm.server.initial()
     if not state.finished:
-        loop.run()
+        algorithm.run()
         state.arrays = {name: array for name, array in state.arrays.items() if name.startswith("kept")}
         callbacks.checkpoint.save()
-    loop.send_final()
+    algorithm.send_final()
     if in_use(config.job):
-        config.findings.setdefault("rounds", loop.course.findings(stage.sizes))
+        config.findings.setdefault("rounds", algorithm.stats.findings(stage.sizes))
     return state
 
 
-def kept_weights(config: TrainingConfig, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
+def best_weights(config: TrainingConfig, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
     """The coordinator's copy of the model that the parties end with. Empty if it never sees one."""
     if "kept parameters" not in state.arrays:
         return {}
@@ -83,18 +83,18 @@ def kept_weights(config: TrainingConfig, stage: Stage, state: LoopState) -> dict
     return weights.shared_state()
 
 
-def take_part(link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> int:
-    """Party: leaves the best weights in the learner's model, and returns their round."""
-    stage, learner = config.protection.join(link, config, stage, learner)
+def take_part(link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> int:
+    """Party: leaves the best weights in the trainer's model, and returns their round."""
+    stage, trainer = config.protection.join(link, config, stage, trainer)
     if config.job.extensions.protocol:
-        return OwnWorker(link, config, stage, learner).serve()
+        return OwnWorker(link, config, stage, trainer).serve()
     if config.training.strategy == "gossip":
-        return gossip_party(link, config, stage, learner)
+        return gossip_party(link, config, stage, trainer)
     if config.training.strategy == "sfl":
-        return sfl_party(link, config, stage, learner)
+        return sfl_party(link, config, stage, trainer)
     if config.privacy.encryption == "paillier":
-        return encrypted_party(link, config, stage, learner)
-    return (valued_party if config.job.report.contributions else train_party)(link, config, stage, learner)
+        return encrypted_party(link, config, stage, trainer)
+    return (valued_party if config.job.report.contributions else train_party)(link, config, stage, trainer)
 
 
 def coordinate(link: Link, config: TrainingConfig, stage: Stage, callbacks: Callbacks) -> LoopState:
@@ -108,8 +108,3 @@ def coordinate(link: Link, config: TrainingConfig, stage: Stage, callbacks: Call
     if config.privacy.encryption == "paillier":
         return train_coordinator(link, config, stage, callbacks, EncryptedRounds)
     return train_coordinator(link, config, stage, callbacks, ValuedRounds if config.job.report.contributions else None)
-
-
-def curve(state: LoopState) -> Curve:
-    train_loss, loss, metric = map(list, zip(*state.history, strict=True))
-    return Curve(train_loss=train_loss, validation_loss=loss, validation_metric=metric, best_round=state.kept_round)

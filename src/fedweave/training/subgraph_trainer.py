@@ -95,32 +95,32 @@ class SubgraphTrainer:
         chunk = self.config.training.batch_size or len(self.subgraph.ids)
         return learned_graph(model, self.x, self.graph, k=k, chunk_size=chunk, context=self.context)
 
-    def learner(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> "NodeLearner":
+    def local_trainer(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> "NodeTrainer":
         """By default with the training rows and labels."""
-        kind = SampledLearner if self.config.model.fanout else NodeLearner
+        kind = SampledTrainer if self.config.model.fanout else NodeTrainer
         return kind(self, stage, self.subgraph.train if rows is None else rows, self.subgraph.y if y is None else y)
 
     def train(self, stage: Stage, rows: np.ndarray | None = None, y: np.ndarray | None = None) -> tuple[nn.Module, int]:
         """Take part in one stage. Returns the model and its round."""
-        learner = self.learner(stage, rows, y)
-        return learner.model, take_part(self.link, self.config, stage, learner)
+        local_trainer = self.local_trainer(stage, rows, y)
+        return local_trainer.model, take_part(self.link, self.config, stage, local_trainer)
 
 
-class NodeLearner:
-    def __init__(self, bench: SubgraphTrainer, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
-        self.model = stage.initial_model(bench.config)
-        self._bench = bench
-        self._config = bench.config
+class NodeTrainer:
+    def __init__(self, trainer: SubgraphTrainer, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
+        self.model = stage.initial_model(trainer.config)
+        self._trainer = trainer
+        self._config = trainer.config
         self._stage = stage
-        self._party = list(stage.sizes).index(bench.link.name)
-        self._y = bench.tensor(y)
-        self._val = bench.tensor(bench.subgraph.val)
-        self._val_y = bench.tensor(bench.subgraph.y[bench.subgraph.val])
-        self._trains = bench.tensor(np.isin(np.arange(len(self._y)), train))
-        self._batch = NodeBatch(torch.arange(len(self._y), device=bench.home), bench.x, bench.graph)
+        self._party = list(stage.sizes).index(trainer.link.name)
+        self._y = trainer.tensor(y)
+        self._val = trainer.tensor(trainer.subgraph.val)
+        self._val_y = trainer.tensor(trainer.subgraph.y[trainer.subgraph.val])
+        self._trains = trainer.tensor(np.isin(np.arange(len(self._y)), train))
+        self._batch = NodeBatch(torch.arange(len(self._y), device=trainer.home), trainer.x, trainer.graph)
         self._epoch: Iterator[NodeBatch] = iter(())
         self._next_round = -1
-        self.steps = bench.config.training.local_steps or math.ceil(bench.config.training.local_epochs or 1)
+        self.steps = trainer.config.training.local_steps or math.ceil(trainer.config.training.local_epochs or 1)
 
     def begin(self, number: int) -> None:
         seed_for = self._config.seed_for
@@ -133,21 +133,21 @@ class NodeLearner:
             epoch, position = divmod(number, stage.batches)
             if position == 0 or number != self._next_round:
                 shuffle = torch.Generator().manual_seed(seed_for(stage.number, self._party, epoch, 1))
-                x = self._bench.x
-                graph = self._bench.graph
+                x = self._trainer.x
+                graph = self._trainer.graph
                 device = self._config.device
                 batches = node_batches(x, graph, generator=shuffle, num_batches=stage.batches, device=device)
                 self._epoch = islice(batches, position, None)
             self._batch = next(self._epoch)
             self._next_round = number + 1
-            build_orders(self._config.job, self._batch.graph, self._bench.link.name)
+            build_orders(self._config.job, self._batch.graph, self._trainer.link.name)
 
     def backward(self, factor: float) -> float:
         # With no rows the loss is zero but still depends on the outputs, so the party joins every collective.
         batch = self._batch
         stage = self._stage
         self.model.zero_grad()
-        outputs = self.model.train()(batch.x, batch.graph, context=self._bench.context)
+        outputs = self.model.train()(batch.x, batch.graph, context=self._trainer.context)
         rows = self._trains[batch.nodes].nonzero()[:, 0]
         y = self._y[batch.nodes[rows]].to(outputs.device)
         chosen = outputs.index_select(0, rows.to(outputs.device))
@@ -162,11 +162,11 @@ class NodeLearner:
         sizes = self._stage.sizes
         if config.privacy.cross_edges == "exact" and config.model.attention and config.model.edge_loss:
             count = torch.tensor([model.extra_loss_count(self._batch.graph) * _COUNT_SCALE], dtype=torch.float64)
-            return (count / self._bench.context.secure_sum(count)).item()
-        return sizes[self._bench.link.name].nodes / sum(one.nodes for one in sizes.values())
+            return (count / self._trainer.context.secure_sum(count)).item()
+        return sizes[self._trainer.link.name].nodes / sum(one.nodes for one in sizes.values())
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        outputs = self._bench.outputs(self.model).index_select(0, self._val)
+        outputs = self._trainer.outputs(self.model).index_select(0, self._val)
         y = self._val_y
         return self._config.task.scores(outputs), y.cpu().numpy(), self._config.task.loss(outputs, y).item()
 
@@ -177,12 +177,12 @@ def sampled_epoch(training: Training, sizes: Mapping[str, Sizes]) -> tuple[int, 
     return batches, math.ceil(batches * training.local_epochs) if training.local_epochs else training.local_steps or 1
 
 
-class SampledLearner(NodeLearner):
+class SampledTrainer(NodeTrainer):
     """GraphSAGE in mini-batches. Each call of `backward` takes the next batch, with neighbours drawn for it."""
 
-    def __init__(self, bench: SubgraphTrainer, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
-        super().__init__(bench, stage, train, y)
-        self._batches, self.steps = sampled_epoch(bench.config.training, stage.sizes)
+    def __init__(self, trainer: SubgraphTrainer, stage: Stage, train: np.ndarray, y: np.ndarray) -> None:
+        super().__init__(trainer, stage, train, y)
+        self._batches, self.steps = sampled_epoch(trainer.config.training, stage.sizes)
         self._train = train
         self._shuffled = (-1, [train])
 
@@ -201,7 +201,7 @@ class SampledLearner(NodeLearner):
         return self._shuffled[1][position]
 
     def backward(self, factor: float) -> float:
-        bench = self._bench
+        trainer = self._trainer
         config = self._config
         rows = self._next_rows()
         self.model.zero_grad()
@@ -209,8 +209,8 @@ class SampledLearner(NodeLearner):
             return 0.0
         fanout = config.model.fanout or ()
         ordered = config.model.aggregator == "lstm"
-        blocks = bench.sampler.sample(rows, fanout, self._rng, shuffled=ordered)
-        x = take_rows(bench.x, blocks[0].nodes, config.device)
+        blocks = trainer.sampler.sample(rows, fanout, self._rng, shuffled=ordered)
+        x = take_rows(trainer.x, blocks[0].nodes, config.device)
         outputs = self.model.train()(x, [block.graph for block in blocks])
         loss = config.task.loss(outputs, self._y[rows].to(config.device)) * (self._batches / self._stage.train_rows)
         (loss * factor).backward()

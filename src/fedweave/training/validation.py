@@ -4,20 +4,24 @@ import math
 from collections.abc import Collection
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE, Ring64
-from fedweave.store.checkpoint import LoopState
+from fedweave.tasks import Task
 from fedweave.tasks.base import Metrics, Totals
 from fedweave.training.config import TrainingConfig
+from fedweave.training.loop import Validation
 
 
-class Validation:
+class ValidationTotals:
     """Rank metrics come from histograms on a fixed grid, so they are approximate."""
 
     def __init__(self, config: TrainingConfig, holders: Collection[str], tag: str = "validation totals") -> None:
-        self._task = task = config.task
+        task = config.task
+        self._task = task
         no_rows = task.tallies(np.zeros((0, task.width)), np.zeros((0, task.label_count)), exact=False)
         self._shapes = {name: tally.shape for name, tally in no_rows.items()}
         # Long tables hold counts. Short ones may hold errors of any size, and can afford the wide ring.
@@ -37,26 +41,15 @@ class Validation:
     def metrics(self, total: np.ndarray) -> Metrics:
         return self._task.measure(self._tables(total))
 
-    def measure(self, total: np.ndarray) -> tuple[float | None, float]:
-        """The headline metric, if it may choose a round, and the mean loss."""
-        return self._task.validation_metric(self._tables(total)), float(total[1] / total[0])
+    def measure(self, total: np.ndarray) -> Validation:
+        """The metric is the headline one, if it may choose a round."""
+        return Validation(self._task.validation_metric(self._tables(total)), float(total[1] / total[0]))
 
-    def collect(self, link: Link) -> tuple[float | None, float]:
+    def collect(self, link: Link) -> Validation:
         return self.measure(self.sum.collect(link))
 
 
-def is_best(state: LoopState, config: TrainingConfig, metric: float | None, loss: float) -> bool:
-    """Whether the current round is the best so far, by the metric and then the loss. Notes any improvement.
-
-    If the validation rows lack classes, each round counts as the best, as it does where there are no such rows.
-    """
-    if metric is None and config.task.has_classes:
-        state.improved_in = state.round
-        return True
-    rank = [0.0 if metric is None else config.task.sign * metric, -loss]
-    if rank[0] > state.best[0] or loss < state.lowest_loss * (1 - 1e-4):
-        state.improved_in = state.round
-        state.lowest_loss = min(loss, state.lowest_loss)
-    beaten = rank > state.best
-    state.best = max(rank, state.best)
-    return beaten
+def validate_outputs(task: Task, outputs: Tensor, y: np.ndarray) -> Validation:
+    """Where one role has all the labels."""
+    loss = task.loss(outputs, torch.from_numpy(y).to(outputs.device)).item() / len(y)
+    return Validation(task.validation_metric(task.totals(task.scores(outputs), y)), loss)

@@ -1,24 +1,21 @@
 """A party's side of the rounds."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Protocol
-
 import numpy as np
-from torch import Tensor, nn
+from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.participation import ABSENT
 from fedweave.comm.quorum import Quorum
 from fedweave.comm.sums import SecureSum
-from fedweave.errors import DivergenceError, InputError, RangeError
+from fedweave.errors import InputError, RangeError
 from fedweave.names import COORDINATOR
 from fedweave.training.compression import Order, compression_for
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.plan import REPORTS, UPDATES, VERSION, WEIGHTS, Plan
 from fedweave.training.server import BROADCAST
 from fedweave.training.strategies import LocalWork
+from fedweave.training.trainer import LocalTrainer, LossGuard, watched
 from fedweave.training.weights import Weights
 
 Terms = list[tuple[SecureSum, np.ndarray]]
@@ -26,59 +23,15 @@ Terms = list[tuple[SecureSum, np.ndarray]]
 _STEP_SECONDS = 0.01
 
 
-class LocalTrainer(Protocol):
-    """One party's model and rows, for one stage."""
-
-    @property
-    def model(self) -> nn.Module: ...
-
-    @property
-    def steps(self) -> int:
-        """Local steps in a round, for a strategy that takes any."""
-
-    def begin(self, number: int) -> None:
-        """Seed this round's random draws, so that it depends on no round before it."""
-
-    def backward(self, factor: float) -> float:
-        """Set the gradients to those of this party's part of the pooled loss, times a factor. Returns that part."""
-
-    def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """The scores, labels and summed loss of the validation rows."""
-
-
-@contextmanager
-def watched(party: str, number: int) -> Iterator[None]:
-    """Turn a value that is out of range into an error that names the round and the party."""
-    try:
-        yield
-    except RangeError as error:
-        raise DivergenceError(
-            f"training diverged in round {number} at {party}: {error}; lower training.learning_rate, "
-            "and look for extreme values in that party's columns and edge weights"
-        ) from None
-
-
-class LossGuard:
-    """Notices divergence in a model whose gradients are bounded, and so fit any sum however wild its weights."""
-
-    def __init__(self) -> None:
-        self._limit: float | None = None
-
-    def check(self, loss: float) -> None:
-        self._limit = self._limit or 1e4 * max(1.0, loss)
-        if loss > self._limit:
-            raise RangeError("the loss has grown more than ten-thousandfold")
-
-
 class Worker:
     """An order holds weights, and says whether to `validate` them, to `train` from them, or to `poll` the loss."""
 
-    def __init__(self, link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> None:
+    def __init__(self, link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> None:
         self.link = link
         self.config = config
-        self.learner = learner
+        self.trainer = trainer
         self.plan = Plan(config, stage)
-        self.weights = Weights(learner.model)
+        self.weights = Weights(trainer.model)
         self._guard = LossGuard()
         self._compression = compression_for(self.plan, self.weights)
         self._share = config.shares[stage.number] = stage.share(link.name)
@@ -90,7 +43,7 @@ class Worker:
         """The local weights in each validated round that may yet turn out to be the best."""
 
     def serve(self) -> int:
-        """Leaves the best round's weights in the learner's model, and returns that round."""
+        """Leaves the best round's weights in the trainer's model, and returns that round."""
         while not (order := self.link.recv(COORDINATOR, WEIGHTS))["final"]:
             with watched(self.link.name, order["round"] + 1):
                 self.follow(order)
@@ -122,8 +75,8 @@ class Worker:
         else:
             self.weights.load(order["parameters"], order["buffers"])
             if order.get("poll"):
-                self.learner.begin(number)
-                self._report(number, self.learner.backward(1.0), self._spend(1))
+                self.trainer.begin(number)
+                self._report(number, self.trainer.backward(1.0), self._spend(1))
             if order["validate"]:
                 self._validations.contribute(link, self._validate(order), number)
             if order["train"] and self.plan.single:
@@ -137,26 +90,26 @@ class Worker:
             self._snapshots = {n: one for n, one in self._snapshots.items() if n == order["kept"] or n >= undecided}
             self._snapshots[order["round"]] = self.weights.local_state()
         validation = self.plan.validation
-        return [(validation.sum, validation.vector(*self.learner.validate()))]
+        return [(validation.sum, validation.vector(*self.trainer.validate()))]
 
     def _train(self, order: Order) -> tuple[np.ndarray, np.ndarray]:
         """The update and its tail, both weighted."""
         strategy = self.plan.strategy
-        learner = self.learner
+        trainer = self.trainer
         number = order["round"]
         began = self.link.now()
         if self._trained_in not in (None, order.get("counted", self._trained_in)):
             strategy.discard()
-        learner.begin(order.get("turn", number))
+        trainer.begin(order.get("turn", number))
         received = {name.removeprefix(BROADCAST): one for name, one in order.items() if name.startswith(BROADCAST)}
         training = self.config.training
         work = LocalWork(
             self.weights,
-            learner.backward,
+            trainer.backward,
             training,
             start=order["parameters"],
             received=received,
-            steps=learner.steps,
+            steps=trainer.steps,
             learning_rate=training.rate_at(number / training.rounds),
             share=self._share,
         )

@@ -1,8 +1,9 @@
 """Quantile bins found from counts alone, so that rows held in several places give the bins of all together."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -137,3 +138,32 @@ def common_categories(columns: Sequence[np.ndarray], sizes: Sequence[int], total
         np.sort(np.argsort(-counts, kind="stable")[:MOST_BINS]) if len(counts) else np.arange(size)
         for counts, size in zip(_summed(own, total), sizes, strict=True)
     ]
+
+
+@dataclass(frozen=True)
+class ColumnValues:
+    """What trees read of some rows, whatever those are rows of. A gap is NaN, or -1 among categories."""
+
+    count: int
+    numbers: Sequence[np.ndarray]
+    categories: Sequence[np.ndarray]
+    category_counts: Sequence[int]
+    """For each column of categories, how many there are."""
+
+    @staticmethod
+    def without_rows(numbers: int, category_counts: Sequence[int]) -> "ColumnValues":
+        """For a role that takes part in the sums, and has nothing to add."""
+        return ColumnValues(0, [np.zeros(0)] * numbers, [np.zeros(0, int)] * len(category_counts), category_counts)
+
+    def at(self, rows: np.ndarray) -> Self:
+        numbers = [column[rows] for column in self.numbers]
+        categories = [column[rows] for column in self.categories]
+        return replace(self, count=len(rows), numbers=numbers, categories=categories)
+
+    def bins(self, most: int, fewest: int, total: Total = np.asarray) -> Bins:
+        """Of these rows or, given how to add counts up, of all holders' rows together."""
+        cuts = number_cuts(self.numbers, most, fewest, total)
+        return Bins(cuts, common_categories(self.categories, self.category_counts, total))
+
+    def codes(self, bins: Bins) -> np.ndarray:
+        return bins.codes(self.count, self.numbers, self.categories)

@@ -34,10 +34,10 @@ class Objective:
         known = ~np.isnan(y)
         y = np.nan_to_num(y)
         if self.class_weights is None:
-            gradient = (margins - y) * known
+            gradient = np.where(known, margins - y, 0.0)
             curvature = known
         else:
-            weight = np.take_along_axis(self.class_weights, y.astype(int), axis=1) * known
+            weight = np.where(known, np.take_along_axis(self.class_weights, y.astype(int), axis=1), 0.0)
             if self.loss == "softmax":
                 chance = scipy.special.softmax(margins, axis=0)
                 y = y == np.arange(len(margins))[:, None]

@@ -1,5 +1,6 @@
 """Grows trees level by level, from histograms alone."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,10 @@ class Limits:
     leaf_rows: int
     l2: float
     rate: float
+
+
+def usual_leaf_rows(train_rows: int) -> int:
+    return min(20, max(5, train_rows // 20))
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,8 @@ def best_split(histogram: np.ndarray, bins: Bins, limits: Limits) -> Split | Non
     order = _order(histogram, total, bins, column, limits.l2) if bins.categories else np.arange(bins.size)
     # Every column's bins add up to the node's total, so one running sum serves all columns.
     left = np.cumsum(histogram[:, order], axis=1) - column * total
-    gaps = histogram[:, bins.starts] * (np.arange(len(bins.widths)) < len(bins.cuts))
+    holds_numbers = np.arange(len(bins.widths)) < len(bins.cuts)
+    gaps = np.where(holds_numbers, histogram[:, bins.starts], 0)
     if gaps[2].any():
         left = np.hstack([left, left - gaps[:, column]])
     right = total - left
@@ -78,7 +84,7 @@ def best_split(histogram: np.ndarray, bins: Bins, limits: Limits) -> Split | Non
     return Split(int(chosen), mask, gain, np.stack([left[:, best], right[:, best]]))
 
 
-class Growth:
+class _Growth:
     """One round's trees in the making. Give `grow` the histograms of `wanted` until that is empty.
 
     Of two children only the smaller is wanted: the other's histogram is its parent's minus that one.
@@ -107,8 +113,9 @@ class Growth:
 
         first = len(self.batch)
         wanted = []
-        batch = self.batch = TreeBatch.joined([self.batch, TreeBatch.of_leaves(2 * len(splits), self._bins)])
-        self._depth = self._depth + 1
+        batch = TreeBatch.joined([self.batch, TreeBatch.of_leaves(2 * len(splits), self._bins)])
+        self.batch = batch
+        self._depth += 1
         self._siblings = []
         for child, (node, split) in zip(range(first, len(batch), 2), splits.items(), strict=True):
             bits = np.packbits(split.left, bitorder="little")
@@ -122,3 +129,28 @@ class Growth:
                 wanted.append(child + smaller)
                 self._siblings.append((child + 1 - smaller, level[node]))
         self.wanted = np.array(wanted, np.int64)
+
+
+class HistogramSource(ABC):
+    """Knows the rows, or can ask those who do."""
+
+    @abstractmethod
+    def start(self, number: int) -> Bins:
+        """Put every row at the roots of this round's trees. Returns the bins of the columns that they may split."""
+
+    @abstractmethod
+    def histograms(self, nodes: np.ndarray) -> np.ndarray:
+        """`[len(nodes), 3, bins.size]`: the terms of each node's rows, summed by column and bin."""
+
+    @abstractmethod
+    def apply_splits(self, trees: TreeBatch, next_nodes: np.ndarray) -> None:
+        """Move the rows down the newest level. `next_nodes` will be asked about next; if none, the trees are done."""
+
+
+def grow_trees(source: HistogramSource, number: int, outputs: int, limits: Limits) -> TreeBatch:
+    """One tree for each output."""
+    growth = _Growth(source.start(number), limits, outputs)
+    while len(growth.wanted):
+        growth.grow(source.histograms(growth.wanted))
+        source.apply_splits(growth.batch, growth.wanted)
+    return growth.batch

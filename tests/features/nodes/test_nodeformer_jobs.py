@@ -41,25 +41,25 @@ def kinds(result):
 @pytest.fixture
 def logits(monkeypatch):
     """Gives each node Gumbel noise of its own, whoever holds it, and gathers each role's final logits."""
-    gathered, start, scores = {}, subgraph_trainer.NodeLearner.__init__, subgraph_trainer.SubgraphTrainer.scores
+    gathered, start, scores = {}, subgraph_trainer.NodeTrainer.__init__, subgraph_trainer.SubgraphTrainer.scores
 
-    def numbers(bench):
-        return [int(name[1:]) for name in bench.subgraph.ids.to_pylist()]
+    def numbers(trainer):
+        return [int(name[1:]) for name in trainer.subgraph.ids.to_pylist()]
 
-    def start_with_keyed_noise(learner, bench, *arguments):
-        start(learner, bench, *arguments)
-        shape = (len(TOY.nodes), bench.config.model.heads, bench.config.model.samples)
-        learner.model.set_noise_hook(
+    def start_with_keyed_noise(local_trainer, trainer, *arguments):
+        start(local_trainer, trainer, *arguments)
+        shape = (len(TOY.nodes), trainer.config.model.heads, trainer.config.model.samples)
+        local_trainer.model.set_noise_hook(
             lambda step, layer: torch.from_numpy(
-                np.random.default_rng([step, layer]).gumbel(size=shape)[numbers(bench)]
+                np.random.default_rng([step, layer]).gumbel(size=shape)[numbers(trainer)]
             )
         )
 
-    def gathered_scores(bench, model):
-        gathered.setdefault(bench.link.name, pd.DataFrame(bench.outputs(model).numpy(), numbers(bench)))
-        return scores(bench, model)
+    def gathered_scores(trainer, model):
+        gathered.setdefault(trainer.link.name, pd.DataFrame(trainer.outputs(model).numpy(), numbers(trainer)))
+        return scores(trainer, model)
 
-    monkeypatch.setattr(subgraph_trainer.NodeLearner, "__init__", start_with_keyed_noise)
+    monkeypatch.setattr(subgraph_trainer.NodeTrainer, "__init__", start_with_keyed_noise)
     monkeypatch.setattr(subgraph_trainer.SubgraphTrainer, "scores", gathered_scores)
     return gathered
 

@@ -9,7 +9,7 @@ import views
 from sklearn.metrics import roc_auc_score
 
 import fedweave
-from fedweave.core.vertical import randomised_labels
+from fedweave.core.vertical import labels as label_dp
 from fedweave.features.split_network import seeds, steps
 from fedweave.features.split_network.model import Bottom, Middle
 
@@ -147,7 +147,7 @@ def test_under_label_dp_the_gradients_depend_on_the_randomised_labels_alone(monk
             assert truth.sum() == labels.count("yes")
             return np.arange(len(truth)) % 2
 
-        monkeypatch.setattr(randomised_labels, "randomised_response", answer)
+        monkeypatch.setattr(label_dp, "randomised_response", answer)
         privacy, seen = FAST | {"unit": "label", "epsilon": 1.0}, []
         job = views.job(parties, "classification", training={"rounds": 2, "validation": 0.0}, privacy=privacy)
         fedweave.run(job, observer=lambda to, sender, message, seen=seen: seen.append(message))

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 
 from fedweave.core.vertical.contributions import be_valued, value_parties
+from fedweave.core.vertical.labels import Labels
 from fedweave.core.vertical.members import Member, prefixed, under
-from fedweave.core.vertical.randomised_labels import randomised_labels
-from fedweave.core.vertical.session import Holding, Labels, Session
+from fedweave.core.vertical.session import Holding, Session
 from fedweave.errors import InputError
 from fedweave.store.result import Curve
 from fedweave.tasks.credit import band_counts, score_bands, stability_terms
@@ -51,16 +51,14 @@ class EncryptedMember(Member):
         """What label DP does not cover."""
         return ["when to stop, and each party's contribution, which follow from the true labels"]
 
-    def told_labels(self, rows: np.ndarray) -> Labels:
-        y, train, val = self.labels(rows)
-        self.promise_label_privacy(self.label_gaps())
-        return Labels(y, randomised_labels(self.config, y, train), train, val)
-
     def _train(self, session: Session, model: EncryptedPart, rows: np.ndarray) -> Labels | None:
-        labels = self.told_labels(rows) if session.leads else None
-        course = model.train(labels)
-        if labels and course:
-            self.fit |= {"rounds": course.best_round, "curve": course}
+        labels = None
+        if session.leads:
+            labels = self.labels(rows)
+            self.state_label_privacy(self.label_gaps())
+        curve = model.train(labels)
+        if labels and curve:
+            self.fit |= {"rounds": curve.best_round, "curve": curve}
         if self.job.report.contributions:
             outputs = model.without_some(labels)
             if labels and outputs:

@@ -13,6 +13,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.roles import Roles
 from fedweave.core.vertical.contributions import require_validation
+from fedweave.core.vertical.labels import Labels, randomised_labels
 from fedweave.core.vertical.own_schema import feature_count, own_schema
 from fedweave.core.vertical.session import follow_steps
 from fedweave.data import cells
@@ -129,19 +130,19 @@ class Member(ABC):
         keys = self.data.content.keys.take(rows)
         return [(one, own_schema(self.job, one).features, cells.positions(keys, one.content.keys)) for one in blocks]
 
-    def labels(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Of these rows, without the test labels; and the places of those that train and that validate."""
+    def labels(self, rows: np.ndarray) -> Labels:
+        """Of these rows, without the test labels. Ask once: under label DP each call randomises them anew."""
         data = self.data
-        train, val = (np.flatnonzero(data.rows(split)[rows]) for split in (TRAIN, VAL))
+        train = np.flatnonzero(data.rows(TRAIN)[rows])
+        val = np.flatnonzero(data.rows(VAL)[rows])
         if not len(train):
             raise InputError(f"{data.source}: none of the {len(rows):,} common ids has a training label; add some")
         require_validation(self.config, val)
-        y = np.where(
-            (data.rows(TRAIN) | data.rows(VAL))[:, None], self.config.schema.labels.encode(data.labels), np.nan
-        )
-        return y[rows], train, val
+        known = (data.rows(TRAIN) | data.rows(VAL))[:, None]
+        y = np.where(known, self.config.schema.labels.encode(data.labels), np.nan)[rows]
+        return Labels(y, randomised_labels(self.config, y, train), train, val)
 
-    def promise_label_privacy(self, gaps: Sequence[str]) -> None:
+    def state_label_privacy(self, gaps: Sequence[str]) -> None:
         if self.job.privacy.unit == "label":
             entry = {"unit": "label", "observer": "everyone", "epsilon": self.job.privacy.epsilon, "delta": 0.0}
             self.guarantees.append(entry | {"not_covered": [*gaps, "which rows have a label, and which classes occur"]})

@@ -1,7 +1,7 @@
 """What the members of one label holder's model work with, and the plain messages that all these models share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
 from fedweave.settings.base import Settings
 from fedweave.training.config import TrainingConfig
-from fedweave.trees.bins import Bins, common_categories, number_cuts
+from fedweave.trees.bins import ColumnValues
 
 STEPS = "how far the work has come"
 ROWS = "which rows train or validate"
@@ -40,40 +40,17 @@ def require_rows(job: Settings, party: str, rows: int, sums: int) -> None:
 
 
 @dataclass(frozen=True)
-class Holding:
-    """One party's columns as they were written, for the common rows. A gap is NaN, or -1 among categories."""
+class Holding(ColumnValues):
+    """One party's columns as they were written, for the common rows."""
 
     party: str
     features: FeatureSchema
-    count: int
-    numbers: list[np.ndarray]
-    categories: list[np.ndarray]
 
     @classmethod
     def of(cls, data: PartyData, features: FeatureSchema, rows: np.ndarray) -> "Holding":
-        return cls(data.name, features, data.columns.count, *features.as_written(data.columns)).at(rows)
-
-    def at(self, rows: np.ndarray) -> "Holding":
-        numbers, categories = ([column[rows] for column in part] for part in (self.numbers, self.categories))
-        return replace(self, count=len(rows), numbers=numbers, categories=categories)
-
-    def bins(self, most: int, fewest: int) -> Bins:
-        cuts = number_cuts(self.numbers, most, fewest, np.asarray)
-        sizes = [len(names) for names in self.features.categories.values()]
-        return Bins(cuts, common_categories(self.categories, sizes, np.asarray))
-
-    def codes(self, bins: Bins) -> np.ndarray:
-        return bins.codes(self.count, self.numbers, self.categories)
-
-
-@dataclass(frozen=True)
-class Labels:
-    """The holder's, for the common rows. Only what follows from `told` may leave."""
-
-    y: np.ndarray
-    told: np.ndarray
-    train: np.ndarray
-    val: np.ndarray
+        numbers, categories = features.as_written(data.columns)
+        counts = [len(names) for names in features.categories.values()]
+        return cls(data.columns.count, numbers, categories, counts, data.name, features).at(rows)
 
 
 @dataclass(frozen=True)

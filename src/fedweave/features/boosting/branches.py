@@ -127,10 +127,10 @@ class Remote:
         self._link.send(self._party, kind, ORDERS, {"do": do, **more})
 
     def start(self, key: PrivateKey, pairs: Pairs) -> None:
-        told = self._link.recv(self._party, WIDTHS)
+        message = self._link.recv(self._party, WIDTHS)
         self._key = key
         self._pairs = pairs
-        self._shape = (told["widths"], told["numbers"])
+        self._shape = (message["widths"], message["numbers"])
 
     def shape(self) -> tuple[np.ndarray, int]:
         return self._shape

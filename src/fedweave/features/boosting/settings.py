@@ -29,7 +29,7 @@ class HorizontalTreeSpec(OnRows):
     checked_for_privacy = dotted(model="depth leaf_rows")
 
     def feature(self) -> str:
-        return "horizontal:Trees"
+        return "feature:HorizontalTrees"
 
     def keys(self) -> Keys:
         return keys.LABELLED_ROWS | keys.ANY_FILE | keys.SUMS | keys.EPSILON | _GROWTH | dotted(privacy="delta")
@@ -64,7 +64,7 @@ class VerticalTreeSpec(UnderPaillier):
     shows = "branches"
 
     def feature(self) -> str:
-        return "vertical_feature:VerticalTrees"
+        return "feature:VerticalTrees"
 
     def keys(self) -> Keys:
         return super().keys() | _GROWTH

@@ -26,7 +26,7 @@ from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.stages import take_part
-from fedweave.training.subgraph_trainer import NodeLearner, SubgraphTrainer
+from fedweave.training.subgraph_trainer import NodeTrainer, SubgraphTrainer
 from fedweave.training.weights import Weights
 
 CLASSES = "classes to measure clusters against"
@@ -46,34 +46,34 @@ class ClusterData(PartyData):
         return super().rows(TEST) if split == TEST else np.full(len(self.ids), split == TRAIN)
 
 
-def _hops(bench: SubgraphTrainer, steps: int) -> int:
-    return 0 if bench.config.model.name == "mlp" else steps
+def _hops(trainer: SubgraphTrainer, steps: int) -> int:
+    return 0 if trainer.config.model.name == "mlp" else steps
 
 
-class _EncoderLearner(NodeLearner):
-    def __init__(self, bench: SubgraphTrainer, stage: Stage) -> None:
-        super().__init__(bench, stage, bench.subgraph.train, bench.subgraph.y)
-        config = bench.config
+class _EncoderTrainer(NodeTrainer):
+    def __init__(self, trainer: SubgraphTrainer, stage: Stage) -> None:
+        super().__init__(trainer, stage, trainer.subgraph.train, trainer.subgraph.y)
+        config = trainer.config
 
         def scaled(rows: Tensor) -> Tensor:
             """Rows of words are alike if they point the same way."""
             words = config.schema.features.mostly_sparse
             return nn.functional.normalize(rows) * rows.shape[1] ** 0.5 if words else rows
 
-        own = scaled(narrowed(bench.x, config.seed_for(0, 0, 0)))
-        self._targets = scaled(smoothed(own, bench.graph, _hops(bench, _SURROUNDINGS), bench.context))
+        own = scaled(narrowed(trainer.x, config.seed_for(0, 0, 0)))
+        self._targets = scaled(smoothed(own, trainer.graph, _hops(trainer, _SURROUNDINGS), trainer.context))
 
     def backward(self, factor: float) -> float:
         self.model.zero_grad()
-        outputs = self.model.train()(self._bench.x, self._bench.graph, context=self._bench.context)
+        outputs = self.model.train()(self._trainer.x, self._trainer.graph, context=self._trainer.context)
         loss = self._config.task.loss(outputs, self._targets) / self._stage.train_rows
         (loss * factor).backward()
         return loss.item()
 
 
-def _directions(bench: SubgraphTrainer, network: nn.Module) -> np.ndarray:
+def _directions(trainer: SubgraphTrainer, network: nn.Module) -> np.ndarray:
     assert isinstance(network, Autoencoder)
-    rows = smoothed(bench.outputs(network.encoder), bench.graph, _hops(bench, SMOOTHING), bench.context)
+    rows = smoothed(trainer.outputs(network.encoder), trainer.graph, _hops(trainer, SMOOTHING), trainer.context)
     return unit(rows.cpu().double().numpy())
 
 
@@ -110,8 +110,8 @@ def _prediction(config: TrainingConfig, data: PartyData, directions: np.ndarray,
     return Prediction(clusters, {"embeddings.csv": pa.table(columns)})
 
 
-def _encoder(bench: SubgraphTrainer, model: StoredModel) -> nn.Module:
-    return bench.config.network(bench.x.shape[1], 0, model.all_weights)
+def _encoder(trainer: SubgraphTrainer, model: StoredModel) -> nn.Module:
+    return trainer.config.network(trainer.x.shape[1], 0, model.all_weights)
 
 
 class ClusterRoles(SubgraphRoles):
@@ -136,12 +136,12 @@ class ClusterRoles(SubgraphRoles):
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges == "exact")
+        trainer = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges == "exact")
         stage = self.first_stage(config, layout, previous)
-        learner = _EncoderLearner(bench, stage)
-        rounds = take_part(link, config, stage, learner)
-        weights = Weights(learner.model)
-        directions = _directions(bench, learner.model)
+        local_trainer = _EncoderTrainer(trainer, stage)
+        rounds = take_part(link, config, stage, local_trainer)
+        weights = Weights(local_trainer.model)
+        directions = _directions(trainer, local_trainer.model)
         notes = _fit(config, layout, directions, partial(_sum(config, layout).total, link))
         prediction = _prediction(config, data, directions, notes)
         return PartyFit(
@@ -156,11 +156,11 @@ class ClusterRoles(SubgraphRoles):
         callbacks.progress("k-means", 0, 1)
         return replace(fit, notes=_fit(config, layout, np.zeros((0, config.model.hidden)), lambda _: sums.share(link)))
 
-    def predicted(self, bench: SubgraphTrainer, model: StoredModel) -> np.ndarray:
+    def predicted(self, trainer: SubgraphTrainer, model: StoredModel) -> np.ndarray:
         """Each node's cosine with each centre."""
-        embeddings = unit(_directions(bench, _encoder(bench, model)) - model.notes["mean"])
+        embeddings = unit(_directions(trainer, _encoder(trainer, model)) - model.notes["mean"])
         return embeddings @ np.array(model.notes["centres"]).T
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        bench = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges == "exact")
-        return _prediction(config, data, _directions(bench, _encoder(bench, model)), dict(model.notes))
+        trainer = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges == "exact")
+        return _prediction(config, data, _directions(trainer, _encoder(trainer, model)), dict(model.notes))

@@ -96,7 +96,7 @@ class Scenes:
         return padded(lists, FOUND, most).reshape(len(batch), -1)
 
 
-class DetectionLearner(BatchTrainer):
+class DetectionTrainer(BatchTrainer):
     examples: Scenes
 
     def targets(self, data: PartyData) -> np.ndarray:
@@ -155,10 +155,10 @@ class DetectionRoles(BatchRoles):
     def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
         return Scenes(data.content, config)
 
-    def learner(
+    def local_trainer(
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
     ) -> BatchTrainer:
-        return DetectionLearner(link.name, config, stage, examples, data)
+        return DetectionTrainer(link.name, config, stage, examples, data)
 
     def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
         assert isinstance(examples, Scenes)

@@ -13,7 +13,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.splits import NONE, VAL
 from fedweave.errors import RefusalError
 from fedweave.features.few_labels.settings import takes_turns
-from fedweave.features.few_labels.trainer import FewLabelLearner, Weighing
+from fedweave.features.few_labels.trainer import FewLabelTrainer, Weighing
 from fedweave.features.few_labels.turns import TurnRounds, TurnWorker, TwoBudgets
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
@@ -21,8 +21,9 @@ from fedweave.training.batches import Examples
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit
+from fedweave.training.loop import curve
 from fedweave.training.personal import finish
-from fedweave.training.stages import curve, kept_weights, take_part, train_coordinator
+from fedweave.training.stages import best_weights, take_part, train_coordinator
 
 _WHOLE = 10**9
 """A stage weighs parties by their training rows, so all parties together are given this many."""
@@ -75,12 +76,12 @@ class FewLabelRoles(RowRoles):
     ) -> PartyFit:
         stage = self.first_stage(config, layout, previous)
         examples = self.examples(config, data)
-        learner = FewLabelLearner(link.name, config, stage, examples, data, weighings(config.job, layout)[link.name])
+        trainer = FewLabelTrainer(link.name, config, stage, examples, data, weighings(config.job, layout)[link.name])
         if takes_turns(config.job):
-            rounds = TurnWorker(link, config, stage, learner, layout).serve()
+            rounds = TurnWorker(link, config, stage, trainer, layout).serve()
         else:
-            rounds = take_part(link, config, stage, learner)
-        return finish(config, learner, rounds, lambda model: self.prediction(config, examples, data, model))
+            rounds = take_part(link, config, stage, trainer)
+        return finish(config, trainer, rounds, lambda model: self.prediction(config, examples, data, model))
 
     def coordinator(
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
@@ -89,5 +90,5 @@ class FewLabelRoles(RowRoles):
             return super().coordinator(link, config, layout, callbacks, previous)
         stage = self.first_stage(config, layout, previous)
         state = train_coordinator(link, config, stage, callbacks, partial(TurnRounds, labelled=layout.trainers))
-        weights = kept_weights(config, stage, state)
-        return CoordinatorFit(weights=weights, rounds=state.kept_round, curves={"federated": curve(state)})
+        weights = best_weights(config, stage, state)
+        return CoordinatorFit(weights=weights, rounds=state.best_round, curves={"federated": curve(state)})

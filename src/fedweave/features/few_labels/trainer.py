@@ -44,7 +44,7 @@ def balanced(logits: Tensor, shares: Tensor, strength: float) -> Tensor:
     return (logits + strength * tilt).softmax(dim=1)
 
 
-class FewLabelLearner(BatchTrainer):
+class FewLabelTrainer(BatchTrainer):
     """Pseudo labels come from the model as a round finds it, so that no party drifts off on its own guesses."""
 
     model: FedSSL

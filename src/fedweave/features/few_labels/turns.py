@@ -20,7 +20,7 @@ from fedweave.data.layout import Layout
 from fedweave.errors import ProtocolError, RefusalError
 from fedweave.features.few_labels.model import Lessons
 from fedweave.features.few_labels.settings import rounds_with_turns
-from fedweave.features.few_labels.trainer import FewLabelLearner
+from fedweave.features.few_labels.trainer import FewLabelTrainer
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import Spend, noise_for
 from fedweave.privacy.clipping import Clipper
@@ -52,16 +52,16 @@ class NoisyGradient:
 
     def __init__(
         self,
-        learner: FewLabelLearner,
+        trainer: FewLabelTrainer,
         rows: np.ndarray,
         lessons: Callable[[np.ndarray], Lessons],
         account: Account,
         name: str,
         steps: int,
     ) -> None:
-        privacy = learner.config.privacy
+        privacy = trainer.config.privacy
         assert privacy.epsilon is not None
-        self._learner = learner
+        self._trainer = trainer
         self._rows = rows
         self._lessons_of = lessons
         self._account = account
@@ -70,12 +70,12 @@ class NoisyGradient:
         self._planned = Spend(noise_for(privacy.epsilon, privacy.delta, rate=rate, steps=steps), rate, steps)
         trial = lessons(rows[:5])
         self._lessons = replace(trial, trust=torch.ones_like(trial.trust))
-        self._clipper = Clipper(learner.model, self._loss, privacy.clip, np.arange(len(trial)))
+        self._clipper = Clipper(trainer.model, self._loss, privacy.clip, np.arange(len(trial)))
         self._noisy = Gaussian(privacy.clip, self._planned.noise, sum(self._clipper.sizes))
 
     def _loss(self, places: np.ndarray) -> Tensor:
         lessons = self._lessons[torch.from_numpy(places)]
-        return self._learner.model.class_loss(lessons) + _GENERATIVE_WEIGHT * self._learner.generative_loss(lessons)
+        return self._trainer.model.class_loss(lessons) + _GENERATIVE_WEIGHT * self._trainer.generative_loss(lessons)
 
     def __call__(self) -> np.ndarray | None:
         """The mean clipped gradient with its noise, or None if another step would overspend."""
@@ -88,7 +88,7 @@ class NoisyGradient:
         rows = self._rows[poisson_sample(len(self._rows), rate)]
         if len(rows):
             self._lessons = self._lessons_of(rows)
-        self._learner.model.train()
+        self._trainer.model.train()
         return self._noisy(self._clipper.clipped_sum(np.arange(len(rows)))) / (rate * len(self._rows))
 
 
@@ -106,9 +106,9 @@ class TwoBudgets(Budget):
 
 
 class _ProtectedGuesses:
-    """Takes the learner's place in the rounds, under `privacy.protect_unlabelled`."""
+    """Takes the trainer's place in the rounds, under `privacy.protect_unlabelled`."""
 
-    def __init__(self, plain: FewLabelLearner, account: Account) -> None:
+    def __init__(self, plain: FewLabelTrainer, account: Account) -> None:
         self.model = plain.model
         self.steps = plain.steps
         self.begin = plain.begin
@@ -129,22 +129,22 @@ class _ProtectedGuesses:
 
 
 class TurnWorker(Worker):
-    """The learner's own `backward` must not touch its labelled rows."""
+    """The trainer's own `backward` must not touch its labelled rows."""
 
     def __init__(
-        self, link: Link, config: TrainingConfig, stage: Stage, learner: FewLabelLearner, layout: Layout
+        self, link: Link, config: TrainingConfig, stage: Stage, trainer: FewLabelTrainer, layout: Layout
     ) -> None:
-        assert isinstance(config.protection, Budget) and not learner.weighing.labelled
+        assert isinstance(config.protection, Budget) and not trainer.weighing.labelled
         account = config.protection.account
         privacy = config.privacy
-        self._plain = learner
-        guesses = privacy.protect_unlabelled and learner.weighing.unlabelled
-        super().__init__(link, config, stage, _ProtectedGuesses(learner, account) if guesses else learner)
-        self._part = len(learner.train) / sum(sizes.train for sizes in layout.sizes.values())
+        self._plain = trainer
+        guesses = privacy.protect_unlabelled and trainer.weighing.unlabelled
+        super().__init__(link, config, stage, _ProtectedGuesses(trainer, account) if guesses else trainer)
+        self._part = len(trainer.train) / sum(sizes.train for sizes in layout.sizes.values())
         if self._part:
             steps = len(rounds_with_turns(config.job))
-            lessons = partial(learner.from_labels, altered=False)
-            self._gradient = NoisyGradient(learner, learner.train, lessons, account, LABELLED, steps)
+            lessons = partial(trainer.from_labels, altered=False)
+            self._gradient = NoisyGradient(trainer, trainer.train, lessons, account, LABELLED, steps)
 
     def _rates(self) -> np.ndarray:
         """For each weight. A class's rows must move its logit by about the same, however many classes there are."""
@@ -173,16 +173,18 @@ class TurnRounds(Rounds):
         super().__init__(*arguments)
         self._labelled = labelled
 
-    def play(self) -> None:
+    def before_round(self, number: int) -> None:
+        super().before_round(number)
+        if number not in rounds_with_turns(self.config.job):
+            return
         state = self.state
-        for party in self._labelled if state.round in rounds_with_turns(self.config.job) else ():
-            if [state.round, party] not in state.notes.setdefault("turns", []):
-                self._turn(party)
-                state.notes["turns"].append([state.round, party])
+        for party in self._labelled:
+            if [number, party] not in state.notes.setdefault("turns", []):
+                state.arrays["parameters"] = state.arrays["parameters"] + self._turn(party)
+                state.notes["turns"].append([number, party])
                 self.callbacks.checkpoint.save()  # The step is paid for, and cannot be taken again.
-        super().play()
 
-    def _turn(self, party: str) -> None:
+    def _turn(self, party: str) -> np.ndarray:
         arrays = self.state.arrays
         number = self.state.round
         order = {name: arrays[name] for name in ("parameters", "buffers")}
@@ -192,4 +194,4 @@ class TurnRounds(Rounds):
             raise ProtocolError(f"{party} sent a step that is not finite numbers of the right count")
         if self.callbacks.on_update:
             self.callbacks.on_update(number, [party], arrays, step)
-        arrays["parameters"] = arrays["parameters"] + step
+        return step

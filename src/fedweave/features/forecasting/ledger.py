@@ -14,9 +14,9 @@ from fedweave.features.forecasting.roles import STATISTICS, WORK, network_of, st
 from fedweave.names import COORDINATOR
 from fedweave.settings.devices import DEVICES
 from fedweave.store.result import Traffic
-from fedweave.training.gossip import NEIGHBOUR_WEIGHTS, VERDICT
-from fedweave.training.plan import WEIGHTS
-from fedweave.training.validation import Validation
+from fedweave.training.gossip import NEIGHBOUR_WEIGHTS
+from fedweave.training.plan import DECISION, WEIGHTS
+from fedweave.training.validation import ValidationTotals
 
 Entries = Iterator[tuple[Kind, str, str, int, int]]
 
@@ -53,7 +53,9 @@ class _Ledgers:
         yield from ((Kind.SCHEMA, to, _COUNTS, 24 * count, count) for to in both)
         yield from self.summed(STATISTICS, _WIDE_BYTES * statistics_size(self.config), 1, *both)
         yield from self.summed(WEIGHTS, 8 * (by_client(self.network.sensor).numel() + 1), work["rounds"], *both)
-        yield from self.summed(Validation(self.config, ()).sum.tag, 5 * _WIDE_BYTES, work["validations"], COORDINATOR)
+        yield from self.summed(
+            ValidationTotals(self.config, ()).sum.tag, 5 * _WIDE_BYTES, work["validations"], COORDINATOR
+        )
         if self.config.model.graph:
             yield Kind.OVERLAP, COORDINATOR, server.GRAPH, 16 * self.data.edges.adjacency.nnz, count
             for topic, (size, messages) in {
@@ -69,7 +71,7 @@ class _Ledgers:
         kind = self.sum_shows[DEVICES]
         yield kind, DEVICES, STATISTICS, 8 * statistics_size(self.config) * count, count
         yield kind, DEVICES, WEIGHTS, 8 * (by_client(self.network.sensor).numel() + 1) * rounds * count, rounds * count
-        yield Kind.TOTALS, DEVICES, VERDICT, 2 * rounds * count, rounds * count
+        yield Kind.TOTALS, DEVICES, DECISION, 2 * rounds * count, rounds * count
         if self.config.model.graph:
             yield kind, DEVICES, server.NETWORK, by_client(self.network.graph).nbytes * count, count
             for topic, (size, messages) in {

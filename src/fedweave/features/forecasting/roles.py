@@ -33,7 +33,8 @@ from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
-from fedweave.training.stages import curve
+from fedweave.training.gossip import Referee
+from fedweave.training.loop import curve
 
 APART = "each sensor by itself"
 """A fact of the baseline in which simulated sensors tell each other nothing."""
@@ -169,7 +170,7 @@ class ForecastRoles(Roles):
         elif job.model.graph:
             graph = RemoteGraph(link, data)
         clients = Clients(config, windows, network.sensor, graph)
-        kept_round = rounds.train_clients(link, config, stage, clients, own, mix, slack)
+        best_round = rounds.ClientRounds(link, config, stage, clients, own, mix, slack).run()
         prediction = Prediction(_flat(clients.forecasts(series.origins)))
         config.findings[WORK] = dict(clients.work)
 
@@ -183,7 +184,7 @@ class ForecastRoles(Roles):
         return PartyFit(
             weights=shared,
             own=personal | {_HABITS + name: torch.from_numpy(one) for name, one in asdict(habits).items()},
-            rounds=kept_round,
+            rounds=best_round,
             notes=asdict(terms),
             own_notes={"sensors": data.ids.to_pylist()},
             prediction=prediction,
@@ -195,20 +196,21 @@ class ForecastRoles(Roles):
     ) -> CoordinatorFit:
         stage = rounds.staged(self.first_stage(config, layout, None), config)
         notes = asdict(_agree_terms(link, config, layout, None))
-        if not rounds.is_overseen(link, config):
+        if not rounds.has_referee(link, config):
             return CoordinatorFit(weights={}, rounds=stage.rounds, notes=notes, curves={})
+        if config.job.topology == "peers" or layout.facts.get(APART):
+            state = Referee(link, config, stage).run(callbacks)
+            state.best_round = state.round - 1  # Each client has chosen a round of its own, up to the last.
+            return CoordinatorFit(weights={}, rounds=state.best_round, notes=notes, curves={"federated": curve(state)})
         network = _network(config, stage)
-        averages = config.job.topology != "peers" and not layout.facts.get(APART)
         server = GraphServer(link, network.graph) if _has_server(config) else None
-        state = rounds.oversee(link, config, stage, callbacks, server, averages=averages)
+        state = rounds.Averaging(link, config, stage, network, server).run(callbacks)
         for party in link.parties if server else ():  # Each asks once it has its forecasts.
             link.recv(party, NETWORK)
             kind = rounds.weight_sum(config, stage).kind_for(party)
             link.send(party, kind, NETWORK, {"weights": by_client(network.graph).cpu().numpy()})
-        if averages:
-            set_by_client(network.sensor, torch.from_numpy(state.arrays["sensor"])[None])
-        weights = _state(network) if averages else {}
-        return CoordinatorFit(weights=weights, rounds=state.kept_round, notes=notes, curves={"federated": curve(state)})
+        weights = _state(network)
+        return CoordinatorFit(weights=weights, rounds=state.best_round, notes=notes, curves={"federated": curve(state)})
 
     def serve(self, link: Link, job: Settings) -> None:
         link.serve(GRAPH, lambda: GraphServer(link))

@@ -6,25 +6,24 @@ sending it, in place of masking each.
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.features.forecasting.clients import Clients, by_sensor
-from fedweave.features.forecasting.model import by_client, set_by_client
+from fedweave.features.forecasting.model import Forecaster, by_client, set_by_client
 from fedweave.features.forecasting.server import GraphServer
 from fedweave.names import COORDINATOR
-from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
-from fedweave.training.gossip import VERDICT
-from fedweave.training.plan import WEIGHTS
-from fedweave.training.validation import Validation, is_best
-from fedweave.training.worker import LossGuard, watched
+from fedweave.training.gossip import Referee
+from fedweave.training.loop import Algorithm, EarlyStopping, run_rounds
+from fedweave.training.plan import DECISION, WEIGHTS
+from fedweave.training.trainer import LossGuard, watched
+from fedweave.training.validation import ValidationTotals
 
 Mix = Callable[[Tensor, float], Tensor]
 """From the clients' weights after their local steps, and their loss, the weights that they go on from."""
@@ -50,96 +49,134 @@ def averaging(link: Link, config: TrainingConfig, stage: Stage, readings: np.nda
     return mix
 
 
-def is_overseen(link: Link, config: TrainingConfig) -> bool:
+def has_referee(link: Link, config: TrainingConfig) -> bool:
     """Whether validation totals are summed. Among peers that would take a message to each, and not just neighbours."""
     return config.job.topology != "peers" or len(link.parties) == 1
 
 
-def train_clients(
-    link: Link, config: TrainingConfig, stage: Stage, clients: Clients, own: nn.Module, mix: Mix, slack: float | None
-) -> int:
-    """Leaves the weights that are kept in `own`, and returns the last round that any are from.
+class ClientRounds(Algorithm):
+    """A party's side. It follows the coordinator's decisions, and leads itself where there are none.
 
     Args:
         slack: None if the coordinator picks one round for all. Else each client keeps its latest weights whose
             validation error is within this share of its least.
     """
-    training = config.training
-    validation = Validation(config, stage.validators)
-    guard = LossGuard()
-    optimiser = torch.optim.Adam(own.parameters(), fused=True)
-    batches = clients.batches()
-    (origins, truth) = clients.validation()
-    kept = by_client(own)
-    kept_round = 0
-    least = np.full(len(kept), np.inf)
-    for number in range(1, stage.rounds + 1):
-        with watched(link.name, number):
-            optimiser.param_groups[0]["lr"] = training.rate_at((number - 1) / stage.rounds)
-            losses = []
-            for _ in range(training.local_steps or 1):
-                optimiser.zero_grad()
-                losses.append(clients.backward(next(batches)))
-                optimiser.step()
-            loss = float(np.mean(losses))
-            guard.check(loss)
-            set_by_client(own, mix(by_client(own), loss))
-            keeps = np.full(len(kept), not stage.validators)
-            if stage.validates(number):
-                scores = by_sensor(clients.forecasts(origins))
-                errors = np.nansum(np.square(scores - truth).reshape(len(kept), -1), axis=1)
-                least = np.minimum(least, errors)
-                keeps = errors <= least * (1 + (slack or 0)) ** 2
-            stops = False
-            if is_overseen(link, config):
-                if stage.validates(number):
-                    totals = validation.vector(scores, truth, errors.sum() / clients.windows.scale**2)
-                    totals[0] = np.isfinite(truth).sum()
-                    validation.sum.contribute(link, totals)
-                verdict = link.recv(COORDINATOR, VERDICT)
-                keeps = keeps if slack is not None else np.full(len(kept), verdict["keep"])
-                stops = verdict["stop"]
-        clients.work.update(rounds=1, validations=stage.validates(number))
-        if keeps.any():
-            kept[keeps] = by_client(own)[keeps]
-            kept_round = number
-        if stops:
-            break
-    set_by_client(own, kept)
-    return kept_round
+
+    def __init__(
+        self,
+        link: Link,
+        config: TrainingConfig,
+        stage: Stage,
+        clients: Clients,
+        own: nn.Module,
+        mix: Mix,
+        slack: float | None,
+    ) -> None:
+        self._link = link
+        self._config = config
+        self._stage = stage
+        self._clients = clients
+        self._own = own
+        self._mix = mix
+        self._slack = slack
+        self._totals = ValidationTotals(config, stage.validators)
+        self._guard = LossGuard()
+        self._optimiser = torch.optim.Adam(own.parameters(), fused=True)
+        self._batches = clients.batches()
+        self._origins, self._truth = clients.validation()
+        self._best = by_client(own)
+        self._best_round = 0
+        self._least_errors = np.full(len(self._best), np.inf)
+
+    def run(self) -> int:
+        """Leaves each client's best weights in `own`, and returns the last round that any are from."""
+        if has_referee(self._link, self._config):
+            self._follow()
+        else:
+            run_rounds(self, EarlyStopping.of(self._config, has_validation=False))
+        set_by_client(self._own, self._best)
+        return self._best_round
+
+    def validate(self, number: int) -> None:
+        """Nobody knows the error over all clients."""
+
+    def advance(self, number: int, *, best: bool, stop: bool) -> None:
+        if not stop:
+            self._keep(number + 1, self._play(number + 1))
+
+    def _follow(self) -> None:
+        for number in count(1):
+            near_least = self._play(number)
+            decision = self._link.recv(COORDINATOR, DECISION)
+            self._keep(number, np.full_like(near_least, decision["keep"]) if self._slack is None else near_least)
+            if decision["stop"]:
+                return
+
+    def _play(self, number: int) -> np.ndarray:
+        """One round. Returns a mask of the clients that would keep its weights, going by their own errors."""
+        validates = self._stage.validates(number)
+        self._clients.work.update(rounds=1, validations=validates)
+        with watched(self._link.name, number):
+            self._train(number)
+            if not validates:
+                return np.full(len(self._best), not self._stage.validators)
+            errors = self._errors()
+        self._least_errors = np.minimum(self._least_errors, errors)
+        return errors <= self._least_errors * (1 + (self._slack or 0)) ** 2
+
+    def _train(self, number: int) -> None:
+        training = self._config.training
+        self._optimiser.param_groups[0]["lr"] = training.rate_at((number - 1) / self._stage.rounds)
+        losses = []
+        for _ in range(training.local_steps or 1):
+            self._optimiser.zero_grad()
+            losses.append(self._clients.backward(next(self._batches)))
+            self._optimiser.step()
+        loss = float(np.mean(losses))
+        self._guard.check(loss)
+        set_by_client(self._own, self._mix(by_client(self._own), loss))
+
+    def _errors(self) -> np.ndarray:
+        """Each client's summed squared validation error. Any referee gets the party's tallies."""
+        scores = by_sensor(self._clients.forecasts(self._origins))
+        errors = np.nansum(np.square(scores - self._truth).reshape(len(self._best), -1), axis=1)
+        if has_referee(self._link, self._config):
+            totals = self._totals.vector(scores, self._truth, errors.sum() / self._clients.windows.scale**2)
+            totals[0] = np.isfinite(self._truth).sum()
+            self._totals.sum.contribute(self._link, totals)
+        return errors
+
+    def _keep(self, number: int, clients: np.ndarray) -> None:
+        if clients.any():
+            self._best[clients] = by_client(self._own)[clients]
+            self._best_round = number
 
 
-def oversee(
-    link: Link,
-    config: TrainingConfig,
-    stage: Stage,
-    callbacks: Callbacks,
-    server: GraphServer | None,
-    *,
-    averages: bool,
-) -> LoopState:
-    """Coordinator: leaves the best round's weights in the server's network, and the sensors' in `state.arrays`."""
-    validation = Validation(config, stage.validators)
-    state = LoopState({}, list(stage.sizes), history=[[None] * 3])
-    kept = None
-    while not state.finished:
-        callbacks.progress(stage.title, state.round, stage.rounds)
+class Averaging(Referee):
+    """The coordinator under FedAvg. It leaves the best round's weights in `network`."""
+
+    def __init__(
+        self, link: Link, config: TrainingConfig, stage: Stage, network: Forecaster, server: GraphServer | None
+    ) -> None:
+        super().__init__(link, config, stage)
+        self._network = network
+        self._server = server
+        self._mean = np.zeros(0)
+        """Of the sensors' weights after the last round."""
+        self._best_graph: Tensor | None = None
+
+    def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
+        server = self._server
+        if best and number:
+            set_by_client(self._network.sensor, torch.from_numpy(self._mean)[None])
+            self._best_graph = by_client(server.network) if server else None
+        if stop and server and self._best_graph is not None:
+            set_by_client(server.network, self._best_graph)
+        super().advance(number, best=best, stop=stop)
+        if stop:
+            return None
         if server and server.optimiser:
-            server.optimiser.param_groups[0]["lr"] = config.training.rate_at(state.round / stage.rounds)
-        if averages:
-            mean = weight_sum(config, stage).share(link)
-            state.history[-1][0] = float(mean[-1])
-        state.round += 1
-        metric, loss = validation.collect(link) if stage.validates(state.round) else (None, None)
-        keep = not stage.validators or (loss is not None and is_best(state, config, metric, loss))
-        state.history.append([None, loss, metric])
-        if keep or not averages:
-            state.kept_round = state.round
-            state.arrays = {"sensor": mean[:-1]} if averages else {}
-            kept = by_client(server.network) if server else None
-        state.finished = stage.is_over(state, config.training.patience)
-        if state.finished and server and kept is not None:
-            set_by_client(server.network, kept)
-        for party in link.parties:
-            link.send(party, Kind.TOTALS, VERDICT, {"keep": keep, "stop": state.finished})
-    return state
+            server.optimiser.param_groups[0]["lr"] = self.config.training.rate_at(number / self.stage.rounds)
+        mean = weight_sum(self.config, self.stage).share(self.link)
+        self._mean = mean[:-1]
+        return float(mean[-1])

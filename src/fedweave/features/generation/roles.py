@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.graph_inputs import GraphBatchRoles, GraphLearner, scores_where
+from fedweave.core.graph_inputs import GraphBatchRoles, GraphTrainer, scores_where
 from fedweave.data.collection import FORM, MOLECULES, PARTS
 from fedweave.data.graphs import spans, starts_of
 from fedweave.data.layout import Layout, Summary, merge
@@ -110,7 +110,7 @@ class Decisions:
         return features, *(torch.from_numpy(one).to(device, torch.long) for one in whole), len(rows)
 
 
-class _Learner(GraphLearner):
+class _Trainer(GraphTrainer):
     examples: Decisions
 
     def targets(self, data: PartyData) -> np.ndarray:
@@ -128,12 +128,12 @@ class GenerationRoles(GraphBatchRoles):
     def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
         return Decisions(config, data)
 
-    def learner(
+    def local_trainer(
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
     ) -> BatchTrainer:
         assert isinstance(examples, Decisions)
         examples.draw_orders(int(np.clip(_ORDERS_IN_ALL // stage.train_rows, 1, _MOST_ORDERS)))
-        return _Learner(link.name, config, stage, examples, data)
+        return _Trainer(link.name, config, stage, examples, data)
 
     def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
         assert isinstance(examples, Decisions)

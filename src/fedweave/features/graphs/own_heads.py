@@ -14,7 +14,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.graph_inputs import GraphExamples, GraphLearner
+from fedweave.core.graph_inputs import GraphExamples, GraphTrainer
 from fedweave.data.columns import Columns
 from fedweave.data.graphs import starts_of
 from fedweave.data.labels import Label
@@ -32,8 +32,8 @@ from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
+from fedweave.training.trainer import LossGuard
 from fedweave.training.weights import Weights
-from fedweave.training.worker import LossGuard
 
 NOTE = "head"
 
@@ -87,7 +87,7 @@ def _encoded(heads: Sequence[Head], labels: list[Label]) -> Iterator[np.ndarray]
         yield head.labels.encode(labels[start : start + len(head.names)])
 
 
-class _Learner(GraphLearner):
+class _Trainer(GraphTrainer):
     """Validates for itself, and keeps the whole network of its best round."""
 
     def __init__(
@@ -152,15 +152,15 @@ class OwnHeads(GraphRoles):
                 head = {name: one for name, one in previous.own.items() if name not in previous.weights}
                 stage = replace(stage, start={**previous.weights, **head})
                 before = self.score(link, config, data, previous).scores
-        learner = _Learner(link.name, home, stage, data, heads)
-        rounds = take_part(link, config, stage, learner)
-        learner.judge(rounds)
-        shared = Weights(learner.model).shared_state()
-        predict = partial(self.prediction, home, learner.examples, data)
-        if learner.best:
-            learner.model.load_state_dict(learner.best[2])
-        config.findings["own_head"] = {"best_round": learner.best[1] if learner.best else rounds}
-        fit = finish(home, learner, rounds, predict)
+        trainer = _Trainer(link.name, home, stage, data, heads)
+        rounds = take_part(link, config, stage, trainer)
+        trainer.judge(rounds)
+        shared = Weights(trainer.model).shared_state()
+        predict = partial(self.prediction, home, trainer.examples, data)
+        if trainer.best:
+            trainer.model.load_state_dict(trainer.best[2])
+        config.findings["own_head"] = {"best_round": trainer.best[1] if trainer.best else rounds}
+        fit = finish(home, trainer, rounds, predict)
         own = {**fit.weights, **fit.own}
         return replace(
             fit, weights=shared, own=own, own_notes={**fit.own_notes, **heads[0].note()}, previous_scores=before

@@ -118,7 +118,7 @@ class EdgeBench(PairBench):
 
 
 class EdgeRoles(PairRoles):
-    bench = EdgeBench
+    trainer = EdgeBench
 
 
 class EdgeClassification(PairFeature):

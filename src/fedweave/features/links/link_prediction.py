@@ -199,14 +199,14 @@ class LinkBench(PairBench):
 
 
 class LinkRoles(PairRoles):
-    bench = LinkBench
+    trainer = LinkBench
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:
         return super().summarise(job, data).model_copy(update={"classes": [CLASSES]})
 
-    def variants(self, bench: LinkBench) -> dict[str, np.ndarray]:
-        shown = bench.plan.shown & bench.pairs.marks.first
-        return {POPULARITY: popularity(bench.candidates(), shown, np.flatnonzero(bench.ranked))}
+    def variants(self, trainer: LinkBench) -> dict[str, np.ndarray]:
+        shown = trainer.plan.shown & trainer.pairs.marks.first
+        return {POPULARITY: popularity(trainer.candidates(), shown, np.flatnonzero(trainer.ranked))}
 
 
 _MANY_NODES = 100_000

@@ -185,22 +185,22 @@ class PairBench(ABC):
             yield self.scene(view, whole=whole)
 
 
-class PairLearner:
+class PairTrainer:
     """Each step learns the rows of one view."""
 
-    def __init__(self, bench: PairBench, stage: Stage) -> None:
-        self.model = stage.initial_model(bench.config)
-        self.steps = bench.config.training.local_steps or 1
-        self._bench = bench
+    def __init__(self, trainer: PairBench, stage: Stage) -> None:
+        self.model = stage.initial_model(trainer.config)
+        self.steps = trainer.config.training.local_steps or 1
+        self._trainer = trainer
         self._stage = stage
         self._step = 0
-        self._party = list(stage.sizes).index(bench.link.name)
-        self._train = list(bench.scenes(bench.data.rows(TRAIN), slice(FOLDS)))
-        validates = bench.data.rows(VAL) & measured(bench.pairs.marks, together=bench.together)
-        self._val = list(bench.scenes(validates, slice(FOLDS, None)))
+        self._party = list(stage.sizes).index(trainer.link.name)
+        self._train = list(trainer.scenes(trainer.data.rows(TRAIN), slice(FOLDS)))
+        validates = trainer.data.rows(VAL) & measured(trainer.pairs.marks, together=trainer.together)
+        self._val = list(trainer.scenes(validates, slice(FOLDS, None)))
 
     def begin(self, number: int) -> None:
-        seed_torch(self._bench.config.seed_for(self._stage.number, self._party, number))
+        seed_torch(self._trainer.config.seed_for(self._stage.number, self._party, number))
         self._step = number * self.steps
 
     def backward(self, factor: float) -> float:
@@ -209,19 +209,19 @@ class PairLearner:
             return 0.0
         scene = self._train[self._step % len(self._train)]
         self._step = self._step + 1
-        loss = self._bench.loss(self.model.train(), scene, self._step) * (len(self._train) / self._stage.train_rows)
+        loss = self._trainer.loss(self.model.train(), scene, self._step) * (len(self._train) / self._stage.train_rows)
         (loss * factor).backward()
         return loss.item()
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        bench = self._bench
-        task = self._bench.config.task
+        trainer = self._trainer
+        task = self._trainer.config.task
         if not self._val:
-            return np.zeros((0, task.width)), bench.y[:0], 0.0
+            return np.zeros((0, task.width)), trainer.y[:0], 0.0
         with torch.no_grad():
-            outputs = torch.cat([bench.outputs(self.model.eval(), scene) for scene in self._val])
-        y = bench.y[np.concatenate([scene.view.rows for scene in self._val])]
-        return task.scores(outputs), y, task.loss(outputs, bench.tensor(y)).item()
+            outputs = torch.cat([trainer.outputs(self.model.eval(), scene) for scene in self._val])
+        y = trainer.y[np.concatenate([scene.view.rows for scene in self._val])]
+        return task.scores(outputs), y, task.loss(outputs, trainer.tensor(y)).item()
 
 
 def _within(words: Words, rows: np.ndarray) -> Words:
@@ -242,29 +242,29 @@ def _as_in_training(data: PartyData) -> PartyData:
 
 
 class PairRoles(Roles):
-    bench: type[PairBench]
+    trainer: type[PairBench]
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:
         summary = super().summarise(job, _as_in_training(data) if data.keys.time else data)
         validates = data.rows(VAL) & measured(pairs_of(data).marks, together=len(job.parties) > 1)
         return summary.model_copy(update={"sizes": summary.sizes.model_copy(update={"val": int(validates.sum())})})
 
-    def variants(self, bench: Any) -> dict[str, np.ndarray]:
+    def variants(self, trainer: Any) -> dict[str, np.ndarray]:
         return {}
 
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.bench(link, config, data)
+        trainer = self.trainer(link, config, data)
         stage = self.first_stage(config, layout, previous)
-        learner = PairLearner(bench, stage)
-        fit = finish(config, learner, take_part(link, config, stage, learner), bench.predict)
-        notes = {**fit.own_notes, MEMORY: bench.memory.as_notes()}
-        return replace(fit, own_notes=notes, variants={**fit.variants, **self.variants(bench)})
+        local_trainer = PairTrainer(trainer, stage)
+        fit = finish(config, local_trainer, take_part(link, config, stage, local_trainer), trainer.predict)
+        notes = {**fit.own_notes, MEMORY: trainer.memory.as_notes()}
+        return replace(fit, own_notes=notes, variants={**fit.variants, **self.variants(trainer)})
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         network = config.network(model.schema.features.width, 0, model.all_weights)
-        return self.bench(link, config, data, recall(model, data)).predict(network)
+        return self.trainer(link, config, data, recall(model, data)).predict(network)
 
 
 def recall(model: StoredModel, data: PartyData) -> Memory:

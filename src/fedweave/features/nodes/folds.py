@@ -77,26 +77,26 @@ def keep_folds(link: Link, stage: Stage, checkpoint: Checkpoint, later: Iterable
         )
 
 
-def train_folds(bench: SubgraphTrainer, stage: Stage, rounds: int, earlier: ScoreStage | None) -> ScoreStage:
+def train_folds(trainer: SubgraphTrainer, stage: Stage, rounds: int, earlier: ScoreStage | None) -> ScoreStage:
     """Party: take part in every fold's training, and keep the models and the out-of-fold scores."""
-    subgraph = bench.subgraph
-    config = bench.config
-    train = bench.subgraph.train
+    subgraph = trainer.subgraph
+    config = trainer.config
+    train = trainer.subgraph.train
     by_id = np.asarray(pc.sort_indices(subgraph.ids.take(train)), np.int64)
     # Folds are dealt class by class. In a known order, the folds of the nodes would spell out their labels.
-    shuffled = own_rng("folds", bench.link.name, config.seed).permutation(by_id)
-    check = own_key("check of the folds", bench.link.name, config.seed).hex()
-    bench.link.send(COORDINATOR, Kind.SEALED, _CHECK, {"check": check})
+    shuffled = own_rng("folds", trainer.link.name, config.seed).permutation(by_id)
+    check = own_key("check of the folds", trainer.link.name, config.seed).hex()
+    trainer.link.send(COORDINATOR, Kind.SEALED, _CHECK, {"check": check})
     stages = list(fold_stages(config, stage, rounds))
     folds = np.empty(len(train), int)
     folds[shuffled[np.argsort(subgraph.y[train[shuffled], 0], kind="stable")]] = _dealt(
-        stage, bench.link.name, len(stages)
+        stage, trainer.link.name, len(stages)
     )
     scores = np.empty((len(train), config.task.width))
     weights = []
     for fold, fold_stage in enumerate(stages):
-        model, _ = bench.train(fold_stage, train[folds != fold])
-        scores[folds == fold] = bench.scores(model)[train[folds == fold]]
+        model, _ = trainer.train(fold_stage, train[folds != fold])
+        scores[folds == fold] = trainer.scores(model)[train[folds == fold]]
         weights.append(model.state_dict())
     stored = ScoreStage(subgraph.ids.take(train), scores, folds, weights)
     if earlier is None:
@@ -111,21 +111,21 @@ def train_folds(bench: SubgraphTrainer, stage: Stage, rounds: int, earlier: Scor
     )
 
 
-def safe_scores(bench: SubgraphTrainer, stored: ScoreStage) -> np.ndarray:
+def safe_scores(trainer: SubgraphTrainer, stored: ScoreStage) -> np.ndarray:
     """What may be sent in place of the model's own scores, in training and at every later prediction."""
-    rows = cells.positions(stored.ids, bench.subgraph.ids)
-    adjacency = bench.subgraph.adjacency
+    rows = cells.positions(stored.ids, trainer.subgraph.ids)
+    adjacency = trainer.subgraph.adjacency
     known = rows >= 0
-    fold = np.full(len(bench.subgraph.ids), -1)
+    fold = np.full(len(trainer.subgraph.ids), -1)
     fold[rows[known]] = stored.folds[known]
-    for _ in range(max(2, bench.config.model.layers)):
+    for _ in range(max(2, trainer.config.model.layers)):
         member = (fold[:, None] == np.arange(len(stored.fold_weights))).astype(float)
         nearby = adjacency @ member + adjacency.T @ member
         fold = np.where((fold < 0) & nearby.any(axis=1), nearby.argmax(axis=1), fold)
-    safe = np.zeros((len(fold), bench.config.task.width))
+    safe = np.zeros((len(fold), trainer.config.task.width))
     count = len(stored.fold_weights)
     for number, weights in enumerate(stored.fold_weights):
-        scores = bench.scores(bench.config.network(bench.x.shape[1], 0, weights))
+        scores = trainer.scores(trainer.config.network(trainer.x.shape[1], 0, weights))
         safe += scores * np.where(fold < 0, 1 / count, fold == number)[:, None]
     safe[rows[known]] = stored.out_of_fold[known]
     return safe

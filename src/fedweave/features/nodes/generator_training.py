@@ -36,7 +36,7 @@ def together(network: State, generator: State) -> State:
     return {**network, **{_PREFIX + name: one for name, one in generator.items()}}
 
 
-def generator_recipe(config: TrainingConfig, hidden: int, most: int) -> TrainingConfig:
+def generator_config(config: TrainingConfig, hidden: int, most: int) -> TrainingConfig:
     def build(width: int) -> NeighbourGenerator:
         # Words are divided by their sum in a row, so each is small.
         scale = width**-0.5 / 4 if config.schema.features.mostly_sparse else 1.0
@@ -54,37 +54,37 @@ def generator_stage(stage: Stage, previous: StoredModel | None) -> Stage:
 
 def stored_generator(config: TrainingConfig, model: StoredModel, weights: State) -> NeighbourGenerator:
     keys = model.settings["model"]
-    generator = generator_recipe(config, keys["hidden"], keys["missing_neighbours"]).network(
+    generator = generator_config(config, keys["hidden"], keys["missing_neighbours"]).network(
         model.schema.features.width, 0, weights
     )
     assert isinstance(generator, NeighbourGenerator)
     return generator
 
 
-class GeneratorLearner:
+class GeneratorTrainer:
     """Each step hides some of the party's nodes, and asks those that are left what they have lost."""
 
-    def __init__(self, bench: SubgraphTrainer, config: TrainingConfig, stage: Stage) -> None:
+    def __init__(self, trainer: SubgraphTrainer, config: TrainingConfig, stage: Stage) -> None:
         model = stage.initial_model(config)
         assert isinstance(model, NeighbourGenerator)
         self.model = model
-        self._bench = bench
+        self._trainer = trainer
         self._stage = stage
         self.steps = config.training.local_steps or 1
 
     def begin(self, number: int) -> None:
-        party = list(self._stage.sizes).index(self._bench.link.name)
-        seed = self._bench.config.seed_for(self._stage.number, party, number)
+        party = list(self._stage.sizes).index(self._trainer.link.name)
+        seed = self._trainer.config.seed_for(self._stage.number, party, number)
         seed_torch(seed)
         self._rng = np.random.default_rng(seed)
 
     def backward(self, factor: float) -> float:
-        bench = self._bench
+        trainer = self._trainer
         model = self.model
         rng = self._rng
-        adjacency = bench.subgraph.adjacency
-        device = bench.home
-        dtype = bench.config.dtype
+        adjacency = trainer.subgraph.adjacency
+        device = trainer.home
+        dtype = trainer.config.dtype
         hidden = rng.random(adjacency.shape[0]) < _HIDDEN_SHARE
         model.train().zero_grad()
         if hidden.all():
@@ -92,21 +92,21 @@ class GeneratorLearner:
         left = np.flatnonzero(~hidden)
         rows = adjacency[left]
         graph = Graph(SparseMatrix.from_scipy(rows[:, left], dtype, device))
-        z, predicted = model(take_rows(bench.x, torch.from_numpy(left), device), graph)
+        z, predicted = model(take_rows(trainer.x, torch.from_numpy(left), device), graph)
 
         lost = rows[:, np.flatnonzero(hidden)]
         lost.resize(2 * (max(lost.shape),))
         counts = np.diff(lost.indptr)[: len(left)]
-        loss = torch.nn.functional.smooth_l1_loss(predicted, bench.tensor(counts.clip(max=model.most)).to(dtype))
+        loss = torch.nn.functional.smooth_l1_loss(predicted, trainer.tensor(counts.clip(max=model.most)).to(dtype))
         asked = rng.permutation(np.flatnonzero(counts))[:_AT_ONCE]
         if len(asked):
             sampler = NeighbourSampler(Graph(SparseMatrix.from_scipy(lost)))
             drawn, entries = sampler.draw(asked, model.most, rng)
-            real = take_rows(bench.x, torch.from_numpy(np.flatnonzero(hidden)[lost.indices[entries]]), device)
+            real = take_rows(trainer.x, torch.from_numpy(np.flatnonzero(hidden)[lost.indices[entries]]), device)
             padded = z.new_zeros(len(asked), model.most, real.shape[1])
-            padded[bench.tensor(np.arange(model.most) < drawn[:, None])] = real.to_dense()
-            loss = loss + model.feature_loss(z[bench.tensor(asked)], padded, bench.tensor(drawn)) / len(entries)
-        loss = loss * self._stage.share(bench.link.name)
+            padded[trainer.tensor(np.arange(model.most) < drawn[:, None])] = real.to_dense()
+            loss = loss + model.feature_loss(z[trainer.tensor(asked)], padded, trainer.tensor(drawn)) / len(entries)
+        loss = loss * self._stage.share(trainer.link.name)
         (loss * factor).backward()
         return loss.item()
 
@@ -123,21 +123,21 @@ def _as_sparse_as(made: np.ndarray, parents: scipy.sparse.csr_array) -> scipy.sp
     return scipy.sparse.csr_array(kept * (abs(parents).sum(axis=1) / np.where(totals > 0, totals, 1))[:, None])
 
 
-def mended(bench: SubgraphTrainer, generator: NeighbourGenerator) -> SubgraphTrainer:
+def mended(trainer: SubgraphTrainer, generator: NeighbourGenerator) -> SubgraphTrainer:
     """The party's graph with each generated neighbour as a further node, after the real ones. Nothing is sent."""
-    subgraph = bench.subgraph
+    subgraph = trainer.subgraph
     blocks = []
     with torch.no_grad():
-        z, predicted = generator.eval()(bench.x, bench.graph)
+        z, predicted = generator.eval()(trainer.x, trainer.graph)
         counts = predicted.round().clamp(0, generator.most).long().cpu().numpy()
         lacking = np.flatnonzero(counts)
         for rows in np.split(lacking, range(_AT_ONCE, len(lacking), _AT_ONCE)) if len(lacking) else ():
-            made = generator.features(z[bench.tensor(rows)]).cpu().numpy()
+            made = generator.features(z[trainer.tensor(rows)]).cpu().numpy()
             made = made[np.arange(generator.most) < counts[rows, None]]
             is_dense = isinstance(subgraph.x, np.ndarray)
             blocks.append(made if is_dense else _as_sparse_as(made, subgraph.x[np.repeat(rows, counts[rows])]))
     if not blocks:
-        return bench
+        return trainer
     parents = np.repeat(np.arange(len(counts)), counts)
     adjacency = subgraph.adjacency
     # A generated edge weighs as much as its node's other edges do on average.
@@ -151,4 +151,4 @@ def mended(bench: SubgraphTrainer, generator: NeighbourGenerator) -> SubgraphTra
         y=np.vstack([subgraph.y, np.full((len(parents), subgraph.y.shape[1]), np.nan)]),
         adjacency=scipy.sparse.block_array([[adjacency, links], [links.T, None]], format="csr"),
     )
-    return SubgraphTrainer(bench.link, bench.config, larger)
+    return SubgraphTrainer(trainer.link, trainer.config, larger)

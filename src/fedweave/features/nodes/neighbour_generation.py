@@ -17,8 +17,8 @@ from fedweave.comm.link import Link
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.features.nodes.generator_training import (
-    GeneratorLearner,
-    generator_recipe,
+    GeneratorTrainer,
+    generator_config,
     generator_stage,
     mended,
     together,
@@ -28,8 +28,9 @@ from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+from fedweave.training.loop import curve
 from fedweave.training.personal import finish
-from fedweave.training.stages import coordinate, curve, kept_weights, take_part
+from fedweave.training.stages import best_weights, coordinate, take_part
 from fedweave.training.subgraph_trainer import SubgraphTrainer
 
 PLAIN = "Without generated neighbours (drop)"
@@ -46,28 +47,28 @@ class GeneratedNeighbourRoles(NodeRoles):
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.trainer_for(link, config, data, with_borders=False)
+        trainer = self.trainer_for(link, config, data, with_borders=False)
         stage = self.first_stage(config, layout, previous)
-        previous_scores = self.predicted(bench, previous) if previous else None
+        previous_scores = self.predicted(trainer, previous) if previous else None
 
         def fitted(on: SubgraphTrainer, one: Stage) -> PartyFit:
             def predict(network: nn.Module) -> Prediction:
                 return Prediction(on.scores(network)[: len(data.ids)])
 
-            learner = on.learner(one)
-            return finish(config, learner, take_part(link, config, one, learner), predict)
+            local_trainer = on.local_trainer(one)
+            return finish(config, local_trainer, take_part(link, config, one, local_trainer), predict)
 
-        plain = fitted(bench, self._plain_stage(config, layout))
-        generating = generator_recipe(config, config.model.hidden, config.model.missing_neighbours)
+        plain = fitted(trainer, self._plain_stage(config, layout))
+        generating = generator_config(config, config.model.hidden, config.model.missing_neighbours)
         generation = generator_stage(stage, previous)
-        learner = GeneratorLearner(bench, generating, generation)
-        take_part(link, generating, generation, learner)
-        larger = mended(bench, learner.model)
+        local_trainer = GeneratorTrainer(trainer, generating, generation)
+        take_part(link, generating, generation, local_trainer)
+        larger = mended(trainer, local_trainer.model)
         config.findings["missing_neighbours"] = {"generated": len(larger.subgraph.ids) - len(data.ids)}
         fit = fitted(larger, stage)
         return replace(
             fit,
-            weights=together(fit.weights, learner.model.state_dict()),
+            weights=together(fit.weights, local_trainer.model.state_dict()),
             variants={**fit.variants, PLAIN: plain.prediction.scores},
             previous_scores=previous_scores,
         )
@@ -76,9 +77,9 @@ class GeneratedNeighbourRoles(NodeRoles):
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
         plain = curve(coordinate(link, config, self._plain_stage(config, layout), callbacks))
-        generating = generator_recipe(config, config.model.hidden, config.model.missing_neighbours)
+        generating = generator_config(config, config.model.hidden, config.model.missing_neighbours)
         generation = generator_stage(self.first_stage(config, layout, previous), previous)
-        generator = kept_weights(generating, generation, coordinate(link, generating, generation, callbacks))
+        generator = best_weights(generating, generation, coordinate(link, generating, generation, callbacks))
         fit = super().coordinator(link, config, layout, callbacks, previous)
         curves = {"drop": plain, "mended": fit.curves["federated"]}
         validation = {name: one.validation_metric[one.best_round] for name, one in curves.items()}

@@ -29,7 +29,8 @@ from fedweave.training.batches import BatchTrainer, outputs
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
-from fedweave.training.stages import coordinate, curve, kept_weights, take_part
+from fedweave.training.loop import curve
+from fedweave.training.stages import best_weights, coordinate, take_part
 
 
 class PrivateNodes(Nodes):
@@ -133,21 +134,21 @@ class NoisyAggregation(Roles):
     ) -> PartyFit:
         (first, second) = self._stages(config, layout, previous)
         features = _features(config, data)
-        learner = BatchTrainer(link.name, config, first, features, data)
-        rounds = take_part(link, config, first, learner)
-        encoder = learner.model
+        trainer = BatchTrainer(link.name, config, first, features, data)
+        rounds = take_part(link, config, first, trainer)
+        encoder = trainer.model
         edge_free = _scores(config, encoder, features)
         if not config.job.spec.noisy_hops:
             return PartyFit(weights=encoder.state_dict(), rounds=rounds, prediction=Prediction(edge_free))
         described = _described(encoder, features)
         sums = _draw_sums(config, data, described[:, config.task.width :])
         rows = _with_sums(config, described, sums)
-        learner = BatchTrainer(link.name, _for_head(config), second, rows, data)
-        rounds += take_part(link, config=learner.config, stage=second, learner=learner)
+        trainer = BatchTrainer(link.name, _for_head(config), second, rows, data)
+        rounds += take_part(link, config=trainer.config, stage=second, trainer=trainer)
         return PartyFit(
-            weights=_joined(encoder.state_dict(), learner.model.state_dict()),
+            weights=_joined(encoder.state_dict(), trainer.model.state_dict()),
             rounds=rounds,
-            prediction=Prediction(_scores(config, learner.model, rows)),
+            prediction=Prediction(_scores(config, trainer.model, rows)),
             own={_SUMS: torch.from_numpy(sums.astype(described.dtype))},
             own_notes={_IDS: data.ids.to_pylist()},
             variants={"The encoder alone, which reads no edge": edge_free},
@@ -158,13 +159,13 @@ class NoisyAggregation(Roles):
     ) -> CoordinatorFit:
         stage, second = self._stages(config, layout, previous)
         state = coordinate(link, config, stage, callbacks)
-        weights = kept_weights(config, stage, state)
-        rounds = state.kept_round
+        weights = best_weights(config, stage, state)
+        rounds = state.best_round
         if config.job.spec.noisy_hops:
             head = _for_head(config)
             state = coordinate(link, head, second, callbacks)
-            weights = dict(_joined(weights, kept_weights(head, second, state)))
-            rounds = rounds + state.kept_round
+            weights = dict(_joined(weights, best_weights(head, second, state)))
+            rounds = rounds + state.best_round
         return CoordinatorFit(weights=weights, rounds=rounds, curves={"federated": curve(state)}, missed=state.missed)
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:

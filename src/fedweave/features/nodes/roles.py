@@ -21,11 +21,11 @@ from fedweave.training.stages import take_part
 from fedweave.training.subgraph_trainer import SubgraphTrainer
 
 
-def as_seen_by(model: StoredModel, bench: SubgraphTrainer) -> tuple[nn.Module, SubgraphTrainer]:
+def as_seen_by(model: StoredModel, trainer: SubgraphTrainer) -> tuple[nn.Module, SubgraphTrainer]:
     """A stored model's network, and the graph that it reads: mended, if the model has a generator."""
     weights, generator = apart(model.all_weights)
-    network = bench.config.network(bench.x.shape[1], 0, weights)
-    return network, mended(bench, stored_generator(bench.config, model, generator)) if generator else bench
+    network = trainer.config.network(trainer.x.shape[1], 0, weights)
+    return network, mended(trainer, stored_generator(trainer.config, model, generator)) if generator else trainer
 
 
 class NodeRoles(SubgraphRoles):
@@ -33,29 +33,29 @@ class NodeRoles(SubgraphRoles):
         stage = super().first_stage(config, layout, previous)
         return replace(stage, start=apart(stage.start)[0] if stage.start else None)
 
-    def predicted(self, bench: SubgraphTrainer, model: StoredModel) -> np.ndarray:
-        network, seen = as_seen_by(model, bench)
-        scores = seen.scores(network)[: len(bench.subgraph.ids)]
-        return apply_scores(bench, scores, model.score_stage) if model.score_stage else scores
+    def predicted(self, trainer: SubgraphTrainer, model: StoredModel) -> np.ndarray:
+        network, seen = as_seen_by(model, trainer)
+        scores = seen.scores(network)[: len(trainer.subgraph.ids)]
+        return apply_scores(trainer, scores, model.score_stage) if model.score_stage else scores
 
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        bench = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges != "drop")
-        previous_scores = self.predicted(bench, previous) if previous else None
+        trainer = self.trainer_for(link, config, data, with_borders=config.privacy.cross_edges != "drop")
+        previous_scores = self.predicted(trainer, previous) if previous else None
         stage = self.first_stage(config, layout, previous)
-        learner = bench.learner(stage)
+        local_trainer = trainer.local_trainer(stage)
 
         def predict(network: nn.Module) -> Prediction:
-            scores = bench.scores(network)
-            learned = bench.learned_graph(network, config.model.learned_edges)
+            scores = trainer.scores(network)
+            learned = trainer.learned_graph(network, config.model.learned_edges)
             return Prediction(scores, {"learned_edges.csv": learned_edges(data.ids, *learned)} if learned else {})
 
-        fit = finish(config, learner, take_part(link, config, stage, learner), predict)
+        fit = finish(config, local_trainer, take_part(link, config, stage, local_trainer), predict)
         if config.privacy.cross_edges == "scores":
             rounds = fit.rounds + (previous.rounds if previous else 0)
             earlier = previous.score_stage if previous else None
-            scores, score_stage = scores_party(bench, stage, fit.prediction.scores, rounds, earlier)
+            scores, score_stage = scores_party(trainer, stage, fit.prediction.scores, rounds, earlier)
             fit = replace(fit, prediction=replace(fit.prediction, scores=scores), score_stage=score_stage)
         return replace(fit, previous_scores=previous_scores)
 

@@ -27,9 +27,10 @@ from fedweave.store.result import Curve, Spreading
 from fedweave.tasks.base import mean_of_defined
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
-from fedweave.training.stages import coordinate, curve, kept_weights
+from fedweave.training.loop import curve
+from fedweave.training.stages import best_weights, coordinate
 from fedweave.training.subgraph_trainer import SubgraphTrainer
-from fedweave.training.validation import Validation
+from fedweave.training.validation import ValidationTotals
 
 OWN_SHARES = (0.5, 0.3, 0.2, 0.1, 0.05)
 _TEACHING_SHARE = 0.05
@@ -53,9 +54,9 @@ def _refit_stage(config: TrainingConfig, stage: Stage) -> Stage:
     return replace(stage, title="refit", number=1, width=stage.width + 2 * config.task.width + 3, start=None)
 
 
-def _judging(config: TrainingConfig, stage: Stage) -> Validation:
+def _judging(config: TrainingConfig, stage: Stage) -> ValidationTotals:
     """Without validation rows the training rows choose, which their out-of-fold scores allow."""
-    return Validation(config, stage.validators or stage.trainers)
+    return ValidationTotals(config, stage.validators or stage.trainers)
 
 
 def _scaling(rows: np.ndarray, count: int, total: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
@@ -65,28 +66,28 @@ def _scaling(rows: np.ndarray, count: int, total: Callable[[np.ndarray], np.ndar
     return np.stack([mean, np.where(deviation > 1e-9 * np.abs(mean), deviation, 1.0)])
 
 
-def _refit_bench(bench: SubgraphTrainer, neighbourhood: np.ndarray, scaling: np.ndarray) -> SubgraphTrainer:
+def _refit_bench(trainer: SubgraphTrainer, neighbourhood: np.ndarray, scaling: np.ndarray) -> SubgraphTrainer:
     return SubgraphTrainer(
-        bench.link, bench.config, bench.subgraph.with_features((neighbourhood - scaling[0]) / scaling[1])
+        trainer.link, trainer.config, trainer.subgraph.with_features((neighbourhood - scaling[0]) / scaling[1])
     )
 
 
 def _with_student(
-    bench: SubgraphTrainer, first: Spread, student: np.ndarray, shares: Iterable[float]
+    trainer: SubgraphTrainer, first: Spread, student: np.ndarray, shares: Iterable[float]
 ) -> list[np.ndarray]:
-    second = spread(bench.link, bench.subgraph, student, student, shares)
+    second = spread(trainer.link, trainer.subgraph, student, student, shares)
     return [(first.scores[share] + scores) / 2 for share, scores in second.scores.items()]
 
 
 def scores_party(
-    bench: SubgraphTrainer, stage: Stage, own: np.ndarray, rounds: int, earlier: ScoreStage | None
+    trainer: SubgraphTrainer, stage: Stage, own: np.ndarray, rounds: int, earlier: ScoreStage | None
 ) -> tuple[np.ndarray, ScoreStage]:
     """From the first model's scores and rounds, the final scores and what later predictions need."""
-    link = bench.link
-    config = bench.config
-    subgraph = bench.subgraph
-    stored = train_folds(bench, stage, rounds, earlier)
-    safe = safe_scores(bench, stored)
+    link = trainer.link
+    config = trainer.config
+    subgraph = trainer.subgraph
+    stored = train_folds(trainer, stage, rounds, earlier)
+    safe = safe_scores(trainer, stored)
     if _is_noisy(config):
         stored = with_noise(config, stored, subgraph.ids, safe)
         safe = stored.out_of_fold
@@ -96,13 +97,13 @@ def scores_party(
     seconds = {}
     taught = student_stage(config, stage)
     if taught:
-        student = train_student(bench, taught, first.safe[_TEACHING_SHARE])
-        candidates += _with_student(bench, first, bench.scores(student), OWN_SHARES)
+        student = train_student(trainer, taught, first.safe[_TEACHING_SHARE])
+        candidates += _with_student(trainer, first, trainer.scores(student), OWN_SHARES)
         seconds["student"] = replace(stored, second_weights=student.state_dict())
     if stage.validators:
         statistics = statistics_sum(stage.trainers, config.privacy)
         scaling = _scaling(first.neighbourhood[subgraph.train], stage.train_rows, partial(statistics.total, link))
-        refit_bench = _refit_bench(bench, first.neighbourhood, scaling)
+        refit_bench = _refit_bench(trainer, first.neighbourhood, scaling)
         refit, _ = refit_bench.train(_refit_stage(config, stage))
         refitted = [refit_bench.scores(refit)]
         seconds["refit"] = replace(stored, second_weights=refit.state_dict(), refit_scaling=scaling)
@@ -133,7 +134,7 @@ def scores_coordinator(
     """What was chosen, the part of it that all parties share, and the refit's curve."""
 
     def trained(one: Stage) -> dict[str, Tensor]:
-        return kept_weights(config, one, coordinate(link, config, one, callbacks))
+        return best_weights(config, one, coordinate(link, config, one, callbacks))
 
     stages = list(fold_stages(config, stage, rounds))
     taught = student_stage(config, stage)
@@ -150,12 +151,12 @@ def scores_coordinator(
         refit = _refit_stage(config, stage)
         scaling = _scaling(np.zeros((0, refit.width - stage.width)), stage.train_rows, lambda _: statistics.share(link))
         state = coordinate(link, config, refit, callbacks)
-        seconds["refit"] = replace(stored, second_weights=kept_weights(config, refit, state), refit_scaling=scaling)
+        seconds["refit"] = replace(stored, second_weights=best_weights(config, refit, state), refit_scaling=scaling)
         curves["refit"] = curve(state)
 
     judging = _judging(config, stage)
     options = _candidates(config, stage)
-    metrics = {name: judging.collect(link)[0] for name in options if name not in curves}
+    metrics = {name: judging.collect(link).metric for name in options if name not in curves}
     metrics |= {name: _without_luck(one) for name, one in curves.items()}
     best = max(metrics, key=lambda name: config.task.sign * (metrics[name] or 0.0))
     for party in link.parties:
@@ -164,16 +165,16 @@ def scores_coordinator(
     return chosen, _as_chosen(seconds.get(chosen.method, stored), chosen), curves
 
 
-def apply_scores(bench: SubgraphTrainer, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
+def apply_scores(trainer: SubgraphTrainer, own: np.ndarray, stored: ScoreStage) -> np.ndarray:
     """At prediction time. Nodes that were trained on send their stored out-of-fold scores again."""
     if stored.method == "none":
         return own
-    noisy = _is_noisy(bench.config)
-    safe = drawn_scores(bench.config, stored, bench.subgraph.ids) if noisy else safe_scores(bench, stored)
-    first = spread(bench.link, bench.subgraph, safe, own, [stored.own_share])
+    noisy = _is_noisy(trainer.config)
+    safe = drawn_scores(trainer.config, stored, trainer.subgraph.ids) if noisy else safe_scores(trainer, stored)
+    first = spread(trainer.link, trainer.subgraph, safe, own, [stored.own_share])
     if stored.method == "spread":
         return first.scores[stored.own_share]
     if stored.refit_scaling is not None:
-        bench = _refit_bench(bench, first.neighbourhood, stored.refit_scaling)
-    second = bench.scores(bench.config.network(bench.x.shape[1], 0, stored.second_weights))
-    return second if stored.method == "refit" else _with_student(bench, first, second, [stored.own_share])[0]
+        trainer = _refit_bench(trainer, first.neighbourhood, stored.refit_scaling)
+    second = trainer.scores(trainer.config.network(trainer.x.shape[1], 0, stored.second_weights))
+    return second if stored.method == "refit" else _with_student(trainer, first, second, [stored.own_share])[0]

@@ -28,12 +28,12 @@ def student_stage(config: TrainingConfig, stage: Stage) -> Stage | None:
     return replace(stage, title="self-training", number=2, sizes=halves, start=None)
 
 
-def train_student(bench: SubgraphTrainer, stage: Stage, spread_scores: np.ndarray) -> nn.Module:
+def train_student(trainer: SubgraphTrainer, stage: Stage, spread_scores: np.ndarray) -> nn.Module:
     """Party: take part, with the nodes of each predicted class that are surest of it."""
     guess = spread_scores.argmax(axis=1)
     sureness = spread_scores.max(axis=1)
     order = np.lexsort((-sureness, guess))
     sizes = np.bincount(guess)
     place = (np.arange(len(guess)) - np.repeat(sizes.cumsum() - sizes, sizes) + 0.5) / np.repeat(sizes, sizes)
-    rows = order[np.argsort(place, kind="stable")[: stage.sizes[bench.link.name].train]]
-    return bench.train(stage, rows, guess[:, None].astype(float))[0]
+    rows = order[np.argsort(place, kind="stable")[: stage.sizes[trainer.link.name].train]]
+    return trainer.train(stage, rows, guess[:, None].astype(float))[0]

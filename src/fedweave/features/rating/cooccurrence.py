@@ -19,7 +19,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.features.rating.uploads import Terms
 from fedweave.names import COORDINATOR
 
-HABITS = "co-occurrence of items"
+PRODUCTS = "co-occurrence of items"
 RANKS = "validation ranks"
 STEPS = 10
 MOST_SCORES = 2**19
@@ -90,16 +90,16 @@ class ItemCooccurrence:
         taken = rated[:, self.common]
         degrees = rated.sum(axis=1).clip(1)[:, None]
         for _ in range(STEPS):
-            vectors = link.recv(COORDINATOR, HABITS)["vectors"]
-            self.terms.sum_of(HABITS).contribute(link, taken.T @ (taken @ vectors / degrees))
-        table = self._table(link.recv(COORDINATOR, HABITS)["vectors"])
+            vectors = link.recv(COORDINATOR, PRODUCTS)["vectors"]
+            self.terms.sum_of(PRODUCTS).contribute(link, taken.T @ (taken @ vectors / degrees))
+        table = self._table(link.recv(COORDINATOR, PRODUCTS)["vectors"])
         if self.validation and link.name in self.validation.contributors:
             replace(self.validation, tag=RANKS).contribute(link, self._gains(table, rated, users, items))
-        return table[:, : link.recv(COORDINATOR, HABITS)["width"]]
+        return table[:, : link.recv(COORDINATOR, PRODUCTS)["width"]]
 
     def _tell(self, link: Link, **payload: object) -> None:
         for name in self.terms.holders:
-            link.send(name, self.terms.sum_of(HABITS).kind_for(name), HABITS, payload)
+            link.send(name, self.terms.sum_of(PRODUCTS).kind_for(name), PRODUCTS, payload)
 
     def coordinate(self, link: Link, seed: int) -> np.ndarray:
         width = self.width
@@ -111,7 +111,7 @@ class ItemCooccurrence:
             vectors = np.linalg.qr(product * scale)[0] * scale
             self._tell(link, vectors=vectors)
             if step < STEPS:
-                product = self.terms.sum_of(HABITS).collect(link).reshape(vectors.shape)
+                product = self.terms.sum_of(PRODUCTS).collect(link).reshape(vectors.shape)
         if self.validation:
             width = self.widths[replace(self.validation, tag=RANKS).collect(link).round(9).argmax()]
         self._tell(link, width=width)

@@ -107,33 +107,29 @@ class Ratings(Feature):
         network = scoring.network_of(job)
         size = np.dtype(job.training.dtype).itemsize
         matcher = job.privacy.matcher
-        users, items, rounds, exchanges = (found[key] for key in ("users", "items", "rounds", "exchanges"))
+        users = found["users"]
+        items = found["items"]
+        rounds = found["rounds"]
+        exchanges = found["exchanges"]
+        validations = len(run.curves["federated"].validation_loss)
         data = run.parties[DEVICES]
-        everyone = len(run.parties[DEVICES].content.users.names)
-        validators = len(np.unique(data.content.users.codes[data.rows(VAL)])) * found["validated"]
+        everyone = len(data.content.users.names)
+        validators = len(np.unique(data.content.users.codes[data.rows(VAL)])) if found["validated"] else 0
 
         def summed(topic: str, length: int, messages: int, *viewers: str) -> list[tuple[Kind, str, str, int, int]]:
-            told = [(Kind.SEALED, COORDINATOR), *((Kind.TOTALS, to) for to in (COORDINATOR, *viewers))]
-            return [(kind, to, topic, length * messages, messages) for kind, to in told]
+            learners = [(Kind.SEALED, COORDINATOR), *((Kind.TOTALS, to) for to in (COORDINATOR, *viewers))]
+            return [(kind, to, topic, length * messages, messages) for kind, to in learners]
 
         sent = [(Kind.SCHEMA, to, roles.NAMES, 4 * 8 * everyone, everyone) for to in (COORDINATOR, DEVICES)]
-        sent += summed(roles.MOMENTS, 2 * 48 * (1 + roles.BINS), everyone * (not job.privacy.bounds), DEVICES)
-        sent += summed(uploads.COUNTS, 8 * items, everyone, DEVICES) + summed(
-            roles.ERRORS, 5 * 48, validators * (rounds + 1)
-        )
+        sent += summed(roles.MOMENTS, 2 * 48 * (1 + roles.BINS), 0 if job.privacy.bounds else everyone, DEVICES)
+        sent += summed(uploads.COUNTS, 8 * items, everyone, DEVICES)
+        sent += summed(roles.ERRORS, 5 * 48, validators * validations)
         length = 8 * found["ranking_numbers"]
-        steps = cooccurrence.STEPS * bool(found["ranking_numbers"])
-        sent += summed(cooccurrence.RANKS, 5 * 48, validators * bool(steps))
-        sent += summed(cooccurrence.HABITS, length, everyone * steps, DEVICES)
-        answers = [
-            (
-                Kind.TOTALS,
-                DEVICES,
-                cooccurrence.HABITS,
-                length * everyone * (steps + 1),
-                everyone * (steps + bool(steps)),
-            )
-        ]
+        steps = cooccurrence.STEPS if length else 0
+        sent += summed(cooccurrence.RANKS, 5 * 48, validators if length else 0)
+        sent += summed(cooccurrence.PRODUCTS, length, everyone * steps, DEVICES)
+        probes = everyone * (steps + 1) if length else 0
+        answers = [(Kind.TOTALS, DEVICES, cooccurrence.PRODUCTS, length * probes, probes)]
         if job.privacy.secure_aggregation:
             sent += summed(uploads.DENSE, 8 * (items * network.width + network.size), everyone * rounds, DEVICES)
         else:
@@ -147,7 +143,7 @@ class Ratings(Feature):
             tokens = 8 * (found["ratings"] + users), users
             sent += [(Kind.OVERLAP, to, matching.TOKENS, *tokens) for to in (matcher, DEVICES)]
             sent += [(Kind.EMBEDDINGS, to, matching.VECTORS, *vectors) for to in (matcher, DEVICES)]
-        orders = everyone * (rounds + 2)
+        orders = everyone * (validations + 1)
         model = size * (2 * (items + 1) * network.width + network.size)
         answers += [
             (Kind.TOTALS, DEVICES, uploads.COUNTS, 8 * (items + 1) * everyone, everyone),

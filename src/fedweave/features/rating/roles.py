@@ -6,6 +6,7 @@ sends the whole model, and every device answers with its gradient.
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,13 @@ from fedweave.features.rating.settings import holders, rating_column
 from fedweave.features.rating.uploads import COUNTS, Dense, PrivateDense, Terms, Uploads
 from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
+from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel, version_of
-from fedweave.store.result import Curve
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
-from fedweave.training.worker import watched
+from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
+from fedweave.training.trainer import watched
 
 NAMES = "row counts"
 MOMENTS = "statistics of the ratings"
@@ -127,9 +129,9 @@ class Holder:
             scoring.table_rows(file.items.by_row[held], self.catalogue),
             file.values[held],
         )
-        self.habits = cooccurrence.ItemCooccurrence(terms, counts, self._errors)
+        self.cooccurrence = cooccurrence.ItemCooccurrence(terms, counts, self._errors)
         self.rounds = 0
-        together = self.habits.learn(link, self.devices.rated(len(counts)), *self._held[:2])
+        together = self.cooccurrence.learn(link, self.devices.rated(len(counts)), *self._held[:2])
         self._fixed["habits"] = torch.tensor(together, dtype=config.dtype)
 
     def _tally(self, shared: Shared, vectors: Tensor, squared_error: float) -> np.ndarray:
@@ -158,7 +160,7 @@ class Holder:
             self.rounds += 1
 
     def train(self) -> tuple[dict[str, Tensor], int]:
-        """The weights that were kept, and their round."""
+        """The best weights, and their round."""
         while True:
             order = self.link.recv(COORDINATOR, MODEL)
             weights = {key: torch.tensor(order[key]) for key in scoring.TRAINED}
@@ -179,7 +181,7 @@ def _findings(holder: Holder) -> dict[str, Any]:
     exchanges = holder.expansion.exchanges if holder.expansion else 0
     found: dict[str, Any] = {"users": users, "items": uploads.terms.items, "ratings": int(devices.degrees.sum())}
     found |= {"rounds": holder.rounds, "exchanges": exchanges, "validated": holder.validates}
-    found["ranking_numbers"] = len(holder.habits.common) * holder.habits.width
+    found["ranking_numbers"] = len(holder.cooccurrence.common) * holder.cooccurrence.width
     if isinstance(uploads, Rows):
         found["rows"] = sum(int(uploads.sent(slots).sum()) for slots in uploads.slots)
         found["real_rows"] = sum(int(slots.real.sum()) for slots in uploads.slots)
@@ -190,8 +192,8 @@ def _findings(holder: Holder) -> dict[str, Any]:
     return {"uploads": found, "dp": list(stated) if users else []}
 
 
-class _Course:
-    """The coordinator's rounds."""
+class _Rounds(Algorithm):
+    """The coordinator's side. One order asks the devices for their errors and for their gradients."""
 
     def __init__(self, link: Link, config: TrainingConfig, layout: Layout, server: Server, uploads: Uploads) -> None:
         self.link = link
@@ -199,10 +201,8 @@ class _Course:
         self.server = server
         self.uploads = uploads
         self.errors = _errors_sum(config.job, layout)
-        self.history = list[tuple[float | None, ...]]()
-        self.kept = self._model()
-        self.kept_round = 0
-        self._best = math.inf
+        self.best = self._model()
+        self._train_loss: float | None = None
 
     def _model(self) -> dict[str, np.ndarray]:
         arrays = {"rows": self.server.rows, "variances": self.server.variances, "weights": self.server.weights}
@@ -212,36 +212,36 @@ class _Course:
         for name in self.uploads.terms.holders:
             self.link.send(name, kind_of_sum(self.uploads.terms.trainers, name), MODEL, {**model, **fields})
 
-    def _judge(self, number: int, model: dict[str, np.ndarray]) -> None:
-        if self.errors is None:
-            self.history.append((None, None, None))
-            self.kept = model
-            self.kept_round = number
-            return
-        count, squares, distances, ratings, misfit = map(float, self.errors.collect(self.link))
+    def _measure(self, errors: SecureSum) -> Validation:
+        count, squares, distances, ratings, misfit = map(float, errors.collect(self.link))
+        self._train_loss = misfit / ratings if ratings else None
         metric = distances / count if self.config.task.metric == "mae" else math.sqrt(squares / count)
-        loss = squares / count / Scale.of(self.config).deviation ** 2
-        self.history.append((misfit / ratings if ratings else None, loss, metric))
-        if number and metric < self._best:
-            self.kept = model
-            self.kept_round = number
-            self._best = metric
+        return Validation(metric, squares / count / Scale.of(self.config).deviation ** 2)
 
-    def run(self, callbacks: Callbacks) -> None:
+    def validate(self, number: int) -> Validation | None:
         training = self.config.training
         every = training.expand_every or max(1, training.rounds // 3)
-        for number in range(training.rounds + 1):
-            callbacks.progress("training", number, training.rounds)
-            stalled = self.errors is not None and 0 < training.patience < number - self.kept_round
-            trains = number < training.rounds and not stalled
-            model = self._model()
-            expands = number % every == 0 and 0 < number <= training.rounds - every
-            self._order(model, final=False, train=trains, expand=trains and expands)
-            self._judge(number, model)
-            if not trains:
-                break
-            self.server.step(self.uploads.collect(self.link, self.server.noise))
-        self._order(self.kept, final=True, round=self.kept_round)
+        trains = number < training.rounds
+        expands = number % every == 0 and 0 < number <= training.rounds - every
+        self._order(self._model(), final=False, train=trains, expand=expands)
+        validation = self._measure(self.errors) if self.errors else None
+        if trains:
+            self._gradients = self.uploads.collect(self.link, self.server.noise)
+        return validation
+
+    def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
+        if best:
+            self.best = self._model()
+        if not stop:
+            self.server.step(self._gradients)
+        return self._train_loss
+
+    def run(self, callbacks: Callbacks) -> LoopState:
+        # An error chooses the round, whichever metric heads the report. The first item table is random.
+        stopping = replace(EarlyStopping.of(self.config, has_validation=bool(self.errors)), sign=-1, first_candidate=1)
+        state = run_rounds(self, stopping, callbacks.progress)
+        self._order(self.best, final=True, round=state.best_round)
+        return state
 
 
 class RatingRoles(Roles):
@@ -318,18 +318,14 @@ class RatingRoles(Roles):
         together = cooccurrence.ItemCooccurrence(terms, server.counts, _errors_sum(job, layout)).coordinate(
             link, config.seed_for(1)
         )
-        course = _Course(link, config, layout, server, uploads)
-        course.run(callbacks)
-        weights = {key: torch.tensor(array) for key, array in course.kept.items()}
+        rounds = _Rounds(link, config, layout, server, uploads)
+        state = rounds.run(callbacks)
+        weights = {key: torch.tensor(array) for key, array in rounds.best.items()}
         weights |= {"items": scoring.as_tensor(items), "counts": torch.tensor(server.counts, dtype=config.dtype)}
         weights["habits"] = torch.tensor(together, dtype=config.dtype)
         if matching.has_matcher(job):
             link.send(job.privacy.matcher, Kind.SEALED, _VERSION, {"version": version_of(weights)})
-        train_loss, loss, metric = map(list, zip(*course.history, strict=True))
-        curve = Curve(
-            train_loss=train_loss, validation_loss=loss, validation_metric=metric, best_round=course.kept_round
-        )
-        return CoordinatorFit(weights=weights, rounds=course.kept_round, curves={"federated": curve})
+        return CoordinatorFit(weights=weights, rounds=state.best_round, curves={"federated": curve(state)})
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         if not len(data.ids):

@@ -78,12 +78,12 @@ class ArchitectureRoles(RowRoles):
         network = 0 if OWNERS in data.facts else network_of(config.model, data.name)
         return Routed(super().examples(config, data), network)
 
-    def learner(
+    def local_trainer(
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
     ) -> BatchTrainer:
         if OWNERS in data.facts:
             return _EveryNetwork(link.name, config, stage, examples, data)
-        return super().learner(link, config, stage, examples, data)
+        return super().local_trainer(link, config, stage, examples, data)
 
     def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
         if OWNERS not in data.facts:

@@ -6,7 +6,10 @@ predicts learns from the true ones, and nothing that depends on it leaves but wh
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -15,7 +18,7 @@ from torch import Tensor, nn
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.vertical.contributions import Outputs
-from fedweave.core.vertical.randomised_labels import randomised_labels
+from fedweave.core.vertical.labels import Labels
 from fedweave.errors import RangeError
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.blocks import Block
@@ -28,8 +31,9 @@ from fedweave.privacy.releases import RowMechanism, to_max_norm
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import TrainingConfig
-from fedweave.training.validation import is_best
-from fedweave.training.worker import LossGuard, watched
+from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
+from fedweave.training.trainer import LossGuard, watched
+from fedweave.training.validation import validate_outputs
 
 _TOLD_TO_THE_SERVER = (
     *(f"model.{key}" for key in ("hidden", "embedding", "combine", "middle_layers", "dropout", "initial", "agreement")),
@@ -57,7 +61,8 @@ class _Head(nn.Module):
         self._own = own
         if own:
             self.bottom = own[0].network(config.job.changed({"privacy.release_once": False, "model.embedding": hidden}))
-        self.top = MLP([width + hidden * bool(own), hidden, outputs]) if deep else nn.Linear(width, outputs)
+        inputs = width + hidden if own else width
+        self.top = MLP([inputs, hidden, outputs]) if deep else nn.Linear(width, outputs)
 
     def forward(self, hidden: Tensor, rows: np.ndarray) -> Tensor:
         if self._own:
@@ -140,14 +145,22 @@ class Holder:
 
         return outputs
 
-    def _decoy_loss(self, hidden: Tensor, told: Tensor) -> Tensor:
-        """Without class weights, which come from the true labels."""
-        assert self.decoy
-        outputs = self.decoy(hidden)
-        if told.shape[1] == 1:
-            return nn.functional.cross_entropy(outputs, told[:, 0].long(), reduction="sum")
-        known = (~told.isnan()).to(outputs)
-        return nn.functional.binary_cross_entropy_with_logits(outputs, (told == 1).to(outputs), known, reduction="sum")
+    def _note_progress(self, title: str, done: int, total: int) -> None:
+        """The coordinator shows it, from the next order."""
+        self._round = done
+
+    def train_step(self, rows: np.ndarray, learn: Callable[[Tensor], float], mechanism: RowMechanism | None) -> float:
+        """One batch at every role. `learn` gives the hidden vectors their gradient, and returns the summed loss."""
+        order = self.order("train", rows)
+        hidden = self._hidden().requires_grad_()
+        loss = learn(hidden)
+        assert hidden.grad is not None
+        if steps.returns_gradients(self.config.job):
+            self._return(rows, hidden.grad.cpu().numpy() * len(rows), mechanism)
+        if self.own:
+            self.own.learn(order)
+        self._step += 1
+        return loss
 
     def _return(self, rows: np.ndarray, gradient: np.ndarray, mechanism: RowMechanism | None) -> None:
         privacy = self.config.privacy
@@ -156,84 +169,117 @@ class Holder:
         onward = [(Kind.EMBEDDINGS, other) for other in self.others if not privacy.release_once]
         self.link.send(COORDINATOR, Kind.EMBEDDINGS, steps.HIDDEN_GRADIENTS, values, onward=onward)
 
-    def _batches(self, train: np.ndarray, number: int) -> list[np.ndarray]:
-        shuffled = np.random.default_rng(seed_for(self.config.job, BATCHES, number)).permutation(train)
-        return np.array_split(shuffled, math.ceil(len(train) / (self.config.training.batch_size or len(train))))
+    def freeze(self, count: int) -> Tensor:
+        """The hidden vectors of all `count` common rows. No other role is asked for any from now on."""
+        self._final = torch.cat([hidden for hidden, _ in self._scored(np.arange(count))])
+        return self._final
 
-    def _validated(self, y: np.ndarray, val: np.ndarray) -> tuple[float | None, float]:
-        """The metric and the loss."""
-        task = self.config.task
-        outputs = self.outputs(val)
-        loss = task.loss(outputs, torch.from_numpy(y[val]).to(outputs.device)).item() / len(val)
-        return task.validation_metric(task.totals(task.scores(outputs), y[val])), loss
-
-    def _finish_head(self, y: np.ndarray, train: np.ndarray, val: np.ndarray, state: LoopState) -> None:
-        """Under label DP the head has chased embeddings that noise kept moving. Now it learns the final ones."""
-        config = self.config
-        best = copy.deepcopy(state)
-        kept = copy.deepcopy(self.head.state_dict())
-        self._final = final = torch.cat([hidden for hidden, _ in self._scored(np.arange(len(y)))])
-        labels = torch.from_numpy(y).to(config.device)
-        optimiser = steps.optimiser_for(self.head.parameters(), config.training)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, config.training.rounds)
-        for number in range(config.training.rounds):
-            for rows in self._batches(train, number):
-                optimiser.zero_grad()
-                (config.task.loss(self.head.train()(final[rows], rows), labels[rows]) / len(rows)).backward()
-                optimiser.step()
-            schedule.step()
-            if is_best(best, config, *self._validated(y, val)):
-                kept = copy.deepcopy(self.head.state_dict())
-        self.head.load_state_dict(kept)
-
-    def train(
-        self, y: np.ndarray, train: np.ndarray, val: np.ndarray, mechanism: RowMechanism | None
-    ) -> tuple[LoopState, dict[str, Tensor]]:
-        """Leaves every role with the best round's weights. Returns the course, and the server's weights."""
-        config = self.config
-        task = self.config.task
-        training = self.config.training
-        labels, told = (torch.from_numpy(one).to(config.device) for one in (y, randomised_labels(config, y, train)))
-        heads = nn.ModuleList([self.head, *([self.decoy] if self.decoy else [])])
-        optimiser = steps.optimiser_for(heads.parameters(), training)
-        guard = LossGuard()
-        state = LoopState({}, [], history=[[None] * 3])
-        kept = self.head.state_dict()
-
-        def step(rows: np.ndarray) -> float:
-            order = self.order("train", rows)
-            hidden = self._hidden().requires_grad_()
-            optimiser.zero_grad()
-            loss = task.loss(self.head.train()(hidden.detach() if self.decoy else hidden, rows), labels[rows])
-            if not math.isfinite(loss.item()):
-                raise RangeError("the loss is not a finite number")
-            guard.check(loss.item() / len(rows))
-            ((loss + (self._decoy_loss(hidden, told[rows]) if self.decoy else 0)) / len(rows)).backward()
-            optimiser.step()
-            assert hidden.grad is not None
-            if steps.returns_gradients(config.job):
-                self._return(rows, hidden.grad.cpu().numpy() * len(rows), mechanism)
-            if self.own:
-                self.own.learn(order)
-            self._step += 1
-            return loss.item()
-
-        while (
-            state.round < training.rounds
-            and not 0 < training.patience * bool(len(val)) <= state.round - state.improved_in
-        ):
-            with watched(self.link.name, state.round + 1):
-                state.history[-1][0] = sum(map(step, self._batches(train, state.round))) / len(train)
-                self._round = state.round = state.round + 1
-                metric, loss = self._validated(y, val) if len(val) else (None, None)
-            state.history.append([None, loss, metric])
-            if loss is None or is_best(state, config, metric, loss) or not state.kept_round:
-                state.kept_round = state.round
-                kept = copy.deepcopy(self.head.state_dict())
-                self.order("keep")
+    def train(self, labels: Labels, mechanism: RowMechanism | None) -> tuple[LoopState, dict[str, Tensor]]:
+        """Leaves every role with the best round's weights. Returns the loop's state, and the server's weights."""
+        stopping = EarlyStopping.of(self.config, has_validation=len(labels.val) > 0)
+        state = run_rounds(_JointEpochs(self, labels, mechanism), stopping, self._note_progress)
         self.order("restore")
-        self.head.load_state_dict(kept)
         middle = {name: torch.tensor(one) for name, one in self.link.recv(COORDINATOR, steps.MIDDLE).items()}
-        if self.decoy and len(val):
-            self._finish_head(y, train, val, state)
+        if self.decoy and stopping.has_validation:
+            to_beat = LoopState({}, [], best=state.best)
+            run_rounds(_HeadEpochs(self, labels), replace(stopping, patience=0), state=to_beat)
         return state, middle
+
+
+class _Epochs(Algorithm):
+    """A round is one pass over the training rows. In the end the head has its best weights."""
+
+    def __init__(self, holder: Holder, labels: Labels) -> None:
+        self._holder = holder
+        self._config = holder.config
+        self._labels = labels
+        self._y = torch.from_numpy(labels.y).to(holder.config.device)
+        self._best_head = copy.deepcopy(holder.head.state_dict())
+
+    @abstractmethod
+    def _epoch(self, batches: list[np.ndarray]) -> float | None:
+        """Returns the mean loss, if the report shows it."""
+
+    def _keep_best(self) -> None:
+        self._best_head = copy.deepcopy(self._holder.head.state_dict())
+
+    def validate(self, number: int) -> Validation | None:
+        val = self._labels.val
+        if not number or not len(val):
+            return None
+        with watched(self._holder.link.name, number):
+            return validate_outputs(self._config.task, self._holder.outputs(val), self._labels.y[val])
+
+    def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
+        if best and number:
+            self._keep_best()
+        if stop:
+            self._holder.head.load_state_dict(self._best_head)
+            return None
+        train = self._labels.train
+        shuffled = np.random.default_rng(seed_for(self._config.job, BATCHES, number)).permutation(train)
+        count = math.ceil(len(train) / (self._config.training.batch_size or len(train)))
+        with watched(self._holder.link.name, number + 1):
+            return self._epoch(np.array_split(shuffled, count))
+
+
+class _JointEpochs(_Epochs):
+    """Every role learns."""
+
+    def __init__(self, holder: Holder, labels: Labels, mechanism: RowMechanism | None) -> None:
+        super().__init__(holder, labels)
+        self._mechanism = mechanism
+        self._randomised = torch.from_numpy(labels.randomised).to(holder.config.device)
+        heads = nn.ModuleList([holder.head, holder.decoy] if holder.decoy else [holder.head])
+        self._optimiser = steps.optimiser_for(heads.parameters(), holder.config.training)
+        self._guard = LossGuard()
+
+    def _keep_best(self) -> None:
+        super()._keep_best()
+        self._holder.order("keep")
+
+    def _learn(self, rows: np.ndarray, hidden: Tensor) -> float:
+        decoy = self._holder.decoy
+        self._optimiser.zero_grad()
+        outputs = self._holder.head.train()(hidden.detach() if decoy else hidden, rows)
+        loss = self._config.task.loss(outputs, self._y[rows])
+        if not math.isfinite(loss.item()):
+            raise RangeError("the loss is not a finite number")
+        self._guard.check(loss.item() / len(rows))
+        decoy_loss = _decoy_loss(decoy(hidden), self._randomised[rows]) if decoy else 0
+        ((loss + decoy_loss) / len(rows)).backward()
+        self._optimiser.step()
+        return loss.item()
+
+    def _epoch(self, batches: list[np.ndarray]) -> float:
+        losses = [self._holder.train_step(rows, partial(self._learn, rows), self._mechanism) for rows in batches]
+        return sum(losses) / len(self._labels.train)
+
+
+class _HeadEpochs(_Epochs):
+    """Under label DP the head has chased embeddings that noise kept moving. Now it learns the final ones."""
+
+    def __init__(self, holder: Holder, labels: Labels) -> None:
+        super().__init__(holder, labels)
+        training = holder.config.training
+        self._hidden = holder.freeze(len(labels.y))
+        self._optimiser = steps.optimiser_for(holder.head.parameters(), training)
+        self._schedule = torch.optim.lr_scheduler.LinearLR(self._optimiser, 1.0, 0.0, training.rounds)
+
+    def _epoch(self, batches: list[np.ndarray]) -> None:
+        for rows in batches:
+            self._optimiser.zero_grad()
+            outputs = self._holder.head.train()(self._hidden[rows], rows)
+            (self._config.task.loss(outputs, self._y[rows]) / len(rows)).backward()
+            self._optimiser.step()
+        self._schedule.step()
+
+
+def _decoy_loss(outputs: Tensor, randomised: Tensor) -> Tensor:
+    """Without class weights, which come from the true labels."""
+    if randomised.shape[1] == 1:
+        return nn.functional.cross_entropy(outputs, randomised[:, 0].long(), reduction="sum")
+    known = (~randomised.isnan()).to(outputs)
+    return nn.functional.binary_cross_entropy_with_logits(
+        outputs, (randomised == 1).to(outputs), known, reduction="sum"
+    )

@@ -18,8 +18,8 @@ from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import Prediction
-from fedweave.training.stages import curve
-from fedweave.training.worker import watched
+from fedweave.training.loop import curve
+from fedweave.training.trainer import watched
 
 
 class _Party(Member):
@@ -43,18 +43,17 @@ class _Party(Member):
         ]
 
     def _train(self, holder: Holder, rows: np.ndarray) -> None:
-        y, train, val = self.labels(rows)
+        labels = self.labels(rows)
         mechanism = steps.mechanism_for(self.job, "gradients", len(rows), self.job.training.rounds)
         mechanism = mechanism if steps.returns_gradients(self.job) else None
-        state, middle = holder.train(y, train, val, mechanism)
+        state, middle = holder.train(labels, mechanism)
         self.weights |= prefixed(middle, "middle/") | prefixed(holder.head.state_dict(), "head/")
-        self.fit |= {"rounds": state.kept_round, "curve": curve(state)}
+        self.fit |= {"rounds": state.best_round, "curve": curve(state)}
         self.guarantees += [guarantee(self.job, mechanism, "gradients", has_edges=False)] if mechanism else []
-        self.promise_label_privacy(
-            ["when to keep and to stop, and any contributions, which follow from the true labels"]
-        )
+        self.state_label_privacy(["when to keep and to stop, and any contributions, which follow from the true labels"])
         if self.job.report.contributions:
-            value_parties(self.link, self.config, self.plan.providers, holder.without_some(val), y[val])
+            outputs = holder.without_some(labels.val)
+            value_parties(self.link, self.config, self.plan.providers, outputs, labels.y[labels.val])
 
     def _lead(self, own: Provider | None, rows: np.ndarray, count: int) -> None:
         private = self.notes.setdefault("private_head", self.job.privacy.unit == "label")

@@ -98,7 +98,7 @@ class _Party(Member):
         y = training_classes(self.config.schema.labels, self.data)
         if epsilon:
             y[y >= 0] = randomised_response(y[y >= 0], classes, epsilon)
-        self.promise_label_privacy([])
+        self.state_label_privacy([])
         prior = ridge.prior_of(y[y >= 0], classes)
         beliefs = _beliefs(codes, y, shared, classes)
         teaching = teaching_rows(self.data, y, shared, has_beliefs=beliefs is not None)

@@ -82,9 +82,9 @@ def _selected(job: Settings, bad: np.ndarray, sizes: np.ndarray, columns: np.nda
 def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
     link = session.link
     packing = Packing(key.public, rows)
-    told = link.recv(other, SIZES)
-    sizes = told["sizes"]
-    columns = told["columns"]
+    message = link.recv(other, SIZES)
+    sizes = message["sizes"]
+    columns = message["columns"]
     if sizes.min() < min(_fewest(session.job, rows), rows):
         raise RefusalError(f"{other} has a bin under model.bin_rows, whose count would show labels")
     require_rows(session.job, other, rows, sums_learnt(columns))
@@ -106,8 +106,8 @@ def _ask(session: Session, groups: np.ndarray, sizes: np.ndarray, columns: np.nd
     packed = paillier.refresh_all(key, paillier.compress(Packing(key, len(groups)), sums, cores), cores)
     link.send(holder, Kind.UPDATE, SIZES, {"sizes": sizes[order], "columns": alias[columns[order]]})
     ciphers.send_ciphertexts(link, holder, COUNTS, key, packed, kind=Kind.UPDATE)
-    told = link.recv(holder, EVIDENCE)
-    return told["weights"][np.argsort(order)], told["information"][alias]
+    message = link.recv(holder, EVIDENCE)
+    return message["weights"][np.argsort(order)], message["information"][alias]
 
 
 def weigh(session: Session, train: np.ndarray, y: np.ndarray | None) -> list[Evidence]:

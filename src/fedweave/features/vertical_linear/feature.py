@@ -10,9 +10,10 @@ import scipy.special
 from fedweave.core.roles import Roles
 from fedweave.core.vertical.encrypted_feature import EncryptedTables
 from fedweave.core.vertical.encrypted_roles import EncryptedMember
+from fedweave.core.vertical.labels import Labels
 from fedweave.core.vertical.members import VerticalRoles, plan_of
 from fedweave.core.vertical.own_schema import own_schema
-from fedweave.core.vertical.session import Holding, Labels, Session, require_rows
+from fedweave.core.vertical.session import Holding, Session, require_rows
 from fedweave.data import cells
 from fedweave.data.joining import common
 from fedweave.data.layout import Layout, Summary
@@ -39,12 +40,17 @@ class _Member(EncryptedMember):
         gaps = super().label_gaps()
         return [*gaps, "one number, the scale of the points"] if self.job.model.scorecard else gaps
 
-    def told_labels(self, rows: np.ndarray) -> Labels:
-        labels = super().told_labels(rows)
+    def labels(self, rows: np.ndarray) -> Labels:
+        labels = super().labels(rows)
         classes = self.config.schema.labels.classes
-        if self.job.model.scorecard and labels.told is not labels.y and classes and classes[0] != sorted(classes[0]):
+        if (
+            self.job.model.scorecard
+            and labels.randomised is not labels.y
+            and classes
+            and classes[0] != sorted(classes[0])
+        ):
             # The bad class is 1 again. The sign of the points tells which that is anyway.
-            return Labels(labels.y, 1 - labels.told, labels.train, labels.val)
+            return Labels(labels.y, 1 - labels.randomised, labels.train, labels.val)
         return labels
 
 

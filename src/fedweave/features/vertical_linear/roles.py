@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
-from fedweave.core.margins import as_outputs
 from fedweave.core.vertical.contributions import Outputs
-from fedweave.core.vertical.session import ROWS, Holding, Labels, Session, require_rows
+from fedweave.core.vertical.labels import Labels
+from fedweave.core.vertical.session import ROWS, Holding, Session, require_rows
 from fedweave.crypto.rings import Ring64
 from fedweave.features.vertical_linear import evidence, least_squares
 from fedweave.features.vertical_linear.calibration import Calibration
@@ -58,14 +58,14 @@ def whitened(
     return whitening, (x - whitening.mean) @ whitening.basis
 
 
-def _targets(session: Session, told: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _targets(session: Session, randomised: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Standardised, with their means and deviations. Two classes have one column, and a gap counts as the mean."""
     task = session.config.task
     if task.label_count == 1 and task.width > 2:
-        told = (told == np.arange(task.width)).astype(float)
-    known = np.maximum((~np.isnan(told)).sum(axis=0), 1)
-    mean = np.nansum(told, axis=0) / known
-    centred = np.nan_to_num(told - mean)
+        randomised = (randomised == np.arange(task.width)).astype(float)
+    known = np.maximum((~np.isnan(randomised)).sum(axis=0), 1)
+    mean = np.nansum(randomised, axis=0) / known
+    centred = np.nan_to_num(randomised - mean)
     deviation = np.sqrt(np.square(centred).mean(axis=0))
     return centred / np.where(deviation > 0, deviation, 1), mean, deviation
 
@@ -111,7 +111,7 @@ class Linear:
         session = self._session
         if not session.job.model.scorecard:
             return [fenced(session.job, one.at(train), session.holder, classes=classes) for one in session.holdings]
-        return evidence.weigh(session, train, labels.told[train, 0] if labels else None)
+        return evidence.weigh(session, train, labels.randomised[train, 0] if labels else None)
 
     def _widths(self, own: int) -> dict[str, int]:
         session = self._session
@@ -123,7 +123,7 @@ class Linear:
     def train(self, labels: Labels | None) -> Curve:
         session = self._session
         train = session.announce(Kind.OVERLAP, ROWS, labels.train if labels else None)
-        targets = _targets(session, labels.told[train])[0] if labels else np.zeros((len(train), 0))
+        targets = _targets(session, labels.randomised[train])[0] if labels else np.zeros((len(train), 0))
         form = np.array([targets.shape[1], bool(session.config.schema.labels.classes)])
         outputs, classes = session.announce(Kind.SCHEMA, "the form of the labels", form).tolist()
         encodings = self._encodings(train, labels, classes=bool(classes))
@@ -184,7 +184,7 @@ class Linear:
             self._calibration = replace(self._calibration, slope=slope)
 
     def _outputs(self, scores: np.ndarray) -> Tensor:
-        return as_outputs(self._session.config, self._calibration(scores).T)
+        return self._session.config.outputs_of(self._calibration(scores).T)
 
     def outputs(self) -> Tensor | None:
         """For all common rows, at the holder."""

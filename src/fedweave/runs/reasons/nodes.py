@@ -110,15 +110,15 @@ def node_reasons(
         return roles.predicted(SubgraphTrainer(link, config, graph), model)[row]
 
     scores = scored(subgraph)
-    bench = SubgraphTrainer(link, config, subgraph)
+    trainer = SubgraphTrainer(link, config, subgraph)
     chosen = int(scores.argmax()) if column is None else column
 
     def output(x: SparseMatrix) -> Tensor:
-        network = as_seen_by(model, bench)[0].eval()
+        network = as_seen_by(model, trainer)[0].eval()
         if isinstance(network, Autoencoder):
-            embedding = network.encoder(x, bench.graph)[row]
+            embedding = network.encoder(x, trainer.graph)[row]
             return embedding @ embedding.new_tensor(model.notes["centres"][chosen])
-        return base.margin(network(x, bench.graph)[row], chosen, rivals=isinstance(config.task, Classification))
+        return base.margin(network(x, trainer.graph)[row], chosen, rivals=isinstance(config.task, Classification))
 
     def effect(graph: Subgraph) -> float:
         return float(scores[chosen] - scored(graph)[chosen])

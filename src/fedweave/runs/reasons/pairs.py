@@ -32,10 +32,10 @@ def _matrix(features: Features) -> Any:
     return features.numpy() if isinstance(features, Tensor) else features.to_scipy()
 
 
-def _node_as_read(bench: PairBench, node: int) -> Row:
-    nodes = bench.pairs.nodes
+def _node_as_read(trainer: PairBench, node: int) -> Row:
+    nodes = trainer.pairs.nodes
     kind = nodes.kind.names[nodes.kind.codes[node]].as_py()
-    return Row(bench.data.parts[part_name(kind)].columns, nodes.place[node])
+    return Row(trainer.data.parts[part_name(kind)].columns, nodes.place[node])
 
 
 def _derived(pairs: Pairs, scene: Scene) -> Columns:
@@ -46,9 +46,9 @@ def _derived(pairs: Pairs, scene: Scene) -> Columns:
     return Columns(count, derive(pairs.ends.take(rows), numbers, count, directed=pairs.directed))
 
 
-def _inputs(bench: PairBench, scene: Scene, unbounded: PartyData) -> list[Inputs]:
+def _inputs(trainer: PairBench, scene: Scene, unbounded: PartyData) -> list[Inputs]:
     """The nodes' features, those derived from their edges, and a classified edge's own."""
-    schema = bench.config.schema
+    schema = trainer.config.schema
     (row,) = scene.view.rows
     source, target = scene.sides.numpy()
     owners = {
@@ -56,16 +56,16 @@ def _inputs(bench: PairBench, scene: Scene, unbounded: PartyData) -> list[Inputs
         "target": target,
         "neighbours": np.setdiff1d(np.arange(len(scene.nodes)), [source, target]),
     }
-    ends = dict(zip(("source", "target"), bench.sides[:, row], strict=True))
-    nodes = {end: _node_as_read(bench, node) for end, node in ends.items() if not bench.pairs.nodes.far[node]}
+    ends = dict(zip(("source", "target"), trainer.sides[:, row], strict=True))
+    nodes = {end: _node_as_read(trainer, node) for end, node in ends.items() if not trainer.pairs.nodes.far[node]}
     derived = _derived(pairs_of(unbounded), scene)
     counted: list[Column | None] = [None, *(base.columns_of(schema.parts[SUMMARY]) if SUMMARY in schema.parts else ())]
     blocks = [
         (scene.x, base.columns_of_types(schema), owners, nodes),
         (scene.counts, counted, owners, {end: Row(derived, node) for end, node in ends.items()}),
     ]
-    if not bench.links:
-        own = {"edge": Row(bench.data.columns, row)}
+    if not trainer.links:
+        own = {"edge": Row(trainer.data.columns, row)}
         blocks.append((scene.extra, base.columns_of(schema.features), {"edge": np.array([0])}, own))
     return [
         Inputs(_matrix(one), [*named, *[None] * (one.shape[1] - len(named))], rows, as_read)
@@ -85,19 +85,19 @@ def pair_reasons(
     count: int,
 ) -> Reasons:
     """Of the score in `column`, by default the largest. Only edges that the row was scored from can be reasons."""
-    bench = roles.bench(link, config, data, recall(model, data))
+    trainer = roles.trainer(link, config, data, recall(model, data))
     layers = config.model.layers
     network = config.network(model.schema.features.width, 0, model.all_weights).eval()
-    (view,) = (view for view in bench.plan.views(np.arange(len(data.ids)) == row) if len(view.rows))
-    sides = bench.sides
-    nodes = bench.pairs.nodes
+    (view,) = (view for view in trainer.plan.views(np.arange(len(data.ids)) == row) if len(view.rows))
+    sides = trainer.sides
+    nodes = trainer.pairs.nodes
     joined = scipy.sparse.csr_array((np.ones(len(view.edges)), tuple(sides[:, view.edges])), (len(nodes), len(nodes)))
     steps = base.distances(joined + joined.T, sides[:, row], layers)[sides].min(axis=0)
     view = View(view.rows, *(rows[steps[rows] <= layers] for rows in (view.edges, view.answers)))
-    scene = bench.scene(view)
+    scene = trainer.scene(view)
 
     def scored(one: Scene) -> np.ndarray:
-        return bench.scores(network, one)[0]
+        return trainer.scores(network, one)[0]
 
     def showing(x: Features, counts: Features, own: Features | None = None) -> Scene:
         return replace(scene, x=x, counts=counts.to_dense(), extra=scene.extra if own is None else own)
@@ -106,15 +106,15 @@ def pair_reasons(
     chosen = int(scores.argmax()) if column is None else column
 
     def output(*matrices: SparseMatrix) -> Tensor:
-        outputs = bench.outputs(network, showing(*matrices))[0]
+        outputs = trainer.outputs(network, showing(*matrices))[0]
         return base.margin(outputs, chosen, rivals=isinstance(config.task, Classification))
 
     def effect(one: Scene) -> float:
         return float(scores[chosen] - scored(one)[chosen])
 
-    inputs = _inputs(bench, scene, unbounded)
+    inputs = _inputs(trainer, scene, unbounded)
     weights = base.saliency(inputs, output, config.dtype)
-    features = base.feature_reasons(inputs, weights, lambda *all_: effect(showing(*map(bench.features, all_))), count)
+    features = base.feature_reasons(inputs, weights, lambda *all_: effect(showing(*map(trainer.features, all_))), count)
 
     # The nearest first, and of those the ones between salient nodes.
     salience = abs(weights[0]).sum(axis=1) + abs(weights[1]).sum(axis=1)
@@ -123,6 +123,6 @@ def pair_reasons(
     edges = []
     for edge in rows[:count].tolist():
         source, target = (name.replace(ID_JOINER, ",") for name in nodes.ids.take(sides[:, edge]).to_pylist())
-        without = bench.scene(View(view.rows, view.edges[view.edges != edge], view.answers[view.answers != edge]))
-        edges.append(EdgeReason(src=source, dst=target, where=bench.pairs.ends.locate(edge), effect=effect(without)))
+        without = trainer.scene(View(view.rows, view.edges[view.edges != edge], view.answers[view.answers != edge]))
+        edges.append(EdgeReason(src=source, dst=target, where=trainer.pairs.ends.locate(edge), effect=effect(without)))
     return Reasons(scores, chosen, list(features), edges, len(rows) - len(edges))

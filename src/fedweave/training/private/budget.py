@@ -20,19 +20,18 @@ from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import BatchTrainer
-from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.config import Arrays, Protection, Stage, TrainingConfig
 from fedweave.training.fit import PartyFit
 from fedweave.training.private.coverage import not_covered
 from fedweave.training.private.sgd import (
-    PrivateLearner,
+    PrivateTrainer,
     refuse_stateful,
     refuse_unsound,
     sampling_rate,
     steps_in_a_round,
 )
 from fedweave.training.private.updates import WithoutLoss, noisy_update, sharers
-from fedweave.training.protection import Arrays, Protection
-from fedweave.training.worker import LocalTrainer
+from fedweave.training.trainer import LocalTrainer
 
 _ROUNDS = "rounds that the budget allows"
 EVERYONE = "everyone"
@@ -115,43 +114,43 @@ class Budget(Protection):
             raise ProtocolError("another step would overspend privacy.epsilon, so it is not taken")
         self.account.pay(name, planned.noise, planned.rate, steps)
 
-    def _plan(self, config: TrainingConfig, stage: Stage, learner: LocalTrainer) -> tuple[Spend, int]:
+    def _plan(self, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> tuple[Spend, int]:
         """What a stage may spend, and the steps of one round."""
         aggregates = self.unit == "node" and self.job.spec.noisy_hops > 0
         if stage.number > aggregates:
             raise RefusalError(f'privacy.unit = "{self.unit}" does not cover the stage "{stage.title}" of this job')
         if self.unit == "party":
-            refuse_stateful(config, learner.model)
+            refuse_stateful(config, trainer.model)
             return Spend(noise_for(self.epsilon, self.delta, steps=stage.rounds), 1.0, stage.rounds), 1
-        assert isinstance(learner, BatchTrainer)
-        refuse_unsound(learner)
-        rate = sampling_rate(learner)
-        each = steps_in_a_round(learner)
+        assert isinstance(trainer, BatchTrainer)
+        refuse_unsound(trainer)
+        rate = sampling_rate(trainer)
+        each = steps_in_a_round(trainer)
         steps = stage.rounds * each
         beside = self._single_release() if aggregates else None
         noise = noise_for(self.epsilon, self.delta, rate=rate, steps=steps * (1 + aggregates), beside=beside)
         return Spend(noise, rate, steps), each
 
     def join(
-        self, link: Link, config: TrainingConfig, stage: Stage, learner: LocalTrainer
+        self, link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTrainer
     ) -> tuple[Stage, LocalTrainer]:
         if self.unit not in WHOLE_UNITS:
-            return stage, learner
+            return stage, trainer
         left = stage.rounds
         if self._trains:
-            planned, each = self._plan(config, stage, learner)
+            planned, each = self._plan(config, stage, trainer)
             left = (planned.steps - self.account.steps(stage.title)) // each
-            if isinstance(learner, BatchTrainer) and self.unit != "party":
-                learner = PrivateLearner(learner, planned.noise, partial(self._pay, stage.title, planned), each)
+            if isinstance(trainer, BatchTrainer) and self.unit != "party":
+                trainer = PrivateTrainer(trainer, planned.noise, partial(self._pay, stage.title, planned), each)
             else:
                 self._updates = (stage.title, planned)
-                learner = WithoutLoss(learner)
+                trainer = WithoutLoss(trainer)
         link.send(
             COORDINATOR, Kind.SCHEMA, _ROUNDS, {"rounds": left}, onward=[(Kind.SCHEMA, one) for one in link.peers]
         )
         rounds = min(link.recv(COORDINATOR, _ROUNDS)["rounds"], stage.rounds)
         self._rounds_lost += stage.rounds - rounds
-        return replace(stage, rounds=rounds), learner
+        return replace(stage, rounds=rounds), trainer
 
     def limit(self, link: Link, stage: Stage, checkpoint: Checkpoint) -> Stage:
         """Rounds that a crash has lost were paid for, so a resumed run ends that much earlier."""

@@ -19,18 +19,18 @@ from fedweave.training.config import TrainingConfig, seed_torch
 _TRIAL_ROWS = 5
 
 
-def sampling_rate(learner: BatchTrainer) -> float:
+def sampling_rate(trainer: BatchTrainer) -> float:
     """From a batch size it is rounded, so that parties of about the same size share one search for the noise."""
-    by_size = min(1.0, float(f"{learner.batch_size / max(len(learner.train), 1):.2g}"))
-    return learner.config.privacy.sampling_rate or by_size
+    by_size = min(1.0, float(f"{trainer.batch_size / max(len(trainer.train), 1):.2g}"))
+    return trainer.config.privacy.sampling_rate or by_size
 
 
-def steps_in_a_round(learner: BatchTrainer) -> int:
+def steps_in_a_round(trainer: BatchTrainer) -> int:
     """An epoch is as many samples as are expected to hold all rows."""
-    training = learner.config.training
+    training = trainer.config.training
     if training.strategy_name == "gradient":
         return 1
-    return math.ceil(training.local_epochs / sampling_rate(learner)) if training.local_epochs else learner.steps
+    return math.ceil(training.local_epochs / sampling_rate(trainer)) if training.local_epochs else trainer.steps
 
 
 def _refusal(config: TrainingConfig, problems: Iterable[str]) -> RefusalError:
@@ -44,13 +44,13 @@ def refuse_stateful(config: TrainingConfig, model: nn.Module) -> None:
         raise _refusal(config, problems)
 
 
-def refuse_unsound(learner: BatchTrainer) -> None:
+def refuse_unsound(trainer: BatchTrainer) -> None:
     """Raise unless each record has a gradient of its own."""
-    config = learner.config
-    model = learner.model
+    config = trainer.config
+    model = trainer.model
     refuse_stateful(config, model)
-    examples = learner.examples
-    rows = learner.train[:_TRIAL_ROWS]
+    examples = trainer.examples
+    rows = trainer.train[:_TRIAL_ROWS]
     if config.model.built_in:
         return
     moved = moved_buffers(model, examples.inputs(rows))
@@ -60,7 +60,7 @@ def refuse_unsound(learner: BatchTrainer) -> None:
         raise _refusal(config, ["a record's output depends on the others in its batch; let nothing pass between them"])
 
 
-class PrivateLearner:
+class PrivateTrainer:
     """Takes the place of a `BatchTrainer`. The loss, which has no noise, is given as zero.
 
     Args:

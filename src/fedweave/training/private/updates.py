@@ -9,7 +9,7 @@ from fedweave.data.layout import Sizes
 from fedweave.privacy.noise import Gaussian, clipped
 from fedweave.settings.base import Settings
 from fedweave.settings.rounds import cohort_threshold
-from fedweave.training.worker import LocalTrainer
+from fedweave.training.trainer import LocalTrainer
 
 
 def sharers(job: Settings, sizes: Mapping[str, Sizes]) -> int:

@@ -9,9 +9,8 @@ from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
 from fedweave.settings.tables import Training
+from fedweave.training.config import Arrays
 from fedweave.training.weights import Weights
-
-Arrays = dict[str, np.ndarray]
 
 
 class Optimiser:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fedweave.training.strategies.base import Arrays
+from fedweave.training.config import Arrays
 from fedweave.training.strategies.fedavg import FedAvg
 
 BETA_1 = 0.9

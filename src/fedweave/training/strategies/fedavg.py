@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from fedweave.training.strategies.base import Arrays, LocalWork, Strategy
+from fedweave.training.config import Arrays
+from fedweave.training.strategies.base import LocalWork, Strategy
 
 
 class FedAvg(Strategy):

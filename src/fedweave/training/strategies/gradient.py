@@ -3,7 +3,8 @@
 import numpy as np
 import torch
 
-from fedweave.training.strategies.base import Arrays, LocalWork, Optimiser, Strategy
+from fedweave.training.config import Arrays
+from fedweave.training.strategies.base import LocalWork, Optimiser, Strategy
 
 
 class SummedGradient(Strategy):

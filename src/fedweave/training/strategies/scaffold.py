@@ -6,7 +6,8 @@ gradient too, so it travels in the same sum as the update.
 
 import numpy as np
 
-from fedweave.training.strategies.base import Arrays, LocalWork
+from fedweave.training.config import Arrays
+from fedweave.training.strategies.base import LocalWork
 from fedweave.training.strategies.fedavg import FedAvg
 
 _LONGEST_STEP = 0.5

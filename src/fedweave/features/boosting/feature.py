@@ -1,33 +1,39 @@
-"""Vertical jobs whose model is boosted trees."""
+"""Jobs whose model is boosted trees."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from fedweave.core.roles import Roles
+from fedweave.core.row_feature import Rows
 from fedweave.core.vertical.encrypted_feature import EncryptedTables
-from fedweave.core.vertical.encrypted_roles import EncryptedMember
-from fedweave.core.vertical.members import VerticalRoles, plan_of
-from fedweave.core.vertical.session import Session
+from fedweave.core.vertical.members import plan_of
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.features.boosting.vertical import Trees
+from fedweave.features.boosting.roles import HorizontalTreeRoles, VerticalTreeRoles
 from fedweave.tasks import Task
+from fedweave.trees.growth import usual_leaf_rows
 
 
-class _Member(EncryptedMember):
-    def part(self, session: Session) -> Trees:
-        return Trees(session)
+class HorizontalTrees(Rows):
+    @property
+    def roles(self) -> Roles:
+        return HorizontalTreeRoles()
 
-
-class _TreeRoles(VerticalRoles):
-    member = _Member
+    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
+        return {
+            "model.depth": 5,
+            "model.bins": 64,
+            "model.leaf_rows": usual_leaf_rows(train_rows),
+            "model.l2": 10.0,
+            "training.learning_rate": 0.1,
+        }
 
 
 class VerticalTrees(EncryptedTables):
     @property
     def roles(self) -> Roles:
-        return _TreeRoles()
+        return VerticalTreeRoles()
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         """Each holder's task has its own metric."""

@@ -13,27 +13,27 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from fedweave.comm import ciphers
 from fedweave.comm.disclosure import Kind
-from fedweave.core.margins import as_outputs
 from fedweave.core.vertical.contributions import Outputs
-from fedweave.core.vertical.session import ROWS, Labels, Session
+from fedweave.core.vertical.labels import Labels
+from fedweave.core.vertical.session import ROWS, Session
 from fedweave.crypto import paillier
 from fedweave.errors import RefusalError
 from fedweave.features.boosting.branches import MASK_BYTES, Follower, Owner, Pairs, Remote, unpacked
 from fedweave.features.boosting.descent import BYTES_AT_ONCE, Nodes, Side, descend, going_left
-from fedweave.features.boosting.horizontal import objective_of
-from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
-from fedweave.training.stages import curve
-from fedweave.training.validation import is_best
-from fedweave.training.worker import watched
+from fedweave.training.boosting import objective_of, targets_of
+from fedweave.training.config import TrainingConfig
+from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
+from fedweave.training.trainer import watched
+from fedweave.training.validation import validate_outputs
 from fedweave.trees.bins import Bins
+from fedweave.trees.forest import TreeBatch
 from fedweave.trees.gradients import Objective
-from fedweave.trees.growth import Growth, Limits, newton_step
+from fedweave.trees.growth import HistogramSource, Limits, grow_trees, newton_step, usual_leaf_rows
 
 
 class _Columns:
@@ -61,15 +61,20 @@ class _Columns:
         return found
 
 
-class _Course:
-    """Margins of all common rows, as fitted to one set of labels."""
+class _Margins:
+    """Of all common rows, as fitted to one set of labels."""
 
-    def __init__(self, objective: Objective, targets: np.ndarray, base: np.ndarray, train: np.ndarray) -> None:
+    def __init__(self, config: TrainingConfig, objective: Objective, y: np.ndarray, train: np.ndarray) -> None:
         self._objective = objective
-        self._targets = targets
+        self._targets = targets_of(config, y)
         self._train = train
-        self.base = base
-        self.margins = np.repeat(base[:, None], targets.shape[1], axis=1)
+        classes = config.schema.labels.classes
+        if classes:
+            counts = np.array([(y[train] == number).sum(axis=0) for number in range(len(classes[0]))]).T
+            self.base = objective.base(y.shape[1], counts)
+        else:
+            self.base = np.nansum(self._targets.T[train], axis=0) / len(train)
+        self.margins = np.repeat(self.base[:, None], len(y), axis=1)
 
     def terms(self, rows: np.ndarray) -> np.ndarray:
         return self._objective.terms(self.margins[:, rows], self._targets[:, rows])
@@ -87,94 +92,126 @@ class _Course:
             nodes.rows[node] = nodes.rows[nodes.child[node] : nodes.child[node] + 2].sum()
 
 
-class _Grower:
-    def __init__(self, session: Session, sides: Sequence[Side], labels: Labels) -> None:
+class PaillierHistograms(HistogramSource):
+    """Each party sums the holder's encrypted terms over its own columns, and is told the splits of those.
+
+    Attributes:
+        nodes: of the round's trees, with the owner of each split.
+        reached: by leaf, the set of its training and validation rows.
+    """
+
+    def __init__(self, session: Session, sides: Sequence[Side], labels: Labels, margins: _Margins) -> None:
         self._session = session
         self._sides = sides
         self._labels = labels
+        self._margins = margins
         self._pairs = Pairs(len(labels.train))
-        config = session.config
-        model = session.job.model
-        assert model.l2 is not None and config.training.learning_rate
-        # Only the holder knows how many rows train, so these defaults are settled here.
-        depth = model.depth or (3 if len(labels.train) < 2000 else 4)
-        leaf_rows = model.leaf_rows or min(20, max(5, len(labels.train) // 20))
-        self._limits = Limits(depth=depth, leaf_rows=leaf_rows, l2=model.l2, rate=config.training.learning_rate)
         self._splits = np.zeros(len(sides), np.int64)
-        self.true = self._told = self._course(objective_of(config), labels.y)
-        if labels.told is not labels.y:  # Class weights come from the true labels.
-            weights = np.ones_like(objective_of(config).class_weights)
-            self._told = self._course(Objective(objective_of(config).loss, weights), labels.told)
         if session.others:
             self._key = ciphers.publish_key(session.link, session.others, session.job.privacy.key_bits)
-        for side in (side for side in sides if isinstance(side, Remote)):
-            side.start(self._key, self._pairs)
+        for side in sides:
+            if isinstance(side, Remote):
+                side.start(self._key, self._pairs)
 
-    def _course(self, objective: Objective, y: np.ndarray) -> _Course:
-        schema = self._session.config.schema.labels
+    def _drawn(self, number: int) -> np.ndarray:
         train = self._labels.train
-        if schema.classes:
-            counts = np.array([(y[train] == number).sum(axis=0) for number in range(len(schema.classes[0]))]).T
-            return _Course(objective, y.T, objective.base(y.shape[1], counts), train)
-        assert schema.scalings
-        y = (y - [one.mean for one in schema.scalings]) / [one.deviation or 1.0 for one in schema.scalings]
-        return _Course(objective, y.T, np.nansum(y[train], axis=0) / len(train), train)
+        most = self._session.job.model.tree_rows
+        if len(train) <= most:
+            return train
+        return np.sort(np.random.default_rng(self._session.config.seed_for(number)).choice(train, most, replace=False))
 
-    def _begin(self, number: int, sample: np.ndarray, terms: np.ndarray) -> _Columns:
+    def start(self, number: int) -> Bins:
         session = self._session
+        self._sample = self._drawn(number)
+        self._terms = self._margins.terms(self._sample)
         sides = dict(enumerate(self._sides))
         if number < session.job.model.own_trees:
-            sides = {session.owners.index(session.holder): sides[session.owners.index(session.holder)]}
+            own = session.owners.index(session.holder)
+            sides = {own: sides[own]}
         if any(isinstance(side, Remote) for side in sides.values()):
-            ciphertexts = paillier.encrypt_all(self._key, self._pairs.join(terms), session.cores)
+            ciphertexts = paillier.encrypt_all(self._key, self._pairs.join(self._terms), session.cores)
         for side in sides.values():
             if isinstance(side, Remote):
-                side.begin(sample, ciphertexts)
+                side.begin(self._sample, ciphertexts)
             else:
-                side.begin(sample, terms)
-        return _Columns(sides)
+                side.begin(self._sample, self._terms)
+        self._columns = _Columns(sides)
+        outputs = len(self._margins.base)
+        rows = np.isin(np.arange(session.count), np.concatenate([self._labels.train, self._labels.val]))
+        self.nodes = Nodes.of_leaves(np.arange(outputs))
+        self.reached = dict.fromkeys(range(outputs), np.packbits(rows))
+        return self._columns.bins
 
-    def _with_splits(self, nodes: Nodes, growth: Growth, columns: _Columns) -> Nodes:
-        """Tells each new split to its owner."""
-        batch = growth.batch
-        new = np.flatnonzero(batch.child[: len(nodes.child)] != nodes.child)
-        nodes += Nodes.of_leaves(np.repeat(nodes.output[new], 2))
-        nodes.child[new] = batch.child[new]
-        nodes.owner[new] = columns.owner[batch.column[new]]
+    def histograms(self, nodes: np.ndarray) -> np.ndarray:
+        sets = np.stack([self.reached[node] for node in nodes.tolist()])
+        members = unpacked(sets, self._session.count)[:, self._sample]
+        trees = self.nodes.output[nodes]
+        return self._columns.histograms(trees, np.packbits(members & (self._terms[2, trees] > 0), axis=1))
+
+    def apply_splits(self, trees: TreeBatch, next_nodes: np.ndarray) -> None:
+        columns = self._columns
+        new = np.flatnonzero(trees.child[: len(self.nodes.child)] != self.nodes.child)
+        nodes = self.nodes + Nodes.of_leaves(np.repeat(self.nodes.output[new], 2))
+        nodes.child[new] = trees.child[new]
+        nodes.owner[new] = columns.owner[trees.column[new]]
         for owner in np.unique(nodes.owner[new]).tolist():
             own = new[nodes.owner[new] == owner]
             nodes.split[own] = self._splits[owner] + np.arange(len(own))
             self._splits[owner] += len(own)
-            left = np.pad(batch.left[own], ((0, 0), (0, MASK_BYTES - batch.left.shape[1])))
-            self._sides[owner].add(columns.column[batch.column[own]], left)
-        return nodes
-
-    def grow(self, number: int) -> Nodes:
-        """One tree for each output."""
-        session = self._session
-        labels = self._labels
-        sample = self._labels.train
-        most = session.job.model.tree_rows
-        if most < len(sample):
-            sample = np.sort(np.random.default_rng(session.config.seed_for(number)).choice(sample, most, replace=False))
-        terms = self._told.terms(sample)
-        columns = self._begin(number, sample, terms)
-        nodes = Nodes.of_leaves(np.arange(terms.shape[1]))
-        growth = Growth(columns.bins, self._limits, terms.shape[1])
-        rows = np.packbits(np.isin(np.arange(session.count), np.concatenate([labels.train, labels.val])))
-        reached = dict.fromkeys(range(terms.shape[1]), rows)
-        while len(wanted := growth.wanted):
-            members = unpacked(np.stack([reached[node] for node in wanted.tolist()]), session.count)[:, sample]
-            trees = nodes.output[wanted]
-            growth.grow(columns.histograms(trees, np.packbits(members & (terms[2, trees] > 0), axis=1)))
-            nodes = self._with_splits(nodes, growth, columns)
-            descend(self._sides, nodes, reached)
-        for course in dict.fromkeys([self._told, self.true]):
-            course.fit_leaves(nodes, reached, self._limits)
-        return nodes
+            left = np.pad(trees.left[own], ((0, 0), (0, MASK_BYTES - trees.left.shape[1])))
+            self._sides[owner].add(columns.column[trees.column[own]], left)
+        self.nodes = nodes
+        descend(self._sides, nodes, self.reached)
 
 
-class Trees:
+class _SecureBoost(Algorithm):
+    """The holder's side. `rounds` gets each round's trees."""
+
+    def __init__(self, session: Session, sides: Sequence[Side], labels: Labels) -> None:
+        self._session = session
+        self._labels = labels
+        config = session.config
+        model = session.job.model
+        assert model.l2 is not None and config.training.learning_rate
+        # Only the holder knows how many rows train, so these defaults are resolved here.
+        depth = model.depth or (3 if len(labels.train) < 2000 else 4)
+        leaf_rows = model.leaf_rows or usual_leaf_rows(len(labels.train))
+        self._limits = Limits(depth=depth, leaf_rows=leaf_rows, l2=model.l2, rate=config.training.learning_rate)
+        objective = objective_of(config)
+        self.true = _Margins(config, objective, labels.y, labels.train)
+        self._randomised = self.true
+        if labels.randomised is not labels.y:  # Class weights come from the true labels.
+            unweighted = Objective(objective.loss, np.ones_like(objective.class_weights))
+            self._randomised = _Margins(config, unweighted, labels.randomised, labels.train)
+        self._source = PaillierHistograms(session, sides, labels, self._randomised)
+        self.rounds = list[Nodes]()
+
+    def note_progress(self, title: str, done: int, total: int) -> None:
+        """It takes a message, which is sent only if trees are then grown."""
+        self._progress = (title, done, total)
+
+    def _measured(self, rows: np.ndarray) -> Validation:
+        config = self._session.config
+        return validate_outputs(config.task, config.outputs_of(self.true.margins[:, rows]), self._labels.y[rows])
+
+    def validate(self, number: int) -> Validation | None:
+        return self._measured(self._labels.val) if len(self._labels.val) else None
+
+    def advance(self, number: int, *, best: bool, stop: bool) -> float:
+        train_loss = self._measured(self._labels.train).loss
+        if not stop:
+            self._session.report(*self._progress)
+            source = self._source
+            with watched(self._session.holder, number + 1):
+                grow_trees(source, number, len(self.true.base), self._limits)
+                # The true labels come last, so the leaves keep their values.
+                for margins in dict.fromkeys([self._randomised, self.true]):
+                    margins.fit_leaves(source.nodes, source.reached, self._limits)
+            self.rounds.append(source.nodes)
+        return train_loss
+
+
+class SharedTrees:
     """Every member makes the same calls. In each, one that is not the holder just answers it."""
 
     def __init__(self, session: Session) -> None:
@@ -204,35 +241,16 @@ class Trees:
         own = self._own.get(self._session.link.name)
         return vars(self._nodes) | {"base": self._base} | (own.arrays() if own else {})
 
-    def _judged(self, margins: np.ndarray, labels: Labels, rows: np.ndarray) -> tuple[float | None, float]:
-        task = self._session.config.task
-        outputs = as_outputs(self._session.config, margins[:, rows])
-        loss = task.loss(outputs, torch.from_numpy(labels.y[rows])).item() / len(rows)
-        return task.validation_metric(task.totals(task.scores(outputs), labels.y[rows])), loss
-
     def _lead(self, labels: Labels) -> Curve:
         session = self._session
-        training = self._session.job.training
-        if session.job.model.own_trees and session.holder not in self._own:
+        own_trees = session.job.model.own_trees
+        if own_trees and session.holder not in self._own:
             raise RefusalError(f"model.own_trees: {session.holder} has no column of its own; remove the key")
-        grower = _Grower(session, self._sides, labels)
-        state = LoopState({}, [])
-        rounds = list[Nodes]()
-        while True:
-            margins = grower.true.margins
-            metric, loss = self._judged(margins, labels, labels.val) if len(labels.val) else (None, None)
-            state.history.append([self._judged(margins, labels, labels.train)[1], loss, metric])
-            if loss is None or is_best(state, session.config, metric, loss):
-                state.kept_round = state.round
-            waited = state.round - max(state.improved_in, session.job.model.own_trees)
-            if state.round == training.rounds or (loss is not None and 0 < training.patience <= waited):
-                break
-            session.report("growing trees", state.round, training.rounds)
-            with watched(session.holder, state.round + 1):
-                rounds.append(grower.grow(state.round))
-            state.round += 1
-        self._nodes = sum(rounds[: state.kept_round], self._nodes)
-        self._base = grower.true.base
+        boosting = _SecureBoost(session, self._sides, labels)
+        stopping = EarlyStopping.of(session.config, has_validation=len(labels.val) > 0, warm_up=own_trees)
+        state = run_rounds(boosting, stopping, boosting.note_progress, "growing trees")
+        self._nodes = sum(boosting.rounds[: state.best_round], self._nodes)
+        self._base = boosting.true.base
         for owner, side in enumerate(self._sides):
             side.keep(int(np.sum((self._nodes.child > 0) & (self._nodes.owner == owner))))
         self._end()
@@ -271,7 +289,7 @@ class Trees:
         for leaf, rows in self._leaves():
             margins[nodes.output[leaf], unpacked(rows, session.count)] += nodes.value[leaf]
         self._end()
-        return as_outputs(session.config, margins)
+        return session.config.outputs_of(margins)
 
     def without_some(self, labels: Labels | None) -> Outputs | None:
         """At a split of an absent party a row goes both ways, as the training rows did (Lundberg et al., 2020).
@@ -302,7 +320,7 @@ class Trees:
             margins = np.repeat(self._base[:, None], len(labels.val), axis=1)
             for root in nodes.roots:
                 margins[nodes.output[root]] += expected(root, present)
-            return as_outputs(session.config, margins)
+            return session.config.outputs_of(margins)
 
         return outputs
 
