@@ -13,7 +13,8 @@ from fedweave.tasks.base import Tally, Task
 from fedweave.tasks.classification import Classification
 from fedweave.tasks.regression import Regression
 from fedweave.training.own_protocol import Protocol, Round
-from fedweave.training.strategies import FedAvg, LocalWork, Strategy
+from fedweave.training.strategies.base import LocalWork, Strategy
+from fedweave.training.strategies.fedavg import FedAvg
 
 __all__ = [
     "COORDINATOR",

@@ -15,7 +15,7 @@ from fedweave.errors import ProtocolError, RangeError
 from fedweave.names import COORDINATOR
 from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import UPDATES
-from fedweave.training.strategies import FedAvg
+from fedweave.training.strategies.fedavg import FedAvg
 
 PLAIN = {"privacy": {"min_parties": 6}}
 """Masks from the session's keys, which are quicker."""
@@ -223,7 +223,7 @@ def test_a_users_strategy_gets_its_options_and_must_be_allowed_by_sites():
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"strategy": "math:pi"}, "not a subclass of fedweave.Strategy"),
+        ({"strategy": "math:pi"}, "not a subclass of fedweave.extend.Strategy"),
         ({"strategy": "nowhere:Thing"}, "cannot load nowhere:Thing"),
         ({"strategy": f"{__name__}:Signs", "strategy_options": {"colour": 1}}, "cannot make .*colour"),
     ],

@@ -27,7 +27,7 @@ from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
 from fedweave.training.device import pick_device
 from fedweave.training.own_protocol import protocol_of
-from fedweave.training.strategies import strategy_of
+from fedweave.training.strategies.base import strategy_of
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,9 @@ def _federate(
         trained = {name: trained[name] for name in job.parties}
     seconds = time.perf_counter() - began
     warnings = examined.findings.warnings
-    return RunOutcome(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}), coordinated
+    curves = dict(coordinated.fit.curves)
+    outcome = RunOutcome(job, examined.parties, trained, traffic(gates), warnings, {"federated": seconds}, curves)
+    return outcome, coordinated
 
 
 def _add_lesser_jobs(run: RunOutcome, examined: Examined, progress: Progress) -> None:

@@ -9,7 +9,18 @@ from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, field_vali
 from fedweave.own_code import code_of
 from fedweave.settings.section import Count, Names, Section, Share
 
-STRATEGY_NAMES = ("gradient", "fedavg", "fedprox", "scaffold", "fedadam", "fedyogi", "fedbuff", "gossip", "sfl")
+STRATEGIES = {
+    "gradient": "gradient:SummedGradient",
+    "fedavg": "fedavg:FedAvg",
+    "fedprox": "fedprox:FedProx",
+    "scaffold": "scaffold:Scaffold",
+    "fedadam": "fedadam:FedAdam",
+    "fedyogi": "fedyogi:FedYogi",
+    "fedbuff": "fedbuff:FedBuff",
+    "gossip": "fedavg:FedAvg",
+    "sfl": "sfl:Sfl",
+}
+"""Each as `module:Class` in `training/strategies`. They are named and not imported, since they load torch."""
 
 Positive = Annotated[float, Field(gt=0)]
 Seconds = Annotated[float, Field(ge=0, le=1e9)]
@@ -42,7 +53,7 @@ class RoundKeys(Section):
     @field_validator("strategy")
     @classmethod
     def _known_strategy(cls, name: str | None) -> str | None:
-        return name if name is None else code_of(name, "strategies", STRATEGY_NAMES)
+        return name if name is None else code_of(name, "strategies", tuple(STRATEGIES))
 
     @property
     def strategy_name(self) -> str:

@@ -4,8 +4,11 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, combinations
+from typing import Any
 
 import numpy as np
+
+from fedweave.tasks.base import Task
 
 Coalition = frozenset[int]
 Worth = Callable[[Sequence[Coalition]], Sequence[float]]
@@ -69,3 +72,19 @@ def payout(values: np.ndarray) -> np.ndarray:
     """Shares in proportion to the positive values. All zero if nobody helped."""
     positive = np.maximum(values, 0)
     return positive / positive.sum() if positive.any() else positive
+
+
+def worths(
+    task: Task, coalitions: Sequence[Coalition], metrics: Sequence[float | None], losses: Sequence[float]
+) -> tuple[list[float], dict[str, Any]]:
+    """Each coalition's, so that more is better; and the figure used, with its value for nobody and for everyone."""
+    figures = [metric for metric in metrics if metric is not None]
+    name = task.metric
+    sign = task.sign
+    if len(figures) < len(metrics):  # Such as AUC, if the validation rows are all of one class.
+        figures = list(losses)
+        name = "loss"
+        sign = -1
+    start = figures[coalitions.index(frozenset())]
+    end = figures[coalitions.index(max(coalitions, key=len))]
+    return [sign * figure for figure in figures], {"metric": name, "start": start, "end": end}

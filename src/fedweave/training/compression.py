@@ -74,12 +74,13 @@ class TopK(Uncompressed):
     """Stich et al., 2018: the largest values, in half precision, with their positions."""
 
     def pack(self, update: np.ndarray) -> dict[str, Any]:
-        self._unsent = wanted = self._with_unsent(update)
+        wanted = self._with_unsent(update)
         count = math.ceil((self.plan.config.training.upload_share or 0.02) * self.size)
         positions = np.sort(np.argpartition(np.abs(wanted), -count)[-count:]).astype(np.int32)
         scale = np.abs(wanted[positions]).max(keepdims=True).astype(np.float64)
         halves = (wanted[positions] / (scale[0] or 1.0)).astype("<f2")
         wanted[positions] -= halves * scale
+        self._unsent = wanted
         return {"positions": positions, "halves": halves.view(np.uint8), "scale": scale}
 
     def unpack(self, payload: Mapping[str, Any]) -> np.ndarray:
@@ -131,7 +132,7 @@ class Quantised(_Steered):
 
     def sums(self, cohort: Sequence[str] | None) -> list[SecureSum]:
         self._cohort = cohort
-        (updates, tails) = super().sums(cohort)
+        updates, tails = super().sums(cohort)
         return [replace(updates, ring=PackedRing(sum(self._levels(cohort)[0].values()))), tails]
 
     def terms(self, party: str, vector: np.ndarray, order: Order) -> list[np.ndarray]:
@@ -181,7 +182,7 @@ class Layers(_Steered):
 
     def total(self, totals: Mapping[str, np.ndarray], weight: float) -> np.ndarray:
         update = np.zeros(self.size)
-        (tail, change) = self._split(totals)
+        tail, change = self._split(totals)
         update[np.repeat(self._chosen, self.layers)] = totals[UPDATES]
         self._choose(change)
         return np.concatenate([update, tail])
@@ -193,7 +194,8 @@ class Layers(_Steered):
         left = self._credit + self._allowance - self.layers[self._chosen].sum()
         for layer in np.argsort(-change, kind="stable"):
             if left > 0 and not self._chosen[layer]:
-                self._chosen[layer], left = True, left - self.layers[layer]
+                self._chosen[layer] = True
+                left -= self.layers[layer]
 
 
 COMPRESSIONS: dict[str, type[Uncompressed]] = {

@@ -17,7 +17,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.errors import RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
-from fedweave.tasks.shapley import Coalition, Values, is_exact, share_out
+from fedweave.tasks.shapley import Coalition, Values, is_exact, share_out, worths
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import Validation
@@ -115,16 +115,14 @@ class ValuedRounds(Rounds):
 
         def worth(coalitions: Sequence[Coalition]) -> list[float]:
             measured = self._measured([[parties[player] for player in sorted(one)] for one in coalitions], moved)
-            figures = [one.metric for one in measured if one.metric is not None]
-            sign = self.config.task.sign
-            if len(figures) < len(measured):  # Such as AUC, if the validation rows are all of one class.
-                figures = [one.loss for one in measured]
-                sign = -1
+            metrics = [one.metric for one in measured]
+            values, ends = worths(self.config.task, coalitions, metrics, [one.loss for one in measured])
+            if ends["metric"] == "loss":
                 running["metric"] = "loss"
             if running["start"] is None:
-                running["start"] = figures[coalitions.index(frozenset())]
-            running["end"] = figures[coalitions.index(frozenset(range(len(parties))))]
-            return [sign * figure for figure in figures]
+                running["start"] = ends["start"]
+            running["end"] = ends["end"]
+            return values
 
         rng = np.random.default_rng(self.config.seed_for(self.stage.number, state.round, 0, 0, 0, 0))
         budget = self.config.job.report.coalitions * max(1, _EARLY // (state.round + 1))

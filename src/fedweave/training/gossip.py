@@ -19,7 +19,7 @@ from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.plan import DECISION
-from fedweave.training.strategies import local_optimiser
+from fedweave.training.strategies.base import local_optimiser
 from fedweave.training.trainer import LocalTrainer, LossGuard, watched
 from fedweave.training.validation import ValidationTotals
 from fedweave.training.weights import Weights

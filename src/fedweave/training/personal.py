@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction
-from fedweave.training.strategies import local_optimiser
+from fedweave.training.strategies.base import local_optimiser
 from fedweave.training.trainer import LocalTrainer
 from fedweave.training.weights import Weights
 
@@ -24,8 +24,8 @@ def _fine_tune(config: TrainingConfig, trainer: LocalTrainer, weights: Weights) 
     model = trainer.model
     share = next(iter(config.shares.values()))
     optimiser = local_optimiser(weights, training)
-    best = math.inf
-    kept: tuple[dict[str, Tensor], int] = {}, 0
+    least_loss = math.inf
+    best: tuple[dict[str, Tensor], int] = {}, 0
     for number in range(training.fine_tune + 1 if share else 1):
         if number:
             trainer.begin(training.rounds + number)
@@ -34,11 +34,11 @@ def _fine_tune(config: TrainingConfig, trainer: LocalTrainer, weights: Weights) 
                 optimiser.step(training.rate_at((number - 1) / training.fine_tune))
         _, y, loss = trainer.validate()
         is_finite = all(parameter.isfinite().all() for parameter in model.parameters())
-        if not number or (is_finite and (loss < best or not len(y))):
-            best = loss
-            kept = ({name: one.clone() for name, one in model.state_dict().items()}, number)
-    model.load_state_dict(kept[0])
-    return kept
+        if not number or (is_finite and (loss < least_loss or not len(y))):
+            least_loss = loss
+            best = ({name: one.clone() for name, one in model.state_dict().items()}, number)
+    model.load_state_dict(best[0])
+    return best
 
 
 def finish(

@@ -9,7 +9,7 @@ from fedweave.comm.quorum import among
 from fedweave.comm.sums import SecureSum
 from fedweave.settings.rounds import cohort_threshold, goes_on_without, single_updates
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.strategies import strategy_of
+from fedweave.training.strategies.base import strategy_of
 from fedweave.training.strategies.fedbuff import FedBuff
 from fedweave.training.validation import ValidationTotals
 

@@ -81,7 +81,8 @@ class SubgraphTrainer:
             # An LSTM is at home only with lists as short as those that it was trained on.
             sample = (self.config.model.fanout, self.hashes) if self.config.model.aggregator == "lstm" else ()
             return predict_layerwise(model, self.x, self.sampler, *sample)
-        if isinstance(model, NodeFormer) and (chunk := self.config.training.batch_size):
+        chunk = self.config.training.batch_size
+        if isinstance(model, NodeFormer) and chunk:
             return predict_streamed(model, self.x, self.graph, chunk_size=chunk, context=self.context)
         with torch.no_grad():
             return model.eval()(self.x, self.graph, context=self.context)

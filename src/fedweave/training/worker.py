@@ -14,7 +14,7 @@ from fedweave.training.compression import Order, compression_for
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.plan import REPORTS, UPDATES, VERSION, WEIGHTS, Plan
 from fedweave.training.server import BROADCAST
-from fedweave.training.strategies import LocalWork
+from fedweave.training.strategies.base import LocalWork
 from fedweave.training.trainer import LocalTrainer, LossGuard, watched
 from fedweave.training.weights import Weights
 
@@ -34,7 +34,8 @@ class Worker:
         self.weights = Weights(trainer.model)
         self._guard = LossGuard()
         self._compression = compression_for(self.plan, self.weights)
-        self._share = config.shares[stage.number] = stage.share(link.name)
+        self._share = stage.share(link.name)
+        config.shares[stage.number] = self._share
         self._validations = Quorum(None if self.plan.buffered else config.threshold)
         self._updates = Quorum(self.plan.threshold)
         self._simulation = config.job.simulation
@@ -135,7 +136,7 @@ class Worker:
 
     def _send_singly(self, order: Order) -> None:
         link = self.link
-        (update, tail) = self._train(order)
+        update, tail = self._train(order)
         if not (np.isfinite(update).all() and np.isfinite(tail).all()):
             raise RangeError("its update is not a finite number")
         onward = self.plan.learners(link.peers, order.get("cohort") or link.parties, foreseen=True)
@@ -169,7 +170,7 @@ class Worker:
     def _decline(self, order: Order) -> None:
         link = self.link
         plan = self.plan
-        validation = [plan.validation.sum] * order["validate"]
+        validation = [plan.validation.sum] if order["validate"] else []
         updates = self._compression.sums(order.get("cohort")) if order["train"] and not plan.single else []
         for sums in filter(None, [validation + updates] if plan.together else [validation, updates]):
             self._updates.decline(link, sums)

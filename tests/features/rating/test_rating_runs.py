@@ -284,3 +284,19 @@ def test_bad_cells_resuming_and_keys_in_other_jobs_are_refused(tmp_path):
         fedweave.run(job(ratings()), tmp_path / "run", resume=True)
     with pytest.raises(InputError, match='only to task = "rating"'):
         fedweave.Job(task="regression", parties={"a": {"table": "a.csv"}}, privacy={"pseudo_items": 5})
+
+
+def test_patience_stops_the_rounds_and_the_computed_ledger_counts_only_those_that_were_run():
+    table = ratings(users=5, films=12)
+    keys = {"training": {"validation": 0.3, "rounds": 40, "patience": 2}, "privacy": {"min_count": 2}}
+    sent = []
+
+    def observe(receiver, sender, message):
+        if message.tag in (uploads.DENSE, uploads.COUNTS, roles.MOMENTS, roles.ERRORS) and sender != "coordinator":
+            sent.extend(one.nbytes for one in message.payload.values())
+
+    simulated = fedweave.run(job(table, **keys))
+    real = fedweave.run(job(dealt(table, "abcde"), **keys), observer=observe)
+    curve = real.curves["federated"]
+    assert len(curve.validation_metric) - 1 == curve.best_round + 2 < 40
+    assert simulated.parties["devices"].bytes_sent == pytest.approx(sum(sent), rel=0.01)

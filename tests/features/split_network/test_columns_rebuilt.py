@@ -9,7 +9,7 @@ from scipy.optimize import least_squares
 
 import fedweave
 from fedweave.audit.rebuilding import behind_the_server, from_known_rows
-from fedweave.features.split_network import seeds, steps
+from fedweave.features.split_network import steps
 from fedweave.features.split_network.model import Bottom, Middle
 from fedweave.privacy.own_secret import FILE_VARIABLE
 from fedweave.report import render
@@ -33,9 +33,9 @@ def rebuilt_by_the_holder(job, seen, table):
     """The share of the first batch's rows that it finds, with the weights that it can draw on its own machine."""
     job = fedweave.load_job(job)
     with torch.random.fork_rng(devices=[]):
-        seeds.draw_privately(job, seeds.SERVER)
+        steps.draw_privately(job, steps.SERVER)
         server = Middle(2, 16, 64, combine="concat", layers=1, dropout=0)
-        seeds.draw_privately(job, seeds.FIRST_BOTTOM + 1)
+        steps.draw_privately(job, steps.FIRST_BOTTOM + 1)
         bottom = Bottom(2, 64, 16).double().requires_grad_(False)
     weights = {name: one.numpy() for name, one in server.state_dict().items()}
     embeddings = behind_the_server(seen["a", steps.HIDDEN]["values"], weights, "concat", [None, None], 16)[:10, 1]

@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import fedweave
 from fedweave.core.vertical import labels as label_dp
-from fedweave.features.split_network import seeds, steps
+from fedweave.features.split_network import steps
 from fedweave.features.split_network.model import Bottom, Middle
 
 FAST = {"alignment": "matcher"}
@@ -21,7 +21,7 @@ def in_one_place(table, job, rounds):
     table, parts = table.sort_values("id"), []
 
     def seeded(part, build):
-        seeds.draw_privately(job, part)
+        steps.draw_privately(job, part)
         parts.append(build().double())
         return parts[-1]
 
@@ -30,10 +30,10 @@ def in_one_place(table, job, rounds):
         known = table[columns]
         inputs.append(torch.tensor(((table[columns] - known.mean()) / known.std(ddof=0)).to_numpy()))
     bottoms = [
-        seeded(seeds.FIRST_BOTTOM + index, lambda x=x: Bottom(x.shape[1], 8, 16)) for index, x in enumerate(inputs)
+        seeded(steps.FIRST_BOTTOM + index, lambda x=x: Bottom(x.shape[1], 8, 16)) for index, x in enumerate(inputs)
     ]
-    middle = seeded(seeds.SERVER, lambda: Middle(3, 16, 8, combine="concat", layers=1, dropout=0))
-    head = seeded(seeds.HEAD, lambda: torch.nn.Linear(8, 2))
+    middle = seeded(steps.SERVER, lambda: Middle(3, 16, 8, combine="concat", layers=1, dropout=0))
+    head = seeded(steps.HEAD, lambda: torch.nn.Linear(8, 2))
 
     def outputs():
         return head(middle([bottom(bottom.initial(x), None) for bottom, x in zip(bottoms, inputs, strict=True)]))

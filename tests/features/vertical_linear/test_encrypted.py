@@ -16,7 +16,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 import fedweave
 from fedweave.comm.disclosure import Kind
 from fedweave.core.vertical import labels as label_dp
-from fedweave.core.vertical.encrypted_feature import EncryptedTables
+from fedweave.core.vertical.feature import EncryptedTables
 from fedweave.errors import InputError
 from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.features.vertical_linear.least_squares import LENGTHS

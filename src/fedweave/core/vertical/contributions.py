@@ -14,7 +14,7 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.errors import RefusalError
-from fedweave.tasks.shapley import Coalition, is_exact, share_out
+from fedweave.tasks.shapley import Coalition, is_exact, share_out, worths
 from fedweave.training.config import TrainingConfig
 
 VALUES = "own contribution"
@@ -47,15 +47,9 @@ def value_parties(link: Link, config: TrainingConfig, players: Sequence[str], ou
             own = outputs([players[player] for player in sorted(coalition)]).cpu()
             metrics.append(task.metrics(task.scores(own), y)[task.metric])
             losses.append(task.loss(own, torch.from_numpy(y)).item() / len(y))
-        figures = [one for one in metrics if one is not None]
-        sign = task.sign
-        found["metric"] = task.metric
-        if len(figures) < len(metrics):  # Such as AUC, if the validation rows are all of one class.
-            figures = losses
-            sign = -1
-            found["metric"] = "loss"
-        found["start"], found["end"] = (figures[coalitions.index(frozenset(range(n)))] for n in (0, len(players)))
-        return [sign * figure for figure in figures]
+        values, ends = worths(task, coalitions, metrics, losses)
+        found.update(ends)
+        return values
 
     parties = share_out(len(players), worth, budget, np.random.default_rng(config.seed)).by_name(players)
     found |= {"holder": link.name, "exact": is_exact(len(players), budget)}

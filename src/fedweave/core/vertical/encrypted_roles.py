@@ -82,7 +82,8 @@ class EncryptedMember(Member):
             edges = score_bands(scores[labels.train])
             self.notes["bands"] = {"edges": edges.tolist(), "rows": band_counts(edges, scores[labels.train]).tolist()}
             return []
-        edges, before = (np.array(self.notes["bands"][name]) for name in ("edges", "rows"))
+        edges = np.array(self.notes["bands"]["edges"])
+        before = np.array(self.notes["bands"]["rows"])
         now = band_counts(edges, scores)
         columns = np.append(0, edges), before / before.sum(), now / now.sum(), stability_terms(before, now)
         return [

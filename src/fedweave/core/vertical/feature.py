@@ -12,8 +12,7 @@ from fedweave.core.evaluation import Measured, TestRows, Verdict, rows_to_test
 from fedweave.core.feature import Feature, OnItsOwn, columns_with_gaps
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
-from fedweave.core.vertical.members import plan_of
-from fedweave.core.vertical.own_schema import own_schema
+from fedweave.core.vertical.members import own_schema, plan_of
 from fedweave.data import cells
 from fedweave.data.copies import Copies, find_copies
 from fedweave.data.entities import read_entities
@@ -29,6 +28,7 @@ from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm
 from fedweave.tasks import Task, standard_task
+from fedweave.tasks.credit import risk_table
 
 _STAND_IN = LabelSchema(classes=[["0", "1"]], counts=[[1, 1]], scalings=[Scaling(mean=0, deviation=1)])
 """For a role without labels, which needs a task only for the names of its metrics."""
@@ -205,3 +205,19 @@ class Vertical(Feature):
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         raise InputError(f"--by {partitioner.by}: the parties of a vertical job hold the same rows; use --by columns")
+
+
+class EncryptedTables(Vertical):
+    """What vertical jobs under Paillier share."""
+
+    def measure(self, run: RunOutcome) -> Measured:
+        """Adds what a risk team expects, for the first holder."""
+        measured = super().measure(run)
+        for name, rows in list(self.test_rows(run)[0].items())[:1]:
+            task = run.trained[name].config.task
+            y = rows.y[:, 0]
+            if "auc" in task.metric_names and task.label_count == 1 and {0, 1} <= set(y):
+                trained = run.scores["federated"][name][run.parties[name].rows(TRAIN), 1]
+                table = risk_table(rows.scores["federated"][y < 2, 1], y[y < 2], trained[~np.isnan(trained)])
+                return replace(measured, details=measured.details | {"risk": table})
+        return measured

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,15 @@ from fedweave.comm.link import Link
 from fedweave.core.roles import Roles
 from fedweave.core.vertical.contributions import require_validation
 from fedweave.core.vertical.labels import Labels, randomised_labels
-from fedweave.core.vertical.own_schema import feature_count, own_schema
 from fedweave.core.vertical.session import follow_steps
 from fedweave.data import cells
+from fedweave.data.columns import Columns
 from fedweave.data.joining import common
-from fedweave.data.layout import Layout, Sizes, Summary
+from fedweave.data.layout import Layout, Sizes, Summary, merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError, RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
@@ -248,3 +250,22 @@ class VerticalRoles(Roles):
 
     def serve(self, link: Link, job: Settings) -> None:
         link.serve(terms.OFFERS, lambda: self._serve(link, job, terms.offer_coordinator(link), quiet))
+
+
+def _fitted(job: Settings, data: PartyData) -> Schema:
+    labels = data.keys.label if data.labels else []
+    layout = merge({data.name: summarise(data, job.privacy.min_count)}, labels, data.keys.positive)
+    return agree_schema(data, layout, lambda _: np.asarray)
+
+
+def own_schema(job: Settings, data: PartyData) -> Schema:
+    """The features from all of a party's rows, and any labels from its training rows. Nothing of it leaves."""
+    schema = _fitted(job, replace(data, labels=[], split=np.full(len(data.ids), TRAIN, np.int8)))
+    if not data.labels:
+        return schema
+    return schema.model_copy(update={"labels": _fitted(job, replace(data, columns=Columns(len(data.ids)))).labels})
+
+
+def feature_count(features: FeatureSchema) -> int:
+    """Zero where there is none, for which the schema would make up a constant one."""
+    return features.width if features.kinds or features.listed else 0

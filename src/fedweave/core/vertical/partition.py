@@ -49,7 +49,7 @@ def by_columns(data: PartyData, tables: Mapping[str, Table], partitioner: Partit
     held = [name for name in (*keys.label, keys.split) if name in table.columns]
 
     def share(party: int) -> dict[str, pa.Table]:
-        own = [*keys.id, *held * (party == 0), *(name for name in features if owners[name] == party)]
+        own = [*keys.id, *(held if party == 0 else ()), *(name for name in features if owners[name] == party)]
         parts = {name: tables[name].arrow.filter(owner == party) for name, owner in sides.items()}
         labels = {"labels": tables["labels"].arrow} if "labels" in tables and party == 0 else {}
         return {key: table.arrow.select(own), **parts, **labels}

@@ -31,7 +31,8 @@ FEWEST_ROWS = 100
 
 def require_rows(job: Settings, party: str, rows: int, sums: int) -> None:
     """Label DP protects the labels however few they are."""
-    if sums and rows < (needed := max(ROWS_PER_SUM * sums, FEWEST_ROWS)) and job.privacy.unit != "label":
+    needed = max(ROWS_PER_SUM * sums, FEWEST_ROWS)
+    if sums and rows < needed and job.privacy.unit != "label":
         raise RefusalError(
             f"{party} would learn {sums:,} independent sums over the labels of only {rows:,} training rows, from which "
             f"it could solve for them; bring {needed:,} common rows with a label, put some of its columns under "
@@ -123,8 +124,9 @@ class Session:
             link.send(self.holder, kind, tag, {"vector": encoded}, onward=onward)
         if not (self.leads and senders):
             return values
-        total, *rest = (link.recv(sender, tag)["vector"].copy() for sender in senders)
-        for vector in rest:
+        vectors = [link.recv(sender, tag)["vector"] for sender in senders]
+        total = vectors[0].copy()
+        for vector in vectors[1:]:
             if vector.shape != total.shape:
                 raise ProtocolError(f"the parties sent {tag} of different sizes")
             ring.add(total, vector)

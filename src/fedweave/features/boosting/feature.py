@@ -5,7 +5,7 @@ from typing import Any
 
 from fedweave.core.roles import Roles
 from fedweave.core.row_feature import Rows
-from fedweave.core.vertical.encrypted_feature import EncryptedTables
+from fedweave.core.vertical.feature import EncryptedTables
 from fedweave.core.vertical.members import plan_of
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData

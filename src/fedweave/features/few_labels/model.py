@@ -221,13 +221,13 @@ class FedSSL(nn.Module):
         trust = lessons.trust
         reconstruction, likeness = self.generator.errors(real, own, lessons.noise)
         made = self.generator.generate(lessons.noise, other)
-        judge = functional.softplus(-_of_class(self.discriminator(real), own))
-        judge = judge + functional.softplus(_of_class(self.discriminator(made.detach()), other))
+        discerns = functional.softplus(-_of_class(self.discriminator(real), own))
+        discerns = discerns + functional.softplus(_of_class(self.discriminator(made.detach()), other))
         fools = functional.softplus(-_of_class(_frozen(self.discriminator, made), other))
         recognised = functional.cross_entropy(_frozen(self.classifier, made), other, reduction="none")
         with torch.no_grad():  # Left to learn from the blends, the generator would paint their labels into them.
             blended = self.generator.blend(real, lessons.noise, other, lessons.kept)
         chances = self(blended).log_softmax(dim=1)
         mixed = -torch.lerp(_of_class(chances, other), _of_class(chances, own), lessons.kept)
-        by_class = likeness + judge + _REALISM * fools + _RECOGNITION * recognised + blend * mixed
+        by_class = likeness + discerns + _REALISM * fools + _RECOGNITION * recognised + blend * mixed
         return reconstruction.sum() + trust @ by_class

@@ -75,7 +75,8 @@ class FewLabelTrainer(BatchTrainer):
     def from_guesses(self, rows: np.ndarray) -> Lessons:
         model = self.config.model
         confidence, classes = balanced(self.outputs(rows), self._class_shares, model.balance or 0.0).max(dim=1)
-        trust = (confidence >= (model.confidence or 0.0)) * self.ramp * (model.pseudo_labels or 0.0)
+        is_confident = confidence >= (model.confidence or 0.0)
+        trust = torch.where(is_confident, self.ramp, 0.0) * (model.pseudo_labels or 0.0)
         return self._drawn(self.examples.inputs(rows)[0], classes, trust)
 
     def _from_clusters(self, rows: np.ndarray) -> Lessons:

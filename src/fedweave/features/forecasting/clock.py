@@ -88,7 +88,8 @@ class Clock(BaseModel, frozen=True):
             return f"{self.spacing:g}"
         longer = {"day": _DAY, "hour": 3600, "minute": 60} if self.unit == "second" else {}
         unit, size = next((one for one in longer.items() if self.spacing % one[1] == 0), (self.unit, 1))
-        return f"{self.spacing / size:g} {unit}{'s' * (self.spacing != size)}"
+        plural = "" if self.spacing == size else "s"
+        return f"{self.spacing / size:g} {unit}{plural}"
 
     def steps(self, table: Table, column: str, times: np.ndarray) -> np.ndarray:
         """The step of each row. Raises `InputError` for rows that share a step, or lie between two."""

@@ -124,8 +124,9 @@ def _span(job: Settings, table: Table, keys: Party, times: np.ndarray) -> Span:
     steps = clock.steps(table, time_column(keys), times)
     end = int(steps.max()) + 1
     training = job.training
-    starts = timeline.cuts(times, keys, validation=training.validation, test=training.test)
-    val_from, test_from = (int(steps[times >= start].min(initial=end)) for start in starts)
+    val_time, test_time = timeline.cuts(times, keys, validation=training.validation, test=training.test)
+    val_from = int(steps[times >= val_time].min(initial=end))
+    test_from = int(steps[times >= test_time].min(initial=end))
     if val_from < job.model.history + job.model.horizon:
         raise InputError(
             f"{table.name}: only {val_from:,} of its steps train, and one example takes {job.model.history} in and "

@@ -108,7 +108,9 @@ class Forecasting(Feature):
         )
 
     def counts(self, data: PartyData) -> Counts:
-        train, val, test = (int(data.content.count(split).sum()) for split in (TRAIN, VAL, TEST))
+        train = int(data.content.count(TRAIN).sum())
+        val = int(data.content.count(VAL).sum())
+        test = int(data.content.count(TEST).sum())
         return super().counts(data).model_copy(update={"train": train, "val": val, "test": test})
 
     def task(self, schema: Schema) -> Task:

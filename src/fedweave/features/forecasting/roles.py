@@ -44,8 +44,8 @@ STATISTICS = "statistics of the readings"
 WORK = "forecasting"
 """The finding that counts what a party did: see `Clients.work`."""
 
-_HABITS = "habits."
-_LIMITS = _HABITS + "limits"
+_PROFILE = "habits."
+_LIMITS = _PROFILE + "limits"
 _SLACK = 0.1
 """A client's few validation readings are noisy, and its neighbours have learned to read its latest states."""
 
@@ -53,7 +53,7 @@ _SLACK = 0.1
 def statistics_size(config: TrainingConfig) -> int:
     span = Span.model_validate(config.schema.facts[SPAN])
     looks = config.model.period is None and not span.clock.calendar_period
-    return 3 + seasons.lag_count(span.val_from) * looks
+    return 3 + seasons.lag_count(span.val_from) if looks else 3
 
 
 def _agree_terms(link: Link, config: TrainingConfig, layout: Layout, readings: np.ndarray | None) -> Terms:
@@ -64,7 +64,7 @@ def _agree_terms(link: Link, config: TrainingConfig, layout: Layout, readings: n
     else:
         products = seasons.lagged_products(readings) if statistics_size(config) > 3 else np.zeros(0)
         total = statistics.total(link, np.concatenate([seasons.moments(readings), products]))
-    (count, summed, squares) = total[:3].tolist()
+    count, summed, squares = total[:3].tolist()
     span = Span.model_validate(config.schema.facts[SPAN])
     period = config.model.period
     if period is None:
@@ -80,7 +80,7 @@ def _network(config: TrainingConfig, stage: Stage) -> Forecaster:
 
 def network_of(config: TrainingConfig, model: StoredModel) -> Forecaster:
     """Of a stored model. Where each sensor has its own weights, with their mean."""
-    weights = {name: one for name, one in model.all_weights.items() if not name.startswith(_HABITS)}
+    weights = {name: one for name, one in model.all_weights.items() if not name.startswith(_PROFILE)}
     network = config.network(0, 0, {name: one.mean(0, keepdim=True) for name, one in weights.items()})
     assert isinstance(network, Forecaster)
     return network
@@ -99,11 +99,11 @@ def _state(network: Forecaster) -> dict[str, Tensor]:
 
 
 def _recalled(terms: Terms, model: StoredModel, places: np.ndarray) -> SeasonalProfile:
-    """A new sensor has no habits, as if it had been silent in training. Any from its file would hold its future."""
-    habits = SeasonalProfile.of(np.full((1, len(places)), np.nan), terms.period)
+    """A new sensor has no profile, as if it had been silent in training. Any from its file would hold its future."""
+    profile = SeasonalProfile.of(np.full((1, len(places)), np.nan), terms.period)
     for name in (field.name for field in fields(SeasonalProfile) if np.any(places >= 0)):
-        getattr(habits, name)[..., places >= 0] = model.own[_HABITS + name].numpy()[..., places[places >= 0]]
-    return habits
+        getattr(profile, name)[..., places >= 0] = model.own[_PROFILE + name].numpy()[..., places[places >= 0]]
+    return profile
 
 
 def _places(data: PartyData, model: StoredModel) -> np.ndarray:
@@ -112,7 +112,7 @@ def _places(data: PartyData, model: StoredModel) -> np.ndarray:
 
 
 def wild_readings(data: PartyData, model: StoredModel) -> np.ndarray:
-    """A mask for a table that is to be scored. A sensor of which the model knows no limits is judged by the table."""
+    """A mask for a table that is to be scored. Where the model knows no limits of a sensor, the table gives them."""
     limits = limits_of(data.content.readings)
     if _LIMITS in model.own:
         places = _places(data, model)
@@ -123,7 +123,8 @@ def wild_readings(data: PartyData, model: StoredModel) -> np.ndarray:
 
 class ForecastRoles(Roles):
     def summarise(self, job: Settings, data: PartyData) -> Summary:
-        train, val = (int(data.content.count(split).sum()) for split in (TRAIN, VAL))
+        train = int(data.content.count(TRAIN).sum())
+        val = int(data.content.count(VAL).sum())
         sizes = Sizes(nodes=len(data.ids), train=train, val=val)
         return Summary(sizes=sizes, columns={}, categories={}, listed=None, classes=None, facts=dict(data.facts))
 
@@ -150,8 +151,8 @@ class ForecastRoles(Roles):
         train = series.readings[: series.span.val_from]
         network = _network(config, stage)
         terms = _agree_terms(link, config, layout, train)
-        habits = SeasonalProfile.of(train, terms.period)
-        windows = Windows(series, habits, terms, config)
+        profile = SeasonalProfile.of(train, terms.period)
+        windows = Windows(series, profile, terms, config)
         windows.hide_own_period()
         readings = series.count(TRAIN) if job.simulates_devices else series.count(TRAIN).sum(keepdims=True)
         own = network if job.topology == "peers" else network.sensor
@@ -161,7 +162,8 @@ class ForecastRoles(Roles):
         mix = rounds.averaging(link, config, stage, readings)
         slack = None
         if job.topology == "peers":
-            graph = around = Neighbourhood(link, data, network.graph, simulated=job.simulates_devices)
+            around = Neighbourhood(link, data, network.graph, simulated=job.simulates_devices)
+            graph = around
             mix = lambda weights, _: around.mixed(weights)  # noqa: E731
             slack = _SLACK
         elif layout.facts.get(APART):
@@ -179,11 +181,12 @@ class ForecastRoles(Roles):
             set_by_client(network.graph, torch.tensor(link.recv(COORDINATOR, NETWORK)["weights"]))
         if slack is None:
             set_by_client(own, by_client(own)[:1])
-        shared, personal = (_state(network), {}) if slack is None else ({}, _state(network))
+        shared = _state(network) if slack is None else {}
+        personal = {} if slack is None else _state(network)
         personal[_LIMITS] = torch.from_numpy(limits_of(series.readings[: series.span.test_from]))
         return PartyFit(
             weights=shared,
-            own=personal | {_HABITS + name: torch.from_numpy(one) for name, one in asdict(habits).items()},
+            own=personal | {_PROFILE + name: torch.from_numpy(one) for name, one in asdict(profile).items()},
             rounds=best_round,
             notes=asdict(terms),
             own_notes={"sensors": data.ids.to_pylist()},

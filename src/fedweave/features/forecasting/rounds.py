@@ -115,7 +115,7 @@ class ClientRounds(Algorithm):
     def _play(self, number: int) -> np.ndarray:
         """One round. Returns a mask of the clients that would keep its weights, going by their own errors."""
         validates = self._stage.validates(number)
-        self._clients.work.update(rounds=1, validations=validates)
+        self._clients.work.update(rounds=1, validations=int(validates))
         with watched(self._link.name, number):
             self._train(number)
             if not validates:

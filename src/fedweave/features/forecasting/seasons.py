@@ -66,8 +66,8 @@ def period_in(products: np.ndarray, steps: int) -> int:
 def _nearby(readings: np.ndarray, period: int) -> tuple[np.ndarray, np.ndarray]:
     """For each step, the sum and count of the readings within a hundredth of a period."""
     window = np.ones(1 + 2 * (period // 100))
-    parts = np.nan_to_num(readings), np.isfinite(readings).astype(float)
-    sums, counts = (convolve1d(part, window, axis=0, mode="constant") for part in parts)
+    sums = convolve1d(np.nan_to_num(readings), window, axis=0, mode="constant")
+    counts = convolve1d(np.isfinite(readings).astype(float), window, axis=0, mode="constant")
     return sums, counts
 
 
@@ -83,8 +83,8 @@ def _mean(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
 def other_periods(readings: np.ndarray, period: int) -> np.ndarray:
     """For each step, the seasonal mean of the other periods: what a model would know of a new one. NaN if nothing."""
     slots = np.arange(len(readings)) % period
-    sums, counts = (_by_slot(part, period)[slots] - part for part in _nearby(readings, period))
-    return _mean(sums, counts)
+    sums, counts = _nearby(readings, period)
+    return _mean(_by_slot(sums, period)[slots] - sums, _by_slot(counts, period)[slots] - counts)
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ class Forecasting(Task):
     """A row may hold any number of forecasts, so that those whose errors go together are resampled together."""
 
     metric_names = ("rmse", "mae")
-    width = label_count = 1
+    width = 1
+    label_count = 1
 
     def __init__(self, metric: str | None) -> None:
         self.metric = metric or "rmse"
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        errors = (outputs - y.nan_to_num()) * ~y.isnan()
+        errors = (outputs - y.nan_to_num()).masked_fill(y.isnan(), 0)
         return (errors.abs() if self.metric == "mae" else errors.square()).sum()
 
     def scores(self, outputs: Tensor) -> np.ndarray:

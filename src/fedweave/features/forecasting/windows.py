@@ -38,9 +38,9 @@ class Terms:
 
 
 class Windows:
-    """A gap takes the last reading before it. Each sensor is standardised by its own habits."""
+    """A gap takes the last reading before it. Each sensor is standardised by its own profile."""
 
-    def __init__(self, series: Series, habits: SeasonalProfile, terms: Terms, config: TrainingConfig) -> None:
+    def __init__(self, series: Series, profile: SeasonalProfile, terms: Terms, config: TrainingConfig) -> None:
         self.series = series
         self.scale = terms.scale
         self._period = terms.period
@@ -49,16 +49,17 @@ class Windows:
         steps = series.start + np.arange(len(series.readings) + series.horizon)
         # A sensor that was silent in training is measured from its first reading, and before that from the others'.
         first = readings[np.isnan(readings).argmin(axis=0), np.arange(readings.shape[1])]
-        silent = np.isnan(habits.mean)
+        silent = np.isnan(profile.mean)
         known = series.latest()
-        self._mean = np.where(silent, np.nan_to_num(first), habits.mean)
-        self._usual = np.where(silent, terms.level, habits.mean)
-        self._deviation = np.maximum(np.nan_to_num(habits.deviation, nan=terms.scale), terms.scale / 100)
+        self._mean = np.where(silent, np.nan_to_num(first), profile.mean)
+        self._usual = np.where(silent, terms.level, profile.mean)
+        self._deviation = np.maximum(np.nan_to_num(profile.deviation, nan=terms.scale), terms.scale / 100)
         self._last = np.where(np.isnan(known), self._usual, known)
-        self._seasonal = habits.seasonal(steps)
+        self._seasonal = profile.seasonal(steps)
         self._values = self._standard(known).nan_to_num()
         self._gaps = self._tensor(np.isnan(readings))
-        self._profile = self._training_profile = self._standard(self._seasonal)
+        self._profile = self._standard(self._seasonal)
+        self._training_profile = self._profile
         self._spread = self._tensor(self._deviation / terms.scale)[:, None, None]
         angles = 2 * math.pi * (steps % terms.period) / terms.period if terms.period else np.zeros(len(steps))
         self._waves = self._tensor(np.stack([np.sin(angles), np.cos(angles)]))

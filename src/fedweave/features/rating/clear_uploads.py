@@ -143,7 +143,7 @@ class Rows(Uploads):
 
     def _with_decoys(self, rows: Tensor, real: Tensor) -> Tensor:
         """Gaussian rows with the mean and the whole covariance of the device's real ones."""
-        (devices, width, first) = rows.shape
+        devices, width, first = rows.shape
         count = real.sum(2, keepdim=True)
         mean = (rows * real).sum(2, keepdim=True) / count
         centred = ((rows - mean) * real).double()
@@ -187,7 +187,7 @@ class Rows(Uploads):
 
     def send(self, link: Link) -> None:
         if link.name in self.terms.trainers:
-            (rows, weights) = self._taken()
+            rows, weights = self._taken()
             items = np.flatnonzero(self._senders)
             values = {"rows": rows[items] * self.step, "weights": weights * self.step}
             payload: dict[str, Any] = {key: one.astype(self.terms.job.training.dtype) for key, one in values.items()}
@@ -198,7 +198,7 @@ class Rows(Uploads):
             link.send(COORDINATOR, Kind.UPDATE, ROWS, payload, onward=onward)
 
     def collect(self, link: Link, noise: float) -> Summed:
-        (rows, weights) = self._taken()
+        rows, weights = self._taken()
         senders = np.zeros(self.terms.items)
         for party in self.terms.trainers:
             upload = link.recv(party, ROWS)
@@ -214,7 +214,10 @@ class Rows(Uploads):
         rows -= np.outer(senders - self._counts, rows.sum(axis=0) / senders.sum())
         decoys = (senders - self._counts) * min(1 / noise, (self.clip or math.inf) ** 2)
         fresh = 2 * (self.privacy.laplace or 0.0) ** 2 * senders + decoys * (1 - self._persistence)
-        slope, waste = _clipping(self.clip * math.sqrt(noise)) if self.clip else (1.0, 0.0)
+        slope = 1.0
+        waste = 0.0
+        if self.clip:
+            slope, waste = _clipping(self.clip * math.sqrt(noise))
         lasting = decoys * self._persistence + self._counts * waste / noise
         return Summed(
             rows,

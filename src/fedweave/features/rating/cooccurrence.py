@@ -29,13 +29,13 @@ _DAMPING = 20
 
 
 def appeal(summaries: Tensor, degrees: Tensor, vectors: Tensor, counts: Tensor) -> Tensor:
-    """How likely each user is to rate each item at all, up to a factor. Popularity decides where habits are silent.
+    """How likely each user is to rate each item at all, up to a factor. Where nothing co-occurs, popularity decides.
 
     Args:
         summaries: for each user, the sum of the vectors of the `degrees` items that they rated.
     """
-    by_habit = (summaries @ (vectors * (counts[:, None] + _DAMPING)).T).clamp_(min=0)
-    return by_habit.addr_(degrees + 1, (counts + 0.5) / (counts + 0.5).sum(), alpha=0.1)
+    by_cooccurrence = (summaries @ (vectors * (counts[:, None] + _DAMPING)).T).clamp_(min=0)
+    return by_cooccurrence.addr_(degrees + 1, (counts + 0.5) / (counts + 0.5).sum(), alpha=0.1)
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,15 @@ class ItemCooccurrence:
         self, table: np.ndarray, rated: scipy.sparse.csr_array, users: np.ndarray, items: np.ndarray
     ) -> np.ndarray:
         """For each width, the summed reciprocal ranks of the validation items, damped to count the later ones too."""
-        vectors, counts = (torch.tensor(one, dtype=torch.float32) for one in (table, self.counts))
+        vectors = torch.tensor(table, dtype=torch.float32)
+        counts = torch.tensor(self.counts, dtype=torch.float32)
         gains = np.zeros(len(self.widths))
         size = max(1, MOST_SCORES // len(counts))
         for start in range(0, len(users), size):
             own = rated[users[start : start + size]]
             wanted = torch.tensor(items[start : start + size, None])
-            summaries, degrees = (torch.tensor(one, dtype=torch.float32) for one in (own @ table, own.sum(axis=1)))
+            summaries = torch.tensor(own @ table, dtype=torch.float32)
+            degrees = torch.tensor(own.sum(axis=1), dtype=torch.float32)
             for index, width in enumerate(self.widths):
                 merits = appeal(summaries[:, :width], degrees, vectors[:, :width], counts)
                 target = merits.gather(1, wanted).numpy()

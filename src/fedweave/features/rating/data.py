@@ -60,7 +60,8 @@ class Ratings:
 def as_party(name: str, keys: Party, table: Table | None, ratings: Ratings, split: np.ndarray) -> PartyData:
     users = ratings.users.ids
     count = len(split)
-    source, names = (table.name, frozenset(table.columns)) if table is not None else (name, frozenset[str]())
+    source = name if table is None else table.name
+    names = frozenset(() if table is None else table.columns)
     return PartyData(
         name=name,
         keys=keys,
@@ -171,7 +172,8 @@ def read_ratings(
 def pooled(parties: list[PartyData]) -> PartyData:
     """A user at several parties becomes one."""
     each: list[Ratings] = [data.content for data in parties]
-    users, items = (pa.concat_arrays([getattr(one, key).ids for one in each]) for key in ("users", "items"))
+    users = pa.concat_arrays([one.users.ids for one in each])
+    items = pa.concat_arrays([one.items.ids for one in each])
     ratings = Ratings(Named.of(users), Named.of(items), np.concatenate([one.values for one in each]))
     return as_party("pooled", parties[0].keys, None, ratings, np.concatenate([data.split for data in parties]))
 

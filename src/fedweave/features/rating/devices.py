@@ -32,7 +32,7 @@ class Shared:
 
 
 def _groups(degrees: np.ndarray, most: int | None) -> Iterator[np.ndarray]:
-    classes = np.floor(np.log(degrees + 4) / np.log(_GROWTH)) * (degrees > 0)
+    classes = np.where(degrees > 0, np.floor(np.log(degrees + 4) / np.log(_GROWTH)), 0)
     for users in (np.flatnonzero(classes == one) for one in np.unique(classes)):
         size = most or max(1, _MOST_CELLS // max(1, degrees[users].max()))
         yield from np.split(users, range(size, len(users), size))

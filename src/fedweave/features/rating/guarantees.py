@@ -12,6 +12,7 @@ from fedweave.settings.base import Settings
 _CATALOGUE = "which items are in the catalogue, and how many ratings and items each party has"
 _MOMENTS = "the mean, the deviation and a histogram of all ratings"
 _VALIDATION = "the summed errors on training and validation ratings"
+_SEVERAL = "a person who is a user at several parties counts once at each"
 _TEST = "the test metrics, and the device's own ratings and predictions in the run folder"
 
 
@@ -34,7 +35,12 @@ def guarantees(
     job: Settings, uploads: Uploads, *, rounds: int, exchanges: int, users: int, validated: bool
 ) -> Iterator[dict[str, Any]]:
     privacy = job.privacy
-    common = [_CATALOGUE, *[_MOMENTS] * (not job.privacy.bounds), *[_VALIDATION] * validated, _TEST]
+    common = [_CATALOGUE]
+    if not privacy.bounds:
+        common.append(_MOMENTS)
+    if validated:
+        common.append(_VALIDATION)
+    common.append(_TEST)
     if isinstance(uploads, PrivateDense):
         shared_by = max(1, users - 1) if job.simulates_devices else uploads.shared_by
         yield {
@@ -43,8 +49,7 @@ def guarantees(
             "epsilon": epsilon_of([Spend(uploads.multiplier, 1.0, rounds + 1)], privacy.delta),
             "delta": privacy.delta,
             "noise_shared_by": shared_by,
-            "not_covered": common
-            + ["a person who is a user at several parties counts once at each"] * (not job.simulates_devices),
+            "not_covered": common if job.simulates_devices else [*common, _SEVERAL],
         }
     if isinstance(uploads, Rows) and privacy.laplace:
         figures = laplace_figures(uploads, rounds)

@@ -136,7 +136,8 @@ def match(link: Link, job: Settings) -> None:
     """The matcher's role."""
     names = holders(job)
     lists = [link.recv(name, TOKENS) for name in names]
-    lengths, tokens = (np.concatenate([one[key] for one in lists]) for key in ("lengths", "tokens"))
+    lengths = np.concatenate([one["lengths"] for one in lists])
+    tokens = np.concatenate([one["tokens"] for one in lists])
     found = neighbours_of(lengths, tokens, job.model.neighbours)
     ends = np.cumsum([len(one["lengths"]) for one in lists])
     while all(sent := [link.recv(name, VECTORS) for name in names]):

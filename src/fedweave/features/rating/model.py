@@ -100,8 +100,8 @@ class FedGNN:
 
     @property
     def _sizes(self) -> list[int]:
-        inputs = [self.width + 1, *[self.width] * self.expands]
-        attention = [2 * size * (self.layer == "gat") for size in inputs]
+        inputs = [self.width + 1, self.width] if self.expands else [self.width + 1]
+        attention = [2 * size if self.layer == "gat" else 0 for size in inputs]
         return [2, (sum(inputs) + 1) * self.width, *attention]
 
     @property
@@ -167,7 +167,7 @@ class FedGNN:
         own_weights = weights.expand(len(own_rows), -1).requires_grad_()
         expected = self.expected(own_weights, own_rows, items.counts, graphs)
         found = self._posterior(weights, items, graphs, own_rows.detach(), expected.detach())
-        (sharpness, prior) = self._precisions(weights)
+        sharpness, prior = self._precisions(weights)
         surprise = expected.detach() - found.mean
         rows, of_weights = torch.autograd.grad(expected, [own_rows, own_weights], prior * surprise)
 

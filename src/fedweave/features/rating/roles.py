@@ -148,7 +148,7 @@ class Holder:
         for number, batch in enumerate(self.devices.raters):
             gradients = shared.network.gradients(shared.weights, shared.items, batch.graphs)
             vectors[batch.users] = gradients.users
-            squared_error = squared_error + gradients.squared_error
+            squared_error += gradients.squared_error
             if order["train"]:
                 self.uploads.add(number, batch, gradients)
         if self._errors and self.validates:

@@ -66,11 +66,12 @@ class Server:
         self.counts = np.append(counts, 0.0)
         self._rounds = rounds
         self._rate = rate
-        self._heard = np.append(counts * ~withheld, 0.0)
+        self._heard = np.append(np.where(withheld, 0, counts), 0.0)
         self.weights = network.initial_weights(torch.float64).numpy()
-        self._priors = np.append(np.full(network.width - 1, _EMBEDDING_PRIOR / (1 + noisy)), _BIAS_PRIOR)
+        prior = _EMBEDDING_PRIOR / 2 if noisy else _EMBEDDING_PRIOR
+        self._priors = np.append(np.full(network.width - 1, prior), _BIAS_PRIOR)
         self.rows = np.random.default_rng(seed).normal(size=(len(self.counts), network.width)) * np.sqrt(self._priors)
-        self.rows *= (self._heard[:, None] > 0) * (0.1 if noisy else 1.0)
+        self.rows *= np.where(self._heard[:, None] > 0, 0.1 if noisy else 1.0, 0.0)
         self.rows[:, -1] = 0
         self.variances = 1 / (1 / self._priors + self._heard[:, None] / self.noise)
         self._trend = np.stack([np.ones(len(self.counts)), popularity(torch.tensor(self.counts)).numpy()], axis=1)
@@ -112,7 +113,8 @@ class Server:
         own = trust * (self._targets - usual)
         if distortion and distortion.skewed:  # The ratings are centred, so the biases should be.
             usual[:, -1] -= self.counts @ (usual + own)[:, -1] / self.counts.sum()
-        if self._steps > _SETTLING and (rated := self._heard > 0).any():
+        rated = self._heard > 0
+        if self._steps > _SETTLING and rated.any():
             self._priors[:-1] = (own**2 + self.variances)[rated, :-1].mean(axis=0)
         self._priors[-1] = (own[:, -1] @ own[:, -1] + 3 * _BIAS_PRIOR) / (trust[:, -1].sum() + 3)
         carried = 0 if distortion else _MOMENTUM * (self.rows - self._before)
@@ -121,8 +123,10 @@ class Server:
 
     def _step_weights(self, gradient: np.ndarray, distortion: Distortion | None) -> None:
         """By Adam. A clipped gradient would mislead the two variances, so then they stay as they are."""
-        gradient = gradient + _WEIGHT_PRECISION * self.weights * (np.arange(len(gradient)) >= 2)
-        gradient[:2] *= distortion is None
+        gradient = gradient.astype(np.float64)
+        gradient[2:] += _WEIGHT_PRECISION * self.weights[2:]
+        if distortion:
+            gradient[:2] = 0
         decays = np.array(_ADAM_DECAYS)[:, None]
         self._moments = decays * self._moments + (1 - decays) * np.stack([gradient, gradient**2])
         mean, square = self._moments / (1 - decays**self._steps)

@@ -147,7 +147,8 @@ class PrivateDense(Dense):
         self.shared_by = max(1, len(terms.trainers) - 1)
         """A party knows its own share of the noise, so that of the others must be enough."""
         self._variance = self.multiplier**2 * len(terms.trainers) / self.shared_by
-        self._weight_of_a_rating = self._spare = 1.0
+        self._weight_of_a_rating = 1.0
+        self._spare = 1.0
 
     def _noised(self, values: np.ndarray, bound: float) -> np.ndarray:
         return Gaussian(bound, self.multiplier * self._spare, len(values), self.shared_by, 2.0**-RING64.fraction_bits)(

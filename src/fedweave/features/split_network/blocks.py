@@ -48,6 +48,7 @@ class Block:
             network = FixedBottom(width, model.embedding, hops=hops)
         else:
             dropout = (0.5 if self.words else 0.0) if model.dropout is None else model.dropout
+            usual_input_dropout = dropout if self.words else 0.0
             network = Bottom(
                 width,
                 model.hidden,
@@ -56,6 +57,6 @@ class Block:
                 aggregator=model.aggregator,
                 root_weight=not self.words if model.root_weight is None else model.root_weight,
                 dropout=dropout,
-                input_dropout=dropout * self.words if model.input_dropout is None else model.input_dropout,
+                input_dropout=usual_input_dropout if model.input_dropout is None else model.input_dropout,
             )
         return network.to(self.device, getattr(torch, job.training.dtype))

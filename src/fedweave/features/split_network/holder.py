@@ -23,8 +23,7 @@ from fedweave.errors import RangeError
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.provider import Provider
-from fedweave.features.split_network.seeds import BATCHES, HEAD, draw_privately, seed_for
-from fedweave.features.split_network.steps import Action
+from fedweave.features.split_network.steps import BATCHES, HEAD, Action, draw_privately, seed_for
 from fedweave.names import COORDINATOR
 from fedweave.nn.plain import MLP
 from fedweave.privacy.releases import RowMechanism, to_max_norm
@@ -35,7 +34,7 @@ from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rou
 from fedweave.training.trainer import LossGuard, watched
 from fedweave.training.validation import validate_outputs
 
-_TOLD_TO_THE_SERVER = (
+_SERVER_KEYS = (
     *(f"model.{key}" for key in ("hidden", "embedding", "combine", "middle_layers", "dropout", "initial", "agreement")),
     *(f"training.{key}" for key in ("dtype", "learning_rate", "weight_decay")),
     "privacy.release_once",
@@ -45,7 +44,7 @@ _SCORED_AT_ONCE = 2**18
 
 def open_server(link: Link, config: TrainingConfig, count: int, rows: int, middle: Mapping[str, Tensor] | None) -> None:
     """Says what to build: for `count` embeddings of this many common rows, with any trained weights."""
-    keys = {path: getattr(getattr(config.job, path.split(".")[0]), path.split(".")[1]) for path in _TOLD_TO_THE_SERVER}
+    keys = {path: getattr(getattr(config.job, path.split(".")[0]), path.split(".")[1]) for path in _SERVER_KEYS}
     weights = {name: tensor.cpu().numpy() for name, tensor in (middle or {}).items()}
     kind = Kind.EMBEDDINGS if weights else Kind.SCHEMA
     link.send(COORDINATOR, kind, steps.MIDDLE, {"keys": keys, "count": count, "rows": rows, **weights})
@@ -66,7 +65,7 @@ class _Head(nn.Module):
 
     def forward(self, hidden: Tensor, rows: np.ndarray) -> Tensor:
         if self._own:
-            (block, common) = self._own
+            block, common = self._own
             bottom = self.bottom
             if block.graph:
                 own = bottom(bottom.initial(block.features()), block.graph)[torch.tensor(common[rows])]

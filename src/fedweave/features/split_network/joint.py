@@ -103,7 +103,8 @@ class JointLayer:
         seed = self._dealt()[0]
         self._blocks = {}
         if widths[link.name]:
-            self._blocks[link.name] = own = shares.encode(x)
+            own = shares.encode(x)
+            self._blocks[link.name] = own
             masked = dense(own) - shares.uniform(seed, own.shape)
             for other in self._others:
                 link.send(other, Kind.SEALED, MASKED, {"values": masked})
@@ -121,7 +122,7 @@ class JointLayer:
     def _products(self, right: Mapping[str, np.ndarray], rows: Rows, *, backward: bool) -> list[np.ndarray]:
         """For each block in turn, a share of its product with the matrix of which `right` has a share."""
         link = self._link
-        (seed, correction) = self._dealt()
+        seed, correction = self._dealt()
         products = {}
         for owner in (name for name in self._others if name in self._blocks):
             mask = shares.uniform(seed, right[owner].shape, "right", owner)
@@ -143,12 +144,12 @@ class JointLayer:
             raise RangeError("the joint embedding has outgrown the range of its shares")
         return opened
 
-    def step(self, rows: Rows, change: np.ndarray, kept: float) -> None:
-        """W becomes `kept` W - Xᵀ C, where C sums the members' `change`, a multiple of their gradients of h."""
+    def step(self, rows: Rows, change: np.ndarray, decay: float) -> None:
+        """W becomes `decay` W - Xᵀ C, where C sums the members' `change`, a multiple of their gradients of h."""
         gradient = np.vstack(self._products(dict.fromkeys(self._widths, shares.encode(change)), rows, backward=True))
-        doubled = self.share * shares.encode(np.array([kept])) - gradient
+        doubled = self.share * shares.encode(np.array([decay])) - gradient
         first = self._link.name == next(iter(self._widths))
-        (seed, masks) = self._dealt()
+        seed, masks = self._dealt()
         masks = masks if first else shares.uniform(seed, (3, *doubled.shape), "truncation")
         opened = self._opened(shares.masked(doubled, masks, first=first), Kind.SEALED, MASKED)
         self.share = shares.truncated(opened, masks, first=first)

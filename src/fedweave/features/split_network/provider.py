@@ -14,7 +14,7 @@ from fedweave.features.split_network import steps
 from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.joint import JointLayer
 from fedweave.features.split_network.model import FixedBottom
-from fedweave.features.split_network.seeds import FIRST_BOTTOM, draw_privately
+from fedweave.features.split_network.steps import FIRST_BOTTOM, draw_privately
 from fedweave.names import COORDINATOR
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.settings.base import Settings
@@ -38,7 +38,7 @@ class _JointSteps:
         self._plain = training.optimizer == "sgd"
         self._rate = training.learning_rate
         self._square = 0.0
-        self.kept = 1 - training.learning_rate * training.weight_decay
+        self.decay = 1 - training.learning_rate * training.weight_decay
         if not self._plain:
             length = math.sqrt((block.matrix * block.matrix).sum() / block.matrix.shape[0]) or 1.0
             self._rate *= math.sqrt(sum(widths.values()) * job.model.hidden) / (3 * length * len(widths))
@@ -86,7 +86,7 @@ class Provider:
                 network.fit(block.features())
         self._whole = [block.features() if block.graph else None for block, _ in blocks]
         self.joint = None
-        self._kept = dict(weights or {})
+        self._best = dict(weights or {})
         self._opened: Tensor | None = None
         widths = steps.joint_widths(plan, job)
         if widths:
@@ -103,14 +103,14 @@ class Provider:
         return state | ({_SHARE: torch.from_numpy(self.joint.share.view(np.int64).copy())} if self.joint else {})
 
     def _restore(self) -> None:
-        self.networks.load_state_dict({name: tensor for name, tensor in self._kept.items() if name != _SHARE})
+        self.networks.load_state_dict({name: tensor for name, tensor in self._best.items() if name != _SHARE})
         self._opened = None
         if self.joint:
-            self.joint.share = self._kept[_SHARE].numpy().view(np.uint64).copy()
+            self.joint.share = self._best[_SHARE].numpy().view(np.uint64).copy()
 
     def _embedded(self, index: int, rows: np.ndarray) -> Tensor:
         """With edges, every node of the party passes messages, in the overlap or not."""
-        (block, common) = self.blocks[index]
+        block, common = self.blocks[index]
         network = self.networks[index]
         whole = self._whole[index]
         initial: Callable[[Any], Tensor] = network.initial  # type: ignore[assignment]
@@ -153,7 +153,7 @@ class Provider:
 
     def obey(self, order: Mapping[str, Any]) -> None:
         if order["do"] == "keep":
-            self._kept = self.state()
+            self._best = self.state()
         elif order["do"] == "restore":
             self._restore()
         elif order["do"] != "end":
@@ -169,7 +169,7 @@ class Provider:
         self.optimiser.step()
         if self.joint and self._opened is not None and self._opened.grad is not None:
             change = self._steps.change(self._opened.grad.cpu().double().numpy())
-            self.joint.step(steps.joint_rows(self.plan, order), change, self._steps.kept)
+            self.joint.step(steps.joint_rows(self.plan, order), change, self._steps.decay)
             self._opened = None
 
     def follow(self) -> None:

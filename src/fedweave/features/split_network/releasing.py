@@ -27,7 +27,8 @@ class Releases:
         self.mechanism = mechanism
         self._keys = keys
         self._once = job.privacy.release_once
-        digests, rows = (stored[name].numpy() if name in stored else () for name in (_DIGESTS, _RELEASED))
+        digests = stored[_DIGESTS].numpy() if _DIGESTS in stored else ()
+        rows = stored[_RELEASED].numpy() if _RELEASED in stored else ()
         self._earlier = {digest.tobytes(): row for digest, row in zip(digests, rows, strict=True)}
         self._sent: dict[int, np.ndarray] = {}
 

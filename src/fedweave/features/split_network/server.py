@@ -16,7 +16,7 @@ from fedweave.comm.link import Link
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.joint import Dealer
 from fedweave.features.split_network.model import Middle, disagreement
-from fedweave.features.split_network.seeds import SERVER, draw_privately
+from fedweave.features.split_network.steps import SERVER, draw_privately
 from fedweave.progress import Progress
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.settings.base import Settings
@@ -36,7 +36,8 @@ class Server:
         self.progress = progress
         opening = link.recv(holder, steps.MIDDLE)
         # The holder says what to build, since in prediction only its stored model knows.
-        self.job = job = job.changed(opening["keys"])
+        job = job.changed(opening["keys"])
+        self.job = job
         model = job.model
         self.dtype = getattr(torch, job.training.dtype)
         assert model.embedding and model.combine
@@ -99,14 +100,14 @@ class Server:
             self.dealer.backward(rows)
 
     def serve(self) -> None:
-        kept = None
+        best = None
         while (order := self.link.recv(self.holder, steps.ORDERS))["do"] != "end":
             if order["do"] == "keep":
-                kept = {name: tensor.clone() for name, tensor in self.middle.state_dict().items()}
-            elif order["do"] == "restore" and kept is not None:
-                self.middle.load_state_dict(kept)
+                best = {name: tensor.clone() for name, tensor in self.middle.state_dict().items()}
+            elif order["do"] == "restore" and best is not None:
+                self.middle.load_state_dict(best)
                 self.fresh = False
-                self.link.send(self.holder, Kind.EMBEDDINGS, steps.MIDDLE, _arrays(kept))
+                self.link.send(self.holder, Kind.EMBEDDINGS, steps.MIDDLE, _arrays(best))
             elif order["do"] == "recombine":
                 self._recombine(order["present"])
             else:

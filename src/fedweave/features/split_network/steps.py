@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fedweave.errors import RefusalError
 from fedweave.privacy.accounting import noise_for
+from fedweave.privacy.own_secret import key_torch, own_key
 from fedweave.privacy.releases import RowMechanism
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.settings.base import Settings
@@ -19,6 +21,9 @@ EMBEDDING_GRADIENTS = "gradients of embeddings"
 HIDDEN = "the server's hidden vectors"
 HIDDEN_GRADIENTS = "gradients of the server's hidden vectors"
 MIDDLE = "the server's layers"
+
+SERVER, HEAD, BATCHES, FIRST_BOTTOM = range(4)
+"""Each part has draws of its own, so that on one machine they do not depend on who runs it."""
 
 Action = Literal["train", "score", "value", "keep", "restore", "end"]
 
@@ -63,3 +68,16 @@ def mechanism_for(job: Settings, what: str, rows: int, most: int, noise: float |
 def returns_gradients(job: Settings) -> bool:
     """Not where no other role has a weight to train."""
     return not job.privacy.release_once or bool(job.model.middle_layers) or job.model.combine == "regression"
+
+
+def seed_for(job: Settings, part: int, step: int = -1) -> int:
+    """Every role can work this out. It is for what they are told anyway, as the batches are."""
+    return int(np.random.SeedSequence([job.seed, part, step + 1]).generate_state(1)[0])
+
+
+def draw_privately(job: Settings, part: int, step: int = -1) -> None:
+    """Set torch's random state for a step's dropout or, without a step, for the initial weights.
+
+    A role that knew another's weights could undo its network, and read the input from the output.
+    """
+    key_torch(own_key("split network", job.seed, part, step))

@@ -14,7 +14,7 @@ _SAME_CODE = 1e-6
 
 
 class FirstFormatLearner(Learner):
-    def predict_from(self, stored: Mapping[str, np.ndarray], keys: pa.Array, codes: np.ndarray) -> np.ndarray:
+    def probabilities_from(self, stored: Mapping[str, np.ndarray], keys: pa.Array, codes: np.ndarray) -> np.ndarray:
         smoother = model.part_from(model.Smoother, stored)
         penalty = float(stored["penalty"][0])
         self.load({**stored, "reader": smoother.weights(np.eye(codes.shape[1]), penalty)})

@@ -113,7 +113,7 @@ class Learner:
         self._send(messages.SCORES, [scores[row] for row in order])
         return self.link.recv(self.holder, messages.ANSWERS)["values"][np.argsort(order)]
 
-    def predict(self, codes: np.ndarray, named: np.ndarray | None = None) -> np.ndarray:
+    def probabilities(self, codes: np.ndarray, named: np.ndarray | None = None) -> np.ndarray:
         """The `named` rows go first, in that order, for the holder to measure. The rest are shuffled."""
         return self._ask(self._scores(codes), np.zeros(0, int) if named is None else named)
 

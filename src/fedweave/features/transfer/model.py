@@ -41,7 +41,9 @@ class Encoder:
         h = encoder._hidden(x)
         mean = h.mean(axis=0)
         h -= mean
-        variances, directions = (one[..., ::-1][..., :width] for one in np.linalg.eigh(h.T @ h / len(h)))
+        variances, directions = np.linalg.eigh(h.T @ h / len(h))
+        variances = variances[::-1][:width]
+        directions = directions[:, ::-1][:, :width]
         return replace(encoder, mean=mean, projection=directions / np.sqrt(max(variances.sum(), 1e-12)))
 
     def _hidden(self, x: Any) -> np.ndarray:
@@ -111,11 +113,11 @@ class Calibration:
             logs = scipy.special.log_softmax(cls(values[:sets], start + values[sets:]).logits(scores), axis=1)
             with np.errstate(divide="ignore"):
                 kept = (logs * truth).sum(axis=1, keepdims=True) + np.log(max(1 - redrawn, 1e-9))
-                told = np.logaddexp(kept, np.log(noise))
-            error = (np.exp(logs) - truth) * np.exp(kept - told)
+                observed = np.logaddexp(kept, np.log(noise))
+            error = (np.exp(logs) - truth) * np.exp(kept - observed)
             pull = values * np.repeat([0.02, 4.0], [sets, len(prior)])
             gradient = np.concatenate([np.einsum("rsc,rc->s", scores, error), error.sum(axis=0)])
-            return -told.sum() + pull @ values / 2, gradient + pull
+            return -observed.sum() + pull @ values / 2, gradient + pull
 
         bounds = [(0.01, None)] * sets + [(None, None)] * len(prior)
         best = scipy.optimize.minimize(loss, np.repeat([1.0, 0.0], [sets, len(prior)]), jac=True, bounds=bounds)

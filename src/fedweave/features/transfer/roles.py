@@ -122,7 +122,7 @@ class _Party(Member):
         learner = Learner(self.link, self.job, self.config.task.width)
         teaching = self.link.recv(learner.holder, TEACHING)["rows"]
         lesson = learner.learn(codes[shared[teaching]])
-        self.fit["prediction"] = Prediction(learner.predict(codes, named=np.delete(shared, teaching)))
+        self.fit["prediction"] = Prediction(learner.probabilities(codes, named=np.delete(shared, teaching)))
         self.config.findings["taught"] = lesson is not None
         self.config.findings["components"] = lesson.width if lesson else 0
         self.notes["layer_format"] = LAYER_FORMAT
@@ -135,7 +135,7 @@ class _Party(Member):
 
     def play(self) -> None:
         link = self.link
-        (holder, learner) = holder_and_learner(self.plan)
+        holder, learner = holder_and_learner(self.plan)
         ((_, rows),) = self.overlaps()
         encoder, codes = encoded(self.job, self.config.schema.features, self.data)
         if link.name == learner:
@@ -183,7 +183,9 @@ class TransferRoles(VerticalRoles):
         if not link.peers:
             return Prediction(ridge.part_from(ridge.Head, stored)(codes))
         if model.own_notes.get("layer_format", 1) == 1:
-            return Prediction(FirstFormatLearner(link, job, classes).predict_from(stored, data.content.keys, codes))
+            return Prediction(
+                FirstFormatLearner(link, job, classes).probabilities_from(stored, data.content.keys, codes)
+            )
         learner = Learner(link, job, classes)
         learner.load(stored)
-        return Prediction(learner.predict(codes))
+        return Prediction(learner.probabilities(codes))

@@ -52,7 +52,7 @@ class Calibration:
     def fit(cls, scores: np.ndarray, loss: Loss, *, bent: bool) -> "Calibration":
         """Platt's scaling (1999), or its like for more classes."""
         inputs = torch.from_numpy(scores)
-        (rows, outputs) = scores.shape
+        rows, outputs = scores.shape
         found = _minimised(lambda w: loss(inputs @ w[1:] + w[0]) + _L2 * w.square().sum(), (outputs + 1, outputs), rows)
         straight = cls(found[1:], found[0])
         count = min(rows // _ROWS_A_PIECE, _MOST_PIECES)

@@ -8,11 +8,10 @@ import pyarrow as pa
 import scipy.special
 
 from fedweave.core.roles import Roles
-from fedweave.core.vertical.encrypted_feature import EncryptedTables
 from fedweave.core.vertical.encrypted_roles import EncryptedMember
+from fedweave.core.vertical.feature import EncryptedTables
 from fedweave.core.vertical.labels import Labels
-from fedweave.core.vertical.members import VerticalRoles, plan_of
-from fedweave.core.vertical.own_schema import own_schema
+from fedweave.core.vertical.members import VerticalRoles, own_schema, plan_of
 from fedweave.core.vertical.session import Holding, Session, require_rows
 from fedweave.data import cells
 from fedweave.data.joining import common

@@ -114,20 +114,21 @@ class CrossProducts:
         """The mean of own row times the others' partial scores: `[own width, outputs]` for `weights` on all of `x`."""
         session = self._session
         link = self._link
-        kept = {}
+        own_terms = {}
         self._check(self._x @ weights)
         whole = paillier.fixed_point(weights, _WEIGHT_BITS)
         for owner, products in self._products.items():
             key = self._packings[owner].key
             terms = [term for one in products for term in paillier.products(key, one, whole, session.cores)]
-            kept[owner] = terms = paillier.refresh_all(key, terms, session.cores)
+            terms = paillier.refresh_all(key, terms, session.cores)
+            own_terms[owner] = terms
             adder = self._adder(owner)
             if adder != link.name:
                 ciphers.send_ciphertexts(link, adder, TERMS, key, terms, onward=[(Kind.UPDATE, owner)])
-        for owner in (owner for owner in kept if self._adder(owner) == link.name):
-            total = self._added(owner, [kept[owner]])
+        for owner in (owner for owner in own_terms if self._adder(owner) == link.name):
+            total = self._added(owner, [own_terms[owner]])
             ciphers.send_ciphertexts(link, owner, GRADIENTS, self._packings[owner].key, total, kind=Kind.UPDATE)
-        session.report("training", *progress, decrypt_for=list(self._widths) * self._escrow)
+        session.report("training", *progress, decrypt_for=list(self._widths) if self._escrow else [])
         return self._opened(weights.shape[1])
 
     def _opened(self, outputs: int) -> np.ndarray:
@@ -173,19 +174,22 @@ def solve(
 
     weights = np.zeros((x.shape[1], outputs))
     residual = from_others(weights, 1.0) + (x.T @ targets / len(x) if session.leads else weights)
-    first = direction = residual
-    squared = squared_direction = inner(residual, residual)
+    first = residual
+    direction = residual
+    squared = inner(residual, residual)
+    squared_direction = squared
     while (active := squared > _CONVERGED**2).any() and len(losses) <= rounds:
-        unit = direction * active / np.sqrt(np.where(active, squared_direction, 1))
+        length = np.sqrt(np.where(active, squared_direction, np.inf))  # An output that has converged stays put.
+        unit = direction / length
         curved = own @ unit + from_others(unit, 0.0)
-        slope = squared * active / np.sqrt(np.where(active, squared_direction, 1))
+        slope = squared / length
         step = slope / np.maximum(inner(unit, curved), 1e-12)
         weights = weights + step * unit
         residual = residual - step * curved
         losses.append(losses[-1] - float(np.mean(step * slope)) / 2)
         before = squared
         squared = inner(residual, residual)
-        kept = squared * active / np.where(active, before, 1)
-        direction = residual + kept * direction
-        squared_direction = squared + kept**2 * squared_direction
+        beta = squared / np.where(active, before, np.inf)
+        direction = residual + beta * direction
+        squared_direction = squared + beta**2 * squared_direction
     return weights, first, losses

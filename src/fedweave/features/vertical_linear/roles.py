@@ -166,7 +166,8 @@ class Linear:
         session = self._session
         config = self._session.config
         scores = self._summed()
-        if labels and (scalings := config.schema.labels.scalings):
+        scalings = config.schema.labels.scalings
+        if labels and scalings:
             _, mean, deviation = _targets(session, labels.y[labels.train])
             units, centres = np.array([(one.deviation or 1.0, one.mean) for one in scalings]).T
             self._calibration = Calibration(np.diag(deviation / units), (mean - centres) / units)
@@ -214,7 +215,9 @@ class Linear:
         base = dict.fromkeys(("column", "bin", "rows", "woe", "iv")) | {
             "points": even - factor * self._calibration.intercept.item()
         }
-        return {"scorecard": [base | {"bin": "(every row)"}] * session.leads + rows}
+        if session.leads:
+            rows.insert(0, base | {"bin": "(every row)"})
+        return {"scorecard": rows}
 
 
 def _coefficients(part: _Part) -> list[dict[str, Any]]:
@@ -251,7 +254,8 @@ def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
         bins = [
             (found.coarse.describe(one, categories), found.sizes[one], found.weights[one]) for one in groups.tolist()
         ]
-        bins += [("(missing or other)", 0, 0.0)] * int(found.coarse.groups[found.coarse.bins.starts[column]] < 0)
+        if found.coarse.groups[found.coarse.bins.starts[column]] < 0:
+            bins.append(("(missing or other)", 0, 0.0))
         for title, size, woe in bins:
             points = scale * part.weights[column, 0] * (woe - part.mean[column])
             rows.append(row | {"bin": title, "rows": int(size), "woe": float(woe), "points": float(points)})

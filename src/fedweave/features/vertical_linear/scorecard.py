@@ -23,9 +23,8 @@ def readable(cuts: np.ndarray, values: np.ndarray) -> np.ndarray:
     values = np.sort(values[~np.isnan(values)])
     places = np.searchsorted(values, cuts)
     leeway = len(values) // 400
-    lows, highs = (
-        values[np.clip(ends, 0, len(values) - 1)].tolist() for ends in (places - 1 - leeway, places + leeway)
-    )
+    lows = values[np.clip(places - 1 - leeway, 0, len(values) - 1)].tolist()
+    highs = values[np.clip(places + leeway, 0, len(values) - 1)].tolist()
     return np.unique(np.array([_roundest(low, high) for low, high in zip(lows, highs, strict=True)], float))
 
 
@@ -71,9 +70,8 @@ class Coarse:
         counts = np.split(np.bincount((codes + bins.starts).ravel(), minlength=bins.size), bins.starts[1:])
         parts = [_grouped(one, most, fewest, ordered=index < len(bins.cuts)) for index, one in enumerate(counts)]
         firsts = np.cumsum([0, *(part.max() + 1 for part in parts[:-1])])
-        return cls(
-            bins, np.concatenate([part + first * (part >= 0) for part, first in zip(parts, firsts, strict=True)])
-        )
+        groups = [np.where(part >= 0, part + first, part) for part, first in zip(parts, firsts, strict=True)]
+        return cls(bins, np.concatenate(groups))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Coarse":
@@ -100,10 +98,10 @@ class Coarse:
         place = column - len(self.bins.cuts)
         if place >= 0:
             names = [categories[place][number] for number in self.bins.categories[place][cells]]
-            return " | ".join(names + ["(missing or other)"] * int(has_gaps))
+            return " | ".join([*names, "(missing or other)"] if has_gaps else names)
         ends = [-np.inf, *self.bins.cuts[column].tolist(), np.inf]
         ranges = [f"[{ends[cells[0]]:.15g}, {ends[cells[-1] + 1]:.15g})"] if len(cells) else []
-        return " | ".join(ranges + ["(missing)"] * int(has_gaps))
+        return " | ".join([*ranges, "(missing)"] if has_gaps else ranges)
 
 
 def weigh_evidence(bad: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

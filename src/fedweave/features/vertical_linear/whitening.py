@@ -54,7 +54,7 @@ class Fenced:
         kept = common_categories(categories, [values.max() + 1 for values in categories], np.asarray)
         hot = np.array([(column, one) for column, some in enumerate(kept) for one in some], np.int64).reshape(-1, 2)
         raw = _raw(numbers, categories, flagged, hot)
-        ranks = [max(fewest, int(_TAIL * len(raw)))] * tight + [fewest]
+        ranks = [max(fewest, int(_TAIL * len(raw))), fewest] if tight else [fewest]
         low, high = np.array([_fence(values, ranks) for values in raw.T]).reshape(-1, 2).T
         fill = np.nansum(raw.clip(low, high), axis=0) / np.maximum((~np.isnan(raw)).sum(axis=0), 1)
         return cls(flagged, hot, low, high, fill)

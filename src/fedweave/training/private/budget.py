@@ -117,7 +117,7 @@ class Budget(Protection):
     def _plan(self, config: TrainingConfig, stage: Stage, trainer: LocalTrainer) -> tuple[Spend, int]:
         """What a stage may spend, and the steps of one round."""
         aggregates = self.unit == "node" and self.job.spec.noisy_hops > 0
-        if stage.number > aggregates:
+        if stage.number > (1 if aggregates else 0):
             raise RefusalError(f'privacy.unit = "{self.unit}" does not cover the stage "{stage.title}" of this job')
         if self.unit == "party":
             refuse_stateful(config, trainer.model)
@@ -128,7 +128,7 @@ class Budget(Protection):
         each = steps_in_a_round(trainer)
         steps = stage.rounds * each
         beside = self._single_release() if aggregates else None
-        noise = noise_for(self.epsilon, self.delta, rate=rate, steps=steps * (1 + aggregates), beside=beside)
+        noise = noise_for(self.epsilon, self.delta, rate=rate, steps=2 * steps if aggregates else steps, beside=beside)
         return Spend(noise, rate, steps), each
 
     def join(
@@ -161,7 +161,9 @@ class Budget(Protection):
             with suppress(PartyGoneError):  # The round that follows knows whether it can do without.
                 left[party] = link.recv(party, _ROUNDS)["rounds"]
         state = checkpoint.stages.get(stage.number)
-        done = state.round - state.finished if state else 0
+        done = state.round if state else 0
+        if state and state.finished:
+            done -= 1  # The last round only validates.
         rounds = min(stage.rounds, done + min(left.values(), default=0))
         for party in left:
             link.send(party, Kind.SCHEMA, _ROUNDS, {"rounds": rounds})
@@ -201,5 +203,6 @@ class Budget(Protection):
         }
 
     def close(self, config: TrainingConfig, fit: PartyFit) -> PartyFit:
-        guarantees = config.findings["dp"] = [self.guarantee()]
+        guarantees = [self.guarantee()]
+        config.findings["dp"] = guarantees
         return replace(fit, own_notes={**fit.own_notes, "dp": guarantees})

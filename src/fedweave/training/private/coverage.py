@@ -48,7 +48,8 @@ def _of_the_schema(job: Settings, layout: Layout, *, inherited: bool) -> Iterato
     facts = [name for name, value in layout.facts.items() if value is not None]
     if facts:
         yield f"these facts, on which the parties agreed: {some(facts, quoted=False)}"
-    if not inherited and (exact := exact_statistics(job, layout)):
+    exact = [] if inherited else exact_statistics(job, layout)
+    if exact:
         yield f"the summed statistics, such as the mean, of {some(exact, quoted=False)} (privacy.bounds avoids them)"
     if not inherited and layout.classes and not declared_in(job).equal_classes:
         yield "the summed number of rows in each class"

@@ -1,5 +1,6 @@
 """The interface of a strategy, for those built in and for a user's own."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
@@ -8,6 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.utils import clip_grad_norm_
 
+from fedweave.errors import InputError
+from fedweave.own_code import imported
+from fedweave.settings.round_keys import STRATEGIES
 from fedweave.settings.tables import Training
 from fedweave.training.config import Arrays
 from fedweave.training.weights import Weights
@@ -91,10 +95,10 @@ class LocalWork:
         optimiser = local_optimiser(self.weights, self._training)
         for _ in range(self.steps):
             self.backward()
-            for position, parameter in enumerate(self.weights.trainable) if correction else ():
-                assert correction is not None
-                term = correction(position, parameter.detach())
-                parameter.grad = term if parameter.grad is None else parameter.grad + term
+            if correction:
+                for position, parameter in enumerate(self.weights.trainable):
+                    term = correction(position, parameter.detach())
+                    parameter.grad = term if parameter.grad is None else parameter.grad + term
             if clip:
                 clip_grad_norm_(self.weights.trainable, clip)
             optimiser.step(self.learning_rate)
@@ -136,3 +140,16 @@ class Strategy(ABC):
 
     def discard(self) -> None:  # noqa: B027
         """Party: its last update came too late to be used."""
+
+
+def strategy_of(training: Training) -> Strategy:
+    name = training.strategy_name
+    if name in STRATEGIES:
+        return pkgutil.resolve_name(f"fedweave.training.strategies.{STRATEGIES[name]}")(training)
+    kind = imported(name, "training.strategy")
+    if not (isinstance(kind, type) and issubclass(kind, Strategy)):
+        raise InputError(f"training.strategy: {name} is not a subclass of fedweave.extend.Strategy; make it one")
+    try:
+        return kind(training, **training.strategy_options)
+    except TypeError as error:
+        raise InputError(f"training.strategy: cannot make {name} ({error}); mend it, or strategy_options") from None

@@ -15,6 +15,8 @@ class FedAdam(FedAvg):
         return BETA_2 * before + (1 - BETA_2) * square
 
     def step(self, state: Arrays, mean: np.ndarray, share: float) -> None:
-        first = state["first moment"] = BETA_1 * state.get("first moment", 0.0) + (1 - BETA_1) * mean
-        second = state["second moment"] = self.second_moment(state.get("second moment", TAU**2), mean**2)
+        first = BETA_1 * state.get("first moment", 0.0) + (1 - BETA_1) * mean
+        second = self.second_moment(state.get("second moment", TAU**2), mean**2)
+        state["first moment"] = first
+        state["second moment"] = second
         state["parameters"] += (self.training.server_learning_rate or 0.01) * first / (np.sqrt(second) + TAU)

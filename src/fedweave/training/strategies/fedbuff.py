@@ -1,6 +1,6 @@
 """FedBuff (Nguyen et al., 2022): a step as soon as a few updates have come, with stale ones counting for less.
 
-Unlike the paper, the mean weighs the parties by their rows. `loop/buffered.py` does the waiting.
+Unlike the paper, the mean weighs the parties by their rows. `training/buffered.py` does the waiting.
 """
 
 import math
