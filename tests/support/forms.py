@@ -120,8 +120,11 @@ def table():
     rows = defaultdict(list)
     for (form, model), loaded in accepted().items():
         rows[form, not why_not_resumed(loaded), not why_not_sent(loaded)].append(f"`{model}`")
-    lines = ["| Setting | Task | Models | `--resume` | Across machines |", "|---|---|---|---|---|"]
+    alike = defaultdict(list)
     for ((setting, task, data), *flags), models in rows.items():
-        cells = [setting, f"`{task}`{f': {data}' if data else ''}", ", ".join(models)]
-        lines.append(f"| {' | '.join([*cells, *('yes' if flag else 'refused' for flag in flags)])} |")
+        answers = ["yes" if flag else "refused" for flag in flags]
+        alike[setting, f": {data}" if data else "", ", ".join(models), *answers].append(f"`{task}`")
+    lines = ["| Setting | Task | Models | `--resume` | Across machines |", "|---|---|---|---|---|"]
+    for (setting, data, *cells), tasks in alike.items():
+        lines.append(f"| {' | '.join([setting, ', '.join(tasks) + data, *cells])} |")
     return "\n".join(lines)

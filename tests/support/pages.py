@@ -15,6 +15,7 @@ from fedweave.settings.site import Site
 
 DOCS = Path(__file__).parents[2] / "docs"
 _NOT_ABOUT_KEYS = ("reference", "results", "choosing", "architecture", "job-file", "python", "deployment")
+_HOMES = {"parties": "data", "data": "data", "training": "strategies", "privacy": "privacy"}
 _PLAIN = {bool: "true or false", int: "whole number", float: "number", str: "text"}
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 _OPENING = """\
@@ -44,20 +45,23 @@ def _described(annotation, limits=()):
 
 
 def _pages_on(table, key):
-    """Those that give the key a row of a table or, failing that, name it."""
+    """The table's home page if it names the key, and those that give it a row of a table or, failing that, name it."""
     pages = {path.stem: path.read_text(encoding="utf-8") for path in sorted(DOCS.glob("*.md"))}
     heading = f"`[{table}]`" if table != "job" else "Top level"
     common = "".join(part for part in pages["job-file"].split("\n## ") if heading in part.partition("\n")[0])
     row, full, bare = r"^\| (?:`[^|]*, )?", rf"`{table}\.{key}[` ]", rf"`{key}[` ]"
     if re.search(row + bare, common, re.MULTILINE):
         return ["job-file"]
-    others = [*_NOT_ABOUT_KEYS, *([] if table == "parties" else ["data"])]
+    home = _HOMES.get(table)
+    first = [home] if home and re.search(bare, pages[home]) else []
+    if first and table == "data":
+        return first
+    others = {name: text for name, text in pages.items() if name not in (*_NOT_ABOUT_KEYS, "data")}
     for pattern in (row + full, f"{row}{bare}|{full}", rf"{bare}|^{key} ="):
-        if found := [
-            one for one, text in pages.items() if one not in others and re.search(pattern, text, re.MULTILINE)
-        ]:
-            return found
-    return []
+        found = [name for name, text in others.items() if re.search(pattern, text, re.MULTILINE)]
+        if found:
+            return list(dict.fromkeys([*first, *found]))
+    return first
 
 
 def _section(title, table, fields, types=None):

@@ -9,11 +9,14 @@ from pathlib import Path
 
 import edge_toys
 import graph_kit
+import halves
 import kit
 import pytest
 import rating_kit
 import sensors
+import small_keys
 import typer.main
+import views
 from detection_kit import three_parties
 from few_labels_kit import blobs
 
@@ -25,13 +28,26 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks():
-    """Each page's blocks of shell commands that call fedweave, without those that install it."""
+    """Each block of shell commands that call fedweave, without those that install it, with its page and section."""
     for page in PAGES:
-        found = re.findall(r"^```sh\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
-        for number, block in enumerate(found):
-            lines = [shlex.split(line, comments=True) for line in block.splitlines()]
-            if lines := [line for line in lines if line[0] not in ("pip", "make")]:
-                yield pytest.param(page.name, lines, id=f"{page.name}-{number}")
+        for section in page.read_text(encoding="utf-8").split("\n## "):
+            title = "" if section.startswith("# ") else section.partition("\n")[0]
+            for block in re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL):
+                lines = [shlex.split(line, comments=True) for line in block.splitlines()]
+                lines = [line for line in lines if line[0] not in ("pip", "make")]
+                if lines:
+                    yield pytest.param(page.name, title, lines, id=f"{page.name} {title}".strip())
+
+
+def copy_first_job(page, files):
+    """Save the first job that the page shows as job.toml, and the tables that it names."""
+    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
+    Path("job.toml").write_text(re.search(r"^```toml\n(.*?)^```", text, re.MULTILINE | re.DOTALL)[1], encoding="utf-8")
+    for name, table in files.items():
+        path = Path(name)
+        path.parent.mkdir(exist_ok=True)
+        save = table.to_parquet if path.suffix == ".parquet" else table.to_csv
+        save(path, index=False)
 
 
 def folders(parties, names):
@@ -47,6 +63,48 @@ def write_job(keys, name):
 
 def banks(_):
     folders(kit.toy(90).parties(), ["north", "south", "east"])
+
+
+def job_of_banks(_):
+    write_job(kit.job(kit.toy(90).parties()), "job.toml")
+
+
+def job_of_tables(_):
+    write_job(
+        kit.job({name: {"table": blobs(60, 0, 20, seed)} for seed, name in enumerate("abc")}, "classification"),
+        "job.toml",
+    )
+
+
+def clients(_):
+    names = ["north/clients.csv", "south/2023.parquet", "south/2024.parquet"]
+    tables = [blobs(60, 0, 0, seed, (0, 1)).drop(columns="split") for seed in range(3)]
+    tables = [table.rename(columns={"label": "defaulted"}) for table in tables]
+    copy_first_job("rows.md", dict(zip(names, tables, strict=True)))
+
+
+def loans(_):
+    parties, _ = views.table_views(300)
+    copy_first_job(
+        "vertical.md", {"bank/loans.csv": parties["a"]["table"], "agency/invoices.csv": parties["b"]["table"]}
+    )
+
+
+def bank_and_shop(_):
+    parties, _ = halves.halves(20, 10)
+    copy_first_job(
+        "transfer.md", {"bank/customers.csv": parties["a"]["table"], "shop/customers.csv": parties["b"]["table"]}
+    )
+
+
+def payments(_):
+    north = edge_toys.ratings(24, 150).parties()["a"]
+    edges = north["edges"].rename(columns={"day": "timestamp"}).assign(rating=north["edges"].label)
+    copy_first_job("edges.md", {"north/payments.csv": edges, "north/accounts.csv": north["nodes"]})
+
+
+def nothing(_):
+    pass
 
 
 def graphs(_):
@@ -92,14 +150,28 @@ def clone(request):
 
 FILES = {
     "README.md": banks,
-    "graphs.md": graphs,
-    "recommend.md": films,
-    "forecasting.md": road,
+    "choosing.md": banks,
+    "data.md": job_of_banks,
     "detection.md": cameras,
-    "few-labels.md": labelled_rows,
-    "nodes.md": trained,
+    "devices.md": nothing,
+    "edges.md": payments,
+    "graphs.md": graphs,
+    "job-file.md": banks,
     "nodeformer.md": clone,
+    "nodes.md": banks,
+    "privacy.md": job_of_tables,
+    "rows.md": clients,
+    "runs.md": job_of_tables,
+    "strategies.md": job_of_tables,
+    "transfer.md": bank_and_shop,
+    "trust.md": job_of_banks,
+    "vertical.md": loans,
+    "Few labels": labelled_rows,
+    "Forecasting": road,
+    "Ratings": films,
+    "The reasons for a prediction": trained,
 }
+"""By the title of a section or else by page, what writes the files that its commands need."""
 
 
 def parse(words):
@@ -114,16 +186,16 @@ def call(words):
     assert not fedweave.cli.app([*words, *short], standalone_mode=False)
 
 
-@pytest.mark.parametrize(("page", "lines"), list(blocks()))
-def test_the_commands_of_a_page_run(page, lines, tmp_path, monkeypatch, request):
+@pytest.mark.parametrize(("page", "section", "lines"), list(blocks()))
+def test_the_commands_of_a_page_run(page, section, lines, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    if (
-        page == "deployment.md"
-    ):  # Its hosts and folders are the reader's. `tests/federation` takes these steps on loopback.
+    # Its hosts and folders are the reader's. `tests/federation` takes these steps on loopback.
+    if page == "deployment.md":
         for _, *words in lines:
             parse(words)
         return
-    FILES[page](request)
+    small_keys.use(monkeypatch)
+    FILES.get(section, FILES[page])(request)
     for program, *words in lines:
         if program == "python":
             subprocess.run([sys.executable, *words], check=True)
@@ -132,12 +204,8 @@ def test_the_commands_of_a_page_run(page, lines, tmp_path, monkeypatch, request)
             shutil.copy("job.toml", later)
         call(words)
         assert "--out" not in words or Path(words[words.index("--out") + 1]).exists()
-
-
-@pytest.mark.parametrize("name", ["vertical", "few-labels", "detect"])
-def test_a_demo_that_no_other_test_runs(name, tmp_path):
-    call(["demo", name, "--out", str(tmp_path / "demo")])
-    assert "synthetic" in (tmp_path / "demo" / "report.html").read_text(encoding="utf-8")
+    reports = [path.read_text(encoding="utf-8") for path in Path().glob("fedweave-demo*/report.html")]
+    assert sum("synthetic" in report for report in reports) == sum(line[1] == "demo" for line in lines)
 
 
 def test_the_results_page_names_every_benchmark_and_no_other():
