@@ -6,7 +6,7 @@ import pytest
 from federation.memory import deploy, stored
 
 import fedweave
-from fedweave.report.findings import verdict
+from fedweave.runs.report import verdict
 
 
 def table(seed, rate, count):

@@ -17,7 +17,7 @@ from fedweave.features.nodes import private
 from fedweave.features.nodes.propagation import SCORE_SUMS
 from fedweave.privacy import noise
 from fedweave.privacy.accounting import noise_for
-from fedweave.report.findings import verdict
+from fedweave.runs.report import verdict
 from fedweave.store.checksum import with_checksum
 from fedweave.training.private import budget
 

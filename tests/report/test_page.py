@@ -7,10 +7,10 @@ import pytest
 from report.example_results import MARKUP, awkward, crowd, example, without_test_rows
 
 from fedweave.comm.disclosure import MEANING, Kind
-from fedweave.report import render, verdict
 from fedweave.report.curves import curve_charts
 from fedweave.report.intervals import interval_chart
 from fedweave.report.ledger import senders
+from fedweave.runs.report import render, verdict
 from fedweave.store.result import Comparison, Curve, Disclosure, Spreading, Traffic
 
 EMPTY_CURVE = Curve(train_loss=[], validation_loss=[], validation_metric=[], best_round=0)
@@ -105,7 +105,7 @@ def test_a_long_curve_is_thinned_but_keeps_its_spike_and_its_gap():
 
 
 def test_the_report_does_not_load_torch():
-    program = "import sys, fedweave.report; sys.exit('torch' in sys.modules)"
+    program = "import sys, fedweave.report.page; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
 
 

@@ -10,9 +10,8 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 import fedweave
 from fedweave.core import evaluation
 from fedweave.data.schema import LabelSchema
-from fedweave.report import render
-from fedweave.report.findings import verdict
 from fedweave.report.sweep import verdict as sweep_verdict
+from fedweave.runs.report import render, verdict
 from fedweave.settings.tables import Training
 from fedweave.tasks.classification import classification
 

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
 from fedweave.names import some
-from fedweave.report import format_metric, metric_title, verdict
-from fedweave.report.figures import listed
+from fedweave.report.figures import format_metric, listed, metric_title
 from fedweave.report.headline import judged
-from fedweave.report.topics.few_labels import generator_share
-from fedweave.report.topics.recovered import PROVES_NOTHING, audit_of, successes
+from fedweave.report.recovered import PROVES_NOTHING, audit_of, successes
+from fedweave.runs.report import feature_report, verdict
 from fedweave.store.result import Arm, Metrics, Result
 
 if TYPE_CHECKING:
@@ -40,9 +39,7 @@ def show_result(result: Result, out: Path) -> None:
     shown = judged(result)
     rows = [row(name, party.test) for name, party in shown.parties.items() if party.counts.test]
     table([f"test {metric_title(result.metric)}", *shown.test], [*rows, row("overall", shown.test)])
-    for sentence in [*verdict(result), *(text for _, text in generator_share(result))]:
-        say(sentence, wrap=True)
-    for sentence in _guarantees(result):
+    for sentence in [*verdict(result), *feature_report(result).remarks, *_guarantees(result)]:
         say(sentence, wrap=True)
     audit = audit_of(result)
     if audit:

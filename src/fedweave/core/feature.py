@@ -35,7 +35,6 @@ from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.stacking import stack
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.report.panels import Panel
 from fedweave.settings import dp
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
@@ -313,10 +312,6 @@ class Feature(ABC):
 
     def write_for_people(self, folder: Path, model: StoredModel, data: PartyData, scores: np.ndarray) -> None:  # noqa: B027
         """What `predict` writes into a party's folder for the tools that people use."""
-
-    def exhibits(self, run: RunOutcome) -> Iterator[Panel]:
-        """Sections of a local run's report that show private rows. They are in no other file."""
-        yield from ()
 
     @abstractmethod
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:

@@ -43,8 +43,8 @@ def pick(setting: str, task: str, model: str | None) -> type[Spec[Settings]]:
     raise InputError(f"model.name: {model} cannot do {task}; use {models}")
 
 
-def _package(spec: Spec[Settings]) -> str:
-    return type(spec).__module__.rpartition(".")[0]
+def _package(spec: Spec[Settings] | type[Spec[Settings]]) -> str:
+    return spec.__module__.rpartition(".")[0]
 
 
 def feature_of(job: Settings) -> "Feature":
@@ -56,9 +56,9 @@ def _module(name: str) -> ModuleType | None:
     return importlib.import_module(name) if find_spec(name) else None
 
 
-def part_of(job: Settings, part: str) -> ModuleType | None:
-    """One of the optional modules of a job's feature, such as "report" or "attacks"."""
-    return _module(f"{_package(job.spec)}.{part}")
+def part_of(spec: Spec[Settings] | type[Spec[Settings]], part: str) -> ModuleType | None:
+    """One of the optional modules of a feature: "report", "attacks", "infer", "demo" or "explain"."""
+    return _module(f"{_package(spec)}.{part}")
 
 
 def all_parts(part: str) -> Iterator[ModuleType]:

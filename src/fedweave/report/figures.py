@@ -128,3 +128,8 @@ def listed(names: Sequence[str], limit: int = 5) -> str:
     if len(names) > limit:
         names = [*names[: limit - 1], f"{len(names) - limit + 1} others"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def format_ends(name: str, low: float, high: float) -> str:
+    """Those of an interval of a difference."""
+    return " to ".join(format_gap(name, end, signed=True, unit=False) for end in (low, high))

@@ -2,36 +2,33 @@
 
 from collections.abc import Iterator
 
-from fedweave.report.figures import counted, defined, format_gap, format_metric, listed, metric_in_prose
+from fedweave.report.figures import counted, defined, format_ends, format_gap, format_metric, listed, metric_in_prose
 from fedweave.report.headline import cautions, judged, mostly_copies, ranks_within
+from fedweave.report.panels import FeatureReport, Finding, Tone
 from fedweave.report.revealed import disclosure, privacy
 from fedweave.report.scope import Baseline, against, lacks_alone, lead, simulated, site, solitary
-from fedweave.report.statement import Finding, Tone
-from fedweave.report.topics.transfer import nothing_taught
 from fedweave.store.result import Arm, Difference, PartyResult, Result
 
 TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}
 
 
-def verdict(result: Result) -> list[str]:
-    """The verdict as a few lines of plain text, headline first. Party names are not escaped."""
-    return [finding.text for finding in findings(result)]
-
-
-def findings(stored: Result) -> list[Finding]:
+def findings(stored: Result, feature: FeatureReport) -> list[Finding]:
+    """The headline comes first."""
     result = judged(stored)
     found = [_headline(result)]
     if result.synthetic:
         text = "The data is synthetic: these figures show how fedweave works, not what real data would gain."
         found.append(Finding("Synthetic data", text, "caution"))
-    found += _summed(result) if result.scope == "coordinator" else _overall(result)
+    found += _summed(result) if result.scope == "coordinator" else _overall(result, feature)
     found += cautions(stored)
-    if len(result.parties) > 1 and not mostly_copies(result):
-        found += [*_each_party(result), *filter(None, [pooled_gap(result)])]
-    elif simulated(result):
-        found += filter(None, [pooled_gap(result)])
-    found += [*_simpler_models(result), *_caveats(result), *_since_previous(result), *_dropped_out(result)]
-    return [*found, *_elsewhere(result), *disclosure(result), *privacy(result)]
+    several = len(result.parties) > 1 and not mostly_copies(result)
+    if several:
+        found += _each_party(result, feature)
+    gap = pooled_gap(result, feature)
+    if gap and (several or simulated(result)):
+        found.append(gap)
+    found += [*feature.caveats, *_caveats(result, feature), *_since_previous(result), *_dropped_out(result)]
+    return [*found, *_elsewhere(result), *disclosure(result, feature), *privacy(result)]
 
 
 def outcome(part: Result | PartyResult, baseline: Baseline = "alone") -> str | None:
@@ -40,7 +37,7 @@ def outcome(part: Result | PartyResult, baseline: Baseline = "alone") -> str | N
     return difference.outcome if difference else None
 
 
-def pooled_gap(result: Result) -> Finding | None:
+def pooled_gap(result: Result, feature: FeatureReport) -> Finding | None:
     """The gap to pooled, judged against the tolerance."""
     gap = against(result, "pooled")
     if not gap:
@@ -49,10 +46,7 @@ def pooled_gap(result: Result) -> Finding | None:
     tolerance = result.tolerance
     behind = gap.value < 0 if result.higher_is_better else gap.value > 0
     standing = f"is {size} {'behind' if behind else 'ahead of'}" if gap.value else "is level with"
-    pooled = (
-        "one trained on the shared rows' labels in the clear" if _teacher(result) else "one trained on all data pooled"
-    )
-    text = f"The federated model {standing} {pooled} ({_figure(result, 'pooled')})"
+    text = f"The federated model {standing} {feature.pooled_model} ({_figure(result, 'pooled')})"
     if not behind:
         text += ", so nothing was lost by keeping the data apart"
     if not tolerance:
@@ -111,7 +105,8 @@ def _previous_headline(result: Result) -> Finding:
     found = outcome(result, "previous")
     standing = "not clearly better or worse" if found == "unclear" else found
     text = f"The new model is {standing} than the previous one{_for_whom(result)}"
-    if found != "worse" and (hurt := _worse_off(result, "previous")):
+    hurt = _worse_off(result, "previous")
+    if hurt and found != "worse":
         return Finding("Verdict", f"{text}, but it is worse for {hurt}.", "caution")
     return Finding("Verdict", f"{text}.", TONES.get(found, "neutral"))
 
@@ -147,7 +142,7 @@ def _summed(result: Result) -> Iterator[Finding]:
         yield Finding("Approximate", text)
 
 
-def _overall(result: Result) -> Iterator[Finding]:
+def _overall(result: Result, feature: FeatureReport) -> Iterator[Finding]:
     if mostly_copies(result):
         return
     topic = "This site" if site(result) else "Overall"
@@ -166,14 +161,14 @@ def _overall(result: Result) -> Iterator[Finding]:
         yield Finding(
             topic, f"{on_rows} is undefined, as happens when {whose} test rows all have one class.", "caution"
         )
-    elif (teacher := _teacher(result)) and teacher not in result.parties:
-        yield Finding(topic, f"Only {teacher} has labels to measure the predictions with: see its report.")
+    elif feature.unmeasured:
+        yield Finding(topic, feature.unmeasured)
     else:
         text = "With no labelled test rows the model is unmeasured: mark some labelled rows as test."
         yield Finding("Next step", text, "caution")
 
 
-def _each_party(result: Result) -> Iterator[Finding]:
+def _each_party(result: Result, feature: FeatureReport) -> Iterator[Finding]:
     if "alone" not in result.test or not _test_rows(result):
         return
     parties = result.parties
@@ -196,7 +191,7 @@ def _each_party(result: Result) -> Iterator[Finding]:
         yield Finding("No clear change", f"The difference is within noise for {_whom(result, unclear)}.")
     # A party that only brings columns, or only teaches, gets no predictions to measure.
     offers = result.details.get("vertical", {}).get("offers", {})
-    givers = {_teacher(result), *(name for name, offer in offers.items() if not offer["labels"])}
+    givers = {*feature.teachers, *(name for name, offer in offers.items() if not offer["labels"])}
     untested = [name for name in having(None) if not parties[name].counts.test and name not in givers]
     if untested:
         yield Finding("Not measured", f"There are no labelled test rows at {listed(untested)}.")
@@ -206,29 +201,27 @@ def _each_party(result: Result) -> Iterator[Finding]:
         yield Finding("Not measured", text)
 
 
-def _simpler_models(result: Result) -> Iterator[Finding]:
-    """Ratings and forecasts are never shown without their plain baselines."""
-    if result.settings.get("setting") != "devices" or not _measured(result):
+def simpler_models(stored: Result) -> Iterator[Finding]:
+    """For a feature whose model is never shown without its plain baselines."""
+    result = judged(stored)
+    if not _measured(result):
         return
     kept = result.test["federated"][result.metric] or 0.0
     errors = {name: error for name, test in result.variants.items() if defined(error := test.get(result.metric))}
     if errors:
         text = " ".join(f"{name}: {format_metric(result.metric, error)}." for name, error in errors.items())
         beaten = min(errors.values()) < kept
-        text = f"Simpler models, on the same rows. {text}" + " The federated model is not the best of them." * beaten
+        text = f"Simpler models, on the same rows. {text}"
+        if beaten:
+            text += " The federated model is not the best of them."
         yield Finding("Simpler models", text, "caution" if beaten else "neutral")
 
 
-def _caveats(result: Result) -> Iterator[Finding]:
+def _caveats(result: Result, feature: FeatureReport) -> Iterator[Finding]:
     """Why the gain over the baselines is less than it looks."""
-    if _teacher(result) and any(party.details.get("taught") is False for party in result.parties.values()):
-        found = result.details["transfer"]
-        yield Finding("Nothing taught", nothing_taught(found["holder"], found["learner"]), "caution")
     if solitary(result) or "alone" not in result.test:
         return
-    unlabelled = [name for name, party in result.parties.items() if party.trained_alone is False]
-    if _teacher(result):
-        unlabelled = [result.details["transfer"]["learner"]]
+    unlabelled = feature.guessers or [name for name, party in result.parties.items() if party.trained_alone is False]
     if unlabelled and _test_rows(result):
         lacking = lacks_alone(result)
         text = (
@@ -318,19 +311,13 @@ def _on_rows(result: Result) -> str:
 
 
 def _difference(result: Result, gap: Difference) -> str:
-    low, high = (format_gap(result.metric, end, signed=True, unit=False) for end in (gap.low, gap.high))
-    text = f"a difference of {format_gap(result.metric, gap.value, signed=True)} (95% interval {low} to {high})"
+    ends = format_ends(result.metric, gap.low, gap.high)
+    text = f"a difference of {format_gap(result.metric, gap.value, signed=True)} (95% interval {ends})"
     return text + (", which is within noise." if gap.outcome == "unclear" else ".")
 
 
 def _measured(result: Result) -> bool:
     return defined(result.test.get("federated", {}).get(result.metric))
-
-
-def _teacher(result: Result) -> str | None:
-    """The label holder of a transfer job between two parties."""
-    found = result.details.get("transfer")
-    return found["holder"] if found and found["holder"] != found["learner"] else None
 
 
 def _test_rows(result: Result) -> int:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 
 from fedweave.report.figures import counted, defined, format_metric, metric_in_prose, metric_title
-from fedweave.report.panels import Panel, Panels, Table
-from fedweave.report.statement import Finding
+from fedweave.report.panels import Finding, Panel, Panels, Table
 from fedweave.store.result import ACROSS_ROWS, Result
 
 _NOTABLE = 0.02

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from fedweave.comm.disclosure import MEANING, Kind
+from fedweave.names import COORDINATOR
 from fedweave.report.scope import members
 from fedweave.store.result import Result, Traffic
 
-COORDINATOR = "coordinator"
 RANK = {kind.value: rank for rank, kind in enumerate(Kind)}
 
 

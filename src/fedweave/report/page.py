@@ -8,18 +8,45 @@ from functools import cache
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
-from fedweave.report import curves, figures, findings, headline, intervals, ledger, scope
-from fedweave.report.panels import Panel
-from fedweave.report.topics import all_panels
+from fedweave.names import COORDINATOR
+from fedweave.report import (
+    curves,
+    figures,
+    findings,
+    headline,
+    intervals,
+    ledger,
+    parties,
+    privacy,
+    quality,
+    recovered,
+    scope,
+)
+from fedweave.report.panels import FeatureReport, Panel, Panels
 from fedweave.store.result import Arm, Result
 
 if TYPE_CHECKING:
     from jinja2 import Environment
 
 
-def render(result: Result, exhibits: Iterable[Panel] = ()) -> str:
+def _panels(result: Result, feature: FeatureReport) -> Panels:
+    topics = {
+        "risk": [*parties.personal_models(result), *parties.contributions(result), *quality.risk(result)],
+        "errors": [*quality.errors(result)],
+        "privacy": [*privacy.panels(result, feature)],
+        "rounds": [*recovered.panels(result), *parties.rounds(result)],
+    }
+    topics[feature.follows] += feature.panels
+    yield from headline.panels(result)
+    for panels in topics.values():
+        yield from panels
+    if not feature.shows_variants:
+        yield from quality.variants(result)
+    yield from parties.offers(result)
+
+
+def render_page(stored: Result, feature: FeatureReport, exhibits: Iterable[Panel]) -> str:
     """The page, to be saved as UTF-8. Its content security policy allows its own stylesheet and no more."""
-    stored = result
     result = headline.judged(stored)
     tests = [result.test, *(party.test for party in result.parties.values())]
     measured = [name for test in tests for metrics in test.values() for name in metrics]
@@ -27,7 +54,8 @@ def render(result: Result, exhibits: Iterable[Panel] = ()) -> str:
     return template.render(
         result=result,
         **stylesheet(),
-        findings=findings.findings(stored),
+        findings=findings.findings(stored, feature),
+        feature=feature,
         held=stored.parties,
         ranks_within=headline.ranks_within(result),
         lacks_alone=scope.lacks_alone(result),
@@ -40,14 +68,13 @@ def render(result: Result, exhibits: Iterable[Panel] = ()) -> str:
         against_alone=intervals.interval_chart(result, "alone"),
         against_previous=intervals.interval_chart(result, "previous"),
         against_pooled=intervals.interval_chart(result, "pooled"),
-        pooled_gap=findings.pooled_gap(result),
+        pooled_gap=findings.pooled_gap(result, feature),
         trainings=curves.trainings(result),
         curve_charts=curves.curve_charts(result),
         kinds=ledger.kind_totals(result),
         senders=ledger.senders(result),
         receivers=ledger.receivers(result),
-        panels=[*exhibits, *headline.panels(stored), *all_panels(stored)],
-        one_graph=result.task.startswith(("node", "edge", "link")),
+        panels=[*exhibits, *_panels(stored, feature)],
         settings=list(_flatten(result.settings)),
     )
 
@@ -77,7 +104,7 @@ def environment() -> "Environment":
         thousands="{:,}".format,
     )
     made.globals.update(
-        COORDINATOR=ledger.COORDINATOR,
+        COORDINATOR=COORDINATOR,
         LINE_TITLES=curves.TITLES,
         SHOWN_PARTIES=intervals.SHOWN_PARTIES,
         format_gap=figures.format_gap,

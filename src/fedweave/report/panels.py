@@ -1,8 +1,8 @@
-"""Sections of the report that only some jobs have, described as data. All their text stays text."""
+"""The sections and statements of a report, described as data. All their text stays text."""
 
 import base64
 import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -15,6 +15,14 @@ from fedweave.report.figures import defined
 Tone = Literal["good", "bad", "caution", "neutral"]
 _ARMS = {"federated", "pooled", "alone"}
 _TONES = ("federated", "pooled", "refit", "fourth", "alone")
+
+
+class Finding(NamedTuple):
+    """One statement of a verdict."""
+
+    topic: str
+    text: str
+    tone: Tone = "neutral"
 
 
 @dataclass(frozen=True)
@@ -115,7 +123,8 @@ class Picture:
     @property
     def address(self) -> str:
         """Holds the picture itself, so that the page needs no other file."""
-        Image.fromarray(self.pixels).save(file := io.BytesIO(), "JPEG", quality=90)
+        file = io.BytesIO()
+        Image.fromarray(self.pixels).save(file, "JPEG", quality=90)
         return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
@@ -134,3 +143,43 @@ class Panel:
 
 
 Panels = Iterator[Panel]
+
+
+@dataclass(frozen=True)
+class FeatureReport:
+    """What a feature adds to the report of one result. Its `report.py` makes this, in `describe(result)`.
+
+    That module may also have `exhibits(run)`, which yields the sections of a local run's page that show private rows.
+    """
+
+    panels: Sequence[Panel] = ()
+    follows: Literal["risk", "errors", "privacy", "rounds"] = "errors"
+    """The topic of every job that those sections come after."""
+    shows_variants: bool = False
+    """Those sections take the place of the plain table of the run's other models."""
+    on_one_graph: bool = False
+    """The parties hold pieces of a graph, so the page counts their edges."""
+
+    caveats: Sequence[Finding] = ()
+    """For the verdict: why the model is less good than it looks."""
+    remarks: Sequence[str] = ()
+    """What the terminal says after the verdict."""
+    unmeasured: str = ""
+    """Why the result has no test rows, if that is not for want of marking some."""
+    teachers: Collection[str] = ()
+    """The parties that get no predictions to measure."""
+    guessers: Sequence[str] = ()
+    """The parties that can only guess alone, where their own results do not tell."""
+    pooled_model: str = "one trained on all data pooled"
+    pooled_tile: str = "all data copied to one place."
+
+    exposures: Sequence[Finding] = ()
+    """For the verdict: what can be worked out from the feature's own messages."""
+    raw_data: str = (
+        "Treat the features and training labels of every node with an edge to another party as shared with that party."
+    )
+    """What follows if the run sent raw data."""
+    privacy_cautions: Sequence[str] = ()
+    takes_epsilon: bool = True
+    protects_only: str = ""
+    """The rows that the job's epsilon is for, if not all."""

@@ -5,27 +5,14 @@ from collections.abc import Iterator
 from fedweave.comm.disclosure import Kind
 from fedweave.report.figures import listed
 from fedweave.report.ledger import kind_totals
+from fedweave.report.panels import FeatureReport, Finding
+from fedweave.report.privacy import promises
+from fedweave.report.recovered import audit_of
 from fedweave.report.scope import among_peers, members, solitary
-from fedweave.report.statement import Finding
-from fedweave.report.topics.privacy import promises
-from fedweave.report.topics.recovered import audit_of
 from fedweave.store.result import Result
 
 
-def _columns(result: Result) -> Iterator[Finding]:
-    """Of each party whose embeddings left it with no noise."""
-    for name, party in result.parties.items() if "vertical" in result.details else ():
-        readers = [one.to for one in party.disclosed if "embeddings" in one.topics and one.kind == Kind.EMBEDDINGS]
-        noisy = any(one.get("unit") == "row of embeddings" for one in party.dp)
-        if readers and not noisy and not solitary(result):
-            text = (
-                f"The embeddings of {name} reached {listed(readers)}. Much of its columns can be rebuilt from them, "
-                "for every common row, above all by a role that knows a few rows."
-            )
-            yield Finding("Columns", text, "caution")
-
-
-def disclosure(result: Result) -> Iterator[Finding]:
+def disclosure(result: Result, feature: FeatureReport) -> Iterator[Finding]:
     totals = {total.kind: total for total in kind_totals(result)}
     sender = {"site": "this site", "coordinator": "the coordinator"}.get(result.scope)
     if result.scope == "coordinator" and among_peers(result):
@@ -41,15 +28,8 @@ def disclosure(result: Result) -> Iterator[Finding]:
     text = f'The most revealing kind of message{sent} was "{most.kind}", whose receiver learns {most.meaning}.'
     yield Finding("Disclosed", text, "caution" if Kind.RAW in totals else "neutral")
     if Kind.RAW in totals:
-        text = (
-            "Warning: this run gave raw data away. Treat the features and training labels of every node "
-            "with an edge to another party as shared with that party."
-        )
-        if result.task == "forecasting":
-            receivers = "its neighbours" if among_peers(result) else "the coordinator and its neighbours"
-            text = f"Warning: this run gave raw data away. Treat each sensor's readings as shared with {receivers}."
-        yield Finding("Raw data", text, "bad")
-    yield from _columns(result)
+        yield Finding("Raw data", f"Warning: this run gave raw data away. {feature.raw_data}", "bad")
+    yield from feature.exposures
     if Kind.UPDATE in totals and not solitary(result):
         text = (
             'Some messages count as "update": they were not hidden among other parties\' contributions, and '
@@ -63,5 +43,6 @@ def disclosure(result: Result) -> Iterator[Finding]:
 def privacy(result: Result) -> Iterator[Finding]:
     yield from (Finding("Privacy", text, tone) for tone, text in promises(result))
     audit = audit_of(result)
-    if audit and (aims := list(dict.fromkeys(one.attack for one in audit.attacks if one.succeeded))):
+    aims = list(dict.fromkeys(one.attack for one in audit.attacks if one.succeeded)) if audit else []
+    if aims:
         yield Finding("Attacked", f"In the audit, {listed(aims)} succeeded.", "bad")

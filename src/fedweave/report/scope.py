@@ -1,6 +1,6 @@
 """Whose view a result is, and what it was compared with."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from fedweave.report.figures import defined
 from fedweave.store.result import Difference, PartyResult, Result
@@ -34,7 +34,7 @@ def among_peers(result: Result) -> bool:
 
 def lacks_alone(result: Result) -> str:
     """What a party is missing that cannot train alone. In a vertical job only those with labels try."""
-    return "columns" if "vertical" in result.details else "labels"
+    return "columns" if result.details.get("vertical") else "labels"
 
 
 def against(part: Result | PartyResult, baseline: Baseline) -> Difference | None:
@@ -44,7 +44,12 @@ def against(part: Result | PartyResult, baseline: Baseline) -> Difference | None
 
 def lead(result: Result, baseline: Baseline) -> float | None:
     """How far federated is ahead overall by the point figures: positive is better, also for an error."""
-    before, after = (result.test.get(arm, {}).get(result.metric) for arm in (baseline, "federated"))
+    before = result.test.get(baseline, {}).get(result.metric)
+    after = result.test.get("federated", {}).get(result.metric)
     if not (defined(before) and defined(after)):
         return None
     return after - before if result.higher_is_better else before - after
+
+
+def details_by_party(result: Result, topic: str) -> dict[str, Any]:
+    return {name: party.details[topic] for name, party in result.parties.items() if topic in party.details}

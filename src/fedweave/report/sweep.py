@@ -44,7 +44,7 @@ def overview(sweep: Sweep) -> Table:
         spent = (_mean(point, name) for name in epsilons)
         rows.append(
             [
-                show_settings(point.settings) + " (chosen)" * (index == sweep.selected),
+                show_settings(point.settings) + (" (chosen)" if index == sweep.selected else ""),
                 str(sum(not one.error for one in point.runs)),
                 *(_plus_minus(metric, point.figures.get(name)) for name in ("validation", _test(sweep))),
                 *("none" if epsilon is None else significant(epsilon, 3) for epsilon in spent),

@@ -11,8 +11,8 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Coordinated, Ending
 from fedweave.data.drift import profile
 from fedweave.job.registry import feature_of
-from fedweave.report import render
 from fedweave.report.panels import Panel
+from fedweave.runs.report import exhibits_of, render
 from fedweave.settings.base import Settings
 from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
@@ -105,4 +105,4 @@ def write_run(run: RunOutcome, result: Result, folder: Path) -> None:
         save_model(trained.model, model_path(folder, name))
         inputs = profile(data.columns, trained.model.schema.features)
         save_profile(inputs, model_path(folder, name))
-    write_result(result, folder, feature.exhibits(run) if result.scope == "local" else ())
+    write_result(result, folder, exhibits_of(run) if result.scope == "local" else ())

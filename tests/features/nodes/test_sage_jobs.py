@@ -13,7 +13,7 @@ from fedweave.errors import InputError
 from fedweave.features.nodes import neighbour_generation
 from fedweave.features.nodes.generator_model import NeighbourGenerator
 from fedweave.features.nodes.generator_training import _as_sparse_as
-from fedweave.report.topics.nodes import panels
+from fedweave.features.nodes.report import describe
 
 TOY = kit.toy()
 WHOLE = {"all": {"nodes": TOY.nodes, "edges": TOY.edges}}
@@ -99,7 +99,7 @@ def test_generated_neighbours_are_compared_with_drop_and_disclose_no_more(tmp_pa
     assert neighbour_generation.PLAIN in (tmp_path / "run" / "report.html").read_text()
     for mended, cautions in ((0.4, 1), (0.6, 0)):
         result.details["missing_neighbours"]["validation"] = {"drop": 0.5, "mended": mended}
-        assert [len(panel.callouts) for panel in panels(result)] == [cautions]
+        assert [len(panel.callouts) for panel in describe(result).panels] == [cautions]
 
     offline = reversed_rows(keys) | {"parties": {"a": reversed_rows(keys)["parties"]["a"]}}
     fedweave.predict(tmp_path / "run" / "parties" / "a" / "model", offline, tmp_path / "again")

@@ -12,7 +12,7 @@ from fedweave.audit.rebuilding import behind_the_server, from_known_rows
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.model import Bottom, Middle
 from fedweave.privacy.own_secret import FILE_VARIABLE
-from fedweave.report import render
+from fedweave.runs.report import render
 
 SHORT = {"training": {"rounds": 1}, "privacy": {"alignment": "matcher"}}
 

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from itertools import chain, zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -24,22 +23,19 @@ from fedweave.data.schema import Schema
 from fedweave.data.splits import SPLIT_NAMES, TEST, TRAIN, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.features.detection.boxes import unpadded
 from fedweave.features.detection.data import CLASSES, IMAGE_SIZE, Scene, read_scenes
 from fedweave.features.detection.matching import SPLIT_LISTS, find_pictures
 from fedweave.features.detection.model import Detector, build_backbone
 from fedweave.features.detection.roles import DetectionRoles, pretrained_backbone, true_boxes
-from fedweave.features.detection.task import FOUND, Detection
+from fedweave.features.detection.task import FOUND, Detection, confident
 from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.names import some
-from fedweave.report.panels import Outline, Panel, Picture
 from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_csv
 from fedweave.tasks import Task
 
 _CHANNELS = 16
-_SHOWN_PICTURES = 8
 _SMALLEST_SIDE = 6
 _PICTURES = 30_000
 """That a detector should see in all. With few pictures a round takes up to three passes to get there."""
@@ -149,14 +145,11 @@ class Detections(Feature):
         }
         write_csv(pa.table(pictures), path.with_name("pictures.csv"))
 
-    def _confident(self, scores: np.ndarray) -> np.ndarray:
-        found = unpadded(scores, FOUND)
-        return found[found[:, 1] >= self.job.model.min_score]
-
     def write_for_people(self, folder: Path, model: StoredModel, data: PartyData, scores: np.ndarray) -> None:
         classes = model.schema.facts[CLASSES]
         pictures = []
-        for name, scene, found in zip(data.ids.to_pylist(), data.content, map(self._confident, scores), strict=True):
+        for name, scene, padded in zip(data.ids.to_pylist(), data.content, scores, strict=True):
+            found = confident(padded, self.job.model.min_score)
             # Several tools take nothing but whole pixels.
             boxes = np.hstack([np.floor(found[:, 2:4] + 0.5), np.floor(found[:, 4:] + 0.5)])
             kept = (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
@@ -166,27 +159,6 @@ class Detections(Feature):
         write_voc(pictures, folder / "annotations" / "voc")
         write_yolo(pictures, classes, folder / "annotations" / "yolo")
         write_coco(pictures, classes, folder / "annotations" / "coco.json")
-
-    def exhibits(self, run: RunOutcome) -> Iterator[Panel]:
-        classes = run.ending.model.schema.facts[CLASSES]
-        pictures = []
-        tested = [[(data, row) for row in np.flatnonzero(data.rows(TEST))] for data in run.parties.values()]
-        chosen = [one for one in chain(*zip_longest(*tested)) if one] or [(data, 0) for data in run.parties.values()]
-        for data, row in chosen[:_SHOWN_PICTURES]:
-            scene = data.content[row]
-            found = self._confident(run.scores["federated"][data.name][row])
-            outlines = [Outline(*(box * scene.scale)) for box in scene.boxes]
-            outlines += [
-                Outline(*(box[2:] * scene.scale))._replace(title=f"{classes[int(box[0])]} {box[1]:.2f}")
-                for box in found
-            ]
-            pictures.append(Picture(f"{data.name}: {data.ids[row].as_py()}", scene.pixels, outlines))
-        yield Panel(
-            "What the detector finds",
-            [f"Solid boxes are found with a score of {self.job.model.min_score:g} or more. Dashed ones are true."],
-            [("caution", "These are the parties' own pictures, so this page is as private as they are.")],
-            pictures=pictures,
-        )
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         if partitioner.by.startswith("column"):

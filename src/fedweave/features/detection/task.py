@@ -99,3 +99,9 @@ class Detection(Task):
         classes, *others = unpadded(scores, FOUND).T
         named = {"class": pa.array(self.classes, pa.string()).take(classes.astype(int))}
         return named | dict(zip(("score", "x1", "y1", "x2", "y2"), others, strict=True))
+
+
+def confident(scores: np.ndarray, min_score: float) -> np.ndarray:
+    """Of the boxes found in one picture, those with this score or more."""
+    found = unpadded(scores, FOUND)
+    return found[found[:, 1] >= min_score]

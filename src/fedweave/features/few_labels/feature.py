@@ -19,10 +19,8 @@ from fedweave.data.schema import Schema
 from fedweave.data.splits import VAL
 from fedweave.features.few_labels.model import Classifier, FedSSL
 from fedweave.features.few_labels.roles import FewLabelRoles
-from fedweave.features.few_labels.samples import samples_panel
 from fedweave.features.few_labels.settings import AVERAGING, LADDER
 from fedweave.nn.plain import CNN, MLP
-from fedweave.report.panels import Panel
 from fedweave.settings.rows import form_of
 from fedweave.tasks import Task
 
@@ -131,6 +129,3 @@ class FewLabels(Rows):
             comparison = pair.compare(run.ending.config.task, self.job.seed)
             gains.append(comparison and comparison.against_previous and comparison.against_previous.model_dump())
         return replace(measured, details=measured.details | {"few_labels": {"gains": gains}})
-
-    def exhibits(self, run: RunOutcome) -> Iterator[Panel]:
-        return samples_panel(run, self.roles)

@@ -1,7 +1,8 @@
-"""Edge tasks: how the pairs that span parties fare, and what ranking by popularity achieves."""
+"""How the pairs that span parties fare, and what ranking by popularity achieves."""
 
+from fedweave.features.links.settings import LINKS
 from fedweave.report.figures import format_metric, metric_in_prose
-from fedweave.report.panels import Panel, Panels, Table
+from fedweave.report.panels import FeatureReport, Panel, Panels, Table
 from fedweave.store.result import ARMS, Result
 
 _GROUPS = {"inside": "Both ends at one party", "spanning": "One end elsewhere"}
@@ -13,9 +14,10 @@ _SPANNING = {
 
 
 def _method(result: Result) -> list[str]:
-    timed = result.details["pairs"]["timed"]
-    paragraphs = ["The test edges are the latest, and each was scored from earlier edges alone."] * timed
-    if result.task == "link-prediction":
+    paragraphs = []
+    if result.details["pairs"]["timed"]:
+        paragraphs.append("The test edges are the latest, and each was scored from earlier edges alone.")
+    if result.task == LINKS:
         paragraphs.append(
             "Held-out links passed no messages. Each is measured against one pair that is not linked, drawn at "
             "random, so a score is the chance of a link where links are as common as non-links."
@@ -27,7 +29,7 @@ def _method(result: Result) -> list[str]:
     return paragraphs
 
 
-def panels(result: Result) -> Panels:
+def _panels(result: Result) -> Panels:
     found = result.details.get("pairs")
     if not found:
         return
@@ -55,3 +57,7 @@ def panels(result: Result) -> Panels:
         )
     if paragraphs:
         yield Panel("Edges and links", paragraphs, tables=tables)
+
+
+def describe(result: Result) -> FeatureReport:
+    return FeatureReport([*_panels(result)], on_one_graph=True)

@@ -1,4 +1,4 @@
-"""What FedSSL's generator makes, for the report of a local run."""
+"""What each part of FedSSL added, and what its generator makes."""
 
 from collections.abc import Iterator, Sequence
 
@@ -6,13 +6,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fedweave.core.batch_roles import BatchRoles
 from fedweave.core.outcome import RunOutcome
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN
 from fedweave.features.few_labels.model import NOISE, FedSSL
-from fedweave.report.panels import Panel, Picture, Table, Tone
+from fedweave.features.few_labels.roles import FewLabelRoles
+from fedweave.features.few_labels.settings import LADDER
+from fedweave.report.figures import format_ends, format_gap, format_metric, metric_title
+from fedweave.report.headline import judged, mostly_copies
+from fedweave.report.panels import FeatureReport, Panel, Panels, Picture, Table, Tone
 from fedweave.settings.rows import form_of
+from fedweave.store.result import Difference, Result
 
 _TITLE = "What the generator makes"
 _CLASSES = 10
@@ -45,7 +49,7 @@ def _table(schema: Schema, rows: dict[str, Tensor]) -> Table:
 
 
 @torch.no_grad()
-def samples_panel(run: RunOutcome, roles: BatchRoles) -> Iterator[Panel]:
+def exhibits(run: RunOutcome) -> Panels:
     config = run.ending.config
     stored = run.ending.model
     form = form_of(run.job)
@@ -60,7 +64,7 @@ def samples_panel(run: RunOutcome, roles: BatchRoles) -> Iterator[Panel]:
         return
     names = stored.schema.labels.classes[0][:_CLASSES]
     data = next(data for data in run.parties.values() if data.rows(TRAIN).any())
-    (real,) = roles.examples(config, data).inputs(np.resize(np.flatnonzero(data.rows(TRAIN)), len(names)))
+    (real,) = FewLabelRoles().examples(config, data).inputs(np.resize(np.flatnonzero(data.rows(TRAIN)), len(names)))
     noise = torch.randn(_EACH, len(names), NOISE, generator=torch.Generator().manual_seed(0)).to(real)
     classes = torch.arange(len(names), device=real.device)
     made = [generator.generate(one, classes) for one in noise]
@@ -81,3 +85,60 @@ def samples_panel(run: RunOutcome, roles: BatchRoles) -> Iterator[Panel]:
     rows = {f"Generated: {name}": row for name, row in zip(names, made[0], strict=True)} | {"A real row": real[0]}
     rows |= {f"{kept:.0%} of it, blended with {names[0]}": one[0] for kept, one in zip(_KEPT, blends, strict=True)}
     yield Panel(_TITLE, callouts=private, tables=[_table(stored.schema, rows)])
+
+
+def _gains(result: Result) -> list[Difference | None]:
+    """Of each model over the one before it, from the second on."""
+    return [one and Difference(**one) for one in result.details.get("few_labels", {}).get("gains", ())]
+
+
+def _generator_share(result: Result) -> Iterator[tuple[Tone, str]]:
+    gains = _gains(result)
+    gain = gains[-1] if gains else None
+    if not gain or LADDER[-1] not in judged(result).variants:
+        return
+    by = f"{format_gap(result.metric, gain.value, signed=True)} against pseudo-labelling without it"
+    if gain.outcome == "better":
+        yield "good", f"The generator helped: {by}."
+    else:
+        did = "made the model worse" if gain.outcome == "worse" else "added nothing that these test rows can show"
+        yield "caution", f"The generator {did}: {by}. model.blend = 0 leaves it out, and trains faster."
+
+
+def _panels(result: Result) -> Panels:
+    gains = _gains(result)
+    if mostly_copies(result) or not gains:
+        return
+    result = judged(result)
+    metric = result.metric
+    models = {**result.variants, "FedSSL": result.test["federated"]}
+
+    def added(gain: Difference | None) -> str:
+        if not gain:
+            return ""
+        return f"{format_gap(metric, gain.value, signed=True)} ({format_ends(metric, gain.low, gain.high)})"
+
+    rows = [
+        [name, format_metric(metric, test[metric]), added(gain)]
+        for (name, test), gain in zip(models.items(), [None, *gains], strict=True)
+    ]
+    notes = ["The 95% intervals are over test rows. Another seed, or other labelled rows, can move a figure further."]
+    if result.settings["privacy"]["epsilon"]:
+        notes.append("The labelled-only models were trained without noise.")
+    yield Panel(
+        "What each part added",
+        ["Each model has one more part of FedSSL than the one above it. All are the same classifier."],
+        list(_generator_share(result)),
+        [Table(["Model", metric_title(metric), "Gain over the one above"], rows)],
+        notes=notes,
+    )
+
+
+def describe(result: Result) -> FeatureReport:
+    privacy = result.settings["privacy"]
+    return FeatureReport(
+        [*_panels(result)],
+        shows_variants="few_labels" in result.details,
+        remarks=[text for _, text in _generator_share(result)],
+        protects_only="labelled rows" if privacy.get("epsilon") and not privacy.get("protect_unlabelled") else "",
+    )

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
-from fedweave.report.ledger import COORDINATOR, KindTotal, rank
-from fedweave.report.panels import Panel, Panels, Table, Tone
+from fedweave.names import COORDINATOR
+from fedweave.report.ledger import KindTotal, rank
+from fedweave.report.panels import FeatureReport, Panel, Panels, Table, Tone
+from fedweave.report.scope import members
 from fedweave.store.result import PartyResult, Result
 
 _PROTECTED = {
@@ -38,10 +40,6 @@ _NONE = (
     "sums, the model and its predictions can still tell about single records."
 )
 _PAILLIER = "Every party has the Paillier key, so the coordinator together with any one party could read each update."
-_TREES = (
-    "Boosted trees sum exact histograms. A bin that holds one row shows the coordinator the label with which that "
-    "row trained, though not whose it is."
-)
 
 
 def _up(value: float) -> str:
@@ -114,17 +112,18 @@ def _not_covered(_: str, party: PartyResult) -> Iterator[list[str]]:
     return ([_capital(text)] for one in party.dp for text in one.get("not_covered", ()))
 
 
-def _what_left(name: str, party: PartyResult, *, members: list[str]) -> Iterator[list[str]]:
+def _what_left(name: str, party: PartyResult, *, everyone: list[str]) -> Iterator[list[str]]:
     kinds: dict[str, KindTotal] = {}
     for entry in sorted(party.disclosed, key=lambda entry: -rank(entry.kind)):
         total = kinds.setdefault(entry.kind, KindTotal(entry.kind))
         total.topics.update(entry.topics)
         total.receivers.add(entry.to)
-    others = set(members) - {name}
+    others = set(everyone) - {name}
     for kind, total in kinds.items():
         parties = sorted(total.receivers - {COORDINATOR})
         receivers = ["every other party"] if len(parties) > 1 and set(parties) == others else parties
-        receivers += ["the coordinator"] * (COORDINATOR in total.receivers)
+        if COORDINATOR in total.receivers:
+            receivers.append("the coordinator")
         topics = "" if kind == "sealed" else f" (here: {', '.join(sorted(total.topics))})"
         yield [_capital(total.meaning) + topics, ", ".join(receivers), _ASSUMPTIONS.get(kind, _SEEN_PLAINLY)]
 
@@ -154,7 +153,8 @@ def promises(result: Result) -> Iterator[tuple[Tone, str]]:
         protected = _protected(weakest)
         epsilon = weakest["epsilon"]
         text = f"Differential privacy protects {protected}, with epsilon {_up(epsilon)} against {weakest['observer']}."
-        text += " The report lists what that does not cover." * bool(weakest.get("not_covered"))
+        if weakest.get("not_covered"):
+            text += " The report lists what that does not cover."
         yield ("good", text) if epsilon <= 10 else ("caution", f"{text} So large an epsilon promises next to nothing.")
 
 
@@ -169,7 +169,7 @@ def _callouts(result: Result, guarantees: list[dict[str, Any]]) -> Iterator[tupl
         yield "neutral", "The baselines trained without noise, so the comparison shows what the privacy costs."
 
 
-def panels(result: Result) -> Panels:
+def panels(result: Result, feature: FeatureReport) -> Panels:
     asked = result.settings.get("privacy", {})
     paragraphs = []
     guarantees = [one for party in result.parties.values() for one in party.dp]
@@ -184,21 +184,18 @@ def panels(result: Result) -> Panels:
             *_site_totals(result),
         ]
     elif asked.get("epsilon") and result.scope == "coordinator":
-        is_partial = result.model == "fedssl" and not asked["protect_unlabelled"]
-        protected = _protected(asked | ({"only": "labelled rows"} if is_partial else {}))
+        protected = _protected(asked | ({"only": feature.protects_only} if feature.protects_only else {}))
         text = f"The job asked each site to protect {protected}, with epsilon {asked['epsilon']:g} for this run."
         paragraphs = [_MEANING]
         callouts = [("neutral", f"{text} Each site's own report says what it spent, and what that does not cover.")]
     elif any(asked.get(key) for key in ("epsilon", "release_epsilon", "total_epsilon")):
         callouts = [("caution", "The job adds noise, but no guarantee in this report covers what is listed here.")]
     else:
-        callouts = [("caution", _NONE + " privacy.epsilon adds a guarantee." * (result.task != "forecasting"))]
+        callouts = [("caution", f"{_NONE} privacy.epsilon adds a guarantee." if feature.takes_epsilon else _NONE)]
     if asked.get("encryption") == "paillier":
         callouts.append(("caution", _PAILLIER))
-    if result.settings.get("model", {}).get("name") == "boosted-trees":
-        callouts.append(("caution", _TREES))
-    members = result.members or list(result.parties)
-    left = _by_party(result, partial(_what_left, members=members))
+    callouts += [("caution", text) for text in feature.privacy_cautions]
+    left = _by_party(result, partial(_what_left, everyone=members(result)))
     if left:
         tables.append(Table(["Party", "What others learn", "Who", "Assumption"], left, "What left each party", False))
     notes = ["All of this assumes that every role runs the protocol as written. Timing is not hidden."]

@@ -1,10 +1,11 @@
-"""Ratings: how recommendations are measured, and what an upload shows."""
+"""How recommendations are measured, and what an upload shows."""
 
 from typing import Any
 
 from fedweave.report.figures import counted
-from fedweave.report.panels import Panel, Panels, Table, Tone
-from fedweave.report.scope import simulated
+from fedweave.report.findings import simpler_models
+from fedweave.report.panels import FeatureReport, Panel, Panels, Table, Tone
+from fedweave.report.scope import details_by_party, simulated
 from fedweave.store.result import Result
 
 _RANKING = (
@@ -32,21 +33,18 @@ def _epsilons(found: dict[str, Any]) -> Table:
 
 def _mode(privacy: dict[str, Any], each: list[dict[str, Any]]) -> tuple[Tone, str]:
     if privacy["secure_aggregation"]:
-        rare = (
-            f" The rows of items with fewer than {privacy['min_count']:,} ratings stay zero, since so few hide nobody."
-        )
-        rare = (
-            rare
-            if privacy["min_count"] > 1
-            else " The summed rows of items with one rating do show which share a user."
-        )
-        tone: Tone = "good" if privacy["epsilon"] or privacy["min_count"] > 1 else "caution"
-        return tone, "Every upload is the whole item table under masks, and names no item." + rare * (
-            not privacy["epsilon"]
-        )
+        text = "Every upload is the whole item table under masks, and names no item."
+        least = privacy["min_count"]
+        if privacy["epsilon"]:
+            return "good", text
+        if least > 1:
+            rare = f"The rows of items with fewer than {least:,} ratings stay zero, since so few hide nobody."
+            return "good", f"{text} {rare}"
+        return "caution", f"{text} The summed rows of items with one rating do show which share a user."
     if not privacy["pseudo_items"]:
         return "bad", "Uploads are in the clear and have no pseudo items, so they show which items were rated."
-    real, rows = (sum(one[key] for one in each) for key in ("real_rows", "rows"))
+    real = sum(one["real_rows"] for one in each)
+    rows = sum(one["rows"] for one in each)
     return "caution", (
         "Uploads are in the clear, among pseudo items that stay the same in every round"
         + (f": {real / rows:.1%} of the rows are real" if rows else "")
@@ -54,18 +52,15 @@ def _mode(privacy: dict[str, Any], each: list[dict[str, Any]]) -> tuple[Tone, st
     )
 
 
-def panels(result: Result) -> Panels:
-    if result.task != "rating":
-        return
-    each = [party.details["uploads"] for party in result.parties.values() if "uploads" in party.details]
+def _panels(result: Result) -> Panels:
+    each = list(details_by_party(result, "uploads").values())
     paragraphs = [_RANKING]
     privacy = result.settings["privacy"]
     if each:
         users = counted(sum(one["users"] for one in each), "user")
         paragraphs.insert(0, f"{users} trained a table of {counted(each[0]['items'], 'item')}.")
-    paragraphs += ["A device that is alone predicts its user's own mean, and has nothing to recommend."] * simulated(
-        result
-    )
+    if simulated(result):
+        paragraphs.append("A device that is alone predicts its user's own mean, and has nothing to recommend.")
     yield Panel("Recommendations", paragraphs)
 
     paragraphs = ["A user's own embedding and bias are solved on the device. Their gradients never leave it."]
@@ -77,6 +72,10 @@ def panels(result: Result) -> Panels:
             "saw which nameless users share which keyed item tokens, and could name popular tokens by their counts."
         )
     if each and "total_epsilon" in each[0]:
-        paragraphs = [*paragraphs, _NAMED_APART]
+        paragraphs.append(_NAMED_APART)
         tables = [_epsilons(each[0])]
     yield Panel("What an upload shows", paragraphs, [_mode(privacy, each)], tables, private=True)
+
+
+def describe(result: Result) -> FeatureReport:
+    return FeatureReport([*_panels(result)], follows="privacy", caveats=[*simpler_models(result)])

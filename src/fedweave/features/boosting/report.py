@@ -1,13 +1,17 @@
 """Which columns boosted trees rely on."""
 
 from fedweave.report.figures import counted
-from fedweave.report.panels import Panel, Panels, Table
+from fedweave.report.panels import FeatureReport, Panel, Panels, Table
 from fedweave.store.result import Result
 
+_EXACT_SUMS = (
+    "Boosted trees sum exact histograms. A bin that holds one row shows the coordinator the label with which that "
+    "row trained, though not whose it is."
+)
 _SHOWN = 15
 
 
-def panels(result: Result) -> Panels:
+def _panels(result: Result) -> Panels:
     found = result.details.get("trees")
     if not found:
         return
@@ -23,3 +27,7 @@ def panels(result: Result) -> Panels:
             "A bin that holds one row shows that row's label, though not which party has it."
         ],
     )
+
+
+def describe(result: Result) -> FeatureReport:
+    return FeatureReport([*_panels(result)], follows="rounds", privacy_cautions=[_EXACT_SUMS])

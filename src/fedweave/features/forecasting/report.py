@@ -3,7 +3,9 @@
 from typing import Any
 
 from fedweave.report.figures import counted, defined, format_metric, metric_title
-from fedweave.report.panels import Chart, Panel, Panels, Table
+from fedweave.report.findings import simpler_models
+from fedweave.report.panels import Chart, FeatureReport, Panel, Panels, Table
+from fedweave.report.scope import among_peers
 from fedweave.store.result import ARMS, Result
 
 _LAST_VALUE = "The last value"
@@ -64,16 +66,26 @@ def _by_sensor(result: Result, sensors: list[str], errors: dict[str, list[Any]])
     points = {"federated": [(plain[index], own[index]) for index in ranked]}
     title = metric_title(metric)
     chart = Chart("Each sensor", f"{title} of the last value", f"{title} of the model", points, "points", diagonal=True)
-    notes = [f"The table has the {len(rows):,} worst sensors; result.json has all."] * (len(rows) < len(ranked))
+    notes = [f"The table has the {len(rows):,} worst sensors; result.json has all."] if len(rows) < len(ranked) else []
     return Panel(
         "Error by sensor", [text], tables=[Table(["Sensor", *map(_title, errors)], rows)], charts=[chart], notes=notes
     )
 
 
-def panels(result: Result) -> Panels:
+def _panels(result: Result) -> Panels:
     details = result.details.get("forecasts")
     if details:
         yield _examples(result, details)
         if "by_horizon" in details:
             yield _by_horizon(result, details["by_horizon"])
             yield _by_sensor(result, details["sensors"], details["by_sensor"])
+
+
+def describe(result: Result) -> FeatureReport:
+    receivers = "its neighbours" if among_peers(result) else "the coordinator and its neighbours"
+    return FeatureReport(
+        [*_panels(result)],
+        caveats=[*simpler_models(result)],
+        raw_data=f"Treat each sensor's readings as shared with {receivers}.",
+        takes_epsilon=False,
+    )
