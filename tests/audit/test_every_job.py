@@ -5,7 +5,8 @@ import pytest
 from federation.kinds import small_jobs
 
 import fedweave
-from fedweave.audit.attacks import FAILED, membership
+from fedweave.audit import membership
+from fedweave.audit.runner import FAILED
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from federation.memory import deploy
 from support import forms, pages
 
 import fedweave
-from fedweave.audit.attacks import FAILED
+from fedweave.audit.runner import FAILED
 from fedweave.comm.disclosure import Kind
 from fedweave.runs.resume import why_not_resumed
 

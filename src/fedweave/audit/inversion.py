@@ -93,8 +93,9 @@ class Matching:
         for step in range(_STEPS):
             shake = torch.from_numpy(self.rng.normal(0, _SHAKE * (1 - step / _STEPS), start.shape)).to(start)
             total = distance(pictures + shake) + _SMOOTHING[self.signs] * _roughness(pictures)
-            gradients = torch.autograd.grad(total, [pictures, free], materialize_grads=True)
-            pictures.grad, free.grad = (one.nan_to_num() for one in gradients)
+            by_pictures, by_free = torch.autograd.grad(total, [pictures, free], materialize_grads=True)
+            pictures.grad = by_pictures.nan_to_num()
+            free.grad = by_free.nan_to_num()
             search.step()
             schedule.step()
             with torch.no_grad():
@@ -123,7 +124,8 @@ class Matching:
 
     def pictures(self, start: Tensor, classes: Tensor | None) -> Tensor:
         """`classes` has a guess for each picture. Without, the loss's gradient at the output is searched for too."""
-        if len(start) == 1 and (found := _at_first_linear(self.model, start)):
+        found = _at_first_linear(self.model, start) if len(start) == 1 else None
+        if found:
             observed = dict(zip(map(id, self.parameters), self.observed, strict=True))
             weight = observed.get(id(found[0].weight))
             bias = observed.get(id(found[0].bias))

@@ -7,14 +7,10 @@ import pyarrow.compute as pc
 
 from fedweave.audit.marks import auc, auc_marks, class_marks
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.core.vertical.encrypted_roles import prefix_for
-from fedweave.core.vertical.members import plan_of, under
-from fedweave.core.vertical.session import Holding
+from fedweave.core.vertical.members import plan_of
 from fedweave.data import cells
 from fedweave.data.joining import common
 from fedweave.data.splits import TRAIN
-from fedweave.features.split_network.steps import EMBEDDINGS
-from fedweave.names import COORDINATOR
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.store.audit import Finding
 from fedweave.tasks.classification import Classification
@@ -27,12 +23,6 @@ def plan_in(scene: Scene) -> Plan:
 def common_rows(scene: Scene, holder: str, party: str) -> np.ndarray:
     keys = common([scene.parties[name].content.keys for name in plan_in(scene).members(holder)])
     return cells.positions(keys.take(pc.sort_indices(keys)), scene.parties[party].content.keys)
-
-
-def last_embeddings(scene: Scene, party: str) -> tuple[np.ndarray, np.ndarray]:
-    """Some of a party's rows, and the embeddings that it sent for them last: the trained ones, for the last holder."""
-    values = scene.recording.latest[COORDINATOR, party, EMBEDDINGS].payload["values"][0]
-    return common_rows(scene, plan_in(scene).holders[-1], party)[-len(values) :], values.astype(float)
 
 
 def training_mask(scene: Scene, holder: str) -> np.ndarray:
@@ -49,13 +39,6 @@ def providers_and_labels(scene: Scene) -> Iterator[tuple[str, str, np.ndarray]]:
         y = scene.labels(holder)[common_rows(scene, holder, holder), 0]
         y[y >= scene.trained[holder].config.task.width] = np.nan
         yield from ((party, holder, y) for party in plan.members(holder)[1:])
-
-
-def own_part(scene: Scene, party: str, holder: str) -> tuple[Holding, dict[str, np.ndarray]]:
-    """A party's columns, and what it keeps of a holder's encrypted model."""
-    model = scene.trained[party].model
-    holding = Holding.of(scene.parties[party], model.schema.features, common_rows(scene, holder, party))
-    return holding, {name: one.numpy() for name, one in under(model.own, prefix_for(holder)).items()}
 
 
 def either_way(scores: np.ndarray, y: np.ndarray) -> float:

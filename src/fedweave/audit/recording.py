@@ -9,8 +9,6 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.wire import Message
-from fedweave.features.split_network.steps import ORDERS
-from fedweave.names import COORDINATOR
 
 _MOST_BYTES = 2**26
 """For one role and topic."""
@@ -40,8 +38,7 @@ class Recording:
         self.received: defaultdict[str, list[tuple[str, Message]]] = defaultdict(list)
         self.updates: list[SeenUpdate] = []
         self.latest: dict[tuple[str, str, str], Message] = {}
-        """By receiver, sender and tag. Those by which a vertical job's parties are valued have only some rows."""
-        self._valuing = False
+        """The last embeddings, by receiver, sender and tag."""
         self.seen = 0
         self._limit = min(_MOST_BYTES, _MOST_IN_ALL // roles)
         self._counts: Counter[tuple[str, str, str]] = Counter()
@@ -49,15 +46,17 @@ class Recording:
 
     def __call__(self, receiver: str, sender: str, message: Message) -> None:
         self.seen += 1
-        if (receiver, message.tag) == (COORDINATOR, ORDERS):
-            self._valuing = message.payload["do"] in ("value", "recombine")
-        if message.kind is Kind.EMBEDDINGS and not self._valuing:
+        if self.is_embeddings(receiver, message):
             self.latest[receiver, sender, message.tag] = message
         self._counts[receiver, sender, message.tag] += 1
         self._bytes[receiver, message.tag] += sum(getattr(value, "nbytes", 0) for value in message.payload.values())
         fits = message.kind is not Kind.SEALED and self._bytes[receiver, message.tag] <= self._limit
         if fits or self._counts[receiver, sender, message.tag] <= _ALWAYS:
             self.received[receiver].append((sender, message))
+
+    def is_embeddings(self, receiver: str, message: Message) -> bool:
+        """Whether a message belongs in `latest`. It is asked of every message, in turn."""
+        return message.kind is Kind.EMBEDDINGS
 
     def on_update(
         self, number: int, senders: Sequence[str], arrays: Mapping[str, np.ndarray], update: np.ndarray

@@ -11,12 +11,11 @@ from torch import nn
 from fedweave.audit.recording import Recording
 from fedweave.core.play import Trained
 from fedweave.core.roles import Roles
-from fedweave.data.cross_edges import Border, list_edges, reconcile
 from fedweave.data.matrices import dense
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TEST, TRAIN, VAL
-from fedweave.settings.networks import beyond_plain
+from fedweave.names import COORDINATOR
 from fedweave.training.weights import Weights
 
 _MOST_VICTIMS = 5
@@ -55,19 +54,8 @@ class Scene(ABC):
         """For a party's rows, by a model that the attacker trained on its own data. None if it has none."""
 
     @abstractmethod
-    def scores_without_edges(self) -> Mapping[str, np.ndarray]:
-        """By party, from an MLP that was trained on all nodes and no edge."""
-
-    def require_plain_graph(self) -> None:
-        if self.job.task.startswith("node") and (reason := beyond_plain(self.job)):
-            raise NotApplicableError(f"it cannot read the messages of a job with {reason}")
-
-    def require_boundary_vectors(self) -> None:
-        if self.job.cross_edges != "exact" or not self.job.task.startswith("node"):
-            raise NotApplicableError('it is for node tasks under privacy.cross_edges = "exact"')
-        if self.job.model.name == "nodeformer":
-            raise NotApplicableError("it has no attack on NodeFormer's, which are as raw as any other model's")
-        self.require_plain_graph()
+    def pooled_scores(self, model: str) -> Mapping[str, np.ndarray]:
+        """By party, from this built-in model with its defaults, trained on all data pooled."""
 
     def require_coordinator(self) -> None:
         if self.job.topology == "peers":
@@ -76,15 +64,7 @@ class Scene(ABC):
     def pairs(self) -> Iterator[tuple[str, str]]:
         """Attackers and their victims: the largest other party attacks. A lone party is attacked by the coordinator."""
         for victim in self.victims:
-            yield next((name for name in self.by_size if name != victim), "coordinator"), victim
-
-    def borders(self, attacker: str, victim: str) -> tuple[Border, Border]:
-        """Their common edges, as each of the two knows them."""
-        sides = [
-            (self.parties[one], self.matches[one][other]) for one, other in ((attacker, victim), (victim, attacker))
-        ]
-        here, there = (list_edges(data.edges.cross, data.ids, held) for data, held in sides)
-        return reconcile(here, there, sides[0][0].ids), reconcile(there, here, sides[1][0].ids)
+            yield next((name for name in self.by_size if name != victim), COORDINATOR), victim
 
     def features(self, party: str, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """Dense, as the model gets them."""

@@ -7,27 +7,30 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedweave.audit.attacks import run_attacks
 from fedweave.audit.recording import Recording
+from fedweave.audit.runner import own_attacks, run_attacks, usual_attacks
 from fedweave.audit.scene import Scene
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.predictor import Predictor
-from fedweave.data.layout import Sizes
+from fedweave.data.layout import Layout, Sizes
 from fedweave.data.pooling import Holders
+from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError
 from fedweave.job.job import Job
-from fedweave.job.registry import feature_of
+from fedweave.job.registry import feature_of, part_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
 from fedweave.runs.baselines import alone_terms, train_as_one
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.predict import prediction_roles
+from fedweave.settings.base import Settings
 from fedweave.store.audit import Audit
 from fedweave.store.model import StoredModel
+from fedweave.training.fit import PartyFit
 
 _WARNING = """\
 SENSITIVE. Each file here holds messages as one role received them, already decrypted. Together they show
@@ -44,19 +47,20 @@ class _Scene(Scene):
         self._run = run
         self._progress = lambda _, done, total: progress("training an attacker's model", done, total)
         self._alone = cache(self._train_alone)
-        self._without_edges: Mapping[str, np.ndarray] = {}
+        self._pooled = cache(self._train_pooled)
 
-    def _train_alone(self, name: str) -> tuple | None:
-        if name not in self.parties or not (terms := alone_terms(self._run, name)):
+    def _train_alone(self, name: str) -> tuple[Settings, Layout, Schema, PartyFit] | None:
+        terms = alone_terms(self._run, name) if name in self.parties else None
+        if not terms:
             return None
         fits = self._run.baselines.get("alone", {})
-        return terms, fits.get(name) or train_as_one(*terms, self.parties[name], self._progress)[0]
+        return *terms, fits.get(name) or train_as_one(*terms, self.parties[name], self._progress)[0]
 
     def scores_alone(self, attacker: str, of: str) -> np.ndarray | None:
         found = self._alone(attacker)
         if not found:
             return None
-        (job, layout, schema), fit = found
+        job, layout, schema, fit = found
         if of == attacker:
             return fit.prediction.scores
         config = feature_of(job).config(schema, layout.sizes[attacker].train)
@@ -68,25 +72,31 @@ class _Scene(Scene):
         except InputError:  # Such a model scores none but the rows that it was trained with.
             return None
 
-    def scores_without_edges(self) -> Mapping[str, np.ndarray]:
-        if not self._without_edges:
-            run = self._run
-            feature = feature_of(self._run.job)
-            whole = feature.pool(run.parties, self.matches)
-            training = {"device": run.job.training.device}
-            parties = {whole.name: {"nodes": ""}}
-            job = Job(task=run.job.task, seed=run.job.seed, parties=parties, model="mlp", training=training)
-            train, val = (int(whole.rows(split).sum()) for split in (TRAIN, VAL))
-            sizes = {whole.name: Sizes(nodes=len(whole.ids), train=train, val=val)}
-            layout = run.ending.layout.model_copy(update={"sizes": sizes})
-            fit, _ = train_as_one(job, layout, self.schema, whole, self._progress)
-            self._without_edges = feature.unpool(run.parties, whole, fit.prediction.scores)
-        return self._without_edges
+    def _train_pooled(self, model: str) -> Mapping[str, np.ndarray]:
+        run = self._run
+        feature = feature_of(run.job)
+        whole = feature.pool(run.parties, self.matches)
+        training = {"device": run.job.training.device}
+        parties = {whole.name: {run.job.spec.files().one_of[0]: ""}}
+        job = Job(task=run.job.task, seed=run.job.seed, parties=parties, model=model, training=training)
+        sizes = Sizes(nodes=len(whole.ids), train=int(whole.rows(TRAIN).sum()), val=int(whole.rows(VAL).sum()))
+        layout = run.ending.layout.model_copy(update={"sizes": {whole.name: sizes}})
+        fit, _ = train_as_one(job, layout, self.schema, whole, self._progress)
+        return feature.unpool(run.parties, whole, fit.prediction.scores)
+
+    def pooled_scores(self, model: str) -> Mapping[str, np.ndarray]:
+        return self._pooled(model)
+
+
+def new_recording(job: Settings) -> Recording:
+    return getattr(part_of(job.spec, "attacks"), "RECORDING", Recording)(len(job.parties) + 1)
 
 
 def audit(run: RunOutcome, matches: Mapping[str, Holders], recording: Recording, progress: Progress) -> Audit:
+    part = part_of(run.job.spec, "attacks")
+    built_in = part.attacks(run.job) if part else usual_attacks(run.job)
     with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
-        return run_attacks(_Scene(run, matches, recording, progress), progress)
+        return run_attacks({**built_in, **own_attacks(run.job)}, _Scene(run, matches, recording, progress), progress)
 
 
 def write_recordings(recording: Recording, run_folder: Path) -> None:

@@ -11,8 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from fedweave.audit.attacks import own_attacks
-from fedweave.audit.recording import Recording
+from fedweave.audit.runner import own_attacks
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
@@ -252,7 +251,7 @@ def run(
         if warn:
             warn(warning)
 
-    recording = Recording(len(loaded.parties) + 1) if audit else None
+    recording = auditing.new_recording(loaded) if audit else None
     callbacks = Callbacks(progress, checkpoint)
     callbacks = replace(callbacks, on_update=recording.on_update) if recording else callbacks
     with cpu_threads(loaded.training.threads):

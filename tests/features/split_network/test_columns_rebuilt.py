@@ -8,9 +8,9 @@ import views
 from scipy.optimize import least_squares
 
 import fedweave
-from fedweave.audit.rebuilding import behind_the_server, from_known_rows
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.model import Bottom, Middle
+from fedweave.features.split_network.rebuilding import behind_the_server, from_known_rows
 from fedweave.privacy.own_secret import FILE_VARIABLE
 from fedweave.runs.report import render
 

@@ -8,7 +8,7 @@ from halves import halves, job
 from sklearn.metrics import roc_auc_score
 
 import fedweave
-from fedweave.audit.attacks import taught
+from fedweave.features.transfer import attacks
 from fedweave.features.transfer import lessons, model, teaching
 from fedweave.features.transfer.roles import encoded
 
@@ -50,16 +50,16 @@ def test_solving_adds_little_to_the_scores_and_much_without_the_limit(monkeypatc
 def test_made_up_rows_give_the_layer_that_the_audit_starts_from_and_no_more(monkeypatch, tmp_path):
     """A shared row's score is that of any row with its values, so the two cannot be set against each other."""
     copies = []
-    copy = taught._copied_layer
+    copy = attacks._copied_layer
 
     def copied(scene, holder, learner):
         trained = scene.trained[learner]
-        encoder = model.part_from(model.Encoder, taught._stored(scene, learner))
+        encoder = model.part_from(model.Encoder, attacks._stored(scene, learner))
         codes = encoded(scene.job, trained.model.schema.features, scene.parties[learner], encoder)[1]
         copies.append((codes, *copy(scene, holder, learner)))
         return copies[-1][1:]
 
-    monkeypatch.setattr(taught, "_copied_layer", copied)
+    monkeypatch.setattr(attacks, "_copied_layer", copied)
     parties, _ = halves(40, 20, classes=2, noise=1.5)
     keys = {"privacy": {"score_digits": 5}}
     fedweave.run(job(parties, **keys), tmp_path / "run", audit=True)

@@ -5,15 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from fedweave.audit import membership, updates
 from fedweave.audit.marks import auc, auc_marks, best_cosines, recovered
+from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.core.batch_roles import BatchRoles
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.few_labels.model import NOISE, FedSSL
+from fedweave.settings.base import Settings
 from fedweave.store.audit import Finding
 
-TITLE = "Labelled rows from the generator"
-MODELS = ("fedssl",)
 _SAMPLES = 1000
 _MOST_ROWS = 500
 _FEWEST = 5
@@ -33,9 +34,11 @@ def _flat(rows: torch.Tensor) -> np.ndarray:
     return rows.detach().flatten(1).cpu().double().numpy()
 
 
-def attack(scene: Scene) -> Iterator[Finding]:
+def _attack_generator(scene: Scene) -> Iterator[Finding]:
     model = scene.config.network(scene.schema.features.width, 0, next(iter(scene.trained.values())).model.weights)
-    if not (isinstance(model, FedSSL) and (generator := model.generator)):
+    assert isinstance(model, FedSSL)
+    generator = model.generator
+    if not generator:
         raise NotApplicableError("with model.blend = 0 there is no generator")
     for attacker, victim in scene.pairs():
         classes = np.unique(scene.labels(victim)[scene.parties[victim].rows(TRAIN), 0])
@@ -63,3 +66,11 @@ def attack(scene: Scene) -> Iterator[Finding]:
             baseline_is="a coin",
             **auc_marks(auc(members, others), len(members), len(others)),
         )
+
+
+def attacks(job: Settings) -> Attacks:
+    return {
+        "Labelled rows from the generator": _attack_generator,
+        membership.TITLE: membership.attack,
+        updates.TITLE: updates.attack_on_augmented_rows,
+    }

@@ -1,14 +1,16 @@
-"""Each module here is one attack: a `TITLE`, and `attack(scene)`, which yields findings.
-`SETTING` names the setting that it is for, if not "horizontal", and `MODELS` the models, if not all.
+"""Runs a job's attacks.
 
-It raises `NotApplicableError`, or yields nothing, where the job sent nothing that it could use.
+An attack takes a `Scene` and yields findings. It raises `NotApplicableError`, or yields nothing, where the job sent
+nothing that it could use. All draw from the scene's one generator, so their order is part of the result.
+
+A feature's `attacks.py` has `attacks(job)`, which takes the place of `usual_attacks`. It may also name a subclass of
+`Recording` as `RECORDING`.
 """
 
-import importlib
 import math
-import pkgutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
+from fedweave.audit import membership, updates
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.own_code import imported
 from fedweave.progress import Progress
@@ -17,16 +19,20 @@ from fedweave.store.audit import Audit, Finding
 
 FAILED = "it failed on this job"
 
+Attacks = Mapping[str, Callable[[Scene], Iterable[Finding]]]
+"""By title."""
 
-def own_attacks(job: Settings) -> dict[str, Callable[[Scene], Iterable[Finding]]]:
+
+def usual_attacks(job: Settings) -> Attacks:
+    """Those that fit any model that the parties share."""
+    return {membership.TITLE: membership.attack, updates.TITLE: updates.attack} if job.spec.shares_model else {}
+
+
+def own_attacks(job: Settings) -> Attacks:
     return {code: imported(code, "extensions.attacks") for code in job.extensions.attacks}
 
 
-def run_attacks(scene: Scene, progress: Progress) -> Audit:
-    modules = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
-    modules = [one for one in modules if getattr(one, "SETTING", "horizontal") == scene.job.setting]
-    modules = [one for one in modules if scene.job.model.name in getattr(one, "MODELS", [scene.job.model.name])]
-    attacks = {one.TITLE: one.attack for one in modules} | own_attacks(scene.job)
+def run_attacks(attacks: Attacks, scene: Scene, progress: Progress) -> Audit:
     findings: list[Finding] = []
     not_run = {}
     for done, (title, attack) in enumerate(attacks.items()):

@@ -9,13 +9,12 @@ import numpy as np
 
 from fedweave.audit.marks import ridge
 from fedweave.audit.overlaps import common_rows, guessed_labels, providers_and_labels, training_mask
+from fedweave.audit.runner import Attacks, usual_attacks
 from fedweave.audit.scene import Scene
 from fedweave.features.boosting.branches import ORDERS, unpacked
+from fedweave.settings.base import Settings
 from fedweave.store.audit import Finding
 
-TITLE = "Labels from the rows at each node"
-SETTING = "vertical"
-MODELS = ("boosted-trees",)
 _KNOWN = 100
 _MOST_NODES = 500
 _MOST_ROWS = 20_000
@@ -29,13 +28,14 @@ def _nodes(scene: Scene, party: str, holder: str, count: int) -> Iterator[np.nda
             sample = order["sample"]
         elif order["do"] == "sum":
             for members in unpacked(order["sets"], len(sample)):
-                (node := np.full(count, members.mean(), np.float32))[sample] = members
+                node = np.full(count, members.mean(), np.float32)
+                node[sample] = members
                 yield node
         elif order["do"] == "ask":
             yield from unpacked(order["sets"], count)
 
 
-def attack(scene: Scene) -> Iterator[Finding]:
+def _attack(scene: Scene) -> Iterator[Finding]:
     for party, holder, y in providers_and_labels(scene):
         train = scene.rng.permutation(np.flatnonzero(training_mask(scene, holder)))[:_MOST_ROWS]
         count = min(_KNOWN, len(train) // 2)
@@ -43,9 +43,14 @@ def attack(scene: Scene) -> Iterator[Finding]:
         nodes = [node[train] for node, _ in zip(_nodes(scene, party, holder, len(y)), range(_MOST_NODES), strict=False)]
         if not (nodes and count):
             continue
-        classes = y[train[:count], None] == (np.arange(width) if (width := int(np.nanmax(y)) + 1) > 2 else 1)
+        width = int(np.nanmax(y)) + 1
+        classes = y[train[:count], None] == (np.arange(width) if width > 2 else 1)
         guesses, without = np.full((2, len(y), classes.shape[1]), np.nan)
         for scores, x in ((guesses, np.column_stack(nodes).astype(float)), (without, own)):
             scores[train[count:]] = ridge(x[:count], classes.astype(float), penalty=1)(x[count:])
         source = f"the rows at each node, and {count} known labels"
         yield from guessed_labels(scene, party, holder, source, guesses, y, without)
+
+
+def attacks(job: Settings) -> Attacks:
+    return {"Labels from the rows at each node": _attack} if job.spec.aligns_rows else usual_attacks(job)

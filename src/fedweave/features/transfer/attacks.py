@@ -11,6 +11,7 @@ import scipy.special
 
 from fedweave.audit.marks import class_marks
 from fedweave.audit.overlaps import common_rows, plan_in
+from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.crypto import paillier
 from fedweave.features.transfer import model
@@ -18,10 +19,9 @@ from fedweave.features.transfer.holder import private_key, unpacked
 from fedweave.features.transfer.lessons import Lesson
 from fedweave.features.transfer.messages import BITS, SETS, TEACHING
 from fedweave.features.transfer.roles import encoded, holder_and_learner, training_classes
+from fedweave.settings.base import Settings
 from fedweave.store.audit import Finding
 
-TITLE = "Labels from the learner's scores"
-SETTING = "transfer"
 _SMOOTHINGS = (0.1, 1.0, 10.0)
 
 
@@ -54,7 +54,7 @@ def _solved(scene: Scene, holder: str, learner: str, rows: np.ndarray) -> list[n
     trained = scene.trained[learner]
     width = trained.config.findings["components"]
     if not width:
-        return [trained.fit.prediction.scores[rows]]
+        return [scene.scores(learner)[rows]]
     encoder = model.part_from(model.Encoder, _stored(scene, learner))
     codes = encoded(scene.job, trained.model.schema.features, scene.parties[learner], encoder)[1][rows]
     layer, offsets = _copied_layer(scene, holder, learner)
@@ -62,7 +62,7 @@ def _solved(scene: Scene, holder: str, learner: str, rows: np.ndarray) -> list[n
     return [scipy.special.softmax(guess + offsets, axis=1) for guess in guesses]
 
 
-def attack(scene: Scene) -> Iterator[Finding]:
+def _attack(scene: Scene) -> Iterator[Finding]:
     holder, learner = holder_and_learner(plan_in(scene))
     if holder == learner:
         raise NotApplicableError("one party teaches no other")
@@ -75,10 +75,14 @@ def attack(scene: Scene) -> Iterator[Finding]:
         raise NotApplicableError("the shared training rows have fewer than two classes")
     guesses = {
         "its scores, solved for the targets": _solved(scene, holder, learner, rows),
-        "its scores as they are": [scene.trained[learner].fit.prediction.scores[rows]],
+        "its scores as they are": [scene.scores(learner)[rows]],
     }
     for source, ways in guesses.items():
         best = max((class_marks(guess[known], y[known]) for guess in ways), key=lambda marks: marks["value"])
         yield Finding(
             attack="label inference", source=source, role=learner, victim=holder, baseline_is="a coin", **best
         )
+
+
+def attacks(job: Settings) -> Attacks:
+    return {"Labels from the learner's scores": _attack}

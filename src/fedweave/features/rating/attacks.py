@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from fedweave.audit.marks import auc, auc_marks, found_at
+from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TRAIN
 from fedweave.features.rating import scoring
@@ -20,11 +21,9 @@ from fedweave.features.rating.model import Graphs
 from fedweave.features.rating.roles import MODEL, terms_of
 from fedweave.features.rating.uploads import ROWS
 from fedweave.names import COORDINATOR
+from fedweave.settings.base import Settings
 from fedweave.store.audit import Finding
 
-TITLE = "Real items among pseudo items"
-SETTING = "devices"
-MODELS = ("fedgnn", "gat", "gcn", "sage")
 _DEVICES = 100
 _FEWEST = 5
 
@@ -112,7 +111,7 @@ def _marks(seen: list[_Seen], counts: np.ndarray) -> dict[str, Any]:
     }
 
 
-def attack(scene: Scene) -> Iterator[Finding]:
+def _attack(scene: Scene) -> Iterator[Finding]:
     if scene.job.privacy.secure_aggregation:
         raise NotApplicableError("every upload is the whole table under masks, which names no item")
     for victim in (name for name in scene.victims if scene.parties[name].rows(TRAIN).any()):
@@ -129,3 +128,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
                 baseline_is="the items' popularity",
                 **_marks(seen, weights["counts"].numpy()[:-1]),
             )
+
+
+def attacks(job: Settings) -> Attacks:
+    return {"Real items among pseudo items": _attack}

@@ -5,16 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.features.forecasting.model import Forecaster
 from fedweave.features.forecasting.roles import network_of
 from fedweave.features.forecasting.server import STATES
 from fedweave.features.forecasting.windows import encoder_inputs
 from fedweave.names import COORDINATOR
+from fedweave.settings.base import Settings
 from fedweave.store.audit import Finding
-
-TITLE = "Readings from sensor states"
-SETTING = "devices"
 
 _MADE_UP = 20_000
 
@@ -35,8 +34,8 @@ def _decoder(scene: Scene, network: Forecaster) -> np.ndarray:
     return np.linalg.lstsq(_with_constant(states[0].T.cpu().double().numpy()), walks.T, rcond=None)[0]
 
 
-def attack(scene: Scene) -> Iterator[Finding]:
-    if scene.job.task != "forecasting" or not scene.job.model.graph:
+def _attack(scene: Scene) -> Iterator[Finding]:
+    if not scene.job.model.graph:
         raise NotApplicableError("it is for forecasting with a graph")
     if scene.job.topology == "peers":
         raise NotApplicableError("it has no attack on neighbours' states, which are as raw as those that a server gets")
@@ -65,3 +64,7 @@ def attack(scene: Scene) -> Iterator[Finding]:
                 margin=2 / np.sqrt(len(guesses)),
                 cases=len(guesses),
             )
+
+
+def attacks(job: Settings) -> Attacks:
+    return {"Readings from sensor states": _attack}

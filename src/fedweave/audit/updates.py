@@ -14,6 +14,7 @@ from fedweave.audit.marks import best_cosines, recovered
 from fedweave.audit.recording import SeenUpdate
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.core.batch_roles import BatchRoles
+from fedweave.core.graph_inputs import GraphBatchRoles
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.names import COORDINATOR
 from fedweave.nn import SparseMatrix
@@ -26,6 +27,7 @@ _MOST_TRUE = 20_000
 _MOST_GUESSES = 32
 _MOST_PICTURES = 4
 _BLIND_GUESSES = 64
+_NOT_FLAT = "it has no attack on a model whose input is a graph or a sequence of words"
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,7 @@ def _inputs(scene: Scene, parties: list[str], split: int, most: int) -> _Rows | 
             continue
         first, *others = scene.roles.examples(scene.config, data).inputs(rows)
         if others or not (isinstance(first, SparseMatrix) or (isinstance(first, Tensor) and first.is_floating_point())):
-            raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
+            raise NotApplicableError(_NOT_FLAT)
         flat = first.to_scipy() if isinstance(first, SparseMatrix) else first.flatten(1).cpu().numpy()
         parts.append(scipy.sparse.csr_array(flat, dtype=float))
         shape = tuple(first.shape[1:])  # type: ignore[assignment]
@@ -67,9 +69,10 @@ def _class_shares(scene: Scene, gradients: list[Tensor]) -> np.ndarray | None:
     """The last bias is pulled towards the classes that the rows have."""
     task = scene.config.task
     biases = [one for one in gradients if one.shape == (task.width,)]
-    if not (isinstance(task, Classification) and biases and (pull := (-biases[-1]).clamp(min=0)).sum() > 0):
+    if not (isinstance(task, Classification) and biases):
         return None
-    return (pull / pull.sum()).cpu().double().numpy()
+    pull = (-biases[-1]).clamp(min=0)
+    return (pull / pull.sum()).cpu().double().numpy() if pull.sum() > 0 else None
 
 
 def _guesses(scene: Scene, update: SeenUpdate, truth: _Rows) -> tuple[np.ndarray | None, np.ndarray | None]:
@@ -99,7 +102,8 @@ def _attack_one(scene: Scene, update: SeenUpdate, blind: _Rows | None) -> Iterat
     truth = _inputs(scene, senders, TRAIN, _MOST_TRUE)
     if not truth:
         return
-    victim, source = (senders[0], "its own update") if len(senders) == 1 else (TOGETHER, "the sum of the updates")
+    victim = senders[0] if len(senders) == 1 else TOGETHER
+    source = "its own update" if len(senders) == 1 else "the sum of the updates"
     guesses, shares = _guesses(scene, update, truth)
     if blind and guesses is not None and len(guesses):
         centre = blind.matrix.mean(axis=0)
@@ -130,19 +134,30 @@ def _attack_one(scene: Scene, update: SeenUpdate, blind: _Rows | None) -> Iterat
         )
 
 
-def attack(scene: Scene) -> Iterator[Finding]:
+def require_updates(scene: Scene) -> None:
     scene.require_coordinator()
     if not scene.recording.updates:
         raise NotApplicableError("no coordinator opened an update of a network's weights")
-    if not (isinstance(scene.roles, BatchRoles) or scene.job.task in ("node-classification", "node-regression")):
-        raise NotApplicableError(f"it has no attack on the updates of {scene.job.task}")
-    if scene.job.model.name in ("fedssl", "yolo"):
-        raise NotApplicableError(f"it cannot retrace the augmented rows and local steps of {scene.job.model.name}")
-    if isinstance(scene.roles, BatchRoles) and scene.job.task.startswith("graph"):
-        raise NotApplicableError("it has no attack on a model whose input is a graph or a sequence of words")
-    scene.require_plain_graph()
+
+
+def invert_updates(scene: Scene) -> Iterator[Finding]:
+    """For a network that trained on its rows as they are."""
     blind = _inputs(scene, list(scene.parties), TEST, 1000)
     if blind:
         blind = _Rows(blind.matrix[scene.rng.permutation(blind.matrix.shape[0])], blind.shape)
     for update in scene.recording.updates:
         yield from _attack_one(scene, update, blind)
+
+
+def attack(scene: Scene) -> Iterator[Finding]:
+    require_updates(scene)
+    if not isinstance(scene.roles, BatchRoles):
+        raise NotApplicableError(f"it has no attack on the updates of {scene.job.task}")
+    if isinstance(scene.roles, GraphBatchRoles):
+        raise NotApplicableError(_NOT_FLAT)
+    return invert_updates(scene)
+
+
+def attack_on_augmented_rows(scene: Scene) -> Iterator[Finding]:
+    require_updates(scene)
+    raise NotApplicableError(f"it cannot retrace the augmented rows and local steps of {scene.job.model.name}")
