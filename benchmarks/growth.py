@@ -15,9 +15,9 @@ import pyarrow as pa
 import tomlkit
 from common import COMMAND, measured
 
-from fedweave.data.roads import ring_road
-from fedweave.data.synthetic import bank_and_shop
-from fedweave.data.synthetic_ratings import film_ratings
+from fedweave.features.forecasting.demo import ring_road
+from fedweave.features.rating.demo import film_ratings
+from fedweave.features.transfer.demo import bank_and_shop
 from fedweave.store.predictions import write_csv
 
 

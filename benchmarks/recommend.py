@@ -12,9 +12,9 @@ import torch
 from common import data_folder
 
 import fedweave
-from fedweave.data.synthetic_ratings import film_ratings
 from fedweave.data.tables import open_table
 from fedweave.features.rating.data import Named
+from fedweave.features.rating.demo import film_ratings
 from fedweave.features.rating.devices import Devices
 from fedweave.features.rating.model import Items
 from fedweave.features.rating.roles import uploads_for

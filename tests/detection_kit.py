@@ -1,6 +1,6 @@
 import numpy as np
 
-from fedweave.data.synthetic_pictures import road_scenes
+from fedweave.features.detection.demo import road_scenes
 from fedweave.features.detection.writing import Labelled, write_voc
 
 KINDS = ["car", "cone", "van"]

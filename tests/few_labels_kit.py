@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 
-from fedweave.data.synthetic_pictures import hand_marks
+from fedweave.features.few_labels.demo import hand_marks
 
 
 def blobs(labelled, unlabelled, tested, seed, classes=(0, 1, 2)):

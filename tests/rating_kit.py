@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fedweave.data.synthetic_ratings import film_ratings
+from fedweave.features.rating.demo import film_ratings
 
 
 def ratings(users=40, films=25, each=8, seed=0):

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedweave.data.roads import ring_road
+from fedweave.features.forecasting.demo import ring_road
 
 
 def road(sensors=4, steps=90):

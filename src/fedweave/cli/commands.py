@@ -49,11 +49,10 @@ def demo(
     settings: Settings = None,
 ) -> None:
     """Generate synthetic parties, run them with --compare, and say where the files are."""
-    from fedweave.runs.demo import free_folder
-    from fedweave.runs.demo_jobs import DEMOS
+    from fedweave.runs.demo import demos, free_folder
 
     if list_demos:
-        table(["demo", "what it shows"], ([name, demo.about] for name, demo in DEMOS.items()), figures=False)
+        table(["demo", "what it shows"], ([name, demo.about] for name, demo in demos().items()), figures=False)
         return
     out = out or free_folder()
     with working() as progress:

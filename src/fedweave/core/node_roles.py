@@ -1,7 +1,10 @@
 """What the roles of the tasks on a graph's nodes share."""
 
 import math
+from abc import abstractmethod
 from dataclasses import replace
+
+import numpy as np
 
 from fedweave.comm.link import Link
 from fedweave.core.roles import Roles
@@ -22,6 +25,10 @@ class SubgraphRoles(Roles):
             in_an_epoch, in_a_round = sampled_epoch(config.training, layout.sizes)
             batches = math.ceil(in_an_epoch / in_a_round)
         return replace(super().first_stage(config, layout, previous), batches=batches)
+
+    @abstractmethod
+    def predicted(self, trainer: SubgraphTrainer, model: StoredModel) -> np.ndarray:
+        """A stored model's scores for the nodes of the trainer's graph."""
 
     def trainer_for(
         self, link: Link, config: TrainingConfig, data: PartyData, *, with_borders: bool

@@ -6,13 +6,18 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from fedweave.core.demo import Demo
 from fedweave.errors import InputError
+from fedweave.job.registry import all_parts
 from fedweave.progress import Progress, quiet
-from fedweave.runs.demo_jobs import DEMOS
 from fedweave.settings.messages import suggestion
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locked
 from fedweave.store.result import Result
+
+
+def demos() -> dict[str, Demo]:
+    return {one.name: one for one in sorted((part.DEMO for part in all_parts("demo")), key=lambda one: one.rank)}
 
 
 def free_folder() -> Path:
@@ -47,14 +52,15 @@ def demo(
         out: the run folder; by default `fedweave-demo`, with a number if that exists.
         distributed: run a coordinator and a site for each party as processes of their own, on loopback.
     """
-    if name not in DEMOS:
-        raise InputError(f"there is no demo {name!r}; choose from {', '.join(DEMOS)}{suggestion(name, DEMOS)}")
+    known = demos()
+    if name not in known:
+        raise InputError(f"there is no demo {name!r}; choose from {', '.join(known)}{suggestion(name, known)}")
     out = free_folder() if out is None else Path(out)
     engine = _run_distributed if distributed else _run_locally
     with locked(out):
         check_target(out, overwrite=overwrite)
         with new_folder(out, overwrite=overwrite) as folder:
-            DEMOS[name].write(folder / "data")
+            known[name].write(folder / "data")
             result = engine(folder / "data" / "job.toml", folder / "run", overrides, progress)
             for path in list((folder / "run").iterdir()):
                 path.rename(folder / path.name)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -10,63 +11,37 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import nn
 
-from fedweave.comm.link import Link
-from fedweave.core.node_roles import SubgraphRoles
+from fedweave.core.reasons import SHORTLIST, Explainer, Subject, date_columns, with_date
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError, Problems
-from fedweave.features.links.trainer import PairRoles
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
-from fedweave.job.registry import feature_of
+from fedweave.job.registry import all_parts, feature_of
 from fedweave.runs.earlier import find_models, missing_features
 from fedweave.runs.predict import as_trained, without_others
-from fedweave.runs.reasons.base import SHORTLIST, Reasons
-from fedweave.runs.reasons.nodes import node_reasons
-from fedweave.runs.reasons.pairs import pair_reasons
-from fedweave.runs.reasons.values import date_columns, with_date
 from fedweave.settings.messages import suggestion
 from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
-from fedweave.store.model import StoredModel
-from fedweave.training.config import TrainingConfig
 from fedweave.training.device import cpu_threads
-
-_EDGE_TASKS = ("edge-classification", "link-prediction")
 
 R = TypeVar("R", FeatureReason, EdgeReason)
 
-CLUSTERING = "node-clustering"
-NODE_TASKS = ("node-classification", "node-regression", CLUSTERING)
 
-
-class _Subject(NamedTuple):
-    job: Job
-    model: StoredModel
-    data: PartyData
-    unbounded: PartyData
-    """The same with its outliers as they were written, to show their values."""
-    row: int
+class _Found(NamedTuple):
+    subject: Subject
     dates: set[str]
     warnings: list[str]
 
 
-def _question(task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
-    """By column of `predictions.csv`, what the row must hold."""
-    if task in NODE_TASKS:
-        if node is None or row is not None or pair:
-            raise InputError(f"{task} predicts for nodes; name one with --id, and give no --row or --pair")
-        return {"id": str(node)}
-    if task not in _EDGE_TASKS:
-        raise InputError(f"task: explain has no reasons for {task}; it serves {', '.join((*NODE_TASKS, *_EDGE_TASKS))}")
-    if node is not None or (row is None and not pair):
-        raise InputError(
-            f"{task} predicts for pairs of nodes; name one with --row N or --pair SRC DST, and give no --id"
-        )
-    return ({} if row is None else {"row": str(row)}) | dict(zip(("src", "dst"), map(str, pair or ()), strict=False))
+def _explainer(task: str) -> Explainer:
+    explainers = {task: one for part in all_parts("explain") for task, one in part.EXPLAINERS.items()}
+    if task not in explainers:
+        raise InputError(f"task: explain has no reasons for {task}; it serves {', '.join(explainers)}")
+    return explainers[task]
 
 
 def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
@@ -81,15 +56,15 @@ def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
     return np.flatnonzero(found)
 
 
-def _subject(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Subject | None:
+def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Found | None:
     """Reads this party's files and no others."""
-    (own, shared) = find_models(run, [name])
+    own, shared = find_models(run, [name])
     problems = Problems()
     model = without_others(own.get(name) or shared.shared_part())
     # The other parties stay in the job, unread, since an owner column names them.
     job = as_trained(asked, dict.fromkeys(asked.parties, model), local=True).changed({"training.device": "cpu"})
     feature = feature_of(job)
-    if not isinstance(feature.roles, SubgraphRoles | PairRoles):
+    if not isinstance(feature.roles, explainer.roles):
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
     keys, tables = feature.open(name, problems)
@@ -104,51 +79,33 @@ def _subject(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _
     known = model.schema.known.model_copy(update={"bounded": False})
     unbounded = feature.read(name, keys, tables, Problems(), known, labelled=False)
     assert unbounded is not None
-    return _Subject(job, model, data, unbounded, int(rows[0]), date_columns(tables.values()), warnings)
+    subject = Subject(model, feature.load(model).config, feature.roles, data, unbounded, int(rows[0]))
+    return _Found(subject, date_columns(tables.values()), warnings)
 
 
-def _column(config: TrainingConfig, data: PartyData, label: str | None) -> int | None:
-    """The score that `label` names. None for that of the predicted class or cluster."""
-    task = config.job.task
-    classes = config.schema.labels.classes or []
-    if task in (CLUSTERING, "link-prediction"):
-        names = []
-        usual = None if task == CLUSTERING else 0
-    else:
-        names, usual = (classes[0], None) if len(classes) == 1 else (data.keys.label, 0)
-    if label is not None and label not in names:
+def _column(explainer: Explainer, subject: Subject, label: str | None) -> int | None:
+    """The score that `label` names. None for the largest."""
+    if label is None:
+        return explainer.usual_column(subject)
+    names = explainer.score_names(subject)
+    if label not in names:
         remedy = f"name one of {', '.join(names[:20])}" if names else "remove it"
         raise InputError(f"--label {label}: the model has no such score; {remedy}")
-    return usual if label is None else names.index(label)
-
-
-def _meaning(config: TrainingConfig, data: PartyData, column: int) -> str:
-    task = config.job.task
-    classes = config.schema.labels.classes or []
-    if task in (CLUSTERING, "link-prediction"):
-        return f"cluster {column}" if task == CLUSTERING else "a link"
-    if len(classes) == 1:
-        return f"{data.keys.label[0]} = {classes[0][column]}"
-    return data.keys.label[column] + (f" = {classes[column][1]}" if classes else "")
+    return names.index(label)
 
 
 def _leading(reasons: Iterable[R], top: int) -> list[R]:
     return sorted((one for one in reasons if one.effect), key=lambda one: -abs(one.effect))[:top]
 
 
-def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Explanation:
-    job, model, data, unbounded, row, dates, warnings = subject
-    config = feature_of(job).load(model).config
-    roles = feature_of(job).roles
-    column = _column(config, data, label)
+def _explained(explainer: Explainer, asked: _Found, title: str, label: str | None, top: int) -> Explanation:
+    subject, dates, warnings = asked
+    model = subject.model
+    data = subject.data
     count = max(SHORTLIST, 2 * top)
-
-    def role(link: Link) -> Reasons:
-        find: Any = node_reasons if isinstance(roles, SubgraphRoles) else pair_reasons
-        return find(link, config, roles, data, unbounded, model, row, column, count)
-
+    role = partial(explainer.reasons, subject=subject, column=_column(explainer, subject, label), count=count)
     # A federation of one whose gate allows nothing.
-    with cpu_threads(job.training.threads):
+    with cpu_threads(subject.config.training.threads):
         found = run_local({data.name: role}, []).results[data.name]
     if model.joint:
         warnings.append(
@@ -164,7 +121,7 @@ def _explained(subject: _Subject, title: str, label: str | None, top: int) -> Ex
         party=data.name,
         subject=title,
         basis="local" if model.joint else "full",
-        prediction=_meaning(config, data, found.column),
+        prediction=explainer.meaning(subject, found.column),
         score=found.scores[found.column],
         features=[with_date(one, dates) for one in _leading(found.features, top)],
         edges=_leading(found.edges, top),
@@ -202,7 +159,8 @@ def explain(
         InputError: if the row is not found, or there are no reasons for this task or model.
     """
     asked = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
-    question = _question(asked.task, id, row, pair)
+    explainer = _explainer(asked.task)
+    question = explainer.question(asked.task, id, row, pair)
     title = ", ".join(f"{key} {value}" for key, value in question.items())
     if top < 1:
         raise InputError(f"--top {top}: must be 1 or more")
@@ -211,17 +169,13 @@ def explain(
     if out is not None:
         check_target(Path(out), overwrite=overwrite, inputs=[Path(run), *input_files(job, asked)])
     names = list(asked.parties) if party is None else [party]
-    found = [subject for name in names if (subject := _subject(Path(run), asked, name, question))]
+    found = list(filter(None, (_find(explainer, Path(run), asked, name, question) for name in names)))
     if not found:
-        remedy = (
-            "list a new link in a pairs table"
-            if asked.task == "link-prediction"
-            else "write it as predictions.csv does"
-        )
-        raise InputError(f"{title}: not in the files of {', '.join(names)}; {remedy}")
+        raise InputError(f"{title}: not in the files of {', '.join(names)}; {explainer.if_not_found}")
     if len(found) > 1:
-        raise InputError(f"{title}: {' and '.join(one.data.name for one in found)} each have it; name one with --party")
-    explanation = _explained(found[0], title, label, top)
+        holders = " and ".join(one.subject.data.name for one in found)
+        raise InputError(f"{title}: {holders} each have it; name one with --party")
+    explanation = _explained(explainer, found[0], title, label, top)
     if out is not None:
         with new_folder(Path(out), overwrite=overwrite) as folder:
             (folder / "explained.json").write_text(explanation.model_dump_json(indent=1), encoding="utf-8")

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,18 @@ from typing import Any
 import tomlkit
 
 from fedweave.data.paths import seen_from
-from fedweave.data.survey import Survey
-from fedweave.data.surveys import detection, graphs, links, networks, ratings, rows, series
-from fedweave.data.surveys.nodes import survey_folder
+from fedweave.data.surveys.base import Survey, Surveyor, commonest_task
 from fedweave.data.surveys.vertical import survey_all, survey_views
-from fedweave.errors import Problems
+from fedweave.errors import InputError, Problems
 from fedweave.job import tables
 from fedweave.job.files import with_overrides
 from fedweave.job.job import Job
+from fedweave.job.registry import SPECS, TASKS, all_parts, settings_for
 from fedweave.settings.base import JOB_FORMAT
-from fedweave.settings.devices import DEVICES
+from fedweave.settings.devices import DEVICES, Devices
+from fedweave.settings.networks import OnOneGraph
 from fedweave.settings.tables import DataKeys, Party
+from fedweave.settings.vertical import Vertical
 from fedweave.store.folder import write_text
 from fedweave.store.lock import locking_out
 
@@ -44,68 +46,70 @@ _COMMENTS = {
 }
 
 
-_SURVEYS = (detection.survey, ratings.survey, series.survey, graphs.survey, links.survey, networks.survey, rows.survey)
-"""In the order in which they are asked. What none claims is read as one plain graph."""
-
-DEVICE_TASKS = ("rating", "forecasting")
-VERTICAL_TASKS = ("node-classification", "node-regression", "classification", "regression")
+@cache
+def _surveyors() -> list[Surveyor]:
+    return sorted((one for part in all_parts("infer") for one in part.SURVEYORS), key=lambda one: one.rank)
 
 
 def _survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey:
-    for survey in _SURVEYS:
-        found = survey(folder, parties, given, task)
+    if not folder.is_dir():
+        raise InputError(f"{folder}: not a folder; name one folder for each party")
+    for surveyor in _surveyors():
+        found = surveyor.survey(folder, parties, given, task) if surveyor.serves(task) else None
         if found:
             return found
-    return survey_folder(folder, parties, given)
+    raise InputError(f"{folder}: cannot tell what its files hold; write the job file by hand")
 
 
-def _has_edges(survey: Survey) -> bool:
-    return any(key.startswith("edges") for key in survey.files)
+def _horizontal(
+    folders: Mapping[str, Path], given: Mapping[str, Party], asked: str | None, problems: Problems
+) -> dict[str, Survey]:
+    surveys: dict[str, Survey] = {}
+
+    def look(name: str, task: str | None) -> None:
+        with problems.gathering():
+            surveys[name] = _survey(folders[name], list(folders), given[name], task)
+
+    for name in folders:
+        look(name, asked)
+    if not asked:
+        for surveyor in _surveyors():
+            for name, task in surveyor.second_look(surveys):
+                look(name, task)
+    return surveys
 
 
-def _shared_keys(surveys: Mapping[str, Survey], task: str) -> dict[str, Any]:
+def _aligned(
+    folders: Mapping[str, Path], given: Mapping[str, Party], setting: str | None, asked: str | None
+) -> tuple[str, dict[str, Survey]] | None:
+    """The setting and the surveys, if the parties hold other columns of the same rows."""
+    specs = [spec for spec in SPECS if spec.aligns_rows]
+    if setting is not None:
+        overlap = survey_all(folders, given, asked=True) if any(spec.setting == setting for spec in specs) else None
+        return (setting, overlap.surveys) if overlap else None
+    if len(folders) < 2 or not any(asked in (None, *spec.tasks) for spec in specs):
+        return None
+    overlap = survey_all(folders, given, asked=False)
+    if not overlap:
+        return None
+    for surveyor in _surveyors():
+        claims = (surveyor.survey(folder, list(folders), given[name], None) for name, folder in folders.items())
+        if surveyor.looks_vertical and not asked and all(claims):
+            return None
+    usual = Vertical.setting, "The parties hold different columns of the same ids, so the job is vertical."
+    setting, note = next(filter(None, (surveyor.other_setting(overlap) for surveyor in _surveyors())), usual)
+    next(iter(overlap.surveys.values())).notes.append(note)
+    return setting, overlap.surveys
+
+
+def _shared_keys(surveys: Mapping[str, Survey], surveyor: Surveyor, task: str) -> dict[str, Any]:
     """The most common guess for each key. One without a default is shared only if all parties have it."""
-    if task == "detection":
-        return {}
-    has_edges = task.startswith("node") or any(map(_has_edges, surveys.values()))
-    shared: dict[str, Any] = {"id": "id"} if task.startswith("node") else {}
-    shared |= {"label": "label"} if task.endswith(("classification", "regression")) else {}
-    shared |= {"split": "split"} | ({"source": "src", "target": "dst", "directed": False} if has_edges else {})
-    shared |= {"ignore": []}
+    shared = surveyor.usual_keys(task, has_edges=any(survey.has_edges for survey in surveys.values()))
     for key in dict.fromkeys(key for survey in surveys.values() for key in survey.keys):
         guesses = [survey.keys[key] for survey in surveys.values() if key in survey.keys]
         if len(guesses) == len(surveys) or key in ("label", "source", "target"):
             shared[key] = max(guesses, key=guesses.count)
     return shared
-
-
-def _task(surveys: Mapping[str, Survey]) -> str:
-    """One party's quantities outweigh another's few whole numbers, which look like classes."""
-    tasks = [survey.task for survey in surveys.values() if survey.task] or ["node-classification"]
-    return next((task for task in tasks if task.endswith("regression")), max(tasks, key=tasks.count))
-
-
-def _horizontal(folders: Mapping[str, Path], given: Job, asked: str | None, problems: Problems) -> dict[str, Survey]:
-    surveys = {}
-    for name, folder in folders.items():
-        with problems.gathering():
-            surveys[name] = _survey(folder, list(folders), given.party(name), asked)
-    # Edges without labels ask for links only if no other party has something to predict.
-    labelled = {name: one for name, one in surveys.items() if str(one.task).startswith(("node", "edge"))}
-    for name in [name for name, one in surveys.items() if one.task in (None, "link-prediction") and _has_edges(one)]:
-        if labelled and not asked:
-            with problems.gathering():
-                surveys[name] = _survey(folders[name], list(folders), given.party(name), _task(labelled))
-    for name in [name for name, one in surveys.items() if list(one.files) == ["images"] and not one.task]:
-        if not asked and _task(surveys) == "detection":  # Pictures that nobody has annotated yet.
-            surveys[name] = _survey(folders[name], list(folders), given.party(name), "detection")
-    # Beside parties with a graph, a lone table holds nodes without edges.
-    linked = {name: one for name, one in surveys.items() if not one.files.keys() & {"table", "images"}}
-    for name, folder in folders.items():
-        if not asked and linked and _task(linked).startswith("node") and name in surveys.keys() - linked.keys():
-            with problems.gathering():
-                surveys[name] = _survey(folder, list(folders), given.party(name), _task(linked))
-    return surveys
 
 
 def _label_doubts(surveys: Mapping[str, Survey]) -> Iterator[str]:
@@ -127,7 +131,8 @@ def _party_keys(survey: Survey, shared: Mapping[str, Any], given: DataKeys, fold
     for path in sorted(survey.files, key=lambda path: tables.Party.file_keys().index(path.partition(".")[0])):
         key, typed, kind = path.partition(".")
         paths = [seen_from(folder, file.resolve()) for file in survey.files[path]]
-        (keys.setdefault(key, {}) if typed else keys)[kind or key] = paths[0] if len(paths) == 1 else paths
+        table = keys.setdefault(key, {}) if typed else keys
+        table[kind or key] = paths[0] if len(paths) == 1 else paths
     return keys | {
         key: value for key, value in survey.keys.items() if shared.get(key) != value and key not in given.given()
     }
@@ -136,8 +141,8 @@ def _party_keys(survey: Survey, shared: Mapping[str, Any], given: DataKeys, fold
 def _commented(keys: Mapping[str, Any]) -> str:
     document = tomlkit.parse(tomlkit.dumps(keys))
     for path, comment in _COMMENTS.items():
-        *tables, key = path.split(".")
-        table: Any = document.get(tables[0], {}) if tables else document
+        name, _, key = path.rpartition(".")
+        table: Any = document.get(name, {}) if name else document
         if key in table:
             item = table.item(key)
             item.comment(comment)
@@ -174,51 +179,38 @@ def init(
         problems.error(f"{out}: already exists; choose another --out, or add --overwrite to replace it")
     for name in (name for name, count in Counter(names).items() if count > 1):
         problems.error(f"several folders are called {name!r}, and a party takes its folder's name; rename one")
-    placeholder = {"task": "node-classification", "parties": {name: {"nodes": ""} for name in names}}
+    placeholder = {"task": TASKS[0], "parties": {name: {} for name in names}}
     of_the_data = {key: value for key, value in overrides.items() if key.startswith(("data.", "parties."))}
     given = Job.unruled(with_overrides(placeholder, of_the_data))
     asked = overrides.get("task")
     by_name = dict(zip(names, map(Path, folders), strict=True))
     setting = overrides.get("setting")
     own = {name: given.party(name) for name in names}
-    vertical = None
-    if setting in ("vertical", "transfer") or (setting is None and len(names) > 1 and asked in (None, *VERTICAL_TASKS)):
-        vertical = survey_all(by_name, own, setting)
-    # Tables of series also share their rows and differ in their columns.
-    if (
-        vertical
-        and not (setting or asked)
-        and all(series.survey(by_name[name], names, own[name], None) for name in names)
-    ):
-        vertical = None
-    if len(names) == 1 and not (setting or asked) and (views := survey_views(Path(folders[0]), own[names[0]])):
-        vertical = ("vertical", views)
+    aligned = _aligned(by_name, own, setting, asked)
+    views = survey_views(by_name[names[0]], own[names[0]]) if len(names) == 1 and not (setting or asked) else None
+    if views:
+        aligned = Vertical.setting, views
         own = dict.fromkeys(views, own[names[0]])
-    surveys = vertical[1] if vertical else _horizontal(by_name, given, asked, problems)
-    task = asked or _task(surveys)
-    if task.endswith(("classification", "regression")):
+    surveys = aligned[1] if aligned else _horizontal(by_name, own, asked, problems)
+    task = asked or commonest_task(surveys.values())
+    surveyor = next((one for one in _surveyors() if task in one.tasks), Surveyor())
+    if task in (None, *surveyor.labelled):
         problems.errors += _label_doubts(surveys)
     problems.raise_errors()
+    assert task is not None
 
-    shared = _shared_keys(surveys, task)
-    keys: dict[str, Any] = {
-        "format": JOB_FORMAT,
-        "task": task,
-        **({"setting": vertical[0]} if vertical else {}),
-        "seed": 0,
-        "data": shared,
-        "parties": {name: _party_keys(one, shared, own[name], out.resolve().parent) for name, one in surveys.items()},
-    }
-    if task in DEVICE_TASKS:
-        keys = {"format": JOB_FORMAT, "task": task, "setting": "devices"} | keys
-        keys["data"] = {key: value for key, value in shared.items() if key not in ("ignore", "directed")}
-        if task == "forecasting":  # It is split by time.
-            del keys["data"]["split"]
-        keys |= {DEVICES: keys.pop("parties")[names[0]]} if len(names) == 1 else {}
+    shared = _shared_keys(surveys, surveyor, task)
+    parties = {name: _party_keys(one, shared, own[name], out.resolve().parent) for name, one in surveys.items()}
+    of_devices = settings_for(task) == [Devices.setting]
+    keys: dict[str, Any] = {"format": JOB_FORMAT, "task": task}
+    if aligned or of_devices:
+        keys["setting"] = aligned[0] if aligned else Devices.setting
+    keys |= {"seed": 0, "data": shared}
+    keys |= {DEVICES: parties[names[0]]} if of_devices and len(names) == 1 else {"parties": parties}
     job = Job(**with_overrides(keys, overrides))
-    if not job.privacy.epsilon and task != "rating":  # There these two follow from the protection and the data.
+    if surveyor.shows_defaults and not job.privacy.epsilon:  # Under noise they follow from the protection.
         keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}
-    if task.startswith(("node", "edge", "link")) and not vertical:
+    if isinstance(job.spec, OnOneGraph):
         keys["privacy"] = {"cross_edges": job.privacy.cross_edges}
     keys = with_overrides(keys, overrides)
     write_text(out, _commented(keys))

@@ -8,8 +8,7 @@ from halves import halves, job
 from sklearn.metrics import roc_auc_score
 
 import fedweave
-from fedweave.features.transfer import attacks
-from fedweave.features.transfer import lessons, model, teaching
+from fedweave.features.transfer import attacks, lessons, model, teaching
 from fedweave.features.transfer.roles import encoded
 
 

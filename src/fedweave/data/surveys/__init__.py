@@ -1,5 +1,1 @@
-"""Guesses a job from a party's folder, by the form of the data.
-
-Each module has `survey(folder, parties, given, task)`, which gives a `Survey`, or None if the folder is not of
-its form. `given` holds the keys that the user has set, and `task` the task if they have set it.
-"""
+"""What the features' `infer.py` share, to guess a job from the parties' folders."""

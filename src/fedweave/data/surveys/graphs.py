@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 from scipy.stats import rankdata
@@ -11,7 +12,7 @@ from fedweave.data import cells
 from fedweave.data.collection import could_be_label
 from fedweave.data.sdf import SDF_FILE, open_sdf
 from fedweave.data.splits import looks_like_split
-from fedweave.data.survey import (
+from fedweave.data.surveys.base import (
     ID_WORDS,
     SPLIT_WORDS,
     Found,
@@ -34,12 +35,13 @@ from fedweave.settings.tables import Party
 _GRAPH_IDS = ("graph_id", "graph", "graphid", "gid", "molecule_id", "mol_id")
 _CODES = ("type", "kind", "class", "label", "category", "atom", "element", "bond", "colour", "color")
 _ATOM = r"(?:\[\d*[A-Za-z*][^][]*\]|Br|Cl|[BCNOPSFIbcnops*])"
-_SMILES, _STRUCTURE = re.compile(rf"{_ATOM}(?:{_ATOM}|[-=#$:/\\().%\d])*"), re.compile(r"[(=]|c1c")
+_SMILES = re.compile(rf"{_ATOM}(?:{_ATOM}|[-=#$:/\\().%\d])*")
+_STRUCTURE = re.compile(r"[(=]|c1c")
 _GIVES_AWAY = 0.95
 """A column with this AUC for the classes, or this rank correlation with a quantity, is the label again."""
 
-GENERATION = "graph-generation"
-TASKS = ("graph-classification", "graph-regression", GENERATION)
+Labels = Literal["any", "numbers", "none"]
+"""Those that the task wants."""
 
 
 def named_smiles(columns: Collection[str], given: Party) -> str | None:
@@ -72,9 +74,13 @@ def _values(table: Table, name: str) -> np.ndarray | None:
 def _gives_away(table: Table, name: str, label: str) -> bool:
     values = _values(table, name)
     truth = _values(table, label)
-    if truth is None and len((words := cells.as_words(table, label, cells.GAPS)).names) == 2:
-        truth = words.translate(np.array([0.0, 1.0]), np.nan)
-    if values is None or truth is None or (known := ~np.isnan(values + truth)).sum() < 20:
+    if truth is None:
+        words = cells.as_words(table, label, cells.GAPS)
+        truth = words.translate(np.array([0.0, 1.0]), np.nan) if len(words.names) == 2 else None
+    if values is None or truth is None:
+        return False
+    known = ~np.isnan(values + truth)
+    if known.sum() < 20:
         return False
     ranks = rankdata(values[known])
     truth = truth[known]
@@ -86,7 +92,7 @@ def _gives_away(table: Table, name: str, label: str) -> bool:
     return abs((ranks[high].mean() - ranks[~high].mean()) / len(ranks)) + 0.5 >= _GIVES_AWAY
 
 
-def _labels(table: Table, columns: list[str], given: Party, task: str | None) -> list[str]:
+def _labels(table: Table, columns: list[str], given: Party, wanted: Labels) -> list[str]:
     """By name; else all columns of two classes; else all of numbers; else the only one whose cells repeat."""
     if "label" in given.model_fields_set:
         return [name for name in given.label if name in columns]
@@ -98,16 +104,16 @@ def _labels(table: Table, columns: list[str], given: Party, task: str | None) ->
         return numbered if len(numbered) == len(named) and "label" in name_words(named[0]) else named[:1]
     classes = [name for name in columns if could_be_label(table, name, numeric=False)]
     numbers = [name for name in columns if could_be_label(table, name, numeric=True)]
-    if task == "graph-regression":
+    if wanted == "numbers":
         return [name for name in numbers if name not in classes] or numbers
     # Among several assays, one that this party has not run is still a label.
     classes += [name for name in columns if len(classes) > 1 and distinct_cells(table, name).to_pylist() == [""]]
     repeating = [name for name in columns if 2 * len(distinct_cells(table, name)) <= len(table)]
-    return classes or numbers or repeating * (len(repeating) == 1)
+    return classes or numbers or (repeating if len(repeating) == 1 else [])
 
 
-def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Party, task: str | None) -> list[str]:
-    """Guesses the split, the labels and the task. Returns the other columns."""
+def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Party, wanted: Labels) -> list[str]:
+    """Guesses the split and the labels. Returns the other columns."""
     survey.columns = list(table.columns)
     columns = [
         name for name in table.columns if name not in (*taken, *given.ignore) and not INDEX_COLUMN.fullmatch(name)
@@ -123,11 +129,10 @@ def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Part
     columns = [name for name in columns if name != survey.keys.get("split", given.split)]
     for name in (name for name in marks if name in columns):
         survey.notes.append(f"{name!r} is not used as the split; name it as data.split if it is the one to use")
-    labels = [] if task == GENERATION else _labels(table, [name for name in columns if name not in marks], given, task)
+    labels = [] if wanted == "none" else _labels(table, [name for name in columns if name not in marks], given, wanted)
     if labels:
         survey.keys["label"] = sorted(labels) if len(labels) > 1 else labels[0]
         survey.numeric_label = is_quantity(table, labels[0])
-        survey.task = "graph-regression" if survey.numeric_label else "graph-classification"
     return [name for name in columns if name not in labels]
 
 
@@ -137,13 +142,13 @@ def _ignoring(survey: Survey, given: Party, names: list[str], why: str) -> None:
         survey.notes.append(f"Left out of the inputs, under data.ignore: {', '.join(names[:20])}. {why}")
 
 
-def _molecules(survey: Survey, table: Table, given: Party, task: str | None) -> Survey:
+def _molecules(survey: Survey, table: Table, given: Party, wanted: Labels) -> Survey:
     smiles = _smiles_column(table, given) or given.smiles
     survey.keys["smiles"] = smiles
     candidates = [name for name in with_word(table.columns, ID_WORDS[:1]) if is_unique(table, name)]
     if given.id[0] in table.columns or candidates:
         survey.keys["id"] = given.id[0] if given.id[0] in table.columns else candidates[0]
-    others = _survey_rows(survey, table, [smiles, *given.id, survey.keys.get("id", "id")], given, task)
+    others = _survey_rows(survey, table, [smiles, *given.id, survey.keys.get("id", "id")], given, wanted)
     # Such a column is most often a name or another measurement, which a new molecule will not have.
     _ignoring(survey, given, others, "The structure is the input; take a column off that list to use it too.")
     return survey
@@ -166,7 +171,7 @@ def _codes(table: Table, taken: Sequence[str], *, all_small: bool) -> Iterator[s
             yield name
 
 
-def _graph_tables(folder: Path, found: list[Found], column: str, given: Party, task: str | None) -> Survey:
+def _graph_tables(folder: Path, found: list[Found], column: str, given: Party, wanted: Labels) -> Survey:
     def pick(key: str, candidates: list[Found]) -> Found:
         if not candidates:
             raise InputError(
@@ -193,21 +198,20 @@ def _graph_tables(folder: Path, found: list[Found], column: str, given: Party, t
     names = [name for name in nodes.table.columns if name != column and not INDEX_COLUMN.fullmatch(name)]
     node_id = given.id[0] if given.id[0] in names else next(iter([*with_word(names, ID_WORDS), *names]), "id")
     survey.keys |= {"graph": column, "id": node_id, "source": sources[0], "target": targets[0]}
-    others = _survey_rows(survey, graphs.table, [column], given, task)
+    others = _survey_rows(survey, graphs.table, [column], given, wanted)
     label = survey.keys.get("label")
     if isinstance(label, str):
         leaks = [name for name in others if _gives_away(graphs.table, name, label)]
         _ignoring(survey, given, leaks, "Each gives the label away.")
     taken = [column, node_id, sources[0], targets[0]]
-    codes = [name for one in (nodes, edges) for name in _codes(one.table, taken, all_small=task == GENERATION)]
+    codes = [name for one in (nodes, edges) for name in _codes(one.table, taken, all_small=wanted == "none")]
     if codes:
         survey.keys["categorical"] = list(dict.fromkeys([*given.categorical, *codes]))
     return survey
 
 
-def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
-    if task not in (None, *TASKS) or not folder.is_dir():
-        return None
+def survey_graphs(folder: Path, given: Party, wanted: Labels, *, asked: bool) -> Survey | None:
+    """It leaves the task to the caller. Unless `asked`, None if the folder has no whole graphs."""
     try:
         found = find_tables(folder, given)
     except InputError:
@@ -216,21 +220,21 @@ def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None)
     # Beside a table of links, such as interactions of drugs, the molecules are the nodes of one graph.
     linked = (
         molecules
-        and not task
+        and not asked
         and any(named_ends(one.table, given) for one in found if not _smiles_column(one.table, given))
     )
     if molecules and not (linked or any(one.is_called(("edges",)) for one in found)):
         chosen = max(molecules, key=lambda one: len(one.table))
         result = Survey(notes=[f"{one.paths[0]} is left out: its columns differ" for one in found if one is not chosen])
         place_files(result, "table", chosen.paths, folder)
-        return _molecules(result, chosen.table, given, task)
+        return _molecules(result, chosen.table, given, wanted)
     paths = sorted(path for path in folder.rglob("*") if SDF_FILE.fullmatch(path.name) and path.name[0] != ".")
     if paths:
-        return _molecules(Survey({"table": paths}), open_sdf(paths, given), given, task)
+        return _molecules(Survey({"table": paths}), open_sdf(paths, given), given, wanted)
     column = _graph_column(found, given)
     if column:
-        return _graph_tables(folder, found, column, given, task)
-    if task:
+        return _graph_tables(folder, found, column, given, wanted)
+    if asked:
         find_tables(folder, given)
         raise InputError(
             f"{folder}: found neither a column of SMILES, nor an SDF file, nor tables tied by {given.graph!r}; "

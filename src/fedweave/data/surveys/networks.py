@@ -8,10 +8,8 @@ from pathlib import Path
 from fedweave.data import cells
 from fedweave.data.edge_list import relation_parts
 from fedweave.data.network import read_network
-from fedweave.data.splits import looks_like_split
-from fedweave.data.survey import (
+from fedweave.data.surveys.base import (
     ID_WORDS,
-    SPLIT_WORDS,
     Survey,
     called,
     is_quantity,
@@ -61,7 +59,8 @@ def _id_column(tables: Sequence[Table], given: Party) -> str | None:
 
 def _type_column(table: Table, id_column: str, given: Party) -> str | None:
     """A column of types, unless it is as likely a feature: ids are distinct, and all types have the same columns."""
-    if given.node_type or not (named := called(table.columns, _NODE_TYPES)):
+    named = called(table.columns, _NODE_TYPES)
+    if given.node_type or not named:
         return given.node_type
     if not is_unique(table, id_column):
         return named[0]
@@ -82,9 +81,7 @@ def _are_types(nodes: Sequence[Table], id_column: str, has_typed_edges: bool) ->
 
 def _guess_label(survey: Survey, nodes: dict[str, Table], given: Party) -> None:
     for key, table in nodes.items():
-        for column in with_word(table.columns, SPLIT_WORDS)[::-1]:
-            if looks_like_split(cells.as_words(table, column, cells.GAPS).names.to_pylist()):
-                survey.keys["split"] = column
+        survey.guess_split(table, table.columns)
         labels = label_candidates(list(table.columns), given)
         if labels and not survey.task and given.label_type in (None, key.partition(".")[2] or given.label_type):
             survey.keys["label"] = labels[0]
@@ -105,9 +102,9 @@ def _guess_ends(survey: Survey, name: str, tables: dict[str, Table], given: Part
     survey.notes.append(f"Edge types: {'; '.join(joins)}. Correct any under data.ends.")
 
 
-def survey_typed(folder: Path, parties: Sequence[str], given: Party) -> Survey | None:
+def survey_typed(folder: Path, given: Party) -> Survey | None:
     """None unless the nodes have types. The task is that of the nodes' labels, if there are any."""
-    files = _files(folder) if folder.is_dir() else {}
+    files = _files(folder)
     rest = files.pop("", [])
     node_keys = [key for key in files if key.startswith("nodes")]
     if not node_keys or (len(node_keys) > 1 and "nodes" in node_keys):
@@ -121,10 +118,11 @@ def survey_typed(folder: Path, parties: Sequence[str], given: Party) -> Survey |
     if len(nodes) > 1:
         if not _are_types(list(nodes.values()), id_column, any(key.startswith("edges.") for key in files)):
             return None
-    elif "nodes" in nodes and (column := _type_column(nodes["nodes"], id_column, given)):
-        survey.keys["node_type"] = column
     else:
-        return None
+        column = _type_column(nodes["nodes"], id_column, given) if "nodes" in nodes else None
+        if not column:
+            return None
+        survey.keys["node_type"] = column
     survey.keys["id"] = id_column
     for path in rest:
         with suppress(InputError):
@@ -146,7 +144,3 @@ def survey_typed(folder: Path, parties: Sequence[str], given: Party) -> Survey |
     _guess_label(survey, nodes, given)
     _guess_ends(survey, folder.resolve().name, tables, given)
     return survey
-
-
-def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
-    return survey_typed(folder, parties, given) if task is None or task.startswith("node") else None

@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fedweave.data import cells
-from fedweave.data.splits import looks_like_split
-from fedweave.data.survey import (
+from fedweave.data.surveys.base import (
     LABEL_WORDS,
     NODE_FILES,
     SOURCE_WORDS,
-    SPLIT_WORDS,
     TARGET_WORDS,
     Found,
     Survey,
+    Surveyor,
     called,
     distinct_cells,
     find_tables,
     first_columns,
+    first_names,
     is_long_form,
     is_quantity,
     is_unique,
@@ -74,7 +75,7 @@ def _ends(table: Table, ids: pa.Array, id_column: str, given: DataKeys) -> tuple
     return (ends[0], ends[1]) if len(ends) == 2 else None
 
 
-class _Surveyor:
+class _Guesser:
     def __init__(self, folder: Path, parties: Sequence[str], given: DataKeys) -> None:
         self.survey = Survey()
         self.parties = parties
@@ -105,9 +106,8 @@ class _Surveyor:
         self.survey.files[key] = found.paths
         self.tables[key] = found.table
         if len(found.paths) > 1:
-            names = ", ".join(path.name for path in found.paths[:5]) + ", ..." * (len(found.paths) > 5)
             self.notes.append(
-                f"{first.parent}: {names} have the same columns, so all are read as the {key}; "
+                f"{first.parent}: {first_names(found.paths)} have the same columns, so all are read as the {key}; "
                 "remove any copy from the job, and mark any test rows in a split column"
             )
         return True
@@ -117,7 +117,9 @@ class _Surveyor:
         id_column = self.keys["id"]
         if is_long_form(table):
             self.take("features", found)
-        elif ends := _ends(table, ids, id_column, self.given):
+            return
+        ends = _ends(table, ids, id_column, self.given)
+        if ends:
             if self.take("edges", found):
                 self.guess_edge_columns(table, *ends)
         elif id_column in table.columns and self.holds_labels(found):
@@ -165,9 +167,7 @@ class _Surveyor:
 
     def guess_split(self) -> None:
         for table in (self.tables[key] for key in ("labels", "nodes") if key in self.tables):
-            for column in with_word(table.columns, SPLIT_WORDS)[::-1]:
-                if looks_like_split(cells.as_words(table, column, cells.GAPS).names.to_pylist()):
-                    self.keys["split"] = column
+            self.survey.guess_split(table, table.columns)
 
     def guess_label(self) -> None:
         apart = "labels" in self.tables
@@ -176,11 +176,7 @@ class _Surveyor:
         candidates = label_candidates(columns, self.given)
         if candidates:
             self.keys["label"] = candidates[0]
-            if len(candidates) > 1:
-                self.notes.append(
-                    f"{candidates[0]!r} is taken for the label, but it could be {', '.join(map(repr, candidates[1:6]))}"
-                    "; list under data.ignore any column that gives the label away"
-                )
+            self.survey.doubt_label(candidates[0], candidates[1:6])
         elif apart and columns and "label" not in self.given.model_fields_set:
             candidates = columns
             self.keys["label"] = columns if len(columns) > 1 else columns[0]
@@ -196,10 +192,15 @@ class _Surveyor:
 
 def survey_folder(folder: Path, parties: Sequence[str], given: DataKeys) -> Survey:
     """`given` holds the keys that the user has set, which are never second-guessed."""
-    surveyor = _Surveyor(folder, parties, given)
-    surveyor.guess_split()
-    surveyor.guess_label()
-    numeric = surveyor.survey.numeric_label
+    guesser = _Guesser(folder, parties, given)
+    guesser.guess_split()
+    guesser.guess_label()
+    numeric = guesser.survey.numeric_label
     if numeric is not None:
-        surveyor.survey.task = "node-regression" if numeric else "node-classification"
-    return surveyor.survey
+        guesser.survey.task = "node-regression" if numeric else "node-classification"
+    return guesser.survey
+
+
+class NodeSurveyor(Surveyor):
+    def usual_keys(self, task: str, *, has_edges: bool) -> dict[str, Any]:
+        return {"id": "id"} | super().usual_keys(task, has_edges=True)

@@ -1,4 +1,4 @@
-"""Guesses a vertical or a transfer job: folders whose tables have other columns for the same ids."""
+"""Guesses a job from folders whose tables have other columns for the same ids."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -9,18 +9,18 @@ import pyarrow as pa
 from fedweave.data import cells
 from fedweave.data.entities import NORMALISATIONS, comparable
 from fedweave.data.joining import common
-from fedweave.data.survey import (
+from fedweave.data.surveys.base import (
     NODE_FILES,
+    Overlap,
     Survey,
     called,
     is_long_form,
-    is_quantity,
     label_candidates,
     named_ends,
     tables_in,
 )
 from fedweave.data.surveys.graphs import named_smiles
-from fedweave.data.surveys.rows import guess_columns, holds_edges
+from fedweave.data.surveys.rows import guess_columns, holds_edges, take_label
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
 from fedweave.settings.tables import Party
@@ -70,8 +70,7 @@ def _survey(folder: Path, paths: list[Path], given: Party) -> tuple[Survey, pa.A
     if labels and labels is not rows:
         named = [name for name in labels.columns if name not in (survey.keys["id"], given.split)]
         for name in (label_candidates(named, given) or named)[:1]:
-            survey.keys["label"] = name
-            survey.task = "regression" if is_quantity(labels, name) else "classification"
+            take_label(survey, labels, name)
     if ids is None:
         raise InputError(f"{folder}: no table in here names the party's ids")
     return survey, ids
@@ -87,10 +86,8 @@ def _features(survey: Survey) -> set[str]:
     return {name for name in survey.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)}
 
 
-def survey_all(
-    folders: Mapping[str, Path], given: Mapping[str, Party], asked: str | None
-) -> tuple[str, dict[str, Survey]] | None:
-    """The setting, and the surveys. Unless one is `asked` for, None if they have a column in common, or no id."""
+def survey_all(folders: Mapping[str, Path], given: Mapping[str, Party], *, asked: bool) -> Overlap | None:
+    """Unless `asked`, None if the parties have a column in common, or no id."""
     try:
         found = {name: _survey(folder, tables_in(folder), given[name]) for name, folder in folders.items()}
     except InputError:
@@ -111,22 +108,7 @@ def survey_all(
         if on_graphs and "table" in survey.files:
             survey.files["nodes"] = survey.files.pop("table")
         survey.task = f"node-{survey.task}" if on_graphs and survey.task else survey.task
-    tasks = [survey.task for survey in surveys.values()]
-    notes = next(iter(surveys.values())).notes
-    if asked:
-        return asked, surveys
-    if (
-        len(tasks) == 2
-        and set(tasks) == {"classification", None}
-        and all(3 * shared < len(ids) for _, ids in found.values())
-    ):
-        notes.append(
-            f"The parties hold different columns and share only {shared:,} ids, so the job is a transfer: the one "
-            "without labels gets predictions. For the other to get them, add --set setting=vertical."
-        )
-        return "transfer", surveys
-    notes.append("The parties hold different columns of the same ids, so the job is vertical.")
-    return "vertical", surveys
+    return Overlap(surveys, [len(ids) for _, ids in found.values()], shared)
 
 
 def survey_views(folder: Path, given: Party) -> dict[str, Survey] | None:

@@ -21,8 +21,6 @@ def _has_time(data: PartyData) -> bool:
 class NetworkRoles(NodeRoles):
     """Trains on the nodes of all types, and gives scores for the labelled type's."""
 
-    whole = staticmethod(whole)
-
     def summarise(self, job: Settings, data: PartyData) -> Summary:
         return super().summarise(job, past(data) if _has_time(data) else data)
 

@@ -1,8 +1,21 @@
-"""Made-up film ratings, for the demo and for benchmarks."""
+"""`fedweave demo recommend`, and its generated data."""
+
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet
 
+from fedweave.core.demo import Demo, write_tables
+
+_JOB = """\
+# Three streaming services learn which films to recommend, and show nobody who watched what. The data is synthetic.
+task = "rating"
+seed = 0
+
+[report]
+synthetic = true
+"""
 _TASTES = 3
 
 
@@ -25,3 +38,13 @@ def film_ratings(users: int, films: int, each: int, seed: int) -> pa.Table:
     )
     ids = {"user": np.char.add("u", user.astype(str)), "item": np.char.add("film", film.astype(str))}
     return pa.table(ids | {"rating": np.rint(3.4 + liking).clip(1, 5).astype(int)})
+
+
+def _write(folder: Path) -> None:
+    ratings = film_ratings(users=900, films=400, each=25, seed=0)
+    homes = ratings["user"].combine_chunks().dictionary_encode().indices.to_numpy() % 3
+    services = {name: {"ratings": ratings.filter(homes == home)} for home, name in enumerate(("north", "east", "west"))}
+    write_tables(folder, _JOB, services, {"ratings": "ratings.csv"})
+
+
+DEMO = Demo("recommend", "Three streaming services recommend films from synthetic ratings", _write, rank=30)

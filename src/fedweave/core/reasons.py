@@ -1,22 +1,77 @@
 """What the reasons of all tasks share. A gradient draws up a shortlist, and each reason on it is measured exactly."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from datetime import datetime, timedelta
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 import torch
 from torch import Tensor
 
+from fedweave.comm.link import Link
+from fedweave.core.roles import Roles
+from fedweave.data import cells
+from fedweave.data.columns import Columns
+from fedweave.data.derived import is_derived
 from fedweave.data.node_types import nodes_width
+from fedweave.data.notation import ANY_DATE
+from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, Schema
+from fedweave.data.tables import Table
+from fedweave.names import folded
 from fedweave.nn import SparseMatrix
-from fedweave.runs.reasons.values import Row
 from fedweave.store.explanation import EdgeReason, FeatureReason
+from fedweave.store.model import StoredModel
+from fedweave.training.config import TrainingConfig
 
 SHORTLIST = 50
 """The fewest features, and edges, that are tried."""
+
+
+class Row(NamedTuple):
+    columns: Columns
+    number: int
+
+    def value(self, name: str) -> float:
+        """Of a column of numbers, or of a feature of the long table."""
+        columns = self.columns
+        if name not in columns.numbers:
+            assert columns.listed is not None
+            return float(columns.listed.select([name])[self.number, 0])
+        numbers = columns.numbers[name]
+        value = numbers.dense(columns.count)[self.number]
+        if is_derived(name):
+            # The last digits are only the rounding of the logarithm.
+            return float(f"{np.sign(value) * np.expm1(abs(value)):.13g}")
+        # By way of its text, a 32-bit 0.1 stays 0.1.
+        return float(str(numbers.values.dtype.type(value)))
+
+
+def date_columns(tables: Iterable[Table]) -> set[str]:
+    """The folded names of those that hold dates, if they are read as numbers at all."""
+
+    def has_dates(column: pa.ChunkedArray) -> bool:
+        if cells.is_text(column):
+            texts = pc.utf8_trim_whitespace(column.cast(pa.large_string()))
+            return bool(pc.any(pc.match_substring_regex(texts, ANY_DATE)).as_py())
+        return bool(pa.types.is_timestamp(column.type) or pa.types.is_date(column.type))
+
+    return {folded(name) for table in tables for name, column in table.columns.items() if has_dates(column)}
+
+
+def with_date(reason: FeatureReason, dates: set[str]) -> FeatureReason:
+    """A date is read as days since 1970, and so are the mean, the first and the last of several."""
+    column = re.sub(r"^derived: (?:mean|least|most) of (.*?)(?: in| out)?$", r"\1", reason.feature)
+    if reason.value is None or folded(column) not in dates:
+        return reason
+    moment = datetime(1970, 1, 1) + timedelta(seconds=round(reason.value * 86_400))
+    return reason.model_copy(update={"date": str(moment).removesuffix(" 00:00:00")})
 
 
 class Column(NamedTuple):
@@ -116,3 +171,47 @@ def distances(adjacency: Any, starts: Sequence[int] | np.ndarray, most: int) -> 
         reached = np.unique(scipy.sparse.csr_array(adjacency)[reached].indices)
         reached = reached[steps[reached] > most]
     return steps
+
+
+class Subject(NamedTuple):
+    """The row to explain."""
+
+    model: StoredModel
+    config: TrainingConfig
+    roles: Roles
+    data: PartyData
+    unbounded: PartyData
+    """The same with its outliers as they were written, to show their values."""
+    row: int
+
+
+class Explainer(ABC):
+    """A feature's `explain.py` has its own in `EXPLAINERS`, by task."""
+
+    roles: ClassVar[type[Roles]]
+    """It has reasons only for a model whose roles are of this kind."""
+    if_not_found = "write it as predictions.csv does"
+
+    @abstractmethod
+    def question(self, task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
+        """By column of `predictions.csv`, what the row must hold."""
+
+    def score_names(self, subject: Subject) -> Sequence[str]:
+        """What `--label` may name, in the order of the scores."""
+        classes = subject.config.schema.labels.classes or []
+        return classes[0] if len(classes) == 1 else subject.data.keys.label
+
+    def usual_column(self, subject: Subject) -> int | None:
+        """The score to explain if none is named. None for the largest."""
+        return None if len(subject.config.schema.labels.classes or []) == 1 else 0
+
+    def meaning(self, subject: Subject, column: int) -> str:
+        classes = subject.config.schema.labels.classes or []
+        names = subject.data.keys.label
+        if len(classes) == 1:
+            return f"{names[0]} = {classes[0][column]}"
+        return names[column] + (f" = {classes[column][1]}" if classes else "")
+
+    @abstractmethod
+    def reasons(self, link: Link, subject: Subject, column: int | None, count: int) -> Reasons:
+        """Of the score in `column`, by default the largest. It tries `count` features and as many edges."""

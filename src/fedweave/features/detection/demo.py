@@ -1,43 +1,32 @@
-"""Generated pictures for the demos."""
+"""`fedweave demo detect`, and its generated data."""
 
-import io
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 from PIL import Image, ImageDraw
 
-_STROKES: dict[str, list[list[tuple[float, float]]]] = {
-    "cross": [[(-1, -1), (1, 1)], [(-1, 1), (1, -1)]],
-    "square": [[(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)]],
-    "triangle": [[(0, -1), (1, 1), (-1, 1), (0, -1)]],
-    "tick": [[(-1, 0), (-0.3, 1), (1, -1)]],
-    "zigzag": [[(-1, -1), (1, -1), (-1, 1), (1, 1)]],
-    "arrow": [[(-1, 0), (1, 0)], [(0.2, -0.8), (1, 0), (0.2, 0.8)]],
-}
-MARKS = tuple(_STROKES)
+from fedweave.core.demo import Demo, write_job
+from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
+
+_JOB = """\
+# Three owners of road cameras find cars, vans and cones. Each annotates with another tool. The data is synthetic.
+task = "detection"
+seed = 0
+
+[model]
+image_size = 128
+channels = 8
+
+[training]
+rounds = 40
+test = 0.7  # So that each has only about a dozen pictures to learn from.
+validation = 0.1
+
+[report]
+synthetic = true
+"""
 _VEHICLES = {"car": (22, 12), "van": (32, 16), "cone": (10, 12)}
-
-
-def _mark(name: str, rng: np.random.Generator) -> bytes:
-    picture = Image.new("L", (80, 80))
-    turn = rng.normal(0, 0.22)
-    matrix = np.array([[np.cos(turn), np.sin(turn)], [-np.sin(turn), np.cos(turn)]]) * rng.uniform(15, 26, (2, 1))
-    centre = rng.normal(40, 4, 2)
-    width = int(rng.integers(4, 10))
-    for stroke in _STROKES[name]:
-        points = (stroke + rng.normal(0, 0.14, (len(stroke), 2))) @ matrix + centre
-        ImageDraw.Draw(picture).line(points.ravel().tolist(), 255, width, "curve")
-    picture.reduce(4).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
-
-
-def hand_marks(labelled: int, unlabelled: int, tested: int, rng: np.random.Generator) -> pa.Table:
-    """Marks as people draw them on a form, with the classes in turn."""
-    names = np.resize(MARKS, labelled + unlabelled + tested).tolist()
-    labels = [*names[:labelled], *[""] * unlabelled, *names[labelled + unlabelled :]]
-    split = ["train"] * (labelled + unlabelled) + ["test"] * tested
-    return pa.table({"label": labels, "split": split, "image": [_mark(name, rng) for name in names]})
 
 
 def road_scenes(
@@ -68,3 +57,26 @@ def road_scenes(
             names.append(name)
             boxes.append([x, y, x + width, y + height])
         yield picture, names, np.array(boxes, float).reshape(-1, 4)
+
+
+def _write(folder: Path) -> None:
+    files = {}
+    rng = np.random.default_rng(0)
+    kinds = ["car", "cone", "van"]
+    for owner, seen, light in (("city", kinds, 1.0), ("depot", kinds[1:], 0.8), ("tunnel", kinds[::2], 0.5)):
+        (folder / owner / "images").mkdir(parents=True)
+        pictures = []
+        labels = "labels.json" if owner == "tunnel" else "labels"
+        for number, (picture, names, boxes) in enumerate(road_scenes(60, seen, light, rng)):
+            name = f"{owner}-{number:03}.jpg"
+            picture.save(folder / owner / "images" / name, quality=90)
+            pictures.append(Labelled(name, picture.size, names, boxes))
+        if owner == "city":
+            write_voc(pictures, folder / owner / labels)
+        else:
+            (write_yolo if owner == "depot" else write_coco)(pictures, kinds, folder / owner / labels)
+        files[owner] = {"images": "images", "labels": labels}
+    write_job(folder, _JOB, files)
+
+
+DEMO = Demo("detect", "Three owners of road cameras train one detector without sharing a picture", _write, rank=80)

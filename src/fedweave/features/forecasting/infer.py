@@ -1,13 +1,24 @@
-"""A table with a row for each step and a column for each sensor, and the edges between those sensors."""
+"""Guesses a job from a table with a row for each step and a column for each sensor, and the sensors' edges."""
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fedweave.data import cells
-from fedweave.data.survey import Found, Survey, called, find_tables, is_unique, label_candidates, named_ends, with_word
+from fedweave.data.surveys.base import (
+    Found,
+    Survey,
+    Surveyor,
+    called,
+    find_tables,
+    is_unique,
+    label_candidates,
+    named_ends,
+    with_word,
+)
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
 from fedweave.features.forecasting.clock import is_dated
@@ -51,7 +62,8 @@ def _survey(series: Found, column: str, others: list[Found], given: Party) -> Su
     result = Survey({"series": series.paths}, TASK, {"time": column})
     names = [name for name in table.columns if name != column and name not in given.ignore]
     for one in others:
-        if "edges" not in result.files and (ends := _ends(one, names, given)):
+        ends = None if "edges" in result.files else _ends(one, names, given)
+        if ends:
             result.files["edges"] = one.paths
             result.keys |= {"source": ends[0], "target": ends[1]}
             weights = called(one.table.columns, ("weight",))
@@ -67,31 +79,40 @@ def _survey(series: Found, column: str, others: list[Found], given: Party) -> Su
     return result
 
 
-def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
-    """Unasked, it claims a table of times and numbers if edges name its columns, or if nothing could be its label."""
-    if task not in (None, TASK):
-        return None
-    try:
-        found = find_tables(folder, given)
-    except InputError:
+class SeriesTable(Surveyor):
+    tasks = (TASK,)
+    rank = 30
+    looks_vertical = True
+
+    def survey(self, folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
+        """Unasked, it claims times and numbers if edges name their columns, or if nothing could be a label."""
+        try:
+            found = find_tables(folder, given)
+        except InputError:
+            if task:
+                raise
+            return None  # Whoever claims the folder says what is wrong with it.
+        for one in sorted(found, key=lambda one: len(one.table.columns), reverse=True):
+            column = _time_column(one.table, given)
+            if column is None or len(one.table.columns) < 2:
+                continue
+            result = _survey(one, column, [other for other in found if other is not one], given)
+            sensors = [name for name in one.table.columns if name != column]
+            unlabelled = len(found) == 1 and not label_candidates(sensors, given) and not INDEX_COLUMN.fullmatch(column)
+            if task or ("edges" in result.files and len(one.table)):
+                return result
+            if unlabelled and all(_holds_numbers(one.table, name, given) for name in sensors):
+                result.notes.append("No table of edges names the sensors, so each is forecast from its own past.")
+                return result
         if task:
-            raise
-        return None  # Whoever claims the folder says what is wrong with it.
-    for one in sorted(found, key=lambda one: len(one.table.columns), reverse=True):
-        column = _time_column(one.table, given)
-        if column is None or len(one.table.columns) < 2:
-            continue
-        result = _survey(one, column, [other for other in found if other is not one], given)
-        sensors = [name for name in one.table.columns if name != column]
-        unlabelled = len(found) == 1 and not label_candidates(sensors, given) and not INDEX_COLUMN.fullmatch(column)
-        if task or ("edges" in result.files and len(one.table)):
-            return result
-        if unlabelled and all(_holds_numbers(one.table, name, given) for name in sensors):
-            result.notes.append("No table of edges names the sensors, so each is forecast from its own past.")
-            return result
-    if task:
-        raise InputError(
-            f"{folder}: found no table with a row for each step and a column for each sensor; "
-            "name its column of times with --set data.time=COLUMN"
-        )
-    return None
+            raise InputError(
+                f"{folder}: found no table with a row for each step and a column for each sensor; "
+                "name its column of times with --set data.time=COLUMN"
+            )
+        return None
+
+    def usual_keys(self, task: str, *, has_edges: bool) -> dict[str, Any]:
+        return {"source": "src", "target": "dst"} if has_edges else {}
+
+
+SURVEYORS = (SeriesTable(),)

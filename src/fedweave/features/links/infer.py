@@ -2,7 +2,7 @@
 
 import calendar
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,15 +12,15 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import read_columns
 from fedweave.data.edge_types import type_columns
 from fedweave.data.label_leakage import leaking_columns
-from fedweave.data.splits import looks_like_split
-from fedweave.data.survey import (
+from fedweave.data.surveys.base import (
     NODE_FILES,
     SOURCE_WORDS,
-    SPLIT_WORDS,
     TARGET_WORDS,
     Survey,
+    Surveyor,
     called,
     distinct_cells,
+    following_labels,
     is_long_form,
     label_candidates,
     look_alike,
@@ -105,10 +105,8 @@ def _guess_columns(
     keys = survey.keys
     others = [name for name in edges.columns if name not in (*ends, *type_columns(given))]
     keys |= {"source": ends[0], "target": ends[1]}
-    for column in with_word(others, SPLIT_WORDS)[::-1]:
-        if looks_like_split(cells.as_words(edges, column, cells.GAPS).names.to_pylist()):
-            keys["split"] = column
-    relations = called(others, (*_RELATIONS, *["type"] * (task == LINKS)))
+    survey.guess_split(edges, others)
+    relations = called(others, (*_RELATIONS, "type") if task == LINKS else _RELATIONS)
     if relations:
         keys["edge_type"] = relations[0]
     names = {party.casefold() for party in parties}
@@ -117,9 +115,8 @@ def _guess_columns(
         for name in with_word(others, ("owner", *SOURCE_WORDS, *TARGET_WORDS))
         if names & {value.casefold() for value in distinct_cells(edges, name)[:1000].to_pylist()}
     ]
-    pair = [side[0] for side in (with_word(owning, SOURCE_WORDS), with_word(owning, TARGET_WORDS)) if side][
-        :2
-    ] or owning
+    sides = [with_word(owning, SOURCE_WORDS), with_word(owning, TARGET_WORDS)]
+    pair = [side[0] for side in sides if side] or owning
     if pair:
         keys["owner"] = pair if len(pair) == 2 else pair[0]
     keys["directed"] = (task == EDGES and not _is_mirrored(edges, ends, given)) or bool(relations)
@@ -143,61 +140,65 @@ def _guess_label(survey: Survey, edges: Table, candidates: list[str], given: Par
         survey.notes.append(
             f"{candidates[0]!r} follows from {', '.join(map(repr, telling))}, which goes under data.ignore."
         )
-    rest = [name for name in candidates[1:6] if name not in telling]
-    if rest:
-        survey.notes.append(
-            f"{candidates[0]!r} is taken for the label, but it could be {', '.join(map(repr, rest))}; "
-            "list under data.ignore any column that gives the label away"
-        )
+    survey.doubt_label(candidates[0], [name for name in candidates[1:6] if name not in telling])
 
 
-def _open(folder: Path, given: Party) -> dict[Path, Table]:
-    paths = tables_in(folder)
-    return {path: open_table(path, str(path), given) for path in sorted(paths)}
+class EdgeTables(Surveyor):
+    tasks = (EDGES, LINKS)
+    labelled = (EDGES,)
+    rank = 50
 
-
-def survey(folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
-    if task not in (None, *(EDGES, LINKS)) or not folder.is_dir():
-        return None
-    try:
-        tables = _open(folder, given)
-    except InputError:
-        if task:
-            raise
-        return None
-    ends = {path: pair for path, table in tables.items() if (pair := _ends(table, path, given, task))}
-    asked = [path for path in ends if with_word([path.stem], ("pairs", "candidates")) and len(ends) > 1]
-    edges = [path for path in ends if path not in asked]
-    rest = [path for path in tables if path not in ends]
-    if not edges:
-        if task:
-            raise InputError(
-                f"{folder}: found no edge table; name its ends with --set data.source=A --set data.target=B"
-            )
-        return None
-    named = {
-        path: label_candidates([one for one in tables[path].columns if one not in ends[path]], given) for path in edges
-    }
-    first = max(edges, key=lambda path: bool(named[path]))
-    if task is None:
-        is_node_task = any(label_candidates(list(tables[path].columns), given) or "label" in path.name for path in rest)
-        if not asked and (is_node_task or (rest and not named[first])):
+    def survey(self, folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
+        try:
+            tables = {path: open_table(path, str(path), given) for path in tables_in(folder)}
+        except InputError:
+            if task:
+                raise
             return None
-        task = EDGES if named[first] and not asked else LINKS
-    # A party without labels leaves the task to the others.
-    found = Survey(task=task if task == LINKS or named[first] else None, columns=list(tables[first].columns))
-    typed = survey_typed(folder, parties, given)
-    if typed:
-        kept = {key: [path for path in paths if path not in asked] for key, paths in typed.files.items()}
-        found.files = {key: paths for key, paths in kept.items() if paths and key.startswith(("nodes", "edges"))}
-        found.keys = {key: typed.keys[key] for key in ("id", "node_type", "edge_type", "ends") if key in typed.keys}
-    else:
-        _place_nodes(found, {path: tables[path] for path in rest}, given)
-        _place_edges(found, edges)
-    found.files |= {"pairs": asked} if asked and task == LINKS else {}
-    used = {path for paths in found.files.values() for path in paths}
-    found.notes += [f"{path} is left out: {task} has no use for it" for path in tables if path not in used]
-    _guess_columns(found, tables[first], ends[first], parties, given, task)
-    if task == EDGES and named[first]:
-        _guess_label(found, tables[first], named[first], given)
-    return found
+        ends = {path: pair for path, table in tables.items() if (pair := _ends(table, path, given, task))}
+        asked = [path for path in ends if with_word([path.stem], ("pairs", "candidates")) and len(ends) > 1]
+        edges = [path for path in ends if path not in asked]
+        rest = [path for path in tables if path not in ends]
+        if not edges:
+            if task:
+                raise InputError(
+                    f"{folder}: found no edge table; name its ends with --set data.source=A --set data.target=B"
+                )
+            return None
+        named = {
+            path: label_candidates([one for one in tables[path].columns if one not in ends[path]], given)
+            for path in edges
+        }
+        first = max(edges, key=lambda path: bool(named[path]))
+        if task is None:
+            is_node_task = any(
+                label_candidates(list(tables[path].columns), given) or "label" in path.name for path in rest
+            )
+            if not asked and (is_node_task or (rest and not named[first])):
+                return None
+            task = EDGES if named[first] and not asked else LINKS
+        # A party without labels leaves the task to the others.
+        found = Survey(task=task if task == LINKS or named[first] else None, columns=list(tables[first].columns))
+        found.tentative = task == LINKS
+        typed = survey_typed(folder, given)
+        if typed:
+            kept = {key: [path for path in paths if path not in asked] for key, paths in typed.files.items()}
+            found.files = {key: paths for key, paths in kept.items() if paths and key.startswith(("nodes", "edges"))}
+            found.keys = {key: typed.keys[key] for key in ("id", "node_type", "edge_type", "ends") if key in typed.keys}
+        else:
+            _place_nodes(found, {path: tables[path] for path in rest}, given)
+            _place_edges(found, edges)
+        found.files |= {"pairs": asked} if asked and task == LINKS else {}
+        used = {path for paths in found.files.values() for path in paths}
+        found.notes += [f"{path} is left out: {task} has no use for it" for path in tables if path not in used]
+        _guess_columns(found, tables[first], ends[first], parties, given, task)
+        if task == EDGES and named[first]:
+            _guess_label(found, tables[first], named[first], given)
+        return found
+
+    def second_look(self, surveys: Mapping[str, Survey]) -> Iterator[tuple[str, str]]:
+        """Edges without labels ask for links only if no other party has something to predict."""
+        yield from following_labels(surveys, self.labelled)
+
+
+SURVEYORS = (EdgeTables(),)

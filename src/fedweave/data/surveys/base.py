@@ -4,19 +4,20 @@ Names suggest and contents confirm. Whatever is left out, or could well be other
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells
+from fedweave.data.splits import looks_like_split
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.settings.tables import DataKeys
+from fedweave.settings.tables import DataKeys, Party
 
 _TABLE_FILE = re.compile(r".*\.(parquet|pq|xlsx|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
 NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")
@@ -55,6 +56,84 @@ class Survey:
     numeric_label: bool | None = None
     """Whether the label looks like a quantity rather than a class. None without a label."""
     notes: list[str] = field(default_factory=list)
+    tentative: bool = False
+    """Whether the task was chosen for want of labels, and so gives way to that of a party that has some."""
+
+    @property
+    def has_edges(self) -> bool:
+        return any(key.startswith("edges") for key in self.files)
+
+    def guess_split(self, table: Table, names: Iterable[str]) -> None:
+        for name in with_word(names, SPLIT_WORDS)[::-1]:
+            if looks_like_split(cells.as_words(table, name, cells.GAPS).names.to_pylist()):
+                self.keys["split"] = name
+
+    def doubt_label(self, label: str, others: Sequence[str]) -> None:
+        if others:
+            self.notes.append(
+                f"{label!r} is taken for the label, but it could be {', '.join(map(repr, others))}; "
+                "list under data.ignore any column that gives the label away"
+            )
+
+
+class Overlap(NamedTuple):
+    """Parties whose tables have other columns for some of the same ids."""
+
+    surveys: dict[str, Survey]
+    rows: list[int]
+    shared: int
+
+
+class Surveyor:
+    """What `init` knows of some tasks. A feature's `infer.py` lists its own in `SURVEYORS`."""
+
+    tasks: ClassVar[tuple[str, ...]] = ()
+    labelled: ClassVar[tuple[str, ...]] = ()
+    """Those of the tasks for which some party's label column must be found."""
+    rank: ClassVar[int] = 0
+    """A folder is offered to the lowest first, so the more forms of data it would claim, the higher its rank."""
+    looks_vertical: ClassVar[bool] = False
+    """Its parties also have other columns for the same rows. Where it claims every folder, the job is not vertical."""
+    shows_defaults: ClassVar[bool] = True
+    """The job file names the default model and rounds, since they do not depend on the data."""
+
+    def serves(self, task: str | None) -> bool:
+        """Whether to offer it a folder, if the user asks for this task or for none."""
+        return task in (None, *self.tasks)
+
+    def survey(self, folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
+        """None if the folder is not of its form. `given` holds the keys that the user has set."""
+        return None
+
+    def second_look(self, surveys: Mapping[str, Survey]) -> Iterator[tuple[str, str]]:
+        """The parties to survey again, each for the task that the others suggest. `surveys` changes as that is done."""
+        yield from ()
+
+    def other_setting(self, overlap: Overlap) -> tuple[str, str] | None:
+        """A setting that suits these parties better than a vertical job, and a note that says why."""
+        return None
+
+    def usual_keys(self, task: str, *, has_edges: bool) -> dict[str, Any]:
+        """Those of `[data]` that the job file shows even at their defaults."""
+        keys: dict[str, Any] = {"label": "label"} if task in self.labelled else {}
+        keys["split"] = "split"
+        if has_edges:
+            keys |= {"source": "src", "target": "dst", "directed": False}
+        return keys | {"ignore": []}
+
+
+def commonest_task(surveys: Iterable[Survey]) -> str | None:
+    """One party's quantities outweigh another's few whole numbers, which look like classes."""
+    told = [survey for survey in surveys if survey.task]
+    tasks = [survey.task for survey in told]
+    return next((survey.task for survey in told if survey.numeric_label), max(tasks, key=tasks.count, default=None))
+
+
+def following_labels(surveys: Mapping[str, Survey], tasks: Sequence[str]) -> list[tuple[str, str]]:
+    """For `Surveyor.second_look`: where one party has labels for one of these tasks, those with bare edges follow."""
+    task = commonest_task(survey for survey in surveys.values() if survey.task in tasks)
+    bare = [name for name, one in surveys.items() if one.has_edges and (one.task is None or one.tentative)]
+    return [(name, task) for name in bare] if task else []
 
 
 @dataclass(frozen=True)
@@ -117,8 +196,6 @@ def tables_in(folder: Path) -> list[Path]:
 
 
 def find_tables(folder: Path, given: DataKeys) -> list[Found]:
-    if not folder.is_dir():
-        raise InputError(f"{folder}: not a folder; name one folder for each party")
     groups: dict[frozenset[str], list[Found]] = {}
     problems = Problems()
     for path in tables_in(folder):
@@ -181,3 +258,8 @@ def is_quantity(table: Table, column: str) -> bool:
     if np.isnan(values).any():
         return False
     return bool(np.any(values % 1)) or len(values) > max(20, min(200, int(np.sum(words.codes >= 0)) // 10))
+
+
+def first_names(paths: Sequence[Path]) -> str:
+    names = ", ".join(path.name for path in paths[:5])
+    return f"{names}, ..." if len(paths) > 5 else names
