@@ -23,7 +23,7 @@ from fedweave.errors import Problems
 from fedweave.features.detection.writing import Labelled, write_voc
 from fedweave.features.forecasting.outliers import far_out_of, limits_of, spikes
 from fedweave.features.links.views import periods
-from fedweave.features.rating.outliers import off_the_scale
+from fedweave.features.rating.data import off_the_scale
 from fedweave.job.tables import DataKeys
 
 ABSURD = (1e25, -1e9, 1e9)

@@ -6,8 +6,7 @@ from typing import Annotated
 import typer
 
 import fedweave
-from fedweave.cli import federation
-from fedweave.cli.extras import add_commands
+from fedweave.cli import explain, federation, sweep
 from fedweave.cli.options import AllowLocal, AtRound, Excel, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
@@ -129,7 +128,7 @@ def split(
     table(["party", division.unit], ([name, f"{count:,}"] for name, count in division.nodes.items()))
     if division.edges:
         say(f"{division.cut_edges:,} of {division.edges:,} edges run between parties.")
-    say(f"Next: fedweave run {division.job} --out RUN --compare" + " --set model.name=fedssl" * bool(labels))
+    say(f"Next: fedweave run {division.job} --out RUN --compare" + (" --set model.name=fedssl" if labels else ""))
 
 
 @app.command()
@@ -218,4 +217,42 @@ def predict(
         say(f"{path if path.exists() else f'{name} gets no predictions'} (disclosed: {', '.join(kinds) or 'nothing'})")
 
 
-add_commands(app)
+@app.command()
+def align(
+    job: JobFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    overwrite: Overwrite = False,
+    settings: Settings = None,
+) -> None:
+    """Find the ids that all parties hold, by private set intersection."""
+    with working() as progress:
+        aligned = fedweave.align(job, out, overrides=_overrides(settings), overwrite=overwrite, progress=progress)
+    counts = {name: f"{count:,}" for name, count in aligned.rows.items()}
+    table(
+        ["role", "ids", "has learned"],
+        ([role, counts.get(role, ""), text] for role, text in aligned.learned.items()),
+        figures=False,
+    )
+    say(f"{aligned.common:,} ids are common to all: {out / 'parties' / 'NAME' / 'common.csv'}")
+
+
+app.command("explain")(explain.command)
+
+
+@app.command()
+def generate(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run of graph-generation, or one party's model folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    count: Annotated[int, typer.Option(metavar="N", help="How many graphs to draw.")] = 100,
+    seed: Annotated[int, typer.Option(help="The same seed draws the same graphs.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw new graphs from the model in RUN."""
+    made = fedweave.generate(run, out, count=count, seed=seed, overwrite=overwrite)
+    say(f"Model version {made.model_version}.")
+    say(f"{out}: {made.graphs:,} graphs with {made.nodes:,} nodes and {made.edges:,} edges.")
+    if made.molecules is not None:
+        say(f"{made.molecules:,} of them are valid molecules, and have their SMILES in graphs.csv.")
+
+
+app.command("sweep")(sweep.command)

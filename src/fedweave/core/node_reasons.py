@@ -70,7 +70,9 @@ def _candidate_edges(heard: Any, steps: np.ndarray, layers: int, weights: Any) -
     """Each pair within the layers' reach once: the nearest first, and of those the ones from salient nodes."""
     edges = heard.tocoo()
     salience = abs(weights).sum(axis=1)
-    source, target = (side[steps[edges.row] < layers] for side in (edges.col, edges.row))
+    near = steps[edges.row] < layers
+    source = edges.col[near]
+    target = edges.row[near]
     order = np.lexsort((-salience[source], steps[target]))
     pairs: dict[frozenset[int], tuple[int, int]] = {}
     for pair in zip(source[order].tolist(), target[order].tolist(), strict=True):

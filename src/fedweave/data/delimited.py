@@ -20,7 +20,7 @@ import pyarrow.csv
 from fedweave.data import limits
 from fedweave.data.encodings import legacy_encoding, wide_encoding
 from fedweave.data.headers import TOP_ROWS, header_position, usual_width
-from fedweave.data.unpacking import refuse_large, unpacked
+from fedweave.data.limits import refuse_large, unpacked
 from fedweave.errors import InputError
 from fedweave.settings.tables import DataKeys
 

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from fedweave.data.limits import unpacked
 from fedweave.data.pictures import as_netpbm
 from fedweave.data.splits import NONE, SPLIT_NAMES, split_named
-from fedweave.data.unpacking import unpacked
 from fedweave.errors import InputError
 
 PICTURE = "image"

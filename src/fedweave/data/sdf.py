@@ -11,9 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from fedweave.data.chemistry import require_rdkit
+from fedweave.data.limits import refuse_large, unpacked
 from fedweave.data.paths import matching_files
 from fedweave.data.tables import FilePart, Table
-from fedweave.data.unpacking import refuse_large, unpacked
 from fedweave.errors import InputError
 from fedweave.settings.tables import DataKeys
 

@@ -41,7 +41,8 @@ def personal_models(result: Result) -> Panels:
 
 
 def _gain(found: Mapping[str, Any]) -> str:
-    start, end = (format_metric(found["metric"], found[key]) for key in ("start", "end"))
+    start = format_metric(found["metric"], found["start"])
+    end = format_metric(found["metric"], found["end"])
     return f"the validation {metric_in_prose(found['metric'])} went from {start} to {end}"
 
 

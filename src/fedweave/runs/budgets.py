@@ -50,7 +50,8 @@ def _advice(job: Job, parties: Mapping[str, PartyData], layout: Layout, *, inher
     units = len(parties) if privacy.unit == "party" else units
     if not is_pure(job) and privacy.delta * units >= 1:
         yield f"privacy.delta: {privacy.delta:g} would allow one of {units:,} to be given away whole; lower it"
-    if privacy.unit in WHOLE_UNITS and not inherited and (exact := exact_statistics(job, layout)):
+    exact = exact_statistics(job, layout) if privacy.unit in WHOLE_UNITS and not inherited else []
+    if exact:
         yield (
             f"the epsilon does not cover the summed statistics of {some(exact, quoted=False)}; "
             "declare each column's range under privacy.bounds, and none is summed"

@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from fedweave.data.cells import Words
 from fedweave.data.derived import is_derived
 from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, RELEASE
+from fedweave.errors import InputError
 from fedweave.job.job import Job
+from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
 
 _FREE = ("training.device", "training.threads", "training.checkpoint_every", "federation.", "report.")
@@ -88,3 +91,19 @@ def why_not_resumed(job: Job) -> str | None:
         return 'under topology = "peers" no role keeps a checkpoint'
     effect = next((one for one in job.effects if not one.resumable), None)
     return effect and f"under {effect.setting} no checkpoint holds the whole state"
+
+
+def split_as_begun(data: PartyData, identity: Mapping[str, Any]) -> PartyData:
+    """A run of 0.2.0 moved no rows to give validation every class. `identity` is the stopped run's."""
+    if data.first_split is None:
+        return data
+    unmoved = replace(data, split=data.first_split)
+    return unmoved if data_identity(unmoved).items() <= identity.items() else data
+
+
+def parties_as_begun(parties: Mapping[str, PartyData], checkpoint: Path) -> dict[str, PartyData]:
+    try:
+        identity = Checkpoint(checkpoint).load()
+    except InputError:  # To restore it reports that.
+        return dict(parties)
+    return {name: split_as_begun(data, identity) for name, data in parties.items()}

@@ -30,12 +30,11 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
-from fedweave.runs.begun import parties_as_begun
 from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity, why_not_resumed
+from fedweave.runs.resume import data_identity, parties_as_begun, settings_identity, why_not_resumed
 from fedweave.runs.simulation import play
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account

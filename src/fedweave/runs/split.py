@@ -24,7 +24,7 @@ from fedweave.job.registry import SPECS, feature_of
 from fedweave.job.tables import DataKeys
 from fedweave.settings.rows import OnRows
 from fedweave.settings.tables import LAYOUT_KEYS, NOTATION_KEYS, Party
-from fedweave.settings.vertical import Vertical
+from fedweave.settings.vertical import UnderPaillier, Vertical
 from fedweave.store.folder import check_target, new_folder
 from fedweave.store.lock import locking_out
 from fedweave.store.predictions import write_csv
@@ -121,8 +121,9 @@ def _as_vertical(job: Job) -> Job:
     vertical = [spec for spec in SPECS if issubclass(spec, Vertical) and job.task in spec.tasks]
     if not vertical:
         raise InputError("--by columns divides the columns of one plain table or graph, which this job does not have")
-    # The first feature's models are networks, which the vertical job builds in its own way.
-    dropped = job.model.built_in and not any(job.model.name in spec.models for spec in vertical[1:])
+    # A network is built in the vertical job's own way, whatever the horizontal job calls it.
+    kept = {name for spec in vertical if issubclass(spec, UnderPaillier) for name in spec.models}
+    dropped = job.model.built_in and job.model.name not in kept
     model = {key: value for key, value in keys.get("model", {}).items() if key != "name" or not dropped}
     return Job(**keys | {"setting": Vertical.setting, "model": model})
 

@@ -94,7 +94,8 @@ def _plan(job: JobSource, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str,
 
 def _validation(result: Result) -> float | None:
     """Of the model that the run kept."""
-    if result.spreading and (values := [one for one in result.spreading.validation.values() if one is not None]):
+    values = [one for one in result.spreading.validation.values() if one is not None] if result.spreading else []
+    if values:
         return max(values) if result.higher_is_better else min(values)
     curve = result.curves.get("federated")
     return curve.validation_metric[curve.best_round] if curve and curve.validation_metric else None
@@ -214,7 +215,8 @@ def sweep(
     out = Path(out)
     grid = dict(grid or {})
     fixed = dict(overrides or {})
-    count, seeds = (seeds, list(range(seeds))) if isinstance(seeds, int) else (0, list(seeds))
+    count = seeds if isinstance(seeds, int) else 0
+    seeds = list(range(seeds) if isinstance(seeds, int) else seeds)
     problems = list(_grid_problems(grid, seeds, fixed))
     if problems:
         raise InputError(problems)

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from fedweave.settings.devices import DEVICES
+
 RECORDS = {
     "result.json": {"format", "version", "task", "model_version", "settings"},
     "predicted.json": {"format", "version", "model_version", "basis"},
@@ -69,7 +71,7 @@ def _predictions(folder: Path, tables: list[str]) -> Iterator[Path]:
 
 def _homes(folder: Path, parties: Any) -> list[Path]:
     """Simulated devices have their predictions at the top."""
-    return [folder if name == "devices" else folder / "parties" / name for name in parties]
+    return [folder if name == DEVICES else folder / "parties" / name for name in parties]
 
 
 def _run(folder: Path, result: dict[str, Any]) -> Iterator[Path]:

@@ -235,7 +235,7 @@ def test_noise_that_is_released_once_does_not_drown_the_holders_own_columns():
 
 
 def test_james_stein_lowers_the_error_and_the_budget_is_enforced():
-    from fedweave.privacy.releases import RowMechanism
+    from fedweave.features.split_network.row_noise import RowMechanism
 
     rows, values = np.arange(500), np.eye(16)[np.arange(500) % 16]
     mechanisms = [RowMechanism(500, 1.0, 0.5, 1, shrink=shrink) for shrink in (False, True)]

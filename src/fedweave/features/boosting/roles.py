@@ -11,9 +11,9 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.features.boosting.rounds import Boosting, boost_party, forest_scores, forest_weights, stored_forest
 from fedweave.features.boosting.secureboost import SharedTrees
 from fedweave.store.model import StoredModel
-from fedweave.training.boosting import Boosting, boost_party, forest_scores, forest_weights, stored_forest
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction

@@ -24,8 +24,8 @@ from fedweave.crypto import paillier
 from fedweave.errors import RefusalError
 from fedweave.features.boosting.branches import MASK_BYTES, Follower, Owner, Pairs, Remote, unpacked
 from fedweave.features.boosting.descent import BYTES_AT_ONCE, Nodes, Side, descend, going_left
+from fedweave.features.boosting.rounds import objective_of, targets_of
 from fedweave.store.result import Curve
-from fedweave.training.boosting import objective_of, targets_of
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
 from fedweave.training.trainer import watched

@@ -10,8 +10,8 @@ from fedweave.core.graph_inputs import GraphBatchRoles, GraphExamples, scores_wh
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.features.graphs.priors import own_prior, shifted
 from fedweave.store.model import StoredModel
-from fedweave.tasks.priors import own_prior, shifted
 from fedweave.training.batches import Examples
 from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction

@@ -95,7 +95,8 @@ def _is_mirrored(edges: Table, ends: tuple[str, str], given: Party) -> bool:
     source, target = (digests.of_texts(cells.as_text(edges, name)) for name in ends)
     named = label_candidates([name for name in edges.columns if name not in ends], given)
     label = digests.mix(cells.as_words(edges, named[0]).codes) if named else np.uint64(0)
-    ahead, back = (digests.of_pairs(*way, directed=True) + label for way in ((source, target), (target, source)))
+    ahead = digests.of_pairs(source, target, directed=True) + label
+    back = digests.of_pairs(target, source, directed=True) + label
     return bool(len(edges) and np.isin(back, ahead).all())
 
 

@@ -1,24 +1,32 @@
 """Node classification and regression."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from fedweave.core import network_advice, node_models
+from fedweave.core.evaluation import TestRows, rows_to_test
 from fedweave.core.node_feature import NodeFeature
+from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Roles
+from fedweave.data import cells
 from fedweave.data.copies import Copies, find_copies
 from fedweave.data.derived import is_derived
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_views import relation_count
 from fedweave.data.party import PartyData
+from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
+from fedweave.data.splits import NONE
 from fedweave.features.nodes.folds import fewest_trainers
 from fedweave.features.nodes.neighbour_generation import GeneratedNeighbourRoles
 from fedweave.features.nodes.networks import NetworkRoles
 from fedweave.features.nodes.roles import NodeRoles
-from fedweave.features.nodes.shared import SharedRoles
+from fedweave.features.nodes.shared import SharedFit, SharedRoles
+from fedweave.features.nodes.shared_data import counted_in_clear, pool_once
 from fedweave.nn import GNN, Layer
 from fedweave.nn.relational import RelationalLayer
 from fedweave.settings.networks import beyond_plain
@@ -86,3 +94,23 @@ class Nodes(NodeFeature):
         if self.job.cross_edges != "scores":
             return super().fewest_trainers(layout)
         return fewest_trainers(Stage("", 0, 0, layout.sizes, 0), self.job.privacy.folds)
+
+
+class SharedNodes(Nodes):
+    def prepared(self, parties: Mapping[str, PartyData]) -> Mapping[str, PartyData]:
+        return counted_in_clear(parties)
+
+    def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
+        return pool_once(list(counted_in_clear(parties).values()))
+
+    def unpool(self, parties: Mapping[str, PartyData], pooled: PartyData, scores: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: scores[cells.positions(data.ids, pooled.ids)] for name, data in parties.items()}
+
+    def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
+        """A party's own metrics are over all its test rows. Those of all together count each node once."""
+        once = {}
+        for name, data in run.parties.items():
+            fit = run.trained[name].fit
+            assert isinstance(fit, SharedFit)
+            once[name] = replace(data, split=np.where(fit.counted, data.split, NONE))
+        return super().test_rows(run)[0], rows_to_test(once, run.ending.model.schema.labels, run.scores)[1]

@@ -21,8 +21,8 @@ from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.features.nodes.feature import Nodes
+from fedweave.features.nodes.noisy_sums import bounded_edges, noisy_far_degrees, noisy_hops
 from fedweave.features.nodes.private_model import Encoder, Head
-from fedweave.privacy.aggregation import bounded_edges, noisy_far_degrees, noisy_hops
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.training.batches import BatchTrainer, outputs

@@ -124,7 +124,7 @@ class NodeSpec(OnNodes):
     def feature(self) -> str:
         if aggregates_once(self.job):
             return "private:PrivateNodes"
-        return "shared_feature:SharedNodes" if self.job.privacy.shared_nodes else "feature:Nodes"
+        return "feature:SharedNodes" if self.job.privacy.shared_nodes else "feature:Nodes"
 
     def keys(self) -> Keys:
         return super().keys() | keys.TYPES | keys.TIME | dotted(data="label_type counterparties")

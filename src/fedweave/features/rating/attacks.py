@@ -98,7 +98,8 @@ def _marks(seen: list[_Seen], counts: np.ndarray) -> dict[str, Any]:
             "margin": 1.96 * (luck * (1 - luck) / len(real)) ** 0.5,
             "cases": len(real),
         }
-    scores, once = (np.concatenate([_standing_out(one.rows[part]) for one in seen]) for part in (np.s_[:], np.s_[-1:]))
+    scores = np.concatenate([_standing_out(one.rows) for one in seen])
+    once = np.concatenate([_standing_out(one.rows[-1:]) for one in seen])
     popularity = np.concatenate([counts[one.items] for one in seen])
     unaided = auc(popularity[real], popularity[~real])
     return auc_marks(auc(scores[real], scores[~real]), int(real.sum()), int((~real).sum()), unaided) | {

@@ -1,5 +1,6 @@
 """A table of ratings: who rated what, and how."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,17 +10,19 @@ from fedweave.data import cells, digests
 from fedweave.data.columns import Columns
 from fedweave.data.edges import no_edges
 from fedweave.data.far_cells import name_outliers
+from fedweave.data.outliers import FEW, Fences, own_fences
 from fedweave.data.party import Known, PartyData, bounds_cells
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL, read_split
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.features.rating.outliers import off_the_scale
 from fedweave.features.rating.settings import rating_column
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 
 SCALE = "scale of the ratings"
 """The fact that holds the lowest and the highest rating."""
+_SHOWS_ITS_SCALE = 100
+"""So many ratings need no model to tell what is usual."""
 
 
 @dataclass(frozen=True)
@@ -182,3 +185,24 @@ def held_out_by_lot(job: Settings, users: np.ndarray, items: np.ndarray) -> np.n
     """`[2, count]`: whether each pair of digests tests and whether it validates, where no column says so."""
     lots = digests.lots(digests.of_pairs(users, items, directed=True), "rating split", job.seed)
     return np.stack([lots >= 1 - job.training.test, lots < job.training.validation])
+
+
+def _around(low: float, high: float) -> Fences:
+    """A party may have seen only the top of the scale, which may begin at zero."""
+    margin = 2 * max(high - low, abs(low), abs(high))
+    return Fences(low - margin, high + margin) if margin else Fences()
+
+
+def off_the_scale(values: np.ndarray, trained: Sequence[float] | None = None) -> np.ndarray:
+    """A mask. `trained` are the lowest and the highest rating that a model knows."""
+    rated = np.sort(values[~np.isnan(values)])
+    if trained and len(rated) < _SHOWS_ITS_SCALE:
+        return _around(*trained).outside(values)
+    odd = own_fences(rated).outside(values)
+    if len(rated) >= 4 * FEW:
+        low = rated[FEW - 1]
+        high = rated[-FEW]
+        # Stars crowd at the top of their scale, and counts of plays thin out.
+        if low < high == rated[-max(2 * FEW, len(rated) // 50)]:
+            odd |= _around(low, high).outside(values)
+    return odd & Fences(*trained).outside(values) if trained else odd

@@ -23,10 +23,10 @@ from fedweave.errors import RangeError
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.provider import Provider
+from fedweave.features.split_network.row_noise import RowMechanism, to_max_norm
 from fedweave.features.split_network.steps import BATCHES, HEAD, Action, draw_privately, seed_for
 from fedweave.names import COORDINATOR
 from fedweave.nn.plain import MLP
-from fedweave.privacy.releases import RowMechanism, to_max_norm
 from fedweave.protocols.vertical_plan import Plan
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import TrainingConfig

@@ -9,7 +9,7 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from fedweave.privacy.releases import RowMechanism
+from fedweave.features.split_network.row_noise import RowMechanism
 from fedweave.settings.base import Settings
 
 _DIGESTS = "released/digests"

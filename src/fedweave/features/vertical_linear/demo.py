@@ -41,7 +41,7 @@ def loans_and_invoices(firms: int, seed: int) -> dict[str, pa.Table]:
     ids = np.array([f"F{number:05}" for number in range(firms)])
     late = np.maximum(leaning(0.6) * 12, 0).round()
     bank = {
-        "label": np.where(leaning(0.8) + 0.3 * (late > 20) > 1.2, "default", "repaid"),
+        "label": np.where(leaning(0.8) + np.where(late > 20, 0.3, 0.0) > 1.2, "default", "repaid"),
         "split": rng.choice(["train", "val", "test"], firms, p=[0.5, 0.15, 0.35]),
         "years_trading": np.exp(1.8 - 0.6 * leaning(0.25)).round().astype(int),
         "loan": np.exp(10.5 + 0.7 * leaning(0.15)).round(-2),

@@ -173,9 +173,11 @@ class CoordinatorJob:
     def _train(self, job: Job) -> Outcome:
         if job.topology == "peers" and (self.request.resume or self.request.model):
             raise InputError('under topology = "peers" no coordinator keeps a model or a checkpoint; start afresh')
-        if self.request.resume and (reason := why_not_resumed(job)):
+        reason = why_not_resumed(job)
+        if self.request.resume and reason:
             raise InputError(f"--resume: {reason}; start afresh")
-        if self.hosts and (effect := next((one for one in job.effects if one.hides_model), None)):
+        effect = next((one for one in job.effects if one.hides_model), None)
+        if self.hosts and effect:
             raise InputError(f"{effect.setting} needs a coordinator that sits at no party, since each holds the key")
         for name in job.own_code if job.topology != "peers" else ():
             if name not in self.serving.models:

@@ -45,7 +45,8 @@ class Loopback:
         path.write_text(document.as_string(), encoding="utf-8")
 
     def start(self, member: str, **options: Any) -> Service:
-        stack = self._running[member] = ExitStack()
+        stack = ExitStack()
+        self._running[member] = stack
         if member == COORDINATOR:
             return stack.enter_context(serve(self.kits / COORDINATOR, self.home, **options))
         return stack.enter_context(join(SiteHome(self.sites[member]), patience=120))

@@ -23,7 +23,6 @@ from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
 from fedweave.runs import baselines
-from fedweave.runs.begun import split_as_begun
 from fedweave.runs.check import misspelt_columns
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
@@ -32,7 +31,7 @@ from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity
+from fedweave.runs.resume import data_identity, settings_identity, split_as_begun
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
@@ -73,7 +72,8 @@ def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
     known = replace(data, column_names=data.column_names | set(policy.withheld_among(home, data.keys.ignore)))
     site.problems.warnings += misspelt_columns({site.name: known})
     policy.refuse_revealing_labels(home, data)
-    if previous and (lacking := missing_features(data, previous)):
+    lacking = missing_features(data, previous) if previous else []
+    if lacking:
         raise RefusalError(lacking)
     return with_earlier_split(data, home.run_folder(str(site.request.model)), previous)
 

@@ -113,7 +113,8 @@ def summary(
     others = ", ".join(party for party in job.parties if party != name) or "no other party"
     if request.action == "train":
         start = f", going on from {request.model}" if request.model else ""
-        label, unread = (", ".join(map(repr, names)) for names in (keys.label, [*keys.id, *keys.ignore]))
+        label = ", ".join(map(repr, keys.label))
+        unread = ", ".join(map(repr, [*keys.id, *keys.ignore]))
         lines = [f"Train the model {request.name} ({job.model.title}, {job.task}){start}, with {others}."]
         lines.append(job.spec.describe(name) or f"It predicts {label} from every column but {unread}.")
         lines += _about_budget(job, totals)

@@ -105,8 +105,9 @@ def over_caps(home: SiteHome, job: Job, key: str | None, *, spends: bool = True)
             yield f"it caps what {name!r} may disclose, and keeps no count of a {job.setting} job"
         elif job.privacy.unit != cap.unit:
             yield f'it lets {name!r} be used only under privacy.unit = "{cap.unit}", with an epsilon'
-        elif spends and (remedies := list(undeclared(job))):
-            yield f"it caps what {name!r} may disclose, and exact statistics have no epsilon; {', and '.join(remedies)}"
+        elif spends and any(undeclared(job)):
+            remedies = ", and ".join(undeclared(job))
+            yield f"it caps what {name!r} may disclose, and exact statistics have no epsilon; {remedies}"
         elif spends and (
             epsilon + _asked(job)[0] > cap.epsilon * _SLACK or delta + _asked(job)[1] > cap.delta * _SLACK
         ):
@@ -139,11 +140,12 @@ def charged(home: SiteHome, job: Job, run: str, account: Account) -> Iterator[No
     def enter(amount: tuple[float, float], *, checked: bool) -> None:
         with run_lock(home.folder, f".{TOTALS}", _LOCK_SECONDS):
             # Another job may have taken the rest while this one waited for its approval.
-            if checked and (problems := list(over_caps(home, job, account.key))):
+            problems = list(over_caps(home, job, account.key)) if checked else []
+            if problems:
                 raise RefusalError(problems)
             book = _read(home)
             files = sorted(_files(home, names))
-            (epsilon, delta) = amount
+            epsilon, delta = amount
             entry = Entry(run=run, data=names, files=files, unit=_unit(job), epsilon=epsilon, delta=delta)
             book.runs[account.key] = entry
             write_text(home.folder / TOTALS, json.dumps(with_checksum(book.model_dump()), indent=1))

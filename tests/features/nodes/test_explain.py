@@ -1,4 +1,4 @@
-"""Each reason is checked by editing the files and predicting again."""
+"""Each reason is checked by editing the files and predicting again, and each value against the files."""
 
 import json
 
@@ -6,32 +6,14 @@ import kit
 import numpy as np
 import pandas as pd
 import pytest
+from explain_kit import NODE, TOY, amounts, between, predicted_from, trained, values
 from typer.testing import CliRunner
 
 import fedweave
 from fedweave.cli.commands import app
 from fedweave.errors import InputError
 
-TOY = kit.toy(90)
-NODE = TOY.nodes.id[TOY.owner == "a"].iloc[0]
 PLAIN = {"derive": False}
-
-
-def trained(folder, task="node-classification", parties=None, **tables):
-    keys = kit.job(parties or TOY.parties(), task, training={"rounds": 5, "dtype": "float64"}, **tables)
-    fedweave.run(keys, folder / "run")
-    return keys
-
-
-def predicted_from(folder, keys, **tables):
-    """Party a's predictions, with some of its tables replaced."""
-    alone = keys | {"parties": {"a": keys["parties"]["a"] | tables}}
-    fedweave.predict(folder / "run", alone, folder / "again", overwrite=True, allow_local=True)
-    return pd.read_csv(folder / "again" / "parties" / "a" / "predictions.csv")
-
-
-def between(edges, reason):
-    return edges[["src", "dst"]].isin([reason.src, reason.dst]).all(axis=1)
 
 
 @pytest.mark.parametrize("model", [{}, {"name": "rgcn"}, {"name": "sage", "aggregator": "lstm"}])
@@ -92,34 +74,23 @@ def test_a_joint_model_is_explained_from_one_partys_files_by_the_command(tmp_pat
         fedweave.explain(tmp_path / "run", {"task": "regression", "parties": {"a": {"table": TOY.nodes}}}, id=NODE)
 
 
-def test_a_clusters_score_is_the_cosine_with_its_centre(tmp_path):
-    keys = trained(tmp_path, "node-clustering", model={"clusters": 3})
-    found, own = fedweave.explain(tmp_path / "run", keys, id=NODE), tmp_path / "run" / "parties" / "a"
-    cluster = int(kit.predictions(tmp_path / "run").prediction[NODE])
-    centre = json.loads((own / "model" / "model.json").read_text())["notes"]["centres"][cluster]
-    assert found.prediction == f"cluster {cluster}" and found.features and found.edges
-    assert found.score == pytest.approx(pd.read_csv(own / "embeddings.csv", index_col="id").loc[NODE] @ centre)
+def test_a_nodes_values_are_in_the_users_units(tmp_path):
+    toy = kit.toy(90)
+    row = int(np.flatnonzero((toy.owner == "a") & (toy.nodes.split == "test") & toy.nodes.id.isin(toy.edges.src))[0])
+    node = toy.nodes.id[row]
+    toy.edges["amount"] = amounts(len(toy.edges))
+    toy.edges.loc[(toy.edges.src == node).idxmax(), "amount"] = 1e11
+    toy.nodes["opened"] = [f"2021-03-{1 + number % 28:02}" for number in range(90)]
+    toy.nodes.loc[row, "x0"] = 40.0
+    parties = toy.parties()
+    for party in parties.values():
+        party["features"] = pd.DataFrame({"node": party["nodes"].id, "feature": "visits", "value": 7})
+    found = values(tmp_path, kit.job(parties, data={"directed": True}, training={"rounds": 2}), id=node)
 
-
-@pytest.mark.parametrize("task", ["edge-classification", "link-prediction"])
-def test_an_edges_effects_are_what_predict_gives_without_the_reason(tmp_path, task):
-    rng, edges = np.random.default_rng(0), TOY.edges[TOY.edges.src < TOY.edges.dst].drop_duplicates()
-    edges = edges.assign(split=rng.choice(["train", "val", "test"], len(edges), p=[0.8, 0.1, 0.1])).reset_index(
-        drop=True
-    )
-    if task == "edge-classification":
-        edges["amount"] = rng.normal(size=len(edges))
-        edges["label"] = (edges.amount > 0).astype(int)
-    keys = trained(tmp_path, task, {"a": {"nodes": TOY.nodes.drop(columns=["label", "split"]), "edges": edges}})
-    source, target = edges.query("split == 'test'").iloc[0][["src", "dst"]]
-    found = fedweave.explain(
-        tmp_path / "run", keys, pair=(source, target), label="1" if "label" in edges else None, top=30
-    )
-
-    def score(table):
-        return table[(table.src == source) & (table.dst == target)].filter(like="score").iloc[0, -1]
-
-    assert found.score == pytest.approx(score(pd.read_csv(tmp_path / "run" / "parties" / "a" / "predictions.csv")))
-    again = predicted_from(tmp_path, keys, edges=edges[~between(edges, found.edges[0])])
-    assert found.score - score(again) == pytest.approx(found.edges[0].effect, abs=1e-7)
-    assert {one.of for one in found.features} >= {"source", "target", *["edge"] * ("label" in edges)}
+    paid = toy.edges.amount[toy.edges.src == node]
+    assert found["node", "derived: sum of amount out"].value == paid.sum()
+    assert found["node", "derived: most of amount out"].value == paid.max()
+    assert found["node", "derived: edges out"].value == len(paid)
+    assert found["node", "x0"].value == 40
+    assert found["node", "visits"].value == 7
+    assert found["node", "opened"].date == toy.nodes.opened[row]

@@ -39,7 +39,8 @@ class RowMechanism:
     def spent(self, delta: float) -> dict[str, float]:
         """For the row that was released most often."""
         releases = int(self.counts.max(initial=0))
-        total, single = (epsilon_of([Spend(self.noise, steps=steps)], delta) for steps in (releases, 1))
+        total = epsilon_of([Spend(self.noise, steps=releases)], delta)
+        single = epsilon_of([Spend(self.noise, steps=1)], delta)
         return {"epsilon": total, "delta": delta, "release_epsilon": single, "releases": releases}
 
 
