@@ -216,6 +216,6 @@ def init(
     write_text(out, _commented(keys))
     notes = dict.fromkeys(note for survey in surveys.values() for note in survey.notes)
     aim = f", predicting {', '.join(job.data.label)}" if "label" in shared else ""
-    aim = ", predicting each party's own labels" if job.privacy.labels == "own" else aim
+    aim = ", predicting each party's own labels" if job.spec.own_labels else aim
     each = f" for each {', '.join(job.data.id)}" if aim and "id" in shared else ""
     return [f"Task: {job.task}{aim}{each}.", *notes]
