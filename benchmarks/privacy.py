@@ -23,7 +23,7 @@ from sklearn.metrics import roc_auc_score
 from torch import nn
 
 import fedweave
-from fedweave.nn.small_cnn import SmallCNN
+from fedweave.nn.plain import SmallCNN
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.noise import Gaussian, discrete_gaussian, poisson_sample

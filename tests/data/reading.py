@@ -15,7 +15,7 @@ from fedweave.job.job import Job
 def read_all(parties, task="node-classification", **keys):
     """Each party's data, and the warnings."""
     job, problems = Job(task=task, parties=parties, **keys), Problems()
-    data = {name: read_party(job, name, *open_tables(job, name, problems), problems) for name in parties}
+    data = {name: read_party(job, open_tables(job, name, problems), problems) for name in parties}
     problems.raise_errors()
     return data, "\n".join(problems.warnings)
 

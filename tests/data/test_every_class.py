@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 from fedweave.data.every_class import class_masks
-from fedweave.data.own_split import split_by_id
-from fedweave.data.splits import TEST, TRAIN, VAL
+from fedweave.data.splits import TEST, TRAIN, VAL, split_by_id
 from fedweave.errors import Problems
 from fedweave.job.files import load_job
 from fedweave.job.registry import feature_of
@@ -17,7 +16,7 @@ SEEDS = range(12)
 def read(name="a", **keys):
     feature = feature_of(load_job({"task": "classification"} | keys))
     problems = Problems()
-    data = feature.checked(name, *feature.open(name, problems), problems, None, labelled=True)
+    data = feature.checked(feature.open(name, problems), problems, None, labelled=True)
     problems.raise_errors()
     return data
 

@@ -122,7 +122,7 @@ def test_a_job_file_with_an_unread_key_still_predicts(tmp_path):
 
 def feature_names(job, name):
     problems = Problems()
-    data = feature_of(job).read(name, *open_tables(job, name, problems), problems, None, labelled=True)
+    data = feature_of(job).read(open_tables(job, name, problems), problems, None, labelled=True)
     problems.raise_errors()
     return {
         name for columns in (data.columns, *(one.columns for one in data.parts.values())) for name in columns.kinds()

@@ -12,8 +12,7 @@ from torch import nn
 
 import fedweave
 from fedweave.nn import SparseMatrix
-from fedweave.nn.plain import MLP
-from fedweave.nn.small_cnn import SmallCNN
+from fedweave.nn.plain import MLP, SmallCNN
 from fedweave.privacy import noise
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper

@@ -26,7 +26,7 @@ from fedweave.core.validation_rows import PURPOSE, validating_every_class
 from fedweave.data import digests
 from fedweave.data.copies import Copies
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.party import Known, PartyData, open_tables
+from fedweave.data.party import Known, PartyData, PartyFiles, open_tables
 from fedweave.data.pooling import Holders
 from fedweave.data.positive import hides_class_counts
 from fedweave.data.schema import Schema
@@ -137,21 +137,12 @@ class Feature(ABC):
         """The parties whose updates hide each other in the job's smallest sum."""
         return len(layout.trainers)
 
-    def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+    def open(self, name: str, problems: Problems) -> PartyFiles:
         """One party's keys and files. A site takes its withheld columns out of these tables."""
         return open_tables(self.job, name, problems)
 
     @abstractmethod
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         """Check what `open` gave. The result is fit for use only if no error was added to `problems`.
 
         Args:
@@ -160,20 +151,14 @@ class Feature(ABC):
         """
 
     def checked(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
+        self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
     ) -> PartyData | None:
         """`read`, with what is to be said of the files, and of this party's rows by themselves."""
+        tables = files.tables
         parts = [part for table in tables.values() for part in table.parts]
         errors = len(problems.errors)
         problems.warnings += [warning for part in parts for warning in part.warnings]
-        data = self.read(name, keys, tables, problems, known, labelled=labelled)
+        data = self.read(files, problems, known, labelled=labelled)
         if not data:
             return None
         if labelled and len(problems.errors) == errors:

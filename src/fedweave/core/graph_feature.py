@@ -12,13 +12,12 @@ from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.data.cells import Words
 from fedweave.data.collection import FORM, MOLECULES, open_collection, pooled, read_collection, with_molecule_ids
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.rdkit_release import rdkit_facts
 from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.settings.graphs import has_molecules
-from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Counts
 from fedweave.tasks import Task
@@ -43,22 +42,11 @@ class WholeGraphs(Feature):
         """The limit of a feature that generates graphs, and so reads them as kinds of nodes and edges."""
         return None
 
-    def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+    def open(self, name: str, problems: Problems) -> PartyFiles:
         return open_collection(self.job, name, problems)
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
-        data = read_collection(
-            self.job, name, keys, tables, problems, known, labelled=labelled, max_nodes=self.max_nodes
-        )
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
+        data = read_collection(self.job, files, problems, known, labelled=labelled, max_nodes=self.max_nodes)
         if data is None or data.facts[FORM] != MOLECULES:
             return data
         of_rdkit = rdkit_facts(self.job, known.facts if known else {}, skeletons=self.max_nodes is not None)

@@ -12,30 +12,20 @@ from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.data.network import read_network
 from fedweave.data.network_pooling import with_pooled_graph
 from fedweave.data.node_graph import LABELLED_TYPE, read_node_graph
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders, pooled_adjacency
 from fedweave.data.tables import Table
 from fedweave.data.timeline import start_keys
 from fedweave.errors import Problems
 from fedweave.settings.networks import beyond_plain
-from fedweave.settings.tables import Party
 from fedweave.store.result import Counts
 
 
 class NodeFeature(Feature):
     unit = "nodes"
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
-        return read_node_graph(self.job, name, keys, tables, problems, known, labelled=labelled)
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
+        return read_node_graph(self.job, files, problems, known, labelled=labelled)
 
     def try_own_model(self) -> None:
         node_models.try_own_model(

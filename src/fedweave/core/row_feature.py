@@ -13,7 +13,7 @@ from fedweave.data import cells
 from fedweave.data.copies import Copies, find_copies
 from fedweave.data.independent import picture_column, read_rows
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, shape_name
 from fedweave.data.pooling import Holders
 from fedweave.data.row_files import open_rows, with_ids
@@ -22,7 +22,6 @@ from fedweave.data.tables import Table
 from fedweave.data.text import Texts
 from fedweave.errors import Problems
 from fedweave.settings.rows import form_of
-from fedweave.settings.tables import Party
 
 
 def _with_few_labels(table: pa.Table, data: PartyData, kept: np.ndarray) -> pa.Table:
@@ -40,23 +39,14 @@ class Rows(Feature):
     def unit(self) -> str:  # type: ignore[override]
         return "pictures" if form_of(self.job) == "images" else "rows"
 
-    def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
+    def open(self, name: str, problems: Problems) -> PartyFiles:
         keys = self.job.party(name)
         with problems.gathering():
-            return keys, open_rows(keys, name)
-        return keys, {}
+            return PartyFiles(name, keys, open_rows(keys, name))
+        return PartyFiles(name, keys, {})
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
-        return read_rows(self.job, name, keys, tables, problems, known, labelled=labelled) if tables else None
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
+        return read_rows(self.job, files, problems, known, labelled=labelled) if files.tables else None
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout

@@ -7,8 +7,7 @@ from torch import nn
 from fedweave.core.row_inputs import column_width
 from fedweave.data.pictures import agreed_shape
 from fedweave.data.schema import Schema
-from fedweave.nn.plain import CNN, MLP
-from fedweave.nn.small_cnn import SmallCNN
+from fedweave.nn.plain import CNN, MLP, SmallCNN
 from fedweave.settings.base import Settings
 from fedweave.settings.rows import form_of
 

@@ -12,7 +12,7 @@ from fedweave.data.chemistry import require_rdkit
 from fedweave.data.columns import Columns, read_columns
 from fedweave.data.graphs import Chemistry, Collection, GraphSet, read_structure
 from fedweave.data.labels import Label, merge_classes, no_label
-from fedweave.data.party import Known, Part, PartyData, labelled_rows, open_tables
+from fedweave.data.party import Known, Part, PartyData, PartyFiles, labelled_rows, open_tables
 from fedweave.data.row_files import open_rows, with_ids
 from fedweave.data.rows import read_party
 from fedweave.data.sdf import open_sdf, sdf_files
@@ -32,15 +32,16 @@ TABLES = "tables of graphs, nodes and edges"
 _NAMED_ROWS = 100
 
 
-def open_collection(job: Settings, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
-    keys, tables = open_tables(job, name, problems, leave=["table"])
+def open_collection(job: Settings, name: str, problems: Problems) -> PartyFiles:
+    _, keys, opened = open_tables(job, name, problems, leave=["table"])
+    tables = dict(opened)
     if any("." in key for key in tables):
         problems.error(f"parties.{name}: whole graphs have one table of nodes and one of edges; make types a column")
     if keys.table is not None:
         with problems.gathering():
             paths = sdf_files(keys.table)
             tables |= {"table": open_sdf(paths, keys)} if paths else open_rows(keys, name)
-    return keys, tables
+    return PartyFiles(name, keys, tables)
 
 
 def with_molecule_ids(table: Table, keys: Party) -> tuple[Table, bool]:
@@ -226,7 +227,9 @@ class _Reader:
         kinds = {} if own or self.generates else self.known.kinds if self.known else None
         reading = keys.model_copy(update={"id": self.id, "label": labels, "ignore": [*keys.ignore, keys.smiles]})
         rows = {"nodes": _without_labels_in(self.table, labels, ~self.usable)}
-        data = read_party(job, name, reading, rows, self.problems, kinds, labelled=labelled and not self.generates)
+        data = read_party(
+            job, PartyFiles(name, reading, rows), self.problems, kinds, labelled=labelled and (not self.generates)
+        )
         if data is None:
             return None
         if self.generates:
@@ -253,20 +256,13 @@ class _Reader:
 
 
 def read_collection(
-    job: Settings,
-    name: str,
-    keys: Party,
-    tables: Mapping[str, Table],
-    problems: Problems,
-    known: Known | None,
-    *,
-    labelled: bool,
-    max_nodes: int | None,
+    job: Settings, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool, max_nodes: int | None
 ) -> PartyData | None:
     """See `Feature.read`. With `max_nodes`, the graphs are read to be generated: as kinds of nodes and edges."""
+    tables = files.tables
     if "table" in tables or tables.keys() >= {"graphs", *PARTS}:
         with problems.gathering():
-            return _Reader(job, keys, tables, problems, known, max_nodes).read(name, labelled=labelled)
+            return _Reader(job, files.keys, tables, problems, known, max_nodes).read(files.name, labelled=labelled)
     return None
 
 

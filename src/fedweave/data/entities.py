@@ -12,7 +12,7 @@ from fedweave.data.columns import Numbers
 from fedweave.data.derived import derive, edge_numbers, is_derived
 from fedweave.data.edges import no_edges, read_edges
 from fedweave.data.network import read_network
-from fedweave.data.party import Known, PartyData, bounds_cells
+from fedweave.data.party import Known, PartyData, PartyFiles, bounds_cells
 from fedweave.data.rows import read_party
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
@@ -111,16 +111,12 @@ def _derived(
 
 
 def read_entities(
-    job: Settings,
-    name: str,
-    keys: Party,
-    tables: Mapping[str, Table],
-    problems: Problems,
-    known: Known | None,
-    *,
-    labelled: bool,
+    job: Settings, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData | None:
     """A party is a label holder if it has the label column. Any other has no labels and no split."""
+    name = files.name
+    keys = files.keys
+    tables = files.tables
     opened = {key.partition(".")[0] for key in tables}
     if any(getattr(keys, key) is not None for key in {"nodes", "table", "edges", "labels"} - opened):
         return None
@@ -136,7 +132,7 @@ def read_entities(
     kinds = {name: kind for name, kind in known.kinds.items() if not is_derived(name)} if known else None
     own_job = job.changed({"task": keys.own_task or job.task})
     rows = {key: table for key, table in tables.items() if key != "edges"}
-    data = read_party(own_job, name, own_keys, rows, problems, kinds, labelled=holds)
+    data = read_party(own_job, PartyFiles(name, own_keys, rows), problems, kinds, labelled=holds)
     if data is None:
         return None
     table = tables.get("edges")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fedweave.data import cells
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pictures import SHAPES, agreed_shape, picture_columns, read_pictures, shape_name, usual_shape
 from fedweave.data.row_files import with_ids
 from fedweave.data.rows import read_party
@@ -41,21 +41,16 @@ def _with_texts(data: PartyData, table: Table, name: str) -> PartyData:
 
 
 def read_rows(
-    job: Settings,
-    name: str,
-    keys: Party,
-    tables: dict[str, Table],
-    problems: Problems,
-    known: Known | None,
-    *,
-    labelled: bool,
+    job: Settings, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData | None:
     """Check what `open_rows` gave. The content is `Pictures`, `Texts` or None."""
+    keys = files.keys
+    tables = files.tables
     has_pictures = "images" in tables
     whole = tables["images" if has_pictures else "table"]
     if known and has_pictures != (SHAPES in known.facts):
         needed = "a table" if has_pictures else "images"
-        problems.error(f"parties.{name}: the model was trained on {needed}; name that here too")
+        problems.error(f"parties.{files.name}: the model was trained on {needed}; name that here too")
         return None
     table, numbered = with_ids(whole, keys)
     if numbered and known and labelled and keys.split not in table.columns:
@@ -69,7 +64,7 @@ def read_rows(
     if keys.text:
         reading = reading.model_copy(update={"ignore": [*keys.ignore, keys.text]})
     given = {"nodes": table} | ({"labels": tables["labels"]} if "labels" in tables else {})
-    data = read_party(job, name, reading, given, problems, kinds, labelled=labelled)
+    data = read_party(job, PartyFiles(files.name, reading, given), problems, kinds, labelled=labelled)
     if data is None:
         return None
     key_columns = {"id": data.ids} if numbered else None

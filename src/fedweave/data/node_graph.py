@@ -14,7 +14,7 @@ from fedweave.data.layout import is_identifier
 from fedweave.data.network import COUNTERPARTY, NODE_TYPES, RELATIONS, Network, node_tables, read_network
 from fedweave.data.node_types import node_parts, part_name
 from fedweave.data.node_views import NodeGraph, in_the_past, messages_network
-from fedweave.data.party import Known, Part, PartyData, bounds_cells, labelled_rows
+from fedweave.data.party import Known, Part, PartyData, PartyFiles, bounds_cells, labelled_rows
 from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.tables import Table
@@ -84,17 +84,17 @@ def edges_among_rows(network: Network, *, directed: bool) -> Edges:
 
 
 class _Reader:
-    def __init__(
-        self, job: Settings, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
-    ) -> None:
+    def __init__(self, job: Settings, files: PartyFiles, problems: Problems, known: Known | None) -> None:
+        name = files.name
+        keys = files.keys
         self.job = job
         self.name = name
         self.keys = keys
-        self.tables = tables
+        self.tables = files.tables
         self.problems = problems
         self.known = known
         self.wanted: list[str] | None = list(known.facts.get(DERIVED, ())) if known else None
-        nodes = node_tables(keys, tables)
+        nodes = node_tables(keys, files.tables)
         self.kind = labelled_type(name, keys, nodes, known)
         self.nodes = nodes[self.kind]
         if known and bool(self.kind) != (LABELLED_TYPE in known.facts):
@@ -110,7 +110,9 @@ class _Reader:
         tables = {key: table for key, table in self.tables.items() if key in ("labels", "features")}
         own = keys.model_copy(update={"ignore": [*keys.ignore, *filter(None, (keys.node_type, keys.time))]})
         job = job.changed({"training.validation": 0.0, "training.test": 0.0}) if keys.time else job
-        data = read_party(job, self.name, own, tables | {"nodes": self.nodes}, self.problems, kinds, labelled=labelled)
+        data = read_party(
+            job, PartyFiles(self.name, own, tables | {"nodes": self.nodes}), self.problems, kinds, labelled=labelled
+        )
         names = frozenset(column for table in self.tables.values() for column in table.columns)
         return data and replace(data, keys=keys, column_names=names)
 
@@ -243,18 +245,11 @@ class _Reader:
 
 
 def read_node_graph(
-    job: Settings,
-    name: str,
-    keys: Party,
-    tables: dict[str, Table],
-    problems: Problems,
-    known: Known | None,
-    *,
-    labelled: bool,
+    job: Settings, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData | None:
     """As `read_party`, with types, derived features, counterparties and time."""
-    if not any(key.startswith("nodes") for key in tables):
+    if not any(key.startswith("nodes") for key in files.tables):
         return None
     with problems.gathering():
-        return _Reader(job, name, keys, tables, problems, known).read(labelled=labelled)
+        return _Reader(job, files, problems, known).read(labelled=labelled)
     return None

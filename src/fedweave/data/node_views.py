@@ -11,13 +11,7 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, Listed, Numbers
 from fedweave.data.edge_list import relation_parts
 from fedweave.data.labels import Label
-from fedweave.data.network import (
-    COUNTERPARTY,
-    RELATIONS,
-    Network,
-    with_counterparties,
-    with_counterparty_relations,
-)
+from fedweave.data.network import COUNTERPARTY, RELATIONS, Network, with_counterparties, with_counterparty_relations
 from fedweave.data.node_types import part_name
 from fedweave.data.party import Part, PartyData
 from fedweave.data.schema import Schema

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -104,10 +104,14 @@ def strata_of(columns: list[Label]) -> np.ndarray:
     return label.translate(np.unique(label.names.to_pylist(), return_inverse=True)[1], -1)
 
 
-def open_tables(
-    job: Settings, name: str, problems: Problems, leave: Collection[str] = ()
-) -> tuple[Party, dict[str, Table]]:
-    """The party's keys, and those of its tables that could be read, by their key in the job, such as "nodes.paper"."""
+class PartyFiles(NamedTuple):
+    name: str
+    keys: Party
+    tables: Mapping[str, Table]
+    """Those that could be read, by their key in the job, such as "nodes.paper"."""
+
+
+def open_tables(job: Settings, name: str, problems: Problems, leave: Collection[str] = ()) -> PartyFiles:
     keys = job.party(name)
     tables = {}
     if pyg.is_data(keys.nodes):
@@ -115,7 +119,7 @@ def open_tables(
             keys = pyg.as_tables(keys, numeric=job.is_regression)
         except InputError as error:
             problems.errors += [f"parties.{name}: {problem}" for problem in error.problems]
-            return keys, {}
+            return PartyFiles(name, keys, {})
     for key, source in keys.files().items():
         typed = by_type(source) if key in ("nodes", "edges") else None
         sources = {f"{key}.{kind}": part for kind, part in typed.items()} if typed else {key: source}
@@ -123,4 +127,4 @@ def open_tables(
             if part is not None and key not in leave:
                 with problems.gathering():
                     tables[path] = open_table(part, f"parties.{name}.{path}", keys)
-    return keys, tables
+    return PartyFiles(name, keys, tables)

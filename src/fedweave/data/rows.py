@@ -12,9 +12,9 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
-from fedweave.data.own_split import split_by_id
-from fedweave.data.party import PartyData, labelled_rows, strata_of
+from fedweave.data.party import PartyData, PartyFiles, labelled_rows, strata_of
 from fedweave.data.purposes import feature_columns
+from fedweave.data.splits import split_by_id
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.names import some
@@ -52,8 +52,10 @@ def absent_label(party: str, name: str, keys: Party, tables: Sequence[Table]) ->
 class _Reader:
     """Reads one party, carrying on past each problem so that all are found."""
 
-    def __init__(self, name: str, keys: Party, tables: dict[str, Table], job: Settings, problems: Problems) -> None:
-        self.name = name
+    def __init__(self, files: PartyFiles, job: Settings, problems: Problems) -> None:
+        keys = files.keys
+        tables = files.tables
+        self.name = files.name
         self.keys = keys
         self.tables = tables
         self.job = job
@@ -143,9 +145,7 @@ class _Reader:
 
 def read_party(
     job: Settings,
-    name: str,
-    keys: Party,
-    tables: dict[str, Table],
+    files: PartyFiles,
     problems: Problems,
     kinds: Mapping[str, str] | None = None,
     *,
@@ -161,10 +161,11 @@ def read_party(
     Returns:
         None if not even the ids could be read.
     """
-    if "nodes" not in tables:
+    keys = files.keys
+    if "nodes" not in files.tables:
         return None
     try:
-        reader = _Reader(name, keys, tables, job, problems)
+        reader = _Reader(files, job, problems)
     except InputError as error:
         problems.errors += error.problems
         return None
@@ -187,7 +188,7 @@ def read_party(
     else:
         columns = [labels.no_label(count, numeric=reader.numeric) for _ in keys.label]
     return PartyData(
-        name=name,
+        name=files.name,
         keys=keys,
         source=reader.nodes.name,
         ids=reader.ids,
@@ -195,5 +196,5 @@ def read_party(
         labels=columns,
         split=np.full(count, splits.NONE, np.int8) if split is None else split,
         edges=reader.edges(),
-        column_names=frozenset(column for table in tables.values() for column in table.columns),
+        column_names=frozenset(column for table in files.tables.values() for column in table.columns),
     )

@@ -1,4 +1,4 @@
-"""The privacy page: per party, what left, to whom and on which assumption, and the epsilon with what it leaves out."""
+"""For the page and the verdict: what left each party, to whom, and the epsilon with what it leaves out."""
 
 import math
 from collections import defaultdict
@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from fedweave.comm.disclosure import Kind
 from fedweave.names import COORDINATOR
-from fedweave.report.ledger import KindTotal, rank
-from fedweave.report.panels import FeatureReport, Panel, Panels, Table, Tone
-from fedweave.report.scope import members
+from fedweave.report.figures import listed
+from fedweave.report.ledger import KindTotal, kind_totals, rank
+from fedweave.report.panels import FeatureReport, Finding, Panel, Panels, Table, Tone
+from fedweave.report.recovered import audit_of
+from fedweave.report.scope import among_peers, members, solitary
 from fedweave.store.result import PartyResult, Result
 
 _PROTECTED = {
@@ -200,3 +203,39 @@ def panels(result: Result, feature: FeatureReport) -> Panels:
         tables.append(Table(["Party", "What others learn", "Who", "Assumption"], left, "What left each party", False))
     notes = ["All of this assumes that every role runs the protocol as written. Timing is not hidden."]
     yield Panel("Privacy", paragraphs, callouts, tables, notes=notes, private=True)
+
+
+def disclosure(result: Result, feature: FeatureReport) -> Iterator[Finding]:
+    totals = {total.kind: total for total in kind_totals(result)}
+    sender = {"site": "this site", "coordinator": "the coordinator"}.get(result.scope)
+    if result.scope == "coordinator" and among_peers(result):
+        yield Finding("No aggregator", "The parties trained as peers: the coordinator only relayed sealed bytes.")
+    elif not totals and sender:
+        yield Finding("Disclosed", f"No message from {sender} was recorded.")
+    elif not totals:
+        yield Finding("Disclosed", "Nothing was disclosed: no message left any party.")
+    if not totals:
+        return
+    most = list(totals.values())[-1]
+    sent = f" that {sender} sent" if sender else ""
+    text = f'The most revealing kind of message{sent} was "{most.kind}", whose receiver learns {most.meaning}.'
+    yield Finding("Disclosed", text, "caution" if Kind.RAW in totals else "neutral")
+    if Kind.RAW in totals:
+        yield Finding("Raw data", f"Warning: this run gave raw data away. {feature.raw_data}", "bad")
+    yield from feature.exposures
+    if Kind.UPDATE in totals and not solitary(result):
+        text = (
+            'Some messages count as "update": they were not hidden among other parties\' contributions, and '
+            f"can reveal details of {'one party' if result.scope == 'coordinator' else 'the sender'}'s rows."
+        )
+        if len(members(result)) == 2:
+            text += " With two parties, each can subtract its own part from a sum and see the other's."
+        yield Finding("Own updates", text, "caution")
+
+
+def privacy(result: Result) -> Iterator[Finding]:
+    yield from (Finding("Privacy", text, tone) for tone, text in promises(result))
+    audit = audit_of(result)
+    aims = list(dict.fromkeys(one.attack for one in audit.attacks if one.succeeded)) if audit else []
+    if aims:
+        yield Finding("Attacked", f"In the audit, {listed(aims)} succeeded.", "bad")

@@ -61,7 +61,7 @@ def _learned(names: list[str], *, matcher: bool) -> dict[str, str]:
 
 
 def _read(job: Job, name: str, problems: Problems) -> tuple[Table, pa.Array]:
-    keys, tables = open_tables(job, name, problems)
+    _, keys, tables = open_tables(job, name, problems)
     if not tables.keys() & {"nodes", "table", "edges", "labels"}:
         raise InputError(f"parties.{name}: no table of ids could be read")
     table = with_rows(tables, keys)["nodes"]

@@ -73,9 +73,7 @@ def read_parties(
     feature = feature_of(job)
     for done, name in enumerate(job.parties):
         progress("reading", done, len(job.parties))
-        data = feature.checked(
-            name, *feature.open(name, problems), problems, (known or {}).get(name), labelled=labelled
-        )
+        data = feature.checked(feature.open(name, problems), problems, (known or {}).get(name), labelled=labelled)
         if data:
             parties[name] = data
     if len(parties) < len(job.parties):

@@ -67,8 +67,8 @@ def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapp
     if not isinstance(feature.roles, explainer.roles):
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
-    keys, tables = feature.open(name, problems)
-    data = feature.read(name, keys, tables, problems, model.schema.known, labelled=False)
+    opened = feature.open(name, problems)
+    data = feature.read(opened, problems, model.schema.known, labelled=False)
     problems.errors += missing_features(data, model) if data else []
     problems.raise_errors()
     assert data is not None
@@ -77,10 +77,10 @@ def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapp
         return None
     warnings = [f"{len(rows)} rows match; this is the first"] if len(rows) > 1 else []
     known = model.schema.known.model_copy(update={"bounded": False})
-    unbounded = feature.read(name, keys, tables, Problems(), known, labelled=False)
+    unbounded = feature.read(opened, Problems(), known, labelled=False)
     assert unbounded is not None
     subject = Subject(model, feature.load(model).config, feature.roles, data, unbounded, int(rows[0]))
-    return _Found(subject, date_columns(tables.values()), warnings)
+    return _Found(subject, date_columns(opened.tables.values()), warnings)
 
 
 def _column(explainer: Explainer, subject: Subject, label: str | None) -> int | None:

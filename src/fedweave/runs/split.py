@@ -168,8 +168,10 @@ def split(
         check_target(out, overwrite=overwrite, inputs=input_files(job, loaded))
     (name,) = loaded.parties
     feature = feature_of(loaded)
-    keys, tables = feature.open(name, problems)
-    data = feature.read(name, keys, tables, problems, None, labelled=True)
+    opened = feature.open(name, problems)
+    keys = opened.keys
+    tables = opened.tables
+    data = feature.read(opened, problems, None, labelled=True)
     problems.raise_errors()
     assert data is not None
     if keys.owner:

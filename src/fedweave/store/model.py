@@ -1,6 +1,10 @@
-"""One party's model folder: `model.json`, safetensors weights and, under `scores`, out-of-fold scores."""
+"""One party's model folder: `model.json`, safetensors weights and, under `scores`, out-of-fold scores.
+
+A user's module is stored under its own `state_dict` keys. In a network it sits below a wrapper.
+"""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,10 +21,10 @@ from fedweave.data.schema import Schema
 from fedweave.errors import InputError, RefusalError
 from fedweave.settings.tables import Party
 from fedweave.store.checksum import CHECKSUM, digest, is_first_format, verify, with_checksum
-from fedweave.store.own_keys import module_prefix, taken_apart
 from fedweave.store.result import Method
 from fedweave.version import __version__
 
+_WRAPPED = re.compile(r"(?:[^.]+\.)*?module\.")
 MODEL_FORMAT = 2
 CARD = "model.json"
 PROFILE = "profile.json"
@@ -32,6 +36,19 @@ _ROUND = "round-{}.safetensors"
 _OUT_OF_FOLD = "out_of_fold.parquet"
 _ADDED = "added-{}"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException, safetensors.SafetensorError)
+
+
+def module_prefix(weights: Mapping[str, Tensor]) -> str:
+    """What the wrappers put before the module's keys. Empty if these weights have none of the module's."""
+    matches = (_WRAPPED.match(name) for name in sorted(weights))
+    return next((match[0] for match in matches if match), "")
+
+
+def taken_apart(weights: Mapping[str, Tensor], prefix: str) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """The module's weights, and those of the layers that fedweave has put around it."""
+    own = {name.removeprefix(prefix): one for name, one in weights.items() if name.startswith(prefix)}
+    added = {name: one for name, one in weights.items() if not name.startswith(prefix)}
+    return own, added
 
 
 @dataclass(frozen=True)

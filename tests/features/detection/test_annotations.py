@@ -27,7 +27,7 @@ VOC = (
 def read(folder, labels="labels"):
     keys = fedweave.load_job(job([folder]), {f"parties.{folder.name}.labels": str(folder / labels)})
     feature, problems = feature_of(keys), Problems()
-    data = feature.read(folder.name, *feature.open(folder.name, problems), problems, None, labelled=True)
+    data = feature.read(feature.open(folder.name, problems), problems, None, labelled=True)
     problems.raise_errors()
     return dict(zip(data.ids.to_pylist(), data.content, strict=True)), problems.warnings
 

@@ -16,8 +16,7 @@ from runs.test_resume import stop
 import fedweave
 from fedweave import InputError
 from fedweave.features.detection.augment import augmented
-from fedweave.features.detection.boxes import padded
-from fedweave.features.detection.decoding import non_maximum_suppression
+from fedweave.features.detection.boxes import non_maximum_suppression, padded
 from fedweave.features.detection.model import Detector, build_backbone
 from fedweave.features.detection.task import Detection
 from fedweave.features.detection.writing import Labelled, write_coco

@@ -14,7 +14,7 @@ from fedweave.job.registry import feature_of
 
 def read(series, **data):
     job, problems = fedweave.load_job(sensors.job(series, None, data=data)), Problems()
-    return read_series(job, "devices", *feature_of(job).open("devices", problems), problems, None)
+    return read_series(job, feature_of(job).open("devices", problems), problems, None)
 
 
 @pytest.mark.parametrize(

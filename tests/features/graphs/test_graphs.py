@@ -17,7 +17,7 @@ from torch_geometric.nn import GCN, GINEConv, global_add_pool
 import fedweave
 from fedweave.data.schema import LabelSchema
 from fedweave.errors import InputError
-from fedweave.features.graphs.priors import own_prior, shifted
+from fedweave.features.graphs.roles import own_prior, shifted
 
 
 def keys_for(parties, task="graph-classification", **tables):

@@ -64,7 +64,7 @@ def test_a_model_names_its_release_and_refuses_a_changed_feature(upgrade, tmp_pa
 def test_parties_must_compute_the_same_features(upgrade, changes):
     def summary(name):
         feature = feature_of(fedweave.load_job(job()))
-        return summarise(feature.read(name, *feature.open(name, Problems()), Problems(), None, labelled=True), 1)
+        return summarise(feature.read(feature.open(name, Problems()), Problems(), None, labelled=True), 1)
 
     summaries = {"a": summary("a")}
     upgrade(changes=changes)

@@ -18,13 +18,12 @@ from fedweave.data.copies import Copies, find_copies
 from fedweave.data.entities import read_entities
 from fedweave.data.joining import common, helpful_rules, joined
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.schema import LabelSchema, Scaling, Schema
 from fedweave.data.splits import NONE, TRAIN
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.protocols.vertical_plan import no_overlap
-from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm
 from fedweave.tasks import Task, standard_task
@@ -35,25 +34,16 @@ _STAND_IN = LabelSchema(classes=[["0", "1"]], counts=[[1, 1]], scalings=[Scaling
 
 
 class Vertical(Feature):
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         before = len(problems.errors)
-        data = read_entities(self.job, name, keys, tables, problems, known, labelled=labelled)
+        data = read_entities(self.job, files, problems, known, labelled=labelled)
         if data and data.labels and len(problems.errors) == before:
             # Here, since a message that names a class must not reach another role.
             with problems.gathering():
                 schema = own_schema(self.job, data)
                 if self.job.privacy.unit == "label" and not schema.labels.classes:
                     problems.error(f'{data.source}: privacy.unit = "label" randomises classes, and these are numbers')
-                problem = self.label_problem(name, schema)
+                problem = self.label_problem(files.name, schema)
                 if problem:
                     problems.error(problem)
         return data

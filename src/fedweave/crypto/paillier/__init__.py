@@ -3,15 +3,7 @@
 Whoever computes a ciphertext from another role's must pass it through `refresh_all` or `masked` before sending it.
 """
 
-from fedweave.crypto.paillier.bulk import (
-    compress,
-    decrypt_all,
-    encrypt_all,
-    histograms,
-    masked,
-    products,
-    refresh_all,
-)
+from fedweave.crypto.paillier.bulk import compress, decrypt_all, encrypt_all, histograms, masked, products, refresh_all
 from fedweave.crypto.paillier.keys import PrivateKey, PublicKey
 from fedweave.crypto.paillier.packing import Packing, fixed_point
 

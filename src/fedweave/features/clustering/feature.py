@@ -16,15 +16,13 @@ from fedweave.data.derived import is_derived
 from fedweave.data.labels import merge_classes
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_graph import read_node_graph
-from fedweave.data.party import Known, PartyData, labelled_rows
+from fedweave.data.party import Known, PartyData, PartyFiles, labelled_rows
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.splits import NONE, TEST
-from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.features.clustering import task as clustering
 from fedweave.features.clustering.model import Autoencoder
 from fedweave.features.clustering.roles import CLASSES, COUNTS_TRIED, ClusterData, ClusterRoles
-from fedweave.settings.tables import Party
 from fedweave.tasks import Task
 
 
@@ -43,21 +41,12 @@ class Clustering(NodeFeature):
     def _most(self) -> int:
         return self.job.model.clusters or max(COUNTS_TRIED)
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         unsplit = self.job.changed({"training.validation": 0.0, "training.test": 0.0})
-        data = read_node_graph(unsplit, name, keys, tables, problems, known, labelled=labelled)
+        data = read_node_graph(unsplit, files, problems, known, labelled=labelled)
         if data is None:
             return None
-        if keys.split not in data.column_names:
+        if files.keys.split not in data.column_names:
             # No label is trained on, so all of them can test.
             data = replace(data, split=np.where(labelled_rows(data.labels), TEST, NONE).astype(np.int8))
         return ClusterData(**vars(data))

@@ -12,10 +12,9 @@ from fedweave.data import digests
 from fedweave.data.columns import Columns
 from fedweave.data.edges import no_edges
 from fedweave.data.every_class import with_every_class
-from fedweave.data.own_split import split_by_id
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pictures import converted, each_picture
-from fedweave.data.splits import NONE, TRAIN, VAL
+from fedweave.data.splits import NONE, TRAIN, VAL, split_by_id
 from fedweave.errors import InputError, Problems
 from fedweave.features.detection.formats import Annotation
 from fedweave.features.detection.matching import Entry, find_pictures

@@ -17,7 +17,7 @@ from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.roles import Roles
 from fedweave.data.copies import Copies, find_copies
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
 from fedweave.data.splits import SPLIT_NAMES, TEST, TRAIN, VAL
@@ -30,7 +30,6 @@ from fedweave.features.detection.roles import DetectionRoles, pretrained_backbon
 from fedweave.features.detection.task import FOUND, Detection, confident
 from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.names import some
-from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_csv
 from fedweave.tasks import Task
@@ -55,24 +54,15 @@ class Detections(Feature):
     def roles(self) -> Roles:
         return DetectionRoles()
 
-    def open(self, name: str, problems: Problems) -> tuple[Party, dict[str, Table]]:
-        return self.job.party(name), {}
+    def open(self, name: str, problems: Problems) -> PartyFiles:
+        return PartyFiles(name, self.job.party(name), {})
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         model = self.job.model
         if model.pretrained and not known:
             with problems.gathering():
                 pretrained_backbone(self.job, build_backbone(model.backbone, model.channels or _CHANNELS))
-        return read_scenes(self.job, name, keys, problems, known, labelled=labelled)
+        return read_scenes(self.job, files.name, files.keys, problems, known, labelled=labelled)
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout

@@ -16,9 +16,8 @@ from fedweave.data.layout import Layout, Summary, merge
 from fedweave.data.party import PartyData
 from fedweave.errors import InputError
 from fedweave.features.detection.augment import augmented
-from fedweave.features.detection.boxes import padded
+from fedweave.features.detection.boxes import best_boxes, padded
 from fedweave.features.detection.data import CLASSES, Scene
-from fedweave.features.detection.decoding import best_boxes
 from fedweave.features.detection.loss import detection_loss
 from fedweave.features.detection.model import MULTIPLE
 from fedweave.features.detection.task import FOUND, TRUE

@@ -11,7 +11,7 @@ from fedweave.data import cells, timeline
 from fedweave.data.columns import Columns
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.outliers import far_out
-from fedweave.data.party import Known, PartyData, bounds_cells
+from fedweave.data.party import Known, PartyData, PartyFiles, bounds_cells
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
@@ -183,10 +183,10 @@ def sensors_of(name: str, ids: pa.Array, edges: Edges) -> PartyData:
     return PartyData(name, Party(), name, ids, Columns(len(ids)), [], split, edges, frozenset())
 
 
-def read_series(
-    job: Settings, name: str, keys: Party, tables: dict[str, Table], problems: Problems, known: Known | None
-) -> PartyData:
+def read_series(job: Settings, files: PartyFiles, problems: Problems, known: Known | None) -> PartyData:
     """Raises `InputError` where nothing more can be read, and adds to `problems` otherwise."""
+    keys = files.keys
+    tables = files.tables
     table = tables["series"]
     column = time_column(keys)
     times = timeline.read_times(table, keys.model_copy(update={"time": column}))
@@ -207,7 +207,7 @@ def read_series(
     if "edges" in tables and job.model.graph:
         with problems.gathering():
             edges = read_edges(
-                tables["edges"], ids, keys, name, list(job.parties), problems, bounded=bounds_cells(known)
+                tables["edges"], ids, keys, files.name, list(job.parties), problems, bounded=bounds_cells(known)
             )
     locate = table.locate
     series = Series(readings, int(steps.min()), span, job.model.history, job.model.horizon)
@@ -215,7 +215,7 @@ def read_series(
     if known is None:
         series = _tamed(series, ids, problems)
     return replace(
-        sensors_of(name, ids, edges),
+        sensors_of(files.name, ids, edges),
         keys=keys,
         source=table.name,
         column_names=frozenset(column for one in tables.values() for column in one.columns),

@@ -16,7 +16,7 @@ from fedweave.core.roles import Roles
 from fedweave.data import cells
 from fedweave.data.edges import read_ends
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders, match_in_clear, pooled_adjacency
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST, TRAIN, VAL
@@ -31,7 +31,6 @@ from fedweave.features.forecasting.roles import APART, ForecastRoles, wild_readi
 from fedweave.features.forecasting.settings import time_column
 from fedweave.features.forecasting.task import Forecasting as ForecastingTask
 from fedweave.features.forecasting.windows import INPUTS, extra_count
-from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import Task
@@ -52,18 +51,9 @@ class Forecasting(Feature):
     def roles(self) -> Roles:
         return ForecastRoles()
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         with problems.gathering():
-            return read_series(self.job, name, keys, tables, problems, known) if "series" in tables else None
+            return read_series(self.job, files, problems, known) if "series" in files.tables else None
         return None
 
     def advice(

@@ -18,7 +18,7 @@ from fedweave.data.cells import as_text
 from fedweave.data.copies import Copies, find_copies
 from fedweave.data.graphs import starts_of
 from fedweave.data.molecules import scaffold_places
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.schema import LabelSchema, Scaling, Schema
 from fedweave.data.tables import Table
 from fedweave.errors import Problems
@@ -26,7 +26,6 @@ from fedweave.features.graphs import model as graph_models
 from fedweave.features.graphs.own_heads import Head, OwnHeads, heads_of
 from fedweave.features.graphs.roles import GraphRoles
 from fedweave.features.graphs.side_by_side import SideBySide
-from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task, standard_task
 from fedweave.tasks.base import mean_of_defined
@@ -44,18 +43,9 @@ class Graphs(WholeGraphs):
     def roles(self) -> Roles:
         return OwnHeads(graph_models.build_graph_model) if self._own else GraphRoles()
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         before = len(problems.errors)
-        data = super().read(name, keys, tables, problems, known, labelled=labelled)
+        data = super().read(files, problems, known, labelled=labelled)
         if data and self._own and labelled and len(problems.errors) == before:
             # Here, since a message that names a label must not reach another role.
             with problems.gathering():

@@ -1,6 +1,6 @@
 """Reads the edges of an edge task as its rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -19,7 +19,7 @@ from fedweave.data.edges import no_edges
 from fedweave.data.labels import Label
 from fedweave.data.network import RELATIONS, Network, read_network
 from fedweave.data.node_types import node_parts, part_name
-from fedweave.data.party import Known, Part, PartyData, bounds_cells, labelled_rows
+from fedweave.data.party import Known, Part, PartyData, PartyFiles, bounds_cells, labelled_rows
 from fedweave.data.rows import absent_label
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.stacking import stack_columns, stack_labels
@@ -46,24 +46,17 @@ def without_labels(label: Label, rows: np.ndarray) -> Words:
 class PairReader:
     """What both edge tasks read alike. Raises `InputError` if the edges cannot be placed."""
 
-    def __init__(
-        self,
-        job: Settings,
-        name: str,
-        keys: Party,
-        tables: Mapping[str, Table],
-        problems: Problems,
-        known: Known | None,
-    ) -> None:
+    def __init__(self, job: Settings, files: PartyFiles, problems: Problems, known: Known | None) -> None:
+        keys = files.keys
         self.job = job
-        self.name = name
+        self.name = files.name
         self.keys = keys
-        self.tables = tables
+        self.tables = files.tables
         self.problems = problems
         self.known = known
         # Repeats are dealt with here, so the warning about edges listed both ways would be wrong.
         one_way = keys.model_copy(update={"directed": True})
-        self.network: Network = read_network(name, one_way, tables, list(job.parties), problems, known)
+        self.network: Network = read_network(files.name, one_way, files.tables, list(job.parties), problems, known)
         self.edge_tables = list(self.network.edge_tables.values())
         edges = self.network.edges
         if not len(edges):

@@ -17,7 +17,7 @@ from fedweave.data.cross_edges import refuse_ambiguous
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import RELATIONS
 from fedweave.data.node_types import nodes_width
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
@@ -55,20 +55,11 @@ class PairFeature(Feature):
     @abstractmethod
     def rows(self, reader: PairReader, *, labelled: bool) -> PartyData: ...
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
-        opened = {key.partition(".")[0] for key in tables}
-        if all(key in opened for key in ("nodes", "edges", "features") if getattr(keys, key) is not None):
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
+        opened = {key.partition(".")[0] for key in files.tables}
+        if all(key in opened for key in ("nodes", "edges", "features") if getattr(files.keys, key) is not None):
             with problems.gathering():
-                return self.rows(PairReader(self.job, name, keys, tables, problems, known), labelled=labelled)
+                return self.rows(PairReader(self.job, files, problems, known), labelled=labelled)
         return None
 
     def try_own_model(self) -> None:
@@ -222,5 +213,5 @@ class PairFeature(Feature):
         return columns
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
-        network = PairReader(self.job, data.name, data.keys, tables, Problems(), None).network
+        network = PairReader(self.job, PartyFiles(data.name, data.keys, tables), Problems(), None).network
         return deal_pairs(data, network, tables, partitioner, links=self.job.task == LINKS)

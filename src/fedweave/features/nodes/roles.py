@@ -3,14 +3,16 @@
 from dataclasses import replace
 
 import numpy as np
-from torch import nn
+import pyarrow as pa
+import pyarrow.compute as pc
+from torch import Tensor, nn
 
 from fedweave.comm.link import Link
 from fedweave.core.node_roles import SubgraphRoles
+from fedweave.data.cells import ID_JOINER
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.features.nodes.generator_training import apart, mended, stored_generator
-from fedweave.features.nodes.learned_edges import learned_edges
 from fedweave.features.nodes.scores import apply_scores, scores_coordinator, scores_party
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
@@ -19,6 +21,23 @@ from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 from fedweave.training.subgraph_trainer import SubgraphTrainer
+
+
+def _id_columns(ids: pa.Array) -> dict[str, pa.Array]:
+    """By the suffix of their names: one column, or a numbered one for each part of a compound id."""
+    parts = pc.split_pattern(ids, ID_JOINER)
+    counts = pc.unique(pc.list_value_length(parts)).to_pylist()
+    if len(counts) != 1 or counts == [1]:
+        return {"": ids}
+    return {f"_{index + 1}": pc.list_element(parts, index) for index in range(counts[0])}
+
+
+def learned_edges(ids: pa.Array, edge_index: Tensor, weight: Tensor) -> pa.Table:
+    """`dst` attends to `src` with `weight`."""
+    columns = _id_columns(ids)
+    ends = zip(("src", "dst"), edge_index.cpu().numpy(), strict=True)
+    table = {end + suffix: column.take(rows) for end, rows in ends for suffix, column in columns.items()}
+    return pa.table(table | {"weight": weight.cpu().numpy()})
 
 
 def as_seen_by(model: StoredModel, trainer: SubgraphTrainer) -> tuple[nn.Module, SubgraphTrainer]:

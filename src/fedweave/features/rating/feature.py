@@ -16,7 +16,7 @@ from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.core.roles import Roles
 from fedweave.data.copies import Copies
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST, TRAIN, VAL
@@ -30,7 +30,6 @@ from fedweave.features.rating.task import Rating
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import require_accountant
 from fedweave.settings.devices import DEVICES
-from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Traffic
 from fedweave.tasks import Task
@@ -43,27 +42,21 @@ class Ratings(Feature):
     def roles(self) -> Roles:
         return roles.RatingRoles()
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
+        keys = files.keys
         if keys.ratings is None:
-            return ratings.without_ratings(name, keys)
+            return ratings.without_ratings(files.name, keys)
         if labelled and self.job.privacy.epsilon:
             with problems.gathering():
                 require_accountant()
         if labelled and self.job.privacy.pseudo_items:
             with problems.gathering():
                 clear_uploads.lasting_secret()
-        if "ratings" not in tables:
+        if "ratings" not in files.tables:
             return None
-        return ratings.read_ratings(self.job, name, keys, tables["ratings"], problems, known, labelled=labelled)
+        return ratings.read_ratings(
+            self.job, files.name, keys, files.tables["ratings"], problems, known, labelled=labelled
+        )
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout

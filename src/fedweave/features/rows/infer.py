@@ -8,15 +8,7 @@ from pathlib import Path
 from fedweave.data.picture_files import folder_table, idx_shape, picture_ids, picture_paths, split_in_name
 from fedweave.data.pictures import picture_columns
 from fedweave.data.splits import TRAIN
-from fedweave.data.surveys.base import (
-    Survey,
-    Surveyor,
-    called,
-    distinct_cells,
-    is_input,
-    label_candidates,
-    with_word,
-)
+from fedweave.data.surveys.base import Survey, Surveyor, called, distinct_cells, is_input, label_candidates, with_word
 from fedweave.data.surveys.rows import guess_columns, holds_edges, place_files, take_label
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError

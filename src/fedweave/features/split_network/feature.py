@@ -4,15 +4,13 @@ from typing import Any
 
 from fedweave.core.roles import Roles
 from fedweave.core.vertical.feature import Vertical
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.schema import Schema
-from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.features.split_network.roles import SplitRoles
 from fedweave.features.split_network.settings import has_noise
 from fedweave.features.split_network.steps import returns_gradients
 from fedweave.privacy.accounting import require_accountant
-from fedweave.settings.tables import Party
 from fedweave.tasks import Task
 
 
@@ -25,20 +23,11 @@ class SplitNetwork(Vertical):
     def roles(self) -> Roles:
         return SplitRoles()
 
-    def read(
-        self,
-        name: str,
-        keys: Party,
-        tables: dict[str, Table],
-        problems: Problems,
-        known: Known | None,
-        *,
-        labelled: bool,
-    ) -> PartyData | None:
+    def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         if has_noise(self.job):
             with problems.gathering():
                 require_accountant()
-        return super().read(name, keys, tables, problems, known, labelled=labelled)
+        return super().read(files, problems, known, labelled=labelled)
 
     def label_leak(self) -> str | None:
         privacy = self.job.privacy

@@ -106,9 +106,9 @@ class SiteJob:
     def read(self, job: Job, known: Known | None, *, labelled: bool) -> PartyData:
         """Errors from here name files, rows and values, so they stay at the site."""
         feature = feature_of(policy.with_local_files(self.home, job))
-        keys, tables = feature.open(self.name, self.problems)
-        tables = {key: policy.without_withheld(self.home, table) for key, table in tables.items()}
-        data = feature.checked(self.name, keys, tables, self.problems, known, labelled=labelled)
+        files = feature.open(self.name, self.problems)
+        tables = {key: policy.without_withheld(self.home, table) for key, table in files.tables.items()}
+        data = feature.checked(files._replace(tables=tables), self.problems, known, labelled=labelled)
         self.problems.raise_errors()
         assert data is not None
         return data
