@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 import fedweave
-from fedweave.cli import federation
-from fedweave.cli.extras import add_commands
+from fedweave.cli import federation, sweep
 from fedweave.cli.options import AllowLocal, AtRound, Excel, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
+from fedweave.store.explanation import FeatureReason
 
 app = group("Train one model among parties that may not pool their data, and see what each gained and revealed.")
 app.add_typer(federation.app, name="federation")
@@ -49,11 +49,10 @@ def demo(
     settings: Settings = None,
 ) -> None:
     """Generate synthetic parties, run them with --compare, and say where the files are."""
-    from fedweave.runs.demo import free_folder
-    from fedweave.runs.demo_jobs import DEMOS
+    from fedweave.runs.demo import demos, free_folder
 
     if list_demos:
-        table(["demo", "what it shows"], ([name, demo.about] for name, demo in DEMOS.items()), figures=False)
+        table(["demo", "what it shows"], ([name, demo.about] for name, demo in demos().items()), figures=False)
         return
     out = out or free_folder()
     with working() as progress:
@@ -130,7 +129,7 @@ def split(
     table(["party", division.unit], ([name, f"{count:,}"] for name, count in division.nodes.items()))
     if division.edges:
         say(f"{division.cut_edges:,} of {division.edges:,} edges run between parties.")
-    say(f"Next: fedweave run {division.job} --out RUN --compare" + " --set model.name=fedssl" * bool(labels))
+    say(f"Next: fedweave run {division.job} --out RUN --compare" + (" --set model.name=fedssl" if labels else ""))
 
 
 @app.command()
@@ -219,4 +218,89 @@ def predict(
         say(f"{path if path.exists() else f'{name} gets no predictions'} (disclosed: {', '.join(kinds) or 'nothing'})")
 
 
-add_commands(app)
+@app.command()
+def align(
+    job: JobFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    overwrite: Overwrite = False,
+    settings: Settings = None,
+) -> None:
+    """Find the ids that all parties hold, by private set intersection."""
+    with working() as progress:
+        aligned = fedweave.align(job, out, overrides=_overrides(settings), overwrite=overwrite, progress=progress)
+    counts = {name: f"{count:,}" for name, count in aligned.rows.items()}
+    table(
+        ["role", "ids", "has learned"],
+        ([role, counts.get(role, ""), text] for role, text in aligned.learned.items()),
+        figures=False,
+    )
+    say(f"{aligned.common:,} ids are common to all: {out / 'parties' / 'NAME' / 'common.csv'}")
+
+
+def _value(reason: FeatureReason) -> str:
+    return "" if reason.value is None else reason.date or f"{reason.value:,.12g}"
+
+
+@app.command()
+def explain(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or one party's model folder.")],
+    job: JobFile,
+    node: Annotated[str | None, typer.Option("--id", metavar="ID", help="The node.")] = None,
+    row: Annotated[int | None, typer.Option(metavar="N", help="The edge, by its row in the predictions.")] = None,
+    pair: Annotated[
+        tuple[str, str] | None, typer.Option(metavar="SRC DST", help="The edge or link, by its ends.")
+    ] = None,
+    party: Annotated[str | None, typer.Option(metavar="NAME", help="Whose it is; no other files are read.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Another class than the predicted one, or one of several labels.")
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="N", help="How many features, and how many edges.")] = 5,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Also write explained.json in this folder.")] = None,
+    overwrite: Overwrite = False,
+    settings: Settings = None,
+) -> None:
+    """Show the leading features and edges behind one prediction."""
+    found = fedweave.explain(
+        run,
+        job,
+        out,
+        id=node,
+        row=row,
+        pair=pair,
+        party=party,
+        label=label,
+        top=top,
+        overrides=_overrides(settings),
+        overwrite=overwrite,
+    )
+    for warning in found.warnings:
+        warn(warning)
+    say(f"{found.party}, {found.subject}: the score for {found.prediction} is {found.score:.4g}.")
+    say("An effect is how much lower the score would be without that feature or edge.")
+    if found.features:
+        rows = ([one.feature, one.of, _value(one), f"{one.effect:+.3g}"] for one in found.features)
+        table(["Feature", "Of", "Value", "Effect"], rows)
+    if found.edges:
+        names = (f"{one.src} - {one.dst}" + (f" ({one.where})" if one.where else "") for one in found.edges)
+        table(["Edge", "Effect"], ([name, f"{one.effect:+.3g}"] for name, one in zip(names, found.edges, strict=True)))
+    for kind in (kind for kind, reasons in (("feature", found.features), ("edge", found.edges)) if not reasons):
+        say(f"No {kind} of this party changes the score.")
+
+
+@app.command()
+def generate(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run of graph-generation, or one party's model folder.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")],
+    count: Annotated[int, typer.Option(metavar="N", help="How many graphs to draw.")] = 100,
+    seed: Annotated[int, typer.Option(help="The same seed draws the same graphs.")] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Draw new graphs from the model in RUN."""
+    made = fedweave.generate(run, out, count=count, seed=seed, overwrite=overwrite)
+    say(f"Model version {made.model_version}.")
+    say(f"{out}: {made.graphs:,} graphs with {made.nodes:,} nodes and {made.edges:,} edges.")
+    if made.molecules is not None:
+        say(f"{made.molecules:,} of them are valid molecules, and have their SMILES in graphs.csv.")
+
+
+app.command("sweep")(sweep.command)

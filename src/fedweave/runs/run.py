@@ -11,8 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from fedweave.audit.attacks import own_attacks
-from fedweave.audit.recording import Recording
+from fedweave.audit.runner import own_attacks
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
@@ -31,12 +30,11 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
-from fedweave.runs.begun import parties_as_begun
 from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity, why_not_resumed
+from fedweave.runs.resume import data_identity, parties_as_begun, settings_identity, why_not_resumed
 from fedweave.runs.simulation import play
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account
@@ -252,7 +250,7 @@ def run(
         if warn:
             warn(warning)
 
-    recording = Recording(len(loaded.parties) + 1) if audit else None
+    recording = auditing.new_recording(loaded) if audit else None
     callbacks = Callbacks(progress, checkpoint)
     callbacks = replace(callbacks, on_update=recording.on_update) if recording else callbacks
     with cpu_threads(loaded.training.threads):

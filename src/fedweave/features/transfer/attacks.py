@@ -1,0 +1,88 @@
+"""The labels of the shared rows, from the probabilities that the learner of a transfer job is sent.
+
+Their logarithms are linear in a row's code, so by having made-up rows scored the learner can copy its last layer to any
+precision. The attack starts from that copy. The layer is a linear map of the holder's targets, which the learner made.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.special
+
+from fedweave.audit.marks import class_marks
+from fedweave.audit.overlaps import common_rows, plan_in
+from fedweave.audit.runner import Attacks
+from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.crypto import paillier
+from fedweave.features.transfer import model
+from fedweave.features.transfer.holder import private_key, unpacked
+from fedweave.features.transfer.lessons import Lesson
+from fedweave.features.transfer.messages import BITS, SETS, TEACHING
+from fedweave.features.transfer.roles import encoded, holder_and_learner, training_classes
+from fedweave.settings.base import Settings
+from fedweave.store.audit import Finding
+
+_SMOOTHINGS = (0.1, 1.0, 10.0)
+
+
+def _stored(scene: Scene, party: str) -> dict[str, np.ndarray]:
+    return {name: tensor.numpy() for name, tensor in scene.trained[party].model.own.items()}
+
+
+def _copied_layer(scene: Scene, holder: str, learner: str) -> tuple[np.ndarray, np.ndarray]:
+    """Its weights and offsets. The holder's key stands in for the many predictions that would give them."""
+    held = _stored(scene, holder)
+    learnt = _stored(scene, learner)
+    key = private_key(held)
+    calibration = model.part_from(model.Calibration, held)
+    classes = len(calibration.offsets)
+    plaintexts = paillier.decrypt_all(key, key.public.from_array(learnt["summary"]))
+    sums = np.ldexp(unpacked(key.public, plaintexts, SETS * classes), -2 * BITS).reshape(-1, SETS, classes)
+    return learnt["reader"] @ np.einsum("rsc,s->rc", sums, calibration.slopes), calibration.offsets
+
+
+def solved_targets(codes: np.ndarray, lesson: Lesson, layer: np.ndarray) -> Iterator[np.ndarray]:
+    """Guesses at the targets: the least that fit the layer, and those likeliest if like rows have like targets."""
+    sums = np.linalg.lstsq(lesson.reader, layer)[0]
+    yield lesson.basis @ sums
+    for smoothing in _SMOOTHINGS:
+        spread = lesson.basis + smoothing * codes @ (codes.T @ lesson.basis)
+        yield spread @ np.linalg.solve(lesson.basis.T @ spread, sums)
+
+
+def _solved(scene: Scene, holder: str, learner: str, rows: np.ndarray) -> list[np.ndarray]:
+    trained = scene.trained[learner]
+    width = trained.config.findings["components"]
+    if not width:
+        return [scene.scores(learner)[rows]]
+    encoder = model.part_from(model.Encoder, _stored(scene, learner))
+    codes = encoded(scene.job, trained.model.schema.features, scene.parties[learner], encoder)[1][rows]
+    layer, offsets = _copied_layer(scene, holder, learner)
+    guesses = solved_targets(codes, Lesson.fitted(codes, width), layer)
+    return [scipy.special.softmax(guess + offsets, axis=1) for guess in guesses]
+
+
+def _attack(scene: Scene) -> Iterator[Finding]:
+    holder, learner = holder_and_learner(plan_in(scene))
+    if holder == learner:
+        raise NotApplicableError("one party teaches no other")
+    teaching = scene.recording.payloads(learner, TEACHING)[0]["rows"]
+    rows = common_rows(scene, holder, learner)[teaching]
+    y = training_classes(scene.trained[holder].model.schema.labels, scene.parties[holder])
+    y = y[common_rows(scene, holder, holder)[teaching]]
+    known = y >= 0
+    if len(set(y[known])) < 2:
+        raise NotApplicableError("the shared training rows have fewer than two classes")
+    guesses = {
+        "its scores, solved for the targets": _solved(scene, holder, learner, rows),
+        "its scores as they are": [scene.scores(learner)[rows]],
+    }
+    for source, ways in guesses.items():
+        best = max((class_marks(guess[known], y[known]) for guess in ways), key=lambda marks: marks["value"])
+        yield Finding(
+            attack="label inference", source=source, role=learner, victim=holder, baseline_is="a coin", **best
+        )
+
+
+def attacks(job: Settings) -> Attacks:
+    return {"Labels from the learner's scores": _attack}
