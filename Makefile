@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null || echo 0)
 
 # The tests start many processes, and without a cache each would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -11,7 +12,7 @@ demo: $(READY)
 	$(BIN)/fedweave demo
 
 test: lint
-	$(BIN)/pytest -q -n auto --dist loadgroup -m "not slow"
+	$(BIN)/pytest -q -n auto --dist loadgroup --slow-share $(COMMIT)
 
 test-all: lint
 	$(BIN)/pytest -q -n auto --dist loadgroup

@@ -62,6 +62,7 @@ def test_the_command_trains_audits_and_predicts_with_all_five(installed, tmp_pat
         fedweave.predict(tmp_path / "run", job, tmp_path / "other", overrides={"task": "regression"})
 
 
+@pytest.mark.slow
 def test_both_engines_agree(installed, tmp_path):
     pytest.importorskip("nvflare", reason="needs the flare extra")
     assert testing.on_both_engines(everything(tmp_path / "job"), tmp_path).metric == "pinball"

@@ -35,7 +35,7 @@ def test_attention_sums_show_whole_nodes():
     keys = {"model": {"name": "nodeformer", "hidden": 64, "temperature": 0.25}, "privacy": {"attention": "global"}}
     result = fedweave.run(kit.job(wide_toy(90, 6).parties(), **keys, training={"rounds": 1}), audit=True)
     ((whole, by_luck),) = found(result, "feature recovery", "attention").whole
-    assert (whole > 0.1, by_luck) == (True, 0)
+    assert (whole > 0.2, by_luck) == (True, 0)
 
 
 def test_a_gcn_shows_links_and_an_mlp_does_not():

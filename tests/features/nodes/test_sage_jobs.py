@@ -47,12 +47,12 @@ def test_under_exact_the_model_equals_pooled(tmp_path, model):
 def test_sampled_training_learns_and_predicts_the_same_from_rows_in_another_order(tmp_path, aggregator):
     # Party c has a single node, so most of its batches are empty.
     parties = replace(TOY, owner=np.repeat(list("abc"), [120, 59, 1])).parties()
-    keys = sage(parties, {"batch_size": 16, "rounds": 24, "learning_rate": 0.05}, aggregator=aggregator, fanout=[3, 2])
+    keys = sage(parties, {"batch_size": 16, "rounds": 48, "learning_rate": 0.05}, aggregator=aggregator, fanout=[3, 2])
     result = fedweave.run(keys, tmp_path / "run")
     batches = -(-result.parties["a"].counts.train // 16)
     validated = [number for number, loss in enumerate(result.curves["federated"].validation_loss) if loss is not None]
-    assert validated == list(range(batches, 25, batches))
-    assert result.test["federated"]["accuracy"] > 0.6
+    assert validated == list(range(batches, 49, batches))
+    assert result.test["federated"]["accuracy"] > 0.7
     fedweave.predict(tmp_path / "run", reversed_rows(keys), tmp_path / "again")
     np.testing.assert_allclose(kit.scores(tmp_path / "again"), kit.scores(tmp_path / "run"), atol=1e-5)
 

@@ -110,7 +110,7 @@ def test_a_run_from_a_file_beats_both_baselines_and_its_figures_follow_from_its_
 def test_split_keeps_users_whole_and_the_organisations_equal_the_simulation(trained, tmp_path):
     division = fedweave.split(trained[0] / "job.toml", tmp_path / "three", parties=3)
     result = fedweave.run(division.job, tmp_path / "run", compare=True)
-    assert_alike(trained[0] / "run", tmp_path / "run", 1e-3)
+    assert_alike(trained[0] / "run", tmp_path / "run", 1e-4)
     assert result.test["pooled"]["rmse"] == pytest.approx(result.test["federated"]["rmse"], abs=0.01)
     assert result.test["alone"]["rmse"] > result.test["federated"]["rmse"]
     assert {kind for kind, _ in kinds(result.parties["party1"])} == {"sealed", "schema", "totals"}

@@ -162,9 +162,9 @@ def test_a_networks_graph_has_its_skips_and_they_change_the_weights():
 
 def test_parties_with_different_architectures_share_one_hypernetwork(tmp_path):
     architectures = {"a": {"name": "linear"}, "b": {"hidden": 8}, "c": {"hidden": 12, "layers": 3}}
-    keys = job(*PARTS, model={"architectures": architectures}, training={"rounds": 12})
+    keys = job(*PARTS, model={"architectures": architectures}, training={"rounds": 40})
     result = fedweave.run(keys, tmp_path / "run", compare=True)
-    assert min(result.test[arm]["auc"] for arm in ("federated", "pooled")) > 0.7
+    assert min(result.test[arm]["auc"] for arm in ("federated", "pooled")) > 0.8
     # Only a has a layer that is both first and last, so that part of the sum is its own gradient.
     assert {one.to for one in result.parties["a"].disclosed if one.kind == "update"} == {"coordinator", "b", "c"}
     assert all(
@@ -175,7 +175,7 @@ def test_parties_with_different_architectures_share_one_hypernetwork(tmp_path):
     assert predictions(tmp_path / "out", "b").score_yes.equals(predictions(tmp_path / "run", "b").score_yes)
     assert not np.allclose(*(predictions(tmp_path / "out", party).score_yes for party in "ab"), atol=1e-3)
     further = fedweave.run(job(*PARTS, training={"rounds": 1}), start_from=tmp_path / "run", compare=True)
-    assert further.test["federated"]["auc"] > 0.7
+    assert further.test["federated"]["auc"] > 0.8
 
 
 def test_a_users_networks_may_differ_and_keep_their_buffers(tmp_path):
