@@ -52,13 +52,13 @@ def noise(folder):
 def sharing(folder):
     """The largest difference of a score and of a loss from the plaintext twin's, and then a run with every default."""
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
-    import views
+    from features.split_network import twin
 
     keys = {"model.initial": "joint", "model.hidden": 16, "training.optimizer": "sgd", "training.learning_rate": 0.5}
     keys |= {"training.rounds": 50, "training.patience": 0}
     for parties in (2, 3, 4):
         runs = []
-        for changes in ([views.same_start], [views.same_start, views.in_the_clear]):
+        for changes in ([twin.same_start], [twin.same_start, twin.in_the_clear]):
             with ExitStack() as stack:
                 for change in changes:
                     change(lambda *where: stack.enter_context(mock.patch.object(*where)))

@@ -107,7 +107,11 @@ def test_peers_grow_the_same_trees_and_a_table_without_features_gives_the_prior(
         ({"privacy": {"min_parties": 2}}, "needs every party"),
         ({"data": {"text": "city"}}, "not pictures or data.text"),
         ({"report": {"contributions": True}}, "report.contributions: .* cannot honour"),
-        ({"model": {"name": "mlp"}}, "model.depth: .* only to model.name = .boosted-trees"),
+        pytest.param(
+            {"model": {"name": "mlp"}},
+            "model.depth: .* only to model.name = .boosted-trees",
+            marks=pytest.mark.needs("rows"),
+        ),
     ],
 )
 def test_keys_that_would_do_nothing_are_refused(tables, told):

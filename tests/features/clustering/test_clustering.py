@@ -116,9 +116,17 @@ def test_init_and_split_work_on_a_folder_without_labels(tmp_path):
     ("keys", "told"),
     [
         (job(privacy={"cross_edges": "scores"}), "no scores to spread"),
-        (job(privacy={"shared_nodes": True}), "shared_nodes: .* only to node classification"),
+        pytest.param(
+            job(privacy={"shared_nodes": True}),
+            "shared_nodes: .* only to node classification",
+            marks=pytest.mark.needs("nodes"),
+        ),
         (job(training={"metric": "accuracy"}), "accuracy does not measure node-clustering"),
-        (job() | {"task": "node-classification"}, "model.clusters: .* only to task = .node-clustering"),
+        pytest.param(
+            job() | {"task": "node-classification"},
+            "model.clusters: .* only to task = .node-clustering",
+            marks=pytest.mark.needs("nodes"),
+        ),
     ],
 )
 def test_settings_that_cannot_hold_are_refused(keys, told):

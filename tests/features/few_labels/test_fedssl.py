@@ -134,10 +134,14 @@ def test_a_stopped_run_ends_as_an_unbroken_one(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "complaint"),
     [
-        ({"task": "regression"}, "fedssl cannot do regression"),
+        pytest.param({"task": "regression"}, "fedssl cannot do regression", marks=pytest.mark.needs("rows")),
         ({"training": {"validation": 0.1}}, "too few"),
         ({"training": {"aggregation": "median"}}, "must count in every round"),
-        ({"model": {"name": "mlp", "blend": 1.0}}, "model.blend: .* only to model.name = .fedssl"),
+        pytest.param(
+            {"model": {"name": "mlp", "blend": 1.0}},
+            "model.blend: .* only to model.name = .fedssl",
+            marks=pytest.mark.needs("rows"),
+        ),
         ({"privacy": {"protect_unlabelled": True}}, "only to .* with privacy.epsilon"),
         ({"privacy": {"epsilon": 1.0, "unit": "party"}}, 'each "record"'),
         ({"privacy": {"epsilon": 1.0, "protect_unlabelled": True}, "model": {"balance": 1.0}}, "model.balance"),
@@ -157,6 +161,7 @@ def divided(folder, **options):
     return rows[rows.split != "test"]
 
 
+@pytest.mark.needs("rows")
 def test_split_keeps_so_many_labels_evenly_on_the_parties_named(tmp_path):
     rows = divided(tmp_path, labels=14, label_parties=["party4", "party2"])
     kept = rows.dropna(subset="label")
@@ -167,6 +172,7 @@ def test_split_keeps_so_many_labels_evenly_on_the_parties_named(tmp_path):
     )
 
 
+@pytest.mark.needs("rows")
 def test_split_keeps_labels_by_class_and_apart_from_the_other_rows(tmp_path):
     rows = divided(tmp_path, labels=9, label_classes=[["c0", "c2"], ["c1"]], labels_apart=True)
     held = rows[rows.party <= "party2"].groupby("party").label.agg(sorted).to_dict()
@@ -174,6 +180,7 @@ def test_split_keeps_labels_by_class_and_apart_from_the_other_rows(tmp_path):
     assert rows.label.notna().sum() == 9
 
 
+@pytest.mark.needs("rows")
 @pytest.mark.parametrize(
     "options",
     [

@@ -80,6 +80,7 @@ def test_init_knows_smiles_by_their_spelling_and_predicts_no_running_number(tmp_
     )
 
 
+@pytest.mark.needs("rows")
 def test_init_takes_no_code_for_a_smiles(tmp_path):
     table = pd.DataFrame({"customer": [f"C{number}" for number in range(40)], "label": [0, 1] * 20})
     assert guessed(tmp_path, bank=table.assign(port=list("CNOSP") * 8)).task == "classification"
@@ -94,6 +95,7 @@ def test_init_gives_other_assays_of_the_same_molecules_their_own_heads(tmp_path)
     assert {name: job.party(name).label for name in labels} == labels
 
 
+@pytest.mark.needs("nodes")
 def test_init_takes_molecules_with_links_for_nodes(tmp_path):
     drugs = graph_kit.molecules()[["id", "smiles", "label"]]
     drugs.to_csv(tmp_path / "drugs.csv", index=False)

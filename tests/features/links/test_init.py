@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from init_kit import COUNT, EDGES, NODES, guess
 
 import fedweave
@@ -18,6 +19,7 @@ def test_a_lone_edge_table_is_an_edge_task(tmp_path):
     assert not guess(tmp_path, {"c": {"payments.csv": both_ways}}, overwrite=True)[0].data.directed
 
 
+@pytest.mark.needs("nodes")
 def test_parties_without_labels_follow_the_one_whose_edges_have_them(tmp_path):
     folders = {"a": {"edges.csv": EDGES}, "b": {"edges.csv": EDGES, "nodes.csv": NODES[["id"]]}}
     job, _ = guess(tmp_path, folders | {"c": {"edges.csv": EDGES.assign(label=np.arange(COUNT) % 2)}})

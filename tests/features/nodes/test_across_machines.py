@@ -23,9 +23,10 @@ JOBS = {
     "shared-and-generated-nodes": _shared,
     "node-clustering": lambda: _job("node-clustering", kit.toy(240).parties(), model={"clusters": 3}),
 }
+_NEEDS = {"node-clustering": pytest.mark.needs("clustering")}
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=_NEEDS.get(name, ())) for name in JOBS])
 def test_both_engines_give_the_same(federation, tmp_path, name):
     keys = JOBS[name]()
     local = fedweave.run(keys, tmp_path / "local")

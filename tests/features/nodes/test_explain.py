@@ -40,6 +40,7 @@ def test_a_nodes_effects_are_what_predict_gives_without_the_reason(tmp_path, mod
         )
 
 
+@pytest.mark.needs("rows")
 def test_a_joint_model_is_explained_from_one_partys_files_by_the_command(tmp_path):
     keys = trained(tmp_path, privacy={"cross_edges": "exact"})
     job = kit.write_job(tmp_path, keys)

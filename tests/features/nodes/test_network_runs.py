@@ -144,7 +144,7 @@ def test_split_gives_all_parties_the_same_periods_and_check_asks_for_them(tmp_pa
         ({"data": {"test_from": 3}}, "name that as data.time"),
         ({"privacy": {"unit": "edge", "epsilon": 1.0}}, "no guarantee with a typed graph"),
         ({"model": {"name": "gcn", "bases": 2}}, "model.bases"),
-        ({"task": "node-clustering"}, "takes no typed graph"),
+        pytest.param({"task": "node-clustering"}, "takes no typed graph", marks=pytest.mark.needs("clustering")),
     ],
 )
 def test_what_cannot_be_kept_is_refused(tables, told):

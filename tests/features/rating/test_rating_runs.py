@@ -265,7 +265,7 @@ def test_a_party_with_one_rating_or_none_to_train_on_takes_part_and_a_wild_step_
         ({"privacy": {"clip": 0.5}}, "no effect without"),
         ({"privacy": {"laplace": 0.2}, "model": {"ranking_width": 8}}, "needs exact sums"),
         ({"training": {"strategy": "fedavg"}}, "cannot honour"),
-        ({"model": {"name": "mlp"}}, "cannot do rating"),
+        pytest.param({"model": {"name": "mlp"}}, "cannot do rating", marks=pytest.mark.needs("nodes")),
         ({"data": {"user": "customer"}}, "name the right one as data.user"),
     ],
 )
@@ -274,6 +274,7 @@ def test_what_cannot_be_kept_is_refused(keys, complaint):
         fedweave.check(job(ratings(), **keys))
 
 
+@pytest.mark.needs("rows", "nodes")
 def test_bad_cells_resuming_and_keys_in_other_jobs_are_refused(tmp_path):
     table = pd.DataFrame({"user": ["a", "", "b"], "item": ["x", "y", "z"], "rating": ["1", "2", "good"]})
     with pytest.raises(InputError, match=r"(?s)'user' is blank.*'good' in column 'rating'"):

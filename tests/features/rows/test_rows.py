@@ -137,7 +137,7 @@ def test_hashed_ngrams_overlap_as_the_ngrams_do(longest):
     [
         (job(table(), model="cnn"), "cnn reads pictures"),
         (job(table(), model={"name": "linear", "hidden": 9}), "hidden: does not apply to linear"),
-        (job(table(), model="gcn"), "gcn cannot do classification"),
+        pytest.param(job(table(), model="gcn"), "gcn cannot do classification", marks=pytest.mark.needs("nodes")),
         (job(table(), model={"ngrams": 2}), "model.ngrams: .* only to the words"),
         (job(table(), model={"arguments": {"depth": 2}}), "model.arguments: .* only to a user"),
         (job(table(), data={"weight": "z"}), "data.weight: .* only to a table of edges"),

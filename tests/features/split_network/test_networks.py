@@ -251,13 +251,17 @@ def test_james_stein_lowers_the_error_and_the_budget_is_enforced():
         ({"privacy.cross_edges": "scores"}, "cross_edges: this job has no use"),
         ({"training.strategy": "fedavg"}, "cannot honour this key"),
         ({"topology": "peers"}, "has no server"),
-        ({"model.name": "gcn"}, "use vfgnn, mlp"),
+        pytest.param({"model.name": "gcn"}, "use vfgnn, mlp", marks=pytest.mark.needs("nodes")),
         ({"privacy.unit": "record", "privacy.epsilon": 1.0}, "goes with privacy.unit"),
         ({"privacy.release_once": True}, "needs an amount of noise"),
         ({"privacy.clip": 0.5}, "needs an amount of noise"),
         ({"model.initial": "joint", "model.input_dropout": 0.5}, "masked once"),
         ({"data.label": "outcome"}, "no party has the label column"),
-        ({"setting": "horizontal", "model.combine": "mean"}, 'only to setting = "vertical"'),
+        pytest.param(
+            {"setting": "horizontal", "model.combine": "mean"},
+            'only to setting = "vertical"',
+            marks=pytest.mark.needs("nodes"),
+        ),
     ],
 )
 def test_refusals(keys, message):
@@ -265,6 +269,7 @@ def test_refusals(keys, message):
         fedweave.check(fedweave.load_job(views.job(views.graph_views(2, 30)), keys))
 
 
+@pytest.mark.needs("nodes", "rows")
 def test_split_by_columns_deals_each_column_and_edge_once_and_init_knows_the_result(tmp_path):
     toy = kit.toy(60)
     whole = kit.job({"all": {"nodes": toy.nodes, "edges": toy.edges}}, model={"name": "gcn"})

@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import views
+from features.split_network import twin
 
 import fedweave
 from fedweave.crypto import shares
@@ -58,10 +59,10 @@ def test_a_whole_run_equals_its_plaintext_twin(data, tmp_path, monkeypatch):
     )
     keys = {"model": {"initial": "joint"}, "privacy": {"alignment": "matcher"}}
     job = views.job(parties, task, **keys, training=training | ({"batch_size": 20} if data == "tables" else {}))
-    views.same_start(monkeypatch.setattr)
+    twin.same_start(monkeypatch.setattr)
     shared = fedweave.run(job, tmp_path / "shared")
     fedweave.predict(tmp_path / "shared", job, tmp_path / "again")
-    views.in_the_clear(monkeypatch.setattr)
+    twin.in_the_clear(monkeypatch.setattr)
     plain = fedweave.run(job, tmp_path / "plain")
     first, again, twin = (
         kit.predictions(tmp_path / name).filter(like="score_").replace("", "nan").to_numpy(float)

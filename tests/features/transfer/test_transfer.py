@@ -186,15 +186,17 @@ def test_sparse_features_give_the_codes_of_dense_ones():
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ({"task": "regression"}, "can do classification"),
-        ({"model.name": "gcn"}, "use mlp, linear"),
+        pytest.param({"task": "regression"}, "can do classification", marks=pytest.mark.needs("rows")),
+        pytest.param({"model.name": "gcn"}, "use mlp, linear", marks=pytest.mark.needs("nodes")),
         ({"model.layers": 3}, "cannot honour this key"),
         ({"privacy.epsilon": 1.0}, "goes with privacy.unit"),
         ({"data.label": "outcome"}, "no party has the label column"),
         ({"parties.b.label": "id2"}, "both parties have the label column"),
         ({"parties.b.ignore": ["s", "t", "u", "id2"]}, "b has no feature column"),
         ({"parties.c.table": "c.csv"}, "a job for each learner"),
-        ({"setting": "vertical", "privacy.score_digits": 1}, "score_digits"),
+        pytest.param(
+            {"setting": "vertical", "privacy.score_digits": 1}, "score_digits", marks=pytest.mark.needs("split_network")
+        ),
     ],
 )
 def test_what_cannot_work_is_refused(overrides, message):
