@@ -22,7 +22,7 @@ from fedweave import InputError
 from fedweave.data import limits
 
 HEADER = ["id", "label", "split", "amount", "share", "opened", "active", "city"]
-CITIES = {"cp1252": ["Zürich", "São João"], "gb18030": ["北京", "上海"]}
+CITIES = {"cp1252": ["Zürich", "São João", "Bogotá"], "gb18030": ["北京", "上海"]}
 
 
 def rows(count=30, seed=0, cities=CITIES["cp1252"]):
@@ -92,7 +92,6 @@ WAYS = {
     "american": {"cell": AMERICAN, "encoding": "utf-8-sig", "gap": "NA"},
     "french": {"delimiter": ";", "cell": FRENCH, "gap": "?"},
     "unicode text": {"delimiter": "\t", "encoding": "utf-16", "lineterminator": "\r\n", "gap": "null"},
-    "utf-16 with no mark": {"encoding": "utf-16-be"},
     "month names": {"cell": {"opened": lambda one: f"{one:%d-%b-%y}"}},
     "title": {"above": [["Customers, by branch"], []], "delimiter": ";", "cell": GERMAN},
     "padded title": {"above": [["Export", "2026-01-31", *[""] * 6], [""] * 8]},
@@ -124,10 +123,28 @@ def test_a_legacy_encoding_is_read_and_said(tmp_path, encoding):
     assert any(f"is read as {encoding}" in one for one in warnings)
 
 
-def test_an_unknown_encoding_names_its_key(tmp_path):
-    path = save(tmp_path / "a.csv", rows(cities=["Тверь", "Омск"]), encoding="cp1251")
+@pytest.mark.parametrize(("encoding", "cities"), [("cp1251", ["Тверь", "Омск"]), ("cp1252", ["Zürich", "São João"])])
+def test_a_misjudged_encoding_is_warned_of_and_settled_by_its_key(tmp_path, encoding, cities):
+    table = rows(cities=cities)
+    path = save(tmp_path / "a.csv", table, encoding=encoding)
+    warnings = fedweave.check({"task": "classification", "parties": {"a": {"table": str(path)}}}).warnings
+    assert any("set data.encoding" in one for one in warnings)
+    assert understood(path, encoding=encoding)[3]["city"] == [row[-1] for row in table]
+
+
+def test_utf_16_with_no_mark_names_its_key(tmp_path):
+    path = save(tmp_path / "a.csv", rows(), encoding="utf-16-be")
     assert "data.encoding" in refusal(path)
-    assert "Тверь" in understood(path, encoding="cp1251")[3]["city"]
+    assert understood(path, encoding="utf-16-be") == understood(save(tmp_path / "clean.csv", rows()))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gb18030"])
+def test_the_encoding_is_found_wherever_the_sample_ends(tmp_path, monkeypatch, encoding):
+    table = rows(cities=["北京", "上海😀"])
+    path = save(tmp_path / "a.csv", table, encoding=encoding)
+    for size in range(400, 540, 3):
+        monkeypatch.setattr(limits, "HEADER_BYTES", size)
+        assert understood(path)[3]["city"] == [row[-1] for row in table]
 
 
 def test_a_workbook_gives_the_clean_table_or_asks_for_its_sheet(tmp_path):

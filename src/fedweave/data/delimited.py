@@ -18,7 +18,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedweave.data import limits
-from fedweave.data.encodings import legacy_encoding, wide_encoding
+from fedweave.data.decoding import REMEDY, encoding_of
 from fedweave.data.headers import TOP_ROWS, header_position, usual_width
 from fedweave.data.limits import refuse_large, unpacked
 from fedweave.errors import InputError
@@ -43,7 +43,6 @@ class Delimited(NamedTuple):
     """Of each of its rows in the file."""
     delimiter: str
     encoding: str
-    warnings: Sequence[str] = ()
 
 
 def _top_rows(text: str, delimiter: str, count: int) -> tuple[list[list[str]], list[int]]:
@@ -95,20 +94,6 @@ def _header(path: Path, encoding: str, keys: DataKeys) -> _Header:
     return _Header(rows[place], delimiter, place + 1, ends[place - 1] if place else 0, has_rows)
 
 
-def _guessed_encoding(path: Path) -> tuple[str, str]:
-    """For a file that is not UTF-8, and a note for its owner."""
-    with unpacked(path) as file:
-        lines = (line for line in iter(lambda: file.readline(limits.ROW_BYTES), b"") if not line.isascii())
-        sample = b"".join(islice(lines, 2000))[: limits.ROW_BYTES]
-    # A file with one damaged byte among sound UTF-8 is in no other encoding.
-    as_utf8 = sample.decode("utf-8", "replace")
-    is_damaged = len(re.findall(r"[^\x00-\x7f\ufffd]", as_utf8)) > 2 * as_utf8.count("\ufffd")
-    if not sample or is_damaged or not (encoding := legacy_encoding(sample)):
-        raise UnicodeError
-    word = re.findall(r"\w*[^\x00-\x7f]+\w*", sample.decode(encoding))[0]
-    return encoding, f"{path}: is read as {encoding}, which gives {word!r:.40}; if that is garbled, set data.encoding"
-
-
 def _undecodable(path: Path, encoding: str) -> InputError:
     with unpacked(path) as file:
         text = io.TextIOWrapper(file, encoding, errors="replace")
@@ -117,10 +102,7 @@ def _undecodable(path: Path, encoding: str) -> InputError:
             number = next((number for number, line in enumerate(lines, 1) if "\ufffd" in line or "\0" in line), 1)
         except UnicodeError:
             number = 1
-    return InputError(
-        f"{path} line {number}: not {encoding} text; save the file as UTF-8, or name its data.encoding, "
-        'such as "cp1252", "utf-16" or "gb18030"'
-    )
+    return InputError(f"{path} line {number}: not {encoding} text; {REMEDY}")
 
 
 def _parse(path: Path, encoding: str, header: _Header, on_ragged: Callable[[Any], str] | None = None) -> pa.Table:
@@ -233,18 +215,10 @@ def _read(path: Path, encoding: str, keys: DataKeys) -> Delimited:
 
 def read_delimited(path: Path, keys: DataKeys) -> Delimited:
     """Whatever `keys` do not say of the encoding, the delimiter and the header's row is worked out."""
-    encoding = keys.encoding
     try:
         refuse_large(path)
-        with unpacked(path) as file:
-            encoding = wide_encoding(file.read(8)) or encoding if encoding == "utf-8" else encoding
-        try:
-            return _read(path, encoding, keys)
-        except UnicodeError:
-            if encoding != "utf-8" or "encoding" in keys.model_fields_set:
-                raise
-            guess, warning = _guessed_encoding(path)
-            return _read(path, guess, keys)._replace(warnings=[warning])
+        encoding = keys.encoding or encoding_of(path)
+        return _read(path, encoding, keys)
     except UnicodeError:
         raise _undecodable(path, encoding) from None
     except (EOFError, zlib.error, csv.Error) as error:

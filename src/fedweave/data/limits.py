@@ -28,10 +28,11 @@ def unpacked(path: Path) -> IO[bytes] | gzip.GzipFile:
     return gzip.open(path) if zipped else path.open("rb")
 
 
-def refuse_large(path: Path) -> None:
+def refuse_large(path: Path, most: int | None = None) -> None:
+    most = most or FILE_BYTES
     size = path.stat().st_size
     with unpacked(path) as file:
         # Deflate packs at most about a thousand bytes into one, so only a large archive needs unpacking for this.
-        if isinstance(file, gzip.GzipFile) and size * 1032 > FILE_BYTES:
-            size = file.seek(FILE_BYTES + 1)
-    refuse_over(path, size, FILE_BYTES, "bytes of text")
+        if isinstance(file, gzip.GzipFile) and size * 1032 > most:
+            size = file.seek(most + 1)
+    refuse_over(path, size, most, "bytes of text")

@@ -1,9 +1,7 @@
 """SDF files, opened as a table with a column of SMILES and one for each property."""
 
-import io
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,10 +9,9 @@ from typing import Any
 import pyarrow as pa
 
 from fedweave.data.chemistry import require_rdkit
-from fedweave.data.limits import refuse_large, unpacked
+from fedweave.data.decoding import read_text
 from fedweave.data.paths import matching_files
 from fedweave.data.tables import FilePart, Table
-from fedweave.errors import InputError
 from fedweave.settings.tables import DataKeys
 
 SDF_FILE = re.compile(r".*\.(sdf|sd|mol)(\.gz)?", re.IGNORECASE)
@@ -32,23 +29,11 @@ def sdf_files(source: Any) -> list[Path]:
     return paths if all(matches) and all(SDF_FILE.fullmatch(path.name) for path in paths) else []
 
 
-def _text(path: Path, encoding: str) -> str:
-    try:
-        refuse_large(path)
-        with unpacked(path) as file:
-            content = file.read()
-        return io.StringIO(content.decode(encoding), newline=None).read().removeprefix("\ufeff")
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not text in {encoding}; name its encoding as data.encoding") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read ({error!s:.200}); check the file, or export it again") from None
-
-
 def _records(path: Path, keys: DataKeys) -> Iterator[tuple[str, dict[str, str]]]:
     """Each title, with the cells. RDKit's own reader would lose the properties of a structure that it rejects."""
     from rdkit import Chem, rdBase
 
-    for record in filter(str.strip, _RECORD_END.split(_text(path, keys.encoding))):
+    for record in filter(str.strip, _RECORD_END.split(read_text(path, keys.encoding))):
         block, end, rest = record.partition("\nM  END")
         with rdBase.BlockLogs():
             molecule = Chem.MolFromMolBlock(block + end + "\n")

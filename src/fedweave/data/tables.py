@@ -156,7 +156,7 @@ def _about_totals(table: pa.Table, part: FilePart) -> Iterator[str]:
 
 
 def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePart]:
-    warnings: Sequence[str]
+    warnings = []
     try:
         with path.open("rb") as file:
             magic = file.read(4)
@@ -168,10 +168,13 @@ def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePar
             (table, numbers) = read_workbook(path, name.rpartition(".")[2], keys)
             delimiter = ""
             form = ["a workbook"]
-            warnings = ()
         else:
-            table, numbers, delimiter, encoding, warnings = read_delimited(path, keys)
-            form = [encoding] * (encoding != "utf-8") + [f"cells parted by {delimiter!r}"] * (delimiter != ",")
+            table, numbers, delimiter, encoding = read_delimited(path, keys)
+            form = [] if encoding == "utf-8" else [encoding]
+            if delimiter != ",":
+                form.append(f"cells parted by {delimiter!r}")
+            if not (keys.encoding or encoding.startswith("utf")):
+                warnings.append(f"{path}: is read as {encoding}; if its text is garbled, set data.encoding")
     except IsADirectoryError:
         raise InputError(f"{path}: a folder; name a file in it, or several, as in {path.name}/*.csv") from None
     except (OSError, pa.ArrowException) as error:

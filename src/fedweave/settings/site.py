@@ -36,7 +36,7 @@ class Site(Section):
     standing_approval: Names = []
     models: Names = []
     withheld: Names = []
-    encoding: str = "utf-8"
+    encoding: str | None = None
     delimiter: str | None = None
     header_row: Count | None = None
     sheet: str | None = None

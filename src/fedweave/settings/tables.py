@@ -36,7 +36,7 @@ class DataKeys(Table):
     positive: Text | None = None
     text: str | None = None
 
-    encoding: str = "utf-8"
+    encoding: str | None = None
     delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
     header_row: Annotated[int, Field(ge=1, le=10_000)] | None = None
     sheet: Text | None = None
@@ -68,7 +68,9 @@ class DataKeys(Table):
 
     @field_validator("encoding")
     @classmethod
-    def _known_encoding(cls, name: str) -> str:
+    def _known_encoding(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
         try:
             "a".encode(name)
         except LookupError:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +10,7 @@ from xml.etree import ElementTree
 
 import yaml
 
+from fedweave.data.decoding import read_text
 from fedweave.errors import InputError
 
 MOST_BYTES = 2**30
@@ -39,20 +39,6 @@ class Annotation:
     """Regions that COCO marks as many objects at once. They are left out."""
 
 
-def _text(path: Path, encoding: str = "utf-8") -> str:
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise InputError(f"{path}: over {MOST_BYTES:,} bytes; cut it into several files")
-        content = path.read_bytes()
-        declared = re.match(rb"<\?xml[^>]*encoding=.([\w-]+)", content)
-        wide = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return content.decode("utf-16" if wide else declared[1].decode() if declared else encoding).lstrip("\ufeff")
-    except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror}); check the file") from None
-    except (UnicodeError, LookupError):
-        raise InputError(f"{path}: not {encoding} text; save it as UTF-8, or name its data.encoding") from None
-
-
 def _numbers(values: Any, where: str, what: str, count: int = 4) -> tuple[float, ...]:
     try:
         numbers = tuple(map(float, values))
@@ -72,8 +58,8 @@ def _stated_size(values: Sequence[Any]) -> tuple[float, ...] | None:
     return size if min(size) > 1 else None
 
 
-def read_voc(path: Path, encoding: str) -> Annotation:
-    text = _text(path, encoding)
+def read_voc(path: Path, encoding: str | None) -> Annotation:
+    text = read_text(path, encoding, MOST_BYTES)
     if "<!ENTITY" in text:
         raise InputError(f"{path}: defines XML entities, which are not expanded; export it again without them")
     try:
@@ -94,15 +80,15 @@ def read_voc(path: Path, encoding: str) -> Annotation:
     return found
 
 
-def class_names(folder: Path, encoding: str) -> list[str]:
+def class_names(folder: Path, encoding: str | None) -> list[str]:
     """From the nearest list of YOLO's classes, in this folder or up to two above it. Empty if there is none."""
     for path in (one / name for one in [folder, *folder.parents[:2]] for name in (*CLASS_LISTS, *CLASS_YAMLS)):
         if not path.is_file():
             continue
         if path.name in CLASS_LISTS:
-            return [line.strip() for line in _text(path, encoding).rstrip().splitlines()]
+            return [line.strip() for line in read_text(path, encoding, MOST_BYTES).rstrip().splitlines()]
         try:
-            names = yaml.load(_text(path, encoding), yaml.BaseLoader)["names"]  # All values stay text.
+            names = yaml.load(read_text(path, encoding, MOST_BYTES), yaml.BaseLoader)["names"]  # All values stay text.
             names = [names[str(index)] for index in range(len(names))] if isinstance(names, dict) else names
         except (yaml.YAMLError, LookupError, TypeError, RecursionError):
             names = None
@@ -112,10 +98,10 @@ def class_names(folder: Path, encoding: str) -> list[str]:
     return []
 
 
-def read_yolo(path: Path, encoding: str, names: Sequence[str]) -> Annotation:
+def read_yolo(path: Path, encoding: str | None, names: Sequence[str]) -> Annotation:
     """Without `names`, a class is called by its number."""
     found = Annotation(str(path), size=(1, 1))
-    for number, line in enumerate(_text(path, encoding).splitlines(), 1):
+    for number, line in enumerate(read_text(path, encoding, MOST_BYTES).splitlines(), 1):
         words = line.split()
         if not words:
             continue
@@ -154,9 +140,9 @@ def _coco(path: Path, keys: Any) -> Iterator[Annotation]:
     yield from pictures.values()
 
 
-def read_coco(path: Path, encoding: str) -> list[Annotation]:
+def read_coco(path: Path, encoding: str | None) -> list[Annotation]:
     try:
-        return list(_coco(path, json.loads(_text(path, encoding))))
+        return list(_coco(path, json.loads(read_text(path, encoding, MOST_BYTES))))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: not JSON ({error!s:.100}); export it again") from None
     except (LookupError, TypeError, AttributeError):

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from fedweave.data.decoding import read_text
 from fedweave.data.paths import by_type, matching_files
 from fedweave.data.picture_files import SUFFIXES, files_in, picture_ids, picture_paths
 from fedweave.data.splits import NONE, SPLIT_NAMES, TEST, TRAIN, VAL, split_named
@@ -129,7 +130,7 @@ def _listed_splits(pictures: dict[str, Entry], keys: Party) -> None:
     for folder in (parent / SPLIT_LISTS for parent in sorted(parents)):
         lists = {"trainval": TRAIN} | {SPLIT_NAMES[split]: split for split in (TRAIN, VAL, TEST)}
         for path, split in ((folder / f"{name}.txt", split) for name, split in lists.items()):
-            lines = path.read_text(keys.encoding, "replace").lstrip("\ufeff").splitlines() if path.is_file() else []
+            lines = read_text(path, keys.encoding).splitlines() if path.is_file() else []
             for name in picture_ids(map(str.strip, lines), pictures) if lines else ():
                 if name in pictures:
                     pictures[name].split = split
