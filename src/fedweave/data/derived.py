@@ -18,7 +18,6 @@ from fedweave.errors import InputError, Problems
 from fedweave.settings.tables import DataKeys
 
 if TYPE_CHECKING:
-    from fedweave.data.layout import Summary
     from fedweave.data.network import Network
 
 DERIVED = "derived features"
@@ -146,23 +145,3 @@ def derive(
         for name, values in numbers.items():
             columns |= {f"{what} of {name}{side}": one for what, one in _statistics(own, values[rows], count).items()}
     return {_PREFIX + name: _logged(values.astype(float)) for name, values in columns.items()}
-
-
-def with_common_derived(summaries: Mapping[str, "Summary"]) -> dict[str, "Summary"]:
-    """Without the derived columns that some party lacks, and with the rest as the fact `DERIVED`."""
-    held = [set(filter(is_derived, one.columns)) for one in summaries.values()]
-    common = set.intersection(*held) if held else set()
-    parts = {
-        name: with_common_derived({party: one.parts[name] for party, one in summaries.items() if name in one.parts})
-        for name in {name for one in summaries.values() for name in one.parts}
-    }
-    return {
-        party: one.model_copy(
-            update={
-                "columns": {name: kind for name, kind in one.columns.items() if name in common or not is_derived(name)},
-                "parts": {name: parts[name][party] for name in one.parts},
-                "facts": one.facts | ({DERIVED: sorted(common)} if common else {}),
-            }
-        )
-        for party, one in summaries.items()
-    }

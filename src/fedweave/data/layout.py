@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from fedweave.data.cells import Words
 from fedweave.data.columns import ColumnKind, Columns
-from fedweave.data.derived import with_common_derived
+from fedweave.data.derived import DERIVED, is_derived
 from fedweave.data.labels import class_key, class_value, merge_classes
 from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, rdkit_conflicts
@@ -141,8 +141,28 @@ def spelt_alike(summaries: Mapping[str, Summary]) -> dict[str, Summary]:
     return alike
 
 
+def _with_common_derived(summaries: Mapping[str, Summary]) -> dict[str, Summary]:
+    """Without the derived columns that some party lacks, and with the rest as the fact `DERIVED`."""
+    held = [set(filter(is_derived, one.columns)) for one in summaries.values()]
+    common = set.intersection(*held) if held else set()
+    parts = {
+        name: _with_common_derived({party: one.parts[name] for party, one in summaries.items() if name in one.parts})
+        for name in {name for one in summaries.values() for name in one.parts}
+    }
+    return {
+        party: one.model_copy(
+            update={
+                "columns": {name: kind for name, kind in one.columns.items() if name in common or not is_derived(name)},
+                "parts": {name: parts[name][party] for name in one.parts},
+                "facts": one.facts | ({DERIVED: sorted(common)} if common else {}),
+            }
+        )
+        for party, one in summaries.items()
+    }
+
+
 def column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
-    summaries = with_common_derived(spelt_alike(summaries))
+    summaries = _with_common_derived(spelt_alike(summaries))
     names = sorted({name for summary in summaries.values() for name in summary.columns})
     for party, summary in summaries.items():
         absent = [name for name in names if name not in summary.columns]
@@ -200,7 +220,7 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
     Args:
         labels: the label columns. Empty where the parties share none.
     """
-    summaries = with_common_derived(spelt_alike(summaries))
+    summaries = _with_common_derived(spelt_alike(summaries))
     conflicts = list(column_conflicts(summaries))
     conflicts += rdkit_conflicts({party: summary.facts for party, summary in summaries.items()})
     facts = _merged_facts(summaries, conflicts)
