@@ -9,7 +9,6 @@ import pandas as pd
 import pytest
 from audit_kit import found
 from PIL import Image
-from sklearn.metrics import roc_auc_score
 
 import fedweave
 from fedweave.audit import marks
@@ -85,7 +84,7 @@ def test_an_audit_changes_no_result_and_only_it_keeps_recordings(tmp_path):
 def test_marks_equal_the_dense_formulas():
     rng = np.random.default_rng(0)
     positives, negatives = rng.normal(1, size=200).round(1), rng.normal(size=300).round(1)
-    expected = roc_auc_score([1] * 200 + [0] * 300, [*positives, *negatives])
+    expected = np.mean(np.sign(positives[:, None] - negatives) + 1) / 2
     assert marks.auc(positives, negatives) == pytest.approx(expected)
     assert marks.found_at(positives, negatives, 0.01) == np.mean(positives > np.sort(negatives)[-4])
     guesses, truth, centre = rng.normal(size=(3, 5)), rng.normal(size=(7, 5)), rng.normal(size=5)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 from scipy.stats import norm
-from sklearn.metrics import roc_auc_score
 
 from fedweave.audit.marks import auc, auc_interval, auc_marks, class_marks
 from fedweave.store.audit import Finding
@@ -21,7 +20,8 @@ def test_scores_that_rank_a_rare_class_succeed_although_they_never_predict_it(sh
     scores = odds / odds.sum(axis=1, keepdims=True)
     assert (scores.argmax(axis=1) == 0).all()
     found = finding(class_marks(scores, y))
-    assert found.value == pytest.approx(roc_auc_score(np.eye(len(shares))[y], scores))
+    won = [np.mean(column[y == one, None] > column[y != one]) for one, column in enumerate(scores.T)]
+    assert found.value == pytest.approx(np.mean(won))
     assert 0.5 < found.interval[0] < found.value <= found.interval[1]
     assert found.succeeded
     assert not finding(class_marks(scores, y, without=scores)).succeeded

@@ -6,21 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.optimize
 
-from fedweave.tasks.counting import rank_metrics, rank_tally
-
 _SAME = 0.99
 """A guess whose cosine with the truth is higher counts as that row."""
 SIMILARITY = "similarity to the true features"
 
 
-def _histogram(positives: np.ndarray, negatives: np.ndarray) -> np.ndarray:
-    scores = np.concatenate([positives, negatives])
-    y = np.repeat([1.0, 0.0], [len(positives), len(negatives)])
-    return rank_tally(np.nan_to_num(scores)[:, None], y[:, None], exact=True).total()[0]
+def _labelled(positives: np.ndarray, negatives: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    y = np.repeat([1, 0], [len(positives), len(negatives)])
+    return y, np.nan_to_num(np.concatenate([positives, negatives]))
 
 
 def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
-    return rank_metrics(_histogram(positives, negatives))["auc"] or 0.0
+    from sklearn.metrics import roc_auc_score
+
+    return float(roc_auc_score(*_labelled(positives, negatives))) if len(positives) and len(negatives) else 0.0
 
 
 def auc_interval(value: float, positives: int, negatives: int) -> tuple[float, float]:
@@ -97,8 +96,10 @@ def class_marks(scores: np.ndarray, y: np.ndarray, without: np.ndarray | None = 
 
 def found_at(positives: np.ndarray, negatives: np.ndarray, false_alarms: float) -> float:
     """The share of positives that a threshold finds, if it may pass this share of the negatives."""
-    wrong, right = _histogram(positives, negatives)[:, ::-1].cumsum(axis=1)
-    return float(right[wrong <= false_alarms * wrong[-1]].max(initial=0) / right[-1])
+    from sklearn.metrics import roc_curve
+
+    wrong, right, _ = roc_curve(*_labelled(positives, negatives), drop_intermediate=False)
+    return float(right[wrong <= false_alarms].max(initial=0))
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -140,9 +141,8 @@ def recovered(marks: np.ndarray, baseline: np.ndarray) -> dict[str, Any]:
 
 def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = 1e-3) -> Any:
     """A linear map with an intercept, as a function. The penalty is relative to the inputs' variance."""
-    middle = inputs.mean(axis=0)
-    mean = targets.mean(axis=0)
-    gram = (inputs - middle).T @ (inputs - middle)
-    gram += np.eye(len(gram)) * (penalty * np.trace(gram) / len(gram) + 1e-12)
-    weights = np.linalg.solve(gram, (inputs - middle).T @ (targets - mean))
-    return lambda rows: (rows - middle) @ weights + mean
+    from sklearn.linear_model import Ridge
+
+    inputs = inputs.astype(float)
+    model = Ridge(penalty * len(inputs) * inputs.var(axis=0).mean() + 1e-12).fit(inputs, targets)
+    return lambda rows: model.predict(rows).reshape(len(rows), -1)

@@ -4,22 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
+from scipy.stats import entropy
 from torch import Tensor
 
 from fedweave.tasks.base import Metrics, Tally, Task, Totals
-
-
-def _entropy(counts: np.ndarray) -> float:
-    shares = counts[counts > 0] / counts.sum()
-    return float(-np.sum(shares * np.log(shares)))
 
 
 def normalised_mutual_information(table: np.ndarray) -> float | None:
     """From counts by cluster and class, over the mean of the two entropies. Undefined without two classes."""
     if np.count_nonzero(table.sum(axis=0)) < 2:
         return None
-    apart = _entropy(table.sum(axis=0)) + _entropy(table.sum(axis=1))
-    return max(0.0, 2 * (apart - _entropy(table)) / apart)
+    apart = entropy(table.sum(axis=0)) + entropy(table.sum(axis=1))
+    return max(0.0, float(2 * (apart - entropy(table.ravel())) / apart))
 
 
 class Clustering(Task):

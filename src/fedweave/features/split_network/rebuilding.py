@@ -53,17 +53,11 @@ def balanced(block: np.ndarray) -> np.ndarray:
 
 def from_known_rows(inputs: np.ndarray, known: np.ndarray) -> np.ndarray:
     """The other rows' columns from those of the first, by ridge. Leaving one known row out chooses the penalty."""
+    from sklearn.linear_model import RidgeCV
+
     count = len(known)
-    inputs = inputs - inputs[:count].mean(axis=0)
-    targets = known - known.mean(axis=0)
-    left, sizes, right = np.linalg.svd(inputs[:count], full_matrices=False)
-
-    def error(penalty: float) -> float:
-        fitted = (left * sizes**2 / (sizes**2 + penalty)) @ left.T + 1 / count
-        return float(np.square((targets - fitted @ targets) / (1 - fitted.diagonal()[:, None])).sum())
-
-    shrunk = sizes / (sizes**2 + min(_PENALTIES, key=error))
-    return (inputs[count:] @ right.T * shrunk) @ (left.T @ targets) + known.mean(axis=0)
+    model = RidgeCV(_PENALTIES, gcv_mode="svd").fit(inputs[:count], known)
+    return model.predict(inputs[count:]).reshape(len(inputs) - count, -1)
 
 
 def unmixed(embeddings: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
