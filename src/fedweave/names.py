@@ -52,7 +52,8 @@ class ByName(dict[str, Value]):
             return name
         if self._size != len(self):
             counts = Counter(map(folded, self))
-            self._folded, self._size = {folded(one): one for one in self if counts[folded(one)] == 1}, len(self)
+            self._folded = {folded(one): one for one in self if counts[folded(one)] == 1}
+            self._size = len(self)
         return self._folded.get(folded(name), name)
 
     def __contains__(self, name: object) -> bool:

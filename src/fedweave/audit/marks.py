@@ -143,6 +143,8 @@ def ridge(inputs: np.ndarray, targets: np.ndarray, penalty: float = 1e-3) -> Any
     """A linear map with an intercept, as a function. The penalty is relative to the inputs' variance."""
     from sklearn.linear_model import Ridge
 
+    if not inputs.shape[1]:
+        return lambda rows: np.tile(targets.mean(axis=0), (len(rows), 1))
     inputs = inputs.astype(float)
     model = Ridge(penalty * len(inputs) * inputs.var(axis=0).mean() + 1e-12).fit(inputs, targets)
-    return lambda rows: model.predict(rows).reshape(len(rows), -1)
+    return lambda rows: rows @ np.atleast_2d(model.coef_).T + model.intercept_

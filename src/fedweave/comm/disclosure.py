@@ -85,7 +85,8 @@ class Gate:
                     f"{self.role} may not disclose '{kind}' ({MEANING[kind]}) to {receiver}, "
                     f"as {topic} would; nothing of it was revealed"
                 )
-        self.bytes_sent += size * sent
+        if sent:
+            self.bytes_sent += size
         for learner in learners:
             entry = self.ledger.setdefault(learner, Entry())
             entry.bytes += size

@@ -87,7 +87,8 @@ class Link:
             self.send(peer, Kind.SEALED, SESSION_KEYS, trust.vouch(keys.public, "session", self.name, peer))
         for peer in self.peers:
             public = trust.accept(peer, self.recv(peer, SESSION_KEYS), "session", peer, self.name)
-            self.secrets[peer] = secret = keys.multiply(public)
+            secret = keys.multiply(public)
+            self.secrets[peer] = secret
             self._outgoing[peer] = Channel(secret, self.name, peer)
             self._incoming[peer] = Channel(secret, peer, self.name)
 

@@ -39,7 +39,8 @@ class _Copy:
         self._to_party: deque[bytes] = deque()
         self._party_turn = threading.Semaphore(0)
         self._copy_turn = threading.Semaphore(0)
-        self._ended = self._abandoned = False
+        self._ended = False
+        self._abandoned = False
         self._failure: BaseException | None = None
         self.result: Any = None
         threading.Thread(target=self._play, daemon=True).start()
@@ -110,7 +111,8 @@ class _Copy:
 def among_peers(link: Link, party: Callable[[Link], P], coordinator: Callable[[Link], C]) -> tuple[P, C]:
     """Play a party, and its copy of the coordinator. Every party must do so."""
     link.hosts = link.parties
-    link.stand_in = copy = _Copy(link, coordinator)
+    copy = _Copy(link, coordinator)
+    link.stand_in = copy
     try:
         result = party(link)
         copy.finish()

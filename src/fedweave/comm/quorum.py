@@ -239,7 +239,8 @@ def _remove_masks(
     if party in arrived and hashlib.sha256(secret).hexdigest() == adverts[party]["seed"]:
         for index, (one, total) in enumerate(totals):
             add_self_mask(total, one.ring, secret, index, sign=-1)
-    elif party not in arrived and (keys := KeyPair(secret)).public.hex() == adverts[party]["vouched"]["key"]:
+    elif party not in arrived and KeyPair(secret).public.hex() == adverts[party]["vouched"]["key"]:
+        keys = KeyPair(secret)
         secrets = {peer: keys.multiply(bytes.fromhex(adverts[peer]["vouched"]["key"])) for peer in arrived}
         for index, (one, total) in enumerate(totals):
             add_masks(total, one.ring, party, secrets, index)

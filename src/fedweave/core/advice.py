@@ -41,7 +41,7 @@ def about_edges(data: PartyData, holders: Holders) -> Iterator[str]:
             count = int(odd[cross.far].sum())
             yield (
                 f"{cross.locate(cross.far_row[ends[0]])}: {cause} the id {cells.show_id(cross.far_ids, ends[0])}; "
-                f"{count:,} such edge{'s' * (count > 1)} of {data.name} {'are' if count > 1 else 'is'} dropped"
+                f"{count:,} such edge{'s' if count > 1 else ''} of {data.name} {'are' if count > 1 else 'is'} dropped"
             )
 
 
@@ -61,9 +61,9 @@ def about_columns(
             yield f"column {column!r} is empty, so it is ignored"
         elif looks_like_split(names):
             yield f"column {column!r} is read as a feature; if it marks the training rows, name it as data.split"
-        elif rare := len(names - kept):
+        elif names - kept:
             yield (
-                f"column {column!r}: {rare:,} of its categories are left out, since no party holds them "
+                f"column {column!r}: {len(names - kept):,} of its categories are left out, since no party holds them "
                 f"{job.privacy.min_count} times (privacy.min_count) or there are too many"
             )
         for party, own in _held_alone(held).items():

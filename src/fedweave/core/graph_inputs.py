@@ -42,7 +42,7 @@ def input_widths(schema: Schema, model: Model) -> tuple[int, int, int]:
     """Of a node, an edge and a graph. Every node also has its degree, and every graph its size."""
     columns = schema.features.width + 2
     if schema.facts[FORM] == MOLECULES:
-        return ATOM_WIDTH, BOND_WIDTH, columns + DESCRIPTOR_WIDTH * bool(model.descriptors)
+        return ATOM_WIDTH, BOND_WIDTH, columns + (DESCRIPTOR_WIDTH if model.descriptors else 0)
     return schema.parts["nodes"].width + 1, schema.parts["edges"].width, columns
 
 
@@ -61,7 +61,8 @@ class GraphExamples:
         if chemistry:
             self.nodes = chemistry.atoms
             self.edges = chemistry.bonds
-            columns += [chemistry.descriptors] * bool(config.model.descriptors)
+            if config.model.descriptors:
+                columns.append(chemistry.descriptors)
         else:
             self.nodes, self.edges = (
                 schema.parts[part].encode(data.parts[part].columns, dtype) for part in ("nodes", "edges")
@@ -89,8 +90,8 @@ class GraphExamples:
 
     def inputs(self, rows: np.ndarray) -> tuple[GraphBatch]:
         graphs = self.graphs
-        (nodes, sizes) = spans(graphs.node_starts, rows)
-        (edges, edge_counts) = spans(graphs.edge_starts, rows)
+        nodes, sizes = spans(graphs.node_starts, rows)
+        edges, edge_counts = spans(graphs.edge_starts, rows)
         ends = graphs.ends[edges].T + np.repeat(starts_of(sizes)[:-1], edge_counts)
         if not self.directed:
             ends = np.hstack([ends, ends[::-1]])

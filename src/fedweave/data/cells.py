@@ -99,7 +99,8 @@ def as_plain_words(table: Table, name: str, gaps: Sequence[str] = GAPS) -> Words
     start = 0
     known = 0
     for part in table.parts:
-        words = _words(texts[start : (start := start + len(part.numbers))], gaps)
+        words = _words(texts[start : start + len(part.numbers)], gaps)
+        start += len(part.numbers)
         codes.append(np.where(words.codes < 0, -1, words.codes + known))
         names.append(plainly(words.names, part.given, part.usual) if is_text(table.columns[name]) else words.names)
         known += len(words.names)
@@ -158,7 +159,8 @@ def word_values(words: Words) -> np.ndarray:
     values[numeral] = np.asarray(words.names.filter(numeral).cast(pa.float64()))
     if numeral.all():
         return values
-    if not numeral.any() and (date := words.matching(_DATE)).any():
+    date = np.zeros_like(numeral) if numeral.any() else words.matching(_DATE)
+    if date.any():
         values[date] = _iso_days(words.names.filter(date))
     elif np.isin(values[numeral], (0, 1)).all():
         boolean = positions(pc.utf8_lower(words.names), pa.array(list(BOOLEANS), words.names.type))
@@ -216,7 +218,10 @@ def checked_numbers(table: Table, name: str, values: np.ndarray, gaps: Sequence[
         codes = [float(word) if re.match(NUMBER, word) else _iso_day(word) for word in gaps]
         is_gap = np.isin(values, np.array(codes, values.dtype if values.dtype.kind == "f" else float))
         values = np.where(is_gap, np.nan, values)
-    if values.dtype.kind == "f" and len(huge := np.flatnonzero(np.abs(values) > _LARGEST)):
+    if values.dtype.kind != "f":
+        return values
+    huge = np.flatnonzero(np.abs(values) > _LARGEST)
+    if len(huge):
         cause = f"in column {name!r} is beyond ±{_LARGEST:g}; correct it, or leave the cell empty"
         raise InputError(table.locate.each(huge, lambda row: f"{values[row]:g} {cause}"))
     return values

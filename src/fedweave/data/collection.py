@@ -143,7 +143,7 @@ class _Reader:
 
     def _tables(self) -> tuple[Collection, dict[str, Columns]]:
         keys = self.keys
-        (nodes, edges) = (self.tables[part] for part in PARTS)
+        nodes, edges = (self.tables[part] for part in PARTS)
         ids, _ = cells.as_ids(self.table, self.id, "data.graph")
         graphs = read_structure(ids, nodes, edges, keys, self.problems)
         return Collection(graphs), {part: (self._kinds if self.generates else self._features)(part) for part in PARTS}
@@ -176,7 +176,9 @@ class _Reader:
             if absent:
                 raise InputError(f"{table.name}: no column {absent[0]!r}, which the model was trained with; add it")
             return read_columns(table, kinds, keys, self.problems, kinds)
-        taken = {keys.graph, *keys.id, *keys.ignore, keys.split, *(keys.source + keys.target) * (part == "edges")}
+        taken = {keys.graph, *keys.id, *keys.ignore, keys.split}
+        if part == "edges":
+            taken |= {*keys.source, *keys.target}
         names = [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
         for name in [name for name in names if name in keys.label and not self.generates]:
             if self._is_of_whole_graphs(part, name):
@@ -250,7 +252,7 @@ class _Reader:
             column_names=frozenset(column for table in self.tables.values() for column in table.columns),
             parts={part: Part(columns, mask) for (part, columns), mask in zip(self.parts.items(), masks, strict=True)},
             facts=self.facts,
-            content=replace(self.content, own_labels=[labels] * (own and labelled)),
+            content=replace(self.content, own_labels=[labels] if own and labelled else []),
             key_columns={"id": data.ids} if self.numbered or len(self.id) != len(keys.id) else None,
         )
 

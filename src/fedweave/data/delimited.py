@@ -64,7 +64,9 @@ def _delimiter(text: str, skipped: int) -> str:
         rows = _top_rows(text, delimiter, skipped + TOP_ROWS)[0][skipped:]
         width, count = usual_width(rows)
         first = next((len(row) for row in rows if row), 0)
-        return max(width, first) > 1, count * (width > 1), first * (first == width), width > 1 and delimiter != ","
+        even_rows = count if width > 1 else 0
+        header_width = first if first == width else 0
+        return max(width, first) > 1, even_rows, header_width, width > 1 and delimiter != ","
 
     return max(",\t;|", key=merit)
 
@@ -146,8 +148,9 @@ def _parse_carefully(path: Path, encoding: str, header: _Header) -> tuple[pa.Tab
         table = _parse(path, encoding, header, note)
     except pa.ArrowInvalid as error:
         _check_quotes(path, encoding, header.delimiter)
-        if not ragged or not (row := ragged[-1]).text.strip():
+        if not ragged or not ragged[-1].text.strip():
             raise InputError(f"{path}: cannot be read as CSV ({error!s:.200}); export it again") from None
+        row = ragged[-1]
         raise InputError(
             f"{path} row {row.number}: {row.actual_columns} cells under a header of {row.expected_columns}; "
             "give every row one cell per column, and quote cells that hold the delimiter; "

@@ -82,7 +82,8 @@ def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, 
     np.maximum.at(most, nodes, values)
     edges = np.bincount(nodes, minlength=count)
     total = np.bincount(nodes, values, count)
-    least[edges == 0] = most[edges == 0] = np.nan
+    least[edges == 0] = np.nan
+    most[edges == 0] = np.nan
     mean = total / np.where(edges, edges, np.nan)
     return {"sum": total, "mean": mean, "least": least, "most": most, "range": np.nan_to_num(most - least)}
 
@@ -90,7 +91,7 @@ def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, 
 def _neighbours(edges: EdgeList, count: int) -> np.ndarray:
     """`[2, num_edges]`: a number for each source and target, far ones too."""
     ends = np.stack([edges.source, edges.target]).astype(np.int64)
-    (rows, names) = edges.far_ends()
+    rows, names = edges.far_ends()
     far = np.asarray(names.dictionary_encode().indices, np.int64)
     if edges.owner is not None:
         far = far * (edges.owner.max(initial=0) + 2) + edges.owner[rows] + 1

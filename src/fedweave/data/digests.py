@@ -27,7 +27,7 @@ def of_numbers(name: str, values: np.ndarray) -> np.ndarray:
 
 def of_pairs(source: np.ndarray, target: np.ndarray, *, directed: bool) -> np.ndarray:
     if not directed:
-        source, target = np.minimum(source, target), np.maximum(source, target)
+        source, target = np.sort([source, target], axis=0)
     return mix(mix(source) ^ target.astype(np.uint64))
 
 

@@ -115,7 +115,9 @@ def typed_ends(
         for side in (side for side in range(2) if not given[side]):
             if pair:
                 sides[side, rows] = pair[side]
-            elif ids and (found := _by_contents(own[side], ids, elsewhere)) is not None:
+                continue
+            found = _by_contents(own[side], ids, elsewhere) if ids else None
+            if found is not None:
                 sides[side, rows] = np.array(list(ids), object)[found]
             else:
                 remedy = f"add the columns {' and '.join(type_columns(keys))}"

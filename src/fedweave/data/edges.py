@@ -89,7 +89,8 @@ def _apply_owners(
     else:
         owner = owners[0]
         lists_incoming = np.any((owner >= 0) & (source < 0) & (target >= 0))
-        if lists_incoming and len(unclear := np.flatnonzero((owner >= 0) & (source >= 0) & (target >= 0))):
+        unclear = np.flatnonzero((owner >= 0) & (source >= 0) & (target >= 0))
+        if lists_incoming and len(unclear):
             cause = (
                 f"both ends are also ids at {name}, so either could be the far one; "
                 "give each end an owner column, and list the two under data.owner"

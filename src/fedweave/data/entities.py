@@ -144,7 +144,8 @@ def read_entities(
     if data.edges.count:
         with problems.gathering():
             data.columns.numbers |= _derived(data, tables, problems, known)
-    if known and (lacking := sorted(known.kinds.keys() - data.columns.kinds().keys() - (kinds or {}).keys())):
+    lacking = sorted(known.kinds.keys() - data.columns.kinds().keys() - (kinds or {}).keys()) if known else []
+    if lacking:
         problems.error(f"parties.{name}.edges: the model was trained with {lacking[0]!r}; give it such edges again")
     content = Entities(matching_keys(data.ids, tables["nodes"], keys, problems))
     return replace(_without_strangers(data, problems), keys=keys, labels=data.labels if holds else [], content=content)

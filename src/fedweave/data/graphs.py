@@ -136,7 +136,7 @@ def _by_graph(graph: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 def read_structure(ids: pa.Array, nodes: Table, edges: Table, keys: DataKeys, problems: Problems) -> GraphSet:
     """Node ids count within their graph. If they never repeat, the edge table needs no graph column."""
     graph = _found(nodes, _ids(nodes, [keys.graph], "data.graph", problems), ids, "graph", problems)
-    scope = [keys.graph] * (keys.graph in edges.columns)
+    scope = [keys.graph] if keys.graph in edges.columns else []
     names = _ids(nodes, [*scope, *keys.id], "data.id", problems)
     repeats = np.flatnonzero(cells.positions(names, names) != np.arange(len(names)))
     if len(repeats):

@@ -25,7 +25,7 @@ def header_position(rows: Sequence[Sequence[str]]) -> int:
     """
     filled = [[place for place, cell in enumerate(row) if cell.strip()] for row in rows]
     first = next((number for number, own in enumerate(filled) if own), 0)
-    (width, _) = usual_width(rows)
+    width, _ = usual_width(rows)
     used = {place for row, own in zip(rows, filled, strict=True) if len(row) == width for place in own}
     for number, (row, own) in enumerate(zip(rows, filled, strict=True)):
         if len(own) > 1 and len(row) == width and used - {0} <= set(own):

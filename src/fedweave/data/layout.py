@@ -190,7 +190,10 @@ def _merged_classes(summaries: Mapping[str, Summary]) -> list[list[str]]:
     columns = zip(*(summary.classes or [] for summary in summaries.values()), strict=False)
     merged = [merge_classes(name for names in column for name in names) for column in columns]
     for names in merged if len(merged) > 1 else ():
-        if len(names) == 1 and (opposite := _OPPOSITES.get(names[0].lower()) or _OPPOSITES.get(class_key(names[0]))):
+        if len(names) != 1:
+            continue
+        opposite = _OPPOSITES.get(names[0].lower()) or _OPPOSITES.get(class_key(names[0]))
+        if opposite:
             names[:] = merge_classes([*names, opposite])
     return merged
 

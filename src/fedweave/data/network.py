@@ -84,7 +84,8 @@ def tables_under(key: str, tables: Mapping[str, Table]) -> dict[str, Table]:
 def node_tables(keys: Party, tables: Mapping[str, Table]) -> dict[str, Table]:
     """By type. A table with a type column is cut into one for each type."""
     found = tables_under("nodes", tables)
-    if keys.node_type and (table := found.get("")):
+    if keys.node_type and found.get(""):
+        table = found[""]
         kinds = read_types(table, keys.node_type, "data.node_type")
         found = {
             kind: table.take(np.flatnonzero(kinds.codes == code)) for code, kind in enumerate(kinds.names.tolist())

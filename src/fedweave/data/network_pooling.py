@@ -43,7 +43,7 @@ def _once(edges: EdgeList, party: np.ndarray, *, directed: bool) -> EdgeList:
     if not directed:
         alike = [parts[0] == parts[2] for parts in map(relation_parts, edges.relation.names.to_pylist())]
         turned = np.array(alike, bool)[edges.relation.codes] & (source > target)
-        source, target = np.where(turned, target, source), np.where(turned, source, target)
+        source, target = np.where(turned, [target, source], [source, target])
     pair = np.stack([edges.relation.codes, source, target])
     order = np.lexsort([*(() if edges.time is None else [edges.time]), party, *pair])
     listing = np.vstack([pair, party])[:, order]

@@ -74,7 +74,7 @@ def _repeats_pairs(edges: EdgeList) -> bool:
 
 def edges_among_rows(network: Network, *, directed: bool) -> Edges:
     """Those between nodes of the first type."""
-    (kind, nodes) = next(iter(network.types.items()))
+    kind, nodes = next(iter(network.types.items()))
     edges = network.edges
     if network.typed:
         alike = [relation_parts(key)[::2] == (kind, kind) for key in edges.relation.names.to_pylist()]
@@ -199,7 +199,8 @@ class _Reader:
         relations = sorted({*network.edges.relations(), *messages_network(graph, self.keys).edges.relations()})
         facts = {NODE_TYPES: sorted(network.types), RELATIONS: relations}
         facts |= {LABELLED_TYPE: self.kind} if self.kind else {}  # type: ignore[dict-item]
-        if known and len(new := np.flatnonzero(network.edges.numbered(known.facts.get(RELATIONS, relations)) < 0)):
+        new = np.flatnonzero(network.edges.numbered(known.facts.get(RELATIONS, relations)) < 0) if known else []
+        if len(new):
             self.problems.warn(
                 f"{network.edges.locate(new[0])}: the model knows no such type of edge; {len(new):,} are left out"
             )
@@ -219,7 +220,8 @@ class _Reader:
         if data is None:
             return None
         with problems.gathering():
-            if self.known is None and (taken := next(filter(is_derived, data.columns.kinds()), None)):
+            taken = next(filter(is_derived, data.columns.kinds()), None)
+            if self.known is None and taken:
                 raise InputError(f"{self.nodes.name}: the name {taken!r} is kept for derived features; rename it")
             found = Problems()
             try:

@@ -72,7 +72,9 @@ def in_the_past(data: PartyData) -> np.ndarray:
     early = np.append(network.time <= limit, True)
     kept = early[edges.source] & early[edges.target] & (True if edges.time is None else edges.time <= limit)
     named = np.zeros(len(early), bool)
-    named[:count] = named[edges.source[kept]] = named[edges.target[kept]] = True
+    named[:count] = True
+    named[edges.source[kept]] = True
+    named[edges.target[kept]] = True
     return (early & named)[:-1]
 
 

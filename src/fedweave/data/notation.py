@@ -50,7 +50,8 @@ def _pieces(texts: pa.Array) -> tuple[dict[str, pa.Array], np.ndarray, np.ndarra
     """Of each text as a number, and masks of those that are one with a decimal point, and with a decimal comma."""
     found = pc.extract_regex(texts.cast(pa.string()), DRESSED)
     pieces = dict(zip((field.name for field in found.type), found.flatten(), strict=True))
-    pieces["digits"] = digits = pc.replace_substring_regex(pieces["digits"], rf"{_SPACE}|['\x{{2019}}]", " ")
+    digits = pc.replace_substring_regex(pieces["digits"], rf"{_SPACE}|['\x{{2019}}]", " ")
+    pieces["digits"] = digits
     whole = matching(pieces["open"], r"\(") == matching(pieces["close"], r"\)")
     return pieces, whole & matching(digits, _WITH_POINT), whole & matching(digits, _WITH_COMMA)
 
@@ -114,7 +115,7 @@ def _iso(text: str, order: str | None, *, is_given: bool) -> str:
     parts = re.findall(r"\d+", date)
     named = re.search(_MONTH, date)
     if named:
-        (day, year) = parts
+        day, year = parts
         month = str(_MONTHS.index(named[0][:3].lower()) + 1)
     elif len(parts[0]) == 4:
         year, month, day = parts
@@ -122,11 +123,11 @@ def _iso(text: str, order: str | None, *, is_given: bool) -> str:
         order = order or ("day-first" if "." in date else None)
         if not ((order or int(parts[0]) == int(parts[1])) and (is_given or len(parts[2]) == 4)):
             return text
-        (day, month) = parts[:2] if order == "day-first" else parts[1::-1]
+        day, month = parts[:2] if order == "day-first" else parts[1::-1]
         year = parts[2]
     year = year if len(year) == 4 else ("19" if year >= "50" else "20") + year
     if half and hour:
-        hour = str(int(hour) % 12 + 12 * (half in "Pp"))
+        hour = str(int(hour) % 12 + (12 if half in "Pp" else 0))
     time = f" {hour:0>2}{rest}{'Z' if zone == 'UTC' else zone or ''}" if hour else ""
     return f"{year}-{month:0>2}-{day:0>2}{time}"
 

@@ -94,7 +94,8 @@ def embedded(column: pa.ChunkedArray) -> pa.Array:
 
 def _raw(sources: Sequence[bytes | Path]) -> np.ndarray | None:
     """The pixels, if all pictures are as `as_netpbm` writes them."""
-    if not (isinstance(sources[0], bytes) and (header := _RAW.match(sources[0]))):
+    header = _RAW.match(sources[0]) if isinstance(sources[0], bytes) else None
+    if not header:
         return None
     shape = int(header[3]), int(header[2]), 1 if header[1] == b"5" else 3
     size = header.end() + shape[0] * shape[1] * shape[2]

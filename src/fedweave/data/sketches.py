@@ -88,8 +88,8 @@ def from_tables(tables: Mapping[str, pa.Table]) -> list[Sketch]:
         starts = starts_of(np.bincount(table.column(0), minlength=len(tables["graphs"])))
         return starts, list(map(ID_JOINER.join, kinds)) or [""] * len(table)
 
-    (node_starts, nodes) = cut(tables["nodes"], 2)
-    (edge_starts, edges) = cut(tables["edges"], 3)
+    node_starts, nodes = cut(tables["nodes"], 2)
+    edge_starts, edges = cut(tables["edges"], 3)
     ends = np.stack([tables["edges"].column(index).to_numpy() for index in (1, 2)], axis=1)
     bounds = zip(node_starts, node_starts[1:], edge_starts, edge_starts[1:], strict=False)
     return [Sketch(nodes[a:b], ends[c:d], edges[c:d]) for a, b, c, d in bounds]

@@ -140,7 +140,7 @@ def _with_notation(table: pa.Table, part: FilePart, keys: DataKeys, delimiter: s
     if not columns or (delimiter != ";" and not matching(pa.concat_arrays(columns), r"\d[,/]\d|^\d\d?-").any()):
         return part
     usual, doubtful = notation_in(columns)
-    part = replace(part, usual=usual, form=[*part.form, *["decimal commas"] * (usual.decimal == ",")])
+    part = replace(part, usual=usual, form=[*part.form, "decimal commas"] if usual.decimal == "," else part.form)
     if doubtful and delimiter == ";" and not (usual.decimal or keys.decimal):
         doubt = f'{part.name}: {doubtful!r} is read with a decimal point; if it has thousands, set data.decimal = ","'
         return replace(part, warnings=[*part.warnings, doubt])
@@ -165,7 +165,7 @@ def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePar
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{path}: an old or locked Excel workbook; save it as .xlsx with no password, or as CSV")
         if magic == b"PK\x03\x04":
-            (table, numbers) = read_workbook(path, name.rpartition(".")[2], keys)
+            table, numbers = read_workbook(path, name.rpartition(".")[2], keys)
             delimiter = ""
             form = ["a workbook"]
         else:
@@ -183,9 +183,9 @@ def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePar
     table, part = _tidied(table, str(path), keys, numbers)
     part = replace(part, form=form, warnings=[*warnings, *_about_totals(table, part)])
     # A workbook's numbers are written with a point here, whatever its text cells have.
-    return table, _with_notation(table, part, keys, delimiter) if delimiter else replace(
-        part, given=replace(part.given, decimal=None)
-    )
+    if not delimiter:
+        return table, replace(part, given=replace(part.given, decimal=None))
+    return table, _with_notation(table, part, keys, delimiter)
 
 
 def _from_memory(source: Any, name: str) -> pa.Table:

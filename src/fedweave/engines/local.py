@@ -61,7 +61,8 @@ class _Seat:
         self.name = name
         self.delay = delay
         self.line = line
-        self.sent_by = self.received_by = 0.0
+        self.sent_by = 0.0
+        self.received_by = 0.0
         """When the line is next free, in each direction."""
         self.inbox: defaultdict[str, deque[tuple[float, bytes]]] = defaultdict(deque)
         self.turn = threading.Semaphore(0)
@@ -77,7 +78,8 @@ class _Seat:
             self.sent_by = max(self.sent_by, self.now()) + len(frame) / self.line.bytes_per_second
             arrival = self.sent_by + self.delay + self.line.latency + seat.line.latency
             if seat.line.bytes_per_second < math.inf:
-                arrival = seat.received_by = max(seat.received_by, arrival) + len(frame) / seat.line.bytes_per_second
+                arrival = max(seat.received_by, arrival) + len(frame) / seat.line.bytes_per_second
+                seat.received_by = arrival
             seat.inbox[self.name].append((arrival, frame))
             seat.idle = False
 

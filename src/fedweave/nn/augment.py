@@ -30,7 +30,8 @@ def _warped(pictures: Tensor, *, mirror: bool) -> Tensor:
     shift = _either_way(pictures, 2) * _SHIFT
     matrix = [cos * across, (shear * _SHEAR - sin) * down, shift[:, 0], sin * across, cos * down, shift[:, 1]]
     coarse = functional.affine_grid(torch.stack(matrix, 1).view(-1, 2, 3), [len(pictures), 1, 5, 5], align_corners=True)
-    coarse = (coarse + _either_way(pictures, 5, 5, 2) * _BEND * (not mirror)).permute(0, 3, 1, 2).contiguous()
+    bend = 0.0 if mirror else _BEND
+    coarse = (coarse + _either_way(pictures, 5, 5, 2) * bend).permute(0, 3, 1, 2).contiguous()
     grid = functional.interpolate(coarse, pictures.shape[2:], mode="bilinear", align_corners=True)
     return functional.grid_sample(pictures, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=True)
 

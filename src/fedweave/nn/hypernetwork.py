@@ -73,7 +73,7 @@ def describe(network: nn.Module, batch: Sequence[Any], names: Sequence[str]) -> 
     def node(name: str, tensor: Tensor) -> Node:
         layer = layers[name]
         depth = depths.get(layers[name], 0)
-        place = "first" * (depth == 0) + "last" * (layer not in used)
+        place = ("first" if depth == 0 else "") + ("" if layer in used else "last")
         kind = f"{type(network.get_submodule(layer)).__name__} {name.rpartition('.')[2]} {tensor.dim()}"
         inputs = frozenset(other for other in names if layers[other] in sources.get(layer, ()))
         if tensor.dim() > 1:

@@ -84,9 +84,8 @@ class ReadOut(nn.Module):
         pooled = torch.cat([total / graphs.sizes, total / (4 * graphs.sizes.sqrt())], dim=1)
         h = self.of_nodes(dropout(pooled, self.rate, self.training)) + self.of_columns(graphs.columns)
         if self.of_fingerprint is not None and graphs.fingerprints is not None:
-            h = h + self.of_fingerprint(
-                dropout(graphs.fingerprints, _FINGERPRINT_DROPOUT * bool(self.rate), self.training)
-            )
+            rate = _FINGERPRINT_DROPOUT if self.rate else 0.0
+            h = h + self.of_fingerprint(dropout(graphs.fingerprints, rate, self.training))
         return h.relu() + self.mix(dropout(h.relu(), self.rate, self.training)).relu()
 
 

@@ -135,7 +135,8 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
-        of_values = of_dense = None
+        of_values = None
+        of_dense = None
         if ctx.needs_input_grad[0]:
             of_values = sampled_product(ctx.matrix.pattern, gradient, ctx.saved_tensors[0])
         if ctx.needs_input_grad[1]:

@@ -201,7 +201,8 @@ def to_files(model: StoredModel) -> dict[str, bytes]:
         columns = {"id": stage.ids, "fold": stage.folds} | {
             f"score_{index}": column for index, column in enumerate(stage.out_of_fold.T)
         }
-        pyarrow.parquet.write_table(pa.table(columns), stream := pa.BufferOutputStream())
+        stream = pa.BufferOutputStream()
+        pyarrow.parquet.write_table(pa.table(columns), stream)
         files[_OUT_OF_FOLD] = stream.getvalue().to_pybytes()
         scaling = None if stage.refit_scaling is None else stage.refit_scaling.tolist()
         scores = _Scores(

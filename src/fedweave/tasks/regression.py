@@ -19,7 +19,8 @@ class Regression(Task):
         assert labels.scalings is not None
         self.means = np.array([scaling.mean for scaling in labels.scalings])
         self.deviations = np.array([scaling.deviation or 1.0 for scaling in labels.scalings])
-        self.width = self.label_count = len(self.means)
+        self.width = len(self.means)
+        self.label_count = len(self.means)
         self.metric = training.metric or "rmse"
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:

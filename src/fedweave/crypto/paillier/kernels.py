@@ -29,7 +29,7 @@ def decrypt(key: PrivateKey, ciphertexts: Sequence[mpz], _: np.ndarray) -> list[
 
 def compress(key: PublicKey, ciphertexts: Sequence[mpz], shape: np.ndarray) -> list[mpz]:
     """Horner's rule."""
-    (slots, slot_bits) = shape.tolist()
+    slots, slot_bits = shape.tolist()
     packed = []
     for start in range(0, len(ciphertexts), slots):
         total = mpz(1)
@@ -81,7 +81,8 @@ def _by_buckets(ciphertexts: Sequence[mpz], square: mpz) -> Callable[[np.ndarray
     """Pippenger: add the rows of each digit, and weigh those sums by a running sum."""
 
     def weighed(digits: np.ndarray) -> mpz:
-        running = total = mpz(1)
+        running = mpz(1)
+        total = mpz(1)
         for bucket in _add_to([mpz(1)] * (int(digits.max()) + 1), digits, ciphertexts, square)[:0:-1]:
             running = running * bucket % square
             total = total * running % square

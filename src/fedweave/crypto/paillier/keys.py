@@ -21,7 +21,7 @@ _KEPT_WINDOW = 8
 
 def _random_exponents(count: int, bits: int) -> tuple[int, np.ndarray]:
     """A window, and `[windows, count]` digits of that width, the lowest first. A wider one pays for many values."""
-    window = min(range(_KEPT_WINDOW, 16), key=lambda width: (count + 2**width * (width > _KEPT_WINDOW)) / width)
+    window = min(range(_KEPT_WINDOW, 16), key=lambda width: (count + (2**width if width > _KEPT_WINDOW else 0)) / width)
     digits = np.frombuffer(secrets.token_bytes(2 * count * -(-bits // window)), np.uint16)
     return window, (digits & 2**window - 1).reshape(-(-bits // window), count)
 
@@ -50,7 +50,8 @@ class _FixedBase:
         if window == _KEPT_WINDOW:
             kept = self._kept
             base = kept[-1][-1] * kept[-1][1] % self._modulus if kept else self._base
-            self._kept = kept = [*kept, *self._tables(window, base, len(digits) - len(kept))]
+            kept = [*kept, *self._tables(window, base, len(digits) - len(kept))]
+            self._kept = kept
             tables = kept[: len(digits)]
         modulus = self._modulus
         values = list(factors)

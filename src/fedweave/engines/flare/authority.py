@@ -102,11 +102,13 @@ def admit(authority: Path, party: str) -> None:
 
 def request_kit(folder: Path, member: str) -> Path:
     """Make a private key in the folder of a kit to be, unless it has one. Returns the file for the organiser."""
-    if member not in (COORDINATOR, SUBMITTER) and (problems := kits.name_problems([member])):
+    problems = [] if member in (COORDINATOR, SUBMITTER) else kits.name_problems([member])
+    if problems:
         raise InputError(problems)
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder}: a file, where a folder is needed; name another")
-    if (folder / kits.DESCRIPTION).exists() and (holder := kits.load_kit(folder).member) != member:
+    holder = kits.load_kit(folder).member if (folder / kits.DESCRIPTION).exists() else member
+    if holder != member:
         raise InputError(f"{folder}: is the kit of {holder}; use a new folder for {member}")
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, member)])
     request = x509.CertificateSigningRequestBuilder(subject).sign(_own_key(folder / kits.KEY), hashes.SHA256())

@@ -45,13 +45,13 @@ class Service:
         """End it and its jobs' processes now. The other roles notice by its silence."""
         import psutil  # type: ignore[import-untyped]
 
-        feature = []
+        children = []
         if self._process.poll() is None:
             self._process.send_signal(signal.SIGSTOP)  # So that it starts no job after they are listed.
             with suppress(psutil.Error):
-                feature = psutil.Process(self.pid).children(recursive=True)
+                children = psutil.Process(self.pid).children(recursive=True)
         self._process.kill()
-        for member in feature:
+        for member in children:
             with suppress(psutil.Error):
                 member.kill()
         self._process.wait()

@@ -120,7 +120,8 @@ class Mailbox:
         self._arrivals = itertools.count()
         self._partial: dict[str, _Frame] = {}
         self._departures: dict[str, Departure] = {}
-        self._started = self._stopped = False
+        self._started = False
+        self._stopped = False
         self._ended = threading.Event()
         with self._changed:
             for party in absent:

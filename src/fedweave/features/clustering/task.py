@@ -21,7 +21,8 @@ def normalised_mutual_information(table: np.ndarray) -> float | None:
 class Clustering(Task):
     """`clusters` bounds the clusters' numbers, and `classes` counts those that all parties know."""
 
-    label_count = width = 1
+    label_count = 1
+    width = 1
     metric = "nmi"
     metric_names = ("nmi",)
 

@@ -138,7 +138,9 @@ def _scenes(entries: list[Entry], longest: int, problems: Problems, *, labelled:
             scenes.append(Scene(pixels, size, *_checked(entry, size, orientation, flat), bool(entry.annotation)))
             if labelled:
                 _refuse_overhang(entry, size, orientation)
-    problems.warnings += flat[:_SHOWN] + [f"{len(flat) - _SHOWN:,} more boxes have no area"] * (len(flat) > _SHOWN)
+    problems.warnings += flat[:_SHOWN]
+    if len(flat) > _SHOWN:
+        problems.warnings.append(f"{len(flat) - _SHOWN:,} more boxes have no area")
     return scenes
 
 
@@ -170,7 +172,8 @@ def read_scenes(
             split = with_every_class(split, members, digests.lots(digests.of_texts(ids), "every class", job.seed))
     used = (scene for scene, own in zip(scenes, split, strict=True) if own in (TRAIN, VAL))
     classes = sorted({one for scene in used for one in scene.names})
-    if known and (new := [one for one in classes if one not in known.facts[CLASSES]]):
+    new = [one for one in classes if one not in known.facts[CLASSES]] if known else []
+    if new:
         problems.error(f"--from: the earlier model has no output for the class {new[0]!r} at {name}; train afresh")
     source = f"parties.{name}.images"
     return PartyData(

@@ -71,9 +71,10 @@ class Detections(Feature):
         for name, data in parties.items():
             scenes = data.content
             own = data.facts[CLASSES]
+            lacking = [one for one in classes if one not in own]
             if not layout.sizes[name].train:
                 yield f"{name} has no annotated training pictures; it gets predictions, but teaches the model nothing"
-            elif lacking := [one for one in classes if one not in own]:
+            elif lacking:
                 yield f"{name} has no box of {some(lacking)}; any such object in its pictures is taught as background"
             new = sorted({one for scene in scenes for one in scene.names} - set(classes))
             if new:
@@ -81,7 +82,8 @@ class Detections(Feature):
             sides = np.concatenate(
                 [np.diff((one.boxes * one.scale).reshape(-1, 2, 2), axis=1).min(axis=2) for one in scenes]
             )
-            if len(sides) and (share := np.mean(sides < _SMALLEST_SIDE)) > 0.2:
+            share = np.mean(sides < _SMALLEST_SIDE) if len(sides) else 0.0
+            if share > 0.2:
                 yield f"{share:.0%} of the boxes of {name} are tiny once scaled; raise model.image_size"
             if max(len(scene.names) for scene in scenes) > self.job.model.max_boxes:
                 yield f"a picture of {name} has more objects than can be found in one; raise model.max_boxes"

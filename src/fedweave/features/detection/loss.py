@@ -12,8 +12,8 @@ _CELLS = 4
 
 def _overlaps(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """Pair by pair, the IoU and the generalised IoU (Rezatofighi et al., 2019)."""
-    (low, high) = first.split(2, dim=-1)
-    (other_low, other_high) = second.split(2, dim=-1)
+    low, high = first.split(2, dim=-1)
+    other_low, other_high = second.split(2, dim=-1)
     common = (torch.minimum(high, other_high) - torch.maximum(low, other_low)).clamp(min=0).prod(dim=-1)
     union = (high - low).prod(dim=-1) + (other_high - other_low).prod(dim=-1) - common + 1e-7
     hull = (torch.maximum(high, other_high) - torch.minimum(low, other_low)).prod(dim=-1) + 1e-7

@@ -138,7 +138,8 @@ def _listed_splits(pictures: dict[str, Entry], keys: Party) -> None:
 
 def _warn(problems: Problems, about: Sequence[object], text: str) -> None:
     if about:
-        problems.warn(f"{about[0]}: {text}" + f" (and likewise {len(about) - 1:,} more)" * (len(about) > 1))
+        others = f" (and likewise {len(about) - 1:,} more)" if len(about) > 1 else ""
+        problems.warn(f"{about[0]}: {text}{others}")
 
 
 def find_pictures(keys: Party, party: str, problems: Problems) -> dict[str, Entry]:

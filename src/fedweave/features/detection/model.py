@@ -87,7 +87,7 @@ class Detector(nn.Module):
     def __init__(self, classes: int, *, backbone: str = "compact", channels: int = 16) -> None:
         super().__init__()
         self.backbone = build_backbone(backbone, channels)
-        (fine, coarse) = self.backbone.widths
+        fine, coarse = self.backbone.widths
         wide = 4 * channels
         narrow = 3 * channels
         self.enter = block(coarse, wide, 1) if coarse != wide else nn.Identity()

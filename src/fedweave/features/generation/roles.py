@@ -48,7 +48,9 @@ def sample_tables(
     alphabet = model.alphabet
     rng = np.random.default_rng(seed)
     nodes, edges = kinds_of(schema)
-    never = [alphabet.end - 1] * bool(nodes) + [alphabet.first_node - 1] * bool(edges)
+    never = [alphabet.end - 1] if nodes else []
+    if edges:
+        never.append(alphabet.first_node - 1)
     nodes = nodes or [""]
     edges = edges or [""]
     sketches = []
@@ -81,7 +83,8 @@ class Decisions:
             for codes, names in zip(self.codes, (sketch.nodes, sketch.edges), strict=True)
         )
         adjacency = np.zeros((len(nodes),) * 2, np.int16)
-        adjacency[tuple(sketch.ends.T)] = adjacency[tuple(sketch.ends.T[::-1])] = edges + 1
+        adjacency[tuple(sketch.ends.T)] = edges + 1
+        adjacency[tuple(sketch.ends.T[::-1])] = edges + 1
         # From the graph alone, so that its likelihood is the same whichever others it comes with.
         shuffled = np.random.default_rng([order, *sketch.ends.ravel()]).permutation(len(nodes))
         walk = shuffled[breadth_first(adjacency[shuffled][:, shuffled])]
@@ -103,7 +106,7 @@ class Decisions:
         return self.count
 
     def inputs(self, rows: np.ndarray) -> tuple[Any, ...]:
-        (taken, counts) = spans(self.starts, rows)
+        taken, counts = spans(self.starts, rows)
         device = self.config.device
         features = torch.from_numpy(np.unpackbits(self.features[taken], axis=1)).to(device, self.config.dtype)
         whole = self.forms[taken], self.choices[taken], np.repeat(np.arange(len(rows)), counts)

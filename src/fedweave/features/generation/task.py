@@ -24,7 +24,8 @@ SAMPLE_METRICS = ("degree_distance", "clustering_distance", "valid", "novel", "u
 class Likelihood(Task):
     """The model's one output is a graph's negative log-likelihood. Its labels are zeros, and mean nothing."""
 
-    width = label_count = 1
+    width = 1
+    label_count = 1
     metric = "nll"
     metric_names = ("nll",)
 
@@ -76,7 +77,8 @@ class Population:
         triangles = [np.zeros(0)]
         for sketch in self.sketches:
             adjacency = np.zeros((len(sketch.nodes),) * 2)
-            adjacency[tuple(sketch.ends.T)] = adjacency[tuple(sketch.ends.T[::-1])] = 1
+            adjacency[tuple(sketch.ends.T)] = 1
+            adjacency[tuple(sketch.ends.T[::-1])] = 1
             degrees.append(adjacency.sum(axis=1))
             triangles.append((adjacency @ adjacency * adjacency).sum(axis=1))
         degree = np.concatenate(degrees)

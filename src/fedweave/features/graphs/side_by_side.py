@@ -23,7 +23,8 @@ class SideBySide(Task):
 
     def blocks(self) -> Iterator[tuple[Task, slice, slice]]:
         """Each task, with its outputs and its labels."""
-        output = label = 0
+        output = 0
+        label = 0
         for task in self.tasks:
             yield task, slice(output, output + task.width), slice(label, label + task.label_count)
             output = output + task.width

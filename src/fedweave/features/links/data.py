@@ -63,7 +63,8 @@ class PairReader:
             raise InputError(f"{self.edge_tables[0].name}: no rows under the header; list the party's edges")
         if keys.time and not any(keys.time in table.columns for table in self.edge_tables):
             self.edge_tables[0].require([keys.time], "data.time")
-        if known and len(new := np.flatnonzero(edges.numbered(known.facts[RELATIONS]) < 0)):
+        new = np.flatnonzero(edges.numbered(known.facts[RELATIONS]) < 0) if known else []
+        if len(new):
             relation = relation_name(edges.relation.names[edges.relation.codes[new[0]]].as_py())
             raise InputError(
                 f"{edges.locate(new[0])}: the model knows no such {relation!r} edges; remove them, or train afresh"

@@ -33,8 +33,8 @@ def input_widths(job: Settings, schema: Schema) -> tuple[int, int]:
     """Of the counts of a node, and of the features of an edge."""
     keys = job.party(next(iter(job.parties)))
     ways = 1 + keys.directed
-    classes = sum(map(len, schema.labels.classes or ())) * job.model.neighbour_labels
-    of_edge = schema.features.width + relation_count(schema) + ways * (1 + classes) + HISTORY * bool(keys.time)
+    classes = sum(map(len, schema.labels.classes or ())) if job.model.neighbour_labels else 0
+    of_edge = schema.features.width + relation_count(schema) + ways * (1 + classes) + (HISTORY if keys.time else 0)
     return counts_width(schema, directed=keys.directed) + ways * 2 * classes, of_edge
 
 
@@ -142,7 +142,7 @@ class EdgeClassification(PairFeature):
         yield from super().advice(parties, summaries, layout)
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        (of_node, of_edge) = input_widths(self.job, schema)
+        of_node, of_edge = input_widths(self.job, schema)
         model = self.job.model
         encoder = self.encoder(schema, of_node)
         directed = self.keys.directed

@@ -112,7 +112,7 @@ class LinkBench(PairBench):
     def loss(self, model: Any, scene: Scene, step: int) -> Tensor:
         """Logistic, which makes the scores probabilities, plus a softmax over the rivals, for the top ranks."""
         vectors = model.vectors(scene.encode(model))
-        (relation, contests) = scene.extra
+        relation, contests = scene.extra
         total = vectors.sum() * 0
         for one in contests:
             true = scene.sides[one.sought, one.rows]
@@ -222,7 +222,8 @@ class LinkPrediction(PairFeature):
     def rows(self, reader: PairReader, *, labelled: bool) -> PartyData:
         data = read_links(reader, labelled=labelled)
         keys = reader.keys
-        if self.job.model.suggestions and (count := len(reader.network.ids)) > _MANY_NODES:
+        count = len(reader.network.ids)
+        if self.job.model.suggestions and count > _MANY_NODES:
             reader.problems.warn(
                 f"suggestions score all pairs of the {count:,} nodes of {data.name}; "
                 "set model.suggestions = 0 to skip them"
@@ -247,9 +248,8 @@ class LinkPrediction(PairFeature):
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         directed = self.keys.directed
-        encoder = self.encoder(
-            schema, counts_width(schema, directed=directed) + FINGERPRINT * bool(featureless(schema))
-        )
+        fingerprint = FINGERPRINT if featureless(schema) else 0
+        encoder = self.encoder(schema, counts_width(schema, directed=directed) + fingerprint)
         return LinkScorer(encoder, self.job.model.hidden, len(schema.facts[RELATIONS]), directed=directed)
 
     def measure(self, run: RunOutcome) -> Measured:

@@ -45,7 +45,7 @@ def _asked_relations(reader: PairReader, table: Table) -> Words:
 def _asked(reader: PairReader, table: Table) -> EdgeList:
     keys = reader.keys.model_copy(update={"weight": None})
     relation = _asked_relations(reader, table)
-    (source, target, _) = read_ends(table, keys)
+    source, target, _ = read_ends(table, keys)
     if reader.network.typed:
         kinds = [relation_parts(key) for key in relation.names.to_pylist()]
         source = with_type(texts([one[0] for one in kinds]).take(relation.codes), source)

@@ -66,7 +66,7 @@ class Marks:
     @classmethod
     def of(cls, role: np.ndarray, digest: np.ndarray, ends: EdgeList, nodes: Nodes, origin: int) -> "Marks":
         count = len(role)
-        (source, target) = nodes.digest[np.stack([ends.source, ends.target])]
+        source, target = nodes.digest[np.stack([ends.source, ends.target])]
         far_end = np.select([nodes.far[ends.source], nodes.far[ends.target]], [0, 1], INSIDE).astype(np.int8)
         own_is_less = np.where(far_end == 0, target < source, source < target)
         speaks = (far_end == INSIDE) | (own_is_less == (digests.lots(digest, "speaker") < 0.5))

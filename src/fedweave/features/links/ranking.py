@@ -50,7 +50,9 @@ class Candidates:
         known[self.sides[:, listed]] = True
         rivals = np.flatnonzero(known & self.present & self._of_kind(relation, sought))
         links = self.sides[:, listed & (self.relation == relation)]
-        links = np.hstack([links, *[links[::-1]] * (not self.pairs.directed), np.tile(np.arange(count), (2, 1))])
+        if not self.pairs.directed:
+            links = np.hstack([links, links[::-1]])
+        links = np.hstack([links, np.tile(np.arange(count), (2, 1))])
         taken = scipy.sparse.csr_array(
             (np.ones(links.shape[1], bool), (links[1 - sought], links[sought])), (count, count)
         )

@@ -155,9 +155,9 @@ class PairBench(ABC):
 
     def _graph(self, view: View, position: np.ndarray, count: int) -> Graph:
         """Messages pass both ways. In a directed graph the way back is a relation of its own."""
-        (source, target) = position[self.sides[:, view.edges]]
+        source, target = position[self.sides[:, view.edges]]
         relation = self.relation[view.edges]
-        back = relation + len(self.config.schema.facts[RELATIONS]) * self.pairs.directed
+        back = relation + len(self.config.schema.facts[RELATIONS]) if self.pairs.directed else relation
         weight = None if self.pairs.ends.weight is None else np.tile(self.pairs.ends.weight[view.edges], 2)
         edges = np.append(source, target), np.append(target, source), np.append(relation, back)
         return Graph.from_typed_edges(*edges, count, weight, self.config.dtype, self.config.device)
@@ -165,7 +165,8 @@ class PairBench(ABC):
     def scene(self, view: View, *, whole: bool = False) -> Scene:
         """Unless `whole`, it has no node that only other rows name, so that those rows change nothing in it."""
         used = (self.pairs.nodes.listed & (self.pairs.ends.time is None)) | whole
-        used[self.sides[:, view.edges]] = used[self.sides[:, view.rows]] = True
+        used[self.sides[:, view.edges]] = True
+        used[self.sides[:, view.rows]] = True
         nodes = np.flatnonzero(used) if whole else self._node_order[used[self._node_order]]
         position = np.full(len(used), -1)
         position[nodes] = np.arange(len(nodes))

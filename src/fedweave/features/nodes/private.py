@@ -174,14 +174,14 @@ def _draw_sums(config: TrainingConfig, data: PartyData, hidden: np.ndarray) -> n
 class NoisyAggregation(Roles):
     def _stages(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> tuple[Stage, Stage]:
         stage = self.first_stage(config, layout, None)
-        (encoder, head) = _split(previous.weights if previous else {})
+        encoder, head = _split(previous.weights if previous else {})
         first = replace(stage, title="encoder" if config.job.spec.noisy_hops else stage.title, start=encoder or None)
         return first, replace(stage, number=1, start=head or None)
 
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        (first, second) = self._stages(config, layout, previous)
+        first, second = self._stages(config, layout, previous)
         features = _features(config, data)
         trainer = BatchTrainer(link.name, config, first, features, data)
         rounds = take_part(link, config, first, trainer)
@@ -219,7 +219,7 @@ class NoisyAggregation(Roles):
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """A node without stored sums is scored by the encoder alone."""
-        (first, second) = _split(model.weights)
+        first, second = _split(model.weights)
         features = _features(config, data)
         encoder = config.network(model.schema.features.width, 0, first)
         scores = _scores(config, encoder, features)

@@ -56,7 +56,8 @@ def agreed_split(claims: np.ndarray, overlaps: Mapping[str, Overlap]) -> np.ndar
 
 def counted_once(data: PartyData, overlaps: Mapping[str, Overlap], learnt: np.ndarray) -> SharedData:
     claims = claims_of(data)
-    split, rivals, ahead = agreed_split(claims, overlaps), *np.zeros((2, len(claims)), np.uint64)
+    split = agreed_split(claims, overlaps)
+    rivals, ahead = np.zeros((2, len(claims)), np.uint64)
     for peer, overlap in overlaps.items():
         tied = overlap.rows[overlap.claims == split[overlap.rows]]
         rivals[tied] += 1

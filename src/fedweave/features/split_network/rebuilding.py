@@ -56,6 +56,8 @@ def from_known_rows(inputs: np.ndarray, known: np.ndarray) -> np.ndarray:
     from sklearn.linear_model import RidgeCV
 
     count = len(known)
+    if not inputs.shape[1]:
+        return np.tile(known.mean(axis=0), (len(inputs) - count, 1))
     model = RidgeCV(_PENALTIES, gcv_mode="svd").fit(inputs[:count], known)
     return model.predict(inputs[count:]).reshape(len(inputs) - count, -1)
 

@@ -44,5 +44,6 @@ class Summary:
         totals = (self.log_totals - peak).exp()
         sums = self.means * totals[:, : self.samples, :, None]
         summed = context.secure_sum(torch.cat([sums.flatten(), totals.flatten()]))
-        sums, totals = summed[: sums.numel()].view_as(sums), summed[sums.numel() :].view_as(totals)
+        totals = summed[sums.numel() :].view_as(totals)
+        sums = summed[: sums.numel()].view_as(sums)
         return Summary(sums / totals[:, : self.samples, :, None], totals.log() + peak)
