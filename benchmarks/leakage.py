@@ -22,7 +22,7 @@ from common import divided, whole_job
 from sklearn.metrics import balanced_accuracy_score
 
 import fedweave
-from fedweave.features.nodes.propagation import SCORE_SUMS, STEPS
+from fedweave.features.nodes.scores import SCORE_SUMS, STEPS
 
 
 def guesses(job):

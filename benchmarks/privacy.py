@@ -28,7 +28,7 @@ from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.noise import Gaussian, discrete_gaussian, poisson_sample
 from fedweave.training.private import budget
-from fedweave.training.private.sgd import PrivateTrainer
+from fedweave.training.private.budget import PrivateTrainer
 
 
 def accountant(_):

@@ -15,8 +15,7 @@ import fedweave
 from fedweave.data.tables import open_table
 from fedweave.features.rating.data import Named
 from fedweave.features.rating.demo import film_ratings
-from fedweave.features.rating.devices import Devices
-from fedweave.features.rating.model import Items
+from fedweave.features.rating.model import Devices, Items
 from fedweave.features.rating.roles import uploads_for
 from fedweave.features.rating.scoring import network_of
 from fedweave.features.rating.uploads import Terms

@@ -13,7 +13,7 @@ import numpy as np
 from common import data_folder
 
 import fedweave
-from fedweave.data.picture_files import idx_table
+from fedweave.data.pictures import idx_table
 
 ARCHITECTURES = {
     "small": {"channels": 8, "hidden": 32},

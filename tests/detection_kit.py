@@ -1,7 +1,7 @@
 import numpy as np
 
 from fedweave.features.detection.demo import road_scenes
-from fedweave.features.detection.writing import Labelled, write_voc
+from fedweave.features.detection.formats import Labelled, write_voc
 
 KINDS = ["car", "cone", "van"]
 

@@ -11,8 +11,8 @@ from rdkit import Chem
 
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
-from fedweave.data.picture_files import idx_table
-from fedweave.data.sdf import open_sdf
+from fedweave.data.molecules import open_sdf
+from fedweave.data.pictures import idx_table
 from fedweave.engines.mailbox import packets
 from fedweave.errors import InputError, ProtocolError
 from fedweave.job.tables import DataKeys

@@ -8,7 +8,7 @@ from fedweave.comm.sums import SecureSum
 from fedweave.errors import DisclosureError, PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.nn.context import Context
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 from fedweave.tasks.base import Tally, Task
 from fedweave.tasks.classification import Classification
 from fedweave.tasks.regression import Regression

@@ -16,7 +16,7 @@ from fedweave.comm.link import Link
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError
 from fedweave.names import COORDINATOR
-from fedweave.runs.federation.rehearsal import rehearse
+from fedweave.runs.federation.loopback import rehearse
 from fedweave.runs.run import run
 from fedweave.store.predictions import write_csv
 from fedweave.store.result import Result

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 from fedweave.audit.marks import auc, auc_interval, auc_marks, class_marks
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 
 def finding(marks):

@@ -11,8 +11,7 @@ import pytest
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import SESSION_KEYS, Link
-from fedweave.crypto.identity import Identity, Trust
-from fedweave.crypto.keys import KeyPair
+from fedweave.crypto.keys import Identity, KeyPair, Trust
 from fedweave.errors import DisclosureError, IdentityError, ProtocolError
 from fedweave.names import COORDINATOR
 

@@ -11,11 +11,9 @@ from Crypto.Hash import SHA256
 from Crypto.Protocol.KDF import HKDF
 from nacl import bindings
 
-from fedweave.crypto import shamir
 from fedweave.crypto.hash_to_curve import encode_to_curve, hash_to_curve, times_cofactor
-from fedweave.crypto.identity import Identity, Trust
-from fedweave.crypto.keys import Channel, KeyPair, derive_key, labelled
-from fedweave.crypto.masks import add_masks, add_self_mask, keystream
+from fedweave.crypto.keys import Channel, Identity, KeyPair, Trust, derive_key, labelled
+from fedweave.crypto.masks import PRIME, SHARE_BYTES, add_masks, add_self_mask, combine, keystream, split
 from fedweave.crypto.rings import RING64, WIDE
 from fedweave.errors import IdentityError, ProtocolError
 
@@ -106,23 +104,23 @@ def test_unusable_points_are_refused(point):
 
 
 def test_the_field_of_the_shares_is_prime():
-    assert gmpy2.next_prime(2**256) == shamir.PRIME
+    assert gmpy2.next_prime(2**256) == PRIME
 
 
 @pytest.mark.parametrize("secret", [KEY, bytes(32), b"\xff" * 32])
 @pytest.mark.parametrize(("threshold", "count"), [(2, 3), (3, 5), (4, 7), (5, 5)])
 def test_every_subset_of_shares_gives_the_secret_only_from_the_threshold_on(secret, threshold, count):
-    shares = shamir.split(secret, threshold, count)
+    shares = split(secret, threshold, count)
     for size in range(1, count + 1):
         for positions in itertools.combinations(range(count), size):
-            found = shamir.combine({position: shares[position] for position in reversed(positions)})
+            found = combine({position: shares[position] for position in reversed(positions)})
             assert (found == secret) == (size >= threshold)
 
 
 def test_shares_are_points_of_a_fresh_polynomial():
-    points = {x - 1: (1234 + 166 * x + 94 * x * x).to_bytes(shamir.SHARE_BYTES, "big") for x in (2, 4, 5)}
-    assert int.from_bytes(shamir.combine(points), "big") == 1234
-    assert not set(shamir.split(KEY, 2, 3)) & set(shamir.split(KEY, 2, 3))
+    points = {x - 1: (1234 + 166 * x + 94 * x * x).to_bytes(SHARE_BYTES, "big") for x in (2, 4, 5)}
+    assert int.from_bytes(combine(points), "big") == 1234
+    assert not set(split(KEY, 2, 3)) & set(split(KEY, 2, 3))
 
 
 def test_a_channel_is_aes_gcm_with_counted_nonces():

@@ -4,8 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from fedweave.data.every_class import class_masks
-from fedweave.data.splits import TEST, TRAIN, VAL, split_by_id
+from fedweave.data.splits import TEST, TRAIN, VAL, class_masks, split_by_id
 from fedweave.errors import Problems
 from fedweave.job.files import load_job
 from fedweave.job.registry import feature_of

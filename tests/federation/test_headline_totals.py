@@ -6,7 +6,7 @@ import pytest
 from federation.memory import deploy, stored
 
 import fedweave
-from fedweave.runs.report import verdict
+from fedweave.runs.outputs import verdict
 
 
 def table(seed, rate, count):

@@ -6,12 +6,11 @@ import kit
 import pytest
 from federation.memory import deploy, eventually, stored
 
-from fedweave.crypto.identity import Identity
+from fedweave.crypto.keys import Identity
 from fedweave.errors import FedweaveError, InputError
 from fedweave.runs.federation import submit
-from fedweave.runs.federation.approvals import decide, waiting
 from fedweave.runs.federation.recording import read_recording
-from fedweave.runs.federation.site import SiteHome
+from fedweave.runs.federation.site import SiteHome, decide, waiting
 
 OWN_MODEL = """
 import pathlib, torch

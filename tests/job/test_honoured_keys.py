@@ -11,7 +11,7 @@ import fedweave
 from fedweave.data.party import open_tables
 from fedweave.errors import InputError, Problems
 from fedweave.job.registry import feature_of
-from fedweave.job.unread import unread_keys
+from fedweave.job.rules import unread_keys
 
 NODES = ("horizontal", "node-classification", "")
 VALUES = ("horizontal", "node-regression", "")

@@ -18,8 +18,8 @@ from fedweave.nn import (
     predict_streamed,
 )
 from fedweave.nn.nodeformer import kernels, relations
+from fedweave.nn.nodeformer.layer import Randomness, orthogonal_projection
 from fedweave.nn.nodeformer.literal import LiteralGraph, literal_features, literal_forward, literal_layer
-from fedweave.nn.nodeformer.randomness import Randomness, orthogonal_projection
 
 NODES = 41
 PLAIN = {"edge_loss": 1.0, "activation": False, "heads": 2, "random_features": 11, "samples": 3, "orders": 2}

@@ -10,8 +10,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from fedweave.nn import Context, Graph, NodeFormer, SparseMatrix, node_batches, predict_streamed
+from fedweave.nn.nodeformer.kernels import Summary
 from fedweave.nn.nodeformer.literal import LiteralGraph, literal_forward
-from fedweave.nn.nodeformer.summary import Summary
 
 PARTIES = 3
 

@@ -4,7 +4,7 @@ import torch
 from torch_geometric.nn import RGCNConv
 
 from fedweave.nn import Context, Graph
-from fedweave.nn.relational import RelationalLayer
+from fedweave.nn.layers import RelationalLayer
 
 
 @pytest.mark.parametrize("bases", [None, 2])

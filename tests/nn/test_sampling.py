@@ -23,7 +23,7 @@ from fedweave.nn import (
     predict_layerwise,
     sampling,
 )
-from fedweave.nn.features import take_rows
+from fedweave.nn.sparse import take_rows
 
 LAYERS = {"mean": SAGELayer, "pool": partial(SAGEPoolLayer, inner=4), "lstm": partial(SAGELSTMLayer, inner=4)}
 

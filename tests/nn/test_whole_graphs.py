@@ -11,7 +11,7 @@ from torch_geometric.nn import GINConv, GINEConv
 
 from fedweave.features.generation.model import Alphabet, Generator, Growth, breadth_first, decisions
 from fedweave.nn import Context, Graph
-from fedweave.nn.gin import GINELayer, GINLayer
+from fedweave.nn.layers import GINELayer, GINLayer
 
 EDGES = torch.tensor([[0, 1, 1, 2, 3, 3], [1, 0, 2, 1, 0, 0]])
 

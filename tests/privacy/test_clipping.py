@@ -17,7 +17,7 @@ from fedweave.privacy import noise
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.privacy.clipping import Clipper
 from fedweave.training.private import budget
-from fedweave.training.private.sgd import PrivateTrainer
+from fedweave.training.private.budget import PrivateTrainer
 
 ROWS = 12
 
@@ -181,7 +181,7 @@ def test_a_batch_beyond_the_rows_is_rate_one_and_an_empty_one_gets_noise_and_cou
     _, whole = private_trainer(monkeypatch, canary=False, rows=10, training={"batch_size": 64})
     assert whole["releases"]["training"]["rate"] == 1
     keys = {"training": {"rounds": 5}, "privacy": {"sampling_rate": 0.01, "epsilon": 0.1}}
-    monkeypatch.setattr("fedweave.training.private.sgd.poisson_sample", lambda *_: np.zeros(0, int))
+    monkeypatch.setattr("fedweave.training.private.budget.poisson_sample", lambda *_: np.zeros(0, int))
     trainer, guarantee = private_trainer(monkeypatch, canary=False, rows=10, **keys)
     release = guarantee["releases"]["training"]
     assert release["steps"] == 5 and guarantee["epsilon"] == epsilon_of([Spend(release["noise"], 0.01, 5)], 1e-5)

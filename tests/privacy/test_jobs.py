@@ -14,10 +14,10 @@ import fedweave
 from fedweave.core import play as roles
 from fedweave.errors import InputError, ProtocolError
 from fedweave.features.nodes import private
-from fedweave.features.nodes.propagation import SCORE_SUMS
+from fedweave.features.nodes.scores import SCORE_SUMS
 from fedweave.privacy import noise
 from fedweave.privacy.accounting import noise_for
-from fedweave.runs.report import verdict
+from fedweave.runs.outputs import verdict
 from fedweave.store.checksum import with_checksum
 from fedweave.training.private import budget
 

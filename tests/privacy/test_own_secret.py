@@ -12,8 +12,7 @@ import torch
 from fedweave.crypto.keys import derive_key
 from fedweave.crypto.masks import keystream
 from fedweave.errors import InputError
-from fedweave.privacy import own_secret
-from fedweave.privacy.own_secret import FILE_VARIABLE, key_torch, own_key, own_rng
+from fedweave.privacy.noise import FILE_VARIABLE, key_torch, own_key, own_rng
 
 
 @pytest.fixture
@@ -46,10 +45,10 @@ def test_of_two_secrets_made_at_once_the_first_stays(path, monkeypatch):
     keys = []
 
     def overtaken(descriptor):
-        monkeypatch.setattr(own_secret.os, "fsync", sync)
+        monkeypatch.setattr(os, "fsync", sync)
         keys.append(own_key("anything"))
 
-    monkeypatch.setattr(own_secret.os, "fsync", overtaken)
+    monkeypatch.setattr(os, "fsync", overtaken)
     assert [own_key("anything")] == keys
     assert list(path.parent.iterdir()) == [path]
 

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 from report.example_results import AWKWARD_NAMES, at_site, awkward, continued, crowd, example
 
-from fedweave.runs.report import render, verdict
+from fedweave.runs.outputs import render, verdict
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 FLAGS = [

@@ -1,7 +1,7 @@
 import pytest
 
-from fedweave.report.axis import fitting_axis
 from fedweave.report.figures import format_bytes, format_gap, format_metric, metric_title
+from fedweave.report.panels import fitting_axis
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,9 @@ import pytest
 from report.example_results import MARKUP, awkward, crowd, example, without_test_rows
 
 from fedweave.comm.disclosure import MEANING, Kind
-from fedweave.report.curves import curve_charts
-from fedweave.report.intervals import interval_chart
-from fedweave.report.ledger import senders
-from fedweave.runs.report import render, verdict
+from fedweave.report.charts import curve_charts, interval_chart
+from fedweave.report.privacy import senders
+from fedweave.runs.outputs import render, verdict
 from fedweave.store.result import Comparison, Curve, Disclosure, Spreading, Traffic
 
 EMPTY_CURVE = Curve(train_loss=[], validation_loss=[], validation_metric=[], best_round=0)

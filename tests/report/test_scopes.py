@@ -4,8 +4,8 @@ import pytest
 from report.example_results import MARKUP, at_coordinator, at_site, awkward, continued, crowd, example
 from report.test_page import visible_text
 
-from fedweave.report.ledger import receivers, senders
-from fedweave.runs.report import render, verdict
+from fedweave.report.privacy import receivers, senders
+from fedweave.runs.outputs import render, verdict
 from fedweave.store.result import Comparison, Curve, Difference, Spreading, Traffic
 
 

@@ -2,7 +2,7 @@ import pytest
 from report.example_results import crowd, example, with_party, without_test_rows
 
 from fedweave.comm.disclosure import MEANING, Kind
-from fedweave.runs.report import verdict
+from fedweave.runs.outputs import verdict
 from fedweave.store.result import Tolerance
 
 

@@ -17,12 +17,12 @@ from PIL import Image
 
 import fedweave
 from fedweave import InputError
-from fedweave.data.far_cells import bounded_weights
+from fedweave.data.outliers import bounded_weights
 from fedweave.data.tables import open_table
 from fedweave.errors import Problems
-from fedweave.features.detection.writing import Labelled, write_voc
-from fedweave.features.forecasting.outliers import far_out_of, limits_of, spikes
-from fedweave.features.links.views import periods
+from fedweave.features.detection.formats import Labelled, write_voc
+from fedweave.features.forecasting.data import far_out_of, limits_of, spikes
+from fedweave.features.links.pairs import periods
 from fedweave.features.rating.data import off_the_scale
 from fedweave.job.tables import DataKeys
 

@@ -11,7 +11,7 @@ import fedweave
 from fedweave.core import evaluation
 from fedweave.data.schema import LabelSchema
 from fedweave.report.sweep import verdict as sweep_verdict
-from fedweave.runs.report import render, verdict
+from fedweave.runs.outputs import render, verdict
 from fedweave.settings.tables import Training
 from fedweave.tasks.classification import classification
 

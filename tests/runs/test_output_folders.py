@@ -9,7 +9,7 @@ import pytest
 import fedweave
 from fedweave import InputError
 from fedweave.runs.federation.submit import submit
-from fedweave.store.lock import locked
+from fedweave.store.folder import locked
 from fedweave.store.ownership import files_in
 
 STORED = Path(__file__).parents[1] / "stored" / "0.2.0"

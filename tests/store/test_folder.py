@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from fedweave.errors import FedweaveError, InputError
-from fedweave.store.folder import CHECKPOINT, check_target, new_folder, renew, write_text
-from fedweave.store.lock import locked
+from fedweave.store.folder import CHECKPOINT, check_target, locked, new_folder, renew, write_text
 from fedweave.store.ownership import MANIFEST, files_in, our_files
 
 FAULTS = [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "No space left"), FedweaveError)]
@@ -191,7 +190,7 @@ def test_what_the_released_version_left_may_be_a_users_folder_and_so_is_only_nam
 
 def test_the_lock_dies_with_its_process(tmp_path):
     holding = (
-        "import pathlib, sys; from fedweave.store.lock import locked\n"
+        "import pathlib, sys; from fedweave.store.folder import locked\n"
         "with locked(pathlib.Path(sys.argv[1])): print(flush=True); input()"
     )
     command = [sys.executable, "-c", holding, tmp_path / "run"]

@@ -12,7 +12,7 @@ import small_keys
 
 import fedweave
 from fedweave.data import chemistry
-from fedweave.runs.report import render
+from fedweave.runs.outputs import render
 
 STORED = Path(__file__).parent / "0.2.0"
 KINDS = sorted(path.parent for path in STORED.parent.glob("*/*/job.toml"))

@@ -16,7 +16,7 @@ from fedweave.data.layout import Sizes
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs.disclosures import planned_kinds
-from fedweave.runs.simulation import play
+from fedweave.runs.run import play
 from fedweave.training.config import Stage
 from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import WEIGHTS

@@ -7,9 +7,17 @@ import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 from fedweave.trees.bins import MOST_BINS, Bins, ColumnValues, common_categories, number_cuts
-from fedweave.trees.forest import Forest, at_roots
-from fedweave.trees.gradients import SCALE, Objective, histograms
-from fedweave.trees.growth import HistogramSource, Limits, best_split, grow_trees
+from fedweave.trees.growth import (
+    SCALE,
+    Forest,
+    HistogramSource,
+    Limits,
+    Objective,
+    at_roots,
+    best_split,
+    grow_trees,
+    histograms,
+)
 
 
 class InMemory(HistogramSource):

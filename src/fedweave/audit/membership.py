@@ -11,7 +11,7 @@ import numpy as np
 from fedweave.audit.marks import auc, auc_marks, found_at
 from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TEST, TRAIN
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 from fedweave.tasks import Task
 from fedweave.tasks.classification import Classification, MultiLabel
 from fedweave.tasks.regression import Regression

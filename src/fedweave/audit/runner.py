@@ -15,7 +15,7 @@ from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.own_code import imported
 from fedweave.progress import Progress
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Audit, Finding
+from fedweave.store.result import Audit, Finding
 
 FAILED = "it failed on this job"
 

@@ -96,8 +96,7 @@ def join(folder: SiteFolder) -> None:
 @app.command()
 def review(folder: SiteFolder) -> None:
     """Owner: show the jobs that wait for approval, and what each would disclose."""
-    from fedweave.runs.federation.approvals import waiting
-    from fedweave.runs.federation.site import SiteHome
+    from fedweave.runs.federation.site import SiteHome, waiting
 
     jobs = waiting(SiteHome(folder))
     say("\n\n".join(f"Ticket {ticket}\n{summary}" for ticket, summary in jobs.items()) or "No job is waiting.")
@@ -106,8 +105,7 @@ def review(folder: SiteFolder) -> None:
 @app.command()
 def approve(folder: SiteFolder, ticket: Ticket) -> None:
     """Owner: let a waiting job start."""
-    from fedweave.runs.federation.approvals import decide
-    from fedweave.runs.federation.site import SiteHome
+    from fedweave.runs.federation.site import SiteHome, decide
 
     decide(SiteHome(folder), ticket, approved=True)
 
@@ -117,8 +115,7 @@ def refuse(
     folder: SiteFolder, ticket: Ticket, reason: Annotated[str, typer.Option(help="The submitter reads this.")] = ""
 ) -> None:
     """Owner: turn a waiting job down."""
-    from fedweave.runs.federation.approvals import decide
-    from fedweave.runs.federation.site import SiteHome
+    from fedweave.runs.federation.site import SiteHome, decide
 
     decide(SiteHome(folder), ticket, approved=False, reason=reason)
 

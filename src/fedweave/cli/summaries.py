@@ -9,9 +9,9 @@ from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
 from fedweave.names import some
 from fedweave.report.figures import format_metric, listed, metric_title
-from fedweave.report.headline import judged
 from fedweave.report.recovered import PROVES_NOTHING, audit_of, successes
-from fedweave.runs.report import feature_report, verdict
+from fedweave.report.scope import judged
+from fedweave.runs.outputs import feature_report, verdict
 from fedweave.store.result import Arm, Metrics, Result
 
 if TYPE_CHECKING:

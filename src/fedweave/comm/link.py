@@ -7,8 +7,7 @@ from typing import Any, Protocol
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Gate, Kind, Learner
 from fedweave.comm.wire import Message, Payload
-from fedweave.crypto.identity import Trust
-from fedweave.crypto.keys import Channel, KeyPair
+from fedweave.crypto.keys import Channel, KeyPair, Trust
 from fedweave.errors import ProtocolError
 from fedweave.names import COORDINATOR
 

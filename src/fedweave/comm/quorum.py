@@ -23,9 +23,8 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.participation import ABSENT, Participation, TooFewError
 from fedweave.comm.sums import SecureSum
-from fedweave.crypto import shamir
 from fedweave.crypto.keys import Channel, KeyPair, derive_key
-from fedweave.crypto.masks import add_masks, add_self_mask
+from fedweave.crypto.masks import SHARE_BYTES, add_masks, add_self_mask, combine, split
 from fedweave.errors import PartyGoneError, ProtocolError
 from fedweave.names import COORDINATOR
 
@@ -132,7 +131,7 @@ class Quorum:
         """
         if len(group) >= 2 * threshold:
             raise ProtocolError(f"{link.name} will not share its secrets among {len(group)} parties; they are too many")
-        of_key, of_seed = (shamir.split(secret, threshold, len(group)) for secret in (keys.secret, seed))
+        of_key, of_seed = (split(secret, threshold, len(group)) for secret in (keys.secret, seed))
         dealt = dict(zip(group, zip(of_key, of_seed, strict=True), strict=True))
         sealed = {
             peer: _share_channel(link, peer, link.name, keys.public).seal(b"".join(dealt[peer])).hex()
@@ -152,7 +151,7 @@ class Quorum:
             public = link.trust.accept(peer, vouched, "mask", peer, str(self._last_round))
             both = _share_channel(link, peer, peer, public).open(bytes.fromhex(share))
             secrets[peer] = keys.multiply(public)
-            shares[peer] = (both[: shamir.SHARE_BYTES], both[shamir.SHARE_BYTES :])
+            shares[peer] = (both[:SHARE_BYTES], both[SHARE_BYTES:])
         if len(shares) < threshold:
             raise ProtocolError(f"{link.name} will not mask a vector among just {', '.join(shares)}")
         return secrets, shares
@@ -203,7 +202,7 @@ class Quorum:
             raise PartyGoneError(link.name, [party for party in group if party not in revealed], TooFewError.WHY)
         answers = {group.index(party): one["shares"] for party, one in revealed.items()}
         for party in adverts:
-            secret = shamir.combine({position: bytes.fromhex(shares[party]) for position, shares in answers.items()})
+            secret = combine({position: bytes.fromhex(shares[party]) for position, shares in answers.items()})
             _remove_masks(party, secret, adverts, arrived, [(one, totals[one.tag]) for one in sums])
         return {one.tag: one.ring.decode(totals[one.tag], len(link.parties), len(arrived)) for one in sums}, arrived
 

@@ -19,20 +19,18 @@ from fedweave.core import advice, leaks, play
 from fedweave.core.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
-from fedweave.core.play import Coordinated, Start, Trained
-from fedweave.core.predictor import Predictor
+from fedweave.core.play import Coordinated, Predictor, Start, Trained
 from fedweave.core.roles import Roles
 from fedweave.core.validation_rows import PURPOSE, validating_every_class
 from fedweave.data import digests
-from fedweave.data.copies import Copies
+from fedweave.data.labels import hides_class_counts
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.leakage import Copies
 from fedweave.data.party import Known, PartyData, PartyFiles, open_tables
-from fedweave.data.pooling import Holders
-from fedweave.data.positive import hides_class_counts
+from fedweave.data.pooling import Holders, stack
 from fedweave.data.schema import Schema
 from fedweave.data.screening import screened, warn_at_prediction
 from fedweave.data.splits import TEST, TRAIN, VAL
-from fedweave.data.stacking import stack
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.settings import dp
@@ -42,8 +40,8 @@ from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_predictions
 from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import Task, standard_task
+from fedweave.tasks.base import own_task
 from fedweave.tasks.classification import Classification
-from fedweave.tasks.own import own_task
 from fedweave.training.config import TrainingConfig
 from fedweave.training.device import pick_device
 

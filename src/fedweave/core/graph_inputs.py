@@ -9,12 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.batch_roles import BatchRoles
+from fedweave.core.roles import BatchRoles
 from fedweave.data.chemistry import ATOM_WIDTH, BOND_WIDTH, DESCRIPTOR_WIDTH
 from fedweave.data.collection import FORM, MOLECULES
+from fedweave.data.columns import dense
 from fedweave.data.graphs import Collection, spans, starts_of
 from fedweave.data.layout import Layout
-from fedweave.data.matrices import dense
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.nn.nodeformer import NodeFormer

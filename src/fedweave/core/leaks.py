@@ -7,10 +7,9 @@ import numpy as np
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
-from fedweave.data.copies import Copies
-from fedweave.data.label_leakage import leaking_columns
 from fedweave.data.labels import Label, is_known
 from fedweave.data.layout import Layout
+from fedweave.data.leakage import Copies, leaking_columns
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.names import some

@@ -2,14 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import scipy.sparse
 
 from fedweave.core import node_models
 from fedweave.core.feature import Feature
-from fedweave.core.network_partition import COPIED, among_first, deal_network
 from fedweave.core.partition import Partition, Partitioner, label_strata
-from fedweave.data.network import read_network
+from fedweave.data import cells
+from fedweave.data.columns import listed_node_columns
+from fedweave.data.edge_list import relation_parts, type_columns
+from fedweave.data.edges import divide_edges
+from fedweave.data.network import Network, read_network
 from fedweave.data.network_pooling import with_pooled_graph
 from fedweave.data.node_graph import LABELLED_TYPE, read_node_graph
 from fedweave.data.party import Known, PartyData, PartyFiles
@@ -18,7 +24,105 @@ from fedweave.data.tables import Table
 from fedweave.data.timeline import start_keys
 from fedweave.errors import Problems
 from fedweave.settings.networks import beyond_plain
+from fedweave.settings.tables import Party
 from fedweave.store.result import Counts
+
+COPIED = -1
+"""In place of an owner: the node goes to every party whose edges touch it."""
+
+
+def among_first(network: Network, count: int) -> Any:
+    """For communities among the first `count` nodes: their edges, and a chain through those that share another node."""
+    adjacency = divide_edges(network.edges, len(network.ids), directed=False).adjacency
+    shared = scipy.sparse.csr_array(adjacency[count:, :count]).tocoo()
+    pairs = np.flatnonzero(shared.row[1:] == shared.row[:-1])
+    chain = scipy.sparse.csr_array((np.ones(len(pairs)), (shared.col[pairs], shared.col[pairs + 1])), (count, count))
+    return scipy.sparse.csr_array(adjacency[:count, :count] + chain + chain.T)
+
+
+def _holdings(network: Network, owner: np.ndarray, parties: int) -> list[tuple[np.ndarray, np.ndarray]]:
+    """For each party, masks of its nodes and of its edges. Edges among copied nodes go to those nearest to them."""
+    source = network.edges.source
+    target = network.edges.target
+    owner = np.append(owner, COPIED)
+    copied = owner == COPIED
+    given = np.zeros(len(source), bool)
+    copied[-1] = False
+    nodes = [owner == party for party in range(parties)]
+    edges = [given.copy() for _ in range(parties)]
+    while (reached := [(own[source] | own[target]) & ~given for own in nodes]) and any(map(np.any, reached)):
+        for own, held, new in zip(nodes, edges, reached, strict=True):
+            held |= new
+            given |= new
+            touched = np.append(source[new], target[new])
+            own[touched[copied[touched]]] = True
+    return [(own[:-1], held) for own, held in zip(nodes, edges, strict=True)]
+
+
+def _ends(network: Network) -> dict[str, list[str]] | None:
+    """`data.ends`, since a part of the graph may not tell the types of its ends. None if that key cannot."""
+    relations = [relation_parts(key) for key in network.edges.relations()]
+    ends = {name: [source, target] for source, name, target in relations}
+    return ends if len(ends) == len(relations) and "" not in ends else None
+
+
+def deal_network(
+    network: Network,
+    tables: Mapping[str, Table],
+    keys: Party,
+    owner: np.ndarray,
+    names: list[str],
+    *,
+    owner_column: bool,
+) -> Partition:
+    """An edge goes to the owners of both its ends. `labels` and `features` follow the nodes of the first type.
+
+    Args:
+        owner: for each node, the position of its party among `names`, or `COPIED`.
+        owner_column: add a column to the edges that names the far end's party.
+    """
+    edges = network.edges
+    first = next(iter(network.types.values()))
+    column = None
+    source, target = (np.append(owner, COPIED)[ends] for ends in (edges.source, edges.target))
+    holdings = _holdings(network, owner, len(names))
+    ends = _ends(network) if network.typed else {}
+    if owner_column and network.edge_tables:
+        column = "owner"
+        while any(column in table.columns for table in network.edge_tables.values()):
+            column += "_"
+    more: dict[str, pa.Array] = {}
+    for name, side in zip(type_columns(keys), (0, 2), strict=True) if ends is None else ():
+        more[name] = pa.array([relation_parts(key)[side] for key in edges.relation.names.to_pylist()], pa.string())
+    side_rows = {}
+    for key in tables.keys() & {"labels", "features"}:
+        columns = keys.id if key == "labels" else listed_node_columns(tables[key], keys)
+        side_rows[key] = cells.positions(cells.as_ids(tables[key], columns, key)[0], first.ids)
+
+    def tables_of(party: int) -> dict[str, pa.Table]:
+        nodes, held = holdings[party]
+        found = {kind: one.table.arrow.filter(nodes[one.rows]) for kind, one in network.types.items() if one.table}
+        own = {f"nodes.{kind}": table for kind, table in found.items()}
+        own = {"nodes": pa.concat_tables(found.values())} if "nodes" in tables else own
+        start = 0
+        for key, table in network.edge_tables.items():
+            rows = start + np.flatnonzero(held[start : start + len(table)])
+            part = table.arrow.take(rows - start)
+            start = start + len(table)
+            for name in more.keys() - table.columns.keys():
+                part = part.append_column(name, more[name].take(edges.relation.codes[rows]))
+            far = np.where(source[rows] == party, target[rows], source[rows])
+            own[key] = part.append_column(column, pa.array(["", *names]).take(far + 1)) if column else part
+        is_own = np.append(nodes[first.rows], False)
+        return own | {key: tables[key].arrow.filter(is_own[side_rows[key]]) for key in sorted(side_rows)}
+
+    return Partition(
+        rows=dict(zip(names, np.bincount(owner[owner >= 0], minlength=len(names)).tolist(), strict=True)),
+        tables=tables_of,
+        data_keys={"owner": column} | ({"ends": ends} if ends else {}),
+        edges=int(np.any([held for _, held in holdings], axis=0).sum()),
+        cut_edges=int(np.sum((source != target) & (source >= 0) & (target >= 0))),
+    )
 
 
 class NodeFeature(Feature):

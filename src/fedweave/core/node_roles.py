@@ -13,8 +13,7 @@ from fedweave.data.party import PartyData
 from fedweave.protocols.cross_edges import agree_borders
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.subgraph import Subgraph
-from fedweave.training.subgraph_trainer import SubgraphTrainer, sampled_epoch
+from fedweave.training.subgraph import Subgraph, SubgraphTrainer, sampled_epoch
 
 
 class SubgraphRoles(Roles):

@@ -1,6 +1,6 @@
 """Plays a feature's roles, from a party's checked tables to a model and its scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -26,7 +26,7 @@ from fedweave.store.account import Account
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Arrays, Protection, TrainingConfig
 from fedweave.training.coordination import Callbacks
-from fedweave.training.fit import CoordinatorFit, Fit, PartyFit
+from fedweave.training.fit import CoordinatorFit, Fit, PartyFit, Prediction
 from fedweave.training.private.budget import Budget
 
 ResolveDefaults = Callable[[Layout, Schema], TrainingConfig]
@@ -186,3 +186,23 @@ def open_coordinator(config: TrainingConfig, layout: Layout, roles: Roles) -> Tr
     if config.privacy.epsilon is None:
         return config
     return replace(config, protection=(roles.budget or Budget)(config.job, COORDINATOR, layout, None))
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """One party's part of a model of any feature. `Feature.load` makes it once, and it scores any number of times."""
+
+    model: StoredModel
+    config: TrainingConfig
+    roles: Roles
+
+    @property
+    def needs(self) -> Sequence[str]:
+        """The other parties that must take part in a prediction. None do if the model scores offline."""
+        return [name for name in self.model.parties if self.model.joint and name != self.model.party]
+
+    def predict(self, link: Link, data: PartyData) -> Prediction:
+        """For known rows and new ones. The coordinator answers in `Feature.serve`."""
+        prediction = self.roles.score(link, self.config, data, self.model)
+        say_done(link)
+        return prediction

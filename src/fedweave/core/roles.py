@@ -4,19 +4,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+from torch import nn
+
 from fedweave.comm.link import Link
+from fedweave.data.labels import unknown_positive
 from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
-from fedweave.data.positive import unknown_positive
 from fedweave.data.schema import Schema
 from fedweave.errors import RefusalError
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
+from fedweave.training.batches import BatchTrainer, Examples, outputs
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import curve
-from fedweave.training.stages import best_weights, coordinate
+from fedweave.training.personal import finish
+from fedweave.training.stages import best_weights, coordinate, take_part
 
 
 class Roles(ABC):
@@ -75,3 +80,29 @@ class Roles(ABC):
     @abstractmethod
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """For known rows and new ones."""
+
+
+class BatchRoles(Roles):
+    @abstractmethod
+    def examples(self, config: TrainingConfig, data: PartyData) -> Examples: ...
+
+    def local_trainer(
+        self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData
+    ) -> BatchTrainer:
+        return BatchTrainer(link.name, config, stage, examples, data)
+
+    def prediction(self, config: TrainingConfig, examples: Examples, data: PartyData, model: nn.Module) -> Prediction:
+        return Prediction(config.task.scores(outputs(model, examples, np.arange(len(examples)))))
+
+    def party(
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        stage = self.first_stage(config, layout, previous)
+        examples = self.examples(config, data)
+        trainer = self.local_trainer(link, config, stage, examples, data)
+        rounds = take_part(link, config, stage, trainer)
+        return finish(config, trainer, rounds, lambda model: self.prediction(config, examples, data, model))
+
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        network = config.network(model.schema.features.width, 0, model.all_weights)
+        return self.prediction(config, self.examples(config, data), data, network)

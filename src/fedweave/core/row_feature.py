@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 from fedweave.core.feature import Feature
 from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.data import cells
-from fedweave.data.copies import Copies, find_copies
-from fedweave.data.independent import picture_column, read_rows
+from fedweave.data.independent import open_rows, picture_column, read_rows, with_ids
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, shape_name
 from fedweave.data.pooling import Holders
-from fedweave.data.row_files import open_rows, with_ids
 from fedweave.data.splits import TEST
 from fedweave.data.tables import Table
 from fedweave.data.text import Texts

@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from fedweave.comm.link import Link
-from fedweave.core.batch_roles import BatchRoles
+from fedweave.core.roles import BatchRoles
 from fedweave.data.party import PartyData
 from fedweave.data.pictures import Pictures, agreed_shape
 from fedweave.data.schema import FeatureSchema
 from fedweave.data.splits import TRAIN
 from fedweave.data.text import Texts, without_rare_ngrams
-from fedweave.nn.features import Features
-from fedweave.nn.sparse import SparseMatrix
+from fedweave.nn.sparse import Features, SparseMatrix
 from fedweave.training.batches import BatchTrainer, Examples
 from fedweave.training.config import Stage, TrainingConfig
 

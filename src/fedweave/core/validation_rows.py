@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pyarrow.compute as pc
 
-from fedweave.data.every_class import class_masks, lacks_a_class, with_every_class
 from fedweave.data.party import PartyData
-from fedweave.data.splits import TRAIN, VAL, read_split
+from fedweave.data.splits import TRAIN, VAL, class_masks, lacks_a_class, read_split, with_every_class
 from fedweave.data.tables import Table
-from fedweave.privacy.own_secret import own_rng
+from fedweave.privacy.noise import own_rng
 from fedweave.settings.base import Settings
 
 PURPOSE = "every class"

@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from fedweave.data import cells, molecules, splits
 from fedweave.data.chemistry import require_rdkit
 from fedweave.data.columns import Columns, read_columns
-from fedweave.data.graphs import Chemistry, Collection, GraphSet, read_structure
+from fedweave.data.graphs import Chemistry, Collection, GraphSet, as_one_column, read_structure
+from fedweave.data.independent import open_rows, with_ids
 from fedweave.data.labels import Label, merge_classes, no_label
+from fedweave.data.molecules import open_sdf, sdf_files
 from fedweave.data.party import Known, Part, PartyData, PartyFiles, labelled_rows, open_tables
-from fedweave.data.row_files import open_rows, with_ids
+from fedweave.data.pooling import stack
 from fedweave.data.rows import read_party
-from fedweave.data.sdf import open_sdf, sdf_files
-from fedweave.data.sketches import as_one_column
-from fedweave.data.stacking import stack
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.base import Settings

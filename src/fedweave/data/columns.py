@@ -29,6 +29,10 @@ _DRESSED_NUMBER = r"^[(+-]?\s?[$€£¥]?\s?[+-]?\d[\d.,'\s\x{a0}\x{202f}]*[%$�
 _REMEDY = ", list a word for gaps under data.missing, or list the column under data.categorical or data.ignore"
 
 
+def dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+
+
 @dataclass(frozen=True)
 class Numbers:
     """A column of numbers, NaN for a gap. If it is mostly zero, only the other `rows` are kept."""

@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from fedweave.data import cells
 from fedweave.data.columns import Numbers
-from fedweave.data.edge_list import EdgeList
-from fedweave.data.edge_types import type_columns
-from fedweave.data.far_cells import bounded_numbers
+from fedweave.data.edge_list import EdgeList, type_columns
+from fedweave.data.outliers import bounded_numbers
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.tables import DataKeys

@@ -11,7 +11,7 @@ import scipy.sparse
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.edge_list import PLAIN, EdgeList
-from fedweave.data.far_cells import bounded_weights
+from fedweave.data.outliers import bounded_weights
 from fedweave.data.tables import Locator, Table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.tables import DataKeys

@@ -1,7 +1,7 @@
-"""Labels, from the node table or from a table of their own."""
+"""Labels, from the node table or from a table of their own, and which of two classes is the positive."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +10,8 @@ from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
+from fedweave.settings.base import Settings
+from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.settings.tables import DataKeys
 
 Label = Words | np.ndarray
@@ -79,3 +81,31 @@ def spread_to_nodes(label: Label, rows: np.ndarray, count: int, unlisted: str | 
     if value is None:
         raise InputError(f"data.unlisted: {unlisted!r} is not a number, as a regression needs")
     return np.append(label, value)[source]
+
+
+def hides_class_counts(job: Settings) -> bool:
+    """Whether the schema's counts of classes are left out, or are those of randomised labels."""
+    unit = job.privacy.unit
+    if unit == "label":
+        return not job.spec.announces_split
+    return unit in WHOLE_UNITS and job.training.class_weight != "balanced"
+
+
+def unknown_positive(job: Settings, keys: DataKeys, classes: Sequence[Sequence[str]]) -> Iterator[str]:
+    """An error for each label whose positive class would be the rarer word, where nobody may know which that is."""
+    if keys.positive is not None or job.privacy.epsilon is None or not hides_class_counts(job):
+        return
+    for label, names in zip(keys.label, classes, strict=False):
+        if len(names) == 2 and None in map(class_value, names):
+            yield (
+                f"data.positive: privacy.epsilon hides whether {names[0]!r} or {names[1]!r} is the rarer class of "
+                f"{label!r}, and so the positive one; set data.positive to the class of interest, or write the "
+                "classes as 0 and 1"
+            )
+
+
+def other_positive(positive: str | None, earlier: Sequence[Sequence[str]]) -> Iterator[str]:
+    """A run that goes on from an earlier model keeps the order of that model's classes."""
+    for names in earlier:
+        if positive is not None and len(names) == 2 and class_key(names[1]) != class_key(positive):
+            yield f"data.positive: the positive class of the earlier model is {names[1]!r}; set that, or train afresh"

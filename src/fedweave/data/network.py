@@ -10,8 +10,17 @@ import pyarrow.compute as pc
 
 from fedweave.data import cells
 from fedweave.data.cells import ID_JOINER, Words
-from fedweave.data.edge_list import EdgeList, joined, relation_key, relation_parts, texts, with_type, written
-from fedweave.data.edge_types import read_types, typed_ends
+from fedweave.data.edge_list import (
+    EdgeList,
+    joined,
+    read_types,
+    relation_key,
+    relation_parts,
+    texts,
+    typed_ends,
+    with_type,
+    written,
+)
 from fedweave.data.edges import place_edges, read_bounded_ends, warn_of_mirrored
 from fedweave.data.party import Known, bounds_cells
 from fedweave.data.rows import unique_ids

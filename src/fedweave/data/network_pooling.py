@@ -11,10 +11,9 @@ from fedweave.data import cells
 from fedweave.data.columns import Columns
 from fedweave.data.edge_list import EdgeList, joined, relation_parts, texts
 from fedweave.data.network import Network
-from fedweave.data.node_types import part_name
-from fedweave.data.node_views import NodeGraph, take_columns
+from fedweave.data.node_views import NodeGraph, part_name, take_columns
 from fedweave.data.party import Part, PartyData
-from fedweave.data.stacking import stack_columns
+from fedweave.data.pooling import stack_columns
 
 
 def _far_positions(edges: EdgeList, party: int, rows: Sequence[pa.Array], others: pa.Array) -> np.ndarray:

@@ -12,8 +12,7 @@ from fedweave.data.edge_list import PLAIN, EdgeList, relation_parts, written
 from fedweave.data.edges import Edges, divide_edges
 from fedweave.data.layout import is_identifier
 from fedweave.data.network import COUNTERPARTY, NODE_TYPES, RELATIONS, Network, node_tables, read_network
-from fedweave.data.node_types import node_parts, part_name
-from fedweave.data.node_views import NodeGraph, in_the_past, messages_network
+from fedweave.data.node_views import NodeGraph, in_the_past, messages_network, node_parts, part_name
 from fedweave.data.party import Known, Part, PartyData, PartyFiles, bounds_cells, labelled_rows
 from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
@@ -199,7 +198,11 @@ class _Reader:
         relations = sorted({*network.edges.relations(), *messages_network(graph, self.keys).edges.relations()})
         facts = {NODE_TYPES: sorted(network.types), RELATIONS: relations}
         facts |= {LABELLED_TYPE: self.kind} if self.kind else {}  # type: ignore[dict-item]
-        new = np.flatnonzero(network.edges.numbered(known.facts.get(RELATIONS, relations)) < 0) if known else []
+        new = (
+            np.flatnonzero(network.edges.numbered(known.facts.get(RELATIONS, relations)) < 0)
+            if known
+            else np.zeros(0, int)
+        )
         if len(new):
             self.problems.warn(
                 f"{network.edges.locate(new[0])}: the model knows no such type of edge; {len(new):,} are left out"

@@ -13,14 +13,22 @@ from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
 from fedweave.data.party import PartyData, PartyFiles, labelled_rows, strata_of
-from fedweave.data.purposes import feature_columns
 from fedweave.data.splits import split_by_id
-from fedweave.data.tables import Table
+from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.names import some
 from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
-from fedweave.settings.tables import Party
+from fedweave.settings.tables import DataKeys, Party
+
+
+def feature_columns(table: Table, keys: DataKeys) -> list[str]:
+    """Of a table of rows, nodes or graphs. A name counts even where its key is meant for the edges."""
+    named = [*keys.id, *keys.label, keys.split or "split", *keys.ignore, *keys.owner]
+    named += [name for name in (keys.weight, keys.time, keys.text, keys.node_type) if name]
+    if keys.graph != DataKeys().graph:
+        named.append(keys.graph)
+    return [name for name in table.columns if name not in named and not INDEX_COLUMN.fullmatch(name)]
 
 
 def unique_ids(table: Table, keys: Party, problems: Problems) -> pa.Array:

@@ -16,7 +16,7 @@ import torch
 
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Link, Observer
-from fedweave.crypto.identity import Identity, Trust
+from fedweave.crypto.keys import Identity, Trust
 from fedweave.errors import PartyGoneError, ProtocolError
 from fedweave.names import COORDINATOR
 

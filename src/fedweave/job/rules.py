@@ -1,12 +1,114 @@
-"""The rules that span a job's tables. Each refuses a setting whose promise could not be kept."""
+"""The rules that span a job's tables. Each refuses a promise that would not hold, or a key that nothing would read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
-from fedweave.job.unread import undeclared_keys
+from fedweave.job.registry import SPECS
 from fedweave.names import name_problem
-from fedweave.settings import extensions
+from fedweave.settings import keys
 from fedweave.settings.base import Settings
-from fedweave.settings.spec import CLASS_METRICS, NUMBER_METRICS
+from fedweave.settings.horizontal import conflicts
+from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.section import Section
+from fedweave.settings.spec import CLASS_METRICS, NUMBER_METRICS, Spec
+from fedweave.settings.tables import Party
+
+_OF_EDGES = keys.EDGES | dotted(data="owner derive edge_type ends")
+_STORED_IN_VAIN = (
+    _OF_EDGES
+    | keys.NODEFORMER
+    | keys.DROPOUT
+    | dotted(
+        data="unlisted positive",
+        model="heads root_weight knn layers aggregator",
+        training="class_weight",
+        privacy="folds",
+        report="alert_budget",
+    )
+)
+"""Stored jobs and models can hold these where nothing reads them, and still open. They are refused in a new run."""
+
+
+def _own_keys(spec: type[Spec[Settings]]) -> Keys:
+    return frozenset(f"{table}.{key}" for table, section in spec.tables.items() for key in section.__annotations__)
+
+
+def _readers(job: Settings) -> dict[str, str]:
+    """For messages: by dotted key, what would read it."""
+    readers = {path: spec.title for spec in reversed(SPECS) for path in _own_keys(spec)}
+    readers |= {path: reader for group, reader in keys.READERS.items() for path in group}
+    return readers | dict(job.spec.unread())
+
+
+def _refusal(job: Settings, path: str, place: str | None = None) -> str:
+    reader = _readers(job).get(path)
+    if reader:
+        return f"{place or path}: this job has no use for it, as it applies only to {reader}; remove the key"
+    return f"{place or path}: {job.task} with {job.model.title} cannot honour this key; remove it"
+
+
+def _declared(job: Settings) -> Keys:
+    spec = job.spec
+    return (keys.EVERY_JOB | spec.keys() | _own_keys(type(spec))).difference(spec.unread())
+
+
+def _given(tables: Mapping[str, Section]) -> list[str]:
+    return [
+        f"{table}.{key}"
+        for table, section in tables.items()
+        for key in type(section).model_fields
+        if key in section.model_fields_set and section.changes(key)
+    ]
+
+
+def _given_anywhere(job: Settings) -> list[str]:
+    tables = {table: getattr(job, table) for table in ("data", "model", "training", "privacy", "report", "simulation")}
+    at_parties = (path for party in job.parties.values() for path in _data_keys(party))
+    return list(dict.fromkeys([*_given(tables), *at_parties]))
+
+
+def _data_keys(party: Party) -> list[str]:
+    given = party.model_fields_set.difference(party.file_keys())
+    return [f"data.{key}" for key in sorted(given) if party.changes(key)]
+
+
+def undeclared_keys(job: Settings) -> Iterator[str]:
+    """An error for each key that the job's feature does not declare."""
+    accepted = _declared(job) | _STORED_IN_VAIN
+    return (_refusal(job, path) for path in _given_anywhere(job) if path not in accepted)
+
+
+def _read_at(job: Settings, party: Party) -> Keys:
+    """The declared keys, less those for which this party has no table or no classes."""
+    read = _declared(job)
+    if not party.has_edges:
+        read -= _OF_EDGES - job.spec.written
+    if party.labels is None:
+        read -= dotted(data="unlisted")
+    is_regression = party.own_task in job.spec.regression if party.own_task else job.is_regression
+    if is_regression and job.extensions.task is None:
+        read -= dotted(data="positive", training="class_weight", report="alert_budget")
+    if len(party.label) > 1:
+        read -= dotted(report="alert_budget")
+    return read
+
+
+def unread_keys(job: Settings, given: Settings | None = None) -> Iterator[str]:
+    """An error for each key that a new run would not read.
+
+    Args:
+        given: the user's own job, where `job` also has the settings of an earlier model.
+    """
+    given = given or job
+    read_at = {name: _read_at(job, job.party(name)) for name in job.parties}
+    read = frozenset().union(*read_at.values())
+    if job.training.class_weight == "none":
+        read |= dotted(training="class_weight")
+    tables = {table: getattr(given, table) for table in ("data", "model", "training", "privacy", "report")}
+    yield from (_refusal(job, path) for path in _given(tables) if path not in read)
+    for name, party in given.parties.items():
+        for path in _data_keys(party):
+            if path not in read_at[name]:
+                yield _refusal(job, path, f"parties.{name}{path.removeprefix('data')}")
 
 
 def _parties(job: Settings) -> Iterator[str]:
@@ -74,5 +176,5 @@ def conflicts_in(job: Settings) -> Iterator[str]:
     for rule in (_parties, _files, _training, undeclared_keys):
         yield from rule(job)
     yield from job.spec.conflicts()
-    yield from extensions.conflicts(job)
+    yield from conflicts(job)
     yield from _dropouts(job)

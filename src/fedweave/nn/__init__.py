@@ -1,11 +1,19 @@
 """Plain torch models that know nothing of parties."""
 
 from fedweave.nn.context import Context
-from fedweave.nn.gin import GINELayer, GINLayer
-from fedweave.nn.gnn import GNN
 from fedweave.nn.graph import Graph
 from fedweave.nn.knn import knn_graph
-from fedweave.nn.layers import GATLayer, GCNLayer, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
+from fedweave.nn.layers import (
+    GNN,
+    GATLayer,
+    GCNLayer,
+    GINELayer,
+    GINLayer,
+    Layer,
+    SAGELayer,
+    SAGELSTMLayer,
+    SAGEPoolLayer,
+)
 from fedweave.nn.nodeformer import (
     LearnedGraph,
     NodeBatch,

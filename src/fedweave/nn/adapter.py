@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
 from fedweave.nn.context import ONE_MACHINE, Context
-from fedweave.nn.features import Features
 from fedweave.nn.graph import Graph
+from fedweave.nn.sparse import Features
 
 
 class Adapter(nn.Module):

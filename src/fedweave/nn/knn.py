@@ -8,8 +8,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from fedweave.nn.features import Features
-from fedweave.nn.sparse import SparseMatrix
+from fedweave.nn.sparse import Features, SparseMatrix
 
 BLOCK = 2**22
 """The most similarities held at once."""

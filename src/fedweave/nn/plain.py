@@ -7,7 +7,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from fedweave.nn.features import Features, Linear, dropout
+from fedweave.nn.sparse import Features, Linear, dropout
 
 LONGEST_MAP = 8
 """A CNN halves its feature maps until neither side is longer."""

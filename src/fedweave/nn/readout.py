@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fedweave.nn.features import dropout
-from fedweave.nn.gin import GINELayer
+from fedweave.nn.layers import GINELayer
 from fedweave.nn.nodeformer import NodeFormer
+from fedweave.nn.sparse import dropout
 
 _FINGERPRINT_DROPOUT = 0.6
 """Wherever the model has dropout at all. A fingerprint names its molecule, and would be learned by heart."""

@@ -12,10 +12,9 @@ import torch
 from torch import Tensor
 
 from fedweave.nn.context import ONE_MACHINE
-from fedweave.nn.features import Features, take_rows
-from fedweave.nn.gnn import GNN
 from fedweave.nn.graph import Graph
-from fedweave.nn.sparse import Pattern, SparseMatrix
+from fedweave.nn.layers import GNN
+from fedweave.nn.sparse import Features, Pattern, SparseMatrix, take_rows
 
 _AT_ONCE = 2**16
 """Nodes and edges in one step of inference."""

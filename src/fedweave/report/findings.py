@@ -3,10 +3,21 @@
 from collections.abc import Iterator
 
 from fedweave.report.figures import counted, defined, format_ends, format_gap, format_metric, listed, metric_in_prose
-from fedweave.report.headline import cautions, judged, mostly_copies, ranks_within
 from fedweave.report.panels import FeatureReport, Finding, Tone
 from fedweave.report.privacy import disclosure, privacy
-from fedweave.report.scope import Baseline, against, lacks_alone, lead, simulated, site, solitary
+from fedweave.report.scope import (
+    Baseline,
+    against,
+    cautions,
+    judged,
+    lacks_alone,
+    lead,
+    mostly_copies,
+    ranks_within,
+    simulated,
+    site,
+    solitary,
+)
 from fedweave.store.result import Arm, Difference, PartyResult, Result
 
 TONES: dict[str | None, Tone] = {"better": "good", "worse": "bad"}

@@ -9,20 +9,10 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
 from fedweave.names import COORDINATOR
-from fedweave.report import (
-    curves,
-    figures,
-    findings,
-    headline,
-    intervals,
-    ledger,
-    parties,
-    privacy,
-    quality,
-    recovered,
-    scope,
-)
+from fedweave.report import figures, findings, parties, privacy, quality, recovered, scope
+from fedweave.report.charts import SHOWN_PARTIES, TITLES, curve_charts, interval_chart, trainings
 from fedweave.report.panels import FeatureReport, Panel, Panels
+from fedweave.report.privacy import kind_totals, receivers, senders
 from fedweave.store.result import Arm, Result
 
 if TYPE_CHECKING:
@@ -37,7 +27,7 @@ def _panels(result: Result, feature: FeatureReport) -> Panels:
         "rounds": [*recovered.panels(result), *parties.rounds(result)],
     }
     topics[feature.follows] += feature.panels
-    yield from headline.panels(result)
+    yield from scope.panels(result)
     for panels in topics.values():
         yield from panels
     if not feature.shows_variants:
@@ -47,7 +37,7 @@ def _panels(result: Result, feature: FeatureReport) -> Panels:
 
 def render_page(stored: Result, feature: FeatureReport, exhibits: Iterable[Panel]) -> str:
     """The page, to be saved as UTF-8. Its content security policy allows its own stylesheet and no more."""
-    result = headline.judged(stored)
+    result = scope.judged(stored)
     tests = [result.test, *(party.test for party in result.parties.values())]
     measured = [name for test in tests for metrics in test.values() for name in metrics]
     template = environment().get_template("page.html")
@@ -57,7 +47,7 @@ def render_page(stored: Result, feature: FeatureReport, exhibits: Iterable[Panel
         findings=findings.findings(stored, feature),
         feature=feature,
         held=stored.parties,
-        ranks_within=headline.ranks_within(result),
+        ranks_within=scope.ranks_within(result),
         lacks_alone=scope.lacks_alone(result),
         members=scope.members(result),
         site=scope.site(result),
@@ -65,15 +55,15 @@ def render_page(stored: Result, feature: FeatureReport, exhibits: Iterable[Panel
         among_peers=scope.among_peers(result),
         arms=[arm for arm in get_args(Arm) if arm in result.test],
         metrics=list(dict.fromkeys([result.metric, *measured])),
-        against_alone=intervals.interval_chart(result, "alone"),
-        against_previous=intervals.interval_chart(result, "previous"),
-        against_pooled=intervals.interval_chart(result, "pooled"),
+        against_alone=interval_chart(result, "alone"),
+        against_previous=interval_chart(result, "previous"),
+        against_pooled=interval_chart(result, "pooled"),
         pooled_gap=findings.pooled_gap(result, feature),
-        trainings=curves.trainings(result),
-        curve_charts=curves.curve_charts(result),
-        kinds=ledger.kind_totals(result),
-        senders=ledger.senders(result),
-        receivers=ledger.receivers(result),
+        trainings=trainings(result),
+        curve_charts=curve_charts(result),
+        kinds=kind_totals(result),
+        senders=senders(result),
+        receivers=receivers(result),
         panels=[*exhibits, *_panels(stored, feature)],
         settings=list(_flatten(result.settings)),
     )
@@ -105,8 +95,8 @@ def environment() -> "Environment":
     )
     made.globals.update(
         COORDINATOR=COORDINATOR,
-        LINE_TITLES=curves.TITLES,
-        SHOWN_PARTIES=intervals.SHOWN_PARTIES,
+        LINE_TITLES=TITLES,
+        SHOWN_PARTIES=SHOWN_PARTIES,
         format_gap=figures.format_gap,
         format_metric=figures.format_metric,
         metric_in_prose=figures.metric_in_prose,

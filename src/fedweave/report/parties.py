@@ -15,8 +15,8 @@ from fedweave.report.figures import (
     metric_in_prose,
     metric_title,
 )
-from fedweave.report.headline import judged
 from fedweave.report.panels import Chart, Panel, Panels, Table
+from fedweave.report.scope import judged
 from fedweave.store.result import ARMS, Result
 
 _NOTABLE = 0.01

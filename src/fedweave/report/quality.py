@@ -3,8 +3,8 @@
 from typing import Any
 
 from fedweave.report.figures import format_metric, metric_title
-from fedweave.report.headline import judged
 from fedweave.report.panels import Chart, Panel, Panels, Table, Tone
+from fedweave.report.scope import judged
 from fedweave.store.result import Result
 
 _SHIFTING = 0.1

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 
 from fedweave.report.figures import listed
 from fedweave.report.panels import Panel, Panels, Table, Tone
-from fedweave.store.audit import Aim, Audit, Finding
-from fedweave.store.result import Result
+from fedweave.store.result import Aim, Audit, Finding, Result
 
 PROVES_NOTHING = "A failed attack proves nothing: a better one may succeed. Only an epsilon holds against all."
 _GAINS: dict[Aim, str] = {

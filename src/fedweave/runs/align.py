@@ -23,9 +23,8 @@ from fedweave.job.job import Job
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.protocols import alignment
-from fedweave.protocols.vertical_plan import no_overlap
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.lock import locking_out
+from fedweave.protocols.alignment import no_overlap
+from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.predictions import write_csv
 from fedweave.store.result import Record, Traffic
 

@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from fedweave.audit.recording import Recording
 from fedweave.audit.runner import own_attacks, run_attacks, usual_attacks
-from fedweave.audit.scene import Scene
+from fedweave.audit.scene import Recording, Scene
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Kind
 from fedweave.core.outcome import RunOutcome
-from fedweave.core.predictor import Predictor
+from fedweave.core.play import Predictor
 from fedweave.data.layout import Layout, Sizes
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
@@ -28,8 +27,8 @@ from fedweave.runs.baselines import alone_terms, train_as_one
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.predict import prediction_roles
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Audit
 from fedweave.store.model import StoredModel
+from fedweave.store.result import Audit
 from fedweave.training.fit import PartyFit
 
 _WARNING = """\

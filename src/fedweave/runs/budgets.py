@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedweave.core.batch_roles import BatchRoles
+from fedweave.core.roles import BatchRoles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.statistics import agree_schema
@@ -23,9 +23,8 @@ from fedweave.store.folder import is_unfinished
 from fedweave.store.model import StoredModel
 from fedweave.store.ownership import ACCOUNTS, CHECKPOINT, accounts_in
 from fedweave.training.batches import BatchTrainer
-from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
+from fedweave.training.private.budget import earlier_guarantee, refuse_stateful, refuse_unsound, require_accountant_for
 from fedweave.training.private.coverage import exact_statistics
-from fedweave.training.private.sgd import refuse_stateful, refuse_unsound
 
 _FEW_PARTIES = 50
 

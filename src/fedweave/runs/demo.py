@@ -11,8 +11,7 @@ from fedweave.errors import InputError
 from fedweave.job.registry import all_parts
 from fedweave.progress import Progress, quiet
 from fedweave.settings.messages import suggestion
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.lock import locked
+from fedweave.store.folder import check_target, locked, new_folder
 from fedweave.store.result import Result
 
 
@@ -32,7 +31,7 @@ def _run_locally(job: Path, out: Path, overrides: Mapping[str, Any] | None, prog
 
 
 def _run_distributed(job: Path, out: Path, overrides: Mapping[str, Any] | None, progress: Progress) -> Result:
-    from fedweave.runs.federation.rehearsal import rehearse
+    from fedweave.runs.federation.loopback import rehearse
 
     return rehearse(job, out, overrides, progress)
 

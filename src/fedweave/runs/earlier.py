@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from fedweave.data.labels import other_positive
 from fedweave.data.party import PartyData
-from fedweave.data.positive import other_positive
 from fedweave.data.splits import NONE
 from fedweave.errors import InputError
 from fedweave.job.job import Job
 from fedweave.job.registry import MODELS, pick
-from fedweave.job.unread import unread_keys
+from fedweave.job.rules import unread_keys
 from fedweave.settings.base import Settings
 from fedweave.settings.spec import Spec
 from fedweave.store.model import CARD, StoredModel, load_model, model_path

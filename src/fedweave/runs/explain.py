@@ -24,8 +24,7 @@ from fedweave.runs.earlier import find_models, missing_features
 from fedweave.runs.predict import as_trained, without_others
 from fedweave.settings.messages import suggestion
 from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.training.device import cpu_threads
 
 R = TypeVar("R", FeatureReason, EdgeReason)

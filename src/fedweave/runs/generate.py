@@ -12,8 +12,7 @@ from fedweave.job.job import Job
 from fedweave.job.registry import SPECS, feature_of
 from fedweave.runs.earlier import find_models, trained_spec
 from fedweave.runs.predict import as_trained
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.predictions import write_csv
 
 GENERATED_FORMAT = 1

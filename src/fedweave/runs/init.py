@@ -24,8 +24,7 @@ from fedweave.settings.devices import DEVICES, Devices
 from fedweave.settings.networks import OnOneGraph
 from fedweave.settings.tables import DataKeys, Party
 from fedweave.settings.vertical import Vertical
-from fedweave.store.folder import write_text
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import locking_out, write_text
 
 _HEADING = "# Guessed from the parties' folders."
 _COMMENTS = {

@@ -1,4 +1,4 @@
-"""From a finished run to its figures and its folder."""
+"""From a finished run to its figures, its page and its folder."""
 
 from collections.abc import Iterable
 from functools import partial
@@ -10,14 +10,37 @@ from fedweave.core.headline import headline, measure_variants
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Coordinated, Ending
 from fedweave.data.drift import profile
-from fedweave.job.registry import feature_of
-from fedweave.report.panels import Panel
-from fedweave.runs.report import exhibits_of, render
+from fedweave.job.job import Job
+from fedweave.job.registry import MODELS, feature_of, part_of, pick
+from fedweave.report.findings import findings
+from fedweave.report.page import render_page
+from fedweave.report.panels import FeatureReport, Panel
 from fedweave.settings.base import Settings
 from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
 from fedweave.store.result import ARMS, PartyResult, Result
 from fedweave.version import __version__
+
+
+def feature_report(result: Result) -> FeatureReport:
+    setting = result.settings.get("setting", Job.model_fields["setting"].default)
+    part = part_of(pick(setting, result.task, result.model if result.model in MODELS else None), "report")
+    return part.describe(result) if part else FeatureReport()
+
+
+def exhibits_of(run: RunOutcome) -> Iterable[Panel]:
+    """Sections of a local run's page that show private rows. They are in no other file."""
+    exhibits = getattr(part_of(run.job.spec, "report"), "exhibits", None)
+    return exhibits(run) if exhibits else ()
+
+
+def render(result: Result, exhibits: Iterable[Panel] = ()) -> str:
+    return render_page(result, feature_report(result), exhibits)
+
+
+def verdict(result: Result) -> list[str]:
+    """The verdict as a few lines of plain text, headline first. Party names are not escaped."""
+    return [finding.text for finding in findings(result, feature_report(result))]
 
 
 def description(job: Settings, ending: Ending) -> dict[str, Any]:

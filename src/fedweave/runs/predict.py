@@ -14,7 +14,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.core.ledgers import traffic
-from fedweave.core.predictor import Predictor
+from fedweave.core.play import Predictor
 from fedweave.data.cells import show_id
 from fedweave.data.drift import PROFILE_FORMAT, Profile, drift, drift_warnings
 from fedweave.data.party import PartyData
@@ -39,11 +39,9 @@ from fedweave.runs.earlier import (
 )
 from fedweave.settings.keys import dotted
 from fedweave.settings.tables import LAYOUT_KEYS, NOTATION_KEYS
-from fedweave.store.excel import copy_predictions
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.model import PROFILE, StoredModel, model_path
-from fedweave.store.predictions import predictions_path, write_csv
+from fedweave.store.predictions import copy_predictions, predictions_path, write_csv
 from fedweave.store.result import Predicted, PredictedParty, Traffic
 from fedweave.training.device import cpu_threads
 from fedweave.training.fit import Prediction

@@ -1,8 +1,9 @@
 """Runs every role of a job on this machine, and writes the run folder."""
 
+import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -12,7 +13,7 @@ from typing import Any
 from torch import nn
 
 from fedweave.audit.runner import own_attacks
-from fedweave.comm.disclosure import Kind
+from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
 from fedweave.comm.wire import Message
@@ -20,12 +21,12 @@ from fedweave.core.ledgers import dumped, reopened_gate, traffic
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Coordinated, Start
 from fedweave.data.paths import input_files
-from fedweave.engines.local import Role
+from fedweave.engines.local import Line, Role, run_local
 from fedweave.errors import DivergenceError, InputError, Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
-from fedweave.job.unread import unread_keys
+from fedweave.job.rules import unread_keys
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.runs import audit as auditing
@@ -35,16 +36,39 @@ from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, parties_as_begun, settings_identity, why_not_resumed
-from fedweave.runs.simulation import play
+from fedweave.settings import rounds
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.store.excel import copy_predictions
-from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished, new_folder
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished, locking_out, new_folder
+from fedweave.store.predictions import copy_predictions
 from fedweave.store.result import Result
 from fedweave.training.coordination import Callbacks
 from fedweave.training.device import cpu_threads
+
+_BYTES_IN_A_MEGABIT = 125_000
+
+
+def _uses_pair_keys(job: Settings) -> bool:
+    """Only masks and messages between parties do, and a setting that brings either has an effect."""
+    return job.privacy.secure_aggregation or job.topology == "peers" or bool(rounds.foreign_effects(job))
+
+
+def play(
+    job: Settings,
+    roles: Mapping[str, Role],
+    allowed: Collection[Kind],
+    gates: Mapping[str, Gate],
+    observer: Observer | None,
+) -> dict[str, Any]:
+    """What each role returned."""
+    of = job.simulation.of
+    lines = {
+        name: Line(of("latency", name, 0.0), of("bandwidth", name, math.inf) * _BYTES_IN_A_MEGABIT)
+        for name in job.parties
+    }
+    keys = _uses_pair_keys(job)
+    return run_local(roles, allowed, gates=gates, observer=observer, lines=lines, pair_keys=keys).results
 
 
 def _federate(

@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import tomlkit
 
-from fedweave.core.label_partition import LabelPlan
-from fedweave.core.partition import JOB_FILE, RECORD_FILE, Partitioner
+from fedweave.core.partition import JOB_FILE, RECORD_FILE, LabelPlan, Partitioner
 from fedweave.core.vertical.partition import by_columns
 from fedweave.data.paths import input_files
 from fedweave.data.tables import Table
@@ -25,8 +24,7 @@ from fedweave.job.tables import DataKeys
 from fedweave.settings.rows import OnRows
 from fedweave.settings.tables import LAYOUT_KEYS, NOTATION_KEYS, Party
 from fedweave.settings.vertical import UnderPaillier, Vertical
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.predictions import write_csv
 
 DIVIDED_FORMAT = 1

@@ -18,14 +18,13 @@ from fedweave.errors import DivergenceError, FedweaveError, InputError, Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
 from fedweave.progress import Progress, quiet
-from fedweave.report.headline import judged
+from fedweave.report.scope import judged
 from fedweave.report.sweep import render_sweep
 from fedweave.runs.check import examine
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.run import run
 from fedweave.settings.dp import WHOLE_UNITS
-from fedweave.store.folder import check_target, holds, new_folder, renew
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import check_target, holds, locking_out, new_folder, renew
 from fedweave.store.result import Result
 from fedweave.store.sweep import Point, Spread, Sweep, SweptRun, show_settings, show_value
 from fedweave.version import __version__

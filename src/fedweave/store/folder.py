@@ -1,16 +1,23 @@
 """Output that appears whole or not at all, and never replaces anything unasked.
 
-Whoever writes a folder holds its lock (`store.lock`), from before `check_target` until it is in place.
+Whoever writes a folder holds its lock, from before `check_target` until it is in place.
+
+One command at a time writes an output. The system drops a lock with its process, so none is ever stale.
 """
 
 import filecmp
+import inspect
 import logging
 import os
 import secrets
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import wraps
 from pathlib import Path
+from typing import ParamSpec, TypeVar
+
+from filelock import FileLock, Timeout
 
 from fedweave.errors import FedweaveError, InputError
 from fedweave.names import some
@@ -19,6 +26,7 @@ from fedweave.store.ownership import (
     ACCOUNTS,
     CHECKPOINT,
     MANIFEST,
+    RECORDS,
     file_digest,
     files_in,
     half_written,
@@ -27,13 +35,15 @@ from fedweave.store.ownership import (
     our_files,
     state_files,
 )
-from fedweave.store.released_layout import RECORDS
 
 _RESERVED = (CHECKPOINT, "report.html", *RECORDS)
 """A user's file of such a name is refused before the work. Any other clash shows only once the output is known."""
 _LONGEST_NAME = 100
 
 log = logging.getLogger("fedweave")
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def beside(path: Path, purpose: str) -> Path:
@@ -252,3 +262,46 @@ def write_bytes(path: Path, content: bytes) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
+
+
+@contextmanager
+def locked(out: Path) -> Iterator[None]:
+    """Holds a folder or a file for the block, and first clears away what a killed command left of it."""
+    out = out.resolve()
+    check_parent(out)
+    made = [path for path in (out, *out.parents) if not path.exists()]
+    path = beside(out, "fedweave-lock")
+    lock = FileLock(path, timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise InputError(
+            f"{out}: is in use by another fedweave command; wait for it, or choose another --out"
+        ) from None
+    except OSError as error:
+        raise InputError(f"{out}: cannot be locked ({error.strerror}); choose another --out") from None
+    try:
+        recover(out)
+        yield
+    finally:
+        with suppress(OSError):  # Only while it is held is this safe. Windows refuses, and there `release` removes it.
+            path.unlink()
+        lock.release()
+        for folder in made:
+            with suppress(OSError):
+                folder.rmdir()
+
+
+def locking_out(command: Callable[P, T]) -> Callable[P, T]:
+    """For a function that writes to its argument `out`, unless that is None."""
+
+    @wraps(command)
+    def locking(*arguments: P.args, **options: P.kwargs) -> T:
+        call = inspect.signature(command).bind(*arguments, **options)
+        call.apply_defaults()
+        if call.arguments["out"] is None:
+            return command(*arguments, **options)
+        with locked(Path(call.arguments["out"])):
+            return command(*arguments, **options)
+
+    return locking

@@ -1,8 +1,9 @@
-"""The figures of a run, as `result.json` holds them."""
+"""The figures of a run and the findings of its audit, as `result.json` holds them."""
 
+import math
 from typing import Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 RESULT_FORMAT = 1
 PREDICTED_FORMAT = 1
@@ -15,6 +16,13 @@ Metrics = dict[str, float | None]
 """By metric name. None where a metric is undefined: no labelled rows, or one class only."""
 ACROSS_ROWS = ("auc", "average_precision", "ks", "precision_at_budget", "recall_at_budget", "map50")
 """The metrics that rank rows against each other."""
+
+AUDIT_FORMAT = 1
+
+Aim = Literal["membership inference", "link stealing", "feature recovery", "label inference"]
+_NOTABLE = 0.1
+TOGETHER = "the parties together"
+"""The victim, where the attacker studies a sum and cannot tell whose row it has found."""
 
 
 class Record(BaseModel):
@@ -212,3 +220,50 @@ class Predicted(Record):
     absent: list[str]
     parties: dict[str, PredictedParty]
     warnings: list[str]
+
+
+class Finding(Record):
+    """One attack by one role on one party. Higher is worse for that party, and 1 is the most."""
+
+    attack: Aim
+    source: str
+    """What the attacker studied."""
+    role: str
+    victim: str
+    measure: str
+    value: float
+    interval: tuple[float, float] | None = None
+    """The value's 95% interval, where the attack gives one."""
+    baseline: float
+    """The same measure for the same attacker with no messages."""
+    baseline_is: str
+    margin: float
+    """Half the width of a 95% interval of the difference, roughly."""
+    cases: int = Field(ge=1)
+    whole: tuple[float, float] | None = None
+    """For features: the share of guesses that match a row all but exactly, with the messages and without."""
+    more: dict[str, float] = {}
+    """Further figures, by a readable name."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def succeeded(self) -> bool:
+        """Whether it beat its baseline beyond chance, and by a tenth of what was left to gain, or in whole rows."""
+        found, by_luck = self.whole or (0, 0)
+        finds_rows = found - by_luck > max(_NOTABLE / 2, 2 * math.sqrt((found + by_luck) / self.cases))
+        return finds_rows or (self.is_notable and self.value - self.baseline > self.margin)
+
+    @property
+    def is_notable(self) -> bool:
+        """Whether the measured gain would matter, be it chance or not."""
+        return self.value - self.baseline > _NOTABLE * (1 - self.baseline)
+
+
+class Audit(Record):
+    format: int = AUDIT_FORMAT
+    attacks: list[Finding]
+    not_run: dict[str, str]
+    """By the title of an attack, why."""
+    messages: int
+    recorded: int
+    """Of those messages."""

@@ -4,8 +4,8 @@ The coordinator adds up ciphertexts. It still validates each round from the mask
 does under masks, and tells the parties which weights to keep and when to stop.
 """
 
+from fedweave.comm.ciphers import Adder, KeyHolder
 from fedweave.comm.disclosure import Kind
-from fedweave.comm.encrypted import Adder, KeyHolder
 from fedweave.comm.link import Link
 from fedweave.names import COORDINATOR
 from fedweave.training.config import Stage, TrainingConfig

@@ -1,4 +1,10 @@
-"""The coordinator's side of rounds in which it waits for the parties that it has asked."""
+"""The coordinator's side of rounds in which it waits for the parties that it has asked.
+
+Two sums at the same weights over different parties would show the difference.
+
+So before a sum is opened, the checkpoint says over whom, and a resumed run is held to that. Where the
+job and the round's number foretell the members, one save covers several rounds.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -12,16 +18,102 @@ from fedweave.comm.participation import TooFewError
 from fedweave.comm.quorum import Quorum, only
 from fedweave.comm.sums import SecureSum
 from fedweave.errors import FedweaveError, PartyGoneError
-from fedweave.training import selection
-from fedweave.training.cohorts import CommittedCohorts
+from fedweave.names import COORDINATOR
+from fedweave.store.checkpoint import Checkpoint, LoopState
 from fedweave.training.coordination import Coordination, RegroupError
 from fedweave.training.loop import Validation
-from fedweave.training.plan import REPORTS, UPDATES
+from fedweave.training.plan import REPORTS, UPDATES, Plan
+
+_PURPOSE = 2**32 - 1
+"""Sets the seeds of these draws apart from any party's."""
 
 Moved = Callable[[Collection[str]], tuple[np.ndarray, np.ndarray]]
 """The parameters and buffers that the round would give with only these parties' updates."""
 
 _VALIDATION = "validation"
+
+
+class CommittedCohorts:
+    """`every` is the number of rounds that one save covers."""
+
+    def __init__(self, state: LoopState, checkpoint: Checkpoint, every: int) -> None:
+        self._state = state
+        self._checkpoint = checkpoint
+        self._every = every
+        self._opened_until = state.committed_until
+        self._replays_until = state.committed_until
+
+    @property
+    def replaying(self) -> bool:
+        return self._state.round < self._replays_until
+
+    def bound(self, part: str, foretold: list[str] | None) -> list[str] | None:
+        """The parties over whom this part of the round may have been opened before the run stopped."""
+        return self._state.opened.get(part, foretold) if self.replaying else None
+
+    def before_opening(self, part: str, members: list[str], pool: list[str], foretold: list[str] | None) -> None:
+        """`pool` are the parties in the run, from which `foretold` follows. None where nothing foretells."""
+        state = self._state
+        bound = self.bound(part, foretold)
+        if bound is not None and members != bound:
+            gone = [party for party in bound if party not in members]
+            raise PartyGoneError(COORDINATOR, gone, "this round may have been summed with it before the run stopped")
+        state.opened[part] = members
+        regrouped = not self.replaying and pool != state.members
+        if bound is None and (regrouped or members != foretold or state.round >= state.committed_until):
+            state.members = pool if regrouped else state.members
+            state.committed_until = state.round + (1 if foretold is None else self._every)
+            self._checkpoint.save()
+        self._opened_until = max(self._opened_until, state.round + 1)
+
+    def release(self) -> None:
+        """The run is stopping: free the rounds that were committed but not opened."""
+        self._state.committed_until = self._opened_until
+
+
+def _drawn(plan: Plan, parties: Sequence[str], count: int, number: int, chances: np.ndarray | None = None) -> list[str]:
+    rng = np.random.default_rng(plan.config.seed_for(plan.stage.number, _PURPOSE, number))
+    return [parties[index] for index in sorted(rng.choice(len(parties), min(count, len(parties)), False, chances))]
+
+
+def _highest(scores: Mapping[str, float], count: int) -> list[str]:
+    best = set(sorted(scores, key=lambda party: -scores[party])[:count])
+    return [party for party in scores if party in best]
+
+
+def uniform(plan: Plan, parties: Sequence[str], number: int) -> list[str]:
+    assert plan.cohort is not None
+    return _drawn(plan, parties, plan.cohort, number)
+
+
+def power_of_choice(
+    plan: Plan, parties: Sequence[str], number: int, losses_of: Callable[[list[str]], Mapping[str, float]]
+) -> list[str]:
+    """Cho et al., 2020: of twice as many candidates, drawn by their rows, those with the highest loss."""
+    assert plan.cohort is not None
+    shares = np.array([plan.stage.share(party) for party in parties])
+    return _highest(losses_of(_drawn(plan, parties, 2 * plan.cohort, number, shares / shares.sum())), plan.cohort)
+
+
+def quality_and_load(plan: Plan, parties: Sequence[str], state: LoopState) -> list[str]:
+    """After FedVision (Liu et al., 2020): a low loss and a short turn count for a party, and so does waiting.
+
+    Loss and seconds are those of its last turn, each scaled to [0, 1] over the parties, and 1 if it missed that
+    turn. Waiting is counted in fair turns and has no limit, so nobody is left out for good. A party that has
+    never been asked goes first.
+    """
+    assert plan.cohort is not None
+    scores = dict.fromkeys(parties, np.inf)
+    reports = state.notes.get("reports", {})
+    known = [party for party in parties if party in reports]
+    if known:
+        table = np.array([reports[party] for party in known], float)
+        costs = table[:, :2] - np.fmin.reduce(table[:, :2])
+        waited = state.round - table[:, 2]
+        # Clocks differ in their last bits, which must not be blown up into a difference in load.
+        costs = np.nan_to_num(costs / np.fmax(np.fmax.reduce(costs), 1e-3), nan=1.0)
+        scores |= zip(known, waited * plan.cohort / len(parties) - costs.sum(axis=1), strict=True)
+    return _highest(scores, plan.cohort)
 
 
 @dataclass(frozen=True)
@@ -133,7 +225,7 @@ class Rounds(Coordination):
         if self.plan.uneven:
             return None
         if part == UPDATES and self.plan.cohort:
-            return selection.uniform(self.plan, self._trainers(pool), self.state.round)
+            return uniform(self.plan, self._trainers(pool), self.state.round)
         return pool
 
     def _trainers(self, parties: Sequence[str]) -> list[str]:
@@ -156,10 +248,10 @@ class Rounds(Coordination):
             return free if not busy or self._suffice(free) else self.present
         trainers = self._trainers(free if len(self._trainers(free)) >= plan.cohort else self.present)
         if plan.selection == "power-of-choice":
-            return selection.power_of_choice(plan, trainers, number, self._losses_of)
+            return power_of_choice(plan, trainers, number, self._losses_of)
         if plan.selection == "quality-load":
-            return selection.quality_and_load(plan, trainers, self.state)
-        return selection.uniform(plan, trainers, number)
+            return quality_and_load(plan, trainers, self.state)
+        return uniform(plan, trainers, number)
 
     def _suffice(self, parties: Collection[str]) -> bool:
         """Whether the run can go on with just these."""

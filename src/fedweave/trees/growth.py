@@ -1,18 +1,154 @@
-"""Grows trees level by level, from histograms alone."""
+"""Grows trees level by level from histograms of gradients, and holds them as flat arrays.
+
+Each row's terms are whole numbers, so no sum depends on how the rows are divided.
+"""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Literal
 
 import numpy as np
+import scipy.special
 
 from fedweave.trees.bins import Bins
-from fedweave.trees.forest import TreeBatch
-from fedweave.trees.gradients import SCALE
+
+SCALE = 2.0**24
+"""Terms average about 1 at most, so the sums of 500 million rows are still exact in `float64`."""
+
+_CELLS_AT_ONCE = 2**18
 
 _LEAST_CURVATURE = 1e-3 * SCALE
 _LEAST_GAIN = 1e-9
 _SUPPORT = 10
 """The rows that a category needs in a node before its own gradient says on which side it belongs."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """Labels `y` are `[num_labels, num_rows]` with NaN for a gap; margins are `[outputs, num_rows]`."""
+
+    loss: Literal["squared", "logistic", "softmax"]
+    class_weights: np.ndarray | None = None
+    """`[num_labels, num_classes]`."""
+
+    def base(self, labels: int, counts: np.ndarray | None) -> np.ndarray:
+        """The best constant margins, given the rows of each class. Numbers are taken to be centred."""
+        if counts is None or self.class_weights is None:
+            return np.zeros(labels)
+        logs = np.log((counts + 0.5) * self.class_weights)
+        return logs[0] if self.loss == "softmax" else logs[:, 1] - logs[:, 0]
+
+    def terms(self, margins: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """`[3, outputs, num_rows]`: gradient and curvature times `SCALE`, and 1 for a row with a label."""
+        known = ~np.isnan(y)
+        y = np.nan_to_num(y)
+        if self.class_weights is None:
+            gradient = np.where(known, margins - y, 0.0)
+            curvature = known
+        else:
+            weight = np.where(known, np.take_along_axis(self.class_weights, y.astype(int), axis=1), 0.0)
+            if self.loss == "softmax":
+                chance = scipy.special.softmax(margins, axis=0)
+                y = y == np.arange(len(margins))[:, None]
+            else:
+                chance = scipy.special.expit(margins)
+            gradient = (chance - y) * weight
+            curvature = chance * (1 - chance) * weight
+        return np.stack(np.broadcast_arrays(np.rint(gradient * SCALE), np.rint(curvature * SCALE), known))
+
+
+def histograms(bins: Bins, codes: np.ndarray, terms: np.ndarray, nodes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`[len(wanted), 3, bins.size]`: for each of these nodes, the terms of its rows summed by column and bin."""
+    place = np.full(max(nodes.max(initial=0), wanted.max()) + 1, -1)
+    place[wanted] = np.arange(len(wanted))
+    trees, rows = np.nonzero(place[nodes] >= 0)
+    sums = np.zeros((3, len(wanted) * bins.size))
+    step = max(_CELLS_AT_ONCE, sums.shape[1]) // codes.shape[1] + 1
+    for start in range(0, len(rows), step):
+        tree = trees[start : start + step]
+        row = rows[start : start + step]
+        cells = codes[row] + bins.starts
+        cells += (place[nodes[tree, row]] * bins.size)[:, None]
+        for total, values in zip(sums, terms[:, tree, row], strict=True):
+            total += np.bincount(cells.ravel(), np.repeat(values, codes.shape[1]), len(total))
+    return sums.reshape(3, len(wanted), -1).swapaxes(0, 1)
+
+
+@dataclass
+class TreeBatch:
+    """The trees of one round, one for each output, as one table of nodes. The roots come first."""
+
+    column: np.ndarray
+    child: np.ndarray
+    """The left child, which the right one follows; 0 in a leaf."""
+    left: np.ndarray
+    """`[num_nodes, num_bytes]`: a bit for each bin of the column, set for those that go left."""
+    value: np.ndarray
+    gain: np.ndarray
+
+    @classmethod
+    def of_leaves(cls, count: int, bins: Bins) -> "TreeBatch":
+        left = np.zeros((count, -(-bins.widths.max() // 8)), np.uint8)
+        return cls(np.zeros(count, np.int32), np.zeros(count, np.int32), left, np.zeros(count), np.zeros(count))
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "TreeBatch":
+        return cls(*(arrays[one.name] for one in fields(cls)))
+
+    @classmethod
+    def joined(cls, batches: Sequence["TreeBatch"]) -> "TreeBatch":
+        return cls(*(np.concatenate([getattr(batch, one.name) for batch in batches]) for one in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.child)
+
+    def descend(self, codes: np.ndarray, nodes: np.ndarray) -> bool:
+        """Move each row one level down, in place, and say whether any moved. `nodes` is `[outputs, num_rows]`."""
+        trees, rows = np.nonzero(self.child[nodes])
+        at = nodes[trees, rows]
+        code = codes[rows, self.column[at]]
+        nodes[trees, rows] = self.child[at] + 1 - (self.left[at, code >> 3] >> (code & 7) & 1)
+        return bool(len(rows))
+
+
+def at_roots(outputs: int, rows: int) -> np.ndarray:
+    return np.repeat(np.arange(outputs), rows).reshape(outputs, rows)
+
+
+@dataclass
+class Forest:
+    bins: Bins
+    base: np.ndarray
+    """The margin of each output before any tree."""
+    batches: list[TreeBatch] = field(default_factory=list)
+
+    def margins(self, codes: np.ndarray) -> np.ndarray:
+        """`[outputs, num_rows]`."""
+        margins = np.repeat(self.base[:, None], len(codes), axis=1)
+        for batch in self.batches:
+            nodes = at_roots(*margins.shape)
+            while batch.descend(codes, nodes):
+                pass
+            margins += batch.value[nodes]
+        return margins
+
+    def gains(self) -> np.ndarray:
+        """By column, how much its splits lowered the training loss."""
+        nodes = self._nodes()
+        return np.bincount(nodes.column, nodes.gain, len(self.bins.widths))
+
+    def _nodes(self) -> TreeBatch:
+        return TreeBatch.joined([TreeBatch.of_leaves(0, self.bins), *self.batches])
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        ends = np.cumsum([len(batch) for batch in self.batches], dtype=np.int64)
+        return self.bins.arrays() | vars(self._nodes()) | {"base": self.base, "grove ends": ends}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Forest":
+        tables = zip(*(np.split(arrays[one.name], arrays["grove ends"])[:-1] for one in fields(TreeBatch)), strict=True)
+        return cls(Bins.from_arrays(arrays), arrays["base"], [TreeBatch(*table) for table in tables])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,8 +14,8 @@ from fedweave import InputError
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import Problems
 from fedweave.features.detection import formats
-from fedweave.features.detection.matching import find_pictures
-from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
+from fedweave.features.detection.data import find_pictures
+from fedweave.features.detection.formats import Labelled, write_coco, write_voc, write_yolo
 from fedweave.job.registry import feature_of
 
 VOC = (

@@ -15,11 +15,10 @@ from runs.test_resume import stop
 
 import fedweave
 from fedweave import InputError
-from fedweave.features.detection.augment import augmented
-from fedweave.features.detection.boxes import non_maximum_suppression, padded
-from fedweave.features.detection.model import Detector, build_backbone
+from fedweave.features.detection.formats import Labelled, write_coco
+from fedweave.features.detection.model import Detector, build_backbone, non_maximum_suppression, padded
+from fedweave.features.detection.roles import augmented
 from fedweave.features.detection.task import Detection
-from fedweave.features.detection.writing import Labelled, write_coco
 from fedweave.store.model import load_model
 
 

@@ -14,7 +14,7 @@ from scipy.stats import norm
 import fedweave
 from fedweave import InputError
 from fedweave.features.few_labels.model import Classifier, FedSSL, Lessons
-from fedweave.features.few_labels.turns import LABELLED, TURN, UNLABELLED
+from fedweave.features.few_labels.trainer import LABELLED, TURN, UNLABELLED
 from fedweave.nn.plain import CNN
 from fedweave.privacy.clipping import Clipper
 from fedweave.privacy.noise import Gaussian

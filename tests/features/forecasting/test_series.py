@@ -7,8 +7,8 @@ import sensors
 
 import fedweave
 from fedweave.errors import InputError, Problems
-from fedweave.features.forecasting import seasons
 from fedweave.features.forecasting.data import read_series
+from fedweave.features.forecasting.windows import lagged_products, other_periods, period_in
 from fedweave.job.registry import feature_of
 
 
@@ -55,12 +55,12 @@ def test_the_period_is_found_despite_noise_gaps_and_a_trend(period):
     if period:
         readings += 4 * np.exp(3 * np.cos(2 * np.pi * steps / period + rng.normal(size=6)) - 3)
     readings[rng.random(readings.shape) < 0.1] = np.nan
-    assert seasons.period_in(seasons.lagged_products(readings), len(readings)) == period
+    assert period_in(lagged_products(readings), len(readings)) == period
 
 
 def test_the_seasonal_input_of_a_training_step_holds_other_periods_only():
     readings = np.random.default_rng(0).normal(size=(600, 1))
     changed = readings.copy()
     changed[250] += 100
-    moved = (seasons.other_periods(changed, 200) - seasons.other_periods(readings, 200))[:, 0]
+    moved = (other_periods(changed, 200) - other_periods(readings, 200))[:, 0]
     assert np.flatnonzero(abs(moved) > 1e-9).tolist() == [*range(48, 53), *range(448, 453)]

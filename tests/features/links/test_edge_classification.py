@@ -12,8 +12,8 @@ from sklearn.metrics import roc_auc_score
 
 import fedweave
 from fedweave.errors import InputError
+from fedweave.features.links.pairs import history
 from fedweave.features.links.trainer import MEMORY
-from fedweave.features.links.views import history
 from fedweave.job.files import load_job
 from fedweave.store.model import load_model, save_model
 

@@ -12,7 +12,7 @@ import torch
 
 import fedweave
 from fedweave.nn.nodeformer import relations
-from fedweave.training import subgraph_trainer
+from fedweave.training.subgraph import NodeTrainer, SubgraphTrainer
 
 TOY = kit.toy()
 GLOBAL = {"attention": "global"}
@@ -41,7 +41,7 @@ def kinds(result):
 @pytest.fixture
 def logits(monkeypatch):
     """Gives each node Gumbel noise of its own, whoever holds it, and gathers each role's final logits."""
-    gathered, start, scores = {}, subgraph_trainer.NodeTrainer.__init__, subgraph_trainer.SubgraphTrainer.scores
+    gathered, start, scores = {}, NodeTrainer.__init__, SubgraphTrainer.scores
 
     def numbers(trainer):
         return [int(name[1:]) for name in trainer.subgraph.ids.to_pylist()]
@@ -59,8 +59,8 @@ def logits(monkeypatch):
         gathered.setdefault(trainer.link.name, pd.DataFrame(trainer.outputs(model).numpy(), numbers(trainer)))
         return scores(trainer, model)
 
-    monkeypatch.setattr(subgraph_trainer.NodeTrainer, "__init__", start_with_keyed_noise)
-    monkeypatch.setattr(subgraph_trainer.SubgraphTrainer, "scores", gathered_scores)
+    monkeypatch.setattr(NodeTrainer, "__init__", start_with_keyed_noise)
+    monkeypatch.setattr(SubgraphTrainer, "scores", gathered_scores)
     return gathered
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from fedweave.features.nodes.noisy_sums import bounded_edges, noisy_far_degrees, unit_rows
+from fedweave.features.nodes.private import bounded_edges, noisy_far_degrees, unit_rows
 
 
 def _sums(dense, rows, **keys):

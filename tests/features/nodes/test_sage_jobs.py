@@ -11,8 +11,7 @@ import torch
 import fedweave
 from fedweave.errors import InputError
 from fedweave.features.nodes import neighbour_generation
-from fedweave.features.nodes.generator_model import NeighbourGenerator
-from fedweave.features.nodes.generator_training import _as_sparse_as
+from fedweave.features.nodes.generator import NeighbourGenerator, _as_sparse_as
 from fedweave.features.nodes.report import describe
 
 TOY = kit.toy()

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import fedweave
-from fedweave.features.nodes.propagation import SCORE_SUMS, STEPS
+from fedweave.features.nodes.scores import SCORE_SUMS, STEPS
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT
 from fedweave.store.model import load_model, model_path

@@ -9,13 +9,12 @@ import torch
 from sklearn.metrics import ndcg_score
 
 from fedweave import Job
-from fedweave.features.rating import catalogue, matching
-from fedweave.features.rating import noise as bulk
+from fedweave.features.rating import matching
 from fedweave.features.rating.clear_uploads import Rows
-from fedweave.features.rating.devices import Devices
-from fedweave.features.rating.model import FedGNN, Items
-from fedweave.features.rating.task import ranking_metrics, ranking_terms
-from fedweave.features.rating.uploads import PrivateDense, Terms
+from fedweave.features.rating.items import table_of, union
+from fedweave.features.rating.model import Devices, FedGNN, Items
+from fedweave.features.rating.scoring import ranking_metrics, ranking_terms
+from fedweave.features.rating.uploads import PrivateDense, Terms, laplace
 
 WIDTH = 3
 
@@ -58,12 +57,12 @@ def test_the_catalogue_is_the_union_of_the_parties_items():
     for size in (1, 2, 30, 3000):
         items = rng.integers(2**64, size=size, dtype=np.uint64)
         held = [items[rng.random(size) < share] for share in (0.0, 0.3, 0.9)]
-        total = sum(catalogue.table_of(one, sum(map(len, held))) for one in held)
-        assert np.array_equal(catalogue.union(total.astype(float)), np.unique(np.concatenate(held)))
+        total = sum(table_of(one, sum(map(len, held))) for one in held)
+        assert np.array_equal(union(total.astype(float)), np.unique(np.concatenate(held)))
 
 
 def test_laplace_noise_has_its_distribution_also_in_the_tail():
-    draws = bulk.laplace(400_000)
+    draws = laplace(400_000)
     assert np.array_equal(draws % 1, np.full(len(draws), 0.5))
     edges = np.array([-np.inf, -600, -512, -200, -64, -10, -1, 0, 1, 10, 64, 200, 512, 600, np.inf])
     expected = np.diff(scipy.stats.laplace(scale=64).cdf(edges)) * len(draws)

@@ -9,7 +9,6 @@ import fedweave
 from fedweave.data import digests
 from fedweave.errors import DivergenceError, InputError
 from fedweave.features.rating import clear_uploads, matching, roles, uploads
-from fedweave.features.rating import noise as bulk
 from fedweave.store.model import load_model
 
 CLIPPED = {"secure_aggregation": False, "clip": 0.1}
@@ -22,7 +21,7 @@ def kinds(traffic):
 @pytest.mark.parametrize("privacy", [{"min_count": 2}, CLIPPED, {"laplace": 0.2}], ids=["masked", "clipped", "noised"])
 def test_the_batched_simulation_equals_one_real_role_for_each_user(privacy, tmp_path, monkeypatch):
     # With one value for all noise, the sums agree only if each device adds its own to each of its numbers.
-    monkeypatch.setattr(bulk, "laplace", lambda count: np.full(count, 2.5, np.float32))
+    monkeypatch.setattr(uploads, "laplace", lambda count: np.full(count, 2.5, np.float32))
     table, sizes = ratings(users=5, films=12), {}
 
     def observe(receiver, sender, message):

@@ -12,8 +12,7 @@ import torch
 from PIL import Image
 
 import fedweave
-from fedweave.data.picture_files import folder_table, picture_ids
-from fedweave.data.pictures import read_pictures
+from fedweave.data.pictures import folder_table, picture_ids, read_pictures
 from fedweave.data.tables import open_table
 from fedweave.nn.plain import CNN
 from fedweave.settings.tables import DataKeys

@@ -9,10 +9,10 @@ from scipy.optimize import least_squares
 
 import fedweave
 from fedweave.features.split_network import steps
+from fedweave.features.split_network.attacks import behind_the_server, from_known_rows
 from fedweave.features.split_network.model import Bottom, Middle
-from fedweave.features.split_network.rebuilding import behind_the_server, from_known_rows
-from fedweave.privacy.own_secret import FILE_VARIABLE
-from fedweave.runs.report import render
+from fedweave.privacy.noise import FILE_VARIABLE
+from fedweave.runs.outputs import render
 
 SHORT = {"training": {"rounds": 1}, "privacy": {"alignment": "matcher"}}
 

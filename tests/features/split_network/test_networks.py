@@ -9,7 +9,7 @@ import views
 from sklearn.metrics import roc_auc_score
 
 import fedweave
-from fedweave.core.vertical import labels as label_dp
+from fedweave.core.vertical import session
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.model import Bottom, Middle
 
@@ -147,7 +147,7 @@ def test_under_label_dp_the_gradients_depend_on_the_randomised_labels_alone(monk
             assert truth.sum() == labels.count("yes")
             return np.arange(len(truth)) % 2
 
-        monkeypatch.setattr(label_dp, "randomised_response", answer)
+        monkeypatch.setattr(session, "randomised_response", answer)
         privacy, seen = FAST | {"unit": "label", "epsilon": 1.0}, []
         job = views.job(parties, "classification", training={"rounds": 2, "validation": 0.0}, privacy=privacy)
         fedweave.run(job, observer=lambda to, sender, message, seen=seen: seen.append(message))
@@ -235,7 +235,7 @@ def test_noise_that_is_released_once_does_not_drown_the_holders_own_columns():
 
 
 def test_james_stein_lowers_the_error_and_the_budget_is_enforced():
-    from fedweave.features.split_network.row_noise import RowMechanism
+    from fedweave.features.split_network.releasing import RowMechanism
 
     rows, values = np.arange(500), np.eye(16)[np.arange(500) % 16]
     mechanisms = [RowMechanism(500, 1.0, 0.5, 1, shrink=shrink) for shrink in (False, True)]

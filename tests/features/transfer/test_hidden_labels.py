@@ -8,7 +8,9 @@ from halves import halves, job
 from sklearn.metrics import roc_auc_score
 
 import fedweave
-from fedweave.features.transfer import attacks, lessons, model, teaching
+from fedweave.features.transfer import attacks, model
+from fedweave.features.transfer import holder as teaching
+from fedweave.features.transfer import learner as lessons
 from fedweave.features.transfer.roles import encoded
 
 

@@ -11,7 +11,7 @@ from sklearn.metrics import pairwise_distances_argmin
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import fedweave
-from fedweave.features.transfer import holder, learner, lessons, messages
+from fedweave.features.transfer import holder, learner, messages
 from fedweave.features.transfer import model as ridge
 
 
@@ -62,7 +62,7 @@ def test_the_learner_gets_its_other_rows_right_and_the_holder_no_prediction(clas
 
 def test_encrypted_scores_are_those_of_plain_ridge_regression_and_trials_leave_each_row_out(monkeypatch):
     """Four classes fill two ciphertexts of the short key. No row is weighed down, so that plain ridge is the answer."""
-    monkeypatch.setattr(lessons, "most_leverage", lambda *_: 1.1)
+    monkeypatch.setattr(learner, "most_leverage", lambda *_: 1.1)
     sent = spy(monkeypatch, holder.Holder, "_send")
     trials = spy(monkeypatch, holder.Holder, "_trial")
     scored = spy(monkeypatch, holder.Holder, "_scores")
@@ -71,10 +71,10 @@ def test_encrypted_scores_are_those_of_plain_ridge_regression_and_trials_leave_e
     width = fedweave.run(job(halves(40, 20, classes=4)[0])).parties["b"].details["components"]
     targets = np.ldexp(sent[0][0][1], -messages.BITS)
     codes = learnt[0][0][0][:, :width]
-    model = Ridge(lessons.PENALTY, fit_intercept=False)
+    model = Ridge(learner.PENALTY, fit_intercept=False)
 
     left_out = cross_val_predict(model, codes, targets, cv=LeaveOneOut())
-    trial = trials[lessons.widths(30, 12).index(width)][1]
+    trial = trials[learner.widths(30, 12).index(width)][1]
     order = pairwise_distances_argmin(trial.scores.reshape(30, 8), left_out)
     np.testing.assert_allclose(trial.scores.reshape(30, 8), left_out[order], atol=1e-5)
     np.testing.assert_array_equal(trial.marks, sent[1][0][1][order, -1])

@@ -15,12 +15,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 import fedweave
 from fedweave.comm.disclosure import Kind
-from fedweave.core.vertical import labels as label_dp
+from fedweave.core.vertical import session
 from fedweave.core.vertical.feature import EncryptedTables
 from fedweave.errors import InputError
 from fedweave.features.vertical_linear.calibration import Calibration
-from fedweave.features.vertical_linear.least_squares import LENGTHS
-from fedweave.features.vertical_linear.whitening import Fenced, Whitening
+from fedweave.features.vertical_linear.least_squares import LENGTHS, Fenced, Whitening
 
 TREES = {"model.name": "boosted-trees", "model.depth": 3, "model.bins": 8, "training.rounds": 2}
 SCORECARD = {"model.scorecard": True, "model.bins": 4}
@@ -151,7 +150,7 @@ def test_the_scorecard_follows_from_the_counts_and_its_points_add_up(tmp_path):
 @pytest.mark.parametrize("keys", [{}, TREES | {"training.patience": 0}], ids=["linear", "trees"])
 def test_under_label_dp_the_other_party_learns_of_the_randomised_labels_alone(keys, monkeypatch, tmp_path):
     """The true labels change, and the randomised ones do not. Then nothing that the party keeps may change."""
-    monkeypatch.setattr(label_dp, "randomised_response", lambda truth, *_: np.arange(len(truth)) % 3 // 2)
+    monkeypatch.setattr(session, "randomised_response", lambda truth, *_: np.arange(len(truth)) % 3 // 2)
     job, kept, attacks = views.credit_job(count=2)[0], [], []
     job["parties"]["a"]["table"]["split"] = "train"
     private = {"privacy.unit": "label", "privacy.epsilon": 1.0}

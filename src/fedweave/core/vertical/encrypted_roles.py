@@ -11,13 +11,11 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
-from fedweave.core.vertical.contributions import be_valued, value_parties
-from fedweave.core.vertical.labels import Labels
-from fedweave.core.vertical.members import Member, prefixed, under
-from fedweave.core.vertical.session import Holding, Session
+from fedweave.core.vertical.members import Member, be_valued, prefixed, under, value_parties
+from fedweave.core.vertical.session import Holding, Labels, Session
 from fedweave.errors import InputError
 from fedweave.store.result import Curve
-from fedweave.tasks.credit import band_counts, score_bands, stability_terms
+from fedweave.tasks.counting import band_counts, score_bands, stability_terms
 from fedweave.training.fit import Prediction
 
 

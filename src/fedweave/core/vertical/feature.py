@@ -14,20 +14,19 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.vertical.members import own_schema, plan_of
 from fedweave.data import cells
-from fedweave.data.copies import Copies, find_copies
-from fedweave.data.entities import read_entities
-from fedweave.data.joining import common, helpful_rules, joined
+from fedweave.data.entities import common, helpful_rules, joined, read_entities
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.schema import LabelSchema, Scaling, Schema
 from fedweave.data.splits import NONE, TRAIN
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.protocols.vertical_plan import no_overlap
+from fedweave.protocols.alignment import no_overlap
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm
 from fedweave.tasks import Task, standard_task
-from fedweave.tasks.credit import risk_table
+from fedweave.tasks.counting import risk_table
 
 _STAND_IN = LabelSchema(classes=[["0", "1"]], counts=[[1, 1]], scalings=[Scaling(mean=0, deviation=1)])
 """For a role without labels, which needs a task only for the names of its metrics."""

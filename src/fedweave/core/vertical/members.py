@@ -1,8 +1,14 @@
-"""What the roles of every vertical job do: make offers, align, then train or run one model for each label holder."""
+"""What the roles of every vertical job do: make offers, align, then train or run one model for each label holder.
+
+Each party's Shapley value in a vertical job, from the trained model.
+
+A coalition is worth the validation metric of the model when only its parties' inputs are known, and the others' are
+taken to be average (Covert et al., 2020). The holder works it out, and tells each party its own value.
+"""
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,12 +19,10 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.roles import Roles
-from fedweave.core.vertical.contributions import require_validation
-from fedweave.core.vertical.labels import Labels, randomised_labels
-from fedweave.core.vertical.session import follow_steps
+from fedweave.core.vertical.session import Labels, follow_steps, randomised_labels
 from fedweave.data import cells
 from fedweave.data.columns import Columns
-from fedweave.data.joining import common
+from fedweave.data.entities import common
 from fedweave.data.layout import Layout, Sizes, Summary, merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
@@ -27,18 +31,72 @@ from fedweave.data.statistics import agree_schema
 from fedweave.errors import InputError, RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
-from fedweave.protocols import vertical_plan as terms
-from fedweave.protocols.alignment import align, match
-from fedweave.protocols.vertical_plan import Offer, Plan
+from fedweave.protocols.alignment import (
+    OFFERS,
+    Offer,
+    Plan,
+    align,
+    match,
+    no_overlap,
+    offer_coordinator,
+    offer_party,
+    refuse_hosted_server,
+)
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
+from fedweave.tasks.shapley import Coalition, is_exact, share_out, worths
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 
+VALUES = "own contribution"
+
+Outputs = Callable[[Sequence[str]], Tensor]
+"""The model's, for the validation rows, when only these parties are present."""
+
 _TOKEN = "the name of this run"
 _OPENING = "the coordinator's part"
 _NO_SCHEMA = Schema(features=FeatureSchema(numbers={}, categories={}, sparse={}, listed={}), labels=LabelSchema())
+
+
+def require_validation(config: TrainingConfig, val: np.ndarray) -> None:
+    if config.job.report.contributions and not len(val):
+        raise RefusalError("report.contributions: the parties are valued on validation rows; set training.validation")
+
+
+def _note(config: TrainingConfig, found: dict[str, Any]) -> None:
+    config.findings[
+        f"contributions to {found['holder']}" if "contributions" in config.findings else "contributions"
+    ] = found
+
+
+def value_parties(link: Link, config: TrainingConfig, players: Sequence[str], outputs: Outputs, y: np.ndarray) -> None:
+    """The holder's side."""
+    task = config.task
+    budget = config.job.report.coalitions
+    found = dict[str, Any]()
+
+    def worth(coalitions: Sequence[Coalition]) -> list[float]:
+        metrics = []
+        losses = []
+        for coalition in coalitions:
+            own = outputs([players[player] for player in sorted(coalition)]).cpu()
+            metrics.append(task.metrics(task.scores(own), y)[task.metric])
+            losses.append(task.loss(own, torch.from_numpy(y)).item() / len(y))
+        values, ends = worths(task, coalitions, metrics, losses)
+        found.update(ends)
+        return values
+
+    parties = share_out(len(players), worth, budget, np.random.default_rng(config.seed)).by_name(players)
+    found |= {"holder": link.name, "exact": is_exact(len(players), budget)}
+    _note(config, found | {"parties": parties})
+    for party in (party for party in players if party != link.name):
+        # The holder's metrics stay with it.
+        link.send(party, Kind.UPDATE, VALUES, found | {"start": None, "end": None, "parties": {party: parties[party]}})
+
+
+def be_valued(link: Link, config: TrainingConfig, holder: str) -> None:
+    _note(config, link.recv(holder, VALUES))
 
 
 def layout_of(plan: Plan) -> Layout:
@@ -104,7 +162,7 @@ class Member(ABC):
         if blocks:
             rows = rows[cells.positions(keys.take(rows), common([one.content.keys for one in blocks])) >= 0]
         if not len(rows):
-            raise terms.no_overlap(members, f", and those of {link.name} look like {cells.show_id(self.data.ids, 0)}")
+            raise no_overlap(members, f", and those of {link.name} look like {cells.show_id(self.data.ids, 0)}")
         return rows
 
     def overlaps(self) -> Iterator[tuple[str, np.ndarray]]:
@@ -185,7 +243,7 @@ class VerticalRoles(Roles):
 
     def _refuse_hosts(self, link: Link, job: Settings) -> None:
         if self.needs_independent_coordinator(job):
-            terms.refuse_hosted_server(link)
+            refuse_hosted_server(link)
 
     def _serve(self, link: Link, job: Settings, plan: Plan, progress: Progress) -> None:
         """Each holder says what it needs, since in prediction only its stored model knows."""
@@ -193,7 +251,7 @@ class VerticalRoles(Roles):
             progress("aligning ids", 0, 1)
             opening = link.recv(holder, _OPENING)
             if opening["matcher"] or opening["server"]:
-                terms.refuse_hosted_server(link)
+                refuse_hosted_server(link)
             if opening["matcher"]:
                 match(link, members)
             if opening["server"]:
@@ -214,7 +272,7 @@ class VerticalRoles(Roles):
     def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema]:
         self._refuse_hosts(link, job)
         schema = own_schema(job, data) if data else _NO_SCHEMA
-        plan = terms.offer_party(link, self._offer(job, data, schema)) if data else terms.offer_coordinator(link)
+        plan = offer_party(link, self._offer(job, data, schema)) if data else offer_coordinator(link)
         self.check_plan(job, plan)
         # Defaults follow from what all know: shares that decayed at different rates would no longer add up.
         facts = {"words": plan.on_words, "sparse": any(offer.words for offer in plan.offers.values())}
@@ -243,13 +301,13 @@ class VerticalRoles(Roles):
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         self._refuse_hosts(link, config.job)
-        plan = terms.offer_party(link, Offer.model_validate(model.own_notes["offer"] | {"rows": len(data.ids)}))
+        plan = offer_party(link, Offer.model_validate(model.own_notes["offer"] | {"rows": len(data.ids)}))
         member = self.member(link, config, plan, data, model)
         member.play()
         return member.fit["prediction"]
 
     def serve(self, link: Link, job: Settings) -> None:
-        link.serve(terms.OFFERS, lambda: self._serve(link, job, terms.offer_coordinator(link), quiet))
+        link.serve(OFFERS, lambda: self._serve(link, job, offer_coordinator(link), quiet))
 
 
 def _fitted(job: Settings, data: PartyData) -> Schema:

@@ -7,8 +7,8 @@ import pyarrow as pa
 
 from fedweave.core.partition import Partition, Partitioner, numbered
 from fedweave.data import cells
+from fedweave.data.independent import with_ids
 from fedweave.data.party import PartyData
-from fedweave.data.row_files import with_ids
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
 

@@ -15,6 +15,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema
 from fedweave.errors import ProtocolError, RefusalError
 from fedweave.names import COORDINATOR
+from fedweave.privacy.noise import randomised_response
 from fedweave.progress import Progress
 from fedweave.settings.base import Settings
 from fedweave.training.config import TrainingConfig
@@ -27,6 +28,33 @@ ROWS_PER_SUM = 10
 """A party that learns sums over the labels must have this many training rows for each independent one."""
 FEWEST_ROWS = 100
 """The sums are exact, so with fewer rows even one of them lets a search find the classes."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The holder's, for the common rows. Only what follows from `randomised` may leave."""
+
+    y: np.ndarray
+    randomised: np.ndarray
+    train: np.ndarray
+    val: np.ndarray
+
+
+def randomised_labels(config: TrainingConfig, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`y` itself, or a copy with these rows randomised. Draw it once. Several labels divide the budget among them.
+
+    Randomised classes are numbered by name, since the schema's order can depend on which class is the rarer.
+    """
+    classes = config.schema.labels.classes
+    epsilon = config.privacy.epsilon
+    if not (classes and epsilon):
+        return y
+    randomised = np.full_like(y, np.nan)
+    for column, truth, names in zip(randomised.T, y.T, classes, strict=True):
+        known = rows[~np.isnan(truth[rows])]
+        by_name = np.argsort(np.argsort(names))
+        column[known] = randomised_response(by_name[truth[known].astype(int)], len(names), epsilon / len(classes))
+    return randomised
 
 
 def require_rows(job: Settings, party: str, rows: int, sums: int) -> None:

@@ -8,8 +8,7 @@ import numpy as np
 from gmpy2 import mpz
 
 from fedweave.crypto.paillier import kernels
-from fedweave.crypto.paillier.keys import PrivateKey, PublicKey
-from fedweave.crypto.paillier.packing import Packing
+from fedweave.crypto.paillier.keys import Packing, PrivateKey, PublicKey
 from fedweave.crypto.paillier.workers import share_count, spread
 from fedweave.errors import RangeError
 

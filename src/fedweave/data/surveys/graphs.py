@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from fedweave.data import cells
 from fedweave.data.collection import could_be_label
-from fedweave.data.sdf import SDF_FILE, open_sdf
+from fedweave.data.molecules import SDF_FILE, open_sdf
 from fedweave.data.splits import looks_like_split
 from fedweave.data.surveys.base import (
     ID_WORDS,

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from fedweave.data import cells
-from fedweave.data.picture_files import split_in_name
-from fedweave.data.pictures import picture_columns
+from fedweave.data.pictures import picture_columns, split_in_name
 from fedweave.data.splits import SPLIT_NAMES, TRAIN
 from fedweave.data.surveys.base import (
     ID_WORDS,

@@ -7,8 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from fedweave.data import cells
-from fedweave.data.entities import NORMALISATIONS, comparable
-from fedweave.data.joining import common
+from fedweave.data.entities import NORMALISATIONS, common, comparable
 from fedweave.data.surveys.base import (
     NODE_FILES,
     Overlap,

@@ -16,8 +16,7 @@ from types import TracebackType
 from typing import Protocol, Self
 
 from fedweave.engines.mailbox import packets
-from fedweave.engines.mailbox.packets import Answer, Record, Topic
-from fedweave.engines.mailbox.settings import MailboxSettings
+from fedweave.engines.mailbox.packets import Answer, MailboxSettings, Record, Topic
 from fedweave.errors import FedweaveError, PartyGoneError, ProtocolError, RefusalError
 from fedweave.names import COORDINATOR
 

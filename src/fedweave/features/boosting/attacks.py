@@ -8,12 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedweave.audit.marks import ridge
-from fedweave.audit.overlaps import common_rows, guessed_labels, providers_and_labels, training_mask
 from fedweave.audit.runner import Attacks, usual_attacks
-from fedweave.audit.scene import Scene
+from fedweave.audit.scene import Scene, common_rows, guessed_labels, providers_and_labels, training_mask
 from fedweave.features.boosting.branches import ORDERS, unpacked
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 _KNOWN = 100
 _MOST_NODES = 500

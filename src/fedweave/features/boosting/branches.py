@@ -1,10 +1,10 @@
-"""One party's side of SecureBoost: its bins and its splits, where it is itself and as the holder reaches it.
+"""One party's side of SecureBoost: its bins, its splits, and how rows descend trees whose splits several parties hold.
 
 A set of rows travels as a row of bits. Each of the holder's calls returns a function that waits for the answer, so that
 parties on other machines work at the same time.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,7 +17,7 @@ from fedweave.crypto import paillier
 from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey
 from fedweave.errors import ProtocolError, RangeError
 from fedweave.trees.bins import MOST_BINS, Bins
-from fedweave.trees.gradients import SCALE, histograms
+from fedweave.trees.growth import SCALE, histograms
 
 ORDERS = "the rows at each node"
 WIDTHS = "counts of bins"
@@ -27,6 +27,9 @@ SUMS = "gradient histograms"
 BRANCHES = "the rows that go left"
 MASK_BYTES = (MOST_BINS + 1) // 8
 _LARGEST_MEAN = 64
+
+BYTES_AT_ONCE = 2**24
+"""Of sets of rows in one question."""
 
 
 def unpacked(sets: np.ndarray, count: int) -> np.ndarray:
@@ -219,3 +222,59 @@ class Follower:
                     owner.keep(order["count"])
                 case "ask":
                     self._branch(order["splits"], order["sets"])
+
+
+Side = Owner | Remote
+
+
+@dataclass
+class Nodes:
+    """Of any number of trees. A child comes after its parent."""
+
+    output: np.ndarray
+    child: np.ndarray
+    """The left child, which the right one follows; 0 in a leaf."""
+    owner: np.ndarray
+    split: np.ndarray
+    """Its number at its owner."""
+    value: np.ndarray
+    rows: np.ndarray
+    """The training rows that reach it."""
+
+    @classmethod
+    def of_leaves(cls, output: np.ndarray) -> "Nodes":
+        return cls(output, *np.zeros((3, len(output)), np.int64), *np.zeros((2, len(output))))
+
+    def __add__(self, other: "Nodes") -> "Nodes":
+        other = Nodes(**vars(other) | {"child": np.where(other.child, other.child + len(self.child), 0)})
+        return Nodes(*map(np.append, vars(self).values(), vars(other).values()))
+
+    @property
+    def roots(self) -> np.ndarray:
+        children = self.child[self.child > 0]
+        return np.setdiff1d(np.arange(len(self.child)), [children, children + 1])
+
+
+def going_left(sides: Sequence[Side], nodes: Nodes, asked: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    left = np.zeros_like(sets)
+    step = max(1, BYTES_AT_ONCE // sets.shape[1])
+    for start in range(0, len(asked), step):
+        owners = nodes.owner[asked[start : start + step]]
+        places = {owner: start + np.flatnonzero(owners == owner) for owner in np.unique(owners).tolist()}
+        answers = [sides[owner].goes_left(nodes.split[asked[at]], sets[at]) for owner, at in places.items()]
+        for at, answer in zip(places.values(), answers, strict=True):
+            left[at] = answer()
+    return left
+
+
+def descend(sides: Sequence[Side], nodes: Nodes, reached: dict[int, np.ndarray]) -> bool:
+    """Replace each node that has a split by its children, with their sets of rows. Says whether there was one."""
+    asked = [node for node in reached if nodes.child[node]]
+    if not asked:
+        return False
+    sets = np.stack([reached.pop(node) for node in asked])
+    for child, rows, left in zip(
+        nodes.child[asked].tolist(), sets, going_left(sides, nodes, np.array(asked), sets), strict=True
+    ):
+        reached |= {child: rows & left, child + 1: rows & ~left}
+    return True

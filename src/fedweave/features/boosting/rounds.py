@@ -27,9 +27,17 @@ from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rou
 from fedweave.training.trainer import watched
 from fedweave.training.validation import ValidationTotals
 from fedweave.trees.bins import Bins, ColumnValues, Total
-from fedweave.trees.forest import Forest, TreeBatch, at_roots
-from fedweave.trees.gradients import SCALE, Objective, histograms
-from fedweave.trees.growth import HistogramSource, Limits, grow_trees
+from fedweave.trees.growth import (
+    SCALE,
+    Forest,
+    HistogramSource,
+    Limits,
+    Objective,
+    TreeBatch,
+    at_roots,
+    grow_trees,
+    histograms,
+)
 
 COUNTS = "counts of values by range"
 HISTOGRAMS = "gradient histograms"

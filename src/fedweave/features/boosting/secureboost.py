@@ -17,13 +17,23 @@ from torch import Tensor
 
 from fedweave.comm import ciphers
 from fedweave.comm.disclosure import Kind
-from fedweave.core.vertical.contributions import Outputs
-from fedweave.core.vertical.labels import Labels
-from fedweave.core.vertical.session import ROWS, Session
+from fedweave.core.vertical.members import Outputs
+from fedweave.core.vertical.session import ROWS, Labels, Session
 from fedweave.crypto import paillier
 from fedweave.errors import RefusalError
-from fedweave.features.boosting.branches import MASK_BYTES, Follower, Owner, Pairs, Remote, unpacked
-from fedweave.features.boosting.descent import BYTES_AT_ONCE, Nodes, Side, descend, going_left
+from fedweave.features.boosting.branches import (
+    BYTES_AT_ONCE,
+    MASK_BYTES,
+    Follower,
+    Nodes,
+    Owner,
+    Pairs,
+    Remote,
+    Side,
+    descend,
+    going_left,
+    unpacked,
+)
 from fedweave.features.boosting.rounds import objective_of, targets_of
 from fedweave.store.result import Curve
 from fedweave.training.config import TrainingConfig
@@ -31,9 +41,15 @@ from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, 
 from fedweave.training.trainer import watched
 from fedweave.training.validation import validate_outputs
 from fedweave.trees.bins import Bins
-from fedweave.trees.forest import TreeBatch
-from fedweave.trees.gradients import Objective
-from fedweave.trees.growth import HistogramSource, Limits, grow_trees, newton_step, usual_leaf_rows
+from fedweave.trees.growth import (
+    HistogramSource,
+    Limits,
+    Objective,
+    TreeBatch,
+    grow_trees,
+    newton_step,
+    usual_leaf_rows,
+)
 
 
 class _Columns:

@@ -4,15 +4,13 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from fedweave.core.node_reasons import NodeExplainer
-from fedweave.core.reasons import Subject
-from fedweave.features.clustering.model import Autoencoder
-from fedweave.features.clustering.roles import SMOOTHING
+from fedweave.core.reasons import NodeExplainer, Subject
+from fedweave.features.clustering.roles import SMOOTHING, Autoencoder
 from fedweave.features.clustering.settings import ClusteringSpec
 from fedweave.nn import SparseMatrix
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
-from fedweave.training.subgraph_trainer import SubgraphTrainer
+from fedweave.training.subgraph import SubgraphTrainer
 
 
 class ClusterExplainer(NodeExplainer):

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from fedweave.core import advice, network_advice, node_models
+from fedweave.core import advice, node_models
+from fedweave.core.advice import with_given_columns
 from fedweave.core.evaluation import Measured, TestRows, rows_to_test
 from fedweave.core.node_feature import NodeFeature
 from fedweave.core.outcome import RunOutcome
@@ -21,8 +22,7 @@ from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.splits import NONE, TEST
 from fedweave.errors import Problems
 from fedweave.features.clustering import task as clustering
-from fedweave.features.clustering.model import Autoencoder
-from fedweave.features.clustering.roles import CLASSES, COUNTS_TRIED, ClusterData, ClusterRoles
+from fedweave.features.clustering.roles import CLASSES, COUNTS_TRIED, Autoencoder, ClusterData, ClusterRoles
 from fedweave.tasks import Task
 
 
@@ -54,7 +54,7 @@ class Clustering(NodeFeature):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        yield from advice.about_columns(self.job, network_advice.with_given_columns(parties), summaries, layout)
+        yield from advice.about_columns(self.job, with_given_columns(parties), summaries, layout)
         if all(map(is_derived, layout.numbers)) and not (layout.categories or layout.listed):
             yield "no feature column is left in the node table, so nodes are clustered by how many edges are near them"
         if len(parties) > 1:

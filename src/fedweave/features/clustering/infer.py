@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fedweave.data.surveys.base import Survey
-from fedweave.data.surveys.networks import survey_typed
-from fedweave.data.surveys.nodes import NodeSurveyor, survey_folder
+from fedweave.data.surveys.networks import NodeSurveyor, survey_folder, survey_typed
 from fedweave.features.clustering.settings import ClusteringSpec
 from fedweave.settings.tables import Party
 

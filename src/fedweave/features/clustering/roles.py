@@ -1,4 +1,10 @@
-"""Node clustering: a self-supervised encoder on the training loop, and then k-means by secure sums."""
+"""Node clustering: a self-supervised encoder on the training loop, and then k-means on its embeddings.
+
+A self-supervised encoder of nodes: it learns to rebuild the mean features of each node's surroundings.
+
+The loss is a sum over nodes, with no negative pairs. Those could be drawn inside one party only, and
+would then push that party's nodes apart, however alike they are.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -19,15 +25,19 @@ from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.clustering.kmeans import Total, fit_clusters, unit
-from fedweave.features.clustering.model import Autoencoder, narrowed, smoothed
+from fedweave.nn.context import ONE_MACHINE, Context
+from fedweave.nn.graph import Graph
+from fedweave.nn.sparse import Features
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.stages import take_part
-from fedweave.training.subgraph_trainer import NodeTrainer, SubgraphTrainer
+from fedweave.training.subgraph import NodeTrainer, SubgraphTrainer
 from fedweave.training.weights import Weights
+
+_TARGET_WIDTH = 256
 
 CLASSES = "classes to measure clusters against"
 COUNTS_TRIED = range(2, 13)
@@ -36,6 +46,35 @@ SMOOTHING = 4
 """Steps along edges, for what the encoder rebuilds and for its embeddings."""
 _POINTS = 30_000
 """About the most nodes that k-means is fitted to."""
+
+
+def smoothed(rows: Tensor, graph: Graph, steps: int, context: Context = ONE_MACHINE) -> Tensor:
+    """A weighted mean over each node's surroundings: Â^steps times `rows`, over the same of ones."""
+    scale = (graph.degree + 1).rsqrt()
+    h = torch.cat([rows, rows.new_ones(len(rows), 1)], dim=1)
+    for _ in range(steps):
+        h = (graph.looped @ context.exchange(h * scale)) * scale
+    return h[:, :-1] / h[:, -1:]
+
+
+class Autoencoder(nn.Module):
+    """`encoder` gives `hidden` numbers for each node, from `in_channels` features."""
+
+    def __init__(self, encoder: nn.Module, in_channels: int, hidden: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.decoder = nn.Linear(hidden, min(in_channels, _TARGET_WIDTH))
+
+    def forward(self, x: Features, graph: Graph, *, context: Context = ONE_MACHINE) -> Tensor:
+        return self.decoder(self.encoder(x, graph, context=context))
+
+
+def narrowed(x: Features, seed: int) -> Tensor:
+    """Dense features; wide ones through a random projection, which keeps their distances."""
+    if x.shape[1] <= _TARGET_WIDTH:
+        return x.to_dense()
+    projection = torch.randn(x.shape[1], _TARGET_WIDTH, generator=torch.Generator().manual_seed(seed))
+    return x @ (projection * x.shape[1] ** -0.5).to(x.device, x.dtype)
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import numpy as np
 from fedweave.audit import membership, updates
 from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import Scene
-from fedweave.features.detection.boxes import unpadded
+from fedweave.features.detection.model import unpadded
 from fedweave.features.detection.roles import true_boxes
 from fedweave.features.detection.task import FOUND, TRUE, Detection, hits
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 
 def _sureness(scores: np.ndarray, y: np.ndarray) -> np.ndarray:

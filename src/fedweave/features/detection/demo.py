@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from fedweave.core.demo import Demo, write_job
-from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
+from fedweave.features.detection.formats import Labelled, write_coco, write_voc, write_yolo
 
 _JOB = """\
 # Three owners of road cameras find cars, vans and cones. Each annotates with another tool. The data is synthetic.

@@ -15,20 +15,19 @@ from fedweave.core.feature import Feature
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.roles import Roles
-from fedweave.data.copies import Copies, find_copies
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
 from fedweave.data.splits import SPLIT_NAMES, TEST, TRAIN, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.features.detection.data import CLASSES, IMAGE_SIZE, Scene, read_scenes
-from fedweave.features.detection.matching import SPLIT_LISTS, find_pictures
+from fedweave.features.detection.data import CLASSES, IMAGE_SIZE, SPLIT_LISTS, Scene, find_pictures, read_scenes
+from fedweave.features.detection.formats import Labelled, write_coco, write_voc, write_yolo
 from fedweave.features.detection.model import Detector, build_backbone
 from fedweave.features.detection.roles import DetectionRoles, pretrained_backbone, true_boxes
 from fedweave.features.detection.task import FOUND, Detection, confident
-from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.names import some
 from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_csv

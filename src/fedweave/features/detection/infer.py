@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedweave.data.picture_files import files_in, picture_paths, split_in_name
+from fedweave.data.pictures import files_in, picture_paths, split_in_name
 from fedweave.data.splits import SPLIT_NAMES
 from fedweave.data.surveys.base import Survey, Surveyor, commonest_task
 from fedweave.errors import InputError
-from fedweave.features.detection.matching import annotation_files
+from fedweave.features.detection.data import annotation_files
 from fedweave.features.detection.settings import TASK
 from fedweave.settings.tables import Party
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
-from fedweave.features.detection.boxes import overlaps, unpadded
+from fedweave.features.detection.model import overlaps, unpadded
 from fedweave.settings.tables import Report
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 

@@ -9,11 +9,11 @@ from fedweave.audit import membership, updates
 from fedweave.audit.marks import auc, auc_marks, best_cosines, recovered
 from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.core.batch_roles import BatchRoles
+from fedweave.core.roles import BatchRoles
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.few_labels.model import NOISE, FedSSL
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 _SAMPLES = 1000
 _MOST_ROWS = 500

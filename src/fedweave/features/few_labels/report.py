@@ -13,8 +13,8 @@ from fedweave.features.few_labels.model import NOISE, FedSSL
 from fedweave.features.few_labels.roles import FewLabelRoles
 from fedweave.features.few_labels.settings import LADDER
 from fedweave.report.figures import format_ends, format_gap, format_metric, metric_title
-from fedweave.report.headline import judged, mostly_copies
 from fedweave.report.panels import FeatureReport, Panel, Panels, Picture, Table, Tone
+from fedweave.report.scope import judged, mostly_copies
 from fedweave.settings.rows import form_of
 from fedweave.store.result import Difference, Result
 

@@ -13,8 +13,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.splits import NONE, VAL
 from fedweave.errors import RefusalError
 from fedweave.features.few_labels.settings import takes_turns
-from fedweave.features.few_labels.trainer import FewLabelTrainer, Weighing
-from fedweave.features.few_labels.turns import TurnRounds, TurnWorker, TwoBudgets
+from fedweave.features.few_labels.trainer import FewLabelTrainer, TurnRounds, TurnWorker, TwoBudgets, Weighing
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import Examples

@@ -13,7 +13,7 @@ from fedweave.features.forecasting.server import STATES
 from fedweave.features.forecasting.windows import encoder_inputs
 from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 _MADE_UP = 20_000
 

@@ -24,12 +24,12 @@ from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.features.forecasting import evaluation
 from fedweave.features.forecasting.data import AS_GAP, SPAN, Span, read_series, sensors_of, side_by_side
+from fedweave.features.forecasting.evaluation import Forecasting as ForecastingTask
 from fedweave.features.forecasting.ledger import computed_traffic
 from fedweave.features.forecasting.model import Forecaster
 from fedweave.features.forecasting.neighbours import links_in
 from fedweave.features.forecasting.roles import APART, ForecastRoles, wild_readings
 from fedweave.features.forecasting.settings import time_column
-from fedweave.features.forecasting.task import Forecasting as ForecastingTask
 from fedweave.features.forecasting.windows import INPUTS, extra_count
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Counts, Traffic

@@ -18,15 +18,21 @@ from fedweave.data.layout import Layout, Sizes, Summary, merge
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
-from fedweave.features.forecasting import rounds, seasons
-from fedweave.features.forecasting.clients import Clients
-from fedweave.features.forecasting.data import SPAN, Span
+from fedweave.features.forecasting import rounds
+from fedweave.features.forecasting.data import SPAN, Span, limits_of, spikes
 from fedweave.features.forecasting.model import Forecaster, by_client, set_by_client
 from fedweave.features.forecasting.neighbours import Neighbourhood
-from fedweave.features.forecasting.outliers import limits_of, spikes
-from fedweave.features.forecasting.seasons import SeasonalProfile
+from fedweave.features.forecasting.rounds import Clients
 from fedweave.features.forecasting.server import GRAPH, NETWORK, GraphServer, RemoteGraph
-from fedweave.features.forecasting.windows import Terms, Windows
+from fedweave.features.forecasting.windows import (
+    SeasonalProfile,
+    Terms,
+    Windows,
+    lag_count,
+    lagged_products,
+    moments,
+    period_in,
+)
 from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
@@ -53,7 +59,7 @@ _SLACK = 0.1
 def statistics_size(config: TrainingConfig) -> int:
     span = Span.model_validate(config.schema.facts[SPAN])
     looks = config.model.period is None and not span.clock.calendar_period
-    return 3 + seasons.lag_count(span.val_from) if looks else 3
+    return 3 + lag_count(span.val_from) if looks else 3
 
 
 def _agree_terms(link: Link, config: TrainingConfig, layout: Layout, readings: np.ndarray | None) -> Terms:
@@ -62,13 +68,13 @@ def _agree_terms(link: Link, config: TrainingConfig, layout: Layout, readings: n
     if readings is None:
         total = statistics.share(link)
     else:
-        products = seasons.lagged_products(readings) if statistics_size(config) > 3 else np.zeros(0)
-        total = statistics.total(link, np.concatenate([seasons.moments(readings), products]))
+        products = lagged_products(readings) if statistics_size(config) > 3 else np.zeros(0)
+        total = statistics.total(link, np.concatenate([moments(readings), products]))
     count, summed, squares = total[:3].tolist()
     span = Span.model_validate(config.schema.facts[SPAN])
     period = config.model.period
     if period is None:
-        period = span.clock.calendar_period or seasons.period_in(total[3:], span.val_from)
+        period = span.clock.calendar_period or period_in(total[3:], span.val_from)
     return Terms(summed / count, (squares / count) ** 0.5 or 1.0, period)
 
 

@@ -11,12 +11,12 @@ from fedweave.core.evaluation import Measured, TestRows, Verdict, stacked
 from fedweave.core.graph_feature import WholeGraphs
 from fedweave.core.graph_inputs import step_defaults
 from fedweave.core.outcome import RunOutcome
-from fedweave.core.predictor import Predictor
+from fedweave.core.play import Predictor
 from fedweave.core.roles import Roles
 from fedweave.data.collection import FORM, MOLECULES, PARTS
+from fedweave.data.graphs import from_tables, sketches_of
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.data.sketches import from_tables, sketches_of
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.generation.model import Generator
 from fedweave.features.generation.roles import SAMPLE_FILE, GenerationRoles, alphabet_of, sample_tables

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fedweave.nn.features import dropout
+from fedweave.nn.sparse import dropout
 
 EDGE, KIND, KIND_OR_END = range(3)
 """What a decision is about."""

@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from fedweave.comm.link import Link
 from fedweave.core.graph_inputs import GraphBatchRoles, GraphTrainer, scores_where
 from fedweave.data.collection import FORM, MOLECULES, PARTS
-from fedweave.data.graphs import spans, starts_of
+from fedweave.data.graphs import Sketch, as_tables, sketches_of, spans, starts_of
 from fedweave.data.layout import Layout, Summary, merge
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.data.sketches import Sketch, as_tables, sketches_of
 from fedweave.features.generation.model import Alphabet, Generator, breadth_first, decisions
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import DataKeys

@@ -12,7 +12,7 @@ from scipy.stats import wasserstein_distance
 from torch import Tensor
 
 from fedweave.data.chemistry import as_smiles
-from fedweave.data.sketches import Sketch
+from fedweave.data.graphs import Sketch
 from fedweave.tasks.base import Metrics, Tally, Task, Totals
 
 _USUAL_DECISIONS = 100

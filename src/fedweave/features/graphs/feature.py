@@ -15,17 +15,16 @@ from fedweave.core.graph_feature import WholeGraphs
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Roles
 from fedweave.data.cells import as_text
-from fedweave.data.copies import Copies, find_copies
 from fedweave.data.graphs import starts_of
+from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.molecules import scaffold_places
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.schema import LabelSchema, Scaling, Schema
 from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.features.graphs import model as graph_models
-from fedweave.features.graphs.own_heads import Head, OwnHeads, heads_of
+from fedweave.features.graphs.own_heads import Head, OwnHeads, SideBySide, heads_of
 from fedweave.features.graphs.roles import GraphRoles
-from fedweave.features.graphs.side_by_side import SideBySide
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task, standard_task
 from fedweave.tasks.base import mean_of_defined

@@ -13,16 +13,15 @@ from fedweave.data import cells, digests, labels, splits
 from fedweave.data.cells import ID_JOINER, Words
 from fedweave.data.columns import Columns, read_columns, read_listed
 from fedweave.data.derived import derive, edge_numbers
-from fedweave.data.edge_list import EdgeList, relation_name, texts, written
-from fedweave.data.edge_types import type_columns
+from fedweave.data.edge_list import EdgeList, relation_name, texts, type_columns, written
 from fedweave.data.edges import no_edges
 from fedweave.data.labels import Label
 from fedweave.data.network import RELATIONS, Network, read_network
-from fedweave.data.node_types import node_parts, part_name
+from fedweave.data.node_views import node_parts, part_name
 from fedweave.data.party import Known, Part, PartyData, PartyFiles, bounds_cells, labelled_rows
+from fedweave.data.pooling import stack_columns, stack_labels
 from fedweave.data.rows import absent_label
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
-from fedweave.data.stacking import stack_columns, stack_labels
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.data.timeline import refuse_learning_late, split_by_time
 from fedweave.errors import InputError, Problems
@@ -63,7 +62,7 @@ class PairReader:
             raise InputError(f"{self.edge_tables[0].name}: no rows under the header; list the party's edges")
         if keys.time and not any(keys.time in table.columns for table in self.edge_tables):
             self.edge_tables[0].require([keys.time], "data.time")
-        new = np.flatnonzero(edges.numbered(known.facts[RELATIONS]) < 0) if known else []
+        new = np.flatnonzero(edges.numbered(known.facts[RELATIONS]) < 0) if known else np.zeros(0, int)
         if len(new):
             relation = relation_name(edges.relation.names[edges.relation.codes[new[0]]].as_py())
             raise InputError(

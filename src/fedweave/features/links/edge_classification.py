@@ -18,12 +18,18 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.tables import Table
 from fedweave.features.links.data import PairReader, read_labelled_edges
-from fedweave.features.links.far_ends import merge_scores, owned_by_peers
 from fedweave.features.links.feature import PairFeature
 from fedweave.features.links.model import MASKS, EdgeClassifier
-from fedweave.features.links.pairs import EDGE, INSIDE
-from fedweave.features.links.trainer import PairBench, PairRoles, Scene, counts_width, relation_count
-from fedweave.features.links.views import HISTORY, View, by_node, by_pair, evidence, history, one_hot
+from fedweave.features.links.pairs import EDGE, HISTORY, INSIDE, View, by_node, by_pair, evidence, history, one_hot
+from fedweave.features.links.trainer import (
+    PairBench,
+    PairRoles,
+    Scene,
+    counts_width,
+    merge_scores,
+    owned_by_peers,
+    relation_count,
+)
 from fedweave.settings.base import Settings
 from fedweave.tasks import Task
 from fedweave.training.fit import Prediction

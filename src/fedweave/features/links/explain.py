@@ -26,16 +26,15 @@ from fedweave.core.reasons import (
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.columns import Columns
 from fedweave.data.derived import derive
-from fedweave.data.node_types import part_name
+from fedweave.data.node_views import part_name
 from fedweave.data.party import PartyData
 from fedweave.errors import InputError
 from fedweave.features.links.data import SUMMARY
-from fedweave.features.links.pairs import Pairs, pairs_of
+from fedweave.features.links.pairs import Pairs, View, pairs_of
 from fedweave.features.links.settings import EDGES, LINKS
 from fedweave.features.links.trainer import PairBench, PairRoles, Scene, recall
-from fedweave.features.links.views import View
 from fedweave.nn import SparseMatrix
-from fedweave.nn.features import Features
+from fedweave.nn.sparse import Features
 from fedweave.store.explanation import EdgeReason
 from fedweave.tasks.classification import Classification
 

@@ -16,7 +16,7 @@ from fedweave.data import cells
 from fedweave.data.cross_edges import refuse_ambiguous
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import RELATIONS
-from fedweave.data.node_types import nodes_width
+from fedweave.data.node_views import nodes_width
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
@@ -25,12 +25,10 @@ from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.features.links.data import SUMMARY, PairReader
 from fedweave.features.links.model import NodeEncoder, SpanningRelationalLayer
-from fedweave.features.links.pairs import EDGE, INSIDE, measured, pairs_of
-from fedweave.features.links.partition import deal_pairs
-from fedweave.features.links.pooling import owners_in_clear, pool_pairs
+from fedweave.features.links.pairs import EDGE, FOLDS, INSIDE, Memory, measured, pairs_of
+from fedweave.features.links.partition import deal_pairs, owners_in_clear, pool_pairs
 from fedweave.features.links.settings import LINKS
 from fedweave.features.links.trainer import MEMORY, recall
-from fedweave.features.links.views import FOLDS, Memory
 from fedweave.nn import GNN
 from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel

@@ -10,8 +10,8 @@ import numpy as np
 from fedweave.data import cells, digests, labels
 from fedweave.data.cells import Words
 from fedweave.data.columns import read_columns
-from fedweave.data.edge_types import type_columns
-from fedweave.data.label_leakage import leaking_columns
+from fedweave.data.edge_list import type_columns
+from fedweave.data.leakage import leaking_columns
 from fedweave.data.surveys.base import (
     NODE_FILES,
     SOURCE_WORDS,

@@ -16,7 +16,7 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Roles
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import NODE_TYPES, RELATIONS
-from fedweave.data.node_types import part_name
+from fedweave.data.node_views import part_name
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST, TRAIN, VAL
@@ -24,12 +24,10 @@ from fedweave.features.links.data import PairReader
 from fedweave.features.links.feature import PairFeature
 from fedweave.features.links.link_rows import CLASSES, read_links
 from fedweave.features.links.model import LinkScorer
-from fedweave.features.links.pairs import ASKED, EDGE, INSIDE, NON_EDGE, pairs_of
-from fedweave.features.links.ranking import Candidates, Scorer, popularity
+from fedweave.features.links.pairs import ASKED, EDGE, INSIDE, NON_EDGE, View, pairs_of
+from fedweave.features.links.ranking import Candidates, Links, Scorer, popularity
 from fedweave.features.links.settings import RANKING
-from fedweave.features.links.task import Links
 from fedweave.features.links.trainer import PairBench, PairRoles, Scene, counts_width
-from fedweave.features.links.views import View
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task

@@ -8,8 +8,7 @@ from fedweave.data import cells, digests
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.digests import id_order
-from fedweave.data.edge_list import EdgeList, joined, relation_name, relation_parts, texts, with_type
-from fedweave.data.edge_types import read_types
+from fedweave.data.edge_list import EdgeList, joined, read_types, relation_name, relation_parts, texts, with_type
 from fedweave.data.edges import place_edges, read_ends
 from fedweave.data.network import RELATIONS
 from fedweave.data.party import PartyData

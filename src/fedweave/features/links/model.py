@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.nn.context import ONE_MACHINE, Context
-from fedweave.nn.features import Features, Linear, dropout
 from fedweave.nn.graph import Graph
-from fedweave.nn.relational import RelationalLayer
+from fedweave.nn.layers import RelationalLayer
+from fedweave.nn.sparse import Features, Linear, dropout
 
 _SHARPNESS = 6.0
 """Spreads a cosine over the useful range of a logit."""

@@ -18,12 +18,12 @@ from fedweave.comm.collectives import ATTENTION_SUMS, BOUNDARY_GRADIENTS, BOUNDA
 from fedweave.comm.wire import Message
 from fedweave.data.cross_edges import Border, list_edges, reconcile
 from fedweave.data.splits import TEST, TRAIN, VAL
-from fedweave.features.nodes.propagation import SCORE_SUMS
+from fedweave.features.nodes.scores import SCORE_SUMS
 from fedweave.nn import GNN, NodeFormer
 from fedweave.nn.layers import SAGELSTMLayer
 from fedweave.settings.base import Settings
 from fedweave.settings.networks import beyond_plain
-from fedweave.store.audit import TOGETHER, Finding
+from fedweave.store.result import TOGETHER, Finding
 from fedweave.tasks.classification import Classification
 from fedweave.training.plan import WEIGHTS
 

@@ -3,17 +3,15 @@
 from torch import Tensor
 
 from fedweave.comm.link import Link
-from fedweave.core.node_reasons import NodeExplainer
-from fedweave.core.reasons import Reasons, Subject, margin
+from fedweave.core.reasons import NodeExplainer, Reasons, Subject, margin
 from fedweave.data.node_views import present, whole
-from fedweave.features.nodes.networks import NetworkRoles
-from fedweave.features.nodes.roles import as_seen_by
+from fedweave.features.nodes.roles import NetworkRoles, as_seen_by
 from fedweave.features.nodes.settings import NodeSpec
 from fedweave.nn import SparseMatrix
 from fedweave.store.model import StoredModel
 from fedweave.tasks.classification import Classification
 from fedweave.training.config import TrainingConfig
-from fedweave.training.subgraph_trainer import SubgraphTrainer
+from fedweave.training.subgraph import SubgraphTrainer
 
 
 class LabelExplainer(NodeExplainer):

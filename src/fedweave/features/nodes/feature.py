@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from fedweave.core import network_advice, node_models
+from fedweave.core import node_models
+from fedweave.core.advice import about_networks, with_given_columns
 from fedweave.core.evaluation import TestRows, rows_to_test
 from fedweave.core.node_feature import NodeFeature
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Roles
 from fedweave.data import cells
-from fedweave.data.copies import Copies, find_copies
 from fedweave.data.derived import is_derived
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.node_views import relation_count
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
@@ -23,12 +24,10 @@ from fedweave.data.schema import Schema
 from fedweave.data.splits import NONE
 from fedweave.features.nodes.folds import fewest_trainers
 from fedweave.features.nodes.neighbour_generation import GeneratedNeighbourRoles
-from fedweave.features.nodes.networks import NetworkRoles
-from fedweave.features.nodes.roles import NodeRoles
-from fedweave.features.nodes.shared import SharedFit, SharedRoles
-from fedweave.features.nodes.shared_data import counted_in_clear, pool_once
+from fedweave.features.nodes.roles import NetworkRoles, NodeRoles
+from fedweave.features.nodes.shared import SharedFit, SharedRoles, counted_in_clear, pool_once
 from fedweave.nn import GNN, Layer
-from fedweave.nn.relational import RelationalLayer
+from fedweave.nn.layers import RelationalLayer
 from fedweave.settings.networks import beyond_plain
 from fedweave.tasks import Task
 from fedweave.training.config import Stage
@@ -53,8 +52,8 @@ class Nodes(NodeFeature):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        yield from super().advice(network_advice.with_given_columns(parties), summaries, layout)
-        yield from network_advice.about_networks(parties, layout)
+        yield from super().advice(with_given_columns(parties), summaries, layout)
+        yield from about_networks(parties, layout)
         if not (layout.numbers or layout.categories or layout.listed or layout.parts):
             yield "no feature column is left, so the model sees the shape of the graph alone"
         elif layout.numbers and all(map(is_derived, layout.numbers)) and not (layout.categories or layout.listed):

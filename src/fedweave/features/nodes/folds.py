@@ -19,11 +19,11 @@ from fedweave.data import cells
 from fedweave.data.layout import Sizes
 from fedweave.errors import RefusalError
 from fedweave.names import COORDINATOR
-from fedweave.privacy.own_secret import FILE_VARIABLE, own_key, own_rng
+from fedweave.privacy.noise import FILE_VARIABLE, own_key, own_rng
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import ScoreStage
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.subgraph_trainer import SubgraphTrainer
+from fedweave.training.subgraph import SubgraphTrainer
 
 _FEW_ROUNDS = 300
 """A fold is trained as long as the model was in all, but no longer than this or the job's rounds."""

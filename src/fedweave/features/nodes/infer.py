@@ -4,8 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from fedweave.data.surveys.base import Survey, commonest_task, following_labels
-from fedweave.data.surveys.networks import survey_typed
-from fedweave.data.surveys.nodes import NodeSurveyor, survey_folder
+from fedweave.data.surveys.networks import NodeSurveyor, survey_folder, survey_typed
 from fedweave.features.nodes.settings import NodeSpec
 from fedweave.settings.tables import Party
 

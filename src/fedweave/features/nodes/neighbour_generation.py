@@ -16,7 +16,7 @@ from torch import nn
 from fedweave.comm.link import Link
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
-from fedweave.features.nodes.generator_training import (
+from fedweave.features.nodes.generator import (
     GeneratorTrainer,
     generator_config,
     generator_stage,
@@ -31,7 +31,7 @@ from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import curve
 from fedweave.training.personal import finish
 from fedweave.training.stages import best_weights, coordinate, take_part
-from fedweave.training.subgraph_trainer import SubgraphTrainer
+from fedweave.training.subgraph import SubgraphTrainer
 
 PLAIN = "Without generated neighbours (drop)"
 

@@ -1,40 +1,171 @@
 """`cross_edges = "scores"`: use the edges between parties after training, by exchanging predictions.
 
 1. Scores that would give training labels away are replaced by safe ones (`folds.py`).
-2. The scores are spread over the whole graph (`spreading.py`).
-3. With few labels, a student learns from the result (`student.py`), and its scores are spread too.
+2. The scores are spread over the whole graph.
+3. With few labels, a student learns from the result, and its scores are spread too.
 4. One more model is trained with each node's neighbourhood of scores as extra features ("refit").
    That helps where neighbours differ in class.
 5. Validation chooses: the first model, its spread scores, their mean with the student's, or the refit.
+
+Local noise on the scores that a party spreads. Each node's are drawn once, and sent again ever after.
+
+Self-training, for few labels: a model that learns from the surer half of the spread scores.
+
+It picks up features that no labelled node has. It sees no training label, only scores that were
+safe to send, so its own scores are safe to send too.
+
+Spreads scores over the whole graph: h <- (1 - a) Â h + a s, with Â = D^-1/2 (A + I) D^-1/2.
+
+In each step a party sends each peer one sum for each of that peer's nodes that its own nodes point
+at. Many of those sums have a single term, so the peer learns single nodes' scores. Only safe scores
+are sent. Along paths that never leave the party, its model's own scores take their place.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from torch import Tensor
+import pyarrow as pa
+from torch import Tensor, nn
 
+from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.data import cells
 from fedweave.features.nodes.folds import fold_stages, keep_folds, safe_scores, train_folds
-from fedweave.features.nodes.noisy_scores import drawn_scores, with_noise
-from fedweave.features.nodes.propagation import Spread, spread
-from fedweave.features.nodes.student import student_stage, train_student
 from fedweave.names import COORDINATOR
+from fedweave.privacy.noise import Gaussian, randomised_response
 from fedweave.protocols.schema import statistics_sum
 from fedweave.store.model import ScoreStage
 from fedweave.store.result import Curve, Spreading
 from fedweave.tasks.base import mean_of_defined
+from fedweave.tasks.classification import Classification, MultiLabel
+from fedweave.tasks.regression import Regression
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import curve
 from fedweave.training.stages import best_weights, coordinate
-from fedweave.training.subgraph_trainer import SubgraphTrainer
+from fedweave.training.subgraph import Subgraph, SubgraphTrainer
 from fedweave.training.validation import ValidationTotals
+
+STEPS = 10
+SCORE_SUMS = "sums of neighbours' scores"
+"""Rows are the receiver's nodes with an edge from the sender, in the order of their ids. The last
+column is the same sum over a column of ones."""
+
+_FEW_LABELS = 0.2
+"""The share of nodes that train, below which a student is tried."""
+
+_DEVIATIONS = 1.5
+"""A predicted number is cut to so many of the label's deviations around its mean."""
 
 OWN_SHARES = (0.5, 0.3, 0.2, 0.1, 0.05)
 _TEACHING_SHARE = 0.05
 _CHOICE = "choice of spreading"
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The first two are by own share a."""
+
+    safe: dict[float, np.ndarray]
+    """From safe scores alone, so that even training rows can judge it."""
+    scores: dict[float, np.ndarray]
+    neighbourhood: np.ndarray
+    """For each node: its log degree, and the mean safe score and the log weight within one and two hops."""
+
+
+def spread(link: Link, subgraph: Subgraph, safe: np.ndarray, own: np.ndarray, own_shares: Iterable[float]) -> Spread:
+    """Every party calls this at once. The result is a polynomial in Â, so one pass serves every share."""
+    degree = subgraph.adjacency.sum(axis=1) + 1.0
+    for border in subgraph.borders.values():
+        degree[border.receivers] += border.incoming.sum(axis=1)
+    scale = degree[:, None] ** -0.5
+    width = safe.shape[1]
+
+    # The columns that travel come first: safe scores and ones. The rest stay here.
+    power = np.hstack([safe, np.ones((len(safe), 1)), own - safe])
+    sums = {share: np.zeros_like(power) for share in own_shares}
+    neighbourhood = [np.log(degree)[:, None]]
+    for step in range(STEPS):
+        for share, total in sums.items():
+            total += share * (1 - share) ** step * power
+        power = _hop(link, subgraph, power * scale, width + 1) * scale
+        if step < 2:
+            neighbourhood += [power[:, :width] / power[:, [width]], np.log(power[:, [width]])]
+    for share, total in sums.items():
+        total += (1 - share) ** STEPS * power
+        total /= total[:, [width]]
+    return Spread(
+        {share: total[:, :width] for share, total in sums.items()},
+        {share: total[:, :width] + total[:, width + 1 :] for share, total in sums.items()},
+        np.hstack(neighbourhood),
+    )
+
+
+def _hop(link: Link, subgraph: Subgraph, values: np.ndarray, travelling: int) -> np.ndarray:
+    """(A + I) times `values`: over the whole graph for the first columns, over own edges for the rest."""
+    sums = {
+        peer: border.outgoing @ values[border.senders, :travelling]
+        for peer, border in subgraph.borders.items()
+        if len(border.senders)
+    }
+    link.disclose_beyond(sums, Kind.SCORES, SCORE_SUMS, sum(one.nbytes for one in sums.values()))
+    for peer, own in sums.items():
+        link.send(peer, Kind.SCORES, SCORE_SUMS, {"sums": own})
+    result = subgraph.adjacency @ values + values
+    for peer, border in subgraph.borders.items():
+        if len(border.receivers):
+            result[border.receivers, :travelling] += link.recv(peer, SCORE_SUMS)["sums"]
+    return result
+
+
+def student_stage(config: TrainingConfig, stage: Stage) -> Stage | None:
+    """None where it would not pay, or could not be validated."""
+    if config.privacy.unit == "scores":  # Its scores would be a second release of each node's features.
+        return None
+    nodes = sum(sizes.nodes for sizes in stage.sizes.values())
+    if not (isinstance(config.task, Classification) and stage.validators and stage.train_rows < _FEW_LABELS * nodes):
+        return None
+    halves = {party: own.model_copy(update={"train": (own.nodes + 1) // 2}) for party, own in stage.sizes.items()}
+    return replace(stage, title="self-training", number=2, sizes=halves, start=None)
+
+
+def train_student(trainer: SubgraphTrainer, stage: Stage, spread_scores: np.ndarray) -> nn.Module:
+    """Party: take part, with the nodes of each predicted class that are surest of it."""
+    guess = spread_scores.argmax(axis=1)
+    sureness = spread_scores.max(axis=1)
+    order = np.lexsort((-sureness, guess))
+    sizes = np.bincount(guess)
+    place = (np.arange(len(guess)) - np.repeat(sizes.cumsum() - sizes, sizes) + 0.5) / np.repeat(sizes, sizes)
+    rows = order[np.argsort(place, kind="stable")[: stage.sizes[trainer.link.name].train]]
+    return trainer.train(stage, rows, guess[:, None].astype(float))[0]
+
+
+def _noisy(config: TrainingConfig, scores: np.ndarray, noise: float) -> np.ndarray:
+    task = config.task
+    epsilon = config.privacy.epsilon
+    assert epsilon is not None
+    if isinstance(task, Regression):
+        standard = np.nan_to_num((scores - task.means) / task.deviations).clip(-_DEVIATIONS, _DEVIATIONS)
+        return Gaussian(2 * _DEVIATIONS * task.width**0.5, noise, scores.size)(standard) * task.deviations + task.means
+    # At one epsilon, an answer for the likeliest class keeps far more than noise on each probability would.
+    if isinstance(task, MultiLabel):
+        answers = randomised_response((scores > 0.5).astype(int).ravel(), 2, epsilon / task.width)
+        return answers.reshape(scores.shape).astype(float)
+    return np.eye(task.width)[randomised_response(scores.argmax(axis=1), task.width, epsilon)]
+
+
+def with_noise(config: TrainingConfig, stored: ScoreStage, ids: pa.Array, safe: np.ndarray) -> ScoreStage:
+    """The stage with noisy scores for every node, in place of the training nodes' exact ones."""
+    drawn = config.protection.once("scores", lambda noise: {"scores": _noisy(config, safe, noise)})
+    return replace(stored, ids=ids, out_of_fold=drawn["scores"], folds=np.zeros(len(ids), int))
+
+
+def drawn_scores(config: TrainingConfig, stored: ScoreStage, ids: pa.Array) -> np.ndarray:
+    """A new node has not been paid for, so it sends a guess that is the same for all."""
+    rows = cells.positions(ids, stored.ids)
+    return np.vstack([stored.out_of_fold, config.task.guess()])[rows]
 
 
 def _is_noisy(config: TrainingConfig) -> bool:

@@ -16,13 +16,12 @@ from fedweave.audit.scene import NotApplicableError, Scene
 from fedweave.data.splits import TRAIN
 from fedweave.features.rating import scoring
 from fedweave.features.rating.clear_uploads import Rows
-from fedweave.features.rating.devices import Batch
-from fedweave.features.rating.model import Graphs
+from fedweave.features.rating.model import Batch, Graphs
 from fedweave.features.rating.roles import MODEL, terms_of
 from fedweave.features.rating.uploads import ROWS
 from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 _DEVICES = 100
 _FEWEST = 5

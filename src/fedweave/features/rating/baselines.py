@@ -6,8 +6,7 @@ import torch
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.features.rating.data import Ratings
-from fedweave.features.rating.scoring import History
-from fedweave.features.rating.task import TOP, ranking_metrics
+from fedweave.features.rating.scoring import TOP, History, ranking_metrics
 from fedweave.tasks.base import Metrics
 
 _PENALTIES = [(users, items) for users in (2.0, 5.0) for items in (2.0, 5.0, 15.0)]

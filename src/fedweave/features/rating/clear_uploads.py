@@ -15,15 +15,13 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.crypto.keys import derive_key
 from fedweave.errors import InputError, ProtocolError, RangeError
-from fedweave.features.rating import noise as bulk
 from fedweave.features.rating.data import held_out_by_lot
-from fedweave.features.rating.devices import Batch
-from fedweave.features.rating.model import Gradients
+from fedweave.features.rating.model import Batch, Gradients
 from fedweave.features.rating.server import Distortion, Summed
 from fedweave.features.rating.settings import LAPLACE_STEPS, most_real_rows, row_clip
-from fedweave.features.rating.uploads import CHUNK, ROWS, Terms, Uploads
+from fedweave.features.rating.uploads import CHUNK, ROWS, Terms, Uploads, laplace, normal, waiting_times
 from fedweave.names import COORDINATOR
-from fedweave.privacy.own_secret import own_key
+from fedweave.privacy.noise import own_key
 
 SECRET_VARIABLE = "FEDWEAVE_PSEUDO_SECRET"
 
@@ -77,7 +75,7 @@ class Rows(Uploads):
         users = self.terms.user_names
         names = self.terms.item_names
         key = derive_key(self._secret, purpose, int(user if users is None else users[user]))
-        return bulk.waiting_times(key, items if names is None else names[items])
+        return waiting_times(key, items if names is None else names[items])
 
     def _real_slots(self, batch: Batch) -> Slots:
         """A device with more ratings than an upload has room for keeps to a secret choice of them."""
@@ -149,7 +147,7 @@ class Rows(Uploads):
         centred = ((rows - mean) * real).double()
         covariance = centred @ centred.mT / count
         covariance.diagonal(dim1=1, dim2=2).mul_(1 + 1e-9).add_(1e-30)
-        draws = torch.from_numpy(bulk.normal(devices * width * self.size)).view(devices, width, self.size)
+        draws = torch.from_numpy(normal(devices * width * self.size)).view(devices, width, self.size)
         padded = torch.baddbmm(mean, torch.linalg.cholesky_ex(covariance)[0].to(rows), draws.to(rows))
         padded[..., :first] = torch.where(real, rows, padded[..., :first])
         return padded
@@ -160,7 +158,7 @@ class Rows(Uploads):
             return values.clamp_(-self.clip, self.clip)
         if self.clip:
             bound = math.floor(self.clip / self.step + 1e-9)
-            values.clamp_(-bound, bound).round_().add_(torch.from_numpy(bulk.laplace(values.numel())).view_as(values))
+            values.clamp_(-bound, bound).round_().add_(torch.from_numpy(laplace(values.numel())).view_as(values))
         return values
 
     def protected(self, slots: Slots, rows: Tensor, devices: slice = slice(None)) -> Tensor:

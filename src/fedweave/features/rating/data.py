@@ -9,8 +9,7 @@ import pyarrow as pa
 from fedweave.data import cells, digests
 from fedweave.data.columns import Columns
 from fedweave.data.edges import no_edges
-from fedweave.data.far_cells import name_outliers
-from fedweave.data.outliers import FEW, Fences, own_fences
+from fedweave.data.outliers import FEW, Fences, name_outliers, own_fences
 from fedweave.data.party import Known, PartyData, bounds_cells
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL, read_split
 from fedweave.data.tables import Table

@@ -14,19 +14,20 @@ from fedweave.core.ledgers import computed
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.core.roles import Roles
-from fedweave.data.copies import Copies
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.leakage import Copies
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
-from fedweave.features.rating import clear_uploads, cooccurrence, matching, roles, scoring, uploads
+from fedweave.features.rating import clear_uploads, matching, roles, scoring, uploads
 from fedweave.features.rating import data as ratings
 from fedweave.features.rating.baselines import own_means, simple_baselines
+from fedweave.features.rating.items import PRODUCTS, RANKS, STEPS
+from fedweave.features.rating.scoring import Rating
 from fedweave.features.rating.settings import holders
-from fedweave.features.rating.task import Rating
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import require_accountant
 from fedweave.settings.devices import DEVICES
@@ -118,11 +119,11 @@ class Ratings(Feature):
         sent += summed(uploads.COUNTS, 8 * items, everyone, DEVICES)
         sent += summed(roles.ERRORS, 5 * 48, validators * validations)
         length = 8 * found["ranking_numbers"]
-        steps = cooccurrence.STEPS if length else 0
-        sent += summed(cooccurrence.RANKS, 5 * 48, validators if length else 0)
-        sent += summed(cooccurrence.PRODUCTS, length, everyone * steps, DEVICES)
+        steps = STEPS if length else 0
+        sent += summed(RANKS, 5 * 48, validators if length else 0)
+        sent += summed(PRODUCTS, length, everyone * steps, DEVICES)
         probes = everyone * (steps + 1) if length else 0
-        answers = [(Kind.TOTALS, DEVICES, cooccurrence.PRODUCTS, length * probes, probes)]
+        answers = [(Kind.TOTALS, DEVICES, PRODUCTS, length * probes, probes)]
         if job.privacy.secure_aggregation:
             sent += summed(uploads.DENSE, 8 * (items * network.width + network.size), everyone * rounds, DEVICES)
         else:

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from fedweave.features.rating.clear_uploads import Rows
-from fedweave.features.rating.noise import ROUNDING
-from fedweave.features.rating.uploads import PrivateDense, Uploads
+from fedweave.features.rating.uploads import ROUNDING, PrivateDense, Uploads
 from fedweave.privacy.accounting import Spend, epsilon_of
 from fedweave.settings.base import Settings
 

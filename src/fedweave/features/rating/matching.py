@@ -17,9 +17,9 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.data.digests import occurrence
-from fedweave.features.rating import noise as bulk
-from fedweave.features.rating.devices import Devices
+from fedweave.features.rating.model import Devices
 from fedweave.features.rating.settings import LAPLACE_STEPS, holders
+from fedweave.features.rating.uploads import laplace, permutation
 from fedweave.privacy.noise import random_words
 from fedweave.settings.base import Settings
 
@@ -69,7 +69,7 @@ def noised(vectors: np.ndarray, epsilon: float | None) -> np.ndarray:
     if epsilon is None:
         return vectors
     step = 2 * _BOUND / epsilon / LAPLACE_STEPS
-    steps = np.trunc(np.nan_to_num(vectors) / step * (1 - 1e-6)) + bulk.laplace(vectors.size).reshape(vectors.shape)
+    steps = np.trunc(np.nan_to_num(vectors) / step * (1 - 1e-6)) + laplace(vectors.size).reshape(vectors.shape)
     return (steps * step).astype(vectors.dtype)
 
 
@@ -102,7 +102,7 @@ class Expansion:
         for batch in devices.raters:
             rows = zip(batch.users, np.frombuffer(hashed, "<u8")[batch.graphs.items.numpy()], strict=True)
             tokens |= {user: np.sort(row[: devices.degrees[user]]) for user, row in rows}
-        self._order = np.array(list(tokens), np.int64)[bulk.permutation(len(tokens))]
+        self._order = np.array(list(tokens), np.int64)[permutation(len(tokens))]
         lengths = devices.degrees[self._order]
         joined = np.concatenate([np.zeros(0, np.uint64), *(tokens[user] for user in self._order)])
         if has_matcher(job):

@@ -23,12 +23,12 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError, RangeError, RefusalError
-from fedweave.features.rating import catalogue, cooccurrence, matching, scoring
+from fedweave.features.rating import matching, scoring
 from fedweave.features.rating.clear_uploads import Rows
 from fedweave.features.rating.data import SCALE, Ratings
-from fedweave.features.rating.devices import Devices, Shared
 from fedweave.features.rating.guarantees import guarantees, laplace_figures
-from fedweave.features.rating.model import rate
+from fedweave.features.rating.items import ItemCooccurrence, table_of, union
+from fedweave.features.rating.model import Devices, Shared, rate
 from fedweave.features.rating.scoring import History, Scale
 from fedweave.features.rating.server import Server
 from fedweave.features.rating.settings import holders, rating_column
@@ -110,7 +110,7 @@ class Holder:
         self.data = data
         job = config.job
         file: Ratings = data.content
-        _items_sum(job).contribute(link, catalogue.table_of(file.items.digests, layout.facts[_ITEM_COUNT]))
+        _items_sum(job).contribute(link, table_of(file.items.digests, layout.facts[_ITEM_COUNT]))
         self.catalogue = link.recv(COORDINATOR, ITEMS)["items"]
         history = History.of(data, data.split)
         terms = terms_of(config, layout, self.catalogue, data)
@@ -129,7 +129,7 @@ class Holder:
             scoring.table_rows(file.items.by_row[held], self.catalogue),
             file.values[held],
         )
-        self.cooccurrence = cooccurrence.ItemCooccurrence(terms, counts, self._errors)
+        self.cooccurrence = ItemCooccurrence(terms, counts, self._errors)
         self.rounds = 0
         together = self.cooccurrence.learn(link, self.devices.rated(len(counts)), *self._held[:2])
         self._fixed["habits"] = torch.tensor(together, dtype=config.dtype)
@@ -302,7 +302,7 @@ class RatingRoles(Roles):
         job = config.job
         training = config.training
         assert training.learning_rate is not None
-        items = catalogue.union(_items_sum(job).collect(link))
+        items = union(_items_sum(job).collect(link))
         for name in holders(job):
             link.send(name, _items_sum(job).kind_for(name), ITEMS, {"items": items})
         terms = terms_of(config, layout, items)
@@ -315,9 +315,7 @@ class RatingRoles(Roles):
         )
         for name in holders(job):
             link.send(name, terms.sum_of(COUNTS).kind_for(name), COUNTS, {"counts": server.counts})
-        together = cooccurrence.ItemCooccurrence(terms, server.counts, _errors_sum(job, layout)).coordinate(
-            link, config.seed_for(1)
-        )
+        together = ItemCooccurrence(terms, server.counts, _errors_sum(job, layout)).coordinate(link, config.seed_for(1))
         rounds = _Rounds(link, config, layout, server, uploads)
         state = rounds.run(callbacks)
         weights = {key: torch.tensor(array) for key, array in rounds.best.items()}

@@ -12,9 +12,8 @@ from fedweave.core.row_feature import Rows
 from fedweave.core.row_inputs import RowRoles
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
-from fedweave.data.pooling import Holders
+from fedweave.data.pooling import Holders, stack
 from fedweave.data.schema import Schema
-from fedweave.data.stacking import stack
 from fedweave.data.statistics import agree_schema
 from fedweave.features.rows import model as row_models
 from fedweave.features.rows.architectures import OWNERS, ArchitectureRoles

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from fedweave.data.picture_files import folder_table, idx_shape, picture_ids, picture_paths, split_in_name
-from fedweave.data.pictures import picture_columns
+from fedweave.data.pictures import folder_table, idx_shape, picture_columns, picture_ids, picture_paths, split_in_name
 from fedweave.data.splits import TRAIN
 from fedweave.data.surveys.base import Survey, Surveyor, called, distinct_cells, is_input, label_candidates, with_word
 from fedweave.data.surveys.rows import guess_columns, holds_edges, place_files, take_label

@@ -17,17 +17,17 @@ from torch import Tensor, nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.vertical.contributions import Outputs
-from fedweave.core.vertical.labels import Labels
+from fedweave.core.vertical.members import Outputs
+from fedweave.core.vertical.session import Labels
 from fedweave.errors import RangeError
 from fedweave.features.split_network import steps
-from fedweave.features.split_network.blocks import Block
+from fedweave.features.split_network.model import Block
 from fedweave.features.split_network.provider import Provider
-from fedweave.features.split_network.row_noise import RowMechanism, to_max_norm
+from fedweave.features.split_network.releasing import RowMechanism, to_max_norm
 from fedweave.features.split_network.steps import BATCHES, HEAD, Action, draw_privately, seed_for
 from fedweave.names import COORDINATOR
 from fedweave.nn.plain import MLP
-from fedweave.protocols.vertical_plan import Plan
+from fedweave.protocols.alignment import Plan
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds

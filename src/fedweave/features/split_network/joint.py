@@ -17,7 +17,7 @@ import numpy as np
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.crypto import shares
-from fedweave.data.matrices import dense
+from fedweave.data.columns import dense
 from fedweave.errors import RangeError
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import SIGMA_BITS, discrete_gaussian

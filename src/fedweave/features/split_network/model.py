@@ -2,15 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fedweave.data.party import PartyData
+from fedweave.data.schema import FeatureSchema
+from fedweave.nn import SparseMatrix
 from fedweave.nn.context import ONE_MACHINE
-from fedweave.nn.features import Features, Linear, dropout
 from fedweave.nn.graph import Graph
 from fedweave.nn.layers import Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
+from fedweave.nn.sparse import Features, Linear, dropout
+from fedweave.settings.base import Settings
 
 
 def _layer(aggregator: str, inputs: int, outputs: int) -> Layer:
@@ -135,3 +142,51 @@ def disagreement(embeddings: Sequence[Tensor]) -> Tensor:
     parts = torch.stack(list(embeddings))
     parts = (parts - parts.mean(dim=1, keepdim=True)) * (parts.var(dim=1, correction=0, keepdim=True) + 1e-8).rsqrt()
     return 2 * parts.var(dim=0).mean()
+
+
+@dataclass(frozen=True)
+class Block:
+    matrix: Any
+    """The features of all the party's rows, as a numpy array or a CSR matrix."""
+    words: bool
+    """Whether they are mostly sparse."""
+    graph: Graph | None
+    device: torch.device
+
+    @classmethod
+    def of(
+        cls, job: Settings, data: PartyData, features: FeatureSchema, device: torch.device, *, edges: bool
+    ) -> "Block":
+        dtype = job.training.dtype
+        graph = Graph(SparseMatrix.from_scipy(data.edges.adjacency, getattr(torch, dtype), device)) if edges else None
+        return cls(features.encode(data.columns, dtype), features.mostly_sparse, graph, device)
+
+    def features(self, rows: np.ndarray | slice = slice(None)) -> Features:
+        matrix = self.matrix[rows]
+        if isinstance(matrix, np.ndarray):
+            return torch.from_numpy(matrix).to(self.device)
+        return SparseMatrix.from_scipy(matrix, getattr(torch, matrix.dtype.name), self.device)
+
+    def network(self, job: Settings) -> Bottom | FixedBottom:
+        """Draws on torch's random state. What the job leaves open follows from this block alone."""
+        model = job.model
+        width = self.matrix.shape[1]
+        hops = job.model.layers if self.graph else 0
+        assert model.embedding
+        network: Bottom | FixedBottom
+        if job.privacy.release_once:
+            network = FixedBottom(width, model.embedding, hops=hops)
+        else:
+            dropout = (0.5 if self.words else 0.0) if model.dropout is None else model.dropout
+            usual_input_dropout = dropout if self.words else 0.0
+            network = Bottom(
+                width,
+                model.hidden,
+                model.embedding,
+                hops=hops,
+                aggregator=model.aggregator,
+                root_weight=not self.words if model.root_weight is None else model.root_weight,
+                dropout=dropout,
+                input_dropout=usual_input_dropout if model.input_dropout is None else model.input_dropout,
+            )
+        return network.to(self.device, getattr(torch, job.training.dtype))

@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.features.split_network import steps
-from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.joint import JointLayer
-from fedweave.features.split_network.model import FixedBottom
+from fedweave.features.split_network.model import Block, FixedBottom
 from fedweave.features.split_network.steps import FIRST_BOTTOM, draw_privately
 from fedweave.names import COORDINATOR
-from fedweave.protocols.vertical_plan import Plan
+from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 
 Protect = Callable[[np.ndarray, np.ndarray], np.ndarray]

@@ -3,17 +3,16 @@
 import numpy as np
 
 from fedweave.comm.link import Link
-from fedweave.core.vertical.contributions import be_valued, value_parties
-from fedweave.core.vertical.members import Member, VerticalRoles, prefixed, under
+from fedweave.core.vertical.members import Member, VerticalRoles, be_valued, prefixed, under, value_parties
 from fedweave.data.party import PartyData
 from fedweave.features.split_network import steps
-from fedweave.features.split_network.blocks import Block
 from fedweave.features.split_network.holder import Holder, open_server
+from fedweave.features.split_network.model import Block
 from fedweave.features.split_network.provider import Provider
 from fedweave.features.split_network.releasing import Releases, guarantee
 from fedweave.features.split_network.server import Server
 from fedweave.progress import Progress
-from fedweave.protocols.vertical_plan import Plan
+from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig

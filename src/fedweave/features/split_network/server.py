@@ -18,7 +18,7 @@ from fedweave.features.split_network.joint import Dealer
 from fedweave.features.split_network.model import Middle, disagreement
 from fedweave.features.split_network.steps import SERVER, draw_privately
 from fedweave.progress import Progress
-from fedweave.protocols.vertical_plan import Plan
+from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 
 

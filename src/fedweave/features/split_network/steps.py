@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from fedweave.errors import RefusalError
-from fedweave.features.split_network.row_noise import RowMechanism
+from fedweave.features.split_network.releasing import RowMechanism
 from fedweave.privacy.accounting import noise_for
-from fedweave.privacy.own_secret import key_torch, own_key
-from fedweave.protocols.vertical_plan import Plan
+from fedweave.privacy.noise import key_torch, own_key
+from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Training
 

@@ -10,17 +10,16 @@ import numpy as np
 import scipy.special
 
 from fedweave.audit.marks import class_marks
-from fedweave.audit.overlaps import common_rows, plan_in
 from fedweave.audit.runner import Attacks
-from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.audit.scene import NotApplicableError, Scene, common_rows, plan_in
 from fedweave.crypto import paillier
 from fedweave.features.transfer import model
 from fedweave.features.transfer.holder import private_key, unpacked
-from fedweave.features.transfer.lessons import Lesson
+from fedweave.features.transfer.learner import Lesson
 from fedweave.features.transfer.messages import BITS, SETS, TEACHING
 from fedweave.features.transfer.roles import encoded, holder_and_learner, training_classes
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 _SMOOTHINGS = (0.1, 1.0, 10.0)
 

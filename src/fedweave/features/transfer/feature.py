@@ -12,9 +12,9 @@ from fedweave.core.roles import Roles
 from fedweave.core.vertical.feature import Vertical
 from fedweave.core.vertical.members import plan_of
 from fedweave.data import cells
+from fedweave.data.labels import unknown_positive
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
-from fedweave.data.positive import unknown_positive
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST
 from fedweave.features.transfer import roles

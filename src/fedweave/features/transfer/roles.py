@@ -19,14 +19,12 @@ from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.errors import RefusalError
 from fedweave.features.transfer import model as ridge
-from fedweave.features.transfer.first_format import FirstFormatLearner
 from fedweave.features.transfer.holder import Holder
-from fedweave.features.transfer.learner import LAYER_FORMAT, Learner
+from fedweave.features.transfer.learner import LAYER_FORMAT, FirstFormatLearner, Learner
 from fedweave.features.transfer.messages import CLASSES, TEACHING
 from fedweave.names import COORDINATOR
-from fedweave.privacy.noise import randomised_response
-from fedweave.privacy.own_secret import own_rng
-from fedweave.protocols.vertical_plan import Plan
+from fedweave.privacy.noise import own_rng, randomised_response
+from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig

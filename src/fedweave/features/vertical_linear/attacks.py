@@ -6,16 +6,22 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
-from fedweave.audit.overlaps import common_rows, guessed_labels, providers_and_labels, training_mask
 from fedweave.audit.runner import Attacks
-from fedweave.audit.scene import NotApplicableError, Scene
+from fedweave.audit.scene import (
+    NotApplicableError,
+    Scene,
+    common_rows,
+    guessed_labels,
+    providers_and_labels,
+    training_mask,
+)
 from fedweave.core.vertical.encrypted_roles import prefix_for
 from fedweave.core.vertical.members import under
 from fedweave.core.vertical.session import Holding
 from fedweave.features.vertical_linear.evidence import Evidence
-from fedweave.features.vertical_linear.whitening import Fenced
+from fedweave.features.vertical_linear.least_squares import Fenced
 from fedweave.settings.base import Settings
-from fedweave.store.audit import Finding
+from fedweave.store.result import Finding
 
 
 def _own_part(scene: Scene, party: str, holder: str) -> tuple[Holding, dict[str, np.ndarray]]:

@@ -10,11 +10,10 @@ import scipy.special
 from fedweave.core.roles import Roles
 from fedweave.core.vertical.encrypted_roles import EncryptedMember
 from fedweave.core.vertical.feature import EncryptedTables
-from fedweave.core.vertical.labels import Labels
 from fedweave.core.vertical.members import VerticalRoles, own_schema, plan_of
-from fedweave.core.vertical.session import Holding, Session, require_rows
+from fedweave.core.vertical.session import Holding, Labels, Session, require_rows
 from fedweave.data import cells
-from fedweave.data.joining import common
+from fedweave.data.entities import common
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema

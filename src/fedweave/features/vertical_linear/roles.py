@@ -13,14 +13,13 @@ import torch
 from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
-from fedweave.core.vertical.contributions import Outputs
-from fedweave.core.vertical.labels import Labels
-from fedweave.core.vertical.session import ROWS, Holding, Session, require_rows
+from fedweave.core.vertical.members import Outputs
+from fedweave.core.vertical.session import ROWS, Holding, Labels, Session, require_rows
 from fedweave.crypto.rings import Ring64
 from fedweave.features.vertical_linear import evidence, least_squares
 from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.features.vertical_linear.evidence import Evidence
-from fedweave.features.vertical_linear.whitening import Fenced, Whitening
+from fedweave.features.vertical_linear.least_squares import Fenced, Whitening
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model
 from fedweave.store.result import Curve

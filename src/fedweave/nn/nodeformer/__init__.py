@@ -4,8 +4,7 @@ Wu et al., "NodeFormer: A Scalable Graph Structure Learning Transformer for Node
 NeurIPS 2022. `literal.py` states the formulas; the other modules compute the same numbers cheaply.
 """
 
-from fedweave.nn.nodeformer.batches import NodeBatch, node_batches
-from fedweave.nn.nodeformer.inference import LearnedGraph, learned_graph, predict_streamed
+from fedweave.nn.nodeformer.chunks import LearnedGraph, NodeBatch, learned_graph, node_batches, predict_streamed
 from fedweave.nn.nodeformer.layer import NodeFormerLayer
 from fedweave.nn.nodeformer.model import NodeFormer
 

@@ -4,15 +4,25 @@ A nodes x samples x features product exists for one chunk at a time, and is rebu
 back. Nothing here calls a collective. Shapes use N nodes, H heads, K samples, m random features
 and width d. `products` is the type of the large matrix products; sums over chunks keep the type
 of the input.
+
+Attention inside each graph of a batch.
+
+Graphs of like size are padded into a group. A graph's key sums can outweigh its nodes, so they
+are not kept: the backward pass recomputes each group.
 """
 
+from __future__ import annotations
+
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.utils.checkpoint import checkpoint
 
+from fedweave.nn.context import Context
 from fedweave.nn.sparse import SparseMatrix, sampled_product
 
 CPU_CHUNK = 2**19
@@ -21,6 +31,45 @@ DEVICE_CHUNK = 2**26
 """Elements in a chunk on an accelerator: enough to hide the cost of a launch."""
 NO_NODES = -1e6
 """Stands for the logarithm of an empty sum. Finite, so that it can cross to another party."""
+
+
+@dataclass(frozen=True)
+class Summary:
+    """For each head, sample and random feature: the keys' total weight, and the mean under it.
+
+    Attributes:
+        means: `[heads, samples, features, width]`: the weighted mean of the nodes' vectors.
+        log_totals: `[heads, rows, features]`. The first `samples` rows belong to `means`. The last
+            row has no Gumbel noise: in training it is an extra row, in evaluation the only one.
+    """
+
+    means: Tensor
+    log_totals: Tensor
+
+    @property
+    def samples(self) -> int:
+        return self.means.shape[1]
+
+    def merged(self, other: Summary) -> Summary:
+        """The summary of both sets of nodes."""
+        log_totals = torch.logaddexp(self.log_totals, other.log_totals)
+        share = (other.log_totals - log_totals)[:, : self.samples, :, None].exp()
+        return Summary(torch.lerp(self.means, other.means, share), log_totals)
+
+    def across_parties(self, context: Context) -> Summary:
+        """The summary of all parties' nodes, from one `maximum` and one `secure_sum`.
+
+        Each total is measured against the largest that any party has for the same head, sample and
+        feature. Every summed total then lies between 1 and the number of parties, however many
+        nodes there are and however small their weights: it suits fixed point in range and precision.
+        """
+        peak = context.maximum(self.log_totals.detach())
+        totals = (self.log_totals - peak).exp()
+        sums = self.means * totals[:, : self.samples, :, None]
+        summed = context.secure_sum(torch.cat([sums.flatten(), totals.flatten()]))
+        totals = summed[sums.numel() :].view_as(totals)
+        sums = summed[: sums.numel()].view_as(sums)
+        return Summary(sums / totals[:, : self.samples, :, None], totals.log() + peak)
 
 
 def chunks(rows: Tensor, elements_per_row: int) -> list[slice]:
@@ -213,3 +262,55 @@ class EdgeLikelihood(torch.autograd.Function):
         if len(slopes) == 1:
             return of_queries[0][:, None], of_keys[0][:, None], None
         return torch.stack(of_queries, 1), torch.stack(of_keys, 1), None
+
+
+def attend_separately(
+    query_logits: Tensor, key_logits: Tensor, noise: Tensor, z: Tensor, batch: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Attend within the graphs that `batch` `[N]` numbers, in any order.
+
+    Args:
+        query_logits, key_logits: `[N, H, m]`, the logarithms of the random features.
+        noise: `[N, H, K]`, added to the keys' logarithms.
+        z: `[N, d]`.
+
+    Returns:
+        The attended mean of `z`, `[N, H, d]`; then queries and keys, `[N, H, m]`, whose product
+        for two nodes of one graph is their attention without noise.
+    """
+    sizes = batch.unique(return_counts=True)[1]
+    starts = sizes.cumsum(0) - sizes
+    by_graph = batch.argsort(stable=True)
+    size_class = sizes.float().log2().ceil()
+    per_node = noise.shape[2] * key_logits.shape[1:].numel()
+    slots = []
+    masks = []
+    for value in size_class.unique():
+        graphs = (size_class == value).nonzero()[:, 0]
+        places = torch.arange(int(sizes[graphs].max()), device=batch.device)
+        for part in chunks(graphs, per_node * max(len(places), z.shape[1]) // 8 + 1):
+            masks.append(places < sizes[graphs[part], None])
+            slots.append(by_graph[starts[graphs[part], None] + places * masks[-1]])
+    # One gather and one split for all groups: a gather for each would cost N on the way back.
+    nodes = torch.cat([slot.flatten() for slot in slots])
+    lengths = [mask.numel() for mask in masks]
+    groups = [rows.index_select(0, nodes).split(lengths) for rows in (query_logits, key_logits, noise, z)]
+    results = [
+        checkpoint(_attend, *group, use_reentrant=False, preserve_rng_state=False)
+        for group in zip(masks, *groups, strict=True)
+    ]
+    real = torch.cat([mask.flatten() for mask in masks]).nonzero()[:, 0]
+    back = real[nodes[real].argsort()]
+    means, queries, keys = (torch.cat(parts).index_select(0, back) for parts in zip(*results, strict=True))
+    return means, queries, keys
+
+
+def _attend(mask: Tensor, *rows: Tensor) -> tuple[Tensor, ...]:
+    query_logits, key_logits, noise, z = (part.unflatten(0, mask.shape) for part in rows)
+    key_logits = key_logits.masked_fill(~mask[..., None, None], -torch.inf)
+    noisy = key_logits[:, :, :, None] + noise[..., None]
+    key_means = torch.einsum("gnhkm,gnd->ghkmd", noisy.softmax(1), z)
+    choice = (query_logits[:, :, :, None] + noisy.logsumexp(1, keepdim=True)).softmax(4)
+    means = torch.einsum("gnhkm,ghkmd->gnhd", choice, key_means) / noise.shape[3]
+    queries = (query_logits + key_logits.logsumexp(1, keepdim=True)).softmax(3)
+    return tuple(part.flatten(0, 1) for part in (means, queries, key_logits.softmax(1)))

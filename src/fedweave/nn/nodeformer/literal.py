@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import elu
 
-from fedweave.nn.features import Features, dropout
 from fedweave.nn.nodeformer.layer import NodeFormerLayer
 from fedweave.nn.nodeformer.model import NodeFormer
-from fedweave.nn.sparse import SparseMatrix
+from fedweave.nn.sparse import Features, SparseMatrix, dropout
 
 
 class LiteralGraph:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.nn.context import ONE_MACHINE, Context
-from fedweave.nn.features import Features, Linear, dropout
 from fedweave.nn.graph import Graph
 from fedweave.nn.nodeformer.layer import Attention, BiasTransform, NodeFormerLayer
 from fedweave.nn.nodeformer.relations import as_graph
+from fedweave.nn.sparse import Features, Linear, dropout
 
 
 class NodeFormer(nn.Module):

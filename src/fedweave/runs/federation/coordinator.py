@@ -39,8 +39,7 @@ from fedweave.runs.federation.services import Serving
 from fedweave.runs.outputs import course, description, write_result
 from fedweave.runs.resume import settings_identity, why_not_resumed
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.store.folder import CHECKPOINT, new_folder
-from fedweave.store.lock import locked
+from fedweave.store.folder import CHECKPOINT, locked, new_folder
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
 from fedweave.store.result import Arm, Result
 from fedweave.training.coordination import Callbacks, RegroupError

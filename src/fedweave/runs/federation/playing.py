@@ -48,8 +48,7 @@ def play_party(mailbox: Mailbox, site_file: Path) -> None:
     try:
         # Loading torch takes a while, so it waits until the heartbeats run.
         from fedweave.runs.federation.party import SiteJob
-        from fedweave.runs.federation.party_prediction import predict
-        from fedweave.runs.federation.party_training import train
+        from fedweave.runs.federation.party_jobs import predict, train
 
         with SiteJob.called(SiteHome(site_file), mailbox) as site:
             (train if site.request.action == "train" else predict)(site)

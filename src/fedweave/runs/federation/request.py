@@ -13,7 +13,7 @@ from fedweave.data.party import Known
 from fedweave.engines.mailbox import MailboxSettings
 from fedweave.errors import InputError, RefusalError
 from fedweave.job.job import Job
-from fedweave.job.unread import unread_keys
+from fedweave.job.rules import unread_keys
 
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"

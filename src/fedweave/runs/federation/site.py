@@ -1,7 +1,14 @@
-"""A site's folder: its site file, its identity key, and all that jobs leave there."""
+"""A site's folder: its site file, its identity key, and all that jobs leave there.
 
+Jobs that wait for a site's owner. Each is a file, which the owner's answer joins.
+"""
+
+import json
 import os
 import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +16,10 @@ from pathlib import Path
 import tomlkit
 
 from fedweave.comm.disclosure import Kind
-from fedweave.crypto.identity import Identity
+from fedweave.crypto.keys import Identity
 from fedweave.data.paths import seen_from
 from fedweave.engines.flare.kit import Kit, load_kit
-from fedweave.errors import InputError
+from fedweave.errors import InputError, RefusalError
 from fedweave.settings.site import SITE_FILE, SITE_FORMAT, load_site, site_path
 from fedweave.store.folder import write_text
 
@@ -42,6 +49,9 @@ withheld = []           # columns that no job may read
 [budget]
 # accounts = {{ unit = "record", epsilon = 8 }}
 """
+
+_STALE_SECONDS = 15
+"""A waiting job touches its file more often than this, so one that was killed is not listed."""
 
 
 def create_site(folder: Path, kit_folder: Path) -> "SiteHome":
@@ -107,3 +117,47 @@ def note(folder: Path, text: str) -> None:
     sys.stderr.write(line)
     with (folder / "log.txt").open("a", encoding="utf-8") as log:
         log.write(line)
+
+
+def _question(home: SiteHome, ticket: str) -> Path:
+    return home.folder / "waiting" / f"{ticket}.txt"
+
+
+def await_owner(home: SiteHome, ticket: str, summary: str, patience: float, pause: Callable[[float], None]) -> None:
+    """Return once the owner has approved. `pause` waits that long, and raises if the job has ended."""
+    question = _question(home, ticket)
+    answer = question.with_suffix(".answer")
+    deadline = time.monotonic() + patience
+    write_text(question, summary)
+    home.note(f"Job {ticket} waits for you:\n{summary}\nTo agree: fedweave federation approve {home.folder} {ticket}")
+    try:
+        while not answer.exists():
+            if time.monotonic() > deadline:
+                raise RefusalError(f"its owner did not answer within {patience:g} s (federation.approval_timeout)")
+            question.touch()
+            pause(0.5)
+        decision = json.loads(answer.read_bytes())
+        if not decision["approved"]:
+            raise RefusalError(f"its owner said no{': ' + decision['reason'] if decision['reason'] else ''}")
+    finally:
+        question.unlink(missing_ok=True)
+        answer.unlink(missing_ok=True)
+
+
+def waiting(home: SiteHome) -> dict[str, str]:
+    """The summary of each waiting job, by its ticket."""
+    summaries = {}
+    for path in sorted((home.folder / "waiting").glob("*.txt")):
+        with suppress(FileNotFoundError):  # Its job may end at any moment.
+            if time.time() - path.stat().st_mtime < _STALE_SECONDS and not path.with_suffix(".answer").exists():
+                summaries[path.stem] = path.read_text(encoding="utf-8")
+    return summaries
+
+
+def decide(home: SiteHome, ticket: str, *, approved: bool, reason: str = "") -> None:
+    """The reason for a refusal reaches the submitter."""
+    tickets = waiting(home)
+    if ticket not in tickets:
+        raise InputError(f"no job {ticket!r} is waiting at {home.folder}; waiting: {', '.join(tickets) or 'none'}")
+    write_text(_question(home, ticket).with_suffix(".answer"), json.dumps({"approved": approved, "reason": reason}))
+    home.note(f"Job {ticket} was {'approved' if approved else 'refused'}.")

@@ -17,8 +17,7 @@ from fedweave.job.files import JobSource, load_job
 from fedweave.progress import Progress, quiet
 from fedweave.runs.federation.request import CONTROLLER, EXECUTOR, OUTCOME, Outcome, Request, mailbox_settings
 from fedweave.runs.resume import why_not_resumed
-from fedweave.store.folder import check_target, new_folder
-from fedweave.store.lock import locking_out
+from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.result import Result
 
 _MOST_LOGINS = 20

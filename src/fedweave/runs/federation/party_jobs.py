@@ -1,4 +1,4 @@
-"""A site's part in a training run, from its files to its own model, predictions and report."""
+"""A site's part in a training run or a prediction, from its files to what it keeps."""
 
 import time
 from contextlib import suppress
@@ -23,8 +23,9 @@ from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
 from fedweave.runs import baselines
+from fedweave.runs import predict as scoring
 from fedweave.runs.check import misspelt_columns
-from fedweave.runs.disclosures import planned_kinds
+from fedweave.runs.disclosures import model_kinds, planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
@@ -38,6 +39,44 @@ from fedweave.store.folder import new_folder
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Spreading
 from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
+
+
+def predict(site: SiteJob) -> None:
+    home = site.home
+    name = site.name
+    request = site.request
+    model = site.own_model().at_round(site.request.at_round)
+    out = home.predictions_folder(request.name)
+    run = home.run_folder(str(request.model))
+    if out.exists():
+        raise RefusalError(f"it already has predictions named {request.name}; choose another --name")
+    problems = scoring.absence_problems(model, list(site.job.parties), allow_local=request.allow_local)
+    if problems:
+        raise RefusalError(problems)
+    with public_errors():
+        job = scoring.as_trained(site.job, {name: model}, local=False)
+    needs = model.parties if model.joint else []
+    site.admit(job, {Kind.SEALED: "every job"} | model_kinds(job), [party for party in needs if party != name])
+    data = site.read(job, model.schema.known, labelled=False)
+    lacking = missing_features(data, model)
+    if lacking:
+        raise RefusalError(lacking)
+    site.record.start({"model": model.version()})
+    parties, absent = site.join(list(job.parties), {"version": model.version(), "needs": needs})
+
+    if absent:
+        job = scoring.as_trained(site.job, {name: model}, local=True)
+        model = scoring.without_others(model)
+    predictor = feature_of(job).load(model)
+    role, _ = scoring.prediction_roles(predictor, data)
+    scores = role(site.connect(parties if needs and not absent else [name]))
+    with new_folder(out, overwrite=False) as folder:
+        written = scoring.write_scores(folder, run, predictor, data, scores, local=bool(absent))
+        ledgers = traffic({name: site.gate})
+        warnings = site.problems.warnings
+        predicted = scoring.record_scores(folder, model, absent, {name: written}, ledgers, warnings)
+    home.note("\n".join([f"{request.name} has finished: {out}", *predicted.warnings]))
+    site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})
 
 
 def _kinds(site: SiteJob) -> dict[Kind, str]:

@@ -1,10 +1,15 @@
-"""Which items go together: the leading eigenvectors of the items' co-occurrence, by secure sums.
+"""What the parties learn together of their items: which there are, and which go together.
 
 How a user would rate an item says little of whether they would pick it, so ranking needs this too. It is the low-pass
 filter of the user-item graph (Shen et al., 2021), found by subspace iteration: each device adds the mean of its items'
 vectors to the row of each of them. An item with fewer than `privacy.min_count` ratings takes no part, since its row
 would be made of so few users' lists. The validation rows choose how many eigenvectors are kept: none, where users pick
 by popularity alone.
+
+The union of the parties' items, from one secure sum, so that nobody learns who holds which.
+
+Each party adds the digests of its items to an invertible Bloom table (Goodrich and Mitzenmacher, 2011). The tables
+add up, and the sum gives back every digest. Whoever can guess an item's id can see that some party holds it.
 """
 
 from dataclasses import dataclass, replace
@@ -16,8 +21,14 @@ from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
+from fedweave.data.digests import mix
+from fedweave.errors import ProtocolError
 from fedweave.features.rating.uploads import Terms
 from fedweave.names import COORDINATOR
+
+_PLACES = 5
+_LIMB = 22
+"""Bits. A digest is three limbs, whose sums stay exact in a float."""
 
 PRODUCTS = "co-occurrence of items"
 RANKS = "validation ranks"
@@ -26,6 +37,49 @@ MOST_SCORES = 2**19
 """Of pairs of a user and an item, at a time."""
 _DAMPING = 20
 """Added to an item's count, so that the rare ones do not get eigenvectors of their own."""
+
+
+def _cells(digests: np.ndarray, size: int) -> np.ndarray:
+    """`[_PLACES, num_digests]`: one cell in each part of the table."""
+    parts = np.arange(_PLACES, dtype=np.uint64)[:, None]
+    length = np.uint64(size // _PLACES)
+    return (parts * length + mix(mix(digests) + parts) % length).astype(np.int64)
+
+
+def _entries(digests: np.ndarray) -> np.ndarray:
+    """`[num_digests, 6]`: a count of one, the limbs, and two more to check them by."""
+    words = [digests >> np.uint64(shift) for shift in range(0, 64, _LIMB)] + [mix(~digests), mix(mix(~digests))]
+    limbs = np.stack(words, axis=1) & np.uint64(2**_LIMB - 1)
+    return np.column_stack([np.ones(len(digests), np.int64), limbs.astype(np.int64)])
+
+
+def _filled(digests: np.ndarray, times: np.ndarray, size: int) -> np.ndarray:
+    table = np.zeros((size, 6), np.int64)
+    entries = _entries(digests) * times[:, None]
+    for cells in _cells(digests, size):
+        np.add.at(table, cells, entries)
+    return table
+
+
+def table_of(digests: np.ndarray, most: int) -> np.ndarray:
+    """One party's term, where all parties together have at most so many items."""
+    return _filled(digests, np.ones(len(digests), np.int64), _PLACES * (2 * most // _PLACES + 200))
+
+
+def union(total: np.ndarray) -> np.ndarray:
+    """The sorted digests in a sum of tables. A cell that holds one digest, however often, frees its other cells."""
+    table = np.rint(total).astype(np.int64).reshape(-1, 6)
+    found = [np.zeros(0, np.uint64)]
+    while len(filled := table[table[:, 0] > 0]):
+        limbs = (filled[:, 1:4] // filled[:, :1]).astype(np.uint64)
+        guesses = limbs[:, 0] | limbs[:, 1] << np.uint64(_LIMB) | limbs[:, 2] << np.uint64(2 * _LIMB)
+        alone = (_entries(guesses) * filled[:, :1] == filled).all(axis=1)
+        digests, first = np.unique(guesses[alone], return_index=True)
+        if not len(digests):
+            raise ProtocolError("the sum of the parties' items does not decode")
+        table -= _filled(digests, filled[alone, 0][first], len(table))
+        found.append(digests)
+    return np.sort(np.concatenate(found))
 
 
 def appeal(summaries: Tensor, degrees: Tensor, vectors: Tensor, counts: Tensor) -> Tensor:
