@@ -28,8 +28,6 @@ def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
     keys: dict[str, Any] = {"the list of parties": list(job.parties), "--from": previous and previous.version()}
     for name, value in job.settings().items():
         keys |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
-    # Checkpoints of 0.2.0 hold "utf-8" where a job names no encoding.
-    keys["data.encoding"] = job.data.encoding or "utf-8"
     # The formats of a job differ in one default, which `data_identity` covers.
     return {name: value for name, value in keys.items() if not name.startswith(_FREE)} | {"format": 1}
 

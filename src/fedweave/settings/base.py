@@ -133,4 +133,5 @@ class Settings(Section):
         """Every key but the parties, in a form that JSON can hold."""
         settings = self.model_dump(exclude={"parties"})
         settings["model"]["name"] = self.model.title
+        settings["data"]["encoding"] = self.data.encoding or "utf-8"  # As models and checkpoints of 0.2.0 hold it.
         return settings
