@@ -21,7 +21,8 @@ def kinds(traffic):
 @pytest.mark.parametrize("privacy", [{"min_count": 2}, CLIPPED, {"laplace": 0.2}], ids=["masked", "clipped", "noised"])
 def test_the_batched_simulation_equals_one_real_role_for_each_user(privacy, tmp_path, monkeypatch):
     # With one value for all noise, the sums agree only if each device adds its own to each of its numbers.
-    monkeypatch.setattr(uploads, "laplace", lambda count: np.full(count, 2.5, np.float32))
+    for module in (clear_uploads, matching):
+        monkeypatch.setattr(module, "laplace", lambda count: np.full(count, 2.5, np.float32))
     table, sizes = ratings(users=5, films=12), {}
 
     def observe(receiver, sender, message):
