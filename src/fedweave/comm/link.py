@@ -7,8 +7,7 @@ from typing import Any, Protocol
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Gate, Kind, Learner
 from fedweave.comm.wire import Message, Payload
-from fedweave.crypto.identity import Trust
-from fedweave.crypto.keys import Channel, KeyPair
+from fedweave.crypto.keys import Channel, KeyPair, Trust
 from fedweave.errors import ProtocolError
 from fedweave.names import COORDINATOR
 
@@ -87,7 +86,8 @@ class Link:
             self.send(peer, Kind.SEALED, SESSION_KEYS, trust.vouch(keys.public, "session", self.name, peer))
         for peer in self.peers:
             public = trust.accept(peer, self.recv(peer, SESSION_KEYS), "session", peer, self.name)
-            self.secrets[peer] = secret = keys.multiply(public)
+            secret = keys.multiply(public)
+            self.secrets[peer] = secret
             self._outgoing[peer] = Channel(secret, self.name, peer)
             self._incoming[peer] = Channel(secret, peer, self.name)
 

@@ -10,15 +10,13 @@ import pyarrow as pa
 
 from fedweave.data import cells
 from fedweave.data.columns import Numbers
-from fedweave.data.edge_list import EdgeList
-from fedweave.data.edge_types import type_columns
-from fedweave.data.far_cells import bounded_numbers
+from fedweave.data.edge_list import EdgeList, type_columns
+from fedweave.data.outliers import bounded_numbers
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.tables import DataKeys
 
 if TYPE_CHECKING:
-    from fedweave.data.layout import Summary
     from fedweave.data.network import Network
 
 DERIVED = "derived features"
@@ -83,7 +81,8 @@ def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, 
     np.maximum.at(most, nodes, values)
     edges = np.bincount(nodes, minlength=count)
     total = np.bincount(nodes, values, count)
-    least[edges == 0] = most[edges == 0] = np.nan
+    least[edges == 0] = np.nan
+    most[edges == 0] = np.nan
     mean = total / np.where(edges, edges, np.nan)
     return {"sum": total, "mean": mean, "least": least, "most": most, "range": np.nan_to_num(most - least)}
 
@@ -91,7 +90,7 @@ def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, 
 def _neighbours(edges: EdgeList, count: int) -> np.ndarray:
     """`[2, num_edges]`: a number for each source and target, far ones too."""
     ends = np.stack([edges.source, edges.target]).astype(np.int64)
-    (rows, names) = edges.far_ends()
+    rows, names = edges.far_ends()
     far = np.asarray(names.dictionary_encode().indices, np.int64)
     if edges.owner is not None:
         far = far * (edges.owner.max(initial=0) + 2) + edges.owner[rows] + 1
@@ -146,23 +145,3 @@ def derive(
         for name, values in numbers.items():
             columns |= {f"{what} of {name}{side}": one for what, one in _statistics(own, values[rows], count).items()}
     return {_PREFIX + name: _logged(values.astype(float)) for name, values in columns.items()}
-
-
-def with_common_derived(summaries: Mapping[str, "Summary"]) -> dict[str, "Summary"]:
-    """Without the derived columns that some party lacks, and with the rest as the fact `DERIVED`."""
-    held = [set(filter(is_derived, one.columns)) for one in summaries.values()]
-    common = set.intersection(*held) if held else set()
-    parts = {
-        name: with_common_derived({party: one.parts[name] for party, one in summaries.items() if name in one.parts})
-        for name in {name for one in summaries.values() for name in one.parts}
-    }
-    return {
-        party: one.model_copy(
-            update={
-                "columns": {name: kind for name, kind in one.columns.items() if name in common or not is_derived(name)},
-                "parts": {name: parts[name][party] for name in one.parts},
-                "facts": one.facts | ({DERIVED: sorted(common)} if common else {}),
-            }
-        )
-        for party, one in summaries.items()
-    }

@@ -11,7 +11,7 @@ import scipy.sparse
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.edge_list import PLAIN, EdgeList
-from fedweave.data.far_cells import bounded_weights
+from fedweave.data.outliers import bounded_weights
 from fedweave.data.tables import Locator, Table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.tables import DataKeys
@@ -89,7 +89,8 @@ def _apply_owners(
     else:
         owner = owners[0]
         lists_incoming = np.any((owner >= 0) & (source < 0) & (target >= 0))
-        if lists_incoming and len(unclear := np.flatnonzero((owner >= 0) & (source >= 0) & (target >= 0))):
+        unclear = np.flatnonzero((owner >= 0) & (source >= 0) & (target >= 0))
+        if lists_incoming and len(unclear):
             cause = (
                 f"both ends are also ids at {name}, so either could be the far one; "
                 "give each end an owner column, and list the two under data.owner"

@@ -10,8 +10,17 @@ import pyarrow.compute as pc
 
 from fedweave.data import cells
 from fedweave.data.cells import ID_JOINER, Words
-from fedweave.data.edge_list import EdgeList, joined, relation_key, relation_parts, texts, with_type, written
-from fedweave.data.edge_types import read_types, typed_ends
+from fedweave.data.edge_list import (
+    EdgeList,
+    joined,
+    read_types,
+    relation_key,
+    relation_parts,
+    texts,
+    typed_ends,
+    with_type,
+    written,
+)
 from fedweave.data.edges import place_edges, read_bounded_ends, warn_of_mirrored
 from fedweave.data.party import Known, bounds_cells
 from fedweave.data.rows import unique_ids
@@ -84,7 +93,8 @@ def tables_under(key: str, tables: Mapping[str, Table]) -> dict[str, Table]:
 def node_tables(keys: Party, tables: Mapping[str, Table]) -> dict[str, Table]:
     """By type. A table with a type column is cut into one for each type."""
     found = tables_under("nodes", tables)
-    if keys.node_type and (table := found.get("")):
+    if keys.node_type and found.get(""):
+        table = found[""]
         kinds = read_types(table, keys.node_type, "data.node_type")
         found = {
             kind: table.take(np.flatnonzero(kinds.codes == code)) for code, kind in enumerate(kinds.names.tolist())

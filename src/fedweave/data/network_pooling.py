@@ -11,10 +11,9 @@ from fedweave.data import cells
 from fedweave.data.columns import Columns
 from fedweave.data.edge_list import EdgeList, joined, relation_parts, texts
 from fedweave.data.network import Network
-from fedweave.data.node_types import part_name
-from fedweave.data.node_views import NodeGraph, take_columns
+from fedweave.data.node_views import NodeGraph, part_name, take_columns
 from fedweave.data.party import Part, PartyData
-from fedweave.data.stacking import stack_columns
+from fedweave.data.pooling import stack_columns
 
 
 def _far_positions(edges: EdgeList, party: int, rows: Sequence[pa.Array], others: pa.Array) -> np.ndarray:
@@ -43,7 +42,7 @@ def _once(edges: EdgeList, party: np.ndarray, *, directed: bool) -> EdgeList:
     if not directed:
         alike = [parts[0] == parts[2] for parts in map(relation_parts, edges.relation.names.to_pylist())]
         turned = np.array(alike, bool)[edges.relation.codes] & (source > target)
-        source, target = np.where(turned, target, source), np.where(turned, source, target)
+        source, target = np.where(turned, [target, source], [source, target])
     pair = np.stack([edges.relation.codes, source, target])
     order = np.lexsort([*(() if edges.time is None else [edges.time]), party, *pair])
     listing = np.vstack([pair, party])[:, order]

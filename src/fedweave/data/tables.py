@@ -140,7 +140,7 @@ def _with_notation(table: pa.Table, part: FilePart, keys: DataKeys, delimiter: s
     if not columns or (delimiter != ";" and not matching(pa.concat_arrays(columns), r"\d[,/]\d|^\d\d?-").any()):
         return part
     usual, doubtful = notation_in(columns)
-    part = replace(part, usual=usual, form=[*part.form, *["decimal commas"] * (usual.decimal == ",")])
+    part = replace(part, usual=usual, form=[*part.form, "decimal commas"] if usual.decimal == "," else part.form)
     if doubtful and delimiter == ";" and not (usual.decimal or keys.decimal):
         doubt = f'{part.name}: {doubtful!r} is read with a decimal point; if it has thousands, set data.decimal = ","'
         return replace(part, warnings=[*part.warnings, doubt])
@@ -156,7 +156,7 @@ def _about_totals(table: pa.Table, part: FilePart) -> Iterator[str]:
 
 
 def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePart]:
-    warnings: Sequence[str]
+    warnings = []
     try:
         with path.open("rb") as file:
             magic = file.read(4)
@@ -165,13 +165,16 @@ def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePar
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{path}: an old or locked Excel workbook; save it as .xlsx with no password, or as CSV")
         if magic == b"PK\x03\x04":
-            (table, numbers) = read_workbook(path, name.rpartition(".")[2], keys)
+            table, numbers = read_workbook(path, name.rpartition(".")[2], keys)
             delimiter = ""
             form = ["a workbook"]
-            warnings = ()
         else:
-            table, numbers, delimiter, encoding, warnings = read_delimited(path, keys)
-            form = [encoding] * (encoding != "utf-8") + [f"cells parted by {delimiter!r}"] * (delimiter != ",")
+            table, numbers, delimiter, encoding = read_delimited(path, keys)
+            form = [] if encoding == "utf-8" else [encoding]
+            if delimiter != ",":
+                form.append(f"cells parted by {delimiter!r}")
+            if not (keys.encoding or encoding.startswith("utf")):
+                warnings.append(f"{path}: is read as {encoding}; if its text is garbled, set data.encoding")
     except IsADirectoryError:
         raise InputError(f"{path}: a folder; name a file in it, or several, as in {path.name}/*.csv") from None
     except (OSError, pa.ArrowException) as error:
@@ -180,9 +183,9 @@ def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePar
     table, part = _tidied(table, str(path), keys, numbers)
     part = replace(part, form=form, warnings=[*warnings, *_about_totals(table, part)])
     # A workbook's numbers are written with a point here, whatever its text cells have.
-    return table, _with_notation(table, part, keys, delimiter) if delimiter else replace(
-        part, given=replace(part.given, decimal=None)
-    )
+    if not delimiter:
+        return table, replace(part, given=replace(part.given, decimal=None))
+    return table, _with_notation(table, part, keys, delimiter)
 
 
 def _from_memory(source: Any, name: str) -> pa.Table:

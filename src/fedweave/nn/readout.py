@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from fedweave.nn.features import dropout
-from fedweave.nn.gin import GINELayer
+from fedweave.nn.layers import GINELayer
 from fedweave.nn.nodeformer import NodeFormer
+from fedweave.nn.sparse import dropout
 
 _FINGERPRINT_DROPOUT = 0.6
 """Wherever the model has dropout at all. A fingerprint names its molecule, and would be learned by heart."""
@@ -84,9 +84,8 @@ class ReadOut(nn.Module):
         pooled = torch.cat([total / graphs.sizes, total / (4 * graphs.sizes.sqrt())], dim=1)
         h = self.of_nodes(dropout(pooled, self.rate, self.training)) + self.of_columns(graphs.columns)
         if self.of_fingerprint is not None and graphs.fingerprints is not None:
-            h = h + self.of_fingerprint(
-                dropout(graphs.fingerprints, _FINGERPRINT_DROPOUT * bool(self.rate), self.training)
-            )
+            rate = _FINGERPRINT_DROPOUT if self.rate else 0.0
+            h = h + self.of_fingerprint(dropout(graphs.fingerprints, rate, self.training))
         return h.relu() + self.mix(dropout(h.relu(), self.rate, self.training)).relu()
 
 

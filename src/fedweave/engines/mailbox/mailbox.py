@@ -16,8 +16,7 @@ from types import TracebackType
 from typing import Protocol, Self
 
 from fedweave.engines.mailbox import packets
-from fedweave.engines.mailbox.packets import Answer, Record, Topic
-from fedweave.engines.mailbox.settings import MailboxSettings
+from fedweave.engines.mailbox.packets import Answer, MailboxSettings, Record, Topic
 from fedweave.errors import FedweaveError, PartyGoneError, ProtocolError, RefusalError
 from fedweave.names import COORDINATOR
 
@@ -120,7 +119,8 @@ class Mailbox:
         self._arrivals = itertools.count()
         self._partial: dict[str, _Frame] = {}
         self._departures: dict[str, Departure] = {}
-        self._started = self._stopped = False
+        self._started = False
+        self._stopped = False
         self._ended = threading.Event()
         with self._changed:
             for party in absent:

@@ -15,20 +15,19 @@ from fedweave.core.feature import Feature
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.roles import Roles
-from fedweave.data.copies import Copies, find_copies
 from fedweave.data.layout import Layout, Summary
+from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import Schema
 from fedweave.data.splits import SPLIT_NAMES, TEST, TRAIN, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
-from fedweave.features.detection.data import CLASSES, IMAGE_SIZE, Scene, read_scenes
-from fedweave.features.detection.matching import SPLIT_LISTS, find_pictures
+from fedweave.features.detection.data import CLASSES, IMAGE_SIZE, SPLIT_LISTS, Scene, find_pictures, read_scenes
+from fedweave.features.detection.formats import Labelled, write_coco, write_voc, write_yolo
 from fedweave.features.detection.model import Detector, build_backbone
 from fedweave.features.detection.roles import DetectionRoles, pretrained_backbone, true_boxes
 from fedweave.features.detection.task import FOUND, Detection, confident
-from fedweave.features.detection.writing import Labelled, write_coco, write_voc, write_yolo
 from fedweave.names import some
 from fedweave.store.model import StoredModel
 from fedweave.store.predictions import write_csv
@@ -71,9 +70,10 @@ class Detections(Feature):
         for name, data in parties.items():
             scenes = data.content
             own = data.facts[CLASSES]
+            lacking = [one for one in classes if one not in own]
             if not layout.sizes[name].train:
                 yield f"{name} has no annotated training pictures; it gets predictions, but teaches the model nothing"
-            elif lacking := [one for one in classes if one not in own]:
+            elif lacking:
                 yield f"{name} has no box of {some(lacking)}; any such object in its pictures is taught as background"
             new = sorted({one for scene in scenes for one in scene.names} - set(classes))
             if new:
@@ -81,7 +81,8 @@ class Detections(Feature):
             sides = np.concatenate(
                 [np.diff((one.boxes * one.scale).reshape(-1, 2, 2), axis=1).min(axis=2) for one in scenes]
             )
-            if len(sides) and (share := np.mean(sides < _SMALLEST_SIDE)) > 0.2:
+            share = np.mean(sides < _SMALLEST_SIDE) if len(sides) else 0.0
+            if share > 0.2:
                 yield f"{share:.0%} of the boxes of {name} are tiny once scaled; raise model.image_size"
             if max(len(scene.names) for scene in scenes) > self.job.model.max_boxes:
                 yield f"a picture of {name} has more objects than can be found in one; raise model.max_boxes"

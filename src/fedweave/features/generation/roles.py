@@ -11,11 +11,10 @@ from torch import Tensor, nn
 from fedweave.comm.link import Link
 from fedweave.core.graph_inputs import GraphBatchRoles, GraphTrainer, scores_where
 from fedweave.data.collection import FORM, MOLECULES, PARTS
-from fedweave.data.graphs import spans, starts_of
+from fedweave.data.graphs import Sketch, as_tables, sketches_of, spans, starts_of
 from fedweave.data.layout import Layout, Summary, merge
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.data.sketches import Sketch, as_tables, sketches_of
 from fedweave.features.generation.model import Alphabet, Generator, breadth_first, decisions
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import DataKeys
@@ -48,7 +47,9 @@ def sample_tables(
     alphabet = model.alphabet
     rng = np.random.default_rng(seed)
     nodes, edges = kinds_of(schema)
-    never = [alphabet.end - 1] * bool(nodes) + [alphabet.first_node - 1] * bool(edges)
+    never = [alphabet.end - 1] if nodes else []
+    if edges:
+        never.append(alphabet.first_node - 1)
     nodes = nodes or [""]
     edges = edges or [""]
     sketches = []
@@ -81,7 +82,8 @@ class Decisions:
             for codes, names in zip(self.codes, (sketch.nodes, sketch.edges), strict=True)
         )
         adjacency = np.zeros((len(nodes),) * 2, np.int16)
-        adjacency[tuple(sketch.ends.T)] = adjacency[tuple(sketch.ends.T[::-1])] = edges + 1
+        adjacency[tuple(sketch.ends.T)] = edges + 1
+        adjacency[tuple(sketch.ends.T[::-1])] = edges + 1
         # From the graph alone, so that its likelihood is the same whichever others it comes with.
         shuffled = np.random.default_rng([order, *sketch.ends.ravel()]).permutation(len(nodes))
         walk = shuffled[breadth_first(adjacency[shuffled][:, shuffled])]
@@ -103,7 +105,7 @@ class Decisions:
         return self.count
 
     def inputs(self, rows: np.ndarray) -> tuple[Any, ...]:
-        (taken, counts) = spans(self.starts, rows)
+        taken, counts = spans(self.starts, rows)
         device = self.config.device
         features = torch.from_numpy(np.unpackbits(self.features[taken], axis=1)).to(device, self.config.dtype)
         whole = self.forms[taken], self.choices[taken], np.repeat(np.arange(len(rows)), counts)

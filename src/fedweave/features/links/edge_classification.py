@@ -18,12 +18,18 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.tables import Table
 from fedweave.features.links.data import PairReader, read_labelled_edges
-from fedweave.features.links.far_ends import merge_scores, owned_by_peers
 from fedweave.features.links.feature import PairFeature
 from fedweave.features.links.model import MASKS, EdgeClassifier
-from fedweave.features.links.pairs import EDGE, INSIDE
-from fedweave.features.links.trainer import PairBench, PairRoles, Scene, counts_width, relation_count
-from fedweave.features.links.views import HISTORY, View, by_node, by_pair, evidence, history, one_hot
+from fedweave.features.links.pairs import EDGE, HISTORY, INSIDE, View, by_node, by_pair, evidence, history, one_hot
+from fedweave.features.links.trainer import (
+    PairBench,
+    PairRoles,
+    Scene,
+    counts_width,
+    merge_scores,
+    owned_by_peers,
+    relation_count,
+)
 from fedweave.settings.base import Settings
 from fedweave.tasks import Task
 from fedweave.training.fit import Prediction
@@ -33,8 +39,8 @@ def input_widths(job: Settings, schema: Schema) -> tuple[int, int]:
     """Of the counts of a node, and of the features of an edge."""
     keys = job.party(next(iter(job.parties)))
     ways = 1 + keys.directed
-    classes = sum(map(len, schema.labels.classes or ())) * job.model.neighbour_labels
-    of_edge = schema.features.width + relation_count(schema) + ways * (1 + classes) + HISTORY * bool(keys.time)
+    classes = sum(map(len, schema.labels.classes or ())) if job.model.neighbour_labels else 0
+    of_edge = schema.features.width + relation_count(schema) + ways * (1 + classes) + (HISTORY if keys.time else 0)
     return counts_width(schema, directed=keys.directed) + ways * 2 * classes, of_edge
 
 
@@ -142,7 +148,7 @@ class EdgeClassification(PairFeature):
         yield from super().advice(parties, summaries, layout)
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
-        (of_node, of_edge) = input_widths(self.job, schema)
+        of_node, of_edge = input_widths(self.job, schema)
         model = self.job.model
         encoder = self.encoder(schema, of_node)
         directed = self.keys.directed

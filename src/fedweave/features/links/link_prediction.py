@@ -16,7 +16,7 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Roles
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.network import NODE_TYPES, RELATIONS
-from fedweave.data.node_types import part_name
+from fedweave.data.node_views import part_name
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST, TRAIN, VAL
@@ -24,12 +24,10 @@ from fedweave.features.links.data import PairReader
 from fedweave.features.links.feature import PairFeature
 from fedweave.features.links.link_rows import CLASSES, read_links
 from fedweave.features.links.model import LinkScorer
-from fedweave.features.links.pairs import ASKED, EDGE, INSIDE, NON_EDGE, pairs_of
-from fedweave.features.links.ranking import Candidates, Scorer, popularity
+from fedweave.features.links.pairs import ASKED, EDGE, INSIDE, NON_EDGE, View, pairs_of
+from fedweave.features.links.ranking import Candidates, Links, Scorer, popularity
 from fedweave.features.links.settings import RANKING
-from fedweave.features.links.task import Links
 from fedweave.features.links.trainer import PairBench, PairRoles, Scene, counts_width
-from fedweave.features.links.views import View
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
@@ -112,7 +110,7 @@ class LinkBench(PairBench):
     def loss(self, model: Any, scene: Scene, step: int) -> Tensor:
         """Logistic, which makes the scores probabilities, plus a softmax over the rivals, for the top ranks."""
         vectors = model.vectors(scene.encode(model))
-        (relation, contests) = scene.extra
+        relation, contests = scene.extra
         total = vectors.sum() * 0
         for one in contests:
             true = scene.sides[one.sought, one.rows]
@@ -222,7 +220,8 @@ class LinkPrediction(PairFeature):
     def rows(self, reader: PairReader, *, labelled: bool) -> PartyData:
         data = read_links(reader, labelled=labelled)
         keys = reader.keys
-        if self.job.model.suggestions and (count := len(reader.network.ids)) > _MANY_NODES:
+        count = len(reader.network.ids)
+        if self.job.model.suggestions and count > _MANY_NODES:
             reader.problems.warn(
                 f"suggestions score all pairs of the {count:,} nodes of {data.name}; "
                 "set model.suggestions = 0 to skip them"
@@ -247,9 +246,8 @@ class LinkPrediction(PairFeature):
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         directed = self.keys.directed
-        encoder = self.encoder(
-            schema, counts_width(schema, directed=directed) + FINGERPRINT * bool(featureless(schema))
-        )
+        fingerprint = FINGERPRINT if featureless(schema) else 0
+        encoder = self.encoder(schema, counts_width(schema, directed=directed) + fingerprint)
         return LinkScorer(encoder, self.job.model.hidden, len(schema.facts[RELATIONS]), directed=directed)
 
     def measure(self, run: RunOutcome) -> Measured:
