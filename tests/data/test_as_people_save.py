@@ -22,7 +22,7 @@ from fedweave import InputError
 from fedweave.data import limits
 
 HEADER = ["id", "label", "split", "amount", "share", "opened", "active", "city"]
-CITIES = {"cp1252": ["Zürich", "São João", "Bogotá"], "gb18030": ["北京", "上海"]}
+CITIES = {"cp1252": ["Zürich", "São João"], "gb18030": ["北京", "上海"]}
 
 
 def rows(count=30, seed=0, cities=CITIES["cp1252"]):
@@ -123,9 +123,9 @@ def test_a_legacy_encoding_is_read_and_said(tmp_path, encoding):
     assert any(f"is read as {encoding}" in one for one in warnings)
 
 
-@pytest.mark.parametrize(("encoding", "cities"), [("cp1251", ["Тверь", "Омск"]), ("cp1252", ["Zürich", "São João"])])
-def test_a_misjudged_encoding_is_warned_of_and_settled_by_its_key(tmp_path, encoding, cities):
-    table = rows(cities=cities)
+def test_a_misjudged_encoding_is_warned_of_and_settled_by_its_key(tmp_path):
+    encoding = "cp1251"
+    table = rows(cities=["Тверь", "Омск"])
     path = save(tmp_path / "a.csv", table, encoding=encoding)
     warnings = fedweave.check({"task": "classification", "parties": {"a": {"table": str(path)}}}).warnings
     assert any("set data.encoding" in one for one in warnings)

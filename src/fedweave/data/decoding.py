@@ -10,7 +10,8 @@ from fedweave.data import limits
 from fedweave.data.limits import refuse_large, unpacked
 from fedweave.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252", "gb18030"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "gb18030"]
+"""The library accepts sound UTF-8 at once only if it may also try ASCII."""
 REMEDY = 'save the file as UTF-8, or name its data.encoding, such as "cp1252", "utf-16" or "gb18030"'
 
 
@@ -22,11 +23,10 @@ def encoding_of(path: Path) -> str:
         # An even length at the end of a line cuts no character in two.
         end = max(sample.rfind(b"\n"), sample.rfind(b"\r")) + 1
         sample = sample[: end - end % 2]
-    # All of the sample must decode, but little of it is scored as prose: cells score so badly that sound UTF-8 loses.
-    match = charset_normalizer.from_bytes(sample, steps=1, chunk_size=16, cp_isolation=_ENCODINGS).best()
+    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS).best()
     if match is None:
         raise InputError(f"{path}: not text in a known encoding; {REMEDY}")
-    return match.encoding.replace("_", "-")
+    return "utf-8" if match.encoding == "ascii" else match.encoding.replace("_", "-")
 
 
 def read_text(path: Path, encoding: str | None, most_bytes: int | None = None) -> str:

@@ -64,11 +64,11 @@ def test_a_whole_run_equals_its_plaintext_twin(data, tmp_path, monkeypatch):
     fedweave.predict(tmp_path / "shared", job, tmp_path / "again")
     twin.in_the_clear(monkeypatch.setattr)
     plain = fedweave.run(job, tmp_path / "plain")
-    first, again, twin = (
+    first, again, in_clear = (
         kit.predictions(tmp_path / name).filter(like="score_").replace("", "nan").to_numpy(float)
         for name in ("shared", "again", "plain")
     )
-    np.testing.assert_allclose(first, twin, atol=1e-4)
+    np.testing.assert_allclose(first, in_clear, atol=1e-4)
     np.testing.assert_allclose(first, again, atol=1e-9)
     losses = [result.curves["federated"].train_loss[:-1] for result in (shared, plain)]
     np.testing.assert_allclose(*losses, atol=1e-5)

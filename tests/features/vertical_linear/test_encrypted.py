@@ -69,7 +69,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.needs("boosting") if "trees" in name else ()) for name in CASES]
+)
 def test_the_model_is_the_pooled_one_and_predicts_the_same_again(name, tmp_path):
     job, run = views.credit_job(messy=True, **CASES[name][0])[0], tmp_path / "run"
     result = fedweave.run(job, run, compare=True, overrides=CASES[name][1] | {"report.contributions": True})
@@ -88,13 +90,18 @@ def test_the_model_is_the_pooled_one_and_predicts_the_same_again(name, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("keys", "kind", "topic"), [(TREES, "branches", "the rows that go left"), ({}, "update", LENGTHS)]
+    ("keys", "kind", "topic"),
+    [
+        pytest.param(TREES, "branches", "the rows that go left", marks=pytest.mark.needs("boosting")),
+        ({}, "update", LENGTHS),
+    ],
 )
 def test_the_ledger_names_the_party_to_which_the_holder_hands_an_answer_on(keys, kind, topic):
     result = fedweave.run(views.credit_job(200)[0], overrides=keys | {"training.rounds": 1})
     assert {one.to for one in result.parties["b"].disclosed if one.kind == kind and topic in one.topics} == {"a", "c"}
 
 
+@pytest.mark.needs("boosting")
 def test_trees_equal_those_of_scikit_learn_where_each_value_has_a_bin(tmp_path):
     job, table = views.credit_job(label="amount", task="regression", count=2)
     for frame in (table, *(party["table"] for party in job["parties"].values())):
@@ -147,7 +154,11 @@ def test_the_scorecard_follows_from_the_counts_and_its_points_add_up(tmp_path):
     assert own_table(tmp_path / "shifted", "a", "stability").psi.sum() > 0.25
 
 
-@pytest.mark.parametrize("keys", [{}, TREES | {"training.patience": 0}], ids=["linear", "trees"])
+@pytest.mark.parametrize(
+    "keys",
+    [{}, pytest.param(TREES | {"training.patience": 0}, marks=pytest.mark.needs("boosting"))],
+    ids=["linear", "trees"],
+)
 def test_under_label_dp_the_other_party_learns_of_the_randomised_labels_alone(keys, monkeypatch, tmp_path):
     """The true labels change, and the randomised ones do not. Then nothing that the party keeps may change."""
     monkeypatch.setattr(session, "randomised_response", lambda truth, *_: np.arange(len(truth)) % 3 // 2)
@@ -196,15 +207,32 @@ def test_no_direction_that_a_few_rows_make_up_is_kept():
         ({"privacy.key_bits": 1024}, "privacy.key_bits"),
         ({"topology": "peers", "privacy.key_holder": "coordinator"}, "has none"),
         ({"topology": "peers", "privacy.alignment": "matcher"}, "has none"),
-        ({"privacy.total_epsilon": 1.0}, "total_epsilon: .* with vfgnn or mlp"),
-        ({"model.name": "mlp", "model.scorecard": True}, "scorecard: .* only to model.name = .linear"),
-        ({"model.name": "mlp", "model.initial": "joint", "report.contributions": True}, "mixes all parties"),
-        (
+        pytest.param(
+            {"privacy.total_epsilon": 1.0},
+            "total_epsilon: .* with vfgnn or mlp",
+            marks=pytest.mark.needs("split_network"),
+        ),
+        pytest.param(
+            {"model.name": "mlp", "model.scorecard": True},
+            "scorecard: .* only to model.name = .linear",
+            marks=pytest.mark.needs("split_network"),
+        ),
+        pytest.param(
+            {"model.name": "mlp", "model.initial": "joint", "report.contributions": True},
+            "mixes all parties",
+            marks=pytest.mark.needs("split_network"),
+        ),
+        pytest.param(
             {"setting": "horizontal", "model.scorecard": True},
             'only to model.name = "linear" under setting = "vertical"',
+            marks=pytest.mark.needs("rows"),
         ),
         ({"task": "regression", "model.scorecard": True}, "needs one label with two classes"),
-        (TREES | {"model.own_trees": 1, "parties.a.ignore": ["p"]}, "no column of its own"),
+        pytest.param(
+            TREES | {"model.own_trees": 1, "parties.a.ignore": ["p"]},
+            "no column of its own",
+            marks=pytest.mark.needs("boosting"),
+        ),
     ],
 )
 def test_refusals(keys, message):
@@ -227,6 +255,7 @@ def test_too_few_rows_for_a_partys_columns_are_refused_by_check_and_by_the_roles
         fedweave.run(job)
 
 
+@pytest.mark.needs("split_network")
 def test_a_split_network_values_the_party_with_nothing_to_say_least():
     job = views.credit_job()[0] | {"model": {"hidden": 16}, "report": {"contributions": True}}
     job["parties"]["c"]["table"] = job["parties"]["c"]["table"][["id", "t"]]
