@@ -47,7 +47,7 @@ def test_joining_keeps_the_headline_beside_a_previous_model():
     ("gain", "headline"),
     [
         (0.1, "Joining was worth it for a."),
-        (0.0, "Joining made no clear difference for a."),
+        (0.0, "Joining brought no clear gain for a."),
         (-0.1, "Joining was not worth it for a: it did better alone."),
     ],
 )

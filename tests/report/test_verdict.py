@@ -15,8 +15,8 @@ def text(result):
     [
         ({"a": 0.2, "b": 0.1}, "Joining was worth it overall."),
         ({"a": 0.3, "b": -0.1}, "Joining was worth it overall, but it hurt b."),
-        ({"a": 0.01, "b": 0.0}, "Joining made no clear difference overall."),
-        ({"a": 0.1, "b": -0.1}, "Joining made no clear difference overall, and it hurt b."),
+        ({"a": 0.01, "b": 0.0}, "Joining brought no clear gain overall."),
+        ({"a": 0.1, "b": -0.1}, "Joining brought no clear gain overall, and it hurt b."),
         ({"a": -0.1, "b": -0.1}, "Joining was not worth it: overall, the parties did better alone."),
         ({"a": 0.0}, "This run has one party only, so there was no one to join."),
         ({"a": None, "b": None}, "This run cannot say whether joining was worth it: AUC is undefined."),
@@ -28,9 +28,9 @@ def test_headline(gains, headline):
 
 def test_every_party_gets_its_outcome():
     lines = verdict(example({"a": 0.2, "b": -0.05, "c": 0.01, "d": None}, metric="auc"))
-    assert "Joining helped a." in lines
-    assert "Joining hurt b (0.850 alone, 0.800 together)." in lines
-    assert "The difference is within noise for c." in lines
+    assert "Joining was worth it for a." in lines
+    assert "Joining was worse for b (0.850 alone, 0.800 together)." in lines
+    assert "Joining brought no clear gain for c." in lines
     assert "No comparison for d: AUC undefined on the test rows there." in lines
 
 

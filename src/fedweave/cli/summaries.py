@@ -37,8 +37,18 @@ def show_result(result: Result, out: Path) -> None:
         return [name, *(format_metric(result.metric, metrics[result.metric]) for metrics in test.values())]
 
     shown = judged(result)
-    rows = [row(name, party.test) for name, party in shown.parties.items() if party.counts.test]
-    table([f"test {metric_title(result.metric)}", *shown.test], [*rows, row("overall", shown.test)])
+    tested = {name: party for name, party in shown.parties.items() if party.counts.test}
+    titles = [f"test {metric_title(result.metric)}", *shown.test]
+    rows = [*(row(name, party.test) for name, party in tested.items()), row("overall", shown.test)]
+    words = {
+        "verdict": [party.verdict.outcome if party.verdict else "" for party in tested.values()],
+        "alone is": [party.alone.model if party.alone else "" for party in tested.values()],
+    }
+    for title, column in words.items():
+        if any(column):
+            titles.append(title)
+            rows = [[*cells, word] for cells, word in zip(rows, [*column, ""], strict=True)]
+    table(titles, rows)
     for sentence in [*verdict(result), *feature_report(result).remarks, *_guarantees(result)]:
         say(sentence, wrap=True)
     audit = audit_of(result)

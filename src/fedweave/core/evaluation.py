@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from fedweave.data.labels import class_key, merge_classes
 from fedweave.data.party import PartyData
 from fedweave.data.schema import LabelSchema
 from fedweave.data.splits import TEST
-from fedweave.store.result import ACROSS_ROWS, ARMS, Arm, Comparison, Difference, Metrics, Tolerance
+from fedweave.store.result import ACROSS_ROWS, ARMS, Arm, Comparison, Difference, Metrics, PartyVerdict, Tolerance
 from fedweave.tasks import Task
 
 DEFAULT_TOLERANCE = 0.02
@@ -115,6 +116,22 @@ def _difference(value: float, resampled: np.ndarray, sign: int) -> Difference:
     if low <= 0 <= high:
         return Difference(value=value, low=low, high=high, outcome="unclear")
     return Difference(value=value, low=low, high=high, outcome="better" if sign * low > 0 else "worse")
+
+
+def party_verdict(gain: Difference, sign: int, verdicts: int) -> PartyVerdict:
+    """Among many parties one would gain by chance, so each interval is widened by Bonferroni's rule.
+
+    The bootstrap has too few draws for so far a tail, so its interval is stretched as a normal one would be.
+    """
+    level = 1 - (1 - gain.level) / verdicts
+    wide, usual = (NormalDist().inv_cdf((1 + one) / 2) for one in (level, gain.level))
+    low, high = (end + (end - gain.value) * (wide / usual - 1) for end in (gain.low, gain.high))
+    if low <= 0 <= high:
+        unclear = Difference(value=gain.value, low=low, high=high, outcome="unclear", level=level)
+        return PartyVerdict(outcome="no clear gain", difference=unclear)
+    is_gain = sign * low > 0
+    clear = Difference(value=gain.value, low=low, high=high, outcome="better" if is_gain else "worse", level=level)
+    return PartyVerdict(outcome="worth it" if is_gain else "worse", difference=clear)
 
 
 def rows_to_test(

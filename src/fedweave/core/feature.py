@@ -21,6 +21,7 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.play import Coordinated, Predictor, Start, Trained
 from fedweave.core.roles import Roles
+from fedweave.core.standard_inputs import StandardInputs
 from fedweave.core.validation_rows import PURPOSE, validating_every_class
 from fedweave.data import digests
 from fedweave.data.labels import hides_class_counts
@@ -257,6 +258,18 @@ class Feature(ABC):
     def alone_scores(self, name: str, scores: np.ndarray) -> np.ndarray:
         """A party's scores from its own model, made fit to be measured together with the others'."""
         return scores
+
+    def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:
+        """For the standard models that a party tries alone, if there are any. `schema` is the party's own."""
+        return None
+
+    def edges_left_out(self, data: PartyData) -> float | None:
+        """The share of a party's edges along which no message passes, since they lead to others."""
+        return None
+
+    def verdict_count(self, run: RunOutcome) -> int:
+        """How many parties get a verdict, at all sites together."""
+        return len(self.job.parties)
 
     def guess(self, task: Task, data: PartyData) -> np.ndarray:
         """The scores of a party that has nothing to train on."""

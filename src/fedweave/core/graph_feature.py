@@ -9,12 +9,14 @@ import numpy as np
 from fedweave.core import advice
 from fedweave.core.feature import Feature, columns_with_gaps
 from fedweave.core.partition import Partition, Partitioner, label_strata
+from fedweave.core.standard_inputs import StandardInputs, molecule_inputs
 from fedweave.data.cells import Words
 from fedweave.data.collection import FORM, MOLECULES, open_collection, pooled, read_collection, with_molecule_ids
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders
 from fedweave.data.rdkit_release import rdkit_facts
+from fedweave.data.schema import Schema
 from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.settings.graphs import has_molecules
@@ -68,6 +70,10 @@ class WholeGraphs(Feature):
 
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
         return pooled(list(parties.values()))
+
+    def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:
+        chemistry = data.content.chemistry
+        return molecule_inputs(data, schema, chemistry) if chemistry and not data.content.own_labels else None
 
     def guess(self, task: Task, data: PartyData) -> np.ndarray:
         return np.where(data.content.graphs.sizes[:, None] > 0, super().guess(task, data), np.nan)

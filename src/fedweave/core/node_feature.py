@@ -11,6 +11,7 @@ import scipy.sparse
 from fedweave.core import node_models
 from fedweave.core.feature import Feature
 from fedweave.core.partition import Partition, Partitioner, label_strata
+from fedweave.core.standard_inputs import StandardInputs, network_inputs, node_inputs
 from fedweave.data import cells
 from fedweave.data.columns import listed_node_columns
 from fedweave.data.edge_list import relation_parts, type_columns
@@ -20,6 +21,7 @@ from fedweave.data.network_pooling import with_pooled_graph
 from fedweave.data.node_graph import LABELLED_TYPE, read_node_graph
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders, pooled_adjacency
+from fedweave.data.schema import Schema
 from fedweave.data.tables import Table
 from fedweave.data.timeline import start_keys
 from fedweave.errors import Problems
@@ -148,6 +150,20 @@ class NodeFeature(Feature):
         if beyond_plain(self.job):
             return with_pooled_graph(whole, parties)
         return replace(whole, edges=replace(whole.edges, adjacency=pooled_adjacency(parties, matches)))
+
+    def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:
+        return network_inputs(data, schema) if beyond_plain(self.job) else node_inputs(data, schema)
+
+    def edges_left_out(self, data: PartyData) -> float | None:
+        if self.job.cross_edges != "drop":
+            return None
+        if not beyond_plain(self.job):
+            left_out = len(data.edges.cross.own)
+            return left_out / max(1, left_out + data.edges.count)
+        edges = data.content.network.edges
+        kept = data.keys.counterparties and (edges.owner is None or edges.owner < 0)
+        left_out = len(edges.far_ends(np.logical_not(kept))[0])
+        return left_out / max(1, int(np.sum((edges.source >= 0) | (edges.target >= 0))))
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """The labelled type is dealt out. A party gets those nodes of the other types that its edges touch."""

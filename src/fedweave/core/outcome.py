@@ -8,8 +8,22 @@ import numpy as np
 from fedweave.core.play import Trained
 from fedweave.data.party import PartyData
 from fedweave.settings.base import Settings
-from fedweave.store.result import Arm, Curve, Traffic
+from fedweave.store.result import Arm, Candidate, Curve, Traffic
 from fedweave.training.fit import PartyFit
+
+
+@dataclass(frozen=True)
+class AloneChoice:
+    """The fields are those of the result's `AloneModel`, with scores in the place of its test metrics."""
+
+    model: str
+    standard: str
+    validation: dict[str, float | None]
+    scores: dict[Candidate, np.ndarray]
+
+    @property
+    def chosen_scores(self) -> np.ndarray:
+        return self.scores["standard" if self.model == self.standard else "job"]
 
 
 @dataclass
@@ -25,7 +39,9 @@ class RunOutcome:
     curves: dict[str, Curve] = field(default_factory=dict)
     scores: dict[Arm, dict[str, np.ndarray]] = field(default_factory=dict)
     baselines: dict[Arm, dict[str, PartyFit]] = field(default_factory=dict)
-    """Under "alone" by party, and under "pooled" by that word."""
+    """Under "alone" by party, and under "pooled" by that word. All are the job's own model."""
+    alone_choices: dict[str, AloneChoice] = field(default_factory=dict)
+    """By party that also trained standard models."""
 
     def __post_init__(self) -> None:
         self.scores["federated"] = {name: one.fit.prediction.scores for name, one in self.trained.items()}
@@ -41,6 +57,17 @@ class RunOutcome:
         """With another model of the run in the place of the federated one, and no baseline."""
         other = replace(self, scores={})
         other.scores = {"federated": {name: one.fit.variants[title] for name, one in self.trained.items()}}
+        return other
+
+    def candidate(self, which: Candidate) -> "RunOutcome":
+        """Likewise with one of the models that were tried alone, in the rows that the federated one scores."""
+        scores = self.scores["alone"] | {name: choice.scores[which] for name, choice in self.alone_choices.items()}
+        federated = self.scores["federated"]
+        other = replace(self, scores={})
+        other.scores = {
+            "federated": federated
+            | {name: np.where(np.isnan(federated[name]), np.nan, scores[name]) for name in scores}
+        }
         return other
 
     @property

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from fedweave.core.feature import Feature
 from fedweave.core.partition import Partition, Partitioner, label_strata
+from fedweave.core.standard_inputs import StandardInputs, table_inputs
 from fedweave.data import cells
 from fedweave.data.independent import open_rows, picture_column, read_rows, with_ids
 from fedweave.data.layout import Layout, Summary
@@ -16,6 +17,7 @@ from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, shape_name
 from fedweave.data.pooling import Holders
+from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST
 from fedweave.data.tables import Table
 from fedweave.data.text import Texts
@@ -65,6 +67,9 @@ class Rows(Feature):
             shape = agreed_shape({SHAPES: [name for data in parties.values() for name in data.facts[SHAPES]]})
             return replace(whole, content=Pictures(np.concatenate([pictures.at(shape) for pictures in contents])))
         return replace(whole, content=Texts.joined(contents)) if isinstance(contents[0], Texts) else whole
+
+    def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:
+        return table_inputs(data, schema) if form_of(self.job) == "table" else None
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         key = "images" if "images" in tables else "table"

@@ -69,7 +69,7 @@ def nodes_width(schema: Schema) -> int:
     return sum(features.width + _is_marked(name, features) for name, features in _schemas(schema).items())
 
 
-def _encode(features: FeatureSchema, columns: Columns, dtype: str) -> Any:
+def encode_balanced(features: FeatureSchema, columns: Columns, dtype: str) -> Any:
     """Words, which sum to 1 in a row, are scaled up. They would else drown among the other types' columns."""
     x = features.encode(columns, dtype)
     words = len(features.sparse) + len(features.listed)
@@ -88,12 +88,12 @@ def encode_nodes(
         first: the columns of the first type, if `schema.features` describes them. They add to the width.
     """
     starts = {part_name(kind): nodes.start for kind, nodes in network.types.items()}
-    blocks = [(0, _encode(schema.features, first, dtype))] if first else []
+    blocks = [(0, encode_balanced(schema.features, first, dtype))] if first else []
     for name, features in _schemas(schema).items():
         if name not in parts or not parts[name].columns.count:
             blocks.append((0, np.zeros((0, features.width + _is_marked(name, features)), dtype)))
             continue
-        blocks.append((starts[name], _encode(features, parts[name].columns, dtype)))
+        blocks.append((starts[name], encode_balanced(features, parts[name].columns, dtype)))
         if _is_marked(name, features):
             blocks.append((starts[name], np.ones((parts[name].columns.count, 1), dtype)))
     count = len(network.ids)

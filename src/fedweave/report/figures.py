@@ -133,3 +133,8 @@ def listed(names: Sequence[str], limit: int = 5) -> str:
 def format_ends(name: str, low: float, high: float) -> str:
     """Those of an interval of a difference."""
     return " to ".join(format_gap(name, end, signed=True, unit=False) for end in (low, high))
+
+
+def format_level(level: float) -> str:
+    """That of an interval."""
+    return f"{round(100 * level, 3 if level > 0.999 else 1):g}%"

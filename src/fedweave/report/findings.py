@@ -2,7 +2,17 @@
 
 from collections.abc import Iterator
 
-from fedweave.report.figures import counted, defined, format_ends, format_gap, format_metric, listed, metric_in_prose
+from fedweave.report import alone
+from fedweave.report.figures import (
+    counted,
+    defined,
+    format_ends,
+    format_gap,
+    format_level,
+    format_metric,
+    listed,
+    metric_in_prose,
+)
 from fedweave.report.panels import FeatureReport, Finding, Tone
 from fedweave.report.privacy import disclosure, privacy
 from fedweave.report.scope import (
@@ -35,6 +45,7 @@ def findings(stored: Result, feature: FeatureReport) -> list[Finding]:
     several = len(result.parties) > 1 and not mostly_copies(result)
     if several:
         found += _each_party(result, feature)
+    found += alone.findings(result)
     gap = pooled_gap(result, feature)
     if gap and (several or simulated(result)):
         found.append(gap)
@@ -107,7 +118,7 @@ def _headline(result: Result) -> Finding:
             text = "Joining was not worth it: overall, the parties did better alone."
             tone = "bad"
         case _:
-            text = f"Joining made no clear difference{_for_whom(result)}" + (f", and it hurt {hurt}." if hurt else ".")
+            text = f"Joining brought no clear gain{_for_whom(result)}" + (f", and it hurt {hurt}." if hurt else ".")
             tone = "caution" if hurt else "neutral"
     return Finding("Verdict", text, tone)
 
@@ -161,8 +172,8 @@ def _overall(result: Result, feature: FeatureReport) -> Iterator[Finding]:
     gain = against(result, "alone")
     if gain and not solitary(result):
         how = "alone" if site(result) else f"with each {'device' if simulated(result) else 'party'} alone"
-        alone = f"{_figure(result, 'alone')} {how}"
-        text = f"{on_rows} was {_figure(result, 'federated')} together and {alone}: {_difference(result, gain)}"
+        before = f"{_figure(result, 'alone')} {how}"
+        text = f"{on_rows} was {_figure(result, 'federated')} together and {before}: {_difference(result, gain)}"
         yield Finding(topic, text, TONES.get(gain.outcome, "neutral"))
     elif _measured(result):
         if not against(result, "previous"):
@@ -193,13 +204,13 @@ def _each_party(result: Result, feature: FeatureReport) -> Iterator[Finding]:
             f"{name} ({_figure(result, 'alone', name)} alone, {_figure(result, 'federated', name)} together)"
             for name in hurt
         ]
-        yield Finding("Hurt", f"Joining hurt {listed(figures, 4)}.", "bad")
+        yield Finding("Worse", f"Joining was worse for {listed(figures, 4)}.", "bad")
     helped = having("better")
     if helped:
-        yield Finding("Helped", f"Joining helped {_whom(result, helped)}.", "good")
+        yield Finding("Worth it", f"Joining was worth it for {_whom(result, helped)}.", "good")
     unclear = having("unclear")
     if unclear:
-        yield Finding("No clear change", f"The difference is within noise for {_whom(result, unclear)}.")
+        yield Finding("No clear gain", f"Joining brought no clear gain for {_whom(result, unclear)}.")
     # A party that only brings columns, or only teaches, gets no predictions to measure.
     offers = result.details.get("vertical", {}).get("offers", {})
     givers = {*feature.teachers, *(name for name, offer in offers.items() if not offer["labels"])}
@@ -323,7 +334,8 @@ def _on_rows(result: Result) -> str:
 
 def _difference(result: Result, gap: Difference) -> str:
     ends = format_ends(result.metric, gap.low, gap.high)
-    text = f"a difference of {format_gap(result.metric, gap.value, signed=True)} (95% interval {ends})"
+    size = format_gap(result.metric, gap.value, signed=True)
+    text = f"a difference of {size} ({format_level(gap.level)} interval {ends})"
     return text + (", which is within noise." if gap.outcome == "unclear" else ".")
 
 

@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
 from fedweave.names import COORDINATOR
-from fedweave.report import figures, findings, parties, privacy, quality, recovered, scope
+from fedweave.report import alone, figures, findings, parties, privacy, quality, recovered, scope
 from fedweave.report.charts import SHOWN_PARTIES, TITLES, curve_charts, interval_chart, trainings
 from fedweave.report.panels import FeatureReport, Panel, Panels
 from fedweave.report.privacy import kind_totals, receivers, senders
@@ -27,6 +27,7 @@ def _panels(result: Result, feature: FeatureReport) -> Panels:
         "rounds": [*recovered.panels(result), *parties.rounds(result)],
     }
     topics[feature.follows] += feature.panels
+    yield from alone.panels(result)
     yield from scope.panels(result)
     for panels in topics.values():
         yield from panels

@@ -13,7 +13,7 @@ Baseline = Literal["alone", "previous", "pooled"]
 
 
 def judged(result: Result) -> Result:
-    """With the figures of `headline` in the place of those over all test rows."""
+    """With the figures of `headline` in the place of those over all test rows, and the intervals of the verdicts."""
     headline = result.headline
     if not headline:
         return result
@@ -23,6 +23,11 @@ def judged(result: Result) -> Result:
         fields = {"counts": counts, "test": own.test, "comparison": own.comparison}
         parties[name] = parties[name].model_copy(update=fields)
     figures = {name: getattr(headline, name) for name in ("test", "comparison", "tolerance", "variants")}
+    for name, party in parties.items():
+        if party.verdict and party.comparison:
+            comparison = party.comparison.model_copy(update={"against_alone": party.verdict.difference})
+            parties[name] = party.model_copy(update={"comparison": comparison})
+            figures |= {"comparison": comparison} if site(result) else {}
     return result.model_copy(update=figures | {"parties": parties})
 
 
@@ -95,7 +100,7 @@ def members(result: Result) -> list[str]:
 
 
 def solitary(result: Result) -> bool:
-    """Whether the job has one party only, for which alone, federated and pooled are the same."""
+    """Whether the job has one party only, for which federated and pooled are the same."""
     return not simulated(result) and len(members(result) if result.scope == "local" else result.members) == 1
 
 

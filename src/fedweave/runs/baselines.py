@@ -1,4 +1,7 @@
-"""Each party alone, and all data pooled: the job's own roles with one party, on the same split."""
+"""Each party alone, and all data pooled: the job's own roles with one party, on the same split.
+
+A party alone also tries standard models, and keeps the best.
+"""
 
 import time
 from collections.abc import Mapping
@@ -11,8 +14,10 @@ import numpy as np
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.core.alone import choose_alone
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Start
+from fedweave.core.standard_models import is_standard
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
@@ -110,22 +115,38 @@ def _add_own(run: RunOutcome, arm: Arm, progress: Progress) -> bool:
     return True
 
 
-def add_alone(run: RunOutcome, progress: Progress) -> None:
-    """Each party with its own edges. Without labels, it can only guess."""
+def _add_job_alone(run: RunOutcome, progress: Progress) -> dict[str, Schema]:
+    """Returns the own schema of each party that had something to train on."""
     if _add_own(run, "alone", progress):
-        return
-    start = time.perf_counter()
-    scores = {}
+        return {name: run.trained[name].model.schema for name in run.baselines["alone"]}
+    schemas = {}
+    scores = run.scores.setdefault("alone", {})
     fits = run.baselines.setdefault("alone", {})
     for name, data in run.parties.items():
         terms = alone_terms(run, name)
         if terms:
             fits[name], curve = train_as_one(*terms, data, progress)
+            schemas[name] = terms[2]
             scores[name] = feature_of(run.job).alone_scores(name, fits[name].prediction.scores)
             run.curves |= {f"alone/{name}": curve} if curve else {}
         else:
             scores[name] = feature_of(run.job).guess(run.ending.config.task, data)
-    run.scores["alone"] = scores
+    return schemas
+
+
+def add_alone(run: RunOutcome, progress: Progress) -> None:
+    """Each party with its own edges. Without labels, it can only guess."""
+    start = time.perf_counter()
+    feature = feature_of(run.job)
+    for name, schema in _add_job_alone(run, progress).items():
+        data = run.parties[name]
+        if run.job.extensions.task or not is_standard(run.trained[name].config.task) or not data.labels:
+            continue
+        inputs = feature.standard_inputs(data, schema)
+        if inputs:
+            progress(f"{name} alone, standard models", 0, 1)
+            run.alone_choices[name] = choose_alone(run, name, inputs)
+            run.scores["alone"][name] = run.alone_choices[name].chosen_scores
     run.seconds["alone"] = time.perf_counter() - start
 
 

@@ -1,11 +1,11 @@
 """From a finished run to its figures, its page and its folder."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
-from fedweave.core.evaluation import tolerance_of
+from fedweave.core.evaluation import Measured, party_verdict, tolerance_of
 from fedweave.core.headline import headline, measure_variants
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Coordinated, Ending
@@ -18,7 +18,7 @@ from fedweave.report.panels import FeatureReport, Panel
 from fedweave.settings.base import Settings
 from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
-from fedweave.store.result import ARMS, PartyResult, Result
+from fedweave.store.result import ARMS, AloneModel, Candidate, Comparison, PartyResult, PartyVerdict, Result
 from fedweave.version import __version__
 
 
@@ -75,12 +75,29 @@ def course(coordinated: Coordinated) -> dict[str, Any]:
     }
 
 
+def _alone_model(run: RunOutcome, name: str, candidates: Mapping[Candidate, Measured]) -> AloneModel | None:
+    choice = run.alone_choices.get(name)
+    if not choice:
+        return None
+    test = {which: one.parties[name].test["federated"] for which, one in candidates.items()}
+    return AloneModel(model=choice.model, standard=choice.standard, validation=choice.validation, test=test)
+
+
+def _party_verdict(run: RunOutcome, comparison: Comparison | None) -> PartyVerdict | None:
+    has_partners = len(run.job.parties) > 1 or run.job.simulates_devices
+    if not (has_partners and comparison and comparison.against_alone):
+        return None
+    return party_verdict(comparison.against_alone, run.ending.config.task.sign, feature_of(run.job).verdict_count(run))
+
+
 def summarise(run: RunOutcome, **fields: Any) -> Result:
     """`fields` are those of the result that `run` does not hold."""
     job = run.job
     feature = feature_of(job)
     measured = feature.measure(run)
     variants = measure_variants(feature, run)
+    figures = headline(feature, run, measured, variants)
+    candidates = {which: feature.measure(run.candidate(which)) for which in get_args(Candidate) if run.alone_choices}
     parties = {}
     for name, verdict in measured.parties.items():
         findings = dict(run.trained[name].config.findings)
@@ -92,6 +109,9 @@ def summarise(run: RunOutcome, **fields: Any) -> Result:
             test=verdict.test,
             comparison=verdict.comparison,
             trained_alone=alone if name in run.scores.get("alone", ()) else None,
+            alone=_alone_model(run, name, candidates),
+            verdict=_party_verdict(run, figures.parties[name].comparison if figures.parties else verdict.comparison),
+            edges_left_out=feature.edges_left_out(run.parties[name]),
             dp=findings.pop("dp", []),
             details=findings,
         )
@@ -99,7 +119,8 @@ def summarise(run: RunOutcome, **fields: Any) -> Result:
     return Result(
         **description(job, run.ending) | fields,
         test=measured.overall.test,
-        headline=headline(feature, run, measured, variants),
+        alone_models={which: one.overall.test["federated"] for which, one in candidates.items()},
+        headline=figures,
         seconds={arm: round(run.seconds[arm], 3) for arm in ARMS if arm in run.seconds},
         parties=parties,
         comparison=measured.overall.comparison,

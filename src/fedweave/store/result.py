@@ -11,6 +11,9 @@ PREDICTED_FORMAT = 1
 Arm = Literal["alone", "previous", "federated", "pooled"]
 """What is measured: each party alone, the model that `--from` named, this run's, and all data pooled."""
 ARMS: tuple[Arm, ...] = get_args(Arm)
+Candidate = Literal["job", "standard"]
+"""What a party tries alone: the job's own model, and the best of the standard ones."""
+JOB_MODEL = "the job's model"
 Method = Literal["none", "spread", "student", "refit"]
 Metrics = dict[str, float | None]
 """By metric name. None where a metric is undefined: no labelled rows, or one class only."""
@@ -32,7 +35,7 @@ class Record(BaseModel):
 class Difference(Record):
     """Federated minus a baseline in the headline metric, on the same test rows.
 
-    `low` and `high` bound a 95% paired bootstrap interval. `outcome` is "better" or "worse" where
+    `low` and `high` bound a paired bootstrap interval. `outcome` is "better" or "worse" where
     that interval leaves out zero, taking account of whether the metric is an error.
     """
 
@@ -40,6 +43,8 @@ class Difference(Record):
     low: float
     high: float
     outcome: Literal["better", "worse", "unclear"]
+    level: float = 0.95
+    """Of the interval."""
 
 
 class Comparison(Record):
@@ -138,12 +143,37 @@ class Traffic(Record):
     """Worked out for simulated devices, and not written by a gate."""
 
 
+class AloneModel(Record):
+    """Which model stands for a party alone."""
+
+    model: str
+    """`JOB_MODEL`, or the name in `standard`."""
+    standard: str
+    """The standard model that validated best, such as "random forest"."""
+    validation: dict[str, float | None]
+    """The headline metric of each model that was tried. None where the validation rows do not define it."""
+    test: dict[Candidate, Metrics]
+
+
+class PartyVerdict(Record):
+    """Whether joining was worth it for one party, on the rows of the headline."""
+
+    outcome: Literal["worth it", "no clear gain", "worse"]
+    difference: Difference
+    """From the party alone. The intervals of all parties together have a level of 95%."""
+
+
 class PartyResult(Traffic):
     counts: Counts
     test: dict[Arm, Metrics]
     comparison: Comparison | None = None
     trained_alone: bool | None = None
     """False where the party has no training labels, so that "alone" is a guess that ignores the data."""
+    alone: AloneModel | None = None
+    """None where no standard model was tried."""
+    verdict: PartyVerdict | None = None
+    edges_left_out: float | None = None
+    """Under `cross_edges = "drop"`, the share of its edges that lead to others, and so pass no message."""
     dp: list[dict[str, Any]] = Field(default_factory=list)
     details: dict[str, Any] = Field(default_factory=dict)
     """By topic, what this party's role found."""
@@ -177,6 +207,8 @@ class Result(Record):
     """Whether the data is generated."""
     test: dict[Arm, Metrics]
     """Over all parties' test rows in one list."""
+    alone_models: dict[Candidate, Metrics] = Field(default_factory=dict)
+    """As `test["alone"]`, had every party kept the job's model, or its standard one."""
     headline: Headline | None = None
     """None in a result of 0.2.0."""
     seconds: dict[Arm, float]

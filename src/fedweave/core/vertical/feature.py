@@ -12,6 +12,7 @@ from fedweave.core.evaluation import Measured, TestRows, Verdict, rows_to_test
 from fedweave.core.feature import Feature, OnItsOwn, columns_with_gaps
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
+from fedweave.core.standard_inputs import StandardInputs, node_inputs, table_inputs
 from fedweave.core.vertical.members import own_schema, plan_of
 from fedweave.data import cells
 from fedweave.data.entities import common, helpful_rules, joined, read_entities
@@ -129,6 +130,12 @@ class Vertical(Feature):
             whole = replace(data, content=replace(data.content, blocks=providers))
             cases[name] = OnItsOwn(*joined(data, providers)) if plan.has_edges else OnItsOwn(whole, rows)
         return cases
+
+    def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:
+        return node_inputs(data, schema) if data.edges.count else table_inputs(data, schema)
+
+    def verdict_count(self, run: RunOutcome) -> int:
+        return len(plan_of(run.ending.layout).holders)
 
     def test_rows(self, run: RunOutcome) -> tuple[dict[str, TestRows], TestRows]:
         """What is summed across machines is the second, so it has no rows: a holder's metrics stay with it."""
