@@ -71,3 +71,11 @@ def run(job, keys, *flags):
     out = Path(tempfile.mkdtemp(dir=Path(job).parent))
     measured(COMMAND, "run", job, "--out", out, *flags, *settings(keys))
     return json.loads((out / "result.json").read_text()), out
+
+
+def same_model(result, party=None):
+    """The test metrics by arm, where "alone" is the job's own model, whichever model the parties chose."""
+    if party:
+        own = result["parties"][party]
+        return own["test"] | ({"alone": own["alone"]["test"]["job"]} if own["alone"] else {})
+    return result["test"] | ({"alone": result["alone_models"]["job"]} if result["alone_models"] else {})

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import phe
 import pyarrow as pa
-from common import data_folder
+from common import same_model, data_folder
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
@@ -120,7 +120,7 @@ def run(name, keys):
         )
     is_trees, curve = keys["model.name"] == "boosted-trees", result.curves["federated"]
     theirs = HistGradientBoostingClassifier(random_state=0) if is_trees else LogisticRegression(max_iter=1000)
-    figures = {arm: round(test["auc"], 4) for arm, test in result.test.items()}
+    figures = {arm: round(test["auc"], 4) for arm, test in same_model(result).items()}
     figures |= {"scikit-learn": round(pooled_scikit_learn(table, found.split, theirs), 4)}
     figures |= {"cpu": round(seconds), "wall": round(wall), "parallel": round(shared / seconds, 2)}
     figures |= {

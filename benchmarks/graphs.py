@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from common import data_folder
+from common import same_model, data_folder
 
 import fedweave
 
@@ -37,11 +37,12 @@ def figures(result):
     """By row of the table, a figure for each arm."""
     generation = result.details.get("generation")
     names = list(result.test["federated"]) if generation else [result.metric, "accuracy"]
-    rows = {name: {arm: result.test[arm][name] for arm in ARMS} for name in names if name in result.test["federated"]}
+    rows = {name: {arm: same_model(result)[arm][name] for arm in ARMS} for name in names if name in result.test["federated"]}
     for test in result.variants.values():
         rows |= {f"{name}, no own prior": {"federated": test[name]} for name in list(rows)}
-    if within := result.details.get("within_parties"):
-        rows[f"{result.metric} within parties"] = within
+    if "within_parties" in result.details:
+        own = [{arm: test[result.metric] for arm, test in same_model(result, name).items()} for name in result.parties]
+        rows[f"{result.metric} within parties"] = pd.DataFrame(own, dtype=float).mean().to_dict()
     for source in ("random", "training", "held_out") if generation else ():
         rows |= {f"{name} of {source} graphs": {"federated": value} for name, value in generation[source].items()}
     return pd.DataFrame(rows, index=list(ARMS), dtype=float).T

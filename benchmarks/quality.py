@@ -5,19 +5,19 @@ import tempfile
 
 import numpy as np
 import pandas as pd
-from common import divided, run, whole_job
+from common import same_model, divided, run, whole_job
 
 CASES = ["cora:3", "cora:10", "citeseer:3", "citeseer:10", "tolokers:3"]
 
 
 def quality(folder, seeds, cases):
-    print("| Data | Parties | Metric | Alone | Federated | Pooled |\n|---|---|---|---|---|---|")
+    print("| Data | Parties | Metric | Same model alone | Federated | Pooled |\n|---|---|---|---|---|---|")
     for name, parties in (case.split(":") for case in cases):
         figures = []
         for seed in range(seeds):
             job = divided(whole_job(name, folder), parties, seed, folder)
             result, _ = run(job, {"privacy.cross_edges": "scores"}, "--compare")
-            figures.append([100 * arm[result["metric"]] for arm in result["test"].values()])
+            figures.append([100 * arm[result["metric"]] for arm in same_model(result).values()])
         means = " | ".join(f"{mean:.1f}" for mean in np.mean(figures, axis=0))
         print(f"| {name} | {parties} | {result['metric']} | {means} |", flush=True)
 

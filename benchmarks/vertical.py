@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from common import data_folder, whole_job
+from common import same_model, data_folder, whole_job
 
 import fedweave
 
@@ -25,7 +25,7 @@ def halves(name, folder, parties=2, seed=0):
 
 
 def show(title, results, metric="accuracy"):
-    means = {arm: np.mean([one.test[arm][metric] for one in results]) for arm in results[0].test}
+    means = {arm: np.mean([same_model(one)[arm][metric] for one in results]) for arm in results[0].test}
     print(title, *(f"{arm} {value:.3f}" for arm, value in means.items()), sep=", ", flush=True)
 
 
@@ -93,7 +93,7 @@ def holders(folder):
         parties["b"]["nodes"] = nodes[["id"]].assign(label=nodes.label.where(labeller == 1))
         job = {"task": "node-classification", "setting": "vertical", "seed": seed, "parties": parties}
         result = fedweave.run(job | {"data": {"directed": True}, "model": {"hidden": 16}}, compare=True)
-        found.append([[test["auc"] for test in result.parties[name].test.values()] for name in "ab"])
+        found.append([[test["auc"] for test in same_model(result, name).values()] for name in "ab"])
     print("amlsim, AUC alone, federated and pooled, by holder:", np.mean(found, axis=0).round(3).tolist(), flush=True)
 
 
