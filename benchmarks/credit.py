@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import phe
 import pyarrow as pa
-from common import same_model, data_folder
+from common import data_folder, same_model
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pandas as pd
-from common import same_model, data_folder
+from common import data_folder, same_model
 
 import fedweave
 
@@ -37,7 +37,9 @@ def figures(result):
     """By row of the table, a figure for each arm."""
     generation = result.details.get("generation")
     names = list(result.test["federated"]) if generation else [result.metric, "accuracy"]
-    rows = {name: {arm: same_model(result)[arm][name] for arm in ARMS} for name in names if name in result.test["federated"]}
+    rows = {
+        name: {arm: same_model(result)[arm][name] for arm in ARMS} for name in names if name in result.test["federated"]
+    }
     for test in result.variants.values():
         rows |= {f"{name}, no own prior": {"federated": test[name]} for name in list(rows)}
     if "within_parties" in result.details:

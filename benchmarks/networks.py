@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import same_model, data_folder
+from common import data_folder, same_model
 
 import fedweave
 from fedweave.job.files import parse_override
@@ -55,7 +55,9 @@ def main():
         for seed in arguments.seeds:
             start = time.process_time()
             result = one_run(name, keys | dict(map(parse_override, arguments.set)), seed)
-            figures.append({(metric, arm): own[metric] for metric in metrics for arm, own in same_model(result).items()})
+            figures.append(
+                {(metric, arm): own[metric] for metric in metrics for arm, own in same_model(result).items()}
+            )
             shown = ", ".join(f"{metric} {arm} {value:.4f}" for (metric, arm), value in figures[-1].items())
             shown = best_validation(result) if arguments.validation else shown
             print(f"{case}, seed {seed}: {shown}; {time.process_time() - start:.0f} s of CPU", flush=True)

@@ -5,7 +5,7 @@ import tempfile
 
 import numpy as np
 import pandas as pd
-from common import same_model, divided, run, whole_job
+from common import divided, run, same_model, whole_job
 
 CASES = ["cora:3", "cora:10", "citeseer:3", "citeseer:10", "tolokers:3"]
 

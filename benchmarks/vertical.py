@@ -9,7 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-from common import same_model, data_folder, whole_job
+from common import data_folder, same_model, whole_job
 
 import fedweave
 

@@ -3,7 +3,7 @@ from report.example_results import crowd, example, with_party, without_test_rows
 
 from fedweave.comm.disclosure import MEANING, Kind
 from fedweave.runs.outputs import verdict
-from fedweave.store.result import Tolerance
+from fedweave.store.result import JOB_MODEL, AloneModel, PartyVerdict, Tolerance
 
 
 def text(result):
@@ -117,3 +117,17 @@ def test_a_hundred_parties_keep_the_verdict_short():
     hurt = sum(party.comparison.against_alone.outcome == "worse" for party in result.parties.values())
     assert f"it hurt {hurt} of the 100 parties" in verdict(result)[0]
     assert len(text(result)) < 1000
+
+
+@pytest.mark.parametrize(("standard", "is_told"), [(0.75, True), (0.65, False), (0.5, False)])
+def test_a_model_that_validation_passed_over_is_named_if_it_halves_the_gain(standard, is_told):
+    result = example({"a": 0.2, "b": 0.2}, metric="auc")
+    alone = AloneModel(
+        model=JOB_MODEL,
+        standard="random forest",
+        validation={JOB_MODEL: 0.7, "random forest": 0.6},
+        test={"job": {"auc": 0.6}, "standard": {"auc": standard}},
+    )
+    gain = PartyVerdict(outcome="worth it", difference=result.parties["a"].comparison.against_alone)
+    said = text(with_party(result, "a", alone=alone, verdict=gain))
+    assert (f"does better alone for a ({standard:.3f} against 0.600)" in said) == is_told

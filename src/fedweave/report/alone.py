@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fedweave.report.figures import format_ends, format_gap, format_level, format_metric, listed, metric_in_prose
 from fedweave.report.panels import Finding, Panel, Panels, Table
-from fedweave.report.scope import judged, solitary
+from fedweave.report.scope import against, judged, solitary
 from fedweave.store.result import JOB_MODEL, AloneModel, Result
 
 
@@ -29,6 +29,30 @@ def _chosen(result: Result) -> Iterator[Finding]:
         yield Finding("Alone", text, "caution")
 
 
+def _passed_over(stored: Result) -> Iterator[Finding]:
+    """Where a gain is claimed, and the model that validation did not choose would have halved it."""
+    overall = against(judged(stored), "alone")
+    metric = stored.metric
+    sign = 1 if stored.higher_is_better else -1
+    found = []
+    for name, party in stored.parties.items():
+        if not (party.alone and party.verdict):
+            continue
+        other = party.alone.test["standard" if party.alone.model == JOB_MODEL else "job"].get(metric)
+        chosen, federated = (party.test[arm].get(metric) for arm in ("alone", "federated"))
+        is_claimed = party.verdict.outcome == "worth it" or (overall is not None and overall.outcome == "better")
+        if not is_claimed or other is None or chosen is None or federated is None:
+            continue
+        if 0 < sign * (federated - chosen) < 2 * sign * (other - chosen):
+            found.append(f"{name} ({format_metric(metric, other)} against {format_metric(metric, chosen)})")
+    if found:
+        text = (
+            f"On the test rows, a model that validation passed over does better alone for {listed(found, 4)}. "
+            "With it, at least half of the gain there would be gone."
+        )
+        yield Finding("Passed over", text, "caution")
+
+
 def _left_out(result: Result) -> Iterator[Finding]:
     shares = {name: party.edges_left_out for name, party in result.parties.items() if party.edges_left_out is not None}
     if solitary(result) or not any(shares.values()):
@@ -42,9 +66,10 @@ def _left_out(result: Result) -> Iterator[Finding]:
     yield Finding("Edges left out", text)
 
 
-def findings(result: Result) -> Iterator[Finding]:
-    yield from _chosen(result)
-    yield from _left_out(result)
+def findings(stored: Result) -> Iterator[Finding]:
+    yield from _chosen(stored)
+    yield from _passed_over(stored)
+    yield from _left_out(stored)
 
 
 def _verdicts(result: Result) -> Panels:

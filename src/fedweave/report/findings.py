@@ -45,7 +45,7 @@ def findings(stored: Result, feature: FeatureReport) -> list[Finding]:
     several = len(result.parties) > 1 and not mostly_copies(result)
     if several:
         found += _each_party(result, feature)
-    found += alone.findings(result)
+    found += alone.findings(stored)
     gap = pooled_gap(result, feature)
     if gap and (several or simulated(result)):
         found.append(gap)
@@ -256,7 +256,7 @@ def _caveats(result: Result, feature: FeatureReport) -> Iterator[Finding]:
     if method != "none" and gain is not None and gain >= 0:
         step = "refitting on the neighbours' scores" if method == "refit" else "spreading scores along the edges"
         text = (
-            f"The federated model has a second step, {step}. The baselines are the plain model without it, "
+            f"The federated model has a second step, {step}. The baselines do not take it, "
             "so part of any gain over them comes from that step rather than from joining."
         )
         yield Finding("Second step", text)
