@@ -123,13 +123,17 @@ def test_a_legacy_encoding_is_read_and_said(tmp_path, encoding):
     assert any(f"is read as {encoding}" in one for one in warnings)
 
 
-def test_a_misjudged_encoding_is_warned_of_and_settled_by_its_key(tmp_path):
-    encoding = "cp1251"
-    table = rows(cities=["Тверь", "Омск"])
-    path = save(tmp_path / "a.csv", table, encoding=encoding)
+def test_an_unknown_encoding_names_its_key(tmp_path):
+    path = save(tmp_path / "a.csv", rows(cities=["Тверь", "Омск"]), encoding="cp1251")
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        understood(path)
+    assert "Тверь" in understood(path, encoding="cp1251")[3]["city"]
+
+
+def test_an_encoding_other_than_utf_8_is_named_with_the_key_that_settles_it(tmp_path):
+    path = save(tmp_path / "a.csv", rows(), encoding="cp1252")
     warnings = fedweave.check({"task": "classification", "parties": {"a": {"table": str(path)}}}).warnings
-    assert any("set data.encoding" in one for one in warnings)
-    assert understood(path, encoding=encoding)[3]["city"] == [row[-1] for row in table]
+    assert any("is read as cp1252" in one and "set data.encoding" in one for one in warnings)
 
 
 def test_utf_16_with_no_mark_names_its_key(tmp_path):

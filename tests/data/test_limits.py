@@ -14,7 +14,7 @@ from fedweave.settings.tables import DataKeys
 
 
 def rows_in(path):
-    return len(open_table(path, "table", DataKeys()))
+    return len(open_table(path, "table", DataKeys(encoding="utf-8")))
 
 
 @pytest.mark.parametrize("before", [0, 1, 100, 199, 200, 201, 350])

@@ -3,7 +3,6 @@
 import pandas as pd
 import pytest
 import small_keys
-from federation.conftest import federation, founded  # noqa: F401
 from federation.memory import deploy
 from support import forms, pages
 
@@ -51,7 +50,7 @@ def stop_in_training(title, done, total):
 
 
 @pytest.mark.parametrize(("form", "model"), list(cases()))
-def test_each_option_works_or_is_refused(form, model, tmp_path, monkeypatch, federation):  # noqa: F811
+def test_each_option_works_or_is_refused(form, model, tmp_path, monkeypatch, federation):
     small_keys.use(monkeypatch)
     keys, loaded = forms.job(form, model), forms.accepted()[form, model]
     result = fedweave.run(keys, tmp_path / "run", compare=True, audit=True)
