@@ -122,7 +122,7 @@ class _Reader:
             return bool(self.wanted)
         if keys.derive is not None or hides_edges(self.job) or self.job.format == 1:
             return bool(keys.derive)
-        if _is_featureless(data.columns):
+        if self.job.spec.network.derives or _is_featureless(data.columns):
             return any(party.edges is not None for party in (keys, *self.job.parties.values()))
         return _has_quantities(keys, self.tables) and (
             keys.directed or bool(keys.time) or _repeats_pairs(network.edges)

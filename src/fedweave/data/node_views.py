@@ -223,7 +223,7 @@ def messages_network(graph: NodeGraph, keys: DataKeys) -> Network:
     return network
 
 
-def _backward(relations: list[str], *, directed: bool) -> np.ndarray:
+def reverse_relations(relations: list[str], *, directed: bool) -> np.ndarray:
     """For each relation, the number of its reverse: its own where the two cannot be told apart."""
     differs = np.array([directed or source != target for source, _, target in map(relation_parts, relations)], bool)
     return np.where(differs, len(relations) + differs.cumsum() - 1, np.arange(len(relations)))
@@ -231,7 +231,7 @@ def _backward(relations: list[str], *, directed: bool) -> np.ndarray:
 
 def relation_count(schema: Schema, *, directed: bool) -> int:
     """Reverses included."""
-    return int(_backward(schema.facts.get(RELATIONS, []), directed=directed).max(initial=0)) + 1
+    return int(reverse_relations(schema.facts.get(RELATIONS, []), directed=directed).max(initial=0)) + 1
 
 
 def _padded(label: Label, more: int) -> Label:
@@ -259,7 +259,7 @@ def whole(data: PartyData, schema: Schema) -> PartyData:
     is_ahead = np.arange(len(ahead) + len(back)) < len(ahead)
     source = np.append(edges.source[ahead], edges.target[back])
     target = np.append(edges.target[ahead], edges.source[back])
-    relation = np.append(relation[ahead], _backward(relations, directed=directed)[relation[back]])
+    relation = np.append(relation[ahead], reverse_relations(relations, directed=directed)[relation[back]])
     heard = np.ones(len(rows), bool)
     if network.time is not None and edges.time is not None:
         heard = np.maximum(edges.time[rows], network.time[source]) <= network.time[target]

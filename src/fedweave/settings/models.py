@@ -11,6 +11,7 @@ class Network(NamedTuple):
     keys: Keys = frozenset()
     """Those that it reads beyond its size and its dropout."""
     reads_edges: bool = True
+    """It passes messages along them, which `privacy.cross_edges` can extend to other parties."""
     attends: bool = False
     """Each node attends to all others, so that a party without labels has a part in the gradient too."""
     takes_batches: bool = False
@@ -18,7 +19,9 @@ class Network(NamedTuple):
     splits_width: bool = False
     """Its heads divide `model.hidden` among them."""
     relational: bool = False
-    """It has a weight for each relation."""
+    """It tells the relations apart."""
+    derives: bool = False
+    """It gets the features derived from the edges unless the job says otherwise, whatever columns the nodes have."""
 
 
 _ROOT = dotted(model="root_weight")

@@ -43,6 +43,12 @@ def is_set(job: Settings, key: str) -> bool:
     return any(getattr(job.party(name), key) for name in job.parties)
 
 
+def set_at_some_parties(job: Settings) -> Iterator[str]:
+    for key in ("counterparties", "time"):
+        if len({bool(getattr(party, key)) for party in job.all_parties()}) > 1:
+            yield f"data.{key}: every party must have it, or none; set it once, under [data]"
+
+
 def beyond_plain(job: Settings) -> str | None:
     """For messages: why a node task's graph is more than its rows and one matrix of edges, if it is."""
     reasons = {

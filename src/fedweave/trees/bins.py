@@ -13,6 +13,7 @@ Total = Callable[[np.ndarray], np.ndarray]
 MOST_BINS = 255
 """Of one column. With the bin for gaps, a code fits a byte."""
 
+_FEWEST_DRAWN = 16
 _STEP = 4
 """Bits of a value that one pass resolves."""
 _SIGN = np.uint64(1 << 63)
@@ -52,6 +53,16 @@ class Bins:
     @property
     def size(self) -> int:
         return int(self.widths.sum())
+
+    def drawn(self, share: float, seed: int) -> tuple[np.ndarray, "Bins"]:
+        """The positions and bins of that share of the columns of numbers, and of all columns of categories."""
+        count = max(_FEWEST_DRAWN, round(share * len(self.cuts)))
+        if count >= len(self.cuts):
+            return np.arange(len(self.widths)), self
+        # Each role draws for itself, and only the raw stream is the same in every release of numpy.
+        numbers = np.sort(np.argsort(np.random.PCG64(seed).random_raw(len(self.cuts)), kind="stable")[:count])
+        columns = np.append(numbers, np.arange(len(self.cuts), len(self.widths)))
+        return columns, Bins([self.cuts[index] for index in numbers], self.categories)
 
     def codes(self, count: int, numbers: Sequence[np.ndarray], categories: Sequence[np.ndarray]) -> np.ndarray:
         """`[count, num_columns]`. A gap is NaN among numbers, and -1 among categories."""

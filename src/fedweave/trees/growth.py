@@ -5,10 +5,11 @@ Each row's terms are whole numbers, so no sum depends on how the rows are divide
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 import numpy as np
+import scipy.sparse
 import scipy.special
 
 from fedweave.trees.bins import Bins
@@ -58,11 +59,17 @@ class Objective:
         return np.stack(np.broadcast_arrays(np.rint(gradient * SCALE), np.rint(curvature * SCALE), known))
 
 
-def histograms(bins: Bins, codes: np.ndarray, terms: np.ndarray, nodes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """`[len(wanted), 3, bins.size]`: for each of these nodes, the terms of its rows summed by column and bin."""
+def _members(nodes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each node's place among the wanted ones or -1, and the tree and the row of all that are in those."""
     place = np.full(max(nodes.max(initial=0), wanted.max()) + 1, -1)
     place[wanted] = np.arange(len(wanted))
     trees, rows = np.nonzero(place[nodes] >= 0)
+    return place, trees, rows
+
+
+def histograms(bins: Bins, codes: np.ndarray, terms: np.ndarray, nodes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`[len(wanted), 3, bins.size]`: for each of these nodes, the terms of its rows summed by column and bin."""
+    place, trees, rows = _members(nodes, wanted)
     sums = np.zeros((3, len(wanted) * bins.size))
     step = max(_CELLS_AT_ONCE, sums.shape[1]) // codes.shape[1] + 1
     for start in range(0, len(rows), step):
@@ -73,6 +80,35 @@ def histograms(bins: Bins, codes: np.ndarray, terms: np.ndarray, nodes: np.ndarr
         for total, values in zip(sums, terms[:, tree, row], strict=True):
             total += np.bincount(cells.ravel(), np.repeat(values, codes.shape[1]), len(total))
     return sums.reshape(3, len(wanted), -1).swapaxes(0, 1)
+
+
+class SparseCodes:
+    """Gives the same `histograms` sooner where most rows share each column's lowest bin, as in a fingerprint.
+
+    Only the other cells are summed. That bin has what is left of the node's total.
+    """
+
+    def __init__(self, bins: Bins, codes: np.ndarray) -> None:
+        self._bins = bins
+        rows, columns = np.nonzero(codes != 1)
+        cells = codes[rows, columns] + bins.starts[columns]
+        self._cells = scipy.sparse.csr_array((np.ones(len(rows)), (rows, cells)), (len(codes), bins.size))
+
+    @staticmethod
+    def suits(bins: Bins, codes: np.ndarray) -> bool:
+        return bool(bins.widths.min() > 1 and 4 * np.count_nonzero(codes != 1) < codes.size)
+
+    def histograms(self, terms: np.ndarray, nodes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        place, trees, rows = _members(nodes, wanted)
+        starts = self._bins.starts
+        sums = np.empty((len(wanted), 3, self._bins.size))
+        for index, values in enumerate(terms[:, trees, rows]):
+            shape = len(wanted), nodes.shape[1]
+            members = scipy.sparse.csr_array((values, (place[nodes[trees, rows]], rows)), shape)
+            some = (members @ self._cells).toarray()
+            some[:, starts + 1] = members.sum(axis=1)[:, None] - np.add.reduceat(some, starts, axis=1)
+            sums[:, index] = some
+        return sums
 
 
 @dataclass
@@ -102,6 +138,12 @@ class TreeBatch:
 
     def __len__(self) -> int:
         return len(self.child)
+
+    def among(self, bins: Bins, columns: np.ndarray) -> "TreeBatch":
+        """Trees that were grown on these of the columns, as trees on all."""
+        left = TreeBatch.of_leaves(len(self), bins).left
+        left[:, : self.left.shape[1]] = self.left
+        return replace(self, column=columns[self.column].astype(np.int32), left=left)
 
     def descend(self, codes: np.ndarray, nodes: np.ndarray) -> bool:
         """Move each row one level down, in place, and say whether any moved. `nodes` is `[outputs, num_rows]`."""

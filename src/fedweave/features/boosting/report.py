@@ -30,4 +30,5 @@ def _panels(result: Result) -> Panels:
 
 
 def describe(result: Result) -> FeatureReport:
-    return FeatureReport([*_panels(result)], follows="rounds", privacy_cautions=[_EXACT_SUMS])
+    on_nodes = result.task.startswith("node")
+    return FeatureReport([*_panels(result)], follows="rounds", privacy_cautions=[_EXACT_SUMS], on_one_graph=on_nodes)

@@ -33,6 +33,7 @@ from fedweave.trees.growth import (
     HistogramSource,
     Limits,
     Objective,
+    SparseCodes,
     TreeBatch,
     at_roots,
     grow_trees,
@@ -86,6 +87,11 @@ def _first_forest(config: TrainingConfig, train: ColumnValues, total: Total) -> 
     return Forest(bins, objective_of(config).base(config.task.label_count, np.array(counts) if counts else None))
 
 
+def _next_columns(config: TrainingConfig, forest: Forest, share: float) -> tuple[np.ndarray, Bins]:
+    """Those that the forest's next trees may split, with their bins. Every role draws the same."""
+    return forest.bins.drawn(share, config.seed_for(len(forest.batches)))
+
+
 class _Rows:
     """A party's training rows, then its validation rows, with their margins under the trees so far."""
 
@@ -110,22 +116,27 @@ class _Rows:
         scores = self.config.task.scores(self.config.outputs_of(self.margins[:, self.val]))
         return scores, self.y[self.val], self.loss(self.val)
 
-    def answer(self, link: Link, sums: SecureSum) -> TreeBatch:
-        """For each level, until the round's trees are complete."""
+    def answer(self, link: Link, sums: SecureSum, columns: np.ndarray, bins: Bins) -> TreeBatch:
+        """For each level, until the round's trees on these columns are complete."""
+        codes = self.codes if bins is self.bins else self.codes.take(columns, axis=1)
+        train = codes[self.train]
+        summed = (
+            SparseCodes(bins, train).histograms if SparseCodes.suits(bins, train) else partial(histograms, bins, train)
+        )
         terms = self.objective.terms(self.margins[:, self.train], self.targets)
         nodes = at_roots(*self.margins.shape)
         wanted = np.arange(len(self.margins))
         loss = [np.rint(self.loss(self.train) * SCALE)]
         while len(wanted):
-            own = histograms(self.bins, self.codes, terms, nodes[:, self.train], wanted)
+            own = summed(terms, nodes[:, self.train], wanted)
             sums.contribute(link, np.concatenate([own.ravel(), loss]))
             order = link.recv(COORDINATOR, TREES)
             batch = TreeBatch.from_arrays(order)
             wanted = order["wanted"]
             loss = []
-            batch.descend(self.codes, nodes)
+            batch.descend(codes, nodes)
         self.margins += batch.value[nodes]
-        return batch
+        return batch.among(self.bins, columns)
 
 
 def boost_party(
@@ -136,6 +147,7 @@ def boost_party(
     y: np.ndarray,
     train: np.ndarray,
     val: np.ndarray,
+    column_share: float,
 ) -> tuple[Forest, int]:
     """Returns the best forest and its round. `train` and `val` number some of the rows of `columns` and `y`."""
     opening = link.recv(COORDINATOR, TREES)
@@ -152,7 +164,8 @@ def boost_party(
                 totals.sum.contribute(link, totals.vector(*rows.validate()))
             if link.recv(COORDINATOR, TREES)["finished"]:
                 break
-            forest.batches.append(rows.answer(link, _sum(config, stage, HISTOGRAMS)))
+            drawn = _next_columns(config, forest, column_share)
+            forest.batches.append(rows.answer(link, _sum(config, stage, HISTOGRAMS), *drawn))
     end = link.recv(COORDINATOR, TREES)
     del forest.batches[end["kept"] :]
     return forest, end["round"]
@@ -189,11 +202,20 @@ class SummedHistograms(HistogramSource):
 class Boosting(Algorithm):
     """The coordinator's side. It needs every party, so a resumed run opens only sums that are as they were."""
 
-    def __init__(self, link: Link, config: TrainingConfig, stage: Stage, limits: Limits, callbacks: Callbacks) -> None:
+    def __init__(
+        self,
+        link: Link,
+        config: TrainingConfig,
+        stage: Stage,
+        limits: Limits,
+        callbacks: Callbacks,
+        column_share: float,
+    ) -> None:
         self._link = link
         self._config = config
         self._stage = stage
         self._limits = limits
+        self._column_share = column_share
         self._callbacks = callbacks
         self._sums = _sum(config, stage, HISTOGRAMS)
         self._totals = ValidationTotals(config, stage.validators)
@@ -203,7 +225,6 @@ class Boosting(Algorithm):
         """Returns the best forest. `columns` are like the parties', without rows."""
         state = self._state
         self._forest = self._opening_forest(columns, previous)
-        self._source = SummedHistograms(self._link, self._sums, self._forest.bins)
         self._callbacks.checkpoint.stages[self._stage.number] = state
         stopping = EarlyStopping.of_stage(self._config, self._stage)
         run_rounds(self, stopping, self._callbacks.progress, self._stage.title, state)
@@ -260,6 +281,8 @@ class Boosting(Algorithm):
             _tell(self._link, self._sums, finished=stop)
             if stop:
                 return None
-            trees = grow_trees(self._source, number, len(self._forest.base), self._limits)
-        self._forest.batches.append(trees)
-        return self._source.summed_loss / self._stage.train_rows
+            columns, bins = _next_columns(self._config, self._forest, self._column_share)
+            source = SummedHistograms(self._link, self._sums, bins)
+            trees = grow_trees(source, number, len(self._forest.base), self._limits)
+        self._forest.batches.append(trees.among(self._forest.bins, columns))
+        return source.summed_loss / self._stage.train_rows

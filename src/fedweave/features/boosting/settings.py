@@ -1,12 +1,16 @@
-"""Boosted trees, over the rows of all parties or over their columns."""
+"""Boosted trees, over the rows, nodes or graphs of all parties, or over their columns."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
 from fedweave.settings import keys
+from fedweave.settings.graphs import OnWholeGraphs, has_molecules
+from fedweave.settings.horizontal import Horizontal
 from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.models import Network
+from fedweave.settings.networks import OnNodes, set_at_some_parties
 from fedweave.settings.rows import OnRows, form_of
 from fedweave.settings.section import Count, Effect, Section
 from fedweave.settings.vertical import VERTICAL, UnderPaillier
@@ -22,17 +26,18 @@ class Model(Section):
     tree_rows: Annotated[int, Field(ge=100)] = 20_000
 
 
-class HorizontalTreeSpec(OnRows):
+class _SummedTrees(Horizontal):
+    """Goes before the class for a form of data, whose keys it keeps but for those of a network."""
+
     title = _TREES
     models = ("boosted-trees",)
     tables = {"model": Model}
     checked_for_privacy = dotted(model="depth leaf_rows")
-
-    def feature(self) -> str:
-        return "feature:HorizontalTrees"
+    patience: ClassVar[int] = 20
 
     def keys(self) -> Keys:
-        return keys.LABELLED_ROWS | keys.ANY_FILE | keys.SUMS | keys.EPSILON | _GROWTH | dotted(privacy="delta")
+        of_networks = keys.ROUNDS | keys.NETWORK | keys.DROPOUT | dotted(model="knn")
+        return (super().keys() - of_networks) | keys.SUMS | keys.EPSILON | _GROWTH | dotted(privacy="delta")
 
     def unread(self) -> Mapping[str, str]:
         return dict.fromkeys(dotted(model="own_trees tree_rows"), VERTICAL)
@@ -42,12 +47,7 @@ class HorizontalTreeSpec(OnRows):
         return () if self.job.is_regression else ("label",)
 
     def defaults(self) -> dict[str, Any]:
-        return {"privacy.unit": self.unit, "training.rounds": 500, "training.patience": 20}
-
-    def conflicts(self) -> Iterator[str]:
-        if form_of(self.job) != "table":
-            yield f'{_TREES} reads numbers and categories, not pictures or data.text; use "cnn" or "linear"'
-        yield from super().conflicts()
+        return {"privacy.unit": self.unit, "training.rounds": 500, "training.patience": self.patience}
 
     def own_code_obstacle(self, key: str) -> str | None:
         return "boosted trees, which grow by their own rule"
@@ -55,6 +55,66 @@ class HorizontalTreeSpec(OnRows):
     def effects(self) -> Iterator[Effect]:
         yield from super().effects()
         yield Effect(_TREES, needs_everyone=True)
+
+
+class HorizontalTreeSpec(_SummedTrees, OnRows):
+    def feature(self) -> str:
+        return "feature:HorizontalTrees"
+
+    def keys(self) -> Keys:
+        return super().keys() - dotted(data="text", model="image_size buckets ngrams")
+
+    def conflicts(self) -> Iterator[str]:
+        if form_of(self.job) != "table":
+            yield f'{_TREES} reads numbers and categories, not pictures or data.text; use "cnn" or "linear"'
+        yield from super().conflicts()
+
+
+class NodeTreeSpec(_SummedTrees, OnNodes):
+    tasks = ("node-classification", "node-regression")
+    regression = ("node-regression",)
+    patience = 50
+
+    def feature(self) -> str:
+        return "nodes:NodeTrees"
+
+    @property
+    def network(self) -> Network:
+        return Network("", reads_edges=False, relational=True, derives=True)
+
+    def keys(self) -> Keys:
+        return super().keys() | keys.TYPES | keys.TIME | dotted(data="label_type counterparties", model="layers")
+
+    def conflicts(self) -> Iterator[str]:
+        job = self.job
+        if job.privacy.cross_edges != "drop":
+            yield f'privacy.cross_edges: {_TREES} reads no other party\'s nodes; use "drop", or a graph network'
+            return
+        if job.model.layers > 2:
+            yield f"model.layers: {_TREES} reads neighbours up to two edges away; use 1 or 2"
+        yield from set_at_some_parties(job)
+        yield from super().conflicts()
+
+
+class GraphTreeSpec(_SummedTrees, OnWholeGraphs):
+    tasks = ("graph-classification", "graph-regression")
+    regression = ("graph-regression",)
+    default_unit = "record"
+    patience = 50
+
+    def feature(self) -> str:
+        return "graphs:GraphTrees"
+
+    def keys(self) -> Keys:
+        return super().keys() | dotted(model="descriptors fingerprint" if has_molecules(self.job) else "")
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | {"training.validation": 0.1, "training.test": 0.1}
+
+    def conflicts(self) -> Iterator[str]:
+        if len({frozenset(party.label) for party in self.job.all_parties()}) > 1:
+            yield f'label: under {_TREES} all parties share their labels; name the same columns, or use "gin"'
+        yield from super().conflicts()
 
 
 class VerticalTreeSpec(UnderPaillier):
@@ -73,4 +133,4 @@ class VerticalTreeSpec(UnderPaillier):
         return super().defaults() | {"training.rounds": 30, "training.patience": 3}
 
 
-SPECS = (HorizontalTreeSpec, VerticalTreeSpec)
+SPECS = (HorizontalTreeSpec, NodeTreeSpec, GraphTreeSpec, VerticalTreeSpec)

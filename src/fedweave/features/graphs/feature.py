@@ -5,22 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 import scipy.linalg
 from torch import nn
 
 from fedweave.core.evaluation import Measured, TestRows, Verdict, rows_to_test
 from fedweave.core.feature import columns_with_gaps
-from fedweave.core.graph_feature import WholeGraphs
+from fedweave.core.labelled import LabelledGraphs
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Roles
-from fedweave.data.cells import as_text
 from fedweave.data.graphs import starts_of
-from fedweave.data.leakage import Copies, find_copies
-from fedweave.data.molecules import scaffold_places
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.schema import LabelSchema, Scaling, Schema
-from fedweave.data.tables import Table
 from fedweave.errors import Problems
 from fedweave.features.graphs import model as graph_models
 from fedweave.features.graphs.own_heads import Head, OwnHeads, SideBySide, heads_of
@@ -33,7 +28,7 @@ _STAND_IN = LabelSchema(classes=[["0", "1"]], counts=[[1, 1]], scalings=[Scaling
 """For what all roles share under own labels: the names of the metrics, and a head that is never trained."""
 
 
-class Graphs(WholeGraphs):
+class Graphs(LabelledGraphs):
     @property
     def _own(self) -> bool:
         return self.job.privacy.labels == "own"
@@ -112,12 +107,3 @@ class Graphs(WholeGraphs):
             return super().columns(task, model, data, scores)
         head = Head.stored(model)
         return columns_with_gaps(head.task(self.job), scores, head.names)
-
-    def validation_lots(self, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
-        if self.job.training.split_by != "scaffold":
-            return super().validation_lots(data, tables)
-        smiles = pc.utf8_trim_whitespace(as_text(tables["table"], data.keys.smiles))
-        return scaffold_places(smiles.to_pylist(), self.job.seed)
-
-    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
-        return find_copies(data for data in parties.values() if data.labels)

@@ -8,15 +8,12 @@ import numpy as np
 from torch import nn
 
 from fedweave.core import node_models
-from fedweave.core.advice import about_networks, with_given_columns
 from fedweave.core.evaluation import TestRows, rows_to_test
-from fedweave.core.node_feature import NodeFeature
+from fedweave.core.labelled import LabelledNodes
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.roles import Roles
 from fedweave.data import cells
-from fedweave.data.derived import is_derived
 from fedweave.data.layout import Layout, Summary
-from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.node_views import relation_count
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
@@ -39,7 +36,7 @@ class _SharedAndGenerated(SharedRoles, GeneratedNeighbourRoles):
     pass
 
 
-class Nodes(NodeFeature):
+class Nodes(LabelledNodes):
     @property
     def roles(self) -> Roles:
         if beyond_plain(self.job):
@@ -52,12 +49,7 @@ class Nodes(NodeFeature):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
-        yield from super().advice(with_given_columns(parties), summaries, layout)
-        yield from about_networks(parties, layout)
-        if not (layout.numbers or layout.categories or layout.listed or layout.parts):
-            yield "no feature column is left, so the model sees the shape of the graph alone"
-        elif layout.numbers and all(map(is_derived, layout.numbers)) and not (layout.categories or layout.listed):
-            yield "no feature column is left in the node table, so the features are derived from the edges"
+        yield from super().advice(parties, summaries, layout)
         if self.job.model.name == "nodeformer" and any(data.keys.weight for data in parties.values()):
             yield "data.weight: NodeFormer sees only whether an edge is there, and not its weight"
 
@@ -77,9 +69,6 @@ class Nodes(NodeFeature):
             *(RelationalLayer(model.hidden, one, relations, model.bases) for one in widths),
         ]
         return GNN(layers, dropout=model.dropout or 0.0, input_dropout=model.input_dropout or 0.0)
-
-    def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
-        return find_copies((data for data in parties.values() if data.labels), of_nodes=True)
 
     def layout_problems(self, layout: Layout) -> Iterator[str]:
         yield from super().layout_problems(layout)

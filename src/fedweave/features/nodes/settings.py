@@ -10,7 +10,7 @@ from fedweave.settings.base import Settings
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.messages import apart, refusals, when
 from fedweave.settings.models import GRAPH_NETWORKS, RELATIONAL_NETWORKS
-from fedweave.settings.networks import OnNodes, beyond_plain, hides_edges, is_set, is_typed
+from fedweave.settings.networks import OnNodes, beyond_plain, hides_edges, is_set, is_typed, set_at_some_parties
 from fedweave.settings.section import Effect, Section
 
 _SHARED = "privacy.shared_nodes = true"
@@ -35,9 +35,7 @@ def aggregates_once(job: Settings) -> bool:
 def _beyond_plain(job: Settings) -> Iterator[str]:
     model = job.model
     reason = beyond_plain(job)
-    for key in ("counterparties", "time"):
-        if len({bool(getattr(party, key)) for party in job.all_parties()}) > 1:
-            yield f"data.{key}: every party must have it, or none; set it once, under [data]"
+    yield from set_at_some_parties(job)
     cause = reason or when(is_set(job, "derive"), "data.derive")
     if hides_edges(job) and cause:
         yield f'privacy.unit = "{job.privacy.unit}" has no guarantee with {cause}; remove one of the two'

@@ -1,0 +1,87 @@
+"""The roles of a horizontal job with boosted trees."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedweave.comm.link import Link
+from fedweave.core.roles import Roles
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.features.boosting.rounds import Boosting, boost_party, forest_scores, forest_weights, stored_forest
+from fedweave.store.model import StoredModel
+from fedweave.training.config import TrainingConfig
+from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+from fedweave.training.loop import curve
+from fedweave.trees.bins import ColumnValues
+from fedweave.trees.growth import Limits, usual_leaf_rows
+
+
+def usual_growth(train_rows: int) -> dict[str, Any]:
+    return {
+        "model.depth": 5,
+        "model.bins": 64,
+        "model.leaf_rows": usual_leaf_rows(train_rows),
+        "model.l2": 10.0,
+        "training.learning_rate": 0.1,
+    }
+
+
+def _limits(config: TrainingConfig) -> Limits:
+    model = config.model
+    rate = config.training.learning_rate
+    assert model.depth and model.leaf_rows and model.l2 is not None and rate
+    return Limits(depth=model.depth, leaf_rows=model.leaf_rows, l2=model.l2, rate=rate)
+
+
+class TreeRoles(Roles):
+    """On the rows' own columns, and on any further numbers that a subclass derives."""
+
+    def __init__(self, column_share: float = 1.0) -> None:
+        self.column_share = column_share
+        """Of the columns of numbers, drawn anew for each round."""
+
+    def derived_names(self, config: TrainingConfig) -> Sequence[str]:
+        return ()
+
+    def derived(self, config: TrainingConfig, data: PartyData) -> Sequence[np.ndarray]:
+        return ()
+
+    def columns(self, config: TrainingConfig, data: PartyData) -> ColumnValues:
+        features = config.schema.features
+        numbers, categories = features.as_written(data.columns)
+        counts = [len(names) for names in features.categories.values()]
+        return ColumnValues(data.columns.count, [*numbers, *self.derived(config, data)], categories, counts)
+
+    def party(
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        stage = self.first_stage(config, layout, previous)
+        columns = self.columns(config, data)
+        y = config.schema.labels.encode(data.labels)
+        train = np.flatnonzero(data.rows(TRAIN))
+        val = np.flatnonzero(data.rows(VAL))
+        forest, rounds = boost_party(link, config, stage, columns, y, train, val, self.column_share)
+        prediction = Prediction(forest_scores(config, forest, columns))
+        return PartyFit(weights=forest_weights(forest), rounds=rounds, prediction=prediction)
+
+    def coordinator(
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        features = config.schema.features
+        numbers = (*features.numbers, *features.sparse, *self.derived_names(config))
+        columns = ColumnValues.without_rows(len(numbers), [len(names) for names in features.categories.values()])
+        stage = self.first_stage(config, layout, previous)
+        boosting = Boosting(link, config, stage, _limits(config), callbacks, self.column_share)
+        forest, state = boosting.run(columns, previous)
+        gains = dict(zip((*numbers, *features.categories), forest.gains().tolist(), strict=False))
+        config.findings["trees"] = {"trees": len(forest.batches) * len(forest.base), "gains": gains}
+        return CoordinatorFit(
+            weights=forest_weights(forest), rounds=state.best_round, curves={"federated": curve(state)}
+        )
+
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        return Prediction(forest_scores(config, stored_forest(model.weights), self.columns(config, data)))
