@@ -67,6 +67,7 @@ READERS = {
     dotted(model="arguments"): "a user's own model for classification or regression",
     dotted(model="channels"): 'model.name = "cnn"',
     dotted(model="image_size augment mirror"): "pictures",
+    dotted(model="depth leaf_rows"): 'model.name = "boosted-trees"',
     dotted(model="bins l2"): 'model.name = "boosted-trees", and the vertical "linear"',
     dotted(model="suggestions"): "link-prediction and rating",
     dotted(training="keep_rounds"): 'task = "detection"',

@@ -160,6 +160,8 @@ class Model(Table):
     augment: bool | None = None
     mirror: bool | None = None
 
+    depth: Annotated[int, Field(ge=1, le=16)] | None = None
+    leaf_rows: Count | None = None
     bins: Annotated[int, Field(ge=2, le=255)] | None = None
     l2: Annotated[float, Field(ge=0)] | None = None
     embedding: Count | None = None

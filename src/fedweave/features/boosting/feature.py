@@ -5,6 +5,7 @@ from typing import Any
 
 from fedweave.core.roles import Roles
 from fedweave.core.row_feature import Rows
+from fedweave.core.tree_roles import TreeRoles, usual_growth
 from fedweave.core.vertical.encrypted_roles import EncryptedMember
 from fedweave.core.vertical.feature import EncryptedTables
 from fedweave.core.vertical.members import VerticalRoles, plan_of
@@ -12,7 +13,6 @@ from fedweave.core.vertical.session import Session
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.features.boosting.roles import TreeRoles, usual_growth
 from fedweave.features.boosting.secureboost import SharedTrees
 from fedweave.tasks import Task
 

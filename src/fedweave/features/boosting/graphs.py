@@ -9,12 +9,12 @@ import numpy as np
 from fedweave.comm.link import Link
 from fedweave.core.labelled import LabelledGraphs
 from fedweave.core.roles import Roles
+from fedweave.core.tree_roles import TreeRoles, usual_growth
 from fedweave.data.aggregates import graph_columns, graph_names
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.features.boosting.roles import TreeRoles, usual_growth
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.training.config import TrainingConfig

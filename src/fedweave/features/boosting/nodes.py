@@ -9,12 +9,12 @@ import numpy as np
 from fedweave.comm.link import Link
 from fedweave.core.labelled import LabelledNodes
 from fedweave.core.roles import Roles
+from fedweave.core.tree_roles import TreeRoles, usual_growth
 from fedweave.data.aggregates import listed_names, listed_values, neighbour_columns, neighbour_names
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_views import in_the_past, past, present
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.features.boosting.roles import TreeRoles, usual_growth
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task

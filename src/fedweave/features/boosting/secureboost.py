@@ -34,8 +34,8 @@ from fedweave.features.boosting.branches import (
     going_left,
     unpacked,
 )
-from fedweave.features.boosting.rounds import objective_of, targets_of
 from fedweave.store.result import Curve
+from fedweave.training.boosting import objective_of, targets_of
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
 from fedweave.training.trainer import watched

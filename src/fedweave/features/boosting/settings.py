@@ -1,63 +1,32 @@
 """Boosted trees, over the rows, nodes or graphs of all parties, or over their columns."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from fedweave.settings import keys
 from fedweave.settings.graphs import OnWholeGraphs, has_molecules
-from fedweave.settings.horizontal import Horizontal
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.models import Network
 from fedweave.settings.networks import OnNodes, set_at_some_parties
 from fedweave.settings.rows import OnRows, form_of
-from fedweave.settings.section import Count, Effect, Section
+from fedweave.settings.section import Section
+from fedweave.settings.trees import GROWTH, TREES, SummedTrees
 from fedweave.settings.vertical import VERTICAL, UnderPaillier
-
-_TREES = 'model.name = "boosted-trees"'
-_GROWTH = dotted(model="bins l2", training="patience learning_rate")
 
 
 class Model(Section):
-    depth: Annotated[int, Field(ge=1, le=16)] | None = None
-    leaf_rows: Count | None = None
     own_trees: Annotated[int, Field(ge=0)] = 0
     tree_rows: Annotated[int, Field(ge=100)] = 20_000
 
 
-class _SummedTrees(Horizontal):
-    """Goes before the class for a form of data, whose keys it keeps but for those of a network."""
-
-    title = _TREES
-    models = ("boosted-trees",)
+class HorizontalTreeSpec(SummedTrees, OnRows):
     tables = {"model": Model}
-    checked_for_privacy = dotted(model="depth leaf_rows")
-    patience: ClassVar[int] = 20
-
-    def keys(self) -> Keys:
-        of_networks = keys.ROUNDS | keys.NETWORK | keys.DROPOUT | dotted(model="knn")
-        return (super().keys() - of_networks) | keys.SUMS | keys.EPSILON | _GROWTH | dotted(privacy="delta")
 
     def unread(self) -> Mapping[str, str]:
         return dict.fromkeys(dotted(model="own_trees tree_rows"), VERTICAL)
 
-    def units(self) -> tuple[str, ...]:
-        """No other unit covers the exact histograms that the trees sum."""
-        return () if self.job.is_regression else ("label",)
-
-    def defaults(self) -> dict[str, Any]:
-        return {"privacy.unit": self.unit, "training.rounds": 500, "training.patience": self.patience}
-
-    def own_code_obstacle(self, key: str) -> str | None:
-        return "boosted trees, which grow by their own rule"
-
-    def effects(self) -> Iterator[Effect]:
-        yield from super().effects()
-        yield Effect(_TREES, needs_everyone=True)
-
-
-class HorizontalTreeSpec(_SummedTrees, OnRows):
     def feature(self) -> str:
         return "feature:HorizontalTrees"
 
@@ -66,11 +35,11 @@ class HorizontalTreeSpec(_SummedTrees, OnRows):
 
     def conflicts(self) -> Iterator[str]:
         if form_of(self.job) != "table":
-            yield f'{_TREES} reads numbers and categories, not pictures or data.text; use "cnn" or "linear"'
+            yield f'{TREES} reads numbers and categories, not pictures or data.text; use "cnn" or "linear"'
         yield from super().conflicts()
 
 
-class NodeTreeSpec(_SummedTrees, OnNodes):
+class NodeTreeSpec(SummedTrees, OnNodes):
     tasks = ("node-classification", "node-regression")
     regression = ("node-regression",)
     patience = 50
@@ -88,15 +57,15 @@ class NodeTreeSpec(_SummedTrees, OnNodes):
     def conflicts(self) -> Iterator[str]:
         job = self.job
         if job.privacy.cross_edges != "drop":
-            yield f'privacy.cross_edges: {_TREES} reads no other party\'s nodes; use "drop", or a graph network'
+            yield f'privacy.cross_edges: {TREES} reads no other party\'s nodes; use "drop", or a graph network'
             return
         if job.model.layers > 2:
-            yield f"model.layers: {_TREES} reads neighbours up to two edges away; use 1 or 2"
+            yield f"model.layers: {TREES} reads neighbours up to two edges away; use 1 or 2"
         yield from set_at_some_parties(job)
         yield from super().conflicts()
 
 
-class GraphTreeSpec(_SummedTrees, OnWholeGraphs):
+class GraphTreeSpec(SummedTrees, OnWholeGraphs):
     tasks = ("graph-classification", "graph-regression")
     regression = ("graph-regression",)
     default_unit = "record"
@@ -113,12 +82,12 @@ class GraphTreeSpec(_SummedTrees, OnWholeGraphs):
 
     def conflicts(self) -> Iterator[str]:
         if len({frozenset(party.label) for party in self.job.all_parties()}) > 1:
-            yield f'label: under {_TREES} all parties share their labels; name the same columns, or use "gin"'
+            yield f'label: under {TREES} all parties share their labels; name the same columns, or use "gin"'
         yield from super().conflicts()
 
 
 class VerticalTreeSpec(UnderPaillier):
-    title = _TREES
+    title = TREES
     models = ("boosted-trees",)
     tables = {"model": Model}
     shows = "branches"
@@ -127,7 +96,7 @@ class VerticalTreeSpec(UnderPaillier):
         return "feature:VerticalTrees"
 
     def keys(self) -> Keys:
-        return super().keys() | _GROWTH
+        return super().keys() | GROWTH
 
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | {"training.rounds": 30, "training.patience": 3}

@@ -44,6 +44,8 @@ def _of_test_rows(parties: Mapping[str, PartyData], values: np.ndarray) -> np.nd
 
 class PairFeature(Feature):
     unit = "nodes"
+    can_span = True
+    """Whether `privacy.cross_edges` can bring in the far ends."""
 
     @property
     def keys(self) -> Party:
@@ -82,7 +84,8 @@ class PairFeature(Feature):
                     f"{cells.show_id(far.far_ids, nobodys[0])}; {name} knows {len(nobodys):,} such nodes by its own "
                     "edges alone"
                 )
-        if spanning and self.job.privacy.cross_edges == "drop" and not (self.job.task == LINKS and self.keys.time):
+        could_span = self.can_span and not (self.job.task == LINKS and self.keys.time)
+        if spanning and could_span and self.job.privacy.cross_edges == "drop":
             better = "exact" if self.job.task == LINKS else "scores"
             yield (
                 "a party scores its edges to other parties without the far end's features and other edges; "

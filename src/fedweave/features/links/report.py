@@ -1,6 +1,7 @@
 """How the pairs that span parties fare, and what ranking by popularity achieves."""
 
-from fedweave.features.links.settings import LINKS
+from fedweave.core.tree_notes import EXACT_SUMS, GAIN_COLUMNS, leading_columns
+from fedweave.features.links.settings import LINKS, EdgeTreeSpec
 from fedweave.report.figures import format_metric, metric_in_prose
 from fedweave.report.panels import FeatureReport, Panel, Panels, Table
 from fedweave.store.result import ARMS, Result
@@ -60,4 +61,9 @@ def _panels(result: Result) -> Panels:
 
 
 def describe(result: Result) -> FeatureReport:
-    return FeatureReport([*_panels(result)], on_one_graph=True)
+    panels = [*_panels(result)]
+    rows = leading_columns(result.details.get("trees", {}).get("gains", {}))
+    if rows:
+        panels.append(Panel("The trees", ["They rely most on these columns."], tables=[Table(GAIN_COLUMNS, rows)]))
+    cautions = [EXACT_SUMS] if result.model in EdgeTreeSpec.models else []
+    return FeatureReport(panels, privacy_cautions=cautions, on_one_graph=True)

@@ -1,13 +1,15 @@
 """Edge classification and link prediction."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 from fedweave.settings import keys
 from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.models import Network
 from fedweave.settings.networks import EXACT, OnOneGraph, is_typed
 from fedweave.settings.section import Section
 from fedweave.settings.spec import Files
+from fedweave.settings.trees import TREES, SummedTrees
 
 EDGES = "edge-classification"
 LINKS = "link-prediction"
@@ -23,7 +25,7 @@ class LinkFiles(Section):
 
 
 class PairSpec(OnOneGraph):
-    models = ("gcn", "sage", "gat", "mlp", "rgcn")
+    models: ClassVar[tuple[str, ...]] = ("gcn", "sage", "gat", "mlp", "rgcn")
 
     def keys(self) -> Keys:
         of_nodes = dotted(data="unlisted", model="aggregator fanout", training="batch_size local_epochs")
@@ -79,6 +81,36 @@ class EdgeSpec(PairSpec):
         return usual | super().defaults()
 
 
+class EdgeTreeSpec(SummedTrees, PairSpec):
+    tasks = (EDGES,)
+    patience = 50
+
+    def feature(self) -> str:
+        return "trees:EdgeTrees"
+
+    def files(self) -> Files:
+        return Files(("edges",), ("nodes",))
+
+    @property
+    def network(self) -> Network:
+        return Network("", reads_edges=False)
+
+    def keys(self) -> Keys:
+        return super().keys() - keys.EPSILON - dotted(privacy="delta")
+
+    def units(self) -> tuple[str, ...]:
+        return ()
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | {"training.validation": 0.1}
+
+    def conflicts(self) -> Iterator[str]:
+        if self.job.privacy.cross_edges == "drop":
+            yield from super().conflicts()
+        else:
+            yield f'privacy.cross_edges: {TREES} reads no other party\'s nodes; use "drop", or a graph network'
+
+
 class LinkSpec(PairSpec):
     title = f'task = "{LINKS}"'
     tasks = (LINKS,)
@@ -105,4 +137,4 @@ class LinkSpec(PairSpec):
         return super().baseline() | {"model.suggestions": 0}
 
 
-SPECS = (EdgeSpec, LinkSpec)
+SPECS = (EdgeSpec, EdgeTreeSpec, LinkSpec)

@@ -331,7 +331,7 @@ def _within(words: Words, rows: np.ndarray) -> Words:
     return Words(np.where(rows, words.translate(held.cumsum() - 1, -1), -1), words.names.filter(held))
 
 
-def _as_in_training(data: PartyData) -> PartyData:
+def as_in_training(data: PartyData) -> PartyData:
     """So that later edges, and the nodes that only they name, have no say in which categories the model has."""
     past = {name: _within(words, data.rows(TRAIN)) for name, words in data.columns.categories.items()}
     parts = {
@@ -346,7 +346,7 @@ class PairRoles(Roles):
     trainer: type[PairBench]
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:
-        summary = super().summarise(job, _as_in_training(data) if data.keys.time else data)
+        summary = super().summarise(job, as_in_training(data) if data.keys.time else data)
         validates = data.rows(VAL) & measured(pairs_of(data).marks, together=len(job.parties) > 1)
         return summary.model_copy(update={"sizes": summary.sizes.model_copy(update={"val": int(validates.sum())})})
 

@@ -10,8 +10,9 @@ from fedweave.core.roles import Roles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
-from fedweave.features.boosting.rounds import Boosting, boost_party, forest_scores, forest_weights, stored_forest
+from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
+from fedweave.training.boosting import Boosting, boost_party, forest_scores, forest_weights, stored_forest
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
@@ -56,14 +57,17 @@ class TreeRoles(Roles):
         counts = [len(names) for names in features.categories.values()]
         return ColumnValues(data.columns.count, [*numbers, *self.derived(config, data)], categories, counts)
 
+    def counted(self, job: Settings, data: PartyData) -> np.ndarray:
+        """A mask of the rows that may train and validate at this party."""
+        return np.ones(len(data.ids), bool)
+
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
         stage = self.first_stage(config, layout, previous)
         columns = self.columns(config, data)
         y = config.schema.labels.encode(data.labels)
-        train = np.flatnonzero(data.rows(TRAIN))
-        val = np.flatnonzero(data.rows(VAL))
+        train, val = (np.flatnonzero(data.rows(split) & self.counted(config.job, data)) for split in (TRAIN, VAL))
         forest, rounds = boost_party(link, config, stage, columns, y, train, val, self.column_share)
         prediction = Prediction(forest_scores(config, forest, columns))
         return PartyFit(weights=forest_weights(forest), rounds=rounds, prediction=prediction)

@@ -1,0 +1,39 @@
+"""Horizontal jobs whose model is boosted trees, whatever the rows stand for."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from fedweave.settings import keys
+from fedweave.settings.horizontal import Horizontal
+from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.section import Effect
+
+TREES = 'model.name = "boosted-trees"'
+GROWTH = dotted(model="depth leaf_rows bins l2", training="patience learning_rate")
+
+
+class SummedTrees(Horizontal):
+    """Goes before the class for a form of data, whose keys it keeps but for those of a network."""
+
+    title = TREES
+    models: ClassVar[tuple[str, ...]] = ("boosted-trees",)
+    checked_for_privacy = dotted(model="depth leaf_rows")
+    patience: ClassVar[int] = 20
+
+    def keys(self) -> Keys:
+        of_networks = keys.ROUNDS | keys.NETWORK | keys.DROPOUT | dotted(model="knn")
+        return (super().keys() - of_networks) | keys.SUMS | keys.EPSILON | GROWTH | dotted(privacy="delta")
+
+    def units(self) -> tuple[str, ...]:
+        """No other unit covers the exact histograms that the trees sum."""
+        return () if self.job.is_regression else ("label",)
+
+    def defaults(self) -> dict[str, Any]:
+        return {"privacy.unit": self.unit, "training.rounds": 500, "training.patience": self.patience}
+
+    def own_code_obstacle(self, key: str) -> str | None:
+        return "boosted trees, which grow by their own rule"
+
+    def effects(self) -> Iterator[Effect]:
+        yield from super().effects()
+        yield Effect(TREES, needs_everyone=True)
