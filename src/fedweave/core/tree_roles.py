@@ -57,6 +57,10 @@ class TreeRoles(Roles):
         counts = [len(names) for names in features.categories.values()]
         return ColumnValues(data.columns.count, [*numbers, *self.derived(config, data)], categories, counts)
 
+    def fewest_rounds(self, config: TrainingConfig) -> int:
+        """That validation may choose for a new model."""
+        return 0
+
     def counted(self, job: Settings, data: PartyData) -> np.ndarray:
         """A mask of the rows that may train and validate at this party."""
         return np.ones(len(data.ids), bool)
@@ -80,7 +84,7 @@ class TreeRoles(Roles):
         columns = ColumnValues.without_rows(len(numbers), [len(names) for names in features.categories.values()])
         stage = self.first_stage(config, layout, previous)
         boosting = Boosting(link, config, stage, _limits(config), callbacks, self.column_share)
-        forest, state = boosting.run(columns, previous)
+        forest, state = boosting.run(columns, previous, 0 if previous else self.fewest_rounds(config))
         gains = dict(zip((*numbers, *features.categories), forest.gains().tolist(), strict=False))
         config.findings["trees"] = {"trees": len(forest.batches) * len(forest.base), "gains": gains}
         return CoordinatorFit(

@@ -7,6 +7,7 @@ the parties see the trees. All sums are of whole numbers, so the trees are those
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import count
 
@@ -221,12 +222,13 @@ class Boosting(Algorithm):
         self._totals = ValidationTotals(config, stage.validators)
         self._state = callbacks.checkpoint.stages.get(stage.number) or LoopState({}, list(stage.sizes))
 
-    def run(self, columns: ColumnValues, previous: StoredModel | None) -> tuple[Forest, LoopState]:
-        """Returns the best forest. `columns` are like the parties', without rows."""
+    def run(self, columns: ColumnValues, previous: StoredModel | None, fewest_rounds: int) -> tuple[Forest, LoopState]:
+        """Returns the best forest of at least `fewest_rounds`. `columns` are like the parties', without rows."""
         state = self._state
         self._forest = self._opening_forest(columns, previous)
         self._callbacks.checkpoint.stages[self._stage.number] = state
         stopping = EarlyStopping.of_stage(self._config, self._stage)
+        stopping = replace(stopping, first_candidate=fewest_rounds, warm_up=fewest_rounds)
         run_rounds(self, stopping, self._callbacks.progress, self._stage.title, state)
         self._save()
         batches = self._forest.batches

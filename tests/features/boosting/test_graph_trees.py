@@ -165,6 +165,17 @@ def test_molecules_with_gaps_in_their_labels_get_the_pooled_trees(tmp_path):
     assert kit.predictions(tmp_path).score_label["m0"] == ""
 
 
+def test_validation_keeps_no_forest_of_a_few_trees_for_molecules():
+    table = graph_kit.molecules().assign(label=np.random.default_rng(0).normal(size=120))
+    keys = trees({"a": {"table": table[["id", "smiles", "label"]]}}, "graph-regression", model={"fingerprint": 0})
+    result = fedweave.run(
+        keys, overrides={"training.rounds": 100, "training.patience": 2, "training.learning_rate": 1.0}
+    )
+    curve = result.curves["federated"]
+    assert min(curve.validation_metric[1:10]) < curve.validation_metric[curve.best_round]
+    assert result.details["trees"]["trees"] == curve.best_round >= 10
+
+
 JOBS = {
     "nodes": lambda: trees(network_kit.payments().parties(), data={"directed": True}),
     "molecules": lambda: molecule_job("size", task="graph-regression"),

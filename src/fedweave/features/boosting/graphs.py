@@ -30,6 +30,11 @@ def _where_usable(data: PartyData, prediction: Prediction) -> Prediction:
 
 
 class GraphTreeRoles(TreeRoles):
+    def fewest_rounds(self, config: TrainingConfig) -> int:
+        """On the few validation rows that such data has, a forest that has seen few columns can lead by chance."""
+        assert config.training.learning_rate
+        return min(round(10 / config.training.learning_rate), config.training.rounds // 5)
+
     def derived_names(self, config: TrainingConfig) -> Sequence[str]:
         return graph_names(config.schema, **_chemistry(config))
 
