@@ -95,7 +95,11 @@ def show_findings(findings: "Findings") -> None:
     lines = {"Listed features": layout.listed} | {
         f"Categories of {column}": names for column, names in layout.categories.items()
     }
-    lines |= {name.capitalize(): names for name, names in layout.facts.items() if isinstance(names, list)}
+    for fact, names in layout.facts.items():
+        if isinstance(names, list):
+            # A relation's name and its two types are joined by a control character, and each may be empty.
+            spaced = (" ".join(name.split()) for name in names if isinstance(name, str))
+            lines[fact.capitalize()] = list(filter(None, spaced))
     for title, names in [*lines.items(), *(("Classes", names) for names in layout.classes or ())]:
         if names and all(isinstance(name, str) for name in names):
             say(f"{title}: {some(names, 8, quoted=False)}")
