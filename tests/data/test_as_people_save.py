@@ -5,7 +5,8 @@ import datetime
 import gzip
 import io
 import random
-import tracemalloc
+import subprocess
+import sys
 
 import kit
 import numpy as np
@@ -260,6 +261,28 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, way):
     assert refused > 10
 
 
+# In a process of its own, which never stops the tracing: that is not safe while one of Arrow's threads still reads.
+_TRACED_READ = """
+import os, sys, tracemalloc
+from fedweave.data import limits, tables
+from fedweave.errors import InputError
+from fedweave.settings.tables import DataKeys
+
+def read():
+    try:
+        tables.open_table(sys.argv[1], "table", DataKeys())
+    except InputError as error:
+        return error
+
+limits.HEADER_BYTES, limits.ROW_BYTES, limits.FILE_BYTES = 2**14, 2**16, 2**22
+read()  # What is imported on first use does not count.
+tracemalloc.start()
+error = read()
+print(tracemalloc.get_traced_memory()[1], error, flush=True)
+os._exit(0)
+"""
+
+
 @pytest.mark.parametrize(
     ("content", "complaint"),
     [
@@ -269,14 +292,12 @@ def test_a_damaged_file_is_read_or_refused(tmp_path, way):
     ],
     ids=["header", "row", "file"],
 )
-def test_what_is_past_a_limit_is_refused_without_being_held(tmp_path, monkeypatch, content, complaint):
-    for name, size in {"HEADER_BYTES": 2**14, "ROW_BYTES": 2**16, "FILE_BYTES": 2**22}.items():
-        monkeypatch.setattr(limits, name, size)
-    (path := tmp_path / "a.csv.gz").write_bytes(gzip.compress(content))
-    tracemalloc.start()
-    message, (_, peak) = refusal(path), tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert complaint in message and peak < len(content) / 2
+def test_what_is_past_a_limit_is_refused_without_being_held(tmp_path, content, complaint):
+    path = tmp_path / "a.csv.gz"
+    path.write_bytes(gzip.compress(content))
+    done = subprocess.run([sys.executable, "-c", _TRACED_READ, path], capture_output=True, text=True, check=True)
+    peak, message = done.stdout.split(maxsplit=1)
+    assert complaint in message and int(peak) < len(content) / 2
 
 
 def test_a_parquet_file_is_judged_by_its_footer(tmp_path, monkeypatch):

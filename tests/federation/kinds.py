@@ -1,4 +1,4 @@
-"""One small job of every kind, gathered from the modules here that run theirs across sites."""
+"""One small job of every kind, gathered from the test modules that run theirs across sites."""
 
 import importlib
 import re
@@ -14,15 +14,17 @@ class SmallJob(NamedTuple):
 
 
 def _run_name(subject, job):
-    return "-".join([subject, *re.findall(r"\w+", job)])
+    return "-".join(re.findall(r"[^\W_]+", f"{subject} {job}"))
 
 
 @cache
 def small_jobs():
-    paths = sorted(Path(__file__).parent.glob("*_jobs.py"))
-    modules = [importlib.import_module(f"federation.{path.stem}") for path in paths]
-    return {
-        _run_name(module.__name__.split("_")[1], name): SmallJob(keys, getattr(module, "RANDOM", False))
-        for module in modules
-        for name, keys in module.JOBS.items()
-    }
+    tests = Path(__file__).parents[1]
+    paths = [*tests.glob("federation/test_*_jobs.py"), *tests.glob("features/*/test_*across_machines.py")]
+    jobs = {}
+    for path in sorted(paths):
+        module = importlib.import_module(".".join(path.relative_to(tests).with_suffix("").parts))
+        subject = path.parent.name if path.stem == "test_across_machines" else path.stem.split("_")[1]
+        for name, keys in module.JOBS.items():
+            jobs[_run_name(subject, name)] = SmallJob(keys, getattr(module, "RANDOM", False))
+    return jobs
