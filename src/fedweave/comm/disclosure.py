@@ -14,6 +14,7 @@ class Kind(StrEnum):
     SCHEMA = "schema"
     TOTALS = "totals"
     OVERLAP = "overlap"
+    RESULTS = "results"
     UPDATE = "update"
     BRANCHES = "branches"
     SCORES = "scores"
@@ -32,6 +33,10 @@ MEANING = {
     Kind.OVERLAP: (
         "who holds each id asked about, how many ids each holds, the edges between the two parties, and the split "
         "of a node that both hold"
+    ),
+    Kind.RESULTS: (
+        "the finished model's rounded output for the receiver's own rows, which says something of their neighbours "
+        "and of their columns at other parties"
     ),
     Kind.UPDATE: "one party's own model update or statistics, not hidden among those of others",
     Kind.BRANCHES: "which single rows reach each node of a tree, and which way they go at its split",

@@ -54,13 +54,28 @@ def _zeros() -> memoryview:
     return memoryview(bytes(8 * _BLOCK_WORDS))
 
 
+class Stream:
+    """The AES-256-CTR keystream of a key that is used once. Each draw takes the next bytes."""
+
+    def __init__(self, key: bytes) -> None:
+        self._encryptor = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+
+    def fill(self, out: np.ndarray) -> None:
+        """`out` has one axis."""
+        target = out.view(np.uint8)
+        for start in range(0, len(target), 8 * _BLOCK_WORDS):
+            block = target[start : start + 8 * _BLOCK_WORDS]
+            self._encryptor.update_into(_zeros()[: len(block)], block.data)
+
+    def draw(self, shape: tuple[int, ...], dtype: type = np.uint64) -> np.ndarray:
+        values: np.ndarray = np.empty(math.prod(shape), dtype)
+        self.fill(values)
+        return values.reshape(shape)
+
+
 def keystream(key: bytes, out: np.ndarray) -> None:
-    """Fill a `uint64` array with the AES-256-CTR keystream of a key that is used once."""
-    encryptor = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-    target = out.view(np.uint8)
-    for start in range(0, len(target), 8 * _BLOCK_WORDS):
-        block = target[start : start + 8 * _BLOCK_WORDS]
-        encryptor.update_into(_zeros()[: len(block)], block.data)
+    """Fill a `uint64` array from the start of a key's stream."""
+    Stream(key).fill(out)
 
 
 def add_masks(encoded: np.ndarray, ring: Ring, name: str, secrets: Mapping[str, bytes], number: int) -> None:

@@ -128,7 +128,7 @@ def _positive_last(names: list[str], counts: np.ndarray, positive: str | None) -
     return slice(None, None, -1 if swap else 1)
 
 
-def _class_schema(rows: TrainingRows, classes: list[list[str]], positive: str | None, total: Total) -> LabelSchema:
+def class_schema(rows: TrainingRows, classes: list[list[str]], positive: str | None, total: Total) -> LabelSchema:
     numbers = LabelSchema(classes=classes).encode(rows.labels)[rows.mask].T
     own = [np.bincount(column[~np.isnan(column)].astype(int), minlength=len(classes[0])) for column in numbers]
     counts = total(np.array(own, float)).astype(int).reshape(len(classes), -1)
@@ -172,7 +172,7 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: 
     if layout.classes is None:
         return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
     return Schema(
-        features=features, labels=_class_schema(own_rows, layout.classes, layout.positive, of_labels or total)
+        features=features, labels=class_schema(own_rows, layout.classes, layout.positive, of_labels or total)
     )
 
 
@@ -188,7 +188,7 @@ def _fit_undeclared(
     }
     labels = None
     if layout.classes and declared.equal_classes:
-        labels = _class_schema(rows, layout.classes, layout.positive, np.ones_like)
+        labels = class_schema(rows, layout.classes, layout.positive, np.ones_like)
     elif layout.label_count and not layout.classes and declared.targets:
         labels = LabelSchema(scalings=list(map(_from_bounds, declared.targets)))
     if labels:

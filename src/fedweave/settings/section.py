@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 KindName = Literal[
-    "sealed", "schema", "totals", "overlap", "update", "branches", "scores", "embeddings", "attention", "raw"
+    "sealed", "schema", "totals", "overlap", "results", "update", "branches", "scores", "embeddings", "attention", "raw"
 ]
 
 

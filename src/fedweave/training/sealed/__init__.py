@@ -1,0 +1,1 @@
+"""Models that are trained and applied on shares, whatever their rows stand for. Every role runs the same code."""

@@ -1,0 +1,114 @@
+"""Trees whose splits and leaves all roles learn, as in a horizontal job."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave.mpc import Bits, Mpc, Shared, concatenate, decode
+from fedweave.mpc.functions import FRACTION
+from fedweave.training.sealed.objective import fixed
+from fedweave.trees.bins import Bins
+from fedweave.trees.growth import Forest, TreeBatch
+
+SPLITS = "the trees' splits"
+LEAVES = "the trees' leaves"
+
+
+@dataclass(frozen=True)
+class Candidate:
+    column: int
+    left: np.ndarray
+    """A mask of the column's bins."""
+
+
+def thresholds(bins: Bins, column: int) -> list[Candidate]:
+    """One for each cut of a column of numbers. Gaps go left."""
+    places = np.arange(bins.widths[column])
+    return [Candidate(column, places <= cut + 1) for cut in range(len(bins.cuts[column]))]
+
+
+class OpenTrees:
+    """One round's trees in the making. `candidates[i]` is the split that has the number i + 1."""
+
+    def __init__(self, mpc: Mpc, bins: Bins, outputs: int, candidates: Sequence[Candidate]) -> None:
+        self._mpc = mpc
+        self._bins = bins
+        self._candidates = candidates
+        self.batch = TreeBatch.of_leaves(outputs, bins)
+
+    def split(self, nodes: np.ndarray, chosen: Shared) -> np.ndarray:
+        """Returns the candidates' numbers. Gains stay shared, so each split counts 1 as its gain."""
+        numbers = self._mpc.publish(chosen, SPLITS)
+        first = len(self.batch)
+        batch = TreeBatch.joined([self.batch, TreeBatch.of_leaves(2 * np.count_nonzero(numbers), self._bins)])
+        for child, node, number in zip(range(first, len(batch), 2), nodes[numbers > 0], numbers[numbers > 0], strict=True):
+            candidate = self._candidates[number - 1]
+            bits = np.packbits(candidate.left, bitorder="little")
+            batch.column[node] = candidate.column
+            batch.child[node] = child
+            batch.gain[node] = 1
+            batch.left[node, : len(bits)] = bits
+        self.batch = batch
+        return numbers
+
+    def finish(self, leaves: np.ndarray, values: Shared) -> TreeBatch:
+        self.batch.value[leaves] = decode(self._mpc.publish(values, LEAVES), FRACTION)
+        return self.batch
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The ways to all leaves of some trees. Nodes are numbered one batch after another."""
+
+    leaves: np.ndarray
+    outputs: np.ndarray
+    """Of each leaf's tree."""
+    splits: np.ndarray
+    steps: np.ndarray
+    """`[depth, leaves]`: a place in `splits` to go left, that plus their count to go right, or twice the count."""
+
+    @classmethod
+    def of(cls, children: Sequence[np.ndarray], outputs: int) -> "Paths":
+        """From `TreeBatch.child` of each round. A root without children is no leaf."""
+        count = sum(np.count_nonzero(child) for child in children)
+        ways: dict[int, tuple[int, list[int]]] = {}
+        splits: list[int] = []
+        start = 0
+        for child in children:
+            for node in np.flatnonzero(child).tolist():
+                output, way = (node, []) if node < outputs else ways.pop(start + node)
+                for side in range(2):
+                    ways[start + int(child[node]) + side] = output, [*way, len(splits) + side * count]
+                splits.append(start + node)
+            start += len(child)
+        steps = np.full((max((len(way) for _, way in ways.values()), default=1), len(ways)), 2 * count)
+        for place, (_, way) in enumerate(ways.values()):
+            steps[: len(way), place] = way
+        return cls(np.array(list(ways), int), np.array([one for one, _ in ways.values()], int), np.array(splits, int), steps)
+
+    def reached(self, mpc: Mpc, goes_left: Bits) -> Shared:
+        """`[leaves, rows]`, from `[splits, rows]`."""
+        sides = concatenate([goes_left, ~goes_left, goes_left.ones(1, goes_left.shape[1])])
+        return mpc.numbers(mpc.all_of(sides[self.steps]))
+
+
+def margins_of(mpc: Mpc, forest: Forest, columns: Shared, bits: int) -> Shared:
+    """`[outputs, rows]`, from columns of whole numbers below 2^bits. No role learns a row's path."""
+    outputs = len(forest.base)
+    base = mpc.zeros(outputs, columns.shape[1]) + fixed(forest.base)[:, None]
+    paths = Paths.of([batch.child for batch in forest.batches], outputs)
+    if not (len(paths.leaves) and columns.shape[1]):
+        return base
+    nodes = TreeBatch.joined(forest.batches)
+    column = nodes.column[paths.splits]
+    places = np.unpackbits(nodes.left[paths.splits], axis=1).sum(axis=1, dtype=int) - 2
+    cuts = [forest.bins.cuts[one][place] for one, place in zip(column, places, strict=True)]
+    tests, test = np.unique(np.stack([column, np.array(cuts, int)]), axis=1, return_inverse=True)
+    values = np.where(paths.outputs == np.arange(outputs)[:, None], fixed(nodes.value[paths.leaves]), 0).astype(np.uint64)
+    pieces = []
+    for block in mpc.blocks(columns.shape[1], len(paths.leaves), 2**21):
+        goes_left = mpc.below(columns[:, block][tests[0]], tests[1][None, :, None], bits + 2)[0]
+        reached = paths.reached(mpc, goes_left[test.ravel()])
+        pieces.append(reached.each(lambda part: np.einsum("kl,zln->zkn", values, part)))
+    return base + concatenate(pieces, 1)

@@ -1,0 +1,112 @@
+"""The rows that train and validate on shares. How many a party has is known, and which they are is not."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave.data.layout import Sizes
+from fedweave.mpc import Mpc, Shared, concatenate
+from fedweave.training.sealed.objective import hides_each
+
+HEAVIEST = 2
+"""A drawn row weighs at most this many times the average."""
+
+
+def _at_most(counts: Mapping[str, int], most: int, least: int) -> dict[str, int]:
+    share = min(1, most / max(1, sum(counts.values())))
+    return {party: min(count, max(least, math.floor(count * share))) for party, count in counts.items()}
+
+
+def _drawn(mpc: Mpc, rows: np.ndarray, strata: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Half of the rows go to the classes by their sizes, and half evenly, so that a rare class is kept."""
+    rows = rows[mpc.secret_order(len(rows))]
+    if count == len(rows):
+        return rows, np.ones(count)
+    _, group, sizes = np.unique(strata[rows], return_inverse=True, return_counts=True)
+    taken = sizes * count // (HEAVIEST * len(rows))
+    for done, one in enumerate(np.argsort(sizes, kind="stable")):
+        taken[one] += min(sizes[one] - taken[one], (count - taken.sum()) // (len(sizes) - done))
+    place = np.empty(len(rows), int)
+    place[np.argsort(group, kind="stable")] = np.arange(len(rows)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    kept = np.sort(np.argsort(place >= taken[group], kind="stable")[:count])
+    weights = sizes / np.maximum(taken, 1) * count / len(rows)
+    return rows[kept], np.minimum(weights[group[kept]], HEAVIEST)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Its order is every party's training rows, and then every party's validation rows."""
+
+    train: dict[str, int]
+    val: dict[str, int]
+    is_whole: bool
+
+    @classmethod
+    def of(cls, sizes: Mapping[str, Sizes], most_train: int, most_val: int, least: int) -> "Sample":
+        """Validation rows are left out if their loss would tell some party of fewer than `least` of the others'."""
+        train = {party: one.train for party, one in sizes.items()}
+        val = {party: one.val for party, one in sizes.items()}
+        val = val if hides_each(val, least) else dict.fromkeys(val, 0)
+        drawn = _at_most(train, most_train, least), _at_most(val, most_val, least)
+        return cls(*drawn, drawn == (train, val))
+
+    @property
+    def train_rows(self) -> int:
+        return sum(self.train.values())
+
+    @property
+    def val_rows(self) -> int:
+        return sum(self.val.values())
+
+    @property
+    def heaviest(self) -> int:
+        return 1 if self.is_whole else HEAVIEST
+
+    @property
+    def blocks(self) -> list[slice]:
+        """The training rows of each party that has any."""
+        ends = np.cumsum(list(self.train.values())).tolist()
+        return [slice(end - count, end) for end, count in zip(ends, self.train.values(), strict=True) if count]
+
+    def draw(self, mpc: Mpc, train: np.ndarray, val: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Party: of its rows under these two masks, those that are drawn, with weights of at most 1."""
+        counts = self.train[mpc.name], self.val[mpc.name]
+        parts = [_drawn(mpc, np.flatnonzero(mask), strata, count) for mask, count in zip((train, val), counts, strict=True)]
+        rows, weights = map(np.concatenate, zip(*parts, strict=True))
+        return rows, weights / self.heaviest
+
+    def _in_order(self, by_party: list[Shared]) -> Shared:
+        pairs = list(zip(by_party, self.train, strict=True))
+        train = [x[..., : self.train[party]] for x, party in pairs]
+        val = [x[..., self.train[party] : self.train[party] + self.val[party]] for x, party in pairs]
+        return concatenate([*train, *val], -1)
+
+    def share(self, mpc: Mpc, shape: tuple[int, ...], values: np.ndarray | None) -> Shared:
+        """Each party gives values with its drawn rows on the last axis."""
+        shapes = {party: (*shape, self.train[party] + self.val[party]) for party in self.train}
+        return self._in_order(mpc.share_each(shapes, values))
+
+    def selector(self, mpc: Mpc, counts: Mapping[str, int], places: np.ndarray | None) -> "Selector":
+        """`counts` are all rows of each party, and `places` where this party's drawn ones are among its own."""
+        order = None if places is None else np.append(places, np.setdiff1d(np.arange(counts[mpc.name]), places))
+        return Selector(self, mpc, counts, order)
+
+
+class Selector:
+    """Takes the sample out of shared values for all rows, by an oblivious permutation for each party."""
+
+    def __init__(self, sample: Sample, mpc: Mpc, counts: Mapping[str, int], order: np.ndarray | None) -> None:
+        self._sample = sample
+        self._mpc = mpc
+        self._ends = np.cumsum([0, *counts.values()]).tolist()
+        self._shuffles = [mpc.shuffle(party, count, order) for party, count in counts.items()]
+
+    def __call__(self, x: Shared) -> Shared:
+        """From `[columns, rows]`, with one party's rows after another's."""
+        pieces = []
+        for block in self._mpc.blocks(len(x), self._ends[-1], 2**21):
+            by_party = [x[block, start:end] for start, end in zip(self._ends, self._ends[1:], strict=False)]
+            pieces.append(self._sample._in_order(self._mpc.permute(by_party, self._shuffles)))
+        return concatenate(pieces)

@@ -1,0 +1,148 @@
+"""Boosted trees on columns that no party knows, such as means over a node's neighbours. All roles learn the trees."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fedweave.data.layout import Layout
+from fedweave.mpc import Masked, Mpc, Shared, concatenate
+from fedweave.mpc.quantiles import bin_edges, shared_counter
+from fedweave.store.checkpoint import LoopState
+from fedweave.training.config import Arrays, TrainingConfig
+from fedweave.training.coordination import Callbacks
+from fedweave.training.sealed.boosting import SealedBoosting
+from fedweave.training.sealed.growth import Scale
+from fedweave.training.sealed.objective import SealedObjective, fixed
+from fedweave.training.sealed.open_trees import OpenTrees, margins_of, thresholds
+from fedweave.training.sealed.sample import Sample
+from fedweave.training.sealed.table import Labels, TableRows, drawn_groups, groups_of, sample_limits, table_scale
+from fedweave.trees.bins import Bins
+from fedweave.trees.growth import Forest, Limits
+
+CODE_BITS = 12
+"""A column holds whole numbers of this many bits, and 0 for a gap."""
+_ROWS_FOR_BINS = 1024
+
+
+@dataclass(frozen=True)
+class OwnLabels:
+    """A party's rows."""
+
+    y: np.ndarray
+    train: np.ndarray
+    val: np.ndarray
+    """Like `train`, a mask."""
+    strata: np.ndarray
+    places: np.ndarray
+    """Of each row among the party's own, in the shared columns."""
+
+
+def limits_of(config: TrainingConfig) -> Limits:
+    model = config.model
+    rate = config.training.learning_rate
+    assert model.depth and model.leaf_rows and model.l2 is not None and rate
+    return Limits(depth=model.depth, leaf_rows=max(model.leaf_rows, config.privacy.min_count), l2=model.l2, rate=rate)
+
+
+def shared_labels(
+    mpc: Mpc, config: TrainingConfig, sample: Sample, y: np.ndarray | None, weights: np.ndarray | None
+) -> Labels:
+    """Each party gives the labels of its drawn rows, and their weights in the sample."""
+    objective = SealedObjective.of(config)
+    own = None
+    if y is not None and weights is not None:
+        targets, of_labels = objective.own_rows(config, y)
+        own = np.stack([fixed(targets), fixed(of_labels * weights), of_labels > 0])
+    shared = sample.share(mpc, (3, objective.outputs), own)
+    return Labels(*mpc.mask(shared[0], shared[1]), shared[2])
+
+
+def _bins(mpc: Mpc, columns: Shared, sample: Sample, most: Sequence[int], least: int) -> Bins:
+    """From some training rows of each party. Their order is secret and random."""
+    share = min(1, max(_ROWS_FOR_BINS, 8 * least * max(most, default=0)) / sample.train_rows)
+    rows = np.concatenate([block.start + np.arange(round((block.stop - block.start) * share)) for block in sample.blocks])
+    some = columns[:, rows]
+    cuts = {}
+    for bins in sorted(set(most)):
+        chosen = np.flatnonzero(np.equal(most, bins))
+        cuts |= dict(zip(chosen, bin_edges(mpc, shared_counter(mpc, some[chosen], CODE_BITS), bins, least), strict=True))
+    return Bins([cuts[column].astype(float) for column in range(len(most))], [])
+
+
+def _table(mpc: Mpc, columns: Shared, bins: Bins, group: Sequence[int]) -> Masked:
+    sides = (mpc.below(columns[column], bins.cuts[column].astype(int), CODE_BITS + 2) for column in _paced(mpc, group))
+    return concatenate([*mpc.mask(mpc.zeros(0, columns.shape[1])), *(mpc.mask(mpc.numbers(one))[0] for one in sides)])
+
+
+def _paced(mpc: Mpc, columns: Sequence[int]) -> Iterator[int]:
+    for column in columns:
+        mpc.pace()
+        yield column
+
+
+class _Rows(TableRows):
+    def __init__(
+        self, mpc: Mpc, config: TrainingConfig, sample: Sample, scale: Scale, labels: Labels, forest: Forest, columns: Shared
+    ) -> None:
+        margins = margins_of(mpc, forest, columns, CODE_BITS)
+        rounds = len(forest.batches) + config.training.rounds
+        super().__init__(mpc, sample, SealedObjective.of(config), scale, labels, margins, rounds, sample.blocks)
+        self._config = config
+        self._forest = forest
+        groups = groups_of([len(cuts) for cuts in forest.bins.cuts])
+        self._candidates = [[one for column in group for one in thresholds(forest.bins, column)] for group in groups]
+        self._groups = [_table(mpc, columns, forest.bins, group) for group in groups]
+
+    def tables(self, number: int) -> Sequence[Masked]:
+        drawn = drawn_groups(len(self._groups), self._config.seed_for(len(self._forest.batches)))
+        candidates = [one for group in drawn for one in self._candidates[group]]
+        self._places = [(group, row) for group in drawn for row in range(len(self._groups[group]))]
+        self._trees = OpenTrees(self.mpc, self._forest.bins, len(self._forest.base), candidates)
+        return [self._groups[group] for group in drawn]
+
+    def sides(self, nodes: np.ndarray, chosen: Shared) -> list[Masked | None]:
+        places = (self._places[number - 1] if number else None for number in self._trees.split(nodes, chosen))
+        return [self._groups[place[0]][place[1]] if place else None for place in places]
+
+    def weigh(self, leaves: np.ndarray, values: Shared, reached: Shared) -> Shared:
+        batch = self._trees.finish(leaves, values)
+        self._forest.batches.append(batch)
+        return reached * fixed(batch.value[leaves])[:, None]
+
+
+def boost_on_columns(
+    mpc: Mpc,
+    config: TrainingConfig,
+    layout: Layout,
+    callbacks: Callbacks,
+    state: LoopState,
+    inputs: Arrays,
+    columns: Shared,
+    counts: dict[str, int],
+    most_bins: Sequence[int],
+    own: OwnLabels | None,
+) -> Forest:
+    """Returns the best forest. It goes on from one in `state.arrays`.
+
+    Args:
+        inputs: what else of the model a checkpoint must hold.
+        columns: `[columns, rows]`, with the `counts` of rows of one party after another's.
+    """
+    least = config.privacy.min_count
+    objective = SealedObjective.of(config)
+    sample = Sample.of(layout.sizes, *sample_limits(sum(most_bins)), least)
+    rows, weights = sample.draw(mpc, own.train, own.val, own.strata) if own else (None, None)
+    callbacks.progress("finding bins on shares", 0, 1)
+    drawn = sample.selector(mpc, counts, own.places[rows] if own else None)(columns)
+    labels = shared_labels(mpc, config, sample, own.y[rows] if own else None, weights)
+    if "base" in state.arrays:
+        forest = Forest.from_arrays(state.arrays)
+    else:
+        forest = Forest(_bins(mpc, drawn, sample, most_bins, least), objective.base)
+    scale = table_scale(sample, objective, limits_of(config), least)
+    table = _Rows(mpc, config, sample, scale, labels, forest, drawn)
+    boosting = SealedBoosting(mpc, config, table, scale, callbacks, lambda: inputs | forest.arrays())
+    after_the_best = boosting.run(state, has_validation=sample.val_rows > 0)
+    del forest.batches[len(forest.batches) - after_the_best :]
+    return forest

@@ -1,0 +1,126 @@
+"""What a sealed model must know of its columns and labels. It is found on shares, and only coarse values are opened."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedweave.data.columns import Columns
+from fedweave.data.derived import is_derived
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
+from fedweave.data.statistics import TrainingRows, class_schema
+from fedweave.mpc import Mpc, Shared, concatenate, encode
+from fedweave.mpc.quantiles import EDGES, bin_edges, own_counter
+from fedweave.trees.bins import Bins, ColumnValues, ordered_keys, values_of_keys
+
+PRIOR = "the labels' coarse mean and scale"
+SPARSE = "whether a wide table is mostly zeros"
+WIDE = 200
+"""Columns of numbers."""
+UNSCALED = Scaling(mean=0, deviation=1)
+"""A sealed model reads ranks, so no column's mean or deviation is needed."""
+_SHARES = np.float32(1 / (1 + np.exp(-np.arange(-96, 97) / 8)))
+"""The values that a class's share can take."""
+_SHARE_BITS = 24
+
+
+def _rows(layout: Layout) -> int:
+    return sum(sizes.train for sizes in layout.sizes.values())
+
+
+def _passed(mpc: Mpc, differences: Shared, topic: str) -> np.ndarray:
+    """Opens how many along the first axis are not negative."""
+    return mpc.publish(mpc.numbers(~mpc.below(differences, [0], 64)[0]).sum(0), topic)
+
+
+def number_cuts(
+    mpc: Mpc, columns: Sequence[np.ndarray] | None, count: int, rows: int, bins: int, least: int
+) -> list[np.ndarray]:
+    """For `count` columns, of which the parties together hold at most `rows` values each. NaN is a gap."""
+    keys = None if columns is None else [ordered_keys(values[~np.isnan(values)]) for values in columns]
+    return [values_of_keys(edges) for edges in bin_edges(mpc, own_counter(mpc, keys, count, rows), bins, least)]
+
+
+def at_least(mpc: Mpc, own: np.ndarray | None, count: int, least: int) -> np.ndarray:
+    """Which of the parties' summed counts are large enough for a bin."""
+    return _passed(mpc, mpc.total((count,), own)[None] - least, EDGES) > 0
+
+
+def sealed_bins(mpc: Mpc, train: ColumnValues, rows: int, bins: int, least: int, *, categories: int) -> Bins:
+    """`train` has no rows at the coordinator. At most `categories` of one column get a bin."""
+    is_party = mpc.name in mpc.parties
+    cuts = number_cuts(mpc, train.numbers if is_party else None, len(train.numbers), rows, bins, least)
+    sizes = list(train.category_counts)
+    counts = [np.bincount(one[one >= 0], minlength=size) for one, size in zip(train.categories, sizes, strict=True)]
+    fewest = np.repeat([least if size <= categories else max(least, rows // categories + 1) for size in sizes], sizes)
+    is_common = _passed(mpc, mpc.total((sum(sizes),), np.concatenate([np.zeros(0, int), *counts]))[None] - fewest.astype(int), EDGES)
+    return Bins(cuts, [np.flatnonzero(one) for one in np.split(is_common, np.cumsum(sizes, dtype=int))[:-1]])
+
+
+def _class_counts(mpc: Mpc, own: np.ndarray, rows: int, least: int) -> np.ndarray:
+    """As the classes' shares give them, each to an eighth in its log-odds. A rarer class counts as `least` rows."""
+    counts = mpc.total(own.shape, own.astype(np.int64))
+    short = counts - least
+    counts = counts - mpc.multiply(short, mpc.numbers(mpc.below(short, [0], 64)[0]))
+    limits = encode((_SHARES[1:] + _SHARES[:-1]) / 2, _SHARE_BITS)[:, None, None]
+    passed = _passed(mpc, (counts[None] << _SHARE_BITS) - counts.sum(1)[None, :, None] * limits, PRIOR)
+    return np.maximum(np.rint(_SHARES[passed].astype(float) * rows), 1)
+
+
+def _coarse_mean(mpc: Mpc, total: float, count: int, limits: np.ndarray, shift: float) -> int:
+    """Opens how many of the positive `limits` the mean of all parties' values reaches, once `shift` is added to it."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        ratios = np.clip(np.nan_to_num((total + shift * count) / limits), -(2.0**36), 2.0**36)
+    return int(_passed(mpc, mpc.total(limits.shape, encode(ratios - count, 12)), PRIOR))
+
+
+def _scaling(mpc: Mpc, values: np.ndarray, rows: int, least: int) -> Scaling:
+    """The deviation to within 3%, and the mean to a sixteenth of it."""
+    values = values[~np.isnan(values)]
+    (cuts,) = number_cuts(mpc, [values] if mpc.name in mpc.parties else None, 1, rows, 8, least)
+    centre = float(cuts[len(cuts) // 2]) if len(cuts) else 0.0
+    squares = float(np.square(values - centre).sum())
+    octaves = np.ldexp(1.0, np.arange(-400, 400))
+    octave = _coarse_mean(mpc, squares, len(values), octaves, 0)
+    if octave in (0, len(octaves)):
+        return Scaling(mean=centre, deviation=0)
+    steps = octaves[octave - 1] * (1 + np.arange(1, 16) / 16)
+    spread = math.sqrt(octaves[octave - 1] * (1 + (_coarse_mean(mpc, squares, len(values), steps, 0) + 0.5) / 16))
+    places = (np.arange(-16, 16) + 0.5) / 16
+    offset = _coarse_mean(mpc, float((values - centre).sum()) / spread, len(values), places + 2, 2) / 16 - 1
+    return Scaling(mean=centre + offset * spread, deviation=spread * math.sqrt(max(1 - offset**2, 1 / 16)))
+
+
+def sealed_labels(mpc: Mpc, own: TrainingRows, layout: Layout, least: int) -> LabelSchema:
+    rows = _rows(layout)
+    if layout.classes:
+        return class_schema(own, layout.classes, layout.positive, lambda counts: _class_counts(mpc, counts, rows, least))
+    return LabelSchema(scalings=[_scaling(mpc, np.asarray(label)[own.mask], rows, least) for label in own.labels])
+
+
+def _features(mpc: Mpc, columns: Columns | None, layout: Layout) -> FeatureSchema:
+    given = [name for name in layout.numbers if not is_derived(name)]
+    is_sparse = False
+    if len(given) > WIDE:
+        filled = sum(len(columns.numbers[name].nonzero()[0]) for name in given) if columns else 0
+        spare = (columns.count if columns else 0) * len(given) - 4 * filled
+        is_sparse = bool(_passed(mpc, mpc.total((1,), np.array([spare])), SPARSE))
+    sparse = dict.fromkeys(given if is_sparse else (), 1.0)
+    numbers = {name: UNSCALED for name in layout.numbers if name not in sparse}
+    listed = dict.fromkeys(layout.listed, 1.0)
+    return FeatureSchema(numbers=numbers, categories=layout.categories, sparse=sparse, listed=listed)
+
+
+def sealed_schema(mpc: Mpc, layout: Layout, data: PartyData | None, least: int) -> Schema:
+    """In place of `agree_schema`. The coordinator has no `data`."""
+    own = TrainingRows.of(data) if data else TrainingRows.none(layout)
+    held = {name: part.columns for name, part in data.parts.items()} if data else {}
+    return Schema(
+        features=_features(mpc, data.columns if data else None, layout),
+        labels=sealed_labels(mpc, own, layout, least),
+        parts={name: _features(mpc, held.get(name), one) for name, one in layout.parts.items()},
+        facts=layout.facts,
+        bounded=True,
+    )
