@@ -49,7 +49,8 @@ def show_result(result: Result, out: Path) -> None:
             titles.append(title)
             rows = [[*cells, word] for cells, word in zip(rows, [*column, ""], strict=True)]
     table(titles, rows)
-    for sentence in [*verdict(result), *feature_report(result).remarks, *_guarantees(result)]:
+    picked = [result.choice.sentence] if result.choice else []
+    for sentence in [*verdict(result), *picked, *feature_report(result).remarks, *_guarantees(result)]:
         say(sentence, wrap=True)
     audit = audit_of(result)
     if audit:
@@ -103,6 +104,10 @@ def show_findings(findings: "Findings") -> None:
     for title, names in [*lines.items(), *(("Classes", names) for names in layout.classes or ())]:
         if names and all(isinstance(name, str) for name in names):
             say(f"{title}: {some(names, 8, quoted=False)}")
+    if findings.choice:
+        say(findings.choice.sentence, wrap=True)
+    elif findings.candidates:
+        say(f"The run trains {listed(findings.candidates)}, and keeps the one that validates better.", wrap=True)
     kinds = ([kind, MEANING[kind], reason] for kind, reason in findings.discloses.items())
     table(["would disclose", "the receiver learns", "because of"], kinds, figures=False)
     say("No errors: the job can run.")

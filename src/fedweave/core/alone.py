@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedweave.core.evaluation import TestRows
 from fedweave.core.outcome import AloneChoice, RunOutcome
 from fedweave.core.standard_inputs import StandardInputs
 from fedweave.core.standard_models import limited_to, standard_models
@@ -10,7 +11,10 @@ from fedweave.store.result import JOB_MODEL
 
 
 def choose_alone(run: RunOutcome, name: str, inputs: StandardInputs) -> AloneChoice:
-    """The job's model is kept on a tie, and where the validation rows do not define the metric."""
+    """The job's model is kept where the validation rows do not define the metric.
+
+    Otherwise it must lead by a standard error, since those rows have already chosen its round, and so flatter it.
+    """
     data = run.parties[name]
     task = run.trained[name].config.task
     own = run.scores["alone"][name]
@@ -34,5 +38,9 @@ def choose_alone(run: RunOutcome, name: str, inputs: StandardInputs) -> AloneCho
         assert best is not None
         standard = np.full(own.shape, np.nan)
         standard[scored] = best.scores(np.flatnonzero(scored))
-    chosen = best.name if merit(best.name) > merit(JOB_MODEL) else JOB_MODEL
+    luck = 0.0
+    if merit(JOB_MODEL) >= merit(best.name) > -np.inf:
+        draws = TestRows(y[val], {"federated": own[val], "alone": standard[val]}).resampled(task, run.job.seed).draws
+        luck = float(np.nanstd(draws))
+    chosen = best.name if merit(best.name) > merit(JOB_MODEL) - luck else JOB_MODEL
     return AloneChoice(chosen, best.name, validation, {"job": own, "standard": standard})

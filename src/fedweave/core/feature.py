@@ -31,6 +31,7 @@ from fedweave.data.party import Known, PartyData, PartyFiles, open_tables
 from fedweave.data.pooling import Holders, stack
 from fedweave.data.schema import Schema
 from fedweave.data.screening import screened, warn_at_prediction
+from fedweave.data.shape import Shape
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
@@ -55,6 +56,13 @@ class OnItsOwn(NamedTuple):
     """For each of the party's own rows, that of `data`."""
     scores: np.ndarray | None = None
     """In place of `data`, where the feature has worked them out itself."""
+
+
+class Suited(NamedTuple):
+    """Whether a model suits some data, and why."""
+
+    holds: bool
+    reason: str
 
 
 def columns_with_gaps(task: Task, scores: np.ndarray, labels: Sequence[str]) -> dict[str, Any]:
@@ -131,6 +139,13 @@ class Feature(ABC):
                 f"training.aggregation: only {' and '.join(layout.trainers)} can train, and it takes three updates to "
                 "outvote one; remove the key, or give a third party training rows"
             )
+
+    def shape(self, data: PartyData) -> Shape:
+        return Shape.of(self.roles.summarise(self.job, data), len(data.keys.label))
+
+    def suits(self, shape: Shape) -> Suited | None:
+        """If its spec is `preferred`: whether a job that names no model gets it. None leaves that to validation."""
+        return None
 
     def fewest_trainers(self, layout: Layout) -> int:
         """The parties whose updates hide each other in the job's smallest sum."""

@@ -72,7 +72,11 @@ class Coordinated(Ending):
 
 def _stored(link: Link, layout: Layout, config: TrainingConfig, fit: Fit, previous: StoredModel | None) -> StoredModel:
     rounds = fit.rounds + (previous.rounds if previous else 0)
-    model = StoredModel(link.name, list(layout.sizes), config.job.settings(), config.schema, fit.weights)
+    job = config.job.changed({"model.name": fit.choice.model}) if fit.choice else config.job
+    choice = fit.choice or job.choice
+    if choice and link.name != COORDINATOR:
+        choice = choice.for_parties()
+    model = StoredModel(link.name, list(layout.sizes), job.settings(), config.schema, fit.weights, choice=choice)
     return replace(model, score_stage=fit.score_stage, rounds=rounds, notes=fit.notes, joint=config.job.joint)
 
 
@@ -121,6 +125,7 @@ def coordinator(
     serve_collectives(link, masked=job.privacy.secure_aggregation)
     hand_over(link, previous)
     checkpoint = callbacks.checkpoint
+    checkpoint.choice = job.choice
     if not all(effect.resumable for effect in job.effects):
         checkpoint.give_up()
     own = roles.own_terms(link, job, None)

@@ -197,6 +197,10 @@ class Explainer(ABC):
     """It has reasons only for a model whose roles are of this kind."""
     if_not_found = "write it as predictions.csv does"
 
+    def for_roles(self, roles: Roles) -> "Explainer | None":
+        """The explainer that has reasons for a model with these roles: this one, or another of its feature's."""
+        return self if isinstance(roles, self.roles) else None
+
     @abstractmethod
     def question(self, task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
         """By column of `predictions.csv`, what the row must hold."""
@@ -269,13 +273,17 @@ def _candidate_edges(heard: Any, steps: np.ndarray, layers: int, weights: Any) -
     return list(pairs.values())
 
 
+def node_question(task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
+    if node is None or row is not None or pair:
+        raise InputError(f"{task} predicts for nodes; name one with --id, and give no --row or --pair")
+    return {"id": str(node)}
+
+
 class NodeExplainer(Explainer):
     roles = SubgraphRoles
 
     def question(self, task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
-        if node is None or row is not None or pair:
-            raise InputError(f"{task} predicts for nodes; name one with --id, and give no --row or --pair")
-        return {"id": str(node)}
+        return node_question(task, node, row, pair)
 
     @abstractmethod
     def further_steps(self, config: TrainingConfig) -> int:

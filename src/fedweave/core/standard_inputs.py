@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from fedweave.data.aggregates import means
 from fedweave.data.columns import dense
 from fedweave.data.derived import derive
 from fedweave.data.edges import Edges
@@ -33,7 +34,7 @@ class StandardInputs:
     own: Any
     """A numpy array or a CSR matrix. The party's rows come first, and then any further nodes."""
     neighbours: Sequence[Any] = ()
-    """CSR matrices whose rows each take a mean of the rows of `own`."""
+    """CSR matrices, with the weight of each row of `own` in each row's mean."""
     has_words: bool = False
     """Whether the columns are wide and sparse, and stay so."""
 
@@ -43,7 +44,7 @@ class StandardInputs:
 
     def of(self, rows: np.ndarray) -> Any:
         """The means are taken only now, so that those of a large graph are never all in memory."""
-        blocks = [self.own[rows], *(means[rows] @ self.own for means in self.neighbours)]
+        blocks = [self.own[rows], *(means(side[rows], self.own) for side in self.neighbours)]
         return _side_by_side(blocks, sparse=self.has_words)
 
 
@@ -58,15 +59,10 @@ def molecule_inputs(data: PartyData, schema: Schema, chemistry: Chemistry) -> St
     return StandardInputs(_side_by_side(blocks, sparse=True))
 
 
-def _means(adjacency: Any) -> Any:
-    totals = adjacency.sum(axis=1)
-    return scipy.sparse.csr_array(scipy.sparse.diags_array(1 / np.where(totals, totals, 1)) @ adjacency, dtype=_DTYPE)
-
-
 def _graph_inputs(schema: Schema, columns: Any, summaries: np.ndarray, sides: Sequence[Any]) -> StandardInputs:
     own = _side_by_side([columns, summaries], sparse=scipy.sparse.issparse(columns))
     has_words = any(features.mostly_sparse for features in (schema.features, *schema.parts.values()))
-    return StandardInputs(own, [_means(side) for side in sides if side.nnz], has_words)
+    return StandardInputs(own, [side.astype(_DTYPE) for side in sides if side.nnz], has_words)
 
 
 def _edge_summaries(edges: Edges, sides: Sequence[Any]) -> np.ndarray:

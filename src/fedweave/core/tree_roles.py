@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from fedweave.comm.link import Link
+from fedweave.core.feature import Suited
 from fedweave.core.roles import Roles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
+from fedweave.data.shape import Shape
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
@@ -20,6 +22,9 @@ from fedweave.training.loop import curve
 from fedweave.trees.bins import ColumnValues
 from fedweave.trees.growth import Limits, usual_leaf_rows
 
+_MOST_GRAPH_COLUMNS = 200
+_MOST_GRAPH_OUTPUTS = 10
+
 
 def usual_growth(train_rows: int) -> dict[str, Any]:
     return {
@@ -29,6 +34,15 @@ def usual_growth(train_rows: int) -> dict[str, Any]:
         "model.l2": 10.0,
         "training.learning_rate": 0.1,
     }
+
+
+def unsuited_graph(shape: Shape) -> Suited | None:
+    """Trees read every column of the neighbours several times over, and grow anew for each class."""
+    if shape.columns > _MOST_GRAPH_COLUMNS:
+        return Suited(False, f"the graph has {shape.columns:,} columns, and a network does better on such wide data")
+    if shape.outputs > _MOST_GRAPH_OUTPUTS:
+        return Suited(False, f"boosted trees would need {shape.outputs:,} trees in each round")
+    return None
 
 
 def _limits(config: TrainingConfig) -> Limits:

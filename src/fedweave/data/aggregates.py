@@ -66,11 +66,17 @@ def inputs(features: FeatureSchema, columns: Columns) -> np.ndarray:
     return np.clip(matrix.T, -_LARGEST, _LARGEST).astype(np.float32, order="C")
 
 
+def means(groups: Any, values: Any) -> Any:
+    """`groups` is CSR, with the weight of each row of `values` in each group. An empty group gets zeros."""
+    totals = groups.sum(axis=1)
+    return scipy.sparse.diags_array(1 / np.where(totals, totals, 1)) @ (groups @ values)
+
+
 def _mean(groups: Any, values: np.ndarray) -> np.ndarray:
-    """`groups` is CSR, with the weight of each row of `values` in each group. Gaps do not count."""
+    """Gaps do not count, and a group of gaps alone has none."""
     known = ~np.isnan(values)
-    weights = groups @ (known[:, :1] if known.all() else known).astype(float)
-    return groups @ np.nan_to_num(values) / np.where(weights > 0, weights, np.nan)
+    shares = means(groups, (known[:, :1] if known.all() else known).astype(float))
+    return means(groups, np.nan_to_num(values)) / np.where(shares > 0, shares, np.nan)
 
 
 def _deviation(groups: Any, values: np.ndarray) -> np.ndarray:

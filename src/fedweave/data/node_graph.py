@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -128,6 +129,11 @@ class _Reader:
             keys.directed or bool(keys.time) or _repeats_pairs(network.edges)
         )
 
+    def adds_directions(self) -> bool:
+        """Edges with quantities are mostly transfers, written from payer to payee, unless the job says otherwise."""
+        is_open = "directed" not in self.keys.model_fields_set
+        return is_open and self.job.spec.network.derives and _has_quantities(self.keys, self.tables)
+
     def derived(self, network: Network) -> dict[str, Numbers]:
         keys = self.keys
         count = len(network.types[self.kind].ids)
@@ -138,7 +144,10 @@ class _Reader:
         apart = {key: name for key, name in apart.items() if name} if known or len(apart) <= _FEW_RELATIONS else {}
         apart = {} if keys.time else apart  # A relation that only later edges have would add a column.
         numbers = edge_numbers(network, keys, self.problems, bounded=bounds_cells(self.known))
-        columns = derive(edges, numbers, count, directed=keys.directed, horizon=network.time, relations=apart)
+        summaries = partial(derive, edges, numbers, count, horizon=network.time, relations=apart)
+        columns = summaries(directed=keys.directed)
+        if not keys.directed and (self.adds_directions() if self.wanted is None else set(self.wanted) - set(columns)):
+            columns |= summaries(directed=True)
         if self.wanted is None:
             return columns
         absent = [name for name in self.wanted if name not in columns]

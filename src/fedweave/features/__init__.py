@@ -1,6 +1,7 @@
 """One package for each capability. None imports another. `docs/extending.md` shows how to add one.
 
-Where two features serve the same setting and task, the earlier one has the default model.
+Where two features serve the same setting and task, the earlier one has the usual model, and a later one may be
+`preferred` to it.
 """
 
 FEATURES = (

@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, PrivateAttr, ValidationError
 
 from fedweave.errors import InputError
-from fedweave.job.registry import SPECS, TASKS, pick, settings_for
-from fedweave.job.rules import conflicts_in
+from fedweave.job.registry import SPECS, TASKS, pick, preferred_model, settings_for
+from fedweave.job.rules import asked_of, conflicts_in
 from fedweave.job.tables import DataKeys, Model, Party, Privacy, Task, Training
 from fedweave.own_code import registered
 from fedweave.settings.base import Settings
+from fedweave.settings.choice import Choice
 from fedweave.settings.devices import DEVICES, Devices
 from fedweave.settings.messages import explain
 from fedweave.settings.section import Section
@@ -47,6 +48,22 @@ def _with_devices(keys: dict[str, Any]) -> dict[str, Any]:
     return keys | {"parties": {DEVICES: {**parties.get(DEVICES, {}), **table}}}
 
 
+def _by_keys(preferred: Settings, usual: Settings) -> Choice | None:
+    """Takes one job with each of two models. None if its keys allow both."""
+    name = preferred.model.title
+    for job, other in ((usual, preferred), (preferred, usual)):
+        for key in asked_of(job, other):
+            return Choice(model=job.model.title, reason=f"the job sets {key}, which {other.model.title} does not read")
+    reason = preferred.spec.passed_over()
+    if not reason and any(conflicts_in(preferred)):
+        reason = f"{name} cannot run the job as it is set"
+    if reason:
+        return Choice(model=usual.model.title, reason=reason)
+    if any(conflicts_in(usual)):
+        return Choice(model=name, reason=f"{usual.model.title} cannot run the job as it is set")
+    return None
+
+
 class Job(Settings):
     """A checked job. Takes the keys of a job file; its tables may be given as dicts.
 
@@ -61,9 +78,12 @@ class Job(Settings):
     training: Training = Training()
     privacy: Privacy = Privacy()
 
+    _candidates: tuple[str, ...] = PrivateAttr(())
+
     def __init__(self, /, **keys: Any) -> None:
         self._validate(keys)
-        self._fill({"model.name": self.spec.default_model()})
+        if self.model.name is None:
+            self._fill({"model.name": self._pick()})
         self._fill(self.spec.defaults())
         conflicts = list(conflicts_in(self))
         if conflicts:
@@ -79,6 +99,37 @@ class Job(Settings):
     @property
     def spec(self) -> Spec[Settings]:
         return pick(self.setting, self.task, self.model.name if self.model.built_in else None)(self)
+
+    @property
+    def candidates(self) -> tuple[str, ...]:
+        """The preferred model and the usual one, if the data must decide. Until then the job stands for the first."""
+        return self._candidates
+
+    def naming(self, model: str) -> "Job":
+        keys = self.as_dict()
+        return Job(**keys | {"model": keys.get("model", {}) | {"name": model}})
+
+    def picking(self, choice: Choice) -> "Job":
+        job = self.naming(choice.model)
+        job._choice = choice
+        return job
+
+    def _trying(self, model: str) -> "Job":
+        job = self.model_copy()
+        job._fill({"model.name": model})
+        job._fill(job.spec.defaults())
+        return job
+
+    def _pick(self) -> str:
+        """The model of a job that names none, as far as its keys decide."""
+        usual = self.spec.default_model()
+        preferred = preferred_model(self.setting, self.task)
+        if preferred is None or preferred == usual:
+            self._choice = Choice(model=usual, reason="that is the usual one for such a job")
+        else:
+            self._choice = _by_keys(self._trying(preferred), self._trying(usual))
+            self._candidates = () if self._choice else (preferred, usual)
+        return self._choice.model if self._choice else self._candidates[0]
 
     def _validate(self, keys: dict[str, Any]) -> None:
         try:

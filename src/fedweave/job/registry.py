@@ -43,6 +43,11 @@ def pick(setting: str, task: str, model: str | None) -> type[Spec[Settings]]:
     raise InputError(f"model.name: {model} cannot do {task}; use {models}")
 
 
+def preferred_model(setting: str, task: str) -> str | None:
+    serving = (spec for spec in SPECS if spec.setting == setting and task in spec.tasks)
+    return next((spec.models[0] for spec in serving if spec.preferred), None)
+
+
 def _package(spec: Spec[Settings] | type[Spec[Settings]]) -> str:
     return spec.__module__.rpartition(".")[0]
 

@@ -77,6 +77,12 @@ def undeclared_keys(job: Settings) -> Iterator[str]:
     return (_refusal(job, path) for path in _given_anywhere(job) if path not in accepted)
 
 
+def asked_of(job: Settings, other: Settings) -> list[str]:
+    """The keys that are set and that `job` reads, but not `other`, which is the same job with another model."""
+    written = [f"{table}.{key}" for table in ("model", "training") for key in getattr(job, table).model_fields_set]
+    return sorted((_declared(job) - _declared(other)).intersection([*written, *_given_anywhere(job)]))
+
+
 def _read_at(job: Settings, party: Party) -> Keys:
     """The declared keys, less those for which this party has no table or no classes."""
     read = _declared(job)

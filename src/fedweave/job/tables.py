@@ -8,6 +8,7 @@ from pydantic import field_validator
 from fedweave.job.registry import MODELS, SPECS, TASKS
 from fedweave.own_code import code_of
 from fedweave.settings import tables
+from fedweave.settings.choice import AUTO
 from fedweave.settings.section import Section
 from fedweave.settings.spec import CLASS_METRICS, NUMBER_METRICS
 
@@ -40,7 +41,7 @@ class Model(*_added("model"), tables.Model):  # type: ignore[misc]
     @field_validator("name")
     @classmethod
     def _known_name(cls, name: Any) -> str | Callable[..., Any]:
-        return name if callable(name) else code_of(str(name), "models", MODELS)
+        return name if callable(name) else code_of(str(name), "models", (AUTO, *MODELS))
 
 
 class Training(*_added("training"), tables.Training):  # type: ignore[misc]

@@ -20,7 +20,7 @@ def _chosen(result: Result) -> Iterator[Finding]:
         users.setdefault(models[name].model, []).append(name)
     if users:
         chosen = "; ".join(f"{model} for {listed(names, 3)}" for model, names in users.items())
-        yield Finding("Alone", f"Alone is the model that did best on the party's own validation rows: {chosen}.")
+        yield Finding("Alone", f"Alone is the model that the party's own validation rows chose: {chosen}.")
     if blind and not solitary(result):
         text = (
             f"The validation rows of {listed(blind)} cannot choose a model, so alone is the job's model there. "

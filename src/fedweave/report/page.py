@@ -11,12 +11,27 @@ from typing import TYPE_CHECKING, Any, get_args
 from fedweave.names import COORDINATOR
 from fedweave.report import alone, figures, findings, parties, privacy, quality, recovered, scope
 from fedweave.report.charts import SHOWN_PARTIES, TITLES, curve_charts, interval_chart, trainings
-from fedweave.report.panels import FeatureReport, Panel, Panels
+from fedweave.report.panels import FeatureReport, Panel, Panels, Table
 from fedweave.report.privacy import kind_totals, receivers, senders
 from fedweave.store.result import Arm, Result
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+
+def _choice(result: Result) -> Panels:
+    choice = result.choice
+    if not choice:
+        return
+    known = {model: one for model, one in choice.validation.items() if one is not None}
+    rows = [[model, figures.format_metric(result.metric, one)] for model, one in known.items()]
+    trial = "Both models were trained, so the roles saw what each discloses. The ledger counts both."
+    yield Panel(
+        "Why this model",
+        [f"The job names no model. {choice.sentence}"],
+        tables=[Table(["Model", f"Validation {figures.metric_in_prose(result.metric)}"], rows)] if rows else [],
+        notes=[trial] if choice.validation else [],
+    )
 
 
 def _panels(result: Result, feature: FeatureReport) -> Panels:
@@ -28,6 +43,7 @@ def _panels(result: Result, feature: FeatureReport) -> Panels:
     }
     topics[feature.follows] += feature.panels
     yield from alone.panels(result)
+    yield from _choice(result)
     yield from scope.panels(result)
     for panels in topics.values():
         yield from panels

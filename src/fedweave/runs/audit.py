@@ -95,7 +95,14 @@ def audit(run: RunOutcome, matches: Mapping[str, Holders], recording: Recording,
     part = part_of(run.job.spec, "attacks")
     built_in = part.attacks(run.job) if part else usual_attacks(run.job)
     with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
-        return run_attacks({**built_in, **own_attacks(run.job)}, _Scene(run, matches, recording, progress), progress)
+        found = run_attacks({**built_in, **own_attacks(run.job)}, _Scene(run, matches, recording, progress), progress)
+    choice = run.job.choice
+    tried = choice.validation.keys() - {choice.model} if choice else ()
+    spared = {
+        f"Attacks on the trial of {model}": "only the kept model is attacked; name the other to audit it"
+        for model in tried
+    }
+    return found.model_copy(update={"not_run": found.not_run | spared})
 
 
 def write_recordings(recording: Recording, run_folder: Path) -> None:

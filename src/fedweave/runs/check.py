@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -31,8 +32,10 @@ from fedweave.own_code import imported
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.schema import refuse_new_classes
 from fedweave.runs.budgets import examine_privacy
+from fedweave.runs.choice import by_shape
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
+from fedweave.settings.choice import Choice
 from fedweave.settings.messages import suggestion
 from fedweave.settings.section import as_list
 from fedweave.store.model import StoredModel, model_path
@@ -145,6 +148,10 @@ class Findings:
     """How each column was understood. Only `check` fills this in."""
     forms: Mapping[str, str] = field(default_factory=dict)
     """By file, how it was read, where that is not as plain CSV or Parquet."""
+    choice: Choice | None = None
+    """The model of a job that names none, and why."""
+    candidates: Sequence[str] = ()
+    """In place of a `choice`: the models that a run would train, to keep the one that validates better."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +166,8 @@ class Earlier:
 
 @dataclass(frozen=True)
 class Examined:
+    job: Job
+    """With its model picked, unless validation must do that."""
     parties: dict[str, PartyData]
     matches: dict[str, Holders]
     findings: Findings
@@ -201,6 +210,7 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
 
 def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier | None = None) -> Examined:
     """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
+    so_far = deepcopy(problems)
     with problems.gathering():
         pick_device(job.training.device)
     feature = feature_of(job)
@@ -219,6 +229,10 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     parties, matches = read_parties(
         job, problems, progress, dict.fromkeys(job.parties, earlier.model.schema.known) if earlier else None
     )
+    choice = by_shape(job, parties) if job.candidates and len(problems.errors) == errors_before else None
+    if choice and choice.model != job.model.name:  # Another model reads the files in its own way.
+        return examine(job.picking(choice), so_far, progress)
+    job = job.picking(choice) if choice else job
     if earlier:
         for name, data in parties.items():
             problems.errors += missing_features(data, earlier.model)
@@ -249,7 +263,15 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     problems.warnings += [*leaks.about_test_rows(parties, feature.copies(parties)), *leaks.about_sums(job, layout)]
     counts = {name: feature.counts(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
-    return Examined(parties, matches, Findings(counts, layout, kinds, problems.warnings, feature.unit))
+    findings = Findings(counts, layout, kinds, problems.warnings, feature.unit)
+    return Examined(job, parties, matches, replace(findings, choice=job.choice, candidates=job.candidates))
+
+
+def examine_candidates(examined: Examined, progress: Progress) -> dict[str, Examined]:
+    """By model, where validation must choose."""
+    job = examined.job
+    preferred, usual = job.candidates
+    return {preferred: examined, usual: examine(job.naming(usual), Problems(), progress)}
 
 
 def check(job: JobSource, *, progress: Progress = quiet) -> Findings:
@@ -262,6 +284,10 @@ def check(job: JobSource, *, progress: Progress = quiet) -> Findings:
     problems = Problems()
     problems.errors += unread_keys(loaded)
     examined = examine(loaded, problems, progress)
+    if examined.job.candidates:
+        each = examine_candidates(examined, progress).values()
+        warnings = list(dict.fromkeys(warning for one in each for warning in one.findings.warnings))
+        examined = replace(examined, findings=replace(examined.findings, warnings=warnings))
     forms = {file: form for data in examined.parties.values() for file, form in data.forms.items()}
-    columns = readings(feature_of(loaded), examined.parties, examined.findings.layout)
+    columns = readings(feature_of(examined.job), examined.parties, examined.findings.layout)
     return replace(examined.findings, readings=list(columns), forms=forms)

@@ -31,16 +31,20 @@ R = TypeVar("R", FeatureReason, EdgeReason)
 
 
 class _Found(NamedTuple):
+    explainer: Explainer
     subject: Subject
     dates: set[str]
     warnings: list[str]
 
 
-def _explainer(task: str) -> Explainer:
-    explainers = {task: one for part in all_parts("explain") for task, one in part.EXPLAINERS.items()}
-    if task not in explainers:
-        raise InputError(f"task: explain has no reasons for {task}; it serves {', '.join(explainers)}")
-    return explainers[task]
+def _explainers(task: str) -> list[Explainer]:
+    """All take the same questions."""
+    tables = [part.EXPLAINERS for part in all_parts("explain")]
+    found = [table[task] for table in tables if task in table]
+    if not found:
+        served = ", ".join(dict.fromkeys(one for table in tables for one in table))
+        raise InputError(f"task: explain has no reasons for {task}; it serves {served}")
+    return found
 
 
 def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
@@ -55,7 +59,7 @@ def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
     return np.flatnonzero(found)
 
 
-def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Found | None:
+def _find(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Found | None:
     """Reads this party's files and no others."""
     own, shared = find_models(run, [name])
     problems = Problems()
@@ -63,7 +67,8 @@ def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapp
     # The other parties stay in the job, unread, since an owner column names them.
     job = as_trained(asked, dict.fromkeys(asked.parties, model), local=True).changed({"training.device": "cpu"})
     feature = feature_of(job)
-    if not isinstance(feature.roles, explainer.roles):
+    explainer = next(filter(None, (one.for_roles(feature.roles) for one in _explainers(job.task))), None)
+    if explainer is None:
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
     opened = feature.open(name, problems)
@@ -79,7 +84,7 @@ def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapp
     unbounded = feature.read(opened, Problems(), known, labelled=False)
     assert unbounded is not None
     subject = Subject(model, feature.load(model).config, feature.roles, data, unbounded, int(rows[0]))
-    return _Found(subject, date_columns(opened.tables.values()), warnings)
+    return _Found(explainer, subject, date_columns(opened.tables.values()), warnings)
 
 
 def _column(explainer: Explainer, subject: Subject, label: str | None) -> int | None:
@@ -97,8 +102,8 @@ def _leading(reasons: Iterable[R], top: int) -> list[R]:
     return sorted((one for one in reasons if one.effect), key=lambda one: -abs(one.effect))[:top]
 
 
-def _explained(explainer: Explainer, asked: _Found, title: str, label: str | None, top: int) -> Explanation:
-    subject, dates, warnings = asked
+def _explained(asked: _Found, title: str, label: str | None, top: int) -> Explanation:
+    explainer, subject, dates, warnings = asked
     model = subject.model
     data = subject.data
     count = max(SHORTLIST, 2 * top)
@@ -158,7 +163,7 @@ def explain(
         InputError: if the row is not found, or there are no reasons for this task or model.
     """
     asked = load_job(job, {**(overrides or {}), **({"model.name": model} if model else {})})
-    explainer = _explainer(asked.task)
+    explainer = _explainers(asked.task)[0]
     question = explainer.question(asked.task, id, row, pair)
     title = ", ".join(f"{key} {value}" for key, value in question.items())
     if top < 1:
@@ -168,13 +173,13 @@ def explain(
     if out is not None:
         check_target(Path(out), overwrite=overwrite, inputs=[Path(run), *input_files(job, asked)])
     names = list(asked.parties) if party is None else [party]
-    found = list(filter(None, (_find(explainer, Path(run), asked, name, question) for name in names)))
+    found = list(filter(None, (_find(Path(run), asked, name, question) for name in names)))
     if not found:
         raise InputError(f"{title}: not in the files of {', '.join(names)}; {explainer.if_not_found}")
     if len(found) > 1:
         holders = " and ".join(one.subject.data.name for one in found)
         raise InputError(f"{title}: {holders} each have it; name one with --party")
-    explanation = _explained(explainer, found[0], title, label, top)
+    explanation = _explained(found[0], title, label, top)
     if out is not None:
         with new_folder(Path(out), overwrite=overwrite) as folder:
             (folder / "explained.json").write_text(explanation.model_dump_json(indent=1), encoding="utf-8")

@@ -20,6 +20,7 @@ from fedweave.job.files import with_overrides
 from fedweave.job.job import Job
 from fedweave.job.registry import SPECS, TASKS, all_parts, settings_for
 from fedweave.settings.base import JOB_FORMAT
+from fedweave.settings.choice import AUTO
 from fedweave.settings.devices import DEVICES, Devices
 from fedweave.settings.networks import OnOneGraph
 from fedweave.settings.tables import DataKeys, Party
@@ -39,7 +40,7 @@ _COMMENTS = {
     "data.ignore": "every other column is a feature",
     "data.weight": "of an edge",
     "data.owner": "names the party that holds an edge's far end",
-    "model.name": "the default for this task",
+    "model.name": "auto picks by the data; `fedweave check` says which",
     "training.rounds": "at most; training stops when validation no longer improves",
     "privacy.cross_edges": "drop ignores edges between parties | scores shares predictions | exact gives raw data away",
 }
@@ -208,7 +209,10 @@ def init(
     keys |= {DEVICES: parties[names[0]]} if of_devices and len(names) == 1 else {"parties": parties}
     job = Job(**with_overrides(keys, overrides))
     if surveyor.shows_defaults and not job.privacy.epsilon:  # Under noise they follow from the protection.
-        keys |= {"model": {"name": job.model.name}, "training": {"rounds": job.training.rounds}}
+        keys["model"] = {"name": AUTO}
+        keys |= {} if job.candidates else {"training": {"rounds": job.training.rounds}}
+    if job.candidates and not shared.get("directed", True):  # To set it would keep trees from reading directions.
+        del shared["directed"]
     if isinstance(job.spec, OnOneGraph):
         keys["privacy"] = {"cross_edges": job.privacy.cross_edges}
     keys = with_overrides(keys, overrides)

@@ -1,6 +1,7 @@
 """From a finished run to its figures, its page and its folder."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -22,10 +23,19 @@ from fedweave.store.result import ARMS, AloneModel, Candidate, Comparison, Party
 from fedweave.version import __version__
 
 
-def feature_report(result: Result) -> FeatureReport:
+def _described(result: Result) -> FeatureReport:
     setting = result.settings.get("setting", Job.model_fields["setting"].default)
     part = part_of(pick(setting, result.task, result.model if result.model in MODELS else None), "report")
     return part.describe(result) if part else FeatureReport()
+
+
+def feature_report(result: Result) -> FeatureReport:
+    """With the cautions of a model that was trained on trial, and not kept."""
+    report = _described(result)
+    tried = result.choice.validation.keys() - {result.model} if result.choice else ()
+    others = [_described(result.model_copy(update={"model": model})) for model in tried]
+    cautions = [caution for one in (report, *others) for caution in one.privacy_cautions]
+    return replace(report, privacy_cautions=list(dict.fromkeys(cautions)))
 
 
 def exhibits_of(run: RunOutcome) -> Iterable[Panel]:
@@ -50,7 +60,8 @@ def description(job: Settings, ending: Ending) -> dict[str, Any]:
     return {
         "version": __version__,
         "task": job.task,
-        "model": job.model.title,
+        "model": ending.model.settings["model"]["name"],
+        "choice": ending.model.choice,
         "model_version": ending.model.version() if ending.model.weights else "",
         "cross_edges": job.cross_edges,
         "members": list(ending.layout.sizes),
@@ -69,6 +80,7 @@ def course(coordinated: Coordinated) -> dict[str, Any]:
     details = coordinated.config.findings
     return {
         "curves": dict(fit.curves),
+        "choice": coordinated.model.choice,
         "spreading": fit.spreading,
         "missed_rounds": dict(fit.missed),
         "details": details,

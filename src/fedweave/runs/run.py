@@ -31,8 +31,9 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
 from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
+from fedweave.runs import choice as choosing
 from fedweave.runs.budgets import discard_accounts, open_accounts
-from fedweave.runs.check import Earlier, Examined, examine
+from fedweave.runs.check import Earlier, Examined, examine, examine_candidates
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, parties_as_begun, settings_identity, why_not_resumed
@@ -114,6 +115,24 @@ def _federate(
     return outcome, coordinated
 
 
+def _choose(
+    job: Job, examined: Examined, progress: Progress, observer: Observer | None
+) -> tuple[Examined, dict[str, Any]]:
+    """Plays the choice among the job's candidates. Also returns the ledgers, with which the run goes on."""
+    is_open = bool(examined.job.candidates)
+    each = examine_candidates(examined, progress) if is_open else dict.fromkeys(job.candidates, examined)
+    roles: dict[str, Role] = {
+        name: partial(choosing.party, job=job, read=lambda model, name=name: each[model].parties[name])  # type: ignore[misc]
+        for name in job.parties
+    }
+    roles[COORDINATOR] = partial(choosing.coordinator, job=job, progress=progress)
+    allowed = {kind for one in each.values() for kind in one.findings.discloses}
+    gates = {name: Gate(name, allowed) for name in roles}
+    with cpu_threads(job.training.threads):
+        choice = play(job, roles, allowed, gates, observer)[COORDINATOR]
+    return replace(each[choice.model], job=job.picking(choice)), dumped(gates)
+
+
 def _add_lesser_jobs(run: RunOutcome, examined: Examined, progress: Progress) -> None:
     for title, keys in feature_of(run.job).lesser_jobs().items():
         callbacks = Callbacks(lambda _, done, total, title=title: progress(title, done, total))  # type: ignore[misc]
@@ -135,8 +154,8 @@ def _both(first: Observer | None, second: Observer | None) -> Observer | None:
     return observe
 
 
-def _identity(job: Job, examined: Examined, earlier: Earlier | None) -> dict[str, Any]:
-    identity = settings_identity(job, earlier.model if earlier else None)
+def _identity(examined: Examined, earlier: Earlier | None) -> dict[str, Any]:
+    identity = settings_identity(examined.job, earlier.model if earlier else None)
     for data in examined.parties.values():
         identity |= data_identity(data)
     return identity
@@ -240,7 +259,7 @@ def run(
         resume: go on from the checkpoint that a stopped run left in `out`.
         start_from: a finished run whose model is trained further, and compared with the new one.
         progress: called with what is being done, the steps done, and the most there can be.
-        warn: called with each warning before training starts. The result lists them too.
+        warn: called with each warning before the job's model is trained. The result lists them too.
         observer: called with the receiver, the sender and each opened message of the federated run.
             It sees what every role sees, so treat what it keeps as private.
 
@@ -261,13 +280,20 @@ def run(
         problems.errors += unread_keys(loaded)
     with problems.gathering():
         _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
+    goes_on = folder is not None and (resume or not overwrite) and (folder / CHECKPOINT).exists()
+    if folder and goes_on:
+        loaded = choosing.as_begun(loaded, folder / CHECKPOINT)
     examined = examine(loaded, problems, progress, earlier)
-    if folder and (resume or not overwrite) and (folder / CHECKPOINT).exists():
+    if folder and goes_on:
         examined = replace(examined, parties=parties_as_begun(examined.parties, folder / CHECKPOINT))
-    identity = _identity(loaded, examined, earlier) if folder else {}
     if folder and is_unfinished(folder) and not (overwrite or resume):
-        _refuse_unfinished(loaded, folder, identity, audit=audit)
-    checkpoint, accounts = _stored_state(loaded, folder, identity, resume=resume)
+        _refuse_unfinished(examined.job, folder, _identity(examined, earlier), audit=audit)
+    ledgers: dict[str, Any] = {}
+    if loaded.candidates and not goes_on:
+        examined, ledgers = _choose(loaded, examined, progress, observer)
+    loaded = examined.job
+    checkpoint, accounts = _stored_state(loaded, folder, _identity(examined, earlier) if folder else {}, resume=resume)
+    checkpoint.ledgers |= ledgers
     if resume and checkpoint.agreed is None:
         examined.findings.warnings.append(f"{out}: no checkpoint to resume from, so the run starts at its first round")
     for warning in examined.findings.warnings:

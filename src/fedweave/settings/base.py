@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
+from fedweave.settings.choice import Choice
 from fedweave.settings.round_keys import Simulation
 from fedweave.settings.section import Effect, Section
 from fedweave.settings.spec import Spec
@@ -32,6 +33,14 @@ class Settings(Section):
     simulation: Simulation = Simulation()
     extensions: Extensions = Extensions()
 
+    _choice: Choice | None = PrivateAttr(None)
+    _cross_edges_alone: str = PrivateAttr("drop")
+
+    @property
+    def choice(self) -> Choice | None:
+        """None if the job names its model, and while the choice waits for the data."""
+        return self._choice
+
     @property
     def spec(self) -> Spec["Settings"]:
         """What the feature that runs this job declares about it."""
@@ -49,7 +58,9 @@ class Settings(Section):
         """The job of a baseline, in which one party trains by itself."""
         keys = {"topology": "coordinator", "privacy.min_parties": None, **self.spec.baseline()}
         keys["extensions"] = Extensions(task=self.extensions.task)
-        return self.changed(keys | {"parties": {name: self.parties.get(name) or next(iter(self.parties.values()))}})
+        job = self.changed(keys | {"parties": {name: self.parties.get(name) or next(iter(self.parties.values()))}})
+        job._cross_edges_alone = self.spec.baseline_cross_edges()
+        return job
 
     @field_validator("format")
     @classmethod
@@ -99,7 +110,9 @@ class Settings(Section):
     @property
     def cross_edges(self) -> str:
         """The mode in force: "drop" where no other could change the result."""
-        if len(self.parties) == 1 or (self.privacy.cross_edges == "exact" and not self.spec.network.reads_edges):
+        if len(self.parties) == 1:
+            return self._cross_edges_alone
+        if self.privacy.cross_edges == "exact" and not self.spec.network.reads_edges:
             return "drop"
         return self.privacy.cross_edges
 

@@ -24,7 +24,7 @@ class Spec(Generic[J]):
     """A feature's `settings.py` lists its subclasses in `SPECS`. Each is built from one job.
 
     A job goes to the first one with its setting, task and model. If it names no model, or a user's own, it goes to
-    the first with its setting and task.
+    the first with its setting and task, unless a later one is `preferred`.
     """
 
     title: ClassVar[str]
@@ -39,6 +39,8 @@ class Spec(Generic[J]):
     """Those of the tasks whose files a task from another package can read."""
     models: ClassVar[tuple[str, ...]]
     takes_own_model: ClassVar[bool] = False
+    preferred: ClassVar[bool] = False
+    """A job that names no model comes here, where its keys allow that and `Feature.suits` its data."""
     metrics: ClassVar[tuple[str, ...] | None] = None
     """Those that `training.metric` may name, if not the usual ones for classes or for numbers."""
     tables: ClassVar[Mapping[str, type[Section]]] = {}
@@ -83,6 +85,14 @@ class Spec(Generic[J]):
 
     def default_model(self) -> str:
         return self.models[0]
+
+    def passed_over(self) -> str | None:
+        """If it is `preferred`: why this job does not get it unless it asks."""
+        return None
+
+    def baseline_cross_edges(self) -> str:
+        """The mode of a baseline. It has no other party, but takes the steps that a mode adds to training."""
+        return "drop"
 
     def defaults(self) -> dict[str, Any]:
         """By dotted key, the defaults that depend on other keys. The model's name is set by then."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedweave.own_code import code_of
+from fedweave.settings.choice import AUTO
 from fedweave.settings.round_keys import RoundKeys
 from fedweave.settings.section import Count, KindName, Names, Section, Share, Table, Text, as_list
 
@@ -170,7 +171,11 @@ class Model(Table):
     @model_validator(mode="before")
     @classmethod
     def _bare_name(cls, value: Any) -> Any:
-        return {"name": value} if isinstance(value, str) or callable(value) else value
+        """To name "auto" is to name no model."""
+        keys = {"name": value} if isinstance(value, str) or callable(value) else value
+        if isinstance(keys, Mapping) and keys.get("name") == AUTO:
+            return {key: one for key, one in keys.items() if key != "name"}
+        return keys
 
     @property
     def built_in(self) -> bool:

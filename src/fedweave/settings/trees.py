@@ -17,6 +17,7 @@ class SummedTrees(Horizontal):
 
     title = TREES
     models: ClassVar[tuple[str, ...]] = ("boosted-trees",)
+    preferred = True
     checked_for_privacy = dotted(model="depth leaf_rows")
     patience: ClassVar[int] = 20
 
@@ -30,6 +31,25 @@ class SummedTrees(Horizontal):
 
     def defaults(self) -> dict[str, Any]:
         return {"privacy.unit": self.unit, "training.rounds": 500, "training.patience": self.patience}
+
+    def passed_over(self) -> str | None:
+        """A bin with one row shows that row's label, so no party may get the histograms, and nobody a party's own."""
+        job = self.job
+        privacy = job.privacy
+        reasons = {
+            "the job asks for differential privacy, and boosted trees sum exact histograms": (
+                privacy.unit or privacy.epsilon
+            ),
+            "without secure aggregation, boosted trees would show the coordinator single labels of each party": (
+                not privacy.secure_aggregation
+            ),
+            "among peers, boosted trees would show every party the summed histograms": job.topology == "peers",
+            f'privacy.cross_edges = "{privacy.cross_edges}" needs a network': privacy.cross_edges != "drop",
+            "privacy.min_parties lets parties drop out, and boosted trees need them all": (
+                privacy.min_parties not in (None, len(job.parties))
+            ),
+        }
+        return next((reason for reason, holds in reasons.items() if holds), None)
 
     def own_code_obstacle(self, key: str) -> str | None:
         return "boosted trees, which grow by their own rule"

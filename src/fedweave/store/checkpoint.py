@@ -20,6 +20,7 @@ import safetensors.numpy
 from fedweave.data.layout import Layout
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
+from fedweave.settings.choice import Choice
 from fedweave.store.checksum import is_first_format, verify, with_checksum
 from fedweave.store.folder import write_bytes
 
@@ -96,6 +97,7 @@ class Checkpoint:
         self.path = path
         self.identity = identity or {}
         self.agreed: tuple[Layout, Schema] | None = None
+        self.choice: Choice | None = None
         self.stages: dict[int, LoopState] = {}
         self.ledgers: dict[str, Any] = {}
         """What had been disclosed when the file was last saved."""
@@ -108,6 +110,7 @@ class Checkpoint:
         self._agreed_text = self._agreed_text or json.dumps([part.model_dump() for part in self.agreed])
         stages = {number: state.record() for number, state in self.stages.items()}
         record = {"identity": self.identity, "stages": stages, "ledgers": self.current_ledgers()}
+        record |= {"choice": self.choice.model_dump()} if self.choice else {}
         arrays = {
             f"{number}/{name}": array for number, one in self.stages.items() for name, array in one.arrays.items()
         }
@@ -151,6 +154,7 @@ class Checkpoint:
             self.agreed = Layout.model_validate(layout), Schema.model_validate(schema)
             identity = dict(record["identity"])
             self.ledgers = record["ledgers"]
+            self.choice = Choice.model_validate(record["choice"]) if "choice" in record else None
             for number, state in record["stages"].items():
                 own = {name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{number}/")}
                 self.stages[int(number)] = LoopState.from_record(state, own)

@@ -19,6 +19,7 @@ from torch import Tensor
 
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError, RefusalError
+from fedweave.settings.choice import Choice
 from fedweave.settings.tables import Party
 from fedweave.store.checksum import CHECKSUM, digest, is_first_format, verify, with_checksum
 from fedweave.store.result import Method
@@ -94,6 +95,8 @@ class StoredModel:
     """The setting under which the model needs all its parties to predict."""
     versions: Mapping[int, Mapping[str, Tensor]] = field(default_factory=dict)
     """The shared weights after each of `training.keep_rounds` that was reached."""
+    choice: Choice | None = None
+    """Why it is this model, if the job named none."""
 
     def at_round(self, number: int | None) -> "StoredModel":
         if number is None:
@@ -147,9 +150,10 @@ class _Card(BaseModel):
     """The digest of each other file but the profile, which is private and has a checksum of its own."""
     prefixes: dict[str, str] = {}
     """By file, what was taken off the keys of a user's module."""
+    choice: Choice | None = None
 
 
-_FIRST_KEYS = _Card.model_fields.keys() - {"files", "prefixes"}
+_FIRST_KEYS = _Card.model_fields.keys() - {"files", "prefixes", "choice"}
 
 
 def model_path(run: Path, party: str) -> Path:
@@ -219,6 +223,7 @@ def to_files(model: StoredModel) -> dict[str, bytes]:
         scores=scores,
         has_own=bool(model.own),
         notes=dict(model.notes),
+        choice=model.choice,
         own_notes=dict(model.own_notes),
         joint=model.joint,
         versions=sorted(model.versions),
@@ -283,7 +288,8 @@ def from_files(read: Callable[[str], bytes], source: object) -> StoredModel:
     except _UNREADABLE as error:
         raise InputError(f"{source}: the model is damaged ({error!s:.200}); copy the whole folder again") from None
     model = StoredModel(card.party, card.parties, card.settings, card.preprocessing, weights, stage, card.rounds)
-    return replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=card.joint, versions=versions)
+    model = replace(model, own=own, notes=card.notes, own_notes=card.own_notes, joint=card.joint, versions=versions)
+    return replace(model, choice=card.choice)
 
 
 def save_model(model: StoredModel, folder: Path) -> None:

@@ -5,6 +5,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
+from fedweave.settings.choice import Choice
+
 RESULT_FORMAT = 1
 PREDICTED_FORMAT = 1
 
@@ -196,6 +198,8 @@ class Result(Record):
     missed_rounds: dict[str, int] = Field(default_factory=dict)
     """By party that dropped out, the rounds that went without it."""
     model: str
+    choice: Choice | None = None
+    """Why it is that model, if the job named none."""
     model_version: str = ""
     cross_edges: str
     metric: str

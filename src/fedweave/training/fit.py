@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from torch import Tensor
 
+from fedweave.settings.choice import Choice
 from fedweave.store.model import ScoreStage
 from fedweave.store.result import Curve, Spreading
 
@@ -28,6 +29,8 @@ class Fit:
     rounds: int
     notes: Mapping[str, Any] = field(default_factory=dict)
     score_stage: ScoreStage | None = None
+    choice: Choice | None = None
+    """Where the roles picked the model themselves. It becomes the stored `model.name`, and the report says why."""
 
 
 @dataclass(frozen=True, kw_only=True)

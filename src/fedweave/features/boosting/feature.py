@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from fedweave.core.feature import Suited
 from fedweave.core.roles import Roles
 from fedweave.core.row_feature import Rows
 from fedweave.core.tree_roles import TreeRoles, usual_growth
@@ -13,8 +14,12 @@ from fedweave.core.vertical.session import Session
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.shape import Shape
 from fedweave.features.boosting.secureboost import SharedTrees
 from fedweave.tasks import Task
+
+_MOST_HISTOGRAMS = 1000
+"""Columns times trees in a round, up to which a job that names no model gets trees."""
 
 
 class _Member(EncryptedMember):
@@ -33,6 +38,12 @@ class HorizontalTrees(Rows):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         return usual_growth(train_rows)
+
+    def suits(self, shape: Shape) -> Suited:
+        histograms = shape.columns * shape.outputs
+        if histograms > _MOST_HISTOGRAMS:
+            return Suited(False, f"boosted trees would send {histograms:,} histograms for each node of a round's trees")
+        return Suited(True, "the data is a table, on which trees usually do best")
 
 
 class VerticalTrees(EncryptedTables):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fedweave.comm.link import Link
+from fedweave.core.feature import Suited
 from fedweave.core.labelled import LabelledGraphs
 from fedweave.core.roles import Roles
 from fedweave.core.tree_roles import TreeRoles, usual_growth
@@ -15,10 +16,14 @@ from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.shape import Shape
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction
+
+_MOST_OUTPUTS = 16
+"""For a job that names no model."""
 
 
 def _chemistry(config: TrainingConfig) -> dict[str, Any]:
@@ -55,6 +60,11 @@ class GraphTrees(LabelledGraphs):
     @property
     def roles(self) -> Roles:
         return GraphTreeRoles(column_share=0.3 if self.job.is_regression else 0.1)
+
+    def suits(self, shape: Shape) -> Suited:
+        if shape.outputs > _MOST_OUTPUTS:
+            return Suited(False, f"boosted trees would need {shape.outputs:,} trees in each round")
+        return Suited(True, "the data is molecules, on whose fingerprints and descriptors trees usually do best")
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         chemical = schema.facts[FORM] == MOLECULES

@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 
 from fedweave.comm.link import Link
+from fedweave.core.feature import Suited
 from fedweave.core.labelled import LabelledNodes
 from fedweave.core.roles import Roles
-from fedweave.core.tree_roles import TreeRoles, usual_growth
+from fedweave.core.tree_roles import TreeRoles, unsuited_graph, usual_growth
 from fedweave.data.aggregates import listed_names, listed_values, neighbour_columns, neighbour_names
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_views import in_the_past, past, present
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.shape import Shape
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction
 
+_FEW_COLUMNS = 50
+_MANY_LABELS = 5000
 _MOST_COLUMNS = 5000
 """Trees hold a value for every node and column, also where it is zero."""
 
@@ -65,6 +69,11 @@ class NodeTrees(LabelledNodes):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         return usual_growth(train_rows) | {"model.depth": 4, "training.learning_rate": 0.05}
+
+    def suits(self, shape: Shape) -> Suited | None:
+        if shape.columns <= _FEW_COLUMNS and shape.outputs == 1 and shape.train >= _MANY_LABELS:
+            return Suited(True, "the nodes have a few columns, like a table, and many labels to learn from")
+        return unsuited_graph(shape)
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout

@@ -33,6 +33,9 @@ class HorizontalTreeSpec(SummedTrees, OnRows):
     def keys(self) -> Keys:
         return super().keys() - dotted(data="text", model="image_size buckets ngrams")
 
+    def passed_over(self) -> str | None:
+        return super().passed_over() if form_of(self.job) == "table" else "the rows are pictures or texts"
+
     def conflicts(self) -> Iterator[str]:
         if form_of(self.job) != "table":
             yield f'{TREES} reads numbers and categories, not pictures or data.text; use "cnn" or "linear"'
@@ -53,6 +56,11 @@ class NodeTreeSpec(SummedTrees, OnNodes):
 
     def keys(self) -> Keys:
         return super().keys() | keys.TYPES | keys.TIME | dotted(data="label_type counterparties", model="layers")
+
+    def passed_over(self) -> str | None:
+        if any(party.features is not None for party in self.job.parties.values()):
+            return "the nodes have a table of sparse features, which a network keeps sparse"
+        return super().passed_over()
 
     def conflicts(self) -> Iterator[str]:
         job = self.job
@@ -79,6 +87,11 @@ class GraphTreeSpec(SummedTrees, OnWholeGraphs):
 
     def defaults(self) -> dict[str, Any]:
         return super().defaults() | {"training.validation": 0.1, "training.test": 0.1}
+
+    def passed_over(self) -> str | None:
+        if not has_molecules(self.job):
+            return "a network reads the structure of these graphs, of which boosted trees get only summaries"
+        return super().passed_over()
 
     def conflicts(self) -> Iterator[str]:
         if len({frozenset(party.label) for party in self.job.all_parties()}) > 1:

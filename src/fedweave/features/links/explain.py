@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse
@@ -23,6 +23,9 @@ from fedweave.core.reasons import (
     margin,
     saliency,
 )
+from fedweave.core.roles import Roles
+from fedweave.core.tree_reasons import TreeExplainer
+from fedweave.core.tree_roles import TreeRoles
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.columns import Columns
 from fedweave.data.derived import derive
@@ -30,7 +33,7 @@ from fedweave.data.node_views import part_name
 from fedweave.data.party import PartyData
 from fedweave.errors import InputError
 from fedweave.features.links.data import SUMMARY
-from fedweave.features.links.pairs import Pairs, View, pairs_of
+from fedweave.features.links.pairs import EDGE, Pairs, View, pairs_of
 from fedweave.features.links.settings import EDGES, LINKS
 from fedweave.features.links.trainer import PairBench, PairRoles, Scene, recall
 from fedweave.nn import SparseMatrix
@@ -85,7 +88,10 @@ def _inputs(trainer: PairBench, scene: Scene, unbounded: PartyData) -> list[Inpu
 
 
 class EdgeExplainer(Explainer):
-    roles = PairRoles
+    roles: ClassVar[type[Roles]] = PairRoles
+
+    def for_roles(self, roles: Roles) -> Explainer | None:
+        return EdgeTreeExplainer() if isinstance(roles, TreeRoles) else super().for_roles(roles)
 
     def question(self, task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
         if node is not None or (row is None and not pair):
@@ -146,6 +152,31 @@ class EdgeExplainer(Explainer):
                 EdgeReason(src=source, dst=target, where=trainer.pairs.ends.locate(edge), effect=effect(without))
             )
         return Reasons(scores, chosen, list(features), edges, len(rows) - len(edges))
+
+
+class EdgeTreeExplainer(TreeExplainer, EdgeExplainer):
+    owner = "edge"
+
+    def owner_of(self, derived: str) -> str:
+        return next((end for end in ("source", "target") if derived.endswith(f" the {end}")), "edge")
+
+    def nearby_edges(self, subject: Subject) -> np.ndarray:
+        pairs = pairs_of(subject.data)
+        row = subject.row
+        shared_ends = np.isin(pairs.sides, pairs.sides[:, row]).sum(axis=0)
+        seen = (pairs.marks.role == EDGE) & (np.arange(len(shared_ends)) != row)
+        if pairs.ends.time is not None:
+            seen &= pairs.ends.time <= pairs.ends.time[row]
+        rows = np.flatnonzero(seen & (shared_ends > 0))
+        return rows[np.argsort(-shared_ends[rows], kind="stable")]
+
+    def without(self, subject: Subject, edge: int) -> tuple[dict[str, Any], PartyData]:
+        pairs = pairs_of(subject.data)
+        ids = pairs.nodes.ids.take(pairs.sides[:, edge]).to_pylist()
+        source, target = (name.replace(ID_JOINER, ",") for name in ids)
+        marks = replace(pairs.marks, first=pairs.marks.first & (np.arange(len(pairs.marks.first)) != edge))
+        named = {"src": source, "dst": target, "where": pairs.ends.locate(edge)}
+        return named, replace(subject.data, content=replace(pairs, marks=marks))
 
 
 class LinkExplainer(EdgeExplainer):

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fedweave.core.feature import Suited
 from fedweave.core.roles import Roles
-from fedweave.core.tree_roles import TreeRoles, usual_growth
+from fedweave.core.tree_roles import TreeRoles, unsuited_graph, usual_growth
 from fedweave.data.aggregates import input_names, inputs
 from fedweave.data.derived import derive
 from fedweave.data.edge_list import relation_parts
@@ -15,6 +16,7 @@ from fedweave.data.network import RELATIONS
 from fedweave.data.node_views import part_name
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.shape import Shape
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.features.links.data import SUMMARY
 from fedweave.features.links.edge_classification import EdgeClassification
@@ -108,3 +110,7 @@ class EdgeTrees(EdgeClassification):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         return usual_growth(train_rows)
+
+    def suits(self, shape: Shape) -> Suited | None:
+        """A network also reads the labels of the edges nearby, and no shape tells what those are worth."""
+        return unsuited_graph(shape)

@@ -171,6 +171,9 @@ class NodeSpec(OnNodes):
         if self.job.model.missing_neighbours:
             yield Effect("model.missing_neighbours", needs_everyone=True)
 
+    def baseline_cross_edges(self) -> str:
+        return "scores" if self.job.cross_edges == "scores" else "drop"
+
     def baseline(self) -> dict[str, Any]:
         """The baselines are plain models."""
         return super().baseline() | {"privacy.shared_nodes": False, "model.missing_neighbours": 0}

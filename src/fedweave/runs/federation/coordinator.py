@@ -20,6 +20,7 @@ from fedweave.errors import InputError, PartyGoneError
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
+from fedweave.runs import choice as choosing
 from fedweave.runs.earlier import continuing
 from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
@@ -187,13 +188,20 @@ class CoordinatorJob:
         if previous:
             job = continuing(job, previous)
             earlier = Earlier(version=previous.version(), parties=previous.parties, known=previous.schema.known)
+        asked = job
+        if self.request.resume or not self.request.overwrite:
+            job = choosing.as_begun(job, self.home / "runs" / self.request.name / CHECKPOINT)
         checkpoint = self._checkpoint(job, previous)
-        request = self.request.model_copy(update={"job": job.as_dict(), "resume": checkpoint.agreed is not None})
-        call = RollCall(request=request, host=self.serving.at, earlier=earlier)
+        request = self.request.model_copy(update={"job": asked.as_dict(), "resume": checkpoint.agreed is not None})
+        choice = job.choice.for_parties() if job.choice and asked.candidates else None
+        call = RollCall(request=request, host=self.serving.at, earlier=earlier, choice=choice)
         fewest = job.threshold if request.resume and job.threshold else len(job.parties)
         link = self._begin(list(self._roll_call(call, fewest, "have its owner run `fedweave federation join`")), [])
         if job.topology == "peers":
             return Outcome(notes=self._notes(self._written(link, by_all=True), "runs"))
+        if job.candidates:
+            job = job.picking(choosing.coordinator(link, job, self._progress))
+            checkpoint.identity = settings_identity(job, previous)
         try:
             outcome = self._coordinate(job, link, checkpoint, previous)
         except PartyGoneError as error:

@@ -84,6 +84,11 @@ class RunRecord:
         self._counts = self._counts_path.open("wb", buffering=0)
         self.gate.on_entry = self._follow
 
+    def identify(self, identity: dict[str, Any]) -> None:
+        """Anew, once the model is picked."""
+        self.identity = identity
+        self._sync()
+
     def close(self) -> None:
         if self._counts:
             self._sync()

@@ -17,12 +17,13 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Start, Trained
 from fedweave.core.test_totals import share_test_totals
 from fedweave.data.party import PartyData
-from fedweave.errors import DisclosureError, PartyGoneError, RefusalError
+from fedweave.errors import DisclosureError, PartyGoneError, Problems, RefusalError
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
 from fedweave.runs import baselines
+from fedweave.runs import choice as choosing
 from fedweave.runs import predict as scoring
 from fedweave.runs.check import misspelt_columns
 from fedweave.runs.disclosures import model_kinds, planned_kinds
@@ -101,8 +102,7 @@ def _previous(site: SiteJob) -> StoredModel | None:
     return previous
 
 
-def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
-    job = site.job
+def _data(site: SiteJob, job: Job, previous: StoredModel | None) -> PartyData:
     home = site.home
     earlier = site.call.earlier
     if not job.model.built_in:
@@ -115,6 +115,22 @@ def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
     if lacking:
         raise RefusalError(lacking)
     return with_earlier_split(data, home.run_folder(str(site.request.model)), previous)
+
+
+def _choose(site: SiteJob, link: Link, first: PartyData) -> tuple[Job, PartyData]:
+    """`first` is as the first candidate reads it. The site keeps the warnings of the model that is picked."""
+    job = site.job
+    found = {job.candidates[0]: (first, site.problems)}
+
+    def read(model: str) -> PartyData:
+        if model not in found:
+            site.problems = Problems()
+            found[model] = _data(site, job.naming(model), None), site.problems
+        data, site.problems = found[model]
+        return data
+
+    choice = choosing.party(link, job, read)
+    return job.picking(choice), read(choice.model)
 
 
 def _federate(
@@ -141,18 +157,22 @@ def train(site: SiteJob) -> None:
     if out.exists() and not request.resume:
         raise RefusalError(f"it already has a run named {request.name}; choose another --name")
     site.admit(job, _kinds(site), [party for party in job.parties if party != name])
+    job = job.picking(site.call.choice) if site.call.choice and site.call.choice.model in job.candidates else job
     previous = _previous(site)
     if job.privacy.epsilon is not None and job.spec.shares_model:
         with public_errors():
             require_accountant_for(job)
         earlier_guarantee(job, name, previous)
-    data = split_as_begun(_data(site, previous), record.identity)
+    data = split_as_begun(_data(site, job, previous), record.identity)
     identity = settings_identity(job, previous) | data_identity(data)
     with public_errors():
         refuse_changes(record.identity, identity)
     record.start(identity)
     with charged(site.home, job, request.name, record.account):
         link = site.connect(site.join(list(job.parties), {})[0])
+        if job.candidates:
+            job, data = _choose(site, link, data)
+            record.identify(settings_identity(job, previous) | data_identity(data))
         start = time.perf_counter()
         trained, fields = _federate(link, job, data, previous, record.account)
     if job.privacy.unit:

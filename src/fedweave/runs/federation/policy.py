@@ -115,7 +115,8 @@ def summary(
         start = f", going on from {request.model}" if request.model else ""
         label = ", ".join(map(repr, keys.label))
         unread = ", ".join(map(repr, [*keys.id, *keys.ignore]))
-        lines = [f"Train the model {request.name} ({job.model.title}, {job.task}){start}, with {others}."]
+        model = " or ".join(job.candidates) or job.model.title
+        lines = [f"Train the model {request.name} ({model}, {job.task}){start}, with {others}."]
         lines.append(job.spec.describe(name) or f"It predicts {label} from every column but {unread}.")
         lines += _about_budget(job, totals)
     else:

@@ -14,6 +14,7 @@ from fedweave.engines.mailbox import MailboxSettings
 from fedweave.errors import InputError, RefusalError
 from fedweave.job.job import Job
 from fedweave.job.rules import unread_keys
+from fedweave.settings.choice import Choice
 
 CONTROLLER = "fedweave.runs.federation.roles.CoordinatorRole"
 EXECUTOR = "fedweave.runs.federation.roles.PartyRole"
@@ -105,6 +106,8 @@ class RollCall(_Form):
     host: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")] | None
     """The party at which the coordinator sits."""
     earlier: Earlier | None = None
+    choice: Choice | None = None
+    """That of the stopped run, where the job leaves it to the data."""
 
 
 class Outcome(_Form):
