@@ -110,4 +110,6 @@ def show_findings(findings: "Findings") -> None:
         say(f"The run trains {listed(findings.candidates)}, and keeps the one that validates better.", wrap=True)
     kinds = ([kind, MEANING[kind], reason] for kind, reason in findings.discloses.items())
     table(["would disclose", "the receiver learns", "because of"], kinds, figures=False)
+    for sentence in findings.trust:
+        say(sentence, wrap=True)
     say("No errors: the job can run.")

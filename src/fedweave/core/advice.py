@@ -233,7 +233,7 @@ def about_validation(holders: list[PartyData], rows: list[np.ndarray]) -> Iterat
 
 def about_course(task: Task, curve: Curve | None) -> Iterator[str]:
     """Across machines nobody sees all validation rows, so what they lack shows only in the course of training."""
-    if not (curve and task.has_classes):
+    if not (curve and task.has_classes) or curve.by_loss:
         return
     validated = any(loss is not None for loss in curve.validation_loss)
     if validated and all(metric is None for metric in curve.validation_metric):

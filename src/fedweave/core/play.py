@@ -133,7 +133,8 @@ def coordinator(
         layout = own[0]
         config = resolve_defaults(*own)
     else:
-        checkpoint.agreed = agree_coordinator(link, job, partial(roles.merge, job), checkpoint.agreed, previous)
+        agree = partial(roles.agree_schema, link, job, data=None)
+        checkpoint.agreed = agree_coordinator(link, job, partial(roles.merge, job), agree, checkpoint.agreed, previous)
         layout, schema = checkpoint.agreed
         config = open_coordinator(resolve_defaults(layout, schema), layout, roles)
     fit = roles.coordinator(link, config, layout, callbacks, previous)
@@ -183,7 +184,9 @@ def open_party(
         budget = (roles.budget or Budget)(job, link.name, layout, account, previous)
         protection = budget
         data = _randomised(budget, layout, data) if job.privacy.unit == "label" else data
-    config = resolve_defaults(layout, agree_statistics(link, job, layout, data))
+    config = resolve_defaults(
+        layout, agree_statistics(link, data, partial(roles.agree_schema, link, job, layout, data))
+    )
     return layout, replace(config, protection=protection), data
 
 

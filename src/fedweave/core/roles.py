@@ -13,6 +13,7 @@ from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.errors import RefusalError
+from fedweave.protocols.schema import summed_schema
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import BatchTrainer, Examples, outputs
@@ -54,6 +55,10 @@ class Roles(ABC):
         if job.report.alert_budget and layout.classes and len(layout.classes[0]) > 2:
             raise RefusalError("report.alert_budget: needs two classes, and the label has more; remove the key")
         return layout
+
+    def agree_schema(self, link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Schema:
+        """Every role calls this at once. The coordinator has no `data`."""
+        return summed_schema(link, job, layout, data)
 
     def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
         start = previous.all_weights if previous else None

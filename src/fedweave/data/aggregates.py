@@ -150,20 +150,26 @@ def _hops(schema: Schema, receiver: str, *, directed: bool, by_direction: bool, 
     return hops
 
 
-def _features(schema: Schema, kind: str) -> FeatureSchema | None:
+def features_of(schema: Schema, kind: str) -> FeatureSchema | None:
     return schema.features if kind == schema.facts.get(LABELLED_TYPE, "") else schema.parts.get(part_name(kind))
 
 
 def _names(schema: Schema, kind: str) -> list[str]:
-    features = _features(schema, kind)
+    features = features_of(schema, kind)
     return input_names(features) if features else []
 
 
-def _aggregates(schema: Schema, *, directed: bool, hops: int) -> Iterator[_Aggregate]:
+def near_hops(schema: Schema, *, directed: bool) -> dict[str, _Hop]:
+    """By title, the sets of neighbours of the labelled nodes."""
     kind = schema.facts.get(LABELLED_TYPE, "")
     near = _hops(schema, kind, directed=directed, by_direction=directed, by_name=True)
     if len(near) > _FEW_RELATIONS:
-        near = _hops(schema, kind, directed=directed, by_direction=directed, by_name=False)
+        return _hops(schema, kind, directed=directed, by_direction=directed, by_name=False)
+    return near
+
+
+def _aggregates(schema: Schema, *, directed: bool, hops: int) -> Iterator[_Aggregate]:
+    near = near_hops(schema, directed=directed)
     is_narrow = sum(len(_names(schema, hop.sender)) for hop in near.values()) <= _FEW_COLUMNS
     for title, hop in near.items() if hops else ():
         for statistic in _STATISTICS if is_narrow else ("mean",):
@@ -197,7 +203,7 @@ def neighbour_columns(data: PartyData, schema: Schema, hops: int = 2) -> list[tu
     held |= {name: part.columns for name, part in data.parts.items() if part.columns.count}
     given = {}
     for kind in {one.path[-1].sender for one in aggregates}:
-        features = _features(schema, kind)
+        features = features_of(schema, kind)
         columns = held.get(part_name(kind))
         given[kind] = inputs(features, columns) if features and columns else np.zeros((0, len(_names(schema, kind))))
     found: list[np.ndarray] = []

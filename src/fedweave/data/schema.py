@@ -155,7 +155,8 @@ class FeatureSchema(BaseModel, frozen=True):
         rows = np.flatnonzero(position >= 0)
         return scipy.sparse.csr_array((np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names)))
 
-    def _row_normalised(self, columns: Columns) -> Any:
+    def words(self, columns: Columns) -> Any:
+        """CSR: the values of `sparse` and `listed` as they are written."""
         blocks = []
         if self.sparse:
             rows, values = zip(*(columns.numbers[name].nonzero() for name in self.sparse), strict=True)
@@ -170,6 +171,10 @@ class FeatureSchema(BaseModel, frozen=True):
             blocks.append(columns.listed.select(list(self.listed)))
         matrix = scipy.sparse.hstack(blocks, "csr", float)
         matrix.eliminate_zeros()
+        return matrix
+
+    def _row_normalised(self, columns: Columns) -> Any:
+        matrix = self.words(columns)
         outliers = np.abs(matrix.data) > (self.sparse_reach or np.inf)
         matrix.data /= np.array([*self.sparse.values(), *self.listed.values()])[matrix.indices]
         matrix.data[outliers] = np.sign(matrix.data[outliers])

@@ -171,9 +171,7 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: 
     )
     if layout.classes is None:
         return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
-    return Schema(
-        features=features, labels=class_schema(own_rows, layout.classes, layout.positive, of_labels or total)
-    )
+    return Schema(features=features, labels=class_schema(own_rows, layout.classes, layout.positive, of_labels or total))
 
 
 def _fit_undeclared(

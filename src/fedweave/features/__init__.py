@@ -16,6 +16,7 @@ FEATURES = (
     "split_network",
     "vertical_linear",
     "boosting",
+    "sealed",
     "transfer",
     "rating",
     "forecasting",

@@ -98,7 +98,8 @@ class Job(Settings):
 
     @property
     def spec(self) -> Spec[Settings]:
-        return pick(self.setting, self.task, self.model.name if self.model.built_in else None)(self)
+        model = self.model.name if self.model.built_in else None
+        return pick(self.setting, self.task, model, self.privacy.cross_edges)(self)
 
     @property
     def candidates(self) -> tuple[str, ...]:
@@ -123,7 +124,7 @@ class Job(Settings):
     def _pick(self) -> str:
         """The model of a job that names none, as far as its keys decide."""
         usual = self.spec.default_model()
-        preferred = preferred_model(self.setting, self.task)
+        preferred = preferred_model(self.setting, self.task, self.privacy.cross_edges)
         if preferred is None or preferred == usual:
             self._choice = Choice(model=usual, reason="that is the usual one for such a job")
         else:

@@ -28,10 +28,15 @@ def settings_for(task: object) -> list[str]:
     return list(dict.fromkeys(spec.setting for spec in SPECS if task in spec.tasks))
 
 
+def _serving(setting: str, task: str, mode: str) -> list[type[Spec[Settings]]]:
+    every = [spec for spec in SPECS if spec.setting == setting and task in spec.tasks]
+    return [spec for spec in every if spec.mode == mode] or [spec for spec in every if spec.mode is None]
+
+
 @cache
-def pick(setting: str, task: str, model: str | None) -> type[Spec[Settings]]:
-    """`model` is None where the job names none, or a user's own."""
-    serving = [spec for spec in SPECS if spec.setting == setting and task in spec.tasks]
+def pick(setting: str, task: str, model: str | None, mode: str) -> type[Spec[Settings]]:
+    """`model` is None where the job names none, or a user's own. `mode` is its `privacy.cross_edges`."""
+    serving = _serving(setting, task, mode)
     if not serving:
         tasks = dict.fromkeys(one for spec in SPECS if spec.setting == setting for one in spec.tasks)
         instead = " or ".join(f'"{one}"' for one in settings_for(task))
@@ -40,12 +45,12 @@ def pick(setting: str, task: str, model: str | None) -> type[Spec[Settings]]:
         if model is None or model in spec.models:
             return spec
     models = ", ".join(one for spec in serving for one in spec.models)
-    raise InputError(f"model.name: {model} cannot do {task}; use {models}")
+    under = f' under privacy.cross_edges = "{mode}"' if serving[0].mode else ""
+    raise InputError(f"model.name: {model} cannot do {task}{under}; use {models}")
 
 
-def preferred_model(setting: str, task: str) -> str | None:
-    serving = (spec for spec in SPECS if spec.setting == setting and task in spec.tasks)
-    return next((spec.models[0] for spec in serving if spec.preferred), None)
+def preferred_model(setting: str, task: str, mode: str) -> str | None:
+    return next((spec.models[0] for spec in _serving(setting, task, mode) if spec.preferred), None)
 
 
 def _package(spec: Spec[Settings] | type[Spec[Settings]]) -> str:

@@ -164,6 +164,13 @@ def _training(job: Settings) -> Iterator[str]:
         yield f"model.heads: {model.heads} must divide model.hidden, which is {model.hidden}"
 
 
+def _mode(job: Settings) -> Iterator[str]:
+    mode = job.privacy.cross_edges
+    served = dict.fromkeys(task for spec in SPECS if spec.mode == mode for task in spec.tasks)
+    if served and job.spec.mode != mode:
+        yield f'privacy.cross_edges = "{mode}" serves {", ".join(served)} in a horizontal job; use "drop"'
+
+
 def _dropouts(job: Settings) -> Iterator[str]:
     fewest = job.privacy.min_parties
     count = len(job.parties)
@@ -179,7 +186,7 @@ def _dropouts(job: Settings) -> Iterator[str]:
 
 
 def conflicts_in(job: Settings) -> Iterator[str]:
-    for rule in (_parties, _files, _training, undeclared_keys):
+    for rule in (_parties, _files, _training, _mode, undeclared_keys):
         yield from rule(job)
     yield from job.spec.conflicts()
     yield from conflicts(job)

@@ -11,10 +11,18 @@ from fedweave.mpc.base import Mpc
 from fedweave.mpc.clear import InClear
 from fedweave.mpc.dealt import OnShares
 from fedweave.mpc.values import Bits, Masked, Shared, concatenate, decode, encode, stack
+from fedweave.names import COORDINATOR
 
 __all__ = ["Bits", "Masked", "Mpc", "Shared", "concatenate", "decode", "encode", "join", "stack"]
 
 
-def join(link: Link, computing: Sequence[str]) -> Mpc:
-    """Every role calls this at once, and then enters the result. All its keys and seeds are new."""
-    return OnShares(link, computing) if len(link.parties) > 1 else InClear(link)
+def join(link: Link, computing: Sequence[str], parties: Sequence[str] | None = None) -> Mpc:
+    """Every role calls this at once, and then enters the result. All its keys and seeds are new.
+
+    Args:
+        parties: the link's, in an order that all roles have; or the calling party alone, with no coordinator.
+    """
+    if parties == [link.name]:
+        return InClear(link, parties, parties)
+    parties = parties or link.parties
+    return OnShares(link, parties, computing) if len(parties) > 1 else InClear(link, parties, [*parties, COORDINATOR])

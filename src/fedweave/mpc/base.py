@@ -12,7 +12,6 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.errors import ProtocolError
 from fedweave.mpc.values import WORD, Bits, Masked, Shape, Shared, words
-from fedweave.names import COORDINATOR
 
 Bilinear = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Linear in each of two arrays of words. Both have the first axis of a part, which it keeps."""
@@ -42,11 +41,11 @@ def inverse(order: np.ndarray) -> np.ndarray:
 class Mpc(ABC):
     """One role's part. Opened values are `int64`, and so are the values that an owner shares."""
 
-    def __init__(self, link: Link, computing: Sequence[str]) -> None:
+    def __init__(self, link: Link, parties: Sequence[str], computing: Sequence[str], everyone: Sequence[str]) -> None:
         self.link = link
         self.name = link.name
-        self.parties = link.parties
-        self.everyone = (*link.parties, COORDINATOR)
+        self.parties = tuple(parties)
+        self.everyone = tuple(everyone)
         self.computing = tuple(computing)
         self.holds = link.name in computing
         self.first = link.name == computing[0]
@@ -89,7 +88,7 @@ class Mpc(ABC):
             if role != self.name:
                 self.link.send(role, Kind.SCHEMA, topic, {"sizes": list(map(int, sizes or ()))})
         self.flush()
-        told = {party: self.link.recv(party, topic)["sizes"] for party in self.link.peers}
+        told = {party: self.link.recv(party, topic)["sizes"] for party in self.parties if party != self.name}
         return {party: told[party] if party in told else list(map(int, sizes or ())) for party in self.parties}
 
     @abstractmethod
@@ -126,7 +125,8 @@ class Mpc(ABC):
     def multiply(self, x: Shared | Masked, y: Shared | Masked) -> Shared:
         """Element by element. Both have the same number of axes."""
         fresh = self.mask(*(one for one in (x, y) if isinstance(one, Shared)))
-        return self.product(*(one if isinstance(one, Masked) else fresh.pop(0) for one in (x, y)))
+        first, second = (one if isinstance(one, Masked) else fresh.pop(0) for one in (x, y))
+        return self.product(first, second)
 
     def matmul(self, matrix: Masked, x: Shared) -> Shared:
         """`[m, n]` and `[k, n]` give `[k, m]`."""
@@ -180,6 +180,11 @@ class Mpc(ABC):
 def inner(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """A `Bilinear`: each row of x times each row of y. `@` has no fast kernel for integers."""
     return np.einsum("zkn,zmn->zkm", x, y)
+
+
+def dot(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """A `Bilinear`: along the last axis."""
+    return (x * y).sum(-1, dtype=WORD)
 
 
 def against(thresholds: ArrayLike, x: Shared) -> np.ndarray:

@@ -13,8 +13,8 @@ from fedweave.names import COORDINATOR
 
 
 class InClear(Mpc):
-    def __init__(self, link: Link) -> None:
-        super().__init__(link, link.parties)
+    def __init__(self, link: Link, parties: Sequence[str], everyone: Sequence[str]) -> None:
+        super().__init__(link, parties, parties, everyone)
         self._rng = np.random.default_rng(0)
 
     def share(self, owner: str, shape: Shape, values: ArrayLike | None) -> Shared:
@@ -48,7 +48,7 @@ class InClear(Mpc):
         return Bits(((differences << WORD(64 - width)).view(np.int64) < 0).view(np.uint8), first=self.first)
 
     def all_of(self, bits: Bits) -> Bits:
-        return Bits(bits.parts[0].all(axis=1).view(np.uint8), first=self.first)
+        return Bits(np.asarray(bits.parts[0].all(axis=1), np.uint8), first=self.first)
 
     def numbers(self, bits: Bits) -> Shared:
         return Shared(words(bits.parts[0]), first=self.first)

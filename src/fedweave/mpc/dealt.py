@@ -23,6 +23,7 @@ from fedweave.mpc.base import LARGEST_BITS, Bilinear, Mpc, Shuffle, against
 from fedweave.mpc.gates import DIGIT, Gates, packed, unpacked
 from fedweave.mpc.supply import Supply
 from fedweave.mpc.values import WORD, Bits, Masked, Shape, Shared, words
+from fedweave.names import COORDINATOR
 
 MASKED = "masked values"
 INPUTS = "shares of inputs"
@@ -33,15 +34,15 @@ def _narrowest(bits: int) -> type:
 
 
 class OnShares(Mpc):
-    def __init__(self, link: Link, computing: Sequence[str]) -> None:
+    def __init__(self, link: Link, parties: Sequence[str], computing: Sequence[str]) -> None:
         if link.hosts or link.stand_in:
             raise RefusalError(
                 f"the coordinator sits at {', '.join(link.hosts) or 'the parties'}, but as the dealer of a sealed job "
                 "it could then unmask every party's inputs; run it where no party can see it"
             )
-        if len(set(computing)) < 2 or not set(computing) <= set(link.parties):
+        if len(set(computing)) < 2 or not set(computing) <= set(parties) == set(link.parties):
             raise ProtocolError("shares need two or more of the parties to hold them")
-        super().__init__(link, computing)
+        super().__init__(link, parties, computing, [*parties, COORDINATOR])
         self._others = [party for party in computing if party != link.name]
         self._supply = Supply(link, computing)
         self._gates = Gates(self._supply, self._reveal_bits, first=self.first)
@@ -116,7 +117,7 @@ class OnShares(Mpc):
             return None
         self._supply.flush()
         shares = [*share, *(self.link.recv(party, topic)["share"][0] for party in self._others)]
-        return np.sum(shares, axis=0, dtype=WORD).astype(np.int64)
+        return np.asarray(np.sum(shares, axis=0, dtype=WORD)).astype(np.int64)
 
     def mask(self, *arrays: Shared) -> list[Masked]:
         if not arrays:

@@ -123,7 +123,9 @@ class EdgeSums:
 
     def forward(self, x: Shared, weights: Sequence[Masked]) -> list[Shared]:
         """`[columns, sources]` gives each party's `[columns, targets]`, not rescaled."""
-        return self._by_columns(len(x), lambda block: self.at_targets(self.weighted(self.of_sources(x[block]), weights)))
+        return self._by_columns(
+            len(x), lambda block: self.at_targets(self.weighted(self.of_sources(x[block]), weights))
+        )
 
     def backward(self, nodes: Sequence[Shared], weights: Sequence[Masked]) -> Shared:
         """The transpose of `forward`."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedweave.mpc.base import LARGEST_BITS, Mpc
+from fedweave.mpc.base import LARGEST_BITS, Mpc, dot
 from fedweave.mpc.values import WORD, Shared, concatenate, stack
 
 FRACTION = 16
@@ -37,8 +37,10 @@ class Line(NamedTuple):
         ys = [round(float(np.float32(height)) * 2**bits) for height in heights]
         slopes = [(ys[at + 1] - ys[at]) // (xs[at + 1] - xs[at]) for at in range(len(xs) - 1)]
         offsets = [y - slope * x for x, y, slope in zip(xs, ys, slopes, strict=False)]
-        pieces = ([0, *slopes, 0], [ys[0], *offsets, ys[-1]])
-        return cls(np.array(xs), *(np.array([one % 2**64 for one in part], WORD) for part in pieces), bits, skip)
+        pieces = np.array(
+            [[one % 2**64 for one in part] for part in ([0, *slopes, 0], [ys[0], *offsets, ys[-1]])], WORD
+        )
+        return cls(np.array(xs), pieces[0], pieces[1], bits, skip)
 
     @classmethod
     def near(cls, function: Callable[[np.ndarray], np.ndarray], knots: np.ndarray, skip: int = 0) -> "Line":
@@ -114,8 +116,8 @@ def _winners(mpc: Mpc, entries: Shared, width: int, *, last: bool) -> Shared:
     rivals = (np.arange(count) + np.arange(1, count)[:, None]) % count
     is_earlier = (np.arange(count) < rivals).reshape(count - 1, count, *[1] * (len(scores.shape) - 1))
     wins = mpc.numbers(mpc.all_of(loses[duel[np.arange(count), rivals]] ^ is_earlier)).moved(0, -1)
-    factors = mpc.mask(entries[1:] if last else entries, wins[None])
-    return mpc.product(*factors, lambda values, chosen: (values * chosen).sum(-1, dtype=WORD))
+    values, chosen = mpc.mask(entries[1:] if last else entries, wins[None])
+    return mpc.product(values, chosen, dot)
 
 
 def best(mpc: Mpc, entries: Shared, width: int, *, without_score: bool = False) -> Shared:

@@ -129,7 +129,9 @@ class Gates:
         lowest = np.full_like(tables, self._first)
         if signed:
             lowest[:, -1] = tables[:, -1] >> 15
-        entries = ((tables << 1 | lowest)[:, :, None] >> _digits(public.astype(WORD, copy=False), digits)).astype(np.uint8)
+        entries = ((tables << 1 | lowest)[:, :, None] >> _digits(public.astype(WORD, copy=False), digits)).astype(
+            np.uint8
+        )
         makes = entries >> 1 & 1
         passes = (entries & 1) ^ makes
         return self._carry(Bits(makes, first=self._first), Bits(passes, first=self._first))

@@ -7,6 +7,7 @@ lies between two ranks.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -93,9 +94,9 @@ def _search(mpc: Mpc, counter: Counter, ranks: Shared, width: int) -> np.ndarray
 def _between(low: np.ndarray, bits: int) -> np.ndarray:
     """One column's edges. A value that holds two ranks gets a bin of its own."""
     keys = [key for key in low.tolist() if key < 2**bits - 1]
-    common = {key for key, following in zip(keys, keys[1:], strict=False) if key == following}
+    common = {key for key, following in pairwise(keys) if key == following}
     edges = {edge for key in common for edge in (key, key + 1)}
-    for key, following in zip(keys, keys[1:], strict=False):
+    for key, following in pairwise(keys):
         if not {key, following} & common:
             differing = (key ^ following).bit_length() - 1
             edges.add(following >> differing << differing)

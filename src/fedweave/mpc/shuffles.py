@@ -46,7 +46,9 @@ def _deal(mpc: Mpc, supply: Supply, x: Shared, shuffle: Shuffle, *, back: bool) 
     supply.tell(shuffle.owner, _ordered(masks[None], shuffle.dealt, back=back) + shares, x.shape)
 
 
-def permute(mpc: Mpc, supply: Supply, arrays: Sequence[Shared], shuffles: Sequence[Shuffle], *, back: bool) -> list[Shared]:
+def permute(
+    mpc: Mpc, supply: Supply, arrays: Sequence[Shared], shuffles: Sequence[Shuffle], *, back: bool
+) -> list[Shared]:
     """All owners work in the same rounds."""
     pairs = list(zip(arrays, shuffles, strict=True))
     if supply.deals:

@@ -98,12 +98,12 @@ class _Numbers(_Held):
 
     def __add__(self, other: Self | ArrayLike) -> Self:
         if isinstance(other, _Held):
-            return type(self)(*(one + two for one, two in self._alike(other)), first=self.first)  # type: ignore[arg-type]
+            return type(self)(*(one + two for one, two in self._alike(other)), first=self.first)
         return self._plus(self._public(other))
 
     def __sub__(self, other: Self | ArrayLike) -> Self:
         if isinstance(other, _Held):
-            return type(self)(*(one - two for one, two in self._alike(other)), first=self.first)  # type: ignore[arg-type]
+            return type(self)(*(one - two for one, two in self._alike(other)), first=self.first)
         return self._plus(np.negative(self._public(other)))
 
     def __neg__(self) -> Self:

@@ -6,6 +6,7 @@ run that goes on from an earlier model keeps that model's schema, since its weig
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -71,16 +72,21 @@ def agree_names(link: Link, summary: Summary) -> Layout:
     return Layout.model_validate(link.recv(COORDINATOR, _NAMES))
 
 
-def agree_statistics(link: Link, job: Settings, layout: Layout, data: PartyData) -> Schema:
+def summed_schema(link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Schema:
+    """From secure sums. The coordinator has no `data`."""
+
+    def total(trainers: Collection[str], values: np.ndarray) -> np.ndarray:
+        summed = _sum_for(values, trainers, job.privacy)
+        return summed.total(link, values) if data else summed.share(link)
+
+    return agree_schema(data, layout, lambda trainers: partial(total, trainers), declared_in(job))
+
+
+def agree_statistics(link: Link, data: PartyData, agree: Callable[[], Schema]) -> Schema:
     known = link.recv(COORDINATOR, _KNOWN)
     if known:
         return Schema.model_validate(known)
-    schema = agree_schema(
-        data,
-        layout,
-        lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).total(link, values),
-        declared_in(job),
-    )
+    schema = agree()
     _refuse_absurd_labels(data, schema)
     return schema
 
@@ -89,6 +95,7 @@ def agree_coordinator(
     link: Link,
     job: Settings,
     merge: Callable[[Mapping[str, Summary]], Layout],
+    agree: Callable[[Layout], Schema],
     agreed: tuple[Layout, Schema] | None,
     previous: StoredModel | None,
 ) -> tuple[Layout, Schema]:
@@ -100,15 +107,9 @@ def agree_coordinator(
     statistics = statistics_sum(layout.trainers, job.privacy)
     for party in link.parties:
         link.send(party, Kind.SCHEMA, _NAMES, layout.model_dump())
-        link.send(
-            party, statistics.kind_for(party) if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {}
-        )
-    return layout, known or agree_schema(
-        None,
-        layout,
-        lambda trainers: lambda values: _sum_for(values, trainers, job.privacy).share(link),
-        declared_in(job),
-    )
+        kind = statistics.kind_for(party) if job.spec.opens_sums else Kind.TOTALS
+        link.send(party, kind if known else Kind.SEALED, _KNOWN, known.model_dump() if known else {})
+    return layout, known or agree(layout)
 
 
 def _send_model(link: Link, model: StoredModel, to: str) -> None:

@@ -148,6 +148,8 @@ class Findings:
     """How each column was understood. Only `check` fills this in."""
     forms: Mapping[str, str] = field(default_factory=dict)
     """By file, how it was read, where that is not as plain CSV or Parquet."""
+    trust: Sequence[str] = ()
+    """Sentences on what the job's protection rests on."""
     choice: Choice | None = None
     """The model of a job that names none, and why."""
     candidates: Sequence[str] = ()
@@ -263,7 +265,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     problems.warnings += [*leaks.about_test_rows(parties, feature.copies(parties)), *leaks.about_sums(job, layout)]
     counts = {name: feature.counts(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
-    findings = Findings(counts, layout, kinds, problems.warnings, feature.unit)
+    findings = Findings(counts, layout, kinds, problems.warnings, feature.unit, trust=job.spec.trust())
     return Examined(job, parties, matches, replace(findings, choice=job.choice, candidates=job.candidates))
 
 

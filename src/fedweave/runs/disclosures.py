@@ -65,7 +65,7 @@ def planned_kinds(
     kinds = _kinds(job.effects) | model_kinds(job) | kinds
     if job.spec.aligns_rows:
         del kinds[Kind.TOTALS]
-    elif not job.simulates_devices:
+    elif not job.simulates_devices and (job.spec.opens_sums or len(job.parties) == 1):
         reason = _why_updates(job, layout, hosts, previous)
         if reason:
             kinds.setdefault(Kind.UPDATE, reason)

@@ -45,7 +45,8 @@ def is_own_model(model: StoredModel) -> bool:
 def trained_spec(model: StoredModel) -> type[Spec[Settings]]:
     """That of the feature that trained this model."""
     settings = model.settings
-    return pick(settings["setting"], settings["task"], None if is_own_model(model) else settings["model"]["name"])
+    name = None if is_own_model(model) else settings["model"]["name"]
+    return pick(settings["setting"], settings["task"], name, settings["privacy"]["cross_edges"])
 
 
 def known_keys(table: str, stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,8 @@ from fedweave.version import __version__
 
 def _described(result: Result) -> FeatureReport:
     setting = result.settings.get("setting", Job.model_fields["setting"].default)
-    part = part_of(pick(setting, result.task, result.model if result.model in MODELS else None), "report")
+    model = result.model if result.model in MODELS else None
+    part = part_of(pick(setting, result.task, model, result.cross_edges), "report")
     return part.describe(result) if part else FeatureReport()
 
 

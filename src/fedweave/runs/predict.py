@@ -51,10 +51,10 @@ _OF_THE_FILES = (*LAYOUT_KEYS, *NOTATION_KEYS)
 """Keys that describe particular files, so that new files do not inherit them from the model."""
 _KEPT = dotted(
     training="dtype batch_size metric",
-    privacy="secure_aggregation cross_edges attention alignment unit epsilon delta clip",
+    privacy="secure_aggregation cross_edges computing attention alignment unit epsilon delta clip",
 )
 """The shared keys outside `[model]` and `[data]` that prediction takes from the trained model."""
-_TIES = ("cross_edges", "attention", "shared_nodes", "secure_aggregation")
+_TIES = ("cross_edges", "computing", "attention", "shared_nodes", "secure_aggregation")
 """The keys of `[privacy]` under which a party needs others to predict."""
 
 
@@ -106,6 +106,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         del training["metric"]  # The task's own, which a job cannot name.
     if local:
         privacy = {key: value for key, value in privacy.items() if key not in _TIES}
+        privacy |= {"cross_edges": spec.mode} if spec.mode else {}
     return Job(
         task=job.task,
         setting=job.setting,
@@ -207,7 +208,7 @@ def record_scores(
 
 def without_others(model: StoredModel) -> StoredModel:
     """The first model alone: what was fitted to spread scores does not hold without the peers."""
-    return replace(model, score_stage=None)
+    return replace(model, score_stage=None, parties=[model.party])
 
 
 @locking_out

@@ -111,7 +111,7 @@ class Settings(Section):
     def cross_edges(self) -> str:
         """The mode in force: "drop" where no other could change the result."""
         if len(self.parties) == 1:
-            return self._cross_edges_alone
+            return self.spec.mode or self._cross_edges_alone
         if self.privacy.cross_edges == "exact" and not self.spec.network.reads_edges:
             return "drop"
         return self.privacy.cross_edges

@@ -72,6 +72,7 @@ READERS = {
     dotted(model="suggestions"): "link-prediction and rating",
     dotted(training="keep_rounds"): 'task = "detection"',
     dotted(privacy="cross_edges"): "one graph whose edges lead from party to party",
+    dotted(privacy="computing"): "a job on secret shares",
     dotted(report="alert_budget"): "one label of two classes",
 }
 """For messages: where some of these keys apply."""

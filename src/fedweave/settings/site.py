@@ -31,7 +31,7 @@ class Site(Section):
     format: Literal[1] = 1
     kit: str
     disclose: list[KindName] = []
-    """Beyond sealed, schema and totals."""
+    """Beyond sealed, schema, totals and results."""
     approval: Literal["ask", "none"] = "ask"
     standing_approval: Names = []
     models: Names = []

@@ -38,6 +38,8 @@ class Spec(Generic[J]):
     extensible: ClassVar[tuple[str, ...]] = ()
     """Those of the tasks whose files a task from another package can read."""
     models: ClassVar[tuple[str, ...]]
+    mode: ClassVar[str | None] = None
+    """The `privacy.cross_edges` for which it has models of its own. It then takes just the jobs with that mode."""
     takes_own_model: ClassVar[bool] = False
     preferred: ClassVar[bool] = False
     """A job that names no model comes here, where its keys allow that and `Feature.suits` its data."""
@@ -58,6 +60,8 @@ class Spec(Generic[J]):
     """The parties agree on one schema, and each ends with the whole model. Only such a run keeps a privacy account."""
     continues_from_private: ClassVar[bool] = True
     """A run can go on from a model that was trained under differential privacy."""
+    opens_sums: ClassVar[bool] = True
+    """Sums over the parties are opened, from which one of two could take its own part."""
     generates: ClassVar[bool] = False
     """`fedweave generate` draws new graphs from its models."""
     aligns_rows: ClassVar[bool] = False
@@ -116,6 +120,10 @@ class Spec(Generic[J]):
     def own_code_obstacle(self, key: str) -> str | None:
         """What stands in the way of `extensions.task` or `extensions.protocol`, by that key, if anything."""
         return f'setting = "{self.setting}", which has its own losses and protocols'
+
+    def trust(self) -> list[str]:
+        """For `check` and an owner's approval: sentences on what the job's protection rests on, beyond the usual."""
+        return []
 
     def describe(self, party: str) -> str | None:
         """For an owner who is asked to approve the job: what it learns, if not a label from the other columns."""

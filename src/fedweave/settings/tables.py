@@ -217,7 +217,8 @@ class Privacy(Table):
     encryption: Literal["masks", "paillier"] = "masks"
     key_bits: Literal[2048, 3072, 4096] = 2048
     alignment: Literal["ecdh", "matcher"] = "ecdh"
-    cross_edges: Literal["drop", "scores", "exact"] = "drop"
+    cross_edges: Literal["drop", "sealed", "scores", "exact"] = "drop"
+    computing: Names | None = None
     attention: Literal["local", "global"] = "local"
 
     unit: Unit | None = None

@@ -112,6 +112,8 @@ class Curve(Record):
     validation_loss: list[float | None]
     validation_metric: list[float | None]
     best_round: int
+    by_loss: bool = False
+    """Training on shares opens no metric, so that the validation loss alone chose the round."""
 
 
 class Spreading(Record):

@@ -137,6 +137,7 @@ def run_rounds(
     return state
 
 
-def curve(state: LoopState) -> Curve:
+def curve(state: LoopState, *, by_loss: bool = False) -> Curve:
     train_loss, loss, metric = map(list, zip(*state.history, strict=True))
-    return Curve(train_loss=train_loss, validation_loss=loss, validation_metric=metric, best_round=state.best_round)
+    figures = {"train_loss": train_loss, "validation_loss": loss, "validation_metric": metric}
+    return Curve(**figures, best_round=state.best_round, by_loss=by_loss)

@@ -74,14 +74,14 @@ class Bins:
         return codes
 
 
-def _keys(values: np.ndarray) -> np.ndarray:
+def ordered_keys(values: np.ndarray) -> np.ndarray:
     """Unsigned integers in the order of the values. Adding zero turns -0 into 0."""
     bits = (values.astype(np.float64) + 0.0).view(np.uint64)
     return np.where(bits & _SIGN, ~bits, bits | _SIGN)
 
 
-def _values(keys: np.ndarray) -> np.ndarray:
-    keys = np.clip(keys, *_keys(np.array([np.finfo(float).min, np.finfo(float).max])))
+def values_of_keys(keys: np.ndarray) -> np.ndarray:
+    keys = np.clip(keys, *ordered_keys(np.array([np.finfo(float).min, np.finfo(float).max])))
     return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
 
 
@@ -89,7 +89,7 @@ class _Cells:
     """One column's histogram over ranges of keys. Only crowded cells are cut finer, so outliers cost nothing."""
 
     def __init__(self, values: np.ndarray, bins: int, least: int) -> None:
-        self._own = np.sort(_keys(values[~np.isnan(values)]))
+        self._own = np.sort(ordered_keys(values[~np.isnan(values)]))
         self._bins = bins
         self._least = least
         self._crowded = np.zeros(1, np.uint64)
@@ -112,8 +112,8 @@ class _Cells:
     def cuts(self) -> np.ndarray:
         low, high, counts = map(np.concatenate, zip(*self._settled, strict=True))
         order = np.argsort(low)
-        below = _values(high[order][:-1])
-        above = _values(low[order][1:])
+        below = values_of_keys(high[order][:-1])
+        above = values_of_keys(low[order][1:])
         counts = counts[order]
         cuts = np.clip(below / 2 + above / 2, np.nextafter(below, np.inf), above)
         if len(counts) <= self._bins:

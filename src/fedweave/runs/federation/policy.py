@@ -127,6 +127,7 @@ def summary(
         lines.append(f"Withheld from it: {', '.join(home.rules.withheld)}")
     if hosts:
         lines.append(f"The coordinator sits at {', '.join(hosts)}, which sees all that the coordinator sees.")
+    lines += job.spec.trust()
     lines.append("Others would learn:")
     return "\n".join([*lines, *(f"  {kind}: {MEANING[kind]} ({reason})" for kind, reason in kinds.items())])
 

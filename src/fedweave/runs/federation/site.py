@@ -30,8 +30,8 @@ _TEMPLATE = """\
 format = {format}
 kit = {kit}
 
-# Kinds beyond sealed, schema and totals: "overlap" and "scores" for cross_edges = "scores",
-# "update" with only two parties, "attention" for global attention, "raw" for cross_edges = "exact".
+# Kinds beyond sealed, schema, totals and results: "overlap" for cross_edges = "sealed", that and "scores" for "scores",
+# "update" for a network with only two parties, "attention" for global attention, "raw" for cross_edges = "exact".
 disclose = []
 approval = "ask"        # "ask": each job waits for `fedweave federation approve`; "none": it starts at once
 standing_approval = []  # runs whose model may predict without asking, or "*" for all
@@ -98,7 +98,7 @@ class SiteHome:
 
     @property
     def allowed(self) -> set[Kind]:
-        return {Kind.SEALED, Kind.SCHEMA, Kind.TOTALS, *map(Kind, self.rules.disclose)}
+        return {Kind.SEALED, Kind.SCHEMA, Kind.TOTALS, Kind.RESULTS, *map(Kind, self.rules.disclose)}
 
     def run_folder(self, name: str) -> Path:
         return self.folder / "runs" / name

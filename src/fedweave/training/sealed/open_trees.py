@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -41,8 +42,10 @@ class OpenTrees:
         """Returns the candidates' numbers. Gains stay shared, so each split counts 1 as its gain."""
         numbers = self._mpc.publish(chosen, SPLITS)
         first = len(self.batch)
-        batch = TreeBatch.joined([self.batch, TreeBatch.of_leaves(2 * np.count_nonzero(numbers), self._bins)])
-        for child, node, number in zip(range(first, len(batch), 2), nodes[numbers > 0], numbers[numbers > 0], strict=True):
+        batch = TreeBatch.joined([self.batch, TreeBatch.of_leaves(2 * int(np.count_nonzero(numbers)), self._bins)])
+        for child, node, number in zip(
+            range(first, len(batch), 2), nodes[numbers > 0], numbers[numbers > 0], strict=True
+        ):
             candidate = self._candidates[number - 1]
             bits = np.packbits(candidate.left, bitorder="little")
             batch.column[node] = candidate.column
@@ -71,7 +74,7 @@ class Paths:
     @classmethod
     def of(cls, children: Sequence[np.ndarray], outputs: int) -> "Paths":
         """From `TreeBatch.child` of each round. A root without children is no leaf."""
-        count = sum(np.count_nonzero(child) for child in children)
+        count = sum(int(np.count_nonzero(child)) for child in children)
         ways: dict[int, tuple[int, list[int]]] = {}
         splits: list[int] = []
         start = 0
@@ -85,7 +88,9 @@ class Paths:
         steps = np.full((max((len(way) for _, way in ways.values()), default=1), len(ways)), 2 * count)
         for place, (_, way) in enumerate(ways.values()):
             steps[: len(way), place] = way
-        return cls(np.array(list(ways), int), np.array([one for one, _ in ways.values()], int), np.array(splits, int), steps)
+        return cls(
+            np.array(list(ways), int), np.array([one for one, _ in ways.values()], int), np.array(splits, int), steps
+        )
 
     def reached(self, mpc: Mpc, goes_left: Bits) -> Shared:
         """`[leaves, rows]`, from `[splits, rows]`."""
@@ -105,10 +110,18 @@ def margins_of(mpc: Mpc, forest: Forest, columns: Shared, bits: int) -> Shared:
     places = np.unpackbits(nodes.left[paths.splits], axis=1).sum(axis=1, dtype=int) - 2
     cuts = [forest.bins.cuts[one][place] for one, place in zip(column, places, strict=True)]
     tests, test = np.unique(np.stack([column, np.array(cuts, int)]), axis=1, return_inverse=True)
-    values = np.where(paths.outputs == np.arange(outputs)[:, None], fixed(nodes.value[paths.leaves]), 0).astype(np.uint64)
+    values = np.where(paths.outputs == np.arange(outputs)[:, None], fixed(nodes.value[paths.leaves]), 0).astype(
+        np.uint64
+    )
     pieces = []
     for block in mpc.blocks(columns.shape[1], len(paths.leaves), 2**21):
         goes_left = mpc.below(columns[:, block][tests[0]], tests[1][None, :, None], bits + 2)[0]
         reached = paths.reached(mpc, goes_left[test.ravel()])
         pieces.append(reached.each(lambda part: np.einsum("kl,zln->zkn", values, part)))
     return base + concatenate(pieces, 1)
+
+
+def splits_by_column(forest: Forest, names: Sequence[str]) -> dict[str, Any]:
+    """For the result."""
+    splits = {name: round(count) for name, count in zip(names, forest.gains().tolist(), strict=False) if count}
+    return {"trees": len(forest.batches) * len(forest.base), "splits": splits}

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -73,11 +74,13 @@ class Sample:
     def draw(self, mpc: Mpc, train: np.ndarray, val: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Party: of its rows under these two masks, those that are drawn, with weights of at most 1."""
         counts = self.train[mpc.name], self.val[mpc.name]
-        parts = [_drawn(mpc, np.flatnonzero(mask), strata, count) for mask, count in zip((train, val), counts, strict=True)]
+        parts = [
+            _drawn(mpc, np.flatnonzero(mask), strata, count) for mask, count in zip((train, val), counts, strict=True)
+        ]
         rows, weights = map(np.concatenate, zip(*parts, strict=True))
         return rows, weights / self.heaviest
 
-    def _in_order(self, by_party: list[Shared]) -> Shared:
+    def in_order(self, by_party: list[Shared]) -> Shared:
         pairs = list(zip(by_party, self.train, strict=True))
         train = [x[..., : self.train[party]] for x, party in pairs]
         val = [x[..., self.train[party] : self.train[party] + self.val[party]] for x, party in pairs]
@@ -86,7 +89,7 @@ class Sample:
     def share(self, mpc: Mpc, shape: tuple[int, ...], values: np.ndarray | None) -> Shared:
         """Each party gives values with its drawn rows on the last axis."""
         shapes = {party: (*shape, self.train[party] + self.val[party]) for party in self.train}
-        return self._in_order(mpc.share_each(shapes, values))
+        return self.in_order(mpc.share_each(shapes, values))
 
     def selector(self, mpc: Mpc, counts: Mapping[str, int], places: np.ndarray | None) -> "Selector":
         """`counts` are all rows of each party, and `places` where this party's drawn ones are among its own."""
@@ -107,6 +110,6 @@ class Selector:
         """From `[columns, rows]`, with one party's rows after another's."""
         pieces = []
         for block in self._mpc.blocks(len(x), self._ends[-1], 2**21):
-            by_party = [x[block, start:end] for start, end in zip(self._ends, self._ends[1:], strict=False)]
-            pieces.append(self._sample._in_order(self._mpc.permute(by_party, self._shuffles)))
+            by_party = [x[block, start:end] for start, end in pairwise(self._ends)]
+            pieces.append(self._sample.in_order(self._mpc.permute(by_party, self._shuffles)))
         return concatenate(pieces)

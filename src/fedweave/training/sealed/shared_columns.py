@@ -1,11 +1,15 @@
 """Boosted trees on columns that no party knows, such as means over a node's neighbours. All roles learn the trees."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.schema import Schema
+from fedweave.data.splits import TRAIN, VAL
 from fedweave.mpc import Masked, Mpc, Shared, concatenate
 from fedweave.mpc.quantiles import bin_edges, shared_counter
 from fedweave.store.checkpoint import LoopState
@@ -18,10 +22,12 @@ from fedweave.training.sealed.open_trees import OpenTrees, margins_of, threshold
 from fedweave.training.sealed.sample import Sample
 from fedweave.training.sealed.table import Labels, TableRows, drawn_groups, groups_of, sample_limits, table_scale
 from fedweave.trees.bins import Bins
-from fedweave.trees.growth import Forest, Limits
+from fedweave.trees.growth import Forest, Limits, usual_leaf_rows
 
 CODE_BITS = 12
 """A column holds whole numbers of this many bits, and 0 for a gap."""
+MOST_COLUMNS = 200
+"""Of the parties' own tables, for a job that names no model."""
 _ROWS_FOR_BINS = 1024
 
 
@@ -36,6 +42,26 @@ class OwnLabels:
     strata: np.ndarray
     places: np.ndarray
     """Of each row among the party's own, in the shared columns."""
+
+    @classmethod
+    def of(
+        cls, config: TrainingConfig, data: PartyData, places: np.ndarray, counted: np.ndarray | bool = True
+    ) -> "OwnLabels":
+        y = config.schema.labels.encode(data.labels)
+        return cls(y, data.rows(TRAIN) & counted, data.rows(VAL) & counted, data.strata(), places)
+
+
+def usual_sealed_growth(schema: Schema, train_rows: int) -> dict[str, Any]:
+    """Fewer and larger steps than in the clear, since each tree costs more."""
+    tables = (schema.features, *schema.parts.values())
+    width = sum(len(one.numbers) + len(one.sparse) + len(one.listed) + len(one.categories) for one in tables)
+    return {
+        "model.depth": 4,
+        "model.bins": 16 if width <= MOST_COLUMNS // 3 else 8,
+        "model.leaf_rows": usual_leaf_rows(train_rows),
+        "model.l2": 10.0,
+        "training.learning_rate": 0.15,
+    }
 
 
 def limits_of(config: TrainingConfig) -> Limits:
@@ -55,18 +81,23 @@ def shared_labels(
         targets, of_labels = objective.own_rows(config, y)
         own = np.stack([fixed(targets), fixed(of_labels * weights), of_labels > 0])
     shared = sample.share(mpc, (3, objective.outputs), own)
-    return Labels(*mpc.mask(shared[0], shared[1]), shared[2])
+    (masked,) = mpc.mask(shared[:2])
+    return Labels(masked[0], masked[1], shared[2])
 
 
 def _bins(mpc: Mpc, columns: Shared, sample: Sample, most: Sequence[int], least: int) -> Bins:
     """From some training rows of each party. Their order is secret and random."""
     share = min(1, max(_ROWS_FOR_BINS, 8 * least * max(most, default=0)) / sample.train_rows)
-    rows = np.concatenate([block.start + np.arange(round((block.stop - block.start) * share)) for block in sample.blocks])
+    rows = np.concatenate(
+        [block.start + np.arange(round((block.stop - block.start) * share)) for block in sample.blocks]
+    )
     some = columns[:, rows]
-    cuts = {}
+    cuts: dict[int, np.ndarray] = {}
     for bins in sorted(set(most)):
         chosen = np.flatnonzero(np.equal(most, bins))
-        cuts |= dict(zip(chosen, bin_edges(mpc, shared_counter(mpc, some[chosen], CODE_BITS), bins, least), strict=True))
+        cuts |= dict(
+            zip(chosen, bin_edges(mpc, shared_counter(mpc, some[chosen], CODE_BITS), bins, least), strict=True)
+        )
     return Bins([cuts[column].astype(float) for column in range(len(most))], [])
 
 
@@ -83,7 +114,14 @@ def _paced(mpc: Mpc, columns: Sequence[int]) -> Iterator[int]:
 
 class _Rows(TableRows):
     def __init__(
-        self, mpc: Mpc, config: TrainingConfig, sample: Sample, scale: Scale, labels: Labels, forest: Forest, columns: Shared
+        self,
+        mpc: Mpc,
+        config: TrainingConfig,
+        sample: Sample,
+        scale: Scale,
+        labels: Labels,
+        forest: Forest,
+        columns: Shared,
     ) -> None:
         margins = margins_of(mpc, forest, columns, CODE_BITS)
         rounds = len(forest.batches) + config.training.rounds
@@ -119,7 +157,7 @@ def boost_on_columns(
     state: LoopState,
     inputs: Arrays,
     columns: Shared,
-    counts: dict[str, int],
+    counts: Mapping[str, int],
     most_bins: Sequence[int],
     own: OwnLabels | None,
 ) -> Forest:

@@ -11,7 +11,7 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.statistics import TrainingRows, class_schema
-from fedweave.mpc import Mpc, Shared, concatenate, encode
+from fedweave.mpc import Mpc, Shared, encode
 from fedweave.mpc.quantiles import EDGES, bin_edges, own_counter
 from fedweave.trees.bins import Bins, ColumnValues, ordered_keys, values_of_keys
 
@@ -21,7 +21,7 @@ WIDE = 200
 """Columns of numbers."""
 UNSCALED = Scaling(mean=0, deviation=1)
 """A sealed model reads ranks, so no column's mean or deviation is needed."""
-_SHARES = np.float32(1 / (1 + np.exp(-np.arange(-96, 97) / 8)))
+_SHARES = (1 / (1 + np.exp(-np.arange(-96, 97) / 8))).astype(np.float32)
 """The values that a class's share can take."""
 _SHARE_BITS = 24
 
@@ -55,7 +55,9 @@ def sealed_bins(mpc: Mpc, train: ColumnValues, rows: int, bins: int, least: int,
     sizes = list(train.category_counts)
     counts = [np.bincount(one[one >= 0], minlength=size) for one, size in zip(train.categories, sizes, strict=True)]
     fewest = np.repeat([least if size <= categories else max(least, rows // categories + 1) for size in sizes], sizes)
-    is_common = _passed(mpc, mpc.total((sum(sizes),), np.concatenate([np.zeros(0, int), *counts]))[None] - fewest.astype(int), EDGES)
+    is_common = _passed(
+        mpc, mpc.total((sum(sizes),), np.concatenate([np.zeros(0, int), *counts]))[None] - fewest.astype(int), EDGES
+    )
     return Bins(cuts, [np.flatnonzero(one) for one in np.split(is_common, np.cumsum(sizes, dtype=int))[:-1]])
 
 
@@ -96,7 +98,9 @@ def _scaling(mpc: Mpc, values: np.ndarray, rows: int, least: int) -> Scaling:
 def sealed_labels(mpc: Mpc, own: TrainingRows, layout: Layout, least: int) -> LabelSchema:
     rows = _rows(layout)
     if layout.classes:
-        return class_schema(own, layout.classes, layout.positive, lambda counts: _class_counts(mpc, counts, rows, least))
+        return class_schema(
+            own, layout.classes, layout.positive, lambda counts: _class_counts(mpc, counts, rows, least)
+        )
     return LabelSchema(scalings=[_scaling(mpc, np.asarray(label)[own.mask], rows, least) for label in own.labels])
 
 

@@ -126,8 +126,7 @@ class TableRows(SealedRows):
     def loss(self) -> float:
         errors, weighted, _ = self._weighted_errors()
         val = slice(self._sample.train_rows, None)
-        flat = (one[:, val].reshape(1, -1) for one in (errors, weighted))
-        summed = self.mpc.product(*flat, inner)
+        summed = self.mpc.product(errors[:, val].reshape(1, -1), weighted[:, val].reshape(1, -1), inner)
         return float(open_loss(self.mpc, summed, 2 * FRACTION, self._sample.val_rows)[0, 0])
 
     def _packed_terms(self) -> Shared:
@@ -206,6 +205,8 @@ class TableRows(SealedRows):
             reached = {node: both[place] for place, node in enumerate(nodes)}
         reached |= {node: one[1].shared for node, one in self._carried.items()}
         rows = self.margins.shape[1]
-        weighed = self.weigh(leaves, values, concatenate([self.mpc.zeros(0, rows), *(reached[leaf][None] for leaf in leaves)]))
+        weighed = self.weigh(
+            leaves, values, concatenate([self.mpc.zeros(0, rows), *(reached[leaf][None] for leaf in leaves)])
+        )
         outputs = np.array(self._outputs)[leaves]
         self.margins = self.margins + stack([weighed[outputs == output].sum(0) for output in range(len(self.margins))])

@@ -1,0 +1,171 @@
+"""The roles of a horizontal job whose model is trained and applied on shares. All play the same part."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from fedweave import mpc as shares
+from fedweave.comm.disclosure import Kind
+from fedweave.comm.link import Link
+from fedweave.core.roles import Roles
+from fedweave.data.layout import Layout
+from fedweave.data.party import PartyData
+from fedweave.data.schema import Schema
+from fedweave.mpc import Mpc, Shared
+from fedweave.mpc.functions import FRACTION
+from fedweave.names import COORDINATOR
+from fedweave.settings.base import Settings
+from fedweave.settings.sealed import computing, computing_among
+from fedweave.store.checkpoint import LoopState
+from fedweave.store.model import StoredModel, from_files, to_files
+from fedweave.training.config import Arrays, TrainingConfig
+from fedweave.training.coordination import Callbacks
+from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+from fedweave.training.loop import curve
+from fedweave.training.sealed.objective import SealedObjective, hides_each
+from fedweave.training.sealed.results import open_results, rounding_bits
+from fedweave.training.sealed.statistics import sealed_schema
+
+_MODEL = "the model to apply"
+_ROUNDING = "rounding bits"
+
+
+@dataclass(frozen=True)
+class OpenModel:
+    """What all roles know of a model, and all that they need to apply it."""
+
+    schema: Schema
+    arrays: Arrays
+    notes: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, model: StoredModel) -> "OpenModel":
+        return cls(model.schema, {name: tensor.numpy() for name, tensor in model.weights.items()}, model.notes)
+
+
+@dataclass(frozen=True)
+class Margins:
+    shared: Shared
+    """`[outputs, rows]`, with one party's rows after another's."""
+    counts: Mapping[str, int]
+    places: np.ndarray
+    """Of each of this party's rows among its own."""
+
+
+@dataclass(frozen=True)
+class Fitted:
+    model: OpenModel
+    state: LoopState
+    margins: Margins
+    findings: Mapping[str, Any] = field(default_factory=dict)
+    own_notes: Mapping[str, Any] = field(default_factory=dict)
+
+
+def too_few_outside(layout: Layout, least: int) -> Iterator[str]:
+    counts = {party: sizes.train for party, sizes in layout.sizes.items()}
+    if len(counts) > 1 and not hides_each(counts, least):
+        yield (
+            f"the model would tell {max(counts, key=counts.__getitem__)} of fewer than {least} training rows of the "
+            "other parties; give those more labelled rows or none, or lower privacy.min_count"
+        )
+
+
+class SharesRoles(Roles):
+    """The parties agree on the schema without opening a sum."""
+
+    def agree_schema(self, link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Schema:
+        with shares.join(link, computing(job)) as mpc:
+            return sealed_schema(mpc, layout, data, job.privacy.min_count)
+
+
+class SealedRoles(SharesRoles):
+    """The coordinator has no `data`."""
+
+    @abstractmethod
+    def train(
+        self,
+        mpc: Mpc,
+        config: TrainingConfig,
+        layout: Layout,
+        callbacks: Callbacks,
+        data: PartyData | None,
+        previous: StoredModel | None,
+    ) -> Fitted: ...
+
+    @abstractmethod
+    def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins: ...
+
+    def _results(self, mpc: Mpc, margins: Margins, bits: int) -> np.ndarray | None:
+        opened = open_results(mpc, margins.shared, margins.counts, bits)
+        return None if opened is None else opened[:, margins.places]
+
+    def _fit(
+        self,
+        link: Link,
+        config: TrainingConfig,
+        layout: Layout,
+        callbacks: Callbacks,
+        data: PartyData | None,
+        previous: StoredModel | None,
+    ) -> tuple[Fitted, dict[str, Any], np.ndarray | None]:
+        """Also returns the fields of a `Fit`, and the party's margins."""
+        with shares.join(link, computing(config.job)) as mpc:
+            fitted = self.train(mpc, config, layout, callbacks, data, previous)
+            bits = rounding_bits(SealedObjective.of(config), fitted.state) if len(link.parties) > 1 else FRACTION - 1
+            margins = self._results(mpc, fitted.margins, bits)
+        weights = {name: torch.tensor(array) for name, array in fitted.model.arrays.items()}
+        config.findings["sealed"] = {**fitted.findings, "step": 2.0**-bits}
+        fields = {
+            "weights": weights,
+            "rounds": fitted.state.best_round,
+            "notes": {**fitted.model.notes, _ROUNDING: bits},
+        }
+        return fitted, fields, margins
+
+    def party(
+        self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
+    ) -> PartyFit:
+        fitted, fields, margins = self._fit(link, config, layout, Callbacks(), data, previous)
+        assert margins is not None
+        return PartyFit(**fields, own_notes=fitted.own_notes, prediction=_prediction(config, margins))
+
+    def coordinator(
+        self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
+    ) -> CoordinatorFit:
+        fitted, fields, _ = self._fit(link, config, layout, callbacks, None, previous)
+        self.serve(link, config.job)
+        return CoordinatorFit(**fields, curves={"federated": curve(fitted.state, by_loss=True)})
+
+    def _apply(self, link: Link, model: StoredModel, data: PartyData | None, parties: list[str]) -> np.ndarray | None:
+        holders = computing_among(parties, model.settings["privacy"].get("computing"))
+        with shares.join(link, holders, parties) as mpc:
+            margins = self.margins(mpc, OpenModel.of(model), data, model.own_notes)
+            return self._results(mpc, margins, model.notes[_ROUNDING])
+
+    def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
+        """A model that needs no other party is applied to this party's own graph, and nothing is sent."""
+        parties = list(link.parties) if len(model.parties) > 1 and link.peers else [link.name]
+        if len(parties) > 1 and link.name == parties[0]:
+            files = {name: np.frombuffer(one, np.uint8) for name, one in to_files(model.shared_part()).items()}
+            link.send(COORDINATOR, Kind.TOTALS, _MODEL, {"parties": parties, **files})
+        margins = self._apply(link, model, data, parties)
+        assert margins is not None
+        return _prediction(config, margins)
+
+    def serve(self, link: Link, job: Settings) -> None:
+        def deal() -> None:
+            received = link.recv_any(link.parties, _MODEL)
+            assert received is not None
+            sender, files = received
+            model = from_files(lambda name: files[name].tobytes(), f"the model from {sender}")
+            self._apply(link, model, None, files["parties"])
+
+        link.serve(_MODEL, deal)
+
+
+def _prediction(config: TrainingConfig, margins: np.ndarray) -> Prediction:
+    return Prediction(config.task.scores(config.outputs_of(margins)))

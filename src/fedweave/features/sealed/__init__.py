@@ -1,0 +1,1 @@
+"""Node classification and regression on shares, along the edges between parties too."""

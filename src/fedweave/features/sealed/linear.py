@@ -1,0 +1,203 @@
+"""A linear model on features that are propagated along the edges, as in APPNP (Gasteiger and others, 2019).
+
+The sparse features are one more set of edges, from columns to nodes. It is fitted with propagation and without.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+
+from fedweave.core.sealed_roles import Fitted, Margins, OpenModel
+from fedweave.data.columns import Columns
+from fedweave.data.layout import Layout, Sizes
+from fedweave.data.party import PartyData
+from fedweave.data.splits import TRAIN, VAL
+from fedweave.errors import RefusalError
+from fedweave.features.sealed.graph import SHARE_BITS, Graph
+from fedweave.features.sealed.roles import GraphRoles, later_view, notes_of
+from fedweave.features.sealed.tables import NodeTables
+from fedweave.mpc import Masked, Mpc, Shared, concatenate, decode, encode
+from fedweave.mpc.edges import EdgeSums, rounded_up
+from fedweave.mpc.functions import FRACTION
+from fedweave.store.model import StoredModel
+from fedweave.training.config import TrainingConfig
+from fedweave.training.coordination import Callbacks
+from fedweave.training.sealed.linear import VECTOR_BITS, Inputs, Lsqr, own_targets
+from fedweave.training.sealed.objective import SealedObjective, fixed
+from fedweave.training.sealed.ranks import Ranks
+from fedweave.training.sealed.sample import Sample
+from fedweave.training.sealed.shared_columns import shared_labels
+
+WEIGHTS = "the model's weights"
+MOST_ENTRIES = 2**25
+_ENTRIES = "rounded numbers of feature values"
+_RESTART_BITS = 4
+"""At each step a node's own score makes up a sixteenth."""
+_MOST_VALIDATED = 2**13
+_LARGEST_SCORE = 2**10
+_CONSTANT = 0.1
+
+
+def _block(ranks: Ranks, columns: Columns) -> Any:
+    """CSR. Ranks around their middle, words at length 1, and a constant. No row is longer than `LONGEST_ROW`."""
+    dense = np.nan_to_num(ranks.of(columns).T - 0.5) * 2 / np.sqrt(max(len(ranks), 1))
+    features = ranks.features
+    blocks = [scipy.sparse.csr_array(dense), scipy.sparse.csr_array(np.full((columns.count, 1), _CONSTANT))]
+    if features.sparse or features.listed:
+        words = features.words(columns)
+        words.data = np.sign(words.data) * np.log1p(np.abs(words.data))
+        lengths = np.sqrt((words * words).sum(axis=1))
+        blocks.append(scipy.sparse.diags_array(1 / np.where(lengths, lengths, 1)) @ words)
+    return scipy.sparse.hstack(blocks, "csr")
+
+
+def column_names(tables: NodeTables) -> list[str | None]:
+    """None stands for a type's constant."""
+    return [
+        name for one in tables.ranks.values() for name in (*one.names, None, *one.features.sparse, *one.features.listed)
+    ]
+
+
+def own_features(tables: NodeTables, data: PartyData) -> Any:
+    """CSR, `[the party's nodes, columns]`. Each type has its own columns."""
+    widths = [len(one) + 1 + len(one.features.sparse) + len(one.features.listed) for one in tables.ranks.values()]
+    starts = dict(zip(tables.ranks, np.cumsum([0, *widths]).tolist(), strict=False))
+    shape = len(data.content.network.ids), sum(widths)
+    matrix = scipy.sparse.csr_array(shape)
+    for kind, rows, columns in tables.held(data):
+        entries = _block(tables.ranks[kind], columns).tocoo()
+        matrix += scipy.sparse.csr_array((entries.data, (entries.row + rows.start, entries.col + starts[kind])), shape)
+    return matrix
+
+
+def propagated(
+    graph: Graph, shares: list[Masked], x: Shared, steps: int, *, back: bool = False, exact: bool = False
+) -> Shared:
+    """Of `[outputs, nodes]`. With `back`, the transpose."""
+    spread = x
+    for _ in range(steps):
+        sums = graph.transposed(spread, shares) if back else graph.sums(spread, shares)
+        mixed = sums * (2**_RESTART_BITS - 1) + (x << SHARE_BITS)
+        spread = graph.mpc.rescale(mixed, SHARE_BITS + _RESTART_BITS, exact=exact)
+    return spread
+
+
+class _Features(Inputs):
+    """The first form is a node's own features, and the second, if there are steps, the propagated ones."""
+
+    def __init__(self, graph: Graph, own: Any, width: int, steps: int, least: int) -> None:
+        mpc = graph.mpc
+        self._graph = graph
+        self._steps = steps
+        self.shares = graph.shares()[0] if steps else []
+        self.forms = 2 if steps else 1
+        self.rows = graph.places.count
+        self.width = width
+        entries = None if own is None else own.tocoo()
+        told = mpc.announce(_ENTRIES, None if entries is None else [rounded_up(entries.nnz)])
+        counts = {party: count for party, (count,) in told.items()}
+        if sum(counts.values()) > MOST_ENTRIES:
+            raise RefusalError(
+                f"a sealed linear model takes up to {MOST_ENTRIES:,} feature values that are not zero, and the parties "
+                "have more; list some columns under data.ignore"
+            )
+        ends = None if entries is None else (entries.col, graph.places.slot[entries.row])
+        self._sums = EdgeSums(mpc, counts, width, graph.places.sizes, ends)
+        self._values = mpc.mask(*self._sums.share(None if entries is None else encode(entries.data, VECTOR_BITS)))
+        # The weight of a column that few nodes have would tell of those nodes, so it stays zero.
+        holders = mpc.total((width,), None if entries is None else np.bincount(entries.col, minlength=width))
+        (self._is_common,) = mpc.mask(mpc.numbers(~mpc.below(holders, [least], 32)))
+
+    def _spread(self, x: Shared, *, back: bool) -> Shared:
+        return (
+            concatenate([x[:1], propagated(self._graph, self.shares, x[1], self._steps, back=back)[None]])
+            if self._steps
+            else x
+        )
+
+    def scores(self, weights: Shared) -> Shared:
+        by_party = self._sums.forward(weights.reshape(-1, self.width), self._values)
+        own = self._graph.mpc.rescale(self._graph.places.joined(by_party), VECTOR_BITS)
+        return self._spread(own.reshape(*weights.shape[:2], self.rows), back=False)
+
+    def transposed(self, scores: Shared) -> Shared:
+        mpc = self._graph.mpc
+        by_party = self._graph.places.by_party(self._spread(scores, back=True).reshape(-1, self.rows))
+        pulled = mpc.multiply(self._sums.backward(by_party, self._values), self._is_common)
+        return mpc.rescale(pulled, VECTOR_BITS).reshape(*scores.shape[:2], self.width)
+
+
+def _solver(graph: Graph, config: TrainingConfig, layout: Layout, features: _Features, data: PartyData | None) -> Lsqr:
+    mpc = graph.mpc
+    places = graph.places
+    outputs = SealedObjective.of(config).outputs
+    train_rows = sum(sizes.train for sizes in layout.sizes.values())
+    held_out = {party: Sizes(nodes=sizes.nodes, train=0, val=sizes.val) for party, sizes in layout.sizes.items()}
+    sample = Sample.of(held_out, 0, _MOST_VALIDATED, config.privacy.min_count)
+    own = None
+    drawn: Sequence[np.ndarray | None] = None, None, None
+    if data:
+        y = config.schema.labels.encode(data.labels)
+        own = own_targets(config, y, data.rows(TRAIN), train_rows).reshape(2 * outputs, -1)
+        own = np.pad(own, ((0, 0), (0, len(places.slot) - len(y))))
+        rows, weights = sample.draw(mpc, np.zeros(len(y), bool), data.rows(VAL), data.strata())
+        drawn = y[rows], weights, places.slot[rows]
+    shared = places.share(mpc, 2 * outputs, own)
+    validation = None
+    if sample.val_rows:
+        validation = shared_labels(mpc, config, sample, drawn[0], drawn[1]), sample.selector(mpc, places.rows, drawn[2])
+    return Lsqr(mpc, config, features, mpc.mask(shared[:outputs])[0], shared[outputs:], train_rows, validation)
+
+
+def _margins(graph: Graph, model: OpenModel, data: PartyData | None, shares: list[Masked] | None) -> Margins:
+    """Each party applies the weights to its own features, and only the propagation is on shares."""
+    mpc = graph.mpc
+    places = graph.places
+    weights = model.arrays["weights"]
+    own = None
+    if data:
+        scores = own_features(NodeTables.stored(model.schema, model.arrays), data) @ weights.T.astype(float)
+        own = fixed(np.clip(scores.T, -_LARGEST_SCORE, _LARGEST_SCORE))
+    steps = model.notes["steps"]
+    shares = shares or (graph.shares()[0] if steps else [])
+    spread = propagated(graph, shares, places.share(mpc, len(weights), own), steps, exact=True)
+    margins = spread[:, : places.row_count] + encode(model.arrays["base"], FRACTION)[:, None]
+    return Margins(margins, places.rows, places.slot[: places.rows.get(mpc.name, 0)])
+
+
+class LinearRoles(GraphRoles):
+    def train(
+        self,
+        mpc: Mpc,
+        config: TrainingConfig,
+        layout: Layout,
+        callbacks: Callbacks,
+        data: PartyData | None,
+        previous: StoredModel | None,
+    ) -> Fitted:
+        """No weight is opened before the last step, so a checkpoint holds none, and a resumed run solves afresh."""
+        if previous:
+            raise RefusalError("--from: a sealed linear model is solved anew each time; train afresh")
+        callbacks.checkpoint.save()
+        callbacks.progress("sharing features and edges", 0, 1)
+        schema = config.schema
+        least = config.privacy.min_count
+        tables = NodeTables.agreed(mpc, schema, layout, data, least, with_words=False)
+        graph = Graph(mpc, schema, notes_of(config), data, loops=True)
+        steps = config.model.propagation
+        features = _Features(
+            graph, own_features(tables, data) if data else None, len(column_names(tables)), steps, least
+        )
+        solution = _solver(graph, config, layout, features, data).solve(callbacks.progress)
+        weights = decode(mpc.publish(solution.weights, WEIGHTS), VECTOR_BITS) * solution.gain
+        arrays = tables.arrays() | {"weights": weights.astype(np.float32), "base": SealedObjective.of(config).base}
+        model = OpenModel(schema, arrays, notes_of(config) | {"steps": steps if solution.form else 0})
+        is_other, later = later_view(schema, graph, data)
+        margins = _margins(graph, model, later, None if is_other else features.shares)
+        return Fitted(model, solution.state, margins, {"steps": model.notes["steps"]})
+
+    def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:
+        graph = Graph(mpc, model.schema, model.notes, data, loops=True)
+        return _margins(graph, model, later_view(model.schema, graph, data)[1], None)
