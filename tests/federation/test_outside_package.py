@@ -91,7 +91,8 @@ def test_a_site_runs_none_of_it_until_its_owner_allows_it(installed, federation,
 
 @pytest.mark.parametrize("task", ["classification", "node-classification"])
 def test_the_relay_gives_the_model_of_the_secure_sum(installed, task, tmp_path):
-    job = testing.made_up_job(tmp_path, task, graph="node" in task, training={"rounds": 5, "dtype": "float64"})
+    keys = {"model": {"name": "gcn" if "node" in task else "mlp"}, "training": {"rounds": 5, "dtype": "float64"}}
+    job = testing.made_up_job(tmp_path, task, graph="node" in task, **keys)
     fedweave.run(job, tmp_path / "summed")
     fedweave.run(job, tmp_path / "relayed", overrides={"extensions": RELAY})
     np.testing.assert_allclose(kit.scores(tmp_path / "relayed"), kit.scores(tmp_path / "summed"), atol=1e-6)
@@ -177,7 +178,7 @@ def test_a_broken_contract_is_named(key, code, tmp_path):
 
 def test_a_model_folder_cannot_name_registered_code(installed, tmp_path):
     job = testing.made_up_job(tmp_path, "classification", training={"rounds": 1})
-    fedweave.run(job, tmp_path / "run")
+    fedweave.run(job, tmp_path / "run", overrides={"model.name": "mlp"})
     for card in tmp_path.glob("run/parties/*/model/model.json"):
         keys = json.loads(card.read_text().replace('"mlp"', '"gated"'))
         card.write_text(json.dumps(with_checksum(keys)))

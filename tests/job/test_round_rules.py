@@ -81,6 +81,6 @@ def test_a_robust_rule_needs_three_parties_with_training_rows():
 
 
 def test_the_threshold_among_the_selected_is_over_half_and_hides_each():
-    keys = job({}, 100)
+    keys = job({}, 100).naming("gcn")
     assert [cohort_threshold(keys, count) for count in (2, 3, 4, 10, 99)] == [2, 3, 3, 6, 50]
     assert cohort_threshold(job({}, 100, privacy={"min_parties": 90}), 10) == 9

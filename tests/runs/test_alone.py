@@ -68,7 +68,7 @@ def test_the_page_and_the_terminal_name_the_model_and_the_verdict(two, capsys):
     result, out = two
     model = result.parties["a"].alone.model
     assert [party.verdict.outcome for party in result.parties.values()] == ["worse", "worse"]
-    assert f"own validation rows: {model} for a" in " ".join(verdict(result))
+    assert f"own validation rows chose: {model} for a" in " ".join(verdict(result))
     assert all(words in render(result) for words in ("97.5% interval", "What each party could do alone"))
     show_result(result, out)
     line = next(line for line in capsys.readouterr().out.splitlines() if line.split()[:1] == ["a"])

@@ -59,9 +59,8 @@ def _on_trial(job: Job, model: str) -> Job:
     return job.naming(model).changed({"privacy.min_parties": len(job.parties)})
 
 
-def party(link: Link, job: Job, read: Callable[[str], PartyData]) -> Choice:
+def party(link: Link, job: Job, shape: Shape, read: Callable[[str], PartyData]) -> Choice:
     """`read` gives the party's data as the model of that name reads it."""
-    shape = feature_of(job).shape(read(job.candidates[0]))
     link.send(COORDINATOR, Kind.SCHEMA, _SHAPE, shape.model_dump(), onward=[(Kind.SCHEMA, peer) for peer in link.peers])
     choice = link.recv(COORDINATOR, _CHOICE)
     if not choice:

@@ -20,6 +20,7 @@ from fedweave.comm.wire import Message
 from fedweave.core.ledgers import dumped, reopened_gate, traffic
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Coordinated, Start
+from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import Line, Role, run_local
 from fedweave.errors import DivergenceError, InputError, Problems
@@ -121,9 +122,14 @@ def _choose(
     """Plays the choice among the job's candidates. Also returns the ledgers, with which the run goes on."""
     is_open = bool(examined.job.candidates)
     each = examine_candidates(examined, progress) if is_open else dict.fromkeys(job.candidates, examined)
+    shape_of = feature_of(examined.job).shape
+
+    def read(name: str, model: str) -> PartyData:
+        return each[model].parties[name]
+
     roles: dict[str, Role] = {
-        name: partial(choosing.party, job=job, read=lambda model, name=name: each[model].parties[name])  # type: ignore[misc]
-        for name in job.parties
+        name: partial(choosing.party, job=job, shape=shape_of(data), read=partial(read, name))
+        for name, data in examined.parties.items()
     }
     roles[COORDINATOR] = partial(choosing.coordinator, job=job, progress=progress)
     allowed = {kind for one in each.values() for kind in one.findings.discloses}

@@ -151,7 +151,7 @@ def test_one_edge_table_goes_through_init_split_and_check(tmp_path, by):
     edges["bank"] = np.array(["x", "y", "z"])[edges.day % 3]
     (tmp_path / "all").mkdir()
     edges.to_csv(tmp_path / "all/ratings.csv", index=False)
-    fedweave.init([tmp_path / "all"], tmp_path / "job.toml")
+    fedweave.init([tmp_path / "all"], tmp_path / "job.toml", overrides={"model.name": "sage"})
     job = load_job(tmp_path / "job.toml")
     assert (job.task, job.data.ignore, job.data.directed) == ("edge-classification", ["rating"], True)
     divided = fedweave.split(tmp_path / "job.toml", tmp_path / "parties", parties=3, by=by)

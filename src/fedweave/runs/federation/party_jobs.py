@@ -129,7 +129,7 @@ def _choose(site: SiteJob, link: Link, first: PartyData) -> tuple[Job, PartyData
         data, site.problems = found[model]
         return data
 
-    choice = choosing.party(link, job, read)
+    choice = choosing.party(link, job, feature_of(job).shape(first), read)
     return job.picking(choice), read(choice.model)
 
 

@@ -1,9 +1,10 @@
-"""Boosted trees on graphs with one party, and on molecules among 4 parties beside scikit-learn on the pooled rows.
+"""Jobs that set nothing but their task and files, beside scikit-learn on the pooled rows.
 
-    python benchmarks/graph_trees.py [CASE...] [--seeds 0 1 2] [--set KEY=VALUE]... [--validation]
+    python benchmarks/defaults.py [CASE...] [--seeds 0 1 2] [--set KEY=VALUE]... [--validation]
 
-Molecules are split by scaffold, and scikit-learn gets a fingerprint and descriptors straight from RDKit.
-`--validation` prints the validation figures of one party and no test figure, for choosing settings.
+Tables have 5 parties, graphs one, and molecules 4 with a scaffold split. For molecules scikit-learn gets a fingerprint
+and descriptors straight from RDKit. `--validation` prints the validation figures of one party and no test figure,
+for choosing settings.
 """
 
 import argparse
@@ -23,17 +24,18 @@ import fedweave
 from fedweave.data.chemistry import DESCRIPTORS
 from fedweave.job.files import parse_override
 
-GRAPHS = ["tolokers", "amlsim"]
+TABLES = ["credit-default", "give-me-some-credit", "german-credit"]
+GRAPHS = ["tolokers", "amlsim", "cora", "citeseer", "actor"]
 MOLECULES = ["bace", "bbbp", "esol", "tox21"]
-TREES = {"model.name": "boosted-trees"}
 
 
-def job_for(name, seed, folder, parties):
+def job_for(name, seed, folder, *, divided):
     if name in GRAPHS:
         return whole_job(name, folder)
     whole = folder / "whole.toml"
-    fedweave.init([data_folder() / name], whole, overrides={"seed": seed, "training.split_by": "scaffold"})
-    return fedweave.split(whole, folder / "parties", parties=parties).job if parties > 1 else whole
+    keys = {"seed": seed} | ({"training.split_by": "scaffold"} if name in MOLECULES else {})
+    fedweave.init([data_folder() / name], whole, overrides=keys)
+    return fedweave.split(whole, folder / "parties", parties=5 if name in TABLES else 4).job if divided else whole
 
 
 def described(smiles):
@@ -45,7 +47,7 @@ def described(smiles):
     return [*counts, *values, molecule.GetNumAtoms(), molecule.GetNumBonds()]
 
 
-def references(job, out, seed):
+def references(job, out, seed, *, of_molecules):
     """With scikit-learn's defaults, on the run's training rows and test rows."""
     keys = fedweave.load_job(job)
     tables = []
@@ -54,12 +56,17 @@ def references(job, out, seed):
         table = pd.read_parquet(path) if str(path).endswith(".parquet") else pd.read_csv(path)
         tables.append(table.assign(split=pd.read_csv(out / "parties" / name / "predictions.csv").split))
     table = pd.concat(tables).query("split in ('train', 'test')")
-    x = np.array([described(smiles) for smiles in table[keys.data.smiles]], float)
+    figures = {"HistGradientBoosting": []}
+    if of_molecules:
+        x = np.array([described(smiles) for smiles in table[keys.data.smiles]], float)
+        figures["RandomForest"] = []
+    else:
+        unread = [*keys.data.id, *keys.data.label, *keys.data.ignore, "split"]
+        x = pd.get_dummies(table.drop(columns=unread, errors="ignore")).to_numpy(float)
     kind = "Regressor" if keys.is_regression else "Classifier"
-    figures = {"RandomForest": [], "HistGradientBoosting": []}
     for label in keys.data.label:
-        y = table[label].to_numpy(float)
-        train, test = ((table.split == split).to_numpy() & ~np.isnan(y) for split in ("train", "test"))
+        y = table[label].to_numpy()
+        train, test = ((table.split == split).to_numpy() & pd.notna(y) for split in ("train", "test"))
         for name, found in figures.items():
             model = getattr(ensemble, name + kind)(random_state=seed).fit(x[train], y[train])
             if keys.is_regression:
@@ -71,22 +78,23 @@ def references(job, out, seed):
 
 def measure(name, seed, keys, *, validation):
     with tempfile.TemporaryDirectory() as scratch:
-        job = job_for(name, seed, Path(scratch), 1 if validation else 4)
+        job = job_for(name, seed, Path(scratch), divided=not validation)
         out = Path(scratch) / "run"
         start = time.process_time()
-        result = fedweave.run(job, out, overrides=TREES | {"seed": seed} | keys)
+        result = fedweave.run(job, out, overrides={"seed": seed} | keys)
+        print(f"{name}, seed {seed}: {result.choice.sentence if result.choice else result.model}")
         curve = result.curves["federated"]
         cost = {"best round": curve.best_round, "CPU seconds": time.process_time() - start}
         if validation:
             return {"best": curve.validation_metric[curve.best_round], "last": curve.validation_metric[-1]} | cost
         cost["MB from a party"] = max(party.bytes_sent for party in result.parties.values()) / 1e6
-        others = references(job, out, seed) if name in MOLECULES else {}
+        others = {} if name in GRAPHS else references(job, out, seed, of_molecules=name in MOLECULES)
         return {result.metric: result.test["federated"][result.metric]} | others | cost
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=GRAPHS + MOLECULES)
+    parser.add_argument("cases", nargs="*", default=TABLES + GRAPHS + MOLECULES)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--validation", action="store_true")
