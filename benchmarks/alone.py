@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from common import data_folder
+from common import LABELS, data_folder
 from sklearn import ensemble, metrics
 
 import fedweave
@@ -88,7 +88,7 @@ def by_itself(case, keys, predictions, seed):
 def measure(case, seed, folder):
     """Each figure is the mean of the parties' own, weighed by their test rows."""
     keys = {"seed": seed} | ({"training.split_by": "scaffold"} if case in MOLECULES else {})
-    fedweave.init([data_folder() / case], folder / "whole.toml", overrides=keys)
+    fedweave.init([data_folder() / case], folder / "whole.toml", overrides=keys | LABELS.get(case, {}))
     path = fedweave.split(folder / "whole.toml", folder / "parts", parties=PARTIES[case]).job
     job = fedweave.load_job(path)
     result = fedweave.run(path, folder / "run", compare=True)

@@ -14,6 +14,10 @@ import tomlkit
 COMMAND = str(Path(sys.executable).with_name("fedweave"))
 
 
+LABELS = {"give-me-some-credit": {"data.label": "SeriousDlqin2yrs"}}
+"""For the data sets whose label `init` cannot guess."""
+
+
 @dataclass
 class Cost:
     seconds: float

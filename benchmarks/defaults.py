@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import data_folder, whole_job
+from common import LABELS, data_folder, whole_job
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdFingerprintGenerator, rdMolDescriptors
 from sklearn import ensemble
@@ -34,7 +34,7 @@ def job_for(name, seed, folder, *, divided):
         return whole_job(name, folder)
     whole = folder / "whole.toml"
     keys = {"seed": seed} | ({"training.split_by": "scaffold"} if name in MOLECULES else {})
-    fedweave.init([data_folder() / name], whole, overrides=keys)
+    fedweave.init([data_folder() / name], whole, overrides=keys | LABELS.get(name, {}))
     return fedweave.split(whole, folder / "parties", parties=5 if name in TABLES else 4).job if divided else whole
 
 

@@ -12,9 +12,11 @@ from sklearn.metrics import roc_auc_score
 import fedweave
 from fedweave.cli.summaries import show_result
 from fedweave.core import standard_models
+from fedweave.core.alone import choose_alone
 from fedweave.core.evaluation import party_verdict
 from fedweave.core.standard_inputs import StandardInputs
 from fedweave.data.schema import LabelSchema
+from fedweave.runs import baselines
 from fedweave.runs.outputs import render, verdict
 from fedweave.settings.tables import Training
 from fedweave.store.result import JOB_MODEL, Difference
@@ -195,3 +197,22 @@ def test_a_verdicts_interval_is_widened_for_the_number_of_parties(sign, verdicts
     found = party_verdict(Difference(value=2.5, low=low, high=high, outcome="better"), sign, verdicts)
     assert found.outcome == outcome
     assert (found.difference.low, found.difference.high) == pytest.approx(norm.interval(1 - 0.05 / verdicts, 2.5))
+
+
+@pytest.mark.parametrize(("noise", "kept"), [(0.99, False), (0.3, True)])
+def test_the_jobs_model_must_lead_by_more_than_luck(noise, kept, monkeypatch):
+    """Its errors are those of the standard model, shuffled and scaled down a little, or much."""
+    rows = table(0).assign(label=lambda rows: rows.u + np.random.default_rng(1).normal(size=len(rows)))
+    val = np.flatnonzero(rows.split == "val")
+    y = rows.label.to_numpy()[val, None]
+
+    def choose(outcome, name, inputs):
+        errors = choose_alone(outcome, name, inputs).scores["standard"][val] - y
+        outcome.scores["alone"][name] = outcome.scores["alone"][name].astype(float)
+        outcome.scores["alone"][name][val] = y + noise * np.random.default_rng(2).permutation(errors)
+        return choose_alone(outcome, name, inputs)
+
+    monkeypatch.setattr(baselines, "choose_alone", choose)
+    alone = run({"a": rows}, task="regression").parties["a"].alone
+    assert min(alone.validation, key=alone.validation.get) == JOB_MODEL
+    assert (alone.model == JOB_MODEL) == kept

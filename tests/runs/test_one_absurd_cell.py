@@ -54,7 +54,8 @@ def graph(numeric):
 
 
 def nodes_job(task):
-    return {"task": task, "parties": graph(task == "node-regression").parties(), "training": {"rounds": 80}}
+    parties = graph(task == "node-regression").parties()
+    return {"task": task, "parties": parties, "model": {"name": "gcn"}, "training": {"rounds": 80}}
 
 
 def graphs_job(task):
@@ -124,7 +125,7 @@ def words_job():
     frame["x0"] = rng.poisson(0.4, 900).astype(float)
     label = ((frame.x0 > 0) ^ (rng.random(900) < 0.05)).astype(int)
     frame = pd.concat([frame, table()[["id", "split"]], label.rename("label")], axis=1)
-    return {"task": "classification", "parties": dealt(frame), "training": {"rounds": 15}}
+    return {"task": "classification", "parties": dealt(frame), "model": {"name": "mlp"}, "training": {"rounds": 15}}
 
 
 JOBS = {
@@ -267,9 +268,9 @@ def test_classes_that_follow_the_size_of_money_are_learnt():
     test = frame.split == "test"
     best = roc_auc_score(frame.label[test], (frame.assign(x0=size)[COLUMNS] @ [1.5, -1, 0.8, 0.3])[test])
     assert (
-        fedweave.run({"task": "classification", "parties": dealt(frame), "training": {"rounds": 150}}).test[
-            "federated"
-        ]["auc"]
+        fedweave.run(
+            {"task": "classification", "parties": dealt(frame), "model": "mlp", "training": {"rounds": 150}}
+        ).test["federated"]["auc"]
         > best - 0.03
     )
 

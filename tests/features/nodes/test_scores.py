@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import fedweave
+from fedweave.features.nodes import scores as spreading
 from fedweave.features.nodes.scores import SCORE_SUMS, STEPS
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT
@@ -210,3 +211,17 @@ def test_cora_comes_close_to_pooled(real_data, tmp_path):
     alone, federated, pooled = np.mean(runs, axis=0)
     assert federated >= max(0.79, pooled - 0.02)
     assert alone < 0.65
+
+
+def test_the_baselines_take_the_steps_that_scores_add(monkeypatch):
+    spread_at = set()
+    real = spreading.spread
+
+    def spread(link, *given):
+        spread_at.add((link.name, len(link.parties)))
+        return real(link, *given)
+
+    monkeypatch.setattr(spreading, "spread", spread)
+    privacy = {"cross_edges": "scores", "folds": 2}
+    fedweave.run(kit.job(kit.toy(60, 2).parties(), privacy=privacy, training={"rounds": 2}), compare=True)
+    assert spread_at == {("a", 2), ("b", 2), ("a", 1), ("b", 1), ("pooled", 1)}

@@ -24,7 +24,7 @@ def tables(**keys):
 
 
 JOBS = {
-    "table regression": lambda: tables(task="regression", data={"label": "x"}),
+    "table regression": lambda: tables(task="regression", data={"label": "x"}, model={"name": "mlp"}),
     "text": lambda: job(*map(reviews, (30, 40, 50)), data={"text": "review"}, model={"buckets": 99}, training=TRAINING),
     "pictures": pictures,
     "architectures": lambda: tables(model={"architectures": {"a": {"name": "linear"}, "b": {"hidden": 4}, "c": {}}}),
