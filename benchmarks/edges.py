@@ -20,7 +20,11 @@ def whole_job(case):
     if case.startswith("bitcoin"):
         party = {"edges": str(data_folder() / "bitcoin-otc/edges.csv.gz")}
         keys = {"directed": True, "ignore": ["rating"]} | ({"time": "timestamp"} if case.endswith("time") else {})
-        return {"task": "edge-classification", "data": keys, "parties": {"all": party}}, "random", "auc"
+        return (
+            {"task": "edge-classification", "data": keys, "model": "sage", "parties": {"all": party}},
+            "random",
+            "auc",
+        )
     folder = data_folder() / case
     if case == "cora":
         party = {"nodes": str(folder / "nodes.parquet"), "edges": str(folder / "edges.csv.gz")}

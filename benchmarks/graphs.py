@@ -24,6 +24,7 @@ EVERYONE = {"privacy.min_parties": 4}
 def job_for(case, seed, folder):
     name, _, variant = case.partition(":")
     keys = {"seed": seed} | ({"task": "graph-generation"} if name == "mutag" or variant == "generation" else {})
+    keys |= {} if "task" in keys else {"model.name": "gin"}
     keys |= {"training.split_by": "scaffold"} if variant == "scaffold" else {}
     fedweave.init([data_folder() / name], folder / "whole.toml", overrides=keys)
     job = fedweave.split(folder / "whole.toml", folder / "parties", parties=4, by="dirichlet:0.5").job

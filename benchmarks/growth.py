@@ -31,7 +31,7 @@ def table(rows, columns=40):
 def horizontal(rows, count):
     whole = table(rows)
     parties = [{"table": whole.take(np.arange(index, rows, count))} for index in range(count)]
-    return {"task": "classification", "training": {"rounds": 50, "patience": 0}}, parties
+    return {"task": "classification", "model": {"name": "mlp"}, "training": {"rounds": 50, "patience": 0}}, parties
 
 
 def graph(nodes, count):

@@ -19,10 +19,10 @@ from fedweave.job.files import parse_override
 
 SCORES = {"privacy.cross_edges": "scores"}
 CASES = {
-    "acm": ("acm", {}, ["macro_f1"]),
+    "acm": ("acm", {"model.name": "rgcn"}, ["macro_f1"]),
     "amlsim": ("amlsim", SCORES, ["auc", "average_precision"]),
     "amlsim-without-amount": ("amlsim", SCORES | {"data.ignore": ["amount"]}, ["auc", "average_precision"]),
-    "amlsim-by-time": ("amlsim", {"data.time": "step"}, ["auc", "average_precision"]),
+    "amlsim-by-time": ("amlsim", {"data.time": "step", "model.name": "gcn"}, ["auc", "average_precision"]),
 }
 
 

@@ -70,7 +70,7 @@ CASES = {
     "mnist-100-dirichlet": partial(mnist, 100, "dirichlet:0.1"),
     "tweets": tweets,
     "cifar": partial(compared, "cifar10-subset", 5),
-    "credit": partial(compared, "credit-default", 5),
+    "credit": partial(compared, "credit-default", 5, model="mlp"),
     "architectures": architectures,
 }
 

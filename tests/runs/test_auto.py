@@ -253,10 +253,10 @@ def test_the_reasons_of_trees_for_an_edge_are_what_predict_gives_without_each(tm
     keys |= {"model": {"depth": 3}, "training": {"rounds": 10}}
     fedweave.run(keys, tmp_path / "run")
     written = edge_toys.read(tmp_path / "run")
-    found = fedweave.explain(tmp_path / "run", keys, row=int(written.row[5]), label="1", top=40)
-    assert found.score == pytest.approx(written.score_1[5])
+    found = fedweave.explain(tmp_path / "run", keys, row=int(written.row[4]), label="1", top=40)
+    assert found.score == pytest.approx(written.score_1[4])
     assert found.features[0].of == "target"
     edge = found.edges[0]
     gone = (edges.src == edge.src) & (edges.dst == edge.dst)
     without = scores_with(tmp_path, keys, "cut", edges=edges[~gone]).set_index(["src", "dst"]).score_1
-    assert found.score - without[edges.src[5], edges.dst[5]] == pytest.approx(edge.effect, abs=1e-6)
+    assert found.score - without[edges.src[4], edges.dst[4]] == pytest.approx(edge.effect, abs=1e-6)
