@@ -1,6 +1,7 @@
 """NodeFormer's test quality, through the installed command and with the jobs in examples/nodeformer.
 
     graphs    the four example graphs, with GCN and MLP at their defaults beside them
+    defaults  NodeFormer on those graphs with no key but its name
     tables    no edge table: no graph, a nearest-neighbour graph, and an MLP
     epochs    the time for 1,000 epochs on cora
     scores    cora among 3 random parties under `scores`: global, local and no attention, and pooled
@@ -104,6 +105,12 @@ def graphs(folder, seeds, wanted):
         row(name, arms[0][0]["metric"], *map(cell, arms))
 
 
+def defaults(folder, seeds, wanted):
+    header("Data", "NodeFormer, defaults")
+    for name in filter(wanted, nodeformer_data.GRAPHS):
+        row(name, cell(results([with_defaults(example(name, folder), "nodeformer")] * seeds, {})))
+
+
 def tables(folder, seeds, wanted):
     header("Data", "Metric", "No graph", "`model.knn = 5`", "MLP")
     for name in filter(wanted, nodeformer_data.TABLES):
@@ -149,7 +156,7 @@ def parties(folder, seeds, wanted):
         row(f"{name}, {'own edges' if edges else 'no graph'}", f"{count}, {by}", f"{train:,.0f}", *map(cell, arms))
 
 
-PARTS = {part.__name__: part for part in (graphs, tables, epochs, scores, parties)}
+PARTS = {part.__name__: part for part in (graphs, defaults, tables, epochs, scores, parties)}
 
 
 def main():

@@ -16,6 +16,7 @@ from fedweave.data.layout import Layout, Summary, is_identifier
 from fedweave.data.node_views import NodeGraph
 from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
+from fedweave.data.special import is_code_column
 from fedweave.data.splits import TEST, TRAIN, VAL, looks_like_split
 from fedweave.data.timeline import start_keys
 from fedweave.names import some
@@ -143,6 +144,8 @@ def about_columns(
             continue
         held = {party: set(one.names.to_pylist()) for party, one in words.items()}
         names: set[str] = set().union(*held.values())
+        if not names and is_code_column(column):
+            continue
         if not names:
             yield f"column {column!r} is empty, so it is ignored"
         elif looks_like_split(names):

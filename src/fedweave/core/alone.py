@@ -15,7 +15,7 @@ def choose_alone(run: RunOutcome, name: str, inputs: StandardInputs) -> AloneCho
     task = run.trained[name].config.task
     own = run.scores["alone"][name]
     scored = ~np.isnan(own).any(axis=1)
-    y = run.trained[name].model.schema.labels.encode(data.labels)
+    y = run.trained[name].model.schema.labels.targets(data)
     train, val = (np.flatnonzero(data.rows(split) & scored) for split in (TRAIN, VAL))
     threads = run.job.training.threads or 1
     validation = {JOB_MODEL: task.metrics(own[val], y[val])[task.metric]}
@@ -26,7 +26,7 @@ def choose_alone(run: RunOutcome, name: str, inputs: StandardInputs) -> AloneCho
 
     with limited_to(threads):
         best = None
-        for model in standard_models(task, inputs, train, y[train], run.job.seed, threads):
+        for model in standard_models(task, inputs, train, y[train, : task.label_count], run.job.seed, threads):
             validation[model.name] = task.metrics(model.scores(val), y[val])[task.metric]
             best = model if best is None or merit(model.name) > merit(best.name) else best
             if validation[model.name] is None:

@@ -148,9 +148,11 @@ def rows_to_test(
             classes.append([*known, *(name for name in names if class_key(name) not in keys)])
         labels = LabelSchema(classes=classes)
     each = {}
+    has_bounds = any(data.sides is not None for data in parties.values())
     for name, data in parties.items():
         rows = data.rows(TEST)
-        each[name] = TestRows(labels.encode(data.labels)[rows], {arm: scores[arm][name][rows] for arm in scores})
+        y = labels.targets(data, with_sides=has_bounds)
+        each[name] = TestRows(y[rows], {arm: scores[arm][name][rows] for arm in scores})
     return each, stacked(each.values())
 
 

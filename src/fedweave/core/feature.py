@@ -33,6 +33,7 @@ from fedweave.data.schema import Schema
 from fedweave.data.screening import screened, warn_at_prediction
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table
+from fedweave.data.weights import about_own_weights, about_units
 from fedweave.errors import InputError, Problems
 from fedweave.settings import dp
 from fedweave.settings.base import Settings
@@ -167,6 +168,10 @@ class Feature(ABC):
             problems.warnings += leaks.about_labels(data)
         elif known and len(problems.errors) == errors:
             warn_at_prediction(data, tables, known, problems)
+        if len(problems.errors) == errors:
+            problems.warnings += about_own_weights(
+                self.job, data, known.weight_unit if known else None, labelled=labelled
+            )
         return replace(data, forms={part.name: ", ".join(part.form) for part in parts if part.form})
 
     def validation_lots(self, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
@@ -198,6 +203,7 @@ class Feature(ABC):
         """Warnings, on a machine that holds every party's files."""
         yield from advice.about_columns(self.job, parties, summaries, layout)
         yield from advice.about_labels(parties, layout)
+        yield from about_units(parties) if self.job.spec.shares_model else ()
 
     def advice_on_validation(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
         holders = [data for data in parties.values() if data.labels]

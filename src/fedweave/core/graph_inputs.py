@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fedweave.comm.link import Link
 from fedweave.core.roles import BatchRoles
-from fedweave.data.chemistry import ATOM_WIDTH, BOND_WIDTH, DESCRIPTOR_WIDTH
+from fedweave.data.chemistry import edition_of, widths
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.columns import dense
 from fedweave.data.graphs import Collection, spans, starts_of
@@ -42,7 +42,8 @@ def input_widths(schema: Schema, model: Model) -> tuple[int, int, int]:
     """Of a node, an edge and a graph. Every node also has its degree, and every graph its size."""
     columns = schema.features.width + 2
     if schema.facts[FORM] == MOLECULES:
-        return ATOM_WIDTH, BOND_WIDTH, columns + (DESCRIPTOR_WIDTH if model.descriptors else 0)
+        atom, bond, descriptors = widths(edition_of(schema.facts))
+        return atom, bond, columns + (descriptors if model.descriptors else 0)
     return schema.parts["nodes"].width + 1, schema.parts["edges"].width, columns
 
 

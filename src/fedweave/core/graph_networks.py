@@ -6,13 +6,16 @@ from typing import Any
 
 from torch import nn
 
+from fedweave.data.schema import Schema
 from fedweave.nn import GNN, GATLayer, GCNLayer, GINLayer, Layer, SAGELayer, SAGELSTMLayer, SAGEPoolLayer
 from fedweave.nn.nodeformer import NodeFormer
+from fedweave.nn.nodeformer.relations import DENSE_PAIRS
 from fedweave.settings.base import Settings
 from fedweave.settings.keys import NODEFORMER
 
 _MANY_LABELS = 100
 """Training rows for each output, from which a separate weight for a node's own features pays."""
+_LABELS_FOR_A_WORD = 2
 
 
 class GraphNetwork(ABC):
@@ -40,6 +43,10 @@ class GraphNetwork(ABC):
 
     def heads(self) -> int:
         return 1
+
+    def against_overfitting(self, schema: Schema, train_rows: int) -> dict[str, Any]:
+        """By dotted key, the defaults that take the place of the usual ones where nodes are classified."""
+        return {}
 
 
 class Stack(GraphNetwork):
@@ -117,3 +124,14 @@ class AllPairs(GraphNetwork):
 
     def dropout(self, *, words: bool) -> float:
         return 0.3
+
+    def against_overfitting(self, schema: Schema, train_rows: int) -> dict[str, Any]:
+        """With few labels for each word it would learn the words by heart, so it is made to lean on the graph."""
+        job = self.job
+        features = schema.features
+        has_few_labels = features.mostly_sparse and train_rows < _LABELS_FOR_A_WORD * features.width
+        if job.edition == 1 or not has_few_labels or not any(party.has_edges for party in job.parties.values()):
+            return {}
+        is_small = schema.rows is not None and schema.rows**2 <= DENSE_PAIRS and not schema.parts
+        keys = {"model.edge_loss": 0.1, "model.orders": 2 if is_small and job.privacy.cross_edges != "exact" else 1}
+        return keys | ({"model.input_dropout": 0.75} if job.model.dropout is None else {})

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedweave.core.play import Trained
 from fedweave.data.party import PartyData
+from fedweave.data.weights import in_unit
 from fedweave.settings.base import Settings
 from fedweave.store.result import Arm, Candidate, Curve, Traffic
 from fedweave.training.fit import PartyFit
@@ -69,6 +70,10 @@ class RunOutcome:
             | {name: np.where(np.isnan(federated[name]), np.nan, scores[name]) for name in scores}
         }
         return other
+
+    def as_trained(self) -> dict[str, PartyData]:
+        """The parties, with edge weights in the unit of their model."""
+        return {name: in_unit(data, self.trained[name].model.schema.weight_unit) for name, data in self.parties.items()}
 
     @property
     def ending(self) -> Trained:

@@ -16,6 +16,7 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.splits import NONE, TRAIN, VAL
+from fedweave.data.weights import in_unit
 from fedweave.errors import PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import randomised_response
@@ -87,6 +88,7 @@ def party(
         config = resolve_defaults(*own)
     else:
         layout, config, data = open_party(link, job, roles, data, resolve_defaults, previous, start.account)
+    data = in_unit(data, config.schema.weight_unit)
     fit = config.protection.close(config, roles.party(link, config, layout, data, previous))
     if previous and fit.previous_scores is None:
         fit = replace(fit, previous_scores=roles.score(link, config, data, previous).scores)
@@ -203,6 +205,6 @@ class Predictor:
 
     def predict(self, link: Link, data: PartyData) -> Prediction:
         """For known rows and new ones. The coordinator answers in `Feature.serve`."""
-        prediction = self.roles.score(link, self.config, data, self.model)
+        prediction = self.roles.score(link, self.config, in_unit(data, self.model.schema.weight_unit), self.model)
         say_done(link)
         return prediction

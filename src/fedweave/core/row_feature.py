@@ -11,6 +11,7 @@ from fedweave.core.feature import Feature
 from fedweave.core.partition import Partition, Partitioner, label_strata
 from fedweave.core.standard_inputs import StandardInputs, table_inputs
 from fedweave.data import cells
+from fedweave.data.depth import RANGES, about_ranges
 from fedweave.data.independent import open_rows, picture_column, read_rows, with_ids
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies, find_copies
@@ -55,6 +56,7 @@ class Rows(Feature):
         yield from super().advice(parties, summaries, layout)
         if form_of(self.job) == "table" and not (layout.numbers or layout.categories):
             yield "no feature column is left, so every row gets the same prediction; name any text as data.text"
+        yield from about_ranges(layout.facts)
         shapes = layout.facts.get(SHAPES, ())
         if len(shapes) > 1:
             agreed = shape_name(agreed_shape(layout.facts))
@@ -64,8 +66,11 @@ class Rows(Feature):
         whole = super().pool(parties, matches)
         contents = [data.content for data in parties.values()]
         if isinstance(contents[0], Pictures):
-            shape = agreed_shape({SHAPES: [name for data in parties.values() for name in data.facts[SHAPES]]})
-            return replace(whole, content=Pictures(np.concatenate([pictures.at(shape) for pictures in contents])))
+            facts = {
+                name: [one for data in parties.values() for one in data.facts.get(name, ())]
+                for name in (SHAPES, RANGES)
+            }
+            return replace(whole, content=Pictures(np.concatenate([pictures.under(facts) for pictures in contents])))
         return replace(whole, content=Texts.joined(contents)) if isinstance(contents[0], Texts) else whole
 
     def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:

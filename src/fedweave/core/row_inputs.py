@@ -11,7 +11,7 @@ from torch import Tensor
 from fedweave.comm.link import Link
 from fedweave.core.roles import BatchRoles
 from fedweave.data.party import PartyData
-from fedweave.data.pictures import Pictures, agreed_shape
+from fedweave.data.pictures import Pictures
 from fedweave.data.schema import FeatureSchema
 from fedweave.data.splits import TRAIN
 from fedweave.data.text import Texts, without_rare_ngrams
@@ -93,7 +93,7 @@ class RowRoles(BatchRoles):
         content = data.content
         dtype = config.training.dtype
         if isinstance(content, Pictures):
-            pixels = content.at(agreed_shape(config.schema.facts))
+            pixels = content.under(config.schema.facts)
             return PictureRows(pixels, config.device, config.dtype, channels_last=model.built_in)
         table = FeatureRows(features.encode(data.columns, dtype), config.device)
         if not isinstance(content, Texts):

@@ -70,7 +70,7 @@ class TreeRoles(Roles):
     ) -> PartyFit:
         stage = self.first_stage(config, layout, previous)
         columns = self.columns(config, data)
-        y = config.schema.labels.encode(data.labels)
+        y = config.schema.labels.targets(data)
         train, val = (np.flatnonzero(data.rows(split) & self.counted(config.job, data)) for split in (TRAIN, VAL))
         forest, rounds = boost_party(link, config, stage, columns, y, train, val, self.column_share)
         prediction = Prediction(forest_scores(config, forest, columns))

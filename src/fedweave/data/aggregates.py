@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fedweave.data.chemistry import DESCRIPTORS
+from fedweave.data.chemistry import descriptor_names, edition_of
 from fedweave.data.collection import FORM, MOLECULES, PARTS
 from fedweave.data.columns import Columns
 from fedweave.data.edge_list import relation_parts
@@ -207,7 +207,8 @@ def graph_names(schema: Schema, *, descriptors: bool, fingerprint: int) -> list[
     """Of `graph_columns`, for a role that has no data."""
     names = ["number of nodes", "number of edges"]
     if schema.facts[FORM] == MOLECULES:
-        return [*names, *(DESCRIPTORS if descriptors else ()), *(f"fingerprint {bit}" for bit in range(fingerprint))]
+        names += descriptor_names(edition_of(schema.facts)) if descriptors else ()
+        return [*names, *(f"fingerprint {bit}" for bit in range(fingerprint))]
     return names + [
         f"{statistic} of {name} over {part}"
         for part in PARTS

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells, molecules, splits
-from fedweave.data.chemistry import require_rdkit
+from fedweave.data.bounds import holds_signs, without_signs
+from fedweave.data.chemistry import READING, edition_of, require_rdkit
 from fedweave.data.columns import Columns, read_columns
 from fedweave.data.graphs import Chemistry, Collection, GraphSet, as_one_column, read_structure
 from fedweave.data.independent import open_rows, with_ids
@@ -53,7 +55,9 @@ def with_molecule_ids(table: Table, keys: Party) -> tuple[Table, bool]:
 def could_be_label(table: Table, name: str, *, numeric: bool) -> bool:
     """As one of several: a column of numbers that does not count the rows, or else of two classes at most."""
     try:
-        words = cells.as_plain_words(table, name)
+        if holds_signs(table, name):
+            return False
+        words = cells.as_plain_words(without_signs(table, name)[0] if numeric else table, name)
     except InputError:
         return False
     if not len(words.names) or splits.looks_like_split(words.names[:10].to_pylist()):
@@ -90,6 +94,16 @@ def _report_unusable(table: Table, rows: np.ndarray, keys: Party, problems: Prob
         problems.warn(f"{table.name}: likewise {len(rows) - _NAMED_ROWS:,} more rows, all with an empty prediction")
 
 
+def _report_doubtful(table: Table, smiles: list[str], parents: Mapping[int, str], problems: Problems) -> None:
+    for row in list(parents)[:_NAMED_ROWS]:
+        problems.warn(
+            f"{table.locate(row)}: the parent of {smiles[row]!r:.120} is in doubt, and {parents[row]!r:.80} is taken; "
+            "write the parent alone to settle it"
+        )
+    if len(parents) > _NAMED_ROWS:
+        problems.warn(f"{table.name}: likewise the parent is in doubt in {len(parents) - _NAMED_ROWS:,} more rows")
+
+
 def _without_labels_in(table: Table, names: list[str], rows: np.ndarray) -> Table:
     arrow = table.arrow
     for name in (name for name in names if name in table.columns and rows.any()):
@@ -116,7 +130,8 @@ class _Reader:
         self.has_molecules = "table" in tables
         self.generates = max_nodes is not None
         self.max_nodes = max_nodes
-        self.facts = {
+        self.edition = edition_of(known.facts) if known else job.edition
+        self.facts: dict[str, Any] = {
             FORM: MOLECULES if self.has_molecules else TABLES,
             LABELS: "own" if job.spec.own_labels else "shared",
         }
@@ -138,7 +153,12 @@ class _Reader:
         require_rdkit()
         self.table.require([self.keys.smiles], "data.smiles")
         self.smiles = pc.utf8_trim_whitespace(cells.as_text(self.table, self.keys.smiles)).to_pylist()
-        return molecules.with_names(self.smiles) if self.generates else (molecules.with_features(self.smiles), {})
+        self.facts |= {READING: self.edition} if self.edition > 1 else {}
+        doubtful = molecules.doubtful_parents(self.smiles, self.edition)
+        _report_doubtful(self.table, self.smiles, doubtful, self.problems)
+        if self.generates:
+            return molecules.with_names(self.smiles, self.edition)
+        return molecules.with_features(self.smiles, self.edition), {}
 
     def _tables(self) -> tuple[Collection, dict[str, Columns]]:
         keys = self.keys
@@ -207,7 +227,7 @@ class _Reader:
                 f"{self.table.name}: has the column {self.keys.split!r}, and training.split_by asks for another "
                 'split; remove that key, or set data.split = ""'
             )
-        return molecules.scaffold_split(eligible, molecules.scaffold_places(self.smiles, seed), **shares)
+        return molecules.scaffold_split(eligible, molecules.scaffold_places(self.smiles, seed, self.edition), **shares)
 
     def within_size(self) -> np.ndarray:
         most = self.max_nodes or 0

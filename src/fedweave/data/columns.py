@@ -12,6 +12,7 @@ import scipy.sparse
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.notation import ANY_DATE, DRESSED
+from fedweave.data.special import code_column, read_codes, special_codes, with_codes_as_gaps
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.names import ByName
@@ -142,15 +143,21 @@ def read_columns(
     columns = Columns(len(table))
     gaps = cells.gap_words(keys)
     for name in names:
+        codes = special_codes(keys, name)
+        coded = with_codes_as_gaps(keys, name)
         try:
             if kinds is None:
-                column = _guess(table, name, keys)
+                column = _guess(table, name, coded)
+                if codes and isinstance(column, Words):
+                    column = cells.as_words(table, name, gaps)
                 if isinstance(column, Numbers):
                     _warn_of_codes(table, name, problems)
             elif kinds[name] == "number":
-                column = Numbers.of(cells.as_numbers(table, name, gaps, ", as it was in training"))
+                column = Numbers.of(cells.as_numbers(table, name, cells.gap_words(coded), ", as it was in training"))
             else:
                 column = cells.as_words(table, name, gaps)
+            if codes and isinstance(column, Numbers):
+                columns.categories[code_column(name)] = read_codes(table, name, codes, gaps)
         except InputError as error:
             problems.errors += error.problems
             columns.add_empty(name)

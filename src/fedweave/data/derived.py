@@ -12,8 +12,10 @@ from fedweave.data import cells
 from fedweave.data.columns import Numbers
 from fedweave.data.edge_list import EdgeList, type_columns
 from fedweave.data.outliers import bounded_numbers
+from fedweave.data.special import with_codes_as_gaps
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
+from fedweave.names import folded
 from fedweave.settings.tables import DataKeys
 
 if TYPE_CHECKING:
@@ -59,7 +61,7 @@ def edge_numbers(network: "Network", keys: DataKeys, problems: Problems, *, boun
     for table in network.edge_tables.values():
         for name in sorted(set(further_columns(table, keys)) - set(keys.ignore)):
             with suppress(InputError):
-                values = cells.as_numbers(table, name, cells.gap_words(keys), "")
+                values = cells.as_numbers(table, name, cells.gap_words(with_codes_as_gaps(keys, name)), "")
                 values = bounded_numbers(table, name, values, problems, bounded=bounded)
                 numbers.setdefault(name, np.full(len(network.edges), np.nan))[start : start + len(table)] = values
         start += len(table)
@@ -69,6 +71,18 @@ def edge_numbers(network: "Network", keys: DataKeys, problems: Problems, *, boun
 def _logged(values: np.ndarray) -> Numbers:
     """Counts and money have heavy tails."""
     return Numbers(np.sign(values) * np.log1p(np.abs(values)))
+
+
+def in_other_unit(numbers: Mapping[str, Numbers], column: str, factor: float) -> dict[str, Numbers]:
+    """As if that edge column had been multiplied by `factor`."""
+
+    def comes_from_it(name: str) -> bool:
+        found = re.fullmatch(f"{_PREFIX}(?:sum|mean|least|most|range) of (.*?)( in| out)?", name, re.DOTALL)
+        return found is not None and folded(found[1]) == folded(column)
+
+    return {
+        name: _logged(np.expm1(one.values) * factor) if comes_from_it(name) else one for name, one in numbers.items()
+    }
 
 
 def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, np.ndarray]:

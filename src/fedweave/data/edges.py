@@ -14,7 +14,8 @@ from fedweave.data.edge_list import PLAIN, EdgeList
 from fedweave.data.outliers import bounded_weights
 from fedweave.data.tables import Locator, Table
 from fedweave.errors import InputError, Problems
-from fedweave.settings.tables import DataKeys
+from fedweave.names import some
+from fedweave.settings.tables import BIC, DataKeys, bank_code
 
 NOBODY = -1
 _HERE = -2
@@ -70,18 +71,56 @@ def _weights(table: Table, keys: DataKeys) -> np.ndarray | None:
     return weight
 
 
-def _owners(table: Table, column: str, name: str, parties: Sequence[str]) -> np.ndarray:
+def _owners(table: Table, column: str, keys: DataKeys, name: str, parties: Sequence[str]) -> np.ndarray:
+    """A bank's BIC also stands for those of its branches that no party lists."""
     words = cells.as_words(table, column)
-    known = {party.casefold(): index for index, party in enumerate(parties)} | {name.casefold(): _HERE}
-    owners = [known.get(word.casefold(), NOBODY) for word in words.names.to_pylist()]
-    return words.translate(np.array(owners, int), _HERE)
+    places = {party.casefold(): index for index, party in enumerate(parties)} | {name.casefold(): _HERE}
+    codes = {
+        bank_code(code): places.get(party.casefold(), NOBODY) for party, own in keys.owner_codes.items() for code in own
+    }
+
+    def owner(word: str) -> int:
+        code = bank_code(word)
+        of_bank = codes.get(code[:8], NOBODY) if BIC.fullmatch(code) else NOBODY
+        return places.get(word.casefold(), codes.get(code, of_bank))
+
+    return words.translate(np.array(list(map(owner, words.names.to_pylist())), int), _HERE)
+
+
+def _report_outsiders(
+    table: Table, owners: Sequence[np.ndarray], keys: DataKeys, problems: Problems, *, has_own_pairs: bool
+) -> None:
+    """An error where the party's own edges would all be taken for an outsider's."""
+    for column, owner in zip(keys.owner, owners, strict=True):
+        rows = np.flatnonzero(owner == NOBODY)
+        if not len(rows):
+            continue
+        words = cells.as_words(table, column)
+        counts = words.counts(rows)
+        names = words.names.take(np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]).to_pylist()
+        message = (
+            f"{table.locate(rows[0])}: in {len(rows):,} of {len(table):,} edges, {column!r} names an owner that is no "
+            f"party of this job: {some(names)}; if a code is a party's, say so, as in "
+            f'data.owner_codes = {{ PARTY = ["{names[0]:.40}"] }}'
+        )
+        if len(rows) == len(table) and has_own_pairs and not keys.owner_codes:
+            problems.error(message)
+        elif len(rows) == len(table) or not keys.counterparties:
+            problems.warn(message)
 
 
 def _apply_owners(
-    table: Table, source: np.ndarray, target: np.ndarray, keys: DataKeys, name: str, parties: Sequence[str]
+    table: Table,
+    source: np.ndarray,
+    target: np.ndarray,
+    keys: DataKeys,
+    name: str,
+    parties: Sequence[str],
+    problems: Problems,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Make an end foreign where its owner is another, whatever its id. Also gives the far end's owner."""
-    owners = [_owners(table, column, name, parties) for column in keys.owner]
+    owners = [_owners(table, column, keys, name, parties) for column in keys.owner]
+    _report_outsiders(table, owners, keys, problems, has_own_pairs=bool(np.any((source >= 0) & (target >= 0))))
     if len(owners) == 2:
         source = np.where(owners[0] == _HERE, source, -1)
         target = np.where(owners[1] == _HERE, target, -1)
@@ -154,7 +193,7 @@ def place_edges(
     source, target = np.split(cells.positions(pa.chunked_array([source_ids, target_ids]), ids), 2)
     owner = None
     if keys.owner:
-        source, target, owner = _apply_owners(table, source, target, keys, name, parties)
+        source, target, owner = _apply_owners(table, source, target, keys, name, parties, problems)
     strays = np.flatnonzero((source < 0) & (target < 0))
     if len(strays):
         pair = f"{cells.show_id(source_ids, strays[0])} and {cells.show_id(target_ids, strays[0])}"

@@ -17,7 +17,7 @@ from fedweave.data.derived import derive, edge_numbers, is_derived
 from fedweave.data.edges import no_edges, read_edges
 from fedweave.data.labels import Label
 from fedweave.data.network import read_network
-from fedweave.data.party import Known, PartyData, PartyFiles, bounds_cells
+from fedweave.data.party import Known, PartyData, PartyFiles, Weighting, bounds_cells
 from fedweave.data.rows import read_party
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
@@ -145,7 +145,7 @@ def read_entities(
         data = replace(data, column_names=data.column_names.union(table.columns))
         with problems.gathering():
             edges = read_edges(table, data.ids, keys, name, list(job.parties), problems, bounded=bounds_cells(known))
-            data = replace(data, edges=edges)
+            data = replace(data, edges=edges, weighting=Weighting() if keys.weight else None)
     if data.edges.count:
         with problems.gathering():
             data.columns.numbers |= _derived(data, tables, problems, known)
@@ -232,5 +232,6 @@ def joined(holder: PartyData, providers: Sequence[PartyData]) -> tuple[PartyData
             holder.edges, adjacency=sum(_edges_at(providers, keys)), count=sum(one.edges.count for one in providers)
         ),
         content=Entities(keys),
+        weighting=None,
     )
     return whole, cells.positions(holder.content.keys, keys)

@@ -17,15 +17,12 @@ from fedweave.data.paths import by_type, matching_files
 from fedweave.data.pictures import (
     SHAPES,
     SUFFIXES,
-    agreed_shape,
     folder_table,
     idx_shape,
     idx_table,
     picture_columns,
     picture_ids,
     read_pictures,
-    shape_name,
-    usual_shape,
 )
 from fedweave.data.rows import read_party
 from fedweave.data.splits import split_named
@@ -165,9 +162,8 @@ def picture_column(table: Table, keys: Party) -> str:
 
 def _with_pictures(job: Settings, data: PartyData, table: Table, problems: Problems, known: Known | None) -> PartyData:
     name = picture_column(table, data.keys)
-    shapes = known.facts[SHAPES] if known else [shape_name(usual_shape(table, name, job.model.image_size))]
-    pictures = read_pictures(table, name, agreed_shape({SHAPES: shapes}), problems.warnings)
-    return replace(data, facts={SHAPES: shapes}, content=pictures)
+    pictures, facts = read_pictures(table, name, data.keys, job, known, problems)
+    return replace(data, facts=facts, content=pictures)
 
 
 def _with_texts(data: PartyData, table: Table, name: str) -> PartyData:

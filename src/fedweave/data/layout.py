@@ -47,6 +47,8 @@ class Summary(BaseModel, frozen=True):
     """For each label column. None in a regression."""
     parts: dict[str, "Summary"] = {}
     facts: dict[str, Any] = {}
+    weighted: bool = False
+    """Whether its edges have weights."""
 
 
 class Layout(BaseModel, frozen=True):
@@ -62,6 +64,7 @@ class Layout(BaseModel, frozen=True):
     parts: dict[str, "Layout"] = {}
     """Each with the sizes of the parties that have it."""
     facts: dict[str, Any] = {}
+    weighted: bool = False
 
     @property
     def trainers(self) -> list[str]:
@@ -100,7 +103,12 @@ def summarise(data: PartyData, min_count: int) -> Summary:
     val = data.rows(VAL)
     classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
     parts = {name: _summary(part.columns, part.train, 0, min_count) for name, part in sorted(data.parts.items())}
-    more = {"classes": classes or None, "parts": parts, "facts": dict(data.facts)}
+    more = {
+        "classes": classes or None,
+        "parts": parts,
+        "facts": dict(data.facts),
+        "weighted": data.weighting is not None,
+    }
     return _summary(data.columns, train, int(val.sum()), min_count).model_copy(update=more)
 
 
@@ -258,4 +266,5 @@ def _merged_columns(summaries: Mapping[str, Summary]) -> Layout:
         label_count=0,
         classes=None,
         positive=None,
+        weighted=any(summary.weighted for summary in everyone),
     )

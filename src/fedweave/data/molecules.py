@@ -19,6 +19,7 @@ from fedweave.data.graphs import Chemistry, Collection, GraphSet
 from fedweave.data.paths import matching_files
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.tables import FilePart, Table
+from fedweave.settings.base import EDITION
 from fedweave.settings.tables import DataKeys
 
 SDF_FILE = re.compile(r".*\.(sdf|sd|mol)(\.gz)?", re.IGNORECASE)
@@ -26,13 +27,6 @@ _PROPERTY = re.compile(r"^>[^<\n]*<(.+?)>[^\n]*\n((?:.+\n?)*)", re.MULTILINE)
 _RECORD_END = re.compile(r"^\$\$\$\$.*\n?", re.MULTILINE)
 
 _NO_ENDS = np.zeros((0, 2), np.int32)
-_NOTHING = Molecule(
-    np.zeros((0, chemistry.ATOM_WIDTH), np.uint8),
-    _NO_ENDS,
-    np.zeros((0, chemistry.BOND_WIDTH), np.uint8),
-    np.zeros(chemistry.DESCRIPTOR_WIDTH),
-    np.zeros((2, 0), np.int64),
-)
 _ALWAYS_TRAINED = ("", "c1ccccc1")
 """No ring, and benzene. In most collections either would fill the test rows by itself."""
 
@@ -76,9 +70,15 @@ def open_sdf(paths: list[Path], keys: DataKeys) -> Table:
     return Table(str(paths[0]), pa.table({name: pa.array(one, pa.string()) for name, one in columns.items()}), parts)
 
 
-def with_features(smiles: Sequence[str]) -> Collection:
+def _nothing(edition: int) -> Molecule:
+    atom, bond, descriptors = chemistry.widths(edition)
+    atoms = np.zeros((0, atom), np.uint8)
+    return Molecule(atoms, _NO_ENDS, np.zeros((0, bond), np.uint8), np.zeros(descriptors), np.zeros((2, 0), np.int64))
+
+
+def with_features(smiles: Sequence[str], edition: int = EDITION) -> Collection:
     """What does not parse becomes a graph without nodes."""
-    molecules = [chemistry.featurised(text) or _NOTHING for text in smiles]
+    molecules = [chemistry.featurised(text, edition) or _nothing(edition) for text in smiles]
     features = Chemistry(
         np.concatenate([one.atoms for one in molecules]),
         np.concatenate([one.bonds for one in molecules]),
@@ -89,26 +89,32 @@ def with_features(smiles: Sequence[str]) -> Collection:
     return Collection(GraphSet.of([len(one.atoms) for one in molecules], [one.ends for one in molecules]), features)
 
 
+def doubtful_parents(smiles: Sequence[str], edition: int) -> dict[int, str]:
+    """By row, the fragment that stands for a mixture in which another could be meant."""
+    mixtures = {row: chemistry.featurised(text, edition) for row, text in enumerate(smiles) if "." in text}
+    return {row: one.doubtful_parent for row, one in mixtures.items() if one and one.doubtful_parent}
+
+
 def _column(name: str, graphs: Sequence[Sequence[str]]) -> Columns:
     encoded = pa.array([word for words in graphs for word in words], pa.large_string()).dictionary_encode()
     return Columns(len(encoded), categories={name: Words(np.asarray(encoded.indices), encoded.dictionary)})
 
 
-def with_names(smiles: Sequence[str]) -> tuple[Collection, dict[str, Columns]]:
+def with_names(smiles: Sequence[str], edition: int = EDITION) -> tuple[Collection, dict[str, Columns]]:
     """As node and edge tables would hold the molecules, with a column `atom` and a column `bond`."""
-    atoms, ends, bonds = zip(*(chemistry.skeleton(text) or ([], _NO_ENDS, []) for text in smiles), strict=True)
+    atoms, ends, bonds = zip(*(chemistry.skeleton(text, edition) or ([], _NO_ENDS, []) for text in smiles), strict=True)
     columns = {"nodes": _column("atom", atoms), "edges": _column("bond", bonds)}
     return Collection(GraphSet.of(list(map(len, atoms)), ends)), columns
 
 
-def scaffold_places(smiles: Sequence[str], seed: int) -> np.ndarray:
+def scaffold_places(smiles: Sequence[str], seed: int, edition: int = EDITION) -> np.ndarray:
     """A place in [0, 1) that depends on the scaffold and the seed alone, and so is the same at every party."""
 
     def place(scaffold: str) -> float:
         digest = hashlib.sha256(f"{seed} {scaffold}".encode()).digest()
         return 0.0 if scaffold in _ALWAYS_TRAINED else int.from_bytes(digest[:6]) / 2**48
 
-    return np.array([place(chemistry.scaffold(text)) for text in smiles])
+    return np.array([place(chemistry.scaffold(text, edition)) for text in smiles])
 
 
 def scaffold_split(usable: np.ndarray, places: np.ndarray, *, validation: float, test: float) -> np.ndarray:

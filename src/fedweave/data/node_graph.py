@@ -8,15 +8,15 @@ import numpy as np
 from fedweave.data import cells, timeline
 from fedweave.data.columns import Columns, Numbers
 from fedweave.data.derived import DERIVED, derive, edge_numbers, further_columns, is_derived
-from fedweave.data.edge_list import PLAIN, EdgeList, relation_parts, written
-from fedweave.data.edges import Edges, divide_edges
+from fedweave.data.edge_list import PLAIN, EdgeList, relation_parts
 from fedweave.data.layout import is_identifier
 from fedweave.data.network import COUNTERPARTY, NODE_TYPES, RELATIONS, Network, node_tables, read_network
-from fedweave.data.node_views import NodeGraph, in_the_past, messages_network, node_parts, part_name
+from fedweave.data.node_views import NodeGraph, edges_among_rows, in_the_past, messages_network, node_parts, part_name
 from fedweave.data.party import Known, Part, PartyData, PartyFiles, bounds_cells, labelled_rows
 from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.tables import Table
+from fedweave.data.weights import weighting_of
 from fedweave.errors import InputError, Problems
 from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
@@ -69,17 +69,6 @@ def _repeats_pairs(edges: EdgeList) -> bool:
     source, target = (ends[inside].astype(np.int64) for ends in (edges.source, edges.target))
     pairs = np.sort(source * (target.max(initial=0) + 1) + target)
     return bool(np.any(pairs[1:] == pairs[:-1]))
-
-
-def edges_among_rows(network: Network, *, directed: bool) -> Edges:
-    """Those between nodes of the first type."""
-    kind, nodes = next(iter(network.types.items()))
-    edges = network.edges
-    if network.typed:
-        alike = [relation_parts(key)[::2] == (kind, kind) for key in edges.relation.names.to_pylist()]
-        edges = edges.take(np.array(alike, bool)[edges.relation.codes])
-        edges = replace(edges, source_ids=written(edges.source_ids), target_ids=written(edges.target_ids))
-    return divide_edges(edges, len(nodes.ids), directed=directed)
 
 
 class _Reader:
@@ -235,6 +224,7 @@ class _Reader:
                 problems.errors += [error for error in found.errors if error not in problems.errors]
                 problems.warnings += found.warnings
             data = replace(data, edges=edges_among_rows(network, directed=keys.directed))
+            data = replace(data, weighting=weighting_of(network, keys.weight))
             graph = NodeGraph(network)
             if keys.time:
                 data, graph = self.in_time(data, network, labelled=labelled)

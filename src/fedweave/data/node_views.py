@@ -11,7 +11,8 @@ import scipy.sparse
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, Listed, Numbers, read_columns
 from fedweave.data.derived import is_derived
-from fedweave.data.edge_list import relation_parts
+from fedweave.data.edge_list import relation_parts, written
+from fedweave.data.edges import Edges, divide_edges
 from fedweave.data.labels import Label
 from fedweave.data.network import COUNTERPARTY, RELATIONS, Network, with_counterparties, with_counterparty_relations
 from fedweave.data.party import Known, Part, PartyData
@@ -135,6 +136,17 @@ class Messages:
     weight: np.ndarray
 
 
+def edges_among_rows(network: Network, *, directed: bool) -> Edges:
+    """Those between nodes of the first type."""
+    kind, nodes = next(iter(network.types.items()))
+    edges = network.edges
+    if network.typed:
+        alike = [relation_parts(key)[::2] == (kind, kind) for key in edges.relation.names.to_pylist()]
+        edges = edges.take(np.array(alike, bool)[edges.relation.codes])
+        edges = replace(edges, source_ids=written(edges.source_ids), target_ids=written(edges.target_ids))
+    return divide_edges(edges, len(nodes.ids), directed=directed)
+
+
 def _take_words(words: Words, rows: np.ndarray) -> Words:
     held = words.counts(rows) > 0
     return Words(np.append(held.cumsum() - 1, -1)[words.codes[rows]], words.names.filter(held))
@@ -196,6 +208,7 @@ def past(data: PartyData) -> PartyData:
         ids=data.ids.take(rows),
         columns=take_columns(data.columns, rows),
         labels=[_take_words(one, rows) if isinstance(one, Words) else one[rows] for one in data.labels],
+        sides=None if data.sides is None else data.sides[rows],
         split=data.split[rows],
         parts=parts,
         facts={**data.facts, RELATIONS: relations},
@@ -275,6 +288,7 @@ def whole(data: PartyData, schema: Schema) -> PartyData:
         data,
         ids=pa.concat_arrays([data.ids, network.ids[len(data.ids) :]]),
         labels=[_padded(label, more) for label in data.labels],
+        sides=None if data.sides is None else np.pad(data.sides, ((0, more), (0, 0))),
         split=np.append(data.split, np.zeros(more, data.split.dtype)),
         edges=replace(data.edges, adjacency=adjacency),
         parts=parts,

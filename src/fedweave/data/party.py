@@ -106,8 +106,19 @@ class Known(BaseModel, frozen=True):
     facts: dict[str, Any] = {}
     bounded: bool = True
     """Whether far-out cells are bounded as they are read."""
+    weight_unit: float | None = Field(default=None, exclude=True)
     fences: dict[str | None, dict[str, Fences]] = Field(default={}, exclude=True)
     """By part, with None for the rows themselves, and by column. Being statistics, they do not travel with names."""
+
+
+@dataclass(frozen=True)
+class Weighting:
+    """Of a party whose edges have weights."""
+
+    unit: float = 1.0
+    """By which those have been divided."""
+    unweighted: frozenset[str] = frozenset()
+    """The relations whose tables have no weights, so that each of their edges counts 1 in any unit."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +152,9 @@ class PartyData:
     """By input file, how it was read, where that is not as plain CSV or Parquet."""
     first_split: np.ndarray | None = None
     """As it was drawn, if rows were then moved to give validation every class."""
+    weighting: Weighting | None = None
+    sides: np.ndarray | None = None
+    """`[num_rows, num_labels]`, if some labels are bounds: 1 where the true value is higher, -1 where it is lower."""
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""

@@ -14,18 +14,21 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from PIL import Image, ImageOps
+from PIL import Image
 
+from fedweave.data.depth import FULL, Depth, Extent, Ranges, upright_bytes
 from fedweave.data.limits import unpacked
+from fedweave.data.party import Known
 from fedweave.data.splits import NONE, SPLIT_NAMES, split_named
-from fedweave.data.tables import Locator, Table
-from fedweave.errors import InputError
+from fedweave.data.tables import Table
+from fedweave.errors import InputError, Problems
+from fedweave.settings.base import Settings
+from fedweave.settings.tables import DataKeys
 
 Shape = tuple[int, int, int]
 """Height, width and colour channels."""
@@ -53,11 +56,11 @@ _MOST_BYTES = 2**32
 class Pictures:
     pixels: np.ndarray
     """`uint8 [count, height, width, channels]`."""
-    decode: Callable[[Shape], np.ndarray] | None = None
+    decode: Callable[[Mapping[str, Any]], np.ndarray] | None = None
 
-    def at(self, shape: Shape) -> np.ndarray:
-        """Another shape comes from the originals, as it will when the model predicts."""
-        return self.pixels if self.decode is None or self.pixels.shape[1:] == shape else self.decode(shape)
+    def under(self, facts: Mapping[str, Any]) -> np.ndarray:
+        """Another shape or range of values comes from the originals, as it will when the model predicts."""
+        return self.pixels if self.decode is None else self.decode(facts)
 
 
 def shape_name(shape: Sequence[int]) -> str:
@@ -133,71 +136,57 @@ def _opened(source: bytes | Path) -> Iterator[Image.Image]:
         raise InputError(f"the picture cannot be read ({error!s:.100}); replace it, or remove it") from None
 
 
-def converted(picture: Image.Image, shape: Shape) -> np.ndarray:
+def converted(picture: Image.Image, shape: Shape, ranges: Ranges = FULL) -> tuple[np.ndarray, Extent | None]:
+    """Also gives the extent of a picture that had more than 8 bits."""
     height, width, channels = shape
     picture.draft(None, (2 * max(height, width),) * 2)  # A large JPEG decodes far faster at a fraction of its size.
-    ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode.startswith("I") or picture.mode == "F":  # Pillow would clip these at 255.
-        levels = np.nan_to_num(np.asarray(picture, np.float32)) * (255 if picture.mode == "F" else 1 / 257)
-        picture = Image.fromarray(levels.round().clip(0, 255).astype(np.uint8))
-    elif picture.has_transparency_data:
+    picture, extent = upright_bytes(picture, ranges)
+    if picture.has_transparency_data:
         picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
     picture = picture.convert("L" if channels == 1 else "RGB").resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(picture).reshape(shape)
+    return np.asarray(picture).reshape(shape), extent
 
 
-def _stray_pixel(picture: Image.Image) -> str | None:
-    """Only floats and 32-bit integers can lie far beyond black and white."""
-    if picture.mode not in ("F", "I"):
-        return None
-    white = 1 if picture.mode == "F" else 65535
-    levels = np.asarray(picture)
-    stray = levels[(levels < -white) | (levels > 2 * white)]
-    return f"a pixel of {stray[0]:g} is cut off; scale the picture from 0 to {white}" if len(stray) else None
+def _where(source: bytes | Path, locate: Callable[[int], str], row: int) -> str:
+    return str(source) if isinstance(source, Path) else locate(row)
 
 
 def each_picture(
-    sources: Sequence[bytes | Path],
-    locate: Callable[[int], str],
-    use: Callable[[int, Image.Image], Any],
-    notes: list[str] | None = None,
+    sources: Sequence[bytes | Path], locate: Callable[[int], str], use: Callable[[int, Image.Image], Any]
 ) -> list[str]:
-    """Calls `use` with each row and its picture. Returns what went wrong, by file, and adds warnings to `notes`."""
+    """Calls `use` with each row and its picture. Returns what went wrong, by file."""
     errors = []
-    strays = []
-
-    def where(row: int) -> str:
-        return str(sources[row]) if isinstance(sources[row], Path) else locate(row)
-
     with warnings.catch_warnings(action="ignore"):
         for row, source in enumerate(sources):
             try:
                 with _opened(source) as picture:
                     use(row, picture)
-                    if notes is not None:
-                        strays.append((row, _stray_pixel(picture)))
             except InputError as error:
-                errors.append(f"{where(row)}: {error}")
-    named = [f"{where(row)}: {cause}" for row, cause in strays if cause]
-    if len(named) > _SHOWN:
-        named[_SHOWN - 1] += f" (and likewise in {len(named) - _SHOWN:,} more pictures)"
-    if notes is not None:
-        notes += named[:_SHOWN]
+                errors.append(f"{_where(source, locate, row)}: {error}")
     if len(errors) > _SHOWN:
         errors[_SHOWN - 1] += f" (and {len(errors) - _SHOWN:,} more pictures cannot be read)"
     return errors[:_SHOWN]
 
 
-def _decode(column: pa.ChunkedArray, locate: Locator, shape: Shape, notes: list[str] | None = None) -> np.ndarray:
-    sources = _sources(column)
+def decoded(
+    sources: Sequence[bytes | Path], locate: Callable[[int], str], shape: Shape, ranges: Ranges
+) -> tuple[np.ndarray, dict[int, Extent]]:
+    """The pixels and, by row, the extents."""
     raw = _raw(sources)
     if raw is not None and raw.shape[1:] == shape:
-        return raw
+        return raw, {}
     pixels = np.empty((len(sources), *shape), np.uint8)
-    errors = each_picture(sources, locate, lambda row, one: np.copyto(pixels[row], converted(one, shape)), notes)
+    extents = {}
+
+    def use(row: int, picture: Image.Image) -> None:
+        pixels[row], extent = converted(picture, shape, ranges)
+        if extent:
+            extents[row] = extent
+
+    errors = each_picture(sources, locate, use)
     if errors:
         raise InputError(errors)
-    return pixels
+    return pixels, extents
 
 
 def usual_shape(table: Table, name: str, longest_side: int | None) -> Shape:
@@ -215,10 +204,30 @@ def usual_shape(table: Table, name: str, longest_side: int | None) -> Shape:
     return max(1, round(height * scale)), max(1, round(width * scale)), channels
 
 
-def read_pictures(table: Table, name: str, shape: Shape, notes: list[str] | None = None) -> Pictures:
-    """Adds warnings to `notes`."""
-    decode = partial(_decode, table.columns[name], table.locate)
-    return Pictures(decode(shape, notes), decode)
+def read_pictures(
+    table: Table, name: str, keys: DataKeys, job: Settings, known: Known | None, problems: Problems
+) -> tuple[Pictures, dict[str, Any]]:
+    """With the party's facts."""
+    column = table.columns[name]
+    locate = table.locate
+    sources = _sources(column)
+    depth = Depth(keys)
+    facts = {SHAPES: known.facts[SHAPES] if known else [shape_name(usual_shape(table, name, job.model.image_size))]}
+    shape = agreed_shape(facts)
+    ranges = depth.ranges(known.facts if known else {})
+    pixels, extents = decoded(sources, locate, shape, ranges)
+    facts |= depth.survey(extents, lambda row: _where(sources[row], locate, row), table.name, job, known, problems)
+    if depth.ranges(facts) != ranges:
+        ranges = depth.ranges(facts)
+        pixels = decoded(sources, locate, shape, ranges)[0]
+    is_deep = bool(extents)
+
+    def decode(agreed: Mapping[str, Any]) -> np.ndarray:
+        if agreed_shape(agreed) == shape and (not is_deep or depth.ranges(agreed) == ranges):
+            return pixels
+        return decoded(_sources(column), locate, agreed_shape(agreed), depth.ranges(agreed))[0]
+
+    return Pictures(pixels, decode), facts
 
 
 def picture_paths(folder: Path) -> Iterator[Path]:

@@ -58,6 +58,13 @@ def stack_labels(parts: Sequence[Label]) -> Label:
     return stack_words(words) if words else np.concatenate([np.asarray(part) for part in parts])
 
 
+def _stack_sides(parties: Sequence[PartyData]) -> np.ndarray | None:
+    if all(data.sides is None for data in parties):
+        return None
+    exact = (np.zeros((len(data.ids), len(data.labels)), np.int8) for data in parties)
+    return np.vstack([none if data.sides is None else data.sides for data, none in zip(parties, exact, strict=True)])
+
+
 def stack(parties: Sequence[PartyData]) -> PartyData:
     """The rows, labels and parts. Edges and content are for the caller to join."""
     parts = {}
@@ -77,6 +84,7 @@ def stack(parties: Sequence[PartyData]) -> PartyData:
         content=None,
         key_columns=None,
         files=None,
+        sides=_stack_sides(parties),
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fedweave.data import chemistry
 from fedweave.errors import RefusalError
-from fedweave.settings.base import Settings
+from fedweave.settings.base import EDITION, Settings
 
 RELEASE = "RDKit release"
 FEATURES = "RDKit features"
@@ -37,26 +37,26 @@ def release() -> str:
     return rdkit.__version__
 
 
-def _values(smiles: str) -> Iterator[tuple[str, Any]]:
-    molecule = chemistry.featurised(smiles)
-    skeleton = chemistry.skeleton(smiles)
+def _values(smiles: str, edition: int) -> Iterator[tuple[str, Any]]:
+    molecule = chemistry.featurised(smiles, edition)
+    skeleton = chemistry.skeleton(smiles, edition)
     if molecule is None or skeleton is None:
         return
     yield "atoms", molecule.atoms.tolist()
     yield "bonds", [molecule.ends.tolist(), molecule.bonds.tolist()]
     yield "fingerprint", sorted(molecule.environments.T.tolist())
-    yield "scaffold", chemistry.scaffold(smiles)
+    yield "scaffold", chemistry.scaffold(smiles, edition)
     yield "skeleton", [sorted(skeleton[0]), sorted(skeleton[2])]
-    for name, value in zip(chemistry.DESCRIPTORS, molecule.descriptors.tolist(), strict=True):
+    for name, value in zip(chemistry.descriptor_names(edition), molecule.descriptors.tolist(), strict=True):
         yield name, round(value * 1000)  # Coarse, so that one machine's last digits do not count.
 
 
 @cache
-def digests() -> dict[str, str]:
+def digests(edition: int = EDITION) -> dict[str, str]:
     """By feature, as the installed release computes it."""
     values: dict[str, list[Any]] = {}
     for smiles in _PROBES:
-        for name, value in _values(smiles):
+        for name, value in _values(smiles, edition):
             values.setdefault(name, []).append(value)
     return {name: hashlib.sha256(json.dumps(one).encode()).hexdigest()[:12] for name, one in values.items()}
 
@@ -82,13 +82,15 @@ def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
 
 def rdkit_facts(job: Settings, trained: Mapping[str, Any], *, skeletons: bool) -> dict[str, Any]:
     """Raises unless the features are those of the model whose facts are `trained`."""
-    facts = {RELEASE: [release()], FEATURES: {name: digests()[name] for name in _in_use(job, skeletons=skeletons)}}
+    known = digests(chemistry.edition_of(trained) if trained else job.edition)
+    used = {name: known[name] for name in _in_use(job, skeletons=skeletons) if name in known}
+    facts = {RELEASE: [release()], FEATURES: used}
     differing = _differing(facts, trained)
     if differing:
-        used = trained[RELEASE][0]
+        earlier = trained[RELEASE][0]
         raise RefusalError(
-            f"the model was trained with RDKit {used}, and {release()} computes {differing} differently; "
-            f"install rdkit=={used}, or train afresh"
+            f"the model was trained with RDKit {earlier}, and {release()} computes {differing} differently; "
+            f"install rdkit=={earlier}, or train afresh"
         )
     return facts
 

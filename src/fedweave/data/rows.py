@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedweave.data import cells, labels, splits
+from fedweave.data import bounds, cells, labels, splits
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
@@ -16,7 +16,7 @@ from fedweave.data.party import PartyData, PartyFiles, labelled_rows, strata_of
 from fedweave.data.splits import split_by_id
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
-from fedweave.names import some
+from fedweave.names import folded, some
 from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import DataKeys, Party
@@ -25,6 +25,7 @@ from fedweave.settings.tables import DataKeys, Party
 def feature_columns(table: Table, keys: DataKeys) -> list[str]:
     """Of a table of rows, nodes or graphs. A name counts even where its key is meant for the edges."""
     named = [*keys.id, *keys.label, keys.split or "split", *keys.ignore, *keys.owner]
+    named += filter(None, keys.relation or ())
     named += [name for name in (keys.weight, keys.time, keys.text, keys.node_type) if name]
     if keys.graph != DataKeys().graph:
         named.append(keys.graph)
@@ -75,6 +76,8 @@ class _Reader:
             raise InputError(f"{self.nodes.name}: no rows under the header; list the party's {rows}")
         self.ids = unique_ids(self.nodes, keys, problems)
         self.label_rows = None
+        self.relations = dict.fromkeys(keys.label, "")
+        self.sides: dict[str, np.ndarray] = {}
         if "labels" in tables:
             with problems.gathering():
                 listed = unique_ids(tables["labels"], keys, problems)
@@ -84,7 +87,8 @@ class _Reader:
         keys = self.keys
         nodes = self.nodes
         if kinds is None:
-            names = feature_columns(nodes, keys)
+            marks = {folded(name) for name in self.relations.values() if name}
+            names = [name for name in feature_columns(nodes, keys) if folded(name) not in marks]
         else:
             names = [name for name in kinds if name in nodes.columns]
             for name in sorted(kinds.keys() - set(names)):
@@ -96,12 +100,41 @@ class _Reader:
                 columns.listed = read_listed(self.tables["features"], self.ids, keys, self.problems)
         return columns
 
+    def find_relations(self) -> None:
+        keys = self.keys
+        if not self.numeric and any(keys.relation or ()):
+            raise InputError(f"data.relation: marks numbers as bounds, and {self.name} has classes; remove the key")
+        if self.numeric and self.job.edition > 1:
+            columns = bounds.relation_columns(self.tables.get("labels", self.nodes), keys, self.problems)
+            self.relations = dict(zip(keys.label, columns, strict=True))
+
+    def _read_label(self, table: Table, name: str) -> Label:
+        if not self.numeric:
+            self.problems.warnings += bounds.about_classes(table, name)
+            return labels.read_label(table, name, self.keys, self.problems, numeric=False)
+        values, sides = bounds.read_bounded(table, name, self.relations[name], self.keys, self.problems)
+        obstacle = self.job.spec.bounds_obstacle() if sides.any() else None
+        if obstacle:
+            self.problems.error(
+                f"{table.locate(int(np.flatnonzero(sides)[0]))}: {name!r} is a bound in {np.count_nonzero(sides):,} "
+                f"rows, and {obstacle}; leave those cells empty, or change that setting"
+            )
+        if table is not self.nodes and self.label_rows is not None:
+            sides = np.asarray(labels.spread_to_nodes(sides, self.label_rows, len(self.ids), "0"), np.int8)
+        self.sides[name] = sides
+        return values
+
+    def all_sides(self) -> np.ndarray | None:
+        if not any(sides.any() for sides in self.sides.values()):
+            return None
+        return np.column_stack([self.sides.get(name, np.zeros(len(self.ids), np.int8)) for name in self.keys.label])
+
     def label(self, name: str) -> Label:
         with self.problems.gathering():
             if self.keys.labels is None:
                 if _has_about(self.nodes, name, self.keys):
                     self.nodes.require([name], "data.label")
-                    return labels.read_label(self.nodes, name, self.keys, self.problems, numeric=self.numeric)
+                    return self._read_label(self.nodes, name)
                 self.problems.warn(absent_label(self.name, name, self.keys, [self.nodes]))
             elif self.label_rows is not None:
                 listed = self._listed_label(self.tables["labels"], name)
@@ -112,7 +145,7 @@ class _Reader:
         keys = self.keys
         if self.numeric or len(keys.label) > 1 or set(table.columns) - {*keys.id, keys.split, *keys.ignore}:
             table.require([name], "data.label")
-            return labels.read_label(table, name, keys, self.problems, numeric=self.numeric)
+            return self._read_label(table, name)
         if keys.unlisted is None:
             raise InputError(
                 f"{table.name}: lists ids without a {name!r} column; if these are the positives, say what the "
@@ -184,6 +217,8 @@ def read_party(
         if split is None and labelled and keys.split:
             reader.refuse_missed_split()
     if labelled:
+        with problems.gathering():
+            reader.find_relations()
         columns = [reader.label(label) for label in keys.label]
         shares = {"validation": job.training.validation, "test": job.training.test}
         # A vertical holder announces its training rows. Split by class and a public seed, they would show labels.
@@ -205,4 +240,5 @@ def read_party(
         split=np.full(count, splits.NONE, np.int8) if split is None else split,
         edges=reader.edges(),
         column_names=frozenset(column for table in files.tables.values() for column in table.columns),
+        sides=reader.all_sides(),
     )

@@ -12,7 +12,8 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import LISTED, Columns
 from fedweave.data.labels import Label, class_key
 from fedweave.data.outliers import ABSURD_INPUT, Fences
-from fedweave.data.party import Known
+from fedweave.data.party import Known, PartyData
+from fedweave.data.special import is_code_column
 
 _BLOCK = 16
 """Columns that are written to the feature matrix together, which is far kinder to the cache than one."""
@@ -69,6 +70,13 @@ class LabelSchema(BaseModel, frozen=True):
                 columns.append(label)
         return np.stack(columns, axis=1)
 
+    def targets(self, data: PartyData, *, with_sides: bool = False) -> np.ndarray:
+        """`encode`, and then a column of `PartyData.sides` for each label, if there are any or they are asked for."""
+        y = self.encode(data.labels)
+        if data.sides is None and not with_sides:
+            return y
+        return np.hstack([y, np.where(np.isnan(y), np.nan, 0 if data.sides is None else data.sides)])
+
 
 class FeatureSchema(BaseModel, frozen=True):
     """The features, in this order: `numbers`, their gap flags, `categories`, `sparse`, `listed`."""
@@ -94,7 +102,8 @@ class FeatureSchema(BaseModel, frozen=True):
     @property
     def kinds(self) -> dict[str, str]:
         """The columns that a node table must have."""
-        return dict.fromkeys([*self.numbers, *self.sparse], "number") | dict.fromkeys(self.categories, "category")
+        categories = (name for name in self.categories if not is_code_column(name))
+        return dict.fromkeys([*self.numbers, *self.sparse], "number") | dict.fromkeys(categories, "category")
 
     @property
     def dense_width(self) -> int:
@@ -184,9 +193,20 @@ class Schema(BaseModel, frozen=True):
     facts: dict[str, Any] = {}
     bounded: bool = False
     """Whether outliers among edge weights, edge columns and ratings are bounded as they are read."""
+    rows: int | None = None
+    """Of all parties together, with a label or without."""
+    weight_unit: float | None = None
+    """The typical weight of an edge, which counts as 1. None takes weights as they are written."""
 
     @property
     def known(self) -> Known:
         parts = {name: part.kinds for name, part in self.parts.items()}
         fences = {name: part.fences for name, part in self.parts.items()} | {None: self.features.fences}
-        return Known(kinds=self.features.kinds, parts=parts, facts=self.facts, bounded=self.bounded, fences=fences)
+        return Known(
+            kinds=self.features.kinds,
+            parts=parts,
+            facts=self.facts,
+            bounded=self.bounded,
+            weight_unit=self.weight_unit,
+            fences=fences,
+        )

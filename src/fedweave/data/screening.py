@@ -9,11 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells, splits
+from fedweave.data.bounds import without_signs
 from fedweave.data.columns import LISTED, WIDE, Columns
 from fedweave.data.derived import is_derived
 from fedweave.data.entities import Entities
 from fedweave.data.outliers import ABSURD_LABEL, Fences, far_out, own_fences, pooled_fences
 from fedweave.data.party import Known, PartyData
+from fedweave.data.special import with_codes_as_gaps
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.base import Settings
@@ -56,10 +58,11 @@ def _beyond(columns: Columns, fences: Mapping[str, Fences]) -> Outliers:
 def _located(data: PartyData, tables: Mapping[str, Table], name: str, values: np.ndarray, then: str) -> Iterator[str]:
     """Messages with the file and row of each such value in a column of this name."""
     name = "value" if name == LISTED else name
+    gaps = cells.gap_words(with_codes_as_gaps(data.keys, name))
     for table in tables.values():
         if name in table.columns:
             with suppress(InputError):  # Another table may have words under the same name.
-                written = cells.as_numbers(table, name, cells.gap_words(data.keys), "")
+                written = cells.as_numbers(without_signs(table, name)[0], name, gaps, "")
                 rows = np.flatnonzero(np.isin(written, values))
                 yield from table.locate.each(rows, lambda row, written=written: f"{far_out(written[row], name)}{then}")
 

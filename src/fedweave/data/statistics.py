@@ -13,6 +13,7 @@ from fedweave.data.outliers import Spread, Total, pooled_fences, spreads
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN
+from fedweave.data.weights import in_unit, typical_weight
 from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 
@@ -29,6 +30,7 @@ class Declared:
     labels: Sequence[str] = ()
     """The names of the label columns."""
     equal_classes: bool = False
+    weights_as_written: bool = False
 
     def feature(self, name: str) -> Sequence[float] | None:
         return self.bounds.get(name, self.bounds.get("*"))
@@ -44,7 +46,9 @@ def declared_in(job: Settings) -> Declared:
     if job.privacy.unit not in WHOLE_UNITS:
         return Declared()
     labels = job.party(next(iter(job.parties))).label
-    return Declared(job.privacy.bounds, labels, equal_classes=job.training.class_weight != "balanced")
+    return Declared(
+        job.privacy.bounds, labels, equal_classes=job.training.class_weight != "balanced", weights_as_written=True
+    )
 
 
 def _from_bounds(bounds: Sequence[float]) -> Scaling:
@@ -207,12 +211,14 @@ def agree_schema(
     Args:
         total_among: gives the sum to which these parties contribute.
     """
-    rows = TrainingRows.of(data) if data else TrainingRows.none(layout)
     declared = declared or Declared()
+    holders = [party for party, sizes in layout.sizes.items() if sizes.train or sizes.unlabelled]
+    unit = typical_weight(data, total_among(holders)) if layout.weighted and not declared.weights_as_written else None
+    data = data and in_unit(data, unit)
+    rows = TrainingRows.of(data) if data else TrainingRows.none(layout)
     rows = rows if layout.label_count else replace(rows, labels=[])
     if data and any(sizes.unlabelled for sizes in layout.sizes.values()):
         rows = replace(rows, mask=rows.mask | data.unlabelled())
-    holders = [party for party, sizes in layout.sizes.items() if sizes.train or sizes.unlabelled]
     schema = _fit_undeclared(rows, layout, total_among(holders), declared, total_among(layout.trainers))
     parts = {}
     for name, one in layout.parts.items():
@@ -220,4 +226,7 @@ def agree_schema(
         rows = TrainingRows(part.columns, [], part.train) if part else TrainingRows.none(one)
         total = total_among(one.trainers) if one.numbers or one.listed else np.asarray
         parts[name] = _fit_undeclared(rows, one, total, declared).features
-    return schema.model_copy(update={"parts": parts, "facts": layout.facts, "bounded": True})
+    count = sum(sizes.nodes for sizes in layout.sizes.values())
+    return schema.model_copy(
+        update={"parts": parts, "facts": layout.facts, "bounded": True, "rows": count, "weight_unit": unit}
+    )

@@ -42,7 +42,7 @@ class _Scene(Scene):
     def __init__(
         self, run: RunOutcome, matches: Mapping[str, Holders], recording: Recording, progress: Progress
     ) -> None:
-        super().__init__(run.parties, run.trained, matches, feature_of(run.job).roles, recording)
+        super().__init__(run.as_trained(), run.trained, matches, feature_of(run.job).roles, recording)
         self._run = run
         self._progress = lambda _, done, total: progress("training an attacker's model", done, total)
         self._alone = cache(self._train_alone)
@@ -74,7 +74,7 @@ class _Scene(Scene):
     def _train_pooled(self, model: str) -> Mapping[str, np.ndarray]:
         run = self._run
         feature = feature_of(run.job)
-        whole = feature.pool(run.parties, self.matches)
+        whole = feature.pool(self.parties, self.matches)
         training = {"device": run.job.training.device}
         parties = {whole.name: {run.job.spec.files().one_of[0]: ""}}
         job = Job(task=run.job.task, seed=run.job.seed, parties=parties, model=model, training=training)

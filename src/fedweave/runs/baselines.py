@@ -23,6 +23,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.statistics import agree_schema
+from fedweave.data.weights import in_unit
 from fedweave.engines.local import run_local
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
@@ -47,6 +48,7 @@ def train_as_one(
     roles = feature.roles
     title = "pooled" if data.name == "pooled" else f"{data.name} alone"
     train_rows = layout.sizes[data.name].train
+    data = in_unit(data, schema.weight_unit)
 
     def party(link: Link) -> PartyFit:
         return roles.party(link, feature.config(schema, train_rows), layout, data, previous)
@@ -142,7 +144,7 @@ def add_alone(run: RunOutcome, progress: Progress) -> None:
         data = run.parties[name]
         if run.job.extensions.task or not is_standard(run.trained[name].config.task) or not data.labels:
             continue
-        inputs = feature.standard_inputs(data, schema)
+        inputs = feature.standard_inputs(in_unit(data, schema.weight_unit), schema)
         if inputs:
             progress(f"{name} alone, standard models", 0, 1)
             run.alone_choices[name] = choose_alone(run, name, inputs)
@@ -157,7 +159,7 @@ def add_pooled(run: RunOutcome, matches: Mapping[str, Holders], progress: Progre
     start = time.perf_counter()
     ending = run.ending
     feature = feature_of(run.job)
-    whole = feature.pool(run.parties, matches)
+    whole = feature.pool(run.as_trained(), matches)
     job = ending.config.job.as_one("pooled")
     sizes = {whole.name: feature_of(job).roles.summarise(job, whole).sizes}
     previous = replace(ending.previous.shared_part(), score_stage=None) if ending.previous else None

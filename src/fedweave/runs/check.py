@@ -44,6 +44,7 @@ from fedweave.training.strategies.base import strategy_of
 _PARTS = {
     "id": "id",
     "split": "split",
+    "relation": "marks labels as bounds",
     "source": "an edge's source",
     "target": "an edge's target",
     "weight": "an edge's weight",
@@ -93,9 +94,10 @@ def _features(columns: Columns) -> Iterator[tuple[str, str, Label | None]]:
 
 def _of_one(data: PartyData) -> Iterator[tuple[str, str, Label | None]]:
     held = set(data.column_names)
-    for name, label in zip(data.keys.label, data.labels, strict=False):
+    for index, (name, label) in enumerate(zip(data.keys.label, data.labels, strict=False)):
+        numbers = "numbers and bounds" if data.sides is not None and data.sides[:, index].any() else "numbers"
         if name in held:
-            yield name, "label, as classes" if isinstance(label, Words) else "label, as numbers", label
+            yield name, f"label, as {'classes' if isinstance(label, Words) else numbers}", label
     for columns in (data.columns, *(part.columns for part in data.parts.values())):
         yield from (found for found in _features(columns) if found[0] in held)
     yield from (
@@ -192,8 +194,13 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
     """A typo in `ignore` would quietly train on the very column that was to be left out."""
     present = {column for data in parties.values() for column in data.column_names}
     for data in parties.values():
-        for key in ("ignore", "categorical"):
-            for column in getattr(data.keys, key):
+        special = list(data.keys.special) if isinstance(data.keys.special, dict) else []
+        for key, columns in (
+            ("ignore", data.keys.ignore),
+            ("categorical", data.keys.categorical),
+            ("special", special),
+        ):
+            for column in columns:
                 if column not in present:
                     hint = suggestion(column, present)
                     yield f"data.{key}: no table has a column {column!r}; correct or remove it{hint}"

@@ -87,6 +87,11 @@ def continuing(job: Job, model: StoredModel) -> Job:
         problems.append(f"--from: under privacy.epsilon, {name} has a classifier of another form; train afresh")
     for effect in (effect for effect in job.effects if effect.hides_model):
         problems.append(f"--from: under {effect.setting} the coordinator may not see the earlier model; train afresh")
+    special = trained["data"].get("special", [])
+    if all((party.special or []) != (special or []) for party in job.all_parties()):
+        problems.append(
+            f"data.special: the earlier model was trained with {special or 'none'}; match it, or train afresh"
+        )
     problems += other_positive(job.party(next(iter(job.parties))).positive, model.schema.labels.classes or ())
     if problems:
         raise InputError(problems)

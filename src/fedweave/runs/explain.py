@@ -15,6 +15,7 @@ from fedweave.core.reasons import SHORTLIST, Explainer, Subject, date_columns, w
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
+from fedweave.data.weights import in_unit
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job.files import JobSource, load_job
@@ -78,7 +79,14 @@ def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapp
     known = model.schema.known.model_copy(update={"bounded": False})
     unbounded = feature.read(opened, Problems(), known, labelled=False)
     assert unbounded is not None
-    subject = Subject(model, feature.load(model).config, feature.roles, data, unbounded, int(rows[0]))
+    subject = Subject(
+        model,
+        feature.load(model).config,
+        feature.roles,
+        in_unit(data, model.schema.weight_unit),
+        unbounded,
+        int(rows[0]),
+    )
     return _Found(subject, date_columns(opened.tables.values()), warnings)
 
 

@@ -91,7 +91,9 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
         if name in models and given.get("directed", stored["directed"]) != stored["directed"]:
             problems.append(f"data.directed: the model was trained with {str(stored['directed']).lower()}; set that")
         keys = {key: value for key, value in known_keys("data", stored).items() if key not in _OF_THE_FILES}
-        parties[name] = keys | given | {"label": stored["label"], "positive": None}
+        parties[name] = (
+            keys | given | {"label": stored["label"], "positive": None, "special": stored.get("special", [])}
+        )
         # Labels are not read, unless nothing else names the party's rows.
         if job.parties[name].files().keys() - {"labels"}:
             parties[name]["labels"] = None

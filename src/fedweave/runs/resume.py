@@ -22,12 +22,14 @@ from fedweave.store.model import StoredModel
 
 _FREE = ("training.device", "training.threads", "training.checkpoint_every", "federation.", "report.")
 """Keys that do not change what is computed."""
+_EDITION = "the edition of fedweave's rules"
 
 
 def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
     keys: dict[str, Any] = {"the list of parties": list(job.parties), "--from": previous and previous.version()}
     for name, value in job.settings().items():
         keys |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    keys |= {_EDITION: job.edition} if job.edition > 1 else {}
     # The formats of a job differ in one default, which `data_identity` covers.
     return {name: value for name, value in keys.items() if not name.startswith(_FREE)} | {"format": 1}
 
@@ -42,6 +44,8 @@ def _contents(data: PartyData) -> Iterator[Any]:
         yield from (name, columns.numbers[name].rows, columns.numbers[name].values)
     for column in [*(columns.categories[name] for name in sorted(columns.categories)), *data.labels]:
         yield from (column.codes, column.names) if isinstance(column, Words) else (column,)
+    if data.sides is not None:
+        yield data.sides
     listed = columns.listed
     if listed:
         yield from (listed.names, listed.matrix.indptr, listed.matrix.indices, listed.matrix.data)
@@ -93,17 +97,22 @@ def why_not_resumed(job: Job) -> str | None:
     return effect and f"under {effect.setting} no checkpoint holds the whole state"
 
 
+def begun_identity(checkpoint: Path) -> dict[str, Any]:
+    """That of the run that stopped. Empty if the file is absent or damaged, which to restore it reports."""
+    try:
+        return Checkpoint(checkpoint).load()
+    except InputError:
+        return {}
+
+
+def job_as_begun(job: Job, identity: Mapping[str, Any]) -> Job:
+    """`identity` is the stopped run's, if there is one. That of 0.2.0 names no edition."""
+    return job.in_edition(min(identity.get(_EDITION, 1), job.edition)) if identity else job
+
+
 def split_as_begun(data: PartyData, identity: Mapping[str, Any]) -> PartyData:
     """A run of 0.2.0 moved no rows to give validation every class. `identity` is the stopped run's."""
     if data.first_split is None:
         return data
     unmoved = replace(data, split=data.first_split)
     return unmoved if data_identity(unmoved).items() <= identity.items() else data
-
-
-def parties_as_begun(parties: Mapping[str, PartyData], checkpoint: Path) -> dict[str, PartyData]:
-    try:
-        identity = Checkpoint(checkpoint).load()
-    except InputError:  # To restore it reports that.
-        return dict(parties)
-    return {name: split_as_begun(data, identity) for name, data in parties.items()}

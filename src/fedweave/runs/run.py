@@ -35,7 +35,14 @@ from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, parties_as_begun, settings_identity, why_not_resumed
+from fedweave.runs.resume import (
+    begun_identity,
+    data_identity,
+    job_as_begun,
+    settings_identity,
+    split_as_begun,
+    why_not_resumed,
+)
 from fedweave.settings import rounds
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account
@@ -261,9 +268,13 @@ def run(
         problems.errors += unread_keys(loaded)
     with problems.gathering():
         _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
+    begun = begun_identity(folder / CHECKPOINT) if folder and (resume or not overwrite) else {}
+    loaded = job_as_begun(loaded, begun)
     examined = examine(loaded, problems, progress, earlier)
-    if folder and (resume or not overwrite) and (folder / CHECKPOINT).exists():
-        examined = replace(examined, parties=parties_as_begun(examined.parties, folder / CHECKPOINT))
+    if begun:
+        examined = replace(
+            examined, parties={name: split_as_begun(one, begun) for name, one in examined.parties.items()}
+        )
     identity = _identity(loaded, examined, earlier) if folder else {}
     if folder and is_unfinished(folder) and not (overwrite or resume):
         _refuse_unfinished(loaded, folder, identity, audit=audit)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from fedweave.settings.round_keys import Simulation
 from fedweave.settings.section import Effect, Section
@@ -12,6 +12,8 @@ from fedweave.settings.tables import DataKeys, Extensions, Federation, Model, Pa
 
 JOB_FORMAT = 2
 """A job of format 1 derives no features of nodes unless it asks for them."""
+EDITION = 2
+"""Of the rules that no key chooses, such as how a molecule is read. A stopped run goes on under those it began with."""
 
 
 class Settings(Section):
@@ -31,6 +33,16 @@ class Settings(Section):
     report: Report = Report()
     simulation: Simulation = Simulation()
     extensions: Extensions = Extensions()
+    _edition: int = PrivateAttr(EDITION)
+
+    @property
+    def edition(self) -> int:
+        return self._edition
+
+    def in_edition(self, edition: int) -> Self:
+        job = self.model_copy()
+        job._edition = edition
+        return job
 
     @property
     def spec(self) -> Spec["Settings"]:

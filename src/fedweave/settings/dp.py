@@ -33,7 +33,7 @@ CHECKED = (
     | keys.EPSILON
     | keys.NODEFORMER - dotted(privacy="attention")
     | dotted(
-        data="owner text graph smiles derive label_type",
+        data="owner owner_codes text graph smiles derive label_type pixel_range",
         model="heads root_weight arguments buckets ngrams channels image_size descriptors fingerprint knn aggregator "
         "fanout bins l2 bases augment mirror",
         training="local_epochs local_steps strategy decay proximal server_learning_rate split_by validate_every "

@@ -79,6 +79,11 @@ class Horizontal(Spec[Settings]):
     def defaults(self) -> dict[str, Any]:
         return rounds.defaults(self.job) | {"privacy.unit": self.unit} | dp.defaults(self.job, self.unit)
 
+    def bounds_obstacle(self) -> str | None:
+        if self.job.extensions.task:
+            return "the loss of extensions.task takes every label as exact"
+        return "where each party has labels of its own, they count as exact" if self.own_labels else None
+
     def _alike_at_all_parties(self) -> Iterator[str]:
         parties = self.job.all_parties()
         if not self.own_labels:

@@ -19,7 +19,9 @@ EVERY_JOB = dotted(
 )
 TEXT_FILES = dotted(data="delimiter missing")
 LABELLED_ROWS = TEXT_FILES | dotted(
-    data="id label split ignore categorical unlisted positive", training="class_weight", report="alert_budget"
+    data="id label split ignore categorical unlisted positive relation special",
+    training="class_weight",
+    report="alert_budget",
 )
 ANY_FILE = dotted(data="header_row sheet decimal dates")
 EDGES = dotted(data="source target directed weight")
@@ -52,10 +54,11 @@ READERS = {
     NODEFORMER: 'model.name = "nodeformer"',
     dotted(model="edge_loss", privacy="attention"): 'model.name = "nodeformer" in a node task',
     DROPOUT: "a built-in network that reads features",
-    EDGES | dotted(data="owner derive edge_type ends"): "a table of edges",
+    EDGES | dotted(data="owner owner_codes derive edge_type ends"): "a table of edges",
     dotted(data="unlisted"): "a labels table",
     dotted(data="positive", training="class_weight"): "classification",
     dotted(data="text", model="buckets ngrams"): "the words of data.text, in classification or regression on a table",
+    dotted(data="pixel_range"): "pictures",
     dotted(data="graph"): "whole graphs",
     dotted(data="smiles", training="split_by", model="descriptors fingerprint"): "a table of molecules",
     dotted(data="normalise own_task", model="embedding", privacy="alignment"): 'setting = "vertical"',

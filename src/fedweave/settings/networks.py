@@ -71,12 +71,14 @@ class OnOneGraph(Horizontal):
         return (GRAPH_NETWORKS | RELATIONAL_NETWORKS).get(self.job.model.title, OTHER)
 
     def keys(self) -> Keys:
-        return super().keys() | keys.EDGES | dotted(data="owner derive", privacy="cross_edges")
+        return super().keys() | keys.EDGES | dotted(data="owner owner_codes derive", privacy="cross_edges")
 
     def _types_and_time(self) -> Iterator[str]:
         for party in self.job.all_parties():
             if not party.time and (party.val_from or party.test_from):
                 yield "data.val_from and data.test_from are moments in a column; name that as data.time"
+            if party.owner_codes and not any(one.owner for one in self.job.all_parties()):
+                yield "data.owner_codes says whose the codes in a column are; name that as data.owner"
             if party.node_type and _maps_types(party.nodes):
                 yield "data.node_type: the nodes already have a table for each type; remove the key"
             if party.label_type and not (party.node_type or _maps_types(party.nodes)):

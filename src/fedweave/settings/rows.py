@@ -38,7 +38,7 @@ class OnRows(Horizontal):
     def keys(self) -> Keys:
         form = form_of(self.job)
         if form == "images":
-            return super().keys() | dotted(model="image_size")
+            return super().keys() | dotted(data="pixel_range", model="image_size")
         if form == "text":
             return super().keys() | dotted(
                 data="text", model="buckets ngrams" if self.job.model.built_in else "buckets"

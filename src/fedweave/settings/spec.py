@@ -107,6 +107,10 @@ class Spec(Generic[J]):
         """What stands in the way of `extensions.task` or `extensions.protocol`, by that key, if anything."""
         return f'setting = "{self.setting}", which has its own losses and protocols'
 
+    def bounds_obstacle(self) -> str | None:
+        """Why the job cannot train on labels that are bounds, if it cannot."""
+        return f'under setting = "{self.setting}" every label counts as exact'
+
     def describe(self, party: str) -> str | None:
         """For an owner who is asked to approve the job: what it learns, if not a label from the other columns."""
         return None

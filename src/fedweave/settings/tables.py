@@ -2,6 +2,7 @@
 
 import codecs
 import datetime
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -20,7 +21,15 @@ Moment = Annotated[
 LAYOUT_KEYS = ("encoding", "delimiter", "header_row", "sheet")
 """The keys of `[data]` that decide which columns a file turns out to have."""
 NOTATION_KEYS = ("decimal", "dates")
+BIC = re.compile(r"[a-z\d]{4}[a-z]{2}[a-z\d]{5}")
+"""With its branch, in lower case."""
 _COLUMN_KEYS = "id label split source target weight owner ignore categorical text time graph smiles node_type edge_type"
+
+
+def bank_code(text: str) -> str:
+    """As owners are compared. A BIC that ends in XXX names the whole bank, as one of eight characters does."""
+    code = "".join(text.split()).casefold()
+    return code[:8] if BIC.fullmatch(code) and code.endswith("xxx") else code
 
 
 class DataKeys(Table):
@@ -34,6 +43,8 @@ class DataKeys(Table):
     missing: Names | None = None
     unlisted: Text | None = None
     positive: Text | None = None
+    relation: Names | None = None
+    special: dict[str, Names] | Names = []
     text: str | None = None
 
     encoding: str | None = None
@@ -48,6 +59,7 @@ class DataKeys(Table):
     directed: bool = False
     weight: str | None = None
     owner: Annotated[Names, Field(max_length=2)] = []
+    owner_codes: dict[str, Names] = {}
     derive: bool | None = None
     counterparties: bool = False
 
@@ -62,6 +74,7 @@ class DataKeys(Table):
 
     graph: str = "graph_id"
     smiles: str = "smiles"
+    pixel_range: Annotated[list[float], Field(min_length=2, max_length=2)] | None = None
 
     normalise: Annotated[list[Normalisation], BeforeValidator(as_list)] = []
     own_task: Literal["classification", "regression"] | None = None
@@ -76,6 +89,23 @@ class DataKeys(Table):
         except LookupError:
             raise ValueError("is not a text encoding; try utf-8, utf-16, cp1252 or gb18030") from None
         return codecs.lookup(name).name
+
+    @field_validator("owner_codes")
+    @classmethod
+    def _one_party_for_a_code(cls, codes: dict[str, list[str]]) -> dict[str, list[str]]:
+        holders: dict[str, str] = {}
+        for party, code in ((party, code) for party, own in codes.items() for code in own):
+            holder = holders.setdefault(bank_code(code), party)
+            if holder != party:
+                raise ValueError(f"lists {code!r} for both {holder} and {party}; give each code to one party")
+        return codes
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _black_below_white(cls, ends: list[float] | None) -> list[float] | None:
+        if ends and ends[0] >= ends[1]:
+            raise ValueError("must be the value of black and then the higher one of white, as in [0, 1023]")
+        return ends
 
     def named_columns(self) -> list[str]:
         """The columns that these keys name for some purpose."""

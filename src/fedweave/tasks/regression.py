@@ -1,12 +1,17 @@
-"""One or more numbers for each row. The model predicts them standardised."""
+"""One or more numbers for each row. The model predicts them standardised.
+
+`y` may have a second column for each label, which marks bounds as `PartyData.sides` does.
+"""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import torch
 from torch import Tensor
 
+from fedweave.data.bounds import NOISE
 from fedweave.data.schema import LabelSchema
 from fedweave.settings.tables import Report, Training
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
@@ -24,8 +29,20 @@ class Regression(Task):
         self.metric = training.metric or "rmse"
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        targets = ((y - y.new_tensor(self.means)) / y.new_tensor(self.deviations)).nan_to_num().to(outputs)
-        return ((outputs - targets) * ~y.isnan()).square().sum() / self.width
+        """For a bound, the log-likelihood that a measurement lies beyond it (Tobin, 1958), on the same scale."""
+        values = y[:, : self.width]
+        targets = ((values - y.new_tensor(self.means)) / y.new_tensor(self.deviations)).nan_to_num().to(outputs)
+        errors = (outputs - targets) * ~values.isnan()
+        if y.shape[1] == self.width:
+            return errors.square().sum() / self.width
+        sides = y[:, self.width :].nan_to_num().double()
+        of_bounds = -2 * NOISE**2 * torch.special.log_ndtr(sides * errors / NOISE)
+        return torch.where(sides == 0, errors.square(), of_bounds.to(errors)).sum() / self.width
+
+    def _apart(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and their sides."""
+        values = y[:, : self.width]
+        return values, np.nan_to_num(y[:, self.width :]) if y.shape[1] > self.width else np.zeros(values.shape)
 
     def scores(self, outputs: Tensor) -> np.ndarray:
         return outputs.detach().cpu().double().numpy() * self.deviations + self.means
@@ -34,7 +51,9 @@ class Regression(Task):
         return self.means
 
     def tallies(self, scores: np.ndarray, y: np.ndarray, *, exact: bool) -> dict[str, Tally]:
-        errors = np.where(np.isnan(y), 0, (scores - y) / self.deviations)
+        """A prediction on the right side of a bound has no error."""
+        y, sides = self._apart(y)
+        errors = np.where(np.isnan(y) | (sides * (scores - y) > 0), 0, (scores - y) / self.deviations)
         values = np.hstack([~np.isnan(y), np.square(errors), np.abs(errors)])
         return {"errors": Tally(np.broadcast_to(np.arange(3 * self.width), values.shape), values, (3, self.width))}
 
@@ -50,8 +69,9 @@ class Regression(Task):
         }
 
     def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
-        """For the first label, in twenty groups of rows with like predictions. No group is a single row."""
-        known = np.flatnonzero(~np.isnan(y[:, 0]))
+        """For the first label's exact values, in twenty groups with like predictions. No group is a single row."""
+        y, sides = self._apart(y)
+        known = np.flatnonzero(~np.isnan(y[:, 0]) & (sides[:, 0] == 0))
         if len(known) < 10:
             return {}
         groups = np.array_split(known[np.argsort(scores[known, 0], kind="stable")], min(20, len(known) // 5))

@@ -54,7 +54,7 @@ class BatchTrainer:
 
     def targets(self, data: PartyData) -> np.ndarray:
         known = (data.rows(TRAIN) | data.rows(VAL))[:, None]
-        return np.where(known, self.config.schema.labels.encode(data.labels), np.nan)
+        return np.where(known, self.config.schema.labels.targets(data), np.nan)
 
     @property
     def steps(self) -> int:

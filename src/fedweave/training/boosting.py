@@ -18,6 +18,7 @@ from torch import Tensor
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import Ring64
+from fedweave.data.bounds import NOISE
 from fedweave.errors import FedweaveError, InputError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
@@ -49,16 +50,18 @@ TREES = "trees"
 def objective_of(config: TrainingConfig) -> Objective:
     classes = config.schema.labels.classes
     if not classes:
-        return Objective("squared")
+        return Objective("squared", noise=NOISE)
     return Objective("logistic" if len(classes[0]) == 2 else "softmax", config.task.weights.numpy())  # type: ignore[attr-defined]
 
 
 def targets_of(config: TrainingConfig, y: np.ndarray) -> np.ndarray:
-    """`[num_labels, num_rows]`, with numbers standardised."""
+    """`[num_labels, num_rows]`, with numbers standardised. The sides of any bounds follow as further rows."""
     scalings = config.schema.labels.scalings
     if not scalings:
         return y.T
-    return ((y - [one.mean for one in scalings]) / [one.deviation or 1.0 for one in scalings]).T
+    values, sides = np.split(y, [len(scalings)], axis=1)
+    values = (values - [one.mean for one in scalings]) / [one.deviation or 1.0 for one in scalings]
+    return np.hstack([values, sides]).T
 
 
 def forest_weights(forest: Forest) -> dict[str, Tensor]:

@@ -56,7 +56,7 @@ class Subgraph:
     def encode(cls, data: PartyData, schema: Schema, dtype: str) -> "Subgraph":
         train = data.rows(TRAIN)
         val = data.rows(VAL)
-        y = np.where((train | val)[:, None], schema.labels.encode(data.labels), np.nan)
+        y = np.where((train | val)[:, None], schema.labels.targets(data), np.nan)
         messages = data.content
         if isinstance(messages, Messages):
             x = encode_nodes(data.parts, messages.network, schema, dtype, data.columns)

@@ -32,6 +32,15 @@ class Objective:
     loss: Literal["squared", "logistic", "softmax"]
     class_weights: np.ndarray | None = None
     """`[num_labels, num_classes]`."""
+    noise: float = 1.0
+    """Of a measurement, where a number is a bound. `y` then has a further row for each label: 1 where the true value is
+    higher, and -1 where it is lower."""
+
+    def _of_bounds(self, errors: np.ndarray, sides: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Gradient and curvature of -noise² log Φ(side * error / noise), which far on the wrong side is error² / 2."""
+        beyond = sides * errors / self.noise
+        hazard = np.sqrt(2 / np.pi) / scipy.special.erfcx(-beyond / np.sqrt(2))
+        return -sides * self.noise * hazard, hazard * (hazard + beyond)
 
     def base(self, labels: int, counts: np.ndarray | None) -> np.ndarray:
         """The best constant margins, given the rows of each class. Numbers are taken to be centred."""
@@ -42,11 +51,15 @@ class Objective:
 
     def terms(self, margins: np.ndarray, y: np.ndarray) -> np.ndarray:
         """`[3, outputs, num_rows]`: gradient and curvature times `SCALE`, and 1 for a row with a label."""
+        y, sides = np.split(y, [len(margins)])
         known = ~np.isnan(y)
         y = np.nan_to_num(y)
         if self.class_weights is None:
             gradient = np.where(known, margins - y, 0.0)
-            curvature = known
+            curvature = known.astype(float)
+            if len(sides):
+                bounds = np.abs(sides) == 1
+                gradient[bounds], curvature[bounds] = self._of_bounds(gradient[bounds], sides[bounds])
         else:
             weight = np.where(known, np.take_along_axis(self.class_weights, y.astype(int), axis=1), 0.0)
             if self.loss == "softmax":

@@ -126,7 +126,8 @@ class Vertical(Feature):
             if arm == "alone":
                 cases[name] = OnItsOwn(data if name in plan.providers else None, rows)
                 continue
-            providers = [run.parties[provider] for provider in plan.providers]
+            scaled = run.as_trained()
+            providers = [scaled[provider] for provider in plan.providers]
             whole = replace(data, content=replace(data.content, blocks=providers))
             cases[name] = OnItsOwn(*joined(data, providers)) if plan.has_edges else OnItsOwn(whole, rows)
         return cases

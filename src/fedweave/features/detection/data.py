@@ -3,9 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,10 +16,20 @@ from PIL import ExifTags, Image
 from fedweave.data import digests
 from fedweave.data.columns import Columns
 from fedweave.data.decoding import read_text
+from fedweave.data.depth import Depth, Ranges
 from fedweave.data.edges import no_edges
 from fedweave.data.party import Known, PartyData
 from fedweave.data.paths import by_type, matching_files
-from fedweave.data.pictures import SUFFIXES, converted, each_picture, files_in, picture_ids, picture_paths
+from fedweave.data.pictures import (
+    SUFFIXES,
+    Shape,
+    converted,
+    decoded,
+    each_picture,
+    files_in,
+    picture_ids,
+    picture_paths,
+)
 from fedweave.data.splits import NONE, SPLIT_NAMES, TEST, TRAIN, VAL, split_by_id, split_named, with_every_class
 from fedweave.errors import InputError, Problems
 from fedweave.features.detection import formats
@@ -207,6 +217,12 @@ class Scene:
     names: list[str]
     boxes: np.ndarray
     annotated: bool
+    decode: Callable[[Mapping[str, Any]], np.ndarray | None] = lambda _: None
+    """For a picture of more than 8 bits: its pixels under the parties' facts, if that makes them others."""
+
+    def under(self, facts: Mapping[str, Any]) -> "Scene":
+        pixels = self.decode(facts)
+        return self if pixels is None else replace(self, pixels=pixels)
 
     @property
     def scale(self) -> np.ndarray:
@@ -284,8 +300,20 @@ def _refuse_overhang(entry: Entry, size: np.ndarray, orientation: int) -> None:
         )
 
 
-def _scenes(entries: list[Entry], longest: int, problems: Problems, *, labelled: bool) -> list[Scene]:
-    decoded = {}
+def _rescaled(path: Path, shape: Shape, depth: Depth, first: Ranges, facts: Mapping[str, Any]) -> np.ndarray | None:
+    ranges = depth.ranges(facts)
+    return None if ranges == first else decoded([path], str, shape, ranges)[0][0]
+
+
+def _scenes(
+    entries: list[Entry], job: Settings, name: str, known: Known | None, problems: Problems, *, labelled: bool
+) -> tuple[list[Scene], dict[str, Any]]:
+    """With the facts about their range of values."""
+    longest = job.model.image_size or IMAGE_SIZE
+    depth = Depth(job.party(name))
+    ranges = depth.ranges(known.facts if known else {})
+    pictures = {}
+    extents = {}
     scenes = []
     flat = list[str]()
 
@@ -296,19 +324,28 @@ def _scenes(entries: list[Entry], longest: int, problems: Problems, *, labelled:
         stored = (tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]) if tags else picture.size
         size = np.array(stored[::-1] if orientation > 4 else stored)
         width, height = np.maximum(np.rint(size * longest / size.max()), 1).astype(int).tolist()
-        decoded[row] = converted(picture, (height, width, 3)), size, orientation
+        pixels, extent = converted(picture, (height, width, 3), ranges)
+        pictures[row] = pixels, size, orientation
+        if extent:
+            extents[row] = extent
 
-    problems.errors += each_picture([entry.path for entry in entries], str, decode, problems.warnings)
-    for row, (pixels, size, orientation) in decoded.items():
+    problems.errors += each_picture([entry.path for entry in entries], str, decode)
+    facts = depth.survey(extents, lambda row: str(entries[row].path), f"parties.{name}.images", job, known, problems)
+    for row, (pixels, size, orientation) in pictures.items():
         with problems.gathering():
             entry = entries[row]
-            scenes.append(Scene(pixels, size, *_checked(entry, size, orientation, flat), bool(entry.annotation)))
+            scene = Scene(pixels, size, *_checked(entry, size, orientation, flat), bool(entry.annotation))
+            if row in extents:
+                again = partial(_rescaled, entry.path, pixels.shape, depth)
+                scene = replace(scene, decode=partial(again, ranges)).under(facts)
+                scene = replace(scene, decode=partial(again, depth.ranges(facts)))
+            scenes.append(scene)
             if labelled:
                 _refuse_overhang(entry, size, orientation)
     problems.warnings += flat[:_SHOWN]
     if len(flat) > _SHOWN:
         problems.warnings.append(f"{len(flat) - _SHOWN:,} more boxes have no area")
-    return scenes
+    return scenes, facts
 
 
 def read_scenes(
@@ -319,7 +356,7 @@ def read_scenes(
     entries = {}
     with problems.gathering():
         entries = find_pictures(keys, name, problems)
-    scenes = _scenes(list(entries.values()), job.model.image_size or IMAGE_SIZE, problems, labelled=labelled)
+    scenes, facts = _scenes(list(entries.values()), job, name, known, problems, labelled=labelled)
     if len(problems.errors) > before:
         return None
     ids = pa.array(entries, pa.large_string())
@@ -353,7 +390,7 @@ def read_scenes(
         split,
         no_edges(len(ids)),
         frozenset(),
-        facts={CLASSES: classes},
+        facts={CLASSES: classes} | facts,
         content=scenes,
         key_columns={"image": ids},
         first_split=first_split,

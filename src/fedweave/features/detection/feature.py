@@ -15,6 +15,7 @@ from fedweave.core.feature import Feature
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.roles import Roles
+from fedweave.data.depth import about_ranges
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
@@ -66,6 +67,7 @@ class Detections(Feature):
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
+        yield from about_ranges(layout.facts)
         classes = layout.facts[CLASSES]
         for name, data in parties.items():
             scenes = data.content

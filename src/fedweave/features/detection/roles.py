@@ -180,7 +180,7 @@ class DetectionRoles(BatchRoles):
         return replace(stage, start=model.state_dict())
 
     def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
-        return Scenes(data.content, config)
+        return Scenes([scene.under(config.schema.facts) for scene in data.content], config)
 
     def local_trainer(
         self, link: Link, config: TrainingConfig, stage: Stage, examples: Examples, data: PartyData

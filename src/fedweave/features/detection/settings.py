@@ -42,7 +42,9 @@ class DetectionSpec(Horizontal):
         return Files(("images",), ("labels",))
 
     def keys(self) -> Keys:
-        return keys.ROUNDS | dotted(model="channels image_size augment mirror", training="keep_rounds")
+        return keys.ROUNDS | dotted(
+            data="pixel_range", model="channels image_size augment mirror", training="keep_rounds"
+        )
 
     def defaults(self) -> dict[str, Any]:
         training = self.job.training

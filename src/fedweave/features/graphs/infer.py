@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from fedweave.core.bounded_labels import mind_bounds
 from fedweave.data.surveys.base import Survey, Surveyor
 from fedweave.data.surveys.graphs import survey_graphs
 from fedweave.features.graphs.settings import GraphSpec
@@ -18,6 +19,8 @@ class LabelledGraphs(Surveyor):
         found = survey_graphs(folder, given, "numbers" if task in GraphSpec.regression else "any", asked=bool(task))
         if found and found.numeric_label is not None:
             found.task = "graph-regression" if found.numeric_label else "graph-classification"
+        if found:
+            mind_bounds(found, given, GraphSpec.regression[0])
         return found
 
 

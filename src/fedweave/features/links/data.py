@@ -24,6 +24,7 @@ from fedweave.data.rows import absent_label
 from fedweave.data.splits import NONE, TEST, TRAIN, VAL
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.data.timeline import refuse_learning_late, split_by_time
+from fedweave.data.weights import weighting_of
 from fedweave.errors import InputError, Problems
 from fedweave.features.links.pairs import EDGE, STRAY, Marks, Nodes, Pairs, number_nodes
 from fedweave.names import respelt
@@ -177,6 +178,7 @@ class PairReader:
             parts=self._parts(pairs, seen),
             facts=self.network.facts | {_LONG_FORM: "features" in self.tables},
             content=pairs,
+            weighting=weighting_of(self.network, self.keys.weight),
             key_columns=self._key_columns(pairs.ends, row),
             **rest,
         )

@@ -82,12 +82,15 @@ def _pools(nodes: Nodes, sides: np.ndarray, *, timed: bool) -> list[np.ndarray]:
 
 
 def _non_edges(
-    nodes: Nodes, ends: EdgeList, rows: np.ndarray, known: np.ndarray, seed: int
+    nodes: Nodes, ends: EdgeList, rows: np.ndarray, known: np.ndarray, seed: int, used: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each of `rows`, a pair that is not among the `known` edges either way round. Returns the rows that got one.
 
     Each own end is replaced by an own node of its kind. A far end stays: a party may know of it through this
     very edge alone, which would give the edge away.
+
+    Args:
+        used: the triples of the non-edges drawn so far. None lets a pair be drawn twice, as the first edition did.
     """
     sides = np.stack([ends.source, ends.target])
     relation = relation_digests(ends)
@@ -105,8 +108,15 @@ def _non_edges(
             kind = kinds[side, chosen]
             lots = digests.lots(digest[chosen], "non-edge", seed, attempt, side)
             drawn[side, chosen] = pool[(sizes.cumsum() - sizes)[kind] + (lots * sizes[kind]).astype(int)]
-        is_edge = digests.find(_triples(drawn[:, open_], relation[rows[open_]], directed=False), taken) >= 0
-        open_ = open_[is_edge | (drawn[0, open_] == drawn[1, open_])]
+        triples = _triples(drawn[:, open_], relation[rows[open_]], directed=False)
+        is_edge = digests.find(triples, taken) >= 0
+        fails = is_edge | (drawn[0, open_] == drawn[1, open_])
+        if used is not None:
+            # Of two edges that draw one pair, that with the lower digest keeps it, in any order of the rows.
+            order = np.argsort(digest[open_], kind="stable")
+            fails |= np.isin(triples, used) | (digests.occurrence(triples, np.argsort(order)) > 0)
+            used = np.append(used, triples[~fails])
+        open_ = open_[fails]
         if not len(open_):
             break
     return np.delete(rows, open_), np.delete(drawn, open_, axis=1)
@@ -160,10 +170,14 @@ def read_links(reader: PairReader, *, labelled: bool) -> PartyData:
 
     # Validation picks the round, so its non-edges must not depend on the test rows.
     listed = (roles == EDGE) & ~loops
-    found = [
-        _non_edges(nodes, ends, np.flatnonzero(linked & (split == held) & labelled), listed & known, seed)
-        for held, known in ((VAL, np.isin(split, (TRAIN, VAL))), (TEST, True))
-    ]
+    found = []
+    used = np.zeros(0, np.uint64) if reader.job.edition > 1 else None
+    for held, known in ((VAL, np.isin(split, (TRAIN, VAL))), (TEST, listed)):
+        rows, sides = _non_edges(
+            nodes, ends, np.flatnonzero(linked & (split == held) & labelled), listed & known, seed, used
+        )
+        found.append((rows, sides))
+        used = None if used is None else np.append(used, _triples(sides, relation[rows], directed=False))
     parents, (source, target) = (np.concatenate(part, axis=-1) for part in zip(*found, strict=True))
     drawn = replace(ends.take(parents), source=source, target=target)
     drawn = replace(drawn, source_ids=nodes.ids.take(source), target_ids=nodes.ids.take(target))

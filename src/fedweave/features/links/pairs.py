@@ -8,7 +8,7 @@ before it began.
 """
 
 import base64
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -26,6 +26,7 @@ from fedweave.data.node_views import encode_nodes
 from fedweave.data.outliers import FEW, own_fences
 from fedweave.data.party import Part, PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.splits import TRAIN
 
 EDGE, NON_EDGE, ASKED, STRAY = range(4)
 """What a row is: listed, drawn to be measured against, from the `pairs` table, or listed with no own end."""
@@ -115,6 +116,12 @@ class Pairs:
     def sides(self) -> np.ndarray:
         """`[2, num_rows]`: sources above targets."""
         return np.stack([self.ends.source, self.ends.target])
+
+    def training_edges(self, data: PartyData) -> EdgeList:
+        return self.ends.take(data.rows(TRAIN))
+
+    def with_edges(self, change: Callable[[EdgeList], EdgeList]) -> "Pairs":
+        return replace(self, ends=change(self.ends))
 
     def far_nodes(self) -> CrossEdges:
         """The far nodes, in the form in which their owners are looked for."""

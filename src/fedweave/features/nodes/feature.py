@@ -55,6 +55,8 @@ class Nodes(LabelledNodes):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         defaults = node_models.node_defaults(self.job, schema.features, train_rows / task.width)
+        if task.has_classes:
+            defaults |= node_models.network_of(self.job).against_overfitting(schema, train_rows)
         return defaults | ({"model.bases": _BASES} if self.job.model.name == "rgcn" else {})
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from fedweave.core.bounded_labels import mind_bounds
 from fedweave.data.surveys.base import Survey, commonest_task, following_labels
 from fedweave.data.surveys.networks import NodeSurveyor, survey_folder, survey_typed
 from fedweave.features.nodes.settings import NodeSpec
@@ -27,7 +28,10 @@ class PlainGraph(TypedGraph):
         return True
 
     def survey(self, folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
-        return survey_folder(folder, parties, given)
+        found = survey_folder(folder, parties, given)
+        if found.task in self.tasks:
+            mind_bounds(found, given, NodeSpec.regression[0])
+        return found
 
     def second_look(self, surveys: Mapping[str, Survey]) -> Iterator[tuple[str, str]]:
         yield from following_labels(surveys, self.tasks)

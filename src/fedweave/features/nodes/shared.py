@@ -141,7 +141,8 @@ def pool_once(parties: Sequence[SharedData]) -> PartyData:
         edges = replace(edges, adjacency=edges.adjacency.maximum(_edges_among(data, ids)))
     labels = [Words(one.codes[rows], one.names) if isinstance(one, Words) else one[rows] for one in whole.labels]
     columns = take_columns(whole.columns, rows)
-    return replace(whole, ids=ids, columns=columns, labels=labels, split=whole.split[rows], edges=edges)
+    sides = None if whole.sides is None else whole.sides[rows]
+    return replace(whole, ids=ids, columns=columns, labels=labels, sides=sides, split=whole.split[rows], edges=edges)
 
 
 @dataclass(frozen=True, kw_only=True)

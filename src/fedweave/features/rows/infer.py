@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from difflib import SequenceMatcher
 from pathlib import Path
 
+from fedweave.core.bounded_labels import mind_bounds
 from fedweave.data.pictures import folder_table, idx_shape, picture_columns, picture_ids, picture_paths, split_in_name
 from fedweave.data.splits import TRAIN
 from fedweave.data.surveys.base import Survey, Surveyor, called, distinct_cells, is_input, label_candidates, with_word
@@ -86,6 +87,7 @@ def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked
     survey = Survey()
     place_files(survey, key, parts, folder)
     guess_columns(survey, tables[main], given, inputs=key == "table")
+    mind_bounds(survey, given, OnRows.regression[0], tables[main])
     name = survey.keys.get("id")
     if name and len(parts) > 1 and "id" not in given.model_fields_set:
         ids = [

@@ -16,6 +16,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.core.vertical.session import ROWS_PER_SUM, Holding, Session, require_rows
 from fedweave.crypto import paillier
 from fedweave.crypto.paillier import Packing, PrivateKey
+from fedweave.data.special import code_column
 from fedweave.errors import RefusalError
 from fedweave.privacy.noise import random_words
 from fedweave.settings.base import Settings
@@ -58,16 +59,18 @@ def _merged(counts: np.ndarray, most: int, fewest: int) -> np.ndarray:
     return groups
 
 
-def _grouped(counts: np.ndarray, most: int, fewest: int, *, ordered: bool) -> np.ndarray:
+def _grouped(counts: np.ndarray, special: np.ndarray, most: int, fewest: int, *, ordered: bool) -> np.ndarray:
     """Cell 0 holds the gaps. It gets the rare categories too, and joins the largest group if it is still too small.
 
-    Without any row, it has no group: -1.
+    Without any row, it has no group: -1. `special` codes come last, each in its own group unless it is rare.
     """
     if ordered:
         groups = np.append(0, 1 + _merged(counts[1:], most, fewest))
     else:
         common = np.argsort(-counts[1:], kind="stable")[: min(most, int((counts[1:] >= fewest).sum()))] + 1
         groups = np.where(np.isin(np.arange(len(counts)), common), np.arange(len(counts)), 0)
+    groups = np.append(groups, np.where(special >= fewest, len(counts) + np.arange(len(special)), 0))
+    counts = np.append(counts, special)
     unseen = (groups == 0) & (counts[groups == 0].sum() == 0)
     for _ in range(2):
         sizes = np.bincount(groups, counts)
@@ -82,44 +85,76 @@ class Coarse:
     bins: Bins
     groups: np.ndarray
     """`[bins.size]`. It is -1 for gaps and categories that no training row had."""
+    joins: Mapping[int, int]
+    """By column of numbers, the later column of its special codes. The two are one column of the scorecard."""
 
     @classmethod
-    def fit(cls, bins: Bins, codes: np.ndarray, most: int, fewest: int) -> "Coarse":
-        """A column gets `most` groups and one for gaps at most, each of `fewest` rows at least."""
+    def fit(
+        cls, bins: Bins, codes: np.ndarray, most: int, fewest: int, joins: Mapping[int, int] | None = None
+    ) -> "Coarse":
+        """A column gets `most` groups, one for gaps and one for each code at most, each of `fewest` rows at least."""
+        joins = joins or {}
         counts = np.split(np.bincount((codes + bins.starts).ravel(), minlength=bins.size), bins.starts[1:])
-        parts = [_grouped(one, most, fewest, ordered=index < len(bins.cuts)) for index, one in enumerate(counts)]
-        firsts = np.cumsum([0, *(part.max() + 1 for part in parts[:-1])])
-        groups = [np.where(part >= 0, part + first, part) for part, first in zip(parts, firsts, strict=True)]
-        return cls(bins, np.concatenate(groups))
+        parts = [np.full(len(one), -1) for one in counts]
+        first = 0
+        for column in (column for column in range(len(counts)) if column not in joins.values()):
+            own = counts[column]
+            special = counts[joins[column]][1:] if column in joins else np.zeros(0, int)
+            own[0] -= special.sum()
+            groups = _grouped(own, special, most, fewest, ordered=column < len(bins.cuts))
+            parts[column], of_codes = np.split(np.where(groups >= 0, groups + first, groups), [len(own)])
+            if column in joins:
+                parts[joins[column]][1:] = of_codes
+            first += groups.max() + 1
+        return cls(bins, np.concatenate(parts), joins)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Coarse":
-        return cls(Bins.from_arrays(arrays), arrays["groups"])
+        joins = dict(arrays["joins"].tolist()) if "joins" in arrays else {}
+        return cls(Bins.from_arrays(arrays), arrays["groups"], joins)
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return self.bins.arrays() | {"groups": self.groups}
+        joins = {"joins": np.array(list(self.joins.items()))} if self.joins else {}
+        return self.bins.arrays() | {"groups": self.groups} | joins
+
+    @property
+    def kept(self) -> np.ndarray:
+        """For each column of the scorecard, that of `bins`."""
+        return np.delete(np.arange(len(self.bins.widths)), list(self.joins.values()))
 
     @property
     def columns(self) -> np.ndarray:
-        """For each group, its column."""
+        """For each group, its column of the scorecard."""
         groups, cells = np.unique(self.groups, return_index=True)
-        return np.repeat(np.arange(len(self.bins.widths)), self.bins.widths)[cells[groups >= 0]]
+        places = np.searchsorted(self.kept, np.arange(len(self.bins.widths)))
+        places[list(self.joins.values())] = list(self.joins)
+        return np.repeat(places, self.bins.widths)[cells[groups >= 0]]
 
     def of(self, codes: np.ndarray) -> np.ndarray:
         """`[num_rows, num_columns]`: each value's group."""
-        return self.groups[codes + self.bins.starts]
+        groups = self.groups[codes + self.bins.starts]
+        for column, special in self.joins.items():
+            groups[:, column] = np.where(codes[:, special] > 0, groups[:, special], groups[:, column])
+        return groups[:, self.kept]
+
+    def _cells(self, group: int, column: int) -> np.ndarray:
+        return np.flatnonzero(self.groups[self.bins.starts[column] :][: self.bins.widths[column]] == group)
 
     def describe(self, group: int, categories: Sequence[Sequence[str]]) -> str:
-        column = int(self.columns[group])
-        cells = np.flatnonzero(self.groups == group) - self.bins.starts[column]
-        has_gaps = cells[0] == 0
+        def names(column: int) -> list[str]:
+            place = column - len(self.bins.cuts)
+            cells = self._cells(group, column)
+            return [categories[place][number] for number in self.bins.categories[place][cells[cells > 0] - 1]]
+
+        column = int(self.kept[self.columns[group]])
+        cells = self._cells(group, column)
+        has_gaps = 0 in cells
+        if column >= len(self.bins.cuts):
+            return " | ".join([*names(column), "(missing or other)"] if has_gaps else names(column))
         cells = cells[cells > 0] - 1
-        place = column - len(self.bins.cuts)
-        if place >= 0:
-            names = [categories[place][number] for number in self.bins.categories[place][cells]]
-            return " | ".join([*names, "(missing or other)"] if has_gaps else names)
         ends = [-np.inf, *self.bins.cuts[column].tolist(), np.inf]
         ranges = [f"[{ends[cells[0]]:.15g}, {ends[cells[-1] + 1]:.15g})"] if len(cells) else []
+        ranges += names(self.joins[column]) if column in self.joins else []
         return " | ".join([*ranges, "(missing)"] if has_gaps else ranges)
 
 
@@ -172,8 +207,11 @@ def coarse_bins(job: Settings, training: Holding, holder: str) -> Coarse:
     assert job.model.bins
     bins = training.bins(max(_FINE_BINS, job.model.bins), job.privacy.min_count)
     bins = replace(bins, cuts=list(map(readable, bins.cuts, training.numbers)))
+    features = training.features
+    places = {name: place for place, name in enumerate((*features.numbers, *features.sparse, *features.categories))}
+    joins = {place: places[code_column(name)] for name, place in places.items() if code_column(name) in places}
     for most in range(job.model.bins, 1, -1):
-        coarse = Coarse.fit(bins, training.codes(bins), most, _fewest(job, training.count))
+        coarse = Coarse.fit(bins, training.codes(bins), most, _fewest(job, training.count), joins)
         if training.party == holder or ROWS_PER_SUM * sums_learnt(coarse.columns) <= training.count:
             break
     return coarse

@@ -243,7 +243,9 @@ def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
     rows = list[dict[str, Any]]()
     categories = list(features.categories.values())
     columns = found.coarse.columns
-    for column, name in enumerate((*features.numbers, *features.sparse, *features.categories)):
+    names = [*features.numbers, *features.sparse, *features.categories]
+    for column, place in enumerate(found.coarse.kept.tolist()[: len(names)]):
+        name = names[place]
         groups = np.flatnonzero(columns == column)
         row = {"column": name, "bin": "(not selected)", "rows": int(found.sizes[groups].sum()), "woe": None}
         row |= {"iv": float(found.information[column]), "points": None}
@@ -253,7 +255,7 @@ def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
         bins = [
             (found.coarse.describe(one, categories), found.sizes[one], found.weights[one]) for one in groups.tolist()
         ]
-        if found.coarse.groups[found.coarse.bins.starts[column]] < 0:
+        if found.coarse.groups[found.coarse.bins.starts[place]] < 0:
             bins.append(("(missing or other)", 0, 0.0))
         for title, size, woe in bins:
             points = scale * part.weights[column, 0] * (woe - part.mean[column])

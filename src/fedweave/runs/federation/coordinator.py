@@ -37,7 +37,7 @@ from fedweave.runs.federation.request import (
 )
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.outputs import course, description, write_result
-from fedweave.runs.resume import settings_identity, why_not_resumed
+from fedweave.runs.resume import begun_identity, job_as_begun, settings_identity, why_not_resumed
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, locked, new_folder
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
@@ -187,6 +187,8 @@ class CoordinatorJob:
         if previous:
             job = continuing(job, previous)
             earlier = Earlier(version=previous.version(), parties=previous.parties, known=previous.schema.known)
+        if self.request.resume:
+            job = job_as_begun(job, begun_identity(self.home / "runs" / self.request.name / CHECKPOINT))
         checkpoint = self._checkpoint(job, previous)
         request = self.request.model_copy(update={"job": job.as_dict(), "resume": checkpoint.agreed is not None})
         call = RollCall(request=request, host=self.serving.at, earlier=earlier)

@@ -32,7 +32,7 @@ from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity, split_as_begun
+from fedweave.runs.resume import data_identity, job_as_begun, settings_identity, split_as_begun
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
@@ -101,8 +101,7 @@ def _previous(site: SiteJob) -> StoredModel | None:
     return previous
 
 
-def _data(site: SiteJob, previous: StoredModel | None) -> PartyData:
-    job = site.job
+def _data(site: SiteJob, job: Job, previous: StoredModel | None) -> PartyData:
     home = site.home
     earlier = site.call.earlier
     if not job.model.built_in:
@@ -133,7 +132,7 @@ def _federate(
 
 
 def train(site: SiteJob) -> None:
-    job = site.job
+    job = job_as_begun(site.job, site.record.identity)
     name = site.name
     request = site.request
     record = site.record
@@ -146,7 +145,7 @@ def train(site: SiteJob) -> None:
         with public_errors():
             require_accountant_for(job)
         earlier_guarantee(job, name, previous)
-    data = split_as_begun(_data(site, previous), record.identity)
+    data = split_as_begun(_data(site, job, previous), record.identity)
     identity = settings_identity(job, previous) | data_identity(data)
     with public_errors():
         refuse_changes(record.identity, identity)

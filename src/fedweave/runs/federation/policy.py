@@ -23,7 +23,7 @@ from fedweave.settings.tables import LAYOUT_KEYS
 _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
 
-_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "text")
+_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "text", "relation")
 
 
 def _tables(job: Job, name: str) -> dict[str, list[str]]:
