@@ -8,7 +8,6 @@ import io
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -148,58 +147,53 @@ def about_ranges(facts: Mapping[str, Any]) -> Iterator[str]:
             )
 
 
-@dataclass
 class Depth:
     """How one party's pictures are scaled: as its keys say, else as the parties have agreed, else by themselves."""
 
-    keys: DataKeys
-    own: dict[str, Range] = field(default_factory=dict)
+    def __init__(self, job: Settings, keys: DataKeys, known: Known | None, problems: Problems) -> None:
+        self._job = job
+        self._declared = keys.pixel_range
+        self._known = known
+        self._problems = problems
+        self._own: dict[str, Range] = {}
 
-    def ranges(self, facts: Mapping[str, Any]) -> Ranges:
-        declared = self.keys.pixel_range
-        found = {**FULL, **self.own, **_agreed(facts)}
-        return {kind: (declared[0], declared[1]) if declared else found[kind] for kind in FULL}
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The model's, or else the party's own as `survey` has found them."""
+        if self._known:
+            return {name: fact for name, fact in self._known.facts.items() if name == RANGES}
+        told = [f"{kind} {black:.17g} {white:.17g}" for kind, (black, white) in self._own.items()]
+        return {RANGES: told} if self._job.edition > 1 else {}
 
-    def _settle(
-        self, kind: str, used: Range, job: Settings, known: Known | None, problems: Problems, source: str
-    ) -> None:
+    def ranges(self, facts: Mapping[str, Any] | None = None) -> Ranges:
+        if self._declared:
+            return dict.fromkeys(FULL, (self._declared[0], self._declared[1]))
+        return {**FULL, **self._own, **_agreed(self.facts if facts is None else facts)}
+
+    def _settle(self, kind: str, used: Range, source: str) -> None:
+        problems = self._problems
         values = f"{source}: its pictures hold {kind} from {_shown(used)}"
-        agreed = _agreed(known.facts) if known else {}
-        is_fixed = RANGES not in known.facts if known else job.edition == 1
-        if self.keys.pixel_range or is_fixed or kind in agreed:
-            ends = self.ranges(known.facts if known else {})[kind]
+        agreed = _agreed(self.facts)
+        if self._declared or RANGES not in self.facts or kind in agreed:
+            ends = self.ranges()[kind]
             if not _fits(used, ends):
                 problems.warn(f"{values}, but are scaled by {_shown(ends)}; if that is wrong, {_REMEDY}")
-        elif known:
+        elif self._known:
             fitting = [ends for ends in (*agreed.values(), FULL[kind]) if _fits(used, ends)]
-            self.own[kind] = fitting[0] if fitting else _rounded(kind, used)
+            ends = fitting[0] if fitting else _rounded(kind, used)
+            self._own[kind] = ends
             if not fitting:
-                problems.warn(
-                    f"{values}, unlike any in training, and are scaled by {_shown(self.own[kind])}; {_REMEDY}"
-                )
-        elif job.privacy.unit not in WHOLE_UNITS:
-            self.own[kind] = _rounded(kind, used)
+                problems.warn(f"{values}, unlike any in training, and are scaled by {_shown(ends)}; {_REMEDY}")
+        elif self._job.privacy.unit not in WHOLE_UNITS:
+            self._own[kind] = _rounded(kind, used)
         elif not _fits(used, FULL[kind]):
             problems.error(f"{values}, and under privacy.unit no range may be taken from the data; {_REMEDY}")
 
-    def survey(
-        self,
-        extents: Mapping[int, Extent],
-        where: Callable[[int], str],
-        source: str,
-        job: Settings,
-        known: Known | None,
-        problems: Problems,
-    ) -> dict[str, Any]:
-        """Finds the own ranges, given the extents by row. Returns the party's facts."""
+    def survey(self, extents: Mapping[int, Extent], where: Callable[[int], str], source: str) -> None:
+        """Finds the own ranges, given the extents by row, and names the pictures that reach far beyond them."""
         for kind in sorted({one.kind for one in extents.values()}):
-            self._settle(
-                kind, _used([one for one in extents.values() if one.kind == kind]), job, known, problems, source
-            )
-        told = [f"{kind} {black:.17g} {white:.17g}" for kind, (black, white) in self.own.items()]
-        facts = {RANGES: told} if job.edition > 1 else {}
-        facts = {name: fact for name, fact in known.facts.items() if name == RANGES} if known else facts
-        ranges = self.ranges(facts)
+            self._settle(kind, _used([one for one in extents.values() if one.kind == kind]), source)
+        ranges = self.ranges()
         strays = []
         for row, one in extents.items():
             black, white = ranges[one.kind]
@@ -209,5 +203,4 @@ class Depth:
                 strays.append(f"{where(row)}: a pixel of {beyond[0]:g} is cut off; {remedy}")
         if len(strays) > _SHOWN:
             strays[_SHOWN - 1] += f" (and likewise in {len(strays) - _SHOWN:,} more pictures)"
-        problems.warnings += strays[:_SHOWN]
-        return facts
+        self._problems.warnings += strays[:_SHOWN]

@@ -12,17 +12,21 @@ import pyarrow.compute as pc
 
 from fedweave.data import cells
 from fedweave.data.cells import as_text
+from fedweave.data.depth import Depth
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.paths import by_type, matching_files
 from fedweave.data.pictures import (
     SHAPES,
     SUFFIXES,
+    agreed_shape,
     folder_table,
     idx_shape,
     idx_table,
     picture_columns,
     picture_ids,
     read_pictures,
+    shape_name,
+    usual_shape,
 )
 from fedweave.data.rows import read_party
 from fedweave.data.splits import split_named
@@ -162,8 +166,10 @@ def picture_column(table: Table, keys: Party) -> str:
 
 def _with_pictures(job: Settings, data: PartyData, table: Table, problems: Problems, known: Known | None) -> PartyData:
     name = picture_column(table, data.keys)
-    pictures, facts = read_pictures(table, name, data.keys, job, known, problems)
-    return replace(data, facts=facts, content=pictures)
+    shapes = known.facts[SHAPES] if known else [shape_name(usual_shape(table, name, job.model.image_size))]
+    depth = Depth(job, data.keys, known, problems)
+    pictures = read_pictures(table, name, agreed_shape({SHAPES: shapes}), depth)
+    return replace(data, facts={SHAPES: shapes} | depth.facts, content=pictures)
 
 
 def _with_texts(data: PartyData, table: Table, name: str) -> PartyData:

@@ -23,12 +23,9 @@ from PIL import Image
 
 from fedweave.data.depth import FULL, Depth, Extent, Ranges, upright_bytes
 from fedweave.data.limits import unpacked
-from fedweave.data.party import Known
 from fedweave.data.splits import NONE, SPLIT_NAMES, split_named
 from fedweave.data.tables import Table
-from fedweave.errors import InputError, Problems
-from fedweave.settings.base import Settings
-from fedweave.settings.tables import DataKeys
+from fedweave.errors import InputError
 
 Shape = tuple[int, int, int]
 """Height, width and colour channels."""
@@ -204,30 +201,24 @@ def usual_shape(table: Table, name: str, longest_side: int | None) -> Shape:
     return max(1, round(height * scale)), max(1, round(width * scale)), channels
 
 
-def read_pictures(
-    table: Table, name: str, keys: DataKeys, job: Settings, known: Known | None, problems: Problems
-) -> tuple[Pictures, dict[str, Any]]:
-    """With the party's facts."""
+def read_pictures(table: Table, name: str, shape: Shape, depth: Depth | None = None) -> Pictures:
+    """`depth` surveys the pictures. Without one, they are taken to use their type's full range."""
     column = table.columns[name]
     locate = table.locate
     sources = _sources(column)
-    depth = Depth(keys)
-    facts = {SHAPES: known.facts[SHAPES] if known else [shape_name(usual_shape(table, name, job.model.image_size))]}
-    shape = agreed_shape(facts)
-    ranges = depth.ranges(known.facts if known else {})
+    ranges = depth.ranges() if depth else FULL
     pixels, extents = decoded(sources, locate, shape, ranges)
-    facts |= depth.survey(extents, lambda row: _where(sources[row], locate, row), table.name, job, known, problems)
-    if depth.ranges(facts) != ranges:
-        ranges = depth.ranges(facts)
-        pixels = decoded(sources, locate, shape, ranges)[0]
-    is_deep = bool(extents)
+    deep = depth if extents else None
+    if deep:
+        deep.survey(extents, lambda row: _where(sources[row], locate, row), table.name)
+        pixels = pixels if deep.ranges() == ranges else decoded(sources, locate, shape, deep.ranges())[0]
+        ranges = deep.ranges()
 
-    def decode(agreed: Mapping[str, Any]) -> np.ndarray:
-        if agreed_shape(agreed) == shape and (not is_deep or depth.ranges(agreed) == ranges):
-            return pixels
-        return decoded(_sources(column), locate, agreed_shape(agreed), depth.ranges(agreed))[0]
+    def decode(facts: Mapping[str, Any]) -> np.ndarray:
+        wanted = agreed_shape(facts), deep.ranges(facts) if deep else ranges
+        return pixels if wanted == (shape, ranges) else decoded(_sources(column), locate, *wanted)[0]
 
-    return Pictures(pixels, decode), facts
+    return Pictures(pixels, decode)
 
 
 def picture_paths(folder: Path) -> Iterator[Path]:

@@ -310,8 +310,8 @@ def _scenes(
 ) -> tuple[list[Scene], dict[str, Any]]:
     """With the facts about their range of values."""
     longest = job.model.image_size or IMAGE_SIZE
-    depth = Depth(job.party(name))
-    ranges = depth.ranges(known.facts if known else {})
+    depth = Depth(job, job.party(name), known, problems)
+    ranges = depth.ranges()
     pictures = {}
     extents = {}
     scenes = []
@@ -330,7 +330,8 @@ def _scenes(
             extents[row] = extent
 
     problems.errors += each_picture([entry.path for entry in entries], str, decode)
-    facts = depth.survey(extents, lambda row: str(entries[row].path), f"parties.{name}.images", job, known, problems)
+    depth.survey(extents, lambda row: str(entries[row].path), f"parties.{name}.images")
+    facts = depth.facts
     for row, (pixels, size, orientation) in pictures.items():
         with problems.gathering():
             entry = entries[row]
