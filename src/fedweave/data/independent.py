@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fedweave.data import cells
 from fedweave.data.cells import as_text
+from fedweave.data.depth import Depth
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.paths import by_type, matching_files
 from fedweave.data.pictures import (
@@ -166,8 +167,9 @@ def picture_column(table: Table, keys: Party) -> str:
 def _with_pictures(job: Settings, data: PartyData, table: Table, problems: Problems, known: Known | None) -> PartyData:
     name = picture_column(table, data.keys)
     shapes = known.facts[SHAPES] if known else [shape_name(usual_shape(table, name, job.model.image_size))]
-    pictures = read_pictures(table, name, agreed_shape({SHAPES: shapes}), problems.warnings)
-    return replace(data, facts={SHAPES: shapes}, content=pictures)
+    depth = Depth(job, data.keys, known, problems)
+    pictures = read_pictures(table, name, agreed_shape({SHAPES: shapes}), depth)
+    return replace(data, facts={SHAPES: shapes} | depth.facts, content=pictures)
 
 
 def _with_texts(data: PartyData, table: Table, name: str) -> PartyData:

@@ -37,7 +37,14 @@ from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine, examine_candidates
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, parties_as_begun, settings_identity, why_not_resumed
+from fedweave.runs.resume import (
+    begun_identity,
+    data_identity,
+    job_as_begun,
+    settings_identity,
+    split_as_begun,
+    why_not_resumed,
+)
 from fedweave.settings import rounds
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account
@@ -287,11 +294,14 @@ def run(
     with problems.gathering():
         _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
     goes_on = folder is not None and (resume or not overwrite) and (folder / CHECKPOINT).exists()
+    begun = {}
     if folder and goes_on:
-        loaded = choosing.as_begun(loaded, folder / CHECKPOINT)
+        begun = begun_identity(folder / CHECKPOINT)
+        loaded = choosing.as_begun(job_as_begun(loaded, begun), folder / CHECKPOINT)
     examined = examine(loaded, problems, progress, earlier)
-    if folder and goes_on:
-        examined = replace(examined, parties=parties_as_begun(examined.parties, folder / CHECKPOINT))
+    if begun:
+        as_begun = {name: split_as_begun(one, begun) for name, one in examined.parties.items()}
+        examined = replace(examined, parties=as_begun)
     if folder and is_unfinished(folder) and not (overwrite or resume):
         _refuse_unfinished(examined.job, folder, _identity(examined, earlier), audit=audit)
     ledgers: dict[str, Any] = {}

@@ -38,7 +38,7 @@ from fedweave.runs.federation.request import (
 )
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.outputs import course, description, write_result
-from fedweave.runs.resume import settings_identity, why_not_resumed
+from fedweave.runs.resume import begun_identity, job_as_begun, settings_identity, why_not_resumed
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, locked, new_folder
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
@@ -188,9 +188,12 @@ class CoordinatorJob:
         if previous:
             job = continuing(job, previous)
             earlier = Earlier(version=previous.version(), parties=previous.parties, known=previous.schema.known)
+        stopped = self.home / "runs" / self.request.name / CHECKPOINT
+        if self.request.resume:
+            job = job_as_begun(job, begun_identity(stopped))
         asked = job
         if self.request.resume or not self.request.overwrite:
-            job = choosing.as_begun(job, self.home / "runs" / self.request.name / CHECKPOINT)
+            job = choosing.as_begun(job, stopped)
         checkpoint = self._checkpoint(job, previous)
         request = self.request.model_copy(update={"job": asked.as_dict(), "resume": checkpoint.agreed is not None})
         choice = job.choice.for_parties() if job.choice and asked.candidates else None

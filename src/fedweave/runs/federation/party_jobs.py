@@ -33,7 +33,7 @@ from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity, split_as_begun
+from fedweave.runs.resume import data_identity, job_as_begun, settings_identity, split_as_begun
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
@@ -149,7 +149,7 @@ def _federate(
 
 
 def train(site: SiteJob) -> None:
-    job = site.job
+    job = job_as_begun(site.job, site.record.identity)
     name = site.name
     request = site.request
     record = site.record
