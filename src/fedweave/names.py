@@ -2,6 +2,7 @@
 
 import re
 import sys
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from typing import TypeVar
@@ -21,7 +22,27 @@ def some(names: Iterable[str], most: int = 5, *, quoted: bool = True) -> str:
 
 def folded(name: str) -> str:
     """Equal for the spellings of one column's name, such as `Account ID` and `account_id`."""
-    return "_".join(name.casefold().split())
+    plain = unicodedata.normalize("NFKC", name).casefold().strip()
+    return "_".join((plain.lstrip("#") or plain).split())
+
+
+def value_key(word: str) -> str:
+    """Equal for the spellings of one category or class: `Late`, `LATE` and `late.`, or `3` and `3.0`.
+
+    A single letter keeps its case, which may be all that tells it from another.
+    """
+    plain = " ".join(unicodedata.normalize("NFKC", word).split())
+    if re.fullmatch(r"[+-]?\d+\.0*", plain):
+        return plain.partition(".")[0].removeprefix("+")
+    plain = re.sub(r"(?<=\w)\.$", "", plain)
+    return plain.casefold() if len(plain) > 1 else plain
+
+
+def spelt_once(words: Iterable[str]) -> list[str]:
+    """Sorted, and each value in one spelling: the shortest, else the commonest."""
+    counts = Counter(words)
+    worst_first = sorted(counts, key=lambda word: (len(word), -counts[word], word.isupper(), word), reverse=True)
+    return sorted({value_key(word): word for word in worst_first}.values())
 
 
 def in_order(names: Iterable[str]) -> list[str]:

@@ -18,7 +18,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.pooling import Holders
 from fedweave.data.splits import TEST, TRAIN, VAL, looks_like_split
 from fedweave.data.timeline import start_keys
-from fedweave.names import some
+from fedweave.names import some, value_key
 from fedweave.settings.base import Settings
 from fedweave.store.result import Curve
 from fedweave.tasks.base import Task
@@ -135,13 +135,20 @@ def about_columns(
     job: Settings, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
 ) -> Iterator[str]:
     first = next(iter(parties.values()))
-    for column in sorted(first.columns.kinds().keys() - set(layout.numbers)):
+    for column in sorted(first.columns.kinds().keys() - set(layout.numbers) - set(layout.left_out)):
         words = {party: data.columns.categories[column] for party, data in parties.items()}
         kept = set(layout.categories.get(column, ()))
         if not kept and any(map(is_identifier, words.values())):
             yield f"column {column!r} is nearly unique text, so it is taken for an id and ignored"
             continue
-        held = {party: set(one.names.to_pylist()) for party, one in words.items()}
+        usual = {value_key(name): name for name in kept}
+        held = {}
+        for party, one in words.items():
+            spelt = {name: usual.get(value_key(name), name) for name in one.names.to_pylist()}
+            held[party] = set(spelt.values())
+            other = sorted(name for name in spelt if spelt[name] != name)
+            if other:
+                yield f"column {column!r}: {some(other)} at {party} is taken for {some(spelt[name] for name in other)}"
         names: set[str] = set().union(*held.values())
         if not names:
             yield f"column {column!r} is empty, so it is ignored"
@@ -168,10 +175,23 @@ def about_columns(
         )
 
 
+def about_left_out(layout: Layout) -> Iterator[str]:
+    for one in (layout, *layout.parts.values()):
+        for party in set(one.left_out.values()):
+            yield (
+                f"only {party} has the column {some(one.left_out)}, so it is left out; "
+                "add it at the other parties, or list it under data.ignore"
+            )
+
+
 def _about_classes(label: str, columns: Mapping[str, Words], classes: list[str]) -> Iterator[str]:
     """Parties that spell one class in two ways would otherwise train on two classes unawares."""
     written = {class_key(name): name for name in classes}
     held = {party: words.names.to_pylist() for party, words in columns.items() if len(words.names)}
+    letters = Counter(name.casefold() for name in classes)
+    twins = [name for name in classes if letters[name.casefold()] > 1]
+    if twins:
+        yield f"label {label!r}: {some(twins)} differ only in case, and are different classes; if not, write them alike"
     for party, names in held.items():
         respelt = sorted(name for name in names if written.get(class_key(name), name) != name)
         if respelt:

@@ -24,6 +24,7 @@ from fedweave.core.roles import Roles
 from fedweave.core.standard_inputs import StandardInputs
 from fedweave.core.validation_rows import PURPOSE, validating_every_class
 from fedweave.data import digests
+from fedweave.data.conventions import in_plain_form
 from fedweave.data.labels import hides_class_counts
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies
@@ -33,6 +34,7 @@ from fedweave.data.schema import Schema
 from fedweave.data.screening import screened, warn_at_prediction
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table
+from fedweave.data.time_units import with_time_forms
 from fedweave.errors import InputError, Problems
 from fedweave.settings import dp
 from fedweave.settings.base import Settings
@@ -153,13 +155,17 @@ class Feature(ABC):
         self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
     ) -> PartyData | None:
         """`read`, with what is to be said of the files, and of this party's rows by themselves."""
+        errors = len(problems.errors)
+        problems.warnings += [text for table in files.tables.values() for part in table.parts for text in part.warnings]
+        files = in_plain_form(files, problems, known)
         tables = files.tables
         parts = [part for table in tables.values() for part in table.parts]
-        errors = len(problems.errors)
-        problems.warnings += [warning for part in parts for warning in part.warnings]
+        doubts = problems.warnings if known and known.times is None else problems.errors
+        doubts += [text for part in parts for text in part.doubts]
         data = self.read(files, problems, known, labelled=labelled)
         if not data:
             return None
+        data = with_time_forms(self.job, data, tables, problems, known)
         if labelled and len(problems.errors) == errors:
             if self.has_classes:
                 data = validating_every_class(self.job, data, tables, self.validation_lots)

@@ -10,20 +10,27 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fedweave.data.notation import ANY_DATE, DRESSED, matching, plainly
+from fedweave.data.notation import ANY_DATE, DRESSED, NUMBER, matching, plainly
 from fedweave.data.tables import Table, column_text
-from fedweave.errors import InputError
+from fedweave.errors import InputError, Problems
+from fedweave.names import value_key
 from fedweave.settings.tables import DataKeys
 
 GAPS = ("NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "?")
 BOOLEANS = {"false": 0.0, "no": 0.0, "true": 1.0, "yes": 1.0}
-NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))$"
 ID_JOINER = "\x1f"
 """Stands between the parts of an id that spans several columns."""
 
 _DATE = r"^\d{4}-\d\d-\d\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _LARGEST = 1e30
+_TOP_IDS = 200
+_MOST_RESPELT = 20_000
+"""More distinct words are no categories."""
+_ROUNDED = r"^\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)$"
+_PADDED = r"^[1-9]\d{14}0+$|^\d{17,}\.0$"
+_LOST = "has lost digits, as a long number does in a spreadsheet; export the ids from their source as text"
 _NO_NUMBER = "is not a number like 1234.5; write it so"
+_SECOND_HEADER = "; if that row holds units or further names, remove it"
 _NO_DATE = (
     'is not a date like 2024-01-31, or can be read in two ways; write it so, set data.dates to "day-first" or '
     '"month-first"'
@@ -55,7 +62,10 @@ class Words:
 
 
 def gap_words(keys: DataKeys) -> Sequence[str]:
-    return GAPS if keys.missing is None else keys.missing
+    """An empty list turns the usual ones off."""
+    if keys.missing is None:
+        return GAPS
+    return [*GAPS, *keys.missing] if keys.missing else []
 
 
 def positions(texts: pa.Array | pa.ChunkedArray, within: pa.Array) -> np.ndarray:
@@ -91,6 +101,29 @@ def _words(texts: pa.Array, gaps: Sequence[str]) -> Words:
     return Words(np.asarray(pc.fill_null(encoded.indices, -1)), encoded.dictionary)
 
 
+def spelt_alike(table: Table, name: str, words: Words, problems: Problems) -> Words:
+    """With one spelling for each value, and a warning if there were more."""
+    if len(words.names) > _MOST_RESPELT:
+        return words
+    names = words.names.to_pylist()
+    keys = list(map(value_key, names))
+    if len(set(keys)) == len(keys):
+        return words
+    counts = words.counts()
+    worst_first = sorted(
+        range(len(names)), key=lambda code: (len(names[code]), -counts[code], names[code]), reverse=True
+    )
+    chosen = {keys[code]: code for code in worst_first}
+    kept, codes = np.unique([chosen[key] for key in keys], return_inverse=True)
+    odd = next(code for code, key in enumerate(keys) if chosen[key] != code)
+    more = f", and {len(names) - len(kept) - 1:,} more spellings likewise" if len(names) > len(kept) + 1 else ""
+    problems.warn(
+        f"{table.locate(int(np.argmax(words.codes == odd)))}: {names[odd]!r:.60} in column {name!r} is taken for "
+        f"{names[chosen[keys[odd]]]!r:.60}{more}; if they differ, rename one"
+    )
+    return Words(words.translate(codes, -1).astype(words.codes.dtype), words.names.take(kept))
+
+
 def as_plain_words(table: Table, name: str, gaps: Sequence[str] = GAPS) -> Words:
     """`as_words`, with numbers and dates rewritten from each file's own notation. A name may then stand twice."""
     texts = as_text(table, name)
@@ -107,6 +140,16 @@ def as_plain_words(table: Table, name: str, gaps: Sequence[str] = GAPS) -> Words
     return Words(np.concatenate(codes), pa.concat_arrays(names))
 
 
+def _rounded_ids(ids: pa.Array) -> np.ndarray:
+    """The rows of those like 6.24659E+18, or of the first if they all have zeros after 15 digits."""
+    top = ids[:_TOP_IDS].unique()
+    # Round numbers that a program made up, such as 10000000000000000, have lost nothing.
+    if len(top) >= 10 and matching(top, _PADDED).all() and not matching(top, "0{8}").any():
+        return np.arange(len(ids))
+    has_plus = b"+" in bytes(ids.buffers()[2] or b"")
+    return np.flatnonzero(matching(ids, _ROUNDED)) if has_plus else np.zeros(0, int)
+
+
 def as_ids(table: Table, names: Sequence[str], key: str) -> tuple[pa.Array, list[str]]:
     """Ids exactly as written, and a message for each that is blank or may have lost digits."""
     table.require(names, key)
@@ -120,6 +163,12 @@ def as_ids(table: Table, names: Sequence[str], key: str) -> tuple[pa.Array, list
             rounded = np.flatnonzero(np.abs(values) >= 2 ** (np.finfo(values.dtype).nmant + 1))
             cause = f"{name!r} is stored as a float too large to keep all its digits; export ids as text"
             errors += table.locate.each(rounded, lambda _, cause=cause: cause)
+        elif is_text(table.columns[name]):
+            rounded = _rounded_ids(part)
+            more = f" (and likewise in {len(rounded) - 1:,} more rows)" if len(rounded) > 1 else ""
+            errors += [
+                f"{table.locate(row)}: the id {show_id(part, row)} in {name!r} {_LOST}{more}" for row in rounded[:1]
+            ]
     joiner = pa.scalar(ID_JOINER, pa.large_string())
     return (pc.binary_join_element_wise(*parts, joiner) if len(parts) > 1 else parts[0]), errors
 
@@ -206,7 +255,8 @@ def as_numbers(table: Table, name: str, gaps: Sequence[str], remedy: str) -> np.
             def describe(row: int) -> str:
                 code = words.codes[row]
                 fault = _NO_DATE if dates[code] else _UNLIKE if dressed[code] else _NO_NUMBER
-                return f"{texts[row].as_py().strip()!r:.60} in column {name!r} {fault}{remedy}"
+                hint = _SECOND_HEADER if stray.tolist() == [0] and fault == _NO_NUMBER else ""
+                return f"{texts[row].as_py().strip()!r:.60} in column {name!r} {fault}{remedy}{hint}"
 
             raise InputError(table.locate.each(stray, describe))
     return checked_numbers(table, name, values, gaps)

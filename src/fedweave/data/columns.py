@@ -147,10 +147,13 @@ def read_columns(
                 column = _guess(table, name, keys)
                 if isinstance(column, Numbers):
                     _warn_of_codes(table, name, problems)
+                else:
+                    column = cells.spelt_alike(table, name, column, problems)
             elif kinds[name] == "number":
                 column = Numbers.of(cells.as_numbers(table, name, gaps, ", as it was in training"))
             else:
-                column = cells.as_words(table, name, gaps)
+                # In a model of 0.2.0, data.missing replaced the usual words, so that "NA" can be a category.
+                column = cells.as_words(table, name, keys.missing or gaps)
         except InputError as error:
             problems.errors += error.problems
             columns.add_empty(name)

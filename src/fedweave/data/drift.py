@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-import pyarrow as pa
 from pydantic import BaseModel
 
-from fedweave.data import cells
 from fedweave.data.columns import Columns
 from fedweave.data.schema import FeatureSchema
 
@@ -55,8 +53,7 @@ def profile(columns: Columns, features: FeatureSchema, like: Profile | None = No
         bins = np.where(np.isnan(sample), len(edges) + 1, np.searchsorted(edges, sample))
         histograms[name] = Histogram(edges=edges.tolist(), counts=np.bincount(bins, minlength=len(edges) + 2).tolist())
     for name, names in features.categories.items():
-        words = columns.categories[name]
-        bins = words.translate(cells.positions(words.names, pa.array(names, words.names.type)), -1) % (len(names) + 1)
+        bins = features.places(columns, name) % (len(names) + 1)
         histograms[name] = Histogram(counts=np.bincount(bins, minlength=len(names) + 1).tolist())
     return Profile(columns=histograms)
 

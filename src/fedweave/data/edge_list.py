@@ -15,6 +15,8 @@ from fedweave.errors import InputError
 from fedweave.settings.tables import DataKeys
 
 _MOST = 0.9
+_FEW_RELATIONS = 20
+_EDGES_EACH = 4
 
 
 def relation_key(source_type: str, name: str, target_type: str) -> str:
@@ -136,6 +138,11 @@ def read_types(table: Table, column: str, key: str) -> Words:
     if len(blank):
         raise InputError(table.locate.each(blank, lambda _: f"{column!r} is blank; give every row a type"))
     return words
+
+
+def is_free_text(kinds: int, edges: int) -> bool:
+    """Whether so many distinct words leave too few edges to each for them to be relations."""
+    return kinds > _FEW_RELATIONS and kinds * _EDGES_EACH > edges
 
 
 def type_columns(keys: DataKeys) -> tuple[str, str]:

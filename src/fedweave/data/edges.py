@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import scipy.sparse
 
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.edge_list import PLAIN, EdgeList
+from fedweave.data.headers import NAME_THEM
 from fedweave.data.outliers import bounded_weights
 from fedweave.data.tables import Locator, Table
 from fedweave.errors import InputError, Problems
@@ -152,6 +154,11 @@ def place_edges(
     """Find the `ends` of a table's edges among a party's nodes."""
     source_ids, target_ids, weight = ends
     source, target = np.split(cells.positions(pa.chunked_array([source_ids, target_ids]), ids), 2)
+    if keys.changes("source") and all(pc.index(ids, end[0]).as_py() >= 0 for end in (keys.source, keys.target)):
+        problems.warn(
+            f"{table.name}: its columns {keys.source[0]!r} and {keys.target[0]!r} are named like nodes; if the first "
+            f"row is an edge, {NAME_THEM}"
+        )
     owner = None
     if keys.owner:
         source, target, owner = _apply_owners(table, source, target, keys, name, parties)

@@ -83,7 +83,7 @@ def _picture_tables(source: Any, labels: Any, name: str, keys: Party, *, is_part
     elif any(path.suffix.lower() in SUFFIXES for path in paths):
         raise InputError(f"{name}: names single pictures; name the folder that holds them, or their class folders")
     else:
-        yield open_table(source, name, keys)
+        yield open_table(source, name, keys, "images")
 
 
 def _as_one(parts: list[tuple[str, Table]], name: str, keys: Party) -> Table:
@@ -122,11 +122,12 @@ def open_rows(keys: Party, party: str) -> dict[str, Table]:
             tables = _picture_tables(source, labels.get(split), name, keys, is_part=bool(split))
             parts += [(split, table) for table in tables]
         else:
-            parts.append((split, open_table(source, name, keys)))
+            parts.append((split, open_table(source, name, keys, key)))
     opened = {key: _as_one(parts, name, keys)}
     if keys.labels is not None and not by_position:
         name = f"parties.{party}.labels"
-        opened["labels"] = _as_one([(split, open_table(one, name, keys)) for split, one in labels.items()], name, keys)
+        parts = [(split, open_table(one, name, keys, "labels")) for split, one in labels.items()]
+        opened["labels"] = _as_one(parts, name, keys)
         if key == "images" and any(path.is_dir() for source in sources.values() for path in _paths(source)):
             opened["labels"] = _by_picture_id(opened["labels"], opened[key], keys.id[0])
     return opened

@@ -10,19 +10,31 @@ from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
+from fedweave.names import value_key
 from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.settings.tables import DataKeys
 
 Label = Words | np.ndarray
 """One label column: classes, or numbers with NaN for a gap."""
+_NO_CLASS = (
+    "unknown",
+    "unk",
+    "unlabelled",
+    "unlabeled",
+    "not labelled",
+    "not labeled",
+    "no label",
+    "missing",
+    "tbd",
+    "-",
+)
 
 
 def class_key(name: str) -> str:
-    """Equal for spellings of one class that tools vary: "1", "1.0", "True" and "yes"."""
-    if name.lower() in cells.BOOLEANS:
-        return f"{cells.BOOLEANS[name.lower()]:g}"
-    return name.partition(".")[0].removeprefix("+") if re.fullmatch(r"[+-]?\d+\.0+|\+1", name) else name
+    """Equal for spellings of one class: those of `value_key`, and "1", "True" and "yes"."""
+    key = value_key(name)
+    return f"{cells.BOOLEANS[key]:g}" if key in cells.BOOLEANS else "1" if key == "+1" else key
 
 
 def class_value(name: str) -> float | None:
@@ -32,31 +44,58 @@ def class_value(name: str) -> float | None:
 
 def merge_classes(names: Iterable[str]) -> list[str]:
     """Each class once, in its shortest spelling; in numeric order where all are numbers."""
-    spellings = sorted(set(names), key=lambda name: (len(name), name), reverse=True)
+    spellings = sorted(set(names), key=lambda name: (len(name), name.isupper(), name), reverse=True)
     classes = sorted({class_key(name): name for name in spellings}.values())
     if any(class_value(name) is None for name in classes):
         return classes
     return sorted(classes, key=lambda name: class_value(name) or 0.0)
 
 
-def _read_classes(table: Table, name: str, keys: DataKeys, problems: Problems) -> Words:
-    words = cells.as_words(table, name, cells.gap_words(keys))
-    if keys.missing is not None or len(keys.label) > 1 or not np.isnan(cells.word_values(words)).any():
+def label_gaps(keys: DataKeys) -> Sequence[str]:
+    return [*cells.gap_words(keys), *keys.unlabelled] if keys.unlabelled else cells.gap_words(keys)
+
+
+def likely_unlabelled(words: Words) -> list[str]:
+    """The classes that more likely stand for no label: "unknown" and the like, or -1 beside 0, 1 and so on."""
+    names = words.names.to_pylist()
+    keys = set(map(class_key, names))
+    counts_from_zero = {"0", "1"} <= keys and all(key.isdigit() for key in keys - {"-1"})
+    return [name for name in names if class_key(name) in _NO_CLASS or (class_key(name) == "-1" and counts_from_zero)]
+
+
+def _without(words: Words, gaps: Iterable[str]) -> Words:
+    """In any spelling."""
+    keys = set(map(value_key, gaps))
+    kept = np.array([value_key(name) not in keys for name in words.names.to_pylist()] if keys else [], bool)
+    if kept.all():
         return words
-    # Among classes that are words, "NA" or "None" may well be one of them.
-    words = cells.as_words(table, name)
-    for word in sorted(set(words.names.to_pylist()) & set(cells.GAPS)):
+    return Words(words.translate(np.where(kept, kept.cumsum() - 1, -1), -1), words.names.filter(kept))
+
+
+def _read_classes(table: Table, name: str, keys: DataKeys, problems: Problems) -> Words:
+    given = [*(keys.missing or ()), *keys.unlabelled]
+    words = _without(cells.as_words(table, name, cells.gap_words(keys)), given)
+    likely = likely_unlabelled(words)
+    if len(keys.label) == 1 and np.isnan(cells.word_values(_without(words, likely))).any():
+        # Among classes that are words, "NA" or "None" may well be one of them.
+        words = _without(cells.as_words(table, name), given)
+        for word in sorted(set(words.names.to_pylist()) & set(cells.GAPS)):
+            problems.warn(
+                f"{table.name}: the label {word!r} is read as a class; if it is a gap, list it under data.missing"
+            )
+    for word in likely[:1]:
         problems.warn(
-            f"{table.name}: the label {word!r} is read as a class; if it is a gap, list it under data.missing"
+            f"{table.name}: the label {word!r} is read as a class; if such rows have no label, "
+            f'set data.unlabelled = ["{word}"], or list it under data.missing'
         )
-    return words
+    return cells.spelt_alike(table, name, words, problems)
 
 
 def read_label(table: Table, name: str, keys: DataKeys, problems: Problems, *, numeric: bool) -> Label:
     if not numeric:
         return _read_classes(table, name, keys, problems)
     remedy = ", or use a classification task"
-    return cells.as_numbers(table, name, cells.gap_words(keys), remedy).astype(np.float64)
+    return cells.as_numbers(table, name, label_gaps(keys), remedy).astype(np.float64)
 
 
 def no_label(count: int, *, numeric: bool) -> Label:

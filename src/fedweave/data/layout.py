@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel
 
+from fedweave.data import time_units
 from fedweave.data.cells import Words
 from fedweave.data.columns import ColumnKind, Columns
 from fedweave.data.derived import DERIVED, is_derived
@@ -15,7 +16,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, rdkit_conflicts
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import InputError
-from fedweave.names import folded, in_order, respelt
+from fedweave.names import folded, in_order, respelt, spelt_once
 from fedweave.settings.messages import suggestion
 
 MAX_CATEGORIES = 1000
@@ -47,6 +48,8 @@ class Summary(BaseModel, frozen=True):
     """For each label column. None in a regression."""
     parts: dict[str, "Summary"] = {}
     facts: dict[str, Any] = {}
+    times: dict[str, str] = {}
+    known_by_columns: bool = False
 
 
 class Layout(BaseModel, frozen=True):
@@ -62,6 +65,9 @@ class Layout(BaseModel, frozen=True):
     parts: dict[str, "Layout"] = {}
     """Each with the sizes of the parties that have it."""
     facts: dict[str, Any] = {}
+    times: dict[str, str] = {}
+    left_out: dict[str, str] = {}
+    """The columns that only one party has, each with that party."""
 
     @property
     def trainers(self) -> list[str]:
@@ -100,7 +106,13 @@ def summarise(data: PartyData, min_count: int) -> Summary:
     val = data.rows(VAL)
     classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
     parts = {name: _summary(part.columns, part.train, 0, min_count) for name, part in sorted(data.parts.items())}
-    more = {"classes": classes or None, "parts": parts, "facts": dict(data.facts)}
+    more: dict[str, Any] = {
+        "classes": classes or None,
+        "parts": parts,
+        "facts": dict(data.facts),
+        "times": dict(data.times),
+    }
+    more["known_by_columns"] = data.known_by_columns
     return _summary(data.columns, train, int(val.sum()), min_count).model_copy(update=more)
 
 
@@ -161,9 +173,38 @@ def _with_common_derived(summaries: Mapping[str, Summary]) -> dict[str, Summary]
     }
 
 
+def _extra_columns(summaries: Mapping[str, Summary]) -> dict[str, str]:
+    """Those that one party has beside the columns of all, unless they are most of its columns.
+
+    Where two parties have such columns, they may be the same under other names.
+    """
+    held = {party: set(summary.columns) for party, summary in summaries.items()}
+    common = set.intersection(*held.values()) if held else set()
+    extra = {party: sorted(names - common) for party, names in held.items() if names != common}
+    if len(extra) != 1 or any(summary.known_by_columns for summary in summaries.values()):
+        return {}
+    ((party, names),) = extra.items()
+    return dict.fromkeys(names, party) if len(names) <= sum(not is_derived(name) for name in common) else {}
+
+
+def _time_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
+    def numbers(summary: Summary) -> list[str]:
+        tables = (summary, *summary.parts.values())
+        return [name for one in tables for name, kind in one.columns.items() if kind == "number"]
+
+    return time_units.conflicts({f"at {party}": (one.times, numbers(one)) for party, one in summaries.items()})
+
+
+def _merged_times(summaries: Mapping[str, Summary]) -> dict[str, str]:
+    names = sorted({name for summary in summaries.values() for name in summary.times})
+    held = {name: [one.times[name] for one in summaries.values() if name in one.times] for name in names}
+    return {name: time_units.most_telling(forms) for name, forms in held.items()}
+
+
 def column_conflicts(summaries: Mapping[str, Summary]) -> Iterator[str]:
     summaries = _with_common_derived(spelt_alike(summaries))
-    names = sorted({name for summary in summaries.values() for name in summary.columns})
+    extra = _extra_columns(summaries)
+    names = sorted({name for summary in summaries.values() for name in summary.columns if name not in extra})
     for party, summary in summaries.items():
         absent = [name for name in names if name not in summary.columns]
         for name in absent[:20]:
@@ -224,7 +265,7 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
         labels: the label columns. Empty where the parties share none.
     """
     summaries = _with_common_derived(spelt_alike(summaries))
-    conflicts = list(column_conflicts(summaries))
+    conflicts = [*column_conflicts(summaries), *_time_conflicts(summaries)]
     conflicts += rdkit_conflicts({party: summary.facts for party, summary in summaries.items()})
     facts = _merged_facts(summaries, conflicts)
     classes = _merged_classes(summaries)
@@ -240,19 +281,23 @@ def merge(summaries: Mapping[str, Summary], labels: list[str], positive: str | N
     if conflicts:
         raise InputError(conflicts)
     parts = {name: _merged_columns(holders) for name, holders in _by_part(summaries).items()}
-    more = {"label_count": len(labels), "classes": classes or None, "positive": positive}
+    more: dict[str, Any] = {"label_count": len(labels), "classes": classes or None, "positive": positive}
+    more["times"] = _merged_times(summaries)
     return _merged_columns(summaries).model_copy(update=more | {"parts": parts, "facts": facts})
 
 
 def _merged_columns(summaries: Mapping[str, Summary]) -> Layout:
     everyone = summaries.values()
+    extra = _extra_columns(summaries)
     categories = {
-        column: sorted({name for summary in everyone for name in summary.categories.get(column, ())})
-        for column in in_order({column for summary in everyone for column in summary.categories})
+        column: spelt_once(name for summary in everyone for name in summary.categories.get(column, ()))
+        for column in in_order({column for summary in everyone for column in summary.categories}.difference(extra))
     }
+    numbers = {name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}
     return Layout(
         sizes={party: summary.sizes for party, summary in summaries.items()},
-        numbers=in_order({name for summary in everyone for name, kind in summary.columns.items() if kind == "number"}),
+        numbers=in_order(numbers.difference(extra)),
+        left_out=extra,
         categories={column: names for column, names in categories.items() if names},
         listed=sorted({name for summary in everyone for name in summary.listed or ()}),
         label_count=0,

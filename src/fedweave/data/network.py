@@ -12,6 +12,7 @@ from fedweave.data import cells
 from fedweave.data.cells import ID_JOINER, Words
 from fedweave.data.edge_list import (
     EdgeList,
+    is_free_text,
     joined,
     read_types,
     relation_key,
@@ -161,6 +162,11 @@ def read_network(
         edges = place_edges(table, (source, target, weight), network.ids, own, name, parties, problems)
         if len(relation.names) == 1:
             warn_of_mirrored(table, edges, keys, problems)
+        elif is_free_text(len(relation.names), len(table)):
+            problems.warn(
+                f"{table.name}: {keys.edge_type!r} gives {len(relation.names):,} relations to {len(table):,} edges, "
+                "too few edges each to learn from; if it holds free text or ids, remove data.edge_type"
+            )
         time = checked_times(table, keys, problems) if keys.time in table.columns else None
         lists.append(replace(edges, relation=relation, time=time))
     by_key = {f"edges.{kind}" if kind else "edges": table for kind, table in edge_tables.items()}

@@ -106,6 +106,8 @@ class Known(BaseModel, frozen=True):
     facts: dict[str, Any] = {}
     bounded: bool = True
     """Whether far-out cells are bounded as they are read."""
+    times: dict[str, str] | None = None
+    """As in `PartyData`. None where the model does not say."""
     fences: dict[str | None, dict[str, Fences]] = Field(default={}, exclude=True)
     """By part, with None for the rows themselves, and by column. Being statistics, they do not travel with names."""
 
@@ -141,6 +143,10 @@ class PartyData:
     """By input file, how it was read, where that is not as plain CSV or Parquet."""
     first_split: np.ndarray | None = None
     """As it was drawn, if rows were then moved to give validation every class."""
+    times: Mapping[str, str] = field(default_factory=dict)
+    """By folded name, the form of each column that holds times. It is told to all as `schema`."""
+    known_by_columns: bool = False
+    """Whether the parties tell by its numbers that they hold the same row, so that all need the same columns."""
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""
@@ -188,10 +194,10 @@ def open_tables(job: Settings, name: str, problems: Problems, leave: Collection[
             problems.errors += [f"parties.{name}: {problem}" for problem in error.problems]
             return PartyFiles(name, keys, {})
     for key, source in keys.files().items():
-        typed = by_type(source) if key in ("nodes", "edges") else None
+        typed = by_type(source) if key in ("nodes", "edges", "splits") else None
         sources = {f"{key}.{kind}": part for kind, part in typed.items()} if typed else {key: source}
         for path, part in sources.items():
             if part is not None and key not in leave:
                 with problems.gathering():
-                    tables[path] = open_table(part, f"parties.{name}.{path}", keys)
+                    tables[path] = open_table(part, f"parties.{name}.{path}", keys, path)
     return PartyFiles(name, keys, tables)

@@ -77,8 +77,21 @@ class _Reader:
         self.label_rows = None
         if "labels" in tables:
             with problems.gathering():
-                listed = unique_ids(tables["labels"], keys, problems)
+                if self._lists_positives(tables["labels"]):
+                    listed, errors = cells.as_ids(tables["labels"], keys.id, "data.id")
+                    problems.errors += errors
+                else:
+                    listed = unique_ids(tables["labels"], keys, problems)
                 self.label_rows = rows_of(tables["labels"], listed, self.ids, problems)
+
+    def _lists_positives(self, table: Table) -> bool:
+        """Such a list may name an id again, and have any further columns."""
+        keys = self.keys
+        if self.numeric or len(keys.label) > 1 or keys.label[0] in table.columns:
+            return False
+        if keys.unlisted is None:
+            return not set(table.columns) - {*keys.id, keys.split, *keys.ignore}
+        return not _has_about(table, keys.label[0], keys)
 
     def features(self, kinds: Mapping[str, str] | None) -> Columns:
         keys = self.keys
@@ -110,14 +123,23 @@ class _Reader:
 
     def _listed_label(self, table: Table, name: str) -> Label:
         keys = self.keys
-        if self.numeric or len(keys.label) > 1 or set(table.columns) - {*keys.id, keys.split, *keys.ignore}:
-            table.require([name], "data.label")
+        if not self._lists_positives(table):
+            table.require([name], 'data.label, or set data.unlisted = "0" if the table lists the positives')
             return labels.read_label(table, name, keys, self.problems, numeric=self.numeric)
         if keys.unlisted is None:
             raise InputError(
                 f"{table.name}: lists ids without a {name!r} column; if these are the positives, say what the "
                 'other rows are, as in data.unlisted = "0"'
             )
+        for column in (
+            column for column in feature_columns(table, keys) if not pa.types.is_nested(table.columns[column].type)
+        ):
+            classes = set(map(labels.class_key, cells.as_words(table, column).names[:3].to_pylist()))
+            if labels.class_key(keys.unlisted) in classes and len(classes) <= 2:
+                self.problems.warn(
+                    f"{table.name}: every id in it is read as a positive, whatever its {column!r}; "
+                    "if that column is the label, name it as data.label"
+                )
         return Words(np.zeros(len(table), int), pa.array([keys.positive or "1"], pa.large_string()))
 
     def split(self) -> np.ndarray | None:

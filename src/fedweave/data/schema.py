@@ -1,5 +1,6 @@
 """How columns become the features and targets of a model. It is stored with the model."""
 
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from fedweave.data.columns import LISTED, Columns
 from fedweave.data.labels import Label, class_key
 from fedweave.data.outliers import ABSURD_INPUT, Fences
 from fedweave.data.party import Known
+from fedweave.names import value_key
 
 _BLOCK = 16
 """Columns that are written to the feature matrix together, which is far kinder to the cache than one."""
@@ -62,8 +64,12 @@ class LabelSchema(BaseModel, frozen=True):
         for index, label in enumerate(labels):
             if isinstance(label, Words):
                 assert self.classes is not None
-                number = {class_key(name): number for number, name in enumerate(self.classes[index])}
-                numbers = [number.setdefault(class_key(name), len(number)) for name in label.names.to_pylist()]
+                known = self.classes[index]
+                number = {class_key(name): number for number, name in enumerate(known)}
+                unused = count(len(known))
+                names = label.names.to_pylist()
+                number |= {key: next(unused) for key in dict.fromkeys(map(class_key, names)) if key not in number}
+                numbers = [number[class_key(name)] for name in names]
                 columns.append(label.translate(np.array(numbers, float), np.nan))
             else:
                 columns.append(label)
@@ -83,6 +89,8 @@ class FeatureSchema(BaseModel, frozen=True):
     """The same for the long table. Each row of `sparse` and `listed` is divided by its sum."""
     sparse_reach: float | None = None
     """A value of `sparse` or `listed` that is larger in size is an outlier, and counts as a usual one."""
+    any_spelling: bool = False
+    """Whether a category also matches its other spellings, which it does not in a model of 0.2.0."""
 
     @property
     def fences(self) -> dict[str, Fences]:
@@ -112,14 +120,21 @@ class FeatureSchema(BaseModel, frozen=True):
     def mostly_sparse(self) -> bool:
         return 2 * (len(self.sparse) + len(self.listed)) > self.width
 
-    def _places(self, columns: Columns, name: str) -> np.ndarray:
+    def places(self, columns: Columns, name: str) -> np.ndarray:
+        """For each row, the place of its category in the schema, or -1."""
         words = columns.categories[name]
-        return words.translate(cells.positions(words.names, pa.array(self.categories[name], words.names.type)), -1)
+        known = self.categories[name]
+        places = cells.positions(words.names, pa.array(known, words.names.type)).copy()
+        if self.any_spelling:
+            by_key = {value_key(word): place for place, word in enumerate(known)}
+            others = places < 0
+            places[others] = [by_key.get(value_key(word), -1) for word in words.names.filter(others).to_pylist()]
+        return words.translate(places, -1)
 
     def as_written(self, columns: Columns) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """`numbers` and then `sparse`, not scaled; and each category's place in the schema, or -1."""
         numbers = [columns.numbers[name].dense(columns.count) for name in (*self.numbers, *self.sparse)]
-        return numbers, [self._places(columns, name) for name in self.categories]
+        return numbers, [self.places(columns, name) for name in self.categories]
 
     def encode(self, columns: Columns, dtype: str) -> Any:
         """`[num_nodes, width]`, as a numpy array or, where that saves much, a CSR matrix."""
@@ -150,7 +165,7 @@ class FeatureSchema(BaseModel, frozen=True):
         return matrix
 
     def _one_hot(self, columns: Columns, name: str) -> Any:
-        position = self._places(columns, name)
+        position = self.places(columns, name)
         names = self.categories[name]
         rows = np.flatnonzero(position >= 0)
         return scipy.sparse.csr_array((np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names)))
@@ -184,9 +199,17 @@ class Schema(BaseModel, frozen=True):
     facts: dict[str, Any] = {}
     bounded: bool = False
     """Whether outliers among edge weights, edge columns and ratings are bounded as they are read."""
+    times: dict[str, str] | None = None
 
     @property
     def known(self) -> Known:
         parts = {name: part.kinds for name, part in self.parts.items()}
         fences = {name: part.fences for name, part in self.parts.items()} | {None: self.features.fences}
-        return Known(kinds=self.features.kinds, parts=parts, facts=self.facts, bounded=self.bounded, fences=fences)
+        return Known(
+            kinds=self.features.kinds,
+            parts=parts,
+            facts=self.facts,
+            bounded=self.bounded,
+            times=self.times,
+            fences=fences,
+        )

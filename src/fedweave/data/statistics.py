@@ -167,6 +167,7 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: 
     features = FeatureSchema(
         numbers=dict(zip(dense_names, scalings, strict=False)),
         categories=layout.categories,
+        any_spelling=True,
         **_usual_sizes(own_rows, sparse_names, layout.listed, total),
     )
     if layout.classes is None:
@@ -220,4 +221,4 @@ def agree_schema(
         rows = TrainingRows(part.columns, [], part.train) if part else TrainingRows.none(one)
         total = total_among(one.trainers) if one.numbers or one.listed else np.asarray
         parts[name] = _fit_undeclared(rows, one, total, declared).features
-    return schema.model_copy(update={"parts": parts, "facts": layout.facts, "bounded": True})
+    return schema.model_copy(update={"parts": parts, "facts": layout.facts, "times": layout.times, "bounded": True})

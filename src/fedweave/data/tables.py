@@ -2,10 +2,11 @@
 
 import os
 import re
+import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from fedweave.data import limits
-from fedweave.data.delimited import read_delimited
-from fedweave.data.headers import named_columns
-from fedweave.data.notation import Notation, matching, notation_in
+from fedweave.data.delimited import Delimited, read_delimited
+from fedweave.data.feature_maps import is_json, read_feature_map
+from fedweave.data.headers import NAME_THEM, NoHeaderError, named_columns, told_apart
+from fedweave.data.margins import Sheet, without_notes, without_totals, without_units
+from fedweave.data.notation import Notation, doubtful_point, notation_in
 from fedweave.data.paths import matching_files
 from fedweave.data.workbooks import read_workbook
 from fedweave.errors import InputError, Problems
-from fedweave.names import ByName, respelt
+from fedweave.names import ByName, respelt, some
 from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import DataKeys
 
@@ -29,7 +32,8 @@ INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 """The names under which pandas and R write row numbers."""
 
 _SHOWN = 5
-_TOTALS = re.compile(r"(?i)\s*((grand )?totals?|sum(me)?|gesamt(ergebnis)?|合计|总计):?\s*")
+_COUNTED = ("nodes", "labels")
+"""The tables whose rows stand for the nodes 0, 1, 2 and so on, if they have neither header nor id."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class FilePart:
     form: Sequence[str] = ()
     """How it was read, where that is not as plain CSV or Parquet."""
     warnings: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """Errors, except for a model of 0.2.0, which was trained in spite of them."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,11 @@ class Table:
         ]
         return Table(self.name, (self.arrow if columns is None else self.arrow.select(columns)).take(rows), parts)
 
+    def with_columns(self, columns: Mapping[str, Any], form: str = "") -> "Table":
+        """The same rows with other columns. `form` says how those came about."""
+        parts = [replace(part, form=[*part.form, form]) for part in self.parts] if form else self.parts
+        return Table(self.name, pa.table(list(columns.values()), names=list(columns)), parts)
+
     def require(self, names: Iterable[str], key: str) -> None:
         """Raise unless the table has these columns, which the job names under `key`."""
         shown = ", ".join(list(self.columns)[:12]) + (", ..." if len(self.columns) > 12 else "")
@@ -83,7 +94,7 @@ class Table:
         if absent:
             raise InputError(
                 f"{self.name}: no column {name!r} in the header ({shown}); add it, or name the right one as {key}"
-                + suggestion(name, self.columns)
+                + (suggestion(name, self.columns) or f"; if the file has no header, {NAME_THEM}")
                 for name in absent
             )
 
@@ -132,60 +143,92 @@ def _parquet(path: Path) -> pa.Table:
         return parquet.read()
 
 
-def _with_notation(table: pa.Table, part: FilePart, keys: DataKeys, delimiter: str) -> FilePart:
-    """Columns that hold no quantities are no evidence."""
+def _notation(table: pa.Table, keys: DataKeys) -> tuple[Notation, dict[str, pa.Array]]:
+    """Also the tops of the columns that show it. Those that hold no quantities are no evidence."""
     unread = {*keys.id, *keys.source, *keys.target, *keys.ignore, *keys.categorical, keys.text}
     head = table.slice(0, 500).select([name for name in table.column_names if name not in unread][:200])
-    columns = [column.combine_chunks() for column in head.columns]
-    if not columns or (delimiter != ";" and not matching(pa.concat_arrays(columns), r"\d[,/]\d|^\d\d?-").any()):
-        return part
-    usual, doubtful = notation_in(columns)
-    part = replace(part, usual=usual, form=[*part.form, "decimal commas"] if usual.decimal == "," else part.form)
-    if doubtful and delimiter == ";" and not (usual.decimal or keys.decimal):
-        doubt = f'{part.name}: {doubtful!r} is read with a decimal point; if it has thousands, set data.decimal = ","'
-        return replace(part, warnings=[*part.warnings, doubt])
-    return part
+    columns = {name: head[name].combine_chunks() for name in head.column_names}
+    return notation_in(list(columns.values())), columns
 
 
-def _about_totals(table: pa.Table, part: FilePart) -> Iterator[str]:
-    """A spreadsheet's last row may add up the others. It could also be a firm called Total, so it is kept."""
-    for column in table.columns[:2] if len(table) > 1 else ():
-        word = column[-1].as_py()
-        if _TOTALS.fullmatch(word) and pc.sum(pc.equal(column, word)).as_py() == 1:
-            yield f"{part.name} row {part.numbers[-1]}: {word!r} is read as data; if that row holds totals, remove it"
+def _form(read: Delimited) -> Iterator[str]:
+    if not read.delimiter:
+        yield "a workbook"
+    if read.encoding != "utf-8":
+        yield read.encoding
+    if read.delimiter not in ("", ","):
+        yield f"cells parted by {read.delimiter!r}"
+    if not read.has_header:
+        yield "no header"
+    elif len(read.numbers) and read.numbers[0] > 2:
+        yield f"the header in row {read.numbers[0] - 1}"
 
 
-def _read_file(path: Path, name: str, keys: DataKeys) -> tuple[pa.Table, FilePart]:
-    warnings = []
+def _from_text(read: Delimited, name: str, key: str, keys: DataKeys) -> tuple[pa.Table, FilePart]:
+    """The rows of a text file or a sheet, without all else that stands in it."""
+    form = list(_form(read))
+    sheet = without_units(without_notes(Sheet(name, read.table, read.numbers), read.ragged))
+    table, warnings = _named_columns(sheet.table, name, keys)
+    if not (keys.encoding or read.encoding.startswith("utf")):
+        warnings.append(f"{name}: is read as {read.encoding}; if its text is garbled, set data.encoding")
+    # A workbook's numbers are written with a point here, whatever its text cells have.
+    given = Notation(keys.decimal if read.delimiter else None, keys.dates)
+    usual, columns = _notation(table, keys) if read.delimiter else (Notation(), {})
+    form += ["decimal commas"] if usual.decimal == "," else []
+    doubts = []
+    for column, texts in columns.items() if not keys.decimal and usual.decimal != "," else ():
+        number, is_likely = doubtful_point(texts) or (None, False)
+        if is_likely and not usual.decimal:
+            doubts.append(
+                f'{name}: {number!r} in column {column!r} can be read in two ways; set data.decimal = "," if its point '
+                'parts thousands, or "." if not'
+            )
+        elif is_likely or (number and read.delimiter != "," and not usual.decimal):
+            warnings.append(f'{name}: {number!r} is read with a decimal point; if it has thousands, set data.decimal = ","')
+    sheet = without_totals(sheet._replace(table=table), given, usual)
+    table = sheet.table
+    if key in _COUNTED and not read.has_header and len(keys.id) == 1 and keys.id[0] not in table.column_names:
+        places = np.asarray(sheet.numbers, np.int64) - (read.numbers[0] if len(table) else 0)
+        table = table.add_column(0, keys.id[0], pa.array(places).cast(pa.string()))
+        warnings.append(f"{name}: data.columns names no {keys.id[0]!r}, so its rows get the ids 0, 1, 2 and so on")
+    return table, FilePart(name, sheet.numbers, given, usual, form, [*warnings, *sheet.warnings], doubts[:1])
+
+
+def _from_columns(table: pa.Table, name: str, keys: DataKeys, *form: str) -> tuple[pa.Table, FilePart]:
+    """The rows of a table whose columns have types."""
+    table, warnings = _named_columns(table, name, keys)
+    if pa.string_view() in table.schema.types:  # Few of Arrow's functions take these.
+        fields = (one.with_type(pa.large_string()) if one.type == pa.string_view() else one for one in table.schema)
+        table = table.cast(pa.schema(fields))
+    numbers = range(1, table.num_rows + 1)
+    return table, FilePart(name, numbers, Notation(keys.decimal, keys.dates), form=form, warnings=warnings)
+
+
+def _read_file(path: Path, key: str, keys: DataKeys) -> tuple[pa.Table, FilePart]:
+    kind = key.partition(".")[0]
+    given = keys.columns.get(str(path)) or keys.columns.get(key) or keys.columns.get(kind)
+    given = given or (keys.id if kind == "splits" else None)
     try:
         with path.open("rb") as file:
             magic = file.read(4)
         if magic == b"PAR1" or path.suffix.lower() == ".parquet":
-            return _tidied(_parquet(path), str(path), keys)
+            return _from_columns(_parquet(path), str(path), keys)
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{path}: an old or locked Excel workbook; save it as .xlsx with no password, or as CSV")
         if magic == b"PK\x03\x04":
-            table, numbers = read_workbook(path, name.rpartition(".")[2], keys)
-            delimiter = ""
-            form = ["a workbook"]
+            read = read_workbook(path, key.rpartition(".")[2], keys, given)
+        elif is_json(path):
+            table, form = read_feature_map(path, kind or "features", keys.encoding)
+            return _from_columns(table, str(path), keys, f"JSON with {form}")
         else:
-            table, numbers, delimiter, encoding = read_delimited(path, keys)
-            form = [] if encoding == "utf-8" else [encoding]
-            if delimiter != ",":
-                form.append(f"cells parted by {delimiter!r}")
-            if not (keys.encoding or encoding.startswith("utf")):
-                warnings.append(f"{path}: is read as {encoding}; if its text is garbled, set data.encoding")
+            read = read_delimited(path, keys, given)
     except IsADirectoryError:
         raise InputError(f"{path}: a folder; name a file in it, or several, as in {path.name}/*.csv") from None
+    except (EOFError, zlib.error) as error:
+        raise InputError(f"{path}: damaged or cut short ({error}); export it again") from None
     except (OSError, pa.ArrowException) as error:
         raise InputError(f"{path}: cannot be read ({error!s:.200}); check the file, or export it again") from None
-    form += [f"the header in row {numbers[0] - 1}"] if numbers and numbers[0] > 2 else []
-    table, part = _tidied(table, str(path), keys, numbers)
-    part = replace(part, form=form, warnings=[*warnings, *_about_totals(table, part)])
-    # A workbook's numbers are written with a point here, whatever its text cells have.
-    if not delimiter:
-        return table, replace(part, given=replace(part.given, decimal=None))
-    return table, _with_notation(table, part, keys, delimiter)
+    return _from_text(read, str(path), kind, keys)
 
 
 def _from_memory(source: Any, name: str) -> pa.Table:
@@ -200,59 +243,36 @@ def _from_memory(source: Any, name: str) -> pa.Table:
         ) from None
 
 
-def _rows_of_only(table: pa.Table, texts: Sequence[str]) -> np.ndarray:
-    """A mask of the rows that have, in each column, the text given for it."""
-    found = np.full(table.num_rows, table.num_columns > 0)
-    for column, text in zip(table.itercolumns(), texts, strict=True):
-        if not found.any():
-            break
-        found &= pc.equal(column, text).to_numpy()
-    return found
+def _named_columns(table: pa.Table, name: str, keys: DataKeys) -> tuple[pa.Table, list[str]]:
+    """Spelt as the job spells them, with any warning.
 
-
-def _named_columns(table: pa.Table, name: str, keys: DataKeys) -> pa.Table:
-    """Spelt as the job spells them. Only the first column, of row numbers, or an empty one may be without a name."""
-    stripped = [column.strip() for column in table.column_names]
-    spellings = respelt(stripped, named_columns(keys))
-    names = [spellings[column] for column in stripped]
-    errors = [
-        f"{name}: more than one column is named {column!r}; rename or remove one"
-        for column, count in Counter(names).items()
-        if count > 1 and column
-    ]
+    Only the first column, of row numbers, or an empty one may be without a name.
+    """
+    written = [column.strip() for column in table.column_names]
+    apart = list(told_apart(written))
+    named = named_columns(keys)
+    spellings = respelt(apart, named)
+    names = [spellings[column] for column in apart]
+    repeats = {new: old for old, new in zip(written, apart, strict=True) if old != new and spellings[new] not in named}
+    # A second copy of the label would be a feature.
+    unclear = [old for old in dict.fromkeys(repeats.values()) if spellings[old] in named]
+    if unclear:
+        raise InputError(f"{name}: more than one column is named {some(unclear)}; rename or remove all but one")
     nameless = [index for index, column in enumerate(names) if index and not column]
     for index in nameless:
         if table.column(index).type != pa.string() or pc.any(pc.not_equal(table.column(index), "")).as_py():
-            errors.append(f"{name}: column {index + 1} has values but no name; name it, or set data.header_row")
-    if errors:
-        raise InputError(errors)
-    return table.rename_columns(names).select([index for index in range(len(names)) if index not in nameless])
+            raise InputError(f"{name}: column {index + 1} has values but no name; name it, or set data.header_row")
+    table = table.rename_columns(names).select(sorted(set(range(len(names))).difference(nameless)))
+    repeated = f"{name}: more than one column is named {some(dict.fromkeys(repeats.values()))}"
+    return table, [f"{repeated}, so the later ones are read as {some(repeats)}"] if repeats else []
 
 
-def _tidied(
-    table: pa.Table, name: str, keys: DataKeys, numbers: Sequence[int] | None = None
-) -> tuple[pa.Table, FilePart]:
-    """From a text file, whose rows have `numbers`, also drop empty rows and repeats of the header."""
-    filler = (
-        _rows_of_only(table, table.column_names) if numbers and table.num_columns > 1 else np.zeros(len(table), bool)
-    )
-    table = _named_columns(table, name, keys)
-    part = partial(FilePart, name, given=Notation(keys.decimal, keys.dates))
-    if numbers is None:
-        if pa.string_view() in table.schema.types:  # Few of Arrow's functions take these.
-            fields = (one.with_type(pa.large_string()) if one.type == pa.string_view() else one for one in table.schema)
-            table = table.cast(pa.schema(fields))
-        return table, part(range(1, table.num_rows + 1))
-    filler |= _rows_of_only(table, [""] * table.num_columns)
-    if not filler.any():
-        return table, part(numbers)
-    return table.filter(~filler), part(np.asarray(numbers)[~filler].tolist())
-
-
-def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Iterator[tuple[pa.Table, FilePart]]:
+def _pieces(
+    source: Any, name: str, key: str, keys: DataKeys, problems: Problems
+) -> Iterator[tuple[pa.Table, FilePart]]:
     if isinstance(source, list | tuple):
         for part in source:
-            yield from _pieces(part, name, keys, problems)
+            yield from _pieces(part, name, key, keys, problems)
     elif isinstance(source, str | os.PathLike):
         paths = matching_files(source)
         if not paths:
@@ -260,9 +280,18 @@ def _pieces(source: Any, name: str, keys: DataKeys, problems: Problems) -> Itera
             problems.error(f"{source}: no such file; correct {name}{suggestion(Path(source).name, siblings)}")
         for path in paths:
             with problems.gathering():
-                yield _read_file(path, name, keys)
+                yield _read_file(path, key, keys)
     else:
-        yield _tidied(_from_memory(source, name), name, keys)
+        yield _from_columns(_from_memory(source, name), name, keys)
+
+
+def lacks_header(path: Path, keys: DataKeys) -> bool:
+    """False also for a file that cannot be read for another reason."""
+    try:
+        _read_file(path, "", keys)
+    except InputError as error:
+        return isinstance(error, NoHeaderError)
+    return False
 
 
 def _stacked(tables: Sequence[pa.Table], parts: Sequence[FilePart]) -> pa.Table:
@@ -297,14 +326,15 @@ def joined(tables: Sequence[Table], name: str) -> Table:
     return Table(name, stacked, [part for table in tables for part in table.parts])
 
 
-def open_table(source: Any, name: str, keys: DataKeys) -> Table:
+def open_table(source: Any, name: str, keys: DataKeys, key: str = "") -> Table:
     """Read a path, a glob, a pandas or Arrow table, or a list of those, whose columns match by name.
 
     Args:
-        name: the job's key for this table, for messages.
+        name: its place in the job, for messages.
+        key: its key among the party's files, such as "edges" or "edges.cites".
     """
     problems = Problems()
-    pieces = list(_pieces(source, name, keys, problems))
+    pieces = list(_pieces(source, name, key, keys, problems))
     files = Counter(os.path.realpath(part.name) for _, part in pieces if part.name != name)
     problems.errors += [f"{name}: {path} is named more than once; name it once" for path in files if files[path] > 1]
     problems.raise_errors()

@@ -9,13 +9,18 @@ from datetime import datetime, time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fedweave.data import limits
-from fedweave.data.headers import TOP_ROWS, header_position
+from fedweave.data.delimited import Delimited
+from fedweave.data.headers import TOP_ROWS, find_header
 from fedweave.errors import InputError
 from fedweave.names import folded, some
 from fedweave.settings.tables import DataKeys
+
+_EXACT = 10**15
+"""A spreadsheet keeps 15 digits of a number."""
 
 
 def _text(cell: Any) -> str:
@@ -26,7 +31,9 @@ def _text(cell: Any) -> str:
         return str(value).lower()
     if isinstance(value, datetime):
         return value.isoformat(" ") if value.time() != time() else value.date().isoformat()
-    if isinstance(value, int) or (isinstance(value, float) and value.is_integer() and abs(value) < 1e15):
+    if isinstance(value, int | float) and abs(value) >= _EXACT:
+        return np.format_float_scientific(float(value), trim="-")
+    if isinstance(value, int) or (isinstance(value, float) and value.is_integer()):
         shown = cell.number_format or ""  # A code such as 007 is often the number 7, shown with zeros.
         return f"{int(value):0{len(shown) if re.fullmatch('0+', shown) else 1}}"
     return str(value)
@@ -88,8 +95,8 @@ def _cells(path: Path, table: str, asked: str | None) -> list[list[str]]:
     return rows
 
 
-def read_workbook(path: Path, table: str, keys: DataKeys) -> tuple[pa.Table, Sequence[int]]:
-    """The table, and the number of each of its rows in the sheet. `table` is its key in the job."""
+def read_workbook(path: Path, table: str, keys: DataKeys, given: Sequence[str] | None) -> Delimited:
+    """`table` is its key in the job, and `given` the names that the job has for its columns."""
     try:
         with warnings.catch_warnings(action="ignore"):
             rows = _cells(path, table, keys.sheet)
@@ -104,9 +111,13 @@ def read_workbook(path: Path, table: str, keys: DataKeys) -> tuple[pa.Table, Seq
         path, width * len(rows), limits.WORKBOOK_CELLS, "cells", "remove any stray cell far from the table"
     )
     rows = [row + [""] * (width - len(row)) for row in rows]
-    start = keys.header_row - 1 if keys.header_row else header_position(rows[:TOP_ROWS])
-    if not any(map(any, rows[start:])):
-        raise InputError(f"{path}: the sheet is empty from row {start + 1} on; its first row must name the columns")
-    columns = [column for column in zip(*rows[start:], strict=True) if any(column)]
+    skipped = keys.header_row - 1 if keys.header_row else 0
+    if not any(map(any, rows[skipped:])):
+        raise InputError(f"{path}: the sheet is empty from row {skipped + 1} on; its first row must name the columns")
+    used = [place for place, column in enumerate(zip(*rows, strict=True)) if any(column)]
+    rows = [[row[place] for place in used] for row in rows] if len(used) < width else rows
+    header = find_header(path, rows[: skipped + TOP_ROWS], keys, given, ())
+    columns = [column for column in zip(header.names, *rows[header.start :], strict=True) if any(column)]
     arrays = [pa.array(column[1:], pa.string()) for column in columns]
-    return pa.table(arrays, names=[column[0] for column in columns]), range(start + 2, len(rows) + 1)
+    cells = pa.table(arrays, names=[column[0] for column in columns])
+    return Delimited(cells, range(header.start + 1, len(rows) + 1), header.is_in_file)

@@ -121,7 +121,8 @@ def _parties(job: Settings) -> Iterator[str]:
         twin = folded.setdefault(name.casefold(), name)
         if twin != name:
             yield f"parties: {twin!r} and {name!r} differ only in case and could share a folder; rename one"
-        if party.edges is not None and not len(party.id) == len(party.source) == len(party.target):
+        ids = party.source if party.nodes is None and not job.spec.aligns_rows else party.id
+        if party.edges is not None and not len(ids) == len(party.source) == len(party.target):
             yield f"parties.{name}: id, source and target must each name the same number of columns"
         if len(set(party.label)) < len(party.label) or set(party.label) & set(party.id):
             yield f"parties.{name}: label must name each column once, and no id column"
@@ -139,6 +140,10 @@ def _files(job: Settings) -> Iterator[str]:
         for key in party.files():
             if key not in (*one_of, *optional):
                 yield f"{place}.{key}: {job.task} reads no such table; use {', '.join((*one_of, *optional))}"
+    named = sorted({key for party in job.parties.values() for key in party.files()})
+    for key in dict.fromkeys(key for party in (job.data, *job.parties.values()) for key in party.columns):
+        if key.partition(".")[0] not in (*one_of, *optional):
+            yield f"data.columns.{key}: is not the key of a table; use {', '.join(named)}"
 
 
 def _training(job: Settings) -> Iterator[str]:

@@ -47,6 +47,7 @@ _PARTS = {
     "source": "an edge's source",
     "target": "an edge's target",
     "weight": "an edge's weight",
+    "edge_id": "an edge's id",
     "owner": "the owner of an edge's end",
     "time": "time",
     "text": "text, as words",
@@ -192,7 +193,7 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
     """A typo in `ignore` would quietly train on the very column that was to be left out."""
     present = {column for data in parties.values() for column in data.column_names}
     for data in parties.values():
-        for key in ("ignore", "categorical"):
+        for key in ("ignore", "categorical", "times"):
             for column in getattr(data.keys, key):
                 if column not in present:
                     hint = suggestion(column, present)
@@ -243,6 +244,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()
 
+    problems.warnings += advice.about_left_out(layout)
     problems.warnings += feature.advice(parties, summaries, layout)
     problems.warnings += feature.advice_on_validation(parties)
     problems.warnings += advice.about_privacy(job, matches)

@@ -13,6 +13,7 @@ from torch import nn
 
 from fedweave.core.reasons import SHORTLIST, Explainer, Subject, date_columns, with_date
 from fedweave.data.cells import ID_JOINER
+from fedweave.data.conventions import in_plain_form
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import run_local
@@ -66,7 +67,7 @@ def _find(explainer: Explainer, run: Path, asked: Job, name: str, question: Mapp
     if not isinstance(feature.roles, explainer.roles):
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
-    opened = feature.open(name, problems)
+    opened = in_plain_form(feature.open(name, problems), problems, model.schema.known)
     data = feature.read(opened, problems, model.schema.known, labelled=False)
     problems.errors += missing_features(data, model) if data else []
     problems.raise_errors()

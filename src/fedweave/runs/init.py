@@ -13,6 +13,9 @@ import tomlkit
 
 from fedweave.data.paths import seen_from
 from fedweave.data.surveys.base import Survey, Surveyor, commonest_task
+from fedweave.data.surveys.directions import UNDECIDED
+from fedweave.data.surveys.headerless import with_proposed_names
+from fedweave.data.surveys.review import review, unmentioned
 from fedweave.data.surveys.vertical import survey_all, survey_views
 from fedweave.errors import InputError, Problems
 from fedweave.job import tables
@@ -37,6 +40,8 @@ _COMMENTS = {
     "data.source": "the two ends of an edge",
     "data.directed": "true: information flows from source to target only",
     "data.ignore": "every other column is a feature",
+    "data.unlabelled": "labels that mean no label",
+    "data.unlisted": "the class of the nodes that the labels table does not list",
     "data.weight": "of an edge",
     "data.owner": "names the party that holds an edge's far end",
     "model.name": "the default for this task",
@@ -99,6 +104,14 @@ def _aligned(
     setting, note = next(filter(None, (surveyor.other_setting(overlap) for surveyor in _surveyors())), usual)
     next(iter(overlap.surveys.values())).notes.append(note)
     return setting, overlap.surveys
+
+
+def _agree_on_direction(surveys: Mapping[str, Survey]) -> None:
+    """One party's edges may show a direction that another's few do not."""
+    if any(survey.keys.get("directed") for survey in surveys.values()):
+        for survey in surveys.values():
+            survey.keys["directed"] = True
+            survey.notes[:] = [note for note in survey.notes if note != UNDECIDED]
 
 
 def _shared_keys(surveys: Mapping[str, Survey], surveyor: Surveyor, task: str) -> dict[str, Any]:
@@ -185,12 +198,15 @@ def init(
     by_name = dict(zip(names, map(Path, folders), strict=True))
     setting = overrides.get("setting")
     own = {name: given.party(name) for name in names}
-    aligned = _aligned(by_name, own, setting, asked)
-    views = survey_views(by_name[names[0]], own[names[0]]) if len(names) == 1 and not (setting or asked) else None
+    rates = any(one.reads_ratings and asked in one.tasks for one in _surveyors()) if asked else None
+    reading = {name: with_proposed_names(by_name[name], own[name], rates=rates) for name in names}
+    aligned = _aligned(by_name, reading, setting, asked)
+    views = survey_views(by_name[names[0]], reading[names[0]]) if len(names) == 1 and not (setting or asked) else None
     if views:
         aligned = Vertical.setting, views
         own = dict.fromkeys(views, own[names[0]])
-    surveys = aligned[1] if aligned else _horizontal(by_name, own, asked, problems)
+        reading = dict.fromkeys(views, reading[names[0]])
+    surveys = aligned[1] if aligned else _horizontal(by_name, reading, asked, problems)
     task = asked or commonest_task(surveys.values())
     surveyor = next((one for one in _surveyors() if task in one.tasks), Surveyor())
     if task in (None, *surveyor.labelled):
@@ -198,6 +214,9 @@ def init(
     problems.raise_errors()
     assert task is not None
 
+    review(surveys, reading)
+    if not aligned:
+        _agree_on_direction(surveys)
     shared = _shared_keys(surveys, surveyor, task)
     parties = {name: _party_keys(one, shared, own[name], out.resolve().parent) for name, one in surveys.items()}
     of_devices = settings_for(task) == [Devices.setting]
@@ -217,4 +236,5 @@ def init(
     aim = f", predicting {', '.join(job.data.label)}" if "label" in shared else ""
     aim = ", predicting each party's own labels" if job.spec.own_labels else aim
     each = f" for each {', '.join(job.data.id)}" if aim and "id" in shared else ""
-    return [f"Task: {job.task}{aim}{each}.", *notes]
+    left_out = (note for folder in by_name.values() for note in unmentioned(folder, surveys, out))
+    return [f"Task: {job.task}{aim}{each}.", *notes, *left_out]

@@ -14,6 +14,7 @@ import tomlkit
 
 from fedweave.core.partition import JOB_FILE, RECORD_FILE, LabelPlan, Partitioner
 from fedweave.core.vertical.partition import by_columns
+from fedweave.data.conventions import in_plain_form
 from fedweave.data.paths import input_files
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
@@ -166,7 +167,10 @@ def split(
         check_target(out, overwrite=overwrite, inputs=input_files(job, loaded))
     (name,) = loaded.parties
     feature = feature_of(loaded)
-    opened = feature.open(name, problems)
+    opened = in_plain_form(feature.open(name, problems), problems, None)
+    if opened.keys.edges is not None and len(opened.keys.id) != len(opened.keys.source):
+        # The parties get node tables, whose ids need as many columns as an edge's end has.
+        opened = opened._replace(keys=opened.keys.model_copy(update={"id": opened.keys.source}))
     keys = opened.keys
     tables = opened.tables
     data = feature.read(opened, problems, None, labelled=True)

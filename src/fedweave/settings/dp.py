@@ -23,7 +23,6 @@ _USED_BY = {
 CHECKED = (
     keys.EVERY_JOB
     | keys.LABELLED_ROWS
-    | keys.ANY_FILE
     | keys.EDGES
     | keys.TYPES
     | keys.NETWORK
@@ -33,7 +32,7 @@ CHECKED = (
     | keys.EPSILON
     | keys.NODEFORMER - dotted(privacy="attention")
     | dotted(
-        data="owner text graph smiles derive label_type",
+        data="edge_id owner text graph smiles derive label_type",
         model="heads root_weight arguments buckets ngrams channels image_size descriptors fingerprint knn aggregator "
         "fanout bins l2 bases augment mirror",
         training="local_epochs local_steps strategy decay proximal server_learning_rate split_by validate_every "

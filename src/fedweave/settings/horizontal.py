@@ -74,7 +74,7 @@ class Horizontal(Spec[Settings]):
 
     def keys(self) -> Keys:
         dropout = keys.DROPOUT if self.job.model.built_in else frozenset()
-        return keys.LABELLED_ROWS | keys.ANY_FILE | keys.ROUNDS | keys.NETWORK | dropout | self.network.keys
+        return keys.LABELLED_ROWS | keys.ROUNDS | keys.NETWORK | dropout | self.network.keys
 
     def defaults(self) -> dict[str, Any]:
         return rounds.defaults(self.job) | {"privacy.unit": self.unit} | dp.defaults(self.job, self.unit)

@@ -17,11 +17,12 @@ EVERY_JOB = dotted(
     privacy="min_count",
     report="tolerance synthetic",
 )
-TEXT_FILES = dotted(data="delimiter missing")
+TEXT_FILES = dotted(data="delimiter missing header_row sheet columns decimal dates times zone")
 LABELLED_ROWS = TEXT_FILES | dotted(
-    data="id label split ignore categorical unlisted positive", training="class_weight", report="alert_budget"
+    data="id label split ignore categorical unlabelled unlisted positive",
+    training="class_weight",
+    report="alert_budget",
 )
-ANY_FILE = dotted(data="header_row sheet decimal dates")
 EDGES = dotted(data="source target directed weight")
 TYPES = dotted(data="node_type edge_type ends")
 TIME = dotted(data="time val_from test_from")
@@ -53,6 +54,7 @@ READERS = {
     dotted(model="edge_loss", privacy="attention"): 'model.name = "nodeformer" in a node task',
     DROPOUT: "a built-in network that reads features",
     EDGES | dotted(data="owner derive edge_type ends"): "a table of edges",
+    dotted(data="edge_id"): "edge-classification and link-prediction",
     dotted(data="unlisted"): "a labels table",
     dotted(data="positive", training="class_weight"): "classification",
     dotted(data="text", model="buckets ngrams"): "the words of data.text, in classification or regression on a table",

@@ -128,7 +128,7 @@ class OnNodes(OnOneGraph):
     rows = "nodes"
 
     def files(self) -> Files:
-        return Files(("nodes",), ("edges", "labels", "features"))
+        return Files(("nodes",), ("edges", "labels", "features", "splits"))
 
     def keys(self) -> Keys:
         return super().keys() | dotted(model="knn")

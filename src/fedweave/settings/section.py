@@ -1,8 +1,20 @@
 """What the tables of a job file are built from."""
 
+import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
+
+from fedweave.names import value_key
 
 KindName = Literal[
     "sealed", "schema", "totals", "overlap", "update", "branches", "scores", "embeddings", "attention", "raw"
@@ -14,6 +26,17 @@ def _as_text(value: Any) -> Any:
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float) else value
+
+
+def _unquoted(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unquoted, value))
+    if not isinstance(value, str):
+        return value
+    try:
+        return json.loads(value_key(value))
+    except ValueError:
+        return value_key(value)
 
 
 def as_list(value: Any) -> Any:
@@ -30,6 +53,17 @@ Count = Annotated[int, Field(ge=1)]
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _as_meant(cls, value: Any, validated: ValidatorFunctionWrapHandler) -> Any:
+        """Text that does not fit may be a number in quotes, or a keyword in another spelling."""
+        try:
+            return validated(value)
+        except ValidationError:
+            with suppress(ValidationError):
+                return validated(_unquoted(value))
+            raise
 
     def given(self) -> dict[str, Any]:
         """The keys that the user set, as opposed to defaults."""

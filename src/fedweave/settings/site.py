@@ -40,7 +40,8 @@ class Site(Section):
     delimiter: str | None = None
     header_row: Count | None = None
     sheet: str | None = None
-    """Where one of these four is set, it holds for all the site's text files, whatever a job says."""
+    columns: dict[str, Names] = {}
+    """Where one of these five is set, it holds for all the site's text files, whatever a job says."""
     min_count: Count = 5
     coordinator_at: str | None = None
     peers: dict[str, Fingerprint] = {}
@@ -58,7 +59,7 @@ def load_site(path: Path) -> Site:
     path = site_path(path)
     try:
         site = Site.model_validate(read_toml(path, "site file", "fedweave federation site"))
-        form = DataKeys(encoding=site.encoding, delimiter=site.delimiter)
+        form = DataKeys(encoding=site.encoding, delimiter=site.delimiter, columns=site.columns)
     except ValidationError as error:
         raise InputError(f"{path}: {problem}" for problem in explain(error, Site)) from None
     unknown = [name for name in site.budget if name not in site.data]

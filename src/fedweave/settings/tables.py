@@ -2,6 +2,7 @@
 
 import codecs
 import datetime
+import zoneinfo
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -13,14 +14,19 @@ from fedweave.settings.section import Count, KindName, Names, Section, Share, Ta
 
 Unit = Literal["record", "party", "edge", "node", "label", "scores", "user"]
 Normalisation = Literal["trim", "unicode", "case", "punctuation", "zeros"]
+TimeUnit = Literal["spreadsheet", "yyyymmdd", "seconds", "milliseconds", "microseconds", "nanoseconds"]
 Moment = Annotated[
     Text, BeforeValidator(lambda value: value.isoformat() if isinstance(value, datetime.date) else value)
 ]
 
-LAYOUT_KEYS = ("encoding", "delimiter", "header_row", "sheet")
+OTHER_COLUMNS = "..."
+"""In `data.columns`, it stands for a run of columns that need no names of their own."""
+LAYOUT_KEYS = ("encoding", "delimiter", "header_row", "sheet", "columns")
 """The keys of `[data]` that decide which columns a file turns out to have."""
 NOTATION_KEYS = ("decimal", "dates")
-_COLUMN_KEYS = "id label split source target weight owner ignore categorical text time graph smiles node_type edge_type"
+_COLUMN_KEYS = (
+    "id label split source target weight owner ignore categorical text time graph smiles node_type edge_type edge_id"
+)
 
 
 class DataKeys(Table):
@@ -32,20 +38,25 @@ class DataKeys(Table):
     ignore: Names = []
     categorical: Names = []
     missing: Names | None = None
+    unlabelled: Names = []
     unlisted: Text | None = None
     positive: Text | None = None
     text: str | None = None
 
     encoding: str | None = None
-    delimiter: Annotated[str, Field(pattern=r"^[\t -~]$")] | None = None
+    delimiter: Annotated[str, Field(pattern=r"^([\t -~]|::)$")] | None = None
     header_row: Annotated[int, Field(ge=1, le=10_000)] | None = None
     sheet: Text | None = None
+    columns: dict[str, Annotated[Names, Field(min_length=1)]] = {}
     decimal: Literal[".", ","] | None = None
     dates: Literal["day-first", "month-first"] | None = None
+    times: dict[str, TimeUnit] = {}
+    zone: str | None = None
 
     source: Annotated[Names, Field(min_length=1)] = ["src"]
     target: Annotated[Names, Field(min_length=1)] = ["dst"]
     directed: bool = False
+    edge_id: str | None = None
     weight: str | None = None
     owner: Annotated[Names, Field(max_length=2)] = []
     derive: bool | None = None
@@ -77,9 +88,24 @@ class DataKeys(Table):
             raise ValueError("is not a text encoding; try utf-8, utf-16, cp1252 or gb18030") from None
         return codecs.lookup(name).name
 
+    @field_validator("columns")
+    @classmethod
+    def _distinct_names(cls, columns: dict[str, list[str]]) -> dict[str, list[str]]:
+        if any(len(set(names)) < len(names) or not all(map(str.strip, names)) for names in columns.values()):
+            raise ValueError("must give each column a name of its own")
+        return columns
+
+    @field_validator("zone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        if name is not None and name != "UTC" and name not in zoneinfo.available_timezones():
+            raise ValueError("is not a time zone; write one such as UTC or Europe/Berlin")
+        return name
+
     def named_columns(self) -> list[str]:
         """The columns that these keys name for some purpose."""
-        return [name for key in _COLUMN_KEYS.split() for name in as_list(getattr(self, key)) if name]
+        named = [name for key in _COLUMN_KEYS.split() for name in as_list(getattr(self, key)) if name]
+        return [*named, *self.times]
 
 
 class Party(DataKeys):
@@ -93,6 +119,7 @@ class Party(DataKeys):
     edges: Any = None
     labels: Any = None
     features: Any = None
+    splits: Any = None
     graphs: Any = None
     table: Any = None
     images: Any = None

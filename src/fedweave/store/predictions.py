@@ -113,6 +113,6 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
 
 def stored_split(path: Path, ids: pa.Array, id_names: Sequence[str]) -> np.ndarray:
     """The split that each of these ids had in a run; none for a new id."""
-    table = open_table(path, str(path), DataKeys(delimiter=","))
+    table = open_table(path, str(path), DataKeys(delimiter=",", header_row=1))
     known, _ = cells.as_ids(table, _id_columns(id_names), "data.id")
     return np.append(read_split(table, "split"), 0)[cells.positions(ids, known)]

@@ -14,12 +14,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells
+from fedweave.data.feature_maps import maps_to_numbers
+from fedweave.data.labels import likely_unlabelled
 from fedweave.data.splits import looks_like_split
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError, Problems
+from fedweave.names import some
 from fedweave.settings.tables import DataKeys, Party
 
-_TABLE_FILE = re.compile(r".*\.(parquet|pq|xlsx|(csv|tsv|txt)(\.gz)?)", re.IGNORECASE)
+_TABLE_FILE = re.compile(
+    r".*\.(parquet|pq|xlsx|(csv|tsv|txt|tab|data?|edges|edgelist|cites|content)(\.gz)?)", re.IGNORECASE
+)
 NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")
 ID_WORDS = ("id", "node", "account", "iban", "key", "number")
 SOURCE_WORDS = ("src", "source", "from", "sender", "payer", "origin", "orig", "debtor")
@@ -94,6 +99,8 @@ class Surveyor:
     """A folder is offered to the lowest first, so the more forms of data it would claim, the higher its rank."""
     looks_vertical: ClassVar[bool] = False
     """Its parties also have other columns for the same rows. Where it claims every folder, the job is not vertical."""
+    reads_ratings: ClassVar[bool] = False
+    """Where its task is asked for, a file without a header starts with a user, an item and a rating."""
     shows_defaults: ClassVar[bool] = True
     """The job file names the default model and rounds, since they do not depend on the data."""
 
@@ -178,9 +185,12 @@ def first_columns(table: Table) -> list[str]:
     return [name for name in table.columns if not INDEX_COLUMN.fullmatch(name)][:_SEARCHED]
 
 
+def is_hidden(path: Path) -> bool:
+    return any(part.startswith((".", "__", "~$")) for part in path.parts)
+
+
 def is_input(path: Path) -> bool:
     """Whether a path inside a party's folder may be a table of the party's own."""
-    is_hidden = any(part.startswith((".", "__", "~$")) for part in path.parts)
     is_prose = path.suffix.lower() == ".txt" and with_word([path.stem], ("readme", "license", "notes", "codebook"))
     is_output = "parties" in path.parts and path.name in (
         "predictions.csv",
@@ -188,11 +198,19 @@ def is_input(path: Path) -> bool:
         "embeddings.csv",
         "out_of_fold.parquet",
     )
-    return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden or is_prose or is_output)
+    return bool(_TABLE_FILE.fullmatch(path.name)) and not (is_hidden(path) or is_prose or is_output)
+
+
+def _is_also_input(path: Path) -> bool:
+    """Features as JSON, or test rows that lie beside their `.data` file, as UCI's do."""
+    if path.name.lower().endswith((".json", ".json.gz")):
+        return bool(with_word([path.name], ("features", "feat", "feats", "attributes"))) or maps_to_numbers(path)
+    return path.suffix == ".test" and path.with_suffix(".data").is_file()
 
 
 def tables_in(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.rglob("*") if path.is_file() and is_input(path.relative_to(folder)))
+    files = (path for path in folder.rglob("*") if path.is_file() and not is_hidden(path.relative_to(folder)))
+    return sorted(path for path in files if is_input(path.relative_to(folder)) or _is_also_input(path))
 
 
 def find_tables(folder: Path, given: DataKeys) -> list[Found]:
@@ -216,9 +234,39 @@ def named_ends(table: Table, given: DataKeys) -> tuple[list[str], list[str]] | N
     """The columns whose names suit a source, and those that suit a target."""
     if {*given.source, *given.target} <= table.columns.keys():
         return given.source[:1], given.target[:1]
+    names = first_columns(table)
+    for name in with_word(names, ID_WORDS):
+        if f"{name}.1" in names:
+            return [name], [f"{name}.1"]
     sources = with_word(table.columns, SOURCE_WORDS)
     targets = [name for name in with_word(table.columns, TARGET_WORDS) if name not in sources]
-    return (sources, targets) if sources and targets else None
+    if sources and targets:
+        return sources, targets
+    is_pair = len(names) > 1 and names[0].endswith("1") and names[1] == f"{names[0][:-1]}2"
+    return (names[:1], names[1:2]) if is_pair and with_word(names[:1], (*ID_WORDS, "user")) else None
+
+
+def choose_id(survey: Survey, nodes: Table, usual: str, edges: Iterable[Table], given: DataKeys) -> None:
+    """Of the columns with a distinct value for each node, the one that the edges use. Other ids are no features."""
+    survey.keys["id"] = usual
+    sides = [(table, side) for table in edges for side in named_ends(table, given) or ()]
+    ends = [distinct_cells(table, name) for table, side in sides for name in side]
+    names = [name for name in first_columns(nodes) if name != usual and is_unique(nodes, name)]
+    if "id" in given.model_fields_set or not (ends and names):
+        return
+    named = pa.concat_arrays(ends).unique()
+    used = {name: int(np.sum(cells.positions(distinct_cells(nodes, name), named) >= 0)) for name in (usual, *names)}
+    best = max(used, key=used.__getitem__)
+    chosen = best if used[best] > 1.2 * used[usual] else usual
+    survey.keys["id"] = chosen
+    others = [name for name in used if name != chosen and (name == usual or with_word([name], ("id",)))]
+    if others:
+        survey.keys["ignore"] = [*given.ignore, *others]
+        doubt = any(1.2 * used[name] >= used[chosen] for name in others)
+        survey.notes.append(
+            f"The edges are taken to name nodes by {chosen!r}, and {some(others)} goes under data.ignore."
+            + (" The ids in both fit the edges, so check which is right." if doubt else "")
+        )
 
 
 def node_id_column(table: Table, given: DataKeys) -> str | None:
@@ -253,7 +301,8 @@ def label_candidates(columns: Sequence[str], given: DataKeys) -> list[str]:
 
 
 def is_quantity(table: Table, column: str) -> bool:
-    words = cells.as_plain_words(table, column)
+    gaps = [*cells.GAPS, *likely_unlabelled(cells.as_words(table, column))]
+    words = cells.as_plain_words(table, column, gaps)
     values = cells.word_values(words)
     if np.isnan(values).any():
         return False

@@ -10,6 +10,7 @@ from scipy.stats import rankdata
 
 from fedweave.data import cells
 from fedweave.data.collection import could_be_label
+from fedweave.data.conventions import mask_columns
 from fedweave.data.molecules import SDF_FILE, open_sdf
 from fedweave.data.splits import looks_like_split
 from fedweave.data.surveys.base import (
@@ -118,6 +119,7 @@ def _survey_rows(survey: Survey, table: Table, taken: Sequence[str], given: Part
     columns = [
         name for name in table.columns if name not in (*taken, *given.ignore) and not INDEX_COLUMN.fullmatch(name)
     ]
+    columns = [name for name in columns if name not in mask_columns(table.columns)]
     marks = [
         name
         for name in with_word(columns, SPLIT_WORDS)

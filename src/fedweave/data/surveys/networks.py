@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.data import cells
-from fedweave.data.edge_list import relation_parts
+from fedweave.data.conventions import mask_columns
+from fedweave.data.edge_list import is_free_text, relation_parts
 from fedweave.data.network import read_network
 from fedweave.data.surveys.base import (
     ID_WORDS,
@@ -22,6 +23,7 @@ from fedweave.data.surveys.base import (
     Survey,
     Surveyor,
     called,
+    choose_id,
     distinct_cells,
     find_tables,
     first_columns,
@@ -36,12 +38,15 @@ from fedweave.data.surveys.base import (
     tables_in,
     with_word,
 )
+from fedweave.data.surveys.directions import guess_direction
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
+from fedweave.data.time_units import NUMBERS, forms_in
 from fedweave.errors import InputError, Problems
 from fedweave.settings.tables import DataKeys, Party
 
 _NODE_TYPES = ("node_type", "ntype", "type", "kind")
 _EDGE_TYPES = ("edge_type", "etype", "relation", "rel", "type", "kind")
+_LISTS = ("positives", "sar", "sars", "alerts", "blacklist", "watchlist", "frauds", "fraudsters", "mules", "reported")
 _PART = re.compile(r"(part|chunk|shard|train|val|valid|test|old|new|copy|final|q|v)?[\d\W_]*", re.IGNORECASE)
 """What tells the parts of one table apart, and is no type."""
 
@@ -95,7 +100,8 @@ class _Guesser:
         self.notes = self.survey.notes
         self.tables: dict[str, Table] = {}
         found = find_tables(folder, given)
-        nodes, self.keys["id"] = _pick_nodes(found, folder, given)
+        nodes, id_column = _pick_nodes(found, folder, given)
+        choose_id(self.survey, nodes.table, id_column, (one.table for one in found if one is not nodes), given)
         self.take("nodes", nodes)
         self.survey.columns = list(nodes.table.columns)
         ids = cells.as_text(nodes.table, self.keys["id"])
@@ -145,13 +151,25 @@ class _Guesser:
         if called(self.survey.columns, [name.lower() for name in self.given.label]):
             return False
         return bool(
-            found.is_called(("labels", "positives", *LABEL_WORDS))
+            found.is_called(("labels", *_LISTS, *LABEL_WORDS))
             or label_candidates(list(found.table.columns), self.given)
-            or (len(found.table.columns) == 1 and not label_candidates(self.survey.columns, self.given))
+            or (self.lists_positives(found.table) and not label_candidates(self.survey.columns, self.given))
         )
+
+    def lists_positives(self, table: Table) -> bool:
+        """Ids alone; or a few of the nodes, with nothing that could be their class, or under a name that says so."""
+        others = [name for name in first_columns(table) if name not in (self.keys["id"], self.given.split)]
+        if label_candidates(others, self.given):
+            return False
+        is_few = 2 * len(distinct_cells(table, self.keys["id"])) <= len(self.tables["nodes"])
+        are_remarks = all(is_unique(table, name) or forms_in(table.columns[name]) - {NUMBERS} for name in others)
+        is_called_so = bool(with_word([Path(table.name).name], _LISTS))
+        has_numbers = any(cells.plain_numbers(table.columns[name]) is not None for name in others)
+        return not others or (is_few and (is_called_so or (are_remarks and not has_numbers)))
 
     def guess_edge_columns(self, edges: Table, source: str, target: str) -> None:
         self.keys |= {"source": source, "target": target}
+        guess_direction(self.survey, edges, [source], [target])
         if not named_ends(edges, self.given):
             self.notes.append(f"{source!r} and {target!r} hold node ids, so they are taken for an edge's two ends")
         others = [name for name in edges.columns if name not in (source, target)]
@@ -169,7 +187,9 @@ class _Guesser:
         if owners:
             self.keys["owner"] = owners if len(owners) == 2 else owners[0]
         used = {*weights[:1], *owners, *self.given.source, *self.given.target, *self.given.owner, self.given.weight}
-        unused = [name for name in others if name not in used and not INDEX_COLUMN.fullmatch(name)]
+        unused = [
+            name for name in others if name not in (*used, *mask_columns(others)) and not INDEX_COLUMN.fullmatch(name)
+        ]
         if unused:
             self.notes.append(
                 f"Further edge columns: {', '.join(unused[:10])}. One may be named as data.weight; "
@@ -184,6 +204,14 @@ class _Guesser:
         apart = "labels" in self.tables
         table = self.tables["labels" if apart else "nodes"]
         columns = [name for name in table.columns if name not in (self.keys["id"], self.keys.get("split", "split"), "")]
+        columns = [name for name in columns if name not in mask_columns(columns)]
+        if apart and self.lists_positives(table):
+            self.survey.numeric_label = False
+            self.keys["unlisted"] = self.given.unlisted or "0"
+            self.notes.append(
+                f"{table.name} is taken for a list of the positives, and data.unlisted makes all other nodes negative."
+            )
+            return
         candidates = label_candidates(columns, self.given)
         if candidates:
             self.keys["label"] = candidates[0]
@@ -193,7 +221,7 @@ class _Guesser:
             self.keys["label"] = columns if len(columns) > 1 else columns[0]
         if candidates:
             self.survey.numeric_label = is_quantity(table, candidates[0])
-        if apart and (not columns or (candidates and len(distinct_cells(table, candidates[0])) == 1)):
+        if apart and candidates and len(distinct_cells(table, candidates[0])) == 1:
             self.survey.numeric_label = False
             if self.given.unlisted is None:
                 self.notes.append(
@@ -327,7 +355,7 @@ def survey_typed(folder: Path, given: Party) -> Survey | None:
             survey.keys |= {"source": ends[0][0], "target": ends[1][0]}
         for key, words in (("edge_type", _EDGE_TYPES if "edges" in tables else ()), ("weight", ("weight",))):
             named = called(table.columns, words)
-            if named:
+            if named and not (key == "edge_type" and is_free_text(len(distinct_cells(table, named[0])), len(table))):
                 survey.keys[key] = named[0]
     _guess_label(survey, nodes, given)
     _guess_ends(survey, folder.resolve().name, tables, given)

@@ -86,7 +86,7 @@ def _features(survey: Survey) -> set[str]:
 
 
 def survey_all(folders: Mapping[str, Path], given: Mapping[str, Party], *, asked: bool) -> Overlap | None:
-    """Unless `asked`, None if the parties have a column in common, or no id."""
+    """Unless `asked`, None if the parties have no id in common, or the same columns and labels."""
     try:
         found = {name: _survey(folder, tables_in(folder), given[name]) for name, folder in folders.items()}
     except InputError:
@@ -97,12 +97,19 @@ def survey_all(folders: Mapping[str, Path], given: Mapping[str, Party], *, asked
     if not asked and all(named_smiles(survey.columns, given[name]) for name, survey in surveys.items()):
         return None  # Other assays of the same molecules.
     holders = Counter(name for survey in surveys.values() for name in _features(survey))
-    if not asked and (len(found) < 2 or not holders or 4 * sum(count > 1 for count in holders.values()) > len(holders)):
-        return None
     shared = len(common([comparable(ids, 1, NORMALISATIONS) for _, ids in found.values()]))
-    if not (asked or shared):
-        return None
     on_graphs = any("edges" in survey.files for survey in surveys.values())
+    if not asked and (len(found) < 2 or not holders or not shared):
+        return None
+    if not asked and 4 * sum(count > 1 for count in holders.values()) > len(holders):
+        # Each party may have numbered its own columns, as in FATE's examples. The nodes of any graph may count from 0.
+        has_one_holder = sum("label" in survey.keys for survey in surveys.values()) == 1
+        if on_graphs or not has_one_holder or 2 * shared < min(len(ids) for _, ids in found.values()):
+            return None
+        next(iter(surveys.values())).notes.append(
+            f"The parties share {shared:,} ids and only one has the label, so columns of one name are taken to differ; "
+            'if each party has other rows, add --set setting="horizontal".'
+        )
     for survey in surveys.values():
         if on_graphs and "table" in survey.files:
             survey.files["nodes"] = survey.files.pop("table")

@@ -33,7 +33,7 @@ def is_dated(table: Table, column: str) -> bool:
     kind = table.columns[column].type
     if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
         return True
-    return cells.is_text(table.columns[column]) and bool(cells.as_words(table, column).matching(ANY_DATE).any())
+    return cells.is_text(table.columns[column]) and bool(cells.as_plain_words(table, column).matching(ANY_DATE).any())
 
 
 def _usual_distance(values: np.ndarray) -> float:

@@ -19,6 +19,7 @@ from fedweave.data.surveys.base import (
     named_ends,
     with_word,
 )
+from fedweave.data.surveys.rows import holds_edges
 from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.errors import InputError
 from fedweave.features.forecasting.clock import is_dated
@@ -94,7 +95,7 @@ class SeriesTable(Surveyor):
             return None  # Whoever claims the folder says what is wrong with it.
         for one in sorted(found, key=lambda one: len(one.table.columns), reverse=True):
             column = _time_column(one.table, given)
-            if column is None or len(one.table.columns) < 2:
+            if column is None or len(one.table.columns) < 2 or (not task and holds_edges(one.table, given)):
                 continue
             result = _survey(one, column, [other for other in found if other is not one], given)
             sensors = [name for name in one.table.columns if name != column]

@@ -155,6 +155,20 @@ class PairReader:
             parts[SUMMARY] = Part(Columns(len(touched), derived), touched)
         return parts
 
+    def _edge_ids(self, count: int) -> dict[str, pa.Array]:
+        """Of `count` rows, the first of which are the edges, if those have ids."""
+        keys = self.keys
+        name = keys.edge_id or keys.id[0]
+        is_held = [name in table.columns for table in self.edge_tables]
+        if keys.edge_id and not any(is_held) and not self.known:
+            self.edge_tables[0].require([name], "data.edge_id")
+        if not any(is_held) or name in (*keys.source, *keys.target) or (len(keys.id) > 1 and not keys.edge_id):
+            return {}
+        ids = []
+        for table, has_ids in zip(self.edge_tables, is_held, strict=True):
+            ids.append(cells.as_text(table, name) if has_ids else pa.nulls(len(table), pa.large_string()))
+        return {name: pa.concat_arrays([*ids, pa.nulls(count - sum(map(len, ids)), pa.large_string())])}
+
     def _key_columns(self, ends: EdgeList, row: np.ndarray) -> dict[str, pa.Array]:
         columns = {"row": pa.array(row, mask=row < 0)}
         for key, ids, names in (("src", ends.source_ids, self.keys.source), ("dst", ends.target_ids, self.keys.target)):
@@ -162,7 +176,7 @@ class PairReader:
         names = [relation_name(key) for key in ends.relation.names.to_pylist()]
         if any(names):
             columns["relation"] = texts(names).take(ends.relation.codes)
-        return columns
+        return columns | {name: ids for name, ids in self._edge_ids(len(row)).items() if name not in columns}
 
     def data(self, pairs: Pairs, seen: np.ndarray, later_rows: ArrayLike = (), **rest: Any) -> PartyData:
         """`seen` masks the edges that set the scale of derived features. `later_rows` numbers all but the edges."""
@@ -197,7 +211,7 @@ def relation_digests(ends: EdgeList) -> np.ndarray:
 
 def feature_names(table: Table, keys: Party) -> list[str]:
     taken = {*keys.id, *keys.source, *keys.target, *keys.label, *keys.owner, *keys.ignore, *type_columns(keys)}
-    taken |= {keys.split or "split", keys.time or "", keys.edge_type or ""}
+    taken |= {keys.split or "split", keys.time or "", keys.edge_type or "", keys.edge_id or ""}
     return [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
 
 
@@ -291,4 +305,5 @@ def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     seen = roles == EDGE
     if ends.time is not None:
         seen &= ends.time <= ends.time[split == TRAIN].max(initial=-np.inf)
-    return reader.data(pairs, seen, columns=columns, labels=[without_labels(one, unused) for one in known], split=split)
+    known = [without_labels(one, unused) for one in known]
+    return reader.data(pairs, seen, columns=columns, labels=known, split=split, known_by_columns=True)

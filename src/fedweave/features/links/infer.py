@@ -10,7 +10,7 @@ import numpy as np
 from fedweave.data import cells, digests, labels
 from fedweave.data.cells import Words
 from fedweave.data.columns import read_columns
-from fedweave.data.edge_list import type_columns
+from fedweave.data.edge_list import is_free_text, type_columns
 from fedweave.data.leakage import leaking_columns
 from fedweave.data.surveys.base import (
     NODE_FILES,
@@ -19,21 +19,26 @@ from fedweave.data.surveys.base import (
     Survey,
     Surveyor,
     called,
+    choose_id,
     distinct_cells,
     following_labels,
     is_long_form,
+    is_unique,
     label_candidates,
     look_alike,
+    name_words,
     named_ends,
     node_id_column,
     tables_in,
     with_word,
 )
+from fedweave.data.surveys.directions import guess_direction
 from fedweave.data.surveys.networks import survey_typed
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.features.links.data import feature_names
 from fedweave.features.links.settings import EDGES, LINKS
+from fedweave.settings.section import as_list
 from fedweave.settings.tables import Party
 
 _USUAL_ENDS = (("src", "dst"), ("head", "tail"), ("subject", "object"))
@@ -43,6 +48,7 @@ _MONTHS = "|".join([*calendar.month_abbr[1:], *calendar.month_name[1:]])
 _PART = re.compile(rf".*\d.*|train|val|valid|test|old|new|{_MONTHS}", re.IGNORECASE)
 """The rest of a file's name that marks a part of one table, and not a type."""
 _MANY_IDS = 20
+_BANKS = ({"bank"}, {"branch"}, {"institution"}, {"sort"})
 
 
 def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str, str] | None:
@@ -57,6 +63,8 @@ def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str
     if not named or with_word([path.stem], ("nodes",)):
         return None
     source, target = (max(side, key=lambda name: len(distinct_cells(table, name))) for side in named)
+    if target == f"{source}.1":
+        return source, target
     is_sure = task or with_word([path.stem], ("edges",))
     is_likely = look_alike(table, source, target) and (
         len(table.columns) == 2 or len(distinct_cells(table, target)) > _MANY_IDS
@@ -64,7 +72,7 @@ def _ends(table: Table, path: Path, given: Party, task: str | None) -> tuple[str
     return (source, target) if is_sure or is_likely else None
 
 
-def _place_nodes(survey: Survey, tables: dict[Path, Table], given: Party) -> None:
+def _place_nodes(survey: Survey, tables: dict[Path, Table], edges: Table, given: Party) -> None:
     listed = [path for path, table in tables.items() if is_long_form(table)]
     if listed:
         survey.files["features"] = listed
@@ -73,7 +81,7 @@ def _place_nodes(survey: Survey, tables: dict[Path, Table], given: Party) -> Non
     if paths:
         best = max(paths, key=lambda path: (bool(with_word([path.stem], NODE_FILES)), len(tables[path].columns)))
         survey.files["nodes"] = [path for path in paths if tables[path].columns.keys() == tables[best].columns.keys()]
-        survey.keys["id"] = ids[best]
+        choose_id(survey, tables[best], ids[best], [edges], given)
 
 
 def _place_edges(survey: Survey, paths: list[Path]) -> None:
@@ -100,6 +108,16 @@ def _is_mirrored(edges: Table, ends: tuple[str, str], given: Party) -> bool:
     return bool(len(edges) and np.isin(back, ahead).all())
 
 
+def _with_banks(survey: Survey, others: Sequence[str]) -> None:
+    """An account's number may stand again at another bank, so each end is both."""
+    banks = [name for name in others if set(name_words(name)) - {*SOURCE_WORDS, *TARGET_WORDS, "id", "code"} in _BANKS]
+    sides = {"source": with_word(banks, SOURCE_WORDS), "target": with_word(banks, TARGET_WORDS)}
+    if all(len(names) == 1 for names in sides.values()):
+        survey.keys |= {key: [*names, survey.keys[key]] for key, names in sides.items()}
+        source, target = (" and ".join(map(repr, survey.keys[key])) for key in sides)
+        survey.notes.append(f"An edge is taken to lead from {source} together, to {target}.")
+
+
 def _guess_columns(
     survey: Survey, edges: Table, ends: tuple[str, str], parties: Sequence[str], given: Party, task: str
 ) -> None:
@@ -108,6 +126,12 @@ def _guess_columns(
     keys |= {"source": ends[0], "target": ends[1]}
     survey.guess_split(edges, others)
     relations = called(others, (*_RELATIONS, "type") if task == LINKS else _RELATIONS)
+    for name in [name for name in relations if is_free_text(len(distinct_cells(edges, name)), len(edges))]:
+        relations.remove(name)
+        survey.notes.append(f"{name!r} has too many different values to be the edges' type, and is not taken for it.")
+    ids = [name for name in with_word(others, ("id", "uuid")) if is_unique(edges, name)]
+    if ids:
+        keys["edge_id"] = ids[0]
     if relations:
         keys["edge_type"] = relations[0]
     names = {party.casefold() for party in parties}
@@ -120,9 +144,15 @@ def _guess_columns(
     pair = [side[0] for side in sides if side] or owning
     if pair:
         keys["owner"] = pair if len(pair) == 2 else pair[0]
-    keys["directed"] = (task == EDGES and not _is_mirrored(edges, ends, given)) or bool(relations)
-    if keys["directed"]:
+    if not pair and not any(key.startswith("nodes") for key in survey.files):
+        _with_banks(survey, others)
+    if relations or (task == EDGES and not _is_mirrored(edges, ends, given)):
+        keys["directed"] = True
         survey.notes.append("Edges are taken to have a direction; if they have none, set data.directed = false.")
+    elif task == EDGES:
+        keys["directed"] = False
+    else:
+        guess_direction(survey, edges, as_list(keys["source"]), as_list(keys["target"]))
     times = with_word(others, _TIMES)
     if times and not given.time:
         survey.notes.append(
@@ -137,7 +167,7 @@ def _guess_label(survey: Survey, edges: Table, candidates: list[str], given: Par
     assert isinstance(label, Words)
     telling = leaking_columns(read_columns(edges, feature_names(edges, keys), keys, Problems()), label)
     if telling:
-        survey.keys["ignore"] = telling
+        survey.keys["ignore"] = [*survey.keys.get("ignore", ()), *telling]
         survey.notes.append(
             f"{candidates[0]!r} follows from {', '.join(map(repr, telling))}, which goes under data.ignore."
         )
@@ -187,7 +217,7 @@ class EdgeTables(Surveyor):
             found.files = {key: paths for key, paths in kept.items() if paths and key.startswith(("nodes", "edges"))}
             found.keys = {key: typed.keys[key] for key in ("id", "node_type", "edge_type", "ends") if key in typed.keys}
         else:
-            _place_nodes(found, {path: tables[path] for path in rest}, given)
+            _place_nodes(found, {path: tables[path] for path in rest}, tables[first], given)
             _place_edges(found, edges)
         found.files |= {"pairs": asked} if asked and task == LINKS else {}
         used = {path for paths in found.files.values() for path in paths}

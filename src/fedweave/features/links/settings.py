@@ -29,7 +29,7 @@ class PairSpec(OnOneGraph):
 
     def keys(self) -> Keys:
         of_nodes = dotted(data="unlisted", model="aggregator fanout", training="batch_size local_epochs")
-        return (super().keys() | keys.TYPES | keys.TIME) - of_nodes
+        return (super().keys() | keys.TYPES | keys.TIME | dotted(data="edge_id")) - of_nodes
 
     def default_model(self) -> str:
         if is_typed(self.job):

@@ -3,10 +3,41 @@
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from fedweave.data.surveys.base import Survey, commonest_task, following_labels
+from fedweave.data.surveys.base import Survey, commonest_task, following_labels, is_quantity, tables_in
 from fedweave.data.surveys.networks import NodeSurveyor, survey_folder, survey_typed
+from fedweave.data.tables import open_table
 from fedweave.features.nodes.settings import NodeSpec
-from fedweave.settings.tables import Party
+from fedweave.settings.section import as_list
+from fedweave.settings.tables import OTHER_COLUMNS, DataKeys, Party
+
+_RAW = {"nodes": "node-feat", "edges": "edge", "labels": "node-label"}
+
+
+class RawOgb(NodeSurveyor):
+    """As the Open Graph Benchmark unpacks a node task: no file has a header, and a node is known by its row."""
+
+    tasks = NodeSpec.tasks
+    labelled = tasks
+    rank = 5
+
+    def survey(self, folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
+        by_name = {path.name.partition(".")[0]: path for path in reversed(tables_in(folder))}
+        if not by_name.keys() >= set(_RAW.values()):
+            return None
+        survey = Survey({key: [by_name[name]] for key, name in _RAW.items()}, keys={"label": "label"})
+        labels = open_table(survey.files["labels"], "labels", DataKeys(columns={"labels": [OTHER_COLUMNS]}), "labels")
+        if len(labels.columns) > 2:
+            survey.keys["label"] = [f"label_{place}" for place in range(1, len(labels.columns))]
+        survey.keys["columns"] = {
+            "nodes": [OTHER_COLUMNS],
+            "edges": ["src", "dst"],
+            "labels": as_list(survey.keys["label"]),
+        }
+        survey.files |= {f"splits.{name}": [by_name[name]] for name in ("train", "valid", "test") if name in by_name}
+        survey.numeric_label = is_quantity(labels, "column_1")
+        survey.task = "node-regression" if survey.numeric_label else "node-classification"
+        survey.notes.append("The files are read as OGB's. If the edges have a direction, set data.directed = true.")
+        return survey
 
 
 class TypedGraph(NodeSurveyor):
@@ -40,6 +71,7 @@ class PlainGraph(TypedGraph):
 
 
 SURVEYORS = (
+    RawOgb(),
     TypedGraph(),
     PlainGraph(),
 )

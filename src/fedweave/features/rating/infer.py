@@ -46,6 +46,7 @@ def _columns(table: Table, given: Party, *, asked: bool) -> dict[str, str] | Non
 class RatingTable(Surveyor):
     tasks = RatingSpec.tasks
     rank = 20
+    reads_ratings = True
     shows_defaults = False
 
     def survey(self, folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:

@@ -278,7 +278,7 @@ class RatingRoles(Roles):
         layout = layout.model_copy(update={"facts": layout.facts | {SCALE: [scale.low, scale.high]}})
         labels = LabelSchema(scalings=[Scaling(mean=scale.mean, deviation=scale.deviation)])
         features = FeatureSchema(numbers={}, categories={}, sparse={}, listed={})
-        return layout, Schema(features=features, labels=labels, facts=layout.facts, bounded=True)
+        return layout, Schema(features=features, labels=labels, facts=layout.facts, times={}, bounded=True)
 
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None

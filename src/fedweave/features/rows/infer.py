@@ -7,7 +7,7 @@ from pathlib import Path
 
 from fedweave.data.pictures import folder_table, idx_shape, picture_columns, picture_ids, picture_paths, split_in_name
 from fedweave.data.splits import TRAIN
-from fedweave.data.surveys.base import Survey, Surveyor, called, distinct_cells, is_input, label_candidates, with_word
+from fedweave.data.surveys.base import Survey, Surveyor, called, distinct_cells, label_candidates, tables_in, with_word
 from fedweave.data.surveys.rows import guess_columns, holds_edges, place_files, take_label
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError
@@ -122,7 +122,7 @@ class TableOrPictures(Surveyor):
         found = _from_idx(folder, files)
         if found:
             return found
-        files = [path for path in files if is_input(path.relative_to(folder))]
+        files = [path for path in tables_in(folder) if ".json" not in path.suffixes]
         if not task and with_word([path.name for path in files], _GRAPH_FILES):
             return None
         try:

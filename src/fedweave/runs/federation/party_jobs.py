@@ -10,7 +10,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.peers import among_peers
 from fedweave.core import leaks
-from fedweave.core.advice import about_course
+from fedweave.core.advice import about_course, about_left_out
 from fedweave.core.headline import without_copies
 from fedweave.core.ledgers import traffic
 from fedweave.core.outcome import RunOutcome
@@ -158,7 +158,7 @@ def train(site: SiteJob) -> None:
     if job.privacy.unit:
         trained.config.findings["privacy_totals"] = totals(site.home, job)
     feature = feature_of(job)
-    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts)]
+    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts), *about_left_out(trained.layout)]
     warnings += leaks.about_test_rows({name: data}, feature.copies({name: data}))
     warnings += about_course(trained.config.task, trained.fit.curve)
     finished = RunOutcome(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})

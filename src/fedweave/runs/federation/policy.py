@@ -1,5 +1,6 @@
 """Holds a submitted job against a site file. What it finds is safe to tell the submitter."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,7 +24,7 @@ from fedweave.settings.tables import LAYOUT_KEYS
 _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
 
-_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "text")
+_COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "text", "edge_id")
 
 
 def _tables(job: Job, name: str) -> dict[str, list[str]]:
@@ -31,9 +32,9 @@ def _tables(job: Job, name: str) -> dict[str, list[str]]:
 
 
 def withheld_among(home: SiteHome, columns: Iterable[str]) -> list[str]:
-    """A slip of case in the site file must not let a column out."""
+    """A slip of case in the site file must not let a column out, nor must a second one of its name."""
     withheld = {folded(name) for name in home.rules.withheld}
-    return [name for name in columns if folded(name) in withheld]
+    return [name for name in columns if withheld & {folded(name), folded(re.sub(r"\.\d+$", "", name))}]
 
 
 def _about_withheld(home: SiteHome, job: Job) -> Iterator[str]:
