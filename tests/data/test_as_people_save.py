@@ -213,7 +213,7 @@ def test_a_point_parts_thousands_where_the_file_has_decimal_commas_also_after_sp
     assert values(read(path))["value"] == [1500, 12000]
     keys = {"task": "regression", "data": {"label": "value"}, "parties": {"a": {"table": str(path)}}}
     assert fedweave.load_job(fedweave.split(keys, tmp_path / "parts", parties=2).job).data.decimal == ","
-    column(tmp_path, ["1.500", "12.000", "3"], ";")
+    column(tmp_path, ["1.500", "12.000", "3.125"], ";")
     assert any("'1.500' is read with a decimal point" in one for one in fedweave.check(keys).warnings)
 
 
@@ -225,7 +225,8 @@ def test_ids_and_classes_keep_their_dress_and_a_stray_word_is_an_error(tmp_path)
 
 def test_a_header_that_cannot_be_told_is_asked_for(tmp_path):
     (path := tmp_path / "a.csv").write_text("Export,of,2024\nid,label,x,y\n1,a,2,3\n2,b,3,4\n")
-    assert "data.header_row" in refusal(path)
+    assert values(read(path)) == {"x": [2, 3], "y": [3, 4]}
+    assert "data.header_row" in refusal(path, id="key")
     assert values(read(path, header_row=2)) == {"x": [2, 3], "y": [3, 4]}
 
 
@@ -311,5 +312,5 @@ def test_a_last_row_of_totals_is_warned_of(tmp_path):
         (path := tmp_path / "a.csv").write_text(f"id,firm,x,label\na,Total,1,0\nb,Other,2,1\nc,Other,2,0\n\n{last}\n")
         return "".join(fedweave.check({"task": "regression", "parties": {"a": {"table": path}}}).warnings)
 
-    assert "a.csv row 6: 'Total' is read as data" in warnings("Total,,5,1")
+    assert "a.csv row 6: 'Total' is read as data" in warnings("Total,,7,1")
     assert "is read as data" not in warnings("d,Total,5,1")

@@ -78,8 +78,9 @@ def test_declared_gaps():
     assert values(read(table, missing=["-999.9", "no"])) == {
         "x": [None, 0, None],
         "y": [None, 0, 1],
-        "country": ["NA", None, "SE"],
+        "country": [None, None, "SE"],
     }
+    assert values(read(nodes(country=["NA", "no", "SE"]), missing=[]))["country"] == ["NA", "no", "SE"]
 
 
 @pytest.mark.parametrize(

@@ -97,7 +97,7 @@ def test_a_bad_byte_far_into_a_file_is_found():
         ("amount\n1,5\n2,5\n", "row 2: 2 cells under a header of 1"),
         ('id,label\na,1\nb,"0\nc,1\n', "row 3: a quote opens a cell but does not close it"),
         ('id,label,size\na,1,"5 inch\nb,0,"3 inch\nc,1,small\n', "row 2: a quote opens"),
-        ("id,x,x\na,1,2\n", "more than one column is named 'x'"),
+        ("id,label,label\na,1,2\n", "more than one column is named 'label'"),
         ("id,label,\na,1,5\n", "column 3 has values but no name"),
         ("id,labels\na,1\n", "did you mean 'labels'"),
         ("id,label,split\na,1,holdout\n", "row 2: 'holdout' in column 'split' is not a split"),

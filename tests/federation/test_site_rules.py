@@ -54,6 +54,7 @@ REFUSALS = {
         "it withholds the column 'label', which the job names as data.label",
     ),
     "other delimiter": ({"withheld": ["x0"]}, {"data.delimiter": "0"}, "remove data.delimiter"),
+    "other names": ({"withheld": ["x0"]}, {"data.columns": {"nodes": ["id", "..."]}}, "remove data.columns"),
     "other encoding": ({"withheld": ["x0"]}, {"data.encoding": "latin-1"}, "remove data.encoding"),
 }
 

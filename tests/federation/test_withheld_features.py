@@ -14,6 +14,7 @@ def test_a_withheld_feature_is_never_named(federation):
         party["features"] = pd.concat(
             (pd.DataFrame({"node": ids, "feature": name}) for name in ("diagnosis", "postcode")), ignore_index=True
         )
+        party["nodes"] = party["nodes"].assign(**{"diagnosis.1": "flu"})  # As a second column of that name is read.
     job = deploy(federation, kit.job(parties, training={"rounds": 2}))
     for name in parties:
         federation.allow(name, withheld=["DIAGNOSIS"])

@@ -160,7 +160,7 @@ class Feature(ABC):
         files = in_plain_form(files, problems, known)
         tables = files.tables
         parts = [part for table in tables.values() for part in table.parts]
-        doubts = problems.warnings if known and known.times is None else problems.errors
+        doubts = problems.warnings if known and known.is_early else problems.errors
         doubts += [text for part in parts for text in part.doubts]
         data = self.read(files, problems, known, labelled=labelled)
         if not data:

@@ -109,7 +109,7 @@ def _with_vectors_apart(table: Table, keys: Party, kept: Collection[str]) -> Tab
     for name, column in table.columns.items():
         lists = None if name in named or folded(name) in kept else _as_lists(table, name)
         sizes = pc.list_value_length(lists).drop_null().unique().to_pylist() if lists else []
-        if lists is None or len(sizes) != 1 or not sizes[0]:
+        if lists is None or len(sizes) != 1 or sizes[0] < 2:
             columns[name] = column
             continue
         matrix = np.full((len(table), sizes[0]), np.nan, order="F")

@@ -139,7 +139,7 @@ def _start(path: Path, encoding: str, keys: DataKeys, given: Sequence[str] | Non
 def _padded_like(names: Sequence[str], rows: Sequence[Sequence[str]]) -> list[str]:
     """For `_unpadded`, in a file that has no names to show its layout."""
     is_padded = any(cell != cell.strip() for row in rows if len(row) == len(names) for cell in row)
-    return [f" {name}" if is_padded else name for name in names]
+    return [f" {name}" if is_padded and name else name for name in names]
 
 
 def _parse(path: Path, encoding: str, start: _Start, on_ragged: Callable[[Any], str] | None = None) -> pa.Table:

@@ -62,7 +62,7 @@ def read_feature_map(path: Path, key: str, encoding: str | None) -> tuple[pa.Tab
     except (TypeError, OverflowError, pa.ArrowException):
         raise InputError(f"{path}: each node needs a list of features, or a map of numbers; {_FORM}") from None
     is_even = len(set(sizes.tolist())) == 1
-    if pa.types.is_floating(features.type) and not is_even:
+    if pa.types.is_floating(features.type) and not is_even and np.any(np.asarray(features) % 1):
         raise InputError(f"{path}: its lists hold values and differ in length; give every node the same number")
     if not (is_even and (pa.types.is_floating(features.type) or _are_values(features, len(sizes)))):
         return pa.table(columns), "lists of the features that a node has"

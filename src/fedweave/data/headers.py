@@ -17,6 +17,7 @@ NAME_THEM = "name its columns under data.columns"
 _FIXED = ("node", "feature", "value", "rating", "step")
 _NUMBER = re.compile(r"[\s\d.,+-]*")
 _BLANKS = ("", "?", "na", "n/a", "nan", "null", "none")
+_BELOW_TITLE = 10
 _JUDGED_COLUMNS = 200
 
 Rows = Sequence[Sequence[str]]
@@ -66,14 +67,19 @@ def _is_code_like(cell: str, column: Sequence[str]) -> bool:
     return 2 * shapes.count(shapes[0]) > len(shapes) or (len(cell) > 7 and {len(cell)} == set(map(len, column)))
 
 
+def _counts_columns(row: Sequence[str]) -> bool:
+    """As pandas names them. A shorter such row is more likely an edge."""
+    return len(row) > 3 and list(row) == list(map(str, range(len(row))))
+
+
 def _holds_data(row: Sequence[str], below: Rows, named: Collection[str]) -> bool:
     """Whether a row is like those below it. `named` are the folded names that the job gives a part."""
     cells = [cell.strip() for cell in row[:_JUDGED_COLUMNS]]
     others = [[cell.strip() for cell in one[: len(cells)]] for one in below if len(one) == len(row) and one != row]
-    if len(cells) > 3 and cells == list(map(str, range(len(cells)))):  # As pandas names columns.
+    if _counts_columns(cells):
         return False
     if not others:
-        return all(map(is_figure, cells))
+        return any(map(is_figure, cells)) and all(is_figure(cell) or folded(cell) not in named for cell in cells)
     anywhere = {cell for one in others for cell in one}
     votes: Counter[str] = Counter()
     for place, (cell, column) in enumerate(zip(cells, zip(*others, strict=True), strict=True)):
@@ -132,10 +138,13 @@ def _as_given(path: Path, rows: Rows, keys: DataKeys, given: Sequence[str]) -> H
     row = rows[place]
     if named and named <= set(map(folded, row)):
         return Header(list(row), place + 1)
-    if keys.header_row and not _holds_data(row, rows[place + 1 :], named):
+    if (keys.header_row or _counts_columns(row)) and not _holds_data(row, rows[place + 1 :], named):
         return Header(_spelt_out(path, given, len(row)), place + 1)
     start = _first_row(rows)
-    names = _spelt_out(path, given, usual_width(rows)[0])
+    width, _ = usual_width(rows)
+    used = max((place + 1 for one in rows[start:] for place, cell in enumerate(one[:width]) if cell.strip()), default=0)
+    used = min(max(used, len(given)), width)
+    names = [*_spelt_out(path, given, used), *[""] * (width - used)]
     below = [one for one in rows[place + 1 :] if len(one) == len(row)]
     tops = [cell for cell, *column in zip(row, *below, strict=True) if column and all(map(is_figure, column))]
     if tops and not any(is_figure(cell) or cell.strip().lower() in _BLANKS for cell in tops):
@@ -144,6 +153,19 @@ def _as_given(path: Path, rows: Rows, keys: DataKeys, given: Sequence[str]) -> H
             f"remove that key, or set data.header_row = {place + 1} to replace the header"
         )
     return Header(names, start, is_in_file=False)
+
+
+def _better_position(rows: Rows, place: int, named: Collection[str]) -> int:
+    """A later row that has the job's names is the header. Below a title, the first row may be data."""
+    width, _ = usual_width(rows)
+    if any(folded(cell) in named for cell in rows[place]):
+        return place
+    for number, row in enumerate(rows[: place + _BELOW_TITLE]):
+        has_names = len(row) == width and len({folded(cell) for cell in row if folded(cell) in named}) > 1
+        if number > place and has_names and not _holds_data(row, rows[number + 1 :], named):
+            return number
+    first = _first_row(rows)
+    return first if len(rows[place]) != width and _holds_data(rows[first], rows[first + 1 :], named) else place
 
 
 def find_header(path: Path, rows: Rows, keys: DataKeys, given: Sequence[str] | None, remark: Sequence[str]) -> Header:
@@ -162,8 +184,7 @@ def find_header(path: Path, rows: Rows, keys: DataKeys, given: Sequence[str] | N
     if keys.header_row:
         return Header(list(rows[place]), place + 1)
     named = set(map(folded, named_columns(keys)))
-    if len(rows[place]) != usual_width(rows)[0]:
-        place = max(place, _first_row(rows)) if _holds_data(rows[_first_row(rows)], rows, named) else place
+    place = _better_position(rows, place, named)
     row = rows[place]
     is_data = _holds_data(row, rows[place + 1 :], named)
     could_name = len(remark) == len(row) and not any(map(is_figure, remark))

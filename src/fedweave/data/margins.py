@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +12,13 @@ import pyarrow.compute as pc
 from fedweave.data.notation import NUMBER, Notation, is_figure, matching, plainly
 from fedweave.errors import InputError
 
-COMMENT = r"[#%](?=[\s#%]|$)|//(?=\s|$)|```|[#%](?=[^\W\d]+:? [^,;|\t\r\n#]*(?:[\r\n]|$))"
+COMMENT = r"[#%](?=[\s#%]|$)|//(?=\s|$)|```|sep=(?=.(?:[\r\n]|$))|[#%](?=[^\W\d]+:? [^,;|\t\r\n#]*(?:[\r\n]|$))"
 """How a comment starts. An id may start with `#` too, so no more than a sentence may follow that at once."""
 MOST_NOTES = 30
 """Of one file. More lines that are no rows show that it is misread."""
 
 _SAMPLE = 50
+_LONG = 1000
 _SUMMED_COLUMNS = 50
 _FEWEST_UNNAMED = 8
 """Among fewer rows, one may add up the others by chance."""
@@ -162,6 +164,9 @@ def without_units(sheet: Sheet) -> Sheet:
 
 def _figures(texts: pa.ChunkedArray, given: Notation, usual: Notation) -> np.ndarray:
     """NaN for all else."""
+    if "," not in (given.decimal, usual.decimal):
+        with suppress(pa.ArrowInvalid):
+            return texts.cast(pa.float64()).to_numpy()
     encoded = pc.utf8_trim_whitespace(texts.combine_chunks()).dictionary_encode()
     names = plainly(encoded.dictionary, given, usual)
     values = pc.if_else(matching(names, NUMBER), names, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -183,16 +188,30 @@ def _sums(sheet: Sheet, row: int, given: Notation, usual: Notation, *, of_means:
                 )
 
 
-def _outgrows(sheet: Sheet) -> bool:
-    """A quick test that a row of totals passes: in some column its figure is longer than most above it."""
-    tail = sheet.table.slice(max(0, len(sheet.table) - _SAMPLE)).select(
-        range(min(sheet.table.num_columns, _SUMMED_COLUMNS))
-    )
-    for column in tail.itercolumns():
-        *above, last = (re.sub(r"[.,]\d\d?$|\.\d{4,}$|\D", "", cell) for cell in column.to_pylist())
-        if last and is_figure(column[-1].as_py()) and int(last[:30]) >= sum(int(cell[:30] or 0) for cell in above) > 1:
-            return True
-    return False
+def _may_end_in_totals(sheet: Sheet, given: Notation, usual: Notation) -> bool:
+    """A quick test for a long table: in two columns, the last figure outweighs the many just above it."""
+    if len(sheet.table) < _LONG:
+        return len(sheet.table) > _FEWEST_UNNAMED
+    cells = sheet.row(len(sheet.table) - 1)[:_SUMMED_COLUMNS]
+    outweighs = 0
+    for column, cell in zip(sheet.table.itercolumns(), cells, strict=False):
+        if is_figure(cell):
+            sizes = np.abs(_figures(column[-_SAMPLE:], given, usual))
+            outweighs += int(sizes[-1] > np.nansum(sizes[:-1]) > 0)
+    return outweighs > bool(cells[0])
+
+
+def _about_subtotals(sheet: Sheet) -> Iterator[str]:
+    """Those that are called so, anywhere in the first column."""
+    first = sheet.table.column(0)
+    if any(b"otal" in bytes(chunk.buffers()[2] or b"") for chunk in first.chunks):
+        for row in np.flatnonzero(matching(first.combine_chunks(), r"^(Sub-?)?[Tt]otal\b|\sTotal$"))[:1].tolist():
+            if sum(map(bool, sheet.row(row))) > 1 and len(first[row].as_py().split()) < 5:
+                yield _as_data(sheet, row, first[row].as_py())
+
+
+def _as_data(sheet: Sheet, row: int, word: str) -> str:
+    return f"{sheet.name} row {sheet.numbers[row]}: {word!r} is read as data; if that row holds totals, remove it"
 
 
 def _word_in(sheet: Sheet, row: int, pattern: re.Pattern[str]) -> str | None:
@@ -206,7 +225,7 @@ def _word_in(sheet: Sheet, row: int, pattern: re.Pattern[str]) -> str | None:
 def without_totals(sheet: Sheet, given: Notation, usual: Notation) -> Sheet:
     """A row called Total could also be a firm, so it must add up."""
     count = len(sheet.table)
-    if count < 3:
+    if count < 3 or not sheet.table.num_columns:
         return sheet
     named = {
         row: (word, pattern is _MEAN)
@@ -222,12 +241,11 @@ def without_totals(sheet: Sheet, given: Notation, usual: Notation) -> Sheet:
         if any(_sums(beside, place, given, usual, of_means=of_means)):
             rows.append(row)
         elif row and not of_means:
-            warnings.append(
-                f"{sheet.name} row {sheet.numbers[row]}: {word!r} is read as data; if that row holds totals, remove it"
-            )
-    if not named and count > _FEWEST_UNNAMED and _outgrows(sheet):
+            warnings.append(_as_data(sheet, row, word))
+    if not named and _may_end_in_totals(sheet, given, usual):
         sums = list(_sums(sheet, count - 1, given, usual, of_means=False))
         has_no_name = not sheet.row(count - 1)[0]
         rows += [count - 1] if sum(sums) > (not has_no_name) and 2 * sum(sums) >= len(sums) else []
     warnings += [f"{sheet.name} row {sheet.numbers[row]}: sums up the other rows, so it is left out" for row in rows]
-    return sheet.without(rows, *warnings)
+    sheet = sheet.without(rows, *warnings)
+    return sheet.without([], *(text for text in _about_subtotals(sheet) if text not in warnings))

@@ -111,6 +111,11 @@ class Known(BaseModel, frozen=True):
     fences: dict[str | None, dict[str, Fences]] = Field(default={}, exclude=True)
     """By part, with None for the rows themselves, and by column. Being statistics, they do not travel with names."""
 
+    @property
+    def is_early(self) -> bool:
+        """Whether the model is one of 0.2.0, whose inputs must be read as they were then."""
+        return self.times is None
+
 
 @dataclass(frozen=True)
 class PartyData:

@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
 from fedweave.data import cells, labels, splits
 from fedweave.data.cells import Words
-from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
+from fedweave.data.columns import Columns, Listed, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
 from fedweave.data.party import PartyData, PartyFiles, labelled_rows, strata_of
 from fedweave.data.splits import split_by_id
-from fedweave.data.tables import INDEX_COLUMN, Table
+from fedweave.data.tables import COUNTED, INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.names import some
 from fedweave.settings.base import Settings
@@ -57,6 +58,17 @@ def absent_label(party: str, name: str, keys: Party, tables: Sequence[Table]) ->
     return f"{tables[0].name}: no column {name!r}, so {party} {outcome}"
 
 
+def _refuse_shifted(listed: Table, nodes: Table) -> None:
+    """Labels that are matched by their row alone."""
+    part = listed.parts[0]
+    count = part.numbers[-1] - part.numbers[0] + 1 if len(part.numbers) else 0
+    if COUNTED in part.form and count != len(nodes):
+        raise InputError(
+            f"{listed.name}: has no ids, and {count:,} rows for the {len(nodes):,} of {nodes.name}; give it a row for "
+            "each, or name its column of ids under data.columns"
+        )
+
+
 class _Reader:
     """Reads one party, carrying on past each problem so that all are found."""
 
@@ -77,6 +89,7 @@ class _Reader:
         self.label_rows = None
         if "labels" in tables:
             with problems.gathering():
+                _refuse_shifted(tables["labels"], self.nodes)
                 if self._lists_positives(tables["labels"]):
                     listed, errors = cells.as_ids(tables["labels"], keys.id, "data.id")
                     problems.errors += errors
@@ -107,6 +120,8 @@ class _Reader:
         if "features" in self.tables:
             with self.problems.gathering():
                 columns.listed = read_listed(self.tables["features"], self.ids, keys, self.problems)
+        elif keys.features is not None:  # It could not be read, which is all that needs saying.
+            columns.listed = Listed(pa.array([], pa.large_string()), scipy.sparse.csc_array((len(nodes), 0)))
         return columns
 
     def label(self, name: str) -> Label:

@@ -12,6 +12,7 @@ from fedweave.data.cells import Words
 from fedweave.data.labels import Label
 from fedweave.data.tables import Table
 from fedweave.errors import InputError
+from fedweave.names import value_key
 
 NONE, TRAIN, VAL, TEST = range(4)
 SPLIT_NAMES = ("", "train", "val", "test")
@@ -31,18 +32,18 @@ _FEWEST_ROWS = 10
 
 
 def split_named(word: str) -> int:
-    return _SPELLINGS.get(word.lower(), NONE)
+    return _SPELLINGS.get(value_key(word), NONE)
 
 
 def looks_like_split(names: Iterable[str]) -> bool:
     """Whether a column of these distinct words marks training rows, and nothing but splits."""
-    splits = {_SPELLINGS.get(name.lower()) for name in names}
+    splits = {_SPELLINGS.get(value_key(name)) for name in names}
     return TRAIN in splits and None not in splits
 
 
 def read_split(table: Table, name: str) -> np.ndarray:
     words = cells.as_words(table, name, cells.GAPS)
-    codes = np.array([_SPELLINGS.get(word.lower(), -1) for word in words.names.to_pylist()], np.int8)
+    codes = np.array([_SPELLINGS.get(value_key(word), -1) for word in words.names.to_pylist()], np.int8)
     split = words.translate(codes, NONE).astype(np.int8)
     odd = np.flatnonzero(split < 0)
     if len(odd):

@@ -31,8 +31,11 @@ from fedweave.settings.tables import DataKeys
 INDEX_COLUMN = re.compile(r"|Unnamed: \d+|__index_level_\d+__")
 """The names under which pandas and R write row numbers."""
 
+COUNTED = "rows numbered from 0"
+"""A file's form, where that gives it its ids."""
+
 _SHOWN = 5
-_COUNTED = ("nodes", "labels")
+_BY_ROW = ("nodes", "labels")
 """The tables whose rows stand for the nodes 0, 1, 2 and so on, if they have neither header nor id."""
 
 
@@ -184,12 +187,15 @@ def _from_text(read: Delimited, name: str, key: str, keys: DataKeys) -> tuple[pa
                 'parts thousands, or "." if not'
             )
         elif is_likely or (number and read.delimiter != "," and not usual.decimal):
-            warnings.append(f'{name}: {number!r} is read with a decimal point; if it has thousands, set data.decimal = ","')
+            warnings.append(
+                f'{name}: {number!r} is read with a decimal point; if it has thousands, set data.decimal = ","'
+            )
     sheet = without_totals(sheet._replace(table=table), given, usual)
     table = sheet.table
-    if key in _COUNTED and not read.has_header and len(keys.id) == 1 and keys.id[0] not in table.column_names:
+    if key in _BY_ROW and not read.has_header and len(keys.id) == 1 and keys.id[0] not in table.column_names:
         places = np.asarray(sheet.numbers, np.int64) - (read.numbers[0] if len(table) else 0)
         table = table.add_column(0, keys.id[0], pa.array(places).cast(pa.string()))
+        form.append(COUNTED)
         warnings.append(f"{name}: data.columns names no {keys.id[0]!r}, so its rows get the ids 0, 1, 2 and so on")
     return table, FilePart(name, sheet.numbers, given, usual, form, [*warnings, *sheet.warnings], doubts[:1])
 

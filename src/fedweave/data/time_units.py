@@ -85,7 +85,9 @@ def _of_numbers(values: np.ndarray) -> str:
 
 def conflict(column: str, forms: Mapping[str, str]) -> str | None:
     """`forms` are by the place that has each, such as "at north"."""
-    places = {form: place for place, form in reversed(list(forms.items())) if form != UNKNOWN}
+    places: dict[str, str] = {}
+    for place, form in forms.items():
+        places.setdefault(form, place)
     dated = [form for form in places if form in (DATES, LOCAL, ZONED)]
     counted = [form for form in places if form in PER_SECOND]
     numbers = [*counted, *{NUMBERS} & places.keys()]

@@ -235,6 +235,6 @@ def init(
     notes = dict.fromkeys(note for survey in surveys.values() for note in survey.notes)
     aim = f", predicting {', '.join(job.data.label)}" if "label" in shared else ""
     aim = ", predicting each party's own labels" if job.spec.own_labels else aim
-    each = f" for each {', '.join(job.data.id)}" if aim and "id" in shared else ""
+    each = f" for each {', '.join(job.data.id) or 'row'}" if aim and "id" in shared else ""
     left_out = (note for folder in by_name.values() for note in unmentioned(folder, surveys, out))
     return [f"Task: {job.task}{aim}{each}.", *notes, *left_out]

@@ -33,6 +33,7 @@ def test_bank_exports(tmp_path):
         "split": "Fold",
         "source": ["from_account"],
         "target": ["to_account"],
+        "directed": True,
         "owner": ["from_bank", "to_bank"],
     }
     for note in ("could be 'fraud_alerts'", "feb.tsv, jan.csv.gz have the same columns", "columns: id, amount"):

@@ -5,6 +5,7 @@ Names suggest and contents confirm. Whatever is left out, or could well be other
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -20,11 +21,13 @@ from fedweave.data.splits import looks_like_split
 from fedweave.data.tables import INDEX_COLUMN, Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.names import some
-from fedweave.settings.tables import DataKeys, Party
+from fedweave.settings.tables import OTHER_COLUMNS, DataKeys, Party
 
 _TABLE_FILE = re.compile(
     r".*\.(parquet|pq|xlsx|(csv|tsv|txt|tab|data?|edges|edgelist|cites|content)(\.gz)?)", re.IGNORECASE
 )
+_SURELY_TABLE = re.compile(r".*\.(parquet|pq|xlsx|(csv|tsv|json)(\.gz)?)", re.IGNORECASE)
+"""Beside such files, any other that cannot be read is taken for something else."""
 NODE_FILES = ("nodes", "node", "accounts", "vertices", "customers", "users")
 ID_WORDS = ("id", "node", "account", "iban", "key", "number")
 SOURCE_WORDS = ("src", "source", "from", "sender", "payer", "origin", "orig", "debtor")
@@ -208,9 +211,20 @@ def _is_also_input(path: Path) -> bool:
     return path.suffix == ".test" and path.with_suffix(".data").is_file()
 
 
+def _holds_rows(path: Path) -> bool:
+    """With a header or without."""
+    for columns in ({}, {str(path): [OTHER_COLUMNS]}):
+        with suppress(InputError):
+            return bool(open_table(path, str(path), DataKeys(columns=columns)).columns)
+    return False
+
+
 def tables_in(folder: Path) -> list[Path]:
     files = (path for path in folder.rglob("*") if path.is_file() and not is_hidden(path.relative_to(folder)))
-    return sorted(path for path in files if is_input(path.relative_to(folder)) or _is_also_input(path))
+    paths = sorted(path for path in files if is_input(path.relative_to(folder)) or _is_also_input(path))
+    if not any(_SURELY_TABLE.fullmatch(path.name) for path in paths):
+        return paths
+    return [path for path in paths if _SURELY_TABLE.fullmatch(path.name) or _holds_rows(path)]
 
 
 def find_tables(folder: Path, given: DataKeys) -> list[Found]:
@@ -251,7 +265,7 @@ def choose_id(survey: Survey, nodes: Table, usual: str, edges: Iterable[Table], 
     survey.keys["id"] = usual
     sides = [(table, side) for table in edges for side in named_ends(table, given) or ()]
     ends = [distinct_cells(table, name) for table, side in sides for name in side]
-    names = [name for name in first_columns(nodes) if name != usual and is_unique(nodes, name)]
+    names = [name for name in list(nodes.columns)[:_SEARCHED] if name != usual and is_unique(nodes, name)]
     if "id" in given.model_fields_set or not (ends and names):
         return
     named = pa.concat_arrays(ends).unique()
@@ -259,7 +273,7 @@ def choose_id(survey: Survey, nodes: Table, usual: str, edges: Iterable[Table], 
     best = max(used, key=used.__getitem__)
     chosen = best if used[best] > 1.2 * used[usual] else usual
     survey.keys["id"] = chosen
-    others = [name for name in used if name != chosen and (name == usual or with_word([name], ("id",)))]
+    others = [name for name in used if name != chosen and with_word([name], ID_WORDS if name == usual else ("id",))]
     if others:
         survey.keys["ignore"] = [*given.ignore, *others]
         doubt = any(1.2 * used[name] >= used[chosen] for name in others)
@@ -275,7 +289,8 @@ def node_id_column(table: Table, given: DataKeys) -> str | None:
     names = first_columns(table)
     ends = [name for side in named_ends(table, given) or () for name in side]
     candidates = [name for name in [*with_word(names, ID_WORDS), *names[:1]] if name not in ends]
-    return next((name for name in candidates if is_unique(table, name)), None)
+    index = [name for name in list(table.columns)[:1] if INDEX_COLUMN.fullmatch(name)]
+    return next((name for name in [*candidates, *index] if is_unique(table, name)), None)
 
 
 def is_long_form(table: Table) -> bool:

@@ -64,7 +64,7 @@ def _pick_nodes(found: list[Found], folder: Path, given: DataKeys) -> tuple[Foun
         if is_long_form(one.table) or (ends and look_alike(one.table, ends[0][0], ends[1][0])):
             continue
         id_column = node_id_column(one.table, given)
-        if id_column:
+        if id_column is not None:
             return one, id_column
     raise InputError(
         f"{folder}: found no node table, with one row and a distinct id for each node; add one, "

@@ -26,7 +26,7 @@ from fedweave.data.tables import INDEX_COLUMN, Table
 from fedweave.data.timeline import refuse_learning_late, split_by_time
 from fedweave.errors import InputError, Problems
 from fedweave.features.links.pairs import EDGE, STRAY, Marks, Nodes, Pairs, number_nodes
-from fedweave.names import respelt
+from fedweave.names import folded, respelt
 from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import Party
@@ -286,10 +286,12 @@ def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     columns = _edge_columns(reader)
     sides = nodes.digest[np.stack([ends.source, ends.target])]
     rest = relation_digests(ends)
+    # A model of 0.2.0 remembers its edges by the columns' names as they were spelt.
+    spelt = str if reader.known and reader.known.is_early else folded
     for name, column in columns.numbers.items():
-        rest += digests.of_numbers(name, column.dense(count))
+        rest += digests.of_numbers(spelt(name), column.dense(count))
     if keys.weight and keys.weight not in (*columns.numbers, *keys.ignore):
-        rest += digests.of_numbers(keys.weight, _written_weights(reader, keys.weight))
+        rest += digests.of_numbers(spelt(keys.weight), _written_weights(reader, keys.weight))
     if ends.time is not None:
         rest += digests.mix(ends.time.view(np.uint64))
     digest = digests.of_pairs(*sides, directed=keys.directed) + rest

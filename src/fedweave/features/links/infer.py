@@ -76,7 +76,11 @@ def _place_nodes(survey: Survey, tables: dict[Path, Table], edges: Table, given:
     listed = [path for path, table in tables.items() if is_long_form(table)]
     if listed:
         survey.files["features"] = listed
-    ids = {path: name for path in tables if path not in listed and (name := node_id_column(tables[path], given))}
+    ids = {
+        path: name
+        for path in tables
+        if path not in listed and (name := node_id_column(tables[path], given)) is not None
+    }
     paths = [path for path in ids if not with_word([path.stem], ("labels", "label"))]
     if paths:
         best = max(paths, key=lambda path: (bool(with_word([path.stem], NODE_FILES)), len(tables[path].columns)))

@@ -10,11 +10,14 @@ from fedweave.features.nodes.settings import NodeSpec
 from fedweave.settings.section import as_list
 from fedweave.settings.tables import OTHER_COLUMNS, DataKeys, Party
 
-_RAW = {"nodes": "node-feat", "edges": "edge", "labels": "node-label"}
+_ARRAYS = (
+    {"nodes": "node-feat", "edges": "edge", "labels": "node-label"},
+    {"nodes": "x", "edges": "edge_index", "labels": "y"},
+)
 
 
-class RawOgb(NodeSurveyor):
-    """As the Open Graph Benchmark unpacks a node task: no file has a header, and a node is known by its row."""
+class BareArrays(NodeSurveyor):
+    """OGB's raw files, or PyG's arrays saved as text: no file has a header, and a node is known by its row."""
 
     tasks = NodeSpec.tasks
     labelled = tasks
@@ -22,9 +25,10 @@ class RawOgb(NodeSurveyor):
 
     def survey(self, folder: Path, parties: Sequence[str], given: Party, task: str | None) -> Survey | None:
         by_name = {path.name.partition(".")[0]: path for path in reversed(tables_in(folder))}
-        if not by_name.keys() >= set(_RAW.values()):
+        names = next((names for names in _ARRAYS if by_name.keys() >= set(names.values())), None)
+        if not (names and str(by_name[names["nodes"]]) in given.columns):
             return None
-        survey = Survey({key: [by_name[name]] for key, name in _RAW.items()}, keys={"label": "label"})
+        survey = Survey({key: [by_name[name]] for key, name in names.items()}, keys={"label": "label"})
         labels = open_table(survey.files["labels"], "labels", DataKeys(columns={"labels": [OTHER_COLUMNS]}), "labels")
         if len(labels.columns) > 2:
             survey.keys["label"] = [f"label_{place}" for place in range(1, len(labels.columns))]
@@ -36,7 +40,7 @@ class RawOgb(NodeSurveyor):
         survey.files |= {f"splits.{name}": [by_name[name]] for name in ("train", "valid", "test") if name in by_name}
         survey.numeric_label = is_quantity(labels, "column_1")
         survey.task = "node-regression" if survey.numeric_label else "node-classification"
-        survey.notes.append("The files are read as OGB's. If the edges have a direction, set data.directed = true.")
+        survey.notes.append("A node is known by its row. If the edges have a direction, set data.directed = true.")
         return survey
 
 
@@ -71,7 +75,7 @@ class PlainGraph(TypedGraph):
 
 
 SURVEYORS = (
-    RawOgb(),
+    BareArrays(),
     TypedGraph(),
     PlainGraph(),
 )
