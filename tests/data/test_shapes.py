@@ -50,6 +50,8 @@ BARE = {
     "aligned": "".join(f"  {line}\n" for line in lines(ROWS, "   ").splitlines()),
     "colons": lines(ROWS, "::"),
     "comments": "# Flats, by rent\n# Rows: 12\n" + lines(ROWS, "\t"),
+    "a word as a comment": f"#flats\n{BODY}#end\n",
+    "a matrix's size": "%%MatrixMarket matrix coordinate\n12 12 12\n" + lines(ROWS, " "),
     "a title": "|1x3 Held out\n" + lines(ROWS, ", ") + "\n",
     "a last comma": BODY.replace("\n", ",\n"),
 }
@@ -102,6 +104,7 @@ SKIPPED = {
     "footer": f"{HEADER}{BODY}\n\nRent of all flats: 5,268\nConfidential\n",
     "padded footer": f"{HEADER}{BODY}Rent of all flats: 5268,,,\n",
     "row count": f"{HEADER}{BODY}(12 rows affected)\n",
+    "rule": f"{HEADER}{BODY}-----\n12 rows\n\nChecked,yes\n",
     "heading": f"{HEADER}{lines(ROWS[:5])}\nFlats that are not in town\n{lines(ROWS[5:])}",
     "units": f"{HEADER},,EUR,(count)\n{BODY}",
     "total": f"{HEADER}{BODY}Total (12 flats),,{TOTALS}\n",

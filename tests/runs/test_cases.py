@@ -45,7 +45,7 @@ def test_columns_match_by_name(tmp_path):
 
 def test_columns_that_do_not_fit_are_refused_before_anything_is_sent():
     sent = []
-    job = job_of(people("a"), people("b").drop(columns="income").assign(age="old"), data={"ignore": "cty"})
+    job = job_of(people("a"), people("b").rename(columns={"income": "pay"}).assign(age="old"), data={"ignore": "cty"})
     with pytest.raises(fedweave.InputError) as caught:
         fedweave.run(job, observer=lambda *message: sent.append(message))
     for problem in ("b has no column 'income'", "'age' holds numbers at a but text at b", "did you mean 'city'"):

@@ -118,11 +118,15 @@ def _start(path: Path, encoding: str, keys: DataKeys, given: Sequence[str] | Non
     if is_cut and not re.search(r"[\r\n]", text.lstrip()):
         raise InputError(f"{path}: its first row is over {limits.HEADER_BYTES:,} bytes; it must name the columns")
     preamble = "" if keys.header_row else _PREAMBLE.match(text)[0]  # type: ignore[index]
+    if preamble.startswith("%%MatrixMarket"):  # Its next line gives the matrix's size.
+        preamble += io.StringIO(text[len(preamble) :], newline="").readline()
     comments = io.StringIO(preamble, newline="").readlines()
     text = text[len(preamble) :]
     named = set(map(folded, named_columns(keys)))
     skipped = keys.header_row - 1 if keys.header_row else 0
     delimiter = keys.delimiter or _delimiter(text, skipped, named)
+    if delimiter == " " and not keys.delimiter and given == keys.id[:1]:
+        delimiter = ","
     rows, ends = _top_rows(text, delimiter, skipped + TOP_ROWS)
     header = find_header(path, rows, keys, given, _remark("".join(comments[-1:]), delimiter, named))
     lines = ends[header.start - 1] if header.start else 0

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fedweave.data.notation import NUMBER, Notation, is_figure, matching, plainly
 from fedweave.errors import InputError
 
-COMMENT = r"[#%](?=[\s#%]|$)|//(?=\s|$)|```|sep=(?=.(?:[\r\n]|$))|[#%](?=[^\W\d]+:? [^,;|\t\r\n#]*(?:[\r\n]|$))"
+COMMENT = r"[#%](?=[\s#%]|$)|//(?=\s|$)|```|sep=(?=.(?:[\r\n]|$))|[#%](?=[^\W\d]+:?(?: [^,;|\t\r\n#]*)?(?:[\r\n]|$))"
 """How a comment starts. An id may start with `#` too, so no more than a sentence may follow that at once."""
 MOST_NOTES = 30
 """Of one file. More lines that are no rows show that it is misread."""
@@ -23,6 +23,8 @@ _SUMMED_COLUMNS = 50
 _FEWEST_UNNAMED = 8
 """Among fewer rows, one may add up the others by chance."""
 _SENTENCE = re.compile(r"[^\W\d_]{2}.*(\s\S+\s|[:\uff1a()])|\(.*\s[^\W\d_]+.*\)")
+_CLOSING = re.compile(r"\W+$|[^\W\d_][\w ]*: |\d+ [^\W\d_]+$")
+"""A rule, or a line such as `Source: ...` or `8 rows`."""
 _TOTAL = re.compile(
     r"(?i)\W*((grand |overall )?totals?|sum(me|a)?|(ins)?gesamt(ergebnis|summe)?"
     r"|totaal|totale|итого|合计|总计|合計)(\W.*)?"
@@ -91,9 +93,11 @@ def _is_note(cells: Sequence[str], width: int, *, is_ragged: bool, is_apart: boo
     """
     first = cells[0].strip()
     is_alone = not "".join(cells[1:]).strip() and (is_ragged or width > 2)
+    if is_ragged and is_alone and _CLOSING.match(first):
+        return True
     is_text = bool(_SENTENCE.search(first) or (is_ragged and _TOTAL.fullmatch(first)))
     if is_apart and re.search(r"[^\W\d_]{2}", first):
-        return is_alone if among_words else " " in first or (is_alone and is_ragged) or is_text
+        return is_alone if among_words else is_text or " " in first or (is_ragged and first.isalpha())
     return is_text and not among_words and (is_alone or is_ragged)
 
 
