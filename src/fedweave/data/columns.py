@@ -152,10 +152,13 @@ def read_columns(
                     column = cells.as_words(table, name, gaps)
                 if isinstance(column, Numbers):
                     _warn_of_codes(table, name, problems)
+                else:
+                    column = cells.spelt_alike(table, name, column, problems)
             elif kinds[name] == "number":
                 column = Numbers.of(cells.as_numbers(table, name, cells.gap_words(coded), ", as it was in training"))
             else:
-                column = cells.as_words(table, name, gaps)
+                # In a model of 0.2.0, data.missing replaced the usual words, so that "NA" can be a category.
+                column = cells.as_words(table, name, keys.missing or gaps)
             if codes and isinstance(column, Numbers):
                 columns.categories[code_column(name)] = read_codes(table, name, codes, gaps)
         except InputError as error:

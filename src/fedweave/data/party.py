@@ -107,8 +107,15 @@ class Known(BaseModel, frozen=True):
     bounded: bool = True
     """Whether far-out cells are bounded as they are read."""
     weight_unit: float | None = Field(default=None, exclude=True)
+    times: dict[str, str] | None = None
+    """As in `PartyData`. None where the model does not say."""
     fences: dict[str | None, dict[str, Fences]] = Field(default={}, exclude=True)
     """By part, with None for the rows themselves, and by column. Being statistics, they do not travel with names."""
+
+    @property
+    def is_early(self) -> bool:
+        """Whether the model is one of 0.2.0, whose inputs must be read as they were then."""
+        return self.times is None
 
 
 @dataclass(frozen=True)
@@ -155,6 +162,10 @@ class PartyData:
     weighting: Weighting | None = None
     sides: np.ndarray | None = None
     """`[num_rows, num_labels]`, if some labels are bounds: 1 where the true value is higher, -1 where it is lower."""
+    times: Mapping[str, str] = field(default_factory=dict)
+    """By folded name, the form of each column that holds times. It is told to all as `schema`."""
+    known_by_columns: bool = False
+    """Whether the parties tell by its numbers that they hold the same row, so that all need the same columns."""
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""
@@ -202,10 +213,10 @@ def open_tables(job: Settings, name: str, problems: Problems, leave: Collection[
             problems.errors += [f"parties.{name}: {problem}" for problem in error.problems]
             return PartyFiles(name, keys, {})
     for key, source in keys.files().items():
-        typed = by_type(source) if key in ("nodes", "edges") else None
+        typed = by_type(source) if key in ("nodes", "edges", "splits") else None
         sources = {f"{key}.{kind}": part for kind, part in typed.items()} if typed else {key: source}
         for path, part in sources.items():
             if part is not None and key not in leave:
                 with problems.gathering():
-                    tables[path] = open_table(part, f"parties.{name}.{path}", keys)
+                    tables[path] = open_table(part, f"parties.{name}.{path}", keys, path)
     return PartyFiles(name, keys, tables)

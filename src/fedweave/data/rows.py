@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
 from fedweave.data import bounds, cells, labels, splits
 from fedweave.data.cells import Words
-from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
+from fedweave.data.columns import Columns, Listed, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
 from fedweave.data.party import PartyData, PartyFiles, labelled_rows, strata_of
 from fedweave.data.splits import split_by_id
-from fedweave.data.tables import INDEX_COLUMN, Table
+from fedweave.data.tables import COUNTED, INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
 from fedweave.names import folded, some
 from fedweave.settings.base import Settings
@@ -58,6 +59,17 @@ def absent_label(party: str, name: str, keys: Party, tables: Sequence[Table]) ->
     return f"{tables[0].name}: no column {name!r}, so {party} {outcome}"
 
 
+def _refuse_shifted(listed: Table, nodes: Table) -> None:
+    """Labels that are matched by their row alone."""
+    part = listed.parts[0]
+    count = part.numbers[-1] - part.numbers[0] + 1 if len(part.numbers) else 0
+    if COUNTED in part.form and count != len(nodes):
+        raise InputError(
+            f"{listed.name}: has no ids, and {count:,} rows for the {len(nodes):,} of {nodes.name}; give it a row for "
+            "each, or name its column of ids under data.columns"
+        )
+
+
 class _Reader:
     """Reads one party, carrying on past each problem so that all are found."""
 
@@ -80,8 +92,22 @@ class _Reader:
         self.sides: dict[str, np.ndarray] = {}
         if "labels" in tables:
             with problems.gathering():
-                listed = unique_ids(tables["labels"], keys, problems)
+                _refuse_shifted(tables["labels"], self.nodes)
+                if self._lists_positives(tables["labels"]):
+                    listed, errors = cells.as_ids(tables["labels"], keys.id, "data.id")
+                    problems.errors += errors
+                else:
+                    listed = unique_ids(tables["labels"], keys, problems)
                 self.label_rows = rows_of(tables["labels"], listed, self.ids, problems)
+
+    def _lists_positives(self, table: Table) -> bool:
+        """Such a list may name an id again, and have any further columns."""
+        keys = self.keys
+        if self.numeric or len(keys.label) > 1 or keys.label[0] in table.columns:
+            return False
+        if keys.unlisted is None:
+            return not set(table.columns) - {*keys.id, keys.split, *keys.ignore}
+        return not _has_about(table, keys.label[0], keys)
 
     def features(self, kinds: Mapping[str, str] | None) -> Columns:
         keys = self.keys
@@ -98,6 +124,8 @@ class _Reader:
         if "features" in self.tables:
             with self.problems.gathering():
                 columns.listed = read_listed(self.tables["features"], self.ids, keys, self.problems)
+        elif keys.features is not None:  # It could not be read, which is all that needs saying.
+            columns.listed = Listed(pa.array([], pa.large_string()), scipy.sparse.csc_array((len(nodes), 0)))
         return columns
 
     def find_relations(self) -> None:
@@ -143,14 +171,23 @@ class _Reader:
 
     def _listed_label(self, table: Table, name: str) -> Label:
         keys = self.keys
-        if self.numeric or len(keys.label) > 1 or set(table.columns) - {*keys.id, keys.split, *keys.ignore}:
-            table.require([name], "data.label")
+        if not self._lists_positives(table):
+            table.require([name], 'data.label, or set data.unlisted = "0" if the table lists the positives')
             return self._read_label(table, name)
         if keys.unlisted is None:
             raise InputError(
                 f"{table.name}: lists ids without a {name!r} column; if these are the positives, say what the "
                 'other rows are, as in data.unlisted = "0"'
             )
+        for column in (
+            column for column in feature_columns(table, keys) if not pa.types.is_nested(table.columns[column].type)
+        ):
+            classes = set(map(labels.class_key, cells.as_words(table, column).names[:3].to_pylist()))
+            if labels.class_key(keys.unlisted) in classes and len(classes) <= 2:
+                self.problems.warn(
+                    f"{table.name}: every id in it is read as a positive, whatever its {column!r}; "
+                    "if that column is the label, name it as data.label"
+                )
         return Words(np.zeros(len(table), int), pa.array([keys.positive or "1"], pa.large_string()))
 
     def split(self) -> np.ndarray | None:

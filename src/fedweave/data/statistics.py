@@ -171,6 +171,7 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: 
     features = FeatureSchema(
         numbers=dict(zip(dense_names, scalings, strict=False)),
         categories=layout.categories,
+        any_spelling=True,
         **_usual_sizes(own_rows, sparse_names, layout.listed, total),
     )
     if layout.classes is None:
@@ -227,6 +228,5 @@ def agree_schema(
         total = total_among(one.trainers) if one.numbers or one.listed else np.asarray
         parts[name] = _fit_undeclared(rows, one, total, declared).features
     count = sum(sizes.nodes for sizes in layout.sizes.values())
-    return schema.model_copy(
-        update={"parts": parts, "facts": layout.facts, "bounded": True, "rows": count, "weight_unit": unit}
-    )
+    agreed = {"parts": parts, "facts": layout.facts, "times": layout.times, "rows": count, "weight_unit": unit}
+    return schema.model_copy(update=agreed | {"bounded": True})

@@ -51,6 +51,7 @@ _PARTS = {
     "source": "an edge's source",
     "target": "an edge's target",
     "weight": "an edge's weight",
+    "edge_id": "an edge's id",
     "owner": "the owner of an edge's end",
     "time": "time",
     "text": "text, as words",
@@ -203,12 +204,10 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
     """A typo in `ignore` would quietly train on the very column that was to be left out."""
     present = {column for data in parties.values() for column in data.column_names}
     for data in parties.values():
-        special = list(data.keys.special) if isinstance(data.keys.special, dict) else []
-        for key, columns in (
-            ("ignore", data.keys.ignore),
-            ("categorical", data.keys.categorical),
-            ("special", special),
-        ):
+        keys = data.keys
+        special = list(keys.special) if isinstance(keys.special, dict) else []
+        named = {"ignore": keys.ignore, "categorical": keys.categorical, "times": list(keys.times), "special": special}
+        for key, columns in named.items():
             for column in columns:
                 if column not in present:
                     hint = suggestion(column, present)
@@ -264,6 +263,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()
 
+    problems.warnings += advice.about_left_out(layout)
     problems.warnings += feature.advice(parties, summaries, layout)
     problems.warnings += feature.advice_on_validation(parties)
     problems.warnings += advice.about_privacy(job, matches)

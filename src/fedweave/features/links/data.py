@@ -27,7 +27,7 @@ from fedweave.data.timeline import refuse_learning_late, split_by_time
 from fedweave.data.weights import weighting_of
 from fedweave.errors import InputError, Problems
 from fedweave.features.links.pairs import EDGE, STRAY, Marks, Nodes, Pairs, number_nodes
-from fedweave.names import respelt
+from fedweave.names import folded, respelt
 from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import Party
@@ -156,6 +156,20 @@ class PairReader:
             parts[SUMMARY] = Part(Columns(len(touched), derived), touched)
         return parts
 
+    def _edge_ids(self, count: int) -> dict[str, pa.Array]:
+        """Of `count` rows, the first of which are the edges, if those have ids."""
+        keys = self.keys
+        name = keys.edge_id or keys.id[0]
+        is_held = [name in table.columns for table in self.edge_tables]
+        if keys.edge_id and not any(is_held) and not self.known:
+            self.edge_tables[0].require([name], "data.edge_id")
+        if not any(is_held) or name in (*keys.source, *keys.target) or (len(keys.id) > 1 and not keys.edge_id):
+            return {}
+        ids = []
+        for table, has_ids in zip(self.edge_tables, is_held, strict=True):
+            ids.append(cells.as_text(table, name) if has_ids else pa.nulls(len(table), pa.large_string()))
+        return {name: pa.concat_arrays([*ids, pa.nulls(count - sum(map(len, ids)), pa.large_string())])}
+
     def _key_columns(self, ends: EdgeList, row: np.ndarray) -> dict[str, pa.Array]:
         columns = {"row": pa.array(row, mask=row < 0)}
         for key, ids, names in (("src", ends.source_ids, self.keys.source), ("dst", ends.target_ids, self.keys.target)):
@@ -163,7 +177,7 @@ class PairReader:
         names = [relation_name(key) for key in ends.relation.names.to_pylist()]
         if any(names):
             columns["relation"] = texts(names).take(ends.relation.codes)
-        return columns
+        return columns | {name: ids for name, ids in self._edge_ids(len(row)).items() if name not in columns}
 
     def data(self, pairs: Pairs, seen: np.ndarray, later_rows: ArrayLike = (), **rest: Any) -> PartyData:
         """`seen` masks the edges that set the scale of derived features. `later_rows` numbers all but the edges."""
@@ -199,7 +213,7 @@ def relation_digests(ends: EdgeList) -> np.ndarray:
 
 def feature_names(table: Table, keys: Party) -> list[str]:
     taken = {*keys.id, *keys.source, *keys.target, *keys.label, *keys.owner, *keys.ignore, *type_columns(keys)}
-    taken |= {keys.split or "split", keys.time or "", keys.edge_type or ""}
+    taken |= {keys.split or "split", keys.time or "", keys.edge_type or "", keys.edge_id or ""}
     return [name for name in table.columns if name not in taken and not INDEX_COLUMN.fullmatch(name)]
 
 
@@ -274,10 +288,12 @@ def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     columns = _edge_columns(reader)
     sides = nodes.digest[np.stack([ends.source, ends.target])]
     rest = relation_digests(ends)
+    # A model of 0.2.0 remembers its edges by the columns' names as they were spelt.
+    spelt = str if reader.known and reader.known.is_early else folded
     for name, column in columns.numbers.items():
-        rest += digests.of_numbers(name, column.dense(count))
+        rest += digests.of_numbers(spelt(name), column.dense(count))
     if keys.weight and keys.weight not in (*columns.numbers, *keys.ignore):
-        rest += digests.of_numbers(keys.weight, _written_weights(reader, keys.weight))
+        rest += digests.of_numbers(spelt(keys.weight), _written_weights(reader, keys.weight))
     if ends.time is not None:
         rest += digests.mix(ends.time.view(np.uint64))
     digest = digests.of_pairs(*sides, directed=keys.directed) + rest
@@ -293,4 +309,5 @@ def read_labelled_edges(reader: PairReader, *, labelled: bool) -> PartyData:
     seen = roles == EDGE
     if ends.time is not None:
         seen &= ends.time <= ends.time[split == TRAIN].max(initial=-np.inf)
-    return reader.data(pairs, seen, columns=columns, labels=[without_labels(one, unused) for one in known], split=split)
+    known = [without_labels(one, unused) for one in known]
+    return reader.data(pairs, seen, columns=columns, labels=known, split=split, known_by_columns=True)
