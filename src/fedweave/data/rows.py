@@ -6,17 +6,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse
 
-from fedweave.data import cells, labels, splits
+from fedweave.data import bounds, cells, labels, splits
 from fedweave.data.cells import Words
-from fedweave.data.columns import Columns, read_columns, read_listed, rows_of
+from fedweave.data.columns import Columns, Listed, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
 from fedweave.data.labels import Label
 from fedweave.data.party import PartyData, PartyFiles, labelled_rows, strata_of
 from fedweave.data.splits import split_by_id
-from fedweave.data.tables import INDEX_COLUMN, Table
+from fedweave.data.tables import COUNTED, INDEX_COLUMN, Table
 from fedweave.errors import InputError, Problems
-from fedweave.names import some
+from fedweave.names import folded, some
 from fedweave.settings.base import Settings
 from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import DataKeys, Party
@@ -25,6 +26,7 @@ from fedweave.settings.tables import DataKeys, Party
 def feature_columns(table: Table, keys: DataKeys) -> list[str]:
     """Of a table of rows, nodes or graphs. A name counts even where its key is meant for the edges."""
     named = [*keys.id, *keys.label, keys.split or "split", *keys.ignore, *keys.owner]
+    named += filter(None, keys.relation or ())
     named += [name for name in (keys.weight, keys.time, keys.text, keys.node_type) if name]
     if keys.graph != DataKeys().graph:
         named.append(keys.graph)
@@ -57,6 +59,17 @@ def absent_label(party: str, name: str, keys: Party, tables: Sequence[Table]) ->
     return f"{tables[0].name}: no column {name!r}, so {party} {outcome}"
 
 
+def _refuse_shifted(listed: Table, nodes: Table) -> None:
+    """Labels that are matched by their row alone."""
+    part = listed.parts[0]
+    count = part.numbers[-1] - part.numbers[0] + 1 if len(part.numbers) else 0
+    if COUNTED in part.form and count != len(nodes):
+        raise InputError(
+            f"{listed.name}: has no ids, and {count:,} rows for the {len(nodes):,} of {nodes.name}; give it a row for "
+            "each, or name its column of ids under data.columns"
+        )
+
+
 class _Reader:
     """Reads one party, carrying on past each problem so that all are found."""
 
@@ -75,16 +88,33 @@ class _Reader:
             raise InputError(f"{self.nodes.name}: no rows under the header; list the party's {rows}")
         self.ids = unique_ids(self.nodes, keys, problems)
         self.label_rows = None
+        self.relations = dict.fromkeys(keys.label, "")
+        self.sides: dict[str, np.ndarray] = {}
         if "labels" in tables:
             with problems.gathering():
-                listed = unique_ids(tables["labels"], keys, problems)
+                _refuse_shifted(tables["labels"], self.nodes)
+                if self._lists_positives(tables["labels"]):
+                    listed, errors = cells.as_ids(tables["labels"], keys.id, "data.id")
+                    problems.errors += errors
+                else:
+                    listed = unique_ids(tables["labels"], keys, problems)
                 self.label_rows = rows_of(tables["labels"], listed, self.ids, problems)
+
+    def _lists_positives(self, table: Table) -> bool:
+        """Such a list may name an id again, and have any further columns."""
+        keys = self.keys
+        if self.numeric or len(keys.label) > 1 or keys.label[0] in table.columns:
+            return False
+        if keys.unlisted is None:
+            return not set(table.columns) - {*keys.id, keys.split, *keys.ignore}
+        return not _has_about(table, keys.label[0], keys)
 
     def features(self, kinds: Mapping[str, str] | None) -> Columns:
         keys = self.keys
         nodes = self.nodes
         if kinds is None:
-            names = feature_columns(nodes, keys)
+            marks = {folded(name) for name in self.relations.values() if name}
+            names = [name for name in feature_columns(nodes, keys) if folded(name) not in marks]
         else:
             names = [name for name in kinds if name in nodes.columns]
             for name in sorted(kinds.keys() - set(names)):
@@ -94,14 +124,45 @@ class _Reader:
         if "features" in self.tables:
             with self.problems.gathering():
                 columns.listed = read_listed(self.tables["features"], self.ids, keys, self.problems)
+        elif keys.features is not None:  # It could not be read, which is all that needs saying.
+            columns.listed = Listed(pa.array([], pa.large_string()), scipy.sparse.csc_array((len(nodes), 0)))
         return columns
+
+    def find_relations(self) -> None:
+        keys = self.keys
+        if not self.numeric and any(keys.relation or ()):
+            raise InputError(f"data.relation: marks numbers as bounds, and {self.name} has classes; remove the key")
+        if self.numeric and self.job.edition > 1:
+            columns = bounds.relation_columns(self.tables.get("labels", self.nodes), keys, self.problems)
+            self.relations = dict(zip(keys.label, columns, strict=True))
+
+    def _read_label(self, table: Table, name: str) -> Label:
+        if not self.numeric:
+            self.problems.warnings += bounds.about_classes(table, name)
+            return labels.read_label(table, name, self.keys, self.problems, numeric=False)
+        values, sides = bounds.read_bounded(table, name, self.relations[name], self.keys, self.problems)
+        obstacle = self.job.spec.bounds_obstacle() if sides.any() else None
+        if obstacle:
+            self.problems.error(
+                f"{table.locate(int(np.flatnonzero(sides)[0]))}: {name!r} is a bound in {np.count_nonzero(sides):,} "
+                f"rows, and {obstacle}; leave those cells empty, or change that setting"
+            )
+        if table is not self.nodes and self.label_rows is not None:
+            sides = np.asarray(labels.spread_to_nodes(sides, self.label_rows, len(self.ids), "0"), np.int8)
+        self.sides[name] = sides
+        return values
+
+    def all_sides(self) -> np.ndarray | None:
+        if not any(sides.any() for sides in self.sides.values()):
+            return None
+        return np.column_stack([self.sides.get(name, np.zeros(len(self.ids), np.int8)) for name in self.keys.label])
 
     def label(self, name: str) -> Label:
         with self.problems.gathering():
             if self.keys.labels is None:
                 if _has_about(self.nodes, name, self.keys):
                     self.nodes.require([name], "data.label")
-                    return labels.read_label(self.nodes, name, self.keys, self.problems, numeric=self.numeric)
+                    return self._read_label(self.nodes, name)
                 self.problems.warn(absent_label(self.name, name, self.keys, [self.nodes]))
             elif self.label_rows is not None:
                 listed = self._listed_label(self.tables["labels"], name)
@@ -110,14 +171,23 @@ class _Reader:
 
     def _listed_label(self, table: Table, name: str) -> Label:
         keys = self.keys
-        if self.numeric or len(keys.label) > 1 or set(table.columns) - {*keys.id, keys.split, *keys.ignore}:
-            table.require([name], "data.label")
-            return labels.read_label(table, name, keys, self.problems, numeric=self.numeric)
+        if not self._lists_positives(table):
+            table.require([name], 'data.label, or set data.unlisted = "0" if the table lists the positives')
+            return self._read_label(table, name)
         if keys.unlisted is None:
             raise InputError(
                 f"{table.name}: lists ids without a {name!r} column; if these are the positives, say what the "
                 'other rows are, as in data.unlisted = "0"'
             )
+        for column in (
+            column for column in feature_columns(table, keys) if not pa.types.is_nested(table.columns[column].type)
+        ):
+            classes = set(map(labels.class_key, cells.as_words(table, column).names[:3].to_pylist()))
+            if labels.class_key(keys.unlisted) in classes and len(classes) <= 2:
+                self.problems.warn(
+                    f"{table.name}: every id in it is read as a positive, whatever its {column!r}; "
+                    "if that column is the label, name it as data.label"
+                )
         return Words(np.zeros(len(table), int), pa.array([keys.positive or "1"], pa.large_string()))
 
     def split(self) -> np.ndarray | None:
@@ -184,6 +254,8 @@ def read_party(
         if split is None and labelled and keys.split:
             reader.refuse_missed_split()
     if labelled:
+        with problems.gathering():
+            reader.find_relations()
         columns = [reader.label(label) for label in keys.label]
         shares = {"validation": job.training.validation, "test": job.training.test}
         # A vertical holder announces its training rows. Split by class and a public seed, they would show labels.
@@ -205,4 +277,5 @@ def read_party(
         split=np.full(count, splits.NONE, np.int8) if split is None else split,
         edges=reader.edges(),
         column_names=frozenset(column for table in files.tables.values() for column in table.columns),
+        sides=reader.all_sides(),
     )

@@ -47,9 +47,11 @@ from fedweave.training.strategies.base import strategy_of
 _PARTS = {
     "id": "id",
     "split": "split",
+    "relation": "marks labels as bounds",
     "source": "an edge's source",
     "target": "an edge's target",
     "weight": "an edge's weight",
+    "edge_id": "an edge's id",
     "owner": "the owner of an edge's end",
     "time": "time",
     "text": "text, as words",
@@ -96,9 +98,10 @@ def _features(columns: Columns) -> Iterator[tuple[str, str, Label | None]]:
 
 def _of_one(data: PartyData) -> Iterator[tuple[str, str, Label | None]]:
     held = set(data.column_names)
-    for name, label in zip(data.keys.label, data.labels, strict=False):
+    for index, (name, label) in enumerate(zip(data.keys.label, data.labels, strict=False)):
+        numbers = "numbers and bounds" if data.sides is not None and data.sides[:, index].any() else "numbers"
         if name in held:
-            yield name, "label, as classes" if isinstance(label, Words) else "label, as numbers", label
+            yield name, f"label, as {'classes' if isinstance(label, Words) else numbers}", label
     for columns in (data.columns, *(part.columns for part in data.parts.values())):
         yield from (found for found in _features(columns) if found[0] in held)
     yield from (
@@ -203,8 +206,11 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
     """A typo in `ignore` would quietly train on the very column that was to be left out."""
     present = {column for data in parties.values() for column in data.column_names}
     for data in parties.values():
-        for key in ("ignore", "categorical"):
-            for column in getattr(data.keys, key):
+        keys = data.keys
+        special = list(keys.special) if isinstance(keys.special, dict) else []
+        named = {"ignore": keys.ignore, "categorical": keys.categorical, "times": list(keys.times), "special": special}
+        for key, columns in named.items():
+            for column in columns:
                 if column not in present:
                     hint = suggestion(column, present)
                     yield f"data.{key}: no table has a column {column!r}; correct or remove it{hint}"
@@ -259,6 +265,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
         problems.errors += misspelt_columns(parties)
     problems.raise_errors()
 
+    problems.warnings += advice.about_left_out(layout)
     problems.warnings += feature.advice(parties, summaries, layout)
     problems.warnings += feature.advice_on_validation(parties)
     problems.warnings += advice.about_privacy(job, matches)

@@ -13,8 +13,10 @@ from torch import nn
 
 from fedweave.core.reasons import SHORTLIST, Explainer, Subject, date_columns, with_date
 from fedweave.data.cells import ID_JOINER
+from fedweave.data.conventions import in_plain_form
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
+from fedweave.data.weights import in_unit
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError, Problems
 from fedweave.job.files import JobSource, load_job
@@ -71,7 +73,7 @@ def _find(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Fou
     if explainer is None:
         what = f'privacy.unit = "{job.privacy.unit}"' if job.privacy.unit else f'model.name = "{job.model.title}"'
         raise InputError(f"{run}: explain has no reasons for a model with {what}; train one without it")
-    opened = feature.open(name, problems)
+    opened = in_plain_form(feature.open(name, problems), problems, model.schema.known)
     data = feature.read(opened, problems, model.schema.known, labelled=False)
     problems.errors += missing_features(data, model) if data else []
     problems.raise_errors()
@@ -83,7 +85,8 @@ def _find(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Fou
     known = model.schema.known.model_copy(update={"bounded": False})
     unbounded = feature.read(opened, Problems(), known, labelled=False)
     assert unbounded is not None
-    subject = Subject(model, feature.load(model).config, feature.roles, data, unbounded, int(rows[0]))
+    scaled = in_unit(data, model.schema.weight_unit)
+    subject = Subject(model, feature.load(model).config, feature.roles, scaled, unbounded, int(rows[0]))
     return _Found(explainer, subject, date_columns(opened.tables.values()), warnings)
 
 

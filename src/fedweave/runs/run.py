@@ -20,6 +20,7 @@ from fedweave.comm.wire import Message
 from fedweave.core.ledgers import dumped, reopened_gate, traffic
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Coordinated, Start
+from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import Line, Role, run_local
 from fedweave.errors import DivergenceError, InputError, Problems
@@ -36,7 +37,14 @@ from fedweave.runs.budgets import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine, examine_candidates
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, parties_as_begun, settings_identity, why_not_resumed
+from fedweave.runs.resume import (
+    begun_identity,
+    data_identity,
+    job_as_begun,
+    settings_identity,
+    split_as_begun,
+    why_not_resumed,
+)
 from fedweave.settings import rounds
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account
@@ -121,9 +129,14 @@ def _choose(
     """Plays the choice among the job's candidates. Also returns the ledgers, with which the run goes on."""
     is_open = bool(examined.job.candidates)
     each = examine_candidates(examined, progress) if is_open else dict.fromkeys(job.candidates, examined)
+    shape_of = feature_of(examined.job).shape
+
+    def read(name: str, model: str) -> PartyData:
+        return each[model].parties[name]
+
     roles: dict[str, Role] = {
-        name: partial(choosing.party, job=job, read=lambda model, name=name: each[model].parties[name])  # type: ignore[misc]
-        for name in job.parties
+        name: partial(choosing.party, job=job, shape=shape_of(data), read=partial(read, name))
+        for name, data in examined.parties.items()
     }
     roles[COORDINATOR] = partial(choosing.coordinator, job=job, progress=progress)
     allowed = {kind for one in each.values() for kind in one.findings.discloses}
@@ -281,11 +294,14 @@ def run(
     with problems.gathering():
         _check_options(folder, loaded, inputs, overwrite=overwrite, resume=resume, audit=audit)
     goes_on = folder is not None and (resume or not overwrite) and (folder / CHECKPOINT).exists()
+    begun = {}
     if folder and goes_on:
-        loaded = choosing.as_begun(loaded, folder / CHECKPOINT)
+        begun = begun_identity(folder / CHECKPOINT)
+        loaded = choosing.as_begun(job_as_begun(loaded, begun), folder / CHECKPOINT)
     examined = examine(loaded, problems, progress, earlier)
-    if folder and goes_on:
-        examined = replace(examined, parties=parties_as_begun(examined.parties, folder / CHECKPOINT))
+    if begun:
+        as_begun = {name: split_as_begun(one, begun) for name, one in examined.parties.items()}
+        examined = replace(examined, parties=as_begun)
     if folder and is_unfinished(folder) and not (overwrite or resume):
         _refuse_unfinished(examined.job, folder, _identity(examined, earlier), audit=audit)
     ledgers: dict[str, Any] = {}

@@ -13,6 +13,8 @@ from fedweave.settings.tables import DataKeys, Extensions, Federation, Model, Pa
 
 JOB_FORMAT = 2
 """A job of format 1 derives no features of nodes unless it asks for them."""
+EDITION = 2
+"""Of the rules that no key chooses, such as how a molecule is read. A stopped run goes on under those it began with."""
 
 
 class Settings(Section):
@@ -32,6 +34,16 @@ class Settings(Section):
     report: Report = Report()
     simulation: Simulation = Simulation()
     extensions: Extensions = Extensions()
+    _edition: int = PrivateAttr(EDITION)
+
+    @property
+    def edition(self) -> int:
+        return self._edition
+
+    def in_edition(self, edition: int) -> Self:
+        job = self.model_copy()
+        job._edition = edition
+        return job
 
     _choice: Choice | None = PrivateAttr(None)
     _cross_edges_alone: str = PrivateAttr("drop")

@@ -74,10 +74,15 @@ class Horizontal(Spec[Settings]):
 
     def keys(self) -> Keys:
         dropout = keys.DROPOUT if self.job.model.built_in else frozenset()
-        return keys.LABELLED_ROWS | keys.ANY_FILE | keys.ROUNDS | keys.NETWORK | dropout | self.network.keys
+        return keys.LABELLED_ROWS | keys.ROUNDS | keys.NETWORK | dropout | self.network.keys
 
     def defaults(self) -> dict[str, Any]:
         return rounds.defaults(self.job) | {"privacy.unit": self.unit} | dp.defaults(self.job, self.unit)
+
+    def bounds_obstacle(self) -> str | None:
+        if self.job.extensions.task:
+            return "the loss of extensions.task takes every label as exact"
+        return "where each party has labels of its own, they count as exact" if self.own_labels else None
 
     def _alike_at_all_parties(self) -> Iterator[str]:
         parties = self.job.all_parties()

@@ -125,6 +125,10 @@ class Spec(Generic[J]):
         """For `check` and an owner's approval: sentences on what the job's protection rests on, beyond the usual."""
         return []
 
+    def bounds_obstacle(self) -> str | None:
+        """Why the job cannot train on labels that are bounds, if it cannot."""
+        return f'under setting = "{self.setting}" every label counts as exact'
+
     def describe(self, party: str) -> str | None:
         """For an owner who is asked to approve the job: what it learns, if not a label from the other columns."""
         return None

@@ -10,7 +10,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.peers import among_peers
 from fedweave.core import leaks
-from fedweave.core.advice import about_course
+from fedweave.core.advice import about_course, about_left_out
 from fedweave.core.headline import without_copies
 from fedweave.core.ledgers import traffic
 from fedweave.core.outcome import RunOutcome
@@ -33,7 +33,7 @@ from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, settings_identity, split_as_begun
+from fedweave.runs.resume import data_identity, job_as_begun, settings_identity, split_as_begun
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
@@ -129,7 +129,7 @@ def _choose(site: SiteJob, link: Link, first: PartyData) -> tuple[Job, PartyData
         data, site.problems = found[model]
         return data
 
-    choice = choosing.party(link, job, read)
+    choice = choosing.party(link, job, feature_of(job).shape(first), read)
     return job.picking(choice), read(choice.model)
 
 
@@ -149,7 +149,7 @@ def _federate(
 
 
 def train(site: SiteJob) -> None:
-    job = site.job
+    job = job_as_begun(site.job, site.record.identity)
     name = site.name
     request = site.request
     record = site.record
@@ -178,7 +178,7 @@ def train(site: SiteJob) -> None:
     if job.privacy.unit:
         trained.config.findings["privacy_totals"] = totals(site.home, job)
     feature = feature_of(job)
-    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts)]
+    warnings = [*site.problems.warnings, *policy.about_hosts(site.hosts), *about_left_out(trained.layout)]
     warnings += leaks.about_test_rows({name: data}, feature.copies({name: data}))
     warnings += about_course(trained.config.task, trained.fit.curve)
     finished = RunOutcome(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
