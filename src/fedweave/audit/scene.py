@@ -130,6 +130,10 @@ class Scene(ABC):
         """For a party's rows, by a model that the attacker trained on its own data. None if it has none."""
 
     @abstractmethod
+    def local_scores(self, party: str) -> np.ndarray:
+        """Of the federated model, when the party applies it to its own data alone."""
+
+    @abstractmethod
     def pooled_scores(self, model: str) -> Mapping[str, np.ndarray]:
         """By party, from this built-in model with its defaults, trained on all data pooled."""
 

@@ -1,6 +1,6 @@
 """The gate that everything leaving a role passes, and the ledger that it writes."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -98,3 +98,10 @@ class Gate:
             entry.messages += 1
             entry.topics.add(topic)
         self.on_entry()
+
+
+def hosted_dealer(hosts: Sequence[str]) -> str:
+    return (
+        f"the coordinator sits at {', '.join(hosts)}, but as the dealer of a sealed job it could then unmask every "
+        "party's inputs; run it where no party can see it"
+    )

@@ -263,13 +263,18 @@ def about_course(task: Task, curve: Curve | None) -> Iterator[str]:
         yield f"the validation rows lack a class, so {_NO_CHOICE}; mark some rows of each class as val"
 
 
+def is_crossed(matches: Mapping[str, Holders]) -> bool:
+    """Whether some party holds the far end of another's edge."""
+    return any(held.any() for holders in matches.values() for held in holders.values())
+
+
 def about_privacy(job: Settings, matches: Mapping[str, Holders]) -> Iterator[str]:
     if job.cross_edges == "exact":
         yield (
             'privacy.cross_edges = "exact" gives raw data away: a party can solve for the features and training '
-            'labels of every foreign node that it shares an edge with; "scores" does not'
+            'labels of every foreign node that it shares an edge with; "sealed" does not'
         )
-    crossing = any(held.any() for holders in matches.values() for held in holders.values())
     could_cross = job.spec.shares_model and job.spec.network.reads_edges and job.privacy.unit in (None, "label")
-    if crossing and could_cross and job.privacy.cross_edges == "drop":
-        yield 'the edges between parties are ignored; privacy.cross_edges = "scores" uses them, and discloses more'
+    if is_crossed(matches) and could_cross and job.privacy.cross_edges == "drop":
+        better = '"scores" uses them, and discloses more' if job.privacy.unit else '"sealed" uses them on secret shares'
+        yield f"the edges between parties are ignored; privacy.cross_edges = {better}"

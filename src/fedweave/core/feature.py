@@ -199,6 +199,9 @@ class Feature(ABC):
         """For each row, the order in which it is moved to a validation set that lacks its class. NaN keeps it."""
         return digests.lots(digests.of_texts(data.ids), PURPOSE, self.job.seed)
 
+    def has_cross_edges(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> bool:
+        return advice.is_crossed(matches)
+
     def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
         """By party, the rows that are in both training and test, or at two parties."""
         return {}
@@ -312,6 +315,10 @@ class Feature(ABC):
     def summed_variants(self, run: RunOutcome) -> Iterable[str]:
         """The further models of a run whose test tallies the sites sum across machines."""
         return ()
+
+    def exposed_ids(self, data: PartyData) -> pa.Array:
+        """Those of the party's rows on which another party's results may rest."""
+        return data.ids
 
     def unscored(self, data: PartyData, scores: np.ndarray) -> tuple[np.ndarray, str]:
         """The rows that a prediction leaves without a score, and why."""

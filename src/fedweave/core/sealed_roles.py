@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from fedweave.core.roles import Roles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.errors import RefusalError
 from fedweave.mpc import Mpc, Shared
 from fedweave.mpc.functions import FRACTION
 from fedweave.names import COORDINATOR
@@ -26,9 +27,13 @@ from fedweave.training.config import Arrays, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import curve
+from fedweave.training.sealed.dense import linear_margins
 from fedweave.training.sealed.objective import SealedObjective, hides_each
+from fedweave.training.sealed.open_trees import margins_of
 from fedweave.training.sealed.results import open_results, rounding_bits
+from fedweave.training.sealed.shared_columns import CODE_BITS
 from fedweave.training.sealed.statistics import sealed_schema
+from fedweave.trees.growth import Forest
 
 _MODEL = "the model to apply"
 _ROUNDING = "rounding bits"
@@ -72,6 +77,13 @@ def too_few_outside(layout: Layout, least: int) -> Iterator[str]:
             f"the model would tell {max(counts, key=counts.__getitem__)} of fewer than {least} training rows of the "
             "other parties; give those more labelled rows or none, or lower privacy.min_count"
         )
+
+
+def begin_linear(callbacks: Callbacks, previous: StoredModel | None) -> None:
+    """No weight is opened before the last step, so a checkpoint holds none, and a resumed run solves afresh."""
+    if previous:
+        raise RefusalError("--from: a linear model on shares is solved anew each time; train afresh")
+    callbacks.checkpoint.save()
 
 
 class SharesRoles(Roles):
@@ -165,6 +177,26 @@ class SealedRoles(SharesRoles):
             self._apply(link, model, None, files["parties"])
 
         link.serve(_MODEL, deal)
+
+
+class ColumnRoles(SealedRoles):
+    """Those of a model that reads a table of shared columns."""
+
+    @abstractmethod
+    def columns(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:
+        """The table, in the form that the margins will have."""
+
+    @abstractmethod
+    def column_names(self, model: OpenModel) -> list[str]: ...
+
+    def applied(self, mpc: Mpc, model: OpenModel, columns: Margins) -> Margins:
+        arrays = model.arrays
+        if "weights" in arrays:
+            return replace(columns, shared=linear_margins(mpc, arrays["weights"], arrays["base"], columns.shared))
+        return replace(columns, shared=margins_of(mpc, Forest.from_arrays(arrays), columns.shared, CODE_BITS))
+
+    def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:
+        return self.applied(mpc, model, self.columns(mpc, model, data, own_notes))
 
 
 def _prediction(config: TrainingConfig, margins: np.ndarray) -> Prediction:

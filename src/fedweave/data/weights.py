@@ -64,12 +64,17 @@ def _weights(data: PartyData, weighting: Weighting) -> np.ndarray:
     return np.zeros(0) if edges.weight is None else edges.weight[_is_weighted(edges, weighting)]
 
 
+def log_weights(data: PartyData | None) -> np.ndarray:
+    """Of those that training sees, as they are written."""
+    if not (data and data.weighting):
+        return np.zeros(0)
+    weights = _weights(data, data.weighting)
+    return np.log(weights[weights > 0] * data.weighting.unit)
+
+
 def typical_weight(data: PartyData | None, total: Total = np.asarray) -> float | None:
     """The geometric mean of the weights as they are written, over all who add to `total`."""
-    logs = np.zeros(0)
-    if data and data.weighting:
-        weights = _weights(data, data.weighting)
-        logs = np.log(weights[weights > 0] * data.weighting.unit)
+    logs = log_weights(data)
     count, summed = total(np.array([len(logs), logs.sum()]))
     return float(np.exp(summed / count)) if count >= 1 else None
 

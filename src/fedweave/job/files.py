@@ -63,10 +63,10 @@ def load_job(source: JobSource, overrides: Mapping[str, Any] | None = None, *, a
         job = Job(**keys)
     except InputError as error:
         raise InputError(f"{path}: {problem}" for problem in error.problems) from None
-    return _anchored_at(path.absolute().parent, job) if anchor else job
+    return anchored_at(path.absolute().parent, job) if anchor else job
 
 
-def _anchored_at(folder: Path, job: Job) -> Job:
+def anchored_at(folder: Path, job: Job) -> Job:
     keys = job.as_dict()
     for name, party in job.parties.items():
         keys["parties"][name] |= {key: anchored(source, folder) for key, source in party.files().items()}

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fedweave.comm.disclosure import Kind
+from fedweave.comm.disclosure import Kind, hosted_dealer
 from fedweave.comm.link import Link
 from fedweave.crypto.keys import derive_key
 from fedweave.crypto.masks import Stream
@@ -36,10 +36,7 @@ def _narrowest(bits: int) -> type:
 class OnShares(Mpc):
     def __init__(self, link: Link, parties: Sequence[str], computing: Sequence[str]) -> None:
         if link.hosts or link.stand_in:
-            raise RefusalError(
-                f"the coordinator sits at {', '.join(link.hosts) or 'the parties'}, but as the dealer of a sealed job "
-                "it could then unmask every party's inputs; run it where no party can see it"
-            )
+            raise RefusalError(hosted_dealer(link.hosts or ["the parties"]))
         if len(set(computing)) < 2 or not set(computing) <= set(parties) == set(link.parties):
             raise ProtocolError("shares need two or more of the parties to hold them")
         super().__init__(link, parties, computing, [*parties, COORDINATOR])

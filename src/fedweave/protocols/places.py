@@ -22,9 +22,9 @@ from fedweave.mpc import Mpc, Shared, concatenate
 from fedweave.protocols.cross_edges import find_owners
 from fedweave.protocols.psi import find_holders
 
-_COUNTS = "numbers of nodes"
-_NAMED = "ids of far ends"
-_PLACES = "random places of nodes"
+COUNTS = "numbers of nodes"
+NAMED = "ids of far ends"
+PLACES = "random places of nodes"
 _NONE = np.zeros(0, int)
 
 
@@ -76,7 +76,7 @@ class Places:
 
 
 def _received(link: Link, peer: str, count: int) -> np.ndarray:
-    places = link.recv(peer, _PLACES)["places"]
+    places = link.recv(peer, PLACES)["places"]
     if len(places) != count:
         raise ProtocolError(f"{peer} did not give a place for every node that {link.name} named")
     return places
@@ -89,7 +89,7 @@ def _with_copies(link: Link, places: Places, ids: pa.Array, parties: Sequence[st
     common = {peer: by_id[held] for peer, held in find_holders(link, texts, texts).items()}
     position = parties.index(link.name)
     for peer in parties[position + 1 :]:
-        link.send(peer, Kind.OVERLAP, _PLACES, {"places": places.place[common[peer]]})
+        link.send(peer, Kind.OVERLAP, PLACES, {"places": places.place[common[peer]]})
     place = places.place.copy()
     for peer in reversed(parties[:position]):
         place[common[peer]] = _received(link, peer, len(common[peer]))
@@ -102,10 +102,10 @@ def _with_far_ends(link: Link, places: Places, ids: pa.Array, cross: CrossEdges,
     by_id = np.asarray(pc.sort_indices(cross.far_ids), int)
     named = {peer: by_id[held[peer][by_id]] for peer in link.peers}
     for peer, ends in named.items():
-        link.send(peer, Kind.OVERLAP, _NAMED, {"ids": cross.far_ids.take(ends)})
+        link.send(peer, Kind.OVERLAP, NAMED, {"ids": cross.far_ids.take(ends)})
     for peer in link.peers:
-        nodes = cells.positions(link.recv(peer, _NAMED)["ids"], ids)
-        link.send(peer, Kind.OVERLAP, _PLACES, {"places": np.append(places.place, -1)[nodes]})
+        nodes = cells.positions(link.recv(peer, NAMED)["ids"], ids)
+        link.send(peer, Kind.OVERLAP, PLACES, {"places": np.append(places.place, -1)[nodes]})
     place = places.far_place.copy()
     holder = places.far_holder.copy()
     differs = np.zeros(len(place), bool)
@@ -121,7 +121,7 @@ def _with_far_ends(link: Link, places: Places, ids: pa.Array, cross: CrossEdges,
 
 def agree_places(mpc: Mpc, ids: pa.Array | None, rows: int, cross: CrossEdges | None) -> Places:
     """A party gives its nodes, of which the first `rows` are its alone, and its far ends."""
-    counts = mpc.announce(_COUNTS, None if ids is None else [rows, len(ids) - rows])
+    counts = mpc.announce(COUNTS, None if ids is None else [rows, len(ids) - rows])
     places = Places({party: one[0] for party, one in counts.items()}, {party: one[1] for party, one in counts.items()})
     if ids is None or cross is None:
         return places

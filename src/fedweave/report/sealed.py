@@ -27,6 +27,8 @@ def _model(found: Mapping[str, Any]) -> str:
     if "trees" in found:
         columns = counted(len(found["splits"]), "column")
         return f"The model has {counted(found['trees'], 'tree')}, which split on {columns}."
+    if "columns" in found:
+        return f"The model is linear, on the ranks of {counted(found['columns'], 'column')}."
     if found["steps"]:
         return f"The model is linear, on features that are propagated over {counted(found['steps'], 'edge')}."
     return "The model is linear, on each node's own features: validation found no gain in propagating them."

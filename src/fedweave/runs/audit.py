@@ -25,7 +25,7 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
 from fedweave.runs.baselines import alone_terms, train_as_one
 from fedweave.runs.federation.recording import recorder
-from fedweave.runs.predict import prediction_roles
+from fedweave.runs.predict import prediction_roles, without_others
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Audit
@@ -70,6 +70,12 @@ class _Scene(Scene):
             return run_local({attacker: party, COORDINATOR: coordinator}, list(Kind)).results[attacker].scores
         except InputError:  # Such a model scores none but the rows that it was trained with.
             return None
+
+    def local_scores(self, party: str) -> np.ndarray:
+        trained = self.trained[party]
+        predictor = Predictor(without_others(trained.model), trained.config, self.roles)
+        role, coordinator = prediction_roles(predictor, self.parties[party])
+        return run_local({party: role, COORDINATOR: coordinator}, [Kind.SEALED]).results[party].scores
 
     def _train_pooled(self, model: str) -> Mapping[str, np.ndarray]:
         run = self._run

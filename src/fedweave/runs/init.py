@@ -19,9 +19,12 @@ from fedweave.data.surveys.review import review, unmentioned
 from fedweave.data.surveys.vertical import survey_all, survey_views
 from fedweave.errors import InputError, Problems
 from fedweave.job import tables
-from fedweave.job.files import with_overrides
+from fedweave.job.files import anchored_at, with_overrides
 from fedweave.job.job import Job
-from fedweave.job.registry import SPECS, TASKS, all_parts, settings_for
+from fedweave.job.registry import SPECS, TASKS, all_parts, feature_of, settings_for
+from fedweave.job.rules import unread_keys
+from fedweave.progress import quiet
+from fedweave.runs.check import read_parties
 from fedweave.settings.base import JOB_FORMAT
 from fedweave.settings.choice import AUTO
 from fedweave.settings.devices import DEVICES, Devices
@@ -47,7 +50,7 @@ _COMMENTS = {
     "data.owner": "names the party that holds an edge's far end",
     "model.name": "auto picks by the data; `fedweave check` says which",
     "training.rounds": "at most; training stops when validation no longer improves",
-    "privacy.cross_edges": "drop ignores edges between parties | scores shares predictions | exact gives raw data away",
+    "privacy.cross_edges": "sealed uses the edges between parties on secret shares | drop ignores them",
 }
 
 
@@ -163,6 +166,20 @@ def _commented(keys: Mapping[str, Any]) -> str:
     return f"{_HEADING} Paths are relative to this file.\n{document.as_string()}"
 
 
+def _sealed(keys: dict[str, Any], overrides: Mapping[str, Any], folder: Path) -> Job | None:
+    """The job on shares, if its keys allow that and its files have edges between the parties."""
+    problems = Problems()
+    try:
+        job = anchored_at(folder, Job(**with_overrides(keys, {"privacy.cross_edges": "sealed", **overrides})))
+        if len(job.parties) == 1 or job.spec.mode is None or any(unread_keys(job)):
+            return None
+        parties, matches = read_parties(job, problems, quiet, None, labelled=False)
+        problems.raise_errors()
+    except InputError:  # `check` says what is wrong with the files.
+        return None
+    return job if feature_of(job).has_cross_edges(parties, matches) else None
+
+
 def _is_guessed_job(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return file.read(len(_HEADING)) == _HEADING.encode()
@@ -227,6 +244,8 @@ def init(
     keys |= {"seed": 0, "data": shared}
     keys |= {DEVICES: parties[names[0]]} if of_devices and len(names) == 1 else {"parties": parties}
     job = Job(**with_overrides(keys, overrides))
+    if isinstance(job.spec, OnOneGraph):
+        job = _sealed(keys, overrides, out.resolve().parent) or job
     if surveyor.shows_defaults and not job.privacy.epsilon:  # Under noise they follow from the protection.
         keys["model"] = {"name": AUTO}
         keys |= {} if job.candidates else {"training": {"rounds": job.training.rounds}}

@@ -18,6 +18,7 @@ RESULTS_TELL = (
     "Where neighbours mostly share a class, it says a lot."
 )
 LEAST_RIDGE = 0.001
+USUAL_RIDGE = 0.2
 _USUALLY_COMPUTING = 3
 _DEEPEST = 8
 _MOST_ROUNDS = 10_000
@@ -99,6 +100,23 @@ class SealedGraph(Horizontal):
 
     def baseline(self) -> dict[str, Any]:
         return super().baseline() | {"privacy.computing": None}
+
+
+def ridge_conflicts(job: Settings) -> Iterator[str]:
+    if job.model.l2 is not None and job.model.l2 < LEAST_RIDGE:
+        yield f"model.l2: on shares it must be at least {LEAST_RIDGE}, which bounds the weights"
+
+
+class SealedGraphLinear(SealedGraph):
+    title = f'model.name = "linear" under {SEALED}'
+    models: ClassVar[tuple[str, ...]] = ("linear",)
+
+    def defaults(self) -> dict[str, Any]:
+        return {"training.rounds": 40, "training.patience": 2}
+
+    def conflicts(self) -> Iterator[str]:
+        yield from ridge_conflicts(self.job)
+        yield from super().conflicts()
 
 
 class SealedGraphTrees(SealedGraph):

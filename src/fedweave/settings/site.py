@@ -34,6 +34,7 @@ class Site(Section):
     """Beyond sealed, schema, totals and results."""
     approval: Literal["ask", "none"] = "ask"
     standing_approval: Names = []
+    predictions_per_row: Count = 50
     models: Names = []
     withheld: Names = []
     encoding: str | None = None

@@ -24,8 +24,8 @@ from fedweave.core.reasons import (
     saliency,
 )
 from fedweave.core.roles import Roles
+from fedweave.core.sealed_reasons import SharedColumnExplainer
 from fedweave.core.tree_reasons import TreeExplainer
-from fedweave.core.tree_roles import TreeRoles
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.columns import Columns
 from fedweave.data.derived import derive
@@ -91,7 +91,8 @@ class EdgeExplainer(Explainer):
     roles: ClassVar[type[Roles]] = PairRoles
 
     def for_roles(self, roles: Roles) -> Explainer | None:
-        return EdgeTreeExplainer() if isinstance(roles, TreeRoles) else super().for_roles(roles)
+        of_tables = (one for one in (EdgeTreeExplainer(), SealedEdgeExplainer()) if isinstance(roles, one.roles))
+        return next(of_tables, None) or super().for_roles(roles)
 
     def question(self, task: str, node: str | None, row: int | None, pair: tuple[str, str] | None) -> dict[str, str]:
         if node is not None or (row is None and not pair):
@@ -105,7 +106,7 @@ class EdgeExplainer(Explainer):
         """Only edges that the row was scored from can be reasons."""
         model, config, roles, data, unbounded, row = subject
         assert isinstance(roles, PairRoles)
-        trainer = roles.trainer(link, config, data, recall(model, data))
+        trainer = roles.trainer(link, config, data, recall(model.own_notes, data))
         layers = config.model.layers
         network = config.network(model.schema.features.width, 0, model.all_weights).eval()
         (view,) = (view for view in trainer.plan.views(np.arange(len(data.ids)) == row) if len(view.rows))
@@ -177,6 +178,10 @@ class EdgeTreeExplainer(TreeExplainer, EdgeExplainer):
         marks = replace(pairs.marks, first=pairs.marks.first & (np.arange(len(pairs.marks.first)) != edge))
         named = {"src": source, "dst": target, "where": pairs.ends.locate(edge)}
         return named, replace(subject.data, content=replace(pairs, marks=marks))
+
+
+class SealedEdgeExplainer(SharedColumnExplainer, EdgeTreeExplainer):
+    """A far end is read as the party's own edges show it."""
 
 
 class LinkExplainer(EdgeExplainer):

@@ -44,8 +44,6 @@ def _of_test_rows(parties: Mapping[str, PartyData], values: np.ndarray) -> np.nd
 
 class PairFeature(Feature):
     unit = "nodes"
-    can_span = True
-    """Whether `privacy.cross_edges` can bring in the far ends."""
 
     @property
     def keys(self) -> Party:
@@ -84,13 +82,18 @@ class PairFeature(Feature):
                     f"{cells.show_id(far.far_ids, nobodys[0])}; {name} knows {len(nobodys):,} such nodes by its own "
                     "edges alone"
                 )
-        could_span = self.can_span and not (self.job.task == LINKS and self.keys.time)
+        could_span = not (self.job.task == LINKS and self.keys.time)
         if spanning and could_span and self.job.privacy.cross_edges == "drop":
-            better = "exact" if self.job.task == LINKS else "scores"
+            exact = '"exact" uses them, and discloses more'
+            better = exact if self.job.task == LINKS else '"sealed" uses them on secret shares'
             yield (
                 "a party scores its edges to other parties without the far end's features and other edges; "
-                f'privacy.cross_edges = "{better}" uses them, and discloses more'
+                f"privacy.cross_edges = {better}"
             )
+
+    def has_cross_edges(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> bool:
+        each = [pairs_of(data) for data in parties.values()]
+        return any((owners_in_clear(each, pairs)[:, pairs.nodes.far] >= 0).any() for pairs in each)
 
     def _about_copies(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
         whole = pool_pairs(parties)
@@ -207,7 +210,9 @@ class PairFeature(Feature):
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         """Where the table has no split, known edges keep theirs."""
         marks = pairs_of(data).marks
-        recalled = np.where((data.split == NONE) & (marks.role == EDGE), recall(model, data).split, data.split)
+        recalled = np.where(
+            (data.split == NONE) & (marks.role == EDGE), recall(model.own_notes, data).split, data.split
+        )
         columns = {"split": recalled, **super().columns(task, model, data, scores)}
         if len(self.job.parties) > 1:
             columns["primary"] = marks.speaks.astype(int)

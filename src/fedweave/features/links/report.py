@@ -1,14 +1,18 @@
 """How the pairs that span parties fare, and what ranking by popularity achieves."""
 
+from dataclasses import replace
+
 from fedweave.core.tree_notes import EXACT_SUMS, GAIN_COLUMNS, leading_columns
 from fedweave.features.links.settings import LINKS, EdgeTreeSpec
 from fedweave.report.figures import format_metric, metric_in_prose
 from fedweave.report.panels import FeatureReport, Panel, Panels, Table
+from fedweave.report.sealed import sealed_report
 from fedweave.store.result import ARMS, Result
 
 _GROUPS = {"inside": "Both ends at one party", "spanning": "One end elsewhere"}
 _SPANNING = {
     "drop": "Each party scored its pairs with an end elsewhere from its own edges alone.",
+    "sealed": "The columns of each far end came from its owner on secret shares.",
     "scores": "An edge that two parties list got the mean of their two scores.",
     "exact": "The owner of each far end sent its vectors, so such pairs were scored as if the data were pooled.",
 }
@@ -62,6 +66,9 @@ def _panels(result: Result) -> Panels:
 
 def describe(result: Result) -> FeatureReport:
     panels = [*_panels(result)]
+    if result.cross_edges == "sealed":
+        report = sealed_report(result)
+        return replace(report, panels=[*panels, *report.panels])
     rows = leading_columns(result.details.get("trees", {}).get("gains", {}))
     if rows:
         panels.append(Panel("The trees", ["They rely most on these columns."], tables=[Table(GAIN_COLUMNS, rows)]))

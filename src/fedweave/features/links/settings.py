@@ -7,6 +7,7 @@ from fedweave.settings import keys
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.models import Network
 from fedweave.settings.networks import EXACT, OnOneGraph, is_typed
+from fedweave.settings.sealed import SealedGraph, SealedGraphLinear, SealedGraphTrees
 from fedweave.settings.section import Section
 from fedweave.settings.spec import Files
 from fedweave.settings.trees import TREES, SummedTrees
@@ -57,7 +58,7 @@ class PairSpec(OnOneGraph):
                 'privacy.cross_edges = "scores": the score of a link needs the vectors of both its ends, so neither '
                 'party has one to send; use "exact", which exchanges those vectors, or "drop"'
             )
-        other = '"scores"' if job.task == EDGES else '"drop"'
+        other = '"sealed"' if job.task == EDGES else '"drop"'
         if mode == "exact" and any(job.party(name).time for name in job.parties):
             yield f"{EXACT} needs one view of the graph at all parties, and data.time gives each its own; use {other}"
         if mode == "exact" and job.model.name == "mlp":
@@ -108,7 +109,35 @@ class EdgeTreeSpec(SummedTrees, PairSpec):
         if self.job.privacy.cross_edges == "drop":
             yield from super().conflicts()
         else:
-            yield f'privacy.cross_edges: {TREES} reads no other party\'s nodes; use "drop", or a graph network'
+            yield f'privacy.cross_edges: {TREES} reads no other party\'s nodes in the clear; use "sealed" or "drop"'
+
+
+class _SealedEdges(SealedGraph, PairSpec):
+    tasks = (EDGES,)
+    tables = {"model": EdgeModel}
+
+    def files(self) -> Files:
+        return Files(("edges",), ("nodes",))
+
+    @property
+    def network(self) -> Network:
+        return Network("", reads_edges=False)
+
+
+class SealedEdgeLinearSpec(SealedGraphLinear, _SealedEdges):
+    def feature(self) -> str:
+        return "sealed:SealedEdgeLinear"
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | {"training.validation": 0.1}
+
+
+class SealedEdgeTreeSpec(SealedGraphTrees, _SealedEdges):
+    def feature(self) -> str:
+        return "sealed:SealedEdgeTrees"
+
+    def defaults(self) -> dict[str, Any]:
+        return super().defaults() | {"training.validation": 0.1}
 
 
 class LinkSpec(PairSpec):
@@ -137,4 +166,4 @@ class LinkSpec(PairSpec):
         return super().baseline() | {"model.suggestions": 0}
 
 
-SPECS = (EdgeSpec, EdgeTreeSpec, LinkSpec)
+SPECS = (EdgeSpec, EdgeTreeSpec, SealedEdgeLinearSpec, SealedEdgeTreeSpec, LinkSpec)

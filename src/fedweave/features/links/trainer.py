@@ -191,12 +191,7 @@ class PairBench(ABC):
         self.together = bool(link.peers)
         self.sides = pairs.sides
         self.y = config.schema.labels.encode(data.labels)
-        if memory is None:
-            taught = data.rows(TRAIN)
-            times = pairs.ends.time
-            classes = np.where(taught[:, None], np.nan_to_num(self.y, nan=-1), -1).astype(int)
-            starts = [] if times is None else periods(times[taught], renewed=not self.links)
-            memory = Memory(pairs.marks.digest, data.split, classes, starts)
+        memory = memory or memorise(config, data, links=self.links)
         self.memory = memory
         self.plan = Plan(pairs, *self.visible(), memory.starts, config.seed, self.links, order_by_content(data))
         self._node_order = np.argsort(pairs.nodes.digest, kind="stable")
@@ -365,13 +360,22 @@ class PairRoles(Roles):
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         network = config.network(model.schema.features.width, 0, model.all_weights)
-        return self.trainer(link, config, data, recall(model, data)).predict(network)
+        return self.trainer(link, config, data, recall(model.own_notes, data)).predict(network)
 
 
-def recall(model: StoredModel, data: PartyData) -> Memory:
+def memorise(config: TrainingConfig, data: PartyData, *, links: bool) -> Memory:
+    pairs = pairs_of(data)
+    taught = data.rows(TRAIN)
+    times = pairs.ends.time
+    classes = np.where(taught[:, None], np.nan_to_num(config.schema.labels.encode(data.labels), nan=-1), -1)
+    starts = [] if times is None else periods(times[taught], renewed=not links)
+    return Memory(pairs.marks.digest, data.split, classes.astype(int), starts)
+
+
+def recall(own_notes: Mapping[str, Any], data: PartyData) -> Memory:
     """A model that the party did not train remembers nothing of its edges, and takes its periods from them."""
     pairs = pairs_of(data)
-    memory = Memory.stored(model.own_notes.get(MEMORY, {}), len(data.labels)).of_rows(pairs.marks.digest)
+    memory = Memory.stored(own_notes.get(MEMORY, {}), len(data.labels)).of_rows(pairs.marks.digest)
     if pairs.ends.time is not None and not memory.starts:
         return replace(memory, starts=periods(pairs.ends.time, renewed=False))
     return memory

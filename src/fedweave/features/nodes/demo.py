@@ -13,15 +13,8 @@ _JOB = """\
 task = "node-classification"
 seed = 0
 
-[model]
-layers = 3
-hidden = 32
-
-[training]
-rounds = 150
-
 [privacy]
-cross_edges = "scores"  # Use the payments between banks, by exchanging predicted scores.
+cross_edges = "sealed"  # Use the payments between banks, on secret shares.
 
 [report]
 synthetic = true

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from fedweave.core.sealed_roles import Fitted, Margins, OpenModel
+from fedweave.core.sealed_roles import Fitted, Margins, OpenModel, begin_linear
 from fedweave.data.columns import Columns
 from fedweave.data.layout import Layout, Sizes
 from fedweave.data.party import PartyData
@@ -18,7 +18,7 @@ from fedweave.errors import RefusalError
 from fedweave.features.sealed.graph import SHARE_BITS, Graph
 from fedweave.features.sealed.roles import GraphRoles, later_view, notes_of
 from fedweave.features.sealed.tables import NodeTables
-from fedweave.mpc import Masked, Mpc, Shared, concatenate, decode, encode
+from fedweave.mpc import Masked, Mpc, Shared, concatenate, encode
 from fedweave.mpc.edges import EdgeSums, rounded_up
 from fedweave.mpc.functions import FRACTION
 from fedweave.store.model import StoredModel
@@ -30,7 +30,6 @@ from fedweave.training.sealed.ranks import Ranks
 from fedweave.training.sealed.sample import Sample
 from fedweave.training.sealed.shared_columns import shared_labels
 
-WEIGHTS = "the model's weights"
 MOST_ENTRIES = 2**25
 _ENTRIES = "rounded numbers of feature values"
 _RESTART_BITS = 4
@@ -177,10 +176,7 @@ class LinearRoles(GraphRoles):
         data: PartyData | None,
         previous: StoredModel | None,
     ) -> Fitted:
-        """No weight is opened before the last step, so a checkpoint holds none, and a resumed run solves afresh."""
-        if previous:
-            raise RefusalError("--from: a sealed linear model is solved anew each time; train afresh")
-        callbacks.checkpoint.save()
+        begin_linear(callbacks, previous)
         callbacks.progress("sharing features and edges", 0, 1)
         schema = config.schema
         least = config.privacy.min_count
@@ -191,8 +187,7 @@ class LinearRoles(GraphRoles):
             graph, own_features(tables, data) if data else None, len(column_names(tables)), steps, least
         )
         solution = _solver(graph, config, layout, features, data).solve(callbacks.progress)
-        weights = decode(mpc.publish(solution.weights, WEIGHTS), VECTOR_BITS) * solution.gain
-        arrays = tables.arrays() | {"weights": weights.astype(np.float32), "base": SealedObjective.of(config).base}
+        arrays = tables.arrays() | {"weights": solution.opened(mpc), "base": SealedObjective.of(config).base}
         model = OpenModel(schema, arrays, notes_of(config) | {"steps": steps if solution.form else 0})
         is_other, later = later_view(schema, graph, data)
         margins = _margins(graph, model, later, None if is_other else features.shares)

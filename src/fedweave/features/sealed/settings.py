@@ -1,14 +1,14 @@
 """Node tasks under `privacy.cross_edges = "sealed"`."""
 
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any
+from typing import Annotated
 
 from pydantic import Field
 
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.models import Network
 from fedweave.settings.networks import OnNodes, set_at_some_parties
-from fedweave.settings.sealed import LEAST_RIDGE, SEALED, SealedGraph, SealedGraphTrees
+from fedweave.settings.sealed import SealedGraph, SealedGraphLinear, SealedGraphTrees
 from fedweave.settings.section import Section
 
 
@@ -29,24 +29,13 @@ class _SealedNodes(SealedGraph, OnNodes):
         yield from super().conflicts()
 
 
-class SealedLinearSpec(_SealedNodes):
-    title = f'model.name = "linear" under {SEALED}'
-    models = ("linear",)
-
+class SealedLinearSpec(SealedGraphLinear, _SealedNodes):
     def feature(self) -> str:
         return "feature:SealedLinear"
 
     @property
     def network(self) -> Network:
         return Network("", relational=True)
-
-    def defaults(self) -> dict[str, Any]:
-        return {"training.rounds": 40, "training.patience": 2}
-
-    def conflicts(self) -> Iterator[str]:
-        if self.job.model.l2 is not None and self.job.model.l2 < LEAST_RIDGE:
-            yield f"model.l2: on shares it must be at least {LEAST_RIDGE}, which bounds the weights"
-        yield from super().conflicts()
 
 
 class SealedTreeSpec(SealedGraphTrees, _SealedNodes):

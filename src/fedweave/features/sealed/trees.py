@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedweave.core.sealed_roles import Fitted, Margins, OpenModel
+from fedweave.core.sealed_roles import ColumnRoles, Fitted, Margins, OpenModel
 from fedweave.data.aggregates import near_hops
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
@@ -18,10 +18,9 @@ from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import opening_state
-from fedweave.training.sealed.open_trees import margins_of, splits_by_column
+from fedweave.training.sealed.open_trees import splits_by_column
 from fedweave.training.sealed.ranks import codes
-from fedweave.training.sealed.shared_columns import CODE_BITS, OwnLabels, boost_on_columns
-from fedweave.trees.growth import Forest
+from fedweave.training.sealed.shared_columns import OwnLabels, boost_on_columns
 
 
 def _sixth(x: np.ndarray) -> np.ndarray:
@@ -46,6 +45,10 @@ class NodeColumns:
 
     tables: NodeTables
     notes: Mapping[str, Any]
+
+    @classmethod
+    def stored(cls, model: OpenModel) -> "NodeColumns":
+        return cls(NodeTables.stored(model.schema, model.arrays), model.notes)
 
     def _near(self) -> Iterator[tuple[str, str, tuple[int, ...], list[str]]]:
         """Each set of neighbours: its title, their type, its relations and its statistics."""
@@ -97,13 +100,12 @@ class NodeColumns:
         return concatenate(found)
 
 
-def _margins(graph: Graph, forest: Forest, columns: Shared) -> Margins:
+def _by_party(graph: Graph, columns: Shared) -> Margins:
     places = graph.places
-    rows = places.rows.get(graph.mpc.name, 0)
-    return Margins(margins_of(graph.mpc, forest, columns, CODE_BITS), places.rows, places.slot[:rows])
+    return Margins(columns, places.rows, places.slot[: places.rows.get(graph.mpc.name, 0)])
 
 
-class TreeRoles(GraphRoles):
+class TreeRoles(GraphRoles, ColumnRoles):
     def train(
         self,
         mpc: Mpc,
@@ -132,12 +134,14 @@ class TreeRoles(GraphRoles):
         forest = boost_on_columns(mpc, config, layout, callbacks, state, inputs, columns, graph.places.rows, bins, own)
         callbacks.progress("scoring on shares", 0, 1)
         is_other, later = later_view(schema, graph, data)
-        margins = _margins(graph, forest, design.shared(graph, later) if is_other else columns)
         model = OpenModel(schema, inputs | forest.arrays(), notes)
+        margins = self.applied(mpc, model, _by_party(graph, design.shared(graph, later) if is_other else columns))
         return Fitted(model, state, margins, splits_by_column(forest, design.names))
 
-    def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:
+    def columns(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:
         graph = Graph(mpc, model.schema, model.notes, data, loops=False)
         _, later = later_view(model.schema, graph, data)
-        columns = NodeColumns(NodeTables.stored(model.schema, model.arrays), model.notes).shared(graph, later)
-        return _margins(graph, Forest.from_arrays(model.arrays), columns)
+        return _by_party(graph, NodeColumns.stored(model).shared(graph, later))
+
+    def column_names(self, model: OpenModel) -> list[str]:
+        return NodeColumns.stored(model).names

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.comm.collectives import serve_collectives
-from fedweave.comm.disclosure import Gate, Kind
+from fedweave.comm.disclosure import Gate, Kind, hosted_dealer
 from fedweave.comm.link import Link
 from fedweave.core.advice import about_course
 from fedweave.core.ledgers import dumped, reopened_gate, traffic
@@ -17,10 +17,12 @@ from fedweave.core.play import Coordinated, Start
 from fedweave.core.test_totals import collect_test_totals
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, PartyGoneError
+from fedweave.job.files import with_overrides
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs import choice as choosing
+from fedweave.runs.disclosures import model_kinds
 from fedweave.runs.earlier import continuing
 from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
@@ -176,6 +178,8 @@ class CoordinatorJob:
         reason = why_not_resumed(job)
         if self.request.resume and reason:
             raise InputError(f"--resume: {reason}; start afresh")
+        if self.hosts and Kind.RESULTS in model_kinds(job):
+            raise InputError(hosted_dealer(self.hosts))
         effect = next((one for one in job.effects if one.hides_model), None)
         if self.hosts and effect:
             raise InputError(f"{effect.setting} needs a coordinator that sits at no party, since each holds the key")
@@ -271,7 +275,10 @@ class CoordinatorJob:
         versions = {answer["version"] for answer in ready.values()}
         if len(versions) > 1:
             raise InputError(f"the parties hold different models under the name {self.request.model}")
-        absent = [party for party in next(iter(ready.values()))["needs"] if party not in ready]
+        first = next(iter(ready.values()))
+        absent = [party for party in first["needs"] if party not in ready]
+        if first["keys"] and not absent:  # The submitted job need not name the model, whose dealer this is.
+            job = Job.unruled(with_overrides(job.as_dict(), first["keys"]))
         link = self._begin(list(ready), absent)
         serve_collectives(link, masked=True)
         feature_of(job).roles.serve(link, job)

@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from pydantic import ValidationError
 
-from fedweave.comm.disclosure import Gate, Kind
+from fedweave.comm.disclosure import Gate, Kind, hosted_dealer
 from fedweave.comm.link import Link
 from fedweave.core.ledgers import reopened_gate, traffic
 from fedweave.crypto.keys import Trust
@@ -183,6 +183,8 @@ class SiteJob:
         rules = self.home.rules
         request = self.request
         objections = list(policy.objections(self.home, request, job, kinds, peers))
+        if self.hosts and Kind.RESULTS in kinds:
+            objections.append(hosted_dealer(self.hosts))
         key = self.record.account.key
         if request.action == "train" or set(kinds) - {Kind.SEALED}:
             objections += over_caps(self.home, job, key, spends=request.action == "train")

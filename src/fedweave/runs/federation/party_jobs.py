@@ -31,6 +31,7 @@ from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import WRITTEN
+from fedweave.runs.federation.row_budget import RowBudget
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import data_identity, job_as_begun, settings_identity, split_as_begun
@@ -63,7 +64,12 @@ def predict(site: SiteJob) -> None:
     if lacking:
         raise RefusalError(lacking)
     site.record.start({"model": model.version()})
-    parties, absent = site.join(list(job.parties), {"version": model.version(), "needs": needs})
+    opens_results = Kind.RESULTS in model_kinds(job)
+    budget = RowBudget(home, model, feature_of(job).exposed_ids(data)) if opens_results else None
+    served = {"model.name": job.model.name, "privacy.cross_edges": job.privacy.cross_edges} if opens_results else {}
+    parties, absent = site.join(list(job.parties), {"version": model.version(), "needs": needs, "keys": served})
+    if budget and not absent:
+        budget.spend()
 
     if absent:
         job = scoring.as_trained(site.job, {name: model}, local=True)

@@ -35,6 +35,7 @@ kit = {kit}
 disclose = []
 approval = "ask"        # "ask": each job waits for `fedweave federation approve`; "none": it starts at once
 standing_approval = []  # runs whose model may predict without asking, or "*" for all
+predictions_per_row = 50  # how often one row may be an input to a sealed model's joint prediction
 models = []             # users' own models that a job may name, as "package.module:function"
 withheld = []           # columns that no job may read
 

@@ -25,6 +25,7 @@ from fedweave.training.sealed.objective import LARGEST_TARGET, SealedObjective, 
 from fedweave.training.sealed.table import Labels
 
 LENGTHS = "the solver's step lengths"
+WEIGHTS = "the model's weights"
 VECTOR_BITS = 24
 """Of fraction."""
 LONGEST_ROW = 1.5
@@ -51,10 +52,14 @@ class Inputs(ABC):
 
 
 def own_targets(config: TrainingConfig, y: np.ndarray, train: np.ndarray, train_rows: int) -> np.ndarray:
-    """A party's `[2, outputs, rows]`: the root of each row's weight, and its target times that, to be shared."""
+    """A party's `[2, outputs, rows]`: the root of each row's weight, and its target times that, to be shared.
+
+    Args:
+        train: each row's weight in the sample, which is 0 if it does not train.
+    """
     objective = SealedObjective.of(config)
     targets, weights = objective.own_rows(config, y)
-    roots = np.sqrt(np.where(train, weights, 0))
+    roots = np.sqrt(weights * train)
     if objective.has_classes:
         squash = scipy.special.softmax if objective.plain.loss == "softmax" else scipy.special.expit
         targets = targets - squash(objective.base)[:, None]
@@ -74,6 +79,10 @@ class Solution:
     gain: float
     """Times this, they give margins."""
     state: LoopState
+
+    def opened(self, mpc: Mpc) -> np.ndarray:
+        """The weights that give margins, at every role."""
+        return (decode(mpc.publish(self.weights, WEIGHTS), VECTOR_BITS) * self.gain).astype(np.float32)
 
 
 class Lsqr(Algorithm):

@@ -9,6 +9,7 @@ import numpy as np
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.shape import Shape
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.mpc import Masked, Mpc, Shared, concatenate
 from fedweave.mpc.quantiles import bin_edges, shared_counter
@@ -28,6 +29,9 @@ CODE_BITS = 12
 """A column holds whole numbers of this many bits, and 0 for a gap."""
 MOST_COLUMNS = 200
 """Of the parties' own tables, for a job that names no model."""
+_MOST_OUTPUTS = 12
+_FEWEST_ROWS = 100
+"""For each output."""
 _ROWS_FOR_BINS = 1024
 
 
@@ -62,6 +66,17 @@ def usual_sealed_growth(schema: Schema, train_rows: int) -> dict[str, Any]:
         "model.l2": 10.0,
         "training.learning_rate": 0.15,
     }
+
+
+def unsuited_to_sealed_trees(shape: Shape, rows: str) -> str | None:
+    """A trial would open two models, so the shape alone decides. `rows` says what those are."""
+    if shape.columns > MOST_COLUMNS:
+        return f"the {rows} have {shape.columns:,} features, which suit a linear model"
+    if shape.outputs > _MOST_OUTPUTS:
+        return f"boosted trees would need {shape.outputs:,} trees in each round"
+    if shape.columns and shape.train < _FEWEST_ROWS * shape.outputs:
+        return f"{shape.train:,} labelled {rows} are too few for boosted trees"
+    return None
 
 
 def limits_of(config: TrainingConfig) -> Limits:

@@ -11,12 +11,14 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.statistics import TrainingRows, class_schema
+from fedweave.data.weights import log_weights
 from fedweave.mpc import Mpc, Shared, encode
 from fedweave.mpc.quantiles import EDGES, bin_edges, own_counter
 from fedweave.trees.bins import Bins, ColumnValues, ordered_keys, values_of_keys
 
 PRIOR = "the labels' coarse mean and scale"
 SPARSE = "whether a wide table is mostly zeros"
+WEIGHT = "the edges' typical weight, to a factor of two"
 WIDE = 200
 """Columns of numbers."""
 UNSCALED = Scaling(mean=0, deviation=1)
@@ -24,6 +26,7 @@ UNSCALED = Scaling(mean=0, deviation=1)
 _SHARES = (1 / (1 + np.exp(-np.arange(-96, 97) / 8))).astype(np.float32)
 """The values that a class's share can take."""
 _SHARE_BITS = 24
+_OCTAVES = 128
 
 
 def _rows(layout: Layout) -> int:
@@ -71,11 +74,11 @@ def _class_counts(mpc: Mpc, own: np.ndarray, rows: int, least: int) -> np.ndarra
     return np.maximum(np.rint(_SHARES[passed].astype(float) * rows), 1)
 
 
-def _coarse_mean(mpc: Mpc, total: float, count: int, limits: np.ndarray, shift: float) -> int:
+def _coarse_mean(mpc: Mpc, total: float, count: int, limits: np.ndarray, shift: float, topic: str = PRIOR) -> int:
     """Opens how many of the positive `limits` the mean of all parties' values reaches, once `shift` is added to it."""
     with np.errstate(over="ignore", invalid="ignore"):
         ratios = np.clip(np.nan_to_num((total + shift * count) / limits), -(2.0**36), 2.0**36)
-    return int(_passed(mpc, mpc.total(limits.shape, encode(ratios - count, 12)), PRIOR))
+    return int(_passed(mpc, mpc.total(limits.shape, encode(ratios - count, 12)), topic))
 
 
 def _scaling(mpc: Mpc, values: np.ndarray, rows: int, least: int) -> Scaling:
@@ -104,6 +107,14 @@ def sealed_labels(mpc: Mpc, own: TrainingRows, layout: Layout, least: int) -> La
     return LabelSchema(scalings=[_scaling(mpc, np.asarray(label)[own.mask], rows, least) for label in own.labels])
 
 
+def _weight_unit(mpc: Mpc, data: PartyData | None) -> float | None:
+    """The power of two that is nearest to the weights' geometric mean."""
+    octaves = log_weights(data) / math.log(2)
+    limits = np.arange(2 * _OCTAVES) + 0.5
+    reached = _coarse_mean(mpc, float(octaves.sum()), len(octaves), limits, _OCTAVES, WEIGHT)
+    return 2.0 ** (reached - _OCTAVES) if reached < len(limits) else None
+
+
 def _features(mpc: Mpc, columns: Columns | None, layout: Layout) -> FeatureSchema:
     given = [name for name in layout.numbers if not is_derived(name)]
     is_sparse = False
@@ -114,7 +125,7 @@ def _features(mpc: Mpc, columns: Columns | None, layout: Layout) -> FeatureSchem
     sparse = dict.fromkeys(given if is_sparse else (), 1.0)
     numbers = {name: UNSCALED for name in layout.numbers if name not in sparse}
     listed = dict.fromkeys(layout.listed, 1.0)
-    return FeatureSchema(numbers=numbers, categories=layout.categories, sparse=sparse, listed=listed)
+    return FeatureSchema(numbers=numbers, categories=layout.categories, sparse=sparse, listed=listed, any_spelling=True)
 
 
 def sealed_schema(mpc: Mpc, layout: Layout, data: PartyData | None, least: int) -> Schema:
@@ -127,4 +138,7 @@ def sealed_schema(mpc: Mpc, layout: Layout, data: PartyData | None, least: int) 
         parts={name: _features(mpc, held.get(name), one) for name, one in layout.parts.items()},
         facts=layout.facts,
         bounded=True,
+        rows=sum(sizes.nodes for sizes in layout.sizes.values()),
+        weight_unit=_weight_unit(mpc, data) if layout.weighted else None,
+        times=layout.times,
     )

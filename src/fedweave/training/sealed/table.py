@@ -66,6 +66,9 @@ class Labels:
     counts: Shared
     """1 for a training row that has the label, and else 0."""
 
+    def at(self, rows: slice) -> "Labels":
+        return Labels(self.targets[:, rows], self.weights[:, rows], self.counts[:, rows])
+
 
 class TableRows(SealedRows):
     """A subclass opens the splits and keeps the model."""
