@@ -214,7 +214,8 @@ def agree_schema(
     """
     declared = declared or Declared()
     holders = [party for party, sizes in layout.sizes.items() if sizes.train or sizes.unlabelled]
-    unit = typical_weight(data, total_among(holders)) if layout.weighted and not declared.weights_as_written else None
+    is_scaled = layout.weighted and not declared.weights_as_written
+    unit = typical_weight(data, total_among(list(layout.sizes))) if is_scaled else None
     data = data and in_unit(data, unit)
     rows = TrainingRows.of(data) if data else TrainingRows.none(layout)
     rows = rows if layout.label_count else replace(rows, labels=[])

@@ -143,7 +143,7 @@ def test_hashed_ngrams_overlap_as_the_ngrams_do(longest):
         (job(table(), data={"weight": "z"}), "data.weight: .* only to a table of edges"),
         (job(table(), data={"text": "txet"}), "no column 'txet'"),
         (job(table(), data={"id": "key"}), "no column 'key'"),
-        (job(table(), table(), table().drop(columns="z")), "b has no column 'z'"),
+        (job(table(), table(), table().drop(columns="z")), "c has no column 'z'"),
         (job({"train": table(), "holdout": table()}), "holdout: is not a split"),
         (job({"train": table().assign(split="val"), "test": table()}), "has its own 'split' column"),
         (job(table()[:0]), "no rows"),
