@@ -3,7 +3,7 @@
     python benchmarks/sealed.py [CASE ...] [--seeds 0 1 2] [--set KEY=VALUE]... [--compare] [--audit]
 
 Parties are random. Without a flag it times the job by itself: CPU seconds of all roles, and peak memory. `--compare`
-adds the baselines and `drop`; `--audit` adds the attacks on neighbours' labels, and `scores` where that can be attacked.
+adds the baselines and `drop`; `--audit` adds the attacks on neighbours' labels, and those under `scores`.
 The cases `tenth` and `large` are generated, with 20,000 and 200,000 nodes and ten edges for each.
 """
 

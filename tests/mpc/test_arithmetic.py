@@ -95,8 +95,7 @@ def test_softmax(group):
 
 def test_reciprocal(group):
     x = np.abs(within(32))
-    inverse, is_positive = computed(lambda mpc, x: stack(functions.reciprocal(mpc, x, 32)), x, group=group)
-    assert np.array_equal(is_positive, x > 0)
+    inverse = computed(lambda mpc, x: functions.reciprocal(mpc, x, 32), x, group=group)
     assert np.allclose(inverse * x / 2.0**48, x > 0, rtol=1e-4, atol=0)
 
 

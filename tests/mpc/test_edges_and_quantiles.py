@@ -33,6 +33,25 @@ def test_sums_along_edges_are_the_dense_product(group, sources, targets):
     assert np.array_equal(back, y @ matrix)
 
 
+def test_sums_without_weights_count_each_edge_once(group):
+    rng = np.random.default_rng(0)
+    sizes = dict(zip(GROUPS[group][0], (90, 0, 64, 5), strict=False))
+    edges = {party: tuple(rng.integers(20, size=(2, size))) for party, size in sizes.items()}
+    matrix = np.zeros((20, 20), int)
+    for source, target in edges.values():
+        np.add.at(matrix, (target, source), 1)
+    x = rng.integers(-(2**40), 2**40, (3, 20))
+
+    def program(mpc):
+        counts = {party: rounded_up(size) for party, size in sizes.items()}
+        sums = EdgeSums(mpc, counts, 20, dict.fromkeys(sizes, 20), edges.get(mpc.name))
+        return [mpc.publish(sums.plain(mpc.share("a", x.shape, x), back=back), "sums") for back in (False, True)]
+
+    ahead, back = play(program, group).results["a"]
+    assert np.array_equal(ahead, x @ matrix.T)
+    assert np.array_equal(back, x @ matrix)
+
+
 def columns_of(rows):
     rng = np.random.default_rng(rows)
     return [

@@ -3,6 +3,7 @@
 Another party's columns have no part in them: their values, even rounded, would single out its rows.
 """
 
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fedweave import mpc as shares
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.reasons import Reasons, Row, Subject
+from fedweave.core.roles import Roles
 from fedweave.core.sealed_roles import ColumnRoles, OpenModel
 from fedweave.core.tree_reasons import TreeExplainer
 from fedweave.data.party import PartyData
@@ -48,7 +50,7 @@ def _margins(model: OpenModel, columns: np.ndarray) -> np.ndarray:
 class SharedColumnExplainer(TreeExplainer):
     """Goes before the explainer of the same rows under trees in the clear. A column is tried at its median here."""
 
-    roles = ColumnRoles  # type: ignore[type-abstract]
+    roles: ClassVar[type[Roles]] = ColumnRoles  # type: ignore[type-abstract]
 
     def reasons(self, link: Link, subject: Subject, column: int | None, count: int) -> Reasons:
         roles = subject.roles

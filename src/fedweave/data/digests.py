@@ -20,9 +20,13 @@ def of_texts(texts: pa.Array | list[str]) -> np.ndarray:
 
 
 def of_numbers(name: str, values: np.ndarray) -> np.ndarray:
-    """Zero for a gap. Single precision, so that a number is the same in CSV and in Parquet."""
+    return of_cells(of_texts([name]), values)
+
+
+def of_cells(column: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """`column` is the digest of its name. Zero for a gap. Single precision, which CSV and Parquet agree on."""
     bits = (values.astype(np.float32) + np.float32(0)).view(np.uint32)
-    return np.where(np.isnan(values), np.uint64(0), mix(bits ^ of_texts([name])))
+    return np.where(np.isnan(values), np.uint64(0), mix(bits ^ column))
 
 
 def of_pairs(source: np.ndarray, target: np.ndarray, *, directed: bool) -> np.ndarray:

@@ -103,10 +103,11 @@ class Copies:
 
 def _cells(columns: Columns) -> Iterator[tuple[str, np.ndarray | slice, np.ndarray]]:
     """Each column's name, the rows where it is not zero, and the digests of those cells."""
-    for name, numbers in columns.numbers.items():
-        if not is_derived(name):
-            rows, values = numbers.nonzero()
-            yield folded(name), rows, digests.of_numbers(folded(name), values)
+    given = [(folded(name), numbers) for name, numbers in columns.numbers.items() if not is_derived(name)]
+    of_names = digests.of_texts(pa.array([name for name, _ in given], pa.string()))
+    for (name, numbers), of_name in zip(given, of_names[:, None], strict=True):
+        rows, values = numbers.nonzero()
+        yield name, rows, digests.of_cells(of_name, values) if len(values) else of_name[:0]
     for name, words in columns.categories.items():
         codes = digests.mix(digests.of_texts(words.names) ^ digests.of_texts([folded(name)]))
         yield folded(name), slice(None), np.append(codes, np.uint64(0))[words.codes]

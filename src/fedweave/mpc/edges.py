@@ -135,6 +135,19 @@ class EdgeSums:
 
         return self._by_columns(len(nodes[0]), sums)[0]
 
+    def plain(self, x: Shared, *, back: bool = False) -> Shared:
+        """Over all parties' edges, or `back` against them, where each counts 1 and the sources are the targets.
+
+        It takes no product. A node's marker carries its own value along, which is taken off again.
+        """
+
+        def sums(block: slice) -> list[Shared]:
+            if back:
+                return [self.at_sources(self.of_targets([x[block]] * len(self._slots)))]
+            return [added(self.at_targets(self.of_sources(x[block])))]
+
+        return self._by_columns(len(x), sums)[0] - x * len(self._slots)
+
 
 def added(arrays: Sequence[Shared]) -> Shared:
     return sum(arrays[1:], arrays[0])

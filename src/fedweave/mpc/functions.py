@@ -141,8 +141,8 @@ def argmax(mpc: Mpc, x: Shared, width: int) -> Shared:
     return best(mpc, stack([x, places]), width, without_score=True)[0]
 
 
-def reciprocal(mpc: Mpc, x: Shared, bits: int) -> tuple[Shared, Shared]:
-    """For 0 <= x < 2^bits: 2^(bits + FRACTION) / x to within one part in 10,000, or 0; and 1 where x is not 0.
+def reciprocal(mpc: Mpc, x: Shared, bits: int) -> Shared:
+    """For 0 <= x < 2^bits: 2^(bits + FRACTION) / x to within one part in 10,000, or 0 where x is.
 
     The same x always gives the same result.
     """
@@ -156,4 +156,4 @@ def reciprocal(mpc: Mpc, x: Shared, bits: int) -> tuple[Shared, Shared]:
     for _ in range(2):
         (factor,) = mpc.mask(guess)
         guess = mpc.rescale(mpc.multiply(factor, 2 * ONE**2 - mpc.product(mantissa, factor)), 2 * FRACTION, exact=True)
-    return mpc.multiply(guess, scale), reached[0]
+    return mpc.multiply(guess, scale)

@@ -10,7 +10,6 @@ from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
 from fedweave.training.config import Stage, TrainingConfig
 
-_LEAST_GAIN = 1e-4
 """The share by which the loss must fall to count as an improvement."""
 
 
@@ -63,6 +62,8 @@ class EarlyStopping:
     """Patience is counted from this round at the earliest."""
     first_candidate: int = 0
     """No earlier round can be the best."""
+    least_gain: float = 1e-4
+    """A loss that falls by a smaller share is no improvement."""
 
     @classmethod
     def of(cls, config: TrainingConfig, *, has_validation: bool, warm_up: int = 0) -> "EarlyStopping":
@@ -95,7 +96,7 @@ class EarlyStopping:
             state.improved_in = state.round
             return True
         rank = [self.sign * (validation.metric or 0.0), -validation.loss]
-        if rank[0] > state.best[0] or validation.loss < state.lowest_loss * (1 - _LEAST_GAIN):
+        if rank[0] > state.best[0] or validation.loss < state.lowest_loss * (1 - self.least_gain):
             state.improved_in = state.round
             state.lowest_loss = min(validation.loss, state.lowest_loss)
         if rank > state.best:

@@ -75,5 +75,5 @@ def test_reasons_come_from_the_partys_own_graph(tmp_path, model):
     explained = fedweave.explain(tmp_path / "run", keys, id=node, label="1")
     assert explained.basis == "local"
     assert explained.score == pytest.approx(outputs(tmp_path / "own").score_1[node], abs=step / 8 + 0.001)
-    assert any("risk" in one.feature and one.of == "neighbours" for one in explained.features[:2])
+    assert any("risk" in one.feature and one.of == "neighbours" for one in explained.features[:2]), explained.features
     assert node in (explained.edges[0].src, explained.edges[0].dst)

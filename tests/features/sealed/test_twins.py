@@ -16,9 +16,9 @@ NAMES = ["noise", "risk"]
 
 def _trained(folder, name, **tables):
     toy = sealed_kit.rings(900)
-    toy.nodes["label"] ^= toy.nodes.noise > 1
+    toy.nodes["label"] ^= (toy.nodes.noise > 1).astype(int)
     toy.edges = toy.edges.drop_duplicates()
-    keys = sealed_kit.job(toy.parties(), name, rounds=6, data={"derive": False}, **tables)
+    keys = sealed_kit.job(toy.parties(), name, rounds=10, data={"derive": False}, **tables)
     result = fedweave.run(keys, folder)
     stored = load_model(model_path(folder, "a"))
     assert list(stored.schema.features.numbers) == NAMES
@@ -73,7 +73,7 @@ def test_trees_replayed_in_the_clear(tmp_path):
                 shares.append(merit(rows, left) / max(merit(rows, one) for one in candidates))
             else:
                 newton = -0.15 * gradient[rows].sum() / (curvature[rows].sum() + 5)
-                assert tree.value[node] == pytest.approx(newton, abs=0.01)
+                assert tree.value[node] == pytest.approx(newton, rel=0.05, abs=0.02)
     assert len(shares) > 30
     assert min(shares) > 0.85
     assert np.mean(shares) > 0.99

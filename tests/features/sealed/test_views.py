@@ -103,7 +103,7 @@ def test_the_sizes_in_training_do_not_tell_which_rows_have_labels(model):
 
 def test_a_tree_of_depth_four_takes_at_most_200_rounds():
     toy = sealed_kit.rings(900)
-    toy.nodes["label"] ^= toy.nodes.noise > 0.5
+    toy.nodes["label"] ^= (toy.nodes.noise > 0.5).astype(int)
     keys = sealed_kit.job(toy.parties(), rounds=2, model={"depth": 4, "bins": 16, "leaf_rows": 5})
     tags = [message.tag for sender, message in _received(keys)["a"] if sender == "b"]
     first, second = (place for place, tag in enumerate(tags) if tag == LEAVES)

@@ -3,14 +3,16 @@
 The labels among it are the party's own, from other folds or earlier periods. No other party's label is an input.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 
 from fedweave.data.columns import Columns, Numbers
+from fedweave.data.derived import source_columns
 from fedweave.data.network import RELATIONS
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, Schema
@@ -35,7 +37,26 @@ from fedweave.training.sealed.ranks import Ranks, codes
 from fedweave.training.sealed.statistics import UNSCALED
 
 _SIZES = "numbers of edges, and rounded numbers of far ends"
+_MOST_COMPARED = 3
 _NO_FEATURES = FeatureSchema(numbers={}, categories={}, sparse={}, listed={})
+
+
+def _mean(nodes: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    edges = np.bincount(nodes, minlength=count)
+    return np.bincount(nodes, values, count) / np.where(edges, edges, np.nan)
+
+
+def _extreme(pick: np.ufunc, nodes: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
+    found = np.full(count, np.nan)
+    pick.at(found, nodes, values)
+    return found
+
+
+_STATISTICS: dict[str, Callable[..., np.ndarray]] = {
+    "mean": _mean,
+    "least": partial(_extreme, np.fmin),
+    "most": partial(_extreme, np.fmax),
+}
 
 
 def _ordered_ends(pairs: Pairs) -> np.ndarray:
@@ -65,12 +86,36 @@ class EdgeView:
         return ("the source", "the target") if self.notes["directed"] else ("the near end", "the other end")
 
     @property
+    def _end_groups(self) -> list[str]:
+        return [
+            f"{way} {end}" for way in (("out of", "into") if self.notes["directed"] else ("of",)) for end in self.ends
+        ]
+
+    @property
+    def _pair_groups(self) -> list[str]:
+        return ["of the pair", "of the pair reversed"][: 1 + self.notes["directed"]]
+
+    @property
     def _groups(self) -> list[str]:
         """Of the edges whose labels are counted."""
-        if not self.notes["directed"]:
-            return [*(f"of {end}" for end in self.ends), "of the pair"]
-        of_ends = [f"{way} {end}" for way in ("out of", "into") for end in self.ends]
-        return [*of_ends, "of the pair", "of the pair reversed"]
+        return [*self._end_groups, *self._pair_groups]
+
+    @property
+    def _compared(self) -> list[str]:
+        """The columns in which an edge is compared with the other edges of its ends."""
+        return source_columns(node_column_names(self.schema, timed=False))[:_MOST_COMPARED]
+
+    @property
+    def _context_names(self) -> list[str]:
+        if self.notes["timed"]:
+            return list(dict.fromkeys(history_names(directed=self.notes["directed"])))
+        gaps = [
+            f"{name} less the {statistic} of the edges {group}"
+            for name in self._compared
+            for statistic in _STATISTICS
+            for group in self._end_groups
+        ]
+        return [*(f"number of edges {group}" for group in self._pair_groups), *gaps]
 
     @property
     def _classes(self) -> dict[str, int]:
@@ -90,7 +135,7 @@ class EdgeView:
         return [
             *(relations if len(relations) > 1 else ()),
             *(f"being at another party of {end}" for end in self.ends),
-            *(dict.fromkeys(history_names(directed=self.notes["directed"])) if self.notes["timed"] else ()),
+            *self._context_names,
             *(f"{measure} of own labelled edges {group}" for group in self._groups for measure in measures),
         ]
 
@@ -126,16 +171,33 @@ class EdgeView:
             yield group[:, 0]
             yield from ((group[:, 1 + place] + prior[place]) / (group[:, 0] + 1) for place in self._classes.values())
 
+    def _context(self, pairs: Pairs) -> Iterator[np.ndarray]:
+        """What the party's other edges say of each, their labels aside. With a time, only the earlier ones count."""
+        seen = (pairs.marks.role == EDGE) & pairs.marks.first
+        if pairs.ends.time is not None:
+            earlier = history(pairs.sides, pairs.ends.time, seen, directed=pairs.directed).T
+            yield from dict(zip(history_names(directed=pairs.directed), earlier, strict=True)).values()
+            return
+        sides = _ordered_ends(pairs)
+        ones = scipy.sparse.csr_array(np.ones((int(seen.sum()), 1)))
+        yield from (counts[:, 0] for counts in by_pair(sides[:, seen], ones, sides, directed=pairs.directed))
+        for name in self._compared:
+            values = pairs.numbers.get(name, np.full(len(seen), np.nan))
+            known = seen & ~np.isnan(values)
+            ways = [sides[:1], sides[1:]] if pairs.directed else [sides]
+            for statistic in _STATISTICS.values():
+                for way in ways:
+                    own = np.tile(values[known], len(way))
+                    of_nodes = statistic(way[:, known].ravel(), own, len(pairs.nodes))
+                    yield from (values - of_nodes[end] for end in sides)
+
     def _derived(self, data: PartyData, memory: Memory) -> Iterator[np.ndarray]:
         pairs = pairs_of(data)
         relations = self.schema.facts[RELATIONS]
         if len(relations) > 1:
             yield from np.arange(len(relations))[:, None] == pairs.ends.numbered(relations)
         yield from pairs.nodes.far[_ordered_ends(pairs)]
-        if pairs.ends.time is not None:
-            seen = (pairs.marks.role == EDGE) & pairs.marks.first
-            earlier = history(pairs.sides, pairs.ends.time, seen, directed=pairs.directed).T
-            yield from dict(zip(history_names(directed=pairs.directed), earlier, strict=True)).values()
+        yield from self._context(pairs)
         yield from self._evidence(data, memory)
 
     def of_edges(self, data: PartyData, memory: Memory) -> Columns:

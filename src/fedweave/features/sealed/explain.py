@@ -31,7 +31,7 @@ def _heard(mpc: Mpc, model: OpenModel, data: PartyData, row: int) -> tuple[np.nd
     places = graph.places.place
     asked = mpc.public(encode(np.arange(len(places)) == places[row], VECTOR_BITS)[None])
     steps = model.notes["steps"]
-    spread = propagated(graph, graph.shares()[0] if steps else [], asked, steps, back=True, exact=True)
+    spread = propagated(mpc, graph.mean() if steps else None, asked, steps, back=True, exact=True)
     features = own_features(NodeTables.stored(model.schema, model.arrays), later)
     return decode(in_clear(mpc, spread)[0, places], VECTOR_BITS), features
 

@@ -1,7 +1,8 @@
 """The parties' pieces of a graph as one graph on shares, over which means can be taken."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,41 @@ def _moments(times: np.ndarray) -> np.ndarray:
     return (ordered_keys(times) >> np.uint64(1)).astype(np.int64)
 
 
+class Mean(ABC):
+    """Over each node's neighbours. Both methods take `[columns, nodes]`, and give them times 2^SHARE_BITS."""
+
+    @abstractmethod
+    def of(self, x: Shared) -> Shared: ...
+
+    @abstractmethod
+    def transposed(self, x: Shared) -> Shared: ...
+
+
+@dataclass(frozen=True)
+class _WeightedMean(Mean):
+    sums: EdgeSums
+    shares: list[Masked]
+    """Each edge's share of its target's weight."""
+
+    def of(self, x: Shared) -> Shared:
+        return added(self.sums.forward(x, self.shares))
+
+    def transposed(self, x: Shared) -> Shared:
+        return self.sums.backward([x] * len(self.shares), self.shares)
+
+
+@dataclass(frozen=True)
+class _PlainMean(Mean):
+    sums: EdgeSums
+    inverse_degrees: Masked
+
+    def of(self, x: Shared) -> Shared:
+        return self.sums.mpc.multiply(self.sums.plain(x), self.inverse_degrees)
+
+    def transposed(self, x: Shared) -> Shared:
+        return self.sums.plain(self.sums.mpc.multiply(x, self.inverse_degrees), back=True)
+
+
 class Graph:
     """Every role builds it at once. Its notes say whether the edges are `directed`, and whether it is `timed`.
 
@@ -48,6 +84,7 @@ class Graph:
     ) -> None:
         self.mpc = mpc
         self.is_timed = notes["timed"]
+        self._is_weighted = schema.weight_unit is not None
         self._graph: NodeGraph | None = data.content if data else None
         self._messages: Messages | None = None
         self._edge_sums: EdgeSums | None = None
@@ -69,7 +106,8 @@ class Graph:
             own = np.unique(places.place)
             itself = Messages(own, own, np.full(len(own), _ITSELF), np.ones(len(own)), np.full(len(own), -np.inf))
             messages = Messages.joined([messages, itself.take(self._is_first_holder(own, places))])
-        weight = np.clip(np.rint(messages.weight * _USUAL_WEIGHT), 1, _USUAL_WEIGHT**2)
+        written = messages.weight if self._is_weighted else np.ones(len(messages))
+        weight = np.clip(np.rint(written * _USUAL_WEIGHT), 1, _USUAL_WEIGHT**2)
         if np.bincount(messages.target, weight, 1).max() * len(self.mpc.parties) >= 2**_DEGREE_BITS:
             raise InputError(
                 f"{data.source}: the edges of one node weigh too much to be summed on shares; leave some out"
@@ -140,24 +178,21 @@ class Graph:
             return None if own is None else own.weight
         return np.where(np.isin(own.relation, list(relations)), own.weight, 0)
 
-    def shares(self, relations: Collection[int] | None = None) -> tuple[list[Masked], Shared]:
-        """Each edge's share of its target's weight under these relations, or all; and 1 for a node that has any."""
+    def mean(self, relations: Collection[int] | None = None) -> "Mean":
+        """Over the edges of these relations, or of all."""
         mpc = self.mpc
         sums = self._sums
+        bits = _INVERSE_BITS - SHARE_BITS
+        if relations is None and not (self.is_timed or self._is_weighted):
+            own = None if self._messages is None else np.bincount(self._messages.target, minlength=self.places.count)
+            inverse = functions.reciprocal(mpc, mpc.total((self.places.count,), own), _DEGREE_BITS)
+            return _PlainMean(sums, mpc.mask(mpc.rescale(inverse, bits, exact=True)[None])[0])
         weights = sums.share(self._own_weights(relations))
         if self.is_timed:
             weights = sums.weighted(weights, self._heard_edges())
-        inverse, has_any = functions.reciprocal(mpc, added(sums.at_targets(weights)), _DEGREE_BITS)
+        inverse = functions.reciprocal(mpc, added(sums.at_targets(weights)), _DEGREE_BITS)
         pairs = zip(weights, sums.of_targets([inverse] * len(weights)), strict=True)
-        bits = _INVERSE_BITS - SHARE_BITS
-        return [mpc.mask(mpc.rescale(mpc.multiply(*pair), bits, exact=True))[0] for pair in pairs], has_any
-
-    def sums(self, x: Shared, shares: list[Masked]) -> Shared:
-        """Of `[columns, nodes]`: the mean over each node's neighbours, times 2^SHARE_BITS."""
-        return added(self._sums.forward(x, shares))
-
-    def transposed(self, x: Shared, shares: list[Masked]) -> Shared:
-        return self._sums.backward([x] * len(shares), shares)
+        return _WeightedMean(sums, [mpc.mask(mpc.rescale(mpc.multiply(*pair), bits, exact=True))[0] for pair in pairs])
 
     def means(self, relations: Collection[int] | None, width: int, own: np.ndarray | None, targets: int) -> Shared:
         """Over the neighbours of the first `targets` nodes, of whole numbers below 2^12; 0 where there are none.
@@ -166,14 +201,14 @@ class Graph:
         """
         mpc = self.mpc
         if self.is_timed:
-            sums = self.sums(self.places.share(mpc, width, own), self.shares(relations)[0])
+            sums = self.mean(relations).of(self.places.share(mpc, width, own))
             return mpc.rescale(sums[:, :targets], SHARE_BITS, exact=True)
         matrix = None
         if self._messages is not None and own is not None:
             entries = self._own_weights(relations), (self._messages.target, self._senders)
             matrix = scipy.sparse.csr_array(entries, (self.places.count, own.shape[1]))[:targets]
         degrees = mpc.total((targets,), None if matrix is None else matrix.sum(axis=1))
-        (inverse,) = mpc.mask(functions.reciprocal(mpc, degrees, _DEGREE_BITS)[0][None])
+        (inverse,) = mpc.mask(functions.reciprocal(mpc, degrees, _DEGREE_BITS)[None])
         pieces = []
         for block in mpc.blocks(width, targets):
             sums = mpc.total((block.stop - block.start, targets), None if own is None else (matrix @ own[block].T).T)

@@ -15,10 +15,10 @@ from fedweave.data.layout import Layout, Sizes
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import RefusalError
-from fedweave.features.sealed.graph import SHARE_BITS, Graph
+from fedweave.features.sealed.graph import SHARE_BITS, Graph, Mean
 from fedweave.features.sealed.roles import GraphRoles, later_view, notes_of
 from fedweave.features.sealed.tables import NodeTables
-from fedweave.mpc import Masked, Mpc, Shared, concatenate, encode
+from fedweave.mpc import Mpc, Shared, concatenate, encode
 from fedweave.mpc.edges import EdgeSums, rounded_up
 from fedweave.mpc.functions import FRACTION
 from fedweave.store.model import StoredModel
@@ -72,14 +72,15 @@ def own_features(tables: NodeTables, data: PartyData) -> Any:
 
 
 def propagated(
-    graph: Graph, shares: list[Masked], x: Shared, steps: int, *, back: bool = False, exact: bool = False
+    mpc: Mpc, mean: Mean | None, x: Shared, steps: int, *, back: bool = False, exact: bool = False
 ) -> Shared:
-    """Of `[outputs, nodes]`. With `back`, the transpose."""
+    """Of `[outputs, nodes]`. With `back`, the transpose. Without steps it needs no `mean`."""
     spread = x
     for _ in range(steps):
-        sums = graph.transposed(spread, shares) if back else graph.sums(spread, shares)
+        assert mean is not None
+        sums = mean.transposed(spread) if back else mean.of(spread)
         mixed = sums * (2**_RESTART_BITS - 1) + (x << SHARE_BITS)
-        spread = graph.mpc.rescale(mixed, SHARE_BITS + _RESTART_BITS, exact=exact)
+        spread = mpc.rescale(mixed, SHARE_BITS + _RESTART_BITS, exact=exact)
     return spread
 
 
@@ -90,7 +91,7 @@ class _Features(Inputs):
         mpc = graph.mpc
         self._graph = graph
         self._steps = steps
-        self.shares = graph.shares()[0] if steps else []
+        self.mean = graph.mean() if steps else None
         self.forms = 2 if steps else 1
         self.rows = graph.places.count
         self.width = width
@@ -110,11 +111,9 @@ class _Features(Inputs):
         (self._is_common,) = mpc.mask(mpc.numbers(~mpc.below(holders, [least], 32)))
 
     def _spread(self, x: Shared, *, back: bool) -> Shared:
-        return (
-            concatenate([x[:1], propagated(self._graph, self.shares, x[1], self._steps, back=back)[None]])
-            if self._steps
-            else x
-        )
+        if not self._steps:
+            return x
+        return concatenate([x[:1], propagated(self._graph.mpc, self.mean, x[1], self._steps, back=back)[None]])
 
     def scores(self, weights: Shared) -> Shared:
         by_party = self._sums.forward(weights.reshape(-1, self.width), self._values)
@@ -150,7 +149,7 @@ def _solver(graph: Graph, config: TrainingConfig, layout: Layout, features: _Fea
     return Lsqr(mpc, config, features, mpc.mask(shared[:outputs])[0], shared[outputs:], train_rows, validation)
 
 
-def _margins(graph: Graph, model: OpenModel, data: PartyData | None, shares: list[Masked] | None) -> Margins:
+def _margins(graph: Graph, model: OpenModel, data: PartyData | None, mean: Mean | None) -> Margins:
     """Each party applies the weights to its own features, and only the propagation is on shares."""
     mpc = graph.mpc
     places = graph.places
@@ -160,8 +159,8 @@ def _margins(graph: Graph, model: OpenModel, data: PartyData | None, shares: lis
         scores = own_features(NodeTables.stored(model.schema, model.arrays), data) @ weights.T.astype(float)
         own = fixed(np.clip(scores.T, -_LARGEST_SCORE, _LARGEST_SCORE))
     steps = model.notes["steps"]
-    shares = shares or (graph.shares()[0] if steps else [])
-    spread = propagated(graph, shares, places.share(mpc, len(weights), own), steps, exact=True)
+    mean = mean or (graph.mean() if steps else None)
+    spread = propagated(mpc, mean, places.share(mpc, len(weights), own), steps, exact=True)
     margins = spread[:, : places.row_count] + encode(model.arrays["base"], FRACTION)[:, None]
     return Margins(margins, places.rows, places.slot[: places.rows.get(mpc.name, 0)])
 
@@ -190,7 +189,7 @@ class LinearRoles(GraphRoles):
         arrays = tables.arrays() | {"weights": solution.opened(mpc), "base": SealedObjective.of(config).base}
         model = OpenModel(schema, arrays, notes_of(config) | {"steps": steps if solution.form else 0})
         is_other, later = later_view(schema, graph, data)
-        margins = _margins(graph, model, later, None if is_other else features.shares)
+        margins = _margins(graph, model, later, None if is_other else features.mean)
         return Fitted(model, solution.state, margins, {"steps": model.notes["steps"]})
 
     def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:

@@ -95,7 +95,7 @@ class NodeColumns:
         width = sum(map(len, ranks.values()))
         if self.notes["layers"] > 1 and width:
             own = codes(_STATISTICS["mean rank"](np.vstack(list(values.values())))) if values else None
-            sums = graph.sums(graph.means(None, width, own, graph.places.count), graph.shares()[0])
+            sums = graph.mean().of(graph.means(None, width, own, graph.places.count))
             found.append(mpc.rescale(sums[:, :rows], SHARE_BITS, exact=True))
         return concatenate(found)
 

@@ -33,6 +33,7 @@ LONGEST_ROW = 1.5
 _LARGEST_TARGET = 16
 _SHORTEST = 2.0**-10
 """A shorter vector is only rounding."""
+_LEAST_GAIN = 0.004
 _SHARPNESS = (2, 4, 8, 16, 32)
 """Least squares gives about a probability, and this turns it into a margin."""
 
@@ -199,7 +200,8 @@ class Lsqr(Algorithm):
         return None
 
     def solve(self, progress: Progress) -> Solution:
-        stopping = replace(stopping_of(self._config, has_validation=bool(self._validation)), first_candidate=1)
+        stopping = stopping_of(self._config, has_validation=bool(self._validation))
+        stopping = replace(stopping, first_candidate=1, least_gain=_LEAST_GAIN)
         state = run_rounds(self, stopping, progress, "solving on shares")
         x, (form, sharpness) = self._best
         return Solution(form, self._combined(self._basis, x, self._basis[0])[form], self._gain * sharpness, state)
