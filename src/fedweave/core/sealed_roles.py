@@ -15,6 +15,7 @@ from fedweave.core.roles import Roles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
+from fedweave.data.splits import VAL
 from fedweave.errors import RefusalError
 from fedweave.mpc import Mpc, Shared
 from fedweave.mpc.functions import FRACTION
@@ -33,6 +34,7 @@ from fedweave.training.sealed.open_trees import margins_of
 from fedweave.training.sealed.results import open_results, rounding_bits
 from fedweave.training.sealed.shared_columns import CODE_BITS
 from fedweave.training.sealed.statistics import sealed_schema
+from fedweave.training.sealed.validation import note_mean_metric
 from fedweave.trees.growth import Forest
 
 _MODEL = "the model to apply"
@@ -129,6 +131,12 @@ class SealedRoles(SharesRoles):
             fitted = self.train(mpc, config, layout, callbacks, data, previous)
             bits = rounding_bits(SealedObjective.of(config), fitted.state) if len(link.parties) > 1 else FRACTION - 1
             margins = self._results(mpc, fitted.margins, bits)
+            scores = None
+            y = None
+            if data and margins is not None:
+                scores = _prediction(config, margins).scores[data.rows(VAL)]
+                y = config.schema.labels.encode(data.labels)[data.rows(VAL)]
+            note_mean_metric(mpc, config, fitted.state, scores, y)
         weights = {name: torch.tensor(array) for name, array in fitted.model.arrays.items()}
         config.findings["sealed"] = {**fitted.findings, "step": 2.0**-bits}
         fields = {

@@ -1,38 +1,45 @@
 """The roles of a horizontal job with boosted trees."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from fedweave import mpc as shares
 from fedweave.comm.link import Link
 from fedweave.core.feature import Suited
 from fedweave.core.roles import Roles
-from fedweave.data.layout import Layout
+from fedweave.core.sealed_roles import too_few_outside
+from fedweave.data.layout import Layout, Summary
 from fedweave.data.party import PartyData
 from fedweave.data.shape import Shape
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.errors import RefusalError
 from fedweave.settings.base import Settings
+from fedweave.settings.sealed import computing
+from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel
 from fedweave.training.boosting import Boosting, boost_party, forest_scores, forest_weights, stored_forest
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import curve
+from fedweave.training.sealed.summed import boost_summed
 from fedweave.trees.bins import ColumnValues
-from fedweave.trees.growth import Limits, usual_leaf_rows
+from fedweave.trees.growth import Forest, Limits, usual_leaf_rows
 
 _MOST_GRAPH_COLUMNS = 200
 _MOST_GRAPH_OUTPUTS = 10
 
 
-def usual_growth(train_rows: int) -> dict[str, Any]:
+def usual_growth(job: Settings, train_rows: int) -> dict[str, Any]:
+    """On shares each level takes many rounds, so there are fewer and larger steps."""
     return {
-        "model.depth": 5,
-        "model.bins": 64,
+        "model.depth": 4 if job.on_shares else 5,
+        "model.bins": 32 if job.on_shares else 64,
         "model.leaf_rows": usual_leaf_rows(train_rows),
         "model.l2": 10.0,
-        "training.learning_rate": 0.1,
+        "training.learning_rate": 0.15 if job.on_shares else 0.1,
     }
 
 
@@ -79,6 +86,28 @@ class TreeRoles(Roles):
         """A mask of the rows that may train and validate at this party."""
         return np.ones(len(data.ids), bool)
 
+    def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
+        layout = super().merge(job, summaries)
+        problems = list(too_few_outside(layout, job.privacy.min_count)) if job.on_shares else []
+        if problems:
+            raise RefusalError(problems)
+        return layout
+
+    def _on_shares(
+        self,
+        link: Link,
+        config: TrainingConfig,
+        layout: Layout,
+        callbacks: Callbacks,
+        previous: StoredModel | None,
+        columns: ColumnValues,
+        y: np.ndarray | None,
+        train_rows: int,
+    ) -> tuple[Forest, LoopState]:
+        fewest = 0 if previous else self.fewest_rounds(config)
+        with shares.join(link, computing(config.job)) as mpc:
+            return boost_summed(mpc, config, layout, callbacks, previous, columns, y, train_rows, fewest)
+
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
@@ -86,7 +115,13 @@ class TreeRoles(Roles):
         columns = self.columns(config, data)
         y = config.schema.labels.targets(data)
         train, val = (np.flatnonzero(data.rows(split) & self.counted(config.job, data)) for split in (TRAIN, VAL))
-        forest, rounds = boost_party(link, config, stage, columns, y, train, val, self.column_share)
+        if config.job.on_shares:
+            used = np.concatenate([train, val])
+            own = columns.at(used), y[used], len(train)
+            forest, state = self._on_shares(link, config, layout, Callbacks(), previous, *own)
+            rounds = state.best_round
+        else:
+            forest, rounds = boost_party(link, config, stage, columns, y, train, val, self.column_share)
         prediction = Prediction(forest_scores(config, forest, columns))
         return PartyFit(weights=forest_weights(forest), rounds=rounds, prediction=prediction)
 
@@ -96,14 +131,16 @@ class TreeRoles(Roles):
         features = config.schema.features
         numbers = (*features.numbers, *features.sparse, *self.derived_names(config))
         columns = ColumnValues.without_rows(len(numbers), [len(names) for names in features.categories.values()])
-        stage = self.first_stage(config, layout, previous)
-        boosting = Boosting(link, config, stage, _limits(config), callbacks, self.column_share)
-        forest, state = boosting.run(columns, previous, 0 if previous else self.fewest_rounds(config))
+        if config.job.on_shares:
+            forest, state = self._on_shares(link, config, layout, callbacks, previous, columns, None, 0)
+        else:
+            stage = self.first_stage(config, layout, previous)
+            boosting = Boosting(link, config, stage, _limits(config), callbacks, self.column_share)
+            forest, state = boosting.run(columns, previous, 0 if previous else self.fewest_rounds(config))
         gains = dict(zip((*numbers, *features.categories), forest.gains().tolist(), strict=False))
         config.findings["trees"] = {"trees": len(forest.batches) * len(forest.base), "gains": gains}
-        return CoordinatorFit(
-            weights=forest_weights(forest), rounds=state.best_round, curves={"federated": curve(state)}
-        )
+        curves = {"federated": curve(state, by_loss=config.job.on_shares)}
+        return CoordinatorFit(weights=forest_weights(forest), rounds=state.best_round, curves=curves)
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         return Prediction(forest_scores(config, stored_forest(model.weights), self.columns(config, data)))

@@ -74,3 +74,10 @@ def anchored_at(folder: Path, job: Job) -> Job:
         if getattr(job.model, key):
             keys["model"][key] = anchored(getattr(job.model, key), folder)
     return Job(**keys)
+
+
+def without_shares(job: Job) -> Job:
+    """The job as it runs where there is no independent coordinator, unless it asks for shares."""
+    if not (job.spec.can_seal and job.on_shares) or "sealed" in job.privacy.given():
+        return job
+    return Job(**with_overrides(job.as_dict(), {"privacy.sealed": False}))

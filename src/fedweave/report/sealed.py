@@ -12,12 +12,18 @@ from fedweave.store.result import Result
 _SHOWN = 15
 
 
+def is_on_shares(result: Result) -> bool:
+    return len(members(result)) > 1 and (
+        bool(result.settings["privacy"].get("sealed")) or result.cross_edges == "sealed"
+    )
+
+
 def who_must_not_collude(result: Result) -> list[str]:
     parties = members(result)
     return [collusion(computing_among(parties, result.settings["privacy"].get("computing")))] if parties[1:] else []
 
 
-def splits_table(splits: Mapping[str, int]) -> list[Table]:
+def splits_table(splits: Mapping[str, float]) -> list[Table]:
     ranked = sorted(splits.items(), key=lambda item: -item[1])
     rows = [[name, f"{count / sum(splits.values()):.1%}"] for name, count in ranked[:_SHOWN]]
     return [Table(["Column", "Share of the splits"], rows)] if rows else []

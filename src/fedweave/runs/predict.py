@@ -106,6 +106,10 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     privacy = kept["privacy"]
     if job.extensions.task:
         del training["metric"]  # The task's own, which a job cannot name.
+    if spec.can_seal and spec.aligns_rows:
+        privacy["sealed"] = bool(settings["privacy"].get("sealed"))
+    if not spec.aligns_rows and not spec.mode:
+        privacy.pop("computing", None)  # Such a model predicts offline.
     if local:
         privacy = {key: value for key, value in privacy.items() if key not in _TIES}
         privacy |= {"cross_edges": spec.mode} if spec.mode else {}

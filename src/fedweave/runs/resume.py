@@ -16,6 +16,7 @@ from fedweave.data.derived import is_derived
 from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, RELEASE
 from fedweave.errors import InputError
+from fedweave.job.files import without_shares
 from fedweave.job.job import Job
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
@@ -107,7 +108,11 @@ def begun_identity(checkpoint: Path) -> dict[str, Any]:
 
 def job_as_begun(job: Job, identity: Mapping[str, Any]) -> Job:
     """`identity` is the stopped run's, if there is one. That of 0.2.0 names no edition."""
-    return job.in_edition(min(identity.get(_EDITION, 1), job.edition)) if identity else job
+    if not identity:
+        return job
+    if "privacy.sealed" not in identity and identity.get("model.name") == job.model.name:
+        job = without_shares(job)
+    return job.in_edition(min(identity.get(_EDITION, 1), job.edition))
 
 
 def split_as_begun(data: PartyData, identity: Mapping[str, Any]) -> PartyData:

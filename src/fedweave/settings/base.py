@@ -114,6 +114,11 @@ class Settings(Section):
         return list(self.spec.effects())
 
     @property
+    def on_shares(self) -> bool:
+        """Whether the model is trained on secret shares, with the coordinator as dealer."""
+        return len(self.parties) > 1 and (bool(self.privacy.sealed) or self.cross_edges == "sealed")
+
+    @property
     def own_code(self) -> list[str]:
         """The user's own functions and classes that the roles load."""
         model = [] if self.model.built_in else [self.model.title]

@@ -9,9 +9,10 @@ from fedweave.settings.horizontal import Horizontal
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.messages import suggestion
 from fedweave.settings.section import Effect
-from fedweave.settings.trees import GROWTH
 
 SEALED = 'privacy.cross_edges = "sealed"'
+GROWTH = dotted(model="depth leaf_rows bins l2", training="patience learning_rate")
+ON_SHARES = "privacy.sealed = true"
 COMPUTING = dotted(privacy="computing")
 RESULTS_TELL = (
     "A row's result says something of its neighbours at other parties, as it would if the data were pooled. "
@@ -57,6 +58,11 @@ def conflicts(job: Settings, setting: str) -> Iterator[str]:
         yield "training.learning_rate: on shares it must be at most 1, or a leaf could overflow"
     if job.training.rounds > _MOST_ROUNDS:
         yield f"training.rounds: on shares use at most {_MOST_ROUNDS:,}, or a margin could overflow"
+
+
+def sealing_keys(job: Settings) -> Keys:
+    """Of a job that can run on shares or without."""
+    return dotted(privacy="sealed") | (frozenset() if job.privacy.sealed is False else COMPUTING)
 
 
 class SealedGraph(Horizontal):

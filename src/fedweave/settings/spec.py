@@ -40,6 +40,8 @@ class Spec(Generic[J]):
     models: ClassVar[tuple[str, ...]]
     mode: ClassVar[str | None] = None
     """The `privacy.cross_edges` for which it has models of its own. It then takes just the jobs with that mode."""
+    can_seal: ClassVar[bool] = False
+    """It reads `privacy.sealed`, and runs without shares where there is no independent coordinator."""
     takes_own_model: ClassVar[bool] = False
     preferred: ClassVar[bool] = False
     """A job that names no model comes here, where its keys allow that and `Feature.suits` its data."""

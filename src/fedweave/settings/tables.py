@@ -275,6 +275,7 @@ class Privacy(Table):
     key_bits: Literal[2048, 3072, 4096] = 2048
     alignment: Literal["ecdh", "matcher"] = "ecdh"
     cross_edges: Literal["drop", "sealed", "scores", "exact"] = "drop"
+    sealed: bool | None = None
     computing: Names | None = None
     attention: Literal["local", "global"] = "local"
 

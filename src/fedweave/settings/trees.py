@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from fedweave.settings import keys
+from fedweave.settings import keys, sealed
 from fedweave.settings.horizontal import Horizontal
 from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.sealed import GROWTH, ON_SHARES
 from fedweave.settings.section import Effect
 
 TREES = 'model.name = "boosted-trees"'
-GROWTH = dotted(model="depth leaf_rows bins l2", training="patience learning_rate")
+EXACT_SUMS = (
+    "Without shares, boosted trees sum exact histograms. A bin that holds one row shows the coordinator the label with "
+    "which that row trained, though not whose it is."
+)
 
 
 class SummedTrees(Horizontal):
@@ -18,19 +22,46 @@ class SummedTrees(Horizontal):
     title = TREES
     models: ClassVar[tuple[str, ...]] = ("boosted-trees",)
     preferred = True
-    checked_for_privacy = dotted(model="depth leaf_rows")
+    can_seal = True
+    checked_for_privacy = dotted(model="depth leaf_rows", privacy="sealed computing")
     patience: ClassVar[int] = 20
 
     def keys(self) -> Keys:
         of_networks = keys.ROUNDS | keys.NETWORK | keys.DROPOUT | dotted(model="knn")
-        return (super().keys() - of_networks) | keys.SUMS | keys.EPSILON | GROWTH | dotted(privacy="delta")
+        own = GROWTH | dotted(privacy="delta") | sealed.sealing_keys(self.job)
+        return (super().keys() - of_networks) | keys.SUMS | keys.EPSILON | own
 
     def units(self) -> tuple[str, ...]:
         """No other unit covers the exact histograms that the trees sum."""
         return () if self.job.is_regression else ("label",)
 
     def defaults(self) -> dict[str, Any]:
-        return {"privacy.unit": self.unit, "training.rounds": 500, "training.patience": self.patience}
+        job = self.job
+        is_sealed = job.privacy.sealed
+        if is_sealed is None:
+            is_sealed = job.topology != "peers" and job.privacy.secure_aggregation
+        patience = self.patience // 2 if is_sealed and len(job.parties) > 1 else self.patience
+        return {
+            "privacy.sealed": is_sealed,
+            "privacy.unit": self.unit,
+            "training.rounds": 500,
+            "training.patience": patience,
+        }
+
+    def conflicts(self) -> Iterator[str]:
+        if self.job.on_shares:
+            yield from sealed.conflicts(self.job, ON_SHARES)
+            if not self.job.privacy.secure_aggregation:
+                yield f"{ON_SHARES} opens no party's own sums, and privacy.secure_aggregation = false does; remove one"
+        yield from super().conflicts()
+
+    def trust(self) -> list[str]:
+        if self.job.on_shares:
+            return [sealed.collusion(sealed.computing(self.job))]
+        return [EXACT_SUMS] if len(self.job.parties) > 1 else []
+
+    def baseline(self) -> dict[str, Any]:
+        return super().baseline() | {"privacy.computing": None}
 
     def passed_over(self) -> str | None:
         """A bin with one row shows that row's label, so no party may get the histograms, and nobody a party's own."""

@@ -75,6 +75,16 @@ def stored_forest(weights: Mapping[str, Tensor]) -> Forest:
         raise InputError("the stored weights are not those of boosted trees; copy the whole folder again") from None
 
 
+def earlier_forest(config: TrainingConfig, previous: StoredModel | None) -> Forest | None:
+    """That of the model to go on from."""
+    if previous is None:
+        return None
+    bins = previous.settings["model"]["bins"]
+    if bins != config.model.bins:
+        raise InputError(f"model.bins: further trees use the earlier model's {bins} bins; set that, or train afresh")
+    return stored_forest(previous.weights)
+
+
 def forest_scores(config: TrainingConfig, forest: Forest, columns: ColumnValues) -> np.ndarray:
     return config.task.scores(config.outputs_of(forest.margins(columns.codes(forest.bins))))
 
@@ -96,7 +106,7 @@ def _next_columns(config: TrainingConfig, forest: Forest, share: float) -> tuple
     return forest.bins.drawn(share, config.seed_for(len(forest.batches)))
 
 
-class _Rows:
+class OwnRows:
     """A party's training rows, then its validation rows, with their margins under the trees so far."""
 
     def __init__(
@@ -160,7 +170,7 @@ def boost_party(
     else:
         forest = _first_forest(config, columns.at(train), partial(_sum(config, stage, COUNTS).total, link))
     used = np.concatenate([train, val])
-    rows = _Rows(config, forest, columns.at(used), y[used], len(train))
+    rows = OwnRows(config, forest, columns.at(used), y[used], len(train))
     totals = ValidationTotals(config, stage.validators)
     for number in () if opening["finished"] else count(opening["round"]):
         with watched(link.name, number + 1):
@@ -243,16 +253,9 @@ class Boosting(Algorithm):
     def _opening_forest(self, columns: ColumnValues, previous: StoredModel | None) -> Forest:
         """A checkpoint's or an earlier model's, which the parties are sent; or else one that all roles agree on."""
         state = self._state
-        bins = previous.settings["model"]["bins"] if previous else self._config.model.bins
-        if bins != self._config.model.bins:
-            raise InputError(
-                f"model.bins: further trees use the earlier model's {bins} bins; set that, or train afresh"
-            )
-        forest = None
+        forest = earlier_forest(self._config, previous)
         if state.arrays:
             forest = Forest.from_arrays(state.arrays)
-        elif previous:
-            forest = stored_forest(previous.weights)
         _tell(self._link, self._sums, round=state.round, finished=state.finished, **(forest.arrays() if forest else {}))
         if forest:
             return forest

@@ -71,9 +71,10 @@ def test_reasons_come_from_the_partys_own_graph(tmp_path, model):
     fedweave.predict(
         tmp_path / "run", keys | {"parties": {"a": keys["parties"]["a"]}}, tmp_path / "own", allow_local=True
     )
-    node = outputs(tmp_path / "own").score_1.idxmax()
+    high = outputs(tmp_path / "own").score_1.nlargest(60).index
+    node = toy.nodes.set_index("id").risk[high].idxmin()
     explained = fedweave.explain(tmp_path / "run", keys, id=node, label="1")
     assert explained.basis == "local"
     assert explained.score == pytest.approx(outputs(tmp_path / "own").score_1[node], abs=step / 8 + 0.001)
-    assert any("risk" in one.feature and one.of == "neighbours" for one in explained.features[:2]), explained.features
+    assert any("risk" in one.feature and one.of == "neighbours" for one in explained.features[:2])
     assert node in (explained.edges[0].src, explained.edges[0].dst)

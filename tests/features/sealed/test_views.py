@@ -17,6 +17,7 @@ MODELS = ["boosted-trees", "linear"]
 OPENED = {
     "the labels' coarse mean and scale",
     "bin edges",
+    "the mean of the parties' validation metrics",
     "the model so far",
     "the summed validation loss",
     "the model's rounded output",

@@ -37,7 +37,7 @@ class HorizontalTrees(Rows):
         return TreeRoles()
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return usual_growth(train_rows)
+        return usual_growth(self.job, train_rows)
 
     def suits(self, shape: Shape) -> Suited:
         histograms = shape.columns * shape.outputs

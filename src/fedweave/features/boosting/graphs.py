@@ -68,8 +68,8 @@ class GraphTrees(LabelledGraphs):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         chemical = schema.facts[FORM] == MOLECULES
-        return usual_growth(train_rows) | {
-            "model.depth": 5 if self.job.is_regression else 6,
+        return usual_growth(self.job, train_rows) | {
+            "model.depth": (5 if self.job.is_regression else 6) - self.job.on_shares,
             "model.leaf_rows": 5 if self.job.is_regression else 3,
             "model.descriptors": chemical,
             "model.fingerprint": 1024 if chemical else 0,

@@ -68,7 +68,8 @@ class NodeTrees(LabelledNodes):
         return NodeTreeRoles(column_share=0.3)
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return usual_growth(train_rows) | {"model.depth": 4, "training.learning_rate": 0.05}
+        rate = 0.1 if self.job.on_shares else 0.05
+        return usual_growth(self.job, train_rows) | {"model.depth": 4, "training.learning_rate": rate}
 
     def suits(self, shape: Shape) -> Suited | None:
         if shape.columns <= _FEW_COLUMNS and shape.outputs == 1 and shape.train >= _MANY_LABELS:

@@ -11,8 +11,9 @@ from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.models import Network
 from fedweave.settings.networks import OnNodes, set_at_some_parties
 from fedweave.settings.rows import OnRows, form_of
+from fedweave.settings.sealed import GROWTH
 from fedweave.settings.section import Section
-from fedweave.settings.trees import GROWTH, TREES, SummedTrees
+from fedweave.settings.trees import TREES, SummedTrees
 from fedweave.settings.vertical import VERTICAL, UnderPaillier
 
 

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from fedweave.core.tree_notes import EXACT_SUMS, GAIN_COLUMNS, leading_columns
 from fedweave.features.links.settings import LINKS, EdgeTreeSpec
 from fedweave.report.figures import format_metric, metric_in_prose
 from fedweave.report.panels import FeatureReport, Panel, Panels, Table
 from fedweave.report.sealed import sealed_report
+from fedweave.report.trees import trees_report
 from fedweave.store.result import ARMS, Result
 
 _GROUPS = {"inside": "Both ends at one party", "spanning": "One end elsewhere"}
@@ -66,11 +66,9 @@ def _panels(result: Result) -> Panels:
 
 def describe(result: Result) -> FeatureReport:
     panels = [*_panels(result)]
+    report = FeatureReport(on_one_graph=True)
     if result.cross_edges == "sealed":
         report = sealed_report(result)
-        return replace(report, panels=[*panels, *report.panels])
-    rows = leading_columns(result.details.get("trees", {}).get("gains", {}))
-    if rows:
-        panels.append(Panel("The trees", ["They rely most on these columns."], tables=[Table(GAIN_COLUMNS, rows)]))
-    cautions = [EXACT_SUMS] if result.model in EdgeTreeSpec.models else []
-    return FeatureReport(panels, privacy_cautions=cautions, on_one_graph=True)
+    elif result.model in EdgeTreeSpec.models:
+        report = trees_report(result, on_one_graph=True)
+    return replace(report, panels=[*panels, *report.panels], follows="errors")

@@ -124,7 +124,7 @@ class EdgeTrees(EdgeClassification):
         return EdgeTreeRoles()
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return usual_growth(train_rows)
+        return usual_growth(self.job, train_rows)
 
     def suits(self, shape: Shape) -> Suited | None:
         """A network also reads the labels of the edges nearby, and no shape tells what those are worth."""

@@ -17,12 +17,11 @@ from fedweave.core.play import Coordinated, Start
 from fedweave.core.test_totals import collect_test_totals
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, PartyGoneError
-from fedweave.job.files import with_overrides
+from fedweave.job.files import with_overrides, without_shares
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs import choice as choosing
-from fedweave.runs.disclosures import model_kinds
 from fedweave.runs.earlier import continuing
 from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
@@ -178,7 +177,8 @@ class CoordinatorJob:
         reason = why_not_resumed(job)
         if self.request.resume and reason:
             raise InputError(f"--resume: {reason}; start afresh")
-        if self.hosts and Kind.RESULTS in model_kinds(job):
+        job = without_shares(job) if self.hosts else job
+        if self.hosts and job.on_shares:
             raise InputError(hosted_dealer(self.hosts))
         effect = next((one for one in job.effects if one.hides_model), None)
         if self.hosts and effect:

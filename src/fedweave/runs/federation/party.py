@@ -183,7 +183,7 @@ class SiteJob:
         rules = self.home.rules
         request = self.request
         objections = list(policy.objections(self.home, request, job, kinds, peers))
-        if self.hosts and Kind.RESULTS in kinds:
+        if self.hosts and job.on_shares and (request.action == "train" or job.joint):
             objections.append(hosted_dealer(self.hosts))
         key = self.record.account.key
         if request.action == "train" or set(kinds) - {Kind.SEALED}:

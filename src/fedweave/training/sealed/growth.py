@@ -65,7 +65,7 @@ class Sums:
     gradients: Shared
     curvatures: Shared
     counts: Shared
-    """With a first axis for the parties whose rows these are."""
+    """With a first axis for the counts that `SealedRows.is_allowed` reads."""
 
 
 class SealedRows(ABC):
@@ -80,6 +80,10 @@ class SealedRows(ABC):
         """Start this round's trees, one for each output."""
 
     @abstractmethod
+    def is_allowed(self, counts: Shared) -> Shared:
+        """1 for each split whose sides are fit to be leaves, and else 0."""
+
+    @abstractmethod
     def split(self, nodes: np.ndarray, chosen: Shared) -> np.ndarray:
         """Open the chosen candidates to those who may know them. Returns a mask of the nodes that are split."""
 
@@ -90,16 +94,6 @@ class SealedRows(ABC):
     @abstractmethod
     def finish(self, leaves: np.ndarray, values: Shared) -> None:
         """Add the trees to the model. Any other node without children is a root, and adds nothing."""
-
-
-def _is_allowed(mpc: Mpc, counts: Shared, scale: Scale) -> Shared:
-    least = scale.least
-    sides = stack([counts, counts[..., :1] - counts], 1)
-    every = sides.sum(0)[None]
-    outside = every - sides if len(sides) > 1 else sides[:0]
-    below = mpc.below(concatenate([every - (scale.limits.leaf_rows - least), outside]), [1, least], scale.count_width)
-    is_wrong = concatenate([below[1, :1], below[1, 1:] ^ below[0, 1:]])
-    return mpc.numbers(mpc.all_of(~is_wrong.reshape(2 * len(is_wrong), *counts.shape[1:])))
 
 
 def _scores(mpc: Mpc, sums: Sums, scale: Scale) -> Shared:
@@ -117,21 +111,21 @@ def _scores(mpc: Mpc, sums: Sums, scale: Scale) -> Shared:
     return mpc.product(score, score)
 
 
-def _choose(mpc: Mpc, sums: Sums, scale: Scale) -> Shared:
+def _choose(mpc: Mpc, rows: SealedRows, sums: Sums, scale: Scale) -> Shared:
     """`[3, nodes]`: the best candidate that is allowed, with the gradient and the curvature to its left."""
     shape = sums.gradients.shape
     places = np.broadcast_to(np.arange(shape[1]), shape)
-    penalty = (1 - _is_allowed(mpc, sums.counts, scale)) * np.where(places > 0, 2 ** (2 * _SCORE_BITS), 0)
+    penalty = (1 - rows.is_allowed(sums.counts)) * np.where(places > 0, 2 ** (2 * _SCORE_BITS), 0)
     scores = (_scores(mpc, sums, scale) - penalty).coarse(_NOISE_BITS)
     entries = stack([scores, mpc.public(places), sums.gradients, sums.curvatures])
     return functions.best(mpc, entries, 2 * _SCORE_BITS + 2 - _NOISE_BITS, without_score=True)
 
 
-def _best_splits(mpc: Mpc, sums: Sums, scale: Scale) -> Shared:
+def _best_splits(mpc: Mpc, rows: SealedRows, sums: Sums, scale: Scale) -> Shared:
     nodes, candidates = sums.gradients.shape
     blocks = mpc.blocks(nodes, candidates * (len(sums.counts) + 10), 2**19)
     parts = (Sums(sums.gradients[block], sums.curvatures[block], sums.counts[:, block]) for block in blocks)
-    return concatenate([_choose(mpc, part, scale) for part in parts], 1)
+    return concatenate([_choose(mpc, rows, part, scale) for part in parts], 1)
 
 
 def grow(mpc: Mpc, rows: SealedRows, number: int, scale: Scale) -> None:
@@ -141,7 +135,7 @@ def grow(mpc: Mpc, rows: SealedRows, number: int, scale: Scale) -> None:
     nodes = np.arange(totals.shape[1])
     is_leaf = np.zeros(len(nodes), bool)
     for depth in range(scale.limits.depth):
-        chosen = _best_splits(mpc, rows.children() if depth else sums, scale)
+        chosen = _best_splits(mpc, rows, rows.children() if depth else sums, scale)
         is_split = rows.split(nodes, chosen[0])
         if not is_split.any():
             break

@@ -1,6 +1,6 @@
 """Trees whose splits and leaves all roles learn, as in a horizontal job."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,23 +30,25 @@ def thresholds(bins: Bins, column: int) -> list[Candidate]:
 
 
 class OpenTrees:
-    """One round's trees in the making. `candidates[i]` is the split that has the number i + 1."""
+    """One round's trees in the making."""
 
-    def __init__(self, mpc: Mpc, bins: Bins, outputs: int, candidates: Sequence[Candidate]) -> None:
+    def __init__(self, mpc: Mpc, bins: Bins, outputs: int) -> None:
         self._mpc = mpc
         self._bins = bins
-        self._candidates = candidates
         self.batch = TreeBatch.of_leaves(outputs, bins)
 
-    def split(self, nodes: np.ndarray, chosen: Shared) -> np.ndarray:
-        """Returns the candidates' numbers. Gains stay shared, so each split counts 1 as its gain."""
+    def split(self, nodes: np.ndarray, chosen: Shared, candidate_of: Callable[[int, int], Candidate]) -> np.ndarray:
+        """Returns the chosen numbers, where 0 is no split. Gains stay shared, so each split counts 1 as its gain.
+
+        Args:
+            candidate_of: takes a place among `nodes`, and one less than its number.
+        """
         numbers = self._mpc.publish(chosen, SPLITS)
         first = len(self.batch)
         batch = TreeBatch.joined([self.batch, TreeBatch.of_leaves(2 * int(np.count_nonzero(numbers)), self._bins)])
-        for child, node, number in zip(
-            range(first, len(batch), 2), nodes[numbers > 0], numbers[numbers > 0], strict=True
-        ):
-            candidate = self._candidates[number - 1]
+        for child, place in zip(range(first, len(batch), 2), np.flatnonzero(numbers).tolist(), strict=True):
+            node = nodes[place]
+            candidate = candidate_of(place, numbers[place] - 1)
             bits = np.packbits(candidate.left, bitorder="little")
             batch.column[node] = candidate.column
             batch.child[node] = child

@@ -149,13 +149,14 @@ class _Rows(TableRows):
 
     def tables(self, number: int) -> Sequence[Masked]:
         drawn = drawn_groups(len(self._groups), self._config.seed_for(len(self._forest.batches)))
-        candidates = [one for group in drawn for one in self._candidates[group]]
+        self._drawn = [one for group in drawn for one in self._candidates[group]]
         self._places = [(group, row) for group in drawn for row in range(len(self._groups[group]))]
-        self._trees = OpenTrees(self.mpc, self._forest.bins, len(self._forest.base), candidates)
+        self._trees = OpenTrees(self.mpc, self._forest.bins, len(self._forest.base))
         return [self._groups[group] for group in drawn]
 
     def sides(self, nodes: np.ndarray, chosen: Shared) -> list[Masked | None]:
-        places = (self._places[number - 1] if number else None for number in self._trees.split(nodes, chosen))
+        numbers = self._trees.split(nodes, chosen, lambda _, number: self._drawn[number])
+        places = (self._places[number - 1] if number else None for number in numbers)
         return [self._groups[place[0]][place[1]] if place else None for place in places]
 
     def weigh(self, leaves: np.ndarray, values: Shared, reached: Shared) -> Shared:

@@ -165,6 +165,20 @@ class TableRows(SealedRows):
         fields = self.mpc.rescale(stack([total, total << 64 - self._top]), self._top)
         return Sums(fields[0], fields[1], packed)
 
+    def is_allowed(self, counts: Shared) -> Shared:
+        """`counts` are those of each block."""
+        mpc = self.mpc
+        scale = self._scale
+        least = scale.least
+        sides = stack([counts, counts[..., :1] - counts], 1)
+        every = sides.sum(0)[None]
+        outside = every - sides if len(sides) > 1 else sides[:0]
+        below = mpc.below(
+            concatenate([every - (scale.limits.leaf_rows - least), outside]), [1, least], scale.count_width
+        )
+        is_wrong = concatenate([below[1, :1], below[1, 1:] ^ below[0, 1:]])
+        return mpc.numbers(mpc.all_of(~is_wrong.reshape(2 * len(is_wrong), *counts.shape[1:])))
+
     def roots(self, number: int) -> Sums:
         self._tables = self.tables(number)
         (terms,) = self.mpc.mask(self._packed_terms())

@@ -1,0 +1,31 @@
+"""What a report says of horizontal boosted trees, whatever their rows stand for."""
+
+from fedweave.report.figures import counted
+from fedweave.report.panels import FeatureReport, Finding, Panel, Table
+from fedweave.report.sealed import is_on_shares, splits_table, who_must_not_collude
+from fedweave.settings.trees import EXACT_SUMS
+from fedweave.store.result import Result
+
+_ON_SHARES = "The histograms stayed on secret shares. Only the bins, the splits, the leaves and the loss were opened."
+
+
+def _panel(result: Result) -> Panel:
+    found = result.details["trees"]
+    gains = {name: gain for name, gain in found["gains"].items() if gain}
+    size = f"The model has {counted(found['trees'], 'tree')}, which split on {counted(len(gains), 'column')}."
+    tables = splits_table(gains)
+    if is_on_shares(result):
+        return Panel("The trees", [size], tables=tables, notes=[_ON_SHARES])
+    tables = [Table(["Column", "Share of the fall in training loss"], one.rows) for one in tables]
+    return Panel("The trees", [size], tables=tables)
+
+
+def trees_report(result: Result, *, on_one_graph: bool) -> FeatureReport:
+    trust = who_must_not_collude(result) if is_on_shares(result) else []
+    return FeatureReport(
+        [_panel(result)] if result.details.get("trees") else [],
+        follows="rounds",
+        on_one_graph=on_one_graph,
+        privacy_cautions=trust or [EXACT_SUMS],
+        exposures=[Finding("Collusion", text) for text in trust],
+    )
