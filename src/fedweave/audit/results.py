@@ -16,6 +16,7 @@ from fedweave.audit.marks import class_marks, cosines, recovered, ridge
 from fedweave.audit.scene import NotApplicableError, Recording, Scene
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.wire import Message
+from fedweave.core.vertical.sealed.part import TERMS
 from fedweave.names import COORDINATOR
 from fedweave.protocols.places import COUNTS, NAMED, PLACES
 from fedweave.store.result import Finding
@@ -32,7 +33,7 @@ _NO_MESSAGE = "its own rows next to them, and its own model's scores"
 
 
 class SharesRecording(Recording):
-    """Also keeps the start of each sealed array whose size allows an entry for every node."""
+    """Also keeps the start of each sealed array whose size allows an entry for every node, or common row."""
 
     def __init__(self, roles: int) -> None:
         super().__init__(roles)
@@ -44,6 +45,9 @@ class SharesRecording(Recording):
         super().__call__(receiver, sender, message)
         if message.tag == COUNTS:
             self._nodes[sender] = sum(message.payload["sizes"])
+        elif message.tag == TERMS:
+            self._nodes = {sender: message.payload["terms"]["rows"]}
+            self._parties = 1
         nodes = sum(self._nodes.values())
         kept = self.by_node.setdefault(receiver, [])
         if message.kind is Kind.SEALED and len(self._nodes) == self._parties and len(kept) < _MOST_ARRAYS:
@@ -72,20 +76,20 @@ def _around(touching: Any, values: np.ndarray) -> np.ndarray:
     return np.hstack([*means, *extremes])
 
 
-def _margins(scores: np.ndarray, *, has_classes: bool) -> np.ndarray:
+def as_margins(scores: np.ndarray, *, has_classes: bool) -> np.ndarray:
     if not has_classes:
         return scores
     logs = np.log(np.clip(scores, 1e-6, 1))
     return logs - logs.mean(axis=1, keepdims=True) if scores.shape[1] > 1 else logs
 
 
-def _varied(columns: np.ndarray) -> np.ndarray:
+def varied(columns: np.ndarray) -> np.ndarray:
     """The columns that are least often zero, as centred ranks."""
     columns = np.nan_to_num(columns[:, np.argsort(-np.count_nonzero(columns, axis=0), kind="stable")[:_MOST_COLUMNS]])
     return (scipy.stats.rankdata(columns, axis=0) - (len(columns) + 1) / 2) / len(columns)
 
 
-def _guesses(scene: Scene, x: np.ndarray, truth: np.ndarray, half: np.ndarray) -> np.ndarray:
+def guesses_by_halves(scene: Scene, x: np.ndarray, truth: np.ndarray, half: np.ndarray) -> np.ndarray:
     """Each half from the other, as the mean of a line and of a forest."""
     from sklearn.ensemble import ExtraTreesRegressor
 
@@ -112,15 +116,15 @@ def _recorded(scene: Scene, role: str, attacker: str, victim: str, ids: Any) -> 
 def _known(scene: Scene, attacker: str, touching: Any) -> list[np.ndarray]:
     """What the attacker has of each node: with no message, with the model, and with its results."""
     has_classes = scene.config.task.has_classes
-    results = _margins(scene.scores(attacker), has_classes=has_classes)
-    local = _margins(scene.local_scores(attacker), has_classes=has_classes)
+    results = as_margins(scene.scores(attacker), has_classes=has_classes)
+    local = as_margins(scene.local_scores(attacker), has_classes=has_classes)
     alone = scene.scores_alone(attacker, attacker)
     y = scene.labels(attacker)
     is_known = (scene.rows(attacker, "train") | scene.rows(attacker, "val"))[:, None]
     labels = y == np.arange(results.shape[1]) if has_classes and y.shape[1] == 1 else np.nan_to_num(y)
     beliefs = np.where(is_known, labels, 0 if alone is None else alone)
     crowd = touching.sum(axis=0)[:, None]
-    own = np.hstack([beliefs, crowd, _varied(scene.features(attacker))[:, :20]])
+    own = np.hstack([beliefs, crowd, varied(scene.features(attacker))[:, :20]])
     unaided = np.hstack([_around(touching, own), touching.sum(axis=1)[:, None]])
     with_model = np.hstack([unaided, _around(touching, local)])
     return [unaided, with_model, np.hstack([with_model, _around(touching, np.hstack([results, results - local]))])]
@@ -138,13 +142,15 @@ def _findings(scene: Scene, role: str, victim: str, border: Border, known: list[
     if border.classes is not None and labelled.sum() >= _FEWEST_NODES and len(set(border.classes[labelled])) > 1:
         y = border.classes[labelled]
         truth = (y[:, None] == np.arange(y.max() + 1)).astype(float)
-        unaided, with_model, with_all = (_guesses(scene, x[labelled], truth, half[labelled]) for x in known)
+        unaided, with_model, with_all = (guesses_by_halves(scene, x[labelled], truth, half[labelled]) for x in known)
         more = {FROM_THE_MODEL: class_marks(with_model, y)["value"]}
         yield Finding(attack="label inference", **fields, **class_marks(with_all, y, unaided), more=more)
-    truth = _varied(border.columns)
+    truth = varied(border.columns)
     if truth.any():
         centre = np.zeros(truth.shape[1])
-        unaided, with_model, with_all = (cosines(_guesses(scene, x, truth, half), truth, centre) for x in known)
+        unaided, with_model, with_all = (
+            cosines(guesses_by_halves(scene, x, truth, half), truth, centre) for x in known
+        )
         more = {FROM_THE_MODEL: float(with_model.mean())}
         yield Finding(attack="feature recovery", **fields, **recovered(with_all, unaided), more=more)
 
@@ -159,13 +165,13 @@ def attack_borders(scene: Scene, border_of: Any) -> Iterator[Finding]:
             continue
         *without, with_results = _known(scene, attacker, border.touching)
         shares = _recorded(scene, attacker, attacker, victim, border.ids)
-        yield from _findings(scene, attacker, victim, border, [*without, _with_telling(with_results, shares)])
+        yield from _findings(scene, attacker, victim, border, [*without, with_telling(with_results, shares)])
         if not number:
             dealt = _recorded(scene, COORDINATOR, attacker, victim, border.ids)
             yield from _findings(scene, COORDINATOR, victim, border, [dealt[:, :0], dealt[:, :0], dealt])
 
 
-def _with_telling(known: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def with_telling(known: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """Shares that look uniform would only drown the rest, so the attacker keeps those that do not."""
     chances = [scipy.stats.kstest(column / 2.0**64 + 0.5, "uniform").pvalue for column in shares.T]
     return np.hstack([known, shares[:, np.less(chances, 1e-4)]])

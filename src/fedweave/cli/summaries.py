@@ -108,6 +108,7 @@ def show_findings(findings: "Findings") -> None:
         say(findings.choice.sentence, wrap=True)
     elif findings.candidates:
         say(f"The run trains {listed(findings.candidates)}, and keeps the one that validates better.", wrap=True)
+    say(findings.statement, wrap=True)
     kinds = ([kind, MEANING[kind], reason] for kind, reason in findings.discloses.items())
     table(["would disclose", "the receiver learns", "because of"], kinds, figures=False)
     for sentence in findings.trust:

@@ -16,6 +16,8 @@ class Shape(BaseModel, frozen=True):
     val: int
     columns: int
     """Of all tables, without those that are derived."""
+    own_columns: int = 0
+    """Of a party whose columns lie beside the others'."""
     labels: int
     classes: list[str]
     """Of the first label."""
@@ -33,7 +35,7 @@ class Shape(BaseModel, frozen=True):
         return cls(
             train=sum(one.train for one in shapes),
             val=sum(one.val for one in shapes),
-            columns=max(one.columns for one in shapes),
+            columns=max(one.columns for one in shapes) + sum(one.own_columns for one in shapes),
             labels=max(one.labels for one in shapes),
             classes=merge_classes(name for one in shapes for name in one.classes),
         )

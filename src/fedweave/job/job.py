@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field, PrivateAttr, ValidationError
 
 from fedweave.errors import InputError
-from fedweave.job.registry import SPECS, TASKS, pick, preferred_model, settings_for
+from fedweave.job.registry import SPECS, TASKS, pick, preferred_models, settings_for
 from fedweave.job.rules import asked_of, conflicts_in
 from fedweave.job.tables import DataKeys, Model, Party, Privacy, Task, Training
 from fedweave.own_code import registered
@@ -124,12 +124,15 @@ class Job(Settings):
     def _pick(self) -> str:
         """The model of a job that names none, as far as its keys decide."""
         usual = self.spec.default_model()
-        preferred = preferred_model(self.setting, self.task, self.privacy.cross_edges)
-        if preferred is None or preferred == usual:
+        preferred = [one for one in preferred_models(self.setting, self.task, self.privacy.cross_edges) if one != usual]
+        if not preferred:
             self._choice = Choice(model=usual, reason="that is the usual one for such a job")
         else:
-            self._choice = _by_keys(self._trying(preferred), self._trying(usual))
-            self._candidates = () if self._choice else (preferred, usual)
+            choices = {one: _by_keys(self._trying(one), self._trying(usual)) for one in preferred}
+            left = [one for one, choice in choices.items() if choice is None or choice.model == one]
+            first, second = left[:2] if left[1:] else ((left or preferred)[-1], usual)
+            self._choice = _by_keys(self._trying(first), self._trying(second))
+            self._candidates = () if self._choice else (first, second)
         return self._choice.model if self._choice else self._candidates[0]
 
     def _validate(self, keys: dict[str, Any]) -> None:

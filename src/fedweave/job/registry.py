@@ -49,8 +49,8 @@ def pick(setting: str, task: str, model: str | None, mode: str) -> type[Spec[Set
     raise InputError(f"model.name: {model} cannot do {task}{under}; use {models}")
 
 
-def preferred_model(setting: str, task: str, mode: str) -> str | None:
-    return next((spec.models[0] for spec in _serving(setting, task, mode) if spec.preferred), None)
+def preferred_models(setting: str, task: str, mode: str) -> list[str]:
+    return [spec.models[0] for spec in _serving(setting, task, mode) if spec.preferred]
 
 
 def _package(spec: Spec[Settings] | type[Spec[Settings]]) -> str:

@@ -20,7 +20,7 @@ def join(link: Link, computing: Sequence[str], parties: Sequence[str] | None = N
     """Every role calls this at once, and then enters the result. All its keys and seeds are new.
 
     Args:
-        parties: the link's, in an order that all roles have; or the calling party alone, with no coordinator.
+        parties: some or all of the link's, in an order that all roles have; or the calling party, with no coordinator.
     """
     if parties == [link.name]:
         return InClear(link, parties, parties)

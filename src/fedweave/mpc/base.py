@@ -71,6 +71,9 @@ class Mpc(ABC):
     def share(self, owner: str, shape: Shape, values: ArrayLike | None) -> Shared:
         """Only the owner's `values` are read."""
 
+    @abstractmethod
+    def share_bits(self, owner: str, shape: Shape, values: np.ndarray | None) -> Bits: ...
+
     def share_each(self, shapes: Mapping[str, Shape], values: ArrayLike | None) -> list[Shared]:
         """Each of these parties shares its own `values`."""
         return [self.share(party, shape, values) for party, shape in shapes.items()]

@@ -20,6 +20,10 @@ class InClear(Mpc):
     def share(self, owner: str, shape: Shape, values: ArrayLike | None) -> Shared:
         return self.held(np.asarray(values) if self.holds else None, shape)
 
+    def share_bits(self, owner: str, shape: Shape, values: np.ndarray | None) -> Bits:
+        own = np.asarray(values, np.uint8)[None] if self.holds else np.zeros((0, *shape), np.uint8)
+        return Bits(own, first=self.first)
+
     def secret_order(self, count: int) -> np.ndarray:
         return self._rng.permutation(count)
 

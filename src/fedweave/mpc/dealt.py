@@ -37,13 +37,14 @@ class OnShares(Mpc):
     def __init__(self, link: Link, parties: Sequence[str], computing: Sequence[str]) -> None:
         if link.hosts or link.stand_in:
             raise RefusalError(hosted_dealer(link.hosts or ["the parties"]))
-        if len(set(computing)) < 2 or not set(computing) <= set(parties) == set(link.parties):
+        if len(set(computing)) < 2 or not set(computing) <= set(parties) <= set(link.parties):
             raise ProtocolError("shares need two or more of the parties to hold them")
         super().__init__(link, parties, computing, [*parties, COORDINATOR])
         self._others = [party for party in computing if party != link.name]
-        self._supply = Supply(link, computing)
+        self._supply = Supply(link, parties, computing)
         self._gates = Gates(self._supply, self._reveal_bits, first=self.first)
-        agreed = {} if self._supply.deals else {peer: link.next_mask(peer) for peer in link.peers}
+        peers = [] if self._supply.deals else [party for party in parties if party != link.name]
+        agreed = {peer: link.next_mask(peer) for peer in peers}
         self._pairs = {peer: Stream(derive_key(secret, "inputs", number)) for peer, (secret, number) in agreed.items()}
 
     def __exit__(self, *error: Any) -> None:
@@ -81,20 +82,30 @@ class OnShares(Mpc):
     def _reveal_bits(self, octets: np.ndarray) -> np.ndarray:
         return self._reveal([octets], np.bitwise_xor)[0]
 
-    def share(self, owner: str, shape: Shape, values: ArrayLike | None) -> Shared:
+    def _part(self, owner: str, shape: Shape, values: np.ndarray | None, dtype: type, take: np.ufunc) -> np.ndarray:
         keeper = owner if owner in self.computing else self.computing[-1]
         if self.name == owner:
-            rest = words(values).reshape(1, *shape)  # type: ignore[arg-type]
+            assert values is not None
+            rest = values.reshape(1, *shape)
             for party in (party for party in self.computing if party != keeper):
-                rest = rest - self._pairs[party].draw((1, *shape))
+                rest = take(rest, self._pairs[party].draw((1, *shape), dtype))
             if self.holds:
-                return self._shared(rest)
+                return rest
             self.link.send(keeper, Kind.SEALED, INPUTS, {"share": rest})
         elif self.name == keeper:
-            return self._shared(self.link.recv(owner, INPUTS)["share"].reshape(1, *shape))
+            return self.link.recv(owner, INPUTS)["share"].reshape(1, *shape)
         elif self.holds:
-            return self._shared(self._pairs[owner].draw((1, *shape)))
-        return self._shared(np.zeros((0, *shape), WORD))
+            return self._pairs[owner].draw((1, *shape), dtype)
+        return np.zeros((0, *shape), dtype)
+
+    def share(self, owner: str, shape: Shape, values: ArrayLike | None) -> Shared:
+        own = words(values) if self.name == owner and values is not None else None
+        return self._shared(self._part(owner, shape, own, WORD, np.subtract))
+
+    def share_bits(self, owner: str, shape: Shape, values: np.ndarray | None) -> Bits:
+        own = np.packbits(values) if self.name == owner and values is not None else None
+        octets = self._part(owner, (-(-math.prod(shape) // 8),), own, np.uint8, np.bitwise_xor)
+        return Bits(unpacked(octets, shape), first=self.first)
 
     def _open(self, x: Shared, to: Sequence[str], kind: Kind, topic: str) -> np.ndarray | None:
         share = x.parts[0]

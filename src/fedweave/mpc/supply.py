@@ -32,12 +32,12 @@ def _joined(dtype: type) -> tuple[np.ufunc, np.ufunc]:
 class Supply:
     """Its arrays have the first axis of a part."""
 
-    def __init__(self, link: Link, computing: Sequence[str]) -> None:
+    def __init__(self, link: Link, parties: Sequence[str], computing: Sequence[str]) -> None:
         self._link = link
         self._computing = computing
         self.deals = link.name == COORDINATOR
         if self.deals:
-            seeds = {party: os.urandom(32) for party in link.parties}
+            seeds = {party: os.urandom(32) for party in parties}
             for party, seed in seeds.items():
                 link.send(party, Kind.SEALED, SEED, {"seed": np.frombuffer(seed, np.uint8)})
         else:

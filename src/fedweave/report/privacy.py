@@ -276,7 +276,9 @@ def panels(result: Result, feature: FeatureReport) -> Panels:
     if left:
         tables.append(Table(["Party", "What others learn", "Who", "Assumption"], left, "What left each party", False))
     notes = ["All of this assumes that every role runs the protocol as written. Timing is not hidden."]
-    yield Panel("Privacy", paragraphs, callouts, tables, notes=notes, private=True)
+    yield Panel(
+        "Privacy", [*filter(None, [result.statement]), *paragraphs], callouts, tables, notes=notes, private=True
+    )
 
 
 def disclosure(result: Result, feature: FeatureReport) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ from typing import Any
 from fedweave.report.figures import counted
 from fedweave.report.panels import FeatureReport, Finding, Panel, Panels, Table
 from fedweave.report.scope import members
-from fedweave.settings.sealed import RESULTS_TELL, collusion, computing_among
+from fedweave.settings.sealed import RESULTS_TELL, SCORES_TELL, collusion, computing_among
 from fedweave.store.result import Result
 
 _SHOWN = 15
@@ -61,5 +61,17 @@ def sealed_report(result: Result) -> FeatureReport:
         on_one_graph=True,
         takes_epsilon=False,
         privacy_cautions=[*trust, RESULTS_TELL] if trust else [],
+        exposures=[Finding("Collusion", text) for text in trust],
+    )
+
+
+def vertical_report(result: Result) -> FeatureReport:
+    """Of vertical trees or a vertical linear model."""
+    trust = who_must_not_collude(result) if is_on_shares(result) else []
+    return FeatureReport(
+        follows="risk",
+        on_one_graph=result.task.startswith("node"),
+        takes_epsilon=not trust,
+        privacy_cautions=[*trust, SCORES_TELL] if trust else [],
         exposures=[Finding("Collusion", text) for text in trust],
     )

@@ -33,7 +33,7 @@ from fedweave.progress import Progress, quiet
 from fedweave.protocols.schema import refuse_new_classes
 from fedweave.runs.budgets import examine_privacy
 from fedweave.runs.choice import by_shape
-from fedweave.runs.disclosures import planned_kinds
+from fedweave.runs.disclosures import in_one_sentence, planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.settings.choice import Choice
 from fedweave.settings.messages import suggestion
@@ -151,6 +151,8 @@ class Findings:
     """How each column was understood. Only `check` fills this in."""
     forms: Mapping[str, str] = field(default_factory=dict)
     """By file, how it was read, where that is not as plain CSV or Parquet."""
+    statement: str = ""
+    """What the job shows to others, in one sentence."""
     trust: Sequence[str] = ()
     """Sentences on what the job's protection rests on."""
     choice: Choice | None = None
@@ -273,6 +275,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
     counts = {name: feature.counts(data) for name, data in parties.items()}
     kinds = planned_kinds(job, layout, previous=earlier.model if earlier else None)
     findings = Findings(counts, layout, kinds, problems.warnings, feature.unit, trust=job.spec.trust())
+    findings = replace(findings, statement=in_one_sentence(job, kinds))
     return Examined(job, parties, matches, replace(findings, choice=job.choice, candidates=job.candidates))
 
 

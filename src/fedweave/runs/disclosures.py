@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable
 
 from fedweave.comm.disclosure import Kind, kind_of_sum
 from fedweave.data.layout import Layout
-from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
+from fedweave.settings.base import Settings
 from fedweave.settings.section import Effect
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage
@@ -16,7 +16,7 @@ def _kinds(effects: Iterable[Effect]) -> dict[Kind, str]:
     return {Kind(kind): effect.setting for effect in reversed(list(effects)) for kind in effect.discloses}
 
 
-def model_kinds(job: Job) -> dict[Kind, str]:
+def model_kinds(job: Settings) -> dict[Kind, str]:
     """What running the model discloses, in training and in prediction alike, each with its reason."""
     kinds = _kinds(effect for effect in job.effects if effect.joint)
     if not job.spec.shares_model:
@@ -26,7 +26,9 @@ def model_kinds(job: Job) -> dict[Kind, str]:
     return kinds
 
 
-def _why_updates(job: Job, layout: Layout | None, hosts: Collection[str], previous: StoredModel | None) -> str | None:
+def _why_updates(
+    job: Settings, layout: Layout | None, hosts: Collection[str], previous: StoredModel | None
+) -> str | None:
     reasons = {
         "with one party, the coordinator's sums are that party's own": len(job.parties) == 1,
         "with two parties, each can take its own part from a sum": len(job.parties) == 2,
@@ -53,7 +55,7 @@ def _why_updates(job: Job, layout: Layout | None, hosts: Collection[str], previo
 
 
 def planned_kinds(
-    job: Job, layout: Layout | None = None, *, hosts: Collection[str] = (), previous: StoredModel | None = None
+    job: Settings, layout: Layout | None = None, *, hosts: Collection[str] = (), previous: StoredModel | None = None
 ) -> dict[Kind, str]:
     """Each kind that training may disclose, with the reason. Without a layout, as far as the job alone tells.
 
@@ -64,9 +66,37 @@ def planned_kinds(
     kinds = dict.fromkeys((Kind.SEALED, Kind.SCHEMA, Kind.TOTALS), "every job")
     kinds = _kinds(job.effects) | model_kinds(job) | kinds
     if job.spec.aligns_rows:
-        del kinds[Kind.TOTALS]
+        if Kind.TOTALS not in model_kinds(job):
+            del kinds[Kind.TOTALS]
     elif not job.simulates_devices and (job.spec.opens_sums or len(job.parties) == 1):
         reason = _why_updates(job, layout, hosts, previous)
         if reason:
             kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}
+
+
+_BEYOND_TOTALS = {
+    Kind.UPDATE: "one party's own model updates or statistics",
+    Kind.BRANCHES: "the paths of single rows through the trees",
+    Kind.SCORES: "the scores of single rows",
+    Kind.EMBEDDINGS: "vectors of single rows",
+    Kind.ATTENTION: "sums that often show one row's vector",
+    Kind.RAW: "enough to solve for single rows",
+}
+
+
+def in_one_sentence(job: Settings, kinds: Collection[str]) -> str:
+    """What a job that discloses these kinds shows, for a privacy officer to quote."""
+    if len(job.parties) == 1 and not job.simulates_devices:
+        return "The job has one party, so there is no other to which a row could be shown."
+    shown = [text for kind, text in _BEYOND_TOTALS.items() if kind in kinds]
+    shown += job.spec.lone_rows()
+    if shown:
+        return f"This job shows other roles more than totals: they see {', and '.join(shown)}."
+    learnt = ["names and counts", "totals over many rows, such as the model"]
+    learnt += ["which ids and edges they have in common"] if Kind.OVERLAP in kinds else []
+    learnt += ["the model's rounded scores for their own rows"] if Kind.RESULTS in kinds else []
+    return (
+        "No party's single rows are shown to another party or to the coordinator, as long as they follow the protocol "
+        f"and do not collude: they learn only {'; '.join(learnt[:-1])}; and {learnt[-1]}."
+    )

@@ -16,6 +16,7 @@ from fedweave.job.registry import MODELS, feature_of, part_of, pick
 from fedweave.report.findings import findings
 from fedweave.report.page import render_page
 from fedweave.report.panels import FeatureReport, Panel
+from fedweave.runs.disclosures import in_one_sentence, planned_kinds
 from fedweave.settings.base import Settings
 from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
@@ -70,6 +71,7 @@ def description(job: Settings, ending: Ending) -> dict[str, Any]:
         "higher_is_better": task.sign > 0,
         "positive": classes[0][1] if classes and len(classes) == 1 and len(classes[0]) == 2 else None,
         "unit": feature_of(job).unit,
+        "statement": in_one_sentence(job, planned_kinds(job, ending.layout)),
         "synthetic": job.report.synthetic,
         "settings": ending.model.settings | {"data": job.settings()["data"]},
     }
@@ -129,6 +131,9 @@ def summarise(run: RunOutcome, **fields: Any) -> Result:
             details=findings,
         )
     fields |= {"curves": fields.get("curves", {}) | run.curves, "details": fields.get("details", {}) | measured.details}
+    if run.parties.keys() == job.parties.keys():  # Then the ledgers of all parties are here.
+        sent = {entry.kind for ledger in run.traffic.values() for entry in ledger.disclosed}
+        fields["statement"] = in_one_sentence(job, sent)
     return Result(
         **description(job, run.ending) | fields,
         test=measured.overall.test,

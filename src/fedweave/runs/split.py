@@ -24,7 +24,7 @@ from fedweave.job.registry import SPECS, feature_of
 from fedweave.job.tables import DataKeys
 from fedweave.settings.rows import OnRows
 from fedweave.settings.tables import LAYOUT_KEYS, NOTATION_KEYS, Party
-from fedweave.settings.vertical import UnderPaillier, Vertical
+from fedweave.settings.vertical import InParts, Vertical
 from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.predictions import write_csv
 
@@ -121,7 +121,7 @@ def _as_vertical(job: Job) -> Job:
     if not vertical:
         raise InputError("--by columns divides the columns of one plain table or graph, which this job does not have")
     # A network is built in the vertical job's own way, whatever the horizontal job calls it.
-    kept = {name for spec in vertical if issubclass(spec, UnderPaillier) for name in spec.models}
+    kept = {name for spec in vertical if issubclass(spec, InParts) for name in spec.models}
     dropped = job.model.built_in and job.model.name not in kept
     model = {key: value for key, value in keys.get("model", {}).items() if key != "name" or not dropped}
     return Job(**keys | {"setting": Vertical.setting, "model": model})

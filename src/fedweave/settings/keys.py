@@ -75,6 +75,7 @@ READERS = {
     dotted(model="suggestions"): "link-prediction and rating",
     dotted(training="keep_rounds"): 'task = "detection"',
     dotted(privacy="cross_edges"): "one graph whose edges lead from party to party",
+    dotted(model="propagation"): 'model.name = "linear" on the nodes of a graph',
     dotted(privacy="sealed"): "boosted trees, and to linear models of vertical jobs",
     dotted(privacy="computing"): "a job on secret shares",
     dotted(report="alert_budget"): "one label of two classes",

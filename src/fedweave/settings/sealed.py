@@ -18,6 +18,7 @@ RESULTS_TELL = (
     "A row's result says something of its neighbours at other parties, as it would if the data were pooled. "
     "Where neighbours mostly share a class, it says a lot."
 )
+SCORES_TELL = "A row's score tells its label holder something of the others' columns, as it would if they were pooled."
 LEAST_RIDGE = 0.001
 USUAL_RIDGE = 0.2
 _USUALLY_COMPUTING = 3

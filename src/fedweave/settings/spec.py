@@ -123,6 +123,10 @@ class Spec(Generic[J]):
         """What stands in the way of `extensions.task` or `extensions.protocol`, by that key, if anything."""
         return f'setting = "{self.setting}", which has its own losses and protocols'
 
+    def lone_rows(self) -> list[str]:
+        """The totals that the job opens though they can stand for a single row."""
+        return []
+
     def trust(self) -> list[str]:
         """For `check` and an owner's approval: sentences on what the job's protection rests on, beyond the usual."""
         return []
@@ -138,6 +142,11 @@ class Spec(Generic[J]):
     @property
     def network(self) -> Network:
         return OTHER
+
+    @property
+    def most_rows(self) -> int | None:
+        """That trees are grown on, if the job limits them."""
+        return None
 
     @property
     def simulates_devices(self) -> bool:

@@ -220,6 +220,7 @@ class Model(Table):
 
     depth: Annotated[int, Field(ge=1, le=16)] | None = None
     leaf_rows: Count | None = None
+    propagation: Annotated[int, Field(ge=0, le=32)] = 8
     bins: Annotated[int, Field(ge=2, le=255)] | None = None
     l2: Annotated[float, Field(ge=0)] | None = None
     embedding: Count | None = None

@@ -55,6 +55,9 @@ class SummedTrees(Horizontal):
                 yield f"{ON_SHARES} opens no party's own sums, and privacy.secure_aggregation = false does; remove one"
         yield from super().conflicts()
 
+    def lone_rows(self) -> list[str]:
+        return [] if self.job.on_shares else ["exact histograms, in which a bin with one row shows that row's label"]
+
     def trust(self) -> list[str]:
         if self.job.on_shares:
             return [sealed.collusion(sealed.computing(self.job))]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from fedweave.settings import keys
+from fedweave.settings import keys, sealed
 from fedweave.settings.aggregation import contributions
 from fedweave.settings.base import Settings
 from fedweave.settings.keys import Keys, dotted
@@ -59,30 +59,90 @@ class Vertical(Aligned):
         return {"privacy.unit": None, "privacy.epsilon": None, "report.contributions": False}
 
 
-class UnderPaillier(Vertical):
-    """Tables, with no third role that computes."""
+class InParts(Vertical):
+    """Each party has a part of the model. It is trained on shares or, where there is no dealer, under Paillier."""
 
-    tasks = ("classification", "regression")
-    regression = ("regression",)
+    tasks = ("classification", "regression", "node-classification", "node-regression")
+    regression = ("regression", "node-regression")
+    preferred = True
+    can_seal = True
     shows: ClassVar[KindName]
-    """What the label holder learns of the other parties' single rows."""
+    """What the label holder learns of the other parties' single rows under Paillier."""
+
+    @property
+    def on_nodes(self) -> bool:
+        return self.job.task.startswith("node")
+
+    def needs_paillier(self) -> str | None:
+        """The setting that only the encrypted protocol reads, if the job has one."""
+        job = self.job
+        settings = {
+            "privacy.key_bits": "key_bits" in job.privacy.model_fields_set,
+            "privacy.epsilon": job.privacy.epsilon or job.privacy.unit,
+            'topology = "peers"': job.topology == "peers",
+        }
+        return next((setting for setting, is_set in settings.items() if is_set), None)
+
+    @property
+    def is_sealed(self) -> bool:
+        asked = self.job.privacy.sealed
+        return not self.needs_paillier() if asked is None else asked
 
     def files(self) -> Files:
-        return Files(("table", "labels"))
+        return (
+            Files(("nodes", "edges", "labels", "table"), ("features",)) if self.on_nodes else Files(("table", "labels"))
+        )
 
     def keys(self) -> Keys:
-        return super().keys() | dotted(model="l2", privacy="key_bits")
+        of_graphs = keys.EDGES | dotted(data="derive") if self.on_nodes else frozenset()
+        return super().keys() | dotted(model="l2", privacy="key_bits") | sealed.sealing_keys(self.job) | of_graphs
+
+    def passed_over(self) -> str | None:
+        privacy = self.job.privacy
+        is_private = (privacy.epsilon or privacy.unit) and self.job.topology != "peers"
+        return "the job asks for differential privacy, which no model on shares has" if is_private else None
 
     def defaults(self) -> dict[str, Any]:
         """Weighted classes would spoil the probabilities."""
-        return {"training.class_weight": "none"}
+        return {"training.class_weight": "none", "privacy.sealed": self.is_sealed}
 
     def conflicts(self) -> Iterator[str]:
+        job = self.job
         yield from super().conflicts()
         yield from self.label_privacy_conflicts("set both or neither")
+        obstacle = self.needs_paillier()
+        if any(party.table is not None and party.nodes is not None for party in job.parties.values()):
+            yield "parties: a party's rows are its nodes or its table; name one of the two"
+        if self.is_sealed and obstacle:
+            yield f"{sealed.ON_SHARES} cannot go with {obstacle}, which needs Paillier's encryption; remove one"
+        elif self.is_sealed:
+            yield from sealed.conflicts(job, sealed.ON_SHARES)
+        elif self.on_nodes:
+            yield (
+                f'model.name = "{job.model.title}" reads a graph only on shares, which need an independent '
+                f"coordinator; remove {obstacle or 'privacy.sealed'}"
+            )
 
     def effects(self) -> Iterator[Effect]:
         setting = f'model.name = "{self.job.model.title}"'
-        yield Effect(setting, ("overlap", self.shows), needs_everyone=True, joint=True, resumable=False)
-        yield Effect(setting, ("update",))
+        kinds: tuple[KindName, ...] = ("overlap", "totals", "results") if self.is_sealed else ("overlap", self.shows)
+        setting += " on shares" if self.is_sealed else " under Paillier"
+        yield Effect(setting, kinds, needs_everyone=True, joint=True, resumable=False)
+        if not self.is_sealed:
+            yield Effect(setting, ("update",))
         yield from super().effects()
+
+    def trust(self) -> list[str]:
+        job = self.job
+        if len(job.parties) == 1:
+            return []
+        if not self.is_sealed:
+            return [
+                f"Under {self.needs_paillier() or 'privacy.sealed = false'} the job runs on Paillier's encryption, "
+                f"and not on shares. That adds the kinds {self.shows} and update, which tell of single rows and labels."
+            ]
+        stand_in = " Where one has no part in a label holder's model, the next party takes its place."
+        return [sealed.collusion(sealed.computing(job)) + stand_in * (len(job.parties) > 2), sealed.SCORES_TELL]
+
+    def baseline(self) -> dict[str, Any]:
+        return super().baseline() | {"privacy.computing": None}

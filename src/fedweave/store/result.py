@@ -231,6 +231,8 @@ class Result(Record):
     """The test metrics of other models that the run came by, by a readable name."""
     details: dict[str, Any] = Field(default_factory=dict)
     """By topic, the figures that only some jobs have."""
+    statement: str = ""
+    """What the job showed to others, in one sentence."""
     warnings: list[str] = Field(default_factory=list)
     settings: dict[str, Any] = Field(default_factory=dict)
     """The job's keys with their defaults filled in, without the parties."""

@@ -16,7 +16,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 import fedweave
 from fedweave.comm.disclosure import Kind
 from fedweave.core.vertical import session
-from fedweave.core.vertical.feature import EncryptedTables
+from fedweave.core.vertical.feature import RiskModels
 from fedweave.errors import InputError
 from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.features.vertical_linear.least_squares import LENGTHS, Fenced, Whitening
@@ -250,7 +250,7 @@ def test_too_few_rows_for_a_partys_columns_are_refused_by_check_and_by_the_roles
         fedweave.check(wide)
     with pytest.raises(InputError, match=message):
         fedweave.check(job)
-    monkeypatch.setattr(EncryptedTables, "together", lambda *_: ())
+    monkeypatch.setattr(RiskModels, "together", lambda *_: ())
     with pytest.raises(InputError, match=message):
         fedweave.run(job)
 

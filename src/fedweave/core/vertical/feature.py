@@ -204,8 +204,8 @@ class Vertical(Feature):
         raise InputError(f"--by {partitioner.by}: the parties of a vertical job hold the same rows; use --by columns")
 
 
-class EncryptedTables(Vertical):
-    """What vertical jobs under Paillier share."""
+class RiskModels(Vertical):
+    """What vertical trees and linear models share."""
 
     def measure(self, run: RunOutcome) -> Measured:
         """Adds what a risk team expects, for the first holder."""

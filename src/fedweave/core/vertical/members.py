@@ -54,6 +54,9 @@ VALUES = "own contribution"
 Outputs = Callable[[Sequence[str]], Tensor]
 """The model's, for the validation rows, when only these parties are present."""
 
+Measure = Callable[[Sequence[Coalition]], tuple[list[float | None], list[float]]]
+"""Gives each coalition's validation metric, where it is known, and its loss."""
+
 _TOKEN = "the name of this run"
 _OPENING = "the coordinator's part"
 _NO_SCHEMA = Schema(features=FeatureSchema(numbers={}, categories={}, sparse={}, listed={}), labels=LabelSchema())
@@ -71,19 +74,27 @@ def _note(config: TrainingConfig, found: dict[str, Any]) -> None:
 
 
 def value_parties(link: Link, config: TrainingConfig, players: Sequence[str], outputs: Outputs, y: np.ndarray) -> None:
-    """The holder's side."""
+    """The holder's side, where it gets each coalition's outputs."""
     task = config.task
-    budget = config.job.report.coalitions
-    found = dict[str, Any]()
 
-    def worth(coalitions: Sequence[Coalition]) -> list[float]:
+    def measure(coalitions: Sequence[Coalition]) -> tuple[list[float | None], list[float]]:
         metrics = []
         losses = []
         for coalition in coalitions:
             own = outputs([players[player] for player in sorted(coalition)]).cpu()
             metrics.append(task.metrics(task.scores(own), y)[task.metric])
             losses.append(task.loss(own, torch.from_numpy(y)).item() / len(y))
-        values, ends = worths(task, coalitions, metrics, losses)
+        return metrics, losses
+
+    share_worths(link, config, players, measure)
+
+
+def share_worths(link: Link, config: TrainingConfig, players: Sequence[str], measure: Measure) -> None:
+    budget = config.job.report.coalitions
+    found = dict[str, Any]()
+
+    def worth(coalitions: Sequence[Coalition]) -> list[float]:
+        values, ends = worths(config.task, coalitions, *measure(coalitions))
         found.update(ends)
         return values
 

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedweave.audit.marks import ridge
+from fedweave.audit.results import SharesRecording
 from fedweave.audit.runner import Attacks, usual_attacks
 from fedweave.audit.scene import Scene, common_rows, guessed_labels, providers_and_labels, training_mask
+from fedweave.audit.vertical import ON_SHARES
 from fedweave.features.boosting.branches import ORDERS, unpacked
 from fedweave.settings.base import Settings
 from fedweave.store.result import Finding
@@ -51,5 +53,10 @@ def _attack(scene: Scene) -> Iterator[Finding]:
         yield from guessed_labels(scene, party, holder, source, guesses, y, without)
 
 
+RECORDING = SharesRecording
+
+
 def attacks(job: Settings) -> Attacks:
-    return {"Labels from the rows at each node": _attack} if job.spec.aligns_rows else usual_attacks(job)
+    if not job.spec.aligns_rows:
+        return usual_attacks(job)
+    return ON_SHARES if job.privacy.sealed else {"Labels from the rows at each node": _attack}

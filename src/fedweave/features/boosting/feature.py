@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from fedweave.core.feature import Suited
 from fedweave.core.roles import Roles
 from fedweave.core.row_feature import Rows
 from fedweave.core.tree_roles import TreeRoles, usual_growth
-from fedweave.core.vertical.encrypted_roles import EncryptedMember
-from fedweave.core.vertical.feature import EncryptedTables
+from fedweave.core.vertical.feature import RiskModels
 from fedweave.core.vertical.members import VerticalRoles, plan_of
+from fedweave.core.vertical.parts import PartMember
 from fedweave.core.vertical.session import Session
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
@@ -22,8 +24,8 @@ _MOST_HISTOGRAMS = 1000
 """Columns times trees in a round, up to which a job that names no model gets trees."""
 
 
-class _Member(EncryptedMember):
-    def part(self, session: Session) -> SharedTrees:
+class _Member(PartMember):
+    def part(self, session: Session, rows: np.ndarray) -> SharedTrees:
         return SharedTrees(session)
 
 
@@ -46,7 +48,7 @@ class HorizontalTrees(Rows):
         return Suited(True, "the data is a table, on which trees usually do best")
 
 
-class VerticalTrees(EncryptedTables):
+class VerticalTrees(RiskModels):
     @property
     def roles(self) -> Roles:
         return VerticalTreeRoles()

@@ -14,12 +14,12 @@ from fedweave.settings.rows import OnRows, form_of
 from fedweave.settings.sealed import GROWTH
 from fedweave.settings.section import Section
 from fedweave.settings.trees import TREES, SummedTrees
-from fedweave.settings.vertical import VERTICAL, UnderPaillier
+from fedweave.settings.vertical import VERTICAL, InParts
 
 
 class Model(Section):
     own_trees: Annotated[int, Field(ge=0)] = 0
-    tree_rows: Annotated[int, Field(ge=100)] = 20_000
+    tree_rows: Annotated[int, Field(ge=100)] | None = None
 
 
 class HorizontalTreeSpec(SummedTrees, OnRows):
@@ -66,7 +66,7 @@ class NodeTreeSpec(SummedTrees, OnNodes):
     def conflicts(self) -> Iterator[str]:
         job = self.job
         if job.privacy.cross_edges != "drop":
-            yield f'privacy.cross_edges: {TREES} reads no other party\'s nodes; use "drop", or a graph network'
+            yield f'privacy.cross_edges: {TREES} reads no other party\'s nodes in the clear; use "sealed" or "drop"'
             return
         if job.model.layers > 2:
             yield f"model.layers: {TREES} reads neighbours up to two edges away; use 1 or 2"
@@ -100,20 +100,34 @@ class GraphTreeSpec(SummedTrees, OnWholeGraphs):
         yield from super().conflicts()
 
 
-class VerticalTreeSpec(UnderPaillier):
+class VerticalTreeSpec(InParts):
     title = TREES
     models = ("boosted-trees",)
     tables = {"model": Model}
     shows = "branches"
 
     def feature(self) -> str:
-        return "feature:VerticalTrees"
+        return "sealed:SealedVerticalTrees" if self.is_sealed else "feature:VerticalTrees"
+
+    @property
+    def most_rows(self) -> int | None:
+        return self.job.model.tree_rows
+
+    def needs_paillier(self) -> str | None:
+        return "model.own_trees" if self.job.model.own_trees else super().needs_paillier()
 
     def keys(self) -> Keys:
-        return super().keys() | GROWTH
+        return super().keys() | GROWTH | dotted(model="layers" if self.on_nodes else "")
 
     def defaults(self) -> dict[str, Any]:
-        return super().defaults() | {"training.rounds": 30, "training.patience": 3}
+        if self.is_sealed:
+            return super().defaults() | {"training.rounds": 150, "training.patience": 8}
+        return super().defaults() | {"training.rounds": 30, "training.patience": 3, "model.tree_rows": 20_000}
+
+    def conflicts(self) -> Iterator[str]:
+        if self.job.model.layers > 2:
+            yield f"model.layers: {TREES} reads neighbours up to two edges away; use 1 or 2"
+        yield from super().conflicts()
 
 
 SPECS = (HorizontalTreeSpec, NodeTreeSpec, GraphTreeSpec, VerticalTreeSpec)

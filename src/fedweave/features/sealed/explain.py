@@ -12,13 +12,14 @@ from fedweave.core.sealed_roles import OpenModel
 from fedweave.core.tree_reasons import NodeTreeExplainer, keeping
 from fedweave.data.party import PartyData
 from fedweave.features.sealed.graph import Graph
-from fedweave.features.sealed.linear import LinearRoles, column_names, own_features, propagated
+from fedweave.features.sealed.linear import LinearRoles, column_names, own_features
 from fedweave.features.sealed.roles import later_view
 from fedweave.features.sealed.settings import SealedTreeSpec
 from fedweave.features.sealed.tables import NodeTables
 from fedweave.mpc import Mpc, decode, encode
 from fedweave.store.explanation import EdgeReason, FeatureReason
 from fedweave.training.sealed.linear import VECTOR_BITS
+from fedweave.training.sealed.propagation import propagated
 
 _NEIGHBOURS = ("mean rank of ", "high end of ", "low end of ")
 

@@ -1,8 +1,7 @@
 """The parties' pieces of a graph as one graph on shares, over which means can be taken."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,21 +12,24 @@ from fedweave.data.network import RELATIONS
 from fedweave.data.node_views import NodeGraph
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
-from fedweave.errors import InputError, RefusalError
+from fedweave.errors import RefusalError
 from fedweave.features.sealed.messages import Messages, spoken_for, usable
 from fedweave.mpc import Masked, Mpc, Shared, concatenate, functions
-from fedweave.mpc.edges import EdgeSums, added, rounded_up
+from fedweave.mpc.edges import EdgeSums, rounded_up
 from fedweave.protocols.places import Places, agree_places
+from fedweave.training.sealed.means import (
+    DEGREE_BITS,
+    INVERSE_BITS,
+    SHARE_BITS,
+    Mean,
+    plain_mean,
+    weighted_mean,
+    whole_weights,
+)
 from fedweave.trees.bins import ordered_keys
 
 MOST_NODES = 2**22
-SHARE_BITS = 22
-"""Of fraction, in an edge's share of all that lead to its target."""
 _EDGES = "rounded numbers of edges"
-_USUAL_WEIGHT = 2**8
-"""The typical weight, as a whole number. Others count as between 1 and the square of this."""
-_DEGREE_BITS = 32
-_INVERSE_BITS = _DEGREE_BITS + functions.FRACTION
 _ITSELF = -1
 """The relation of a node with itself."""
 
@@ -35,41 +37,6 @@ _ITSELF = -1
 def _moments(times: np.ndarray) -> np.ndarray:
     """Whole numbers in the same order, of which any two differ by less than 2^63."""
     return (ordered_keys(times) >> np.uint64(1)).astype(np.int64)
-
-
-class Mean(ABC):
-    """Over each node's neighbours. Both methods take `[columns, nodes]`, and give them times 2^SHARE_BITS."""
-
-    @abstractmethod
-    def of(self, x: Shared) -> Shared: ...
-
-    @abstractmethod
-    def transposed(self, x: Shared) -> Shared: ...
-
-
-@dataclass(frozen=True)
-class _WeightedMean(Mean):
-    sums: EdgeSums
-    shares: list[Masked]
-    """Each edge's share of its target's weight."""
-
-    def of(self, x: Shared) -> Shared:
-        return added(self.sums.forward(x, self.shares))
-
-    def transposed(self, x: Shared) -> Shared:
-        return self.sums.backward([x] * len(self.shares), self.shares)
-
-
-@dataclass(frozen=True)
-class _PlainMean(Mean):
-    sums: EdgeSums
-    inverse_degrees: Masked
-
-    def of(self, x: Shared) -> Shared:
-        return self.sums.mpc.multiply(self.sums.plain(x), self.inverse_degrees)
-
-    def transposed(self, x: Shared) -> Shared:
-        return self.sums.plain(self.sums.mpc.multiply(x, self.inverse_degrees), back=True)
 
 
 class Graph:
@@ -107,13 +74,8 @@ class Graph:
             itself = Messages(own, own, np.full(len(own), _ITSELF), np.ones(len(own)), np.full(len(own), -np.inf))
             messages = Messages.joined([messages, itself.take(self._is_first_holder(own, places))])
         written = messages.weight if self._is_weighted else np.ones(len(messages))
-        weight = np.clip(np.rint(written * _USUAL_WEIGHT), 1, _USUAL_WEIGHT**2)
-        if np.bincount(messages.target, weight, 1).max() * len(self.mpc.parties) >= 2**_DEGREE_BITS:
-            raise InputError(
-                f"{data.source}: the edges of one node weigh too much to be summed on shares; leave some out"
-            )
         self.places = places
-        self._messages = replace(messages, weight=weight.astype(np.int64))
+        self._messages = replace(messages, weight=whole_weights(self.mpc, written, messages.target, data.source))
         node_at = np.zeros(places.count, int)
         node_at[places.place] = np.arange(len(places.place))
         self._senders = node_at[messages.source]
@@ -178,21 +140,13 @@ class Graph:
             return None if own is None else own.weight
         return np.where(np.isin(own.relation, list(relations)), own.weight, 0)
 
-    def mean(self, relations: Collection[int] | None = None) -> "Mean":
+    def mean(self, relations: Collection[int] | None = None) -> Mean:
         """Over the edges of these relations, or of all."""
-        mpc = self.mpc
         sums = self._sums
-        bits = _INVERSE_BITS - SHARE_BITS
         if relations is None and not (self.is_timed or self._is_weighted):
-            own = None if self._messages is None else np.bincount(self._messages.target, minlength=self.places.count)
-            inverse = functions.reciprocal(mpc, mpc.total((self.places.count,), own), _DEGREE_BITS)
-            return _PlainMean(sums, mpc.mask(mpc.rescale(inverse, bits, exact=True)[None])[0])
+            return plain_mean(sums, self.places.count, None if self._messages is None else self._messages.target)
         weights = sums.share(self._own_weights(relations))
-        if self.is_timed:
-            weights = sums.weighted(weights, self._heard_edges())
-        inverse = functions.reciprocal(mpc, added(sums.at_targets(weights)), _DEGREE_BITS)
-        pairs = zip(weights, sums.of_targets([inverse] * len(weights)), strict=True)
-        return _WeightedMean(sums, [mpc.mask(mpc.rescale(mpc.multiply(*pair), bits, exact=True))[0] for pair in pairs])
+        return weighted_mean(sums, sums.weighted(weights, self._heard_edges()) if self.is_timed else weights)
 
     def means(self, relations: Collection[int] | None, width: int, own: np.ndarray | None, targets: int) -> Shared:
         """Over the neighbours of the first `targets` nodes, of whole numbers below 2^12; 0 where there are none.
@@ -208,11 +162,9 @@ class Graph:
             entries = self._own_weights(relations), (self._messages.target, self._senders)
             matrix = scipy.sparse.csr_array(entries, (self.places.count, own.shape[1]))[:targets]
         degrees = mpc.total((targets,), None if matrix is None else matrix.sum(axis=1))
-        (inverse,) = mpc.mask(functions.reciprocal(mpc, degrees, _DEGREE_BITS)[None])
+        (inverse,) = mpc.mask(functions.reciprocal(mpc, degrees, DEGREE_BITS)[None])
         pieces = []
         for block in mpc.blocks(width, targets):
             sums = mpc.total((block.stop - block.start, targets), None if own is None else (matrix @ own[block].T).T)
-            pieces.append(
-                mpc.rescale(mpc.multiply(sums, inverse) + 2 ** (_INVERSE_BITS - 1), _INVERSE_BITS, exact=True)
-            )
+            pieces.append(mpc.rescale(mpc.multiply(sums, inverse) + 2 ** (INVERSE_BITS - 1), INVERSE_BITS, exact=True))
         return concatenate([mpc.zeros(0, targets), *pieces])

@@ -1,7 +1,4 @@
-"""A linear model on features that are propagated along the edges, as in APPNP (Gasteiger and others, 2019).
-
-The sparse features are one more set of edges, from columns to nodes. It is fitted with propagation and without.
-"""
+"""A linear model on features that are propagated along the edges. It is fitted with propagation and without."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,26 +11,22 @@ from fedweave.data.columns import Columns
 from fedweave.data.layout import Layout, Sizes
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
-from fedweave.errors import RefusalError
-from fedweave.features.sealed.graph import SHARE_BITS, Graph, Mean
+from fedweave.features.sealed.graph import Graph
 from fedweave.features.sealed.roles import GraphRoles, later_view, notes_of
 from fedweave.features.sealed.tables import NodeTables
-from fedweave.mpc import Mpc, Shared, concatenate, encode
-from fedweave.mpc.edges import EdgeSums, rounded_up
+from fedweave.mpc import Mpc, encode
 from fedweave.mpc.functions import FRACTION
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
-from fedweave.training.sealed.linear import VECTOR_BITS, Inputs, Lsqr, own_targets
+from fedweave.training.sealed.linear import Inputs, Lsqr, own_targets
+from fedweave.training.sealed.means import Mean
 from fedweave.training.sealed.objective import SealedObjective, fixed
+from fedweave.training.sealed.propagation import Propagated, SparseInputs, propagated, unit_words
 from fedweave.training.sealed.ranks import Ranks
 from fedweave.training.sealed.sample import Sample
 from fedweave.training.sealed.shared_columns import shared_labels
 
-MOST_ENTRIES = 2**25
-_ENTRIES = "rounded numbers of feature values"
-_RESTART_BITS = 4
-"""At each step a node's own score makes up a sixteenth."""
 _MOST_VALIDATED = 2**13
 _LARGEST_SCORE = 2**10
 _CONSTANT = 0.1
@@ -45,10 +38,7 @@ def _block(ranks: Ranks, columns: Columns) -> Any:
     features = ranks.features
     blocks = [scipy.sparse.csr_array(dense), scipy.sparse.csr_array(np.full((columns.count, 1), _CONSTANT))]
     if features.sparse or features.listed:
-        words = features.words(columns)
-        words.data = np.sign(words.data) * np.log1p(np.abs(words.data))
-        lengths = np.sqrt((words * words).sum(axis=1))
-        blocks.append(scipy.sparse.diags_array(1 / np.where(lengths, lengths, 1)) @ words)
+        blocks.append(unit_words(features.words(columns)))
     return scipy.sparse.hstack(blocks, "csr")
 
 
@@ -71,63 +61,13 @@ def own_features(tables: NodeTables, data: PartyData) -> Any:
     return matrix
 
 
-def propagated(
-    mpc: Mpc, mean: Mean | None, x: Shared, steps: int, *, back: bool = False, exact: bool = False
-) -> Shared:
-    """Of `[outputs, nodes]`. With `back`, the transpose. Without steps it needs no `mean`."""
-    spread = x
-    for _ in range(steps):
-        assert mean is not None
-        sums = mean.transposed(spread) if back else mean.of(spread)
-        mixed = sums * (2**_RESTART_BITS - 1) + (x << SHARE_BITS)
-        spread = mpc.rescale(mixed, SHARE_BITS + _RESTART_BITS, exact=exact)
-    return spread
+def _inputs(graph: Graph, own: Any, width: int, least: int) -> Inputs:
+    places = graph.places
+    entries = None if own is None else own[np.argsort(places.slot)].tocoo()
+    return SparseInputs(graph.mpc, entries, (places.count, width), places.sizes, places.joined, places.by_party, least)
 
 
-class _Features(Inputs):
-    """The first form is a node's own features, and the second, if there are steps, the propagated ones."""
-
-    def __init__(self, graph: Graph, own: Any, width: int, steps: int, least: int) -> None:
-        mpc = graph.mpc
-        self._graph = graph
-        self._steps = steps
-        self.mean = graph.mean() if steps else None
-        self.forms = 2 if steps else 1
-        self.rows = graph.places.count
-        self.width = width
-        entries = None if own is None else own.tocoo()
-        told = mpc.announce(_ENTRIES, None if entries is None else [rounded_up(entries.nnz)])
-        counts = {party: count for party, (count,) in told.items()}
-        if sum(counts.values()) > MOST_ENTRIES:
-            raise RefusalError(
-                f"a sealed linear model takes up to {MOST_ENTRIES:,} feature values that are not zero, and the parties "
-                "have more; list some columns under data.ignore"
-            )
-        ends = None if entries is None else (entries.col, graph.places.slot[entries.row])
-        self._sums = EdgeSums(mpc, counts, width, graph.places.sizes, ends)
-        self._values = mpc.mask(*self._sums.share(None if entries is None else encode(entries.data, VECTOR_BITS)))
-        # The weight of a column that few nodes have would tell of those nodes, so it stays zero.
-        holders = mpc.total((width,), None if entries is None else np.bincount(entries.col, minlength=width))
-        (self._is_common,) = mpc.mask(mpc.numbers(~mpc.below(holders, [least], 32)))
-
-    def _spread(self, x: Shared, *, back: bool) -> Shared:
-        if not self._steps:
-            return x
-        return concatenate([x[:1], propagated(self._graph.mpc, self.mean, x[1], self._steps, back=back)[None]])
-
-    def scores(self, weights: Shared) -> Shared:
-        by_party = self._sums.forward(weights.reshape(-1, self.width), self._values)
-        own = self._graph.mpc.rescale(self._graph.places.joined(by_party), VECTOR_BITS)
-        return self._spread(own.reshape(*weights.shape[:2], self.rows), back=False)
-
-    def transposed(self, scores: Shared) -> Shared:
-        mpc = self._graph.mpc
-        by_party = self._graph.places.by_party(self._spread(scores, back=True).reshape(-1, self.rows))
-        pulled = mpc.multiply(self._sums.backward(by_party, self._values), self._is_common)
-        return mpc.rescale(pulled, VECTOR_BITS).reshape(*scores.shape[:2], self.width)
-
-
-def _solver(graph: Graph, config: TrainingConfig, layout: Layout, features: _Features, data: PartyData | None) -> Lsqr:
+def _solver(graph: Graph, config: TrainingConfig, layout: Layout, features: Inputs, data: PartyData | None) -> Lsqr:
     mpc = graph.mpc
     places = graph.places
     outputs = SealedObjective.of(config).outputs
@@ -182,14 +122,14 @@ class LinearRoles(GraphRoles):
         tables = NodeTables.agreed(mpc, schema, layout, data, least, with_words=False)
         graph = Graph(mpc, schema, notes_of(config), data, loops=True)
         steps = config.model.propagation
-        features = _Features(
-            graph, own_features(tables, data) if data else None, len(column_names(tables)), steps, least
-        )
+        mean = graph.mean() if steps else None
+        features = _inputs(graph, own_features(tables, data) if data else None, len(column_names(tables)), least)
+        features = Propagated(mpc, features, mean, steps) if mean else features
         solution = _solver(graph, config, layout, features, data).solve(callbacks.progress)
         arrays = tables.arrays() | {"weights": solution.opened(mpc), "base": SealedObjective.of(config).base}
         model = OpenModel(schema, arrays, notes_of(config) | {"steps": steps if solution.form else 0})
         is_other, later = later_view(schema, graph, data)
-        margins = _margins(graph, model, later, None if is_other else features.mean)
+        margins = _margins(graph, model, later, None if is_other else mean)
         return Fitted(model, solution.state, margins, {"steps": model.notes["steps"]})
 
     def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:

@@ -1,25 +1,16 @@
 """Node tasks under `privacy.cross_edges = "sealed"`."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated
-
-from pydantic import Field
+from collections.abc import Iterator
 
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.models import Network
 from fedweave.settings.networks import OnNodes, set_at_some_parties
 from fedweave.settings.sealed import SealedGraph, SealedGraphLinear, SealedGraphTrees
-from fedweave.settings.section import Section
-
-
-class Model(Section):
-    propagation: Annotated[int, Field(ge=0, le=32)] = 8
 
 
 class _SealedNodes(SealedGraph, OnNodes):
     tasks = ("node-classification", "node-regression")
     regression = ("node-regression",)
-    tables = {"model": Model}
 
     def keys(self) -> Keys:
         return super().keys() | dotted(data="label_type")
@@ -37,6 +28,9 @@ class SealedLinearSpec(SealedGraphLinear, _SealedNodes):
     def network(self) -> Network:
         return Network("", relational=True)
 
+    def keys(self) -> Keys:
+        return super().keys() | dotted(model="propagation")
+
 
 class SealedTreeSpec(SealedGraphTrees, _SealedNodes):
     def feature(self) -> str:
@@ -48,9 +42,6 @@ class SealedTreeSpec(SealedGraphTrees, _SealedNodes):
 
     def keys(self) -> Keys:
         return super().keys() | dotted(model="layers")
-
-    def unread(self) -> Mapping[str, str]:
-        return {"model.propagation": SealedLinearSpec.title}
 
     def conflicts(self) -> Iterator[str]:
         if self.job.model.layers > 2:

@@ -10,7 +10,7 @@ from fedweave.core.sealed_roles import ColumnRoles, Fitted, Margins, OpenModel
 from fedweave.data.aggregates import near_hops
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
-from fedweave.features.sealed.graph import SHARE_BITS, Graph
+from fedweave.features.sealed.graph import Graph
 from fedweave.features.sealed.roles import GraphRoles, later_view, notes_of
 from fedweave.features.sealed.tables import NodeTables, labelled_kind
 from fedweave.mpc import Mpc, Shared, concatenate
@@ -18,6 +18,7 @@ from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import opening_state
+from fedweave.training.sealed.means import SHARE_BITS
 from fedweave.training.sealed.open_trees import splits_by_column
 from fedweave.training.sealed.ranks import codes
 from fedweave.training.sealed.shared_columns import OwnLabels, boost_on_columns

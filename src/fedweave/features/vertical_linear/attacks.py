@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse
 import scipy.special
 
+from fedweave.audit.results import SharesRecording
 from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import (
     NotApplicableError,
@@ -15,8 +16,9 @@ from fedweave.audit.scene import (
     providers_and_labels,
     training_mask,
 )
-from fedweave.core.vertical.encrypted_roles import prefix_for
+from fedweave.audit.vertical import ON_SHARES
 from fedweave.core.vertical.members import under
+from fedweave.core.vertical.parts import prefix_for
 from fedweave.core.vertical.session import Holding
 from fedweave.features.vertical_linear.evidence import Evidence
 from fedweave.features.vertical_linear.least_squares import Fenced
@@ -69,7 +71,12 @@ def _attack_gradient(scene: Scene) -> Iterator[Finding]:
         yield from guessed_labels(scene, party, holder, "its own gradient", x @ arrays["first step"], y)
 
 
+RECORDING = SharesRecording
+
+
 def attacks(job: Settings) -> Attacks:
+    if job.privacy.sealed:
+        return ON_SHARES
     return {
         "Labels from weights of evidence": _attack_evidence,
         "Labels from a party's own gradient": _attack_gradient,

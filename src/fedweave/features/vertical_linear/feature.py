@@ -8,9 +8,9 @@ import pyarrow as pa
 import scipy.special
 
 from fedweave.core.roles import Roles
-from fedweave.core.vertical.encrypted_roles import EncryptedMember
-from fedweave.core.vertical.feature import EncryptedTables
+from fedweave.core.vertical.feature import RiskModels
 from fedweave.core.vertical.members import VerticalRoles, own_schema, plan_of
+from fedweave.core.vertical.parts import PartMember
 from fedweave.core.vertical.session import Holding, Labels, Session, require_rows
 from fedweave.data import cells
 from fedweave.data.entities import common
@@ -30,8 +30,8 @@ _MANY_CELLS = 20_000_000
 """They take about ten minutes of one core."""
 
 
-class _Member(EncryptedMember):
-    def part(self, session: Session) -> Linear:
+class _Member(PartMember):
+    def part(self, session: Session, rows: np.ndarray) -> Linear:
         return Linear(session)
 
     def label_gaps(self) -> list[str]:
@@ -59,7 +59,7 @@ class _LinearRoles(VerticalRoles):
         return super().needs_independent_coordinator(job) or job.privacy.key_holder == "coordinator"
 
 
-class VerticalLinear(EncryptedTables):
+class VerticalLinear(RiskModels):
     @property
     def roles(self) -> Roles:
         return _LinearRoles()

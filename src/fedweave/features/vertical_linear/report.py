@@ -1,10 +1,12 @@
 """The scorecard, as a risk team expects it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from fedweave.report.panels import FeatureReport, Panel, Table
 from fedweave.report.scope import details_by_party
+from fedweave.report.sealed import vertical_report
 from fedweave.store.result import Result
 
 _SUSPICIOUS = 0.5
@@ -53,4 +55,4 @@ def _scorecard(result: Result, cards: Mapping[str, list[dict[str, Any]]]) -> Pan
 
 def describe(result: Result) -> FeatureReport:
     cards = details_by_party(result, "scorecard")
-    return FeatureReport([_scorecard(result, cards)] if cards else [], follows="risk")
+    return replace(vertical_report(result), panels=[_scorecard(result, cards)] if cards else [])

@@ -1,4 +1,4 @@
-"""Linear models and scorecards over the columns of several parties, under Paillier."""
+"""Linear models and scorecards over the columns of several parties."""
 
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal
@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.sealed import ridge_conflicts
 from fedweave.settings.section import Section
-from fedweave.settings.vertical import VERTICAL, UnderPaillier
+from fedweave.settings.vertical import VERTICAL, InParts
 
 
 class Model(Section):
@@ -23,30 +24,45 @@ class Privacy(Section):
     key_holder: Literal["parties", "coordinator"] = "parties"
 
 
-class LinearSpec(UnderPaillier):
+class LinearSpec(InParts):
     title = f'model.name = "linear" under {VERTICAL}'
     models = ("linear",)
     tables = {"model": Model, "privacy": Privacy}
     shows = "scores"
 
     def feature(self) -> str:
-        return "feature:VerticalLinear"
+        return "sealed:SealedVerticalLinear" if self.is_sealed else "feature:VerticalLinear"
+
+    def needs_paillier(self) -> str | None:
+        if "key_holder" in self.job.privacy.model_fields_set:
+            return "privacy.key_holder"
+        return "model.scorecard" if self.job.model.scorecard else super().needs_paillier()
+
+    def passed_over(self) -> str | None:
+        return super().passed_over() or (None if self.is_sealed else "on tables trees usually do best")
 
     def keys(self) -> Keys:
-        return super().keys() | dotted(model="bins" if self.job.model.scorecard else "", training="batch_size")
+        own = dotted(
+            model="bins" if self.job.model.scorecard else "", training="batch_size" if not self.is_sealed else ""
+        )
+        of_shares = dotted(model="propagation" if self.on_nodes else "", training="patience")
+        return super().keys() | own | (of_shares if self.is_sealed else frozenset())
 
     def unread(self) -> Mapping[str, str]:
         points = dotted(model="bin_rows min_iv base_points base_odds points_to_double")
         return {} if self.job.model.scorecard else dict.fromkeys(points, "model.scorecard = true")
 
     def defaults(self) -> dict[str, Any]:
-        """It has no round to choose by held-out rows."""
+        """Under Paillier it has no round to choose by held-out rows."""
+        if self.is_sealed:
+            return super().defaults() | {"training.rounds": 40, "training.patience": 2 if self.on_nodes else 4}
         usual = super().defaults() | {"training.rounds": 100}
         return usual | ({} if self.job.report.contributions else {"training.validation": 0.0})
 
     def conflicts(self) -> Iterator[str]:
         job = self.job
         yield from super().conflicts()
+        yield from ridge_conflicts(job) if self.is_sealed else ()
         if job.training.batch_size:
             yield (
                 "training.batch_size: a party could solve a small batch's gradient for the labels, and here all "

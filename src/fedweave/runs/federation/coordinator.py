@@ -277,7 +277,7 @@ class CoordinatorJob:
             raise InputError(f"the parties hold different models under the name {self.request.model}")
         first = next(iter(ready.values()))
         absent = [party for party in first["needs"] if party not in ready]
-        if first["keys"] and not absent:  # The submitted job need not name the model, whose dealer this is.
+        if first["keys"] and not absent:  # The submitted job need not name the model.
             job = Job.unruled(with_overrides(job.as_dict(), first["keys"]))
         link = self._begin(list(ready), absent)
         serve_collectives(link, masked=True)

@@ -4,6 +4,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 from fedweave.comm.disclosure import Kind
@@ -42,6 +43,9 @@ from fedweave.store.model import StoredModel
 from fedweave.store.result import Spreading
 from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
 
+_SERVED = ("model.name", "privacy.cross_edges", "privacy.sealed")
+"""The keys that decide what the coordinator does in a joint prediction."""
+
 
 def predict(site: SiteJob) -> None:
     home = site.home
@@ -66,7 +70,7 @@ def predict(site: SiteJob) -> None:
     site.record.start({"model": model.version()})
     opens_results = Kind.RESULTS in model_kinds(job)
     budget = RowBudget(home, model, feature_of(job).exposed_ids(data)) if opens_results else None
-    served = {"model.name": job.model.name, "privacy.cross_edges": job.privacy.cross_edges} if opens_results else {}
+    served = {path: attrgetter(path)(job) for path in _SERVED} if job.joint and job.model.built_in else {}
     parties, absent = site.join(list(job.parties), {"version": model.version(), "needs": needs, "keys": served})
     if budget and not absent:
         budget.spend()

@@ -16,6 +16,7 @@ from fedweave.data.tables import Table, column_text
 from fedweave.errors import RefusalError
 from fedweave.job.job import Job
 from fedweave.names import folded
+from fedweave.runs.disclosures import in_one_sentence
 from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 from fedweave.settings.dp import WHOLE_UNITS
@@ -128,7 +129,7 @@ def summary(
         lines.append(f"Withheld from it: {', '.join(home.rules.withheld)}")
     if hosts:
         lines.append(f"The coordinator sits at {', '.join(hosts)}, which sees all that the coordinator sees.")
-    lines += job.spec.trust()
+    lines += [in_one_sentence(job, kinds), *job.spec.trust()]
     lines.append("Others would learn:")
     return "\n".join([*lines, *(f"  {kind}: {MEANING[kind]} ({reason})" for kind, reason in kinds.items())])
 

@@ -45,8 +45,9 @@ class DenseInputs(Inputs):
         self.width, self.rows = inputs.shape
         self._matrix = concatenate([mpc.mask(inputs[block])[0] for block in mpc.blocks(self.width, self.rows)])
 
-    def scores(self, weights: Shared) -> Shared:
-        return self._mpc.rescale(self._mpc.matmul(self._matrix.moved(0, 1), weights[0]), VECTOR_BITS)[None]
+    def scores(self, weights: Shared, *, exact: bool = False) -> Shared:
+        sums = self._mpc.matmul(self._matrix.moved(0, 1), weights[0])
+        return self._mpc.rescale(sums, VECTOR_BITS, exact=exact)[None]
 
     def transposed(self, scores: Shared) -> Shared:
         return self._mpc.rescale(self._mpc.matmul(self._matrix, scores[0]), VECTOR_BITS)[None]

@@ -33,9 +33,6 @@ LONGEST_ROW = 1.5
 _LARGEST_TARGET = 16
 _SHORTEST = 2.0**-10
 """A shorter vector is only rounding."""
-_LEAST_GAIN = 0.004
-_SHARPNESS = (2, 4, 8, 16, 32)
-"""Least squares gives about a probability, and this turns it into a margin."""
 
 
 class Inputs(ABC):
@@ -44,9 +41,13 @@ class Inputs(ABC):
     forms: int
     rows: int
     width: int
+    sharpness: tuple[float, ...] = (2, 2.8, 4, 5.6, 8, 11, 16, 22, 32)
+    """Least squares gives about a probability, and one of these factors turns it into a margin."""
+    least_gain = 1e-4
+    """As `EarlyStopping` has it."""
 
     @abstractmethod
-    def scores(self, weights: Shared) -> Shared: ...
+    def scores(self, weights: Shared, *, exact: bool = False) -> Shared: ...
 
     @abstractmethod
     def transposed(self, scores: Shared) -> Shared: ...
@@ -110,7 +111,7 @@ class Lsqr(Algorithm):
         self._roots = roots[None]
         self._validation = validation
         self._objective = SealedObjective.of(config)
-        self._sharpness = _SHARPNESS if self._objective.has_classes else (1,)
+        self._sharpness = inputs.sharpness if self._objective.has_classes else (1,)
         self._ridge = float(config.model.l2 or LEAST_RIDGE)
         self._length_bits = min(VECTOR_BITS, 30 - math.ceil(LONGEST_ROW * math.sqrt(inputs.rows)).bit_length())
         self._u, self._beta = self._normalised(stack([targets] * inputs.forms))
@@ -201,7 +202,7 @@ class Lsqr(Algorithm):
 
     def solve(self, progress: Progress) -> Solution:
         stopping = stopping_of(self._config, has_validation=bool(self._validation))
-        stopping = replace(stopping, first_candidate=1, least_gain=_LEAST_GAIN)
+        stopping = replace(stopping, first_candidate=1, least_gain=self._inputs.least_gain)
         state = run_rounds(self, stopping, progress, "solving on shares")
         x, (form, sharpness) = self._best
         return Solution(form, self._combined(self._basis, x, self._basis[0])[form], self._gain * sharpness, state)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedweave.mpc import Masked, Mpc, Shared, decode, encode, functions
+from fedweave.mpc.base import inner
 from fedweave.mpc.functions import FRACTION, ONE
 from fedweave.training.boosting import objective_of, targets_of
 from fedweave.training.config import TrainingConfig
@@ -80,6 +81,11 @@ def hides_each(counts: Mapping[str, int], least: int) -> bool:
 def open_loss(mpc: Mpc, summed: Shared, bits: int, rows: int) -> np.ndarray:
     """The mean over the validation rows, from a sum with `bits` bits of fraction."""
     return decode(mpc.publish(mpc.rescale(summed, bits - LOSS_BITS), LOSS), LOSS_BITS) / rows
+
+
+def brier_sum(mpc: Mpc, errors: Masked, weighted: Masked) -> Shared:
+    """Of the squared errors, with `2 * FRACTION` bits."""
+    return mpc.product(errors.reshape(1, -1), weighted.reshape(1, -1), inner)[0]
 
 
 def fixed(values: np.ndarray) -> np.ndarray:

@@ -100,7 +100,7 @@ def shared_labels(
     return Labels(masked[0], masked[1], shared[2])
 
 
-def _bins(mpc: Mpc, columns: Shared, sample: Sample, most: Sequence[int], least: int) -> Bins:
+def sample_bins(mpc: Mpc, columns: Shared, sample: Sample, most: Sequence[int], least: int) -> Bins:
     """From some training rows of each party. Their order is secret and random."""
     share = min(1, max(_ROWS_FOR_BINS, 8 * least * max(most, default=0)) / sample.train_rows)
     rows = np.concatenate(
@@ -116,8 +116,9 @@ def _bins(mpc: Mpc, columns: Shared, sample: Sample, most: Sequence[int], least:
     return Bins([cuts[column].astype(float) for column in range(len(most))], [])
 
 
-def _table(mpc: Mpc, columns: Shared, bins: Bins, group: Sequence[int]) -> Masked:
-    sides = (mpc.below(columns[column], bins.cuts[column].astype(int), CODE_BITS + 2) for column in _paced(mpc, group))
+def side_table(mpc: Mpc, columns: Shared, cuts: Sequence[np.ndarray], group: Sequence[int], bits: int) -> Masked:
+    """For each cut of these columns, 1 where a row lies below it. The codes have that many `bits`."""
+    sides = (mpc.below(columns[column], cuts[column].astype(int), bits + 2) for column in _paced(mpc, group))
     return concatenate([*mpc.mask(mpc.zeros(0, columns.shape[1])), *(mpc.mask(mpc.numbers(one))[0] for one in sides)])
 
 
@@ -145,7 +146,7 @@ class _Rows(TableRows):
         self._forest = forest
         groups = groups_of([len(cuts) for cuts in forest.bins.cuts])
         self._candidates = [[one for column in group for one in thresholds(forest.bins, column)] for group in groups]
-        self._groups = [_table(mpc, columns, forest.bins, group) for group in groups]
+        self._groups = [side_table(mpc, columns, forest.bins.cuts, group, CODE_BITS) for group in groups]
 
     def tables(self, number: int) -> Sequence[Masked]:
         drawn = drawn_groups(len(self._groups), self._config.seed_for(len(self._forest.batches)))
@@ -193,7 +194,7 @@ def boost_on_columns(
     if "base" in state.arrays:
         forest = Forest.from_arrays(state.arrays)
     else:
-        forest = Forest(_bins(mpc, drawn, sample, most_bins, least), objective.base)
+        forest = Forest(sample_bins(mpc, drawn, sample, most_bins, least), objective.base)
     scale = table_scale(sample, objective, limits_of(config), least)
     table = _Rows(mpc, config, sample, scale, labels, forest, drawn)
     boosting = SealedBoosting(mpc, config, table, scale, callbacks, lambda: inputs | forest.arrays())

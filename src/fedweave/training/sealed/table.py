@@ -15,7 +15,7 @@ from fedweave.mpc import Masked, Mpc, Shared, concatenate, stack
 from fedweave.mpc.base import inner
 from fedweave.mpc.functions import FRACTION, ONE
 from fedweave.training.sealed.growth import Scale, SealedRows, Sums
-from fedweave.training.sealed.objective import LARGEST_TARGET, SealedObjective, open_loss
+from fedweave.training.sealed.objective import LARGEST_TARGET, SealedObjective, brier_sum, open_loss
 from fedweave.training.sealed.sample import Sample
 from fedweave.trees.growth import Limits
 
@@ -129,8 +129,8 @@ class TableRows(SealedRows):
     def loss(self) -> float:
         errors, weighted, _ = self._weighted_errors()
         val = slice(self._sample.train_rows, None)
-        summed = self.mpc.product(errors[:, val].reshape(1, -1), weighted[:, val].reshape(1, -1), inner)
-        return float(open_loss(self.mpc, summed, 2 * FRACTION, self._sample.val_rows)[0, 0])
+        summed = brier_sum(self.mpc, errors[:, val], weighted[:, val])
+        return float(open_loss(self.mpc, summed, 2 * FRACTION, self._sample.val_rows)[0])
 
     def _packed_terms(self) -> Shared:
         mpc = self.mpc

@@ -1,4 +1,4 @@
-"""A party's role in a vertical job under Paillier."""
+"""A party's role in a vertical job in which it has a part of each holder's model, under Paillier or on shares."""
 
 from abc import abstractmethod
 from collections import defaultdict
@@ -23,15 +23,12 @@ def prefix_for(holder: str) -> str:
     return f"part for {holder}/"
 
 
-class EncryptedPart(Protocol):
+class ModelPart(Protocol):
     """One party's part of one holder's model. Only the holder has labels, and only it gets outputs."""
 
     def train(self, labels: Labels | None) -> Curve | None: ...
 
     def outputs(self) -> Tensor | None: ...
-
-    def without_some(self, labels: Labels | None) -> Any:
-        """For contributions: gives the outputs for the validation rows without some of the parties."""
 
     def explanation(self) -> Mapping[str, list[dict[str, Any]]]:
         """By name, the rows of the tables that show this party's part."""
@@ -41,15 +38,23 @@ class EncryptedPart(Protocol):
     def load(self, arrays: Mapping[str, np.ndarray]) -> None: ...
 
 
-class EncryptedMember(Member):
+class PartMember(Member):
     @abstractmethod
-    def part(self, session: Session) -> EncryptedPart: ...
+    def part(self, session: Session, rows: np.ndarray) -> ModelPart: ...
 
     def label_gaps(self) -> list[str]:
         """What label DP does not cover."""
         return ["when to stop, and each party's contribution, which follow from the true labels"]
 
-    def _train(self, session: Session, model: EncryptedPart, rows: np.ndarray) -> Labels | None:
+    def value(self, session: Session, model: Any, labels: Labels | None) -> None:
+        """The parties' contributions, from a model that gives the validation rows' outputs `without_some` of them."""
+        outputs = model.without_some(labels)
+        if labels and outputs:
+            value_parties(self.link, self.config, session.owners, outputs, labels.y[labels.val])
+        else:
+            be_valued(self.link, self.config, session.holder)
+
+    def _train(self, session: Session, model: ModelPart, rows: np.ndarray) -> Labels | None:
         labels = None
         if session.leads:
             labels = self.labels(rows)
@@ -58,16 +63,12 @@ class EncryptedMember(Member):
         if labels and curve:
             self.fit |= {"rounds": curve.best_round, "curve": curve}
         if self.job.report.contributions:
-            outputs = model.without_some(labels)
-            if labels and outputs:
-                value_parties(self.link, self.config, session.owners, outputs, labels.y[labels.val])
-            else:
-                be_valued(self.link, self.config, session.holder)
+            self.value(session, model, labels)
         arrays = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in model.arrays().items()}
         self.weights |= prefixed(arrays, prefix_for(session.holder))
         return labels
 
-    def _load(self, model: EncryptedPart, holder: str) -> None:
+    def _load(self, model: ModelPart, holder: str) -> None:
         assert self.model
         try:
             model.load({name: one.numpy() for name, one in under(self.model.own, prefix_for(holder)).items()})
@@ -95,7 +96,7 @@ class EncryptedMember(Member):
         for holder, rows in self.overlaps():
             holdings = [Holding.of(*table) for table in self.tables(rows)]
             session = Session(self.link, self.config, self.plan.members(holder), len(rows), holdings)
-            model = self.part(session)
+            model = self.part(session, rows)
             labels = None
             if self.model:
                 self._load(model, holder)
