@@ -57,6 +57,9 @@ class VerticalTrees(RiskModels):
         """Each holder's task has its own metric."""
         return {"model.bins": 32, "model.l2": 10.0, "training.learning_rate": 0.3, "training.metric": None}
 
+    def suits(self, shape: Shape) -> Suited:
+        return Suited(True, "it runs under Paillier's encryption, and on tables trees usually do best")
+
     def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
         yield from super().together(parties, layout)
         plan = plan_of(layout)
