@@ -32,7 +32,9 @@ def table_job(name, folder):
     table[own].to_csv(folder / "bank.csv", index=False)
     table.drop(columns=own[1:]).sample(frac=1, random_state=0).to_csv(folder / "agency.csv", index=False)
     parties = {party: {"table": f"{party}.csv"} for party in ("bank", "agency")}
-    (folder / "job.toml").write_text(tomlkit.dumps({"task": "classification", "setting": "vertical", "parties": parties}))
+    (folder / "job.toml").write_text(
+        tomlkit.dumps({"task": "classification", "setting": "vertical", "parties": parties})
+    )
     return folder / "job.toml", table.set_index("id")
 
 

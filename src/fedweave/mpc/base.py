@@ -53,8 +53,12 @@ class Mpc(ABC):
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *error: Any) -> None:  # noqa: B027
-        """Nothing is left to send."""
+    def __exit__(self, *error: Any) -> None:
+        if not any(error):
+            self.close()
+
+    def close(self) -> None:  # noqa: B027
+        """After the last step, so that no message is left to send."""
 
     def zeros(self, *shape: int) -> Shared:
         return Shared(np.zeros((int(self.holds), *shape), WORD), first=self.first)

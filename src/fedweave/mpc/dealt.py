@@ -8,7 +8,6 @@ import math
 import os
 from collections.abc import Sequence
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,9 +46,8 @@ class OnShares(Mpc):
         agreed = {peer: link.next_mask(peer) for peer in peers}
         self._pairs = {peer: Stream(derive_key(secret, "inputs", number)) for peer, (secret, number) in agreed.items()}
 
-    def __exit__(self, *error: Any) -> None:
-        if not any(error):
-            self._supply.close()
+    def close(self) -> None:
+        self._supply.close()
 
     def flush(self) -> None:
         self._supply.flush()

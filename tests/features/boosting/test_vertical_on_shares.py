@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 
 import fedweave
 from fedweave.comm.disclosure import Kind
-from fedweave.core.vertical.sealed.trees import OWN_SPLITS, WHOSE
+from fedweave.features.boosting.on_shares import OWN_SPLITS, WHOSE
 from fedweave.store.model import load_model, model_path
 from fedweave.trees.bins import Bins
 

@@ -10,7 +10,7 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -48,6 +48,8 @@ from fedweave.tasks.shapley import Coalition, is_exact, share_out, worths
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+
+A = TypeVar("A", Tensor, np.ndarray)
 
 VALUES = "own contribution"
 
@@ -123,7 +125,7 @@ def plan_of(layout: Layout) -> Plan:
     return Plan({name: Offer.model_validate(layout.facts["offers"][name]) for name in layout.sizes})
 
 
-def under(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+def under(weights: Mapping[str, A], prefix: str) -> dict[str, A]:
     return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
 
 

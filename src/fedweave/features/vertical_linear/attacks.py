@@ -76,7 +76,7 @@ RECORDING = SharesRecording
 
 def attacks(job: Settings) -> Attacks:
     if job.privacy.sealed:
-        return ON_SHARES
+        return {**ON_SHARES, **({"Labels from weights of evidence": _attack_evidence} if job.model.scorecard else {})}
     return {
         "Labels from weights of evidence": _attack_evidence,
         "Labels from a party's own gradient": _attack_gradient,

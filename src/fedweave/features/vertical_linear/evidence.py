@@ -217,7 +217,7 @@ def coarse_bins(job: Settings, training: Holding, holder: str) -> Coarse:
     return coarse
 
 
-def _selected(job: Settings, bad: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def selected(job: Settings, bad: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     weights, information = weigh_evidence(bad, sizes, columns)
     return weights * (information >= job.model.min_iv)[columns], information
 
@@ -233,7 +233,7 @@ def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
     require_rows(session.job, other, rows, sums_learnt(columns))
     sums = ciphers.receive_ciphertexts(link, other, COUNTS, key.public, packing.count(len(sizes)))
     bad = np.array(packing.unpack(paillier.decrypt_all(key, sums, session.cores))[: len(sizes)])
-    weights, information = _selected(session.job, bad, sizes, columns)
+    weights, information = selected(session.job, bad, sizes, columns)
     link.send(other, Kind.UPDATE, EVIDENCE, {"weights": weights, "information": information})
 
 
@@ -274,6 +274,6 @@ def weigh(session: Session, train: np.ndarray, y: np.ndarray | None) -> list[Evi
             weights, information = _ask(session, groups, sizes, coarse.columns)
         else:
             bad = np.bincount(groups.ravel(), np.repeat(y, groups.shape[1]))
-            weights, information = _selected(job, bad, sizes, coarse.columns)
+            weights, information = selected(job, bad, sizes, coarse.columns)
         found.append(Evidence(coarse, sizes, weights, information))
     return found

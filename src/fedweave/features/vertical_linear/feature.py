@@ -20,7 +20,8 @@ from fedweave.data.schema import Schema
 from fedweave.data.splits import TRAIN
 from fedweave.errors import RefusalError
 from fedweave.features.vertical_linear.evidence import coarse_bins, sums_learnt
-from fedweave.features.vertical_linear.roles import Linear, fenced, points_scale, whitened
+from fedweave.features.vertical_linear.points import points_scale
+from fedweave.features.vertical_linear.roles import Linear, fenced, whitened
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
@@ -59,7 +60,25 @@ class _LinearRoles(VerticalRoles):
         return super().needs_independent_coordinator(job) or job.privacy.key_holder == "coordinator"
 
 
-class VerticalLinear(RiskModels):
+class Scorecards(RiskModels):
+    """What a linear model does as a scorecard, on shares or under Paillier."""
+
+    def label_problem(self, name: str, schema: Schema) -> str | None:
+        classes = schema.labels.classes
+        if self.job.model.scorecard and not (classes and len(classes) == 1 and len(classes[0]) == 2):
+            return f"model.scorecard: needs one label with two classes, which {name} does not have; remove the key"
+        return super().label_problem(name, schema)
+
+    def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
+        columns = super().columns(task, model, data, scores)
+        if not (columns and self.job.model.scorecard):
+            return columns
+        even, factor = points_scale(self.job.model)
+        odds = scipy.special.logit(scores[:, 1].clip(1e-300, 1 - 2**-53))
+        return {**columns, "points": pa.array(even - factor * odds, from_pandas=True)}
+
+
+class VerticalLinear(Scorecards):
     @property
     def roles(self) -> Roles:
         return _LinearRoles()
@@ -69,12 +88,6 @@ class VerticalLinear(RiskModels):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         return self._usual() | {"training.metric": None}  # Each holder's task has its own.
-
-    def label_problem(self, name: str, schema: Schema) -> str | None:
-        classes = schema.labels.classes
-        if self.job.model.scorecard and not (classes and len(classes) == 1 and len(classes[0]) == 2):
-            return f"model.scorecard: needs one label with two classes, which {name} does not have; remove the key"
-        return super().label_problem(name, schema)
 
     def _too_few_rows(self, parties: Mapping[str, PartyData], holder: str, others: list[str]) -> Iterator[str]:
         """What each of the others would find once the ids are aligned."""
@@ -124,11 +137,3 @@ class VerticalLinear(RiskModels):
                     f"{name} encrypts up to {offer.features:,} columns, each category counted, of {rows:,} rows, which "
                     "takes many minutes; model.scorecard = true or boosted-trees needs far less for categories"
                 )
-
-    def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
-        columns = super().columns(task, model, data, scores)
-        if not (columns and self.job.model.scorecard):
-            return columns
-        even, factor = points_scale(self.job.model)
-        odds = scipy.special.logit(scores[:, 1].clip(1e-300, 1 - 2**-53))
-        return {**columns, "points": pa.array(even - factor * odds, from_pandas=True)}

@@ -3,7 +3,6 @@
 The holder calibrates the fitted scores on its own labels. Scoring a row tells it the sum of the others' partial scores.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,20 +19,13 @@ from fedweave.features.vertical_linear import evidence, least_squares
 from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.features.vertical_linear.evidence import Evidence
 from fedweave.features.vertical_linear.least_squares import Fenced, Whitening
+from fedweave.features.vertical_linear.points import SLOPE, scorecard
 from fedweave.settings.base import Settings
-from fedweave.settings.tables import Model
 from fedweave.store.result import Curve
 
 WIDTHS = "counts of independent columns"
 SCORES = "partial scores"
-SLOPE = "the scale of the points"
 _SCORE_RING = Ring64(fraction_bits=36)
-
-
-def points_scale(model: Model) -> tuple[float, float]:
-    """The points at even odds, and those that each unit of the log odds of being bad takes away."""
-    factor = model.points_to_double / math.log(2)
-    return model.base_points - factor * math.log(model.base_odds), factor
 
 
 def _matrix(encoding: Fenced | Evidence, holding: Holding) -> np.ndarray:
@@ -209,14 +201,9 @@ class Linear:
         session = self._session
         if not session.job.model.scorecard:
             return {"coefficients": [row for part in self._parts for row in _coefficients(part)]}
-        even, factor = points_scale(session.job.model)
-        rows = [row for part in self._parts for row in _points(part, -factor * self._calibration.slope.item())]
-        base = dict.fromkeys(("column", "bin", "rows", "woe", "iv")) | {
-            "points": even - factor * self._calibration.intercept.item()
-        }
-        if session.leads:
-            rows.insert(0, base | {"bin": "(every row)"})
-        return {"scorecard": rows}
+        cards = [(part.holding, part.encoding, part.mean, part.weights) for part in self._parts]
+        intercept = self._calibration.intercept.item() if session.leads else None
+        return {"scorecard": scorecard(session.job.model, cards, self._calibration.slope.item(), intercept)}
 
 
 def _coefficients(part: _Part) -> list[dict[str, Any]]:
@@ -233,31 +220,3 @@ def _coefficients(part: _Part) -> list[dict[str, Any]]:
         {"column": name, "value": value, "mean": float(mean)} | dict(zip(titles, weights.tolist(), strict=True))
         for (name, value), mean, weights in zip(names, part.mean, part.weights, strict=True)
     ]
-
-
-def _points(part: _Part, scale: float) -> list[dict[str, Any]]:
-    """A column that is not selected has one row, without points."""
-    found = part.encoding
-    assert isinstance(found, Evidence)
-    features = part.holding.features
-    rows = list[dict[str, Any]]()
-    categories = list(features.categories.values())
-    columns = found.coarse.columns
-    names = [*features.numbers, *features.sparse, *features.categories]
-    for column, place in enumerate(found.coarse.kept.tolist()[: len(names)]):
-        name = names[place]
-        groups = np.flatnonzero(columns == column)
-        row = {"column": name, "bin": "(not selected)", "rows": int(found.sizes[groups].sum()), "woe": None}
-        row |= {"iv": float(found.information[column]), "points": None}
-        if not found.weights[groups].any():
-            rows.append(row)
-            continue
-        bins = [
-            (found.coarse.describe(one, categories), found.sizes[one], found.weights[one]) for one in groups.tolist()
-        ]
-        if found.coarse.groups[found.coarse.bins.starts[place]] < 0:
-            bins.append(("(missing or other)", 0, 0.0))
-        for title, size, woe in bins:
-            points = scale * part.weights[column, 0] * (woe - part.mean[column])
-            rows.append(row | {"bin": title, "rows": int(size), "woe": float(woe), "points": float(points)})
-    return rows

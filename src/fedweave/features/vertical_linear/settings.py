@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.sealed import ridge_conflicts
-from fedweave.settings.section import Section
+from fedweave.settings.section import Effect, Section
 from fedweave.settings.vertical import VERTICAL, InParts
 
 
@@ -34,9 +34,12 @@ class LinearSpec(InParts):
         return "sealed:SealedVerticalLinear" if self.is_sealed else "feature:VerticalLinear"
 
     def needs_paillier(self) -> str | None:
-        if "key_holder" in self.job.privacy.model_fields_set:
-            return "privacy.key_holder"
-        return "model.scorecard" if self.job.model.scorecard else super().needs_paillier()
+        return "privacy.key_holder" if "key_holder" in self.job.privacy.model_fields_set else super().needs_paillier()
+
+    def effects(self) -> Iterator[Effect]:
+        yield from super().effects()
+        if self.job.model.scorecard and self.is_sealed:
+            yield Effect("model.scorecard = true, which opens each party's points to it", ("update",))
 
     def passed_over(self) -> str | None:
         return super().passed_over() or (None if self.is_sealed else "on tables trees usually do best")
@@ -63,6 +66,8 @@ class LinearSpec(InParts):
         job = self.job
         yield from super().conflicts()
         yield from ridge_conflicts(job) if self.is_sealed else ()
+        if job.model.scorecard and self.on_nodes:
+            yield "model.scorecard: a scorecard reads a table, and no graph; remove the key"
         if job.training.batch_size:
             yield (
                 "training.batch_size: a party could solve a small batch's gradient for the labels, and here all "

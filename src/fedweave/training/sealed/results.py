@@ -13,7 +13,7 @@ from fedweave.training.sealed.objective import SealedObjective
 
 RESULTS = "the model's rounded output"
 _USUAL = 3
-_FINEST = 6
+FINEST = 6
 
 
 def rounding_bits(objective: SealedObjective, state: LoopState) -> int:
@@ -27,7 +27,7 @@ def rounding_bits(objective: SealedObjective, state: LoopState) -> int:
     if not first or best is None:
         return _USUAL
     spread = 2 * math.sqrt(max(1 - best / first, 0)) if objective.has_classes else math.sqrt(best / first)
-    return next((bits for bits in range(2, _FINEST) if 2.0**-bits <= spread / 4), _FINEST)
+    return next((bits for bits in range(2, FINEST) if 2.0**-bits <= spread / 4), FINEST)
 
 
 def open_results(mpc: Mpc, margins: Shared, counts: Mapping[str, int], bits: int) -> np.ndarray | None:

@@ -4,6 +4,7 @@ Each party can follow the splits, so it makes its own sums in the clear. Only th
 cost that does not grow with the rows. A node weighs a public sample of the splits that it could make.
 """
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -29,7 +30,7 @@ from fedweave.trees.growth import SCALE, Forest, SparseCodes, at_roots, histogra
 
 _SUM_BITS = 22
 _WEIGHED = 192
-"""Splits, at each node."""
+"""Splits, at each node of a round with one tree. More trees weigh fewer, down to a quarter."""
 _LARGEST_LOSS = 2.0**12
 """Of a row, on average."""
 
@@ -139,10 +140,11 @@ class SummedRows(SealedRows):
     def _draw(self, nodes: int) -> np.ndarray:
         """Every role draws the same, since the raw stream is alike in every release of numpy."""
         count = len(self._splits)
-        if count <= _WEIGHED:
+        weighed = max(_WEIGHED // 4, _WEIGHED // math.isqrt(len(self._forest.base)))
+        if count <= weighed:
             return np.broadcast_to(np.arange(count), (nodes, count))
-        bounds = np.arange(_WEIGHED + 1) * count // _WEIGHED
-        lots = self._lots.random_raw((nodes, _WEIGHED)) % np.diff(bounds).astype(np.uint64)
+        bounds = np.arange(weighed + 1) * count // weighed
+        lots = self._lots.random_raw((nodes, weighed)) % np.diff(bounds).astype(np.uint64)
         return bounds[:-1] + lots.astype(int)
 
     def _own_sums(self, histogram: np.ndarray) -> np.ndarray:

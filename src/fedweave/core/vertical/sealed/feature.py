@@ -8,24 +8,18 @@ import numpy as np
 
 from fedweave.comm.link import Link
 from fedweave.core.feature import Suited
-from fedweave.core.roles import Roles
 from fedweave.core.vertical.feature import RiskModels
 from fedweave.core.vertical.members import VerticalRoles, be_valued, own_schema, share_worths
 from fedweave.core.vertical.parts import PartMember
-from fedweave.core.vertical.sealed.linear import SealedLinear
 from fedweave.core.vertical.sealed.own import Own
 from fedweave.core.vertical.sealed.part import SealedPart
-from fedweave.core.vertical.sealed.trees import SealedTrees
 from fedweave.core.vertical.session import Labels, Session, follow_steps
 from fedweave.data.party import PartyData
-from fedweave.data.schema import Schema
 from fedweave.data.shape import Shape
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.progress import Progress
 from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
-from fedweave.settings.sealed import USUAL_RIDGE
-from fedweave.tasks import Task
 from fedweave.tasks.shapley import Coalition, share_out
 from fedweave.training.sealed.shared_columns import unsuited_to_sealed_trees
 
@@ -44,7 +38,7 @@ def _be_measured(job: Settings, plan: Plan, part: SealedPart) -> None:
     share_out(len(players), worth, job.report.coalitions, np.random.default_rng(job.seed))
 
 
-class _Member(PartMember):
+class SealedMember(PartMember):
     needs_server = True
     model_type: ClassVar[type[SealedPart]]
 
@@ -63,19 +57,8 @@ class _Member(PartMember):
             be_valued(self.link, self.config, session.holder)
 
 
-class _TreeMember(_Member):
-    model_type = SealedTrees
-
-
-class _LinearMember(_Member):
-    model_type = SealedLinear
-
-
-class _Roles(VerticalRoles):
-    member: type[_Member]
-
-    def __init__(self, member: type[_Member]) -> None:
-        self.member = member
+class SealedVerticalRoles(VerticalRoles):
+    member: type[SealedMember]
 
     def uses_edges(self, job: Settings, data: PartyData) -> bool:
         return bool(data.edges.count)
@@ -93,7 +76,7 @@ class _Roles(VerticalRoles):
         follow_steps(link, job, holder, progress)
 
 
-class _Sealed(RiskModels):
+class SealedVertical(RiskModels):
     @property
     def unit(self) -> str:  # type: ignore[override]
         return "nodes" if self.job.task.startswith("node") else "rows"
@@ -107,30 +90,6 @@ class _Sealed(RiskModels):
         train, val = (int(data.rows(split).sum()) if data.labels else 0 for split in (TRAIN, VAL))
         return Shape(train=train, val=val, columns=0, own_columns=columns, labels=len(data.labels), classes=classes)
 
-
-class SealedVerticalTrees(_Sealed):
-    @property
-    def roles(self) -> Roles:
-        return _Roles(_TreeMember)
-
-    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        """Each holder's task has its own metric."""
-        usual = {"model.depth": 4, "model.bins": 16, "model.l2": 10.0, "training.learning_rate": 0.2}
-        return usual | {"training.metric": None}
-
-    def suits(self, shape: Shape) -> Suited:
+    def suits_trees(self, shape: Shape) -> Suited:
         reason = unsuited_to_sealed_trees(shape, self.unit)
         return Suited(not reason, reason or f"the {self.unit} have a few columns, on which trees usually do best")
-
-
-class SealedVerticalLinear(_Sealed):
-    @property
-    def roles(self) -> Roles:
-        return _Roles(_LinearMember)
-
-    def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return {"model.l2": USUAL_RIDGE, "training.metric": None}
-
-    def suits(self, shape: Shape) -> Suited:
-        trees = SealedVerticalTrees(self.job).suits(shape)
-        return Suited(not trees.holds, trees.reason)

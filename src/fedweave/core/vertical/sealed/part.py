@@ -86,9 +86,10 @@ class SealedPart(ABC):
         """What all roles know of the trained model."""
         self.kept: dict[str, np.ndarray] = {}
         """What this role alone has of it."""
-        self._members = [party for party in link.parties if party in members]
-        self._config = config
+        self.members = [party for party in link.parties if party in members]
+        self.config = config
         self._terms: dict[str, Any] | None = None
+        self._opened: list[np.ndarray | None] = []
 
     @abstractmethod
     def fit(self, config: TrainingConfig, sizes: Sizes) -> LoopState:
@@ -103,12 +104,12 @@ class SealedPart(ABC):
 
     def _own_terms(self) -> dict[str, Any]:
         assert self.own
-        computing = self.shape.get("computing") or computing_among(self._members, self.job.privacy.computing)
-        if len(computing) < 2 <= len(self._members):
+        computing = self.shape.get("computing") or computing_among(self.members, self.job.privacy.computing)
+        if len(computing) < 2 <= len(self.members):
             raise RefusalError(
-                f"privacy.computing: name two or more of {', '.join(self._members)}, which make one model"
+                f"privacy.computing: name two or more of {', '.join(self.members)}, which make one model"
             )
-        return {"rows": self.own.count, "parties": self._members, "computing": computing, _SHAPE: self.shape}
+        return {"rows": self.own.count, "parties": self.members, "computing": computing, _SHAPE: self.shape}
 
     def meet(self, **more: Any) -> dict[str, Any]:
         """The holder tells every role what is to be done, and all take new keys. Only the first call does so."""
@@ -116,7 +117,7 @@ class SealedPart(ABC):
             link = self.link
             if link.name == self.holder:
                 self._terms = self._own_terms() | more
-                for role in (*self._members, COORDINATOR) if self._members[1:] else ():
+                for role in (*self.members, COORDINATOR) if self.members[1:] else ():
                     if role != link.name:
                         link.send(role, Kind.TOTALS, TERMS, {"terms": self._terms})
             else:
@@ -148,18 +149,21 @@ class SealedPart(ABC):
     def train(self, labels: Labels | None) -> Curve | None:
         own = {}
         self.labels = labels
-        if labels and self._config:
-            nameless = _nameless(self._config.schema.labels, self.job.privacy.min_count)
+        if labels and self.config:
+            nameless = _nameless(self.config.schema.labels, self.job.privacy.min_count)
             own = {"labels": nameless.model_dump(mode="json"), "train": len(labels.train), "val": len(labels.val)}
-            self.labels = replace(labels, y=targets_of(self._config, labels.y).T)
+            self.labels = replace(labels, y=targets_of(self.config, labels.y).T)
         terms = self.meet(**own)
         self.public = self._public_config(LabelSchema.model_validate(terms["labels"]))
         self._sizes = Sizes(nodes=self.count, train=terms["train"], val=terms["val"])
         state = self.fit(self.public, self._sizes)
         objective = SealedObjective.of(self.public)
-        bits = rounding_bits(objective, state) if self._members[1:] else FRACTION - 1
+        bits = self.rounding_bits(state) if self.members[1:] else FRACTION - 1
         self.shape |= {"computing": terms["computing"], "base": objective.base.tolist(), "rounding bits": bits}
         return curve(state, by_loss=True) if labels else None
+
+    def rounding_bits(self, state: LoopState) -> int:
+        return rounding_bits(SealedObjective.of(self.public), state)
 
     def _with_base(self, own: Own | None) -> Shared:
         return self.margins(own) + shares.encode(self.shape["base"], FRACTION)[:, None]
@@ -186,14 +190,22 @@ class SealedPart(ABC):
             found.append(math.nan if opened is None else float(decode(opened, LOSS_BITS)[0]) / sample.val_rows)
         return found
 
+    def results(self) -> np.ndarray | None:
+        """The holder's `[outputs, rows]`. They are opened once, however often this is called."""
+        if not self._opened:
+            self.meet()
+            self.progress("scoring on shares", 0, 1)
+            rows = {self.holder: self.count}
+            self._opened = [open_results(self.mpc, self._with_base(self.own), rows, self.shape["rounding bits"])]
+        return self._opened[0]
+
+    def calibrated(self, margins: np.ndarray) -> np.ndarray:
+        return margins
+
     def outputs(self) -> Tensor | None:
-        self.meet()
-        self.progress("scoring on shares", 0, 1)
-        with self.mpc as mpc:
-            margins = open_results(
-                mpc, self._with_base(self.own), {self.holder: self.count}, self.shape["rounding bits"]
-            )
-        return None if margins is None or self._config is None else self._config.outputs_of(margins)
+        margins = self.results()
+        self.mpc.close()
+        return None if margins is None or self.config is None else self.config.outputs_of(self.calibrated(margins))
 
     def keep_share(self, name: str, values: Shared) -> None:
         self.kept[name] = values.parts[0].view(np.int64)

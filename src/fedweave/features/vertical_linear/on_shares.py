@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
+import torch
 
 from fedweave.core.vertical.sealed.own import Own, mean_over_all_edges
 from fedweave.core.vertical.sealed.part import SealedPart
+from fedweave.core.vertical.session import Labels
 from fedweave.data.columns import dense
 from fedweave.data.layout import Sizes
+from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.mpc import Shared, concatenate, encode
 from fedweave.mpc.edges import added
 from fedweave.mpc.functions import FRACTION
 from fedweave.store.checkpoint import LoopState
+from fedweave.store.result import Curve
 from fedweave.training.config import TrainingConfig
 from fedweave.training.sealed.dense import DenseInputs, solve_on_sample
 from fedweave.training.sealed.linear import VECTOR_BITS, Inputs, Lsqr, Solution, own_targets
@@ -24,29 +28,35 @@ from fedweave.training.sealed.shared_columns import shared_labels
 from fedweave.training.sealed.table import sample_limits
 
 _WIDTHS = "the numbers of inputs, and whether they are words"
-_CONSTANT = 0.1
+CONSTANT = 0.1
 _MOST_VALIDATED = 2**13
 _GAIN_BITS = 8
 _LONGEST = 3
 """Times the median, a row of a member's standardised columns. A longer one is shortened."""
 
 
-def _lengths(block: Any) -> np.ndarray:
+def row_lengths(block: Any) -> np.ndarray:
     return np.sqrt((block * block).sum(axis=1))
 
 
-def _reach(block: Any) -> float:
-    lengths = _lengths(block)
-    return float(min(lengths.max(), _LONGEST * np.median(lengths) or np.inf)) or 1.0
-
-
 class SealedLinear(SealedPart):
+    is_bent = True
+    """Whether the holder's calibration may bend the margin."""
+
+    def blocks(self, own: Own) -> list[Any]:
+        return own.blocks()
+
+    def reach(self, block: Any) -> float:
+        """The length to which a longer row of the block is shortened."""
+        lengths = row_lengths(block)
+        return float(min(lengths.max(), _LONGEST * np.median(lengths) or np.inf)) or 1.0
+
     def _design(self, own: Own) -> Any:
         """CSR, `[rows, own inputs]`. The members' rows together are no longer than 1, but for the holder's constant."""
         share = 1 / math.sqrt(self.shape["blocks"] or 1)
-        pairs = zip(own.blocks(), self.kept["reaches"], strict=True)
-        blocks = [scipy.sparse.diags_array(share / np.maximum(_lengths(one), reach)) @ one for one, reach in pairs]
-        blocks.append(np.full((self.count, int(self.link.name == self.holder)), _CONSTANT))
+        pairs = zip(self.blocks(own), self.kept["reaches"], strict=True)
+        blocks = [scipy.sparse.diags_array(share / np.maximum(row_lengths(one), reach)) @ one for one, reach in pairs]
+        blocks.append(np.full((self.count, int(self.link.name == self.holder)), CONSTANT))
         return scipy.sparse.hstack(list(map(scipy.sparse.csr_array, blocks)), "csr")
 
     def _dense(self, design: Any, rows: slice) -> Shared:
@@ -98,8 +108,8 @@ class SealedLinear(SealedPart):
         self.progress("sharing the columns", 0, 1)
         own = None
         if self.own:
-            blocks = self.own.blocks()
-            self.kept["reaches"] = np.array([_reach(block) for block in blocks])
+            blocks = self.blocks(self.own)
+            self.kept["reaches"] = np.array([self.reach(block) for block in blocks])
             width = sum(block.shape[1] for block in blocks) + (self.link.name == self.holder)
             own = [width, len(blocks), any(map(scipy.sparse.issparse, blocks))]
         told = self.mpc.announce(_WIDTHS, own)
@@ -130,3 +140,22 @@ class SealedLinear(SealedPart):
         mean = mean_over_all_edges(mpc, self.count, own, loops_at=self.holder) if steps else None
         scaled = propagated(mpc, mean, scores, steps, exact=True) * encode(self.shape["gain"], _GAIN_BITS)
         return mpc.rescale(scaled, VECTOR_BITS + _GAIN_BITS - FRACTION, exact=True)
+
+    def train(self, labels: Labels | None) -> Curve | None:
+        """The holder then calibrates the rounded margins of classes on its own labels."""
+        curve = super().train(labels)
+        margins = self.results()
+        config = self.config
+        if labels and config and margins is not None and config.task.has_classes:
+            rows = np.concatenate([labels.train, labels.val])
+            y = torch.from_numpy(labels.y[rows])
+            padding = (config.task.width - len(margins), 0)
+
+            def loss(own: torch.Tensor) -> torch.Tensor:
+                return config.task.loss(torch.nn.functional.pad(own, padding), y)
+
+            self.kept |= vars(Calibration.fit(np.ascontiguousarray(margins.T[rows]), loss, bent=self.is_bent))
+        return curve
+
+    def calibrated(self, margins: np.ndarray) -> np.ndarray:
+        return Calibration.from_arrays(self.kept)(margins.T).T if "bends" in self.kept else margins
