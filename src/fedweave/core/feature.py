@@ -38,6 +38,7 @@ from fedweave.data.tables import Table
 from fedweave.data.time_units import with_time_forms
 from fedweave.data.weights import about_own_weights, about_units
 from fedweave.errors import InputError, Problems
+from fedweave.privacy.noise import own_key
 from fedweave.settings import dp
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
@@ -178,7 +179,7 @@ class Feature(ABC):
         parts = [part for table in tables.values() for part in table.parts]
         doubts = problems.warnings if known and known.is_early else problems.errors
         doubts += [text for part in parts for text in part.doubts]
-        data = self.read(files, problems, known, labelled=labelled)
+        data = self._splitter(files.name, labelled=labelled).read(files, problems, known, labelled=labelled)
         if not data:
             return None
         data = with_time_forms(self.job, data, tables, problems, known)
@@ -194,6 +195,12 @@ class Feature(ABC):
                 self.job, data, known.weight_unit if known else None, labelled=labelled
             )
         return replace(data, forms={part.name: ", ".join(part.form) for part in parts if part.form})
+
+    def _splitter(self, party: str, *, labelled: bool) -> "Feature":
+        """This feature, with a seed that no other role knows where the split is a secret."""
+        if not (labelled and self.job.spec.hides_split):
+            return self
+        return type(self)(self.job.changed({"seed": int.from_bytes(own_key("split", party, self.job.seed)[:16])}))
 
     def validation_lots(self, data: PartyData, tables: Mapping[str, Table]) -> np.ndarray:
         """For each row, the order in which it is moved to a validation set that lacks its class. NaN keeps it."""

@@ -136,7 +136,7 @@ class SealedRoles(SharesRoles):
             if data and margins is not None:
                 scores = _prediction(config, margins).scores[data.rows(VAL)]
                 y = config.schema.labels.encode(data.labels)[data.rows(VAL)]
-            note_mean_metric(mpc, config, fitted.state, scores, y)
+            note_mean_metric(mpc, config, layout, fitted.state, scores, y)
         weights = {name: torch.tensor(array) for name, array in fitted.model.arrays.items()}
         config.findings["sealed"] = {**fitted.findings, "step": 2.0**-bits}
         fields = {

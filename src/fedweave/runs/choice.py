@@ -74,13 +74,19 @@ def _by_validation(link: Link, job: Job, progress: Progress) -> Choice:
     """A tie goes to the usual model."""
     preferred, usual = job.candidates
     figures = {}
+    losses = []
     for model in job.candidates:
         callbacks = Callbacks(lambda _, done, total, model=model: progress(f"trying {model}", done, total))  # type: ignore[misc]
         ending = feature_of(_on_trial(job, model)).coordinator(link, Start(callbacks=callbacks))
         curve = ending.fit.curves["federated"]
         figures[model] = curve.validation_metric[curve.best_round]
+        losses.append(curve.validation_loss[curve.best_round])
     first, second = figures.values()
-    if first is not None and second is not None and ending.config.task.sign * (first - second) > 0:
+    sign = ending.config.task.sign
+    if first is None or second is None:  # Between two parties, trees on shares open their loss alone.
+        first, second = losses
+        sign = -1
+    if first is not None and second is not None and sign * (first - second) > 0:
         return Choice(model=preferred, reason=f"it did better than {usual} on the validation rows", validation=figures)
     return Choice(model=usual, reason=f"{preferred} did no better on the validation rows", validation=figures)
 

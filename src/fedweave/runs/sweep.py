@@ -34,6 +34,8 @@ _FIXED = {
     "task": "its runs could not be compared; sweep each task by itself",
     "training.metric": "its runs could not be compared; choose one with --set",
 }
+_LOSS = "validation loss"
+"""It chooses where no run has opened a metric, as on shares between two parties."""
 _PRIVATE = (
     "each run's epsilon covers that run alone: publishing several runs on the same data adds their budgets up, "
     "and no epsilon here covers the validation figures or the choice among the runs"
@@ -102,6 +104,9 @@ def _validation(result: Result) -> float | None:
 
 def _figures(result: Result) -> dict[str, float]:
     found = {"validation": _validation(result)}
+    curve = result.curves.get("federated")
+    if curve and curve.by_loss:
+        found[_LOSS] = curve.validation_loss[curve.best_round]
     found |= {f"test {name}": value for name, value in result.test["federated"].items()}
     found["headline"] = judged(result).test["federated"][result.metric]
     for guarantee in (one for party in result.parties.values() for one in party.dp):
@@ -142,10 +147,11 @@ def _warnings(points: Sequence[Point], unranked: Sequence[Point]) -> Iterator[st
 def _summary(planned: Sequence[_Planned], blank: Sweep) -> Sweep:
     points = list(map(_point, planned))
     seeds = len(blank.seeds)
+    by_metric = any("validation" in point.figures for point in points)
     ranked = {
-        index: spread.mean * (1 if blank.higher_is_better else -1)
+        index: spread.mean * (1 if blank.higher_is_better and by_metric else -1)
         for index, point in enumerate(points)
-        if (spread := point.figures.get("validation")) and spread.runs == seeds
+        if (spread := point.figures.get("validation" if by_metric else _LOSS)) and spread.runs == seeds
     }
     complete = all(len(point.runs) == seeds for point in points)
     unranked = [point for index, point in enumerate(points) if index not in ranked and len(point.runs) == seeds]

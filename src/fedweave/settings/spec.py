@@ -144,6 +144,11 @@ class Spec(Generic[J]):
         return OTHER
 
     @property
+    def hides_split(self) -> bool:
+        """Whether others know a party's ids, and must not be able to work out which of them train."""
+        return False
+
+    @property
     def most_rows(self) -> int | None:
         """That trees are grown on, if the job limits them."""
         return None

@@ -88,6 +88,10 @@ class InParts(Vertical):
         asked = self.job.privacy.sealed
         return not self.needs_paillier() if asked is None else asked
 
+    @property
+    def hides_split(self) -> bool:
+        return self.job.on_shares
+
     def files(self) -> Files:
         return (
             Files(("nodes", "edges", "labels", "table"), ("features",)) if self.on_nodes else Files(("table", "labels"))

@@ -2,7 +2,9 @@
 
 from collections import Counter, defaultdict
 
+import kit
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 import sealed_kit
@@ -11,6 +13,7 @@ from audit_kit import found
 import fedweave
 from fedweave.comm.disclosure import Kind
 from fedweave.mpc import dealt, shuffles, supply
+from fedweave.store.model import load_model, model_path
 from fedweave.training.sealed.open_trees import LEAVES, SPLITS
 
 MODELS = ["boosted-trees", "linear"]
@@ -142,3 +145,45 @@ def test_the_audit_finds_what_results_tell_of_a_neighbours_column():
     keys = sealed_kit.job(sealed_kit.rings(900).parties(), "linear", data={"derive": False}, model={"propagation": 1})
     recovered = found(fedweave.run(keys, audit=True), "feature recovery").query("role != 'coordinator'")
     assert (recovered.value > recovered.baseline + 0.05).all()
+
+
+def test_a_word_of_one_foreign_training_node_gets_no_weight(tmp_path):
+    toy = sealed_kit.rings(300)
+    parties = toy.parties()
+    for name, party in parties.items():
+        nodes = party["nodes"]
+        train, test = (nodes.id[nodes.split == split] for split in ("train", "test"))
+        holders = {"common": train[:20], "rare": {"a": test[:8], "b": train[:1], "c": train[:0]}[name]}
+        party["features"] = pd.concat(pd.DataFrame({"node": ids, "feature": word}) for word, ids in holders.items())
+    keys = sealed_kit.job(parties, "linear", model={"propagation": 0}, privacy={"min_count": 5})
+    keys["parties"]["b"]["features"] = pd.concat([parties["b"]["features"], _held_out(parties["b"]["nodes"], "rare")])
+    fedweave.run(keys, tmp_path / "run")
+    model = load_model(model_path(tmp_path / "run", "a"))
+    weights = dict(zip(model.schema.features.listed, model.weights["weights"][0, -2:].tolist(), strict=True))
+    assert weights["rare"] == 0 != weights["common"]
+
+
+def _held_out(nodes, word):
+    return pd.DataFrame({"node": nodes.id[nodes.split == "test"][:8], "feature": word})
+
+
+@pytest.mark.parametrize(
+    "setting", ["horizontal", pytest.param("vertical", marks=pytest.mark.needs("vertical_linear"))]
+)
+def test_a_drawn_split_does_not_follow_from_the_jobs_seed(tmp_path, monkeypatch, setting):
+    toy = sealed_kit.rings(300)
+    toy.nodes = toy.nodes.drop(columns="split")
+    keys = sealed_kit.job(toy.parties(), "linear", rounds=1)
+    if setting == "vertical":
+        tables = {"a": toy.nodes[["id", "label"]], "b": toy.nodes[["id", "risk"]]}
+        keys = {"setting": setting, "task": "classification", "model": {"name": "linear"}, "training": {"rounds": 1}}
+        keys["parties"] = {name: {"table": table} for name, table in tables.items()}
+
+    def split(secret, folder):
+        monkeypatch.setenv("FEDWEAVE_SECRET_FILE", str(tmp_path / secret))
+        fedweave.run(keys, tmp_path / folder)
+        return kit.predictions(tmp_path / folder).split
+
+    first = split("one.json", "first")
+    assert split("one.json", "again").equals(first)
+    assert (split("other.json", "other") == first).mean() < 0.7

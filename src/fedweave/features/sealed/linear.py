@@ -22,7 +22,7 @@ from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.linear import Inputs, Lsqr, own_targets
 from fedweave.training.sealed.means import Mean
 from fedweave.training.sealed.objective import SealedObjective, fixed
-from fedweave.training.sealed.propagation import Propagated, SparseInputs, propagated, unit_words
+from fedweave.training.sealed.propagation import Propagated, SparseInputs, WithoutRare, propagated, unit_words
 from fedweave.training.sealed.ranks import Ranks
 from fedweave.training.sealed.sample import Sample
 from fedweave.training.sealed.shared_columns import shared_labels
@@ -61,10 +61,23 @@ def own_features(tables: NodeTables, data: PartyData) -> Any:
     return matrix
 
 
-def _inputs(graph: Graph, own: Any, width: int, least: int) -> Inputs:
+def _inputs(
+    graph: Graph, config: TrainingConfig, tables: NodeTables, data: PartyData | None, mean: Mean | None
+) -> Inputs:
+    """Without propagation only training rows bear on a weight, and with it all nodes do."""
+    mpc = graph.mpc
     places = graph.places
-    entries = None if own is None else own[np.argsort(places.slot)].tocoo()
-    return SparseInputs(graph.mpc, entries, (places.count, width), places.sizes, places.joined, places.by_party, least)
+    entries = None
+    holders = None
+    if data:
+        own = own_features(tables, data)
+        entries = own[np.argsort(places.slot)].tocoo()
+        rows = np.flatnonzero(data.rows(TRAIN)), slice(None)
+        holders = np.stack([(own[some] != 0).sum(axis=0) for some in rows[: 2 if mean else 1]])
+    shape = places.count, len(column_names(tables))
+    inputs: Inputs = SparseInputs(mpc, entries, shape, places.sizes, places.joined, places.by_party)
+    inputs = Propagated(mpc, inputs, mean, config.model.propagation) if mean else inputs
+    return WithoutRare(mpc, inputs, holders, config.privacy.min_count)
 
 
 def _solver(graph: Graph, config: TrainingConfig, layout: Layout, features: Inputs, data: PartyData | None) -> Lsqr:
@@ -123,8 +136,7 @@ class LinearRoles(GraphRoles):
         graph = Graph(mpc, schema, notes_of(config), data, loops=True)
         steps = config.model.propagation
         mean = graph.mean() if steps else None
-        features = _inputs(graph, own_features(tables, data) if data else None, len(column_names(tables)), least)
-        features = Propagated(mpc, features, mean, steps) if mean else features
+        features = _inputs(graph, config, tables, data, mean)
         solution = _solver(graph, config, layout, features, data).solve(callbacks.progress)
         arrays = tables.arrays() | {"weights": solution.opened(mpc), "base": SealedObjective.of(config).base}
         model = OpenModel(schema, arrays, notes_of(config) | {"steps": steps if solution.form else 0})

@@ -12,6 +12,10 @@ class _SealedNodes(SealedGraph, OnNodes):
     tasks = ("node-classification", "node-regression")
     regression = ("node-regression",)
 
+    @property
+    def hides_split(self) -> bool:
+        return self.job.on_shares
+
     def keys(self) -> Keys:
         return super().keys() | dotted(data="label_type")
 

@@ -193,7 +193,7 @@ class Evidence:
         return np.append(self.weights, 0)[self.groups(holding)]
 
 
-def _fewest(job: Settings, rows: int) -> int:
+def fewest_in_bin(job: Settings, rows: int) -> int:
     return job.model.bin_rows or max(20, math.ceil(rows / 100))
 
 
@@ -211,7 +211,7 @@ def coarse_bins(job: Settings, training: Holding, holder: str) -> Coarse:
     places = {name: place for place, name in enumerate((*features.numbers, *features.sparse, *features.categories))}
     joins = {place: places[code_column(name)] for name, place in places.items() if code_column(name) in places}
     for most in range(job.model.bins, 1, -1):
-        coarse = Coarse.fit(bins, training.codes(bins), most, _fewest(job, training.count), joins)
+        coarse = Coarse.fit(bins, training.codes(bins), most, fewest_in_bin(job, training.count), joins)
         if training.party == holder or ROWS_PER_SUM * sums_learnt(coarse.columns) <= training.count:
             break
     return coarse
@@ -228,7 +228,7 @@ def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
     message = link.recv(other, SIZES)
     sizes = message["sizes"]
     columns = message["columns"]
-    if sizes.min() < min(_fewest(session.job, rows), rows):
+    if sizes.min() < min(fewest_in_bin(session.job, rows), rows):
         raise RefusalError(f"{other} has a bin under model.bin_rows, whose count would show labels")
     require_rows(session.job, other, rows, sums_learnt(columns))
     sums = ciphers.receive_ciphertexts(link, other, COUNTS, key.public, packing.count(len(sizes)))

@@ -74,7 +74,7 @@ class SealedLinear(SealedPart):
             start = sum(widths[party] for party in mpc.parties[: mpc.parties.index(mpc.name)])
             entries = scipy.sparse.coo_array((own.data, (own.row, own.col + start)), shape)
         sizes = dict.fromkeys(mpc.parties, self.count)
-        return SparseInputs(mpc, entries, shape, sizes, added, lambda x: [x] * len(sizes), 0)
+        return SparseInputs(mpc, entries, shape, sizes, added, lambda x: [x] * len(sizes))
 
     def _on_sample(self, config: TrainingConfig, sizes: Sizes, design: Any) -> Solution:
         width = sum(self.shape["widths"].values())

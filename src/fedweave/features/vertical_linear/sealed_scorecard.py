@@ -11,10 +11,18 @@ from fedweave.core.vertical.members import under
 from fedweave.core.vertical.sealed.own import Own
 from fedweave.core.vertical.session import Holding, Labels, require_rows
 from fedweave.data.layout import Sizes
-from fedweave.features.vertical_linear.evidence import EVIDENCE, Coarse, Evidence, coarse_bins, selected, sums_learnt
+from fedweave.features.vertical_linear.evidence import (
+    EVIDENCE,
+    Coarse,
+    Evidence,
+    coarse_bins,
+    fewest_in_bin,
+    selected,
+    sums_learnt,
+)
 from fedweave.features.vertical_linear.on_shares import CONSTANT, SealedLinear, row_lengths
 from fedweave.features.vertical_linear.points import SLOPE, scorecard
-from fedweave.mpc import decode
+from fedweave.mpc import Shared, decode
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
 from fedweave.training.config import TrainingConfig
@@ -57,17 +65,27 @@ class SealedScorecard(SealedLinear):
     def rounding_bits(self, state: LoopState) -> int:
         return FINEST
 
-    def _counts(self, groups: np.ndarray | None, own_count: int | None) -> np.ndarray | None:
-        """A member's `[2, groups]`: the training rows in each, and the bad ones. A thin group shows neither."""
+    def _without_thin(self, sums: Shared, widths: list[int]) -> Shared:
+        """A column with a group of a few training rows shows nothing, or the rest would give that group away."""
         mpc = self.mpc
-        told = mpc.announce(_GROUPS, None if own_count is None else [own_count])
+        column = np.repeat(np.arange(len(widths)), widths)
+        below = mpc.below(sums[0], [1, self.job.privacy.min_count], 64)
+        alike = (column == column[:, None]).astype(np.uint64)
+        thin = mpc.numbers(below[0] ^ below[1]).each(lambda part: part @ alike)
+        return mpc.multiply(sums, mpc.numbers(mpc.below(thin, [1], 16)))
+
+    def _counts(self, groups: np.ndarray | None, widths: list[int] | None) -> np.ndarray | None:
+        """A member's `[2, groups]`: the training rows in each, and the bad ones. `widths` are its columns' groups."""
+        mpc = self.mpc
+        told = mpc.announce(_GROUPS, widths)
         marks = None
         if self.labels:
             trains = np.isin(np.arange(self.count), self.labels.train)
             marks = np.stack([trains, trains & (self.labels.y[:, 0] == 1)])
         shared = mpc.share(self.holder, (2, self.count), marks)
         found = None
-        for party, (count,) in told.items():
+        for party, own_widths in told.items():
+            count = sum(own_widths)
             sums = mpc.zeros(2, count)
             for rows in mpc.blocks(self.count, count):
                 members = None
@@ -76,21 +94,25 @@ class SealedScorecard(SealedLinear):
                     members[groups[rows].T, np.arange(members.shape[1])] = True
                 (matrix,) = mpc.mask(mpc.share(party, (count, rows.stop - rows.start), members))
                 sums = sums + mpc.matmul(matrix, shared[:, rows])
-            is_full = mpc.numbers(~mpc.below(sums[0], [self.job.privacy.min_count], self.count.bit_length() + 32))
-            opened = mpc.open(mpc.multiply(sums, is_full), [party], Kind.UPDATE, EVIDENCE)
+            opened = mpc.open(self._without_thin(sums, own_widths), [party], Kind.UPDATE, EVIDENCE)
             found = found if opened is None else opened
         return found
 
     def _weigh_evidence(self, train_rows: int) -> None:
+        """An owner does not know which rows train, so its bins hold as many more as the common rows are."""
         holdings = _holdings(self.own)
-        coarse: list[Coarse] = [coarse_bins(self.job, holding, self.holder) for holding in holdings]
+        job = self.job.changed(
+            {"model.bin_rows": math.ceil(fewest_in_bin(self.job, train_rows) * self.count / train_rows)}
+        )
+        coarse: list[Coarse] = [coarse_bins(job, holding, self.holder) for holding in holdings]
         starts = np.cumsum([0, *(len(one.columns) for one in coarse)])
         groups = [np.zeros((self.count, 0), int)]
         for holding, one, start in zip(holdings, coarse, starts, strict=False):
             groups.append(one.of(holding.codes(one.bins)) + start)
             if self.link.name != self.holder:
                 require_rows(self.job, self.link.name, train_rows, sums_learnt(one.columns))
-        counts = self._counts(np.hstack(groups), int(starts[-1])) if self.own else self._counts(None, None)
+        widths = [width for one in coarse for width in np.bincount(one.columns).tolist()]
+        counts = self._counts(np.hstack(groups), widths) if self.own else self._counts(None, None)
         for number, one in enumerate(coarse):
             assert counts is not None
             sizes, bad = counts[:, starts[number] : starts[number + 1]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fedweave.mpc import Masked, Mpc, Shared, decode, encode, functions
+from fedweave.mpc import Bits, Masked, Mpc, Shared, concatenate, decode, encode, functions
 from fedweave.mpc.base import inner
 from fedweave.mpc.functions import FRACTION, ONE
 from fedweave.training.boosting import objective_of, targets_of
@@ -76,6 +76,18 @@ def hides_each(counts: Mapping[str, int], least: int) -> bool:
     """Whether a total over these parties' rows stands for none, or for `least`, outside each party."""
     total = sum(counts.values())
     return total >= least and not any(0 < total - own < least for own in counts.values())
+
+
+def hidden_from_each(mpc: Mpc, counts: Shared, fewest: int, least: int, width: int) -> Bits:
+    """`hides_each` on shares, as conditions along the first axis, which in `counts` is that of the parties.
+
+    Args:
+        fewest: the rows that all parties must have together.
+    """
+    every = counts.sum(0)[None]
+    outside = every - counts if len(counts) > 1 else counts[:0]
+    below = mpc.below(concatenate([every - (fewest - least), outside]), [1, least], width)
+    return ~concatenate([below[1, :1], below[1, 1:] ^ below[0, 1:]])
 
 
 def open_loss(mpc: Mpc, summed: Shared, bits: int, rows: int) -> np.ndarray:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from fedweave.errors import RefusalError
-from fedweave.mpc import Mpc, Shared, concatenate, encode
+from fedweave.mpc import Mpc, Shared, concatenate, encode, stack
 from fedweave.mpc.edges import EdgeSums, rounded_up
 from fedweave.training.sealed.linear import VECTOR_BITS, Inputs
 from fedweave.training.sealed.means import SHARE_BITS, Mean
+from fedweave.training.sealed.objective import hidden_from_each
 
 MOST_ENTRIES = 2**25
 _ENTRIES = "rounded numbers of feature values"
@@ -31,7 +32,6 @@ class SparseInputs(Inputs):
     Args:
         entries: a party's own, as a COO matrix with its `sizes` of rows.
         joined, by_party: lead from the parties' rows to all rows, and back.
-        least: the weight of a column that fewer rows have stays zero, since it would tell of those rows.
     """
 
     forms = 1
@@ -44,7 +44,6 @@ class SparseInputs(Inputs):
         sizes: Mapping[str, int],
         joined: Callable[[Sequence[Shared]], Shared],
         by_party: Callable[[Shared], Sequence[Shared]],
-        least: int,
     ) -> None:
         self._mpc = mpc
         self._joined = joined
@@ -59,8 +58,6 @@ class SparseInputs(Inputs):
             )
         self._sums = EdgeSums(mpc, counts, self.width, sizes, None if entries is None else (entries.col, entries.row))
         self._values = mpc.mask(*self._sums.share(None if entries is None else encode(entries.data, VECTOR_BITS)))
-        holders = mpc.total((self.width,), None if entries is None else np.bincount(entries.col, minlength=self.width))
-        (self._is_common,) = mpc.mask(mpc.numbers(~mpc.below(holders, [least], 32)))
 
     def scores(self, weights: Shared, *, exact: bool = False) -> Shared:
         sums = self._joined(self._sums.forward(weights[0], self._values))
@@ -68,7 +65,7 @@ class SparseInputs(Inputs):
 
     def transposed(self, scores: Shared) -> Shared:
         pulled = self._sums.backward(self._by_party(scores[0]), self._values)
-        return self._mpc.rescale(self._mpc.multiply(pulled, self._is_common), VECTOR_BITS)[None]
+        return self._mpc.rescale(pulled, VECTOR_BITS)[None]
 
 
 def propagated(
@@ -110,3 +107,30 @@ class Propagated(Inputs):
         return self._own.transposed(self._spread(scores, back=True).reshape(1, -1, self.rows)).reshape(
             2, -1, self.width
         )
+
+
+class WithoutRare(Inputs):
+    """An opened weight would tell of the rows that have its column, so it stays zero where those are few.
+
+    Args:
+        holders: a party's `[forms, width]`: how many of its rows bear on each weight.
+    """
+
+    def __init__(self, mpc: Mpc, inputs: Inputs, holders: np.ndarray | None, least: int) -> None:
+        self._mpc = mpc
+        self._inputs = inputs
+        self.forms = inputs.forms
+        self.rows = inputs.rows
+        self.width = inputs.width
+        self.sharpness = inputs.sharpness
+        self.least_gain = inputs.least_gain
+        capped = None if holders is None else np.minimum(holders, least)
+        each = stack(mpc.share_each(dict.fromkeys(mpc.parties, (self.forms, 1, self.width)), capped))
+        is_hidden = hidden_from_each(mpc, each, least, least, (len(each) * least).bit_length() + 2)
+        (self._is_common,) = mpc.mask(mpc.numbers(mpc.all_of(is_hidden)))
+
+    def scores(self, weights: Shared, *, exact: bool = False) -> Shared:
+        return self._inputs.scores(weights, exact=exact)
+
+    def transposed(self, scores: Shared) -> Shared:
+        return self._mpc.multiply(self._inputs.transposed(scores), self._is_common)

@@ -241,5 +241,5 @@ def boost_summed(
     after_the_best = boosting.run(state, has_validation=hides_each(val, least), fewest_rounds=fewest_rounds)
     del forest.batches[len(forest.batches) - after_the_best :]
     val_scores = None if y is None else forest_scores(config, forest, columns.at(np.arange(train_rows, len(y))))
-    note_mean_metric(mpc, config, state, val_scores, None if y is None else y[train_rows:])
+    note_mean_metric(mpc, config, layout, state, val_scores, None if y is None else y[train_rows:])
     return forest, state

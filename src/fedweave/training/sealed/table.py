@@ -15,7 +15,7 @@ from fedweave.mpc import Masked, Mpc, Shared, concatenate, stack
 from fedweave.mpc.base import inner
 from fedweave.mpc.functions import FRACTION, ONE
 from fedweave.training.sealed.growth import Scale, SealedRows, Sums
-from fedweave.training.sealed.objective import LARGEST_TARGET, SealedObjective, brier_sum, open_loss
+from fedweave.training.sealed.objective import LARGEST_TARGET, SealedObjective, brier_sum, hidden_from_each, open_loss
 from fedweave.training.sealed.sample import Sample
 from fedweave.trees.growth import Limits
 
@@ -169,15 +169,9 @@ class TableRows(SealedRows):
         """`counts` are those of each block."""
         mpc = self.mpc
         scale = self._scale
-        least = scale.least
         sides = stack([counts, counts[..., :1] - counts], 1)
-        every = sides.sum(0)[None]
-        outside = every - sides if len(sides) > 1 else sides[:0]
-        below = mpc.below(
-            concatenate([every - (scale.limits.leaf_rows - least), outside]), [1, least], scale.count_width
-        )
-        is_wrong = concatenate([below[1, :1], below[1, 1:] ^ below[0, 1:]])
-        return mpc.numbers(mpc.all_of(~is_wrong.reshape(2 * len(is_wrong), *counts.shape[1:])))
+        holds = hidden_from_each(mpc, sides, scale.limits.leaf_rows, scale.least, scale.count_width)
+        return mpc.numbers(mpc.all_of(holds.reshape(2 * len(holds), *counts.shape[1:])))
 
     def roots(self, number: int) -> Sums:
         self._tables = self.tables(number)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from fedweave.data.layout import Layout
 from fedweave.mpc import Mpc, decode, encode
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import TrainingConfig
@@ -11,11 +12,15 @@ _BITS = 16
 
 
 def note_mean_metric(
-    mpc: Mpc, config: TrainingConfig, state: LoopState, scores: np.ndarray | None, y: np.ndarray | None
+    mpc: Mpc, config: TrainingConfig, layout: Layout, state: LoopState, scores: np.ndarray | None, y: np.ndarray | None
 ) -> None:
-    """Each party gives its validation rows, and counts by their number if those are enough to measure."""
+    """Each party gives its validation rows, and counts by their number if those are enough to measure.
+
+    Of two such parties, each could take its own part away, so then nothing is opened.
+    """
     train_loss, loss, _ = state.history[state.best_round]
-    if loss is None:
+    measuring = sum(sizes.val >= config.privacy.min_count for sizes in layout.sizes.values())
+    if loss is None or (measuring < 3 and len(mpc.parties) > 1):
         return
     task = config.task
     scalings = config.schema.labels.scalings or ()
