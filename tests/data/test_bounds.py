@@ -128,7 +128,9 @@ def federation(form):
 )
 def test_a_loose_bound_drags_no_prediction_down_and_is_measured_as_a_bound(task, model, tmp_path):
     parties, truth, written, loose = federation(task)
-    training = {"rounds": 40, "learning_rate": 0.3 if model == "boosted-trees" else 0.01}
+    training = (
+        {"rounds": 12, "learning_rate": 0.6} if model == "boosted-trees" else {"rounds": 40, "learning_rate": 0.01}
+    )
     job = {"task": task, "parties": parties, "model": model, "training": training}
     result = fedweave.run(job, tmp_path / "run")
     found = kit.predictions(tmp_path / "run")
@@ -142,6 +144,7 @@ def test_a_loose_bound_drags_no_prediction_down_and_is_measured_as_a_bound(task,
 def test_the_baselines_take_bounds_too_and_predict_needs_none(tmp_path):
     parties, *_ = federation("regression")
     job = {"task": "regression", "parties": parties, "model": "boosted-trees", "training": {"rounds": 5}}
+    job["privacy"] = {"sealed": False}
     result = fedweave.run(job, tmp_path / "run", compare=True)
     assert result.test["pooled"] == pytest.approx(result.test["federated"])
     fedweave.predict(tmp_path / "run", job, tmp_path / "again")

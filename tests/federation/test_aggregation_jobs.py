@@ -21,7 +21,7 @@ def version_at(federation, party):
 def test_trees_survive_a_party_leaving_and_equal_the_local_ones(federation):
     keys = JOBS["boosted-trees"]()
     job = deploy(federation, keys | {"federation": {"timeout": 2}})
-    federation.kill("b", "gradient histograms", after=7)
+    federation.kill("b", "the trees' splits", after=7)
     with pytest.raises(FedweaveError, match=r"\bb\b"):
         federation.train(job)
     assert federation.train(job, resume=True).result.model_version == fedweave.run(keys).model_version

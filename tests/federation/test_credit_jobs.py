@@ -19,8 +19,12 @@ JOBS = {
     "linear": lambda: job(privacy={"key_holder": "coordinator", "alignment": "matcher"}),
     "scorecard among peers": lambda: job(topology="peers", model={"name": "linear", "scorecard": True}),
     "secureboost": lambda: job(
-        model={"name": "boosted-trees", "depth": 2}, training={"rounds": 2}, report={"contributions": True}
+        model={"name": "boosted-trees", "depth": 2},
+        training={"rounds": 2},
+        privacy={"sealed": False},
+        report={"contributions": True},
     ),
+    "trees on shares": lambda: job(model={"name": "boosted-trees", "depth": 2}, training={"rounds": 2}),
 }
 
 

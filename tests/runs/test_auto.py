@@ -16,7 +16,6 @@ from federation.memory import deploy, stored
 import fedweave
 from fedweave.cli.summaries import show_findings
 from fedweave.core.roles import BatchRoles
-from fedweave.core.tree_notes import EXACT_SUMS
 from fedweave.errors import FedweaveError
 from fedweave.features.boosting import nodes
 from fedweave.runs.outputs import feature_report, render
@@ -135,7 +134,7 @@ def test_validation_keeps_the_better_of_two_runs_by_name(toy, winner, tmp_path):
     assert result.model == winner == max(named, key=result.choice.validation.get)
     assert result.model_version == named[winner].model_version
     assert result.parties["a"].bytes_sent > sum(one.parties["a"].bytes_sent for one in named.values())
-    assert EXACT_SUMS in feature_report(result).privacy_cautions
+    assert any("hold the shares" in text for text in feature_report(result).privacy_cautions) == (winner == TREES)
     assert load_model(model_path(tmp_path, "a")).choice.validation == dict.fromkeys(named)
 
 

@@ -105,7 +105,7 @@ class TreeRoles(Roles):
         train_rows: int,
     ) -> tuple[Forest, LoopState]:
         fewest = 0 if previous else self.fewest_rounds(config)
-        with shares.join(link, computing(config.job)) as mpc:
+        with shares.join(link, computing(config.job), repeats=True) as mpc:
             return boost_summed(mpc, config, layout, callbacks, previous, columns, y, train_rows, fewest)
 
     def party(

@@ -43,6 +43,9 @@ def _refusal(job: Settings, path: str, place: str | None = None) -> str:
     reader = _readers(job).get(path)
     if reader:
         return f"{place or path}: this job has no use for it, as it applies only to {reader}; remove the key"
+    if job.spec.mode:
+        setting = f'privacy.cross_edges = "{job.spec.mode}"'
+        return f'{place or path}: under {setting}, {job.model.title} cannot honour this key; remove it, or use "drop"'
     return f"{place or path}: {job.task} with {job.model.title} cannot honour this key; remove it"
 
 

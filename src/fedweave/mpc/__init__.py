@@ -16,13 +16,18 @@ from fedweave.names import COORDINATOR
 __all__ = ["Bits", "Masked", "Mpc", "Shared", "concatenate", "decode", "encode", "join", "stack"]
 
 
-def join(link: Link, computing: Sequence[str], parties: Sequence[str] | None = None) -> Mpc:
+def join(link: Link, computing: Sequence[str], parties: Sequence[str] | None = None, *, repeats: bool = False) -> Mpc:
     """Every role calls this at once, and then enters the result. All its keys and seeds are new.
 
     Args:
         parties: some or all of the link's, in an order that all roles have; or the calling party, with no coordinator.
+        repeats: as `Mpc.repeats`.
     """
     if parties == [link.name]:
         return InClear(link, parties, parties)
     parties = parties or link.parties
-    return OnShares(link, parties, computing) if len(parties) > 1 else InClear(link, parties, [*parties, COORDINATOR])
+    if len(parties) == 1:
+        return InClear(link, parties, [*parties, COORDINATOR])
+    mpc = OnShares(link, parties, computing)
+    mpc.repeats = repeats
+    return mpc

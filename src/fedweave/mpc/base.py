@@ -41,6 +41,9 @@ def inverse(order: np.ndarray) -> np.ndarray:
 class Mpc(ABC):
     """One role's part. Opened values are `int64`, and so are the values that an owner shares."""
 
+    repeats = False
+    """Whether every result follows from the inputs alone, and not from the shares. That takes a third more rounds."""
+
     def __init__(self, link: Link, parties: Sequence[str], computing: Sequence[str], everyone: Sequence[str]) -> None:
         self.link = link
         self.name = link.name
@@ -139,9 +142,21 @@ class Mpc(ABC):
         """`[m, n]` and `[k, n]` give `[k, m]`."""
         return self.product(self.mask(x)[0], matrix, inner)
 
-    @abstractmethod
     def rescale(self, x: Shared, bits: int, *, exact: bool = False) -> Shared:
         """x / 2^bits, rounded down if `exact`. Else it may be rounded up, with the chance that leaves no bias."""
+        if exact or not (self.repeats and bits):
+            return self._rescale(x, bits, exact=exact)
+        if self.first:
+            x = x + (np.random.PCG64(0).random_raw(x.shape) >> WORD(64 - bits))
+        return self._rescale(x, bits, exact=True)
+
+    @abstractmethod
+    def _rescale(self, x: Shared, bits: int, *, exact: bool) -> Shared: ...
+
+    def roughly_below(self, x: Shared, thresholds: ArrayLike, width: int, skip: int) -> Bits:
+        """As `below`, but it may pass over that many low bits, which costs less."""
+        skip = 0 if self.repeats else skip
+        return self.below(x.coarse(skip), np.asarray(thresholds) >> skip, width - skip)
 
     @abstractmethod
     def below(self, x: Shared, thresholds: ArrayLike, width: int) -> Bits:

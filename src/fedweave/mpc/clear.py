@@ -13,6 +13,8 @@ from fedweave.names import COORDINATOR
 
 
 class InClear(Mpc):
+    repeats = True
+
     def __init__(self, link: Link, parties: Sequence[str], everyone: Sequence[str]) -> None:
         super().__init__(link, parties, parties, everyone)
         self._rng = np.random.default_rng(0)
@@ -41,11 +43,8 @@ class InClear(Mpc):
     def product(self, x: Masked, y: Masked, how: Bilinear = np.multiply) -> Shared:
         return Shared(how(x.parts[0], y.parts[0]), first=self.first)
 
-    def rescale(self, x: Shared, bits: int, *, exact: bool = False) -> Shared:
-        values = x.parts[0].view(np.int64)
-        if not exact:
-            values = values + self._rng.integers(2**bits, size=values.shape)
-        return Shared((values >> bits).view(WORD), first=self.first)
+    def _rescale(self, x: Shared, bits: int, *, exact: bool) -> Shared:
+        return Shared((x.parts[0].view(np.int64) >> bits).view(WORD), first=self.first)
 
     def below(self, x: Shared, thresholds: ArrayLike, width: int) -> Bits:
         differences = x.parts[0][:, None] - against(thresholds, x)

@@ -145,7 +145,7 @@ class OnShares(Mpc):
         own += self._supply.deal(None, own.shape[1:])
         return self._shared(own)
 
-    def rescale(self, x: Shared, bits: int, *, exact: bool = False) -> Shared:
+    def _rescale(self, x: Shared, bits: int, *, exact: bool) -> Shared:
         supply = self._supply
         shift = WORD(bits)
         mask = supply.random(x.shape)

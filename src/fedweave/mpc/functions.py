@@ -55,7 +55,7 @@ class Line(NamedTuple):
 
 def follow(mpc: Mpc, line: Line, x: Shared, width: int) -> Shared:
     """`width` bits hold the difference of x and each knot, with its sign."""
-    before = mpc.numbers(mpc.below(x.coarse(line.skip), line.knots >> line.skip, width - line.skip))
+    before = mpc.numbers(mpc.roughly_below(x, line.knots, width, line.skip))
 
     def piece(values: np.ndarray) -> Shared:
         steps = values[:-1] - values[1:]

@@ -70,7 +70,7 @@ def vertical_report(result: Result) -> FeatureReport:
     trust = who_must_not_collude(result) if is_on_shares(result) else []
     return FeatureReport(
         follows="risk",
-        on_one_graph=result.task.startswith("node"),
+        on_one_graph=result.unit == "nodes",
         takes_epsilon=not trust,
         privacy_cautions=[*trust, SCORES_TELL] if trust else [],
         exposures=[Finding("Collusion", text) for text in trust],

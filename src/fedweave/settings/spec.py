@@ -149,11 +149,6 @@ class Spec(Generic[J]):
         return False
 
     @property
-    def most_rows(self) -> int | None:
-        """That trees are grown on, if the job limits them."""
-        return None
-
-    @property
     def simulates_devices(self) -> bool:
         """Whether the job names one file under `[devices]`, in place of parties."""
         return False

@@ -11,6 +11,7 @@ from fedweave.settings.section import Effect, KindName
 from fedweave.settings.spec import Files, Spec
 
 VERTICAL = 'setting = "vertical"'
+_OF_NODES = ("node-classification", "node-regression")
 
 
 class Aligned(Spec[Settings]):
@@ -62,7 +63,7 @@ class Vertical(Aligned):
 class InParts(Vertical):
     """Each party has a part of the model. It is trained on shares or, where there is no dealer, under Paillier."""
 
-    tasks = ("classification", "regression", "node-classification", "node-regression")
+    tasks = ("classification", "regression", *_OF_NODES)
     regression = ("regression", "node-regression")
     preferred = True
     can_seal = True
@@ -71,7 +72,7 @@ class InParts(Vertical):
 
     @property
     def on_nodes(self) -> bool:
-        return self.job.task.startswith("node")
+        return self.job.task in _OF_NODES
 
     def needs_paillier(self) -> str | None:
         """The setting that only the encrypted protocol reads, if the job has one."""

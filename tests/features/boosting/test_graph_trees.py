@@ -21,6 +21,7 @@ from fedweave.trees.growth import SparseCodes, histograms
 
 def trees(parties, task="node-classification", **tables):
     usual = {"model": {"name": "boosted-trees", "depth": 2}, "training": {"rounds": 4, "learning_rate": 0.5}}
+    usual["privacy"] = {"sealed": False}
     return {"task": task, "parties": parties, **tables} | {key: usual[key] | tables.get(key, {}) for key in usual}
 
 

@@ -1,4 +1,4 @@
-"""Boosted trees among parties, through the public functions."""
+"""Boosted trees among parties without shares, through the public functions."""
 
 import dealt
 import kit
@@ -12,6 +12,7 @@ from fedweave.store.folder import CHECKPOINT
 
 def trees(rows=None, parties="abc", **tables):
     tables["model"] = {"name": "boosted-trees", "depth": 3} | tables.get("model", {})
+    tables["privacy"] = {"sealed": False} | tables.get("privacy", {})
     return dealt.job(dealt.table() if rows is None else rows, parties, **tables)
 
 

@@ -200,3 +200,12 @@ def test_across_machines(federation, model):
     trained = predictions(federation, "runs/run", "a")
     assert trained.score_1.nunique() > 3
     assert predictions(federation, "predictions/scores", "a").equals(trained)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_run_repeats_in_any_order_of_the_rows(tmp_path, model):
+    keys, _ = _job(model, 3)
+    fedweave.run(keys, tmp_path / "first")
+    keys["parties"] = {name: {"table": party["table"][::-1]} for name, party in keys["parties"].items()}
+    fedweave.run(keys, tmp_path / "second")
+    pd.testing.assert_frame_equal(kit.predictions(tmp_path / "second"), kit.predictions(tmp_path / "first"))

@@ -68,7 +68,7 @@ def test_no_name_count_or_metric_leaves_even_when_a_model_is_handed_over(topolog
     assert any("body.mix.weight" in text for _, _, text in second)
     for _, tag, text in first + second:
         assert "hidden_zq_" not in text and "head.weight" not in text and "validation" not in tag
-    assert not any(map(any, dict(result.curves["federated"], best_round=[]).values()))
+    assert not any(map(any, dict(result.curves["federated"], best_round=[], by_loss=[]).values()))
     model = load_model(model_path(tmp_path, "b"))
     assert model.schema.labels.counts is None and "head.weight" in model.own.keys() - model.weights.keys()
 

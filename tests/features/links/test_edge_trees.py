@@ -12,7 +12,8 @@ MODEL = {"name": "boosted-trees", "depth": 2}
 
 
 def trees(parties, **data):
-    return {"task": "edge-classification", "parties": parties, "data": data, "model": MODEL, "training": {"rounds": 4}}
+    keys = {"task": "edge-classification", "parties": parties, "data": data, "model": MODEL}
+    return keys | {"training": {"rounds": 4}, "privacy": {"sealed": False}}
 
 
 def risky():

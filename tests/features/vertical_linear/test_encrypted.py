@@ -30,6 +30,11 @@ def short_keys(monkeypatch):
     small_keys.use(monkeypatch, 256)
 
 
+def credit_job(*arguments, **options):
+    job, table = views.credit_job(*arguments, **options)
+    return job | {"privacy": {"sealed": False}}, table
+
+
 def own_table(run, party, name):
     return pd.read_csv(run / "parties" / party / f"{name}.csv")
 
@@ -44,7 +49,7 @@ def scores(folder):
 )
 def test_encrypted_weights_are_those_of_ridge_on_the_pooled_columns(keys, tmp_path):
     """Two slots to a plaintext and three columns at one party, so its rows take two ciphertexts."""
-    (job, table), seen = views.credit_job(label="amount", task="regression"), []
+    (job, table), seen = credit_job(label="amount", task="regression"), []
     job["parties"]["b"]["table"]["u"] = table["u"] = (table.t * 1000 + table.p * 900).astype(np.int64)
     fedweave.run(job, tmp_path, overrides=keys | {"model.l2": 3.0}, observer=lambda *told: seen.append(told))
     train = table[table.split == "train"]
@@ -73,7 +78,7 @@ CASES = {
     "name", [pytest.param(name, marks=pytest.mark.needs("boosting") if "trees" in name else ()) for name in CASES]
 )
 def test_the_model_is_the_pooled_one_and_predicts_the_same_again(name, tmp_path):
-    job, run = views.credit_job(messy=True, **CASES[name][0])[0], tmp_path / "run"
+    job, run = credit_job(messy=True, **CASES[name][0])[0], tmp_path / "run"
     result = fedweave.run(job, run, compare=True, overrides=CASES[name][1] | {"report.contributions": True})
     federated, known = scores(run), ~np.isnan(scores(run)[:, 0])
     assert known.sum() == 299
@@ -97,13 +102,13 @@ def test_the_model_is_the_pooled_one_and_predicts_the_same_again(name, tmp_path)
     ],
 )
 def test_the_ledger_names_the_party_to_which_the_holder_hands_an_answer_on(keys, kind, topic):
-    result = fedweave.run(views.credit_job(200)[0], overrides=keys | {"training.rounds": 1})
+    result = fedweave.run(credit_job(200)[0], overrides=keys | {"training.rounds": 1})
     assert {one.to for one in result.parties["b"].disclosed if one.kind == kind and topic in one.topics} == {"a", "c"}
 
 
 @pytest.mark.needs("boosting")
 def test_trees_equal_those_of_scikit_learn_where_each_value_has_a_bin(tmp_path):
-    job, table = views.credit_job(label="amount", task="regression", count=2)
+    job, table = credit_job(label="amount", task="regression", count=2)
     for frame in (table, *(party["table"] for party in job["parties"].values())):
         frame[[*set("pqrst") & set(frame)]] = frame[[*set("pqrst") & set(frame)]].clip(-1.6, 1.6).round()
     job["parties"]["a"]["table"]["split"] = table["split"] = table.split.replace("val", "train")
@@ -116,7 +121,7 @@ def test_trees_equal_those_of_scikit_learn_where_each_value_has_a_bin(tmp_path):
 
 
 def test_the_scorecard_follows_from_the_counts_and_its_points_add_up(tmp_path):
-    job, table = views.credit_job(count=2)
+    job, table = credit_job(count=2)
     result = fedweave.run(job, tmp_path, audit=True, overrides=SCORECARD | {"model.min_iv": 0.15})
     card, train = pd.concat([own_table(tmp_path, party, "scorecard") for party in "ab"]), table.split == "train"
     dropped = card.bin == "(not selected)"
@@ -162,7 +167,7 @@ def test_the_scorecard_follows_from_the_counts_and_its_points_add_up(tmp_path):
 def test_under_label_dp_the_other_party_learns_of_the_randomised_labels_alone(keys, monkeypatch, tmp_path):
     """The true labels change, and the randomised ones do not. Then nothing that the party keeps may change."""
     monkeypatch.setattr(session, "randomised_response", lambda truth, *_: np.arange(len(truth)) % 3 // 2)
-    job, kept, attacks = views.credit_job(count=2)[0], [], []
+    job, kept, attacks = credit_job(count=2)[0], [], []
     job["parties"]["a"]["table"]["split"] = "train"
     private = {"privacy.unit": "label", "privacy.epsilon": 1.0}
     for name, more in (("open", {}), ("private", private), ("reversed", private)):
@@ -237,14 +242,14 @@ def test_no_direction_that_a_few_rows_make_up_is_kept():
 )
 def test_refusals(keys, message):
     with pytest.raises(InputError, match=message):
-        fedweave.check(fedweave.load_job(views.credit_job(100)[0], keys))
+        fedweave.check(fedweave.load_job(credit_job(100)[0], keys))
 
 
 def test_too_few_rows_for_a_partys_columns_are_refused_by_check_and_by_the_roles(monkeypatch):
-    job, message = views.credit_job(140, count=2)[0], "b would learn 4 independent sums .* bring 100"
+    job, message = credit_job(140, count=2)[0], "b would learn 4 independent sums .* bring 100"
     private = {"privacy.unit": "label", "privacy.epsilon": 1.0}
     assert fedweave.run(job, compare=True, overrides=private).test["pooled"]["auc"] > 0.9
-    wide = views.credit_job(count=2)[0]
+    wide = credit_job(count=2)[0]
     wide["parties"]["b"]["table"][[f"x{n}" for n in range(20)]] = np.random.default_rng(0).normal(size=(300, 20))
     with pytest.raises(InputError, match="bring 240"):
         fedweave.check(wide)

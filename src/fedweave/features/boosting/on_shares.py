@@ -185,9 +185,9 @@ class SealedTrees(SealedPart):
         sources = self._sources(self.own)
         hidden_bins = [max(2, most // 2)] * (sum(source.width for source in sources) - len(cuts))
         most_train, most_val = sample_limits(sum(map(len, cuts)) + sum(hidden_bins))
-        sample = Sample.of(
-            {self.holder: sizes}, min(most_train, config.job.spec.most_rows or most_train), most_val, least
-        )
+        if "tree_rows" in config.model.model_fields_set:
+            most_train = min(most_train, config.model.tree_rows)
+        sample = Sample.of({self.holder: sizes}, most_train, most_val, least)
         select, y, weights = self.draw(sample)
         pieces = [select(one.shared(block)) for one in sources for block in mpc.blocks(one.width, self.count, 2**21)]
         columns = concatenate([mpc.zeros(0, sample.train_rows + sample.val_rows), *pieces])

@@ -19,7 +19,7 @@ from fedweave.settings.vertical import VERTICAL, InParts
 
 class Model(Section):
     own_trees: Annotated[int, Field(ge=0)] = 0
-    tree_rows: Annotated[int, Field(ge=100)] | None = None
+    tree_rows: Annotated[int, Field(ge=100)] = 20_000
 
 
 class HorizontalTreeSpec(SummedTrees, OnRows):
@@ -109,10 +109,6 @@ class VerticalTreeSpec(InParts):
     def feature(self) -> str:
         return "sealed:SealedVerticalTrees" if self.is_sealed else "feature:VerticalTrees"
 
-    @property
-    def most_rows(self) -> int | None:
-        return self.job.model.tree_rows
-
     def needs_paillier(self) -> str | None:
         return "model.own_trees" if self.job.model.own_trees else super().needs_paillier()
 
@@ -122,7 +118,7 @@ class VerticalTreeSpec(InParts):
     def defaults(self) -> dict[str, Any]:
         if self.is_sealed:
             return super().defaults() | {"training.rounds": 150, "training.patience": 8}
-        return super().defaults() | {"training.rounds": 30, "training.patience": 3, "model.tree_rows": 20_000}
+        return super().defaults() | {"training.rounds": 30, "training.patience": 3}
 
     def conflicts(self) -> Iterator[str]:
         if self.job.model.layers > 2:

@@ -93,7 +93,7 @@ def _solver(graph: Graph, config: TrainingConfig, layout: Layout, features: Inpu
         y = config.schema.labels.encode(data.labels)
         own = own_targets(config, y, data.rows(TRAIN), train_rows).reshape(2 * outputs, -1)
         own = np.pad(own, ((0, 0), (0, len(places.slot) - len(y))))
-        rows, weights = sample.draw(mpc, np.zeros(len(y), bool), data.rows(VAL), data.strata())
+        rows, weights = sample.draw(mpc.name, config.seed, np.zeros(len(y), bool), data.rows(VAL), data.strata())
         drawn = y[rows], weights, places.slot[rows]
     shared = places.share(mpc, 2 * outputs, own)
     validation = None

@@ -116,9 +116,10 @@ def _choose(mpc: Mpc, rows: SealedRows, sums: Sums, scale: Scale) -> Shared:
     shape = sums.gradients.shape
     places = np.broadcast_to(np.arange(shape[1]), shape)
     penalty = (1 - rows.is_allowed(sums.counts)) * np.where(places > 0, 2 ** (2 * _SCORE_BITS), 0)
-    scores = (_scores(mpc, sums, scale) - penalty).coarse(_NOISE_BITS)
+    skip = 0 if mpc.repeats else _NOISE_BITS
+    scores = (_scores(mpc, sums, scale) - penalty).coarse(skip)
     entries = stack([scores, mpc.public(places), sums.gradients, sums.curvatures])
-    return functions.best(mpc, entries, 2 * _SCORE_BITS + 2 - _NOISE_BITS, without_score=True)
+    return functions.best(mpc, entries, 2 * _SCORE_BITS + 2 - skip, without_score=True)
 
 
 def _best_splits(mpc: Mpc, rows: SealedRows, sums: Sums, scale: Scale) -> Shared:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedweave.data.layout import Sizes
 from fedweave.mpc import Mpc, Shared, concatenate
+from fedweave.privacy.noise import own_rng
 from fedweave.training.sealed.objective import hides_each
 
 HEAVIEST = 2
@@ -20,9 +21,9 @@ def _at_most(counts: Mapping[str, int], most: int, least: int) -> dict[str, int]
     return {party: min(count, max(least, math.floor(count * share))) for party, count in counts.items()}
 
 
-def _drawn(mpc: Mpc, rows: np.ndarray, strata: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _drawn(rng: np.random.Generator, rows: np.ndarray, strata: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Half of the rows go to the classes by their sizes, and half evenly, so that a rare class is kept."""
-    rows = rows[mpc.secret_order(len(rows))]
+    rows = rng.permutation(rows)
     if count == len(rows):
         return rows, np.ones(count)
     _, group, sizes = np.unique(strata[rows], return_inverse=True, return_counts=True)
@@ -71,11 +72,14 @@ class Sample:
         ends = np.cumsum(list(self.train.values())).tolist()
         return [slice(end - count, end) for end, count in zip(ends, self.train.values(), strict=True) if count]
 
-    def draw(self, mpc: Mpc, train: np.ndarray, val: np.ndarray, strata: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def draw(
+        self, party: str, seed: int, train: np.ndarray, val: np.ndarray, strata: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Party: of its rows under these two masks, those that are drawn, with weights of at most 1."""
-        counts = self.train[mpc.name], self.val[mpc.name]
+        rng = own_rng("sealed sample", party, seed)
+        counts = self.train[party], self.val[party]
         parts = [
-            _drawn(mpc, np.flatnonzero(mask), strata, count) for mask, count in zip((train, val), counts, strict=True)
+            _drawn(rng, np.flatnonzero(mask), strata, count) for mask, count in zip((train, val), counts, strict=True)
         ]
         rows, weights = map(np.concatenate, zip(*parts, strict=True))
         return rows, weights / self.heaviest

@@ -187,7 +187,7 @@ def boost_on_columns(
     least = config.privacy.min_count
     objective = SealedObjective.of(config)
     sample = Sample.of(layout.sizes, *sample_limits(sum(most_bins)), least)
-    rows, weights = sample.draw(mpc, own.train, own.val, own.strata) if own else (None, None)
+    rows, weights = sample.draw(mpc.name, config.seed, own.train, own.val, own.strata) if own else (None, None)
     callbacks.progress("finding bins on shares", 0, 1)
     drawn = sample.selector(mpc, counts, own.places[rows] if own else None)(columns)
     labels = shared_labels(mpc, config, sample, own.y[rows] if own else None, weights)

@@ -79,7 +79,7 @@ class SealedVerticalRoles(VerticalRoles):
 class SealedVertical(RiskModels):
     @property
     def unit(self) -> str:  # type: ignore[override]
-        return "nodes" if self.job.task.startswith("node") else "rows"
+        return "nodes" if "nodes" in self.job.spec.files().one_of else "rows"
 
     def shape(self, data: PartyData) -> Shape:
         """No name of a class is in it."""

@@ -22,6 +22,7 @@ from fedweave.errors import InputError, RefusalError
 from fedweave.mpc import Shared, decode
 from fedweave.mpc.functions import FRACTION
 from fedweave.names import COORDINATOR
+from fedweave.privacy.noise import own_rng
 from fedweave.progress import Progress, quiet
 from fedweave.settings.base import Settings
 from fedweave.settings.sealed import computing_among
@@ -125,7 +126,7 @@ class SealedPart(ABC):
             assert self._terms is not None
             self.count: int = self._terms["rows"]
             self.shape = self._terms[_SHAPE]
-            self.mpc = shares.join(link, self._terms["computing"], self._terms["parties"])
+            self.mpc = shares.join(link, self._terms["computing"], self._terms["parties"], repeats=True)
         return self._terms
 
     def _public_config(self, labels: LabelSchema) -> TrainingConfig:
@@ -143,7 +144,7 @@ class SealedPart(ABC):
         if labels:
             train, val = (np.isin(np.arange(self.count), part) for part in (labels.train, labels.val))
             strata = np.nan_to_num(labels.y[:, 0], nan=-1) * SealedObjective.of(self.public).has_classes
-            rows, weights = sample.draw(self.mpc, train & (sample.train_rows > 0), val, strata)
+            rows, weights = sample.draw(self.holder, self.job.seed, train & (sample.train_rows > 0), val, strata)
         return sample.selector(self.mpc, {self.holder: self.count}, rows), labels.y[rows] if labels else None, weights
 
     def train(self, labels: Labels | None) -> Curve | None:
@@ -177,7 +178,7 @@ class SealedPart(ABC):
             raise RefusalError("report.contributions: there are too few validation rows; raise training.validation")
         select, y, weights = self.draw(sample)
         labels = shared_labels(mpc, self.public, sample, y, weights)
-        order = mpc.secret_order(self.count)
+        order = own_rng("absence", mpc.name, self.job.seed).permutation(self.count) if self.own else np.zeros(0, int)
         found = []
         for done, coalition in enumerate(coalitions):
             self.progress("valuing the parties", done, len(coalitions))
