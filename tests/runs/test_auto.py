@@ -67,7 +67,7 @@ def stopping(after):
         ({"topology": "peers"}, "mlp", "among peers"),
         ({"data": {"text": "city"}}, "linear", "data.text"),
         ({"model": {"depth": 2}}, TREES, "model.depth"),
-        ({"setting": "vertical"}, "mlp", "usual"),
+        ({"setting": "vertical", "model": {"hidden": 64}}, "mlp", "model.hidden"),
     ],
 )
 def test_keys_that_only_one_model_honours_decide(tables, model, why):
@@ -134,7 +134,7 @@ def test_validation_keeps_the_better_of_two_runs_by_name(toy, winner, tmp_path):
     assert result.model == winner == max(named, key=result.choice.validation.get)
     assert result.model_version == named[winner].model_version
     assert result.parties["a"].bytes_sent > sum(one.parties["a"].bytes_sent for one in named.values())
-    assert any("hold the shares" in text for text in feature_report(result).privacy_cautions) == (winner == TREES)
+    assert any("hold the shares" in text for text in feature_report(result).privacy_cautions)
     assert load_model(model_path(tmp_path, "a")).choice.validation == dict.fromkeys(named)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.errors import InputError
+from fedweave.settings.choice import Choice
 from fedweave.job.job import Job
 from fedweave.settings.files import anchored, read_toml
 
@@ -80,4 +81,7 @@ def without_shares(job: Job) -> Job:
     """The job as it runs where there is no independent coordinator, unless it asks for shares."""
     if not (job.spec.can_seal and job.on_shares) or "sealed" in job.privacy.given():
         return job
+    if job.candidates and job.spec.shares_model:
+        reason = "boosted trees would show the summed histograms to the party at which the coordinator sits"
+        return job.picking(Choice(model=job.candidates[-1], reason=reason))
     return Job(**with_overrides(job.as_dict(), {"privacy.sealed": False}))

@@ -13,9 +13,8 @@ _SHOWN = 15
 
 
 def is_on_shares(result: Result) -> bool:
-    return len(members(result)) > 1 and (
-        bool(result.settings["privacy"].get("sealed")) or result.cross_edges == "sealed"
-    )
+    """For a model that can be. The key is None if it was trained on trial, and absent from a result of 0.2.0."""
+    return len(members(result)) > 1 and result.settings["privacy"].get("sealed", False) is not False
 
 
 def who_must_not_collude(result: Result) -> list[str]:

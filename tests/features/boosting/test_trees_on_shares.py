@@ -104,5 +104,7 @@ def test_a_coordinator_at_a_party_gets_trees_without_shares(federation):
     keys = deploy(federation, _job(300, rounds=2))
     federation.serve(at="a")
     assert federation.train(keys).result.settings["privacy"]["sealed"] is False
+    unnamed = {"task": keys["task"], "parties": keys["parties"], "training": {"rounds": 2}}
+    assert federation.train(unnamed, "auto").result.model == "mlp"
     with pytest.raises(fedweave.InputError, match="as the dealer of a sealed job"):
         federation.train(keys | {"privacy": {"sealed": True}}, "asked")

@@ -33,7 +33,7 @@ def test_the_trees_read_both_ends_and_predict_alike_everywhere(tmp_path, federat
     assert result.details["pairs"]["groups"]["inside"]["test"]["federated"]["auc"] > 0.95
     whole = fedweave.run(trees({"all": {"nodes": toy.nodes, "edges": toy.edges}}, directed=True))
     assert result.test["pooled"]["auc"] == whole.test["federated"]["auc"] > 0.95
-    assert "Boosted trees sum exact histograms" in (tmp_path / "run" / "report.html").read_text()
+    assert "boosted trees sum exact histograms" in (tmp_path / "run" / "report.html").read_text()
 
     fedweave.predict(tmp_path / "run", keys, tmp_path / "again")
     assert edge_toys.read(tmp_path / "again").score_1.equals(edge_toys.read(tmp_path / "run").score_1)

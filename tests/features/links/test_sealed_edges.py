@@ -8,6 +8,7 @@ from sealed_kit import FIVE_KINDS, kinds
 import fedweave
 
 MODELS = ["boosted-trees", "linear"]
+OTHER_FORMS = [{"directed": False}, {"time": "day", "val_from": 250, "test_from": 300}]
 
 
 def _toy(*, directed=True):
@@ -26,7 +27,7 @@ def _job(toy, model="boosted-trees", rounds=5, **data):
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("data", [{}, {"directed": False}, {"time": "day", "val_from": 250, "test_from": 300}], ids=str)
+@pytest.mark.parametrize("data", [{}, *(pytest.param(one, marks=pytest.mark.slow) for one in OTHER_FORMS)], ids=str)
 def test_an_edge_is_scored_from_its_far_end(tmp_path, model, data):
     keys = _job(_toy(directed=data.get("directed", True)), model, **data)
     result = fedweave.run(keys, tmp_path / "run", compare=True)

@@ -51,9 +51,9 @@ def test_a_coordinator_at_a_party_is_refused(federation):
     ("name", "role", "tag", "after"),
     [
         ("trees", "b", LEAVES, 3),
-        ("trees", "c", ENCRYPTED, 900),
-        ("trees", "coordinator", supply.DEALT, 60),
-        ("linear", "a", ENCRYPTED, 400),
+        pytest.param("trees", "c", ENCRYPTED, 900, marks=pytest.mark.slow),
+        pytest.param("trees", "coordinator", supply.DEALT, 60, marks=pytest.mark.slow),
+        pytest.param("linear", "a", ENCRYPTED, 400, marks=pytest.mark.slow),
     ],
 )
 def test_a_killed_run_goes_on_under_new_seeds(federation, monkeypatch, name, role, tag, after):
