@@ -6,6 +6,7 @@ that no other resembles in either half, and that yet occurs twice, is a copy.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +28,7 @@ _ROWS_PER_VALUE = 10
 _SLIPS = 0.03
 """The share of the errors of always guessing the commonest class that a column may leave."""
 
+_CELLS_AT_ONCE = 2**18
 _SAMPLE = 2000
 _RARE = 0.05
 """A content may be a copy if chance would give it no more twins than this."""
@@ -105,9 +107,13 @@ def _cells(columns: Columns) -> Iterator[tuple[str, np.ndarray | slice, np.ndarr
     """Each column's name, the rows where it is not zero, and the digests of those cells."""
     given = [(folded(name), numbers) for name, numbers in columns.numbers.items() if not is_derived(name)]
     of_names = digests.of_texts(pa.array([name for name, _ in given], pa.string()))
-    for (name, numbers), of_name in zip(given, of_names[:, None], strict=True):
-        rows, values = numbers.nonzero()
-        yield name, rows, digests.of_cells(of_name, values) if len(values) else of_name[:0]
+    step = 1 + _CELLS_AT_ONCE // max(columns.count, 1)
+    for start in range(0, len(given), step):
+        rows, values = zip(*(numbers.nonzero() for _, numbers in given[start : start + step]), strict=True)
+        sizes = list(map(len, rows))
+        cells = digests.of_cells(np.repeat(of_names[start : start + step], sizes), np.concatenate(values))
+        for (name, _), own, size, end in zip(given[start:], rows, sizes, accumulate(sizes), strict=False):
+            yield name, own, cells[end - size : end]
     for name, words in columns.categories.items():
         codes = digests.mix(digests.of_texts(words.names) ^ digests.of_texts([folded(name)]))
         yield folded(name), slice(None), np.append(codes, np.uint64(0))[words.codes]
@@ -118,7 +124,7 @@ def _sides(tables: Iterable[Columns]) -> dict[str, int]:
     variety: dict[str, int] = {}
     for columns in tables:
         for name, _, values in _cells(columns):
-            variety[name] = max(variety.get(name, 0), len(np.unique(values[:_SAMPLE])))
+            variety[name] = max(variety.get(name, 0), len(set(values[:_SAMPLE].tolist())))
     flags = sorted(name for name in variety if variety[name] <= 1)
     varied = sorted(variety.keys() - flags, key=lambda name: (-variety[name], name))
     sides = {name: 2 * index // len(flags) for index, name in enumerate(flags)}

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.errors import InputError
-from fedweave.settings.choice import Choice
 from fedweave.job.job import Job
+from fedweave.settings.choice import Choice
 from fedweave.settings.files import anchored, read_toml
 
 JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
