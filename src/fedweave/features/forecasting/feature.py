@@ -25,12 +25,12 @@ from fedweave.errors import InputError, Problems
 from fedweave.features.forecasting import evaluation
 from fedweave.features.forecasting.data import AS_GAP, SPAN, Span, read_series, sensors_of, side_by_side
 from fedweave.features.forecasting.evaluation import Forecasting as ForecastingTask
+from fedweave.features.forecasting.groups import links_in
 from fedweave.features.forecasting.ledger import computed_traffic
 from fedweave.features.forecasting.model import Forecaster
-from fedweave.features.forecasting.neighbours import links_in
 from fedweave.features.forecasting.roles import APART, ForecastRoles, wild_readings
-from fedweave.features.forecasting.settings import time_column
-from fedweave.features.forecasting.windows import INPUTS, extra_count
+from fedweave.features.forecasting.settings import ON_SUMS, reads_states, reads_sums, time_column
+from fedweave.features.forecasting.windows import INPUTS, extra_count, neighbour_count
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import Task
@@ -69,7 +69,7 @@ class Forecasting(Feature):
                 yield f"{data.source}: {missing:,} steps have no reading at all, and are taken for gaps"
         if not any(sizes.val for sizes in layout.sizes.values()):
             yield "there are no validation readings, so every round is run and the last one is kept"
-        if not job.model.graph:
+        if not reads_states(job):
             return
         if job.topology == "peers":
             yield from self._without_neighbours(parties)
@@ -77,7 +77,7 @@ class Forecasting(Feature):
         yield (
             f"a sensor's states reach {receivers}, who can solve them for its readings; "
             + ("a coordinator with " if job.topology == "peers" else "")
-            + "model.graph = false sends only sums"
+            + f'model.name = "{ON_SUMS}" sends only sums'
         )
 
     def advice_at_prediction(self, data: PartyData, model: StoredModel) -> Iterator[str]:
@@ -113,13 +113,15 @@ class Forecasting(Feature):
             "training.strategy": "gossip" if self.job.topology == "peers" else "fedavg",
             "training.batch_size": 32,
             "training.local_steps": int(np.clip(round(windows / 320), 1, 4)),
-            "training.learning_rate": 0.01,
+            "training.learning_rate": 0.03 if self.job.model.name == ON_SUMS else 0.01,
         }
 
     def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
         model = self.job.model
-        layers = model.layers if model.graph and not schema.facts.get(APART) else 0
-        return Forecaster(INPUTS, extra_count(model.horizon), model.hidden, model.horizon, layers)
+        together = not schema.facts.get(APART)
+        layers = model.layers if reads_states(self.job) and together else 0
+        of_neighbours = neighbour_count(model.history) if reads_sums(self.job) and together else 0
+        return Forecaster(INPUTS, extra_count(model.horizon) + of_neighbours, model.hidden, model.horizon, layers)
 
     def traffic(self, run: RunOutcome) -> Mapping[str, Traffic]:
         return computed_traffic(run) if self.job.simulates_devices else run.traffic

@@ -12,20 +12,15 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.data.cross_edges import incoming_rows
 from fedweave.data.party import PartyData
+from fedweave.features.forecasting.groups import links_in
 from fedweave.features.forecasting.model import GraphNet, by_client
-from fedweave.features.forecasting.server import mean_matrix, refuse_other_steps, steps_of
+from fedweave.features.forecasting.server import mean_matrix
+from fedweave.features.forecasting.whole_graph import refuse_other_steps, steps_of
 from fedweave.nn.sparse import SparseMatrix
 from fedweave.protocols.cross_edges import agree_borders
 from fedweave.training.gossip import NEIGHBOUR_WEIGHTS
 
 GREETING = "number of neighbours, and of steps"
-
-
-def links_in(adjacency: Any) -> Any:
-    """One for each pair of different sensors with an edge in either direction, both ways round."""
-    either = (adjacency + adjacency.T).tocoo()
-    kept = (either.row != either.col) & (either.data > 0)
-    return scipy.sparse.csr_array((np.ones(kept.sum()), (either.row[kept], either.col[kept])), either.shape)
 
 
 def _metropolis(adjacency: Any) -> Any:

@@ -1,7 +1,8 @@
 """From the parties' series to their forecasts."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,10 @@ from fedweave.features.forecasting.data import SPAN, Span, limits_of, spikes
 from fedweave.features.forecasting.model import Forecaster, by_client, set_by_client
 from fedweave.features.forecasting.neighbours import Neighbourhood
 from fedweave.features.forecasting.rounds import Clients
-from fedweave.features.forecasting.server import GRAPH, NETWORK, GraphServer, RemoteGraph
+from fedweave.features.forecasting.server import NETWORK, GraphServer, RemoteGraph
+from fedweave.features.forecasting.settings import reads_states, reads_sums
+from fedweave.features.forecasting.sums import ROUTES, Routes, agree_routes, neighbour_means, plan_routes
+from fedweave.features.forecasting.whole_graph import GRAPH
 from fedweave.features.forecasting.windows import (
     SeasonalProfile,
     Terms,
@@ -93,7 +97,11 @@ def network_of(config: TrainingConfig, model: StoredModel) -> Forecaster:
 
 
 def _has_server(config: TrainingConfig) -> bool:
-    return config.model.graph and config.job.topology != "peers" and APART not in config.schema.facts
+    return reads_states(config.job) and config.job.topology != "peers" and APART not in config.schema.facts
+
+
+def _has_sums(config: TrainingConfig) -> bool:
+    return reads_sums(config.job) and APART not in config.schema.facts
 
 
 def _flat(forecasts: np.ndarray) -> np.ndarray:
@@ -167,6 +175,7 @@ class ForecastRoles(Roles):
         graph: Callable[[Tensor], Tensor] | None = None
         mix = rounds.averaging(link, config, stage, readings)
         slack = None
+        own_notes: dict[str, Any] = {"sensors": data.ids.to_pylist()}
         if job.topology == "peers":
             around = Neighbourhood(link, data, network.graph, simulated=job.simulates_devices)
             graph = around
@@ -175,6 +184,10 @@ class ForecastRoles(Roles):
         elif layout.facts.get(APART):
             mix = lambda weights, _: weights  # noqa: E731
             slack = 0.0
+        elif _has_sums(config):
+            routes = agree_routes(link, job, data, profile.deviation > 0)
+            own_notes[ROUTES] = routes.model_dump()
+            windows.add_neighbours(neighbour_means(link, data, windows.standard, routes, np.arange(len(data.ids))))
         elif job.model.graph:
             graph = RemoteGraph(link, data)
         clients = Clients(config, windows, network.sensor, graph)
@@ -195,7 +208,7 @@ class ForecastRoles(Roles):
             own=personal | {_PROFILE + name: torch.from_numpy(one) for name, one in asdict(profile).items()},
             rounds=best_round,
             notes=asdict(terms),
-            own_notes={"sensors": data.ids.to_pylist()},
+            own_notes=own_notes,
             prediction=prediction,
             variants={LAST_VALUE: _flat(windows.last_values()), SEASONAL_MEAN: _flat(windows.seasonal_means())},
         )
@@ -211,6 +224,8 @@ class ForecastRoles(Roles):
             state = Referee(link, config, stage).run(callbacks)
             state.best_round = state.round - 1  # Each client has chosen a round of its own, up to the last.
             return CoordinatorFit(weights={}, rounds=state.best_round, notes=notes, curves={"federated": curve(state)})
+        if _has_sums(config):
+            plan_routes(link, config.job)
         network = _network(config, stage)
         server = GraphServer(link, network.graph) if _has_server(config) else None
         state = rounds.Averaging(link, config, stage, network, server).run(callbacks)
@@ -232,13 +247,17 @@ class ForecastRoles(Roles):
             series = series.without(wild_readings(data, model))
         places = _places(data, model)
         network = network_of(config, model)
+        windows = Windows(series, _recalled(terms, model, places), terms, config)
         graph: Callable[[Tensor], Tensor] | None = None
         if job.topology == "peers":
             if job.simulates_devices:  # A new sensor starts from the mean of the others.
                 stored = torch.cat([model.own[name].flatten(1) for name, _ in network.named_parameters()], 1)
                 set_by_client(network, torch.cat([stored, by_client(network).cpu()])[places.tolist()])
             graph = Neighbourhood(link, data, network.graph, simulated=False)
+        elif reads_sums(job):
+            routes = Routes.model_validate(model.own_notes.get(ROUTES, {}))
+            screened = replace(data, content=series)
+            windows.add_neighbours(neighbour_means(link, screened, windows.standard, routes, places))
         elif job.model.graph:
             graph = RemoteGraph(link, data, network.graph)
-        windows = Windows(series, _recalled(terms, model, places), terms, config)
         return Prediction(_flat(Clients(config, windows, network.sensor, graph).forecasts(series.origins)))

@@ -1,4 +1,4 @@
-"""The centralised form: the coordinator holds the sensor graph, and runs the graph network on the sensors' states.
+"""The form with a server: the coordinator holds the sensor graph, and runs the graph network on the sensors' states.
 
 A step takes four messages: states up, embeddings down, their gradients up, and the states' gradients down. A state
 encodes a few readings in more numbers, under an encoder that every role knows, so it is entered as `raw` too.
@@ -13,16 +13,12 @@ from torch import Tensor
 
 from fedweave.comm.disclosure import Kind, Learner
 from fedweave.comm.link import Link
-from fedweave.data.edges import CrossEdges, Edges
 from fedweave.data.party import PartyData
-from fedweave.data.pooling import match_in_clear, pooled_adjacency
-from fedweave.errors import RefusalError
-from fedweave.features.forecasting.data import sensors_of
 from fedweave.features.forecasting.model import GraphNet, by_client, set_by_client
+from fedweave.features.forecasting.whole_graph import GRAPH, receive_graph, send_graph
 from fedweave.names import COORDINATOR
 from fedweave.nn.sparse import SparseMatrix
 
-GRAPH = "sensor ids and edges"
 STATES = "sensor states"
 EMBEDDINGS = "graph embeddings"
 EMBEDDING_GRADIENTS = "gradients of the embeddings"
@@ -35,41 +31,6 @@ def mean_matrix(adjacency: Any, like: Tensor) -> SparseMatrix:
     sums = adjacency.sum(axis=1)
     rows = scipy.sparse.diags_array(1 / np.where(sums > 0, sums, 1)) @ adjacency
     return SparseMatrix.from_scipy(rows, like.dtype, like.device)
-
-
-def steps_of(data: PartyData) -> list[int]:
-    return [data.content.start, len(data.content.readings)]
-
-
-def refuse_other_steps(steps: dict[str, list[int]]) -> None:
-    """Forecasts are made together, step by step."""
-    first = next(iter(steps))
-    other = next((party for party in steps if steps[party] != steps[first]), None)
-    if other:
-        raise RefusalError(
-            f"the series of {first} and {other} cover different steps; give both the same first and last"
-        )
-
-
-def _packed(data: PartyData) -> dict[str, Any]:
-    inside = data.edges.adjacency.tocoo()
-    cross = data.edges.cross
-    arrays = {
-        "ids": data.ids,
-        "target": inside.row,
-        "source": inside.col,
-        "value": inside.data,
-        "steps": steps_of(data),
-    }
-    return arrays | {key: getattr(cross, key) for key in ("own", "far", "outgoing", "weight", "far_ids")}
-
-
-def _unpacked(party: str, arrays: dict[str, Any]) -> PartyData:
-    shape = (len(arrays["ids"]),) * 2
-    ends = (arrays[key] for key in ("own", "far", "outgoing", "weight", "far_ids"))
-    inside = scipy.sparse.csr_array((arrays["value"], (arrays["target"], arrays["source"])), shape)
-    cross = CrossEdges(*ends, far_owner=None, far_row=np.zeros(0, int), locate=str)  # type: ignore[misc]
-    return sensors_of(party, arrays["ids"], Edges(inside, inside.nnz, cross))
 
 
 class _Remote(torch.autograd.Function):
@@ -89,7 +50,7 @@ class RemoteGraph:
     def __init__(self, link: Link, data: PartyData, trained: GraphNet | None = None) -> None:
         """`trained` is handed to a coordinator that predicts, since it keeps no model."""
         self._link = link
-        link.send(COORDINATOR, Kind.OVERLAP, GRAPH, _packed(data))
+        send_graph(link, data)
         if trained and link.name == link.parties[0]:
             weights = {"weights": by_client(trained).cpu().numpy(), "layers": len(trained.layers)}
             link.send(COORDINATOR, Kind.TOTALS, NETWORK, weights | {"hidden": trained.hidden})
@@ -111,14 +72,11 @@ class GraphServer:
 
     def __init__(self, link: Link, network: GraphNet | None = None) -> None:
         """Without a `network` to train, it gets a trained one from the first party."""
-        graphs = {party: link.recv(party, GRAPH) for party in link.parties}
-        refuse_other_steps({party: arrays["steps"] for party, arrays in graphs.items()})
+        adjacency, graphs = receive_graph(link)
         self._link = link
         self.network = network or _trained(link.recv(link.parties[0], NETWORK))
         self.optimiser = torch.optim.Adam(network.parameters(), fused=True) if network else None
-        parties = {party: _unpacked(party, arrays) for party, arrays in graphs.items()}
-        adjacency = pooled_adjacency(parties, match_in_clear(parties, link.parties))
-        self._counts = [len(data.ids) for data in parties.values()]
+        self._counts = [len(graph["ids"]) for graph in graphs]
         self._like = by_client(self.network)
         self._means = mean_matrix(adjacency, self._like)
         for party, near in zip(link.parties, self._near(adjacency), strict=True):

@@ -20,6 +20,8 @@ _CLEAR = 0.1
 
 INPUTS = 4
 """For each step: the reading, its distance from the window's last, whether it is a gap, and a constant."""
+_RECENT = 6
+"""The steps of the neighbours' mean that a sensor reads."""
 _WILDEST = 10
 """In a sensor's deviations. Further inputs are cut off, and reach the forecast only as its last value."""
 
@@ -130,6 +132,11 @@ def extra_count(horizon: int) -> int:
     return horizon + 4
 
 
+def neighbour_count(history: int) -> int:
+    """The neighbours' mean now, how it has moved, and whether there is one."""
+    return min(history, _RECENT) + 1
+
+
 @dataclass(frozen=True)
 class Terms:
     """What all parties agree on, from their training steps."""
@@ -159,7 +166,10 @@ class Windows:
         self._deviation = np.maximum(np.nan_to_num(profile.deviation, nan=terms.scale), terms.scale / 100)
         self._last = np.where(np.isnan(known), self._usual, known)
         self._seasonal = profile.seasonal(steps)
-        self._values = self._standard(known).nan_to_num()
+        self.standard = self._standardised(known)
+        """`[steps, sensors]`: the latest reading, in the sensor's own deviations. NaN before its first."""
+        self._values = self._tensor(self.standard).nan_to_num()
+        self._around: Tensor | None = None
         self._gaps = self._tensor(np.isnan(readings))
         self._profile = self._standard(self._seasonal)
         self._training_profile = self._profile
@@ -170,8 +180,15 @@ class Windows:
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(np.ascontiguousarray(values)).to(self._config.device, self._config.dtype)
 
+    def _standardised(self, values: np.ndarray) -> np.ndarray:
+        return np.clip((values - self._mean) / self._deviation, -_WILDEST, _WILDEST)
+
     def _standard(self, values: np.ndarray) -> Tensor:
-        return self._tensor(np.clip((values - self._mean) / self._deviation, -_WILDEST, _WILDEST))
+        return self._tensor(self._standardised(values))
+
+    def add_neighbours(self, means: np.ndarray) -> None:
+        """`[steps, sensors]`: the mean of `standard` over each sensor's neighbours, or NaN."""
+        self._around = self._tensor(means)
 
     def hide_own_period(self) -> None:
         """A training window's seasonal means must not hold the very readings that it is to predict."""
@@ -195,6 +212,10 @@ class Windows:
             self._waves[:, ahead[0]].expand(sensors, -1, -1),
             self._spread.log().expand(-1, 1, len(origins)),
         ]
+        if self._around is not None:
+            around = self._around[past[-_RECENT:]].permute(2, 0, 1)
+            latest = around[:, -1:]
+            extras += [latest.nan_to_num(), (latest - around[:, :-1]).nan_to_num(), latest.isnan().to(latest)]
         return encoder_inputs(values, gaps), torch.cat(extras, 1)
 
     def in_common_units(self, outputs: Tensor) -> Tensor:
