@@ -25,6 +25,15 @@ from fedweave.training.personal import finish
 from fedweave.training.stages import best_weights, coordinate, take_part
 
 
+def _without_few_validation_rows(job: Settings, layout: Layout) -> Layout:
+    """Their summed loss would be that of a few rows."""
+    rows = sum(sizes.val for sizes in layout.sizes.values())
+    if len(layout.sizes) == 1 or not job.spec.opens_sums or rows >= job.privacy.min_count:
+        return layout
+    sizes = {party: own.model_copy(update={"val": 0}) for party, own in layout.sizes.items()}
+    return layout.model_copy(update={"sizes": sizes})
+
+
 class Roles(ABC):
     """Also plays the baselines, in which there is one party. `previous` is the model to go on from."""
 
@@ -54,7 +63,7 @@ class Roles(ABC):
             raise RefusalError(problems)
         if job.report.alert_budget and layout.classes and len(layout.classes[0]) > 2:
             raise RefusalError("report.alert_budget: needs two classes, and the label has more; remove the key")
-        return layout
+        return _without_few_validation_rows(job, layout)
 
     def agree_schema(self, link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Schema:
         """Every role calls this at once. The coordinator has no `data`."""

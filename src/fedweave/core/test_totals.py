@@ -105,7 +105,7 @@ def collect_test_totals(
 ) -> tuple[dict[Arm, Metrics], dict[str, Metrics], Headline]:
     """Coordinator: of the arms, of the further baselines, and of the arms within each party.
 
-    Every metric is None if a party has left, or too few have test rows to hide each other's.
+    Every metric is None if a party has left, or too few parties or test rows are there to hide each other.
     """
     counts = {}
     plain = []
@@ -117,7 +117,12 @@ def collect_test_totals(
         except PartyGoneError:
             continue
     holders = [party for party, rows in counts.items() if rows]
-    if len(counts) < len(link.parties) or len(set(holders) - set(link.hosts)) < 2:
+    hidden = [party for party in holders if party not in link.hosts]
+    if (
+        len(counts) < len(link.parties)
+        or len(hidden) < 2
+        or sum(counts[one] for one in hidden) < config.privacy.min_count
+    ):
         holders = []
     for party in counts:
         link.send(party, Kind.SCHEMA, _COUNT, {"holders": holders})

@@ -11,11 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from fedweave.data.pool import Pool, Total, as_pool
 from fedweave.data.tables import Table
 from fedweave.errors import Problems
-
-Total = Callable[[np.ndarray], np.ndarray]
-"""Adds an array up over the parties. Counts come as integers, which are cheaper to sum."""
 
 FEW = 5
 """Fewer values than this do not show how far a column reaches."""
@@ -67,16 +65,16 @@ class Spread:
 
 
 def _histogram(distances: np.ndarray) -> np.ndarray:
-    """Counts by factors of the square root of two, without gaps; and last, the count of zeros."""
+    """The count of zeros, and then counts by factors of the square root of two, without gaps."""
     squares = np.square(distances, dtype=np.float64)
     exponents = np.frexp(squares[squares > 0])[1]
     counts = np.bincount((exponents - _LOWEST_BIN).clip(0, _BINS - 1), minlength=_BINS)
-    return np.append(counts, np.count_nonzero(squares == 0))
+    return np.append(np.count_nonzero(squares == 0), counts)
 
 
 def _before_chasm(histogram: np.ndarray) -> np.ndarray:
     """The counts without zeros, and without a small group far beyond all others, such as a code for "unknown"."""
-    counts = histogram[:-1]
+    counts = histogram[1:]
     most = min(_BEYOND_CHASM * histogram.sum(), counts.sum() / 2)
     occupied = np.flatnonzero(counts)
     for last in occupied[:-1][np.diff(occupied) > _CHASM]:
@@ -85,17 +83,20 @@ def _before_chasm(histogram: np.ndarray) -> np.ndarray:
     return counts
 
 
-def _reach(histogram: np.ndarray, narrowest: float = _NARROWEST) -> float:
-    """The distance from the centre to the fences."""
+def _reach(histogram: np.ndarray, least: int, narrowest: float = _NARROWEST) -> float:
+    """The distance from the centre to the fences. The histogram shows nothing of the last `least` values but one."""
+    few = max(FEW, least)
     counts = _before_chasm(histogram)
     if not counts.any():
         return np.inf
     from_inside = np.cumsum(counts)
     rows = int(from_inside[-1])
     median = (rows + 1) // 2
-    outer = np.searchsorted(from_inside, rows + 1 - min(FEW, median))
-    inner = np.searchsorted(from_inside, rows + 1 - min(10 * FEW, median))
-    if rows < 4 * FEW:
+    outer = np.searchsorted(from_inside, rows + 1 - min(few, median))
+    inner = np.searchsorted(from_inside, rows + 1 - min(10 * few, median))
+    if rows < 2 * least and least > 1:
+        narrowest = _WIDEST
+    elif rows < 4 * few:
         narrowest = max(narrowest, _SHORT)
     elif np.count_nonzero(counts[: outer + 1]) < FEW:
         narrowest = max(narrowest, _COARSE)
@@ -104,46 +105,52 @@ def _reach(histogram: np.ndarray, narrowest: float = _NARROWEST) -> float:
     return float(multiple * 2 ** ((outer + _LOWEST_BIN) / 2))
 
 
-def _summed(rows: Sequence[np.ndarray], total: Total) -> np.ndarray:
-    return total(np.array(rows)).reshape(len(rows), -1)
-
-
 def pooled_fences(values: np.ndarray, total: Total) -> Fences:
     """Around zero, for the non-zero cells of many sparse columns together. Each alone has too few."""
-    reach = _reach(total(_histogram(values[values != 0])), _SHORT)
+    pool = as_pool(total)
+    reach = _reach(pool.sizes(_histogram(values[values != 0])[None])[0][0], pool.least, _SHORT)
     return Fences(-reach, reach)
 
 
-def _moments(values: np.ndarray, centre: float) -> np.ndarray:
+def _pulled_together(values: np.ndarray, least: int) -> np.ndarray:
+    """With the fewer than `least` most extreme values at each end moved to the next one."""
+    depth = min(least - 1, (len(values) - 1) // 2)
+    return values.clip(*np.partition(values, [depth, -1 - depth])[[depth, -1 - depth]]) if depth > 0 else values
+
+
+def _spreads_within(column: Callable[[int], np.ndarray], around: Sequence[Spread], pool: Pool) -> list[Spread]:
+    """Within the fences of `around`, whose means are the centres. A column with no values keeps its centre."""
+    found = pool.moments(lambda index: around[index].fences.within(column(index)), [one.mean for one in around])
+    return [
+        Spread(float(mean), float(deviation) if deviation > _ROUNDING * abs(mean) else 0.0, one.fences)
+        for mean, deviation, one in zip(*found, around, strict=True)
+    ]
+
+
+def _only(column: Callable[[int], np.ndarray], chosen: np.ndarray) -> Callable[[int], np.ndarray]:
+    return lambda index: column(index) if chosen[index] else np.zeros(0)
+
+
+def _distances(values: np.ndarray, centre: float) -> np.ndarray:
     offsets = values - centre
-    return np.array([len(values), offsets.sum(), np.square(offsets).sum()])
+    return np.where(np.abs(offsets) > _ROUNDING * abs(centre), offsets, 0)
 
 
-def _spreads_within(
-    column: Callable[[int], np.ndarray], fences: Sequence[Fences], centres: Sequence[float], total: Total
-) -> list[Spread]:
-    """A deviation is exact only around a centre near the mean: from raw squares it drowns in the rounding."""
-    own = [_moments(one.within(column(index)), centres[index]) for index, one in enumerate(fences)]
-    found = []
-    for (count, offsets, squares), centre, one in zip(_summed(own, total), centres, fences, strict=True):
-        shift = offsets / max(count, 1)
-        mean = float(centre + shift)
-        deviation = float(np.sqrt(max(squares / max(count, 1) - shift**2, 0)))
-        found.append(Spread(mean, deviation if deviation > _ROUNDING * abs(mean) else 0.0, one))
-    return found
+def _narrowed(
+    column: Callable[[int], np.ndarray], rough: Sequence[Spread], pool: Pool
+) -> tuple[list[Spread], np.ndarray]:
+    """With fences around the mean for the columns that lie away from zero, as years do.
 
-
-def _narrowed(column: Callable[[int], np.ndarray], rough: Sequence[Spread], total: Total) -> list[Spread]:
-    """With fences around the mean for the columns that lie away from zero, as years do."""
-    own = [_histogram(one.fences.within(column(index)) - one.mean) for index, one in enumerate(rough)]
-    fences = []
-    for one, histogram in zip(rough, _summed(own, total), strict=True):
-        reach = _reach(histogram)
-        if reach < _NARROWEST * abs(one.mean):
-            fences.append(Fences(max(one.fences.low, one.mean - reach), min(one.fences.high, one.mean + reach)))
-        else:
-            fences.append(one.fences)
-    return _spreads_within(column, fences, [one.mean for one in rough], total)
+    Also returns a mask of the columns in which enough values differ from the mean. Any other counts as constant.
+    """
+    own = [_histogram(_distances(one.fences.within(column(index)), one.mean)) for index, one in enumerate(rough)]
+    histograms, varies = pool.sizes(np.array(own))
+    around = []
+    for one, histogram in zip(rough, histograms, strict=True):
+        reach = _reach(histogram, pool.least)
+        fences = Fences(max(one.fences.low, one.mean - reach), min(one.fences.high, one.mean + reach))
+        around.append(replace(one, fences=fences) if reach < _NARROWEST * abs(one.mean) else one)
+    return _spreads_within(_only(column, varies), around, pool), varies
 
 
 def _has_moved(before: Spread, after: Spread) -> bool:
@@ -151,7 +158,7 @@ def _has_moved(before: Spread, after: Spread) -> bool:
 
 
 def spreads(column: Callable[[int], np.ndarray], count: int, total: Total) -> list[Spread]:
-    """Of `count` columns, mostly in four sums. Every role gets the same, as if all rows were in one place.
+    """Of `count` columns, mostly in four sums. Every role gets the same.
 
     Outliers are sought by their size, which needs no centre, and then by their distance from the mean of the rest.
 
@@ -160,17 +167,25 @@ def spreads(column: Callable[[int], np.ndarray], count: int, total: Total) -> li
     """
     if not count:
         return []
-    sizes = _summed([_histogram(column(index)) for index in range(count)], total)
-    wide = [Fences(-reach, reach) for reach in map(_reach, sizes)]
-    rough = _spreads_within(column, wide, [0.0] * count, total)
-    found = _narrowed(column, rough, total)
+    pool = as_pool(total)
+    sizes, is_filled = pool.sizes(np.array([_histogram(column(index)) for index in range(count)]))
+    column = _only(column, is_filled)
+    wide = [Fences(-reach, reach) for reach in (_reach(one, pool.least) for one in sizes)]
+    # An outlier that only the second sum lacked would show in the difference.
+    rough = _spreads_within(
+        lambda index: _pulled_together(wide[index].within(column(index)), pool.least),
+        [Spread(0.0, 0.0, fences) for fences in wide],
+        pool,
+    )
+    found, varies = _narrowed(column, rough, pool)
     if not any(map(_has_moved, rough, found)):
         return [one if one.deviation else replace(one, fences=fences) for one, fences in zip(found, wide, strict=True)]
 
     # Outliers had drawn a mean away from all other values.
-    found = _narrowed(column, found, total)
+    found = _narrowed(column, found, pool)[0]
     # The few zeros of a flag that is nearly always set are far from its mean, and are all that it has to say.
-    whole = _spreads_within(column, wide, [one.mean for one in rough], total)
+    is_flat = np.array([not one.deviation for one in found])
+    whole = _spreads_within(_only(column, varies & is_flat), rough, pool)
     return [one if one.deviation else other for one, other in zip(found, whole, strict=True)]
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from fedweave.data.columns import WIDE, Columns, Numbers
 from fedweave.data.labels import Label, class_key, class_value, no_label
 from fedweave.data.layout import Layout
-from fedweave.data.outliers import Spread, Total, pooled_fences, spreads
+from fedweave.data.outliers import Spread, pooled_fences, spreads
 from fedweave.data.party import PartyData
+from fedweave.data.pool import Pool, Total, as_pool
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN
 from fedweave.data.weights import in_unit, typical_weight
@@ -82,21 +83,30 @@ class TrainingRows:
 
 
 def _counts(values: np.ndarray) -> np.ndarray:
-    """Gaps, non-zero values, and ones."""
+    """Against each of `_limits`."""
     gaps = np.count_nonzero(np.isnan(values))
-    return np.array([gaps, np.count_nonzero(values) - gaps, np.count_nonzero(values == 1)])
+    filled = np.count_nonzero(values)
+    return np.array([gaps, gaps, filled, filled, filled - np.count_nonzero(values == 1)])
 
 
-def _sparse_columns(counts: np.ndarray, rows: int) -> np.ndarray:
+def _limits(rows: int) -> np.ndarray:
+    """A gap; only gaps; over a tenth not zero; over half not zero; a cell that is neither 0 nor 1."""
+    return np.array([1, rows, rows // 10 + 1, rows // 2 + 1, 1])
+
+
+def _sparse_columns(reached: np.ndarray) -> np.ndarray:
     """In a wide sparse table: the columns that are at least half zero, or 0 and 1 alone."""
-    gaps, nonzero, ones = counts.T
-    if np.count_nonzero(gaps + nonzero <= 0.1 * rows) < WIDE:
-        return np.zeros(len(counts), bool)
-    return (gaps + nonzero <= 0.5 * rows) | ((gaps == 0) & (ones == nonzero))
+    over_a_tenth, over_half, is_no_flag = reached.T[2:]
+    if np.count_nonzero(~over_a_tenth) < WIDE:
+        return np.zeros(len(reached), bool)
+    return ~(over_half & is_no_flag)
 
 
-def _usual_sizes(own_rows: TrainingRows, sparse: list[str], listed: list[str], total: Total) -> dict[str, Any]:
-    """The fields of a `FeatureSchema` for sparse columns: the root mean square of each one's non-zero values."""
+def _usual_sizes(own_rows: TrainingRows, sparse: list[str], listed: list[str], pool: Pool) -> dict[str, Any]:
+    """The fields of a `FeatureSchema` for sparse columns: the root mean square of each one's non-zero values.
+
+    A column with too few of those takes the median of the others.
+    """
     if not sparse and not listed:
         return {"sparse": {}, "listed": {}}
     columns = own_rows.columns
@@ -108,12 +118,15 @@ def _usual_sizes(own_rows: TrainingRows, sparse: list[str], listed: list[str], t
         values = np.append(values, matrix.data)
         places = np.append(places, len(sparse) + matrix.col)
 
-    reach = pooled_fences(values, total).high
+    reach = pooled_fences(values, pool).high
     usual = (values != 0) & (np.abs(values) <= reach)
     width = len(sparse) + len(listed)
-    own = [np.bincount(places[usual], minlength=width), np.bincount(places[usual], np.square(values[usual]), width)]
-    nonzero, squares = total(np.array(own, float)).reshape(2, width)
-    sizes = np.sqrt(np.where(squares > 0, squares / np.maximum(nonzero, 1), 1)).tolist()
+    nonzero = np.bincount(places[usual], minlength=width)
+    is_common = pool.reach(nonzero, pool.least)
+    squares = np.bincount(places[usual], np.square(values[usual]), width)
+    found = pool.root_mean_squares(nonzero * is_common, squares * is_common)
+    typical = np.median(found[found > 0]) if found.any() and pool.least > 1 else 1.0
+    sizes = np.where(found > 0, found, typical).tolist()
     return {
         "sparse": dict(zip(sparse, sizes[: len(sparse)], strict=True)),
         "listed": dict(zip(listed, sizes[len(sparse) :], strict=True)),
@@ -135,7 +148,7 @@ def _positive_last(names: list[str], counts: np.ndarray, positive: str | None) -
 def class_schema(rows: TrainingRows, classes: list[list[str]], positive: str | None, total: Total) -> LabelSchema:
     numbers = LabelSchema(classes=classes).encode(rows.labels)[rows.mask].T
     own = [np.bincount(column[~np.isnan(column)].astype(int), minlength=len(classes[0])) for column in numbers]
-    counts = total(np.array(own, float)).astype(int).reshape(len(classes), -1)
+    counts = as_pool(total).counts(np.array(own, float)).astype(int).reshape(len(classes), -1)
     orders = [_positive_last(names, count, positive) for names, count in zip(classes, counts, strict=True)]
     return LabelSchema(
         classes=[names[order] for names, order in zip(classes, orders, strict=True)],
@@ -155,8 +168,9 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: 
     targets = [label[train] for label in own_rows.labels if isinstance(label, np.ndarray)]
 
     own = [_counts(columns.numbers[name].stored(train)) for name in layout.numbers] + list(map(_counts, targets))
-    counts = total(np.array(own, np.int64)).reshape(-1, 3)
-    sparse = _sparse_columns(counts[: len(layout.numbers)], rows)
+    pool = as_pool(total)
+    reached = pool.reach(np.array(own, np.int64).reshape(-1, 5), _limits(rows))
+    sparse = _sparse_columns(reached[: len(layout.numbers)])
     dense_names = [name for name, is_sparse in zip(layout.numbers, sparse, strict=True) if not is_sparse]
     sparse_names = [name for name, is_sparse in zip(layout.numbers, sparse, strict=True) if is_sparse]
 
@@ -165,14 +179,14 @@ def fit_schema(own_rows: TrainingRows, layout: Layout, total: Total, of_labels: 
             return columns.numbers[dense_names[index]].dense(columns.count)[train]
         return targets[index - len(dense_names)]
 
-    gaps = counts[np.append(~sparse, np.ones(len(targets), bool)), 0].tolist()
-    found = zip(spreads(dense_column, len(gaps), total), gaps, strict=True)
-    scalings = [_scaling(spread, has_gaps=0 < gap < rows) for spread, gap in found]
+    gaps = (reached[:, 0] & ~reached[:, 1])[np.append(~sparse, np.ones(len(targets), bool))].tolist()
+    found = zip(spreads(dense_column, len(gaps), pool), gaps, strict=True)
+    scalings = [_scaling(spread, has_gaps=has_gaps) for spread, has_gaps in found]
     features = FeatureSchema(
         numbers=dict(zip(dense_names, scalings, strict=False)),
         categories=layout.categories,
         any_spelling=True,
-        **_usual_sizes(own_rows, sparse_names, layout.listed, total),
+        **_usual_sizes(own_rows, sparse_names, layout.listed, pool),
     )
     if layout.classes is None:
         return Schema(features=features, labels=LabelSchema(scalings=scalings[len(dense_names) :]))
@@ -208,7 +222,7 @@ def agree_schema(
     """`fit_schema` for the rows and for each part. The coordinator has no `data`.
 
     Args:
-        total_among: gives the sum to which these parties contribute.
+        total_among: gives the sum, or the `Pool`, to which these parties contribute.
     """
     declared = declared or Declared()
     holders = [party for party, sizes in layout.sizes.items() if sizes.train or sizes.unlabelled]

@@ -16,8 +16,8 @@ from fedweave.data.derived import in_other_unit
 from fedweave.data.edge_list import EdgeList
 from fedweave.data.network import Network
 from fedweave.data.node_views import NodeGraph, edges_among_rows, past
-from fedweave.data.outliers import Total
 from fedweave.data.party import PartyData, Weighting
+from fedweave.data.pool import Total, as_pool
 from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 
@@ -75,8 +75,10 @@ def log_weights(data: PartyData | None) -> np.ndarray:
 def typical_weight(data: PartyData | None, total: Total = np.asarray) -> float | None:
     """The geometric mean of the weights as they are written, over all who add to `total`."""
     logs = log_weights(data)
-    count, summed = total(np.array([len(logs), logs.sum()]))
-    return float(np.exp(summed / count)) if count >= 1 else None
+    pool = as_pool(total)
+    if not pool.reach(np.array([len(logs)]), pool.least)[0]:
+        return None
+    return float(np.exp(pool.moments(lambda _: logs, [0.0])[0][0]))
 
 
 def in_unit(data: PartyData, unit: float | None) -> PartyData:

@@ -5,11 +5,13 @@ run that goes on from an earlier model keeps that model's schema, since its weig
 """
 
 from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from fedweave import mpc
 from fedweave.comm.disclosure import Kind, kind_of_sum
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
@@ -19,12 +21,15 @@ from fedweave.data.labels import class_key
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.outliers import ABSURD_LABEL
 from fedweave.data.party import PartyData
+from fedweave.data.pool import Pool
 from fedweave.data.schema import Schema
 from fedweave.data.splits import NONE
 from fedweave.data.statistics import agree_schema, declared_in
 from fedweave.errors import InputError
 from fedweave.names import COORDINATOR
+from fedweave.protocols.pools import STATISTICS, PairPool, SharesPool
 from fedweave.settings.base import Settings
+from fedweave.settings.sealed import computing_among
 from fedweave.settings.tables import Privacy
 from fedweave.store.model import StoredModel, from_files, to_files
 
@@ -34,7 +39,7 @@ _EARLIER_MODEL = "the earlier model"
 
 
 def statistics_sum(trainers: Collection[str], privacy: Privacy) -> SecureSum:
-    return SecureSum("column statistics", trainers, WIDE, masked=privacy.secure_aggregation)
+    return SecureSum(STATISTICS, trainers, WIDE, masked=privacy.secure_aggregation)
 
 
 def _sum_for(values: np.ndarray, trainers: Collection[str], privacy: Privacy) -> SecureSum:
@@ -72,14 +77,38 @@ def agree_names(link: Link, summary: Summary) -> Layout:
     return Layout.model_validate(link.recv(COORDINATOR, _NAMES))
 
 
+def _has_dealer(job: Settings, hosts: Collection[str]) -> bool:
+    return job.topology != "peers" and not hosts and job.privacy.secure_aggregation
+
+
+def joins_pairs(job: Settings, hosts: Collection[str]) -> bool:
+    """Whether the statistics of just two parties stay on shares, and are opened only coarsely."""
+    return _has_dealer(job, hosts) and job.privacy.min_count > 1
+
+
 def summed_schema(link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Schema:
-    """From secure sums. The coordinator has no `data`."""
+    """From secure sums, and on shares what those would show of a few rows. The coordinator has no `data`."""
+    rows = max(sum(sizes.nodes for sizes in one.sizes.values()) for one in (layout, *layout.parts.values()))
+    least = job.privacy.min_count
+    joined: list[mpc.Mpc] = []
 
     def total(trainers: Collection[str], values: np.ndarray) -> np.ndarray:
         summed = _sum_for(values, trainers, job.privacy)
         return summed.total(link, values) if data else summed.share(link)
 
-    return agree_schema(data, layout, lambda trainers: partial(total, trainers), declared_in(job))
+    def shares() -> mpc.Mpc:
+        if not joined:
+            joined.append(stack.enter_context(mpc.join(link, computing_among(link.parties, None))))
+        return joined[0]
+
+    def pool(trainers: Collection[str]) -> Pool:
+        if len(trainers) < 2 or not _has_dealer(job, link.hosts):
+            return Pool(partial(total, trainers), least, rows)
+        kind = PairPool if len(trainers) == 2 and joins_pairs(job, link.hosts) else SharesPool
+        return kind(partial(total, trainers), least, rows, shares)
+
+    with ExitStack() as stack:
+        return agree_schema(data, layout, pool, declared_in(job))
 
 
 def agree_statistics(link: Link, data: PartyData, agree: Callable[[], Schema]) -> Schema:

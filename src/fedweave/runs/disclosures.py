@@ -7,6 +7,7 @@ from fedweave.data.layout import Layout
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
+from fedweave.protocols.schema import joins_pairs
 from fedweave.settings.section import Effect
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage
@@ -40,10 +41,11 @@ def _why_updates(job: Job, layout: Layout | None, hosts: Collection[str], previo
         stage = Stage("", 0, 0, layout.sizes, 0)
         in_a_fold = feature_of(job).fewest_trainers(layout)
         viewers = {COORDINATOR, *(job.parties if job.topology == "peers" else hosts)}
+        too_few = 1 if joins_pairs(job, hosts) else 2
         reasons |= {
             "fewer than three parties have training labels, and one can take its own part from a sum": in_a_fold <= 2,
-            "fewer than three parties have rows of some table, and one can take its own part from its statistics": any(
-                0 < len(part.trainers) <= 2 and (part.numbers or part.listed) for part in layout.parts.values()
+            "too few parties have rows of some table to hide each one's statistics": any(
+                0 < len(part.trainers) <= too_few and (part.numbers or part.listed) for part in layout.parts.values()
             ),
             "too few parties have validation rows to hide each one's totals": any(
                 kind_of_sum(stage.validators, viewer) is Kind.UPDATE for viewer in viewers

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +33,8 @@ class Tally:
     cells: np.ndarray
     values: np.ndarray
     shape: tuple[int, ...]
+    blur: Callable[[np.ndarray, int], np.ndarray] | None = None
+    """Given a party's table and a least number of rows, the table without cells that show the values of fewer."""
 
     def total(self, weights: np.ndarray | None = None) -> np.ndarray:
         values = self.values if weights is None else self.values * weights[:, None]

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fedweave.data.pool import in_runs
 from fedweave.tasks.base import Metrics, Tally
 
 _BANDS = 10
@@ -80,6 +81,16 @@ def class_metrics(counts: np.ndarray) -> Metrics:
     }
 
 
+def merged_bins(histograms: np.ndarray, least: int) -> np.ndarray:
+    """Of `[labels, 2, bins]`. Each run of `least` rows moves to its mean bin, and fewer rows in all are left out."""
+    merged = np.zeros_like(histograms)
+    for histogram, target in zip(histograms, merged, strict=True):
+        rows = histogram.sum(axis=0)
+        for run in in_runs(rows, least):
+            target[:, round(run @ rows[run] / rows[run].sum())] = histogram[:, run].sum(axis=1)
+    return merged
+
+
 def rank_tally(scores: np.ndarray, y: np.ndarray, *, exact: bool) -> Tally:
     """`[num_labels, 2, bins]`: negatives and positives by score, on the grid or with a bin for each score."""
     if exact:
@@ -89,7 +100,7 @@ def rank_tally(scores: np.ndarray, y: np.ndarray, *, exact: bool) -> Tally:
         bins = np.searchsorted(_GRID_EDGES, scores)
         size = GRID_BINS
     cells = (2 * np.arange(y.shape[1]) + (y == 1)) * size + bins
-    return Tally(cells, (~np.isnan(y)).astype(float), (y.shape[1], 2, size))
+    return Tally(cells, (~np.isnan(y)).astype(float), (y.shape[1], 2, size), merged_bins)
 
 
 def rank_metrics(histogram: np.ndarray) -> Metrics:

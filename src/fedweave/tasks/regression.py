@@ -17,6 +17,10 @@ from fedweave.settings.tables import Report, Training
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 
 
+def _without_rare_labels(errors: np.ndarray, least: int) -> np.ndarray:
+    return errors * (errors[0] >= least)
+
+
 class Regression(Task):
     metric_names: tuple[str, ...] = ("rmse", "mae")
 
@@ -55,7 +59,8 @@ class Regression(Task):
         y, sides = self._apart(y)
         errors = np.where(np.isnan(y) | (sides * (scores - y) > 0), 0, (scores - y) / self.deviations)
         values = np.hstack([~np.isnan(y), np.square(errors), np.abs(errors)])
-        return {"errors": Tally(np.broadcast_to(np.arange(3 * self.width), values.shape), values, (3, self.width))}
+        cells = np.broadcast_to(np.arange(3 * self.width), values.shape)
+        return {"errors": Tally(cells, values, (3, self.width), _without_rare_labels if self.width > 1 else None)}
 
     def measure(self, totals: Totals) -> Metrics:
         """With several labels, each metric is the mean over those that have rows."""

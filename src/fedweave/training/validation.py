@@ -17,11 +17,15 @@ from fedweave.training.loop import Validation
 
 
 class ValidationTotals:
-    """Rank metrics come from histograms on a fixed grid, so they are approximate."""
+    """Rank metrics come from histograms on a fixed grid, so they are approximate.
+
+    Among several parties, each blurs its tallies first, so that no cell shows the score or error of a few rows.
+    """
 
     def __init__(self, config: TrainingConfig, holders: Collection[str], tag: str = "validation totals") -> None:
         task = config.task
         self._task = task
+        self._least = config.privacy.min_count if len(config.job.parties) > 1 else 1
         no_rows = task.tallies(np.zeros((0, task.width)), np.zeros((0, task.label_count)), exact=False)
         self._shapes = {name: tally.shape for name, tally in no_rows.items()}
         # Long tables hold counts. Short ones may hold errors of any size, and can afford the wide ring.
@@ -31,7 +35,10 @@ class ValidationTotals:
     def vector(self, scores: np.ndarray, y: np.ndarray, loss: float = 0.0) -> np.ndarray:
         """Party: the tallies of its rows, and their summed loss."""
         tallies = self._task.tallies(scores, y, exact=False).values()
-        return np.concatenate([[len(y), loss], *(tally.total().ravel() for tally in tallies)])
+        tables = (
+            one.blur(one.total(), self._least) if one.blur and self._least > 1 else one.total() for one in tallies
+        )
+        return np.concatenate([[len(y), loss], *(table.ravel() for table in tables)])
 
     def _tables(self, total: np.ndarray) -> Totals:
         tables = np.split(total[2:], np.cumsum([*map(math.prod, self._shapes.values())])[:-1])

@@ -14,6 +14,7 @@ from torch import Tensor
 from fedweave.features.detection.model import overlaps, unpadded
 from fedweave.settings.tables import Report
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
+from fedweave.tasks.counting import merged_bins
 
 FOUND = 6
 TRUE = 5
@@ -79,7 +80,7 @@ class Detection(Task):
         size = int(bins.max(initial=0)) + 1 if exact else _BINS
         objects = np.minimum(np.nan_to_num(true_classes).astype(int), count - 1)
         return {
-            "boxes": Tally((2 * classes + is_hit) * size + bins, is_box.astype(float), (count, 2, size)),
+            "boxes": Tally((2 * classes + is_hit) * size + bins, is_box.astype(float), (count, 2, size), merged_bins),
             "objects": Tally(objects, (~np.isnan(true_classes)).astype(float), (count,)),
         }
 

@@ -122,7 +122,7 @@ def opened(vectors: list[np.ndarray]) -> np.ndarray:
 
 
 def _group_means(link: Link, data: PartyData, standard: np.ndarray, routes: Routes, places: np.ndarray) -> np.ndarray:
-    """`[groups, steps]`. A step is left out if a member has no reading yet, or too few have a new one."""
+    """`[groups, steps]`. A step at which a member has no reading yet, or too few a new one, takes a recent mean."""
     members = {reader: member_matrix(groups, places) for reader, groups in routes.members.items()}
     sizes = np.array(routes.sizes, int)[:, None]
     shape = len(sizes), len(standard)
@@ -131,11 +131,13 @@ def _group_means(link: Link, data: PartyData, standard: np.ndarray, routes: Rout
     known, reporting = np.split(np.rint(counts).reshape(shape[0], 2 * shape[1]), 2, axis=1)
     usable = (known == sizes) & (reporting >= FEWEST)
     for peer in routes.senders.get(link.name, ()):
-        link.send(peer, kind_of_sum(routes.senders[link.name], peer), USABLE, {"steps": usable})
+        link.send(peer, Kind.TOTALS, USABLE, {"steps": usable})
     wanted = {reader: usable if reader == link.name else link.recv(reader, USABLE)["steps"] for reader in members}
     terms = {reader: one @ np.nan_to_num(standard.T) * wanted[reader] for reader, one in members.items()}
     means = np.where(usable, _add_up(link, SUMS, routes.senders, terms).reshape(shape) / sizes, np.nan)
-    return np.take_along_axis(means, np.maximum.accumulate(usable * np.arange(shape[1]), axis=1), 1)
+    steps = np.arange(shape[1])
+    latest = np.maximum.accumulate(usable * steps, axis=1)
+    return np.where(steps - latest < data.content.history, np.take_along_axis(means, latest, 1), np.nan)
 
 
 def neighbour_means(
