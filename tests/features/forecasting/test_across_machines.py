@@ -9,8 +9,14 @@ import fedweave
 from fedweave.errors import FedweaveError
 
 JOBS = {
-    "forecast-by-server": lambda: sensors.job(*sensors.road(5), [2, 2, 1]),
+    "forecast-by-sums": lambda: sensors.job(*sensors.road(9), [3, 3, 3]),
+    "forecast-by-server": lambda: sensors.job(*sensors.road(5), [2, 2, 1], model={"name": "gru"}),
     "forecast-by-neighbours": lambda: sensors.job(*sensors.road(5), [2, 2, 1], topology="peers"),
+}
+BEYOND = {
+    "forecast-by-sums": [],
+    "forecast-by-server": ["raw", "embeddings"],
+    "forecast-by-neighbours": ["raw", "update"],
 }
 
 
@@ -18,7 +24,7 @@ JOBS = {
 def test_sites_train_and_forecast_as_one_machine_does(federation, name, tmp_path):
     keys = JOBS[name]()
     for party in "abc":
-        federation.allow(party, disclose=["overlap", "raw", "update" if "topology" in keys else "embeddings"])
+        federation.allow(party, disclose=["overlap", *BEYOND[name]])
     local, job = fedweave.run(keys, tmp_path / "local"), deploy(federation, keys)
     if result := federation.train(job, compare=True).result:
         assert result.test["federated"] == pytest.approx(local.test["federated"])

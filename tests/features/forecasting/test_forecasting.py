@@ -11,14 +11,15 @@ import fedweave
 from fedweave.errors import DivergenceError, InputError
 
 FORMS = {
-    "server": {},
+    "sums": {},
+    "server": {"model": {"name": "gru"}},
     "no graph": {"model": {"graph": False}},
     "neighbours": {"topology": "peers"},
     "one way": {"topology": "peers", "data": {"directed": True}},
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", [form for form in FORMS if form != "sums"])
 def test_the_batch_equals_a_real_role_for_each_sensor_and_computes_their_ledger(form, tmp_path):
     sizes, talks = Counter(), set()
 
@@ -71,14 +72,17 @@ def test_the_figures_follow_from_the_predictions_and_the_baselines_from_the_read
     assert all(text in page for text in ("Forecasts against the truth", "Error by horizon", "The seasonal mean: "))
 
 
-@pytest.mark.parametrize("form", ["server", "neighbours"])
+@pytest.mark.parametrize("form", ["sums", "server", "neighbours"])
 def test_the_test_period_leaves_the_weights_the_scaling_and_earlier_forecasts_unchanged(form, tmp_path):
-    series, edges = road(6, 200)
+    series, edges = road(7, 200)
     series.loc[:170, "km03"] = np.nan
     other = series.copy()
     other.iloc[160:, 1:] = other.iloc[160:, 1:] * 3 + 50
     for name, table in {"one": series, "other": other}.items():
-        fedweave.run(job(table, edges, model={"period": None}, **FORMS[form]), tmp_path / name)
+        fedweave.run(
+            job(table, edges, **FORMS[form] | {"model": FORMS[form].get("model", {}) | {"period": None}}),
+            tmp_path / name,
+        )
     for file in ("weights.safetensors", "own.safetensors", "model.json"):
         assert len({(path / "parties/devices/model" / file).read_bytes() for path in tmp_path.iterdir()}) == 1
     before, after = (forecasts(tmp_path / name) for name in ("one", "other"))
@@ -108,7 +112,7 @@ def test_a_sensor_alone_learns_from_its_own_readings_only(tmp_path):
     other = series.copy()
     other.loc[:62, "km01"] = series.km01[62::-1].to_numpy()  # The common scale stays.
     for name, table in {"one": series, "other": other}.items():
-        fedweave.run(job(table, edges), tmp_path / name, compare=True)
+        fedweave.run(job(table, edges, **FORMS["server"]), tmp_path / name, compare=True)
 
     def moved(arm):
         one, other = (forecasts(tmp_path / name / arm).query("sensor == 'km02'") for name in ("one", "other"))
@@ -122,7 +126,7 @@ def test_the_graph_helps_where_only_a_neighbour_knows_and_the_audit_reads_the_st
     series = pd.DataFrame({"step": range(300), "up": noise[2:], "down": noise[:-2]})
     edges = pd.DataFrame({"src": ["up"], "dst": ["down"], "weight": 1})
     training = {"rounds": 15, "local_steps": 4, "batch_size": 32, "learning_rate": 0.03, "validate_every": 5}
-    keys = job(series, edges, model={"hidden": 12, "period": 0}, training=training)
+    keys = job(series, edges, model={"name": "gru", "hidden": 12, "period": 0}, training=training)
     result = fedweave.run(keys, tmp_path, audit=True)
     up, down = result.details["forecasts"]["by_sensor"]["federated"]
     assert down < 0.7 < up
@@ -137,7 +141,7 @@ def test_init_and_split_lead_from_a_folder_to_parties_that_hold_the_same_data(tm
     fedweave.init([tmp_path / "all"], tmp_path / "job.toml")
     whole = fedweave.check(tmp_path / "job.toml")
     assert "[devices]" in (tmp_path / "job.toml").read_text()
-    assert "raw" in whole.discloses
+    assert set(whole.discloses) == {"sealed", "schema", "totals", "overlap"}
     division = fedweave.split(tmp_path / "job.toml", tmp_path / "parts", parties=3)
     fedweave.init(sorted((tmp_path / "parts").glob("party*")), tmp_path / "again.toml")
     for path in (division.job, tmp_path / "again.toml"):
@@ -150,10 +154,12 @@ def test_init_and_split_lead_from_a_folder_to_parties_that_hold_the_same_data(tm
 @pytest.mark.parametrize(
     ("tables", "message"),
     [
-        ({"privacy": {"unit": "record", "epsilon": 1.0}}, "privacy.epsilon: forecasting with gru cannot honour"),
-        ({"training": {"strategy": "fedadam"}}, "training.strategy: forecasting with gru cannot honour"),
+        ({"privacy": {"unit": "record", "epsilon": 1.0}}, "privacy.epsilon: forecasting with gru-sums cannot honour"),
+        ({"training": {"strategy": "fedadam"}}, "training.strategy: forecasting with gru-sums cannot honour"),
         ({"topology": "peers", "model": {"graph": False}}, "talks only to its neighbours"),
         ({"topology": "peers", "training": {"patience": 3}}, "nobody knows the overall error"),
+        ({"topology": "peers", "model": {"name": "gru-sums"}}, "a coordinator forms the groups"),
+        ({"model": {"name": "gru-sums", "layers": 3}}, "gru-sums has no graph network"),
         ({"model": {"history": 70}}, "only 63 of its steps train"),
     ],
 )
