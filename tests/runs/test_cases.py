@@ -57,14 +57,15 @@ def test_scaling_is_that_of_the_pooled_training_rows(tmp_path):
     a, b = people("a"), people("b", count=90)
     a["income"], b["income"] = a.income + 1e9, b.income + 1e9
     a.loc[:4, "age"] = b["age"] = np.nan
-    fedweave.run(job_of(a, b), tmp_path / "run")
+    exact = {"min_count": 1}  # Otherwise two parties are told it only coarsely.
+    fedweave.run(job_of(a, b, privacy=exact), tmp_path / "run")
     training = pd.concat([a, b]).query("split == 'train'")
     for name in ("age", "income"):
         scaling = schema(tmp_path / "run").features.numbers[name]
         expected = np.nanmean(training[name]), np.nanstd(training[name])
         assert (scaling.mean, scaling.deviation) == pytest.approx(expected, rel=1e-9)
     a.loc[a.split == "test", ["age", "income", "label"]] = [1e6, 0, 1]
-    fedweave.run(job_of(a, b), tmp_path / "changed")
+    fedweave.run(job_of(a, b, privacy=exact), tmp_path / "changed")
     assert schema(tmp_path / "changed") == schema(tmp_path / "run")
     weights = [(model_path(tmp_path / run, "a") / "weights.safetensors").read_bytes() for run in ("run", "changed")]
     assert weights[0] == weights[1]

@@ -66,7 +66,7 @@ def test_the_divided_job_trains_as_the_whole_does(tmp_path, toy, owner_column):
     features = pd.DataFrame({"node": toy.nodes.id, "feature": np.resize(["f", "g"], len(toy.nodes))})
     toy.edges = toy.edges.assign(w=np.arange(len(toy.edges)) % 3, owner="x")
     keys = whole(toy, labels=labels, features=features, unlisted="0", weight="w", directed=True)
-    exact = {"privacy.cross_edges": "exact", "model.dropout": 0.0, "training.dtype": "float64"}
+    exact = {"privacy.cross_edges": "exact", "model.dropout": 0.0, "training.dtype": "float64", "privacy.min_count": 1}
     job = fedweave.load_job(kit.write_job(tmp_path, keys), exact)
     division = fedweave.split(job, tmp_path / "cut", parties=2, owner_column=owner_column)
     assert fedweave.load_job(division.job).data.owner == ["owner_"] * owner_column
