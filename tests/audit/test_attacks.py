@@ -50,7 +50,7 @@ def pictures():
 def test_an_update_from_one_example_gives_it_away(data):
     training = {"rounds": 1, "validation": 0.0, "strategy": "gradient"}
     job = kit.job(data(), "classification", training=training, model={"hidden": 32, "dropout": 0.3})
-    result = fedweave.run(job | {"privacy": {"secure_aggregation": False}}, audit=True)
+    result = fedweave.run(job | {"privacy": {"secure_aggregation": False, "min_count": 1}}, audit=True)
     guessed = found(result, "feature recovery", "own update")
     assert (guessed.value.median() > 0.95, guessed.succeeded.all()) == (True, True)
     assert (found(result, "label inference", "own update").value == 1).all()

@@ -38,3 +38,20 @@ def test_no_party_shows_its_own_figure_and_copies_are_counted(federation):
     assert own["headline"]["test"]["federated"]["auc"] is not None
     assert result.headline.copies == own["headline"]["copies"] == 4
     assert any("4 of 34 test rows" in warning for warning in own["warnings"])
+
+
+@pytest.mark.parametrize("count", [45, 600])
+def test_an_overall_auc_comes_from_merged_bins_and_so_needs_enough_rows(federation, count):
+    keys = job(a=table(0, 0.2, count), b=table(1, 0.5, count), c=table(2, 0.8, count))
+    overall = federation.train(deploy(federation, keys)).result.test["federated"]
+    local = fedweave.run(keys).test["federated"]
+    assert overall["accuracy"] == pytest.approx(local["accuracy"])
+    assert overall["auc"] == (None if count == 45 else pytest.approx(local["auc"], abs=0.01))
+
+
+def test_the_test_totals_of_two_parties_are_no_update(federation):
+    for party in "ab":
+        federation.allow(party, disclose=["update"])
+    federation.train(deploy(federation, job(a=table(0, 0.2, 150), b=table(1, 0.5, 150))))
+    disclosed = stored(federation, "a", "runs/run/result.json")["parties"]["a"]["disclosed"]
+    assert {one["kind"] for one in disclosed if "test totals" in one["topics"]} == {"sealed", "totals"}

@@ -10,6 +10,7 @@ from torch import nn
 import fedweave
 from fedweave import FedweaveError, InputError
 from fedweave.cli.terminal import working
+from fedweave.comm.link import SESSION_KEYS
 from fedweave.store.folder import CHECKPOINT
 
 
@@ -172,12 +173,15 @@ def test_keys_and_masks_are_fresh_and_the_ledger_carries_over(tmp_path, killed):
     stop(small_job(), tmp_path / "run", killed=killed, observer=keep)
     stopped_at = len(messages)
     result = fedweave.run(small_job(), tmp_path / "run", resume=True, observer=keep)
-    keys = [one.payload["key"] for sender, to, one in messages if (sender, to) == ("a", "b")]
+    keys = [one.payload["key"] for sender, to, one in messages if (sender, to, one.tag) == ("a", "b", SESSION_KEYS)]
     words = np.concatenate([one.payload["vector"] for *_, one in messages if "vector" in one.payload])
     assert len(set(keys)) == 2 and len(np.unique(words)) == len(words)
     assert "column statistics" not in {one.tag for *_, one in messages[stopped_at:]}
     (entry,) = (one for one in result.parties["a"].disclosed if (one.kind, one.to) == ("totals", "coordinator"))
     assert "column statistics" in entry.topics
-    sums = sum(sender == "a" and "vector" in one.payload for sender, _, one in messages)
+    sums = sum(
+        (sender, to) == ("a", "coordinator") and bool({"vector", "share"} & one.payload.keys())
+        for sender, to, one in messages
+    )
     # A killed run loses the count of its last round, which came after its last save.
     assert entry.messages == sums - 2 * killed

@@ -18,6 +18,8 @@ from fedweave.training.validation import ValidationTotals
 _COUNT = "number of test rows"
 _TOTALS = "test totals"
 _DEFINED = "which test metrics are defined"
+_FEWEST_BINS = 10
+"""Of `privacy.min_count` rows each. With fewer, ties would decide a rank metric."""
 
 
 def _summed(config: TrainingConfig, arms: Collection[Arm]) -> list[Arm]:
@@ -31,6 +33,12 @@ def _short_sum(config: TrainingConfig, holders: Collection[str]) -> SecureSum:
 
 def _ranking(config: TrainingConfig) -> list[str]:
     return [name for name in config.task.metric_names if name in ACROSS_ROWS]
+
+
+def _measured(link: Link, config: TrainingConfig, totals: ValidationTotals, rows: int) -> Metrics:
+    metrics = totals.metrics(totals.sum.collect(link))
+    least = config.privacy.min_count
+    return metrics | dict.fromkeys(_ranking(config) if least > 1 and rows < _FEWEST_BINS * least else ())
 
 
 def _share_headline(
@@ -131,8 +139,9 @@ def collect_test_totals(
     asked = False
     try:
         if holders:
-            test = {arm: totals.metrics(totals.sum.collect(link)) for arm in ordered}
-            variants = {title: totals.metrics(totals.sum.collect(link)) for title in plain}
+            rows = sum(counts.values())
+            test = {arm: _measured(link, config, totals, rows) for arm in ordered}
+            variants = {title: _measured(link, config, totals, rows) for title in plain}
             summed = _short_sum(config, holders).collect(link).round()
             asked = True
             headline = _collect_headline(link, config, holders, test, summed)

@@ -32,8 +32,9 @@ JOBS = {
 @pytest.mark.parametrize("name", JOBS)
 def test_sites_train_the_same_model_count_each_edge_once_and_predict(federation, name):
     keys = JOBS[name]()
+    keys["privacy"] = keys.get("privacy", {}) | {"min_count": 1}  # Or so few rows would give no overall AUC.
     for party in federation.sites:
-        federation.allow(party, disclose=["overlap", "scores", "raw"])
+        federation.allow(party, disclose=["overlap", "scores", "raw"], min_count=1)
     deployed, local = deploy(federation, keys), fedweave.run(keys)
     result = federation.train(deployed).result
     assert result.model_version == local.model_version
