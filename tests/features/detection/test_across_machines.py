@@ -23,7 +23,9 @@ JOBS = {"roads": lambda: three_parties(folder(), 20, training={"keep_rounds": [1
 
 
 def test_sites_train_the_same_detector_and_predict_with_a_kept_round(federation):
-    keys = JOBS["roads"]()
+    keys = JOBS["roads"]() | {"privacy": {"min_count": 1}}  # Or so few pictures would give no overall mAP.
+    for party in "abc":
+        federation.allow(party, min_count=1)
     here, there = fedweave.run(keys), federation.train(job := deploy(federation, keys)).result
     assert there.model_version == here.model_version
     assert there.test["federated"]["map50"] == pytest.approx(here.test["federated"]["map50"], abs=0.02)
