@@ -35,6 +35,7 @@ from fedweave.store.model import StoredModel, from_files, to_files
 
 _NAMES = "column names and row counts"
 _KNOWN = "earlier column statistics"
+_HOSTED = "whether the coordinator sits at a party"
 _EARLIER_MODEL = "the earlier model"
 
 
@@ -81,6 +82,21 @@ def _has_dealer(job: Settings, hosts: Collection[str]) -> bool:
     return job.topology != "peers" and not hosts and job.privacy.secure_aggregation
 
 
+def _agree_on_dealer(link: Link, job: Settings) -> bool:
+    """A single site may know where the coordinator sits, and all must take the same way."""
+    if len(link.parties) == 1 or not _has_dealer(job, ()):
+        return False
+    if link.name != COORDINATOR:
+        onward = [(Kind.SCHEMA, peer) for peer in link.peers]
+        link.send(COORDINATOR, Kind.SCHEMA, _HOSTED, {"hosted": bool(link.hosts)}, onward=onward)
+        return not link.recv(COORDINATOR, _HOSTED)["hosted"]
+    told = [link.recv(party, _HOSTED)["hosted"] for party in link.parties]
+    hosted = bool(link.hosts) or any(told)
+    for party in link.parties:
+        link.send(party, Kind.SCHEMA, _HOSTED, {"hosted": hosted})
+    return not hosted
+
+
 def joins_pairs(job: Settings, hosts: Collection[str]) -> bool:
     """Whether the statistics of just two parties stay on shares, and are opened only coarsely."""
     return _has_dealer(job, hosts) and job.privacy.min_count > 1
@@ -90,6 +106,7 @@ def summed_schema(link: Link, job: Settings, layout: Layout, data: PartyData | N
     """From secure sums, and on shares what those would show of a few rows. The coordinator has no `data`."""
     rows = max(sum(sizes.nodes for sizes in one.sizes.values()) for one in (layout, *layout.parts.values()))
     least = job.privacy.min_count
+    has_dealer = _agree_on_dealer(link, job)
     joined: list[mpc.Mpc] = []
 
     def total(trainers: Collection[str], values: np.ndarray) -> np.ndarray:
@@ -102,7 +119,7 @@ def summed_schema(link: Link, job: Settings, layout: Layout, data: PartyData | N
         return joined[0]
 
     def pool(trainers: Collection[str]) -> Pool:
-        if len(trainers) < 2 or not _has_dealer(job, link.hosts):
+        if len(trainers) < 2 or not has_dealer:
             return Pool(partial(total, trainers), least, rows)
         kind = PairPool if len(trainers) == 2 and joins_pairs(job, link.hosts) else SharesPool
         return kind(partial(total, trainers), least, rows, shares)
