@@ -9,7 +9,8 @@ MILD = {"sealed", "schema", "totals", "overlap", "results"}
 OF_THE_TASK = ("clusters", "max_nodes", "image_size", "channels", "history", "horizon", "period")
 """Keys of `[model]` that describe the task or keep it small, and choose no model."""
 
-CASES = [form for form in FORMS if form[0] in ("horizontal", "devices")]
+CASES = [form for form in FORMS if form[0] != "transfer"]
+"""A transfer job has two parties, and what they decrypt is an `update`."""
 
 
 def unnamed(form):
@@ -18,10 +19,23 @@ def unnamed(form):
     return keys | {"model": model, "training": {"rounds": 2}}
 
 
+def _for_two(keys):
+    return keys | {"parties": dict(list(keys["parties"].items())[:2])}
+
+
 @pytest.mark.parametrize("form", CASES, ids=" ".join)
 def test_a_default_job_discloses_only_the_mild_kinds(form, tmp_path):
     keys = unnamed(form)
     assert len(keys.get("parties", "abc")) == 3
+    assert_mild(keys, tmp_path)
+
+
+@pytest.mark.parametrize("form", [one for one in CASES if one[0] == "vertical" or one[2] == "table"], ids=" ".join)
+def test_so_does_one_of_tables_or_a_vertical_one_between_two_parties(form, tmp_path):
+    assert_mild(_for_two(unnamed(form)), tmp_path)
+
+
+def assert_mild(keys, tmp_path):
     result = fedweave.run(keys, tmp_path / "run")
     entered = {one.kind for role in (*result.parties.values(), result.coordinator) for one in role.disclosed}
     assert "totals" in entered

@@ -12,6 +12,8 @@ from fedweave.settings.section import Effect
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Stage
 
+_HANDED_OVER = "the earlier model is one party's own, and new members are given it"
+
 
 def _kinds(effects: Iterable[Effect]) -> dict[Kind, str]:
     return {Kind(kind): effect.setting for effect in reversed(list(effects)) for kind in effect.discloses}
@@ -27,6 +29,19 @@ def model_kinds(job: Settings) -> dict[Kind, str]:
     return kinds
 
 
+def _hands_over_own_model(job: Settings, previous: StoredModel | None) -> bool:
+    return bool(previous and len(previous.parties) == 1 and job.parties.keys() - set(previous.parties))
+
+
+def _why_own(job: Settings, layout: Layout | None, previous: StoredModel | None) -> str | None:
+    """For trees on shares, which open no sum but those of the column statistics."""
+    too_few = 1 if joins_pairs(job, ()) else 2
+    trainers = [len(one.trainers) for one in (layout, *layout.parts.values())] if layout else [len(job.parties)]
+    if any(0 < count <= too_few for count in trainers):
+        return "too few parties have training rows to hide each one's column statistics"
+    return _HANDED_OVER if _hands_over_own_model(job, previous) else None
+
+
 def _why_updates(
     job: Settings, layout: Layout | None, hosts: Collection[str], previous: StoredModel | None
 ) -> str | None:
@@ -35,9 +50,7 @@ def _why_updates(
         "with two parties, each can take its own part from a sum": len(job.parties) == 2,
         "privacy.min_parties lets two parties go on, and each can take its own part from a sum": job.threshold == 2,
         "under gossip, neighbours see each other's models": job.training.strategy_name == "gossip",
-        "the earlier model is one party's own, and new members are given it": bool(
-            previous and len(previous.parties) == 1 and job.parties.keys() - set(previous.parties)
-        ),
+        _HANDED_OVER: _hands_over_own_model(job, previous),
     }
     if layout:
         stage = Stage("", 0, 0, layout.sizes, 0)
@@ -70,8 +83,8 @@ def planned_kinds(
     if job.spec.aligns_rows:
         if Kind.TOTALS not in model_kinds(job):
             del kinds[Kind.TOTALS]
-    elif not job.simulates_devices and (job.spec.opens_sums or len(job.parties) == 1):
-        reason = _why_updates(job, layout, hosts, previous)
+    elif not job.simulates_devices and (job.spec.opens_sums or not job.spec.mode):
+        reason = _why_updates(job, layout, hosts, previous) if job.spec.opens_sums else _why_own(job, layout, previous)
         if reason:
             kinds.setdefault(Kind.UPDATE, reason)
     return {kind: kinds[kind] for kind in Kind if kind in kinds}

@@ -72,7 +72,6 @@ class SealedGraph(Horizontal):
     title = SEALED
     mode = "sealed"
     takes_own_model = False
-    opens_sums = False
     models: ClassVar[tuple[str, ...]]
 
     def keys(self) -> Keys:

@@ -62,8 +62,6 @@ class Spec(Generic[J]):
     """The parties agree on one schema, and each ends with the whole model. Only such a run keeps a privacy account."""
     continues_from_private: ClassVar[bool] = True
     """A run can go on from a model that was trained under differential privacy."""
-    opens_sums: ClassVar[bool] = True
-    """Sums over the parties are opened, from which one of two could take its own part."""
     generates: ClassVar[bool] = False
     """`fedweave generate` draws new graphs from its models."""
     aligns_rows: ClassVar[bool] = False
@@ -142,6 +140,11 @@ class Spec(Generic[J]):
     @property
     def network(self) -> Network:
         return OTHER
+
+    @property
+    def opens_sums(self) -> bool:
+        """Whether training opens sums over the parties, from which one of two could take its own part."""
+        return not self.job.on_shares
 
     @property
     def hides_split(self) -> bool:

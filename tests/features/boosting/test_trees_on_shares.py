@@ -4,7 +4,7 @@ import dealt
 import numpy as np
 import pytest
 import scipy.special
-from federation.memory import deploy
+from federation.memory import deploy, stored
 from sealed_kit import kinds
 
 import fedweave
@@ -108,3 +108,14 @@ def test_a_coordinator_at_a_party_gets_trees_without_shares(federation):
     assert federation.train(unnamed, "auto").result.model == "mlp"
     with pytest.raises(fedweave.InputError, match="as the dealer of a sealed job"):
         federation.train(keys | {"privacy": {"sealed": True}}, "asked")
+
+
+def test_two_sites_that_allow_no_update_train_together(federation):
+    keys = deploy(federation, _job(400, "ab", rounds=2))
+    result = federation.train(keys).result
+    assert result.model_version == fedweave.run(_job(400, "ab", rounds=2)).model_version
+    assert result.test["federated"]["auc"] is None
+    for party in "ab":
+        own = stored(federation, party, "runs/run/result.json")["parties"][party]
+        assert {entry["kind"] for entry in own["disclosed"]} == {"sealed", "schema", "totals"}
+        assert own["test"]["federated"]["auc"] > 0.6
