@@ -51,9 +51,12 @@ def _vertical():
 
 
 def _edges(**data):
-    """Trained until it has learned the task. Before that, any change to the draws moves the metric."""
+    """Trained until it has learned the task, with no round to choose. Else any change to the draws moves the metric."""
     return edge_toys.edge_job(
-        _weighted(edge_toys.ratings()).parties(), data, model={"hidden": 32}, training={"rounds": 40}
+        _weighted(edge_toys.ratings()).parties(),
+        data,
+        model={"hidden": 32},
+        training={"rounds": 40, "validate_every": 40},
     )
 
 
