@@ -10,7 +10,7 @@ OF_THE_TASK = ("clusters", "max_nodes", "image_size", "channels", "history", "ho
 """Keys of `[model]` that describe the task or keep it small, and choose no model."""
 
 CASES = [form for form in FORMS if form[0] != "transfer"]
-"""A transfer job has two parties, and what they decrypt is an `update`."""
+"""A transfer job has two parties, and its holder decrypts `scores`."""
 
 
 def unnamed(form):

@@ -72,6 +72,10 @@ class Horizontal(Spec[Settings]):
         privacy = self.job.privacy
         return privacy.unit or (self.default_unit if privacy.epsilon else None)
 
+    @property
+    def opens_sums(self) -> bool:
+        return not self.job.on_shares
+
     def keys(self) -> Keys:
         dropout = keys.DROPOUT if self.job.model.built_in else frozenset()
         return keys.LABELLED_ROWS | keys.ROUNDS | keys.NETWORK | dropout | self.network.keys

@@ -144,7 +144,7 @@ class Spec(Generic[J]):
     @property
     def opens_sums(self) -> bool:
         """Whether training opens sums over the parties, from which one of two could take its own part."""
-        return not self.job.on_shares
+        return True
 
     @property
     def hides_split(self) -> bool:

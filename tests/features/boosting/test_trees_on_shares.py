@@ -65,11 +65,12 @@ def test_a_leaf_is_a_newton_step_over_none_or_enough_rows_outside_each_party(tmp
 
 
 def test_traffic_does_not_grow_with_the_rows():
-    def sent(rows):
-        result = fedweave.run(_job(rows, rounds=2), overrides={"model.depth": 1})
+    def sent(rows, rounds):
+        result = fedweave.run(_job(rows, rounds=rounds), overrides={"model.depth": 1, "training.patience": 0})
         return sum(party.bytes_sent for party in result.parties.values())
 
-    assert sent(20_000) < 1.3 * sent(2000)
+    few, many = (sent(rows, 3) - sent(rows, 1) for rows in (2000, 20_000))
+    assert many == pytest.approx(few, rel=0.1)
 
 
 def test_no_role_receives_a_histogram():
