@@ -39,7 +39,7 @@ DATA = {
     ),
 }
 """The file, whose first column is the id; the label; and the bank's columns. An agency has the rest."""
-LINEAR, TREES = {"model.name": "linear"}, {"model.name": "boosted-trees"}
+LINEAR, TREES = ({"model.name": name, "privacy.sealed": False} for name in ("linear", "boosted-trees"))
 SCORECARD = LINEAR | {"model.scorecard": True}
 
 

@@ -1,6 +1,6 @@
 """Jobs that set nothing but their task and files, beside scikit-learn on the pooled rows.
 
-    python benchmarks/defaults.py [CASE...] [--seeds 0 1 2] [--set KEY=VALUE]... [--validation]
+    python benchmarks/defaults.py [CASE...] [--seeds 0 1 2] [--parties 5] [--set KEY=VALUE]... [--validation]
 
 Tables have 5 parties, graphs one, and molecules 4 with a scaffold split. For molecules scikit-learn gets a fingerprint
 and descriptors straight from RDKit. `--validation` prints the validation figures of one party and no test figure,
@@ -29,13 +29,13 @@ GRAPHS = ["tolokers", "amlsim", "cora", "citeseer", "actor"]
 MOLECULES = ["bace", "bbbp", "esol", "tox21"]
 
 
-def job_for(name, seed, folder, *, divided):
+def job_for(name, seed, folder, *, parties):
     if name in GRAPHS:
         return whole_job(name, folder)
     whole = folder / "whole.toml"
     keys = {"seed": seed} | ({"training.split_by": "scaffold"} if name in MOLECULES else {})
     fedweave.init([data_folder() / name], whole, overrides=keys | LABELS.get(name, {}))
-    return fedweave.split(whole, folder / "parties", parties=5 if name in TABLES else 4).job if divided else whole
+    return fedweave.split(whole, folder / "parties", parties=parties).job if parties > 1 else whole
 
 
 def described(smiles):
@@ -76,9 +76,11 @@ def references(job, out, seed, *, of_molecules):
     return {name: np.mean(found) for name, found in figures.items()}
 
 
-def measure(name, seed, keys, *, validation):
+def measure(name, seed, keys, options):
+    validation = options.validation
+    parties = 1 if validation else options.parties or (5 if name in TABLES else 4)
     with tempfile.TemporaryDirectory() as scratch:
-        job = job_for(name, seed, Path(scratch), divided=not validation)
+        job = job_for(name, seed, Path(scratch), parties=parties)
         out = Path(scratch) / "run"
         start = time.process_time()
         result = fedweave.run(job, out, overrides={"seed": seed} | keys)
@@ -96,12 +98,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=TABLES + GRAPHS + MOLECULES)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--parties", type=int)
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
     keys = dict(map(parse_override, options.set))
     for name in options.cases:
-        table = pd.DataFrame({seed: measure(name, seed, keys, validation=options.validation) for seed in options.seeds})
+        table = pd.DataFrame({seed: measure(name, seed, keys, options) for seed in options.seeds})
         print(f"{name}, by seed\n{table.assign(mean=table.mean(axis=1)).round(4).to_string()}\n", flush=True)
 
 

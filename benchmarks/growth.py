@@ -51,6 +51,7 @@ def vertical(rows, count, model="mlp", rounds=20):
     columns = np.array_split(whole.column_names[2:], count)
     parties = [{"table": whole.select(["id", *["label"][index:], *own])} for index, own in enumerate(columns)]
     job = {"task": "classification", "setting": "vertical", "model": {"name": model}}
+    job |= {} if model == "mlp" else {"privacy": {"sealed": False}}
     return job | {"training": {"rounds": rounds} | ({} if model == "linear" else {"patience": 0})}, parties
 
 

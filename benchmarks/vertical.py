@@ -1,4 +1,4 @@
-"""Vertical jobs on public data: `python benchmarks/vertical.py [CASE...]`. Times are CPU seconds of this process."""
+"""Vertical networks on public data: `python benchmarks/vertical.py [CASE...]`. Times are CPU seconds of this process."""
 
 import sys
 import tempfile
@@ -9,6 +9,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+import tomlkit
 from common import data_folder, same_model, whole_job
 
 import fedweave
@@ -21,6 +22,8 @@ def halves(name, folder, parties=2, seed=0):
     out = Path(folder) / f"{name}-{parties}-{seed}"
     if not out.exists():
         fedweave.split(whole_job(name, folder), out, parties=parties, by="columns", overrides={"seed": seed})
+        job = tomlkit.parse((out / "job.toml").read_text())
+        (out / "job.toml").write_text(tomlkit.dumps({**job, "model": {"name": "vfgnn"}}))
     return out / "job.toml"
 
 
@@ -112,7 +115,9 @@ def attacks(folder):
         "released once at 8": {"privacy.release_once": True, "privacy.total_epsilon": 8},
     }
     for title, keys in defences.items():
-        result = fedweave.run(job, audit=True, compare=not keys, overrides={"privacy.alignment": "matcher", **keys})
+        result = fedweave.run(
+            job, audit=True, compare=not keys, overrides={"model.name": "mlp", "privacy.alignment": "matcher", **keys}
+        )
         show(f"credit-default, {title}", [result], "auc")
         for one in result.details["audit"]["attacks"]:
             print(
