@@ -1,4 +1,4 @@
-"""Vertical networks on public data: `python benchmarks/vertical.py [CASE...]`. Times are CPU seconds of this process."""
+"""Vertical networks on public data: `python benchmarks/vertical.py [CASE...]`. Times are this process's CPU time."""
 
 import sys
 import tempfile

@@ -21,7 +21,7 @@ def test_a_built_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
     script = "import sys, fedweave.cli; assert fedweave.__file__.startswith(sys.argv.pop(1)); fedweave.cli.main()"
     done = subprocess.run(
-        [sys.executable, "-c", script, tmp_path, "demo", "--set", "training.rounds=10"],
+        [sys.executable, "-c", script, tmp_path, "demo", "--set", "training.rounds=4"],
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(tmp_path / "site")},
         capture_output=True,

@@ -53,7 +53,7 @@ def test_a_vertical_holder_moves_no_row_that_would_stand_out():
     parties = {"a": {"table": rows}, "b": {"table": rows.drop(columns="label")}}
     redrawn = 0
     for seed in SEEDS:
-        data = read(parties=parties, setting="vertical", seed=seed)
+        data = read(parties=parties, setting="vertical", model={"name": "mlp"}, seed=seed)
         assert_every_class(data)
         public = split_by_id(None, data.ids, np.ones(200, bool), validation=0.2, test=0.2, seed=seed)
         assert np.array_equal(public == TEST, data.split == TEST)

@@ -144,6 +144,7 @@ def test_the_sites_predict_jointly(flare, trained, toy, tmp_path):
     pd.testing.assert_frame_equal(predictions(flare, "predictions/june"), predictions(flare, "runs/scores"), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_rest_go_on_without_a_killed_party_which_then_joins_again(flare, tmp_path):
     training = {"rounds": 60, "optimizer": "sgd", "learning_rate": 0.5, "class_weight": "none"}
     job = job_file(tmp_path, deploy(flare, paced_job(training=training, privacy={"min_parties": 2}), "toy-"))

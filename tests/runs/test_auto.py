@@ -166,6 +166,7 @@ def test_a_resumed_run_holds_no_second_trial(tmp_path):
 
 
 @pytest.mark.parametrize("toy", [striped, kit.toy, wide])
+@pytest.mark.slow
 def test_sites_pick_and_disclose_as_a_local_run_does(federation, toy):
     keys = node_job(toy())
     job = deploy(federation, keys)

@@ -162,6 +162,7 @@ FILES = {
     "privacy.md": job_of_tables,
     "rows.md": clients,
     "runs.md": job_of_tables,
+    "sealed.md": banks,
     "strategies.md": job_of_tables,
     "transfer.md": bank_and_shop,
     "trust.md": job_of_banks,

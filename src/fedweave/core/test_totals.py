@@ -128,7 +128,7 @@ def collect_test_totals(
     hidden = [party for party in holders if party not in link.hosts]
     if (
         len(counts) < len(link.parties)
-        or len(hidden) < (2 if config.job.spec.opens_sums else 3)
+        or len(hidden) < 2
         or sum(counts[one] for one in hidden) < config.privacy.min_count
     ):
         holders = []

@@ -115,7 +115,7 @@ def test_two_sites_that_allow_no_update_train_together(federation):
     keys = deploy(federation, _job(400, "ab", rounds=2))
     result = federation.train(keys).result
     assert result.model_version == fedweave.run(_job(400, "ab", rounds=2)).model_version
-    assert result.test["federated"]["auc"] is None
+    assert result.test["federated"]["auc"] > 0.6
     for party in "ab":
         own = stored(federation, party, "runs/run/result.json")["parties"][party]
         assert {entry["kind"] for entry in own["disclosed"]} == {"sealed", "schema", "totals"}

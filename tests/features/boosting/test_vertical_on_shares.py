@@ -38,7 +38,7 @@ def _own(run, party, holder="a"):
     ("options", "metric", "good"),
     [
         ({"count": 2, "messy": True}, "auc", 0.88),
-        ({"label": "grade"}, "accuracy", 0.68),
+        pytest.param({"label": "grade"}, "accuracy", 0.68, marks=pytest.mark.slow),
         ({"label": "amount", "task": "regression"}, "rmse", -1.1),
     ],
     ids=["two parties with gaps and words", "three classes", "regression"],
@@ -110,6 +110,7 @@ def test_a_score_goes_to_the_holder_alone_and_a_split_to_its_owner(model):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_holders_without_columns_each_get_a_model(tmp_path, model):
     keys, table = _job(model, 5)
     keys["parties"]["a"]["table"] = keys["parties"]["a"]["table"].drop(columns="p")
@@ -121,6 +122,7 @@ def test_holders_without_columns_each_get_a_model(tmp_path, model):
     assert sorted(path.parent.name for path in tmp_path.glob("run/parties/*/predictions.csv")) == ["a", "d"]
 
 
+@pytest.mark.slow
 def test_ten_parties():
     table = views.table_views(400)[1]
     parties = {"a": {"table": table[["id", "label", "split"]]}}
@@ -132,6 +134,7 @@ def test_ten_parties():
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_a_party_with_noise_contributes_nothing(model):
     keys, table = _job(model, 5)
     noise = np.random.default_rng(5).normal(size=len(table))

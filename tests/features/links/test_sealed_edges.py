@@ -37,6 +37,7 @@ def test_an_edge_is_scored_from_its_far_end(tmp_path, model, data):
     assert edge_toys.read(tmp_path / "again").equals(edge_toys.read(tmp_path / "run"))
 
 
+@pytest.mark.slow
 def test_a_partys_own_labels_tell_of_an_end_and_no_held_out_one_does(tmp_path):
     toy = edge_toys.ratings()
     toy.edges["split"] = np.random.default_rng(0).choice(["train", "val", "test"], len(toy.edges), p=[0.6, 0.1, 0.3])

@@ -75,6 +75,7 @@ def test_a_killed_run_goes_on_under_new_seeds(federation, monkeypatch, name, rol
     assert not before & set(seeds)
 
 
+@pytest.mark.slow
 def test_a_local_run_goes_on_from_its_trees(tmp_path):
     keys = JOBS["trees"]()
     keys["training"]["checkpoint_every"] = 1

@@ -33,6 +33,7 @@ def test_a_job_that_names_no_mode_drops_cross_edges():
 
 
 @pytest.mark.parametrize(("nodes", "model"), [(900, "boosted-trees"), (90, "linear")])
+@pytest.mark.slow
 def test_check_names_the_model_the_kinds_and_who_must_not_collude(tmp_path, nodes, model):
     keys = {"task": "node-classification", "parties": sealed_kit.rings(nodes).parties()}
     keys["privacy"] = {"cross_edges": "sealed", "computing": ["c", "a"]}

@@ -66,8 +66,14 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("form", FORMS)
+CASES = [
+    pytest.param(form, model, marks=() if (place + turn) % 2 else pytest.mark.slow)
+    for place, form in enumerate(FORMS)
+    for turn, model in enumerate(MODELS)
+]
+
+
+@pytest.mark.parametrize(("form", "model"), CASES)
 def test_results_are_those_on_the_whole_graph(tmp_path, form, model):
     parties, whole, task, data = FORMS[form]()
     keys = sealed_kit.job(parties, model, task, data=data, privacy={"min_count": 3})
@@ -103,6 +109,7 @@ def test_a_node_hears_of_nothing_later_than_itself(tmp_path):
     assert not moved[toy.nodes.id[~is_late]].any()
 
 
+@pytest.mark.slow
 def test_new_nodes_and_edges_are_scored(tmp_path):
     toy = sealed_kit.rings()
     is_known = np.arange(len(toy.nodes)) < 510
@@ -125,6 +132,7 @@ def test_trees_go_on_from_an_earlier_run(tmp_path):
     assert second.details["sealed"]["trees"] == 4
 
 
+@pytest.mark.slow
 def test_an_edge_counts_though_only_one_party_lists_it(tmp_path):
     toy = sealed_kit.rings(300)
     keys = sealed_kit.job(toy.parties(), "linear", data={"derive": False})

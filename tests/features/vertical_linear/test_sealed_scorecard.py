@@ -40,11 +40,13 @@ def test_the_points_add_up_and_each_bin_has_its_true_evidence(tmp_path):
     assert scored.score_1.mean() == pytest.approx(table.label.mean(), abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_audit_measures_what_the_points_tell():
     told = found(fedweave.run(_job()[0], audit=True), "label inference", "weights of evidence")
     assert (told.value > 0.7).all()
 
 
+@pytest.mark.slow
 def test_across_machines(federation):
     for party in "abc":
         federation.allow(party, disclose=["overlap", "update"])

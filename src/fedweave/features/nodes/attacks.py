@@ -18,7 +18,7 @@ from fedweave.comm.collectives import ATTENTION_SUMS, BOUNDARY_GRADIENTS, BOUNDA
 from fedweave.comm.wire import Message
 from fedweave.data.cross_edges import Border, list_edges, reconcile
 from fedweave.data.splits import TEST, TRAIN, VAL
-from fedweave.features.nodes.scores import SCORE_SUMS
+from fedweave.features.nodes.scores import SCORE_SUMS, STEPS
 from fedweave.nn import GNN, NodeFormer
 from fedweave.nn.layers import SAGELSTMLayer
 from fedweave.settings.base import Settings
@@ -343,10 +343,10 @@ def _labels_from_scores(
 
 
 def _attack_scores(scene: Scene) -> Iterator[Finding]:
-    """Under `scores`: the features and labels of foreign neighbours, from the first sums that they send.
+    """Under `scores`: the features and labels of foreign neighbours, from the sums that they send.
 
-    Many sums have a single term, and so show one node's score. That is a guess of the label, and a map from scores to
-    features can be learned on the attacker's own nodes.
+    Many sums have a single term, and so show one node's score. Its mean over the steps is a guess of the label, and a
+    map from the first scores to features can be learned on the attacker's own nodes.
     """
     if scene.job.cross_edges != "scores":
         raise NotApplicableError('it is for node tasks under privacy.cross_edges = "scores"')
@@ -355,12 +355,14 @@ def _attack_scores(scene: Scene) -> Iterator[Finding]:
         messages = scene.recording.payloads(attacker, SCORE_SUMS, victim)
         if not messages:
             continue
-        senders, scores = _single_scores(_borders(scene, attacker, victim)[0], messages[0]["sums"])
+        border = _borders(scene, attacker, victim)[0]
+        senders, scores = _single_scores(border, messages[0]["sums"])
         chosen = scene.sample(np.arange(len(senders)), _MOST_ROWS)
         if len(chosen):
             yield _features_from_scores(scene, attacker, victim, senders[chosen], scores[chosen])
             if isinstance(scene.config.task, Classification):
-                yield from _labels_from_scores(scene, attacker, victim, senders, scores)
+                spread = _single_scores(border, sum(one["sums"] for one in messages[:STEPS]))
+                yield from _labels_from_scores(scene, attacker, victim, *spread)
 
 
 def _attack_updates(scene: Scene) -> Iterator[Finding]:

@@ -26,7 +26,7 @@ MOST_ROWS = 2**16 - 2**12
 GROUPS = 8
 """A large table has this many groups of columns, of which each round uses a few."""
 _DRAWN = 3
-_SMALL = 400
+_SMALL = 200
 """Candidates."""
 
 
@@ -39,7 +39,7 @@ def sample_limits(candidates: int) -> tuple[int, int]:
 def groups_of(widths: Sequence[int]) -> list[list[int]]:
     """The columns of each group, given how many candidates each column has."""
     columns = [column for column, width in enumerate(widths) if width]
-    count = GROUPS if sum(widths) > _SMALL and len(columns) >= 4 * GROUPS else 1
+    count = GROUPS if sum(widths) > _SMALL and len(columns) >= 2 * GROUPS else 1
     return [columns[start::count] for start in range(count)]
 
 
