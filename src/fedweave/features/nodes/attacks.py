@@ -361,7 +361,7 @@ def _attack_scores(scene: Scene) -> Iterator[Finding]:
         if len(chosen):
             yield _features_from_scores(scene, attacker, victim, senders[chosen], scores[chosen])
             if isinstance(scene.config.task, Classification):
-                spread = _single_scores(border, sum(one["sums"] for one in messages[:STEPS]))
+                spread = _single_scores(border, np.sum([one["sums"] for one in messages[:STEPS]], axis=0))
                 yield from _labels_from_scores(scene, attacker, victim, *spread)
 
 
