@@ -13,6 +13,10 @@ _JOB = """\
 task = "node-classification"
 seed = 0
 
+[training]
+rounds = 30  # Each tree takes about 160 exchanges between the banks.
+learning_rate = 0.4
+
 [privacy]
 cross_edges = "sealed"  # Use the payments between banks, on secret shares.
 
