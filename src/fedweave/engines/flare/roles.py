@@ -23,6 +23,11 @@ from nvflare.apis.fl_context import FLContext
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable, make_reply
 from nvflare.apis.signal import Signal
+from nvflare.fuel.f3.cellnet.defs import MessageHeaderKey
+from nvflare.fuel.f3.cellnet.defs import ReturnCode as CellCode
+from nvflare.fuel.f3.cellnet.fqcn import FQCN
+from nvflare.fuel.f3.cellnet.utils import make_reply as cell_reply
+from nvflare.fuel.f3.message import Message
 
 from fedweave.engines.flare.kit import party_name, site_name
 from fedweave.engines.flare.order import DEPARTURES, PROGRESS, RESULTS, TASK, Order, write_json
@@ -32,33 +37,44 @@ from fedweave.errors import FedweaveError
 from fedweave.names import COORDINATOR
 
 _TOPIC = "fedweave"
+_PLAIN = "fedweave_plain"
+_STREAMED = "fedweave_streamed"
+_LARGEST_PLAIN = 2**19
+"""Bytes. A plain request must fit one frame of the connection."""
+_SENDER = "fedweave sender"
 _log = logging.getLogger(__name__)
 
 
-class _AuxCarrier:
-    """Carries packets on FLARE's aux channel."""
+class _CellCarrier:
+    """Carries packets as requests between the job's cells.
 
-    def __init__(self, engine: Any, name: str) -> None:
-        self._engine = engine
+    FLARE opens a stream and a thread for each request that is not plain, and a job on shares sends many thousands.
+    """
+
+    def __init__(self, engine: Any, name: str, job_id: str) -> None:
+        self._cell = engine.get_cell()
         self._name = name
+        self._job_id = job_id
 
     def send(self, to: str, packet: bytes, patience: float) -> bytes | None:
-        target = "server" if to == COORDINATOR else site_name(to)
-        request = Shareable({"sender": self._name, "packet": packet})
-        with self._engine.new_context() as context:
-            replies = self._engine.send_aux_request([target], _TOPIC, request, patience, context, optional=True)
-        answer = (replies or {}).get(target, {}).get("answer")
-        return answer if isinstance(answer, bytes) else None
+        target = FQCN.join([FQCN.ROOT_SERVER if to == COORDINATOR else site_name(to), self._job_id])
+        cell, channel = (self._cell, _STREAMED) if len(packet) > _LARGEST_PLAIN else (self._cell.core_cell, _PLAIN)
+        request = Message({_SENDER: self._name}, packet)
+        reply = cell.send_request(
+            channel=channel, topic=_TOPIC, target=target, request=request, timeout=patience, optional=True
+        )
+        is_answered = reply and reply.get_header(MessageHeaderKey.RETURN_CODE) == CellCode.OK and reply.payload
+        return bytes(reply.payload) if is_answered else None
 
     def listen(self, mailbox: Mailbox) -> None:
-        def handle(topic: str, request: Shareable, fl_ctx: FLContext) -> Shareable:
-            sender = request.get("sender")
-            packet = request.get("packet")
-            if not isinstance(sender, str) or not isinstance(packet, bytes):
-                return make_reply(ReturnCode.BAD_REQUEST_DATA)
-            return Shareable({"answer": mailbox.deliver(sender, packet)})
+        def handle(request: Message) -> Message:
+            sender = request.get_header(_SENDER)
+            if not isinstance(sender, str) or not isinstance(request.payload, bytes | bytearray | memoryview):
+                return cell_reply(CellCode.INVALID_REQUEST)
+            return cell_reply(CellCode.OK, body=mailbox.deliver(sender, bytes(request.payload)))
 
-        self._engine.register_aux_message_handler(_TOPIC, handle)
+        self._cell.register_request_cb(channel=_STREAMED, topic=_TOPIC, cb=handle)
+        self._cell.core_cell.register_request_cb(_PLAIN, _TOPIC, handle)
 
 
 class _Player(ABC):
@@ -86,7 +102,7 @@ class _Player(ABC):
         order = self._order
         home = Path(os.environ[HOME_VARIABLE])
         self.job_id = context.get_job_id()
-        carrier = _AuxCarrier(context.get_engine(), name)
+        carrier = _CellCarrier(context.get_engine(), name, self.job_id)
         tap = self.tap(order.request, home)
         mailbox = Mailbox(name, order.parties, carrier, order.settings, absent=absent, tap=tap)
         carrier.listen(mailbox)

@@ -14,8 +14,8 @@ task = "node-classification"
 seed = 0
 
 [training]
-rounds = 30  # Each tree takes about 160 exchanges between the banks.
-learning_rate = 0.4
+rounds = 20  # Each tree takes about 160 exchanges between the banks.
+learning_rate = 0.5
 
 [privacy]
 cross_edges = "sealed"  # Use the payments between banks, on secret shares.
