@@ -26,6 +26,9 @@ LABELLED_ROWS = TEXT_FILES | dotted(
 EDGES = dotted(data="source target directed weight")
 TYPES = dotted(data="node_type edge_type ends")
 TIME = dotted(data="time val_from test_from")
+AS_OF = dotted(data="as_of val_from test_from")
+SAMPLE_WEIGHT = dotted(data="sample_weight")
+MONOTONE = dotted(model="monotone")
 
 NETWORK = dotted(model="hidden layers")
 DROPOUT = dotted(model="dropout input_dropout")

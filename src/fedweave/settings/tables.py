@@ -30,6 +30,7 @@ BIC = re.compile(r"[a-z\d]{4}[a-z]{2}[a-z\d]{5}")
 """With its branch, in lower case."""
 _COLUMN_KEYS = (
     "id label split source target weight owner ignore categorical text time graph smiles node_type edge_type edge_id"
+    " as_of sample_weight"
 )
 
 
@@ -54,6 +55,7 @@ class DataKeys(Table):
     relation: Names | None = None
     special: dict[str, Names] | Names = []
     text: str | None = None
+    sample_weight: str | None = None
 
     encoding: str | None = None
     delimiter: Annotated[str, Field(pattern=r"^([\t -~]|::)$")] | None = None
@@ -81,6 +83,8 @@ class DataKeys(Table):
     ends: dict[str, Annotated[Names, Field(min_length=2, max_length=2)]] = {}
 
     time: str | None = None
+    as_of: str | None = None
+    window: str | None = None
     val_from: Moment | None = None
     test_from: Moment | None = None
 
@@ -225,6 +229,8 @@ class Model(Table):
     l2: Annotated[float, Field(ge=0)] | None = None
     embedding: Count | None = None
     suggestions: Annotated[int, Field(ge=0, le=1000)] = 10
+    monotone: dict[str, Literal[-1, 1]] = {}
+    weights: str | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -306,6 +312,8 @@ class Report(Section):
     alert_budget: Annotated[float, Field(gt=0, lt=1)] | None = None
     tolerance: Annotated[float, Field(ge=0)] | None = None
     synthetic: bool = False
+    by: str | None = None
+    coverage: Annotated[float, Field(ge=0.5, lt=1)] = 0.9
 
 
 class Extensions(Section):
