@@ -228,6 +228,7 @@ def joined(holder: PartyData, providers: Sequence[PartyData]) -> tuple[PartyData
         columns=_side_by_side(parts),
         labels=[_moved(label, rows) for label in holder.labels],
         split=np.append(holder.split, 0)[rows].astype(np.int8),
+        sample_weights=None if holder.sample_weights is None else np.append(holder.sample_weights, 0)[rows],
         edges=replace(
             holder.edges, adjacency=sum(_edges_at(providers, keys)), count=sum(one.edges.count for one in providers)
         ),

@@ -166,10 +166,16 @@ class PartyData:
     """By folded name, the form of each column that holds times. It is told to all as `schema`."""
     known_by_columns: bool = False
     """Whether the parties tell by its numbers that they hold the same row, so that all need the same columns."""
+    sample_weights: np.ndarray | None = None
+    """For each row, as written in the column `keys.sample_weight`. Above 0 wherever a row is in `rows`."""
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""
         return (self.split == split) & (labelled_rows(self.labels) if self.labels else True)
+
+    def row_weights(self) -> np.ndarray:
+        """`sample_weights`, or 1 for each row of a party that has none."""
+        return np.ones(len(self.ids)) if self.sample_weights is None else self.sample_weights
 
     def unlabelled(self) -> np.ndarray:
         """A mask of the rows without a label that neither test nor validate."""

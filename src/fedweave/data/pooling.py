@@ -65,6 +65,12 @@ def _stack_sides(parties: Sequence[PartyData]) -> np.ndarray | None:
     return np.vstack([none if data.sides is None else data.sides for data, none in zip(parties, exact, strict=True)])
 
 
+def _stack_weights(parties: Sequence[PartyData]) -> np.ndarray | None:
+    if all(data.sample_weights is None for data in parties):
+        return None
+    return np.concatenate([data.row_weights() for data in parties])
+
+
 def stack(parties: Sequence[PartyData]) -> PartyData:
     """The rows, labels and parts. Edges and content are for the caller to join."""
     parts = {}
@@ -85,6 +91,7 @@ def stack(parties: Sequence[PartyData]) -> PartyData:
         key_columns=None,
         files=None,
         sides=_stack_sides(parties),
+        sample_weights=_stack_weights(parties),
     )
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse
 
-from fedweave.data import bounds, cells, labels, splits
+from fedweave.data import bounds, cells, labels, sample_weights, splits
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, Listed, read_columns, read_listed, rows_of
 from fedweave.data.edges import Edges, no_edges, read_edges
@@ -27,7 +27,7 @@ def feature_columns(table: Table, keys: DataKeys) -> list[str]:
     """Of a table of rows, nodes or graphs. A name counts even where its key is meant for the edges."""
     named = [*keys.id, *keys.label, keys.split or "split", *keys.ignore, *keys.owner]
     named += filter(None, keys.relation or ())
-    named += [name for name in (keys.weight, keys.time, keys.text, keys.node_type) if name]
+    named += [name for name in (keys.weight, keys.time, keys.text, keys.node_type, keys.sample_weight) if name]
     if keys.graph != DataKeys().graph:
         named.append(keys.graph)
     return [name for name in table.columns if name not in named and not INDEX_COLUMN.fullmatch(name)]
@@ -106,7 +106,7 @@ class _Reader:
         if self.numeric or len(keys.label) > 1 or keys.label[0] in table.columns:
             return False
         if keys.unlisted is None:
-            return not set(table.columns) - {*keys.id, keys.split, *keys.ignore}
+            return not set(table.columns) - {*keys.id, keys.split, keys.sample_weight, *keys.ignore}
         return not _has_about(table, keys.label[0], keys)
 
     def features(self, kinds: Mapping[str, str] | None) -> Columns:
@@ -207,6 +207,26 @@ class _Reader:
             return split
         return None
 
+    def weights(self, has_label: np.ndarray, split: np.ndarray | None) -> np.ndarray:
+        """From the labels table if that has the column, and else from the rows' own."""
+        keys = self.keys
+        needed = has_label if split is None else has_label & (split != splits.NONE)
+        table = self.nodes
+        if self.label_rows is not None and keys.sample_weight in self.tables["labels"].columns:
+            table = self.tables["labels"]
+            listed = sample_weights.read_weights(table, keys, np.append(needed, False)[self.label_rows])
+            weights = np.asarray(labels.spread_to_nodes(listed, self.label_rows, len(self.ids), None))
+            if np.isnan(weights[needed]).any():
+                raise InputError(
+                    f"{table.name}: the unlisted rows would have no weight; move {keys.sample_weight!r} to "
+                    f"{self.nodes.name}"
+                )
+        else:
+            weights = sample_weights.read_weights(table, keys, needed)
+        trains = needed if split is None else needed & (split == splits.TRAIN)
+        sample_weights.refuse_weightless(table, keys, weights[trains])
+        return np.nan_to_num(weights)
+
     def refuse_missed_split(self) -> None:
         """Without its split column a job would quietly train on the test rows."""
         name = self.keys.split
@@ -249,6 +269,7 @@ def read_party(
         return None
     count = len(reader.ids)
     split = None
+    weights = None
     with problems.gathering():
         split = reader.split() if keys.split else None
         if split is None and labelled and keys.split:
@@ -257,6 +278,10 @@ def read_party(
         with problems.gathering():
             reader.find_relations()
         columns = [reader.label(label) for label in keys.label]
+        if keys.sample_weight and labelled_rows(columns).any():
+            with problems.gathering():
+                weights = reader.weights(labelled_rows(columns), split)
+                columns = [sample_weights.without_weightless(label, weights) for label in columns]
         shares = {"validation": job.training.validation, "test": job.training.test}
         # A vertical holder announces its training rows. Split by class and a public seed, they would show labels.
         if job.privacy.unit or job.spec.announces_split:
@@ -278,4 +303,5 @@ def read_party(
         edges=reader.edges(),
         column_names=frozenset(column for table in files.tables.values() for column in table.columns),
         sides=reader.all_sides(),
+        sample_weights=weights,
     )
