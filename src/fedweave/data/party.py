@@ -16,7 +16,7 @@ from fedweave.data.edges import Edges
 from fedweave.data.labels import Label
 from fedweave.data.outliers import Fences
 from fedweave.data.paths import by_type
-from fedweave.data.splits import TEST, VAL
+from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.base import Settings
@@ -168,6 +168,19 @@ class PartyData:
     """Whether the parties tell by its numbers that they hold the same row, so that all need the same columns."""
     sample_weights: np.ndarray | None = None
     """For each row, as written in the column `keys.sample_weight`. Above 0 wherever a row is in `rows`."""
+    moments: np.ndarray | None = None
+    """Under `data.as_of`, for each row: days since 1970, or the number as written. `key_columns` has it as text."""
+    context: int = 0
+    """The last so many rows are nodes at the moment of some row that reads them. Nobody asked for their scores."""
+    ages: frozenset[str] = frozenset()
+    """The folded names of the columns of dates, which are read as the days from the date to the row's moment."""
+    history: Any = None
+    """Under `data.as_of`, the `History` from which the rows were made."""
+
+    @property
+    def asked(self) -> np.ndarray:
+        """A mask of the rows that get a prediction: all but the `context`."""
+        return np.arange(len(self.ids)) < len(self.ids) - self.context
 
     def rows(self, split: int) -> np.ndarray:
         """A mask of the labelled rows of one split; of all its rows where the task has no labels."""
@@ -176,6 +189,13 @@ class PartyData:
     def row_weights(self) -> np.ndarray:
         """`sample_weights`, or 1 for each row of a party that has none."""
         return np.ones(len(self.ids)) if self.sample_weights is None else self.sample_weights
+
+    def until_testing(self) -> np.ndarray:
+        """A mask of the rows on which anything may be fitted: with moments, those up to the last that validates."""
+        if self.moments is None:
+            return np.ones(len(self.ids), bool)
+        learns = self.rows(TRAIN) | self.rows(VAL)
+        return self.moments <= self.moments[learns].max(initial=self.moments.min(initial=np.inf))
 
     def unlabelled(self) -> np.ndarray:
         """A mask of the rows without a label that neither test nor validate."""

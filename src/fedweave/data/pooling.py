@@ -71,6 +71,11 @@ def _stack_weights(parties: Sequence[PartyData]) -> np.ndarray | None:
     return np.concatenate([data.row_weights() for data in parties])
 
 
+def _stack_moments(parties: Sequence[PartyData]) -> np.ndarray | None:
+    moments = [data.moments for data in parties if data.moments is not None]
+    return np.concatenate(moments) if moments else None
+
+
 def stack(parties: Sequence[PartyData]) -> PartyData:
     """The rows, labels and parts. Edges and content are for the caller to join."""
     parts = {}
@@ -92,6 +97,9 @@ def stack(parties: Sequence[PartyData]) -> PartyData:
         files=None,
         sides=_stack_sides(parties),
         sample_weights=_stack_weights(parties),
+        moments=_stack_moments(parties),
+        context=0,
+        history=None,
     )
 
 

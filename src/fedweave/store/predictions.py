@@ -92,7 +92,7 @@ def write_csv(table: pa.Table, path: Path) -> None:
         pyarrow.csv.write_csv(table, file, options)
 
 
-def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -> None:
+def prediction_table(data: PartyData, columns: Mapping[str, Any]) -> pa.Table:
     """`columns` may hold a "split", as codes, in place of the data's."""
     if data.key_columns is not None:
         keys = dict(data.key_columns)
@@ -104,7 +104,11 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
     columns = dict(columns)
     split = columns.pop("split", data.split)
     arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(split), *columns.values()]
-    table = pa.table(arrays, names=[*keys, "split", *columns])
+    return pa.table(arrays, names=[*keys, "split", *columns])[: len(split) - data.context]
+
+
+def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -> None:
+    table = prediction_table(data, columns)
     if not data.files:
         write_csv(table, path)
     for name, rows in (data.files or {}).items():
