@@ -2,6 +2,7 @@
 
 import json
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -95,6 +96,21 @@ class Account:
             if digest(content) == self._digests.get(name):
                 return safetensors.numpy.load(content)
         raise _lost(path)
+
+    def once(self, name: str, draw: Callable[[], dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+        """A noisy release that a resumed run repeats as it was, and so does not pay for again."""
+        if self.path is None:
+            return draw()
+        if name in self.spent:
+            return self.kept(name)
+        arrays = draw()
+        self.keep(name, arrays)
+        self.count(name)
+        return arrays
+
+    def count(self, name: str, releases: int = 1) -> None:
+        """For releases whose noise the job settles, so that only their number has to be kept."""
+        self.pay(name, 0.0, 1.0, releases)
 
     def discard_kept(self) -> None:
         """Once the run has finished."""

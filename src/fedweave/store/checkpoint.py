@@ -1,8 +1,7 @@
 """The state from which a stopped run goes on. It is one file, replaced in a single step.
 
-Only the coordinator has state: a party's share of any round follows from its data, the job and the
-round's number, or else the job cannot be resumed. No key or mask is stored, so all of those
-are fresh after a resume.
+It is the coordinator's. What another role has to remember is in its own `Snapshots`. No key or mask is stored, so all
+of those are fresh after a resume.
 """
 
 import hashlib
@@ -78,7 +77,7 @@ class LoopState:
         return cls(arrays, **values)
 
 
-def _digest_of(arrays: Mapping[str, np.ndarray]) -> str:
+def digest_of_arrays(arrays: Mapping[str, np.ndarray]) -> str:
     digest = hashlib.sha256()
     for name, array in sorted(arrays.items()):
         digest.update(f"{name} {array.dtype} {array.shape}".encode())
@@ -102,12 +101,29 @@ class Checkpoint:
         self.ledgers: dict[str, Any] = {}
         """What had been disclosed when the file was last saved."""
         self.current_ledgers: Callable[[], dict[str, Any]] = dict
+        self.begun = False
+        """Whether the run has a file, which one without an agreed schema gets from `begin`."""
+        self.saved_rounds: dict[int, list[int]] = {}
+        """By stage, the rounds at which the last two saves found it."""
         self._agreed_text = ""
 
+    def begin(self) -> None:
+        """For a run whose roles keep all its state. The file says what the run is, and what it has disclosed."""
+        self.begun = True
+        self.save()
+
     def save(self) -> None:
-        if self.path is None or self.agreed is None:
-            return
-        self._agreed_text = self._agreed_text or json.dumps([part.model_dump() for part in self.agreed])
+        if self.path is not None and (self.agreed or self.begun):
+            self._write(self.path)
+            self._note_save()
+
+    def _note_save(self) -> None:
+        self.begun = True
+        for number, state in self.stages.items():
+            self.saved_rounds[number] = sorted({*self.saved_rounds.get(number, ()), state.round})[-2:]
+
+    def _write(self, path: Path) -> None:
+        self._agreed_text = self._agreed_text or json.dumps([part.model_dump() for part in self.agreed or ()])
         stages = {number: state.record() for number, state in self.stages.items()}
         record = {"identity": self.identity, "stages": stages, "ledgers": self.current_ledgers()}
         record |= {"choice": self.choice.model_dump()} if self.choice else {}
@@ -115,8 +131,8 @@ class Checkpoint:
             f"{number}/{name}": array for number, one in self.stages.items() for name, array in one.arrays.items()
         }
         metadata = {"format": str(CHECKPOINT_FORMAT), "agreed": self._agreed_text, "record": json.dumps(record)}
-        metadata = with_checksum(dict(sorted((metadata | {"arrays": _digest_of(arrays)}).items())))
-        write_bytes(self.path, safetensors.numpy.save(arrays, metadata))
+        metadata = with_checksum(dict(sorted((metadata | {"arrays": digest_of_arrays(arrays)}).items())))
+        write_bytes(path, safetensors.numpy.save(arrays, metadata))
 
     def give_up(self) -> None:
         """For a run that could not go on from one."""
@@ -147,11 +163,10 @@ class Checkpoint:
                 verify(metadata)
                 if int(metadata["format"]) > CHECKPOINT_FORMAT:
                     raise InputError(f"{self.path}: a checkpoint of format {metadata['format']}; upgrade fedweave")
-                if metadata["arrays"] != _digest_of(arrays):
+                if metadata["arrays"] != digest_of_arrays(arrays):
                     raise ValueError("the checksum of its weights does not match")
             record = json.loads(metadata["record"])
-            layout, schema = json.loads(metadata["agreed"])
-            self.agreed = Layout.model_validate(layout), Schema.model_validate(schema)
+            self._agree(json.loads(metadata["agreed"]))
             identity = dict(record["identity"])
             self.ledgers = record["ledgers"]
             self.choice = Choice.model_validate(record["choice"]) if "choice" in record else None
@@ -163,7 +178,13 @@ class Checkpoint:
                 f"{self.path}: the checkpoint is damaged ({error!s:.200}); "
                 "restore it from a copy, or start the run afresh with --overwrite"
             ) from None
+        self._note_save()
         return identity
+
+    def _agree(self, dumps: list[Any]) -> None:
+        if dumps:
+            layout, schema = dumps
+            self.agreed = Layout.model_validate(layout), Schema.model_validate(schema)
 
 
 def refuse_changes(before: dict[str, Any], now: dict[str, Any]) -> None:

@@ -52,9 +52,11 @@ MANIFEST = ".fedweave.json"
 MANIFEST_FORMAT = 1
 CHECKPOINT = "checkpoint.safetensors"
 ACCOUNTS = "budget"
+SNAPSHOTS = "checkpoints"
 
 _ACCOUNT = re.compile(r"\d+\.json")
 _KEPT_NOISE = re.compile(r"\d+\.[^.]+\.safetensors")
+_SNAPSHOT = re.compile(r"[a-z0-9-]+\.[0-9a-f]{8}\.\d+\.safetensors")
 _HALF_WRITTEN = re.compile(r"\..+\.partial-(new|[0-9a-f]{8})")
 _SWEPT = re.compile(r"seed-\d+|\.seed-\d+\.(partial-new|partial-old|fedweave-lock)")
 _CHECKPOINT_MARK = re.compile(rb'"agreed":"\[|"record":"\{')
@@ -192,16 +194,23 @@ def accounts_in(folder: Path) -> Iterator[Path]:
             yield path
 
 
-def half_written(folder: Path) -> list[Path]:
+def snapshots_in(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("*") if _SNAPSHOT.fullmatch(path.name)]
+
+
+def half_written_in(folder: Path) -> list[Path]:
     """Single files that a killed process was about to put in place."""
-    paths = (*folder.glob(".*.partial-*"), *folder.glob(f"{ACCOUNTS}/.*.partial-*"))
-    return [path for path in paths if _HALF_WRITTEN.fullmatch(path.name) and path.is_file()]
+    return [path for path in folder.glob(".*.partial-*") if _HALF_WRITTEN.fullmatch(path.name) and path.is_file()]
+
+
+def half_written(folder: Path) -> list[Path]:
+    return [path for one in (folder, folder / ACCOUNTS, folder / SNAPSHOTS) for path in half_written_in(one)]
 
 
 def state_files(folder: Path) -> set[Path]:
     """What an unfinished run keeps. These change with each round, and so are in no manifest."""
     checkpoint = [folder / CHECKPOINT] if _is_marked(folder / CHECKPOINT, _CHECKPOINT_MARK) else []
-    return {*checkpoint, *accounts_in(folder), *half_written(folder)}
+    return {*checkpoint, *accounts_in(folder), *snapshots_in(folder / SNAPSHOTS), *half_written(folder)}
 
 
 def _swept(folder: Path) -> Iterator[Path]:
