@@ -22,6 +22,7 @@ from fedweave.errors import InputError, RefusalError
 from fedweave.settings.choice import Choice
 from fedweave.settings.tables import Party
 from fedweave.store.checksum import CHECKSUM, digest, is_first_format, verify, with_checksum
+from fedweave.store.reference import REFERENCE_FORMAT, Reference
 from fedweave.store.result import Method
 from fedweave.version import __version__
 
@@ -29,6 +30,7 @@ _WRAPPED = re.compile(r"(?:[^.]+\.)*?module\.")
 MODEL_FORMAT = 2
 CARD = "model.json"
 PROFILE = "profile.json"
+_REFERENCE = "reference.json"
 _WEIGHTS = "weights.safetensors"
 _OWN = "own.safetensors"
 _SECOND = "second.safetensors"
@@ -97,6 +99,8 @@ class StoredModel:
     """The shared weights after each of `training.keep_rounds` that was reached."""
     choice: Choice | None = None
     """Why it is this model, if the job named none."""
+    reference: Reference = field(default_factory=Reference)
+    """It is in none of the files that are handed on."""
 
     def at_round(self, number: int | None) -> "StoredModel":
         if number is None:
@@ -147,7 +151,7 @@ class _Card(BaseModel):
     joint: str | None
     versions: list[int]
     files: dict[str, str] = {}
-    """The digest of each other file but the profile, which is private and has a checksum of its own."""
+    """The digest of each other file but the profile and the reference, which are private and have their own checksums."""
     prefixes: dict[str, str] = {}
     """By file, what was taken off the keys of a user's module."""
     choice: Choice | None = None
@@ -297,6 +301,8 @@ def save_model(model: StoredModel, folder: Path) -> None:
     for name, content in to_files(model).items():
         (folder / name).touch(0o600 if name.endswith(_OWN) else 0o666)  # That part may hold a private key.
         (folder / name).write_bytes(content)
+    if model.reference != Reference():
+        (folder / _REFERENCE).write_bytes(_checked_json(model.reference))
 
 
 def save_profile(profile: BaseModel, folder: Path) -> None:
@@ -312,7 +318,20 @@ def _check_profile(folder: Path) -> None:
         raise InputError(f"{path}: is damaged; copy it again, or remove it to go without a drift report") from None
 
 
+def _reference(path: Path) -> Reference:
+    if not path.exists():
+        return Reference()
+    try:
+        keys = json.loads(path.read_bytes())
+        verify(keys)
+        if keys["format"] > REFERENCE_FORMAT:
+            raise InputError(f"{path}: is of format {keys['format']}, which needs a later fedweave; upgrade")
+        return Reference.model_validate(keys)
+    except _UNREADABLE:
+        raise InputError(f"{path}: is damaged; copy it again") from None
+
+
 def load_model(folder: Path) -> StoredModel:
     model = from_files(lambda name: (folder / name).read_bytes(), folder)
     _check_profile(folder)
-    return model
+    return replace(model, reference=_reference(folder / _REFERENCE))
