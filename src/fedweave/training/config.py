@@ -18,6 +18,7 @@ from fedweave.settings.tables import Model, Privacy, Training
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.tasks import Task
 from fedweave.training.fit import PartyFit
+from fedweave.training.resuming import Resumption
 from fedweave.training.trainer import LocalTrainer
 from fedweave.training.weights import local_names
 
@@ -80,6 +81,7 @@ class TrainingConfig:
     findings: dict[str, Any] = field(default_factory=dict)
     """What this role notes for the result, as JSON by topic. A party's "dp" is the list of its guarantees."""
     protection: Protection = field(default_factory=Protection)
+    resumption: Resumption = field(default_factory=Resumption)
     shares: dict[int, float] = field(default_factory=dict)
     """A party's share of the training rows, by the number of each stage that it has begun."""
     personal: dict[str, Tensor] = field(default_factory=dict)
