@@ -50,6 +50,23 @@ _CENTRES, _SPREADS = np.array([*_DESCRIPTORS.values(), (2.5, 2), (80, 35), (0, 1
 """The last three are for Crippen's logP and molar refractivity, and the charge."""
 _STEREO = ("R centres", "S centres", "E double bonds", "Z double bonds")
 DESCRIPTORS = (*_DESCRIPTORS, "logP", "molar refractivity", "charge", *_STEREO)
+_TITLES = {
+    "CalcExactMolWt": "molecular weight",
+    "CalcTPSA": "polar surface area",
+    "CalcNumHBD": "hydrogen-bond donors",
+    "CalcNumHBA": "hydrogen-bond acceptors",
+    "CalcNumLipinskiHBD": "NH and OH bonds",
+    "CalcNumLipinskiHBA": "N and O atoms",
+    "CalcNumRotatableBonds": "rotatable bonds",
+    "CalcNumRings": "rings",
+    "CalcNumAromaticRings": "aromatic rings",
+    "CalcNumSaturatedRings": "saturated rings",
+    "CalcNumHeterocycles": "heterocycles",
+    "CalcNumHeteroatoms": "heteroatoms",
+    "CalcNumAmideBonds": "amide bonds",
+    "CalcFractionCSP3": "fraction of sp3 carbons",
+    "CalcHallKierAlpha": "Hall-Kier alpha",
+}
 _MOST_CIP_STEPS = 1_250_000
 """About a second. Only large symmetric cages need more."""
 
@@ -60,6 +77,19 @@ def edition_of(facts: Mapping[str, Any]) -> int:
 
 def descriptor_names(edition: int) -> Sequence[str]:
     return DESCRIPTORS if edition > 1 else DESCRIPTORS[: -len(_STEREO)]
+
+
+def descriptor_title(name: str) -> str:
+    return _TITLES.get(name, name)
+
+
+def descriptor_value(name: str, feature: float) -> float:
+    """In the descriptor's own unit. Any other column stays as it is."""
+    if name not in DESCRIPTORS:
+        return feature
+    place = DESCRIPTORS.index(name)
+    value = np.sinh(feature) if name in _STEREO else _CENTRES[place] + 2 * _SPREADS[place] * np.sinh(feature / 2)
+    return round(float(value), 4) + 0.0
 
 
 def widths(edition: int) -> tuple[int, int, int]:
@@ -212,6 +242,37 @@ def featurised(smiles: str, edition: int = EDITION) -> Molecule | None:
         Chem.MolToSmiles(molecule) if in_doubt else None,
     )
     return _with_stereo(flat, molecule, is_marked=any(mark in smiles for mark in "@/\\")) if edition > 1 else flat
+
+
+@lru_cache(maxsize=64)
+def fragments(smiles: str, edition: int = EDITION) -> dict[int, str]:
+    """By hash, each Morgan environment as SMILES that start at its centre. A lone atom is SMARTS, with its degree."""
+    from rdkit import Chem
+    from rdkit.Chem import rdFingerprintGenerator
+
+    molecule = _parent(smiles, edition).molecule
+    if molecule is None:
+        return {}
+    places = rdFingerprintGenerator.AdditionalOutput()
+    places.AllocateBitInfoMap()
+    _tools()[1].GetSparseCountFingerprint(molecule, additionalOutput=places)
+    found = {}
+    for key, ((centre, radius), *_) in places.GetBitInfoMap().items():
+        bonds = list(Chem.FindAtomEnvironmentOfRadiusN(molecule, radius, centre))
+        ends = [(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in map(molecule.GetBondWithIdx, bonds)]
+        atoms = sorted({atom for pair in ends for atom in pair})
+        found[key] = (
+            Chem.MolFragmentToSmiles(molecule, atoms, bonds, rootedAtAtom=centre, allHsExplicit=True)
+            if bonds
+            else _atom_pattern(molecule.GetAtomWithIdx(centre))
+        )
+    return found
+
+
+def _atom_pattern(atom: Any) -> str:
+    symbol = atom.GetSymbol().lower() if atom.GetIsAromatic() else atom.GetSymbol()
+    charge = f"{atom.GetFormalCharge():+d}" if atom.GetFormalCharge() else ""
+    return f"[{symbol}H{atom.GetTotalNumHs()}D{atom.GetDegree()}{'R' if atom.IsInRing() else ''}{charge}]"
 
 
 def scaffold(smiles: str, edition: int = EDITION) -> str:

@@ -6,6 +6,9 @@ from fedweave.store.result import Record
 
 EXPLAINED_FORMAT = 1
 
+Scale = Literal["log-odds", "logit", "label"]
+"""Of a probability; of one class among several, before the softmax; and the units of a predicted number."""
+
 
 class FeatureReason(Record):
     feature: str

@@ -151,7 +151,7 @@ class _Card(BaseModel):
     joint: str | None
     versions: list[int]
     files: dict[str, str] = {}
-    """The digest of each other file but the profile and the reference, which are private and have their own checksums."""
+    """The digest of each other file but the profile and the reference, which have checksums of their own."""
     prefixes: dict[str, str] = {}
     """By file, what was taken off the keys of a user's module."""
     choice: Choice | None = None

@@ -1,6 +1,6 @@
 """What training and scoring end with, at a party and at the coordinator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,8 @@ class Prediction:
     """`[num_rows, width]`. NaN for a row that cannot be scored."""
     tables: Mapping[str, pa.Table] = field(default_factory=dict)
     """Further CSV files to write beside `predictions.csv`, by name."""
+    reasons: Mapping[int, Sequence[str]] | None = None
+    """By row of the alerts, the names of its leading inputs, where those were found on shares."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,75 @@
+"""Writes a party's `alerts.csv`, and takes its scores apart where no other role is needed for that."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from fedweave.core.alerts import alert_column, leading, ranked, reason_columns
+from fedweave.core.attribution.base import OTHER_PARTIES, Attribution, on_scale
+from fedweave.core.attribution.models import as_scored, attribution_of
+from fedweave.core.attribution.words import Wording
+from fedweave.core.play import Predictor
+from fedweave.data.party import PartyData
+from fedweave.data.weights import in_unit
+from fedweave.engines.local import run_local
+from fedweave.job.registry import feature_of
+from fedweave.store.predictions import key_columns, write_csv
+from fedweave.training.device import cpu_threads
+from fedweave.training.fit import Prediction
+
+ALERTS = "alerts.csv"
+
+
+def attributed(predictor: Predictor, data: PartyData, rows: np.ndarray, column: int) -> Attribution | None:
+    """In a federation of one, whose gate allows nothing."""
+    scaled = in_unit(data, predictor.model.schema.weight_unit)
+    role = partial(attribution_of, predictor=predictor, data=scaled, rows=rows, column=column)
+    with cpu_threads(predictor.config.training.threads):
+        return run_local({data.name: role}, []).results[data.name]
+
+
+def wording_of(predictor: Predictor, data: PartyData, attribution: Attribution | None) -> Wording:
+    derived = attribution.values if attribution else {}
+    return Wording(as_scored(data), derived, getattr(predictor.config.model, "fingerprint", 0) or 0)
+
+
+class Queue(NamedTuple):
+    rows: np.ndarray
+    scores: np.ndarray
+    reasons: list[list[str]]
+    """The names of each row's leading inputs."""
+    wording: Wording
+
+
+def queue_of(predictor: Predictor, data: PartyData, prediction: Prediction) -> Queue | None:
+    config = predictor.config
+    column = alert_column(config)
+    scores = prediction.scores
+    if column is None or not feature_of(config.job).columns(config.task, predictor.model, data, scores):
+        return None
+    rows, _ = ranked(config, scores, data.asked)
+    found = attributed(predictor, data, rows, column) if len(rows) and prediction.reasons is None else None
+    if found:
+        reasons = leading(found.with_rest(on_scale(config, scores[rows], column)))
+    else:
+        reasons = [list((prediction.reasons or {}).get(row, ())) for row in rows.tolist()]
+    return Queue(rows, scores[rows, column], reasons, wording_of(predictor, data, found))
+
+
+def about_reasons(party: str, queue: Queue | None) -> list[str]:
+    if queue is None or not len(queue.rows) or any(queue.reasons):
+        return []
+    return [f"the alerts of {party} have no reasons, since this model shows no input's part; boosted trees do"]
+
+
+def write_alerts(folder: Path, data: PartyData, queue: Queue, *, local: bool = False) -> None:
+    keys = {name: column.take(queue.rows) for name, column in key_columns(data).items()}
+    columns = {"rank": np.arange(1, len(queue.rows) + 1), "score": queue.scores}
+    reasons = reason_columns(queue.wording, queue.rows, queue.reasons)
+    columns |= {name: pa.array(texts, pa.string()) for name, texts in reasons.items()}
+    columns |= {"basis": np.full(len(queue.rows), "local")} if local else {}
+    write_csv(pa.table([*keys.values(), *columns.values()], names=[*keys, *columns]), folder / ALERTS)
