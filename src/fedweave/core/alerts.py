@@ -44,7 +44,7 @@ def ranked(config: TrainingConfig, scores: np.ndarray, asked: np.ndarray) -> tup
 
 
 def leading(attribution: Attribution) -> list[list[str]]:
-    """For each row, the inputs that raise its score, the strongest first. One more than is shown, as two may read alike."""
+    """For each row, the inputs that raise its score, the strongest first. One is spare, as two may read alike."""
     order = np.argsort(-attribution.parts, axis=1, kind="stable")[:, : REASONS + 1]
     raises = np.take_along_axis(attribution.parts, order, axis=1) > _NOTHING
     return [[attribution.names[one] for one in inputs[kept]] for inputs, kept in zip(order, raises, strict=True)]

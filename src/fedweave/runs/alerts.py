@@ -1,6 +1,5 @@
 """Writes a party's `alerts.csv`, and takes its scores apart where no other role is needed for that."""
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.core.alerts import alert_column, leading, ranked, reason_columns
-from fedweave.core.attribution.base import OTHER_PARTIES, Attribution, on_scale
+from fedweave.core.attribution.base import Attribution, on_scale
 from fedweave.core.attribution.models import as_scored, attribution_of
 from fedweave.core.attribution.words import Wording
 from fedweave.core.play import Predictor
@@ -17,7 +16,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.weights import in_unit
 from fedweave.engines.local import run_local
 from fedweave.job.registry import feature_of
-from fedweave.store.predictions import key_columns, write_csv
+from fedweave.store.predictions import prediction_table, write_csv
 from fedweave.training.device import cpu_threads
 from fedweave.training.fit import Prediction
 
@@ -67,9 +66,10 @@ def about_reasons(party: str, queue: Queue | None) -> list[str]:
 
 
 def write_alerts(folder: Path, data: PartyData, queue: Queue, *, local: bool = False) -> None:
-    keys = {name: column.take(queue.rows) for name, column in key_columns(data).items()}
+    keys = prediction_table(data, {}).take(queue.rows)
+    keys = keys.remove_column(keys.num_columns - 1)
     columns = {"rank": np.arange(1, len(queue.rows) + 1), "score": queue.scores}
     reasons = reason_columns(queue.wording, queue.rows, queue.reasons)
     columns |= {name: pa.array(texts, pa.string()) for name, texts in reasons.items()}
     columns |= {"basis": np.full(len(queue.rows), "local")} if local else {}
-    write_csv(pa.table([*keys.values(), *columns.values()], names=[*keys, *columns]), folder / ALERTS)
+    write_csv(pa.table([*keys.columns, *columns.values()], names=[*keys.column_names, *columns]), folder / ALERTS)

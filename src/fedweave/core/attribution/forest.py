@@ -3,9 +3,9 @@
 A column that is not known sends a row down both sides of a split, as the background rows went. Those are one party's
 own, counted by leaf: no other count is needed, and none is opened.
 
-For one leaf, let each of its columns j keep a share z_j of the background, and let o_j be 1 if it keeps the row. Column i
-then gets (o_i - z_i) times the integral, for t from 0 to 1, of the product over the other j of z_j (1 - t) + o_j t.
-That is a polynomial, so Gauss's quadrature gives it exactly.
+For one leaf, let each of its columns j keep a share z_j of the background, and let o_j be 1 if it keeps the row.
+Column i then gets (o_i - z_i) times the integral, for t from 0 to 1, of the product over the other j of
+z_j (1 - t) + o_j t. That is a polynomial, so Gauss's quadrature gives it exactly.
 """
 
 import numpy as np
@@ -75,7 +75,7 @@ class _Leaves:
 
     def add_to(self, parts: np.ndarray, places: np.ndarray, codes: np.ndarray) -> None:
         """`parts` are `[rows, used columns]`, and `places` says where each column is among those."""
-        depth, count = self.kept.shape
+        depth, count = self.columns.shape
         used, among = np.unique(places[self.columns.ravel()], return_inverse=True)
         by_column = scipy.sparse.csr_array((np.tile(self.values, depth), (among, np.arange(depth * count))))
         is_tabulated = 2**depth <= min(len(codes), _CELLS_AT_ONCE // count)

@@ -124,7 +124,9 @@ def by_removal(
     return Attribution(list(tried), parts, base, "log-odds" if config.task.has_classes else "label")
 
 
-def attribution_of(link: Link, predictor: Predictor, data: PartyData, rows: np.ndarray, column: int) -> Attribution | None:
+def attribution_of(
+    link: Link, predictor: Predictor, data: PartyData, rows: np.ndarray, column: int
+) -> Attribution | None:
     """`link` reaches nobody, and `data` has its weights in the model's unit. None if other parties hold a part."""
     model = predictor.model
     config = predictor.config
