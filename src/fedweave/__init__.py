@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from fedweave.runs.generate import generate
     from fedweave.runs.init import init
     from fedweave.runs.predict import predict
+    from fedweave.runs.predictor import Predictor, load_predictor
     from fedweave.runs.run import run
     from fedweave.runs.split import split
     from fedweave.runs.sweep import sweep
@@ -32,6 +33,8 @@ _HOMES = {
     "Job": "job.job",
     "load_job": "job.files",
     "Result": "store.result",
+    "Predictor": "runs.predictor",
+    "load_predictor": "runs.predictor",
     **{
         name: f"runs.{name}"
         for name in ("align", "check", "demo", "explain", "generate", "sweep", "init", "predict", "run", "split")
@@ -42,6 +45,7 @@ __all__ = [
     "FedweaveError",
     "InputError",
     "Job",
+    "Predictor",
     "Result",
     "__version__",
     "align",
@@ -51,6 +55,7 @@ __all__ = [
     "generate",
     "init",
     "load_job",
+    "load_predictor",
     "predict",
     "run",
     "split",

@@ -17,6 +17,7 @@ from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.link import Link
 from fedweave.core import advice, leaks, play
 from fedweave.core.evaluation import Measured, TestRows, measure, rows_to_test
+from fedweave.core.intervals import with_intervals
 from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.play import Coordinated, Predictor, Start, Trained
@@ -33,6 +34,7 @@ from fedweave.data.pooling import Holders, stack
 from fedweave.data.schema import Schema
 from fedweave.data.screening import screened, warn_at_prediction
 from fedweave.data.shape import Shape
+from fedweave.data.shown_notation import with_shown_notation
 from fedweave.data.splits import TEST, TRAIN, VAL
 from fedweave.data.tables import Table
 from fedweave.data.time_units import with_time_forms
@@ -43,7 +45,7 @@ from fedweave.settings import dp
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Party
 from fedweave.store.model import StoredModel
-from fedweave.store.predictions import write_predictions
+from fedweave.store.predictions import prediction_table, write_predictions
 from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import Task, standard_task
 from fedweave.tasks.base import own_task
@@ -188,6 +190,7 @@ class Feature(ABC):
                 data = validating_every_class(self.job, data, tables, self.validation_lots)
             data = screened(self.job, data, tables, problems)
             problems.warnings += leaks.about_labels(data)
+            data = replace(data, keys=with_shown_notation(data, tables.values()))
         elif known and len(problems.errors) == errors:
             warn_at_prediction(data, tables, known, problems)
         if len(problems.errors) == errors:
@@ -334,6 +337,11 @@ class Feature(ABC):
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
         """Those of `predictions.csv` after `split`. A party with none gets no such file."""
         return task.columns(scores, data.keys.label)
+
+    def predictions(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> pa.Table:
+        """What `write_predictions` writes as `predictions.csv`."""
+        table = prediction_table(data, with_intervals(self.columns(task, model, data, scores), model))
+        return table.filter(data.files["predictions.csv"]) if data.files else table
 
     def write_predictions(
         self, path: Path, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray, *, local: bool = False

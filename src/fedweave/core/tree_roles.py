@@ -19,10 +19,11 @@ from fedweave.settings.base import Settings
 from fedweave.settings.sealed import computing
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel
-from fedweave.training.boosting import Boosting, boost_party, forest_scores, forest_weights, stored_forest
+from fedweave.training.boosting import Boosting, boost_party, forest_scores, forest_weights
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+from fedweave.training.flat_forest import FlatForest
 from fedweave.training.loop import curve
 from fedweave.training.sealed.summed import boost_summed
 from fedweave.trees.bins import ColumnValues
@@ -143,4 +144,6 @@ class TreeRoles(Roles):
         return CoordinatorFit(weights=forest_weights(forest), rounds=state.best_round, curves=curves)
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
-        return Prediction(forest_scores(config, stored_forest(model.weights), self.columns(config, data)))
+        forest = FlatForest.stored(model.weights)
+        margins = forest.margins(self.columns(config, data).codes(forest.bins))
+        return Prediction(config.task.scores(config.outputs_of(margins)))

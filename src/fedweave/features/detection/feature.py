@@ -121,14 +121,14 @@ class Detections(Feature):
             each[name] = TestRows(y, {arm: scores[name][rows] for arm, scores in run.scores.items()})
         return each, stacked(each.values())
 
+    def predictions(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> pa.Table:
+        counts = np.sum(~np.isnan(scores[:, ::FOUND]), axis=1)
+        return pa.table({"image": data.ids.take(np.repeat(np.arange(len(counts)), counts)), **task.columns(scores, [])})
+
     def write_predictions(
         self, path: Path, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray, *, local: bool = False
     ) -> None:
-        counts = np.sum(~np.isnan(scores[:, ::FOUND]), axis=1)
-        write_csv(
-            pa.table({"image": data.ids.take(np.repeat(np.arange(len(counts)), counts)), **task.columns(scores, [])}),
-            path,
-        )
+        write_csv(self.predictions(task, model, data, scores), path)
         width, height = np.array([scene.size for scene in data.content]).T
         pictures = {
             "image": data.ids,
