@@ -1,6 +1,7 @@
 """Turns what graph libraries keep on disk into plain columns: masks, lists of a split's ids, and vectors in a cell."""
 
 from collections.abc import Collection, Mapping
+from itertools import count, takewhile
 
 import numpy as np
 import pyarrow as pa
@@ -101,23 +102,34 @@ def _as_lists(table: Table, name: str) -> pa.Array | None:
     return pc.utf8_split_whitespace(bare).take(pa.array(words.codes, mask=words.codes < 0))
 
 
+def _empty_vector(table: Table, name: str, kept: Collection[str]) -> dict[str, pa.Array]:
+    """The columns of a trained model's vector, if these rows have only gaps there and so do not show its length."""
+    places = list(takewhile(lambda one: folded(one) in kept, (f"{name}[{place}]" for place in count())))
+    if not places:
+        return {}
+    column = table.columns[name]
+    is_empty = column.null_count == len(table)
+    is_empty = is_empty or (cells.is_text(column) and not len(cells.as_words(table, name, cells.GAPS).names))
+    return dict.fromkeys(places, pa.nulls(len(table), pa.float64())) if is_empty else {}
+
+
 def _with_vectors_apart(table: Table, keys: Party, kept: Collection[str]) -> Table:
     """A vector called `feat` becomes the columns `feat[0]`, `feat[1]` and so on. Lists of other lengths stay."""
     named = {*keys.named_columns(), "feature", "value"}
-    columns = {}
+    columns: dict[str, pa.Array] = {}
     spread = []
     for name, column in table.columns.items():
         lists = None if name in named or folded(name) in kept else _as_lists(table, name)
         sizes = pc.list_value_length(lists).drop_null().unique().to_pylist() if lists else []
         if lists is None or len(sizes) != 1 or sizes[0] < 2:
-            columns[name] = column
+            columns |= _empty_vector(table, name, kept) or {name: column}
             continue
         matrix = np.full((len(table), sizes[0]), np.nan, order="F")
         values = pc.list_flatten(lists).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         matrix[np.asarray(lists.is_valid())] = values.reshape(-1, sizes[0])
         columns |= {f"{name}[{place}]": pa.array(one) for place, one in enumerate(matrix.T)}
         spread.append(f"{name} as {sizes[0]:,} columns")
-    return table.with_columns(columns, ", ".join(spread)) if spread else table
+    return table if columns.keys() == table.columns.keys() else table.with_columns(columns, ", ".join(spread))
 
 
 def in_plain_form(files: PartyFiles, problems: Problems, known: Known | None) -> PartyFiles:

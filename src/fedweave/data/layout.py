@@ -12,6 +12,7 @@ from fedweave.data.cells import Words
 from fedweave.data.columns import ColumnKind, Columns
 from fedweave.data.derived import DERIVED, is_derived
 from fedweave.data.labels import class_key, class_value, merge_classes
+from fedweave.data.masses import Mass
 from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, rdkit_conflicts
 from fedweave.data.splits import TRAIN, VAL
@@ -34,6 +35,8 @@ class Sizes(BaseModel, frozen=True):
     val: int
     unlabelled: int = 0
     """The rows that train without a label, where a model learns from those."""
+    mass: Mass | None = None
+    """Of a party whose rows have sample weights."""
 
 
 class Summary(BaseModel, frozen=True):
@@ -117,7 +120,11 @@ def summarise(data: PartyData, min_count: int) -> Summary:
         "times": dict(data.times),
         "known_by_columns": data.known_by_columns,
     }
-    return _summary(data.columns, train, int(val.sum()), min_count).model_copy(update=more)
+    summary = _summary(data.columns, train, int(val.sum()), min_count)
+    if data.sample_weights is not None:
+        mass = Mass.of(data.sample_weights[train], data.sample_weights[val], min_count)
+        more["sizes"] = summary.sizes.model_copy(update={"mass": mass})
+    return summary.model_copy(update=more)
 
 
 def _by_part(summaries: Mapping[str, Summary]) -> dict[str, dict[str, Summary]]:

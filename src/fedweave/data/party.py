@@ -10,6 +10,7 @@ import scipy.sparse
 from pydantic import BaseModel, Field
 
 from fedweave.data import labels
+from fedweave.data.asides import Asides
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
 from fedweave.data.edges import Edges
@@ -176,6 +177,7 @@ class PartyData:
     """The folded names of the columns of dates, which are read as the days from the date to the row's moment."""
     history: Any = None
     """Under `data.as_of`, the `History` from which the rows were made."""
+    asides: Asides = field(default_factory=Asides)
 
     @property
     def asked(self) -> np.ndarray:

@@ -63,7 +63,8 @@ def copy_to_excel(path: Path, *, numeric_predictions: bool) -> None:
 
 def copy_predictions(folder: Path, *, numeric_predictions: bool) -> None:
     """Those of a run folder, without the baselines'."""
-    for path in (*folder.glob("predictions.csv"), *folder.glob("parties/*/predictions.csv")):
+    patterns = "predictions.csv", "parties/*/predictions.csv", "parties/*/alerts.csv"
+    for path in (path for pattern in patterns for path in folder.glob(pattern)):
         copy_to_excel(path, numeric_predictions=numeric_predictions)
 
 
@@ -92,15 +93,19 @@ def write_csv(table: pa.Table, path: Path) -> None:
         pyarrow.csv.write_csv(table, file, options)
 
 
+def key_columns(data: PartyData) -> dict[str, pa.Array]:
+    """Those that name the rows."""
+    if data.key_columns is not None:
+        return dict(data.key_columns)
+    if len(data.keys.id) == 1:
+        return {"id": data.ids}
+    pieces = pc.split_pattern(data.ids, cells.ID_JOINER)
+    return {name: pc.list_element(pieces, index) for index, name in enumerate(data.keys.id)}
+
+
 def prediction_table(data: PartyData, columns: Mapping[str, Any]) -> pa.Table:
     """`columns` may hold a "split", as codes, in place of the data's."""
-    if data.key_columns is not None:
-        keys = dict(data.key_columns)
-    elif len(data.keys.id) > 1:
-        pieces = pc.split_pattern(data.ids, cells.ID_JOINER)
-        keys = {name: pc.list_element(pieces, index) for index, name in enumerate(data.keys.id)}
-    else:
-        keys = {"id": data.ids}
+    keys = key_columns(data)
     columns = dict(columns)
     split = columns.pop("split", data.split)
     arrays = [*keys.values(), pa.array(SPLIT_NAMES).take(split), *columns.values()]
