@@ -1,7 +1,14 @@
 """A small credit model with every kind of column, for the tests of scoring and export."""
 
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
+
 import numpy as np
 import pandas as pd
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 import fedweave
 
@@ -57,3 +64,14 @@ def batch(folder, rows, home):
         folder, {"task": "classification", "parties": {"bank": {"table": home / "rows.csv"}}}, home / "out"
     )
     return pd.read_csv(home / "out" / "parties" / "bank" / "predictions.csv")
+
+
+def certificate():
+    """A self-signed one for loopback, with its key."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    name = x509.Name.from_rfc4514_string("CN=test")
+    now = datetime.now(UTC)
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))]), False)
+    private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    return builder.sign(key, SHA256()).public_bytes(Encoding.PEM) + private

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fedweave
-from fedweave.cli import federation, sweep
+from fedweave.cli import federation, serving, sweep
 from fedweave.cli.options import AllowLocal, AtRound, Excel, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
@@ -304,3 +304,4 @@ def generate(
 
 
 app.command("sweep")(sweep.command)
+app.command("serve")(serving.command)
