@@ -33,8 +33,8 @@ def blocks():
         for section in page.read_text(encoding="utf-8").split("\n## "):
             title = "" if section.startswith("# ") else section.partition("\n")[0]
             for block in re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL):
-                lines = [shlex.split(line, comments=True) for line in block.splitlines()]
-                lines = [line for line in lines if line[0] not in ("pip", "make")]
+                lines = [shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines()]
+                lines = [line for line in lines if line and line[0] not in ("pip", "make")]
                 if lines:
                     yield pytest.param(page.name, title, lines, id=f"{page.name} {title}".strip())
 

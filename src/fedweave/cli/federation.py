@@ -6,25 +6,55 @@ from typing import Annotated
 
 import typer
 
-from fedweave.cli import kits
+from fedweave.cli import kits, sites
 from fedweave.cli.options import AllowLocal, AtRound, JobFile, Resume, Settings, group, overrides
-from fedweave.cli.terminal import say, table, working
+from fedweave.cli.terminal import remark, say, table, working
 
 app = group("Run jobs across the parties' own machines. It needs the extra `flare`.")
 app.add_typer(kits.app, name="kit")
+app.add_typer(sites.app)
 
 SubmitterKit = Annotated[Path, typer.Option("--kit", metavar="KIT", help="The submitter's or the coordinator's kit.")]
-SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder, or its site file.")]
-Ticket = Annotated[str, typer.Argument(metavar="TICKET", help="As `federation review` lists it.")]
+Parties = Annotated[list[str], typer.Argument(metavar="PARTY...", help="The parties' names.")]
+Host = Annotated[str, typer.Option(help="Where the others reach the coordinator.")]
+Port = Annotated[int, typer.Option(help="The one port that the coordinator opens.")]
+Title = Annotated[str, typer.Option("--name", help="Of the federation.")]
+At = Annotated[
+    str | None, typer.Option(metavar="PARTY", help="The party on whose machine the coordinator runs, if any.")
+]
+
+
+@app.command()
+def found(
+    parties: Parties,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder, for the invitations and the coordinator.")],
+    host: Host = "localhost",
+    port: Port = 8002,
+    name: Title = "federation",
+    at: At = None,
+    systemd: sites.Systemd = False,
+) -> None:
+    """Organiser: make an invitation for each party, and run the coordinator until it is interrupted."""
+    from fedweave.engines.flare.authority import root_fingerprint
+    from fedweave.runs.federation import onboarding
+
+    invitations = onboarding.found(out, name, parties, host=host, port=port, at=at)
+    tell = remark if systemd else say
+    tell(f"Hand each owner its own invitation alone, and then delete it here: {', '.join(map(str, invitations))}")
+    tell(f"Owners must see the root {root_fingerprint(out / 'authority')}.")
+    tell(f"Jobs are submitted with --kit {out / 'submitter'}.")
+    tell(f"Move {out / 'authority'} to a safe place: it signs, renews and revokes the kits.")
+    tell(f"After a stop, go on with: fedweave federation serve {out / 'coordinator'}{f' --at {at}' if at else ''}")
+    serve(out / "coordinator", at=at, systemd=systemd)
 
 
 @app.command()
 def init(
-    parties: Annotated[list[str], typer.Argument(metavar="PARTY...", help="The parties' names.")],
+    parties: Parties,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the kits.")],
-    host: Annotated[str, typer.Option(help="Where the others reach the coordinator.")] = "localhost",
-    port: Annotated[int, typer.Option(help="The one port that the coordinator opens.")] = 8002,
-    name: Annotated[str, typer.Option(help="Of the federation.")] = "federation",
+    host: Host = "localhost",
+    port: Port = 8002,
+    name: Title = "federation",
     own_key: Annotated[
         list[str] | None, typer.Option(metavar="MEMBER", help="Make no kit for this member: it will request one.")
     ] = None,
@@ -41,83 +71,57 @@ def init(
 
 
 @app.command()
-def site(
-    folder: Annotated[Path, typer.Argument(metavar="SITE", help="A folder of the site's own.")],
-    kit: Annotated[Path | None, typer.Option(help="The party's kit. Needed the first time.")] = None,
-) -> None:
-    """Owner: make the site's identity key and its site file, and show its fingerprint."""
-    from fedweave.runs.federation.site import SiteHome, create_site
-
-    home = create_site(folder, kit) if kit else SiteHome(folder)
-    say(f'{home.kit.member} = "{home.identity.fingerprint}"')
-    say(f"Give that line to the other owners in person or by phone. Put theirs, and your data, in {home.file}")
-
-
-@app.command()
 def serve(
     kit: Annotated[Path, typer.Argument(metavar="KIT", help="The coordinator's kit.")],
     home: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For checkpoints and totals. [default: KIT/home]")
     ] = None,
-    at: Annotated[
-        str | None, typer.Option(metavar="PARTY", help="The party on whose machine this runs, if any.")
-    ] = None,
+    at: At = None,
     allow_model: Annotated[
         list[str] | None, typer.Option(metavar="MODULE:FUNCTION", help="Allow a user's model.")
     ] = None,
     record: Annotated[bool, typer.Option("--record", help="Keep every frame that passes through.")] = False,
+    systemd: sites.Systemd = False,
 ) -> None:
     """Run the coordinator until it is interrupted."""
     from fedweave.runs.federation import services
 
+    home = home or kit / "home"
+    if systemd:
+        services.coordinator_kit(kit, at)
+        options = [f"--home={home.absolute()}", *(f"--allow-model={model}" for model in allow_model or ())]
+        options += [f"--at={at}"] * bool(at) + ["--record"] * record
+        sites.print_unit("coordinator", ["serve", str(kit.absolute()), *options])
+        return
     with (
         suppress(KeyboardInterrupt),
-        services.serve(kit, home or kit / "home", at=at, models=allow_model or (), record=record) as service,
+        services.serve(kit, home, at=at, models=allow_model or (), record=record) as service,
     ):
         say(f"Serving {service.kit.federation.name} on port {service.kit.federation.port}. Log: {service.log}")
         service.wait()
 
 
 @app.command()
-def join(folder: SiteFolder) -> None:
-    """Owner: run a party's site until it is interrupted. It only connects outwards."""
-    from fedweave.runs.federation import services
-    from fedweave.runs.federation.site import SiteHome
-
-    home = SiteHome(folder)
-    home.kit.require("party")
-    federation = home.kit.federation
-    say(f"{home.kit.member} ({home.identity.fingerprint}) is connecting to {federation.host}:{federation.port} ...")
-    with suppress(KeyboardInterrupt), services.join(home, echo=True) as service:
-        say(f"Joined {federation.name}. The certificate is valid until {home.kit.expires:%Y-%m-%d}.")
-        service.wait()
-
-
-@app.command()
-def review(folder: SiteFolder) -> None:
-    """Owner: show the jobs that wait for approval, and what each would disclose."""
-    from fedweave.runs.federation.site import SiteHome, waiting
-
-    jobs = waiting(SiteHome(folder))
-    say("\n\n".join(f"Ticket {ticket}\n{summary}" for ticket, summary in jobs.items()) or "No job is waiting.")
-
-
-@app.command()
-def approve(folder: SiteFolder, ticket: Ticket) -> None:
-    """Owner: let a waiting job start."""
-    from fedweave.runs.federation.site import SiteHome, decide
-
-    decide(SiteHome(folder), ticket, approved=True)
-
-
-@app.command()
-def refuse(
-    folder: SiteFolder, ticket: Ticket, reason: Annotated[str, typer.Option(help="The submitter reads this.")] = ""
+def revoke(
+    folder: kits.Authority,
+    target: Annotated[
+        str, typer.Argument(metavar="WHAT", help="A member's name, or a certificate's file from AUTHORITY/issued.")
+    ],
 ) -> None:
-    """Owner: turn a waiting job down."""
-    from fedweave.runs.federation.site import SiteHome, decide
+    """Organiser: shut a member or a certificate out, also of running jobs."""
+    from fedweave.engines.flare import revoking
+    from fedweave.engines.flare.revocations import REVOKED
+    from fedweave.errors import FedweaveError
 
-    decide(SiteHome(folder), ticket, approved=False, reason=reason)
+    revoking.revoke(folder, target)
+    try:
+        revoking.announce_revocations(folder)
+    except FedweaveError as error:
+        raise FedweaveError(
+            f"the revocation is signed, but NOT YET IN FORCE: {error}\n"
+            f"run this again, or copy {folder / REVOKED} into the coordinator's kit, which passes it on"
+        ) from None
+    say(f"{target} is revoked. The coordinator refuses it now, and passes that on to the sites.")
 
 
 @app.command()

@@ -10,10 +10,27 @@ from fedweave.cli.terminal import say
 
 app = group("Certificates: for a member whose private key never leaves it, for new members, and renewal.")
 
-Authority = Annotated[Path, typer.Argument(metavar="AUTHORITY", help="The organiser's folder, from `federation init`.")]
+Authority = Annotated[Path, typer.Argument(metavar="AUTHORITY", help="The organiser's folder, named `authority`.")]
 KitFolder = Annotated[Path, typer.Argument(metavar="KIT", help="The member's kit folder.")]
 Member = Annotated[str, typer.Argument(metavar="MEMBER", help="A party's name, coordinator or submitter.")]
 Grant = Annotated[Path, typer.Option("--out", metavar="GRANT", help="The file to send back to the member.")]
+
+
+@app.command()
+def invite(
+    folder: Authority,
+    party: Annotated[str, typer.Argument(metavar="PARTY", help="A new party, or one that needs a new key.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The invitation, for that party's owner alone.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="The party's present key is lost, and not revoked.")
+    ] = False,
+) -> None:
+    """Organiser: write an invitation with a new key."""
+    from fedweave.engines.flare import authority
+
+    authority.invite(folder, party, out, replace=replace)
+    say(f"Hand {out} to the owner of {party} alone, for `fedweave federation join SITE --invitation FILE`.")
+    say(f"It must see the root {authority.root_fingerprint(folder)}.")
 
 
 @app.command()

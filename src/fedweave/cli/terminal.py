@@ -31,6 +31,11 @@ def say(text: str = "", *, wrap: bool = False) -> None:
     _console().print(_text(text), soft_wrap=not wrap)
 
 
+def remark(text: str) -> None:
+    """For people, where standard output is for a program."""
+    _console(stderr=True).print(_text(text), soft_wrap=True)
+
+
 def complain(level: str, text: str) -> None:
     label = Text(f"{level}: ", style="bold red" if level == "error" else "bold yellow")
     _console(stderr=True).print(Text.assemble(label, _text(text)), soft_wrap=True)

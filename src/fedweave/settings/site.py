@@ -14,7 +14,11 @@ from fedweave.settings.tables import DataKeys, Unit
 SITE_FILE = "site.toml"
 SITE_FORMAT = 1
 
-Fingerprint = Annotated[str, Field(pattern=r"^([0-9a-f]{4}-){9}[0-9a-f]{4}$")]
+FINGERPRINT = r"([0-9a-f]{4}-){9}[0-9a-f]{4}"
+UNCONFIRMED = "unconfirmed"
+"""Stands for the fingerprint of a peer until the owner gives that, at the latest with the approval of a job."""
+
+Fingerprint = Annotated[str, Field(pattern=f"^({FINGERPRINT}|{UNCONFIRMED})$")]
 
 
 class Cap(Section):
@@ -35,6 +39,7 @@ class Site(Section):
     approval: Literal["ask", "none"] = "ask"
     standing_approval: Names = []
     predictions_per_row: Count = 50
+    queries_per_minute: Count = 60
     models: Names = []
     withheld: Names = []
     encoding: str | None = None

@@ -1,12 +1,11 @@
 """Issues and renews kits under one root certificate.
 
-`create_kits` makes the members' keys centrally. For a key that never leaves its owner, the member calls
-`request_kit`, the organiser `approve`, and the member `accept`. `renew` and `accept` extend either kind.
-Requests and grants hold no secret.
+`create_kits` and `invite` make the members' keys centrally; an invitation is a kit in one file. For a key that never
+leaves its owner, the member calls `request_kit`, the organiser `approve`, and the member `accept`. `renew` and `accept`
+extend either kind. Requests and grants hold no secret.
 """
 
 import ipaddress
-import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -19,7 +18,9 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.x509.oid import NameOID
 
 from fedweave.engines.flare import kit as kits
+from fedweave.engines.flare.keys import new_key, own_key, parse_key, pem, read_key, write_secret
 from fedweave.engines.flare.kit import AUTHORITY, SUBMITTER, Description, Document, Federation, Kit, KitRole
+from fedweave.engines.flare.revocations import load_revocations
 from fedweave.errors import InputError
 from fedweave.names import COORDINATOR
 
@@ -28,8 +29,8 @@ ROOT_DAYS = 3650
 ORGANISATION = "fedweave"
 
 _FEDERATION = "federation.json"
-_ROOT_KEY = "root.key"
-_ISSUED = "issued"
+ROOT_KEY = "root.key"
+ISSUED = "issued"
 _PEM = serialization.Encoding.PEM
 
 
@@ -38,6 +39,11 @@ class _Grant(Document):
     root: str
     certificate: str
     admin_certificate: str | None
+
+
+class _Invitation(Document):
+    grant: _Grant
+    key: str
 
 
 def create_kits(
@@ -59,7 +65,7 @@ def create_kits(
     if problems:
         raise InputError(problems)
     authority = folder / AUTHORITY
-    root_key = _own_key(authority / _ROOT_KEY)
+    root_key = own_key(authority / ROOT_KEY)
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, f"{name} root")])
     usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)  # Signs certificates and lists.
     root = (
@@ -73,7 +79,7 @@ def create_kits(
     made = {}
     for member in members:
         if member not in own_keys:
-            key = _own_key(folder / member / kits.KEY)
+            key = own_key(folder / member / kits.KEY)
             made[member] = _install(folder / member, _grant(authority, member, key.public_key(), MEMBER_DAYS))
     return made
 
@@ -91,6 +97,7 @@ def root_fingerprint(authority: Path) -> str:
 def admit(authority: Path, party: str) -> None:
     """Add a party, whose request can then be approved. The other kits need no change."""
     federation = load_federation(authority)
+    _refuse_revoked(authority, party)
     if party in federation.parties:
         raise InputError(f"{party} is already a member of {federation.name}")
     parties = (*federation.parties, party)
@@ -98,6 +105,61 @@ def admit(authority: Path, party: str) -> None:
     if problems:
         raise InputError(problems)
     federation.model_copy(update={"parties": parties}).write(authority / _FEDERATION)
+
+
+def invite(authority: Path, party: str, path: Path, *, replace: bool = False) -> None:
+    """Write a party's kit, with a new key, into one file that only its owner can read. A new party is admitted.
+
+    Args:
+        replace: allow a new key though the party has one that is not revoked.
+    """
+    if not path.parent.is_dir() or path.exists():
+        raise InputError(f"{path}: exists, or its folder does not; choose another --out")
+    if party not in load_federation(authority).parties:
+        admit(authority, party)
+    key = new_key()
+    _require_replace(authority, party, key.public_key(), replace=replace)
+    invitation = _Invitation(grant=_grant(authority, party, key.public_key(), MEMBER_DAYS), key=pem(key).decode())
+    write_secret(path, invitation.model_dump_json(indent=2).encode())
+
+
+def accept_invitation(folder: Path, path: Path) -> Kit:
+    """Make the kit in this folder. One that is there is kept, unless the invitation has a later key for its party."""
+    invitation = kits.read_document(_Invitation, path, "an invitation from a federation's organiser")
+    root, certificate = _certificates(invitation.grant, path)
+    if parse_key(invitation.key.encode(), path).public_key() != certificate.public_key():
+        raise InputError(f"{path}: its key is damaged; ask the organiser for it again")
+    if (folder / kits.DESCRIPTION).exists():
+        kit = kits.load_kit(folder)
+        if kits.read_certificate(folder / kits.ROOT) != root:
+            raise InputError(f"{path}: comes from another federation than the kit in {folder}; use a new folder")
+        if kit.member != invitation.grant.description.member:
+            raise InputError(f"{path}: is for {invitation.grant.description.member}, and {folder} is of {kit.member}")
+        is_earlier = certificate.not_valid_before_utc < kit.certificate.not_valid_before_utc
+        if is_earlier or certificate.public_key() == kit.certificate.public_key():
+            return kit
+    (folder / kits.KEY).unlink(missing_ok=True)
+    write_secret(folder / kits.KEY, invitation.key.encode())
+    return _install(folder, invitation.grant)
+
+
+def _refuse_revoked(authority: Path, member: str, key: rsa.RSAPublicKey | None = None) -> None:
+    revocations = load_revocations(authority)
+    if member in revocations.parties:
+        raise InputError(f"{member} has been revoked; to let it in again, invite it under another name")
+    if key and kits.fingerprint(key) in revocations.keys:
+        raise InputError(
+            f"that key of {member} has been revoked; it needs a new invitation, or a request from a new kit"
+        )
+
+
+def _require_replace(authority: Path, member: str, key: rsa.RSAPublicKey, *, replace: bool) -> None:
+    issued = authority / ISSUED / f"{member}.crt"
+    earlier = kits.read_certificate(issued) if issued.exists() else None
+    if earlier and earlier.public_key() != key and not replace and not load_revocations(authority).bars(earlier):
+        raise InputError(
+            f"{member} already has a certificate for another key; if it really has a new one, add --replace"
+        )
 
 
 def request_kit(folder: Path, member: str) -> Path:
@@ -111,7 +173,7 @@ def request_kit(folder: Path, member: str) -> Path:
     if holder != member:
         raise InputError(f"{folder}: is the kit of {holder}; use a new folder for {member}")
     subject = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, member)])
-    request = x509.CertificateSigningRequestBuilder(subject).sign(_own_key(folder / kits.KEY), hashes.SHA256())
+    request = x509.CertificateSigningRequestBuilder(subject).sign(own_key(folder / kits.KEY), hashes.SHA256())
     (folder / kits.REQUEST).write_bytes(request.public_bytes(_PEM))
     return folder / kits.REQUEST
 
@@ -130,18 +192,14 @@ def approve(authority: Path, request: Path, grant: Path, *, days: int = MEMBER_D
     """
     member, key = _open_request(request)
     _role(load_federation(authority), member)
-    issued = authority / _ISSUED / f"{member}.crt"
-    if issued.exists() and kits.read_certificate(issued).public_key() != key and not replace:
-        raise InputError(
-            f"{member} already has a certificate for another key; if it really has a new one, add --replace"
-        )
+    _require_replace(authority, member, key, replace=replace)
     _write_grant(authority, member, key, days, grant)
 
 
 def renew(authority: Path, member: str, grant: Path, *, days: int = MEMBER_DAYS) -> None:
     """Certify a member's present key again under the same root, and write the grant to send to it."""
     _role(load_federation(authority), member)
-    issued = authority / _ISSUED / f"{member}.crt"
+    issued = authority / ISSUED / f"{member}.crt"
     if not issued.exists():
         raise InputError(f"{member} has no certificate to renew; approve its request first")
     key = kits.read_certificate(issued).public_key()
@@ -166,17 +224,23 @@ def _is_grant(path: Path) -> bool:
 def accept(folder: Path, grant: Path) -> Kit:
     """Complete or renew the kit whose key is in this folder. A running server or site must then be restarted."""
     granted = kits.read_document(_Grant, grant, "a grant from a federation's organiser")
-    try:
-        root = x509.load_pem_x509_certificate(granted.root.encode())
-        certificate = x509.load_pem_x509_certificate(granted.certificate.encode())
-        certificate.verify_directly_issued_by(root)
-    except (ValueError, TypeError, InvalidSignature):
-        raise InputError(f"{grant}: its certificates are damaged; ask the organiser for it again") from None
-    if certificate.public_key() != _read_key(folder / kits.KEY).public_key():
+    root, certificate = _certificates(granted, grant)
+    if certificate.public_key() != read_key(folder / kits.KEY).public_key():
         raise InputError(f"{grant}: was made for a key of {granted.description.member}, not for the one in {folder}")
     if (folder / kits.ROOT).exists() and kits.read_certificate(folder / kits.ROOT) != root:
         raise InputError(f"{grant}: comes from another federation than the kit in {folder}; use a new folder")
     return _install(folder, granted)
+
+
+def _certificates(grant: _Grant, source: Path) -> tuple[x509.Certificate, x509.Certificate]:
+    """The root's and the member's."""
+    try:
+        root = x509.load_pem_x509_certificate(grant.root.encode())
+        certificate = x509.load_pem_x509_certificate(grant.certificate.encode())
+        certificate.verify_directly_issued_by(root)
+    except (ValueError, TypeError, InvalidSignature):
+        raise InputError(f"{source}: its certificates are damaged; ask the organiser for it again") from None
+    return root, certificate
 
 
 def _install(folder: Path, grant: _Grant) -> Kit:
@@ -202,8 +266,9 @@ def _role(federation: Federation, member: str) -> KitRole:
 def _grant(authority: Path, member: str, key: rsa.RSAPublicKey, days: int) -> _Grant:
     federation = load_federation(authority)
     role = _role(federation, member)
+    _refuse_revoked(authority, member, key)
     root = kits.read_certificate(authority / kits.ROOT)
-    root_key = _read_key(authority / _ROOT_KEY)
+    root_key = read_key(authority / ROOT_KEY)
     days_left = (root.not_valid_after_utc - datetime.now(UTC)).days
     if days_left < 1:
         raise InputError(f"{authority}: the root certificate has run out; found the federation anew")
@@ -226,14 +291,23 @@ def _grant(authority: Path, member: str, key: rsa.RSAPublicKey, days: int) -> _G
         certificate = certify(COORDINATOR, host=federation.host)
     else:
         certificate = admin or certify(kits.site_name(member))
-    (authority / _ISSUED).mkdir(exist_ok=True)
-    (authority / _ISSUED / f"{member}.crt").write_text(certificate)
+    _file_certificate(authority, member, key, certificate)
     return _Grant(
         description=Description(federation=federation, role=role, member=member),
         root=root.public_bytes(_PEM).decode(),
         certificate=certificate,
         admin_certificate=admin,
     )
+
+
+def _file_certificate(authority: Path, member: str, key: rsa.RSAPublicKey, certificate: str) -> None:
+    """That of an earlier key is kept beside it, so that it can still be revoked."""
+    path = authority / ISSUED / f"{member}.crt"
+    earlier = kits.read_certificate(path).public_key() if path.exists() else key
+    if earlier != key:
+        path.replace(path.with_suffix(f".{kits.fingerprint(earlier)}.crt"))
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(certificate)
 
 
 def _draft(subject: x509.Name, key: rsa.RSAPublicKey, issuer: x509.Name, days: int) -> x509.CertificateBuilder:
@@ -261,24 +335,3 @@ def _open_request(path: Path) -> tuple[str, rsa.RSAPublicKey]:
     if not request.is_signature_valid or not isinstance(key, rsa.RSAPublicKey) or key.key_size < 2048:
         raise InputError(f"{path}: must be signed by its own RSA key of at least 2048 bits; ask for a new request")
     return str(name.value), key
-
-
-def _own_key(path: Path) -> rsa.RSAPrivateKey:
-    """The key in this file, which is made if need be. FLARE signs with RSA alone."""
-    if path.exists():
-        return _read_key(path)
-    key = rsa.generate_private_key(public_exponent=65537, key_size=2048)
-    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-        file.write(key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
-    return key
-
-
-def _read_key(path: Path) -> rsa.RSAPrivateKey:
-    try:
-        key = serialization.load_pem_private_key(path.read_bytes(), password=None)
-    except (OSError, ValueError, TypeError):
-        key = None
-    if not isinstance(key, rsa.RSAPrivateKey):
-        raise InputError(f"{path}: is missing or is not the private key that fedweave made")
-    return key

@@ -1,6 +1,5 @@
 """The entry point of every FLARE process: runs one of FLARE's modules, for no longer than its parent lives."""
 
-import functools
 import os
 import runpy
 import sys
@@ -8,7 +7,7 @@ import threading
 import time
 from collections.abc import Sequence
 
-from fedweave.engines.flare.extra import tune_flare
+from fedweave.engines.flare.internals import tune_flare
 
 
 def command(module: str, arguments: Sequence[str]) -> list[str]:
@@ -26,11 +25,7 @@ def main() -> None:
     parent = int(sys.argv.pop(1))
     module = sys.argv.pop(1)
     threading.Thread(target=_follow, args=[parent], daemon=True).start()
-    from nvflare.fuel.f3.mpm import MainProcessMonitor
-
     tune_flare()
-    # A job counts as finished only once its process has ended, which FLARE would put off for 3 s.
-    MainProcessMonitor.run = functools.partial(MainProcessMonitor.run, shutdown_grace_time=0.2)
     runpy.run_module(module, run_name="__main__", alter_sys=True)
 
 

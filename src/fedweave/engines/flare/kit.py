@@ -138,8 +138,12 @@ class Kit:
     """A party's name, `COORDINATOR` or `SUBMITTER`."""
 
     @property
+    def certificate(self) -> x509.Certificate:
+        return read_certificate(self.folder / CERTIFICATE)
+
+    @property
     def expires(self) -> datetime:
-        return read_certificate(self.folder / CERTIFICATE).not_valid_after_utc
+        return self.certificate.not_valid_after_utc
 
     @property
     def root_fingerprint(self) -> str:

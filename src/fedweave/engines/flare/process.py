@@ -1,6 +1,7 @@
 """Runs a server or a site from its kit, as a child process that never outlives this one."""
 
 import ipaddress
+import logging
 import os
 import signal
 import socket
@@ -16,14 +17,18 @@ from filelock import FileLock, Timeout
 
 from fedweave.engines.flare import boot, workspace
 from fedweave.engines.flare.authority import ORGANISATION
+from fedweave.engines.flare.contact import ForeignServerError, ServerUnreachableError, check_standing, proxy_for
 from fedweave.engines.flare.extra import require_flare
 from fedweave.engines.flare.kit import Kit, site_name
+from fedweave.engines.flare.revocations import load_revocations, refuse_revoked
 from fedweave.errors import FedweaveError, InputError
 
 _WORKSPACE = "flare"
 _LOCK = "running.lock"
 _LOG = "log.txt"
 _EARLIER_LOG = "log.earlier.txt"
+_RETRY_SECONDS = 1
+_log = logging.getLogger(__name__)
 
 
 class Service:
@@ -34,12 +39,36 @@ class Service:
         self.pid = process.pid
         self.log = kit.folder / _LOG
         self._process = process
+        self._refusal: FedweaveError | None = None
 
     def wait(self, seconds: float | None = None) -> None:
         """Let it run for this long, or without end. Raises `FedweaveError` if it dies."""
         with suppress(subprocess.TimeoutExpired):
             status = self._process.wait(seconds)
-            raise FedweaveError(f"FLARE ended at {self.kit.member} with status {status}; see {self.log}")
+            raise self._refusal or FedweaveError(
+                f"FLARE ended at {self.kit.member} with status {status}; see {self.log}"
+            )
+
+    def follow_revocations(self) -> None:
+        """Keep a site's list up to date while it runs, say why the coordinator is out of reach, and end if refused."""
+        has_met = False
+        complaint = None
+        while self._process.poll() is None:
+            try:
+                check_standing(self.kit, load_revocations(self.kit.folder), wait=has_met and not complaint)
+                has_met = True
+                complaint = None
+            except FedweaveError as error:
+                may_pass = isinstance(error, ServerUnreachableError) or (
+                    has_met and isinstance(error, ForeignServerError)
+                )
+                if not may_pass:
+                    self._refusal = error
+                    self.kill()
+                elif complaint != str(error) and self._process.poll() is None:
+                    complaint = str(error)
+                    _log.warning("%s. The site keeps trying.", complaint)
+                time.sleep(_RETRY_SECONDS)
 
     def kill(self) -> None:
         """End it and its jobs' processes now. The other roles notice by its silence."""
@@ -73,8 +102,9 @@ def start_server(
     """
     require_flare()
     kit.require("coordinator")
+    refuse_revoked(kit, load_revocations(kit.folder))
     with _claim(kit):
-        _check_port(kit)
+        check_port(kit.federation.host, kit.federation.port)
         workspace.write_server(kit, kit.folder / _WORKSPACE, controller)
         with _run(kit, home, "server", [], patience, echo) as service:
             yield service
@@ -87,6 +117,8 @@ def start_site(
     """As `start_server`, for a party and its `MailboxExecutor`. The block begins once it has joined the server."""
     require_flare()
     kit.require("party")
+    refuse_revoked(kit, load_revocations(kit.folder))
+    proxy_for(kit.federation.host, kit.federation.port)
     with _claim(kit):
         workspace.write_site(kit, kit.folder / _WORKSPACE, executor)
         # The heartbeat is how a restarted server learns of the site.
@@ -108,9 +140,7 @@ def _claim(kit: Kit) -> Iterator[None]:
         yield
 
 
-def _check_port(kit: Kit) -> None:
-    host = kit.federation.host
-    port = kit.federation.port
+def check_port(host: str, port: int) -> None:
     try:
         address = host if ipaddress.ip_address(host).is_loopback else ""
     except ValueError:
@@ -161,6 +191,8 @@ def _run(kit: Kit, home: Path, side: str, options: list[str], patience: float | 
         )
         service = Service(kit, process)
         try:
+            if kit.role == "party":
+                threading.Thread(target=service.follow_revocations, daemon=True).start()
             started = time.monotonic()
             while not (folder / workspace.READY).exists():
                 service.wait(0.05)

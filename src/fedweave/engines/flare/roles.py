@@ -156,9 +156,7 @@ class MailboxController(_Player, Controller):
         self._progress = json.dumps(progress)
 
     def start_controller(self, fl_ctx: FLContext) -> None:
-        engine = fl_ctx.get_engine()
-        engine.register_app_command(PROGRESS, lambda *_: {PROGRESS: self._progress})
-        engine.server.check_engine_frequency = 0.5  # Seconds until FLARE notices that the job has ended.
+        fl_ctx.get_engine().register_app_command(PROGRESS, lambda *_: {PROGRESS: self._progress})
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         folder = Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id()))

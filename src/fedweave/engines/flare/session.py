@@ -12,9 +12,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 from fedweave.engines.flare import workspace
-from fedweave.engines.flare.extra import require_flare, tune_flare
+from fedweave.engines.flare.contact import ServerUnreachableError, check_standing
+from fedweave.engines.flare.extra import require_flare
+from fedweave.engines.flare.internals import tune_flare
 from fedweave.engines.flare.kit import Kit, admin_name, name_problems, party_name, site_name
 from fedweave.engines.flare.order import DEPARTURES, PROGRESS, RESULTS, Order, write_job
+from fedweave.engines.flare.revocations import load_revocations, refuse_revoked
 from fedweave.engines.mailbox import Departure, MailboxSettings
 from fedweave.errors import FedweaveError, InputError
 
@@ -30,10 +33,6 @@ _PHASES: dict[str, Phase] = {
     "FINISHED:ABANDONED": "abandoned",
 }
 _NEVER_ARCHIVED = ("FINISHED:ABANDONED", "FINISHED:FAILED_TO_RUN", "FINISHED:CAN_NOT_SCHEDULE")
-
-
-class ServerUnreachableError(FedweaveError):
-    """The server does not answer. Open a new session once it is back."""
 
 
 @dataclass(frozen=True)
@@ -165,11 +164,25 @@ class Session:
             shutil.rmtree(fetched, ignore_errors=True)
 
 
+def _await_server(kit: Kit, patience: float) -> None:
+    """FLARE would give the same words for a revoked kit, a foreign one, a closed port and a proxy's refusal."""
+    known = load_revocations(kit.folder)
+    refuse_revoked(kit, known)
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        with suppress(ServerUnreachableError):
+            check_standing(kit, known)
+            return
+        time.sleep(0.5)
+    check_standing(kit, known)
+
+
 @contextmanager
 def open_session(kit: Kit, *, patience: float = 10) -> Iterator[Session]:
     """Log in with the submitter's or the coordinator's kit, trying for `patience` seconds."""
     require_flare()
     kit.require("submitter", "coordinator")
+    _await_server(kit, patience)
     from nvflare.fuel.flare_api import flare_api
 
     tune_flare()
@@ -178,7 +191,6 @@ def open_session(kit: Kit, *, patience: float = 10) -> Iterator[Session]:
         with _translated(kit):
             flare = flare_api.Session(admin_name(kit.member), scratch)
         try:
-            flare.api._print_hci = lambda message: None
             with _translated(kit):
                 flare.try_connect(patience)
             yield Session(kit, flare, Path(scratch))
@@ -213,8 +225,6 @@ def _translated(kit: Kit, job: str = "") -> Iterator[None]:
     except api_spec.JobNotDone:
         raise FedweaveError(f"job {job} has not finished") from None
     except (api_spec.NoConnection, api_spec.SessionClosed) as error:
-        raise ServerUnreachableError(
-            f"cannot reach {server}; check that it runs, and that {kit.folder} is a kit of its federation"
-        ) from error
+        raise ServerUnreachableError(f"cannot reach {server}; check that it runs") from error
     except Exception as error:
         raise FedweaveError(f"{server}: {error}") from error

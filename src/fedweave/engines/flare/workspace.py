@@ -12,6 +12,9 @@ from fedweave.names import COORDINATOR
 HOME_VARIABLE = "FEDWEAVE_ROLE_HOME"
 READY = "ready"
 """The file that appears in the workspace once a server listens, or a site has joined."""
+INNER_SCHEME = "unix"
+INNER_SOCKET = "jobs.socket"
+"""In the workspace: where a server or a site listens for the processes of its jobs."""
 _PROBE_SECONDS = 3.5
 """The server's wait for a site to answer a probe or take a job. A session waits 5 s for the server."""
 
@@ -39,7 +42,8 @@ def write_server(kit: Kit, workspace: Path, controller: str) -> None:
     server = {"name": federation.name, "service": _service(kit), "admin_port": federation.port, **tls}
     write_json(workspace / "startup/fed_server.json", {"format_version": 2, "servers": [server]})
     limits = {"max_num_clients": 1000, "heart_beat_timeout": 600, "admin_timeout": _PROBE_SECONDS}
-    scheduling = {"max_jobs": 4, "min_schedule_interval": 0.5, "max_schedule_interval": 2.0}
+    limits["check_engine_frequency"] = 0.5  # Seconds until FLARE notices that a job has ended.
+    scheduling = {"max_jobs": 8, "min_schedule_interval": 0.5, "max_schedule_interval": 2.0}
     components = [
         _component("job_scheduler", "nvflare.app_common.job_schedulers.job_scheduler.DefaultJobScheduler", scheduling),
         _component("job_manager", "nvflare.apis.impl.job_def_manager.SimpleJobDefManager", {"uri_root": "store/jobs"}),
@@ -91,6 +95,7 @@ def _prepare(kit: Kit, workspace: Path, side: str, certificate: str) -> dict[str
         shutil.rmtree(stale, ignore_errors=True)
     for name in ("startup", "local", "transfer"):
         (workspace / name).mkdir(parents=True)
+    workspace.chmod(0o700)
     names = {"ssl_private_key": f"{side}.key", "ssl_cert": f"{side}.crt", "ssl_root_cert": "rootCA.pem"}
     for name, source in zip(names.values(), (kits.KEY, certificate, kits.ROOT), strict=True):
         (workspace / "startup" / name).symlink_to(kit.folder / source)
@@ -117,4 +122,5 @@ def _lock_down(workspace: Path, allowed_class: str, components: list[dict[str, A
     authorization = {"format_version": "1.0", "permissions": {"lead": _RIGHTS | _DENIED}}
     write_json(workspace / "local/resources.json", resources)
     write_json(workspace / "local/authorization.json", authorization)
+    write_json(workspace / "local/comm_config.json", {"internal": {"scheme": INNER_SCHEME, "resources": {}}})
     write_json(workspace / "local/log_config.json", _LOGGING)

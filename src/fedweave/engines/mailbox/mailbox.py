@@ -119,6 +119,7 @@ class Mailbox:
         self._arrivals = itertools.count()
         self._partial: dict[str, _Frame] = {}
         self._departures: dict[str, Departure] = {}
+        self._awaited: Collection[str] = ()
         self._started = False
         self._stopped = False
         self._ended = threading.Event()
@@ -180,6 +181,7 @@ class Mailbox:
         with self._changed:
             while not self._stopped:
                 waiting = [(self._inbox[sender][0][0], sender) for sender in senders if self._inbox[sender]]
+                self._awaited = () if waiting else tuple(senders)
                 if waiting:
                     sender = min(waiting)[1]
                     return sender, self._inbox[sender].popleft()[1]
@@ -216,6 +218,16 @@ class Mailbox:
                 self._changed.wait_for(lambda: not any(line.open for line in lines))
             self._changed.wait_for(lambda: not any(line.open and (line.queue or line.in_flight) for line in lines))
             self._end()
+
+    def dismiss(self, party: str, reason: str) -> None:
+        """Coordinator: give a party up now, from any thread."""
+        with self._changed:
+            self._give_up(self._lines[party], reason)
+
+    def awaited(self) -> list[str]:
+        """The roles for which this one waits, or last waited in vain."""
+        with self._changed:
+            return [role for role in self._awaited if role not in self._departures]
 
     def abort(self) -> None:
         """End every wait now, from any thread. Nothing more is sent."""

@@ -15,6 +15,7 @@ from fedweave.core.advice import about_course
 from fedweave.core.ledgers import dumped, reopened_gate, traffic
 from fedweave.core.play import Coordinated, Start
 from fedweave.core.test_totals import collect_test_totals
+from fedweave.engines.flare.revocations import load_revocations
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, PartyGoneError
 from fedweave.job.files import with_overrides, without_shares
@@ -38,6 +39,7 @@ from fedweave.runs.federation.request import (
     run_lock,
 )
 from fedweave.runs.federation.services import Serving
+from fedweave.runs.federation.shutout import REVOKED
 from fedweave.runs.outputs import course, description, write_result
 from fedweave.runs.resume import begun_identity, job_as_begun, settings_identity, why_not_resumed
 from fedweave.store.checkpoint import Checkpoint
@@ -114,6 +116,9 @@ class CoordinatorJob:
         ready = self._gather(link, READY, "to approve and read", in_vain)
         if refused():
             raise InputError("the job cannot start")
+        barred = [party for party in load_revocations(Path(self.serving.kit)).parties if party in link.parties]
+        if in_vain() and barred:
+            raise InputError(f"{', '.join(barred)} {REVOKED}; take it out of the job")
         if in_vain():
             raise InputError(f"the job cannot start without {', '.join(self.mailbox.departures())}; {remedy}")
         return ready

@@ -16,17 +16,18 @@ from typing import IO, Any
 
 from pydantic import ValidationError
 
-from fedweave.comm.disclosure import Gate, Kind, hosted_dealer
+from fedweave.comm.disclosure import Gate, Kind, Learner, hosted_dealer
 from fedweave.comm.link import Link
 from fedweave.core.ledgers import reopened_gate, traffic
 from fedweave.crypto.keys import Trust
 from fedweave.data.party import Known, PartyData
+from fedweave.engines.flare.revocations import load_revocations
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, Problems, RefusalError
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
-from fedweave.runs.federation import policy
+from fedweave.runs.federation import policy, ticket
 from fedweave.runs.federation.request import (
     READY,
     ROLL_CALL,
@@ -37,6 +38,7 @@ from fedweave.runs.federation.request import (
     import_from,
     run_lock,
 )
+from fedweave.runs.federation.shutout import REVOKED
 from fedweave.runs.federation.site import SiteHome, await_owner
 from fedweave.runs.federation.totals import over_caps, totals
 from fedweave.store.account import Account
@@ -69,6 +71,10 @@ class RunRecord:
             raise RefusalError(f"it has lost its record of what {request.name} has spent; start the run afresh")
         self._counts: IO[bytes] | None = None
         self._synced = (0.0, 0)
+        self._journal = home.journal
+        self._run = {"run": request.name, "action": request.action}
+        self._receivers: set[Learner] = set(self.gate.ledger)
+        """The kinds and receivers that the journal has."""
 
     def start(self, identity: dict[str, Any]) -> None:
         """From now on the record follows the gate. That of an abandoned run of this name is set aside."""
@@ -94,6 +100,7 @@ class RunRecord:
             self._sync()
             self._counts.close()
             self._counts_path.unlink()
+            self._journal.add("ended", **self._run, ledger=self._ledger())
 
     def _load(self) -> dict[str, Any]:
         try:
@@ -120,6 +127,10 @@ class RunRecord:
 
     def _follow(self) -> None:
         assert self._counts is not None
+        if len(self._receivers) < len(self.gate.ledger):
+            new = sorted(self.gate.ledger.keys() - self._receivers)
+            self._journal.add("disclosing", **self._run, what=[{"kind": kind, "to": to} for kind, to in new])
+            self._receivers.update(new)
         if time.monotonic() - self._synced[0] > _SYNC_SECONDS or self._topics() != self._synced[1]:
             self._sync()
         else:
@@ -183,6 +194,8 @@ class SiteJob:
         rules = self.home.rules
         request = self.request
         objections = list(policy.objections(self.home, request, job, kinds, peers))
+        barred = set(load_revocations(self.home.kit.folder).parties) - self.mailbox.departures().keys()
+        objections += [f"{party} {REVOKED}" for party in job.parties if party in barred]
         if self.hosts and job.on_shares and (request.action == "train" or job.joint):
             objections.append(hosted_dealer(self.hosts))
         key = self.record.account.key
@@ -193,15 +206,28 @@ class SiteJob:
         spent = totals(self.home, job, key) if request.action == "train" else []
         summary = policy.summary(self.home, request, job, kinds, self.hosts, spent)
         standing = request.action == "predict" and {"*", request.model} & set(rules.standing_approval)
-        if rules.approval == "ask" and not standing and self.record.approved != summary:
-
-            def pause(seconds: float) -> None:
-                self.link().recv_any([COORDINATOR], ROSTER, self.mailbox.now() + seconds)
-
-            await_owner(self.home, secrets.token_hex(4), summary, self.job.federation.approval_timeout, pause)
+        strangers = self.home.unconfirmed(peers)
+        if strangers or (rules.approval == "ask" and not standing and self.record.approved != summary):
+            basis = f"ticket {self._ask(ticket.in_full(summary, self.home, request, job, kinds, strangers), strangers)}"
+        elif rules.approval == "none":
+            basis = 'approval = "none"'
+        else:
+            basis = "standing_approval" if standing else "an earlier approval"
+        self.home.journal.add("admitted", run=request.name, action=request.action, basis=basis, summary=summary)
         self.record.approved = summary
         self.gate.allowed = frozenset(kinds)
         self.home.note(f"Taking part in {request.name}.")
+
+    def _ask(self, text: str, strangers: list[str]) -> str:
+        """Returns the ticket, once the owner has approved it."""
+
+        def pause(seconds: float) -> None:
+            self.link().recv_any([COORDINATOR], ROSTER, self.mailbox.now() + seconds)
+
+        number = secrets.token_hex(4)
+        await_owner(self.home, number, text, strangers, self.job.federation.approval_timeout, pause)
+        self.home.rules = self.home.rules.model_copy(update={"peers": SiteHome(self.home.file).rules.peers})
+        return number
 
     def read(self, job: Job, known: Known | None, *, labelled: bool) -> PartyData:
         """Errors from here name files, rows and values, so they stay at the site."""

@@ -10,6 +10,7 @@ from fedweave.engines.mailbox import Mailbox, StoppedError
 from fedweave.errors import DivergenceError, FedweaveError, InputError, PartyGoneError, ProtocolError, RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.runs.federation.request import OUTCOME, Outcome, Request
+from fedweave.runs.federation.shutout import heeding_revocations
 from fedweave.runs.federation.site import SiteHome, note
 
 GRACE_SECONDS = 0.5
@@ -32,6 +33,9 @@ def _public_reason(error: Exception) -> str:
 def _private_detail(error: Exception, mailbox: Mailbox) -> str:
     if not isinstance(error, FedweaveError):
         return traceback.format_exc()
+    own = mailbox.departures().get(mailbox.name)
+    if own and own.status == InputError.exit_status:
+        return f"this site {own.reason}"
     left = mailbox.departures() if isinstance(error, PartyGoneError) else {}
     if mailbox.name in left:
         return f"the coordinator gave this site up, since it {left[mailbox.name].reason}"
@@ -50,7 +54,8 @@ def play_party(mailbox: Mailbox, site_file: Path) -> None:
         from fedweave.runs.federation.party import SiteJob
         from fedweave.runs.federation.party_jobs import predict, train
 
-        with SiteJob.called(SiteHome(site_file), mailbox) as site:
+        home = SiteHome(site_file)
+        with heeding_revocations(home.kit.folder, mailbox), SiteJob.called(home, mailbox) as site:
             (train if site.request.action == "train" else predict)(site)
     except Exception as error:
         note(site_file.parent, f"The job has ended here: {_private_detail(error, mailbox)}")
@@ -66,7 +71,9 @@ def play_coordinator(
         publish({"name": checked.name, "stage": "starting", "done": 0, "total": 1})
         from fedweave.runs.federation.coordinator import CoordinatorJob
 
-        outcome = CoordinatorJob(home, checked, mailbox, results, publish).play()
+        job = CoordinatorJob(home, checked, mailbox, results, publish)
+        with heeding_revocations(Path(job.serving.kit), mailbox):
+            outcome = job.play()
     except Exception as error:
         if not isinstance(error, FedweaveError):
             traceback.print_exc()

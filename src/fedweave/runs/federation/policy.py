@@ -25,6 +25,8 @@ from fedweave.settings.tables import LAYOUT_KEYS
 _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
 
+KINDS_HEADING = "Others would learn:"
+
 _COLUMN_KEYS = ("id", "label", "source", "target", "weight", "owner", "time", "text", "relation", "edge_id")
 
 
@@ -130,7 +132,7 @@ def summary(
     if hosts:
         lines.append(f"The coordinator sits at {', '.join(hosts)}, which sees all that the coordinator sees.")
     lines += [in_one_sentence(job, kinds), *job.spec.trust()]
-    lines.append("Others would learn:")
+    lines.append(KINDS_HEADING)
     return "\n".join([*lines, *(f"  {kind}: {MEANING[kind]} ({reason})" for kind, reason in kinds.items())])
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from fedweave.engines.flare.kit import load_kit
+from fedweave.engines.flare.kit import Kit, load_kit
 from fedweave.engines.flare.process import Service, start_server, start_site
 from fedweave.errors import InputError
 from fedweave.runs.federation.request import CONTROLLER, EXECUTOR
@@ -31,6 +31,17 @@ class Serving(BaseModel):
         return cls.model_validate_json((home / _SERVING).read_bytes())
 
 
+def coordinator_kit(folder: Path, at: str | None) -> Kit:
+    kit = load_kit(folder)
+    kit.require("coordinator")
+    if at is not None and at not in kit.federation.parties:
+        raise InputError(
+            f"--at {at}: is none of the parties {', '.join(kit.federation.parties)}; "
+            "if it was admitted later, renew this kit"
+        )
+    return kit
+
+
 @contextmanager
 def serve(
     kit_folder: Path, home: Path, *, at: str | None = None, models: Sequence[str] = (), record: bool = False
@@ -43,12 +54,7 @@ def serve(
         models: users' own models that jobs may name.
         record: keep every frame that passes through it, under `home/recordings`.
     """
-    kit = load_kit(kit_folder)
-    if at is not None and at not in kit.federation.parties:
-        raise InputError(
-            f"--at {at}: is none of the parties {', '.join(kit.federation.parties)}; "
-            "if it was admitted later, renew this kit"
-        )
+    kit = coordinator_kit(kit_folder, at)
     with start_server(kit, home, CONTROLLER) as service:
         write_text(
             home / _SERVING, Serving(kit=str(kit.folder), at=at, models=list(models), record=record).model_dump_json()

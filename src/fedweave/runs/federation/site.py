@@ -3,11 +3,13 @@
 Jobs that wait for a site's owner. Each is a file, which the owner's answer joins.
 """
 
+import getpass
 import json
 import os
+import shlex
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import cached_property
@@ -20,7 +22,8 @@ from fedweave.crypto.keys import Identity
 from fedweave.data.paths import seen_from
 from fedweave.engines.flare.kit import Kit, load_kit
 from fedweave.errors import InputError, RefusalError
-from fedweave.settings.site import SITE_FILE, SITE_FORMAT, load_site, site_path
+from fedweave.runs.federation.journal import Journal
+from fedweave.settings.site import SITE_FILE, SITE_FORMAT, UNCONFIRMED, load_site, site_path
 from fedweave.store.folder import write_text
 
 _IDENTITY = "identity.key"
@@ -36,6 +39,7 @@ disclose = []
 approval = "ask"        # "ask": each job waits for `fedweave federation approve`; "none": it starts at once
 standing_approval = []  # runs whose model may predict without asking, or "*" for all
 predictions_per_row = 50  # how often one row may be an input to a sealed model's joint prediction
+queries_per_minute = 60   # how fast another party may ask for the scores of single ids
 models = []             # users' own models that a job may name, as "package.module:function"
 withheld = []           # columns that no job may read
 
@@ -55,8 +59,12 @@ _STALE_SECONDS = 15
 """A waiting job touches its file more often than this, so one that was killed is not listed."""
 
 
-def create_site(folder: Path, kit_folder: Path) -> "SiteHome":
-    """Make an identity key and a site file that allows nothing yet. What is already there is kept."""
+def create_site(folder: Path, kit_folder: Path, *, invited: bool = False) -> "SiteHome":
+    """Make an identity key and a site file that allows nothing yet. What is already there is kept.
+
+    Args:
+        invited: list the federation's other parties as peers whose fingerprints are still to come.
+    """
     kit = load_kit(kit_folder)
     kit.require("party")
     if folder.is_file() and folder.name != SITE_FILE:
@@ -71,7 +79,8 @@ def create_site(folder: Path, kit_folder: Path) -> "SiteHome":
         with open(folder / _IDENTITY, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(Identity().to_pem())
     if not (folder / SITE_FILE).exists():
-        peers = "".join(f'# {peer} = "xxxx-xxxx-..."\n' for peer in kit.federation.parties if peer != kit.member)
+        line = f'{{}} = "{UNCONFIRMED}"\n' if invited else '# {} = "xxxx-xxxx-..."\n'
+        peers = "".join(line.format(peer) for peer in kit.federation.parties if peer != kit.member)
         relative = tomlkit.string(seen_from(folder.resolve(), kit.folder)).as_string()
         write_text(folder / SITE_FILE, _TEMPLATE.format(name=kit.member, format=SITE_FORMAT, kit=relative, peers=peers))
     return SiteHome(folder)
@@ -96,6 +105,13 @@ class SiteHome:
             raise InputError(
                 f"{path}: missing or damaged; restore it, or make one with `fedweave federation site --kit KIT`"
             ) from None
+
+    @cached_property
+    def journal(self) -> Journal:
+        return Journal(self.folder, self.identity)
+
+    def unconfirmed(self, peers: Sequence[str]) -> list[str]:
+        return [peer for peer in peers if self.rules.peers.get(peer) == UNCONFIRMED]
 
     @property
     def allowed(self) -> set[Kind]:
@@ -124,13 +140,22 @@ def _question(home: SiteHome, ticket: str) -> Path:
     return home.folder / "waiting" / f"{ticket}.txt"
 
 
-def await_owner(home: SiteHome, ticket: str, summary: str, patience: float, pause: Callable[[float], None]) -> None:
-    """Return once the owner has approved. `pause` waits that long, and raises if the job has ended."""
+def await_owner(
+    home: SiteHome, ticket: str, summary: str, strangers: Sequence[str], patience: float, pause: Callable[[float], None]
+) -> None:
+    """Return once the owner has approved. `pause` waits that long, and raises if the job has ended.
+
+    Args:
+        strangers: the peers whose fingerprints the owner must give with the approval.
+    """
     question = _question(home, ticket)
     answer = question.with_suffix(".answer")
     deadline = time.monotonic() + patience
+    home.journal.add("asked", ticket=ticket, summary=summary)
+    write_text(question.with_suffix(".peers"), " ".join(strangers))
     write_text(question, summary)
-    home.note(f"Job {ticket} waits for you:\n{summary}\nTo agree: fedweave federation approve {home.folder} {ticket}")
+    command = f"fedweave federation approve {shlex.quote(str(home.folder))} {ticket}{peer_options(strangers)}"
+    home.note(f"Job {ticket} waits for you:\n{summary}\nTo agree: {command}")
     try:
         while not answer.exists():
             if time.monotonic() > deadline:
@@ -141,8 +166,12 @@ def await_owner(home: SiteHome, ticket: str, summary: str, patience: float, paus
         if not decision["approved"]:
             raise RefusalError(f"its owner said no{': ' + decision['reason'] if decision['reason'] else ''}")
     finally:
-        question.unlink(missing_ok=True)
-        answer.unlink(missing_ok=True)
+        for path in (question, answer, question.with_suffix(".peers")):
+            path.unlink(missing_ok=True)
+
+
+def peer_options(strangers: Sequence[str]) -> str:
+    return "".join(f" --peer {peer}=FINGERPRINT" for peer in strangers)
 
 
 def waiting(home: SiteHome) -> dict[str, str]:
@@ -160,5 +189,12 @@ def decide(home: SiteHome, ticket: str, *, approved: bool, reason: str = "") -> 
     tickets = waiting(home)
     if ticket not in tickets:
         raise InputError(f"no job {ticket!r} is waiting at {home.folder}; waiting: {', '.join(tickets) or 'none'}")
+    strangers = home.unconfirmed(_question(home, ticket).with_suffix(".peers").read_text(encoding="utf-8").split())
+    if approved and strangers:
+        raise InputError(
+            f"the site has no fingerprint of {' or '.join(strangers)} yet; get each from its owner in person or by "
+            f"phone, and add{peer_options(strangers)}"
+        )
+    home.journal.add("approved" if approved else "refused", ticket=ticket, reason=reason, user=getpass.getuser())
     write_text(_question(home, ticket).with_suffix(".answer"), json.dumps({"approved": approved, "reason": reason}))
     home.note(f"Job {ticket} was {'approved' if approved else 'refused'}.")

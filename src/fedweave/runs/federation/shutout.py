@@ -1,0 +1,50 @@
+"""Keeps a running job to the organiser's revocations."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fedweave.engines.flare.revocations import RevocationWatch
+from fedweave.engines.mailbox import Mailbox
+from fedweave.errors import InputError
+from fedweave.names import COORDINATOR
+
+REVOKED = "was revoked by the organiser"
+_WATCH_SECONDS = 0.2
+SECONDS_TO_DISMISS = 3.0
+"""How long a site leaves it to the coordinator to give a revoked party up, so that the others can go on."""
+
+
+@contextmanager
+def heeding_revocations(kit: Path, mailbox: Mailbox) -> Iterator[None]:
+    """The coordinator gives a revoked party up. A site leaves a job in which a revoked role stays.
+
+    Which of a member's keys took part is not known here, so one that loses any is out of the jobs that run then.
+    """
+    watch = RevocationWatch(kit)
+    at_start = watch.current()
+    ended = threading.Event()
+
+    def revoked() -> list[str]:
+        members = watch.current().members_since(at_start) - mailbox.departures().keys()
+        return [role for role in (COORDINATOR, *mailbox.parties) if role in members]
+
+    def dismiss() -> None:
+        for party in set(revoked()) - {COORDINATOR}:
+            mailbox.dismiss(party, REVOKED)
+
+    def heed() -> None:
+        while not ended.wait(_WATCH_SECONDS):
+            if mailbox.name == COORDINATOR:
+                dismiss()
+            elif revoked() and not ended.wait(SECONDS_TO_DISMISS) and revoked():
+                mailbox.close(f"refused: {', '.join(revoked())} {REVOKED}", InputError.exit_status)
+
+    if mailbox.name == COORDINATOR:
+        dismiss()
+    threading.Thread(target=heed, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
