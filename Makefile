@@ -39,7 +39,7 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(READY)-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,chem,dp,flare]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,chem,dp,flare,serve,onnx,tensorboard,mlflow]"
 	touch $@ $(READY)
 
 clean:
