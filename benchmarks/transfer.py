@@ -40,6 +40,7 @@ if __name__ == "__main__":
     fac, pix, labels = (pd.read_csv(data_folder() / f"mfeat/{name}.csv.gz") for name in ("fac", "pix", "labels"))
     digits = pd.concat([fac, labels.digit.rename("label")], axis=1), pix, 200, 900
     show("mfeat", *digits)
+    show("mfeat, under Paillier", *digits, privacy={"sealed": False})
     show("mfeat, classes only", *digits, seeds=[0], privacy={"score_digits": 0})
     show("mfeat, label DP at 2", *digits, seeds=[0], privacy={"unit": "label", "epsilon": 2})
     credit = pd.read_csv(data_folder() / "credit-default/credit_default.csv.gz")
@@ -47,4 +48,5 @@ if __name__ == "__main__":
     status = credit.filter(regex=r"^PAY_\d").columns
     halves = credit[["id", "label", *status]], credit.drop(columns=["label", *status])
     show("credit-default", *halves, 200, 2000)
-    show("credit-default, 1,000 shared", *halves, 1000, 2000, seeds=[0])
+    show("credit-default, under Paillier", *halves, 200, 2000, privacy={"sealed": False})
+    show("credit-default, 1,000 shared", *halves, 1000, 2000)

@@ -23,3 +23,7 @@ def halves(shared=60, more=60, classes=3, noise=0.7, seed=0):
 def job(parties, **tables):
     keys = {name: FAST.get(name, {}) | tables.get(name, {}) for name in FAST.keys() | tables.keys()}
     return kit.job(parties, "classification", setting="transfer", **keys)
+
+
+def under_paillier(parties, **tables):
+    return job(parties, **tables | {"privacy": {"sealed": False} | tables.get("privacy", {})})

@@ -10,7 +10,8 @@ OF_THE_TASK = ("clusters", "max_nodes", "image_size", "channels", "history", "ho
 """Keys of `[model]` that describe the task or keep it small, and choose no model."""
 
 CASES = [form for form in FORMS if form[0] != "transfer"]
-"""A transfer job has two parties, and its holder decrypts `scores`."""
+"""A transfer job has two parties."""
+OF_TWO = [form for form in FORMS if form[0] in ("vertical", "transfer") or form[2] == "table"]
 
 
 def unnamed(form):
@@ -30,7 +31,7 @@ def test_a_default_job_discloses_only_the_mild_kinds(form, tmp_path):
     assert_mild(keys, tmp_path)
 
 
-@pytest.mark.parametrize("form", [one for one in CASES if one[0] == "vertical" or one[2] == "table"], ids=" ".join)
+@pytest.mark.parametrize("form", OF_TWO, ids=" ".join)
 def test_so_does_one_of_tables_or_a_vertical_one_between_two_parties(form, tmp_path):
     assert_mild(_for_two(unnamed(form)), tmp_path)
 

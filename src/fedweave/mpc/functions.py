@@ -53,7 +53,7 @@ class Line(NamedTuple):
         return cls.through(knots, heights - (sides[1:] + sides[:-1]) / 4, skip)
 
 
-def follow(mpc: Mpc, line: Line, x: Shared, width: int) -> Shared:
+def follow(mpc: Mpc, line: Line, x: Shared, width: int, *, exact: bool = False) -> Shared:
     """`width` bits hold the difference of x and each knot, with its sign."""
     before = mpc.numbers(mpc.roughly_below(x, line.knots, width, line.skip))
 
@@ -61,7 +61,7 @@ def follow(mpc: Mpc, line: Line, x: Shared, width: int) -> Shared:
         steps = values[:-1] - values[1:]
         return before.each(lambda part: np.einsum("k,zk...->z...", steps, part)) + values[-1]
 
-    return mpc.rescale(mpc.multiply(piece(line.slopes), x) + piece(line.offsets), line.bits)
+    return mpc.rescale(mpc.multiply(piece(line.slopes), x) + piece(line.offsets), line.bits, exact=exact)
 
 
 @cache
@@ -92,14 +92,14 @@ def clip(mpc: Mpc, x: Shared, bound: int, width: int) -> Shared:
     return follow(mpc, Line.through(np.array([-bound, bound]), np.array([-bound, bound])), x, width)
 
 
-def softmax(mpc: Mpc, x: Shared, width: int) -> Shared:
+def softmax(mpc: Mpc, x: Shared, width: int, *, exact: bool = False) -> Shared:
     """Along the first axis, to within 0.01. `width` bits hold the difference of any two values, with its sign."""
     classes = len(x)
     largest = best(mpc, x.moved(0, -1)[None], width)
-    powers = follow(mpc, _exponential_line(), x - largest, width)
+    powers = follow(mpc, _exponential_line(), x - largest, width, exact=exact)
     line = power_line(-1, ONE * 7 // 8, ONE * classes, ONE * 8 / 7, 6)
-    scale = follow(mpc, line, powers.sum(0)[None], FRACTION + classes.bit_length() + 2)
-    return mpc.rescale(mpc.multiply(powers, scale), FRACTION)
+    scale = follow(mpc, line, powers.sum(0)[None], FRACTION + classes.bit_length() + 2, exact=exact)
+    return mpc.rescale(mpc.multiply(powers, scale), FRACTION, exact=exact)
 
 
 def _winners(mpc: Mpc, entries: Shared, width: int, *, last: bool) -> Shared:

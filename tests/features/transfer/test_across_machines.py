@@ -4,7 +4,8 @@ import pandas as pd
 import pytest
 import small_keys
 from federation.memory import deploy, stored
-from halves import halves, job
+from halves import halves
+from halves import under_paillier as job
 
 import fedweave
 

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import small_keys
-from halves import halves, job
+from halves import halves
+from halves import under_paillier as job
 from sklearn.metrics import roc_auc_score
 
 import fedweave

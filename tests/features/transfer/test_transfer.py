@@ -1,11 +1,12 @@
-"""Transfer jobs, against scikit-learn's ridge regression and against what each role may see."""
+"""Transfer jobs under Paillier, against scikit-learn's ridge regression and against what each role may see."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
 import small_keys
-from halves import halves, job
+from halves import halves
+from halves import under_paillier as job
 from sklearn.linear_model import Ridge
 from sklearn.metrics import pairwise_distances_argmin
 from sklearn.model_selection import LeaveOneOut, cross_val_predict

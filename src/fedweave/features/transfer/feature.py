@@ -19,6 +19,7 @@ from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST
 from fedweave.features.transfer import roles
 from fedweave.features.transfer.roles import TransferRoles, holder_and_learner
+from fedweave.features.transfer.sealed_roles import SealedTransferRoles
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm
 from fedweave.tasks import Task
@@ -33,7 +34,7 @@ def _places(of: PartyData, among: PartyData) -> np.ndarray:
 class Transfer(Vertical):
     @property
     def roles(self) -> Roles:
-        return TransferRoles()
+        return SealedTransferRoles() if self.job.on_shares else TransferRoles()
 
     def advice(
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
@@ -59,8 +60,10 @@ class Transfer(Vertical):
     def _given_the_labels(self, run: RunOutcome, holder: PartyData, learner: PartyData) -> np.ndarray:
         config = run.trained[learner.name].config
         classes = run.trained[learner.name].config.task.width
-        y = np.append(roles.training_classes(config.schema.labels, holder), -1)[_places(learner, holder)]
-        return roles.classified(roles.encoded(config.job, config.schema.features, learner)[1], y, classes)[1]
+        places = _places(learner, holder)
+        y = np.append(roles.training_classes(config.schema.labels, holder), -1)[places]
+        codes = roles.encoded(config.job, config.schema.features, learner)[1]
+        return roles.classified(codes, y, classes, holder.row_weights()[places])[1]
 
     def on_its_own(self, run: RunOutcome, arm: Arm) -> dict[str, OnItsOwn]:
         """Alone, the learner can only guess. Pooled, it is simply given the labels of the shared rows."""

@@ -1,7 +1,7 @@
-"""The label holder's part. It has the key, and sees the scores of the learner's rows but none of its columns."""
+"""The label holder's part under Paillier. It has the key, and sees the scores of the learner's rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -17,15 +17,15 @@ from fedweave.tasks.counting import rank_metrics, rank_tally
 
 MOST_GAIN = 0.04
 """The AUC that solving a lesson may add to its scores. The promise is 0.05: the rest is room for better attacks."""
-_NOISE = 0.3
+NOISE = 0.3
 """As a share of the targets' deviation. Exact sums of a few distinct values could be taken apart, however few."""
 _FEWEST_LABELS = 20
 _SAVING_FOR_A_ROW = 0.03
 _LEAST_SAVING = 2.0
 """The loss that the shared rows' own labels must save, to be used: for each row, and in all."""
 _USUAL_DIGITS = 2
-_LABELS = 0
-_BELIEFS = 1
+LABELS = 0
+BELIEFS = 1
 
 
 @dataclass(frozen=True)
@@ -40,16 +40,23 @@ class Syllabus:
     """Whether enough marks are labels to tell what the first set of targets gives away. If not, it goes unused."""
 
     @classmethod
-    def drawn(cls, y: np.ndarray, beliefs: np.ndarray, prior: np.ndarray, rng: np.random.Generator) -> "Syllabus":
+    def exact(cls, y: np.ndarray, beliefs: np.ndarray, prior: np.ndarray, rng: np.random.Generator) -> "Syllabus":
         """A row without a label draws one from its beliefs, so that the labelled rows do not stand out in a sum."""
         known = y >= 0
         classes = np.where(known, y, rng.multinomial(1, beliefs).argmax(axis=1))
         targets = np.stack([np.eye(len(prior))[classes], beliefs], axis=1) - prior
-        if len(y):
-            targets += _NOISE * targets.std(axis=0) * rng.normal(size=targets.shape)
         if known[trial_rows(len(y))].sum() >= _FEWEST_LABELS:
             return cls(targets, y, labels_count=True)
         return cls(targets, classes, labels_count=False)
+
+    @classmethod
+    def drawn(cls, y: np.ndarray, beliefs: np.ndarray, prior: np.ndarray, rng: np.random.Generator) -> "Syllabus":
+        """With noise in each row's targets."""
+        exact = cls.exact(y, beliefs, prior, rng)
+        if not len(y):
+            return exact
+        noise = NOISE * exact.targets.std(axis=0) * rng.normal(size=exact.targets.shape)
+        return replace(exact, targets=exact.targets + noise)
 
 
 @dataclass(frozen=True)
@@ -91,6 +98,16 @@ def _gain(calibration: model.Calibration, left_out: Trial, solved: Sequence[Tria
     return best - max(plain, 0.5)
 
 
+def price_of_labels(rows: int) -> float:
+    return max(_SAVING_FOR_A_ROW * rows, _LEAST_SAVING)
+
+
+def as_probabilities(rounded: np.ndarray, likeliest: np.ndarray) -> np.ndarray:
+    """Each row's likeliest class stays in first place, however coarse the rounding."""
+    values = rounded + np.eye(rounded.shape[1])[likeliest] * 1e-6
+    return values / values.sum(axis=1, keepdims=True)
+
+
 def choose(
     left_out: Sequence[Trial], solved: Sequence[Trial], prior: np.ndarray, redrawn: float, *, labels_count: bool
 ) -> Choice:
@@ -102,7 +119,7 @@ def choose(
             lesson from a wider one, so those count too.
         redrawn: the share of the marks that is noise, under label DP.
     """
-    blends = [[_BELIEFS], [_LABELS, _BELIEFS]] if labels_count else [[_BELIEFS]]
+    blends = [[BELIEFS], [LABELS, BELIEFS]] if labels_count else [[BELIEFS]]
     best = Choice(None, model.Calibration(np.zeros(SETS), model.true_log_prior(prior, redrawn)))
     least = np.inf
     for lesson, trial in enumerate(left_out):
@@ -112,8 +129,8 @@ def choose(
             if np.abs(trial.scores[:, sets]).max() < 1e-6:
                 continue
             calibration, loss = _calibrated(trial, sets, prior, redrawn)
-            if _LABELS in sets:
-                loss += max(_SAVING_FOR_A_ROW * len(trial.marks), _LEAST_SAVING)
+            if LABELS in sets:
+                loss += price_of_labels(len(trial.marks))
             gain = _gain(calibration, trial, solved[: lesson + 1])
             if loss < least and gain <= MOST_GAIN:
                 best = Choice(lesson, calibration, gain)
@@ -191,11 +208,9 @@ class Holder:
         return choice
 
     def answer(self) -> np.ndarray:
-        """Returns what it sent. Rounding keeps each row's likeliest class in first place."""
+        """Returns what it sent."""
         exact = self.calibration(self._scores(messages.SCORES))
         digits = self.job.privacy.score_digits
-        first = np.eye(self.classes)[exact.argmax(axis=1)]
-        coarse = np.round(exact, digits) + first * 1e-6 if digits else first
-        values = coarse / coarse.sum(axis=1, keepdims=True)
+        values = as_probabilities(np.round(exact, digits) if digits else np.zeros_like(exact), exact.argmax(axis=1))
         self.link.send(self.learner, Kind.SCORES, messages.ANSWERS, {"values": values})
         return values

@@ -1,4 +1,4 @@
-"""The learner's part. Its last layer exists only under the holder's key, and it sees no label and no gradient.
+"""The learner's part under Paillier. Its last layer exists only under the holder's key, and it sees no label.
 
 The fits that the learner offers, each a ridge regression on the leading components of its codes.
 
@@ -58,8 +58,8 @@ class Lesson:
     @classmethod
     def fitted(cls, codes: np.ndarray, width: int) -> "Lesson":
         leading = codes[:, :width]
-        weighed = leading * _row_weights(leading)[:, None]
-        basis = _basis(weighed)
+        weighed = leading * row_weights(leading)[:, None]
+        basis = orthonormal(weighed)
         reader = np.zeros((codes.shape[1], basis.shape[1]))
         reader[:width] = np.linalg.solve(weighed.T @ leading + PENALTY * np.eye(width), weighed.T @ basis)
         return cls(basis, reader, width)
@@ -71,7 +71,7 @@ class Lesson:
         return weights / (1 - leverage), -leverage / (1 - leverage)
 
 
-def _basis(columns: np.ndarray) -> np.ndarray:
+def orthonormal(columns: np.ndarray) -> np.ndarray:
     squares, directions = np.linalg.eigh(columns.T @ columns)
     kept = squares > 1e-8 * max(squares[-1], 1)
     return columns @ directions[:, kept] / np.sqrt(squares[kept])
@@ -82,12 +82,12 @@ def most_leverage(rows: int, width: int) -> float:
     return float(np.clip(_UNEVENNESS * width / rows, *_LEVERAGE_LIMITS))
 
 
-def _row_weights(codes: np.ndarray) -> np.ndarray:
+def row_weights(codes: np.ndarray) -> np.ndarray:
     """Lowers the weights of unusual rows. One that no weight hides, as when it alone has some category, gets none."""
     limit = most_leverage(*codes.shape)
     weights = np.ones(len(codes))
     attempts = 0
-    while (exposed := np.square(_basis(codes * weights[:, None])).sum(axis=1) > limit).any():
+    while (exposed := np.square(orthonormal(codes * weights[:, None])).sum(axis=1) > limit).any():
         weights[exposed] *= 0.7 if attempts < _MOST_REWEIGHINGS else 0.0
         attempts += 1
     return weights

@@ -98,7 +98,12 @@ class Calibration:
 
     @classmethod
     def fitted(
-        cls, scores: np.ndarray, y: np.ndarray, prior: np.ndarray, redrawn: float = 0.0
+        cls,
+        scores: np.ndarray,
+        y: np.ndarray,
+        prior: np.ndarray,
+        redrawn: float = 0.0,
+        weights: np.ndarray | None = None,
     ) -> tuple["Calibration", float]:
         """Also gives the loss. A slope is never negative, and the offsets are drawn towards the prior.
 
@@ -106,6 +111,7 @@ class Calibration:
         """
         sets = scores.shape[1]
         truth = np.eye(len(prior))[y]
+        counts = np.ones((len(y), 1)) if weights is None else weights[:, None]
         noise = redrawn / len(prior)
         start = true_log_prior(prior, redrawn)
 
@@ -114,10 +120,10 @@ class Calibration:
             with np.errstate(divide="ignore"):
                 kept = (logs * truth).sum(axis=1, keepdims=True) + np.log(max(1 - redrawn, 1e-9))
                 observed = np.logaddexp(kept, np.log(noise))
-            error = (np.exp(logs) - truth) * np.exp(kept - observed)
+            error = (np.exp(logs) - truth) * np.exp(kept - observed) * counts
             pull = values * np.repeat([0.02, 4.0], [sets, len(prior)])
             gradient = np.concatenate([np.einsum("rsc,rc->s", scores, error), error.sum(axis=0)])
-            return -observed.sum() + pull @ values / 2, gradient + pull
+            return -(observed * counts).sum() + pull @ values / 2, gradient + pull
 
         bounds = [(0.01, None)] * sets + [(None, None)] * len(prior)
         best = scipy.optimize.minimize(loss, np.repeat([1.0, 0.0], [sets, len(prior)]), jac=True, bounds=bounds)
@@ -131,16 +137,20 @@ class Calibration:
 
 
 def best_calibration(
-    candidates: list[np.ndarray], y: np.ndarray, prior: np.ndarray, redrawn: float = 0.0
+    candidates: list[np.ndarray], y: np.ndarray, prior: np.ndarray, weights: np.ndarray
 ) -> tuple[int, Calibration]:
     """Of left-out scores under each of the `PENALTIES`: the one with the least loss, and its calibration."""
-    fits = [Calibration.fitted(scores, y, prior, redrawn) for scores in candidates]
+    fits = [Calibration.fitted(scores, y, prior, weights=weights) for scores in candidates]
     best = int(np.argmin([loss for _, loss in fits]))
     return best, fits[best][0]
 
 
-def prior_of(y: np.ndarray, classes: int) -> np.ndarray:
-    return (np.bincount(y, minlength=classes) + 0.5) / (len(y) + classes / 2)
+def _with_mean_one(weights: np.ndarray) -> np.ndarray:
+    return weights * len(weights) / weights.sum() if len(weights) else weights
+
+
+def prior_of(y: np.ndarray, classes: int, weights: np.ndarray) -> np.ndarray:
+    return (np.bincount(y, _with_mean_one(weights), minlength=classes) + 0.5) / (len(y) + classes / 2)
 
 
 @dataclass(frozen=True)
@@ -151,15 +161,18 @@ class Head:
     offsets: np.ndarray
 
     @classmethod
-    def fitted(cls, codes: np.ndarray, y: np.ndarray, classes: int) -> tuple["Head", np.ndarray]:
-        """Also gives each row's probabilities from a fit without it."""
+    def fitted(cls, codes: np.ndarray, y: np.ndarray, classes: int, counts: np.ndarray) -> tuple["Head", np.ndarray]:
+        """Also gives each row's probabilities from a fit without it. `counts` are the rows' weights, all positive."""
+        counts = _with_mean_one(counts)
+        roots = np.sqrt(counts)[:, None]
+        codes = codes * roots
         smoother = Smoother.fitted(codes)
-        prior = prior_of(y, classes)
-        targets = np.eye(classes)[y] - prior
+        prior = prior_of(y, classes, counts)
+        targets = (np.eye(classes)[y] - prior) * roots
         summary = smoother.basis(codes).T @ targets
         left_out = (smoother.left_out(codes, penalty) for penalty in PENALTIES)
-        candidates = [(weights @ summary + own * targets)[:, None] for weights, own in left_out]
-        best, calibration = best_calibration(candidates, y, prior)
+        candidates = [((weights @ summary + own * targets) / roots)[:, None] for weights, own in left_out]
+        best, calibration = best_calibration(candidates, y, prior, counts)
         weight = smoother.weights(np.eye(codes.shape[1]), PENALTIES[best]) @ summary
         return cls(weight * calibration.slopes, calibration.offsets), calibration(candidates[best])
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from fedweave.report.figures import counted
 from fedweave.report.panels import FeatureReport, Finding, Panel, Table
+from fedweave.report.sealed import is_on_shares, who_must_not_collude
 from fedweave.store.result import Result
 
 
@@ -34,6 +35,7 @@ def _teaching(result: Result, found: Mapping[str, Any], caveats: Sequence[Findin
         notes.append(
             f"They are measured on {counted(found['tested'], 'shared test row')}, each scored as if it were not shared."
         )
+    notes += who_must_not_collude(result) if is_on_shares(result) else []
     notes += [caveat.text for caveat in caveats]
     if "pooled" in result.test:
         notes.append(f'"Pooled" is {learner} if it were simply given the training labels of the shared rows.')

@@ -1,9 +1,9 @@
-"""The roles of a transfer job. The coordinator only relays, or matches ids."""
+"""What the roles of every transfer job do, and how they teach under Paillier, where the coordinator only relays."""
 
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -62,51 +62,66 @@ def training_classes(labels: LabelSchema, data: PartyData) -> np.ndarray:
     return np.where((data.rows(TRAIN) | data.rows(VAL)) & (y >= 0), y, -1).astype(int)
 
 
-def classified(codes: np.ndarray, y: np.ndarray, classes: int) -> tuple[ridge.Head, np.ndarray]:
+def classified(codes: np.ndarray, y: np.ndarray, classes: int, weights: np.ndarray) -> tuple[ridge.Head, np.ndarray]:
     """A head that is fitted in the clear, and every row's probabilities from a fit without its own label."""
-    head, left_out = ridge.Head.fitted(codes[y >= 0], y[y >= 0], classes)
+    head, left_out = ridge.Head.fitted(codes[y >= 0], y[y >= 0], classes, weights[y >= 0])
     beliefs = head(codes)
     beliefs[y >= 0] = left_out
     return head, beliefs
 
 
-def _beliefs(codes: np.ndarray, y: np.ndarray, shared: np.ndarray, classes: int) -> np.ndarray | None:
+def _beliefs(
+    codes: np.ndarray, y: np.ndarray, shared: np.ndarray, classes: int, weights: np.ndarray
+) -> np.ndarray | None:
     """Of the shared rows, from a classifier that saw none of their labels. None if there can be no such one."""
     apart = y.copy()
     apart[shared] = -1
     if not (apart >= 0).any() or not np.ptp(codes, axis=0).any():
         return None
-    return classified(codes, apart, classes)[1][shared]
+    return classified(codes, apart, classes, weights)[1][shared]
 
 
 def teaching_rows(data: PartyData, y: np.ndarray, shared: np.ndarray, *, has_beliefs: bool) -> np.ndarray:
     """A mask of the shared rows. A test row that taught would be scored better than the learner's other rows."""
-    return ~data.rows(TEST)[shared] & (has_beliefs | (y[shared] >= 0))
+    return ~data.rows(TEST)[shared] & (has_beliefs | (y[shared] >= 0)) & (data.row_weights()[shared] > 0)
 
 
-class _Party(Member):
-    def _noise_source(self, y: np.ndarray, rows: np.ndarray) -> np.random.Generator:
+class Knowledge(NamedTuple):
+    """The holder's: the classes of all its rows and their shares; then for the shared rows its beliefs, and a mask."""
+
+    y: np.ndarray
+    prior: np.ndarray
+    beliefs: np.ndarray
+    teaching: np.ndarray
+
+
+class Party(Member):
+    def noise_source(self, y: np.ndarray, rows: np.ndarray) -> np.random.Generator:
         """The same rows and labels get the same noise, so a learner cannot average it away over several runs."""
         taught = json.dumps([self.data.content.keys.take(rows).to_pylist(), y[rows].tolist()])
         return own_rng("transfer targets", self.data.name, hashlib.sha256(taught.encode()).hexdigest())
 
-    def _hold(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
+    def knowledge(self, codes: np.ndarray, shared: np.ndarray) -> Knowledge:
         classes = self.config.task.width
         epsilon = self.job.privacy.epsilon
         y = training_classes(self.config.schema.labels, self.data)
         if epsilon:
             y[y >= 0] = randomised_response(y[y >= 0], classes, epsilon)
         self.state_label_privacy([])
-        prior = ridge.prior_of(y[y >= 0], classes)
-        beliefs = _beliefs(codes, y, shared, classes)
+        weights = self.data.row_weights()
+        prior = ridge.prior_of(y[y >= 0], classes, weights[y >= 0])
+        beliefs = _beliefs(codes, y, shared, classes, weights)
         teaching = teaching_rows(self.data, y, shared, has_beliefs=beliefs is not None)
-        if beliefs is None:
-            beliefs = np.tile(prior, (len(shared), 1))
+        return Knowledge(y, prior, np.tile(prior, (len(shared), 1)) if beliefs is None else beliefs, teaching)
+
+    def hold(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
+        classes = self.config.task.width
+        y, prior, beliefs, teaching = self.knowledge(codes, shared)
         self.link.send(self.link.peers[0], Kind.OVERLAP, TEACHING, {"rows": np.flatnonzero(teaching)})
 
         holder = Holder(self.link, self.job, classes)
         rows = shared[teaching]
-        choice = holder.teach(y[rows], beliefs[teaching], prior, self._noise_source(y, rows))
+        choice = holder.teach(y[rows], beliefs[teaching], prior, self.noise_source(y, rows))
         self.config.findings["taught"] = choice.lesson is not None
         self.config.findings["gain_from_solving"] = choice.gain
 
@@ -116,7 +131,7 @@ class _Party(Member):
         self.fit["prediction"] = Prediction(scores)
         return holder.state()
 
-    def _learn(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
+    def learn(self, codes: np.ndarray, shared: np.ndarray) -> dict[str, np.ndarray]:
         learner = Learner(self.link, self.job, self.config.task.width)
         teaching = self.link.recv(learner.holder, TEACHING)["rows"]
         lesson = learner.learn(codes[shared[teaching]])
@@ -127,7 +142,8 @@ class _Party(Member):
         return learner.state()
 
     def _alone(self, codes: np.ndarray) -> dict[str, np.ndarray]:
-        head = classified(codes, training_classes(self.config.schema.labels, self.data), self.config.task.width)[0]
+        y = training_classes(self.config.schema.labels, self.data)
+        head = classified(codes, y, self.config.task.width, self.data.row_weights())[0]
         self.fit["prediction"] = Prediction(head(codes))
         return ridge.arrays_of(head)
 
@@ -137,9 +153,9 @@ class _Party(Member):
         ((_, rows),) = self.overlaps()
         encoder, codes = encoded(self.job, self.config.schema.features, self.data)
         if link.name == learner:
-            state = ridge.arrays_of(encoder) | (self._alone(codes) if learner == holder else self._learn(codes, rows))
+            state = ridge.arrays_of(encoder) | (self._alone(codes) if learner == holder else self.learn(codes, rows))
         else:
-            state = self._hold(codes, rows)
+            state = self.hold(codes, rows)
         if link.name == holder:
             link.send(COORDINATOR, Kind.SEALED, STEPS, {"end": True})
         self.weights = {name: torch.from_numpy(array.copy()) for name, array in state.items()}
@@ -148,7 +164,7 @@ class _Party(Member):
 
 
 class TransferRoles(VerticalRoles):
-    member = _Party
+    member = Party
 
     def merge(self, job: Settings, summaries: Mapping[str, Summary]) -> Layout:
         layout = super().merge(job, summaries)
