@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fedweave.runs.check import check
     from fedweave.runs.demo import demo
     from fedweave.runs.explain import explain
+    from fedweave.runs.exporting.export import export
     from fedweave.runs.generate import generate
     from fedweave.runs.init import init
     from fedweave.runs.predict import predict
@@ -33,6 +34,7 @@ _HOMES = {
     "Job": "job.job",
     "load_job": "job.files",
     "Result": "store.result",
+    "export": "runs.exporting.export",
     "Predictor": "runs.predictor",
     "load_predictor": "runs.predictor",
     **{
@@ -52,6 +54,7 @@ __all__ = [
     "check",
     "demo",
     "explain",
+    "export",
     "generate",
     "init",
     "load_job",

@@ -303,5 +303,21 @@ def generate(
         say(f"{made.molecules:,} of them are valid molecules, and have their SMILES in graphs.csv.")
 
 
+@app.command()
+def export(
+    model: serving.ModelFolder,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The ONNX file to write.")],
+    overwrite: Overwrite = False,
+    settings: Settings = None,
+) -> None:
+    """Write a model for tables or pictures as ONNX, with its preprocessing."""
+    with working():
+        exported = fedweave.export(model, out, overrides=_overrides(settings), overwrite=overwrite)
+    table(["input", "takes"], map(list, exported.inputs.items()), figures=False)
+    say(f"Outputs: {', '.join(exported.outputs)}.")
+    say(f"Under onnxruntime, made-up rows score within {exported.difference:.1g} of fedweave's own scores.")
+    say(f"Model version {exported.model_version}: {out}")
+
+
 app.command("sweep")(sweep.command)
 app.command("serve")(serving.command)

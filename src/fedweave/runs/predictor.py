@@ -171,7 +171,8 @@ class Predictor:
         names += getattr(getattr(table, "index", None), "names", [])
         return not {folded(str(name)) for name in names} & set(map(folded, self.keys.id))
 
-    def _read(self, table: Any, others: Mapping[str, Any], problems: Problems) -> tuple[Feature, PartyData]:
+    def read(self, table: Any, others: Mapping[str, Any], problems: Problems) -> tuple[Feature, PartyData]:
+        """The rows as the model's feature reads them. `problems` gets the warnings."""
         table, plain = self._plain.take(table) if self.has_lone_rows else (table, Columns(0))
         taken = plain.kinds()
         kinds = {name: kind for name, kind in self._known.kinds.items() if name not in taken}
@@ -192,7 +193,7 @@ class Predictor:
     def score(self, table: Any, **others: Any) -> Scored:
         """`predict`, with what is to be said of the rows."""
         problems = Problems()
-        feature, data = self._read(table, {key: one for key, one in others.items() if one is not None}, problems)
+        feature, data = self.read(table, {key: one for key, one in others.items() if one is not None}, problems)
         warnings = [*problems.warnings, *feature.advice_at_prediction(data, self.stored)]
         scores = self._offline.predict(data).scores
         predictions = feature.predictions(self.loaded.config.task, self.stored, data, scores)
