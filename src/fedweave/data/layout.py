@@ -112,7 +112,7 @@ def summarise(data: PartyData, min_count: int) -> Summary:
     val = data.rows(VAL)
     classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
     parts = {name: _summary(part.columns, part.train, 0, min_count) for name, part in sorted(data.parts.items())}
-    more = {
+    more: dict[str, Any] = {
         "classes": classes or None,
         "parts": parts,
         "facts": dict(data.facts),
