@@ -6,15 +6,16 @@ from typing import Annotated
 
 import typer
 
-from fedweave.cli import kits, sites
+from fedweave.cli import kits, queries, sites
+from fedweave.cli.kits import SubmitterKit
 from fedweave.cli.options import AllowLocal, AtRound, JobFile, Resume, Settings, group, overrides
 from fedweave.cli.terminal import remark, say, table, working
 
 app = group("Run jobs across the parties' own machines. It needs the extra `flare`.")
 app.add_typer(kits.app, name="kit")
 app.add_typer(sites.app)
+app.add_typer(queries.app)
 
-SubmitterKit = Annotated[Path, typer.Option("--kit", metavar="KIT", help="The submitter's or the coordinator's kit.")]
 Parties = Annotated[list[str], typer.Argument(metavar="PARTY...", help="The parties' names.")]
 Host = Annotated[str, typer.Option(help="Where the others reach the coordinator.")]
 Port = Annotated[int, typer.Option(help="The one port that the coordinator opens.")]

@@ -12,6 +12,7 @@ app = group("Certificates: for a member whose private key never leaves it, for n
 
 Authority = Annotated[Path, typer.Argument(metavar="AUTHORITY", help="The organiser's folder, named `authority`.")]
 KitFolder = Annotated[Path, typer.Argument(metavar="KIT", help="The member's kit folder.")]
+SubmitterKit = Annotated[Path, typer.Option("--kit", metavar="KIT", help="The submitter's or the coordinator's kit.")]
 Member = Annotated[str, typer.Argument(metavar="MEMBER", help="A party's name, coordinator or submitter.")]
 Grant = Annotated[Path, typer.Option("--out", metavar="GRANT", help="The file to send back to the member.")]
 

@@ -6,14 +6,14 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Gate, Kind, hosted_dealer
 from fedweave.comm.link import Link
 from fedweave.core.advice import about_course
 from fedweave.core.ledgers import dumped, reopened_gate, traffic
-from fedweave.core.play import Coordinated, Start
+from fedweave.core.play import Coordinated, Start, wait_for_the_end
 from fedweave.core.test_totals import collect_test_totals
 from fedweave.engines.flare.revocations import load_revocations
 from fedweave.engines.mailbox import Mailbox
@@ -30,6 +30,7 @@ from fedweave.runs.federation.request import (
     READY,
     ROLL_CALL,
     ROSTER,
+    STANDING,
     WRITTEN,
     Earlier,
     Outcome,
@@ -275,7 +276,8 @@ class CoordinatorJob:
     def _predict(self, job: Job) -> Outcome:
         call = RollCall(request=self.request, host=self.serving.at)
         fewest = len(job.parties)
-        remedy = "bring it back, or add --allow-local to have the others predict without it"
+        stands = self.request.action == "answer"
+        remedy = "bring it back" + ", or add --allow-local to have the others predict without it" * (not stands)
         ready = self._roll_call(call, 1 if self.request.allow_local else fewest, remedy)
         versions = {answer["version"] for answer in ready.values()}
         if len(versions) > 1:
@@ -287,6 +289,16 @@ class CoordinatorJob:
         link = self._begin(list(ready), absent)
         serve_collectives(link, masked=True)
         feature_of(job).roles.serve(link, job)
+        if stands:
+            self._stand_by(link)
         notes = self._notes(self._written(link, by_all=True), "predictions")
         local = [f"These are local scores, marked as such, since {', '.join(absent)} is missing."] if absent else []
         return Outcome(notes=[f"Model version {versions.pop()}.", *local, *notes])
+
+    def _stand_by(self, link: Link) -> NoReturn:
+        """Each query is a prediction of its own, for which the link calls the coordinator's part."""
+        self._progress("waiting for the label holder's desk")
+        link.recv_any(link.parties, STANDING)
+        self._progress(STANDING)
+        while True:
+            wait_for_the_end(link, needs_everyone=True)

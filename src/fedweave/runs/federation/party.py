@@ -57,6 +57,8 @@ class RunRecord:
         self._path = home.folder / "ledgers" / f"{request.action}-{request.name}.json"
         self._counts_path = self._path.with_suffix(".counts")
         self._resumed = request.resume and request.action == "train"
+        if request.action == "answer":  # All of a model's queries share one ledger, and one approval.
+            self._resumed = self._path.exists()
         if self._resumed and not self._path.exists():
             raise RefusalError(f"it has no record of {request.name} to hold its data against; start the run afresh")
         keys = self._load() if self._resumed else {}

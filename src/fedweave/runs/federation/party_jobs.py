@@ -47,6 +47,12 @@ _SERVED = ("model.name", "privacy.cross_edges", "privacy.sealed")
 """The keys that decide what the coordinator does in a joint prediction."""
 
 
+def readiness(job: Job, model: StoredModel) -> dict[str, Any]:
+    """What the coordinator must know to play its part in a prediction."""
+    served = {path: attrgetter(path)(job) for path in _SERVED} if job.joint and job.model.built_in else {}
+    return {"version": model.version(), "needs": model.parties if model.joint else [], "keys": served}
+
+
 def predict(site: SiteJob) -> None:
     home = site.home
     name = site.name
@@ -70,8 +76,7 @@ def predict(site: SiteJob) -> None:
     site.record.start({"model": model.version()})
     opens_results = Kind.RESULTS in model_kinds(job)
     budget = RowBudget(home, model, feature_of(job).exposed_ids(data)) if opens_results else None
-    served = {path: attrgetter(path)(job) for path in _SERVED} if job.joint and job.model.built_in else {}
-    parties, absent = site.join(list(job.parties), {"version": model.version(), "needs": needs, "keys": served})
+    parties, absent = site.join(list(job.parties), readiness(job, model))
     if budget and not absent:
         budget.spend()
 

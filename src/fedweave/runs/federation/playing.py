@@ -53,10 +53,11 @@ def play_party(mailbox: Mailbox, site_file: Path) -> None:
         # Loading torch takes a while, so it waits until the heartbeats run.
         from fedweave.runs.federation.party import SiteJob
         from fedweave.runs.federation.party_jobs import predict, train
+        from fedweave.runs.federation.queries import answer
 
         home = SiteHome(site_file)
         with heeding_revocations(home.kit.folder, mailbox), SiteJob.called(home, mailbox) as site:
-            (train if site.request.action == "train" else predict)(site)
+            {"train": train, "predict": predict, "answer": answer}[site.request.action](site)
     except Exception as error:
         note(site_file.parent, f"The job has ended here: {_private_detail(error, mailbox)}")
         mailbox.close(_public_reason(error), _status(error))

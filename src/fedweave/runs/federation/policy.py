@@ -123,6 +123,14 @@ def summary(
         lines = [f"Train the model {request.name} ({model}, {job.task}){start}, with {others}."]
         lines.append(job.spec.describe(name) or f"It predicts {label} from every column but {unread}.")
         lines += _about_budget(job, totals)
+    elif request.action == "answer":
+        lines = [f"Stand by with {others}, to score single ids with the model {request.model} for its label holder."]
+        lines.append("Each query tells the other parties its id, also one that they lack, and the holder who has it.")
+        lines.append(
+            f"This site takes part in {home.rules.queries_per_minute} queries a minute at most (queries_per_minute), "
+            f"and gives its part of {home.rules.predictions_per_row} scores for each id (predictions_per_row)."
+        )
+        lines.append("The approval holds until `fedweave federation withdraw`.")
     else:
         lines = [f"Predict with the model {request.model}, beside {others}. The predictions stay here."]
     for key, names in _tables(job, name).items():

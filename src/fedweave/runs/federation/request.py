@@ -23,6 +23,7 @@ ROLL_CALL = "the job"
 READY = "readiness"
 ROSTER = "who takes part"
 WRITTEN = "that the results are written"
+STANDING = "standing by for queries"
 OUTCOME = "outcome.json"
 UNKNOWN_REQUEST = "the request is not one that this fedweave knows; use one version everywhere"
 
@@ -36,7 +37,7 @@ class _Form(BaseModel):
 
 class Request(_Form):
     format: Literal[1] = 1
-    action: Literal["train", "predict"]
+    action: Literal["train", "predict", "answer"]
     name: RunName
     job: dict[str, Any]
     """The job's keys. Its tables are data names, which each site looks up in its own site file."""

@@ -15,7 +15,7 @@ from fedweave.engines.flare.session import JobState, ServerUnreachableError, Ses
 from fedweave.errors import FedweaveError, InputError
 from fedweave.job.files import JobSource, load_job
 from fedweave.progress import Progress, quiet
-from fedweave.runs.federation.request import CONTROLLER, EXECUTOR, OUTCOME, Outcome, Request, mailbox_settings
+from fedweave.runs.federation.request import CONTROLLER, EXECUTOR, OUTCOME, STANDING, Outcome, Request, mailbox_settings
 from fedweave.runs.resume import why_not_resumed
 from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.result import Result
@@ -159,6 +159,32 @@ def predict(
     with tempfile.TemporaryDirectory() as scratch:
         request = Request.checked(keys | {"allow_local": allow_local, "at_round": at_round})
         return Submitted(None, _send(Path(kit), request, Path(scratch), progress, lambda job_id: None))
+
+
+class _StandingByError(Exception):
+    """Ends the following of a job that has no end."""
+
+
+def stand(
+    run: str,
+    job: JobSource,
+    kit: str | os.PathLike[str],
+    *,
+    overrides: Mapping[str, Any] | None = None,
+    progress: Progress = quiet,
+) -> str:
+    """Start the job that scores single ids with the model from `run`. Returns its name once it takes queries."""
+
+    def until_standing(stage: str, done: int, total: int) -> None:
+        if stage == STANDING:
+            raise _StandingByError
+        progress(stage, done, total)
+
+    keys = {"action": "answer", "name": f"{run[:90]}-queries", "job": load_job(job, overrides, anchor=False).as_dict()}
+    request = Request.checked(keys | {"model": run})
+    with tempfile.TemporaryDirectory() as scratch, suppress(_StandingByError):
+        _send(Path(kit), request, Path(scratch), until_standing, lambda job_id: None)
+    return request.name
 
 
 @dataclass(frozen=True)
