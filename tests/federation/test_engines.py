@@ -1,5 +1,6 @@
 """The same jobs on the local engine and on FLARE, with a server and three sites as processes on loopback."""
 
+import re
 import shutil
 import subprocess
 from collections import Counter
@@ -22,6 +23,7 @@ from fedweave.names import COORDINATOR
 from fedweave.runs.federation import submit
 from fedweave.runs.federation.loopback import Loopback
 from fedweave.runs.federation.recording import read_recording
+from fedweave.runs.federation.status import status as federation_status
 
 pytest.importorskip("nvflare", reason="needs the flare extra")
 pytestmark = pytest.mark.xdist_group("flare")
@@ -186,7 +188,7 @@ def test_a_run_that_is_stopped_and_then_loses_its_coordinator_ends_as_an_unbroke
     (slow := flare.sites["a"] / "slow").touch()
     with submitting(flare, job, out) as (process, frames):
         eventually(lambda: frames("model updates"))
-        assert "broken: training, " in command(flare, "status")
+        assert re.search(r"broken .* running +training, round \d+ of ", command(flare, "status"))
         assert command(flare, "stop", "broken").startswith("Stopped ")
         status, output = ending(process)
         assert (status, "the job was stopped" in output) == (1, True), output
@@ -197,7 +199,7 @@ def test_a_run_that_is_stopped_and_then_loses_its_coordinator_ends_as_an_unbroke
         assert (status, "the coordinator has left" in output, "--resume" in output) == (1, True, True), output
     slow.unlink()
     flare.start(COORDINATOR, **flare.serving)
-    eventually(lambda: all(submit.status(flare.submitter).connected.values()))
+    eventually(lambda: all(party.connected for party in federation_status(flare.submitter).parties.values()))
     with submitting(flare, job, out, "--resume", "--no-compare") as (process, frames):
         status, output = ending(process)
     assert status == 0, output

@@ -191,23 +191,26 @@ def predict(
 
 
 @app.command()
-def status(kit: SubmitterKit) -> None:
-    """Show which parties are connected, and the latest jobs."""
-    from fedweave.runs.federation import submit as submitter
+def status(
+    kit: SubmitterKit, as_json: Annotated[bool, typer.Option("--json", help="Print it as JSON, for a monitor.")] = False
+) -> None:
+    """Show which parties are connected, and each job's round, metric and the parties that it waits for."""
+    from fedweave.runs.federation.status import status as ask
 
-    found = submitter.status(kit)
-    table(["party", "connected"], ([party, "yes" if there else "no"] for party, there in found.connected.items()))
-    rows = (
-        [
-            state.id,
-            f"{state.submitted:%Y-%m-%d %H:%M} UTC",
-            state.phase,
-            "{name}: {stage}, {done} of {total}".format(**now) if now else "",
-        ]
-        for state, now in found.jobs
+    found = ask(kit)
+    if as_json:
+        typer.echo(found.model_dump_json(indent=2))
+        return
+    parties = found.parties.items()
+    table(
+        ["party", "connected"],
+        ([name, "revoked" if one.revoked else "yes" if one.connected else "no"] for name, one in parties),
     )
-    table(["job", "submitted", "state", "progress"], rows, figures=False)
-    say(f"This kit's certificate is valid until {found.kit.expires:%Y-%m-%d}.")
+    rows = (
+        [job.id, job.name or "", f"{job.submitted:%Y-%m-%d %H:%M} UTC", job.state, job.in_words()] for job in found.jobs
+    )
+    table(["job", "name", "submitted", "state", "progress"], rows, figures=False)
+    say(f"This kit's certificate is valid until {found.certificate_expires:%Y-%m-%d}.")
 
 
 @app.command()

@@ -11,7 +11,9 @@ from fedweave.engines.flare.kit import site_name
 from fedweave.engines.mailbox import MailboxSettings
 
 TASK = "play"
+UNTITLED = "fedweave"
 PROGRESS = "progress"
+AWAITED = "awaited"
 RESULTS = "results"
 DEPARTURES = "departures.json"
 """What the coordinator leaves in the job's folder on the server."""
@@ -38,9 +40,11 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     path.write_text(json.dumps(content, indent=2))
 
 
-def write_job(folder: Path, order: Order, present: Sequence[str], *, controller: str, executor: str) -> None:
+def write_job(
+    folder: Path, order: Order, present: Sequence[str], *, controller: str, executor: str, title: str = UNTITLED
+) -> None:
     arguments = {"order": order.encode()}
-    meta = {"name": "fedweave", "deploy_map": {"app": ["server", *map(site_name, present)]}, "min_clients": 1}
+    meta = {"name": title, "deploy_map": {"app": ["server", *map(site_name, present)]}, "min_clients": 1}
     server = {
         "format_version": 2,
         "server": {"task_request_interval": 0.5},

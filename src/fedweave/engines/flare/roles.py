@@ -30,7 +30,7 @@ from nvflare.fuel.f3.cellnet.utils import make_reply as cell_reply
 from nvflare.fuel.f3.message import Message
 
 from fedweave.engines.flare.kit import party_name, site_name
-from fedweave.engines.flare.order import DEPARTURES, PROGRESS, RESULTS, TASK, Order, write_json
+from fedweave.engines.flare.order import AWAITED, DEPARTURES, PROGRESS, RESULTS, TASK, Order, write_json
 from fedweave.engines.flare.workspace import HOME_VARIABLE
 from fedweave.engines.mailbox import Mailbox, Tap
 from fedweave.errors import FedweaveError
@@ -80,6 +80,7 @@ class _CellCarrier:
 class _Player(ABC):
     job_id: str
     _order: Order
+    _mailbox: Mailbox | None = None
 
     @abstractmethod
     def play(self, request: dict[str, Any], mailbox: Mailbox, home: Path) -> None:
@@ -105,6 +106,7 @@ class _Player(ABC):
         carrier = _CellCarrier(context.get_engine(), name, self.job_id)
         tap = self.tap(order.request, home)
         mailbox = Mailbox(name, order.parties, carrier, order.settings, absent=absent, tap=tap)
+        self._mailbox = mailbox
         carrier.listen(mailbox)
         finished = threading.Event()
 
@@ -157,6 +159,10 @@ class MailboxController(_Player, Controller):
 
     def start_controller(self, fl_ctx: FLContext) -> None:
         fl_ctx.get_engine().register_app_command(PROGRESS, lambda *_: {PROGRESS: self._progress})
+        fl_ctx.get_engine().register_app_command(AWAITED, lambda *_: {AWAITED: json.dumps(self._awaited())})
+
+    def _awaited(self) -> list[str]:
+        return self._mailbox.awaited() if self._mailbox else []
 
     def control_flow(self, abort_signal: Signal, fl_ctx: FLContext) -> None:
         folder = Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id()))

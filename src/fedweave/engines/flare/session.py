@@ -16,7 +16,7 @@ from fedweave.engines.flare.contact import ServerUnreachableError, check_standin
 from fedweave.engines.flare.extra import require_flare
 from fedweave.engines.flare.internals import tune_flare
 from fedweave.engines.flare.kit import Kit, admin_name, name_problems, party_name, site_name
-from fedweave.engines.flare.order import DEPARTURES, PROGRESS, RESULTS, Order, write_job
+from fedweave.engines.flare.order import AWAITED, DEPARTURES, PROGRESS, RESULTS, UNTITLED, Order, write_job
 from fedweave.engines.flare.revocations import load_revocations, refuse_revoked
 from fedweave.engines.mailbox import Departure, MailboxSettings
 from fedweave.errors import FedweaveError, InputError
@@ -38,6 +38,7 @@ _NEVER_ARCHIVED = ("FINISHED:ABANDONED", "FINISHED:FAILED_TO_RUN", "FINISHED:CAN
 @dataclass(frozen=True)
 class JobState:
     id: str
+    title: str | None
     phase: Phase
     submitted: datetime
     parties: tuple[str, ...]
@@ -85,6 +86,7 @@ class Session:
         *,
         controller: str,
         executor: str,
+        title: str = UNTITLED,
     ) -> str:
         """Start a job at those of the parties that are reachable, and return its id. The rest are gone from the start.
 
@@ -101,7 +103,7 @@ class Session:
         with tempfile.TemporaryDirectory(dir=self._scratch) as scratch:
             folder = Path(scratch) / "job"
             order = Order(request, tuple(parties), settings)
-            write_job(folder, order, present, controller=controller, executor=executor)
+            write_job(folder, order, present, controller=controller, executor=executor, title=title)
             self._flare.set_timeout(60)  # Giving up early would leave a job whose id nobody knows.
             try:
                 with _translated(self.kit):
@@ -128,11 +130,18 @@ class Session:
 
     def progress(self, job: str) -> dict[str, Any] | None:
         """What the coordinator published last. None before it has, and once the job has ended."""
+        return self._ask(job, PROGRESS) or None
+
+    def awaited(self, job: str) -> list[str]:
+        """The parties that a running job's coordinator waits for."""
+        return self._ask(job, AWAITED) or []
+
+    def _ask(self, job: str, topic: str) -> Any:
         from nvflare.fuel.flare_api.api_spec import InternalError, JobNotRunning, NoConnection, NoReply
 
         # A job that is just ending leaves the question unanswered, which FLARE takes for a lost connection.
         with _translated(self.kit, job), suppress(JobNotRunning, NoConnection, NoReply, InternalError):
-            return json.loads(self._flare.do_app_command(job, PROGRESS, None).get(PROGRESS, "{}")) or None
+            return json.loads(self._flare.do_app_command(job, topic, None).get(topic, "null"))
         return None
 
     def abort(self, job: str) -> None:
@@ -204,6 +213,7 @@ def _state(meta: dict[str, Any]) -> JobState:
     sites = [site for deployed in meta["deploy_map"].values() for site in deployed if site != "server"]
     return JobState(
         id=meta["job_id"],
+        title=None if meta["name"] == UNTITLED else meta["name"],
         phase=_PHASES.get(meta["status"], "failed"),
         submitted=datetime.fromtimestamp(meta["submit_time"], UTC),
         parties=tuple(map(party_name, sites)),

@@ -120,6 +120,7 @@ class Mailbox:
         self._partial: dict[str, _Frame] = {}
         self._departures: dict[str, Departure] = {}
         self._awaited: Collection[str] = ()
+        self._overdue = 2.5 * settings.heartbeat
         self._started = False
         self._stopped = False
         self._ended = threading.Event()
@@ -225,9 +226,10 @@ class Mailbox:
             self._give_up(self._lines[party], reason)
 
     def awaited(self) -> list[str]:
-        """The roles for which this one waits, or last waited in vain."""
+        """The roles whose heartbeats are overdue, since they hold all others up. Else those that this one waits for."""
         with self._changed:
-            return [role for role in self._awaited if role not in self._departures]
+            overdue = [peer for peer, line in self._lines.items() if line.open and line.silence > self._overdue]
+            return overdue or [role for role in self._awaited if role not in self._departures]
 
     def abort(self) -> None:
         """End every wait now, from any thread. Nothing more is sent."""

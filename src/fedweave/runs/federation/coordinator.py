@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -22,6 +23,7 @@ from fedweave.job.files import with_overrides, without_shares
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
+from fedweave.progress import Progress
 from fedweave.runs import choice as choosing
 from fedweave.runs.earlier import continuing
 from fedweave.runs.federation.policy import about_hosts
@@ -81,6 +83,22 @@ class CoordinatorJob:
 
     def _progress(self, stage: str, done: int = 0, total: int = 1) -> None:
         self._publish({"name": self.request.name, "stage": stage, "done": done, "total": total})
+
+    def _round_progress(self, job: Job, checkpoint: Checkpoint) -> Progress:
+        """With the latest figures of validation, which the submitter gets in the end anyway."""
+        metric = cache(lambda: feature_of(job).task(checkpoint.agreed[1]).metric if checkpoint.agreed else None)
+
+        def publish(stage: str, done: int, total: int) -> None:
+            report: dict[str, Any] = {"name": self.request.name, "stage": stage, "done": done, "total": total}
+            if total > 1 or done:
+                report |= {"round": done, "rounds": total}
+            history = next(reversed(checkpoint.stages.values())).history if checkpoint.stages else []
+            latest = next((figures for figures in reversed(history) if figures[1] is not None), None)
+            if latest:
+                report |= {"metric": metric(), "validation_loss": latest[1], "validation_metric": latest[2]}
+            self._publish(report)
+
+        return publish
 
     def _link(self, parties: list[str]) -> Link:
         return Link(self.gate, parties, self.mailbox, hosts=self.hosts)
@@ -229,7 +247,7 @@ class CoordinatorJob:
         start = time.perf_counter()
         with closing(Lookout(self.serving.kit, self.request, self.mailbox)) as lookout:
             try:
-                callbacks = Callbacks(self._progress, checkpoint, lookout.has_returned)
+                callbacks = Callbacks(self._round_progress(job, checkpoint), checkpoint, lookout.has_returned)
                 coordinated = feature_of(job).coordinator(link, Start(previous, callbacks=callbacks))
             except RegroupError as regrouping:
                 whys = "; ".join(self._whys(self.mailbox.departures()))

@@ -87,7 +87,7 @@ def _look_out(kit: Path, awaited: list[str]) -> None:
         if text:
             keys = json.loads(text)
             job = Request.checked(keys).checked_job()
-            roles = {"controller": CONTROLLER, "executor": EXECUTOR}
+            roles = {"controller": CONTROLLER, "executor": EXECUTOR, "title": keys["name"]}
             print(session.submit(keys, list(job.parties), mailbox_settings(job), **roles), file=answers, flush=True)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedweave.engines.flare.kit import Kit, load_kit
-from fedweave.engines.flare.session import JobState, ServerUnreachableError, Session, open_session
+from fedweave.engines.flare.session import ServerUnreachableError, Session, open_session
 from fedweave.errors import FedweaveError, InputError
 from fedweave.job.files import JobSource, load_job
 from fedweave.progress import Progress, quiet
@@ -84,7 +84,7 @@ def _send(kit: Path, request: Request, folder: Path, progress: Progress, on_star
         parties = list(job.parties)
         settings = mailbox_settings(job)
         job_id: str | None = follower.session.submit(
-            request.model_dump(), parties, settings, controller=CONTROLLER, executor=EXECUTOR
+            request.model_dump(), parties, settings, controller=CONTROLLER, executor=EXECUTOR, title=request.name
         )
         while job_id:
             on_start(job_id)
@@ -185,24 +185,6 @@ def stand(
     with tempfile.TemporaryDirectory() as scratch, suppress(_StandingByError):
         _send(Path(kit), request, Path(scratch), until_standing, lambda job_id: None)
     return request.name
-
-
-@dataclass(frozen=True)
-class Status:
-    kit: Kit
-    connected: dict[str, bool]
-    jobs: list[tuple[JobState, dict[str, Any] | None]]
-    """The latest, each with its progress while it runs."""
-
-
-def status(kit_folder: str | os.PathLike[str]) -> Status:
-    kit = load_kit(Path(kit_folder))
-    with open_session(kit) as session:
-        # A party that was admitted later is not in this kit.
-        parties = list(dict.fromkeys([*kit.federation.parties, *session.registered()]))
-        reachable = session.reachable(parties)
-        jobs = [(state, None if state.finished else session.progress(state.id)) for state in session.jobs()[-20:]]
-    return Status(kit, {party: party in reachable for party in parties}, jobs)
 
 
 def stop(kit: str | os.PathLike[str], which: str | None = None) -> list[str]:
