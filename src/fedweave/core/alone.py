@@ -30,7 +30,7 @@ def choose_alone(run: RunOutcome, name: str, inputs: StandardInputs) -> AloneCho
 
     with limited_to(threads):
         best = None
-        for model in standard_models(task, inputs, train, y[train, : task.label_count], run.job.seed, threads):
+        for model in standard_models(task, inputs, train, y[train], run.job.seed, threads):
             validation[model.name] = task.metrics(model.scores(val), y[val])[task.metric]
             best = model if best is None or merit(model.name) > merit(best.name) else best
             if validation[model.name] is None:

@@ -88,17 +88,17 @@ class TestRows:
         parts = self.by_party()
         if task.metric not in ACROSS_ROWS or len(parts) < 2:
             return self.resampled(task, seed).comparison(task.sign)
-        return _mean_resampled(parts, [rows.resampled(task, seed) for rows in parts]).comparison(task.sign)
+        return _mean_resampled(parts, [rows.resampled(task, seed) for rows in parts], task).comparison(task.sign)
 
 
-def _weighed_mean(values: np.ndarray, parts: Sequence[TestRows]) -> np.ndarray:
+def _weighed_mean(values: np.ndarray, parts: Sequence[TestRows], task: Task) -> np.ndarray:
     """Over the last axis, which has an entry for each of `parts`, and without the entries that are NaN."""
-    weights = np.where(np.isnan(values), 0, [len(rows.y) for rows in parts])
+    weights = np.where(np.isnan(values), 0, [task.row_weights(rows.y).sum() for rows in parts])
     with np.errstate(invalid="ignore"):
         return np.nansum(values * weights, axis=-1) / weights.sum(axis=-1)
 
 
-def _mean_resampled(parts: Sequence[TestRows], each: Sequence[Resampled]) -> Resampled:
+def _mean_resampled(parts: Sequence[TestRows], each: Sequence[Resampled], task: Task) -> Resampled:
     """Each party's rows were resampled among themselves."""
     defined = [(rows, one) for rows, one in zip(parts, each, strict=True) if len(one.draws)]
     if not defined:
@@ -108,7 +108,7 @@ def _mean_resampled(parts: Sequence[TestRows], each: Sequence[Resampled]) -> Res
     observed = np.stack([one.observed for _, one in defined], axis=-1)
     # Parties of one size drew the same resamples, which the shift pairs anew.
     draws = np.stack([np.roll(one.draws[:count], shift, axis=0) for shift, (_, one) in enumerate(defined)], axis=-1)
-    return Resampled(each[0].baselines, _weighed_mean(observed, parts), _weighed_mean(draws, parts))
+    return Resampled(each[0].baselines, _weighed_mean(observed, parts, task), _weighed_mean(draws, parts, task))
 
 
 def _difference(value: float, resampled: np.ndarray, sign: int) -> Difference:
@@ -146,7 +146,7 @@ def rows_to_test(
             names = merge_classes(name for one in columns if isinstance(one, Words) for name in one.names.to_pylist())
             keys = set(map(class_key, known))
             classes.append([*known, *(name for name in names if class_key(name) not in keys)])
-        labels = LabelSchema(classes=classes)
+        labels = LabelSchema(classes=classes, weighing=labels.weighing)
     each = {}
     has_bounds = any(data.sides is not None for data in parties.values())
     for name, data in parties.items():
@@ -204,7 +204,7 @@ def _ranked_within(overall: dict[Arm, Metrics], parts: Sequence[TestRows], task:
     test = {arm: dict(metrics) for arm, metrics in overall.items()}
     for arm, metrics in test.items():
         for name in metrics.keys() & ACROSS_ROWS:
-            mean = float(_weighed_mean(np.array([one[arm][name] for one in own], float), parts))
+            mean = float(_weighed_mean(np.array([one[arm][name] for one in own], float), parts, task))
             metrics[name] = None if np.isnan(mean) else mean
     return test
 
@@ -224,6 +224,6 @@ def measure(run: RunOutcome, each: Mapping[str, TestRows], together: TestRows) -
     elif len(together.y) < sum(len(rows.y) for rows in each.values()):  # A row that two parties hold counts once.
         comparison = together.compare(task, seed)
     else:
-        comparison = _mean_resampled(list(each.values()), list(resampled.values())).comparison(task.sign)
+        comparison = _mean_resampled(list(each.values()), list(resampled.values()), task).comparison(task.sign)
     within = Verdict(_ranked_within(overall.test, together.by_party(), task), comparison)
     return Measured(overall, parties, details, within=within)

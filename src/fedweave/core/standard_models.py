@@ -35,6 +35,7 @@ class _Problem:
     y: np.ndarray
     weights: np.ndarray
     """How many rows each stands for."""
+    sample_weights: np.ndarray | None
     has_classes: bool
     seed: int
     threads: int
@@ -56,7 +57,7 @@ def _fitted(model: Any, problem: _Problem, columns: np.ndarray) -> _Predict:
             x.indptr = x.indptr.astype(np.int32)
         return x
 
-    model.fit(given(problem.x), problem.y)
+    model.fit(given(problem.x), problem.y, sample_weight=problem.sample_weights)
     if not problem.has_classes:
         return lambda x: model.predict(given(x))[:, None]
     weights = np.array([problem.weights[problem.y == value].mean() for value in model.classes_])
@@ -75,7 +76,8 @@ def _nonzero(x: Any) -> np.ndarray:
 
 def _constant(problem: _Problem) -> _Predict:
     y = problem.y[:, None]
-    mean = np.average(y == np.unique(y) if problem.has_classes else y, axis=0, weights=problem.weights)
+    weights = problem.weights if problem.sample_weights is None else problem.weights * problem.sample_weights
+    mean = np.average(y == np.unique(y) if problem.has_classes else y, axis=0, weights=weights)
     return lambda x: np.tile(mean, (x.shape[0], 1))
 
 
@@ -200,8 +202,10 @@ def _recipes(task: Task, inputs: StandardInputs, y: np.ndarray) -> Iterator[tupl
 def standard_models(
     task: Task, inputs: StandardInputs, rows: np.ndarray, y: np.ndarray, seed: int, threads: int
 ) -> Iterator[StandardModel]:
-    """Trains one after another on these rows, whose labels are `y`. Every label has a model of its own."""
+    """Trains one after another on these rows, whose targets are `y`. Every label has a model of its own."""
     seed %= 2**32
+    given = task.apart(y)[1]
+    y = y[:, : task.label_count]
     if task.has_classes:
         y = np.where(y < (task.width if task.label_count == 1 else 2), y, np.nan)
     for name, train, most in _recipes(task, inputs, y):
@@ -211,6 +215,7 @@ def standard_models(
         for column in y[kept].T:
             known = np.flatnonzero(~np.isnan(column))
             values = np.unique(column[known])
-            problem = _Problem(x[known], column[known], weights[known], task.has_classes, seed, threads)
+            sample_weights = None if given is None else given[kept][known] / given.mean()
+            problem = _Problem(x[known], column[known], weights[known], sample_weights, task.has_classes, seed, threads)
             labels.append((values, (train if len(values) > 1 else _constant)(problem)) if len(known) else None)
         yield StandardModel(name, task, inputs, labels)

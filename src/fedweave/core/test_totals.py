@@ -55,7 +55,8 @@ def _share_headline(
     terms = link.recv(COORDINATOR, _DEFINED)
     if not terms or not names:
         return
-    weights = np.where(defined & terms["shown"], np.where(terms["by all"], len(y), 1), 0)
+    mass = config.task.row_weights(y).sum()
+    weights = np.where(defined & terms["shown"], np.where(terms["by all"], mass, 1), 0)
     _short_sum(config, holders).contribute(link, np.append(weights, np.nan_to_num(own) * weights))
 
 

@@ -25,6 +25,7 @@ from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.flat_forest import FlatForest
 from fedweave.training.loop import curve
+from fedweave.training.monotone import column_signs
 from fedweave.training.sealed.summed import boost_summed
 from fedweave.trees.bins import ColumnValues
 from fedweave.trees.growth import Forest, Limits, usual_leaf_rows
@@ -79,6 +80,12 @@ class TreeRoles(Roles):
         counts = [len(names) for names in features.categories.values()]
         return ColumnValues(data.columns.count, [*numbers, *self.derived(config, data)], categories, counts)
 
+    def _signs(self, config: TrainingConfig) -> np.ndarray | None:
+        features = config.schema.features
+        own = (*features.numbers, *features.sparse)
+        derived = self.derived_names(config)
+        return column_signs(config, own, derived, len(own) + len(derived) + len(features.categories))
+
     def fewest_rounds(self, config: TrainingConfig) -> int:
         """That validation may choose for a new model."""
         return 0
@@ -107,7 +114,9 @@ class TreeRoles(Roles):
     ) -> tuple[Forest, LoopState]:
         fewest = 0 if previous else self.fewest_rounds(config)
         with shares.join(link, computing(config.job), repeats=True) as mpc:
-            return boost_summed(mpc, config, layout, callbacks, previous, columns, y, train_rows, fewest)
+            return boost_summed(
+                mpc, config, layout, callbacks, previous, columns, y, train_rows, fewest, self._signs(config)
+            )
 
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
@@ -136,7 +145,7 @@ class TreeRoles(Roles):
             forest, state = self._on_shares(link, config, layout, callbacks, previous, columns, None, 0)
         else:
             stage = self.first_stage(config, layout, previous)
-            boosting = Boosting(link, config, stage, _limits(config), callbacks, self.column_share)
+            boosting = Boosting(link, config, stage, _limits(config), callbacks, self.column_share, self._signs(config))
             forest, state = boosting.run(columns, previous, 0 if previous else self.fewest_rounds(config))
         gains = dict(zip((*numbers, *features.categories), forest.gains().tolist(), strict=False))
         config.findings["trees"] = {"trees": len(forest.batches) * len(forest.base), "gains": gains}

@@ -6,6 +6,8 @@ import numpy as np
 
 Total = Callable[[np.ndarray], np.ndarray]
 """Adds an array up over the parties. Counts come as integers, which are cheaper to sum."""
+Column = Callable[[int], np.ndarray]
+"""Gives a party's values in the column with this number."""
 
 _RUNGS = np.array([10, 14, 20, 30, 40, 60, 80])
 
@@ -84,9 +86,11 @@ class Pool:
         ranks = ladder(self.least, self.rows)
         return from_ladder((tails(histograms)[:, None] >= ranks[:, None]).sum(axis=2), ranks, histograms.shape[1])
 
-    def moments(self, columns: Callable[[int], np.ndarray], centres: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    def moments(
+        self, columns: Column, centres: Sequence[float], weights: Column | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each column's mean and deviation. A deviation is exact only around a centre near the mean."""
-        counts, offsets, squares = self(own_moments(columns, centres))
+        counts, offsets, squares = self(own_moments(columns, centres, weights))
         shifts = offsets / np.maximum(counts, 1)
         return centres + shifts, np.sqrt(np.maximum(squares / np.maximum(counts, 1) - shifts**2, 0))
 
@@ -95,10 +99,16 @@ class Pool:
         return np.sqrt(squares / np.maximum(counts, 1))
 
 
-def own_moments(columns: Callable[[int], np.ndarray], centres: Sequence[float]) -> np.ndarray:
+def own_moments(columns: Column, centres: Sequence[float], weights: Column | None = None) -> np.ndarray:
     """`[3, columns]`: the count, and the sums of the offsets from each centre and of their squares."""
-    offsets = (columns(index) - centre for index, centre in enumerate(centres))
-    return np.array([[len(one), one.sum(), np.square(one).sum()] for one in offsets], float).reshape(-1, 3).T
+
+    def of(index: int, offsets: np.ndarray) -> list[float]:
+        if weights is None:
+            return [len(offsets), offsets.sum(), np.square(offsets).sum()]
+        return [weights(index) @ offsets**power for power in range(3)]
+
+    found = [of(index, columns(index) - centre) for index, centre in enumerate(centres)]
+    return np.array(found, float).reshape(-1, 3).T
 
 
 def as_pool(total: Total) -> Pool:

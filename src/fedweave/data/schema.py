@@ -4,14 +4,13 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import scipy.sparse
 from pydantic import BaseModel
 
-from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import LISTED, Columns
 from fedweave.data.labels import Label, class_key
+from fedweave.data.masses import Weighing
 from fedweave.data.outliers import ABSURD_INPUT, Fences
 from fedweave.data.party import Known, PartyData
 from fedweave.data.special import is_code_column
@@ -55,6 +54,17 @@ class LabelSchema(BaseModel, frozen=True):
     counts: list[list[int]] | None = None
     """Of each class in the training rows."""
     scalings: list[Scaling] | None = None
+    weighing: Weighing | None = None
+    """Of a model that is trained with sample weights."""
+
+    @property
+    def weighed_counts(self) -> list[list[int]] | None:
+        """`counts`, with each row counted by its weight."""
+        return (self.weighing and self.weighing.classes) or self.counts
+
+    def repeated(self, rows: int) -> int:
+        """How many rows so many training rows stand for."""
+        return round(rows * self.weighing.mean) if self.weighing else rows
 
     def encode(self, labels: list[Label]) -> np.ndarray:
         """`[num_nodes, num_labels]`: class numbers or values, NaN for a gap.
@@ -77,11 +87,14 @@ class LabelSchema(BaseModel, frozen=True):
         return np.stack(columns, axis=1)
 
     def targets(self, data: PartyData, *, with_sides: bool = False) -> np.ndarray:
-        """`encode`, and then a column of `PartyData.sides` for each label, if there are any or they are asked for."""
+        """What a `Task` takes: `encode`, then a column of `PartyData.sides` for each label, and last the weights.
+
+        Numbers have sides if any is a bound, if they are asked for, or if weights follow.
+        """
         y = self.encode(data.labels)
-        if data.sides is None and not with_sides:
-            return y
-        return np.hstack([y, np.where(np.isnan(y), np.nan, 0 if data.sides is None else data.sides)])
+        if data.sides is not None or with_sides or (self.weighing and self.classes is None):
+            y = np.hstack([y, np.where(np.isnan(y), np.nan, 0 if data.sides is None else data.sides)])
+        return np.column_stack([y, data.row_weights() / self.weighing.unit]) if self.weighing else y
 
 
 class FeatureSchema(BaseModel, frozen=True):
@@ -133,12 +146,13 @@ class FeatureSchema(BaseModel, frozen=True):
         """For each row, the place of its category in the schema, or -1."""
         words = columns.categories[name]
         known = self.categories[name]
-        places = cells.positions(words.names, pa.array(known, words.names.type)).copy()
-        if self.any_spelling:
+        names = words.names.to_pylist()
+        place_of = {word: place for place, word in enumerate(known)}
+        others = [word for word in names if word not in place_of]
+        if self.any_spelling and others:
             by_key = {value_key(word): place for place, word in enumerate(known)}
-            others = places < 0
-            places[others] = [by_key.get(value_key(word), -1) for word in words.names.filter(others).to_pylist()]
-        return words.translate(places, -1)
+            place_of |= {word: by_key.get(value_key(word), -1) for word in others}
+        return words.translate(np.array([place_of.get(word, -1) for word in names], np.int64), -1)
 
     def as_written(self, columns: Columns) -> tuple[list[np.ndarray], list[np.ndarray]]:
         """`numbers` and then `sparse`, not scaled; and each category's place in the schema, or -1."""
@@ -148,7 +162,7 @@ class FeatureSchema(BaseModel, frozen=True):
     def encode(self, columns: Columns, dtype: str) -> Any:
         """`[num_nodes, width]`, as a numpy array or, where that saves much, a CSR matrix."""
         dense = self._standardised(columns, dtype)
-        blocks = [self._one_hot(columns, name) for name in self.categories]
+        blocks = [self._one_hot(columns)] if self.categories else []
         if self.sparse or self.listed:
             blocks.append(self._row_normalised(columns))
         if not blocks:
@@ -173,11 +187,13 @@ class FeatureSchema(BaseModel, frozen=True):
             matrix[:, start : start + len(block)] = block.T
         return matrix
 
-    def _one_hot(self, columns: Columns, name: str) -> Any:
-        position = self.places(columns, name)
-        names = self.categories[name]
-        rows = np.flatnonzero(position >= 0)
-        return scipy.sparse.csr_array((np.ones(len(rows)), (rows, position[rows])), (columns.count, len(names)))
+    def _one_hot(self, columns: Columns) -> Any:
+        places = np.stack([self.places(columns, name) for name in self.categories], axis=1)
+        starts = np.cumsum([0, *map(len, self.categories.values())])
+        held = places >= 0
+        ends = np.append(0, held.sum(axis=1).cumsum())
+        parts = np.ones(ends[-1]), (places + starts[:-1])[held], ends
+        return scipy.sparse.csr_array(parts, (columns.count, starts[-1]))
 
     def words(self, columns: Columns) -> Any:
         """CSR: the values of `sparse` and `listed` as they are written."""

@@ -14,6 +14,7 @@ from fedweave.data.party import PartyData
 from fedweave.data.pool import Pool, Total, as_pool
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN
+from fedweave.data.weighing import pooled_weighing, weighed_labels
 from fedweave.data.weights import in_unit, typical_weight
 from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
@@ -216,6 +217,19 @@ def _fit_undeclared(
     return Schema(features=schema.features.model_copy(update=features), labels=labels or schema.labels)
 
 
+def training_weights(data: PartyData | None) -> np.ndarray:
+    return data.row_weights()[data.rows(TRAIN)] if data else np.zeros(0)
+
+
+def _with_weights(labels: LabelSchema, data: PartyData | None, layout: Layout, pool: Pool) -> LabelSchema:
+    weights = training_weights(data)
+    weighing = pooled_weighing(layout.sizes, weights, pool) if layout.label_count else None
+    if weighing is None:
+        return labels
+    rows = TrainingRows.of(data) if data else TrainingRows.none(layout)
+    return weighed_labels(labels.model_copy(update={"weighing": weighing}), rows.labels, rows.mask, weights, pool)
+
+
 def agree_schema(
     data: PartyData | None, layout: Layout, total_among: Callable[[list[str]], Total], declared: Declared | None = None
 ) -> Schema:
@@ -234,6 +248,7 @@ def agree_schema(
     if data and any(sizes.unlabelled for sizes in layout.sizes.values()):
         rows = replace(rows, mask=rows.mask | data.unlabelled())
     schema = _fit_undeclared(rows, layout, total_among(holders), declared, total_among(layout.trainers))
+    labels = _with_weights(schema.labels, data, layout, as_pool(total_among(layout.trainers)))
     parts = {}
     for name, one in layout.parts.items():
         part = data.parts.get(name) if data else None
@@ -242,4 +257,4 @@ def agree_schema(
         parts[name] = _fit_undeclared(rows, one, total, declared).features
     count = sum(sizes.nodes for sizes in layout.sizes.values())
     agreed = {"parts": parts, "facts": layout.facts, "times": layout.times, "rows": count, "weight_unit": unit}
-    return schema.model_copy(update=agreed | {"bounded": True})
+    return schema.model_copy(update=agreed | {"labels": labels, "bounded": True})

@@ -2,7 +2,7 @@
 
 For some ranks of each column, the digits of the value at that rank are opened from the top down. A range of values is
 looked into only while it holds two of those ranks, and so at least `least` rows. An edge is the roundest number that
-lies between two ranks.
+lies between two ranks. Where rows stand for several, the ranks count those, and `least` still counts each row once.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,11 +32,25 @@ class Counter:
     """Of a key."""
     step: int
     """The bits that are opened at a time."""
+    once: "Counter | None" = None
+    """If this counts each row as often as it is repeated: one that does not."""
 
 
-def own_counter(mpc: Mpc, columns: Sequence[np.ndarray] | None, count: int, rows: int) -> Counter:
-    """For columns of 64-bit keys that each party holds for rows of its own."""
+def own_counter(
+    mpc: Mpc, columns: Sequence[np.ndarray] | None, count: int, rows: int, times: Sequence[np.ndarray] | None = None
+) -> Counter:
+    """For columns of 64-bit keys that each party holds for rows of its own.
+
+    Args:
+        times: for each key, how often its row is repeated. Every role gives a sequence, or none does.
+    """
     ordered = None if columns is None else [np.sort(column) for column in columns]
+    before = None
+    if columns is not None and times is not None:
+        before = [np.append(0, np.cumsum(one[np.argsort(keys)])) for keys, one in zip(columns, times, strict=True)]
+
+    def repeated(column: int, places: np.ndarray | int) -> np.ndarray | int:
+        return places if before is None else before[column][places]
 
     def below(chosen: np.ndarray, keys: np.ndarray) -> Shared:
         own = None
@@ -45,11 +59,12 @@ def own_counter(mpc: Mpc, columns: Sequence[np.ndarray] | None, count: int, rows
             starts = np.searchsorted(chosen, np.arange(count + 1))
             for column in np.unique(chosen):
                 cells = slice(starts[column], starts[column + 1])
-                own[:, cells] = np.searchsorted(ordered[column], keys[:, cells])
+                own[:, cells] = repeated(column, np.searchsorted(ordered[column], keys[:, cells]))
         return mpc.total(keys.shape, own)
 
-    known = mpc.total((count,), None if ordered is None else np.array([len(one) for one in ordered], np.int64))
-    return Counter(below, known, rows, 64, 4)
+    own = None if ordered is None else np.array([repeated(at, len(one)) for at, one in enumerate(ordered)], np.int64)
+    once = None if times is None else own_counter(mpc, columns, count, rows)
+    return Counter(below, mpc.total((count,), own), rows, 64, 4, once)
 
 
 def shared_counter(mpc: Mpc, columns: Shared, bits: int) -> Counter:
@@ -73,12 +88,23 @@ def _ranks(mpc: Mpc, counter: Counter, bins: int, least: int, width: int) -> Sha
     return spare[:, None] * shares + encode(places * least, _RANK_BITS)
 
 
-def _search(mpc: Mpc, counter: Counter, ranks: Shared, width: int) -> np.ndarray:
+def _hold_enough(mpc: Mpc, once: Counter, column: np.ndarray, low: np.ndarray, bits: int, least: int) -> np.ndarray:
+    """Which ranges of 2^bits keys hold `least` rows. One heavy row can hold two ranks, and its value must not show."""
+    last = low + WORD(2**bits - 1)
+    counts = once.below(column, np.stack([low, np.maximum(last, last + WORD(1))]))
+    is_thin = mpc.below(counts[1] - counts[0], [least], (once.rows + least).bit_length() + 2)[0]
+    return mpc.publish(mpc.numbers(is_thin), EDGES) == 0
+
+
+def _search(mpc: Mpc, counter: Counter, ranks: Shared, least: int, width: int) -> np.ndarray:
     """For each rank, the lowest key of the range in which it is known to lie."""
     low = np.zeros(ranks.shape, WORD)
     for shift in range(counter.bits - counter.step, -1, -counter.step):
         together = np.pad(low[:, 1:] == low[:, :-1], ((0, 0), (1, 1)))
         crowded = together[:, 1:] | together[:, :-1]
+        if counter.once and crowded.any():
+            bits = shift + counter.step
+            crowded[crowded.copy()] = _hold_enough(mpc, counter.once, np.nonzero(crowded)[0], low[crowded], bits, least)
         if not crowded.any():
             break
         column, _ = np.nonzero(crowded)
@@ -122,5 +148,5 @@ def bin_edges(mpc: Mpc, counter: Counter, bins: int, least: int) -> list[np.ndar
     if not len(counter.known):
         return []
     width = (counter.rows + bins * least).bit_length() + 2
-    low = _search(mpc, counter, _ranks(mpc, counter, bins, least, width), width + _RANK_BITS)
-    return _without_thin_bins(mpc, counter, [_between(one, counter.bits) for one in low], least, width)
+    low = _search(mpc, counter, _ranks(mpc, counter, bins, least, width), least, width + _RANK_BITS)
+    return _without_thin_bins(mpc, counter.once or counter, [_between(one, counter.bits) for one in low], least, width)

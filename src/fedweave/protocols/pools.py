@@ -7,7 +7,7 @@ import numpy as np
 
 from fedweave.crypto.masks import add_masks
 from fedweave.crypto.rings import RING64
-from fedweave.data.pool import Pool, Total, from_ladder, ladder, own_moments, tails
+from fedweave.data.pool import Column, Pool, Total, from_ladder, ladder, own_moments, tails
 from fedweave.mpc import Mpc, Shared, encode
 
 STATISTICS = "column statistics"
@@ -24,6 +24,10 @@ _PLACES = 16
 """A mean is told to this part of the deviation."""
 _MOST_MOVES = 16
 _ROUNDING = 1e-13
+
+
+def _among(columns: Column, chosen: np.ndarray) -> Column:
+    return lambda index: columns(chosen[index])
 
 
 class SharesPool(Pool):
@@ -102,14 +106,18 @@ class PairPool(SharesPool):
         """To within 3%."""
         return _SIZES[self._quotients(squares, counts, _SIZE_LIMITS)]
 
-    def moments(self, columns: Callable[[int], np.ndarray], centres: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
+    def moments(
+        self, columns: Column, centres: Sequence[float], weights: Column | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each centre moves towards its mean, until that lies within the deviation."""
         means = np.array(centres, float)
         deviations = np.zeros(len(means))
         moving = np.arange(len(means))
         limits = (np.arange(-_PLACES, _PLACES) + 0.5) / _PLACES + 2
         for _ in range(_MOST_MOVES):
-            counts, offsets, squares = own_moments(lambda index: columns(moving[index]), means[moving].tolist())  # noqa: B023
+            counts, offsets, squares = own_moments(
+                _among(columns, moving), means[moving].tolist(), weights and _among(weights, moving)
+            )
             sizes = self.root_mean_squares(counts, squares)
             varies = sizes > _ROUNDING * np.abs(means[moving])
             moving = moving[varies]

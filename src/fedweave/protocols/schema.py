@@ -25,6 +25,7 @@ from fedweave.data.pool import Pool
 from fedweave.data.schema import Schema
 from fedweave.data.splits import NONE
 from fedweave.data.statistics import agree_schema, declared_in
+from fedweave.data.weighing import reweighed, total_mass
 from fedweave.errors import InputError
 from fedweave.names import COORDINATOR
 from fedweave.protocols.pools import STATISTICS, PairPool, SharesPool
@@ -105,6 +106,8 @@ def joins_pairs(job: Settings, hosts: Collection[str]) -> bool:
 def summed_schema(link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Schema:
     """From secure sums, and on shares what those would show of a few rows. The coordinator has no `data`."""
     rows = max(sum(sizes.nodes for sizes in one.sizes.values()) for one in (layout, *layout.parts.values()))
+    mass = total_mass(layout.sizes)
+    rows = max(rows, int(mass.train)) if mass and mass.whole else rows
     least = job.privacy.min_count
     has_dealer = _agree_on_dealer(link, job)
     joined: list[mpc.Mpc] = []
@@ -147,9 +150,10 @@ def agree_coordinator(
 ) -> tuple[Layout, Schema]:
     summaries = {party: Summary.model_validate(link.recv(party, _NAMES)) for party in link.parties}
     layout = agreed[0] if agreed else merge(summaries)
-    known = agreed[1] if agreed else previous.schema if previous else None
+    known = agreed[1] if agreed else None
     if previous:
         refuse_new_classes(layout, previous.schema)
+        known = known or previous.schema.model_copy(update={"labels": reweighed(previous.schema.labels, layout.sizes)})
     statistics = statistics_sum(layout.trainers, job.privacy)
     for party in link.parties:
         link.send(party, Kind.SCHEMA, _NAMES, layout.model_dump())

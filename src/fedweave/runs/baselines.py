@@ -66,9 +66,12 @@ def _in_shared_order(own: LabelSchema, shared: LabelSchema) -> LabelSchema:
     """A party's own class counts, with the classes in the federation's order, so that scores line up."""
     if own.classes is None or own.counts is None or shared.classes is None:
         return own
-    columns = zip(own.classes, own.counts, shared.classes, strict=True)
-    counts = [list(map(dict(zip(names, count, strict=True)).__getitem__, order)) for names, count, order in columns]
-    return LabelSchema(classes=shared.classes, counts=counts)
+    places = [list(map(names.index, order)) for names, order in zip(own.classes, shared.classes, strict=True)]
+    counts, weighed = (
+        np.take_along_axis(np.array(one), np.array(places), 1).tolist() for one in (own.counts, own.weighed_counts)
+    )
+    weighing = own.weighing and own.weighing.model_copy(update={"classes": weighed})
+    return LabelSchema(classes=shared.classes, counts=counts, weighing=weighing)
 
 
 def alone_terms(run: RunOutcome, name: str) -> tuple[Settings, Layout, Schema] | None:

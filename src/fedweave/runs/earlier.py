@@ -93,6 +93,9 @@ def continuing(job: Job, model: StoredModel) -> Job:
         problems.append(
             f"data.special: the earlier model was trained with {special or 'none'}; match it, or train afresh"
         )
+    monotone = trained["model"].get("monotone", {})
+    if not job.model.monotone.items() <= monotone.items():
+        problems.append("model.monotone: the earlier model's trees were grown without it; train afresh")
     problems += other_positive(job.party(next(iter(job.parties))).positive, model.schema.labels.classes or ())
     if problems:
         raise InputError(problems)

@@ -23,7 +23,7 @@ class SummedTrees(Horizontal):
     models: ClassVar[tuple[str, ...]] = ("boosted-trees",)
     preferred = True
     can_seal = True
-    checked_for_privacy = dotted(model="depth leaf_rows", privacy="sealed computing")
+    checked_for_privacy = dotted(model="depth leaf_rows monotone", privacy="sealed computing")
     patience: ClassVar[int] = 20
 
     def keys(self) -> Keys:

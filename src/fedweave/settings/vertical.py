@@ -7,6 +7,7 @@ from fedweave.settings import keys, sealed
 from fedweave.settings.aggregation import contributions
 from fedweave.settings.base import Settings
 from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.sealable import Sealable
 from fedweave.settings.section import Effect, KindName
 from fedweave.settings.spec import Files, Spec
 
@@ -34,6 +35,11 @@ class Aligned(Spec[Settings]):
             yield "id: every party must name the same number of id columns, in the same order"
         if len({frozenset(party.normalise) for party in parties}) > 1:
             yield "normalise: ids match only if all parties treat them alike; set it once, under [data]"
+        if job.privacy.unit == "label" and any(party.sample_weight for party in parties):
+            yield (
+                'data.sample_weight: privacy.unit = "label" randomises the labels and not the weights, which can tell '
+                "them; remove one of the two"
+            )
         if job.topology == "peers" and job.privacy.alignment == "matcher":
             yield 'privacy.alignment = "matcher" needs a coordinator, and topology = "peers" has none; remove one'
 
@@ -43,7 +49,7 @@ class Vertical(Aligned):
     announces_split = True
 
     def keys(self) -> Keys:
-        return super().keys() | keys.CONTRIBUTIONS
+        return super().keys() | keys.CONTRIBUTIONS | keys.SAMPLE_WEIGHT
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
@@ -60,38 +66,18 @@ class Vertical(Aligned):
         return {"privacy.unit": None, "privacy.epsilon": None, "report.contributions": False}
 
 
-class InParts(Vertical):
+class InParts(Sealable, Vertical):
     """Each party has a part of the model. It is trained on shares or, where there is no dealer, under Paillier."""
 
     tasks = ("classification", "regression", *_OF_NODES)
     regression = ("regression", "node-regression")
     preferred = True
-    can_seal = True
     shows: ClassVar[KindName]
     """What the label holder learns of the other parties' single rows under Paillier."""
 
     @property
     def on_nodes(self) -> bool:
         return self.job.task in _OF_NODES
-
-    def needs_paillier(self) -> str | None:
-        """The setting that only the encrypted protocol reads, if the job has one."""
-        job = self.job
-        settings = {
-            "privacy.key_bits": "key_bits" in job.privacy.model_fields_set,
-            "privacy.epsilon": job.privacy.epsilon or job.privacy.unit,
-            'topology = "peers"': job.topology == "peers",
-        }
-        return next((setting for setting, is_set in settings.items() if is_set), None)
-
-    @property
-    def is_sealed(self) -> bool:
-        asked = self.job.privacy.sealed
-        return not self.needs_paillier() if asked is None else asked
-
-    @property
-    def hides_split(self) -> bool:
-        return self.job.on_shares
 
     def files(self) -> Files:
         return (
@@ -118,11 +104,8 @@ class InParts(Vertical):
         obstacle = self.needs_paillier()
         if any(party.table is not None and party.nodes is not None for party in job.parties.values()):
             yield "parties: a party's rows are its nodes or its table; name one of the two"
-        if self.is_sealed and obstacle:
-            yield f"{sealed.ON_SHARES} cannot go with {obstacle}, which needs Paillier's encryption; remove one"
-        elif self.is_sealed:
-            yield from sealed.conflicts(job, sealed.ON_SHARES)
-        elif self.on_nodes:
+        yield from self.sealing_conflicts()
+        if self.on_nodes and not self.is_sealed:
             yield (
                 f'model.name = "{job.model.title}" reads a graph only on shares, which need an independent '
                 f"coordinator; remove {obstacle or 'privacy.sealed'}"
@@ -150,4 +133,7 @@ class InParts(Vertical):
         return [sealed.collusion(sealed.computing(job)) + stand_in * (len(job.parties) > 2), sealed.SCORES_TELL]
 
     def baseline(self) -> dict[str, Any]:
-        return super().baseline() | {"privacy.computing": None}
+        """Pooled, the columns of a graph have their party's name before their own."""
+        monotone = self.job.model.monotone
+        pooled = {f"{party}/{name}": sign for party in self.job.parties for name, sign in monotone.items()}
+        return super().baseline() | {"privacy.computing": None, "model.monotone": monotone | pooled}

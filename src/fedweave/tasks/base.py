@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
 
+from fedweave.data.masses import Weighing
 from fedweave.data.schema import LabelSchema
 from fedweave.errors import InputError
 from fedweave.own_code import made
@@ -18,6 +19,7 @@ from fedweave.settings.tables import Report, Training
 
 Metrics = dict[str, float | None]
 Totals = Mapping[str, np.ndarray]
+Y = TypeVar("Y", np.ndarray, Tensor)
 
 ERRORS = ("rmse", "mae")
 """The metrics in which lower is better."""
@@ -33,12 +35,27 @@ class Tally:
     cells: np.ndarray
     values: np.ndarray
     shape: tuple[int, ...]
-    blur: Callable[[np.ndarray, int], np.ndarray] | None = None
-    """Given a party's table and a least number of rows, the table without cells that show the values of fewer."""
+    blur: Callable[..., np.ndarray] | None = None
+    """Given a party's table and a least number of rows, the table without cells that show the values of fewer.
+
+    With `weights`, it is also given the table in which each row counts once.
+    """
+    weights: np.ndarray | None = None
+    """The rows' sample weights."""
 
     def total(self, weights: np.ndarray | None = None) -> np.ndarray:
+        """`weights` count on top of the rows' own."""
         values = self.values if weights is None else self.values * weights[:, None]
+        values = values if self.weights is None else values * self.weights[:, None]
         return np.bincount(self.cells.ravel(), values.ravel(), math.prod(self.shape)).reshape(self.shape)
+
+    def blurred(self, least: int) -> np.ndarray:
+        """The total, as a party may add it to those of others. `least` counts rows, whatever they weigh."""
+        if self.blur is None:
+            return self.total()
+        if self.weights is None:
+            return self.blur(self.total(), least)
+        return self.blur(self.total(), least, replace(self, weights=None).total())
 
 
 def mean_of_defined(values: Iterable[float | None]) -> float | None:
@@ -57,6 +74,8 @@ class Task(ABC):
     metric_names: tuple[str, ...]
     has_classes = False
     """If so, a loss on rows that lack a class favours a model that never predicts it, and may not choose a round."""
+    weighing: Weighing | None = None
+    """If set, `y` may have the rows' weights as a last column, as `LabelSchema.targets` gives it."""
 
     @abstractmethod
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
@@ -80,6 +99,22 @@ class Task(ABC):
     @abstractmethod
     def columns(self, scores: np.ndarray, labels: Sequence[str]) -> dict[str, pa.Array | np.ndarray]:
         """The columns of `predictions.csv` after `split`, given the names of the label columns."""
+
+    def apart(self, y: Y) -> tuple[Y, Y | None]:
+        """`y` without the rows' weights, and those if it has any."""
+        plain = self.label_count * (1 if self.has_classes else 2)
+        return (y[:, :-1], y[:, -1]) if self.weighing and y.shape[1] > plain else (y, None)
+
+    def row_weights(self, y: np.ndarray) -> np.ndarray:
+        """How much each row counts in `loss`. The training rows count 1 on average."""
+        weights = self.apart(y)[1]
+        return np.ones(len(y)) if weights is None or self.weighing is None else weights / self.weighing.mean
+
+    def weighed_sum(self, losses: Tensor, weights: Tensor | None) -> Tensor:
+        """Of `losses`, `[num_rows, k]`, under the weights that `apart` gave."""
+        if weights is None or self.weighing is None:
+            return losses.sum()
+        return (losses * (weights / self.weighing.mean).to(losses)[:, None]).sum()
 
     def totals(self, scores: np.ndarray, y: np.ndarray) -> Totals:
         """Exact, for rows that are all in one place."""

@@ -1,6 +1,8 @@
 """One label with two or more classes, or several labels with two classes each."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -66,7 +68,9 @@ class _Classes(Task):
         self.width = self.label_count if self.label_count > 1 else len(self.classes[0])
         self.counts = labels.counts
         self.ranked = len(self.classes[0]) == 2
-        self.weights = torch.tensor(np.array([class_weights(count, training.class_weight) for count in labels.counts]))
+        self.weighing = labels.weighing
+        weighed = labels.weighed_counts or ()
+        self.weights = torch.tensor(np.array([class_weights(count, training.class_weight) for count in weighed]))
         self.metric_names = (
             "accuracy",
             "macro_f1",
@@ -75,8 +79,10 @@ class _Classes(Task):
         self.metric = training.metric or ("auc" if self.ranked else "accuracy")
 
     def _tallies(self, predicted: np.ndarray, positive: np.ndarray, y: np.ndarray, exact: bool) -> dict[str, Tally]:
+        y, weights = self.apart(y)
         tallies = {"classes": class_tally(predicted, y, len(self.classes[0]), exact=exact)}
-        return tallies | ({"ranks": rank_tally(positive, y, exact=exact)} if self.ranked else {})
+        tallies |= {"ranks": rank_tally(positive, y, exact=exact)} if self.ranked else {}
+        return {name: replace(tally, weights=weights) for name, tally in tallies.items()}
 
     def _label_metrics(self, totals: Totals, label: int) -> Metrics:
         return class_metrics(totals["classes"][label]) | (rank_metrics(totals["ranks"][label]) if self.ranked else {})
@@ -86,7 +92,8 @@ class _Classes(Task):
             return {}
         histograms = self.tallies(scores, y, exact=True)["ranks"].total()
         if self.label_count > 1:
-            return {"labels": [{"rows": int(one.sum()), **rank_metrics(one)} for one in histograms]}
+            rows = np.count_nonzero(~np.isnan(self.apart(y)[0]), axis=0).tolist()
+            return {"labels": [{"rows": n, **rank_metrics(one)} for n, one in zip(rows, histograms, strict=True)]}
         curves = rank_curves(histograms[0])
         return {"ranking": curves} if curves else {}
 
@@ -143,7 +150,7 @@ class Classification(_Classes):
             counts = np.bincount(cells, minlength=len(names) ** 2).reshape(len(names), -1)
             details["confusion"] = {"classes": names, "counts": counts.tolist()}
         if self.alert_budget and known.any():
-            histogram = rank_tally(scores[:, -1:], y, exact=True).total()[0]
+            histogram = self.totals(scores, y)["ranks"][0]
             budgets = sorted({self.alert_budget, *(share for share in _SHOWN_BUDGETS if share * len(y) >= 5)})
             rows = [{"share": share, **self._alerts(histogram, share)} for share in budgets]
             alerted = names[self._alerted(histogram)]
@@ -151,7 +158,11 @@ class Classification(_Classes):
         return details
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        return functional.cross_entropy(outputs, y[:, 0].long(), self.weights[0].to(outputs), reduction="sum")
+        y, weights = self.apart(y)
+        of_rows = partial(functional.cross_entropy, outputs, y[:, 0].long(), self.weights[0].to(outputs))
+        if weights is None:
+            return of_rows(reduction="sum")
+        return self.weighed_sum(of_rows(reduction="none")[:, None], weights)
 
     def scores(self, outputs: Tensor) -> np.ndarray:
         return outputs.detach().cpu().double().softmax(dim=1).numpy()
@@ -170,10 +181,12 @@ class Classification(_Classes):
 
 class MultiLabel(_Classes):
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+        y, weights = self.apart(y)
         negative, positive = self.weights.to(outputs).T
         weight = torch.where(y == 1, positive, negative) * ~y.isnan()
         targets = (y == 1).to(outputs)
-        return functional.binary_cross_entropy_with_logits(outputs, targets, weight, reduction="sum") / self.width
+        losses = functional.binary_cross_entropy_with_logits(outputs, targets, weight, reduction="none")
+        return self.weighed_sum(losses, weights) / self.width
 
     def scores(self, outputs: Tensor) -> np.ndarray:
         return outputs.detach().cpu().double().sigmoid().numpy()

@@ -30,18 +30,24 @@ def stability_terms(before: np.ndarray, now: np.ndarray) -> np.ndarray:
     return (new - old) * np.log(new / old)
 
 
-def risk_table(scores: np.ndarray, y: np.ndarray, trained: np.ndarray) -> dict[str, Any]:
-    """Of test rows with both classes, the riskiest band first. `trained` has the training rows' scores."""
+def risk_table(
+    scores: np.ndarray, y: np.ndarray, trained: np.ndarray, weights: np.ndarray | None = None
+) -> dict[str, Any]:
+    """Of test rows with both classes, the riskiest band first. `trained` has the training rows' scores.
+
+    Bands are tenths of the rows. Their shares of bad rows are under the `weights`.
+    """
     edges = score_bands(scores)
-    rows, bad, expected = (band_counts(edges, scores, weights)[::-1] for weights in (None, y, scores))
+    weights = np.ones(len(y)) if weights is None else weights
+    mass, bad, expected = (band_counts(edges, scores, weights * values)[::-1] for values in (1, y, scores))
     caught = bad.cumsum() / bad.sum()
-    passed = (rows - bad).cumsum() / (rows - bad).sum()
+    passed = (mass - bad).cumsum() / (mass - bad).sum()
     columns = {
         "from": np.append(scores.min(), edges)[::-1],
-        "rows": rows,
-        "predicted": expected / rows,
-        "observed": bad / rows,
-        "lift": bad / rows / y.mean(),
+        "rows": band_counts(edges, scores)[::-1],
+        "predicted": expected / mass,
+        "observed": bad / mass,
+        "lift": bad / mass / np.average(y, weights=weights),
         "caught": caught,
         "ks": np.abs(caught - passed),
     }
@@ -51,8 +57,8 @@ def risk_table(scores: np.ndarray, y: np.ndarray, trained: np.ndarray) -> dict[s
             dict(zip(columns, band, strict=True))
             for band in zip(*(one.tolist() for one in columns.values()), strict=True)
         ],
-        "brier": float(np.mean(np.square(scores - y))),
-        "calibration_error": float(np.abs(expected - bad).sum() / len(y)),
+        "brier": float(np.average(np.square(scores - y), weights=weights)),
+        "calibration_error": float(np.abs(expected - bad).sum() / mass.sum()),
         "stability": float(stability_terms(before, now).sum()),
         "shares": {"train": (before / before.sum())[::-1].tolist(), "test": (now / now.sum())[::-1].tolist()},
     }
@@ -81,11 +87,11 @@ def class_metrics(counts: np.ndarray) -> Metrics:
     }
 
 
-def merged_bins(histograms: np.ndarray, least: int) -> np.ndarray:
+def merged_bins(histograms: np.ndarray, least: int, unweighted: np.ndarray | None = None) -> np.ndarray:
     """Of `[labels, 2, bins]`. Each run of `least` rows moves to its mean bin, and fewer rows in all are left out."""
     merged = np.zeros_like(histograms)
-    for histogram, target in zip(histograms, merged, strict=True):
-        rows = histogram.sum(axis=0)
+    counts = (histograms if unweighted is None else unweighted).sum(axis=1)
+    for histogram, rows, target in zip(histograms, counts, merged, strict=True):
         for run in in_runs(rows, least):
             target[:, round(run @ rows[run] / rows[run].sum())] = histogram[:, run].sum(axis=1)
     return merged
@@ -110,21 +116,25 @@ def rank_metrics(histogram: np.ndarray) -> Metrics:
         return {"auc": None, "average_precision": None, "ks": None}
     false_alarms = negatives.cumsum()
     hits = positives.cumsum()
+    alerts = hits + false_alarms
     return {
         "auc": float(np.sum(negatives * (hits - positives / 2)) / (hits[-1] * false_alarms[-1])),
-        "average_precision": float(np.sum(positives * hits / np.maximum(hits + false_alarms, 1)) / hits[-1]),
+        "average_precision": float(np.sum(positives * hits / np.where(alerts > 0, alerts, 1)) / hits[-1]),
         "ks": float(np.abs(hits / hits[-1] - false_alarms / false_alarms[-1]).max()),
     }
 
 
 def alert_metrics(histogram: np.ndarray, budget: float) -> Metrics:
-    """When this share of the rows, at least one, raises an alert. Of rows that tie, each is as likely to."""
+    """When this share of the rows, at least one, raises an alert. Of rows that tie, each is as likely to.
+
+    Under sample weights it is a share of their sum.
+    """
     negatives, positives = histogram[:, ::-1]
     if not positives.sum():
         return {"precision_at_budget": None, "recall_at_budget": None}
     rows = np.append(0, negatives + positives).cumsum()
     hits = np.append(0, positives).cumsum()
-    alerts = max(1, round(budget * rows[-1]))
+    alerts = float(budget * rows[-1]) if np.any(rows % 1) else max(1, round(budget * rows[-1]))
     found = float(np.interp(alerts, rows, hits))
     return {"precision_at_budget": found / alerts, "recall_at_budget": float(found / hits[-1])}
 

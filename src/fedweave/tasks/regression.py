@@ -17,8 +17,8 @@ from fedweave.settings.tables import Report, Training
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 
 
-def _without_rare_labels(errors: np.ndarray, least: int) -> np.ndarray:
-    return errors * (errors[0] >= least)
+def _without_rare_labels(errors: np.ndarray, least: int, unweighted: np.ndarray | None = None) -> np.ndarray:
+    return errors * ((errors if unweighted is None else unweighted)[0] >= least)
 
 
 class Regression(Task):
@@ -30,10 +30,12 @@ class Regression(Task):
         self.deviations = np.array([scaling.deviation or 1.0 for scaling in labels.scalings])
         self.width = len(self.means)
         self.label_count = len(self.means)
+        self.weighing = labels.weighing
         self.metric = training.metric or "rmse"
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         """For a bound, the log-likelihood that a measurement lies beyond it (Tobin, 1958), on the same scale."""
+        y, weights = self.apart(y)
         values = y[:, : self.width]
         targets = ((values - y.new_tensor(self.means)) / y.new_tensor(self.deviations)).nan_to_num().to(outputs)
         errors = (outputs - targets) * ~values.isnan()
@@ -41,10 +43,11 @@ class Regression(Task):
             return errors.square().sum() / self.width
         sides = y[:, self.width :].nan_to_num().double()
         of_bounds = -2 * NOISE**2 * torch.special.log_ndtr(sides * errors / NOISE)
-        return torch.where(sides == 0, errors.square(), of_bounds.to(errors)).sum() / self.width
+        return self.weighed_sum(torch.where(sides == 0, errors.square(), of_bounds.to(errors)), weights) / self.width
 
-    def _apart(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _with_sides(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values and their sides."""
+        y = self.apart(y)[0]
         values = y[:, : self.width]
         return values, np.nan_to_num(y[:, self.width :]) if y.shape[1] > self.width else np.zeros(values.shape)
 
@@ -56,11 +59,13 @@ class Regression(Task):
 
     def tallies(self, scores: np.ndarray, y: np.ndarray, *, exact: bool) -> dict[str, Tally]:
         """A prediction on the right side of a bound has no error."""
-        y, sides = self._apart(y)
+        weights = self.apart(y)[1]
+        y, sides = self._with_sides(y)
         errors = np.where(np.isnan(y) | (sides * (scores - y) > 0), 0, (scores - y) / self.deviations)
         values = np.hstack([~np.isnan(y), np.square(errors), np.abs(errors)])
         cells = np.broadcast_to(np.arange(3 * self.width), values.shape)
-        return {"errors": Tally(cells, values, (3, self.width), _without_rare_labels if self.width > 1 else None)}
+        blur = _without_rare_labels if self.width > 1 else None
+        return {"errors": Tally(cells, values, (3, self.width), blur, weights)}
 
     def measure(self, totals: Totals) -> Metrics:
         """With several labels, each metric is the mean over those that have rows."""
@@ -75,7 +80,7 @@ class Regression(Task):
 
     def details(self, scores: np.ndarray, y: np.ndarray, report: Report) -> dict[str, Any]:
         """For the first label's exact values, in twenty groups with like predictions. No group is a single row."""
-        y, sides = self._apart(y)
+        y, sides = self._with_sides(y)
         known = np.flatnonzero(~np.isnan(y[:, 0]) & (sides[:, 0] == 0))
         if len(known) < 10:
             return {}

@@ -44,6 +44,7 @@ class BatchTrainer:
         self.stage = stage
         self.examples = examples
         self.share = stage.share(party)
+        self._share_of_rows = stage.sizes[party].train / stage.train_rows
         order = id_order(data.ids)  # So that the batches are the same in any order of the file.
         self.train = order[data.rows(TRAIN)[order]]
         self.val = np.flatnonzero(data.rows(VAL))
@@ -88,7 +89,7 @@ class BatchTrainer:
         rows = next(self._batches)
         if len(rows) == 1 and any(isinstance(layer, nn.BatchNorm1d) for layer in self.model.modules()):
             rows = rows.repeat(2)  # It refuses a single row, which may be all that a party has.
-        loss = self.loss(rows) * (self.share / len(rows))
+        loss = self.loss(rows) * (self._share_of_rows / len(rows))
         (loss * factor).backward()
         return loss.item()
 

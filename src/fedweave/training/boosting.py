@@ -28,7 +28,7 @@ from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.trainer import watched
 from fedweave.training.validation import ValidationTotals
-from fedweave.trees.bins import Bins, ColumnValues, Total
+from fedweave.trees.bins import Bins, ColumnValues, Repeats, Total
 from fedweave.trees.growth import (
     SCALE,
     Forest,
@@ -40,6 +40,7 @@ from fedweave.trees.growth import (
     at_roots,
     grow_trees,
     histograms,
+    weighed,
 )
 
 COUNTS = "counts of values by range"
@@ -57,6 +58,7 @@ def objective_of(config: TrainingConfig) -> Objective:
 def targets_of(config: TrainingConfig, y: np.ndarray) -> np.ndarray:
     """`[num_labels, num_rows]`, with numbers standardised. The sides of any bounds follow as further rows."""
     scalings = config.schema.labels.scalings
+    y = config.task.apart(y)[0]
     if not scalings:
         return y.T
     values, sides = np.split(y, [len(scalings)], axis=1)
@@ -93,11 +95,19 @@ def _sum(config: TrainingConfig, stage: Stage, tag: str) -> SecureSum:
     return SecureSum(tag, stage.trainers, Ring64(fraction_bits=0), masked=config.privacy.secure_aggregation)
 
 
-def _first_forest(config: TrainingConfig, train: ColumnValues, total: Total) -> Forest:
+def repeats_of(config: TrainingConfig, y: np.ndarray | None) -> Repeats | None:
+    """Of these rows, if the sample weights are numbers of repeats. The coordinator has no `y`."""
+    weighing = config.schema.labels.weighing
+    if not (weighing and weighing.whole):
+        return None
+    return Repeats(np.zeros(0, np.int64) if y is None else y[:, -1].astype(np.int64), hidden=weighing.pooled)
+
+
+def _first_forest(config: TrainingConfig, train: ColumnValues, y: np.ndarray | None, total: Total) -> Forest:
     """Bins, and no tree yet. Every role gets the same."""
     assert config.model.bins is not None
-    bins = train.bins(config.model.bins, config.privacy.min_count, total)
-    counts = config.schema.labels.counts
+    bins = train.bins(config.model.bins, config.privacy.min_count, total, repeats_of(config, y))
+    counts = config.schema.labels.weighed_counts
     return Forest(bins, objective_of(config).base(config.task.label_count, np.array(counts) if counts else None))
 
 
@@ -122,6 +132,13 @@ class OwnRows:
         self.margins = forest.margins(self.codes)
         self.targets = targets_of(config, y[self.train])
 
+    def terms(self, reach: float = np.inf) -> np.ndarray:
+        """Of the training rows, under their sample weights. An error beyond `reach` counts as one of that size."""
+        terms = self.objective.terms(self.margins[:, self.train], self.targets)
+        terms[0] = np.clip(terms[0], -reach * SCALE, reach * SCALE)
+        weighing = self.config.schema.labels.weighing
+        return weighed(terms, self.y[self.train, -1], as_repeats=weighing.whole) if weighing else terms
+
     def loss(self, rows: slice) -> float:
         outputs = self.config.outputs_of(self.margins[:, rows])
         return self.config.task.loss(outputs, torch.from_numpy(self.y[rows])).item()
@@ -137,7 +154,7 @@ class OwnRows:
         summed = (
             SparseCodes(bins, train).histograms if SparseCodes.suits(bins, train) else partial(histograms, bins, train)
         )
-        terms = self.objective.terms(self.margins[:, self.train], self.targets)
+        terms = self.terms()
         nodes = at_roots(*self.margins.shape)
         wanted = np.arange(len(self.margins))
         loss = [np.rint(self.loss(self.train) * SCALE)]
@@ -168,7 +185,7 @@ def boost_party(
     if "base" in opening:
         forest = Forest.from_arrays(opening)
     else:
-        forest = _first_forest(config, columns.at(train), partial(_sum(config, stage, COUNTS).total, link))
+        forest = _first_forest(config, columns.at(train), y[train], partial(_sum(config, stage, COUNTS).total, link))
     used = np.concatenate([train, val])
     rows = OwnRows(config, forest, columns.at(used), y[used], len(train))
     totals = ValidationTotals(config, stage.validators)
@@ -193,15 +210,19 @@ def _tell(link: Link, sums: SecureSum, **order: object) -> None:
 class SummedHistograms(HistogramSource):
     """Secure sums over the parties' rows. That of the roots also brings the training loss."""
 
-    def __init__(self, link: Link, sums: SecureSum, bins: Bins) -> None:
+    def __init__(self, link: Link, sums: SecureSum, bins: Bins, signs: np.ndarray | None) -> None:
         self._link = link
         self._sums = sums
         self._bins = bins
+        self._signs = signs
         self.summed_loss = 0.0
         """Before the newest trees."""
 
     def start(self, number: int) -> Bins:
         return self._bins
+
+    def signs(self) -> np.ndarray | None:
+        return self._signs
 
     def histograms(self, nodes: np.ndarray) -> np.ndarray:
         total, loss = np.split(self._sums.collect(self._link), [len(nodes) * 3 * self._bins.size])
@@ -224,8 +245,10 @@ class Boosting(Algorithm):
         limits: Limits,
         callbacks: Callbacks,
         column_share: float,
+        signs: np.ndarray | None = None,
     ) -> None:
         self._link = link
+        self._signs = signs
         self._config = config
         self._stage = stage
         self._limits = limits
@@ -261,7 +284,7 @@ class Boosting(Algorithm):
             return forest
         self._callbacks.progress("agreeing on bins", 0, 1)
         counts = _sum(self._config, self._stage, COUNTS)
-        return _first_forest(self._config, columns, lambda _: counts.share(self._link))
+        return _first_forest(self._config, columns, None, lambda _: counts.share(self._link))
 
     def _save(self) -> None:
         if self._callbacks.checkpoint.path:
@@ -290,7 +313,9 @@ class Boosting(Algorithm):
             if stop:
                 return None
             columns, bins = _next_columns(self._config, self._forest, self._column_share)
-            source = SummedHistograms(self._link, self._sums, bins)
+            source = SummedHistograms(
+                self._link, self._sums, bins, None if self._signs is None else self._signs[columns]
+            )
             trees = grow_trees(source, number, len(self._forest.base), self._limits)
         self._forest.batches.append(trees.among(self._forest.bins, columns))
         return source.summed_loss / self._stage.train_rows

@@ -168,8 +168,15 @@ class Stage:
     def train_rows(self) -> int:
         return sum(sizes.train for sizes in self.sizes.values())
 
+    @cached_property
+    def _shares(self) -> dict[str, float]:
+        masses = {party: one.mass.train if one.mass and one.train else one.train for party, one in self.sizes.items()}
+        total = sum(masses.values())
+        return {party: mass / total for party, mass in masses.items()}
+
     def share(self, party: str) -> float:
-        return self.sizes[party].train / self.train_rows
+        """Of the training rows, each counted by its sample weight."""
+        return self._shares[party]
 
     @property
     def interval(self) -> int:

@@ -15,6 +15,17 @@ from fedweave.tasks.base import Metrics, Totals
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Validation
 
+_WEIGHT_BITS = 6
+
+
+def _coarse(task: Task, y: np.ndarray) -> np.ndarray:
+    """A cell of a table of classes can hold one row. So a weight that may be an amount keeps only its leading bits."""
+    labels, weights = task.apart(y)
+    if weights is None or not task.has_classes or (task.weighing and task.weighing.whole):
+        return y
+    leading, exponents = np.frexp(weights)
+    return np.column_stack([labels, np.ldexp(np.rint(np.ldexp(leading, _WEIGHT_BITS)), exponents - _WEIGHT_BITS)])
+
 
 class ValidationTotals:
     """Rank metrics come from histograms on a fixed grid, so they are approximate.
@@ -34,11 +45,10 @@ class ValidationTotals:
 
     def vector(self, scores: np.ndarray, y: np.ndarray, loss: float = 0.0) -> np.ndarray:
         """Party: the tallies of its rows, and their summed loss."""
-        tallies = self._task.tallies(scores, y, exact=False).values()
-        tables = (
-            one.blur(one.total(), self._least) if one.blur and self._least > 1 else one.total() for one in tallies
-        )
-        return np.concatenate([[len(y), loss], *(table.ravel() for table in tables)])
+        task = self._task
+        tallies = task.tallies(scores, _coarse(task, y) if self._least > 1 else y, exact=False).values()
+        tables = (one.blurred(self._least) if self._least > 1 else one.total() for one in tallies)
+        return np.concatenate([[task.row_weights(y).sum(), loss], *(table.ravel() for table in tables)])
 
     def _tables(self, total: np.ndarray) -> Totals:
         tables = np.split(total[2:], np.cumsum([*map(math.prod, self._shapes.values())])[:-1])
@@ -58,5 +68,5 @@ class ValidationTotals:
 
 def validate_outputs(task: Task, outputs: Tensor, y: np.ndarray) -> Validation:
     """Where one role has all the labels."""
-    loss = task.loss(outputs, torch.from_numpy(y).to(outputs.device)).item() / len(y)
+    loss = task.loss(outputs, torch.from_numpy(y).to(outputs.device)).item() / float(task.row_weights(y).sum())
     return Validation(task.validation_metric(task.totals(task.scores(outputs), y)), loss)

@@ -85,26 +85,56 @@ def values_of_keys(keys: np.ndarray) -> np.ndarray:
     return np.where(keys & _SIGN, keys ^ _SIGN, ~keys).view(np.float64)
 
 
+@dataclass(frozen=True)
+class Repeats:
+    """Some rows, each of which stands for a whole number of rows."""
+
+    times: np.ndarray
+    hidden: bool
+    """Whether the least number of rows in a cell protects them, so that for it each counts once."""
+
+
+class _SortedKeys:
+    """Of a column's values, without the gaps. Each row counts once, or as many `times` as it is repeated."""
+
+    def __init__(self, values: np.ndarray, times: np.ndarray | None = None) -> None:
+        known = ~np.isnan(values)
+        keys = ordered_keys(values[known])
+        self.keys = np.sort(keys)
+        self._before = (
+            None if times is None else np.append(0, np.cumsum(times[known][np.argsort(keys)], dtype=np.int64))
+        )
+
+    def repeated(self, places: np.ndarray) -> np.ndarray:
+        """How many rows the keys before each place stand for."""
+        return places if self._before is None else self._before[places]
+
+
 class _Cells:
     """One column's histogram over ranges of keys. Only crowded cells are cut finer, so outliers cost nothing."""
 
-    def __init__(self, values: np.ndarray, bins: int, least: int) -> None:
-        self._own = np.sort(ordered_keys(values[~np.isnan(values)]))
+    def __init__(self, values: np.ndarray, bins: int, least: int, repeats: Repeats | None) -> None:
+        self._own = _SortedKeys(values, repeats.times if repeats else None)
         self._bins = bins
         self._least = least
+        self._counts_twice = bool(repeats and repeats.hidden)
         self._crowded = np.zeros(1, np.uint64)
         self._limit = 0.0
         self._settled: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def count_own(self, shift: int) -> np.ndarray:
-        """The own rows in each part of the crowded cells. A part spans `2**shift` keys."""
+        """The own rows in each part of `2**shift` keys of the crowded cells, and perhaps again without repeats."""
         self._low = (self._crowded[:, None] + (np.arange(2**_STEP, dtype=np.uint64) << np.uint64(shift))).ravel()
         self._high = self._low + np.uint64(2**shift - 1)
-        return np.searchsorted(self._own, self._high, "right") - np.searchsorted(self._own, self._low)
+        starts = np.searchsorted(self._own.keys, self._low)
+        ends = np.searchsorted(self._own.keys, self._high, "right")
+        counts = self._own.repeated(ends) - self._own.repeated(starts)
+        return np.append(counts, ends - starts) if self._counts_twice else counts
 
     def refine(self, counts: np.ndarray, *, last: bool) -> None:
-        self._limit = self._limit or max(counts.sum() / (2 * self._bins), self._least)
-        crowded = (counts > self._limit) & (not last)
+        counts, rows = np.split(counts, 2) if self._counts_twice else (counts, counts)
+        self._limit = self._limit or counts.sum() / (2 * self._bins)
+        crowded = (counts > self._limit) & (rows > self._least) & (not last)
         settled = (counts > 0) & ~crowded
         self._settled.append((self._low[settled], self._high[settled], counts[settled]))
         self._crowded = self._low[crowded]
@@ -130,19 +160,25 @@ def _summed(parts: Sequence[np.ndarray], total: Total) -> list[np.ndarray]:
     return np.split(total(np.concatenate(parts)).astype(np.int64), np.cumsum(sizes)[:-1])
 
 
-def number_cuts(columns: Sequence[np.ndarray], bins: int, least: int, total: Total) -> list[np.ndarray]:
+def number_cuts(
+    columns: Sequence[np.ndarray], bins: int, least: int, total: Total, repeats: Repeats | None = None
+) -> list[np.ndarray]:
     """At most `bins - 1` cuts for each column, in up to 16 sums. No cell of `least` rows or fewer is looked into."""
-    cells = [_Cells(values, bins, least) for values in columns]
+    cells = [_Cells(values, bins, least, repeats) for values in columns]
     for shift in range(64 - _STEP, -1, -_STEP):
         for one, counts in zip(cells, _summed([one.count_own(shift) for one in cells], total), strict=True):
             one.refine(counts, last=not shift)
     return [one.cuts() for one in cells]
 
 
-def common_categories(columns: Sequence[np.ndarray], sizes: Sequence[int], total: Total) -> list[np.ndarray]:
+def common_categories(
+    columns: Sequence[np.ndarray], sizes: Sequence[int], total: Total, repeats: Repeats | None = None
+) -> list[np.ndarray]:
     """The categories that get a bin: all, or the most frequent. Only columns with too many are counted."""
     own = [
-        np.bincount(values[values >= 0], minlength=size) if size > MOST_BINS else np.zeros(0, int)
+        np.bincount(values + 1, repeats.times if repeats else None, size + 1)[1:].astype(int)
+        if size > MOST_BINS
+        else np.zeros(0, int)
         for values, size in zip(columns, sizes, strict=True)
     ]
     return [
@@ -171,10 +207,10 @@ class ColumnValues:
         categories = [column[rows] for column in self.categories]
         return replace(self, count=len(rows), numbers=numbers, categories=categories)
 
-    def bins(self, most: int, fewest: int, total: Total = np.asarray) -> Bins:
+    def bins(self, most: int, fewest: int, total: Total = np.asarray, repeats: Repeats | None = None) -> Bins:
         """Of these rows or, given how to add counts up, of all holders' rows together."""
-        cuts = number_cuts(self.numbers, most, fewest, total)
-        return Bins(cuts, common_categories(self.categories, self.category_counts, total))
+        cuts = number_cuts(self.numbers, most, fewest, total, repeats)
+        return Bins(cuts, common_categories(self.categories, self.category_counts, total, repeats))
 
     def codes(self, bins: Bins) -> np.ndarray:
         return bins.codes(self.count, self.numbers, self.categories)

@@ -13,6 +13,7 @@ import scipy.sparse
 import scipy.special
 
 from fedweave.trees.bins import Bins
+from fedweave.trees.monotone import UNBOUNDED, Bounds, child_bounds, goes_wrong_way
 
 SCALE = 2.0**24
 """Terms average about 1 at most, so the sums of 500 million rows are still exact in `float64`."""
@@ -72,6 +73,11 @@ class Objective:
         return np.stack(np.broadcast_arrays(np.rint(gradient * SCALE), np.rint(curvature * SCALE), known))
 
 
+def weighed(terms: np.ndarray, weights: np.ndarray, *, as_repeats: bool) -> np.ndarray:
+    """`Objective.terms` under sample weights. A row counts once, unless its weight is a number of repeats."""
+    return np.rint(terms * np.stack([weights, weights, weights if as_repeats else np.ones(len(weights))])[:, None])
+
+
 def _members(nodes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each node's place among the wanted ones or -1, and the tree and the row of all that are in those."""
     place = np.full(max(nodes.max(initial=0), wanted.max()) + 1, -1)
@@ -83,7 +89,7 @@ def _members(nodes: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndar
 def histograms(bins: Bins, codes: np.ndarray, terms: np.ndarray, nodes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """`[len(wanted), 3, bins.size]`: for each of these nodes, the terms of its rows summed by column and bin."""
     place, trees, rows = _members(nodes, wanted)
-    sums = np.zeros((3, len(wanted) * bins.size))
+    sums = np.zeros((len(terms), len(wanted) * bins.size))
     step = max(_CELLS_AT_ONCE, sums.shape[1]) // codes.shape[1] + 1
     for start in range(0, len(rows), step):
         tree = trees[start : start + step]
@@ -92,7 +98,7 @@ def histograms(bins: Bins, codes: np.ndarray, terms: np.ndarray, nodes: np.ndarr
         cells += (place[nodes[tree, row]] * bins.size)[:, None]
         for total, values in zip(sums, terms[:, tree, row], strict=True):
             total += np.bincount(cells.ravel(), np.repeat(values, codes.shape[1]), len(total))
-    return sums.reshape(3, len(wanted), -1).swapaxes(0, 1)
+    return sums.reshape(len(terms), len(wanted), -1).swapaxes(0, 1)
 
 
 class SparseCodes:
@@ -114,7 +120,7 @@ class SparseCodes:
     def histograms(self, terms: np.ndarray, nodes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         place, trees, rows = _members(nodes, wanted)
         starts = self._bins.starts
-        sums = np.empty((len(wanted), 3, self._bins.size))
+        sums = np.empty((len(wanted), len(terms), self._bins.size))
         for index, values in enumerate(terms[:, trees, rows]):
             shape = len(wanted), nodes.shape[1]
             members = scipy.sparse.csr_array((values, (place[nodes[trees, rows]], rows)), shape)
@@ -241,8 +247,28 @@ def _order(histogram: np.ndarray, total: np.ndarray, bins: Bins, column: np.ndar
     return np.concatenate([np.arange(first), first + np.lexsort((key, column[first:]))])
 
 
-def best_split(histogram: np.ndarray, bins: Bins, limits: Limits) -> Split | None:
-    """Of one node, from its `int64` histogram `[3, bins.size]`. Of equal gains the first wins."""
+def _value(sums: np.ndarray, l2: float, bounds: Bounds) -> np.ndarray:
+    return np.clip(-newton_step(sums, l2), *bounds)
+
+
+def _bounded_gains(sides: Sequence[np.ndarray], l2: float, signs: np.ndarray, bounds: Bounds) -> np.ndarray:
+    """Of splits with these terms to the left, to the right and in all, on columns with these signs."""
+    values = [_value(sums, l2, bounds) for sums in sides]
+    left, right, total = (
+        -value * (2 * sums[0] + value * np.maximum(sums[1] + l2 * SCALE, _LEAST_CURVATURE))
+        for sums, value in zip(sides, values, strict=True)
+    )
+    return np.where(goes_wrong_way(signs, values[0], values[1]), 0, left + right - total)
+
+
+def best_split(
+    histogram: np.ndarray, bins: Bins, limits: Limits, signs: np.ndarray | None = None, bounds: Bounds = UNBOUNDED
+) -> Split | None:
+    """Of one node, from its `int64` histogram `[3, bins.size]`. Of equal gains the first wins.
+
+    Args:
+        signs: of the columns, if some are monotone. The values of the node's children must then lie within `bounds`.
+    """
     column = np.repeat(np.arange(len(bins.widths)), bins.widths)
     total = histogram[:, : bins.widths[0]].sum(axis=1, keepdims=True)
     order = _order(histogram, total, bins, column, limits.l2) if bins.categories else np.arange(bins.size)
@@ -253,11 +279,14 @@ def best_split(histogram: np.ndarray, bins: Bins, limits: Limits) -> Split | Non
     if gaps[2].any():
         left = np.hstack([left, left - gaps[:, column]])
     right = total - left
-    gains = (
-        left[0] * newton_step(left, limits.l2)
-        + right[0] * newton_step(right, limits.l2)
-        - total[0] * newton_step(total, limits.l2)
-    )
+    if signs is None:
+        gains = (
+            left[0] * newton_step(left, limits.l2)
+            + right[0] * newton_step(right, limits.l2)
+            - total[0] * newton_step(total, limits.l2)
+        )
+    else:
+        gains = _bounded_gains((left, right, total), limits.l2, np.resize(signs[column], left.shape[1]), bounds)
     gains[np.minimum(left[2], right[2]) < limits.leaf_rows] = 0
     best = int(gains.argmax())
     gain = gains[best] / (2 * SCALE)
@@ -281,11 +310,13 @@ class _Growth:
     Of two children only the smaller is wanted: the other's histogram is its parent's minus that one.
     """
 
-    def __init__(self, bins: Bins, limits: Limits, outputs: int) -> None:
+    def __init__(self, bins: Bins, limits: Limits, outputs: int, signs: np.ndarray | None) -> None:
         self.batch = TreeBatch.of_leaves(outputs, bins)
         self.wanted = np.arange(outputs)
         self._bins = bins
         self._limits = limits
+        self._signs = signs
+        self._bounds = [UNBOUNDED] * outputs
         self._depth = 0
         self._siblings: list[tuple[int, np.ndarray]] = []
         """For each wanted child: its sibling, and their parent's histogram."""
@@ -299,7 +330,10 @@ class _Growth:
         else:
             totals = histograms[:, :, : self._bins.widths[0]].sum(axis=2)
             self.batch.value[:] = -limits.rate * newton_step(totals.T, limits.l2)
-        found = ((node, best_split(level[node], self._bins, limits)) for node in sorted(level))
+        found = (
+            (node, best_split(level[node], self._bins, limits, self._signs, self._bounds[node]))
+            for node in sorted(level)
+        )
         splits = {node: split for node, split in found if split}
 
         first = len(self.batch)
@@ -314,7 +348,10 @@ class _Growth:
             batch.child[node] = child
             batch.gain[node] = split.gain
             batch.left[node, : len(bits)] = bits
-            batch.value[child : child + 2] = -limits.rate * newton_step(split.sums.T, limits.l2)
+            values = _value(split.sums.T, limits.l2, self._bounds[node])
+            batch.value[child : child + 2] = limits.rate * values
+            sign = 0 if self._signs is None else self._signs[split.column]
+            self._bounds += child_bounds(self._bounds[node], sign, values)
             if self._depth < limits.depth and split.sums[:, 2].max() >= 2 * limits.leaf_rows:
                 smaller = int(split.sums[:, 2].argmin())
                 wanted.append(child + smaller)
@@ -329,6 +366,10 @@ class HistogramSource(ABC):
     def start(self, number: int) -> Bins:
         """Put every row at the roots of this round's trees. Returns the bins of the columns that they may split."""
 
+    def signs(self) -> np.ndarray | None:
+        """Of those columns, if some are monotone."""
+        return None
+
     @abstractmethod
     def histograms(self, nodes: np.ndarray) -> np.ndarray:
         """`[len(nodes), 3, bins.size]`: the terms of each node's rows, summed by column and bin."""
@@ -340,7 +381,7 @@ class HistogramSource(ABC):
 
 def grow_trees(source: HistogramSource, number: int, outputs: int, limits: Limits) -> TreeBatch:
     """One tree for each output."""
-    growth = _Growth(source.start(number), limits, outputs)
+    growth = _Growth(source.start(number), limits, outputs, source.signs())
     while len(growth.wanted):
         growth.grow(source.histograms(growth.wanted))
         source.apply_splits(growth.batch, growth.wanted)

@@ -14,7 +14,7 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.standard_inputs import StandardInputs, node_inputs, table_inputs
 from fedweave.core.vertical.members import own_schema, plan_of
-from fedweave.data import cells
+from fedweave.data import cells, monotone
 from fedweave.data.entities import common, helpful_rules, joined, read_entities
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies, find_copies
@@ -54,7 +54,7 @@ class Vertical(Feature):
             return f"training.metric: {task.metric} does not measure the labels of {name}; remove it"
         if self.job.report.alert_budget and len((schema.labels.classes or [[]])[0]) > 2:
             return f"report.alert_budget: needs two classes, and the label of {name} has more; remove the key"
-        return None
+        return next(monotone.class_problems(self.job.model.monotone, schema.labels.classes), None)
 
     def label_leak(self) -> str | None:
         """How the other roles can tell single labels, without label DP."""
@@ -71,6 +71,9 @@ class Vertical(Feature):
 
     def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
         plan = plan_of(layout)
+        kinds = [kind for data in parties.values() for kind in data.columns.kinds().items()]
+        numbers, categories = ([name for name, kind in kinds if kind == one] for one in ("number", "category"))
+        yield from monotone.column_problems(self.job.model.monotone, numbers, categories)
         for holder in plan.holders:
             members = [parties[name] for name in plan.members(holder)]
             shared = self._overlap(parties, plan.members(holder))
@@ -215,6 +218,8 @@ class RiskModels(Vertical):
             y = rows.y[:, 0]
             if "auc" in task.metric_names and task.label_count == 1 and {0, 1} <= set(y):
                 trained = run.scores["federated"][name][run.parties[name].rows(TRAIN), 1]
-                table = risk_table(rows.scores["federated"][y < 2, 1], y[y < 2], trained[~np.isnan(trained)])
+                known = rows.some(y < 2)
+                weights = task.row_weights(known.y)
+                table = risk_table(known.scores["federated"][:, 1], y[y < 2], trained[~np.isnan(trained)], weights)
                 return replace(measured, details=measured.details | {"risk": table})
         return measured

@@ -19,7 +19,8 @@ from torch import Tensor
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.roles import Roles
-from fedweave.core.vertical.session import Labels, follow_steps, randomised_labels
+from fedweave.core.vertical.monotone import require_monotone_columns
+from fedweave.core.vertical.session import Labels, Session, follow_steps, randomised_labels
 from fedweave.data import cells
 from fedweave.data.columns import Columns
 from fedweave.data.entities import common
@@ -85,7 +86,7 @@ def value_parties(link: Link, config: TrainingConfig, players: Sequence[str], ou
         for coalition in coalitions:
             own = outputs([players[player] for player in sorted(coalition)]).cpu()
             metrics.append(task.metrics(task.scores(own), y)[task.metric])
-            losses.append(task.loss(own, torch.from_numpy(y)).item() / len(y))
+            losses.append(task.loss(own, torch.from_numpy(y)).item() / task.row_weights(y).sum())
         return metrics, losses
 
     share_worths(link, config, players, measure)
@@ -192,6 +193,9 @@ class Member(ABC):
                 found[frozenset(members)] = self._aligned(members, matcher=matcher)
             rows = found[frozenset(members)]
             self.config.findings.setdefault("overlap", {})[holder] = len(rows)
+            if self.job.model.monotone and self.model is None and len(members) > 1:
+                session = Session(self.link, self.config, members, len(rows), ())
+                require_monotone_columns(session, [features for _, features, _ in self.tables(rows)])
             yield holder, rows
 
     def tables(self, rows: np.ndarray) -> list[tuple[PartyData, FeatureSchema, np.ndarray]]:
@@ -212,8 +216,13 @@ class Member(ABC):
             raise InputError(f"{data.source}: none of the {len(rows):,} common ids has a training label; add some")
         require_validation(self.config, val)
         known = (data.rows(TRAIN) | data.rows(VAL))[:, None]
-        y = np.where(known, self.config.schema.labels.encode(data.labels), np.nan)[rows]
-        return Labels(y, randomised_labels(self.config, y, train), train, val)
+        schema = self.config.schema.labels
+        y = np.where(known, schema.targets(data), np.nan)[rows]
+        weights = None
+        if schema.weighing:  # The common rows may weigh more or less than the holder's others.
+            weights = np.nan_to_num(y[:, -1]) / y[train, -1].mean()
+            y[:, -1] = weights * schema.weighing.mean
+        return Labels(y, randomised_labels(self.config, y, train), train, val, weights)
 
     def state_label_privacy(self, gaps: Sequence[str]) -> None:
         if self.job.privacy.unit == "label":
@@ -331,7 +340,7 @@ def _fitted(job: Settings, data: PartyData) -> Schema:
 
 def own_schema(job: Settings, data: PartyData) -> Schema:
     """The features from all of a party's rows, and any labels from its training rows. Nothing of it leaves."""
-    schema = _fitted(job, replace(data, labels=[], split=np.full(len(data.ids), TRAIN, np.int8)))
+    schema = _fitted(job, replace(data, labels=[], sample_weights=None, split=np.full(len(data.ids), TRAIN, np.int8)))
     if not data.labels:
         return schema
     return schema.model_copy(update={"labels": _fitted(job, replace(data, columns=Columns(len(data.ids)))).labels})

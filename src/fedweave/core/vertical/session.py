@@ -35,9 +35,12 @@ class Labels:
     """The holder's, for the common rows. Only what follows from `randomised` may leave."""
 
     y: np.ndarray
+    """As a task takes them, with any sample weights."""
     randomised: np.ndarray
     train: np.ndarray
     val: np.ndarray
+    weights: np.ndarray | None = None
+    """Any sample weights, in a unit in which those of the training rows average 1."""
 
 
 def randomised_labels(config: TrainingConfig, y: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -109,6 +112,11 @@ class Session:
     @property
     def leads(self) -> bool:
         return self.link.name == self.holder
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether the holder's rows have sample weights."""
+        return bool(self.job.party(self.holder).sample_weight)
 
     @property
     def others(self) -> list[str]:

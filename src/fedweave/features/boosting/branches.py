@@ -12,6 +12,7 @@ from gmpy2 import mpz
 
 from fedweave.comm import ciphers
 from fedweave.comm.disclosure import Kind
+from fedweave.core.vertical.monotone import column_signs
 from fedweave.core.vertical.session import Holding, Session
 from fedweave.crypto import paillier
 from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey
@@ -69,13 +70,16 @@ class Owner:
     codes: np.ndarray
     column: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     left: np.ndarray = field(default_factory=lambda: np.zeros((0, MASK_BYTES), np.uint8))
+    signs: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    """Of its columns, while it trains."""
     _sample: tuple[np.ndarray, np.ndarray] = field(init=False)
 
     @classmethod
     def fit(cls, session: Session, holding: Holding, train: np.ndarray) -> "Owner":
         assert session.job.model.bins
         bins = holding.at(train).bins(session.job.model.bins, session.job.privacy.min_count)
-        return cls(bins, holding.codes(bins))
+        signs = column_signs(session.job.model.monotone, holding.features)
+        return cls(bins, holding.codes(bins), signs=np.pad(signs, (0, len(bins.widths) - len(signs))))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], holding: Holding) -> "Owner":
@@ -134,6 +138,7 @@ class Remote:
         self._key = key
         self._pairs = pairs
         self._shape = (message["widths"], message["numbers"])
+        self.signs: np.ndarray = message["signs"]
 
     def shape(self) -> tuple[np.ndarray, int]:
         return self._shape
@@ -180,7 +185,9 @@ class Follower:
 
     def start(self, pairs: Pairs) -> None:
         widths, numbers = self._owner.shape()
-        self._link.send(self._holder, Kind.SCHEMA, WIDTHS, {"widths": widths, "numbers": numbers})
+        self._link.send(
+            self._holder, Kind.SCHEMA, WIDTHS, {"widths": widths, "numbers": numbers, "signs": self._owner.signs}
+        )
         self._packing = pairs.packing(ciphers.receive_key(self._link, self._holder))
 
     def _sum(self, sample: np.ndarray, pairs: list[mpz], trees: np.ndarray, sets: np.ndarray) -> None:

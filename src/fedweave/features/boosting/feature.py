@@ -13,6 +13,7 @@ from fedweave.core.vertical.feature import RiskModels
 from fedweave.core.vertical.members import VerticalRoles, plan_of
 from fedweave.core.vertical.parts import PartMember
 from fedweave.core.vertical.session import Session
+from fedweave.data import monotone
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
@@ -39,7 +40,11 @@ class HorizontalTrees(Rows):
         return TreeRoles()
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
-        return usual_growth(self.job, train_rows)
+        return usual_growth(self.job, schema.labels.repeated(train_rows))
+
+    def layout_problems(self, layout: Layout) -> Iterator[str]:
+        yield from super().layout_problems(layout)
+        yield from monotone.layout_problems(self.job.model.monotone, layout)
 
     def suits(self, shape: Shape) -> Suited:
         histograms = shape.columns * shape.outputs

@@ -11,6 +11,7 @@ from fedweave.core.feature import Suited
 from fedweave.core.labelled import LabelledNodes
 from fedweave.core.roles import Roles
 from fedweave.core.tree_roles import TreeRoles, unsuited_graph, usual_growth
+from fedweave.data import monotone
 from fedweave.data.aggregates import listed_names, listed_values, neighbour_columns, neighbour_names
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_views import in_the_past, past, present
@@ -69,7 +70,10 @@ class NodeTrees(LabelledNodes):
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         rate = 0.1 if self.job.on_shares else 0.05
-        return usual_growth(self.job, train_rows) | {"model.depth": 4, "training.learning_rate": rate}
+        return usual_growth(self.job, schema.labels.repeated(train_rows)) | {
+            "model.depth": 4,
+            "training.learning_rate": rate,
+        }
 
     def suits(self, shape: Shape) -> Suited | None:
         if shape.columns <= _FEW_COLUMNS and shape.outputs == 1 and shape.train >= _MANY_LABELS:
@@ -85,6 +89,7 @@ class NodeTrees(LabelledNodes):
 
     def layout_problems(self, layout: Layout) -> Iterator[str]:
         yield from super().layout_problems(layout)
+        yield from monotone.layout_problems(self.job.model.monotone, layout)
         width = sum(len(one.numbers) + len(one.listed or ()) for one in (layout, *layout.parts.values()))
         if width > _MOST_COLUMNS:
             yield (

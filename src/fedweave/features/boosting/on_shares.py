@@ -20,6 +20,7 @@ from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import SealedBoosting
 from fedweave.training.sealed.growth import Scale
 from fedweave.training.sealed.means import SHARE_BITS
+from fedweave.training.sealed.monotone import flags_of
 from fedweave.training.sealed.objective import SealedObjective, fixed
 from fedweave.training.sealed.open_trees import Paths
 from fedweave.training.sealed.sample import Sample, Selector
@@ -61,7 +62,7 @@ def _by_source(
 
 
 class _Rows(TableRows):
-    """`columns` are the sample's, one source's after another's, with their `cuts`."""
+    """`columns` are the sample's, one source's after another's, with their `cuts` and the `flags` of their signs."""
 
     def __init__(
         self,
@@ -73,6 +74,7 @@ class _Rows(TableRows):
         sources: Sequence[Source],
         columns: Shared,
         cuts: Sequence[np.ndarray],
+        flags: Shared | None,
     ) -> None:
         mpc = sources[0].mpc
         objective = SealedObjective.of(config)
@@ -81,6 +83,7 @@ class _Rows(TableRows):
         self._config = config
         self._select = select
         self._sources = sources
+        self._flags = flags
         self.rounds: list[_Round] = []
         groups = groups_of([len(one) for one in cuts])
         self._groups = [list(_by_source(sources, columns, cuts, group)) for group in groups]
@@ -92,6 +95,15 @@ class _Rows(TableRows):
         self._starts = np.cumsum([1, *(sum(len(choices) for _, choices in parts) for parts in by_source)])[:-1]
         self.rounds.append(_Round([0] * len(self.margins)))
         return [table for parts in by_source for table, _ in parts]
+
+    def flags(self) -> Shared | None:
+        """A cut at 1 takes only the gaps away, and has no sign."""
+        if self._flags is None:
+            return None
+        columns, cuts = np.array(self._choices, int).reshape(-1, 2).T
+        firsts = np.cumsum([0, *(source.width for source in self._sources)])
+        sources = np.searchsorted(self._starts, 1 + np.arange(len(cuts)), "right") - 1
+        return self._flags[:, firsts[sources] + columns] * (cuts > 1)
 
     def _opened(self, chosen: Shared) -> tuple[np.ndarray, np.ndarray]:
         """Each node's source or -1, and the choices that are this role's."""
@@ -140,10 +152,14 @@ def _powers(ranks: np.ndarray, *, with_ends: bool) -> np.ndarray:
 
 
 class SealedTrees(SealedPart):
+    @property
+    def _with_ends(self) -> bool:
+        return sum(self.shape["widths"].values()) <= _FEW_COLUMNS
+
     def _hidden(self, own: Own | None, codes: np.ndarray | None) -> Iterator[Source]:
         mpc = self.mpc
         widths = self.shape["widths"]
-        with_ends = sum(widths.values()) <= _FEW_COLUMNS
+        with_ends = self._with_ends
         mean = mean_over_all_edges(mpc, self.count, own)
         ranks = None if codes is None else _powers(owned.ranks(codes, Bins.from_arrays(self.kept)), with_ends=with_ends)
         for party, width in widths.items():
@@ -158,6 +174,19 @@ class SealedTrees(SealedPart):
         codes = owned.own_codes(own.values(), Bins.from_arrays(self.kept)) if own else None
         known = [Known(self.mpc, party, width, self.count, codes) for party, width in self.shape["widths"].items()]
         return [*known, *(self._hidden(own, codes) if self.on_graph else ())]
+
+    def _shared_signs(self, sources: Sequence[Source]) -> Shared:
+        """Each owner shares those of its columns. A node is its neighbours' neighbour, so means have signs too."""
+        own = np.zeros(0, int)
+        if self.own:
+            own = self.own.signs(self.job.model.monotone)[owned.written_columns(Bins.from_arrays(self.kept))]
+        of_means = np.concatenate([own, own, -own] if self._with_ends else [own])
+        of_means = np.append(of_means, own) if self.shape["layers"] > 1 else of_means
+        flags = (
+            self.mpc.share(one.owner, (2, one.width), flags_of(of_means if isinstance(one, Hidden) else own))
+            for one in sources
+        )
+        return concatenate(list(flags), 1)
 
     def _own_cuts(self, most: int, least: int) -> dict[str, list[np.ndarray]]:
         """By party, for each of its columns: the codes below which a split can send rows left."""
@@ -194,7 +223,8 @@ class SealedTrees(SealedPart):
         cuts += sample_bins(mpc, columns[len(cuts) :], sample, hidden_bins, least).cuts
         labels = shared_labels(mpc, config, sample, y, weights)
         scale = table_scale(sample, SealedObjective.of(config), limits_of(config), least)
-        rows = _Rows(config, sample, scale, labels, select, sources, columns, cuts)
+        flags = self._shared_signs(sources) if config.model.monotone else None
+        rows = _Rows(config, sample, scale, labels, select, sources, columns, cuts, flags)
         state = LoopState({}, list(mpc.parties))
         boosting = SealedBoosting(mpc, config, rows, scale, Callbacks(self.progress), dict)
         after_the_best = boosting.run(state, has_validation=sample.val_rows > 0)

@@ -20,6 +20,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.core.vertical.members import Outputs
 from fedweave.core.vertical.session import ROWS, Labels, Session
 from fedweave.crypto import paillier
+from fedweave.data.masses import MOST_REPEATS
 from fedweave.errors import RefusalError
 from fedweave.features.boosting.branches import (
     BYTES_AT_ONCE,
@@ -49,7 +50,14 @@ from fedweave.trees.growth import (
     grow_trees,
     newton_step,
     usual_leaf_rows,
+    weighed,
 )
+from fedweave.trees.monotone import bounded
+
+
+def _pairs(session: Session, rows: int) -> Pairs:
+    """With room for the most rows that sample weights can stand for."""
+    return Pairs(rows * MOST_REPEATS if session.is_weighted else rows)
 
 
 class _Columns:
@@ -66,6 +74,7 @@ class _Columns:
         self.bins = Bins(
             [np.zeros(n - 2) for n in widths[is_category == 0]], [np.zeros(n - 1) for n in widths[is_category == 1]]
         )
+        self.signs = np.array([sides[owner].signs[column] for _, owner, column, _ in columns])
         self.sides = sides
         self._cell_owner = np.repeat(self.owner, widths)
 
@@ -84,28 +93,35 @@ class _Margins:
         self._objective = objective
         self._targets = targets_of(config, y)
         self._train = train
+        self._weights = config.task.apart(y)[1]
+        weights = np.ones(len(train)) if self._weights is None else self._weights[train]
         classes = config.schema.labels.classes
+        labels = self._targets[: config.task.label_count, train]
         if classes:
-            counts = np.array([(y[train] == number).sum(axis=0) for number in range(len(classes[0]))]).T
-            self.base = objective.base(y.shape[1], counts)
+            counts = np.array([(labels == number) @ weights for number in range(len(classes[0]))]).T
+            self.base = objective.base(len(labels), counts)
         else:
-            self.base = np.nansum(self._targets.T[train], axis=0) / len(train)
+            self.base = np.nansum(labels * weights, axis=1) / weights.sum()
         self.margins = np.repeat(self.base[:, None], len(y), axis=1)
 
     def terms(self, rows: np.ndarray) -> np.ndarray:
-        return self._objective.terms(self.margins[:, rows], self._targets[:, rows])
+        terms = self._objective.terms(self.margins[:, rows], self._targets[:, rows])
+        return terms if self._weights is None else weighed(terms, self._weights[rows], as_repeats=False)
 
-    def fit_leaves(self, nodes: Nodes, leaves: Mapping[int, np.ndarray], limits: Limits) -> None:
+    def fit_leaves(self, nodes: Nodes, signs: np.ndarray, leaves: Mapping[int, np.ndarray], limits: Limits) -> None:
+        """`signs` are those of the nodes' splits."""
         terms = self.terms(self._train)
+        count = self.margins.shape[1]
+        sums = np.zeros((3, len(nodes.child)))
         for leaf, bits in leaves.items():
-            rows = unpacked(bits, self.margins.shape[1])
-            output = nodes.output[leaf]
-            sums = terms[:, output, rows[self._train]].sum(axis=1)
-            nodes.value[leaf] = -limits.rate * newton_step(sums, limits.l2)
-            nodes.rows[leaf] = sums[2]
-            self.margins[output, rows] += nodes.value[leaf]
+            sums[:, leaf] = terms[:, nodes.output[leaf], unpacked(bits, count)[self._train]].sum(axis=1)
         for node in np.flatnonzero(nodes.child)[::-1]:
-            nodes.rows[node] = nodes.rows[nodes.child[node] : nodes.child[node] + 2].sum()
+            sums[:, node] = sums[:, nodes.child[node] : nodes.child[node] + 2].sum(axis=1)
+        values = bounded(-limits.rate * newton_step(sums, limits.l2), nodes.child, signs)
+        nodes.value = np.where(nodes.child, 0, values)
+        nodes.rows = sums[2]
+        for leaf, bits in leaves.items():
+            self.margins[nodes.output[leaf], unpacked(bits, count)] += values[leaf]
 
 
 class PaillierHistograms(HistogramSource):
@@ -113,6 +129,7 @@ class PaillierHistograms(HistogramSource):
 
     Attributes:
         nodes: of the round's trees, with the owner of each split.
+        split_signs: of the column that each of those splits.
         reached: by leaf, the set of its training and validation rows.
     """
 
@@ -121,7 +138,7 @@ class PaillierHistograms(HistogramSource):
         self._sides = sides
         self._labels = labels
         self._margins = margins
-        self._pairs = Pairs(len(labels.train))
+        self._pairs = _pairs(session, len(labels.train))
         self._splits = np.zeros(len(sides), np.int64)
         if session.others:
             self._key = ciphers.publish_key(session.link, session.others, session.job.privacy.key_bits)
@@ -158,6 +175,9 @@ class PaillierHistograms(HistogramSource):
         self.reached = dict.fromkeys(range(outputs), np.packbits(rows))
         return self._columns.bins
 
+    def signs(self) -> np.ndarray | None:
+        return self._columns.signs if self._session.job.model.monotone else None
+
     def histograms(self, nodes: np.ndarray) -> np.ndarray:
         sets = np.stack([self.reached[node] for node in nodes.tolist()])
         members = unpacked(sets, self._session.count)[:, self._sample]
@@ -177,6 +197,7 @@ class PaillierHistograms(HistogramSource):
             left = np.pad(trees.left[own], ((0, 0), (0, MASK_BYTES - trees.left.shape[1])))
             self._sides[owner].add(columns.column[trees.column[own]], left)
         self.nodes = nodes
+        self.split_signs = columns.signs[trees.column]
         descend(self._sides, nodes, self.reached)
 
 
@@ -222,7 +243,7 @@ class _SecureBoost(Algorithm):
                 grow_trees(source, number, len(self.true.base), self._limits)
                 # The true labels come last, so the leaves keep their values.
                 for margins in dict.fromkeys([self._randomised, self.true]):
-                    margins.fit_leaves(source.nodes, source.reached, self._limits)
+                    margins.fit_leaves(source.nodes, source.split_signs, source.reached, self._limits)
             self.rounds.append(source.nodes)
         return train_loss
 
@@ -279,7 +300,7 @@ class SharedTrees:
         if labels:
             return self._lead(labels)
         follower = self._follower()
-        follower.start(Pairs(len(train)))
+        follower.start(_pairs(session, len(train)))
         follower.follow()
         return None
 

@@ -22,6 +22,10 @@ class Model(Section):
     tree_rows: Annotated[int, Field(ge=100)] = 20_000
 
 
+class MoleculeModel(Section):
+    network: bool | None = None
+
+
 class HorizontalTreeSpec(SummedTrees, OnRows):
     tables = {"model": Model}
 
@@ -32,7 +36,8 @@ class HorizontalTreeSpec(SummedTrees, OnRows):
         return "feature:HorizontalTrees"
 
     def keys(self) -> Keys:
-        return super().keys() - dotted(data="text", model="image_size buckets ngrams")
+        of_tables = super().keys() - dotted(data="text", model="image_size buckets ngrams")
+        return of_tables | keys.SAMPLE_WEIGHT | keys.MONOTONE
 
     def passed_over(self) -> str | None:
         return super().passed_over() if form_of(self.job) == "table" else "the rows are pictures or texts"
@@ -56,7 +61,8 @@ class NodeTreeSpec(SummedTrees, OnNodes):
         return Network("", reads_edges=False, relational=True, derives=True)
 
     def keys(self) -> Keys:
-        return super().keys() | keys.TYPES | keys.TIME | dotted(data="label_type counterparties", model="layers")
+        of_nodes = keys.TYPES | keys.TIME | dotted(data="label_type counterparties", model="layers")
+        return super().keys() | of_nodes | keys.SAMPLE_WEIGHT | keys.MONOTONE
 
     def passed_over(self) -> str | None:
         if any(party.features is not None for party in self.job.parties.values()):
@@ -77,6 +83,7 @@ class NodeTreeSpec(SummedTrees, OnNodes):
 class GraphTreeSpec(SummedTrees, OnWholeGraphs):
     tasks = ("graph-classification", "graph-regression")
     regression = ("graph-regression",)
+    tables = {"model": MoleculeModel}
     default_unit = "record"
     patience = 50
 
@@ -94,9 +101,20 @@ class GraphTreeSpec(SummedTrees, OnWholeGraphs):
             return "a network reads the structure of these graphs, of which boosted trees get only summaries"
         return super().passed_over()
 
+    def _against_network(self) -> Iterator[str]:
+        job = self.job
+        if not has_molecules(job):
+            yield "model.network: it applies only to a table of molecules; remove the key"
+        if len(job.parties) == 2:
+            yield "model.network: between two parties each would see the other's updates; remove the key"
+        if job.privacy.epsilon or job.topology == "peers" or not job.privacy.secure_aggregation:
+            yield "model.network: it needs a coordinator and secure sums, and has no differential privacy; remove it"
+
     def conflicts(self) -> Iterator[str]:
         if len({frozenset(party.label) for party in self.job.all_parties()}) > 1:
             yield f'label: under {TREES} all parties share their labels; name the same columns, or use "gin"'
+        if self.job.model.network:
+            yield from self._against_network()
         yield from super().conflicts()
 
 
@@ -113,7 +131,7 @@ class VerticalTreeSpec(InParts):
         return "model.own_trees" if self.job.model.own_trees else super().needs_paillier()
 
     def keys(self) -> Keys:
-        return super().keys() | GROWTH | dotted(model="layers" if self.on_nodes else "")
+        return super().keys() | GROWTH | keys.MONOTONE | dotted(model="layers" if self.on_nodes else "")
 
     def defaults(self) -> dict[str, Any]:
         if self.is_sealed:

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from fedweave.settings import aggregation, rounds
 from fedweave.settings.base import Settings
-from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.keys import SAMPLE_WEIGHT, Keys, dotted
 from fedweave.settings.messages import apart, when
 from fedweave.settings.rows import OnRows, form_of
 from fedweave.settings.section import Count, Effect, Section
@@ -100,7 +100,7 @@ class FewLabelSpec(OnRows):
         return takes_turns(self.job) and not self.job.privacy.protect_unlabelled
 
     def keys(self) -> Keys:
-        found = super().keys() | dotted(model="augment")
+        found = super().keys() | SAMPLE_WEIGHT | dotted(model="augment")
         if form_of(self.job) == "images":
             return found - dotted(model="input_dropout") | dotted(model="mirror channels")
         return found

@@ -104,7 +104,8 @@ class FewLabelTrainer(BatchTrainer):
 
     def from_labels(self, rows: np.ndarray, *, altered: bool = True) -> Lessons:
         (real,) = self.examples.inputs(rows)
-        lessons = self._drawn(real, self.y[rows, 0].long(), torch.ones(len(rows)))
+        weights = self.config.task.row_weights(self.y[rows].cpu().numpy())
+        lessons = self._drawn(real, self.y[rows, 0].long(), torch.from_numpy(weights))
         return lessons if altered else replace(lessons, altered=real)
 
     def from_guesses(self, rows: np.ndarray) -> Lessons:

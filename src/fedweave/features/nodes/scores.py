@@ -127,7 +127,10 @@ def student_stage(config: TrainingConfig, stage: Stage) -> Stage | None:
     nodes = sum(sizes.nodes for sizes in stage.sizes.values())
     if not (isinstance(config.task, Classification) and stage.validators and stage.train_rows < _FEW_LABELS * nodes):
         return None
-    halves = {party: own.model_copy(update={"train": (own.nodes + 1) // 2}) for party, own in stage.sizes.items()}
+    halves = {
+        party: own.model_copy(update={"train": (own.nodes + 1) // 2, "mass": None})
+        for party, own in stage.sizes.items()
+    }
     return replace(stage, title="self-training", number=2, sizes=halves, start=None)
 
 

@@ -125,7 +125,7 @@ class NodeSpec(OnNodes):
         return "feature:SharedNodes" if self.job.privacy.shared_nodes else "feature:Nodes"
 
     def keys(self) -> Keys:
-        return super().keys() | keys.TYPES | keys.TIME | dotted(data="label_type counterparties")
+        return super().keys() | keys.TYPES | keys.TIME | keys.SAMPLE_WEIGHT | dotted(data="label_type counterparties")
 
     def unread(self) -> Mapping[str, str]:
         attends = self.network.attends and self.job.model.attention

@@ -142,7 +142,9 @@ def pool_once(parties: Sequence[SharedData]) -> PartyData:
     labels = [Words(one.codes[rows], one.names) if isinstance(one, Words) else one[rows] for one in whole.labels]
     columns = take_columns(whole.columns, rows)
     sides = None if whole.sides is None else whole.sides[rows]
-    return replace(whole, ids=ids, columns=columns, labels=labels, sides=sides, split=whole.split[rows], edges=edges)
+    weights = None if whole.sample_weights is None else whole.sample_weights[rows]
+    whole = replace(whole, labels=labels, sides=sides, sample_weights=weights, split=whole.split[rows])
+    return replace(whole, ids=ids, columns=columns, edges=edges)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,7 +8,7 @@ from pydantic import Field, model_serializer
 
 from fedweave.settings import aggregation
 from fedweave.settings.base import Settings
-from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.keys import SAMPLE_WEIGHT, Keys, dotted
 from fedweave.settings.messages import apart
 from fedweave.settings.models import OTHER, Network
 from fedweave.settings.rows import OnRows, form_of, share_in_a_round
@@ -85,7 +85,9 @@ class RowSpec(OnRows):
     def keys(self) -> Keys:
         model = self.job.model
         of_others = (ROW_NETWORKS[one.name].keys for one in model.architectures.values() if one.name)
-        return super().keys().union(*of_others) | (frozenset() if model.built_in else dotted(model="arguments"))
+        return super().keys().union(SAMPLE_WEIGHT, *of_others) | (
+            frozenset() if model.built_in else dotted(model="arguments")
+        )
 
     def unread(self) -> Mapping[str, str]:
         return {} if self.job.model.architectures else {"model.decoder_rank": "the hypernetwork of model.architectures"}

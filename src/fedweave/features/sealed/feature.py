@@ -9,6 +9,7 @@ from fedweave.core.feature import Suited
 from fedweave.core.labelled import LabelledNodes
 from fedweave.core.roles import Roles
 from fedweave.core.sealed_roles import too_few_outside
+from fedweave.data import monotone
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
@@ -52,6 +53,7 @@ class SealedTrees(_SealedNodes):
 
     def layout_problems(self, layout: Layout) -> Iterator[str]:
         yield from super().layout_problems(layout)
+        yield from monotone.layout_problems(self.job.model.monotone, layout)
         width = sum(len(one.numbers) + len(one.listed) for one in (layout, *layout.parts.values()))
         if width > 2 * MOST_COLUMNS:
             yield (

@@ -8,9 +8,10 @@ import scipy.sparse
 
 from fedweave.core.sealed_roles import Fitted, Margins, OpenModel, begin_linear
 from fedweave.data.columns import Columns
-from fedweave.data.layout import Layout, Sizes
+from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.weighing import total_mass
 from fedweave.features.sealed.graph import Graph
 from fedweave.features.sealed.roles import GraphRoles, later_view, notes_of
 from fedweave.features.sealed.tables import NodeTables
@@ -24,7 +25,7 @@ from fedweave.training.sealed.means import Mean
 from fedweave.training.sealed.objective import SealedObjective, fixed
 from fedweave.training.sealed.propagation import Propagated, SparseInputs, WithoutRare, propagated, unit_words
 from fedweave.training.sealed.ranks import Ranks
-from fedweave.training.sealed.sample import Sample
+from fedweave.training.sealed.sample import Sample, apportioned
 from fedweave.training.sealed.shared_columns import shared_labels
 
 _MOST_VALIDATED = 2**13
@@ -85,15 +86,19 @@ def _solver(graph: Graph, config: TrainingConfig, layout: Layout, features: Inpu
     places = graph.places
     outputs = SealedObjective.of(config).outputs
     train_rows = sum(sizes.train for sizes in layout.sizes.values())
-    held_out = {party: Sizes(nodes=sizes.nodes, train=0, val=sizes.val) for party, sizes in layout.sizes.items()}
+    held_out = {party: sizes.model_copy(update={"train": 0}) for party, sizes in layout.sizes.items()}
     sample = Sample.of(held_out, 0, _MOST_VALIDATED, config.privacy.min_count)
     own = None
     drawn: Sequence[np.ndarray | None] = None, None, None
     if data:
         y = config.schema.labels.encode(data.labels)
-        own = own_targets(config, y, data.rows(TRAIN), train_rows).reshape(2 * outputs, -1)
+        given = data.row_weights()
+        train = given * data.rows(TRAIN)
+        mass = total_mass(layout.sizes)
+        train = apportioned(train, train.sum(), mass.train, train_rows) if mass else train
+        own = own_targets(config, y, train, train_rows).reshape(2 * outputs, -1)
         own = np.pad(own, ((0, 0), (0, len(places.slot) - len(y))))
-        rows, weights = sample.draw(mpc.name, config.seed, np.zeros(len(y), bool), data.rows(VAL), data.strata())
+        rows, weights = sample.draw(mpc.name, config.seed, np.zeros(len(y), bool), data.rows(VAL), data.strata(), given)
         drawn = y[rows], weights, places.slot[rows]
     shared = places.share(mpc, 2 * outputs, own)
     validation = None

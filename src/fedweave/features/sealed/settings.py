@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.keys import MONOTONE, SAMPLE_WEIGHT, Keys, dotted
 from fedweave.settings.models import Network
 from fedweave.settings.networks import OnNodes, set_at_some_parties
 from fedweave.settings.sealed import SealedGraph, SealedGraphLinear, SealedGraphTrees
@@ -17,7 +17,7 @@ class _SealedNodes(SealedGraph, OnNodes):
         return self.job.on_shares
 
     def keys(self) -> Keys:
-        return super().keys() | dotted(data="label_type")
+        return super().keys() | SAMPLE_WEIGHT | dotted(data="label_type")
 
     def conflicts(self) -> Iterator[str]:
         yield from set_at_some_parties(self.job)
@@ -45,7 +45,7 @@ class SealedTreeSpec(SealedGraphTrees, _SealedNodes):
         return Network("", relational=True, derives=True)
 
     def keys(self) -> Keys:
-        return super().keys() | dotted(model="layers")
+        return super().keys() | MONOTONE | dotted(model="layers")
 
     def conflicts(self) -> Iterator[str]:
         if self.job.model.layers > 2:

@@ -17,6 +17,7 @@ from fedweave.mpc import Mpc, Shared, concatenate
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.monotone import column_signs
 from fedweave.training.sealed.boosting import opening_state
 from fedweave.training.sealed.means import SHARE_BITS
 from fedweave.training.sealed.open_trees import splits_by_column
@@ -132,7 +133,10 @@ class TreeRoles(GraphRoles, ColumnRoles):
         bins = [config.model.bins] * own_count + [max(2, config.model.bins // 2)] * (len(columns) - own_count)
         own = OwnLabels.of(config, data, graph.places.slot) if data else None
         inputs = tables.arrays()
-        forest = boost_on_columns(mpc, config, layout, callbacks, state, inputs, columns, graph.places.rows, bins, own)
+        signs = column_signs(config, design.own_names, design.names[own_count:], len(columns))
+        forest = boost_on_columns(
+            mpc, config, layout, callbacks, state, inputs, columns, graph.places.rows, bins, own, signs
+        )
         callbacks.progress("scoring on shares", 0, 1)
         is_other, later = later_view(schema, graph, data)
         model = OpenModel(schema, inputs | forest.arrays(), notes)

@@ -49,11 +49,13 @@ class Calibration:
     """A shift, and the logarithm of each piece's slope."""
 
     @classmethod
-    def fit(cls, scores: np.ndarray, loss: Loss, *, bent: bool) -> "Calibration":
-        """Platt's scaling (1999), or its like for more classes."""
+    def fit(cls, scores: np.ndarray, loss: Loss, *, bent: bool, rising: bool = False) -> "Calibration":
+        """Platt's scaling (1999), or its like for more classes. If `rising`, it never turns the scores round."""
         inputs = torch.from_numpy(scores)
         rows, outputs = scores.shape
         found = _minimised(lambda w: loss(inputs @ w[1:] + w[0]) + _L2 * w.square().sum(), (outputs + 1, outputs), rows)
+        if rising and found[1:].min() < 0:
+            return cls.fit(np.zeros_like(scores), loss, bent=False)
         straight = cls(found[1:], found[0])
         count = min(rows // _ROWS_A_PIECE, _MOST_PIECES)
         if not bent or outputs > 1 or count < 2:

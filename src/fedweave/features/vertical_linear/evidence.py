@@ -3,6 +3,8 @@
 The holder sends ⟦y⟧. Each other member adds them up by bin, and returns the sums and the bins' sizes with columns and
 bins shuffled. The holder learns each nameless bin's counts. The owner learns each column's information value and, of
 the columns that are selected, each bin's weight of evidence, and so its share of bad rows.
+
+Under sample weights each row's weight is encrypted with its label, and bad and good rows count by that.
 """
 
 import math
@@ -13,11 +15,14 @@ import numpy as np
 
 from fedweave.comm import ciphers
 from fedweave.comm.disclosure import Kind
+from fedweave.core.vertical.monotone import column_signs
 from fedweave.core.vertical.session import ROWS_PER_SUM, Holding, Session, require_rows
 from fedweave.crypto import paillier
-from fedweave.crypto.paillier import Packing, PrivateKey
+from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey
 from fedweave.data.special import code_column
 from fedweave.errors import RefusalError
+from fedweave.features.vertical_linear.monotone import joined_until_monotone
+from fedweave.features.vertical_linear.weighted import SAMPLE_WEIGHT_BITS
 from fedweave.privacy.noise import random_words
 from fedweave.settings.base import Settings
 from fedweave.trees.bins import Bins
@@ -137,6 +142,11 @@ class Coarse:
             groups[:, column] = np.where(codes[:, special] > 0, groups[:, special], groups[:, column])
         return groups[:, self.kept]
 
+    def in_order(self, column: int) -> np.ndarray:
+        """The groups of the ranges of this column of `bins`, from the lowest up."""
+        cells = self.groups[self.bins.starts[column] :][1 : self.bins.widths[column]]
+        return np.array(list(dict.fromkeys(cells.tolist())))
+
     def _cells(self, group: int, column: int) -> np.ndarray:
         return np.flatnonzero(self.groups[self.bins.starts[column] :][: self.bins.widths[column]] == group)
 
@@ -192,6 +202,15 @@ class Evidence:
         """What no training row had is no evidence either way."""
         return np.append(self.weights, 0)[self.groups(holding)]
 
+    def reversed_by(self, job: Settings, holding: Holding, weights: np.ndarray) -> np.ndarray:
+        """Marks the monotone columns to which a fit has given negative `weights`, as it can beside others like them."""
+        signs = np.append(column_signs(job.model.monotone, holding.features), 0)
+        return (signs[self.coarse.kept] != 0) & (weights < 0)
+
+    def only(self, columns: np.ndarray) -> "Evidence":
+        """With no column selected but among those that are marked."""
+        return replace(self, weights=self.weights * columns[self.coarse.columns])
+
 
 def fewest_in_bin(job: Settings, rows: int) -> int:
     return job.model.bin_rows or max(20, math.ceil(rows / 100))
@@ -222,9 +241,35 @@ def selected(job: Settings, bad: np.ndarray, sizes: np.ndarray, columns: np.ndar
     return weights * (information >= job.model.min_iv)[columns], information
 
 
+def evidence_of(job: Settings, holding: Holding, coarse: Coarse, sizes: np.ndarray, tally: np.ndarray) -> Evidence:
+    """From `tally`, `[2, groups]`: the bad rows and all rows, by their weights. Monotone columns lose some groups."""
+    first = np.arange(len(sizes))
+    signs = column_signs(job.model.monotone, holding.features)
+    for column in np.flatnonzero(signs).tolist():
+        groups = coarse.in_order(column)
+        bad, every = tally[:, groups]
+        first[groups] = groups[joined_until_monotone(bad, every - bad, signs[column])]
+    joined = np.unique(first, return_inverse=True)[1]
+    coarse = replace(coarse, groups=np.append(joined, -1)[coarse.groups])
+    sizes, bad, every = (np.bincount(joined, one) for one in (sizes, *tally))
+    weights, information = selected(job, bad, every, coarse.columns)
+    return Evidence(coarse, sizes.astype(np.int64), weights * (sizes > 0), information)
+
+
+def _largest_sum(session: Session, rows: int) -> int:
+    """Of weights, as they are encrypted."""
+    return 2 * rows << SAMPLE_WEIGHT_BITS if session.is_weighted else rows
+
+
+def _packing(session: Session, key: PublicKey, rows: int) -> Packing:
+    """A weighted row is its weight, with that again in the higher digits if it is bad."""
+    largest = _largest_sum(session, rows)
+    return Packing(key, largest**2 if session.is_weighted else largest)
+
+
 def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
     link = session.link
-    packing = Packing(key.public, rows)
+    packing = _packing(session, key.public, rows)
     message = link.recv(other, SIZES)
     sizes = message["sizes"]
     columns = message["columns"]
@@ -232,48 +277,69 @@ def _answer(session: Session, other: str, key: PrivateKey, rows: int) -> None:
         raise RefusalError(f"{other} has a bin under model.bin_rows, whose count would show labels")
     require_rows(session.job, other, rows, sums_learnt(columns))
     sums = ciphers.receive_ciphertexts(link, other, COUNTS, key.public, packing.count(len(sizes)))
-    bad = np.array(packing.unpack(paillier.decrypt_all(key, sums, session.cores))[: len(sizes)])
-    weights, information = selected(session.job, bad, sizes, columns)
-    link.send(other, Kind.UPDATE, EVIDENCE, {"weights": weights, "information": information})
+    opened = packing.unpack(paillier.decrypt_all(key, sums, session.cores))[: len(sizes)]
+    if session.is_weighted:
+        tally = np.array([divmod(int(one), _largest_sum(session, rows)) for one in opened]).T / 2**SAMPLE_WEIGHT_BITS
+    else:
+        tally = np.array([opened, sizes], np.int64)
+    weights, information = selected(session.job, tally[0], tally[1], columns)
+    told = {"weights": weights, "information": information}
+    if session.job.model.monotone:
+        told["tally"] = tally * (information >= session.job.model.min_iv)[columns]
+    link.send(other, Kind.UPDATE, EVIDENCE, told)
 
 
-def _ask(session: Session, groups: np.ndarray, sizes: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _ask(session: Session, training: Holding, coarse: Coarse, groups: np.ndarray) -> Evidence:
     link = session.link
     holder = session.holder
     cores = session.cores
+    sizes = np.bincount(groups.ravel())
     key = ciphers.receive_key(link, holder)
     labels = ciphers.receive_ciphertexts(link, holder, LABELS, key, len(groups))
     alias = np.argsort(random_words(groups.shape[1]))
     order = np.argsort(random_words(len(sizes)))
     sums = paillier.histograms(key, labels, np.argsort(order)[groups], len(sizes), cores)
-    packed = paillier.refresh_all(key, paillier.compress(Packing(key, len(groups)), sums, cores), cores)
-    link.send(holder, Kind.UPDATE, SIZES, {"sizes": sizes[order], "columns": alias[columns[order]]})
+    packed = paillier.refresh_all(key, paillier.compress(_packing(session, key, len(groups)), sums, cores), cores)
+    link.send(holder, Kind.UPDATE, SIZES, {"sizes": sizes[order], "columns": alias[coarse.columns[order]]})
     ciphers.send_ciphertexts(link, holder, COUNTS, key, packed, kind=Kind.UPDATE)
     message = link.recv(holder, EVIDENCE)
-    return message["weights"][np.argsort(order)], message["information"][alias]
+    found = Evidence(coarse, sizes, message["weights"][np.argsort(order)], message["information"][alias])
+    if "tally" not in message:
+        return found
+    is_selected = found.information >= session.job.model.min_iv
+    joined = evidence_of(session.job, training, coarse, sizes, message["tally"][:, np.argsort(order)])
+    return replace(joined.only(is_selected), information=np.where(is_selected, joined.information, found.information))
 
 
-def weigh(session: Session, train: np.ndarray, y: np.ndarray | None) -> list[Evidence]:
-    """For each of the member's holdings. The holder gives `y`, 1 for each bad training row."""
+def _plaintexts(session: Session, y: np.ndarray, weights: np.ndarray | None) -> list[int]:
+    if weights is None:
+        return y.astype(int).tolist()
+    factors = (y.astype(int) * _largest_sum(session, len(y)) + 1).astype(object)
+    return (factors * paillier.fixed_point(weights, SAMPLE_WEIGHT_BITS).astype(object)).tolist()
+
+
+def weigh(session: Session, train: np.ndarray, y: np.ndarray | None, weights: np.ndarray | None) -> list[Evidence]:
+    """For each of the member's holdings. The holder gives `y`, 1 for each bad training row, and any sample weights."""
     link = session.link
     job = session.job
     found = []
     if y is not None and session.others:
         session.report("binning under encryption")
         key = ciphers.publish_key(link, session.others, job.privacy.key_bits)
-        labels = paillier.encrypt_all(key, y.astype(int).tolist(), session.cores)
+        labels = paillier.encrypt_all(key, _plaintexts(session, y, weights), session.cores)
         for other in session.others:
             ciphers.send_ciphertexts(link, other, LABELS, key.public, labels)
         for other in session.others:
             _answer(session, other, key, len(train))
+    weights = np.ones(len(train)) if weights is None else weights
     for training in (holding.at(train) for holding in session.holdings):
         coarse = coarse_bins(job, training, session.holder)
         groups = coarse.of(training.codes(coarse.bins))
-        sizes = np.bincount(groups.ravel())
         if y is None:
-            weights, information = _ask(session, groups, sizes, coarse.columns)
+            found.append(_ask(session, training, coarse, groups))
         else:
-            bad = np.bincount(groups.ravel(), np.repeat(y, groups.shape[1]))
-            weights, information = selected(job, bad, sizes, coarse.columns)
-        found.append(Evidence(coarse, sizes, weights, information))
+            tally = np.array(
+                [np.bincount(groups.ravel(), one.repeat(groups.shape[1])) for one in (y * weights, weights)]
+            )
+            found.append(evidence_of(job, training, coarse, np.bincount(groups.ravel()), tally))
     return found

@@ -12,6 +12,8 @@ A ridge fit over all members' columns, by conjugate gradients (Hestenes and Stie
 The second-order Taylor form of the logistic loss (Hardy et al., 2017) is, up to scale, this very fit to the labels.
 Each member has whitened its own columns, so only correlations between members are left to slow it down. Besides its
 own gradient, a member learns two numbers a round and output: sums over all members, which set the step.
+
+Under sample weights the holder weighs its own rows, and passes the others' encrypted rows on, times the weights.
 """
 
 from collections.abc import Mapping, Sequence
@@ -28,6 +30,7 @@ from fedweave.core.vertical.session import GRADIENTS, Session
 from fedweave.crypto import paillier
 from fedweave.crypto.paillier import Packing, PrivateKey, PublicKey
 from fedweave.errors import RangeError
+from fedweave.features.vertical_linear.weighted import SAMPLE_WEIGHT_BITS
 from fedweave.names import COORDINATOR
 from fedweave.trees.bins import common_categories
 
@@ -135,6 +138,16 @@ class Whitening:
         curvature = variances + l2 / len(x)
         return cls(mean, scale[:, None] * axes / np.sqrt(curvature), l2 / len(x) / curvature, rank)
 
+    def under_weights(self, x: np.ndarray, mean: np.ndarray, covariance: np.ndarray) -> tuple["Whitening", np.ndarray]:
+        """Also turns `x`, which like its weighted moments is in these coordinates."""
+        if not len(mean):
+            return self, x
+        penalty, turned = scipy.linalg.eigh(np.diag(self.penalty), covariance + np.diag(self.penalty + _DEPENDENT))
+        scale = np.linalg.norm(self.basis, axis=1)
+        scale[scale == 0] = 1
+        moved = mean @ np.linalg.pinv(self.basis / scale[:, None]) / scale
+        return Whitening(self.mean + moved, self.basis @ turned, penalty, self.rank), (x - mean) @ turned
+
 
 class CrossProducts:
     """Every member makes the same calls.
@@ -142,27 +155,36 @@ class CrossProducts:
     Args:
         widths: of each member's columns.
         x: this member's columns for the training rows, and after them any labels.
+        gram: the weighted means of their products.
+        weights: the holder's sample weights, if it has any.
     """
 
-    def __init__(self, session: Session, widths: Mapping[str, int], x: np.ndarray) -> None:
+    def __init__(
+        self, session: Session, widths: Mapping[str, int], x: np.ndarray, gram: np.ndarray, weights: np.ndarray | None
+    ) -> None:
         self._session = session
         self._link = session.link
-        self._x = x
+        self._gram = gram
+        self._weights = weights
         self._widths = {name: width for name, width in widths.items() if width}
         self._escrow = session.job.privacy.key_holder == "coordinator"
         self._own_key: PrivateKey | None = None
-        self._unit = len(x) << 2 * _VALUE_BITS + _WEIGHT_BITS
+        more_bits = SAMPLE_WEIGHT_BITS if session.is_weighted else 0
+        self._unit = len(x) << 2 * _VALUE_BITS + _WEIGHT_BITS + more_bits
         # By Cauchy and Schwarz, no mean of products exceeds the product of the two root mean squares.
         limit = 4 * len(session.members) * self._unit
         self._packings = {name: Packing(key, limit) for name, key in self._keys().items()}
-        self._check(x)
-        whole = paillier.fixed_point(x, _VALUE_BITS)
+        self._check(np.diag(gram))
+        if weights is None:
+            whole = paillier.fixed_point(x, _VALUE_BITS)
+        else:
+            whole = paillier.fixed_point(x * weights[:, None], _VALUE_BITS + more_bits)
         self._send_rows(whole)
         self._products = {name: self._weigh_rows(name, whole) for name in self._widths if name != self._link.name}
 
     @staticmethod
-    def _check(values: np.ndarray) -> None:
-        if not (np.square(values).mean(axis=0) < _LARGEST**2).all():
+    def _check(mean_squares: np.ndarray) -> None:
+        if not (mean_squares < _LARGEST**2).all():
             raise RangeError("a value of the linear model is too large, so an encrypted sum could overflow")
 
     def _keys(self) -> dict[str, PublicKey]:
@@ -188,15 +210,30 @@ class CrossProducts:
         for start in range(0, columns.shape[1], packing.slots):
             rows = list(chain.from_iterable(map(packing.pack, columns[:, start : start + packing.slots].tolist())))
             ciphertexts = paillier.encrypt_all(self._own_key or packing.key, rows, session.cores)
-            for other in session.others:
+            for other in [session.holder] if session.is_weighted and not session.leads else session.others:
                 ciphers.send_ciphertexts(link, other, ENCRYPTED_ROWS, packing.key, ciphertexts)
+
+    def _pass_on(self, owner: str, rows: list[mpz], weights: np.ndarray) -> None:
+        session = self._session
+        key = self._packings[owner].key
+        receivers = [other for other in session.others if other != owner]
+        if not receivers:
+            return
+        factors = paillier.fixed_point(weights, SAMPLE_WEIGHT_BITS).tolist()
+        weighted = paillier.refresh_all(key, list(map(key.times, rows, factors)), session.cores)
+        for other in receivers:
+            ciphers.send_ciphertexts(self._link, other, ENCRYPTED_ROWS, key, weighted)
 
     def _weigh_rows(self, owner: str, whole: np.ndarray) -> list[list[mpz]]:
         """For each plaintext of the owner's columns, one ciphertext for each own column."""
         packing = self._packings[owner]
+        session = self._session
+        sender = session.holder if session.is_weighted and not session.leads else owner
         products = []
         for _ in range(packing.count(self._widths[owner])):
-            rows = ciphers.receive_ciphertexts(self._link, owner, ENCRYPTED_ROWS, packing.key, len(whole))
+            rows = ciphers.receive_ciphertexts(self._link, sender, ENCRYPTED_ROWS, packing.key, len(whole))
+            if self._weights is not None:
+                self._pass_on(owner, rows, self._weights)
             products.append(paillier.products(packing.key, rows, whole, self._session.cores))
         return products
 
@@ -215,7 +252,7 @@ class CrossProducts:
         session = self._session
         link = self._link
         own_terms = {}
-        self._check(self._x @ weights)
+        self._check((self._gram @ weights * weights).sum(axis=0))
         whole = paillier.fixed_point(weights, _WEIGHT_BITS)
         for owner, products in self._products.items():
             key = self._packings[owner].key
@@ -253,14 +290,26 @@ _CONVERGED = 1e-8
 
 
 def solve(
-    session: Session, widths: Mapping[str, int], x: np.ndarray, penalty: np.ndarray, targets: np.ndarray, outputs: int
+    session: Session,
+    widths: Mapping[str, int],
+    x: np.ndarray,
+    penalty: np.ndarray,
+    targets: np.ndarray,
+    outputs: int,
+    sample_weights: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray, list[float]]:
     """This member's weights `[width, outputs]`, its first step, and the loss before each round and after the last.
 
-    `targets` are standardised. They have no columns but at the holder.
+    `targets` are standardised. They have no columns but at the holder, which alone has any `sample_weights`.
     """
-    cross = CrossProducts(session, widths, np.hstack([x, targets])) if session.others else None
-    own = x.T @ x / len(x) + np.diag(penalty)
+    width = x.shape[1]
+    both = np.hstack([x, targets])
+    if session.is_weighted and sample_weights is None:
+        gram = np.diag(1 - penalty)  # Its columns have been whitened under the weights.
+    else:
+        gram = both.T @ (both if sample_weights is None else both * sample_weights[:, None]) / len(x)
+    cross = CrossProducts(session, widths, both, gram, sample_weights) if session.others else None
+    own = gram[:width, :width] + np.diag(penalty)
     losses = [0.5]
     rounds = session.job.training.rounds
 
@@ -273,7 +322,7 @@ def solve(
         return session.announce(Kind.UPDATE, LENGTHS, total)
 
     weights = np.zeros((x.shape[1], outputs))
-    residual = from_others(weights, 1.0) + (x.T @ targets / len(x) if session.leads else weights)
+    residual = from_others(weights, 1.0) + (gram[:width, width:] if session.leads else weights)
     first = residual
     direction = residual
     squared = inner(residual, residual)

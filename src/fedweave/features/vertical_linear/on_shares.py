@@ -93,7 +93,10 @@ class SealedLinear(SealedPart):
         labels = self.labels
         own = None
         if labels:
-            own = own_targets(config, labels.y, np.isin(np.arange(self.count), labels.train), sizes.train)
+            trains = np.isin(np.arange(self.count), labels.train)
+            own = own_targets(
+                config, labels.y, trains if labels.weights is None else trains * labels.weights, sizes.train
+            )
         shared = mpc.share(self.holder, (2, SealedObjective.of(config).outputs, self.count), own)
         held_out = {self.holder: sizes.model_copy(update={"train": 0})}
         sample = Sample.of(held_out, 0, _MOST_VALIDATED, config.privacy.min_count)
@@ -154,7 +157,8 @@ class SealedLinear(SealedPart):
             def loss(own: torch.Tensor) -> torch.Tensor:
                 return config.task.loss(torch.nn.functional.pad(own, padding), y)
 
-            self.kept |= vars(Calibration.fit(np.ascontiguousarray(margins.T[rows]), loss, bent=self.is_bent))
+            scores = np.ascontiguousarray(margins.T[rows])
+            self.kept |= vars(Calibration.fit(scores, loss, bent=self.is_bent, rising=bool(config.model.monotone)))
         return curve
 
     def calibrated(self, margins: np.ndarray) -> np.ndarray:

@@ -3,7 +3,7 @@
 The holder calibrates the fitted scores on its own labels. Scoring a row tells it the sum of the others' partial scores.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +15,7 @@ from fedweave.comm.disclosure import Kind
 from fedweave.core.vertical.members import Outputs
 from fedweave.core.vertical.session import ROWS, Holding, Labels, Session, require_rows
 from fedweave.crypto.rings import Ring64
-from fedweave.features.vertical_linear import evidence, least_squares
+from fedweave.features.vertical_linear import evidence, least_squares, weighted
 from fedweave.features.vertical_linear.calibration import Calibration
 from fedweave.features.vertical_linear.evidence import Evidence
 from fedweave.features.vertical_linear.least_squares import Fenced, Whitening
@@ -49,16 +49,39 @@ def whitened(
     return whitening, (x - whitening.mean) @ whitening.basis
 
 
-def _targets(session: Session, randomised: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _targets(session: Session, y: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Standardised, with their means and deviations. Two classes have one column, and a gap counts as the mean."""
     task = session.config.task
+    y = y[:, : task.label_count]
+    weights = np.ones(len(y)) if weights is None else weights
     if task.label_count == 1 and task.width > 2:
-        randomised = (randomised == np.arange(task.width)).astype(float)
-    known = np.maximum((~np.isnan(randomised)).sum(axis=0), 1)
-    mean = np.nansum(randomised, axis=0) / known
-    centred = np.nan_to_num(randomised - mean)
-    deviation = np.sqrt(np.square(centred).mean(axis=0))
+        y = (y == np.arange(task.width)).astype(float)
+    known = weights @ ~np.isnan(y)
+    mean = weights @ np.nan_to_num(y) / np.where(known > 0, known, 1)
+    centred = np.nan_to_num(y - mean)
+    deviation = np.sqrt(weights @ np.square(centred) / len(y))
     return centred / np.where(deviation > 0, deviation, 1), mean, deviation
+
+
+def _sample_weights(labels: Labels | None) -> np.ndarray | None:
+    """Of the training rows."""
+    return None if labels is None or labels.weights is None else weighted.rounded(labels.weights[labels.train])
+
+
+def _side_by_side(fitted: Sequence[tuple[Whitening, np.ndarray]], rows: int) -> np.ndarray:
+    return np.hstack([np.zeros((rows, 0)), *(columns for _, columns in fitted)])
+
+
+def _under_weights(
+    session: Session, fitted: Sequence[tuple[Whitening, np.ndarray]], x: np.ndarray, weights: np.ndarray | None
+) -> Iterator[tuple[Whitening, np.ndarray]]:
+    """`x` has the columns of all that are `fitted`, side by side."""
+    mean, covariance = weighted.moments(session, x, weights)
+    start = 0
+    for whitening, columns in fitted:
+        own = slice(start, start + columns.shape[1])
+        start = own.stop
+        yield whitening.under_weights(columns, mean[own], covariance[own, own])
 
 
 @dataclass(frozen=True)
@@ -72,6 +95,14 @@ class _Part:
 
     def scores(self, rows: np.ndarray) -> np.ndarray:
         return (_matrix(self.encoding, self.holding.at(rows)) - self.mean) @ self.weights
+
+
+def _monotone(job: Settings, part: _Part) -> _Part:
+    found = part.encoding
+    if not isinstance(found, Evidence):
+        return part
+    kept = ~found.reversed_by(job, part.holding, part.weights[:, 0])
+    return replace(part, encoding=found.only(kept), weights=part.weights * kept[:, None])
 
 
 class Linear:
@@ -102,7 +133,7 @@ class Linear:
         session = self._session
         if not session.job.model.scorecard:
             return [fenced(session.job, one.at(train), session.holder, classes=classes) for one in session.holdings]
-        return evidence.weigh(session, train, labels.randomised[train, 0] if labels else None)
+        return evidence.weigh(session, train, labels.randomised[train, 0] if labels else None, _sample_weights(labels))
 
     def _widths(self, own: int) -> dict[str, int]:
         session = self._session
@@ -114,7 +145,10 @@ class Linear:
     def train(self, labels: Labels | None) -> Curve:
         session = self._session
         train = session.announce(Kind.OVERLAP, ROWS, labels.train if labels else None)
-        targets = _targets(session, labels.randomised[train])[0] if labels else np.zeros((len(train), 0))
+        sample_weights = _sample_weights(labels)
+        targets = (
+            _targets(session, labels.randomised[train], sample_weights)[0] if labels else np.zeros((len(train), 0))
+        )
         form = np.array([targets.shape[1], bool(session.config.schema.labels.classes)])
         outputs, classes = session.announce(Kind.SCHEMA, "the form of the labels", form).tolist()
         encodings = self._encodings(train, labels, classes=bool(classes))
@@ -122,18 +156,23 @@ class Linear:
             whitened(session.job, encoding, holding.at(train), session.holder)
             for encoding, holding in zip(encodings, session.holdings, strict=True)
         ]
-        x = np.hstack([np.zeros((len(train), 0)), *(columns for _, columns in fitted)])
-        penalty = np.concatenate([np.zeros(0), *(whitening.penalty for whitening, _ in fitted)])
+        x = _side_by_side(fitted, len(train))
         widths = self._widths(x.shape[1])
         for other in session.members[1:]:
             # Its own count includes the directions that it has left out.
             sums = fitted[0][0].rank if other == session.link.name else widths[other]
             require_rows(session.job, other, len(train), sums)
-        weights, first, losses = least_squares.solve(session, widths, x, penalty, targets, outputs)
+            if session.is_weighted:
+                weighted.require_rows_for_weights(other, len(train), widths[other])
+        if session.is_weighted:
+            fitted = list(_under_weights(session, fitted, x, sample_weights))
+            x = _side_by_side(fitted, len(train))
+        penalty = np.concatenate([np.zeros(0), *(whitening.penalty for whitening, _ in fitted)])
+        weights, first, losses = least_squares.solve(session, widths, x, penalty, targets, outputs, sample_weights)
         self._calibration = Calibration(np.eye(outputs), np.zeros(outputs))
         for holding, encoding, (whitening, columns) in zip(session.holdings, encodings, fitted, strict=True):
             own, weights = np.split(weights, [columns.shape[1]])
-            self._parts.append(_Part(holding, encoding, whitening.mean, whitening.basis @ own))
+            self._parts.append(_monotone(session.job, _Part(holding, encoding, whitening.mean, whitening.basis @ own)))
         # The fit of its own columns alone. It is what the first gradient tells of the labels, so an audit needs it.
         self._learnt = {} if labels else {"first step": fitted[0][0].basis @ first}
         self._calibrate(labels)
@@ -159,7 +198,7 @@ class Linear:
         scores = self._summed()
         scalings = config.schema.labels.scalings
         if labels and scalings:
-            _, mean, deviation = _targets(session, labels.y[labels.train])
+            _, mean, deviation = _targets(session, labels.y[labels.train], _sample_weights(labels))
             units, centres = np.array([(one.deviation or 1.0, one.mean) for one in scalings]).T
             self._calibration = Calibration(np.diag(deviation / units), (mean - centres) / units)
         elif labels:
@@ -170,7 +209,9 @@ class Linear:
             def loss(margins: Tensor) -> Tensor:
                 return config.task.loss(torch.nn.functional.pad(margins, padding), y)
 
-            self._calibration = Calibration.fit(scores[rows], loss, bent=not config.model.scorecard)
+            self._calibration = Calibration.fit(
+                scores[rows], loss, bent=not config.model.scorecard, rising=bool(config.model.monotone)
+            )
         if config.model.scorecard:
             slope = session.announce(Kind.UPDATE, SLOPE, self._calibration.slope)
             self._calibration = replace(self._calibration, slope=slope)

@@ -16,13 +16,14 @@ from fedweave.features.vertical_linear.evidence import (
     Coarse,
     Evidence,
     coarse_bins,
+    evidence_of,
     fewest_in_bin,
-    selected,
     sums_learnt,
 )
 from fedweave.features.vertical_linear.on_shares import CONSTANT, SealedLinear, row_lengths
 from fedweave.features.vertical_linear.points import SLOPE, scorecard
-from fedweave.mpc import Shared, decode
+from fedweave.features.vertical_linear.weighted import SAMPLE_WEIGHT_BITS
+from fedweave.mpc import Shared, decode, encode
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
 from fedweave.training.config import TrainingConfig
@@ -75,18 +76,24 @@ class SealedScorecard(SealedLinear):
         return mpc.multiply(sums, mpc.numbers(mpc.below(thin, [1], 16)))
 
     def _counts(self, groups: np.ndarray | None, widths: list[int] | None) -> np.ndarray | None:
-        """A member's `[2, groups]`: the training rows in each, and the bad ones. `widths` are its columns' groups."""
+        """A member's `[3, groups]`: the training rows in each, and the weight of the bad ones and of all.
+
+        `widths` are its columns' groups.
+        """
         mpc = self.mpc
         told = mpc.announce(_GROUPS, widths)
+        is_weighted = self.public.schema.labels.weighing is not None
         marks = None
         if self.labels:
             trains = np.isin(np.arange(self.count), self.labels.train)
             marks = np.stack([trains, trains & (self.labels.y[:, 0] == 1)])
-        shared = mpc.share(self.holder, (2, self.count), marks)
+            if self.labels.weights is not None:
+                marks = np.vstack([trains, encode(marks[::-1] * self.labels.weights, SAMPLE_WEIGHT_BITS)])
+        shared = mpc.share(self.holder, (2 + is_weighted, self.count), marks)
         found = None
         for party, own_widths in told.items():
             count = sum(own_widths)
-            sums = mpc.zeros(2, count)
+            sums = mpc.zeros(len(shared), count)
             for rows in mpc.blocks(self.count, count):
                 members = None
                 if groups is not None and party == mpc.name:
@@ -96,7 +103,9 @@ class SealedScorecard(SealedLinear):
                 sums = sums + mpc.matmul(matrix, shared[:, rows])
             opened = mpc.open(self._without_thin(sums, own_widths), [party], Kind.UPDATE, EVIDENCE)
             found = found if opened is None else opened
-        return found
+        if found is None:
+            return None
+        return np.vstack([found[0], decode(found[1:], SAMPLE_WEIGHT_BITS)]) if is_weighted else found[[0, 1, 0]]
 
     def _weigh_evidence(self, train_rows: int) -> None:
         """An owner does not know which rows train, so its bins hold as many more as the common rows are."""
@@ -113,12 +122,21 @@ class SealedScorecard(SealedLinear):
                 require_rows(self.job, self.link.name, train_rows, sums_learnt(one.columns))
         widths = [width for one in coarse for width in np.bincount(one.columns).tolist()]
         counts = self._counts(np.hstack(groups), widths) if self.own else self._counts(None, None)
-        for number, one in enumerate(coarse):
+        for number, (holding, one) in enumerate(zip(holdings, coarse, strict=True)):
             assert counts is not None
-            sizes, bad = counts[:, starts[number] : starts[number + 1]]
-            weights, information = selected(self.job, bad, sizes, one.columns)
-            arrays = Evidence(one, sizes, weights * (sizes > 0), information).arrays()
-            self.kept |= {_prefix(number) + name: array for name, array in arrays.items()}
+            own = counts[:, starts[number] : starts[number + 1]]
+            self._keep_evidence(number, evidence_of(self.job, holding, one, own[0], own[1:]))
+
+    def _keep_evidence(self, number: int, found: Evidence) -> None:
+        self.kept |= {_prefix(number) + name: array for name, array in found.arrays().items()}
+
+    def _drop_reversed(self) -> None:
+        """A column without evidence adds nothing, whatever its shared weight, so no other role need know."""
+        weights = self.kept["own weights"]
+        for number, holding in enumerate(_holdings(self.own)):
+            found = self._evidence(number)
+            own, weights = np.split(weights, [len(found.coarse.kept)])
+            self._keep_evidence(number, found.only(~found.reversed_by(self.job, holding, own)))
 
     def fit(self, config: TrainingConfig, sizes: Sizes) -> LoopState:
         self.progress("binning on shares", 0, 1)
@@ -131,6 +149,7 @@ class SealedScorecard(SealedLinear):
             opened = self.mpc.open(weights[end - width : end], [party], Kind.UPDATE, WEIGHTS)
             if opened is not None:
                 self.kept["own weights"] = decode(opened, VECTOR_BITS) * self.shape["gain"]
+                self._drop_reversed()
         return state
 
     def train(self, labels: Labels | None) -> Curve | None:

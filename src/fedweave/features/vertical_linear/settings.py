@@ -46,7 +46,8 @@ class LinearSpec(InParts):
 
     def keys(self) -> Keys:
         own = dotted(
-            model="bins" if self.job.model.scorecard else "", training="batch_size" if not self.is_sealed else ""
+            model="bins monotone" if self.job.model.scorecard else "",
+            training="batch_size" if not self.is_sealed else "",
         )
         of_shares = dotted(model="propagation" if self.on_nodes else "", training="patience")
         return super().keys() | own | (of_shares if self.is_sealed else frozenset())

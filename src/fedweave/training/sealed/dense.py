@@ -88,7 +88,7 @@ def solve_on_columns(
 ) -> Solution:
     """`columns` are `[columns, rows]`, with the `counts` of rows of one party after another's."""
     sample = Sample.of(layout.sizes, *sample_limits(len(columns)), config.privacy.min_count)
-    rows, weights = sample.draw(mpc.name, config.seed, own.train, own.val, own.strata) if own else (None, None)
+    rows, weights = own.drawn(sample, mpc.name, config.seed) if own else (None, None)
     drawn = sample.selector(mpc, counts, own.places[rows] if own else None)(columns)
     return solve_on_sample(mpc, config, sample, inputs_of(mpc, drawn), own.y[rows] if own else None, weights, progress)
 

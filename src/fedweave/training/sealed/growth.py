@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from fedweave.mpc import Mpc, Shared, concatenate, functions, stack
-from fedweave.mpc.functions import FRACTION, Line
+from fedweave.mpc.functions import FRACTION, ONE, Line
+from fedweave.training.sealed.monotone import Level, bounded_leaves, without_wrong_ways
 from fedweave.trees.growth import Limits
 
 _ROOT_BITS = 20
@@ -66,6 +67,12 @@ class Sums:
     curvatures: Shared
     counts: Shared
     """With a first axis for the counts that `SealedRows.is_allowed` reads."""
+    flags: Shared | None = None
+    """If some columns are monotone: `flags_of` each candidate's sign, along a first axis."""
+
+    def at(self, nodes: slice) -> "Sums":
+        flags = None if self.flags is None else self.flags[:, nodes]
+        return Sums(self.gradients[nodes], self.curvatures[nodes], self.counts[:, nodes], flags)
 
 
 class SealedRows(ABC):
@@ -107,26 +114,35 @@ def _scores(mpc: Mpc, sums: Sums, scale: Scale) -> Shared:
     largest = 1.05 * 2**scale.bits * math.sqrt(scale.heaviest / ridge) * ridge
     spare = max(0, 2 * _ROOT_BITS + math.ceil(largest).bit_length() - 61)
     weight = mpc.rescale(mpc.product(masked_roots[0], masked_roots[1]), spare)
-    (score,) = mpc.mask(mpc.rescale(mpc.multiply(crossed[0] - crossed[1], weight), 61 - _SCORE_BITS))
+    signed = mpc.rescale(mpc.multiply(crossed[0] - crossed[1], weight), 61 - _SCORE_BITS)
+    (score,) = mpc.mask(signed if sums.flags is None else without_wrong_ways(mpc, signed, sums.flags, _SCORE_BITS + 2))
     return mpc.product(score, score)
 
 
 def _choose(mpc: Mpc, rows: SealedRows, sums: Sums, scale: Scale) -> Shared:
-    """`[3, nodes]`: the best candidate that is allowed, with the gradient and the curvature to its left."""
+    """`[3, nodes]`: the best candidate that is allowed, with the gradient and the curvature to its left.
+
+    Any flags of that candidate follow.
+    """
     shape = sums.gradients.shape
     places = np.broadcast_to(np.arange(shape[1]), shape)
     penalty = (1 - rows.is_allowed(sums.counts)) * np.where(places > 0, 2 ** (2 * _SCORE_BITS), 0)
     skip = 0 if mpc.repeats else _NOISE_BITS
     scores = (_scores(mpc, sums, scale) - penalty).coarse(skip)
     entries = stack([scores, mpc.public(places), sums.gradients, sums.curvatures])
+    entries = entries if sums.flags is None else concatenate([entries, sums.flags])
     return functions.best(mpc, entries, 2 * _SCORE_BITS + 2 - skip, without_score=True)
 
 
 def _best_splits(mpc: Mpc, rows: SealedRows, sums: Sums, scale: Scale) -> Shared:
     nodes, candidates = sums.gradients.shape
     blocks = mpc.blocks(nodes, candidates * (len(sums.counts) + 10), 2**19)
-    parts = (Sums(sums.gradients[block], sums.curvatures[block], sums.counts[:, block]) for block in blocks)
-    return concatenate([_choose(mpc, rows, part, scale) for part in parts], 1)
+    return concatenate([_choose(mpc, rows, sums.at(block), scale) for block in blocks], 1)
+
+
+def _values(mpc: Mpc, totals: Shared, scale: Scale) -> Shared:
+    steps = functions.follow(mpc, scale.step, totals[1] + scale.ridge, scale.bits + 3)
+    return mpc.rescale(mpc.multiply(-totals[0], steps), scale.bits)
 
 
 def grow(mpc: Mpc, rows: SealedRows, number: int, scale: Scale) -> None:
@@ -135,17 +151,23 @@ def grow(mpc: Mpc, rows: SealedRows, number: int, scale: Scale) -> None:
     totals = stack([sums.gradients[:, 0], sums.curvatures[:, 0]])
     nodes = np.arange(totals.shape[1])
     is_leaf = np.zeros(len(nodes), bool)
+    levels = []
     for depth in range(scale.limits.depth):
         chosen = _best_splits(mpc, rows, rows.children() if depth else sums, scale)
         is_split = rows.split(nodes, chosen[0])
         if not is_split.any():
             break
-        left = chosen[1:, is_split]
+        levels.append(Level(nodes[is_split], chosen[3:, is_split]))
+        left = chosen[1:3, is_split]
         sides = stack([left, totals[:, nodes[is_split]] - left], 2).reshape(2, -1)
         is_leaf[nodes[is_split]] = False
         nodes = len(is_leaf) + np.arange(sides.shape[1])
         is_leaf = np.append(is_leaf, np.ones(len(nodes), bool))
         totals = concatenate([totals, sides], 1)
     leaves = np.flatnonzero(is_leaf)
-    steps = functions.follow(mpc, scale.step, totals[1][leaves] + scale.ridge, scale.bits + 3)
-    rows.finish(leaves, mpc.rescale(mpc.multiply(-totals[0][leaves], steps), scale.bits))
+    if sums.flags is None or not levels:
+        values = _values(mpc, totals[:, leaves], scale)
+    else:
+        largest = 2 * math.ceil(scale.largest_leaf * ONE)
+        values = bounded_leaves(mpc, _values(mpc, totals, scale), levels, leaves, largest)
+    rows.finish(leaves, values)

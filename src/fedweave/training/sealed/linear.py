@@ -57,7 +57,7 @@ def own_targets(config: TrainingConfig, y: np.ndarray, train: np.ndarray, train_
     """A party's `[2, outputs, rows]`: the root of each row's weight, and its target times that, to be shared.
 
     Args:
-        train: each row's weight in the sample, which is 0 if it does not train.
+        train: each row's weight in the sample, which is 0 if it does not train. All add up to `train_rows` at most.
     """
     objective = SealedObjective.of(config)
     targets, weights = objective.own_rows(config, y)

@@ -26,13 +26,16 @@ class SealedObjective:
     plain: Objective
     base: np.ndarray
     """The margin of each output before any training."""
+    mean_weight: float = 1.0
+    """How many rows a training row stands for, on average."""
 
     @classmethod
     def of(cls, config: TrainingConfig) -> "SealedObjective":
         objective = objective_of(config)
-        counts = config.schema.labels.counts
+        counts = config.schema.labels.weighed_counts
         base = objective.base(config.task.label_count, np.array(counts) if counts else None)
-        return cls(objective, np.round(base * 256) / 256)
+        weighing = config.schema.labels.weighing
+        return cls(objective, np.round(base * 256) / 256, weighing.mean if weighing else 1.0)
 
     @property
     def outputs(self) -> int:
@@ -53,8 +56,8 @@ class SealedObjective:
         return 1.0 if weights is None else float(np.float32(weights.max()))
 
     def own_rows(self, config: TrainingConfig, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Targets and weights, each `[outputs, num_rows]`. A weight is at most 1, and 0 where the label is missing."""
-        labels = targets_of(config, y)
+        """Targets and weights, each `[outputs, num_rows]`. A weight is its class's: at most 1, and 0 for a gap."""
+        labels = targets_of(config, y)[: config.task.label_count]
         known = ~np.isnan(labels)
         labels = np.nan_to_num(labels)
         if self.plain.class_weights is None:

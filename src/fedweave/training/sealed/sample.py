@@ -8,6 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from fedweave.data.layout import Sizes
+from fedweave.data.masses import Mass
+from fedweave.data.weighing import total_mass
 from fedweave.mpc import Mpc, Shared, concatenate
 from fedweave.privacy.noise import own_rng
 from fedweave.training.sealed.objective import hides_each
@@ -37,6 +39,15 @@ def _drawn(rng: np.random.Generator, rows: np.ndarray, strata: np.ndarray, count
     return rows[kept], np.minimum(weights[group[kept]], HEAVIEST)
 
 
+def apportioned(weights: np.ndarray, own_mass: float, mass: float, rows: int) -> np.ndarray:
+    """In a unit in which those of all parties add up to `rows` at most, so that no sum on shares can overflow.
+
+    Args:
+        own_mass, mass: the party's summed sample weights, and a bound on those of all.
+    """
+    return weights * (rows * own_mass / max(mass, own_mass) / weights.sum()) if weights.any() else weights
+
+
 @dataclass(frozen=True)
 class Sample:
     """Its order is every party's training rows, and then every party's validation rows."""
@@ -44,6 +55,8 @@ class Sample:
     train: dict[str, int]
     val: dict[str, int]
     is_whole: bool
+    mass: Mass | None = None
+    """Of all rows, drawn or not, if they have sample weights."""
 
     @classmethod
     def of(cls, sizes: Mapping[str, Sizes], most_train: int, most_val: int, least: int) -> "Sample":
@@ -52,7 +65,7 @@ class Sample:
         val = {party: one.val for party, one in sizes.items()}
         val = val if hides_each(val, least) else dict.fromkeys(val, 0)
         drawn = _at_most(train, most_train, least), _at_most(val, most_val, least)
-        return cls(*drawn, drawn == (train, val))
+        return cls(*drawn, drawn == (train, val), total_mass(sizes))
 
     @property
     def train_rows(self) -> int:
@@ -61,6 +74,11 @@ class Sample:
     @property
     def val_rows(self) -> int:
         return sum(self.val.values())
+
+    @property
+    def train_bits(self) -> int:
+        """Those of the training rows' summed weights. With sample weights, rounding each term up can add to that."""
+        return (self.train_rows + (self.train_rows // 16 if self.mass else 0)).bit_length()
 
     @property
     def heaviest(self) -> int:
@@ -73,14 +91,24 @@ class Sample:
         return [slice(end - count, end) for end, count in zip(ends, self.train.values(), strict=True) if count]
 
     def draw(
-        self, party: str, seed: int, train: np.ndarray, val: np.ndarray, strata: np.ndarray
+        self, party: str, seed: int, train: np.ndarray, val: np.ndarray, strata: np.ndarray, given: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Party: of its rows under these two masks, those that are drawn, with weights of at most 1."""
+        """Party: of its rows under these two masks, those that are drawn, with weights of at most 1 on average.
+
+        Args:
+            given: the sample weights of all its rows.
+        """
         rng = own_rng("sealed sample", party, seed)
         counts = self.train[party], self.val[party]
         parts = [
             _drawn(rng, np.flatnonzero(mask), strata, count) for mask, count in zip((train, val), counts, strict=True)
         ]
+        if self.mass:
+            totals = (self.mass.train, self.train_rows), (self.mass.val, self.val_rows)
+            parts = [
+                (rows, apportioned(weights * given[rows], given[mask].sum(), *total))
+                for (rows, weights), mask, total in zip(parts, (train, val), totals, strict=True)
+            ]
         rows, weights = map(np.concatenate, zip(*parts, strict=True))
         return rows, weights / self.heaviest
 

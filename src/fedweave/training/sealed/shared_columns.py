@@ -18,6 +18,7 @@ from fedweave.training.config import Arrays, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import SealedBoosting
 from fedweave.training.sealed.growth import Scale
+from fedweave.training.sealed.monotone import flags_of
 from fedweave.training.sealed.objective import SealedObjective, fixed
 from fedweave.training.sealed.open_trees import OpenTrees, margins_of, thresholds
 from fedweave.training.sealed.sample import Sample
@@ -46,13 +47,17 @@ class OwnLabels:
     strata: np.ndarray
     places: np.ndarray
     """Of each row among the party's own, in the shared columns."""
+    weights: np.ndarray
 
     @classmethod
     def of(
         cls, config: TrainingConfig, data: PartyData, places: np.ndarray, counted: np.ndarray | bool = True
     ) -> "OwnLabels":
         y = config.schema.labels.encode(data.labels)
-        return cls(y, data.rows(TRAIN) & counted, data.rows(VAL) & counted, data.strata(), places)
+        return cls(y, data.rows(TRAIN) & counted, data.rows(VAL) & counted, data.strata(), places, data.row_weights())
+
+    def drawn(self, sample: Sample, party: str, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        return sample.draw(party, seed, self.train, self.val, self.strata, self.weights)
 
 
 def usual_sealed_growth(schema: Schema, train_rows: int) -> dict[str, Any]:
@@ -138,12 +143,14 @@ class _Rows(TableRows):
         labels: Labels,
         forest: Forest,
         columns: Shared,
+        signs: np.ndarray | None,
     ) -> None:
         margins = margins_of(mpc, forest, columns, CODE_BITS)
         rounds = len(forest.batches) + config.training.rounds
         super().__init__(mpc, sample, SealedObjective.of(config), scale, labels, margins, rounds, sample.blocks)
         self._config = config
         self._forest = forest
+        self._signs = signs
         groups = groups_of([len(cuts) for cuts in forest.bins.cuts])
         self._candidates = [[one for column in group for one in thresholds(forest.bins, column)] for group in groups]
         self._groups = [side_table(mpc, columns, forest.bins.cuts, group, CODE_BITS) for group in groups]
@@ -154,6 +161,14 @@ class _Rows(TableRows):
         self._places = [(group, row) for group in drawn for row in range(len(self._groups[group]))]
         self._trees = OpenTrees(self.mpc, self._forest.bins, len(self._forest.base))
         return [self._groups[group] for group in drawn]
+
+    def flags(self) -> Shared | None:
+        """A cut at 1 takes only the gaps away, and has no sign."""
+        if self._signs is None:
+            return None
+        cuts = self._forest.bins.cuts
+        signs = [self._signs[one.column] * (cuts[one.column][one.left.sum() - 2] > 1) for one in self._drawn]
+        return self.mpc.public(flags_of(np.array(signs, int)))
 
     def sides(self, nodes: np.ndarray, chosen: Shared) -> list[Masked | None]:
         numbers = self._trees.split(nodes, chosen, lambda _, number: self._drawn[number])
@@ -177,17 +192,19 @@ def boost_on_columns(
     counts: Mapping[str, int],
     most_bins: Sequence[int],
     own: OwnLabels | None,
+    signs: np.ndarray | None = None,
 ) -> Forest:
     """Returns the best forest. It goes on from one in `state.arrays`.
 
     Args:
         inputs: what else of the model a checkpoint must hold.
         columns: `[columns, rows]`, with the `counts` of rows of one party after another's.
+        signs: of the columns, if some are monotone.
     """
     least = config.privacy.min_count
     objective = SealedObjective.of(config)
     sample = Sample.of(layout.sizes, *sample_limits(sum(most_bins)), least)
-    rows, weights = sample.draw(mpc.name, config.seed, own.train, own.val, own.strata) if own else (None, None)
+    rows, weights = own.drawn(sample, mpc.name, config.seed) if own else (None, None)
     callbacks.progress("finding bins on shares", 0, 1)
     drawn = sample.selector(mpc, counts, own.places[rows] if own else None)(columns)
     labels = shared_labels(mpc, config, sample, own.y[rows] if own else None, weights)
@@ -196,7 +213,7 @@ def boost_on_columns(
     else:
         forest = Forest(sample_bins(mpc, drawn, sample, most_bins, least), objective.base)
     scale = table_scale(sample, objective, limits_of(config), least)
-    table = _Rows(mpc, config, sample, scale, labels, forest, drawn)
+    table = _Rows(mpc, config, sample, scale, labels, forest, drawn, signs)
     boosting = SealedBoosting(mpc, config, table, scale, callbacks, lambda: inputs | forest.arrays())
     after_the_best = boosting.run(state, has_validation=sample.val_rows > 0)
     del forest.batches[len(forest.batches) - after_the_best :]

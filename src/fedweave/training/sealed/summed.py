@@ -11,15 +11,18 @@ from functools import partial
 import numpy as np
 
 from fedweave.data.layout import Layout
+from fedweave.data.masses import Mass
+from fedweave.data.weighing import total_mass
 from fedweave.mpc import Mpc, Shared, concatenate, encode
 from fedweave.mpc.functions import FRACTION
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel
-from fedweave.training.boosting import OwnRows, earlier_forest, forest_scores
+from fedweave.training.boosting import OwnRows, earlier_forest, forest_scores, repeats_of
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import SealedBoosting, opening_state
 from fedweave.training.sealed.growth import Scale, SealedRows, Sums
+from fedweave.training.sealed.monotone import flags_of
 from fedweave.training.sealed.objective import SealedObjective, hides_each, open_loss
 from fedweave.training.sealed.open_trees import Candidate, OpenTrees
 from fedweave.training.sealed.shared_columns import limits_of
@@ -68,8 +71,13 @@ class _Splits:
         left[0] = self.with_gaps[number]
         return Candidate(int(self.column[number]), left)
 
+    def signs(self, of_columns: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """`[nodes, 1 + splits]`, as `left_sums`. A split that takes only the gaps away has no sign."""
+        signs = np.where(self.first == self.end, 0, of_columns[self.column])
+        return np.pad(signs[chosen], ((0, 0), (1, 0)))
+
     def left_sums(self, histogram: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """From `[nodes, 3, bins.size]`, and each node's splits: `[3, nodes, 1 + splits]`, with the total first."""
+        """From `[nodes, terms, bins.size]`, and each node's splits: `[terms, nodes, 1 + splits]`, the total first."""
         running = np.pad(np.cumsum(histogram, axis=2), ((0, 0), (0, 0), (1, 0))).swapaxes(0, 1)
         start = self.bins.starts[self.column[chosen]]
 
@@ -81,11 +89,14 @@ class _Splits:
 
 
 class _Tally:
-    """A party's histograms, level by level. A right child's is its parent's less the left one's."""
+    """A party's histograms, level by level. A right child's is its parent's less the left one's.
+
+    Where rows are repeated, a last term counts each once.
+    """
 
     def __init__(self, rows: OwnRows, reach: int) -> None:
         self.rows = rows
-        self._reach = reach * SCALE
+        self._reach = reach if rows.objective.class_weights is None else np.inf
         train = rows.codes[rows.train]
         is_sparse = SparseCodes.suits(rows.bins, train)
         self._summed = SparseCodes(rows.bins, train).histograms if is_sparse else partial(histograms, rows.bins, train)
@@ -95,9 +106,9 @@ class _Tally:
 
     def roots(self) -> np.ndarray:
         rows = self.rows
-        self._terms = rows.objective.terms(rows.margins[:, rows.train], rows.targets)
-        if rows.objective.class_weights is None:
-            self._terms[0] = np.clip(self._terms[0], -self._reach, self._reach)
+        self._terms = rows.terms(self._reach)
+        if repeats_of(rows.config, None):
+            self._terms = np.concatenate([self._terms, self._terms[2:] > 0])
         self.nodes = at_roots(*rows.margins.shape)
         self._level = self._of(np.arange(len(self.nodes)))
         return self._level
@@ -110,7 +121,7 @@ class _Tally:
 
 
 class SummedRows(SealedRows):
-    """The coordinator has no `rows`."""
+    """The coordinator has no `rows`. `val_mass` bounds the summed weights of the `val_rows`, as they are written."""
 
     def __init__(
         self,
@@ -121,6 +132,8 @@ class SummedRows(SealedRows):
         splits: _Splits,
         rows: OwnRows | None,
         val_rows: int,
+        val_mass: float,
+        signs: np.ndarray | None,
     ) -> None:
         self._mpc = mpc
         self._config = config
@@ -128,13 +141,17 @@ class SummedRows(SealedRows):
         self._forest = forest
         self._splits = splits
         self._tally = rows and _Tally(rows, SealedObjective.of(config).reach)
-        self._val_rows = val_rows
+        self._signs = signs
+        self._is_repeated = repeats_of(config, None) is not None
+        self._val_rows = round(val_mass) if self._is_repeated else val_rows
+        weighing = config.schema.labels.weighing
+        self._loss_factor = weighing.unit * weighing.mean * self._val_rows / val_mass if weighing and val_mass else 1
 
     def loss(self) -> float:
         own = None
         if self._tally:
             rows = self._tally.rows
-            own = encode([min(rows.loss(rows.val), _LARGEST_LOSS * self._val_rows)], FRACTION)
+            own = encode([min(rows.loss(rows.val) * self._loss_factor, _LARGEST_LOSS * self._val_rows)], FRACTION)
         return float(open_loss(self._mpc, self._mpc.total((1,), own), FRACTION, self._val_rows)[0])
 
     def _draw(self, nodes: int) -> np.ndarray:
@@ -151,24 +168,28 @@ class SummedRows(SealedRows):
         """The gradients, the curvatures, and for each side the three counts that `is_allowed` reads."""
         scale = self._scale
         left = self._splits.left_sums(histogram, self._weighed)
-        rows = np.stack([left[2], left[2, :, :1] - left[2]])
-        counts = [np.minimum(rows, most) for most in (scale.limits.leaf_rows, scale.least, 1)]
+        repeated, rows = (np.stack([one, one[:, :1] - one]) for one in (left[2], left[-1]))
+        counts = [np.minimum(repeated, scale.limits.leaf_rows), np.minimum(rows, scale.least), np.minimum(rows, 1)]
         return np.concatenate([np.rint(left[:2] * (scale.unit / SCALE)).astype(np.int64), *counts])
 
     def _sums(self, nodes: int, histogram: np.ndarray | None) -> Sums:
         self._weighed = self._draw(nodes)
         own = None if histogram is None else self._own_sums(histogram)
         total = self._mpc.total((8, nodes, 1 + self._weighed.shape[1]), own)
-        return Sums(total[0], total[1], total[2:])
+        signs = None if self._signs is None else self._splits.signs(self._signs, self._weighed)
+        return Sums(total[0], total[1], total[2:], None if signs is None else self._mpc.public(flags_of(signs)))
 
     def is_allowed(self, counts: Shared) -> Shared:
         """A side has one party's rows alone, or so many that none has over half of those that count."""
         mpc = self._mpc
         scale = self._scale
-        limits = np.repeat([scale.limits.leaf_rows, 2 * scale.least, 2], 2)[:, None, None]
-        below = mpc.below(counts - limits, [0], scale.count_width)[0]
-        shows_few = mpc.all_of(concatenate([below[None, 2:4], ~below[None, 4:]]))
-        return mpc.numbers(mpc.all_of(~concatenate([below[:2], shows_few])))
+        limits = [scale.limits.leaf_rows, 2 * scale.least, 2]
+        if self._is_repeated:  # Repeats can fill a leaf that has too few rows.
+            limits.append(scale.least)
+            counts = concatenate([counts, counts[2:4]])
+        below = mpc.below(counts - np.repeat(limits, 2)[:, None, None], [0], scale.count_width)[0]
+        shows_few = mpc.all_of(concatenate([below[None, 2:4], ~below[None, 4:6]]))
+        return mpc.numbers(mpc.all_of(~concatenate([below[:2], below[6:], shows_few])))
 
     def roots(self, number: int) -> Sums:
         outputs = len(self._forest.base)
@@ -195,9 +216,11 @@ class SummedRows(SealedRows):
             self._tally.rows.margins += batch.value[self._tally.nodes]
 
 
-def _scale(mpc: Mpc, config: TrainingConfig, train_rows: int) -> Scale:
+def _scale(mpc: Mpc, config: TrainingConfig, train_mass: float) -> Scale:
     objective = SealedObjective.of(config)
     limits = limits_of(config)
+    weighing = config.schema.labels.weighing
+    train_rows = train_mass / weighing.unit if weighing else train_mass
     unit = 2**_SUM_BITS / (1.01 * train_rows * objective.reach * objective.heaviest)
     count_width = (max(2, len(mpc.parties)) * limits.leaf_rows).bit_length() + 1
     return Scale(_SUM_BITS, unit, count_width, limits, config.privacy.min_count)
@@ -213,30 +236,35 @@ def boost_summed(
     y: np.ndarray | None,
     train_rows: int,
     fewest_rounds: int,
+    signs: np.ndarray | None = None,
 ) -> tuple[Forest, LoopState]:
     """Every role calls this at once, and gets the best forest of at least `fewest_rounds`.
 
     Args:
         columns, y: a party's training rows, which are `train_rows`, and then its validation rows.
+        signs: of the columns, if some are monotone.
     """
     assert config.model.bins is not None
     least = config.privacy.min_count
     earlier = earlier_forest(config, previous)
     state = opening_state(mpc, callbacks, earlier.arrays() if earlier else {})
     all_rows = sum(sizes.train for sizes in layout.sizes.values())
+    val = {party: sizes.val for party, sizes in layout.sizes.items()}
+    mass = total_mass(layout.sizes) or Mass(train=all_rows, val=sum(val.values()))
     if state.arrays:
         forest = Forest.from_arrays(state.arrays)
     else:
         callbacks.progress("finding bins on shares", 0, 1)
         train = columns.at(np.arange(train_rows))
-        bins = sealed_bins(mpc, train, all_rows, config.model.bins, least, categories=MOST_BINS)
+        repeats = repeats_of(config, None if y is None else y[:train_rows])
+        times = repeats.times if repeats else None
+        bins = sealed_bins(mpc, train, all_rows, config.model.bins, least, categories=MOST_BINS, times=times)
         forest = Forest(bins, SealedObjective.of(config).base)
     rows = None if y is None else OwnRows(config, forest, columns, y, train_rows)
     gaps = None if rows is None else np.count_nonzero(rows.codes[rows.train] == 0, axis=0)
     splits = _Splits.of(forest.bins, at_least(mpc, gaps, len(forest.bins.widths), least))
-    val = {party: sizes.val for party, sizes in layout.sizes.items()}
-    scale = _scale(mpc, config, all_rows)
-    summed = SummedRows(mpc, config, scale, forest, splits, rows, sum(val.values()))
+    scale = _scale(mpc, config, mass.train)
+    summed = SummedRows(mpc, config, scale, forest, splits, rows, sum(val.values()), mass.val, signs)
     boosting = SealedBoosting(mpc, config, summed, scale, callbacks, forest.arrays)
     after_the_best = boosting.run(state, has_validation=hides_each(val, least), fewest_rounds=fewest_rounds)
     del forest.batches[len(forest.batches) - after_the_best :]

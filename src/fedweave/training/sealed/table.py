@@ -52,9 +52,9 @@ def table_scale(sample: Sample, objective: SealedObjective, limits: Limits, leas
     count_width = (sample.train_rows + limits.leaf_rows).bit_length() + 1
     count_width += count_width % 2
     bits = 30 - count_width // 2
-    per_row = min(bits - sample.train_rows.bit_length(), FRACTION)
-    unit = 2**per_row / (objective.reach * objective.heaviest * sample.heaviest)
-    return Scale(per_row + sample.train_rows.bit_length(), unit, count_width, limits, least)
+    per_row = min(bits - sample.train_bits, FRACTION)
+    unit = 2**per_row / (objective.reach * objective.heaviest * objective.mean_weight * sample.heaviest)
+    return Scale(per_row + sample.train_bits, unit, count_width, limits, least)
 
 
 @dataclass(frozen=True)
@@ -104,6 +104,10 @@ class TableRows(SealedRows):
     def tables(self, number: int) -> Sequence[Masked]:
         """Start the round's trees. Returns its candidates, each `[candidates, rows]` with 1 where a row goes left."""
 
+    def flags(self) -> Shared | None:
+        """`[2, candidates]` for the round's tables, if some columns are monotone."""
+        return None
+
     @abstractmethod
     def sides(self, nodes: np.ndarray, chosen: Shared) -> list[Masked | None]:
         """For each node, its chosen row of the tables; None if it is not split."""
@@ -139,7 +143,7 @@ class TableRows(SealedRows):
         _, weighted, spread = self._weighted_errors()
         weights = self._labels.weights[:, train]
         curvatures = weights.shared << FRACTION if spread is None else mpc.product(spread[:, train], weights)
-        per_row = scale.bits - self._sample.train_rows.bit_length()
+        per_row = scale.bits - self._sample.train_bits
         shift = 2 * FRACTION - per_row + self._objective.reach.bit_length() - 1
         terms = mpc.rescale(stack([weighted.shared[:, train] << FRACTION, curvatures]), shift)
         packed = (terms[0] << self._top) + (terms[1] << scale.count_width) + self._labels.counts[:, train]
@@ -163,7 +167,10 @@ class TableRows(SealedRows):
     def _unpacked(self, packed: Shared) -> Sums:
         total = packed.sum(0)
         fields = self.mpc.rescale(stack([total, total << 64 - self._top]), self._top)
-        return Sums(fields[0], fields[1], packed)
+        flags = self.flags()
+        if flags is not None:
+            flags = concatenate([self.mpc.zeros(2, 1), flags], 1)[:, None].broadcast_to(*fields.shape)
+        return Sums(fields[0], fields[1], packed, flags)
 
     def is_allowed(self, counts: Shared) -> Shared:
         """`counts` are those of each block."""

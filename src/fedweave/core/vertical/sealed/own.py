@@ -1,6 +1,6 @@
 """What one member brings to a sealed model: its columns and its edges, over the common rows."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +9,7 @@ import scipy.sparse
 
 from fedweave.data.aggregates import listed_names, listed_values
 from fedweave.data.columns import dense
+from fedweave.data.monotone import own_signs
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema
 from fedweave.mpc import Mpc
@@ -43,6 +44,11 @@ class Own:
         every = [features for _, features, _ in self.tables]
         numbers = [name for one in every for name in (*one.numbers, *one.sparse, *listed_names(one))]
         return [*numbers, *(name for one in every for name in one.categories)]
+
+    def signs(self, monotone: Mapping[str, int]) -> np.ndarray:
+        """Of the columns of `values`."""
+        numbers = len(self.names) - sum(len(features.categories) for _, features, _ in self.tables)
+        return np.array(own_signs(monotone, self.names), int) * (np.arange(len(self.names)) < numbers)
 
     def values(self) -> ColumnValues:
         numbers = []

@@ -17,6 +17,7 @@ from fedweave.comm.link import Link
 from fedweave.core.vertical.sealed.own import Own
 from fedweave.core.vertical.session import Labels
 from fedweave.data.layout import Sizes
+from fedweave.data.masses import Mass, Weighing
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.errors import InputError, RefusalError
 from fedweave.mpc import Shared, decode
@@ -45,13 +46,18 @@ _MOST_VALUED = 2**13
 _NO_FEATURES = FeatureSchema(numbers={}, categories={}, sparse={}, listed={})
 
 
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
 def _nameless(labels: LabelSchema, least: int) -> LabelSchema:
-    """With the classes' counts to two digits, and numbers standardised."""
-    if labels.classes is None or labels.counts is None:
-        return LabelSchema(scalings=[Scaling(mean=0, deviation=1)] * len(labels.scalings or ()))
+    """With the classes' weighted counts and the mean of whole weights to two digits, and numbers standardised."""
+    weighing = labels.weighing and Weighing(mean=_two_digits(labels.weighing.mean))
+    if labels.classes is None or labels.weighed_counts is None:
+        return LabelSchema(scalings=[Scaling(mean=0, deviation=1)] * len(labels.scalings or ()), weighing=weighing)
     classes = [list(map(str, range(len(names)))) for names in labels.classes]
-    counts = [[round(float(f"{max(count, least):.2g}")) for count in column] for column in labels.counts]
-    return LabelSchema(classes=classes, counts=counts)
+    counts = [[round(_two_digits(max(count, least))) for count in column] for column in labels.weighed_counts]
+    return LabelSchema(classes=classes, counts=counts, weighing=weighing)
 
 
 def _no_network(width: int) -> torch.nn.Module:
@@ -144,7 +150,8 @@ class SealedPart(ABC):
         if labels:
             train, val = (np.isin(np.arange(self.count), part) for part in (labels.train, labels.val))
             strata = np.nan_to_num(labels.y[:, 0], nan=-1) * SealedObjective.of(self.public).has_classes
-            rows, weights = sample.draw(self.holder, self.job.seed, train & (sample.train_rows > 0), val, strata)
+            given = np.ones(self.count) if labels.weights is None else labels.weights
+            rows, weights = sample.draw(self.holder, self.job.seed, train & (sample.train_rows > 0), val, strata, given)
         return sample.selector(self.mpc, {self.holder: self.count}, rows), labels.y[rows] if labels else None, weights
 
     def train(self, labels: Labels | None) -> Curve | None:
@@ -153,10 +160,12 @@ class SealedPart(ABC):
         if labels and self.config:
             nameless = _nameless(self.config.schema.labels, self.job.privacy.min_count)
             own = {"labels": nameless.model_dump(mode="json"), "train": len(labels.train), "val": len(labels.val)}
-            self.labels = replace(labels, y=targets_of(self.config, labels.y).T)
+            self.labels = replace(labels, y=targets_of(self.config, labels.y)[: self.config.task.label_count].T)
         terms = self.meet(**own)
         self.public = self._public_config(LabelSchema.model_validate(terms["labels"]))
-        self._sizes = Sizes(nodes=self.count, train=terms["train"], val=terms["val"])
+        # The holder has all the weights, and so needs no bound on those of others.
+        mass = Mass(train=0, val=0) if self.public.schema.labels.weighing else None
+        self._sizes = Sizes(nodes=self.count, train=terms["train"], val=terms["val"], mass=mass)
         state = self.fit(self.public, self._sizes)
         objective = SealedObjective.of(self.public)
         bits = self.rounding_bits(state) if self.members[1:] else FRACTION - 1
