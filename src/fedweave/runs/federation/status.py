@@ -3,7 +3,7 @@
 import os
 from datetime import datetime
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
@@ -62,7 +62,7 @@ class Status(BaseModel):
 
 
 def _job(session: Session, state: JobState) -> JobStatus:
-    keys = {"id": state.id, "name": state.title, "submitted": state.submitted, "parties": state.parties}
+    keys: dict[str, Any] = {"id": state.id, "name": state.title, "submitted": state.submitted, "parties": state.parties}
     report = None if state.finished else session.progress(state.id)
     if report and report["stage"] != STANDING:
         keys["waiting_for"] = session.awaited(state.id)
