@@ -1,17 +1,27 @@
 """A party's queue of alerts: the rows most likely to be of the class of interest, within `report.alert_budget`."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from fedweave.core.attribution.base import Attribution
+from fedweave.core.attribution.base import Attribution, evenly
 from fedweave.core.attribution.words import Wording
 from fedweave.tasks.classification import Classification
 from fedweave.training.config import TrainingConfig
 
 REASONS = 3
+_MOST_USUAL = 256
 _NOTHING = 1e-9
 """A part of this size is rounding."""
+
+
+class Queue(NamedTuple):
+    rows: np.ndarray
+    scores: np.ndarray
+    reasons: list[list[str]]
+    """The names of each row's leading inputs."""
+    wording: Wording
 
 
 def alert_column(config: TrainingConfig) -> int | None:
@@ -24,23 +34,22 @@ def alert_column(config: TrainingConfig) -> int | None:
     return task.width - 1 if config.job.extensions.task else None
 
 
-def alert_count(budget: float, rows: int) -> int:
-    """As the alert metrics count them."""
-    return min(rows, max(1, round(budget * rows)))
+def queue_sizes(config: TrainingConfig, rows: int) -> tuple[int, int]:
+    """Of so many scored rows: the alerts, as the alert metrics count them, and the usual rows to compare them with."""
+    alerts = min(rows, max(1, round((config.job.report.alert_budget or 0) * rows)))
+    return alerts, min(rows - alerts, _MOST_USUAL)
 
 
 def ranked(config: TrainingConfig, scores: np.ndarray, asked: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The alerts, and the other rows under the mask that have a score, each from the highest score down.
+    """Among the scored rows under the mask: the alerts, from the highest score down, and some usual rows of all scores.
 
     Rows of one score keep their order.
     """
-    column = alert_column(config)
-    budget = config.job.report.alert_budget
-    assert column is not None and budget
-    rows = np.flatnonzero(asked & ~np.isnan(scores[:, column]))
-    rows = rows[np.argsort(-scores[rows, column], kind="stable")]
-    count = alert_count(budget, len(rows))
-    return rows[:count], rows[count:]
+    own = scores[:, alert_column(config)]
+    rows = np.flatnonzero(asked & ~np.isnan(own))
+    rows = rows[np.argsort(-own[rows], kind="stable")]
+    alerts, usual = queue_sizes(config, len(rows))
+    return rows[:alerts], evenly(rows[alerts:], usual)
 
 
 def leading(attribution: Attribution) -> list[list[str]]:

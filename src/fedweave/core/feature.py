@@ -16,6 +16,7 @@ from torch import nn
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.link import Link
 from fedweave.core import advice, leaks, play
+from fedweave.core.asides import with_asides
 from fedweave.core.evaluation import Measured, TestRows, measure, rows_to_test
 from fedweave.core.intervals import with_intervals
 from fedweave.core.outcome import RunOutcome
@@ -26,6 +27,7 @@ from fedweave.core.standard_inputs import StandardInputs
 from fedweave.core.validation_rows import PURPOSE, validating_every_class
 from fedweave.data import digests
 from fedweave.data.conventions import in_plain_form
+from fedweave.data.derived import is_derived
 from fedweave.data.labels import hides_class_counts
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies
@@ -197,6 +199,10 @@ class Feature(ABC):
             problems.warnings += about_own_weights(
                 self.job, data, known.weight_unit if known else None, labelled=labelled
             )
+            data = with_asides(self.job, data, tables, problems, labelled=labelled)
+        if self.job.report.alert_budget and any(map(is_derived, data.columns.numbers)):
+            reread = partial(self.read, files, Problems(), labelled=False)
+            data = replace(data, asides=replace(data.asides, reread=reread))
         return replace(data, forms={part.name: ", ".join(part.form) for part in parts if part.form})
 
     def _splitter(self, party: str, *, labelled: bool) -> "Feature":
@@ -347,7 +353,7 @@ class Feature(ABC):
         self, path: Path, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray, *, local: bool = False
     ) -> None:
         """`local` marks scores that were made without a party that the model needs."""
-        columns = dict(self.columns(task, model, data, scores))
+        columns = with_intervals(self.columns(task, model, data, scores), model)
         if columns:
             write_predictions(path, data, columns | ({"basis": np.full(len(data.ids), "local")} if local else {}))
 

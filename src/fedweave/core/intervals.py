@@ -49,14 +49,16 @@ def calibrated(columns: Mapping[str, Any], data: PartyData, coverage: float) -> 
     return Intervals(coverage=coverage, half_widths=widths, rows={name: len(one) for name, one in held_out.items()})
 
 
-def covered(columns: Mapping[str, Any], data: PartyData, intervals: Intervals, rows: np.ndarray) -> np.ndarray:
-    """For each exact label of the rows under this mask that has an interval, whether it lies inside."""
-    found = [np.zeros(0, bool)]
-    for name, errors in residuals(columns, data).items():
-        width = intervals.half_widths.get(name)
+def covered(columns: Mapping[str, Any], data: PartyData, intervals: Intervals | None) -> np.ndarray:
+    """For each row, the share of its exact labels that lie in their intervals. NaN where none has one."""
+    inside = np.zeros(len(data.ids))
+    known = np.zeros(len(data.ids))
+    for name, errors in residuals(columns, data).items() if intervals else ():
+        width = intervals.half_widths.get(name) if intervals else None
         if width is not None:
-            found.append(errors[rows & ~np.isnan(errors)] <= width)
-    return np.concatenate(found)
+            inside += errors <= width
+            known += ~np.isnan(errors)
+    return inside / np.where(known, known, np.nan)
 
 
 def with_intervals(columns: Mapping[str, Any], model: StoredModel) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from fedweave.core.alerts import Queue
 from fedweave.core.play import Trained
 from fedweave.data.party import PartyData
 from fedweave.data.weights import in_unit
@@ -43,6 +44,8 @@ class RunOutcome:
     """Under "alone" by party, and under "pooled" by that word. All are the job's own model."""
     alone_choices: dict[str, AloneChoice] = field(default_factory=dict)
     """By party that also trained standard models."""
+    queues: dict[str, Queue] = field(default_factory=dict)
+    """By party, its alerts, once the run has been reviewed."""
 
     def __post_init__(self) -> None:
         self.scores["federated"] = {name: one.fit.prediction.scores for name, one in self.trained.items()}

@@ -11,7 +11,9 @@ import torch
 from fedweave import mpc as shares
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.core.alerts import alert_column, ranked
 from fedweave.core.roles import Roles
+from fedweave.core.sealed_alerts import leading_names
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
@@ -39,6 +41,9 @@ from fedweave.trees.growth import Forest
 
 _MODEL = "the model to apply"
 _ROUNDING = "rounding bits"
+_ALERTS = "class of the alerts"
+
+_Asking = tuple[TrainingConfig, PartyData]
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,8 @@ class Margins:
     counts: Mapping[str, int]
     places: np.ndarray
     """Of each of this party's rows among its own."""
+    table: Shared | None = None
+    """The columns to which the model was applied, if it reads such a table."""
 
 
 @dataclass(frozen=True)
@@ -113,9 +120,28 @@ class SealedRoles(SharesRoles):
     @abstractmethod
     def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins: ...
 
-    def _results(self, mpc: Mpc, margins: Margins, bits: int) -> np.ndarray | None:
+    def reasons(
+        self, mpc: Mpc, model: OpenModel, margins: Margins, own: tuple[np.ndarray, np.ndarray] | None, column: int
+    ) -> list[list[str]] | None:
+        """As `leading_names`. None where a party finds its reasons by itself."""
+        return None
+
+    def _results(
+        self, mpc: Mpc, model: OpenModel, margins: Margins, bits: int, asking: _Asking | None, column: int | None
+    ) -> Prediction | None:
+        """`column` is the class of the alerts, if there is a queue."""
         opened = open_results(mpc, margins.shared, margins.counts, bits)
-        return None if opened is None else opened[:, margins.places]
+        if opened is None or asking is None:
+            if column is not None:
+                self.reasons(mpc, model, margins, None, column)
+            return None
+        config, data = asking
+        scores = config.task.scores(config.outputs_of(opened[:, margins.places]))
+        if column is None:
+            return Prediction(scores)
+        alerts, usual = ranked(config, scores, data.asked)
+        names = self.reasons(mpc, model, margins, (margins.places[alerts], margins.places[usual]), column)
+        return Prediction(scores, reasons=None if names is None else dict(zip(alerts.tolist(), names, strict=True)))
 
     def _fit(
         self,
@@ -125,16 +151,17 @@ class SealedRoles(SharesRoles):
         callbacks: Callbacks,
         data: PartyData | None,
         previous: StoredModel | None,
-    ) -> tuple[Fitted, dict[str, Any], np.ndarray | None]:
-        """Also returns the fields of a `Fit`, and the party's margins."""
+    ) -> tuple[Fitted, dict[str, Any], Prediction | None]:
+        """Also returns the fields of a `Fit`, and the party's prediction."""
         with shares.join(link, computing(config.job)) as mpc:
             fitted = self.train(mpc, config, layout, callbacks, data, previous)
             bits = rounding_bits(SealedObjective.of(config), fitted.state) if len(link.parties) > 1 else FRACTION - 1
-            margins = self._results(mpc, fitted.margins, bits)
+            asking = (config, data) if data else None
+            prediction = self._results(mpc, fitted.model, fitted.margins, bits, asking, alert_column(config))
             scores = None
             y = None
-            if data and margins is not None:
-                scores = _prediction(config, margins).scores[data.rows(VAL)]
+            if data and prediction:
+                scores = prediction.scores[data.rows(VAL)]
                 y = config.schema.labels.encode(data.labels)[data.rows(VAL)]
             note_mean_metric(mpc, config, layout, fitted.state, scores, y)
         weights = {name: torch.tensor(array) for name, array in fitted.model.arrays.items()}
@@ -144,14 +171,14 @@ class SealedRoles(SharesRoles):
             "rounds": fitted.state.best_round,
             "notes": {**fitted.model.notes, _ROUNDING: bits},
         }
-        return fitted, fields, margins
+        return fitted, fields, prediction
 
     def party(
         self, link: Link, config: TrainingConfig, layout: Layout, data: PartyData, previous: StoredModel | None
     ) -> PartyFit:
-        fitted, fields, margins = self._fit(link, config, layout, Callbacks(), data, previous)
-        assert margins is not None
-        return PartyFit(**fields, own_notes=fitted.own_notes, prediction=_prediction(config, margins))
+        fitted, fields, prediction = self._fit(link, config, layout, Callbacks(), data, previous)
+        assert prediction
+        return PartyFit(**fields, own_notes=fitted.own_notes, prediction=prediction)
 
     def coordinator(
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
@@ -160,21 +187,25 @@ class SealedRoles(SharesRoles):
         self.serve(link, config.job)
         return CoordinatorFit(**fields, curves={"federated": curve(fitted.state, by_loss=True)})
 
-    def _apply(self, link: Link, model: StoredModel, data: PartyData | None, parties: list[str]) -> np.ndarray | None:
+    def _apply(
+        self, link: Link, model: StoredModel, asking: _Asking | None, parties: list[str], column: int | None
+    ) -> Prediction | None:
         holders = computing_among(parties, model.settings["privacy"].get("computing"))
+        known = OpenModel.of(model)
         with shares.join(link, holders, parties) as mpc:
-            margins = self.margins(mpc, OpenModel.of(model), data, model.own_notes)
-            return self._results(mpc, margins, model.notes[_ROUNDING])
+            margins = self.margins(mpc, known, asking[1] if asking else None, model.own_notes)
+            return self._results(mpc, known, margins, model.notes[_ROUNDING], asking, column)
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """A model that needs no other party is applied to this party's own graph, and nothing is sent."""
         parties = list(link.parties) if len(model.parties) > 1 and link.peers else [link.name]
+        column = alert_column(config)
         if len(parties) > 1 and link.name == parties[0]:
             files = {name: np.frombuffer(one, np.uint8) for name, one in to_files(model.shared_part()).items()}
-            link.send(COORDINATOR, Kind.TOTALS, _MODEL, {"parties": parties, **files})
-        margins = self._apply(link, model, data, parties)
-        assert margins is not None
-        return _prediction(config, margins)
+            link.send(COORDINATOR, Kind.TOTALS, _MODEL, {"parties": parties, _ALERTS: column, **files})
+        prediction = self._apply(link, model, (config, data), parties, column)
+        assert prediction
+        return prediction
 
     def serve(self, link: Link, job: Settings) -> None:
         def deal() -> None:
@@ -182,7 +213,7 @@ class SealedRoles(SharesRoles):
             assert received is not None
             sender, files = received
             model = from_files(lambda name: files[name].tobytes(), f"the model from {sender}")
-            self._apply(link, model, None, files["parties"])
+            self._apply(link, model, None, files["parties"], files[_ALERTS])
 
         link.serve(_MODEL, deal)
 
@@ -199,13 +230,19 @@ class ColumnRoles(SealedRoles):
 
     def applied(self, mpc: Mpc, model: OpenModel, columns: Margins) -> Margins:
         arrays = model.arrays
+        table = columns.shared
         if "weights" in arrays:
-            return replace(columns, shared=linear_margins(mpc, arrays["weights"], arrays["base"], columns.shared))
-        return replace(columns, shared=margins_of(mpc, Forest.from_arrays(arrays), columns.shared, CODE_BITS))
+            return replace(columns, shared=linear_margins(mpc, arrays["weights"], arrays["base"], table), table=table)
+        return replace(columns, shared=margins_of(mpc, Forest.from_arrays(arrays), table, CODE_BITS), table=table)
+
+    def reasons(
+        self, mpc: Mpc, model: OpenModel, margins: Margins, own: tuple[np.ndarray, np.ndarray] | None, column: int
+    ) -> list[list[str]]:
+        assert margins.table is not None
+        names = self.column_names(model)
+        return leading_names(
+            mpc, model.arrays, model.schema.features, names, margins.table, margins.counts, own, column
+        )
 
     def margins(self, mpc: Mpc, model: OpenModel, data: PartyData | None, own_notes: Mapping[str, Any]) -> Margins:
         return self.applied(mpc, model, self.columns(mpc, model, data, own_notes))
-
-
-def _prediction(config: TrainingConfig, margins: np.ndarray) -> Prediction:
-    return Prediction(config.task.scores(config.outputs_of(margins)))

@@ -96,9 +96,11 @@ def _read_at(job: Settings, party: Party) -> Keys:
     is_regression = party.own_task in job.spec.regression if party.own_task else job.is_regression
     if is_regression and job.extensions.task is None:
         read -= dotted(data="positive", training="class_weight", report="alert_budget")
+    else:
+        read -= dotted(report="coverage")
     if len(party.label) > 1:
         read -= dotted(report="alert_budget")
-    return read
+    return read if job.spec.labels_rows and not job.spec.own_labels else read - dotted(report="by")
 
 
 def unread_keys(job: Settings, given: Settings | None = None) -> Iterator[str]:

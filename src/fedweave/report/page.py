@@ -9,7 +9,7 @@ from importlib.resources import files
 from typing import TYPE_CHECKING, Any, get_args
 
 from fedweave.names import COORDINATOR
-from fedweave.report import alone, figures, findings, parties, privacy, quality, recovered, scope
+from fedweave.report import alone, card, figures, findings, parties, privacy, quality, recovered, scope
 from fedweave.report.charts import SHOWN_PARTIES, TITLES, curve_charts, interval_chart, trainings
 from fedweave.report.panels import FeatureReport, Panel, Panels, Table
 from fedweave.report.privacy import kind_totals, receivers, senders
@@ -50,6 +50,7 @@ def _panels(result: Result, feature: FeatureReport) -> Panels:
     if not feature.shows_variants:
         yield from quality.variants(result)
     yield from parties.offers(result)
+    yield from card.panels(result)
 
 
 def render_page(stored: Result, feature: FeatureReport, exhibits: Iterable[Panel]) -> str:

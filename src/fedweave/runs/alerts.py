@@ -1,22 +1,25 @@
 """Writes a party's `alerts.csv`, and takes its scores apart where no other role is needed for that."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from fedweave.core.alerts import alert_column, leading, ranked, reason_columns
+from fedweave.core.alerts import Queue, alert_column, leading, ranked, reason_columns
 from fedweave.core.attribution.base import Attribution, on_scale
-from fedweave.core.attribution.models import as_scored, attribution_of
 from fedweave.core.attribution.words import Wording
 from fedweave.core.play import Predictor
+from fedweave.core.whole_models import as_scored, attribution_of
 from fedweave.data.party import PartyData
 from fedweave.data.weights import in_unit
 from fedweave.engines.local import run_local
 from fedweave.job.registry import feature_of
-from fedweave.store.predictions import prediction_table, write_csv
+from fedweave.store.model import StoredModel
+from fedweave.store.predictions import key_columns, write_csv
+from fedweave.training.config import TrainingConfig
 from fedweave.training.device import cpu_threads
 from fedweave.training.fit import Prediction
 
@@ -31,32 +34,36 @@ def attributed(predictor: Predictor, data: PartyData, rows: np.ndarray, column: 
         return run_local({data.name: role}, []).results[data.name]
 
 
-def wording_of(predictor: Predictor, data: PartyData, attribution: Attribution | None) -> Wording:
+def wording_of(config: TrainingConfig, data: PartyData, attribution: Attribution | None) -> Wording:
     derived = attribution.values if attribution else {}
-    return Wording(as_scored(data), derived, getattr(predictor.config.model, "fingerprint", 0) or 0)
+    return Wording(as_scored(data), derived, config.model.fingerprint or 0)
 
 
-class Queue(NamedTuple):
-    rows: np.ndarray
-    scores: np.ndarray
-    reasons: list[list[str]]
-    """The names of each row's leading inputs."""
-    wording: Wording
+def _as_written(model: StoredModel, data: PartyData) -> PartyData:
+    """With the features that far-out numbers of edges give before those are bounded."""
+    reread = data.asides.reread
+    unbounded = reread(model.schema.known.model_copy(update={"bounded": False})) if reread else None
+    if unbounded is None or not unbounded.ids.equals(data.ids):
+        return data
+    return replace(data, columns=as_scored(unbounded).columns, content=None)
 
 
-def queue_of(predictor: Predictor, data: PartyData, prediction: Prediction) -> Queue | None:
+def queue_of(
+    predictor: Predictor, reasoner: Callable[[Predictor], Predictor], data: PartyData, prediction: Prediction
+) -> Queue | None:
+    """`reasoner` gives the model whose scores are taken apart, if the prediction brings no reasons."""
     config = predictor.config
     column = alert_column(config)
     scores = prediction.scores
     if column is None or not feature_of(config.job).columns(config.task, predictor.model, data, scores):
         return None
     rows, _ = ranked(config, scores, data.asked)
-    found = attributed(predictor, data, rows, column) if len(rows) and prediction.reasons is None else None
+    found = attributed(reasoner(predictor), data, rows, column) if len(rows) and prediction.reasons is None else None
     if found:
         reasons = leading(found.with_rest(on_scale(config, scores[rows], column)))
     else:
         reasons = [list((prediction.reasons or {}).get(row, ())) for row in rows.tolist()]
-    return Queue(rows, scores[rows, column], reasons, wording_of(predictor, data, found))
+    return Queue(rows, scores[rows, column], reasons, wording_of(config, _as_written(predictor.model, data), found))
 
 
 def about_reasons(party: str, queue: Queue | None) -> list[str]:
@@ -66,8 +73,7 @@ def about_reasons(party: str, queue: Queue | None) -> list[str]:
 
 
 def write_alerts(folder: Path, data: PartyData, queue: Queue, *, local: bool = False) -> None:
-    keys = prediction_table(data, {}).take(queue.rows)
-    keys = keys.remove_column(keys.num_columns - 1)
+    keys = pa.table(key_columns(data)).take(queue.rows)
     columns = {"rank": np.arange(1, len(queue.rows) + 1), "score": queue.scores}
     reasons = reason_columns(queue.wording, queue.rows, queue.reasons)
     columns |= {name: pa.array(texts, pa.string()) for name, texts in reasons.items()}

@@ -16,10 +16,14 @@ from fedweave.job.registry import MODELS, feature_of, part_of, pick
 from fedweave.report.findings import findings
 from fedweave.report.page import render_page
 from fedweave.report.panels import FeatureReport, Panel
+from fedweave.runs.alerts import write_alerts
 from fedweave.runs.disclosures import in_one_sentence, planned_kinds
+from fedweave.runs.review import intervals_of, review
 from fedweave.settings.base import Settings
+from fedweave.store.card import ModelCard
 from fedweave.store.model import model_path, save_model, save_profile
 from fedweave.store.predictions import predictions_path, write_csv
+from fedweave.store.reference import Reference
 from fedweave.store.result import ARMS, AloneModel, Candidate, Comparison, PartyResult, PartyVerdict, Result
 from fedweave.version import __version__
 
@@ -72,6 +76,7 @@ def description(job: Settings, ending: Ending) -> dict[str, Any]:
         "positive": classes[0][1] if classes and len(classes) == 1 and len(classes[0]) == 2 else None,
         "unit": feature_of(job).unit,
         "statement": in_one_sentence(job, planned_kinds(job, ending.layout)),
+        "card": ModelCard() if job.spec.labels_rows else None,
         "synthetic": job.report.synthetic,
         "settings": ending.model.settings | {"data": job.settings()["data"]},
     }
@@ -131,6 +136,7 @@ def summarise(run: RunOutcome, **fields: Any) -> Result:
             details=findings,
         )
     fields |= {"curves": fields.get("curves", {}) | run.curves, "details": fields.get("details", {}) | measured.details}
+    fields["card"] = review(run, parties)
     if run.parties.keys() == job.parties.keys():  # Then the ledgers of all parties are here.
         sent = {entry.kind for ledger in run.traffic.values() for entry in ledger.disclosed}
         fields["statement"] = in_one_sentence(job, sent)
@@ -157,11 +163,16 @@ def write_run(run: RunOutcome, result: Result, folder: Path) -> None:
     feature = feature_of(run.job)
     for name, data in run.parties.items():
         trained = run.trained[name]
+        task = trained.config.task
         path = partial(predictions_path, party=name, simulated=run.job.simulates_devices)
         for arm, scores in run.scores.items():
             if name in scores:
                 target = path(folder if arm == "federated" else folder / arm)
-                feature.write_predictions(target, trained.config.task, trained.model, data, scores[name])
+                intervals = intervals_of(run.job, task, trained.model, data, scores[name])
+                model = replace(trained.model, reference=Reference(intervals=intervals))
+                feature.write_predictions(target, task, model, data, scores[name])
+        if name in run.queues:
+            write_alerts(path(folder).parent, data, run.queues[name])
         for file, table in trained.fit.prediction.tables.items():
             write_csv(table, path(folder).with_name(file))
         save_model(trained.model, model_path(folder, name))

@@ -13,6 +13,7 @@ from torch import nn
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.peers import among_peers
+from fedweave.core.attribution.base import Attributing
 from fedweave.core.ledgers import traffic
 from fedweave.core.play import Predictor
 from fedweave.data.cells import show_id
@@ -26,6 +27,7 @@ from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
+from fedweave.runs.alerts import about_reasons, queue_of, write_alerts
 from fedweave.runs.check import read_parties
 from fedweave.runs.disclosures import model_kinds
 from fedweave.runs.earlier import (
@@ -37,12 +39,13 @@ from fedweave.runs.earlier import (
     trained_spec,
     with_earlier_split,
 )
+from fedweave.runs.monitoring import about_measurement, measured, read_labels, stability
 from fedweave.settings.keys import dotted
 from fedweave.settings.tables import LAYOUT_KEYS, NOTATION_KEYS
 from fedweave.store.folder import check_target, locking_out, new_folder
 from fedweave.store.model import PROFILE, StoredModel, model_path
 from fedweave.store.predictions import copy_predictions, predictions_path, write_csv
-from fedweave.store.result import Predicted, PredictedParty, Traffic
+from fedweave.store.result import Measurement, Predicted, PredictedParty, Traffic
 from fedweave.training.device import cpu_threads
 from fedweave.training.fit import Prediction
 from fedweave.version import __version__
@@ -75,8 +78,11 @@ def absence_problems(model: StoredModel, parties: list[str], *, allow_local: boo
     return problems
 
 
-def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> Job:
-    """The models' settings, with the job's files and its way to read them. `local` cuts every tie to others."""
+def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool, labelled: bool = False) -> Job:
+    """The models' settings, with the job's files and its way to read them.
+
+    `local` cuts every tie to others, and `labelled` keeps the tables of labels.
+    """
     shared = next(iter(models.values()))
     settings = shared.settings
     spec = trained_spec(shared)
@@ -95,7 +101,7 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
             keys | given | {"label": stored["label"], "positive": None, "special": stored.get("special", [])}
         )
         # Labels are not read, unless nothing else names the party's rows.
-        if job.parties[name].files().keys() - {"labels"}:
+        if job.parties[name].files().keys() - {"labels"} and not (labelled or parties[name].get("as_of")):
             parties[name]["labels"] = None
     if problems:
         raise InputError(problems)
@@ -128,6 +134,36 @@ def as_trained(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> J
     )
 
 
+def for_scoring(job: Job, models: Mapping[str, StoredModel], *, local: bool) -> Job:
+    """`as_trained`, with the job's alert budget, or else that of the models."""
+    trained = as_trained(job, models, local=local)
+    stored = next(iter(models.values())).settings.get("report", {})
+    budget = job.report.alert_budget
+    labels = [one.schema.labels for one in models.values() if one.schema.labels.classes or one.schema.labels.scalings]
+    if (
+        budget
+        and labels
+        and not job.extensions.task
+        and all(list(map(len, one.classes or ())) != [2] for one in labels)
+    ):
+        raise InputError("report.alert_budget: needs one label of two classes, which the model lacks; remove the key")
+    if job.report.changes("coverage") and job.report.coverage != stored.get("coverage"):
+        raise InputError("report.coverage: is fixed when a model is trained; remove the key, or train again with it")
+    budget = budget or stored.get("alert_budget")
+    return trained.changed({"report.alert_budget": budget}) if budget and trained.spec.labels_rows else trained
+
+
+def reasoner(predictor: Predictor) -> Predictor:
+    """A network that hears from other parties gives its reasons from the party's own data alone."""
+    model = predictor.model
+    job = predictor.config.job
+    if not (model.joint and job.spec.shares_model) or isinstance(predictor.roles, Attributing):
+        return predictor
+    assert isinstance(job, Job)
+    own = replace(without_others(model), joint=None)
+    return feature_of(as_trained(job, dict.fromkeys(job.parties, own), local=True)).load(own)
+
+
 def prediction_roles(predictor: Predictor, data: PartyData) -> tuple[Role, Role]:
     """One party's role, and the coordinator's."""
     job = predictor.config.job
@@ -157,12 +193,22 @@ class Written(NamedTuple):
     drift: dict[str, float]
     unscored: int
     warnings: list[str]
+    score_drift: float | None
+    measured: Measurement | None
+    alerts: int | None
 
 
 def write_scores(
-    folder: Path, run: Path, predictor: Predictor, data: PartyData, prediction: Prediction, *, local: bool
+    folder: Path,
+    run: Path,
+    predictor: Predictor,
+    data: PartyData,
+    prediction: Prediction,
+    *,
+    local: bool,
+    labelled: PartyData | None = None,
 ) -> Written:
-    """Write one party's predictions."""
+    """Write one party's predictions, and its alerts. `labelled` are the same rows with their labels."""
     config = predictor.config
     model = predictor.model
     feature = feature_of(config.job)
@@ -181,7 +227,13 @@ def write_scores(
         warnings.insert(
             0, f"{data.source}: {count:,} of {len(data.ids):,} rows have no score, since {cause}; the first is {first}"
         )
-    return Written(drifted, count, warnings)
+    queue = queue_of(predictor, reasoner, data, prediction)
+    if queue:
+        write_alerts(path.parent, data, queue, local=local)
+    found = measured(predictor, known, labelled, prediction.scores) if labelled else None
+    warnings += [*about_reasons(data.name, queue), *about_measurement(data.name, found)]
+    shift = stability(predictor, data, prediction.scores)
+    return Written(drifted, count, warnings, shift, found, len(queue.rows) if queue else None)
 
 
 def record_scores(
@@ -202,10 +254,7 @@ def record_scores(
         model_version=model.version(),
         basis="local" if absent else "full",
         absent=absent,
-        parties={
-            name: PredictedParty(**dict(ledgers[name]), drift=one.drift, unscored=one.unscored)
-            for name, one in written.items()
-        },
+        parties={name: PredictedParty(**dict(ledgers[name]), **one._asdict()) for name, one in written.items()},
         warnings=warnings,
     )
     (folder / "predicted.json").write_text(predicted.model_dump_json(indent=1), encoding="utf-8")
@@ -233,6 +282,8 @@ def predict(
     observer: Observer | None = None,
 ) -> Predicted:
     """Score every row, known or new, and write `parties/NAME/predictions.csv` under `out`.
+
+    With an alert budget it also writes `alerts.csv`, and where the files have labels it measures the model on them.
 
     The job gives the files and how to read them; all else comes from the model. The other arguments
     are those of `run`.
@@ -262,7 +313,7 @@ def predict(
     models = {name: own.get(name) or shared.shared_part() for name in asked.parties}
     if absent:
         models = {name: without_others(one) for name, one in models.items()}
-    trained = as_trained(asked, models, local=bool(absent))
+    trained = for_scoring(asked, models, local=bool(absent))
     with problems.gathering():
         check_target(out, overwrite=overwrite, inputs=[run, *input_files(job, asked)])
     known = {name: one.schema.known for name, one in models.items()}
@@ -270,8 +321,12 @@ def predict(
     problems.errors += [problem for data in parties.values() for problem in missing_features(data, models[data.name])]
     problems.raise_errors()
 
+    with_labels = as_trained(asked, models, local=bool(absent), labelled=True)
+    labelled = {}
     for name, data in parties.items():
         problems.warnings += feature_of(trained).advice_at_prediction(data, models[name])
+        opener = partial(feature_of(with_labels).open, name)
+        labelled[name] = read_labels(with_labels, data, models[name], opener, problems.warnings)
     progress("predicting", 0, 1)
     predictors = {name: feature_of(trained).load(one) for name, one in models.items()}
     roles = {}
@@ -281,7 +336,9 @@ def predict(
         outcome = run_local(roles, [Kind.SEALED, *model_kinds(trained)], observer=observer)
     with new_folder(out, overwrite=overwrite) as folder:
         written = {
-            name: write_scores(folder, run, predictors[name], data, outcome.results[name], local=bool(absent))
+            name: write_scores(
+                folder, run, predictors[name], data, outcome.results[name], local=bool(absent), labelled=labelled[name]
+            )
             for name, data in parties.items()
         }
         if excel:

@@ -157,6 +157,11 @@ class Spec(Generic[J]):
         return False
 
     @property
+    def labels_rows(self) -> bool:
+        """Whether the model predicts the label columns of rows, and so can have alerts, intervals and a model card."""
+        return "report.alert_budget" in self.keys()
+
+    @property
     def own_labels(self) -> bool:
         """Whether each party of a horizontal job has labels of its own, which no other party knows of."""
         return False

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from fedweave.settings.choice import Choice
+from fedweave.store.card import ModelCard
 
 RESULT_FORMAT = 1
 PREDICTED_FORMAT = 1
@@ -231,6 +232,8 @@ class Result(Record):
     """The test metrics of other models that the run came by, by a readable name."""
     details: dict[str, Any] = Field(default_factory=dict)
     """By topic, the figures that only some jobs have."""
+    card: ModelCard | None = None
+    """Of a model that predicts the labels of rows."""
     statement: str = ""
     """What the job showed to others, in one sentence."""
     warnings: list[str] = Field(default_factory=list)
@@ -242,11 +245,37 @@ class Result(Record):
         return self.model_dump(include={key})[key]
 
 
+class Measurement(Record):
+    """Of the labelled rows of one party's files to score."""
+
+    metric: str
+    """The headline metric."""
+    rows: int
+    trained_on: int
+    """The labelled rows that are known to have trained or validated."""
+    are_new: bool
+    """Whether `rows` leaves those out. It does unless there are no others."""
+    metrics: Metrics
+    at_training: Metrics
+    """On the party's test rows, when the model was trained. Empty if it is another party's model."""
+    change: Metrics
+    """`metrics` less `at_training`."""
+    all_rows: Metrics
+    """On all labelled rows."""
+    covered: float | None = None
+    """The share of the labels that lie in their intervals."""
+
+
 class PredictedParty(Traffic):
     drift: dict[str, float]
     """By input, its population stability index against the party's rows in training."""
     unscored: int = 0
     """The rows that have no score. A warning says why."""
+    score_drift: float | None = None
+    """The population stability index of its scores, against those of its rows in training."""
+    measured: Measurement | None = None
+    """None for files without labels."""
+    alerts: int | None = None
 
 
 class Predicted(Record):

@@ -86,3 +86,8 @@ def own_columns(features: FeatureSchema) -> dict[str, str]:
     flags = {f"{name} = {word}": name for name, words in features.categories.items() for word in words}
     listed = {f"feature {name}": f"feature {name}" for name in features.listed}
     return flags | listed | {name: name for name in (*features.numbers, *features.sparse, *features.categories)}
+
+
+def evenly(rows: np.ndarray, most: int) -> np.ndarray:
+    """At most so many of them, at even steps."""
+    return rows if len(rows) <= most else rows[(2 * np.arange(most) + 1) * len(rows) // (2 * most)]

@@ -1,7 +1,6 @@
 """The fragments behind the places of a folded fingerprint, from one party's own molecules."""
 
 import numpy as np
-import pyarrow as pa
 
 from fedweave.data import chemistry
 from fedweave.data.party import PartyData
@@ -11,9 +10,9 @@ _STEREO = "a stereochemical fragment"
 
 
 class Fragments:
-    def __init__(self, data: PartyData, smiles: pa.Array | None, width: int) -> None:
+    def __init__(self, data: PartyData, width: int) -> None:
         features = data.content.chemistry
-        self._smiles = smiles
+        self._smiles = data.asides.smiles
         self._edition = chemistry.edition_of(data.facts)
         self._hashes, self._counts = features.environments
         self._bits = self._hashes % width

@@ -92,7 +92,7 @@ class Wording:
         self._data = data
         self._derived = derived
         self._is_chemical = getattr(data.content, "chemistry", None) is not None
-        self._fragments = Fragments(data, None, fingerprint) if self._is_chemical and fingerprint else None
+        self._fragments = Fragments(data, fingerprint) if self._is_chemical and fingerprint else None
         self._dense: dict[str, np.ndarray] = {}
         self._middles: dict[str, float] = {}
 

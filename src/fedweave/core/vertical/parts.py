@@ -54,6 +54,10 @@ class PartMember(Member):
         else:
             be_valued(self.link, self.config, session.holder)
 
+    def reasons(self, model: Any, rows: np.ndarray) -> dict[int, list[str]] | None:
+        """As `Prediction.reasons`, where it takes all members to find them."""
+        return None
+
     def _train(self, session: Session, model: ModelPart, rows: np.ndarray) -> Labels | None:
         labels = None
         if session.leads:
@@ -104,10 +108,11 @@ class PartMember(Member):
                 labels = self._train(session, model, rows)
                 for name, lines in model.explanation().items():
                     tables[name] += [line | {"label_holder": holder} for line in lines]
+            reasons = self.reasons(model, rows)
             outputs = model.outputs()
             if outputs is not None:
                 scores = self.scores(rows, outputs)
-                self.fit["prediction"] = Prediction(scores)
+                self.fit["prediction"] = Prediction(scores, reasons=reasons)
                 if "auc" in task.metric_names and task.label_count == 1:
                     tables["stability"] = self._stability(scores[rows, 1], labels)
             session.report("scoring", end=True)

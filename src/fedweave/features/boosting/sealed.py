@@ -7,12 +7,12 @@ from fedweave.core.roles import Roles
 from fedweave.core.vertical.sealed.feature import SealedMember, SealedVertical, SealedVerticalRoles
 from fedweave.data.schema import Schema
 from fedweave.data.shape import Shape
-from fedweave.features.boosting.on_shares import SealedTrees
+from fedweave.features.boosting.reasons import ReasonedTrees
 from fedweave.tasks import Task
 
 
 class _Member(SealedMember):
-    model_type = SealedTrees
+    model_type = ReasonedTrees
 
 
 class _Roles(SealedVerticalRoles):

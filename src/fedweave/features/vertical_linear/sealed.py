@@ -8,14 +8,14 @@ from fedweave.core.vertical.sealed.feature import SealedMember, SealedVertical, 
 from fedweave.data.schema import Schema
 from fedweave.data.shape import Shape
 from fedweave.features.vertical_linear.feature import Scorecards
-from fedweave.features.vertical_linear.on_shares import SealedLinear
+from fedweave.features.vertical_linear.reasons import ReasonedLinear, ScorecardAttribution
 from fedweave.features.vertical_linear.sealed_scorecard import SealedScorecard
 from fedweave.settings.sealed import USUAL_RIDGE
 from fedweave.tasks import Task
 
 
 class _Linear(SealedMember):
-    model_type = SealedLinear
+    model_type = ReasonedLinear
 
 
 class _Scorecard(SealedMember):
@@ -26,7 +26,7 @@ class _LinearRoles(SealedVerticalRoles):
     member = _Linear
 
 
-class _ScorecardRoles(SealedVerticalRoles):
+class _ScorecardRoles(SealedVerticalRoles, ScorecardAttribution):
     member = _Scorecard
 
 

@@ -1,6 +1,6 @@
 """Trees whose splits and leaves all roles learn, as in a horizontal job."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -100,6 +100,18 @@ class Paths:
         return mpc.numbers(mpc.all_of(sides[self.steps]))
 
 
+def leaves_reached(mpc: Mpc, forest: Forest, paths: Paths, columns: Shared, bits: int) -> Iterator[Shared]:
+    """`[leaves, rows]` for one block of rows after another, from columns of whole numbers below 2^bits."""
+    nodes = TreeBatch.joined(forest.batches)
+    column = nodes.column[paths.splits]
+    places = np.unpackbits(nodes.left[paths.splits], axis=1).sum(axis=1, dtype=int) - 2
+    cuts = [forest.bins.cuts[one][place] for one, place in zip(column, places, strict=True)]
+    tests, test = np.unique(np.stack([column, np.array(cuts, int)]), axis=1, return_inverse=True)
+    for block in mpc.blocks(columns.shape[1], len(paths.leaves), 2**21):
+        goes_left = mpc.below(columns[:, block][tests[0]], tests[1][None, :, None], bits + 2)[0]
+        yield paths.reached(mpc, goes_left[test.ravel()])
+
+
 def margins_of(mpc: Mpc, forest: Forest, columns: Shared, bits: int) -> Shared:
     """`[outputs, rows]`, from columns of whole numbers below 2^bits. No role learns a row's path."""
     outputs = len(forest.base)
@@ -107,19 +119,12 @@ def margins_of(mpc: Mpc, forest: Forest, columns: Shared, bits: int) -> Shared:
     paths = Paths.of([batch.child for batch in forest.batches], outputs)
     if not (len(paths.leaves) and columns.shape[1]):
         return base
-    nodes = TreeBatch.joined(forest.batches)
-    column = nodes.column[paths.splits]
-    places = np.unpackbits(nodes.left[paths.splits], axis=1).sum(axis=1, dtype=int) - 2
-    cuts = [forest.bins.cuts[one][place] for one, place in zip(column, places, strict=True)]
-    tests, test = np.unique(np.stack([column, np.array(cuts, int)]), axis=1, return_inverse=True)
-    values = np.where(paths.outputs == np.arange(outputs)[:, None], fixed(nodes.value[paths.leaves]), 0).astype(
-        np.uint64
-    )
-    pieces = []
-    for block in mpc.blocks(columns.shape[1], len(paths.leaves), 2**21):
-        goes_left = mpc.below(columns[:, block][tests[0]], tests[1][None, :, None], bits + 2)[0]
-        reached = paths.reached(mpc, goes_left[test.ravel()])
-        pieces.append(reached.each(lambda part: np.einsum("kl,zln->zkn", values, part)))
+    leaves = fixed(TreeBatch.joined(forest.batches).value[paths.leaves])
+    values = np.where(paths.outputs == np.arange(outputs)[:, None], leaves, 0).astype(np.uint64)
+    pieces = [
+        reached.each(lambda part: np.einsum("kl,zln->zkn", values, part))
+        for reached in leaves_reached(mpc, forest, paths, columns, bits)
+    ]
     return base + concatenate(pieces, 1)
 
 

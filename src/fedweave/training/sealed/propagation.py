@@ -81,6 +81,15 @@ def propagated(
     return spread
 
 
+def staying(degrees: np.ndarray, steps: int) -> np.ndarray:
+    """The share of a node's own value that `propagated` never moves off it, given the weight of its other edges."""
+    restart = 2.0**-_RESTART_BITS
+    share = np.ones(len(degrees))
+    for _ in range(steps):
+        share = restart + (1 - restart) * share / (degrees + 1)
+    return share
+
+
 class Propagated(Inputs):
     """The first form is a node's own inputs, and the second the propagated ones."""
 

@@ -7,12 +7,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from fedweave.comm.link import Link
+from fedweave.core.alerts import alert_column, ranked
 from fedweave.core.feature import Suited
 from fedweave.core.vertical.feature import RiskModels
 from fedweave.core.vertical.members import VerticalRoles, be_valued, own_schema, share_worths
 from fedweave.core.vertical.parts import PartMember
 from fedweave.core.vertical.sealed.own import Own
 from fedweave.core.vertical.sealed.part import SealedPart
+from fedweave.core.vertical.sealed.reasons import Asked, ReasonedPart
 from fedweave.core.vertical.session import Labels, Session, follow_steps
 from fedweave.data.party import PartyData
 from fedweave.data.shape import Shape
@@ -47,6 +49,21 @@ class SealedMember(PartMember):
         on_graph = self.plan.has_edges
         return self.model_type(self.link, self.job, session.members, on_graph=on_graph, own=own, config=self.config)
 
+    def reasons(self, model: Any, rows: np.ndarray) -> dict[int, list[str]] | None:
+        if not isinstance(model, ReasonedPart):
+            return None
+        margins = model.results()
+        column = alert_column(self.config)
+        if margins is None or column is None:
+            model.reasons(None)
+            return None
+        scores = self.scores(rows, self.config.outputs_of(model.calibrated(margins)))
+        alerts, usual = ranked(self.config, scores, self.data.asked)
+        places = np.zeros(len(scores), int)
+        places[rows] = np.arange(len(rows))
+        names = model.reasons(Asked(places[np.append(alerts, usual)], column))
+        return dict(zip(alerts.tolist(), names, strict=True))
+
     def value(self, session: Session, model: Any, labels: Labels | None) -> None:
         players = _players(self.plan)
         if labels:
@@ -72,6 +89,9 @@ class SealedVerticalRoles(VerticalRoles):
                 part.train(None)
                 if job.report.contributions:
                     _be_measured(job, plan, part)
+            if isinstance(part, ReasonedPart):
+                part.results()
+                part.reasons(None)
             part.outputs()
         follow_steps(link, job, holder, progress)
 

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from fedweave.comm.link import Link
-from fedweave.core.attribution.base import Attributing, Attribution, Output, on_scale
+from fedweave.core.attribution.base import Attributing, Attribution, Output, evenly, on_scale
 from fedweave.core.attribution.forest import leaf_rows, shapley_values
 from fedweave.core.play import Predictor
 from fedweave.core.roles import Roles
@@ -30,11 +30,6 @@ _MOST_BACKGROUND = 20_000
 _MOST_TRIED = 100
 """Columns of a network, each of which takes a pass over the rows."""
 _ADDS_UP = 1e-4
-
-
-def evenly(rows: np.ndarray, most: int) -> np.ndarray:
-    """At most so many of them, at even steps."""
-    return rows if len(rows) <= most else rows[(2 * np.arange(most) + 1) * len(rows) // (2 * most)]
 
 
 def as_scored(data: PartyData) -> PartyData:

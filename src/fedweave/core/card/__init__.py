@@ -1,0 +1,1 @@
+"""The figures of the model card, from the rows that one machine holds."""
