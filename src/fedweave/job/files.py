@@ -12,6 +12,8 @@ from fedweave.settings.choice import Choice
 from fedweave.settings.files import anchored, read_toml
 
 JobSource = Job | Mapping[str, Any] | str | os.PathLike[str]
+UNSET: Any = object()
+"""As an override, it takes the key out of the job."""
 
 
 def parse_override(text: str) -> tuple[str, Any]:
@@ -29,7 +31,8 @@ def _overridden(keys: Any, path: list[str], value: Any) -> Any:
     if not path:
         return value
     table = dict(keys) if isinstance(keys, Mapping) else {}
-    return table | {path[0]: _overridden(table.get(path[0]), path[1:], value)}
+    table[path[0]] = _overridden(table.get(path[0]), path[1:], value)
+    return {key: one for key, one in table.items() if one is not UNSET}
 
 
 def with_overrides(keys: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,7 +74,7 @@ def anchored_at(folder: Path, job: Job) -> Job:
     keys = job.as_dict()
     for name, party in job.parties.items():
         keys["parties"][name] |= {key: anchored(source, folder) for key, source in party.files().items()}
-    for key in job.spec.paths:
+    for key in ("weights", *job.spec.paths):
         if getattr(job.model, key):
             keys["model"][key] = anchored(getattr(job.model, key), folder)
     return Job(**keys)
