@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from fedweave.runs.run import run
     from fedweave.runs.split import split
     from fedweave.runs.sweep import sweep
+    from fedweave.runs.trackers import MLflow, TensorBoard
+    from fedweave.runs.tracking import Tracker, track
     from fedweave.store.result import Result
 
 _HOMES = {
@@ -37,6 +39,10 @@ _HOMES = {
     "export": "runs.exporting.export",
     "Predictor": "runs.predictor",
     "load_predictor": "runs.predictor",
+    "MLflow": "runs.trackers",
+    "TensorBoard": "runs.trackers",
+    "Tracker": "runs.tracking",
+    "track": "runs.tracking",
     **{
         name: f"runs.{name}"
         for name in ("align", "check", "demo", "explain", "generate", "sweep", "init", "predict", "run", "split")
@@ -47,8 +53,11 @@ __all__ = [
     "FedweaveError",
     "InputError",
     "Job",
+    "MLflow",
     "Predictor",
     "Result",
+    "TensorBoard",
+    "Tracker",
     "__version__",
     "align",
     "check",
@@ -63,6 +72,7 @@ __all__ = [
     "run",
     "split",
     "sweep",
+    "track",
 ]
 
 

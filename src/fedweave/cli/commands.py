@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import fedweave
-from fedweave.cli import federation, serving, sweep
+from fedweave.cli import federation, serving, sweep, tracking
 from fedweave.cli.options import AllowLocal, AtRound, Excel, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
@@ -321,3 +321,4 @@ def export(
 
 app.command("sweep")(sweep.command)
 app.command("serve")(serving.command)
+app.command("track")(tracking.command)
