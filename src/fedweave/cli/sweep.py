@@ -43,6 +43,9 @@ def command(
         list[str] | None, typer.Option(metavar="KEY=A,B", help="The values to try for one key. Repeat for more keys.")
     ] = None,
     seeds: Annotated[str, typer.Option(metavar="N", help="How many seeds, or a list such as 0,1,2.")] = "3",
+    compare: Annotated[
+        bool, typer.Option("--compare", help="In each run, also train each party alone, and all data pooled.")
+    ] = False,
     audit: Annotated[bool, typer.Option("--audit", help="Attack each run, to plot quality against leakage.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Keep the finished runs at --out, and do the rest.")] = False,
     overwrite: Overwrite = False,
@@ -64,6 +67,7 @@ def command(
             out,
             grid=parsed,
             seeds=chosen,
+            compare=compare,
             audit=audit,
             overrides=overrides(settings),
             overwrite=overwrite,

@@ -15,7 +15,7 @@ from typing import Any
 
 from fedweave.data.paths import input_files
 from fedweave.errors import DivergenceError, FedweaveError, InputError, Problems
-from fedweave.job.files import JobSource, load_job
+from fedweave.job.files import UNSET, JobSource, load_job
 from fedweave.job.job import Job
 from fedweave.progress import Progress, quiet
 from fedweave.report.scope import judged
@@ -23,10 +23,11 @@ from fedweave.report.sweep import render_sweep
 from fedweave.runs.check import examine
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.run import run
+from fedweave.runs.sweep_models import MODEL, foreign_keys
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.store.folder import check_target, holds, locking_out, new_folder, renew
 from fedweave.store.result import Result
-from fedweave.store.sweep import Point, Spread, Sweep, SweptRun, show_settings, show_value
+from fedweave.store.sweep import BASELINES, LOSS, Point, Spread, Sweep, SweptRun, show_settings, show_value
 from fedweave.version import __version__
 
 _FIXED = {
@@ -34,8 +35,6 @@ _FIXED = {
     "task": "its runs could not be compared; sweep each task by itself",
     "training.metric": "its runs could not be compared; choose one with --set",
 }
-_LOSS = "validation loss"
-"""It chooses where no run has opened a metric, as on shares between two parties."""
 _PRIVATE = (
     "each run's epsilon covers that run alone: publishing several runs on the same data adds their budgets up, "
     "and no epsilon here covers the validation figures or the choice among the runs"
@@ -48,6 +47,8 @@ class _Planned:
     job: Job
     name: str
     """Follows from the settings and the data, so that a finished run is reused only where both are the same."""
+    left_out: Sequence[str]
+    """The keys that only the other models of the grid read."""
     runs: list[SweptRun] = field(default_factory=list)
 
 
@@ -67,21 +68,38 @@ def _grid_problems(grid: Mapping[str, Sequence[Any]], seeds: Sequence[int], fixe
             yield f"--grid {key}: a value is listed twice; list each once"
 
 
-def _plan(job: JobSource, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any], audit: bool) -> list[_Planned]:
-    """Raises `InputError` with the problems of all points."""
-    points = [dict(zip(grid, values, strict=True)) for values in product(*grid.values())]
+def _combinations(
+    job: JobSource, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any]
+) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    """Each point's values of the grid, and all its overrides."""
+    points = {}
+    for values in product(*grid.values()):
+        settings = dict(zip(grid, values, strict=True))
+        overrides = {**fixed, **{key: value for key, value in settings.items() if value is not None}}
+        foreign = list(foreign_keys(job, overrides, settings[MODEL], grid[MODEL])) if MODEL in grid else []
+        settings |= {key: None for key in foreign if key in grid}
+        points[show_settings(settings)] = settings, overrides | dict.fromkeys(foreign, UNSET)
+    return list(points.values())
+
+
+def _plan(
+    job: JobSource, grid: Mapping[str, Sequence[Any]], fixed: Mapping[str, Any], options: Mapping[str, bool]
+) -> list[_Planned]:
+    """Raises `InputError` with the problems of all points. `options` are those of `run`."""
+    points = _combinations(job, grid, fixed)
     planned = []
     faults = dict[str, list[dict[str, Any]]]()
-    for settings in points:
+    for settings, overrides in points:
         try:
-            loaded = load_job(job, {**fixed, **{key: value for key, value in settings.items() if value is not None}})
+            loaded = load_job(job, overrides)
             if loaded.privacy.unit in WHOLE_UNITS and "release_validation" not in loaded.privacy.given():
                 loaded = load_job(loaded, {"privacy.release_validation": True})  # Or nothing could be chosen.
-            identity = settings_identity(loaded, None) | {"report": loaded.report.model_dump(), "audit": audit}
-            for data in examine(loaded, Problems(), quiet).parties.values():
+            parties = examine(loaded, Problems(), quiet).parties
+            identity = settings_identity(loaded, None) | {"report": loaded.report.model_dump(), **options}
+            for data in parties.values():
                 identity |= data_identity(data)
             name = hashlib.sha256(json.dumps([identity, show_settings(settings)]).encode()).hexdigest()[:12]
-            planned.append(_Planned(settings, loaded, name))
+            planned.append(_Planned(settings, loaded, name, [key for key in overrides if overrides[key] is UNSET]))
         except InputError as error:
             for problem in error.problems:
                 faults.setdefault(problem, []).append(settings)
@@ -105,10 +123,12 @@ def _validation(result: Result) -> float | None:
 def _figures(result: Result) -> dict[str, float]:
     found = {"validation": _validation(result)}
     curve = result.curves.get("federated")
-    if curve and curve.by_loss:
-        found[_LOSS] = curve.validation_loss[curve.best_round]
+    if curve and curve.validation_loss and not result.spreading:
+        found[LOSS] = curve.validation_loss[curve.best_round]
     found |= {f"test {name}": value for name, value in result.test["federated"].items()}
-    found["headline"] = judged(result).test["federated"][result.metric]
+    headline = judged(result).test
+    found["headline"] = headline["federated"][result.metric]
+    found |= {arm: headline[arm][result.metric] for arm in headline if arm in BASELINES}
     for guarantee in (one for party in result.parties.values() for one in party.dp):
         name = f"epsilon {guarantee['unit']}"
         found[name] = max(found.get(name) or 0.0, guarantee["epsilon"])
@@ -144,20 +164,36 @@ def _warnings(points: Sequence[Point], unranked: Sequence[Point]) -> Iterator[st
         yield _PRIVATE
 
 
+def _means(points: Sequence[Point], figure: str, seeds: int) -> dict[int, float]:
+    """By place, of the points that have this figure for every seed."""
+    spreads = {index: point.figures.get(figure) for index, point in enumerate(points)}
+    return {index: spread.mean for index, spread in spreads.items() if spread and spread.runs == seeds}
+
+
+def _left_out(planned: Sequence[_Planned]) -> Iterator[str]:
+    by_model = dict[str, set[str]]()
+    for one in (one for one in planned if one.left_out):
+        by_model.setdefault(one.job.model.title, set()).update(one.left_out)
+    for model, keys in by_model.items():
+        yield f"{model} runs without {', '.join(sorted(keys))}, which it does not read"
+
+
 def _summary(planned: Sequence[_Planned], blank: Sweep) -> Sweep:
+    """The loss chooses if a run on shares has opened no metric, as between two parties."""
     points = list(map(_point, planned))
     seeds = len(blank.seeds)
-    by_metric = any("validation" in point.figures for point in points)
-    ranked = {
-        index: spread.mean * (1 if blank.higher_is_better and by_metric else -1)
-        for index, point in enumerate(points)
-        if (spread := point.figures.get("validation" if by_metric else _LOSS)) and spread.runs == seeds
-    }
+    metrics = _means(points, "validation", seeds)
+    losses = _means(points, LOSS, seeds)
+    opens_no_metric = any(one.job.on_shares for index, one in enumerate(planned) if index in losses.keys() - metrics)
+    by_loss = opens_no_metric and losses.keys() > metrics.keys()
+    ranked = losses if by_loss else metrics
+    best = max if blank.higher_is_better and not by_loss else min
     complete = all(len(point.runs) == seeds for point in points)
     unranked = [point for index, point in enumerate(points) if index not in ranked and len(point.runs) == seeds]
-    selected = max(ranked, key=ranked.__getitem__) if complete and ranked else None
-    warnings = list(_warnings(points, unranked))
-    return blank.model_copy(update={"points": points, "complete": complete, "selected": selected, "warnings": warnings})
+    selected = best(ranked, key=ranked.__getitem__) if complete and ranked else None
+    warnings = [*_left_out(planned), *_warnings(points, unranked)]
+    found = {"points": points, "complete": complete, "selected": selected, "by_loss": by_loss, "warnings": warnings}
+    return blank.model_copy(update=found)
 
 
 def _csv(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -198,6 +234,7 @@ def sweep(
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     seeds: int | Sequence[int] = 3,
+    compare: bool = False,
     audit: bool = False,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -210,6 +247,7 @@ def sweep(
     Args:
         grid: lists of values by dotted key. The value None leaves a key as the job has it.
         seeds: the seeds, or how many to count up from the job's own.
+        compare: in each run, also train each party alone, and on the pooled data.
         audit: attack each run, so that quality can be plotted against leakage.
         overrides: values by dotted key, for all runs.
         resume: keep the finished runs in `out` whose settings and data are unchanged.
@@ -229,7 +267,7 @@ def sweep(
     if begun and not (resume or overwrite):
         raise InputError(f"{out}: holds a sweep; add --resume to keep its finished runs, or --overwrite to replace it")
     progress("checking the grid", 0, 1)
-    planned = _plan(job, grid, fixed, audit)
+    planned = _plan(job, grid, fixed, {"audit": audit} | ({"compare": True} if compare else {}))
     first = planned[0].job
     seeds = [first.seed + seed for seed in seeds] if count else seeds
     blank = Sweep(version=__version__, task=first.task, grid=grid, seeds=seeds, complete=False, points=[])  # type: ignore[arg-type]
@@ -248,6 +286,7 @@ def sweep(
                 overrides={"seed": seed},
                 overwrite=True,
                 warn=warn,
+                compare=compare,
                 audit=audit,
             )
             point.runs.append(SweptRun(seed=seed, folder=name, figures=_figures(result)))

@@ -7,6 +7,8 @@ from typing import Any
 from fedweave.store.result import Record
 
 SWEEP_FORMAT = 1
+LOSS = "validation loss"
+BASELINES = ("alone", "pooled")
 
 
 def show_value(value: Any) -> str:
@@ -25,8 +27,9 @@ class SweptRun(Record):
     folder: str
     """Relative to the sweep's."""
     figures: dict[str, float] = {}
-    """By name: "validation", "headline" (the metric as the run's verdict has it), "test METRIC" (over all test rows in
-    one list), "epsilon UNIT", "attack NAME", "baseline NAME", "bytes sent", "seconds"."""
+    """By name: "validation", "validation loss", "headline" (the metric as the run's verdict has it), the same for
+    "alone" and "pooled", "test METRIC" (over all test rows in one list), "epsilon UNIT", "attack NAME",
+    "baseline NAME", "bytes sent", "seconds"."""
     error: str | None = None
 
 
@@ -59,4 +62,6 @@ class Sweep(Record):
     points: list[Point]
     selected: int | None = None
     """The place in `points` of the best mean on validation rows."""
+    by_loss: bool = False
+    """Whether "validation loss" chooses, since some runs have opened no metric."""
     warnings: list[str] = []
