@@ -163,8 +163,9 @@ def test_the_audit_finds_little_in_the_layer_and_much_without_the_limit(monkeypa
     parties, _ = halves(120, 120, classes=2, noise=0.3)
     own = parties["b"]["table"]
     noise = np.random.default_rng(0).normal(scale=8, size=(len(own), 40))
-    own[list("stu")] += noise[:, :3]
+    own[list("stu")] += noise[:, :3] / 2
     own[[f"noise {number}" for number in range(37)]] = noise[:, 3:]
+    own[list("vwx")] = own[list("stu")] + noise[:, 3:6] / 8
 
     def audited():
         result = fedweave.run(job(parties, model={"name": "linear", "embedding": 40}), audit=True)
