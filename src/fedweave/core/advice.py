@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fedweave.core.by_id import period_keys
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns
@@ -95,13 +96,30 @@ def _about_time(data: PartyData, graph: NodeGraph) -> Iterator[str]:
         yield f"data.time: the training nodes of {data.name} see only {own.mean():.0%} of their edges; {remedy}"
 
 
+def about_periods(parties: Mapping[str, PartyData]) -> Iterator[str]:
+    """Of parties with moments."""
+    cut = [data for data in parties.values() if data.history and data.history.starts]
+    last = max((data.learns_until for data in cut), default=-np.inf)
+    early = [data for data in cut if np.any(data.history.rows.moment[data.rows(TEST)[data.asked]] <= last)]
+    if early:
+        first = min(early, key=lambda data: data.history.starts)
+        keys = " and ".join(f'data.{key} = "{value}"' for key, value in period_keys(first).items())
+        yield (
+            f"data.as_of: each party splits by its own rows, and another learns from the test period of {first.name}; "
+            f"give all the same periods, as with {keys}"
+        )
+
+
 def about_networks(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
     yield from _about_derived(parties, layout)
     graphs: dict[str, NodeGraph] = {name: data.content for name, data in parties.items() if data.content}
     for name, graph in graphs.items():
-        yield from _about_strangers(parties[name], graph)
-        yield from _about_time(parties[name], graph)
-    starts = {graph.starts for name, graph in graphs.items() if graph.starts and layout.sizes[name].train}
+        history = parties[name].history
+        yield from _about_strangers(parties[name], NodeGraph(history.network) if history else graph)
+        yield from () if history else _about_time(parties[name], graph)
+    yield from about_periods(parties)
+    timed = {name: graph for name, graph in graphs.items() if not graph.is_unfolded}
+    starts = {graph.starts for name, graph in timed.items() if graph.starts and layout.sizes[name].train}
     if len(starts) > 1:
         earliest = " and ".join(f"data.{key} = {value}" for key, value in start_keys(min(starts)).items())
         yield (

@@ -9,22 +9,24 @@ import pyarrow as pa
 import scipy.sparse
 
 from fedweave.core import node_models
+from fedweave.core.by_id import period_keys, strata_by_id
 from fedweave.core.feature import Feature
-from fedweave.core.partition import Partition, Partitioner, label_strata
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.standard_inputs import StandardInputs, network_inputs, node_inputs
 from fedweave.data import cells
 from fedweave.data.columns import listed_node_columns
 from fedweave.data.edge_list import relation_parts, type_columns
 from fedweave.data.edges import divide_edges
-from fedweave.data.network import Network, read_network
+from fedweave.data.network import LABELLED_TYPE, Network, node_tables, read_network, read_network_once
 from fedweave.data.network_pooling import with_pooled_graph
-from fedweave.data.node_graph import LABELLED_TYPE, read_node_graph
+from fedweave.data.node_graph import meeting, read_node_graph
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pooling import Holders, pooled_adjacency
 from fedweave.data.schema import Schema
 from fedweave.data.tables import Table
 from fedweave.data.timeline import start_keys
 from fedweave.errors import Problems
+from fedweave.settings.moments import has_moments
 from fedweave.settings.networks import beyond_plain
 from fedweave.settings.tables import Party
 from fedweave.store.result import Counts
@@ -101,9 +103,16 @@ def deal_network(
         columns = keys.id if key == "labels" else listed_node_columns(tables[key], keys)
         side_rows[key] = cells.positions(cells.as_ids(tables[key], columns, key)[0], first.ids)
 
+    listed = {
+        kind: (one.table, one.start + np.arange(len(one.ids))) for kind, one in network.types.items() if one.table
+    }
+    for kind, table in node_tables(keys, tables).items() if keys.as_of else ():
+        nodes = network.types[kind]
+        listed[kind] = table, nodes.start + cells.positions(cells.as_ids(table, keys.id, "data.id")[0], nodes.ids)
+
     def tables_of(party: int) -> dict[str, pa.Table]:
         nodes, held = holdings[party]
-        found = {kind: one.table.arrow.filter(nodes[one.rows]) for kind, one in network.types.items() if one.table}
+        found = {kind: table.arrow.filter(nodes[rows]) for kind, (table, rows) in listed.items()}
         own = {f"nodes.{kind}": table for kind, table in found.items()}
         own = {"nodes": pa.concat_tables(found.values())} if "nodes" in tables else own
         start = 0
@@ -139,17 +148,25 @@ class NodeFeature(Feature):
         )
 
     def counts(self, data: PartyData) -> Counts:
-        counts = super().counts(data)
+        counts = super().counts(data).model_copy(update={"nodes": len(data.ids) - data.context})
         if data.content is None:
             return counts
-        edges = data.content.network.edges
+        edges = (data.history or data.content).network.edges
         return counts.model_copy(update={"edges": int(np.sum((edges.source >= 0) & (edges.target >= 0)))})
 
     def pool(self, parties: Mapping[str, PartyData], matches: Mapping[str, Holders]) -> PartyData:
+        parties = meeting(self.job, parties) if has_moments(self.job) else parties
         whole = super().pool(parties, matches)
         if beyond_plain(self.job):
             return with_pooled_graph(whole, parties)
         return replace(whole, edges=replace(whole.edges, adjacency=pooled_adjacency(parties, matches)))
+
+    def unpool(self, parties: Mapping[str, PartyData], pooled: PartyData, scores: np.ndarray) -> dict[str, np.ndarray]:
+        """With moments, a party has more context among the pooled rows than by itself."""
+        if not has_moments(self.job):
+            return super().unpool(parties, pooled, scores)
+        starts = zip(parties.items(), pooled.content.first_rows, strict=True)
+        return {name: scores[start : start + len(data.ids)] for (name, data), start in starts}
 
     def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:
         return network_inputs(data, schema) if beyond_plain(self.job) else node_inputs(data, schema)
@@ -168,15 +185,20 @@ class NodeFeature(Feature):
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """The labelled type is dealt out. A party gets those nodes of the other types that its edges touch."""
         kind = data.facts.get(LABELLED_TYPE, "")
-        count = len(data.ids)
-        network = read_network(data.name, data.keys, tables, [data.name], Problems(), first=kind)
+        history = data.history
+        if history:
+            network = read_network_once(data.name, data.keys, tables, [data.name], Problems(), first=kind)
+        else:
+            network = read_network(data.name, data.keys, tables, [data.name], Problems(), first=kind)
+        count = len(network.types[kind].ids)
         table = network.types[kind].table
         is_projected = network.typed and partitioner.by == "louvain"
         assert table is not None
         adjacency = among_first(network, count) if is_projected else data.edges.adjacency
-        owner, names = partitioner.deal(table, label_strata(data), adjacency)
+        owner, names = partitioner.deal(table, strata_by_id(data), adjacency)
         owner = np.append(owner, np.full(len(network.ids) - count, COPIED))
         shares = deal_network(network, tables, data.keys, owner, names, owner_column=partitioner.owner_column)
         keys = {"label_type": kind} if kind else {}
-        keys |= start_keys(data.content.starts) if data.content and data.content.starts else {}
+        keys |= period_keys(data) if history else {}
+        keys |= start_keys(data.content.starts) if data.content and data.content.starts and not history else {}
         return replace(shares, data_keys=shares.data_keys | keys)

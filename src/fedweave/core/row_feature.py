@@ -7,14 +7,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fedweave.core.advice import about_periods
+from fedweave.core.by_id import period_keys, strata_by_id
 from fedweave.core.feature import Feature
-from fedweave.core.partition import Partition, Partitioner, label_strata
+from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.standard_inputs import StandardInputs, table_inputs
 from fedweave.data import cells
 from fedweave.data.depth import RANGES, about_ranges
 from fedweave.data.independent import open_rows, picture_column, read_rows, with_ids
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies, find_copies
+from fedweave.data.network import first_rows
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.pictures import SHAPES, Pictures, agreed_shape, embedded, shape_name
 from fedweave.data.pooling import Holders
@@ -22,7 +25,7 @@ from fedweave.data.schema import Schema
 from fedweave.data.splits import TEST
 from fedweave.data.tables import Table
 from fedweave.data.text import Texts
-from fedweave.errors import Problems
+from fedweave.errors import InputError, Problems
 from fedweave.settings.rows import form_of
 
 
@@ -56,6 +59,7 @@ class Rows(Feature):
         yield from super().advice(parties, summaries, layout)
         if form_of(self.job) == "table" and not (layout.numbers or layout.categories):
             yield "no feature column is left, so every row gets the same prediction; name any text as data.text"
+        yield from about_periods(parties)
         yield from about_ranges(layout.facts)
         shapes = layout.facts.get(SHAPES, ())
         if len(shapes) > 1:
@@ -80,7 +84,11 @@ class Rows(Feature):
         key = "images" if "images" in tables else "table"
         keys = data.keys
         table, _ = with_ids(tables[key], keys)
-        owner, names = partitioner.deal(table, label_strata(data))
+        ids = (data.history or data).ids
+        if data.history and partitioner.labels:
+            raise InputError("--labels: cannot go with data.as_of, since an id keeps its labels at all its moments")
+        of_ids, names = partitioner.deal(first_rows(table, keys) if data.history else table, strata_by_id(data))
+        owner = of_ids[cells.positions(cells.as_ids(table, keys.id, "data.id")[0], ids)]
         whole = table.arrow
         kept = np.ones(len(table), bool)
         labels = tables.get("labels")
@@ -88,8 +96,8 @@ class Rows(Feature):
             kept, owner = partitioner.labels.apply(data, owner, names, partitioner.seed)
             whole = _with_few_labels(whole, data, kept)
         if labels:
-            places = cells.positions(cells.as_ids(labels, keys.id, "data.id")[0], data.ids)
-            listed = np.append(np.where(kept, owner, -1), -1)[places]
+            places = cells.positions(cells.as_ids(labels, keys.id, "data.id")[0], ids)
+            listed = np.append(of_ids if data.history else np.where(kept, owner, -1), -1)[places]
 
         def share(party: int) -> dict[str, pa.Table]:
             rows = whole.take(np.flatnonzero(owner == party))
@@ -103,9 +111,8 @@ class Rows(Feature):
         data_keys = (
             {"ignore": [name for name in keys.ignore if name not in renamed]} if renamed & {*keys.ignore} else {}
         )
-        return Partition(
-            dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True)), share, data_keys
-        )
+        counts = dict(zip(names, np.bincount(owner, minlength=len(names)).tolist(), strict=True))
+        return Partition(counts, share, data_keys | (period_keys(data) if data.history else {}))
 
     def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
         return find_copies(data for data in parties.values() if data.labels)

@@ -17,7 +17,7 @@ PURPOSE = "every class"
 
 def _is_free(job: Settings, data: PartyData, tables: Mapping[str, Table]) -> bool:
     """A split by time keeps its order. Under differential privacy no row's place may depend on another row."""
-    if job.is_regression or not job.training.validation or data.keys.time or job.privacy.unit:
+    if job.is_regression or not job.training.validation or data.keys.time or data.keys.as_of or job.privacy.unit:
         return False
     given = (read_split(table, data.keys.split) for table in tables.values() if data.keys.split in table.columns)
     return not any(np.any(split == VAL) for split in given)

@@ -16,8 +16,7 @@ from fedweave.data.collection import FORM, MOLECULES, PARTS
 from fedweave.data.columns import Columns
 from fedweave.data.edge_list import relation_parts
 from fedweave.data.graphs import Collection
-from fedweave.data.network import RELATIONS
-from fedweave.data.node_graph import LABELLED_TYPE
+from fedweave.data.network import LABELLED_TYPE, RELATIONS
 from fedweave.data.node_views import Messages, part_name, reverse_relations, whole
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, Schema

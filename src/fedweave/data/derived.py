@@ -43,7 +43,7 @@ def source_columns(names: Collection[str]) -> list[str]:
 def further_columns(table: Table, keys: DataKeys) -> list[str]:
     """The columns of an edge table that have no part of their own and may hold a quantity, going by their names."""
     taken = {*keys.source, *keys.target, *keys.owner, *keys.label, *keys.categorical, *type_columns(keys)}
-    taken |= {keys.split or "split", *filter(None, (keys.edge_type, keys.edge_id, keys.time))}
+    taken |= {keys.split or "split", *filter(None, (keys.edge_type, keys.edge_id, keys.time, keys.as_of))}
 
     def is_quantity(name: str) -> bool:
         words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())

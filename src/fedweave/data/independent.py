@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from fedweave.data import cells
 from fedweave.data.cells import as_text
 from fedweave.data.depth import Depth
+from fedweave.data.moments import read_history
 from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.paths import by_type, matching_files
 from fedweave.data.pictures import (
@@ -204,11 +205,18 @@ def read_rows(
     if keys.text:
         reading = reading.model_copy(update={"ignore": [*keys.ignore, keys.text]})
     given = {"nodes": table} | ({"labels": tables["labels"]} if "labels" in tables else {})
-    data = read_party(job, PartyFiles(files.name, reading, given), problems, kinds, labelled=labelled)
-    if data is None:
-        return None
-    key_columns = {"id": data.ids} if numbered else None
-    data = replace(data, keys=keys, column_names=data.column_names.union(whole.columns), key_columns=key_columns)
+    if keys.as_of:
+        try:
+            data, table = read_history(job, PartyFiles(files.name, reading, given), problems, known, labelled=labelled)
+        except InputError as error:
+            problems.errors += error.problems
+            return None
+    else:
+        read = read_party(job, PartyFiles(files.name, reading, given), problems, kinds, labelled=labelled)
+        if read is None:
+            return None
+        data = replace(read, key_columns={"id": read.ids} if numbered else None)
+    data = replace(data, keys=keys, column_names=data.column_names.union(whole.columns))
     with problems.gathering():
         if has_pictures:
             return _with_pictures(job, data, table, problems, known)

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from fedweave.data import time_units
 from fedweave.data.cells import Words
-from fedweave.data.columns import ColumnKind, Columns
+from fedweave.data.columns import ColumnKind, Columns, Listed
 from fedweave.data.derived import DERIVED, is_derived
 from fedweave.data.labels import class_key, class_value, merge_classes
 from fedweave.data.masses import Mass
@@ -92,16 +92,38 @@ def _common(names: pa.Array, counts: np.ndarray, min_count: int, most: int | Non
     return sorted(name for _, name in ranked[:most])
 
 
-def _summary(columns: Columns, train: np.ndarray, val: int, min_count: int) -> Summary:
+def _once_for_an_id(words: Words, columns: Columns, rows: np.ndarray) -> Words:
+    """Of the rows of a mask. What one id holds at several moments is still rare."""
+    if columns.subjects is None:
+        return words
+    size = len(words.names) + 1
+    codes = np.unique(columns.subjects[rows].astype(np.int64) * size + words.codes[rows] + 1) % size - 1
+    held = np.bincount(codes + 1, minlength=size)[1:] > 0
+    return Words(np.append(held.cumsum() - 1, -1)[codes], words.names.filter(held))
+
+
+def _holders(listed: Listed, columns: Columns, rows: np.ndarray) -> np.ndarray:
+    """For each feature of the long table, how many ids have it."""
+    if columns.subjects is None:
+        return np.diff(listed.matrix.indptr)
+    entries = listed.matrix[rows].tocoo()
+    width = len(listed.names)
+    pairs = np.unique(columns.subjects[rows][entries.row].astype(np.int64) * width + entries.col)
+    return np.bincount(pairs % max(width, 1), minlength=width)
+
+
+def _summary(columns: Columns, train: np.ndarray, val: int, min_count: int, seen: np.ndarray) -> Summary:
+    """Where rows have moments, only those under the mask `seen` bring names."""
     listed = columns.listed
+    categories = {name: _once_for_an_id(words, columns, seen) for name, words in sorted(columns.categories.items())}
     return Summary(
         sizes=Sizes(nodes=columns.count, train=int(train.sum()), val=val),
         columns=dict(sorted(columns.kinds().items())),
         categories={
             name: [] if is_identifier(words) else _common(words.names, words.counts(), min_count, MAX_CATEGORIES)
-            for name, words in sorted(columns.categories.items())
+            for name, words in categories.items()
         },
-        listed=_common(listed.names, np.diff(listed.matrix.indptr), min_count) if listed else None,
+        listed=_common(listed.names, _holders(listed, columns, seen), min_count) if listed else None,
         classes=None,
     )
 
@@ -111,7 +133,9 @@ def summarise(data: PartyData, min_count: int) -> Summary:
     train = data.rows(TRAIN)
     val = data.rows(VAL)
     classes = [_common(label.names, label.counts(train | val), 1) for label in data.labels if isinstance(label, Words)]
-    parts = {name: _summary(part.columns, part.train, 0, min_count) for name, part in sorted(data.parts.items())}
+    parts = {
+        name: _summary(one.columns, one.train, 0, min_count, one.train) for name, one in sorted(data.parts.items())
+    }
     more: dict[str, Any] = {
         "classes": classes or None,
         "parts": parts,
@@ -120,7 +144,7 @@ def summarise(data: PartyData, min_count: int) -> Summary:
         "times": dict(data.times),
         "known_by_columns": data.known_by_columns,
     }
-    summary = _summary(data.columns, train, int(val.sum()), min_count)
+    summary = _summary(data.columns, train, int(val.sum()), min_count, data.until_testing())
     if data.sample_weights is not None:
         mass = Mass.of(data.sample_weights[train], data.sample_weights[val], min_count)
         more["sizes"] = summary.sizes.model_copy(update={"mass": mass})

@@ -185,8 +185,13 @@ def _whole(data: PartyData) -> np.ndarray | None:
     return None
 
 
+def _of_moments(data: PartyData) -> np.ndarray:
+    """An id that has not changed since an earlier moment is no copy."""
+    return np.zeros(len(data.ids), np.uint64) if data.moments is None else digests.of_numbers("moment", data.moments)
+
+
 def _halves(data: PartyData, sides: Mapping[str, int]) -> np.ndarray:
-    halves = _of_columns(data.columns, sides)
+    halves = _of_columns(data.columns, sides) + _of_moments(data)
     if isinstance(data.content, Texts):
         return halves + _of_sequences(data.content.hashes, data.content.offsets)
     return halves + _of_graphs(data) if isinstance(data.content, Collection) else halves
@@ -194,7 +199,7 @@ def _halves(data: PartyData, sides: Mapping[str, int]) -> np.ndarray:
 
 def _joined_halves(holder: PartyData, parties: Mapping[str, PartyData], sides: Mapping[str, int]) -> np.ndarray:
     """Of a vertical job's rows, with the columns of every party that has them."""
-    halves = np.zeros((2, len(holder.ids)), np.uint64)
+    halves = np.tile(_of_moments(holder), (2, 1))
     for data in parties.values():
         rows = cells.positions(holder.content.keys, data.content.keys)
         halves[:, rows >= 0] += _of_columns(data.columns, sides)[:, rows[rows >= 0]]

@@ -32,6 +32,7 @@ from fedweave.settings.messages import suggestion
 from fedweave.settings.tables import Party
 
 COUNTERPARTY = "(counterparty)"
+LABELLED_TYPE = "labelled node type"
 NODE_TYPES = "node types"
 RELATIONS = "relations"
 """The names of the facts."""
@@ -171,6 +172,29 @@ def read_network(
         lists.append(replace(edges, relation=relation, time=time))
     by_key = {f"edges.{kind}" if kind else "edges": table for kind, table in edge_tables.items()}
     return replace(network, edges=joined(lists), edge_tables=by_key)
+
+
+def first_rows(table: Table, keys: Party) -> Table:
+    """The first of each id."""
+    ids, _ = cells.as_ids(table, keys.id, "data.id")
+    return table.take(np.flatnonzero(cells.positions(ids, ids) == np.arange(len(ids))))
+
+
+def read_network_once(
+    name: str,
+    keys: Party,
+    tables: Mapping[str, Table],
+    parties: Sequence[str],
+    problems: Problems,
+    known: Known | None = None,
+    first: str | None = None,
+) -> Network:
+    """`read_network` where an id can have several rows. No weight is bounded, or later edges would set the bound."""
+    once = {key: table for key, table in tables.items() if key.startswith("edges")}
+    for kind, table in node_tables(keys, tables).items():
+        once[f"nodes.{kind}" if kind else "nodes"] = first_rows(table, keys)
+    unbounded = Known(kinds={}, facts=known.facts if known else {}, bounded=False)
+    return read_network(name, keys.model_copy(update={"node_type": None}), once, parties, problems, unbounded, first)
 
 
 def _keys_for(table: Table, keys: Party, edge_tables: Mapping[str, Table]) -> Party:

@@ -94,5 +94,6 @@ def with_pooled_graph(stacked: PartyData, parties: Mapping[str, PartyData]) -> P
     if graphs[0].latest is not None:
         columns = [Columns(len(data.ids), dict(data.content.latest)) for data in parties.values()]
         latest = stack_columns(columns).numbers
-    graph = NodeGraph(network, None, latest, min(one.untimed for one in graphs))
+    first_rows = np.cumsum([0, *(len(data.ids) for data in parties.values())]).tolist()[:-1]
+    graph = NodeGraph(network, None, latest, min(one.untimed for one in graphs), graphs[0].is_unfolded, first_rows)
     return replace(stacked, parts=parts, content=graph)

@@ -10,13 +10,17 @@ from fedweave.data import cells, timeline
 from fedweave.data.columns import Columns, Numbers
 from fedweave.data.derived import DERIVED, derive, edge_numbers, further_columns, is_derived
 from fedweave.data.edge_list import PLAIN, EdgeList, relation_parts
+from fedweave.data.history import MOST_NODES, At, History
 from fedweave.data.layout import is_identifier
-from fedweave.data.network import COUNTERPARTY, NODE_TYPES, RELATIONS, Network, node_tables, read_network
-from fedweave.data.node_views import NodeGraph, edges_among_rows, in_the_past, messages_network, node_parts, part_name
-from fedweave.data.party import Known, Part, PartyData, PartyFiles, bounds_cells, labelled_rows
+from fedweave.data.moments import read_history, refuse_rare_moments
+from fedweave.data.network import COUNTERPARTY, LABELLED_TYPE, RELATIONS, Network, node_tables, read_network
+from fedweave.data.network_pooling import pool_networks
+from fedweave.data.node_views import NodeGraph, edges_among_rows, node_parts, surrounded
+from fedweave.data.party import Known, PartyData, PartyFiles, bounds_cells, labelled_rows
 from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.data.tables import Table
+from fedweave.data.unfolding import around, around_together, everyone, unfolded
 from fedweave.data.weights import weighting_of
 from fedweave.errors import InputError, Problems
 from fedweave.settings.base import Settings
@@ -24,7 +28,6 @@ from fedweave.settings.messages import suggestion
 from fedweave.settings.networks import beyond_plain, hides_edges
 from fedweave.settings.tables import Party
 
-LABELLED_TYPE = "labelled node type"
 _FEW_RELATIONS = 32
 """Up to which derived features count the edges of each relation apart."""
 
@@ -70,6 +73,41 @@ def _repeats_pairs(edges: EdgeList) -> bool:
     source, target = (ends[inside].astype(np.int64) for ends in (edges.source, edges.target))
     pairs = np.sort(source * (target.max(initial=0) + 1) + target)
     return bool(np.any(pairs[1:] == pairs[:-1]))
+
+
+def reach(job: Settings) -> int | None:
+    """How many edges away a node can be and still bear on a row. None where any node may be needed."""
+    if job.cross_edges == "sealed":
+        return None
+    if not job.model.built_in:
+        return MOST_NODES
+    # A network scales by the degrees of the furthest nodes that it reads.
+    return job.model.layers + (not job.spec.network.derives)
+
+
+def meeting(job: Settings, parties: Mapping[str, PartyData]) -> dict[str, PartyData]:
+    """Parties with moments, each with those of its nodes too that the others' rows would read if all were pooled."""
+    histories: list[History] = [data.history for data in parties.values()]
+    keys = next(iter(parties.values())).keys
+    hops = reach(job)
+    if hops is None:
+        moments = np.concatenate([one.rows.moment for one in histories])
+        wanted = [everyone(one, moments) for one in histories]
+    else:
+        pooled, _ = pool_networks([one.network for one in histories], directed=keys.directed)
+        wanted = around_together(histories, pooled, hops, counterparties=keys.counterparties)
+    return {
+        name: unfolded(data, At.joined(_needed(job, data), more))
+        for (name, data), more in zip(parties.items(), wanted, strict=True)
+    }
+
+
+def _needed(job: Settings, data: PartyData) -> At:
+    history: History = data.history
+    hops = reach(job)
+    if hops is None:
+        return everyone(history, history.rows.moment)
+    return around(history, history.rows, hops, counterparties=data.keys.counterparties)
 
 
 class _Reader:
@@ -139,12 +177,7 @@ class _Reader:
             columns |= summaries(directed=True)
         if self.wanted is None:
             return columns
-        absent = [name for name in self.wanted if name not in columns]
-        if absent:
-            raise InputError(
-                f"parties.{self.name}.edges: the model was trained with {absent[0]!r}; give the edges the column "
-                "that this comes from, with numbers alone in it, and do not list it under data.ignore"
-            )
+        self.require_derived(columns)
         return {name: columns[name] for name in self.wanted}
 
     def in_time(self, data: PartyData, network: Network, *, labelled: bool) -> tuple[PartyData, NodeGraph]:
@@ -186,33 +219,39 @@ class _Reader:
         time[:count] = np.select([period == TRAIN, period == VAL], [train_end, val_end], np.inf)
         return replace(data, split=split), NodeGraph(replace(network, time=time), starts, {}, train_end)
 
-    def surrounded(self, data: PartyData, graph: NodeGraph) -> PartyData:
-        """With the other types of node, and all that the parties must agree on about them."""
-        network = graph.network
-        known = self.known
-        parts = node_parts(network, self.keys, self.problems, known, leave=[self.kind])
-        if self.keys.counterparties:
-            parts[part_name(COUNTERPARTY)] = Part(Columns(0), np.zeros(0, bool))
-        relations = sorted({*network.edges.relations(), *messages_network(graph, self.keys).edges.relations()})
-        facts = {NODE_TYPES: sorted(network.types), RELATIONS: relations}
-        facts |= {LABELLED_TYPE: self.kind} if self.kind else {}  # type: ignore[dict-item]
-        new = (
-            np.flatnonzero(network.edges.numbered(known.facts.get(RELATIONS, relations)) < 0)
-            if known
-            else np.zeros(0, int)
-        )
+    def warn_of_new_relations(self, edges: EdgeList) -> None:
+        trained = self.known.facts.get(RELATIONS) if self.known else None
+        new = np.zeros(0, int) if trained is None else np.flatnonzero(edges.numbered(trained) < 0)
         if len(new):
             self.problems.warn(
-                f"{network.edges.locate(new[0])}: the model knows no such type of edge; {len(new):,} are left out"
+                f"{edges.locate(new[0])}: the model knows no such type of edge; {len(new):,} are left out"
             )
-        data = replace(data, parts=parts, facts=facts, content=replace(graph, network=network.without_tables()))
-        if network.time is None:
-            return data
-        past = in_the_past(data)
-        masks = {part_name(kind): past[nodes.rows] for kind, nodes in network.types.items()}
-        return replace(
-            data, parts={name: replace(one, train=masks.get(name, one.train)) for name, one in parts.items()}
-        )
+
+    def at_moments(self, *, labelled: bool) -> PartyData:
+        files = PartyFiles(self.name, self.keys, self.tables)
+        data, _ = read_history(self.job, files, self.problems, self.known, self.kind, labelled=labelled)
+        history: History = data.history
+        network = history.network
+        self.keys = data.keys
+        self.warn_of_new_relations(network.edges)
+        if self.job.cross_edges == "sealed" and self.job.on_shares:
+            refuse_rare_moments(data, self.job.privacy.min_count)
+        if self.derives(data, network):
+            adds = not self.keys.directed and (self.adds_directions() or self.wanted is not None)
+            wanted = None if self.wanted is None else tuple(self.wanted)
+            history = replace(history, derived=wanted, directions=(self.keys.directed, *[True] * adds))
+        data = replace(data, history=history, edges=edges_among_rows(network, directed=self.keys.directed))
+        data = unfolded(data, _needed(self.job, data))
+        self.require_derived(data.columns.numbers)
+        return data
+
+    def require_derived(self, columns: Mapping[str, Numbers]) -> None:
+        absent = [name for name in self.wanted or () if name not in columns]
+        if absent:
+            raise InputError(
+                f"parties.{self.name}.edges: the model was trained with {absent[0]!r}; give the edges the column "
+                "that this comes from, with numbers alone in it, and do not list it under data.ignore"
+            )
 
     def read(self, *, labelled: bool) -> PartyData | None:
         keys = self.keys
@@ -242,7 +281,8 @@ class _Reader:
                 if graph.latest is not None:
                     graph = replace(graph, latest=self.derived(network))
             if beyond_plain(self.job):
-                data = self.surrounded(data, graph)
+                self.warn_of_new_relations(network.edges)
+                data = surrounded(data, graph, node_parts(graph.network, keys, problems, self.known, [self.kind]))
             elif network.edges.relations() not in ([], [PLAIN]):
                 raise InputError(f"parties.{self.name}: give the listed files of each type a suffix such as .csv")
         return data
@@ -251,9 +291,10 @@ class _Reader:
 def read_node_graph(
     job: Settings, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
 ) -> PartyData | None:
-    """As `read_party`, with types, derived features, counterparties and time."""
+    """As `read_party`, with types, derived features, counterparties, and time or moments."""
     if not any(key.startswith("nodes") for key in files.tables):
         return None
     with problems.gathering():
-        return _Reader(job, files, problems, known).read(labelled=labelled)
+        reader = _Reader(job, files, problems, known)
+        return reader.at_moments(labelled=labelled) if files.keys.as_of else reader.read(labelled=labelled)
     return None

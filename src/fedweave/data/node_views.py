@@ -1,6 +1,6 @@
 """What a model sees of a node task's graph: the features of each type of node, and the edges that are in view."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,7 +14,15 @@ from fedweave.data.derived import is_derived
 from fedweave.data.edge_list import relation_parts, written
 from fedweave.data.edges import Edges, divide_edges
 from fedweave.data.labels import Label
-from fedweave.data.network import COUNTERPARTY, RELATIONS, Network, with_counterparties, with_counterparty_relations
+from fedweave.data.network import (
+    COUNTERPARTY,
+    LABELLED_TYPE,
+    NODE_TYPES,
+    RELATIONS,
+    Network,
+    with_counterparties,
+    with_counterparty_relations,
+)
 from fedweave.data.party import Known, Part, PartyData
 from fedweave.data.rows import feature_columns
 from fedweave.data.schema import FeatureSchema, Schema
@@ -122,6 +130,10 @@ class NodeGraph:
     """Where only edges have a time: the derived columns from all of them, with which later nodes are scored."""
     untimed: float = -np.inf
     """The horizon of counterparties."""
+    is_unfolded: bool = False
+    """Whether each node is an id at a moment, its time, and has edges only to nodes at the same moment."""
+    first_rows: Sequence[int] = ()
+    """In pooled data, where each party's rows start."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +172,35 @@ def take_columns(columns: Columns, rows: np.ndarray) -> Columns:
     }
     categories = {name: _take_words(words, rows) for name, words in columns.categories.items()}
     listed = columns.listed and Listed(columns.listed.names, scipy.sparse.csc_array(columns.listed.matrix[rows]))
-    return Columns(len(rows), numbers, categories, listed)
+    return Columns(len(rows), numbers, categories, listed, None if columns.subjects is None else columns.subjects[rows])
+
+
+def take_rows(data: PartyData, rows: np.ndarray) -> PartyData:
+    """With the labels, the split and the weights of these rows. At -1 there is a row that has none."""
+
+    def label(one: Label) -> Label:
+        padded = _padded(one, 1)
+        return _take_words(padded, rows) if isinstance(padded, Words) else padded[rows]
+
+    return replace(
+        data,
+        labels=list(map(label, data.labels)),
+        sides=None if data.sides is None else np.pad(data.sides, ((0, 1), (0, 0)))[rows],
+        sample_weights=None if data.sample_weights is None else np.append(data.sample_weights, 0)[rows],
+        split=np.pad(data.split, (0, 1))[rows],
+    )
+
+
+def only(data: PartyData, rows: np.ndarray) -> PartyData:
+    """These rows, by position. The edges and the content are for the caller to cut."""
+    return replace(
+        take_rows(data, rows),
+        ids=data.ids.take(rows),
+        columns=take_columns(data.columns, rows),
+        moments=None if data.moments is None else data.moments[rows],
+        context=int(np.count_nonzero(~data.asked[rows])),
+        key_columns=data.key_columns and {name: column.take(rows) for name, column in data.key_columns.items()},
+    )
 
 
 def in_the_past(data: PartyData) -> np.ndarray:
@@ -169,8 +209,10 @@ def in_the_past(data: PartyData) -> np.ndarray:
     count = len(data.ids)
     edges = network.edges
     own = network.time[:count]
-    limit = own[data.rows(TRAIN) | data.rows(VAL)].max(initial=own.min())
+    limit = own[data.rows(TRAIN) | data.rows(VAL)].max(initial=max(own.min(initial=np.inf), data.learns_until))
     early = np.append(network.time <= limit, True)
+    if data.content.is_unfolded:
+        return early[:-1]
     kept = early[edges.source] & early[edges.target] & (True if edges.time is None else edges.time <= limit)
     named = np.zeros(len(early), bool)
     named[:count] = True
@@ -203,20 +245,24 @@ def past(data: PartyData) -> PartyData:
             own = np.flatnonzero(kept[nodes.rows])
             parts[part_name(kind)] = Part(take_columns(part.columns, own), part.train[own])
     relations = sorted({*edges.relations(), *messages_network(graph, data.keys).edges.relations()})
-    return replace(
-        data,
-        ids=data.ids.take(rows),
-        columns=take_columns(data.columns, rows),
-        labels=[_take_words(one, rows) if isinstance(one, Words) else one[rows] for one in data.labels],
-        sides=None if data.sides is None else data.sides[rows],
-        sample_weights=None if data.sample_weights is None else data.sample_weights[rows],
-        moments=None if data.moments is None else data.moments[rows],
-        context=int(np.count_nonzero(~data.asked[rows])),
-        split=data.split[rows],
-        parts=parts,
-        facts={**data.facts, RELATIONS: relations},
-        content=graph,
-    )
+    return replace(only(data, rows), parts=parts, facts={**data.facts, RELATIONS: relations}, content=graph)
+
+
+def surrounded(data: PartyData, graph: NodeGraph, parts: Mapping[str, Part]) -> PartyData:
+    """With the graph, its other types of node, and all that the parties must agree on about them."""
+    network = graph.network
+    kind = next(iter(network.types))
+    parts = dict(parts)
+    if data.keys.counterparties:
+        parts[part_name(COUNTERPARTY)] = Part(Columns(0), np.zeros(0, bool))
+    relations = sorted({*network.edges.relations(), *messages_network(graph, data.keys).edges.relations()})
+    facts = {NODE_TYPES: sorted(network.types), RELATIONS: relations} | ({LABELLED_TYPE: kind} if kind else {})
+    data = replace(data, parts=parts, facts=facts, content=replace(graph, network=network.without_tables()))
+    if network.time is None or graph.is_unfolded:
+        return data
+    early = in_the_past(data)
+    masks = {part_name(kind): early[nodes.rows] for kind, nodes in network.types.items()}
+    return replace(data, parts={name: replace(one, train=masks.get(name, one.train)) for name, one in parts.items()})
 
 
 def present(data: PartyData) -> PartyData:
@@ -230,7 +276,8 @@ def present(data: PartyData) -> PartyData:
 
 def messages_network(graph: NodeGraph, keys: DataKeys) -> Network:
     """With its counterparties, if they are kept."""
-    network = replace(graph.network, edges=dated(graph.network.edges, graph.network.time))
+    time = None if graph.is_unfolded else graph.network.time
+    network = replace(graph.network, edges=dated(graph.network.edges, time), time=time)
     if not keys.counterparties:
         return network
     network = with_counterparty_relations(with_counterparties(network, owned=False))

@@ -17,7 +17,7 @@ from fedweave.data.edges import Edges
 from fedweave.data.labels import Label
 from fedweave.data.outliers import Fences
 from fedweave.data.paths import by_type
-from fedweave.data.splits import TEST, TRAIN, VAL
+from fedweave.data.splits import TEST, VAL
 from fedweave.data.tables import Table, open_table
 from fedweave.errors import InputError, Problems
 from fedweave.settings.base import Settings
@@ -175,6 +175,8 @@ class PartyData:
     """The last so many rows are nodes at the moment of some row that reads them. Nobody asked for their scores."""
     ages: frozenset[str] = frozenset()
     """The folded names of the columns of dates, which are read as the days from the date to the row's moment."""
+    learns_until: float = -np.inf
+    """With moments, the last at which a row trains or validates."""
     history: Any = None
     """Under `data.as_of`, the `History` from which the rows were made."""
     asides: Asides = field(default_factory=Asides)
@@ -194,14 +196,11 @@ class PartyData:
 
     def until_testing(self) -> np.ndarray:
         """A mask of the rows on which anything may be fitted: with moments, those up to the last that validates."""
-        if self.moments is None:
-            return np.ones(len(self.ids), bool)
-        learns = self.rows(TRAIN) | self.rows(VAL)
-        return self.moments <= self.moments[learns].max(initial=self.moments.min(initial=np.inf))
+        return np.ones(len(self.ids), bool) if self.moments is None else self.moments <= self.learns_until
 
     def unlabelled(self) -> np.ndarray:
         """A mask of the rows without a label that neither test nor validate."""
-        return ~labelled_rows(self.labels) & ~np.isin(self.split, (VAL, TEST))
+        return ~labelled_rows(self.labels) & ~np.isin(self.split, (VAL, TEST)) & self.until_testing()
 
     def strata(self) -> np.ndarray:
         return strata_of(self.labels)

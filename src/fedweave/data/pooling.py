@@ -99,6 +99,7 @@ def stack(parties: Sequence[PartyData]) -> PartyData:
         sample_weights=_stack_weights(parties),
         moments=_stack_moments(parties),
         context=0,
+        learns_until=max(data.learns_until for data in parties),
         history=None,
     )
 
@@ -114,7 +115,8 @@ def match_in_clear(parties: Mapping[str, PartyData], order: Sequence[str]) -> di
                 np.ones(len(cross.far_ids), bool) if cross.far_owner is None else cross.far_owner == order.index(peer)
             )
             if held.any():
-                held[held] = cells.positions(cross.far_ids.filter(held), parties[peer].ids) >= 0
+                ids = (parties[peer].history or parties[peer]).ids
+                held[held] = cells.positions(cross.far_ids.filter(held), ids) >= 0
             matches[name][peer] = held
         matches[name] = dict(sorted(matches[name].items()))
     return matches

@@ -27,7 +27,8 @@ def feature_columns(table: Table, keys: DataKeys) -> list[str]:
     """Of a table of rows, nodes or graphs. A name counts even where its key is meant for the edges."""
     named = [*keys.id, *keys.label, keys.split or "split", *keys.ignore, *keys.owner]
     named += filter(None, keys.relation or ())
-    named += [name for name in (keys.weight, keys.time, keys.text, keys.node_type, keys.sample_weight) if name]
+    named += [name for name in (keys.weight, keys.text, keys.node_type, keys.sample_weight) if name]
+    named += filter(None, (keys.time, keys.as_of))
     if keys.graph != DataKeys().graph:
         named.append(keys.graph)
     return [name for name in table.columns if name not in named and not INDEX_COLUMN.fullmatch(name)]

@@ -13,6 +13,7 @@ from fedweave.data.bounds import without_signs
 from fedweave.data.columns import LISTED, WIDE, Columns
 from fedweave.data.derived import is_derived
 from fedweave.data.entities import Entities
+from fedweave.data.node_views import take_columns
 from fedweave.data.outliers import ABSURD_LABEL, Fences, far_out, own_fences, pooled_fences
 from fedweave.data.party import Known, PartyData
 from fedweave.data.special import with_codes_as_gaps
@@ -28,7 +29,10 @@ Outliers = dict[str, tuple[np.ndarray, np.ndarray]]
 """By column, rows and their values."""
 
 
-def _own_fences(columns: Columns) -> dict[str, Fences]:
+def _own_fences(columns: Columns, seen: np.ndarray | None = None) -> dict[str, Fences]:
+    """From the rows of a mask, or from all."""
+    if seen is not None and not seen.all():
+        columns = take_columns(columns, np.flatnonzero(seen))
     mostly_zero = [name for name, numbers in columns.numbers.items() if numbers.rows is not None]
     fences = {}
     if len(mostly_zero) >= WIDE:
@@ -84,7 +88,7 @@ def _label_outliers(data: PartyData, tables: Mapping[str, Table], problems: Prob
     for name, label in zip(data.keys.label, data.labels, strict=False):
         if not isinstance(label, np.ndarray) or label.ndim > 1:
             continue
-        fences = own_fences(np.where(data.split == splits.NONE, np.nan, label))
+        fences = own_fences(np.where((data.split == splits.NONE) | ~data.until_testing(), np.nan, label))
         far = fences.outside(label) & (data.split != splits.NONE)
         absurd = far & fences.outside(label, ABSURD_LABEL)
         if absurd.any():
@@ -121,7 +125,7 @@ def _sets_rows_aside(job: Settings, data: PartyData) -> bool:
         return False
     if data.labels:
         return isinstance(data.labels[0], np.ndarray)
-    return job.is_regression and isinstance(data.content, Entities)
+    return job.is_regression and isinstance(data.content, Entities) and data.history is None
 
 
 def screened(job: Settings, data: PartyData, tables: Mapping[str, Table], problems: Problems) -> PartyData:
@@ -129,7 +133,7 @@ def screened(job: Settings, data: PartyData, tables: Mapping[str, Table], proble
     bounded = ", so a model may bound it"
     for part in data.parts.values():
         _warn(data, tables, _beyond(part.columns, _own_fences(part.columns)), bounded, problems)
-    inputs = _beyond(data.columns, _own_fences(data.columns))
+    inputs = _beyond(data.columns, _own_fences(data.columns, data.until_testing()))
     labels = _label_outliers(data, tables, problems)
     if not _sets_rows_aside(job, data):
         _warn(data, tables, inputs, bounded, problems)

@@ -160,6 +160,7 @@ def with_time_forms(
     if job.privacy.unit:  # These forms tell how large the numbers are.
         forms = {name: form for name, form in forms.items() if form not in PER_SECOND}
     forms |= {folded(time): NUMBERS} if time and folded(time) not in forms else {}
+    forms |= {"as_of": data.history.clock.form} if data.history and len(data.ids) else {}
     if known and known.times is not None:
         trained = [name for kinds in (known.kinds, *known.parts.values()) for name in kinds]
         problems.errors += conflicts({f"in {data.source}": (forms, names), "in training": (known.times, trained)})

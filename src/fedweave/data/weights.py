@@ -105,7 +105,8 @@ def in_unit(data: PartyData, unit: float | None) -> PartyData:
     elif isinstance(content, NodeGraph):
         network = replace(content.network, edges=listed(content.network.edges))
         content = replace(content, network=network, latest=content.latest and derived(content.latest))
-        edges = edges_among_rows(network, directed=data.keys.directed) if weighting.unweighted else edges
+        if weighting.unweighted and not content.is_unfolded:
+            edges = edges_among_rows(network, directed=data.keys.directed)
     columns = replace(data.columns, numbers=derived(data.columns.numbers))
     return replace(data, columns=columns, edges=edges, content=content, weighting=replace(weighting, unit=unit))
 

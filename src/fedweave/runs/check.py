@@ -54,6 +54,7 @@ _PARTS = {
     "edge_id": "an edge's id",
     "owner": "the owner of an edge's end",
     "time": "time",
+    "as_of": "the moment at which a row is judged",
     "text": "text, as words",
     "smiles": "a molecule",
     "graph": "the graph that a row belongs to",
@@ -103,7 +104,9 @@ def _of_one(data: PartyData) -> Iterator[tuple[str, str, Label | None]]:
         if name in held:
             yield name, f"label, as {'classes' if isinstance(label, Words) else numbers}", label
     for columns in (data.columns, *(part.columns for part in data.parts.values())):
-        yield from (found for found in _features(columns) if found[0] in held)
+        for name, part, values in _features(columns):
+            if name in held:
+                yield name, "dates, as the days to the row's moment" if folded(name) in data.ages else part, values
     yield from (
         (name, part, None) for key, part in _PARTS.items() for name in as_list(getattr(data.keys, key)) if name in held
     )
@@ -248,7 +251,7 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
             problems.errors += missing_features(data, earlier.model)
             if name in earlier.model.parties and name not in earlier.own:
                 problems.error(f"--from: {model_path(earlier.run, name)} is missing; copy the whole run folder")
-            if not data.keys.time:
+            if not (data.keys.time or data.keys.as_of):
                 parties[name] = with_earlier_split(data, earlier.run, earlier.own.get(name))
     summaries = {name: feature.roles.summarise(job, data) for name, data in feature.prepared(parties).items()}
     summaries = spelt_alike(summaries) if job.spec.shares_model else summaries

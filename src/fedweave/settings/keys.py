@@ -27,6 +27,7 @@ EDGES = dotted(data="source target directed weight")
 TYPES = dotted(data="node_type edge_type ends")
 TIME = dotted(data="time val_from test_from")
 AS_OF = dotted(data="as_of val_from test_from")
+WINDOW = dotted(data="time window")
 SAMPLE_WEIGHT = dotted(data="sample_weight")
 MONOTONE = dotted(model="monotone")
 
@@ -58,6 +59,8 @@ READERS = {
     DROPOUT: "a built-in network that reads features",
     EDGES | dotted(data="owner owner_codes derive edge_type ends"): "a table of edges",
     dotted(data="edge_id"): "edge-classification and link-prediction",
+    dotted(data="as_of"): "classification and regression of a table's rows or of nodes, horizontal or vertical",
+    dotted(data="window"): "the edges of a node task",
     dotted(data="unlisted"): "a labels table",
     dotted(data="positive", training="class_weight"): "classification",
     dotted(data="text", model="buckets ngrams"): "the words of data.text, in classification or regression on a table",

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from fedweave.settings import keys
+from fedweave.settings import keys, moments
 from fedweave.settings.base import Settings
 from fedweave.settings.horizontal import Horizontal
 from fedweave.settings.keys import Keys, dotted
@@ -54,6 +54,7 @@ def beyond_plain(job: Settings) -> str | None:
     reasons = {
         "a typed graph": is_typed(job),
         "data.counterparties": is_set(job, "counterparties"),
+        "data.as_of": is_set(job, "as_of"),
         "data.time": is_set(job, "time"),
         f'model.name = "{job.model.title}"': job.spec.network.relational,
     }
@@ -73,10 +74,8 @@ class OnOneGraph(Horizontal):
     def keys(self) -> Keys:
         return super().keys() | keys.EDGES | dotted(data="owner owner_codes derive", privacy="cross_edges")
 
-    def _types_and_time(self) -> Iterator[str]:
+    def _types(self) -> Iterator[str]:
         for party in self.job.all_parties():
-            if not party.time and (party.val_from or party.test_from):
-                yield "data.val_from and data.test_from are moments in a column; name that as data.time"
             if party.owner_codes and not any(one.owner for one in self.job.all_parties()):
                 yield "data.owner_codes says whose the codes in a column are; name that as data.owner"
             if party.node_type and _maps_types(party.nodes):
@@ -104,7 +103,8 @@ class OnOneGraph(Horizontal):
                 yield f'{EXACT} would not equal pooled training, since {obstacle}; change that, or use "scores"'
 
     def conflicts(self) -> Iterator[str]:
-        yield from self._types_and_time()
+        yield from self._types()
+        yield from moments.conflicts(self.job)
         if self.job.cross_edges == "exact":
             yield from self._inexact()
         yield from super().conflicts()
@@ -133,7 +133,7 @@ class OnNodes(OnOneGraph):
         return Files(("nodes",), ("edges", "labels", "features", "splits"))
 
     def keys(self) -> Keys:
-        return super().keys() | dotted(model="knn")
+        return super().keys() | keys.AS_OF | keys.WINDOW | dotted(model="knn")
 
     def defaults(self) -> dict[str, Any]:
         """A batch size, a fan-out and the LSTM each ask GraphSAGE to sample."""
@@ -146,6 +146,10 @@ class OnNodes(OnOneGraph):
     def conflicts(self) -> Iterator[str]:
         job = self.job
         model = job.model
+        if is_set(job, "as_of") and job.cross_edges in ("scores", "exact"):
+            yield f'privacy.cross_edges = "{job.cross_edges}" knows no moments; use "sealed" or "drop" with data.as_of'
+        if is_set(job, "as_of") and self.network.attends and model.attention:
+            yield "model.name: nodeformer attends to nodes at later moments too; use another model with data.as_of"
         if job.training.batch_size and not self.network.takes_batches:
             names = " and ".join(f'"{name}"' for name, network in GRAPH_NETWORKS.items() if network.takes_batches)
             yield f"training.batch_size: only model.name = {names} train in mini-batches; remove the key"

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import ClassVar, Literal
 
+from fedweave.settings import moments
 from fedweave.settings.base import Settings
 from fedweave.settings.horizontal import Horizontal
-from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.keys import AS_OF, Keys, dotted
 from fedweave.settings.spec import Files
 
 Form = Literal["table", "text", "images"]
@@ -40,10 +41,9 @@ class OnRows(Horizontal):
         if form == "images":
             return super().keys() | dotted(data="pixel_range", model="image_size")
         if form == "text":
-            return super().keys() | dotted(
-                data="text", model="buckets ngrams" if self.job.model.built_in else "buckets"
-            )
-        return super().keys()
+            of_words = dotted(data="text", model="buckets ngrams" if self.job.model.built_in else "buckets")
+            return super().keys() | AS_OF | of_words
+        return super().keys() | AS_OF
 
     def conflicts(self) -> Iterator[str]:
         job = self.job
@@ -54,4 +54,5 @@ class OnRows(Horizontal):
         if len(forms) > 1:
             held = " and ".join(f"{name} has {'a table' if form == 'table' else form}" for form, name in forms.items())
             yield f"parties: {held}; all must hold the same form of data"
+        yield from moments.conflicts(job)
         yield from super().conflicts()

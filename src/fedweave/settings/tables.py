@@ -13,6 +13,7 @@ from fedweave.own_code import code_of
 from fedweave.settings.choice import AUTO
 from fedweave.settings.round_keys import RoundKeys
 from fedweave.settings.section import Count, KindName, Names, Section, Share, Table, Text, as_list
+from fedweave.settings.windows import parse_window
 
 Unit = Literal["record", "party", "edge", "node", "label", "scores", "user"]
 Normalisation = Literal["trim", "unicode", "case", "punctuation", "zeros"]
@@ -83,8 +84,8 @@ class DataKeys(Table):
     ends: dict[str, Annotated[Names, Field(min_length=2, max_length=2)]] = {}
 
     time: str | None = None
-    as_of: str | None = None
-    window: str | None = None
+    as_of: Moment | None = None
+    window: Text | None = None
     val_from: Moment | None = None
     test_from: Moment | None = None
 
@@ -129,6 +130,13 @@ class DataKeys(Table):
         if any(len(set(names)) < len(names) or not all(map(str.strip, names)) for names in columns.values()):
             raise ValueError("must give each column a name of its own")
         return columns
+
+    @field_validator("window")
+    @classmethod
+    def _a_length(cls, text: str | None) -> str | None:
+        if text is not None:
+            parse_window(text)
+        return text
 
     @field_validator("zone")
     @classmethod

@@ -12,6 +12,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fedweave.data import cells
+from fedweave.data.clock import Clock, read_moments
+from fedweave.data.history import with_moments
 from fedweave.data.party import PartyData
 from fedweave.data.splits import SPLIT_NAMES, read_split
 from fedweave.data.tables import open_table
@@ -120,8 +122,11 @@ def write_predictions(path: Path, data: PartyData, columns: Mapping[str, Any]) -
         write_csv(table.filter(rows), path.with_name(name))
 
 
-def stored_split(path: Path, ids: pa.Array, id_names: Sequence[str]) -> np.ndarray:
-    """The split that each of these ids had in a run; none for a new id."""
-    table = open_table(path, str(path), DataKeys(delimiter=",", header_row=1))
+def stored_split(path: Path, ids: pa.Array, id_names: Sequence[str], clock: Clock | None = None) -> np.ndarray:
+    """The split that each of these ids had in a run; none for a new id. With a clock, each ends in its moment."""
+    keys = DataKeys(delimiter=",", header_row=1)
+    table = open_table(path, str(path), keys)
     known, _ = cells.as_ids(table, _id_columns(id_names), "data.id")
+    if clock and "as_of" in table.columns:
+        known = with_moments(known, clock.texts(read_moments(table, "as_of", keys)))
     return np.append(read_split(table, "split"), 0)[cells.positions(ids, known)]

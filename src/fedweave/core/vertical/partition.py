@@ -46,10 +46,11 @@ def by_columns(data: PartyData, tables: Mapping[str, Table], partitioner: Partit
     if "features" in tables:
         words = cells.as_words(tables["features"], "feature")
         sides["features"] = words.translate(rng.permutation(len(words.names)) % count, -1)
+    dated = [name for name in dict.fromkeys((keys.as_of, keys.time)) if name and name in table.columns]
     held = [name for name in (*keys.label, keys.split) if name in table.columns]
 
     def share(party: int) -> dict[str, pa.Table]:
-        own = [*keys.id, *(held if party == 0 else ()), *(name for name in features if owners[name] == party)]
+        own = [*keys.id, *dated, *(held if party == 0 else ()), *(name for name in features if owners[name] == party)]
         parts = {name: tables[name].arrow.filter(owner == party) for name, owner in sides.items()}
         labels = {"labels": tables["labels"].arrow} if "labels" in tables and party == 0 else {}
         return {key: table.arrow.select(own), **parts, **labels}

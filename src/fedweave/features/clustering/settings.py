@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from fedweave.settings import aggregation
-from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.keys import AS_OF, WINDOW, Keys, dotted
 from fedweave.settings.messages import apart, refusals
 from fedweave.settings.models import GRAPH_NETWORKS
 from fedweave.settings.networks import OnNodes, is_typed
@@ -28,7 +28,8 @@ class ClusteringSpec(OnNodes):
         return "feature:Clustering"
 
     def keys(self) -> Keys:
-        return super().keys() - dotted(data="positive", training="class_weight", report="alert_budget")
+        of_labels = dotted(data="positive", training="class_weight", report="alert_budget")
+        return super().keys() - of_labels - AS_OF - WINDOW
 
     def defaults(self) -> dict[str, Any]:
         return {"training.rounds": 100} | super().defaults()
