@@ -21,7 +21,7 @@ TEXT_FILES = dotted(data="delimiter missing header_row sheet columns decimal dat
 LABELLED_ROWS = TEXT_FILES | dotted(
     data="id label split ignore categorical unlabelled unlisted positive relation special",
     training="class_weight",
-    report="alert_budget",
+    report="alert_budget by coverage",
 )
 EDGES = dotted(data="source target directed weight")
 TYPES = dotted(data="node_type edge_type ends")
@@ -85,5 +85,7 @@ READERS = {
     dotted(privacy="sealed"): "boosted trees, and to linear models of vertical jobs",
     dotted(privacy="computing"): "a job on secret shares",
     dotted(report="alert_budget"): "one label of two classes",
+    dotted(report="by"): "classification and regression, with labels that the parties share",
+    dotted(report="coverage"): "regression",
 }
 """For messages: where some of these keys apply."""

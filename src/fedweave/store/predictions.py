@@ -48,7 +48,8 @@ def copy_to_excel(path: Path, *, numeric_predictions: bool) -> None:
     as_text = pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()))
     table = pyarrow.csv.read_csv(path, parse_options=parsing, convert_options=as_text)
     numbers = [
-        bool(_NUMBERS.fullmatch(name)) or (numeric_predictions and name.startswith("prediction")) for name in names
+        bool(_NUMBERS.fullmatch(name)) or (numeric_predictions and name.startswith(("prediction", "lower", "upper")))
+        for name in names
     ]
     book = openpyxl.Workbook(write_only=True)
     for start in range(0, len(table) or 1, _ROWS):
