@@ -120,7 +120,9 @@ def test_a_run_that_needs_everyone_names_who_left_and_resumes_with_a_whole_ledge
 
 
 def test_a_run_that_cannot_resume_is_not_told_to(federation):
-    job = deploy(federation, keys_for(training={"strategy": "scaffold"}, **HASTY))
+    job = deploy(federation, keys_for(training={"strategy": "fedbuff"}, **HASTY))
+    for party in "abc":
+        federation.allow(party, disclose=["update"])
     federation.kill("b", "model updates", after=3)
     with pytest.raises(FedweaveError, match="b, which left the run") as caught:
         federation.train(job)
@@ -219,8 +221,8 @@ def test_peers_name_a_party_that_leaves(federation):
     federation.when("b", "public keys", crash, after=1)
     with pytest.raises(FedweaveError, match="b stopped on an error"):
         federation.train(job)
-    with pytest.raises(InputError, match="no coordinator keeps a model or a checkpoint"):
-        federation.train(job, resume=True)
+    with pytest.raises(InputError, match="no coordinator keeps a model"):
+        federation.train(job, start_from="earlier")
 
 
 def test_a_run_goes_on_from_an_earlier_one_with_a_new_member(federation, tmp_path):

@@ -57,9 +57,9 @@ def test_what_is_unsound_or_would_be_ignored_is_refused_with_the_reason(training
     ("training", "single", "resumable"),
     [
         ({"strategy": "fedadam", "parties_per_round": 4, "deadline": 9, "fine_tune": 1}, False, True),
-        ({"strategy": "scaffold"}, False, False),
-        ({"compression": "quantise"}, False, False),
-        ({"compression": "top-k"}, True, False),
+        ({"strategy": "scaffold"}, False, True),
+        ({"compression": "quantise"}, False, True),
+        ({"compression": "top-k"}, True, True),
         ({"strategy": "fedbuff"}, True, False),
         ({"aggregation": "median"}, True, True),
         ({"parties_per_round": 2}, True, True),

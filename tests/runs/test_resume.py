@@ -127,7 +127,7 @@ def test_an_unfinished_run_is_not_replaced_unasked(stopped):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"overrides": {"training.strategy": "scaffold"}}, "no checkpoint holds the whole state"),
+        ({"overrides": {"training.strategy": "fedbuff"}}, "no checkpoint holds the whole state"),
         ({"overrides": {"seed": 1}}, "seed has changed"),
         ({"audit": True}, "--audit needs"),
     ],
@@ -138,13 +138,7 @@ def test_resuming_is_not_advised_where_it_would_be_refused(stopped, options, rea
     assert "--resume" not in str(caught.value)
 
 
-def with_local_bias(in_channels, out_channels):
-    layer = nn.Linear(in_channels, out_channels)
-    layer.local_parameters = ["bias"]
-    return layer
-
-
-@pytest.mark.parametrize("overrides", [{}, {"training.strategy": "scaffold"}, {"model.name": with_local_bias}])
+@pytest.mark.parametrize("overrides", [{}, {"training.strategy": "fedbuff"}])
 def test_only_a_job_that_can_resume_leaves_a_checkpoint_and_points_to_it(tmp_path, overrides):
     def interrupt(title, done, total):
         if (title, done) == ("training", 3):

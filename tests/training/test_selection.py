@@ -5,9 +5,7 @@ import pytest
 from torch import nn
 from training.federations import Left
 from training.loop_bench import PARTIES, STEPS, TRAIN, job, mean, moved, run
-from training.test_strategies import Headed
 
-from fedweave import InputError
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import SESSION_KEYS
 from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS
@@ -201,9 +199,3 @@ def test_a_party_that_was_late_is_not_added_when_the_round_is_replayed(tmp_path)
     killed(job({"deadline": 0.05}, simulation={"slowdown": {"b": 9.0}}), tmp_path, at=1)
     played = run(job({"deadline": 0.05}), callbacks=stored(tmp_path))
     assert [played.asked(number) for number in (0, 1)] == [list("acdef"), list(PARTIES)]
-
-
-def test_local_weights_cannot_be_resumed(tmp_path):
-    killed(job(privacy=SESSION), tmp_path)
-    with pytest.raises(InputError, match="no checkpoint holds the model's local_parameters"):
-        run(job(privacy=SESSION), callbacks=stored(tmp_path), build=Headed)

@@ -1,6 +1,7 @@
 """Plays a feature's roles, from a party's checked tables to a model and its scores."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -10,6 +11,7 @@ import pyarrow as pa
 from fedweave.comm.collectives import serve_collectives
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.comm.peers import among_peers
 from fedweave.core.roles import Roles
 from fedweave.data.cells import Words
 from fedweave.data.layout import Layout
@@ -17,18 +19,20 @@ from fedweave.data.party import PartyData
 from fedweave.data.schema import LabelSchema, Schema
 from fedweave.data.splits import NONE, TRAIN, VAL
 from fedweave.data.weights import in_unit
-from fedweave.errors import PartyGoneError
+from fedweave.errors import FedweaveError, PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import randomised_response
 from fedweave.protocols.schema import agree_coordinator, agree_names, agree_statistics, hand_over, take_over
 from fedweave.settings.base import Settings
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.store.account import Account
+from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
 from fedweave.training.config import Arrays, Protection, TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, Fit, PartyFit, Prediction
 from fedweave.training.private.budget import Budget
+from fedweave.training.resuming import CopysCheckpoint, Resumption, vote, vote_among_peers
 
 ResolveDefaults = Callable[[Layout, Schema], TrainingConfig]
 """Fills in the job's defaults, some of which depend on what the parties agree on."""
@@ -46,6 +50,7 @@ class Start:
     """A party's record of the privacy that it has spent."""
     callbacks: Callbacks = field(default_factory=Callbacks)
     """The coordinator's, with its checkpoint."""
+    resumption: Resumption = field(default_factory=Resumption)
 
 
 @dataclass(frozen=True)
@@ -69,6 +74,8 @@ class Coordinated(Ending):
     fit: CoordinatorFit
     stayed: list[str]
     """The parties that were there at the end, and so have the model."""
+    began_again: bool = False
+    """Whether a resumed run had no round to go on from."""
 
 
 def _stored(link: Link, layout: Layout, config: TrainingConfig, fit: Fit, previous: StoredModel | None) -> StoredModel:
@@ -81,9 +88,16 @@ def _stored(link: Link, layout: Layout, config: TrainingConfig, fit: Fit, previo
     return replace(model, score_stage=fit.score_stage, rounds=rounds, notes=fit.notes, joint=config.job.joint)
 
 
+def _vote_if_resumed(link: Link, job: Settings, resumption: Resumption) -> None:
+    """Peers have voted already, and a run that can do without a party has no loop that all must save."""
+    if resumption.resumed and job.topology != "peers" and job.threshold is None:
+        vote(link, resumption)
+
+
 def party(
     link: Link, job: Settings, roles: Roles, data: PartyData, resolve_defaults: ResolveDefaults, start: Start
 ) -> Trained:
+    _vote_if_resumed(link, job, start.resumption)
     previous = take_over(link, start.previous)
     data = roles.prepare(link, job, data, previous)
     own = roles.own_terms(link, job, data)
@@ -92,6 +106,7 @@ def party(
         config = resolve_defaults(*own)
     else:
         layout, config, data = open_party(link, job, roles, data, resolve_defaults, previous, start.account)
+    config = replace(config, resumption=replace(start.resumption, account=start.account or Account()))
     data = in_unit(data, config.schema.weight_unit)
     fit = config.protection.close(config, roles.party(link, config, layout, data, previous))
     if previous and fit.previous_scores is None:
@@ -125,9 +140,11 @@ def coordinator(
     previous = start.previous
     callbacks.progress("agreeing on columns and edges", 0, 1)
     serve_collectives(link, masked=job.privacy.secure_aggregation)
+    _vote_if_resumed(link, job, start.resumption)
     hand_over(link, previous)
     checkpoint = callbacks.checkpoint
     checkpoint.choice = job.choice
+    began_again = start.resumption.resumed and not (checkpoint.stages or start.resumption.agreed)
     if not all(effect.resumable for effect in job.effects):
         checkpoint.give_up()
     own = roles.own_terms(link, job, None)
@@ -139,9 +156,36 @@ def coordinator(
         checkpoint.agreed = agree_coordinator(link, job, partial(roles.merge, job), agree, checkpoint.agreed, previous)
         layout, schema = checkpoint.agreed
         config = open_coordinator(resolve_defaults(layout, schema), layout, roles)
-    fit = roles.coordinator(link, config, layout, callbacks, previous)
-    stayed = wait_for_the_end(link, needs_everyone=config.threshold is None)
-    return Coordinated(layout, config, _stored(link, layout, config, fit, previous), fit, stayed)
+    config = replace(config, resumption=start.resumption)
+    checkpoint.begin()
+    with nullcontext() if job.spec.shares_model else ledgers_kept(checkpoint):
+        fit = roles.coordinator(link, config, layout, callbacks, previous)
+        stayed = wait_for_the_end(link, needs_everyone=config.threshold is None)
+    return Coordinated(layout, config, _stored(link, layout, config, fit, previous), fit, stayed, began_again)
+
+
+@contextmanager
+def ledgers_kept(checkpoint: Checkpoint) -> Iterator[None]:
+    """For a checkpoint that holds no rounds, and so can be saved at any moment."""
+    try:
+        yield
+    finally:
+        with suppress(FedweaveError):  # The last one still serves.
+            checkpoint.save()
+
+
+def peer(
+    link: Link,
+    as_party: Callable[..., Trained],
+    as_coordinator: Callable[..., Coordinated],
+    start: Start,
+    copy: Start,
+) -> tuple[Trained, Coordinated]:
+    """A party and its `copy` of the coordinator. Each role is called with the link, and with its `start` by name."""
+    if start.resumption.resumed:
+        vote_among_peers(link, start.resumption, copy.resumption)
+    copy = replace(copy, callbacks=replace(copy.callbacks, checkpoint=CopysCheckpoint(copy.resumption)))
+    return among_peers(link, partial(as_party, start=start), partial(as_coordinator, start=copy))
 
 
 def without_validation(job: Settings, data: PartyData) -> PartyData:

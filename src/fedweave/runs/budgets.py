@@ -90,8 +90,11 @@ def examine_privacy(
 def open_accounts(
     job: Job, out: str | os.PathLike[str] | None, identity: dict[str, Any], *, resume: bool
 ) -> dict[str, Account]:
-    """By party. A resumed run goes on with what the stopped one had spent."""
-    if job.privacy.epsilon is None or out is None:
+    """By party. A resumed run goes on with what the stopped one had spent.
+
+    A feature that shares no model has keys of its own for noise, so its jobs always get accounts.
+    """
+    if out is None or (job.privacy.epsilon is None and job.spec.shares_model):
         return {}
     out = Path(out)
     accounts = {name: Account(out / ACCOUNTS / f"{index}.json", identity) for index, name in enumerate(job.parties)}

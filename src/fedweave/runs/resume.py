@@ -1,9 +1,10 @@
-"""What must be the same when a stopped run goes on."""
+"""What must be the same when a stopped run goes on, and what each role is given to go on with."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,46 @@ from fedweave.job.files import without_shares
 from fedweave.job.job import Job
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
+from fedweave.store.ownership import snapshots_in
+from fedweave.store.snapshots import Snapshots, discard_snapshots
+from fedweave.training.resuming import Resumption
 
 _FREE = ("training.device", "training.threads", "training.checkpoint_every", "federation.", "report.")
 """Keys that do not change what is computed."""
 _EDITION = "the edition of fedweave's rules"
+
+BEGAN_AGAIN = (
+    "the stopped run had saved no round that all its roles have, so the training began again; a model that is solved "
+    "in one step always does"
+)
+
+
+def new_attempt() -> str:
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One start of a run, on one machine. Its roles keep their snapshots in `folder`."""
+
+    folder: Path | None = None
+    resumed: bool = False
+    name: str = field(default_factory=new_attempt)
+
+    @property
+    def has_saved(self) -> bool:
+        return bool(self.folder and snapshots_in(self.folder))
+
+    def begin(self) -> None:
+        if not self.resumed:
+            self.discard()
+
+    def of(self, owner: str, on_save: Callable[[], None] = lambda: None) -> Resumption:
+        return Resumption(Snapshots(self.folder, owner), self.name, self.resumed, on_save=on_save)
+
+    def discard(self) -> None:
+        if self.folder:
+            discard_snapshots(self.folder)
 
 
 def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
@@ -47,6 +84,8 @@ def _contents(data: PartyData) -> Iterator[Any]:
         yield from (column.codes, column.names) if isinstance(column, Words) else (column,)
     if data.sides is not None:
         yield data.sides
+    if data.sample_weights is not None:
+        yield data.sample_weights
     listed = columns.listed
     if listed:
         yield from (listed.names, listed.matrix.indptr, listed.matrix.indices, listed.matrix.data)
@@ -92,8 +131,6 @@ def data_identity(data: PartyData) -> dict[str, str]:
 
 
 def why_not_resumed(job: Job) -> str | None:
-    if job.topology == "peers":
-        return 'under topology = "peers" no role keeps a checkpoint'
     effect = next((one for one in job.effects if not one.resumable), None)
     return effect and f"under {effect.setting} no checkpoint holds the whole state"
 

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,11 +15,10 @@ from torch import nn
 from fedweave.audit.runner import own_attacks
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Observer
-from fedweave.comm.peers import among_peers
 from fedweave.comm.wire import Message
 from fedweave.core.ledgers import dumped, reopened_gate, traffic
 from fedweave.core.outcome import RunOutcome
-from fedweave.core.play import Coordinated, Start
+from fedweave.core.play import Coordinated, Start, ledgers_kept, peer
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
 from fedweave.engines.local import Line, Role, run_local
@@ -38,6 +37,8 @@ from fedweave.runs.check import Earlier, Examined, examine, examine_candidates
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import (
+    BEGAN_AGAIN,
+    Attempt,
     begun_identity,
     data_identity,
     job_as_begun,
@@ -50,8 +51,10 @@ from fedweave.settings.base import Settings
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished, locking_out, new_folder
+from fedweave.store.ownership import SNAPSHOTS, snapshots_in
 from fedweave.store.predictions import copy_predictions
 from fedweave.store.result import Result
+from fedweave.store.snapshots import discard_snapshots
 from fedweave.training.coordination import Callbacks
 from fedweave.training.device import cpu_threads
 
@@ -80,6 +83,34 @@ def play(
     return run_local(roles, allowed, gates=gates, observer=observer, lines=lines, pair_keys=keys).results
 
 
+def _roles(
+    job: Settings,
+    examined: Examined,
+    earlier: Earlier | None,
+    callbacks: Callbacks,
+    accounts: Mapping[str, Account],
+    attempt: Attempt,
+) -> dict[str, Role]:
+    feature = feature_of(job)
+    own = earlier.own if earlier else {}
+    shared = earlier.model.shared_part() if earlier else None
+    keep_ledgers = callbacks.checkpoint.save
+    roles: dict[str, Role] = {}
+    for index, (name, data) in enumerate(examined.parties.items()):
+        as_party = partial(feature.party, data=data)
+        start = Start(own.get(name), accounts.get(name), resumption=attempt.of(str(index), keep_ledgers))
+        if job.topology != "peers":
+            roles[name] = partial(as_party, start=start)
+            continue
+        resumption = attempt.of(f"{index}-sums") if index else attempt.of("0-sums", keep_ledgers)
+        copy = Start(shared, callbacks=Callbacks(quiet if index else callbacks.progress), resumption=resumption)
+        roles[name] = partial(peer, as_party=as_party, as_coordinator=feature.coordinator, start=start, copy=copy)
+    if job.topology != "peers":
+        start = Start(shared, callbacks=callbacks, resumption=attempt.of(COORDINATOR, keep_ledgers))
+        roles[COORDINATOR] = partial(feature.coordinator, start=start)
+    return roles
+
+
 def _federate(
     job: Settings,
     examined: Examined,
@@ -87,21 +118,9 @@ def _federate(
     callbacks: Callbacks,
     observer: Observer | None,
     accounts: Mapping[str, Account],
+    attempt: Attempt,
 ) -> tuple[RunOutcome, Coordinated]:
-    feature = feature_of(job)
-    own = earlier.own if earlier else {}
-    start = Start(earlier.model.shared_part() if earlier else None, callbacks=callbacks)
-    roles: dict[str, Role] = {
-        name: partial(feature.party, data=data, start=Start(own.get(name), accounts.get(name)))
-        for name, data in examined.parties.items()
-    }
-    if job.topology == "peers":
-        for index, (name, role) in enumerate(roles.items()):
-            copy = replace(start, callbacks=Callbacks(quiet if index else callbacks.progress))
-            roles[name] = partial(among_peers, party=role, coordinator=partial(feature.coordinator, start=copy))
-    else:
-        roles[COORDINATOR] = partial(feature.coordinator, start=start)
-
+    roles = _roles(job, examined, earlier, callbacks, accounts, attempt)
     allowed = examined.findings.discloses
     checkpoint = callbacks.checkpoint
     if job.simulates_devices:  # What passes between these two roles stands for other messages: see `Feature.traffic`.
@@ -109,7 +128,11 @@ def _federate(
     gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
     checkpoint.current_ledgers = partial(dumped, gates)
     began = time.perf_counter()
-    trained = play(job, roles, allowed, gates, observer)
+    if job.topology == "peers":
+        checkpoint.choice = job.choice
+        checkpoint.begin()
+    with ledgers_kept(checkpoint) if job.topology == "peers" else nullcontext():
+        trained = play(job, roles, allowed, gates, observer)
     if job.topology == "peers":
         coordinated = trained[next(iter(roles))][1]
         trained = {name: trained[name][0] for name in job.parties}
@@ -149,7 +172,8 @@ def _choose(
 def _add_lesser_jobs(run: RunOutcome, examined: Examined, progress: Progress) -> None:
     for title, keys in feature_of(run.job).lesser_jobs().items():
         callbacks = Callbacks(lambda _, done, total, title=title: progress(title, done, total))  # type: ignore[misc]
-        scores = _federate(run.job.changed(keys), examined, None, callbacks, None, {})[0].scores["federated"]
+        lesser, _ = _federate(run.job.changed(keys), examined, None, callbacks, None, {}, Attempt())
+        scores = lesser.scores["federated"]
         run.trained = {
             name: replace(one, fit=replace(one.fit, variants={**one.fit.variants, title: scores[name]}))
             for name, one in run.trained.items()
@@ -183,8 +207,15 @@ def _stored_state(
     checkpoint = Checkpoint(out / CHECKPOINT, identity)
     if resume and (out / CHECKPOINT).exists():
         checkpoint.restore()
-    kept_at = out if job.spec.shares_model else None
-    return checkpoint, open_accounts(job, kept_at, identity, resume=resume)
+    return checkpoint, open_accounts(job, out, identity, resume=resume)
+
+
+def _new_attempt(out: Path | None, checkpoint: Checkpoint) -> Attempt:
+    attempt = Attempt(out / SNAPSHOTS if out and checkpoint.path else None, checkpoint.begun)
+    if out and not attempt.resumed and snapshots_in(out / SNAPSHOTS):
+        (out / CHECKPOINT).unlink(missing_ok=True)  # That of the run to which the snapshots belong.
+        discard_snapshots(out / SNAPSHOTS)
+    return attempt
 
 
 def _refuse_unfinished(job: Job, out: Path, identity: dict[str, Any], *, audit: bool) -> None:
@@ -210,12 +241,13 @@ def _given_up_on_failure(out: Path | None, checkpoint: Checkpoint, *, resume: bo
             checkpoint.give_up()
         raise
     except KeyboardInterrupt as stop:
-        if checkpoint.stages and checkpoint.path and checkpoint.path.exists():
+        if checkpoint.begun and checkpoint.path and checkpoint.path.exists():
             stop.add_note(f"{out} holds the checkpoint, from which --resume goes on")
         raise
     finally:
         if out and stores and checkpoint.path is None:
             discard_accounts(out)
+            discard_snapshots(out / SNAPSHOTS)
 
 
 def _check_options(
@@ -310,7 +342,8 @@ def run(
     loaded = examined.job
     checkpoint, accounts = _stored_state(loaded, folder, _identity(examined, earlier) if folder else {}, resume=resume)
     checkpoint.ledgers |= ledgers
-    if resume and checkpoint.agreed is None:
+    attempt = _new_attempt(folder, checkpoint)
+    if resume and not attempt.resumed:
         examined.findings.warnings.append(f"{out}: no checkpoint to resume from, so the run starts at its first round")
     for warning in examined.findings.warnings:
         if warn:
@@ -322,8 +355,12 @@ def run(
     with cpu_threads(loaded.training.threads):
         with _given_up_on_failure(folder, checkpoint, resume=resume):
             finished, coordinated = _federate(
-                loaded, examined, earlier, callbacks, _both(observer, recording), accounts
+                loaded, examined, earlier, callbacks, _both(observer, recording), accounts, attempt
             )
+        if coordinated.began_again:
+            finished.warnings.append(BEGAN_AGAIN)
+            if warn:
+                warn(BEGAN_AGAIN)
         finished.traffic = feature_of(loaded).traffic(finished)
         if compare:
             baselines.add_alone(finished, progress)

@@ -203,10 +203,8 @@ def effects(job: Settings) -> Iterator[Effect]:
         yield Effect(used["training.parties_per_round"], ("update",))
     if training.selection != "uniform":
         yield Effect(used["training.selection"], ("update",))
-    if training.strategy in ("scaffold", "fedbuff"):
+    if training.strategy == "fedbuff":
         yield Effect(used["training.strategy"], resumable=False)
-    if training.compression != "none":
-        yield Effect(used["training.compression"], resumable=False)
     if ":" in training.strategy_name:
         yield Effect(used["training.strategy"], code=training.strategy)
 

@@ -45,6 +45,10 @@ class Account:
         self._digests: dict[str, str] = {}
         """Of each file that `keep` wrote."""
 
+    @property
+    def exists(self) -> bool:
+        return self.path is not None and self.path.exists()
+
     def save(self) -> None:
         if self.path:
             keys = {"format": ACCOUNT_FORMAT, "key": self.key, "spent": self.spent, "identity": self.identity}

@@ -102,15 +102,16 @@ class Checkpoint:
         """What had been disclosed when the file was last saved."""
         self.current_ledgers: Callable[[], dict[str, Any]] = dict
         self.begun = False
-        """Whether the run has a file, which one without an agreed schema gets from `begin`."""
+        """Whether this run, or the stopped one that it goes on with, has got as far as `begin`."""
         self.saved_rounds: dict[int, list[int]] = {}
         """By stage, the rounds at which the last two saves found it."""
         self._agreed_text = ""
 
     def begin(self) -> None:
-        """For a run whose roles keep all its state. The file says what the run is, and what it has disclosed."""
-        self.begun = True
-        self.save()
+        """Before any training. The file then says what the run is, also where the roles keep all its state."""
+        if not self.begun:
+            self.begun = True
+            self.save()
 
     def save(self) -> None:
         if self.path is not None and (self.agreed or self.begun):
@@ -123,14 +124,15 @@ class Checkpoint:
             self.saved_rounds[number] = sorted({*self.saved_rounds.get(number, ()), state.round})[-2:]
 
     def _write(self, path: Path) -> None:
-        self._agreed_text = self._agreed_text or json.dumps([part.model_dump() for part in self.agreed or ()])
+        if self.agreed and not self._agreed_text:
+            self._agreed_text = json.dumps([part.model_dump() for part in self.agreed])
         stages = {number: state.record() for number, state in self.stages.items()}
         record = {"identity": self.identity, "stages": stages, "ledgers": self.current_ledgers()}
         record |= {"choice": self.choice.model_dump()} if self.choice else {}
         arrays = {
             f"{number}/{name}": array for number, one in self.stages.items() for name, array in one.arrays.items()
         }
-        metadata = {"format": str(CHECKPOINT_FORMAT), "agreed": self._agreed_text, "record": json.dumps(record)}
+        metadata = {"format": str(CHECKPOINT_FORMAT), "agreed": self._agreed_text or "[]", "record": json.dumps(record)}
         metadata = with_checksum(dict(sorted((metadata | {"arrays": digest_of_arrays(arrays)}).items())))
         write_bytes(path, safetensors.numpy.save(arrays, metadata))
 

@@ -30,6 +30,10 @@ class Uncompressed:
         tail: the number of buffer values, and one for the loss.
     """
 
+    party_keeps: Sequence[str] = ()
+    """The attributes that change from round to round at a party."""
+    coordinator_keeps: Sequence[str] = ()
+
     def __init__(self, plan: Plan, layers: Sequence[int], tail: int) -> None:
         self.plan = plan
         self.tail = tail
@@ -73,6 +77,8 @@ class Uncompressed:
 class TopK(Uncompressed):
     """Stich et al., 2018: the largest values, in half precision, with their positions."""
 
+    party_keeps = ("_unsent",)
+
     def pack(self, update: np.ndarray) -> dict[str, Any]:
         wanted = self._with_unsent(update)
         count = math.ceil((self.plan.config.training.upload_share or 0.02) * self.size)
@@ -92,6 +98,8 @@ class TopK(Uncompressed):
 class _Steered(Uncompressed):
     """The parties also sum one figure for each layer, from which the coordinator steers the next round."""
 
+    party_keeps = ("_unsent",)
+
     def sums(self, cohort: Sequence[str] | None) -> list[SecureSum]:
         (updates,) = super().sums(cohort)
         return [updates, replace(updates, tag=TAILS)]
@@ -109,6 +117,7 @@ class Quantised(_Steered):
     no sum can wrap around.
     """
 
+    coordinator_keeps = ("_typical",)
     _RANGE = 2.0
     """Times the typical size of a value. For a normal distribution that is 2.5 standard deviations."""
 
@@ -161,6 +170,7 @@ class Layers(_Steered):
     coordinator picks one set for all parties from the last round's sum of those, so that masks still work.
     """
 
+    coordinator_keeps = ("_chosen", "_credit")
     _CARRIED = 0.75
     """Of what was not sent. Each round's update starts from the same unsent layer, so their plain sum overshoots."""
 

@@ -81,8 +81,13 @@ class Coordination(Algorithm):
         self.server = Server(self.plan)
         self.participation = Participation(link)
         self.stats = RoundStats(link, state)
-        stateless = self.plan.strategy.resumable and not self.server.weights.local_names
-        self.resumable = stateless and all(effect.resumable for effect in config.job.effects)
+        strategy = self.plan.strategy
+        self.resumable = strategy.resumable and all(effect.resumable for effect in config.job.effects)
+        kept = (strategy.keeps, self.server.compression.party_keeps, self.server.weights.local_names)
+        self._parties_save = self.resumable and any(kept) and callbacks.checkpoint.path is not None
+        self._first_round = state.round
+        self.counted: dict[str, int] = state.notes.setdefault("counted", {})
+        """By party, the last round that used its update."""
         state.validated_over = state.validated_over or self._validators(state.members)
 
     def run(self) -> None:
@@ -99,7 +104,17 @@ class Coordination(Algorithm):
     def send(self, party: str, order: Mapping[str, Any], number: int, **flags: bool) -> None:
         state = self.state
         ((kind, _),) = self.plan.learners([party], set(state.stepped_over or state.members))
-        header = {"round": number, "kept": state.best_round, "final": False, "validate": False, "train": False}
+        header: dict[str, Any] = {
+            "round": number,
+            "kept": state.best_round,
+            "final": False,
+            "validate": False,
+            "train": False,
+        }
+        if self._parties_save:
+            header["counted"] = self.counted.get(party)
+            header["since"] = self._first_round
+            header["saved"] = self.callbacks.checkpoint.saved_rounds.get(self.stage.number, [])
         self.link.send(party, kind, WEIGHTS, {**order, **header, **flags})
 
     def send_final(self) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
@@ -9,8 +10,6 @@ from fedweave.progress import Progress, quiet
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
 from fedweave.training.config import Stage, TrainingConfig
-
-"""The share by which the loss must fall to count as an improvement."""
 
 
 @dataclass(frozen=True)
@@ -118,11 +117,17 @@ def run_rounds(
     progress: Progress = quiet,
     title: str = "training",
     state: LoopState | None = None,
+    save: Callable[[LoopState], None] = lambda state: None,
 ) -> LoopState:
-    """From the first round, or from where a checkpoint's `state` stands. That is changed in place."""
+    """From the first round, or from where a checkpoint's `state` stands. That is changed in place.
+
+    Args:
+        save: called at the start of each round.
+    """
     state = state or LoopState({}, [])
     while not state.finished:
         number = state.round
+        save(state)
         with algorithm.saved_if_stopped():
             progress(title, number, stopping.max_rounds)
             validation = algorithm.validate(number)

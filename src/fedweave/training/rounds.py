@@ -23,6 +23,7 @@ from fedweave.store.checkpoint import Checkpoint, LoopState
 from fedweave.training.coordination import Coordination, RegroupError
 from fedweave.training.loop import Validation
 from fedweave.training.plan import REPORTS, UPDATES, Plan
+from fedweave.training.resuming import attributes, set_attributes
 
 _PURPOSE = 2**32 - 1
 """Sets the seeds of these draws apart from any party's."""
@@ -31,6 +32,8 @@ Moved = Callable[[Collection[str]], tuple[np.ndarray, np.ndarray]]
 """The parameters and buffers that the round would give with only these parties' updates."""
 
 _VALIDATION = "validation"
+_STEERING = "compression"
+"""Starts the name of each array in the state that is the compression's own."""
 
 
 class CommittedCohorts:
@@ -136,8 +139,9 @@ class Rounds(Coordination):
         state = self.state
         training = self.config.training
         self.cohorts = CommittedCohorts(state, self.callbacks.checkpoint, training.checkpoint_every)
-        self._counted: dict[str, int] = {}
-        """By party, the last round that used its update."""
+        compression = self.server.compression
+        steering = {name: state.arrays[_STEERING + name] for name in compression.coordinator_keeps if state.round}
+        set_attributes(compression, steering)
         if self._shows_terms:
             self.plan.updates = replace(
                 self.plan.updates, on_term=lambda party, term: self.show(state.round, [party], state.arrays, term)
@@ -213,6 +217,9 @@ class Rounds(Coordination):
             train_loss = self._step(answers.updates, answers.members)
             absent = set(answers.asked if self.plan.cohort else self.stage.sizes) - set(answers.members)
             state.missed |= {party: state.missed.get(party, 0) + 1 for party in self.stage.sizes if party in absent}
+        compression = self.server.compression
+        steering = attributes(compression, compression.coordinator_keeps)
+        state.arrays |= {_STEERING + name: np.array(value) for name, value in steering.items()}
         state.opened = {}
         del self._answers  # The next round's updates need the memory.
         return train_loss
@@ -268,7 +275,7 @@ class Rounds(Coordination):
         validates = set(validators)
         order |= {"cohort": cohort} if cohort else {}
         for party in (party for party in self.present if party in trains or party in validates):
-            counted = {"counted": self._counted.get(party)} if self.plan.uneven or self.plan.cohort else {}
+            counted = {"counted": self.counted.get(party)} if self.plan.uneven or self.plan.cohort else {}
             self.send(party, order | counted, self.state.round, validate=party in validates, train=party in trains)
 
     def _losses_of(self, candidates: list[str]) -> dict[str, float]:
@@ -368,6 +375,6 @@ class Rounds(Coordination):
             train_loss = server.step(state.arrays, total, members)
         state.validated &= before is not None and np.array_equal(before, state.arrays["parameters"])
         state.stepped_over = members or state.stepped_over
-        self._counted |= dict.fromkeys(members, state.round)
+        self.counted |= dict.fromkeys(members, state.round)
         self.stats.note(members)
         return train_loss

@@ -41,8 +41,7 @@ def _refuse_lost_state(algorithm: Coordination, *, resumed: bool) -> None:
             'privacy.cross_edges = "scores" stores models that are shared whole; use no local_parameters'
         )
     if resumed and not algorithm.resumable:
-        lost = "the model's local_parameters" if local else "what the parties keep between rounds"
-        raise RefusalError(f"--resume: no checkpoint holds {lost}; start the run afresh")
+        raise RefusalError("--resume: no checkpoint holds what the parties keep between rounds; start the run afresh")
 
 
 def train_coordinator(
@@ -98,11 +97,11 @@ def take_part(link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTr
 
 
 def coordinate(link: Link, config: TrainingConfig, stage: Stage, callbacks: Callbacks) -> LoopState:
+    if config.training.strategy == "gossip":
+        return gossip_coordinator(link, config, stage, callbacks)
     stage = config.protection.limit(link, stage, callbacks.checkpoint)
     if config.job.extensions.protocol:
         return train_coordinator(link, config, stage, callbacks, OwnRounds)
-    if config.training.strategy == "gossip":
-        return gossip_coordinator(link, config, stage, callbacks)
     if config.training.strategy == "sfl":
         return train_coordinator(link, config, stage, callbacks, GraphRounds)
     if config.privacy.encryption == "paillier":

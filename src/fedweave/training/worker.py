@@ -1,5 +1,7 @@
 """A party's side of the rounds."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from torch import Tensor
 
@@ -8,11 +10,13 @@ from fedweave.comm.link import Link
 from fedweave.comm.participation import ABSENT
 from fedweave.comm.quorum import Quorum
 from fedweave.comm.sums import SecureSum
-from fedweave.errors import InputError, RangeError
+from fedweave.errors import InputError, RangeError, RefusalError
 from fedweave.names import COORDINATOR
+from fedweave.store.snapshots import State
 from fedweave.training.compression import Order, compression_for
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.plan import REPORTS, UPDATES, VERSION, WEIGHTS, Plan
+from fedweave.training.resuming import OwnTurns, attributes, set_attributes
 from fedweave.training.server import BROADCAST
 from fedweave.training.strategies.base import LocalWork
 from fedweave.training.trainer import LocalTrainer, LossGuard, watched
@@ -42,13 +46,44 @@ class Worker:
         self._trained_in = None
         self._snapshots: dict[int, dict[str, Tensor]] = {}
         """The local weights in each validated round that may yet turn out to be the best."""
+        self._turns = OwnTurns(config.resumption, f"stage {stage.number}")
 
     def serve(self) -> int:
         """Leaves the best round's weights in the trainer's model, and returns that round."""
-        while not (order := self.link.recv(COORDINATOR, WEIGHTS))["final"]:
+        order = self.link.recv(COORDINATOR, WEIGHTS)
+        if "since" in order:
+            self._go_back(order)
+        while not order["final"]:
             with watched(self.link.name, order["round"] + 1):
                 self.follow(order)
+            order = self.link.recv(COORDINATOR, WEIGHTS)
         return self.finish(order)
+
+    def _keepers(self) -> list[tuple[object, Sequence[str]]]:
+        """What carries something from round to round, and in which attributes."""
+        return [
+            (self, ("_trained_in", "_snapshots")),
+            (self.plan.strategy, self.plan.strategy.keeps),
+            (self._compression, self._compression.party_keeps),
+            (self.trainer, getattr(self.trainer, "keeps", ())),
+        ]
+
+    def _save_turn(self, order: Order) -> None:
+        if "saved" in order:
+            state = {"local": self.weights.local_state(), "kept": [attributes(*one) for one in self._keepers()]}
+            self._turns.save(order["round"], order["saved"], state)
+
+    def _go_back(self, order: Order) -> None:
+        state: State | None = self._turns.go_back(order["since"])
+        if state:
+            self.weights.load_local(state["local"])
+            for (keeper, _), values in zip(self._keepers(), state["kept"], strict=True):
+                set_attributes(keeper, values)
+        if order["counted"] is not None and (self._trained_in is None or self._trained_in < order["counted"]):
+            raise RefusalError(
+                f"--resume: {self.link.name} has lost its own checkpoint of round {order['counted'] + 1}; restore its "
+                "folder checkpoints, or start the run afresh"
+            )
 
     def finish(self, order: Order) -> int:
         for number in (one for one in self.config.training.keep_rounds if f"{VERSION}{one} buffers" in order):
@@ -64,7 +99,10 @@ class Worker:
         number = order["round"]
         self.weights.load(order["parameters"], order["buffers"])
         terms = self._validate(order) if order.get("validate", stage.validates(number)) else []
-        return terms + (self._summed(order) if order.get("train", number < stage.rounds) else [])
+        if order.get("train", number < stage.rounds):
+            return terms + self._summed(order)
+        self._save_turn(order)
+        return terms
 
     def follow(self, order: Order) -> None:
         link = self.link
@@ -79,7 +117,10 @@ class Worker:
                 self.trainer.begin(number)
                 self._report(number, self.trainer.backward(1.0), self._spend(1))
             if order["validate"]:
-                self._validations.contribute(link, self._validate(order), number)
+                terms = self._validate(order)
+                if self.weights.local_names:
+                    self._save_turn(order)
+                self._validations.contribute(link, terms, number)
             if order["train"] and self.plan.single:
                 self._send_singly(order)
             elif order["train"]:
@@ -132,6 +173,7 @@ class Worker:
 
     def _summed(self, order: Order) -> Terms:
         terms = self._compression.terms(self.link.name, np.concatenate(self._train(order)), order)
+        self._save_turn(order)
         return list(zip(self._compression.sums(order.get("cohort")), terms, strict=True))
 
     def _send_singly(self, order: Order) -> None:
@@ -140,7 +182,9 @@ class Worker:
         if not (np.isfinite(update).all() and np.isfinite(tail).all()):
             raise RangeError("its update is not a finite number")
         onward = self.plan.learners(link.peers, order.get("cohort") or link.parties, foreseen=True)
-        link.send(COORDINATOR, Kind.UPDATE, UPDATES, self._compression.pack(update) | {"tail": tail}, onward=onward)
+        payload = self._compression.pack(update) | {"tail": tail}
+        self._save_turn(order)
+        link.send(COORDINATOR, Kind.UPDATE, UPDATES, payload, onward=onward)
 
     def _report(self, number: int, loss: float, seconds: float) -> None:
         if not np.isfinite(loss):

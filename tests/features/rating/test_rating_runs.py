@@ -275,14 +275,12 @@ def test_what_cannot_be_kept_is_refused(keys, complaint):
 
 
 @pytest.mark.needs("rows", "nodes")
-def test_bad_cells_resuming_and_keys_in_other_jobs_are_refused(tmp_path):
+def test_bad_cells_and_keys_in_other_jobs_are_refused():
     table = pd.DataFrame({"user": ["a", "", "b"], "item": ["x", "y", "z"], "rating": ["1", "2", "good"]})
     with pytest.raises(InputError, match=r"(?s)'user' is blank.*'good' in column 'rating'"):
         fedweave.check(job(table))
     odd = ratings().assign(rating=lambda rows: rows.rating.where(rows.index != 7, 99))
     assert any("row 8: 99 in column 'rating' is far outside" in text for text in fedweave.check(job(odd)).warnings)
-    with pytest.raises(InputError, match="--resume"):
-        fedweave.run(job(ratings()), tmp_path / "run", resume=True)
     with pytest.raises(InputError, match='only to task = "rating"'):
         fedweave.Job(task="regression", parties={"a": {"table": "a.csv"}}, privacy={"pseudo_items": 5})
 

@@ -7,7 +7,7 @@ sending it, in place of masking each.
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -21,10 +21,13 @@ from fedweave.features.forecasting.model import Forecaster, SensorNet, by_client
 from fedweave.features.forecasting.server import GraphServer
 from fedweave.features.forecasting.windows import Windows
 from fedweave.names import COORDINATOR
+from fedweave.store.checkpoint import LoopState
+from fedweave.store.snapshots import State
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.gossip import Referee
+from fedweave.training.gossip import Referee, saved_rounds
 from fedweave.training.loop import Algorithm, EarlyStopping, run_rounds
 from fedweave.training.plan import DECISION, WEIGHTS
+from fedweave.training.resuming import attributes, set_attributes
 from fedweave.training.trainer import LossGuard, watched
 from fedweave.training.validation import ValidationTotals
 
@@ -150,13 +153,32 @@ class ClientRounds(Algorithm):
         self._best = by_client(own)
         self._best_round = 0
         self._least_errors = np.full(len(self._best), np.inf)
+        self._saved = saved_rounds(link, config, stage, refereed=has_referee(link, config))
+
+    def _state(self) -> State:
+        best = attributes(self, ("_best", "_best_round", "_least_errors"))
+        training = {"weights": by_client(self._own), "optimiser": self._optimiser.state_dict()}
+        return training | {"best": best, "work": self._clients.work}
+
+    def _restore(self, state: State) -> None:
+        set_attributes(self, state["best"])
+        self._best = self._best.to(self._config.device)
+        set_by_client(self._own, state["weights"])
+        self._optimiser.load_state_dict(state["optimiser"])
+        self._clients.work = Counter(state["work"])
+        self._batches = islice(self._batches, self._clients.work["steps"], None)
 
     def run(self) -> int:
         """Leaves each client's best weights in `own`, and returns the last round that any are from."""
+        state = self._saved.restored()
+        if state:
+            self._restore(state)
+        first = self._saved.first_round or 1
         if has_referee(self._link, self._config):
-            self._follow()
+            self._follow(first)
         else:
-            run_rounds(self, EarlyStopping.of(self._config, has_validation=False))
+            stopping = EarlyStopping.of(self._config, has_validation=False)
+            run_rounds(self, stopping, state=LoopState({}, [], round=first - 1))
         set_by_client(self._own, self._best)
         return self._best_round
 
@@ -167,8 +189,8 @@ class ClientRounds(Algorithm):
         if not stop:
             self._keep(number + 1, self._play(number + 1))
 
-    def _follow(self) -> None:
-        for number in count(1):
+    def _follow(self, first: int) -> None:
+        for number in count(first):
             near_least = self._play(number)
             decision = self._link.recv(COORDINATOR, DECISION)
             self._keep(number, np.full_like(near_least, decision["keep"]) if self._slack is None else near_least)
@@ -178,9 +200,11 @@ class ClientRounds(Algorithm):
     def _play(self, number: int) -> np.ndarray:
         """One round. Returns a mask of the clients that would keep its weights, going by their own errors."""
         validates = self._stage.validates(number)
-        self._clients.work.update(rounds=1, validations=int(validates))
         with watched(self._link.name, number):
-            self._train(number)
+            if number > self._saved.first_round:
+                self._clients.work.update(rounds=1, validations=int(validates))
+                self._train(number)
+                self._saved.save_if_due(number, self._state)
             if not validates:
                 return np.full(len(self._best), not self._stage.validators)
             errors = self._errors()
@@ -218,6 +242,8 @@ class ClientRounds(Algorithm):
 class Averaging(Referee):
     """The coordinator under FedAvg. It leaves the best round's weights in `network`."""
 
+    runs_ahead = False
+
     def __init__(
         self, link: Link, config: TrainingConfig, stage: Stage, network: Forecaster, server: GraphServer | None
     ) -> None:
@@ -227,6 +253,17 @@ class Averaging(Referee):
         self._mean = np.zeros(0)
         """Of the sensors' weights after the last round."""
         self._best_graph: Tensor | None = None
+
+    def kept(self) -> State:
+        optimiser = self._server and self._server.optimiser
+        state = {"network": self._network.state_dict(), "optimiser": optimiser and optimiser.state_dict()}
+        return state | {"own": attributes(self, ("_mean", "_best_graph"))}
+
+    def restore(self, kept: State) -> None:
+        set_attributes(self, kept["own"])
+        self._network.load_state_dict(kept["network"])
+        if self._server and self._server.optimiser:
+            self._server.optimiser.load_state_dict(kept["optimiser"])
 
     def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
         server = self._server

@@ -61,7 +61,7 @@ class ForecastSpec(Devices):
         return Files(("series",), ("edges",))
 
     def keys(self) -> Keys:
-        steps = dotted(training="patience local_steps batch_size learning_rate decay validate_every")
+        steps = dotted(training="patience local_steps batch_size learning_rate decay validate_every checkpoint_every")
         shared = keys.TEXT_FILES | keys.TIME | keys.EDGES | keys.NETWORK
         return shared | steps | dotted(data="ignore", privacy="secure_aggregation")
 
@@ -101,7 +101,7 @@ class ForecastSpec(Devices):
 
     def effects(self) -> Iterator[Effect]:
         job = self.job
-        yield Effect(self.title, needs_everyone=True, resumable=False)
+        yield Effect(self.title, needs_everyone=True)
         if job.topology == "peers":
             yield Effect(_PEERS, ("overlap", "raw"), joint=True)
             yield Effect(_PEERS, ("update",))

@@ -1,5 +1,6 @@
 """Uploads as published: the rows of real and pseudo items in the clear, clipped and noised by each device."""
 
+import hashlib
 import math
 import os
 from collections.abc import Sequence
@@ -140,14 +141,18 @@ class Rows(Uploads):
         return torch.ones_like(slots.items, dtype=torch.bool) if self.privacy.pseudo_items else slots.real
 
     def _with_decoys(self, rows: Tensor, real: Tensor) -> Tensor:
-        """Gaussian rows with the mean and the whole covariance of the device's real ones."""
+        """Gaussian rows with the mean and the whole covariance of the device's real ones.
+
+        The same real rows get the same decoys. Otherwise a round that is repeated would show which are which.
+        """
         devices, width, first = rows.shape
         count = real.sum(2, keepdim=True)
         mean = (rows * real).sum(2, keepdim=True) / count
         centred = ((rows - mean) * real).double()
         covariance = centred @ centred.mT / count
         covariance.diagonal(dim1=1, dim2=2).mul_(1 + 1e-9).add_(1e-30)
-        draws = torch.from_numpy(normal(devices * width * self.size)).view(devices, width, self.size)
+        key = derive_key(self._secret, "decoys", hashlib.sha256(covariance.numpy().tobytes()).hexdigest())
+        draws = torch.from_numpy(normal(key, devices * width * self.size)).view(devices, width, self.size)
         padded = torch.baddbmm(mean, torch.linalg.cholesky_ex(covariance)[0].to(rows), draws.to(rows))
         padded[..., :first] = torch.where(real, rows, padded[..., :first])
         return padded

@@ -22,6 +22,7 @@ from fedweave.features.rating.settings import LAPLACE_STEPS, holders
 from fedweave.features.rating.uploads import laplace, permutation
 from fedweave.privacy.noise import random_words
 from fedweave.settings.base import Settings
+from fedweave.store.account import Account
 
 KEY = "key to the tokens"
 TOKENS = "item tokens"
@@ -90,10 +91,11 @@ def _agree_key(link: Link, names: Sequence[str]) -> bytes:
 class Expansion:
     """A holder's side."""
 
-    def __init__(self, link: Link, job: Settings, catalogue: np.ndarray, devices: Devices) -> None:
+    def __init__(self, link: Link, job: Settings, catalogue: np.ndarray, devices: Devices, account: Account) -> None:
         self._link = link
         self._job = job
         self._devices = devices
+        self._account = account
         self.exchanges = 0
         self.neighbours: Tensor | None = None
         tokens: dict[int, np.ndarray] = {}
@@ -112,19 +114,32 @@ class Expansion:
         else:
             self._found = neighbours_of(lengths, joined, job.model.neighbours)
 
+    def _released(self, vectors: Tensor) -> np.ndarray:
+        """A resumed run repeats an exchange with the noise that it had."""
+        epsilon = self._job.privacy.neighbour_epsilon
+
+        def draw() -> dict[str, np.ndarray]:
+            return {"vectors": noised(vectors.numpy(), epsilon)}
+
+        return (self._account.once(f"exchange {self.exchanges}", draw) if epsilon else draw())["vectors"]
+
+    def meet(self, neighbours: Tensor) -> None:
+        self.neighbours = neighbours
+        self._devices.meet(neighbours)
+
     def exchange(self, vectors: Tensor) -> None:
         link = self._link
         matcher = self._job.privacy.matcher
-        sent = noised(vectors.numpy()[self._order], self._job.privacy.neighbour_epsilon)
+        sent = self._released(vectors)[self._order]
         if has_matcher(self._job):
             onward = [(Kind.EMBEDDINGS, name) for name in holders(self._job) if name != link.name]
             link.send(matcher, Kind.EMBEDDINGS, VECTORS, {"vectors": sent}, onward=onward)
             answer = link.recv(matcher, NEIGHBOURS)["vectors"]
         else:
             answer = anonymous(self._found, sent)
-        self.neighbours = vectors.new_zeros(len(vectors), *answer.shape[1:])
-        self.neighbours[self._order] = torch.tensor(answer)
-        self._devices.meet(self.neighbours)
+        neighbours = vectors.new_zeros(len(vectors), *answer.shape[1:])
+        neighbours[self._order] = torch.tensor(answer)
+        self.meet(neighbours)
         self.exchanges += 1
 
     def close(self) -> None:

@@ -22,7 +22,7 @@ from fedweave.data.layout import Layout, Summary, merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Scaling, Schema
 from fedweave.data.splits import TRAIN, VAL
-from fedweave.errors import InputError, RangeError, RefusalError
+from fedweave.errors import InputError, ProtocolError, RangeError, RefusalError
 from fedweave.features.rating import matching, scoring
 from fedweave.features.rating.clear_uploads import Rows
 from fedweave.features.rating.data import SCALE, Ratings
@@ -37,10 +37,12 @@ from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel, version_of
+from fedweave.store.snapshots import State
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
+from fedweave.training.resuming import SavedLoop, attributes, set_attributes
 from fedweave.training.trainer import watched
 
 NAMES = "row counts"
@@ -48,6 +50,7 @@ MOMENTS = "statistics of the ratings"
 ITEMS = "items of all parties"
 MODEL = "item table and weights"
 ERRORS = "validation totals"
+UPLOADS = "uploads so far"
 _ITEM_COUNT = "number of items"
 _VERSION = "version of the model"
 _LARGEST = 50.0
@@ -101,6 +104,13 @@ def _scale(link: Link, job: Settings, layout: Layout, data: PartyData | None) ->
     return Scale(mean, deviation, float(ends[0]), float(ends[-1]))
 
 
+def _saved_rounds(link: Link, config: TrainingConfig, uploads: Uploads) -> SavedLoop:
+    """A lost round with noise stays spent, so then every round is saved."""
+    training = config.training
+    every = 1 if uploads.spends else training.checkpoint_every
+    return config.resumption.loop(link.name, "rating", [*uploads.terms.holders, COORDINATOR], every, training.rounds)
+
+
 class Holder:
     """A party's devices during training."""
 
@@ -117,11 +127,14 @@ class Holder:
         self.devices: Devices = history.devices(config, self.catalogue, history.trains)
         self.uploads = uploads_for(terms)
         self._errors = _errors_sum(job, layout)
-        terms.sum_of(COUNTS).contribute(link, self.uploads.count(self.devices.raters))
+        self._account = config.resumption.account
+        terms.sum_of(COUNTS).contribute(link, self._own_counts())
         counts = link.recv(COORDINATOR, COUNTS)["counts"]
         self.uploads.prepare(self.devices.raters, counts[:-1])
         self._fixed = {"items": scoring.as_tensor(self.catalogue), "counts": torch.tensor(counts, dtype=config.dtype)}
-        self.expansion = matching.Expansion(link, job, self.catalogue, self.devices) if job.model.neighbours else None
+        self.expansion = None
+        if job.model.neighbours:
+            self.expansion = matching.Expansion(link, job, self.catalogue, self.devices, self._account)
         self.validates = bool(self._errors and link.name in self._errors.contributors)
         held = data.rows(VAL)
         self._held = (
@@ -130,9 +143,37 @@ class Holder:
             file.values[held],
         )
         self.cooccurrence = ItemCooccurrence(terms, counts, self._errors)
-        self.rounds = 0
+        self._saved = _saved_rounds(link, config, self.uploads)
+        self.rounds = self._account.steps(UPLOADS) if self.uploads.spends else self._saved.first_round
+        """The uploads so far. Under noise, those that a stop has lost count too."""
         together = self.cooccurrence.learn(link, self.devices.rated(len(counts)), *self._held[:2])
         self._fixed["habits"] = torch.tensor(together, dtype=config.dtype)
+
+    def _own_counts(self) -> np.ndarray:
+        """Noisy ones are released once, however often the run is resumed."""
+        counts = self.uploads.count(self.devices.raters)
+        if self.config.privacy.epsilon:
+            return self._account.once("counts", lambda: {"counts": counts})["counts"]
+        return counts
+
+    def _state(self) -> State:
+        return attributes(self.expansion, ("exchanges", "neighbours")) if self.expansion else {}
+
+    def _go_on(self) -> None:
+        state = self._saved.restored()
+        if state and self.expansion and state["exchanges"]:
+            self.expansion.exchanges = state["exchanges"]
+            self.expansion.meet(state["neighbours"])
+        if self.config.resumption.resumed and self.uploads.spends:
+            self.link.send(COORDINATOR, Kind.SCHEMA, UPLOADS, {"count": self.rounds})
+
+    def _upload(self) -> None:
+        if self.uploads.spends:
+            if self.rounds >= self.config.training.rounds:
+                raise ProtocolError("another upload would overspend the privacy budget, so it is not sent")
+            self._account.count(UPLOADS)
+        self.uploads.send(self.link)
+        self.rounds += 1
 
     def _tally(self, shared: Shared, vectors: Tensor, squared_error: float) -> np.ndarray:
         users, rows, ratings = self._held
@@ -156,11 +197,11 @@ class Holder:
                 vectors[batch.users] = shared.network.users(shared.weights, shared.items, batch.graphs)
             self._errors.contribute(self.link, self._tally(shared, vectors, squared_error))
         if order["train"]:
-            self.uploads.send(self.link)
-            self.rounds += 1
+            self._upload()
 
     def train(self) -> tuple[dict[str, Tensor], int]:
         """The best weights, and their round."""
+        self._go_on()
         while True:
             order = self.link.recv(COORDINATOR, MODEL)
             weights = {key: torch.tensor(order[key]) for key in scoring.TRAINED}
@@ -170,6 +211,7 @@ class Holder:
                     raise RangeError(f"a weight is beyond ±{_LARGEST:g}")
                 if order["final"]:
                     return weights | self._fixed, order["round"]
+                self._saved.save_if_due(order["round"], self._state)
                 self._answer(order, scoring.shared_of(self.config.job, weights | self._fixed))
 
 
@@ -203,6 +245,7 @@ class _Rounds(Algorithm):
         self.errors = _errors_sum(config.job, layout)
         self.best = self._model()
         self._train_loss: float | None = None
+        self._last_round = config.training.rounds
 
     def _model(self) -> dict[str, np.ndarray]:
         arrays = {"rows": self.server.rows, "variances": self.server.variances, "weights": self.server.weights}
@@ -221,9 +264,9 @@ class _Rounds(Algorithm):
     def validate(self, number: int) -> Validation | None:
         training = self.config.training
         every = training.expand_every or max(1, training.rounds // 3)
-        trains = number < training.rounds
+        trains = number < self._last_round
         expands = number % every == 0 and 0 < number <= training.rounds - every
-        self._order(self._model(), final=False, train=trains, expand=expands)
+        self._order(self._model(), final=False, round=number, train=trains, expand=expands)
         validation = self._measure(self.errors) if self.errors else None
         if trains:
             self._gradients = self.uploads.collect(self.link, self.server.noise)
@@ -236,10 +279,30 @@ class _Rounds(Algorithm):
             self.server.step(self._gradients)
         return self._train_loss
 
+    def _drop_lost_rounds(self, done: int) -> None:
+        """They were paid for, so the run ends that much earlier."""
+        uploads = max(self.link.recv(name, UPLOADS)["count"] for name in self.uploads.terms.holders)
+        self._last_round -= uploads - done
+        if self._last_round < 1:
+            raise RefusalError("--resume: the stop lost all the rounds that the noise is sized for; start afresh")
+
     def run(self, callbacks: Callbacks) -> LoopState:
+        saved = _saved_rounds(self.link, self.config, self.uploads)
+        restored = saved.restored()
+        if restored:
+            set_attributes(self.server, restored["server"])
+            self.best = restored["best"]
+        if self.config.resumption.resumed and self.uploads.spends:
+            self._drop_lost_rounds(saved.first_round)
+
+        def save(state: LoopState) -> None:
+            server = attributes(self.server, Server.KEEPS)
+            saved.save_if_due(state.round, lambda: {"loop": state, "server": server, "best": self.best})
+
         # An error chooses the round, whichever metric heads the report. The first item table is random.
-        stopping = replace(EarlyStopping.of(self.config, has_validation=bool(self.errors)), sign=-1, first_candidate=1)
-        state = run_rounds(self, stopping, callbacks.progress)
+        usual = EarlyStopping.of(self.config, has_validation=bool(self.errors))
+        stopping = replace(usual, sign=-1, first_candidate=1, max_rounds=self._last_round)
+        state = run_rounds(self, stopping, callbacks.progress, state=restored["loop"] if restored else None, save=save)
         self._order(self.best, final=True, round=state.best_round)
         return state
 

@@ -51,6 +51,9 @@ def _column(values: np.ndarray | float) -> np.ndarray:
 
 
 class Server:
+    KEEPS = ("weights", "rows", "variances", "_priors", "_before", "_targets", "_moments", "_steps")
+    """The attributes that a step changes."""
+
     def __init__(
         self,
         network: FedGNN,

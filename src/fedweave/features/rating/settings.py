@@ -130,7 +130,7 @@ class RatingSpec(Devices):
         return (
             keys.TEXT_FILES
             | keys.EPSILON
-            | dotted(data="label split", model="hidden suggestions", training="patience learning_rate")
+            | dotted(data="label split", model="hidden suggestions", training="patience learning_rate checkpoint_every")
             | dotted(privacy="secure_aggregation delta clip max_degree bounds release_validation")
         )
 
@@ -176,7 +176,7 @@ class RatingSpec(Devices):
 
     def effects(self) -> Iterator[Effect]:
         job = self.job
-        yield Effect(_TASK, needs_everyone=True, resumable=False)
+        yield Effect(_TASK, needs_everyone=True)
         if job.model.neighbours and (job.simulates_devices or len(job.parties) > 1):
             yield Effect(f"model.neighbours = {job.model.neighbours}", ("overlap", "embeddings"))
         if len(holders(job)) <= 2 < len(job.parties):

@@ -2,7 +2,7 @@
 
 A party that plays several devices protects each one's gradient by itself, and sends their sum.
 
-Laplace noise and the draws behind pseudo items come from AES keyed by the operating system.
+Laplace noise comes from AES keyed by the operating system, and the draws behind pseudo items from a secret key.
 """
 
 import math
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
+from fedweave.crypto.masks import keystream
 from fedweave.crypto.rings import RING64
 from fedweave.features.rating.model import Batch, FedGNN, Gradients
 from fedweave.features.rating.server import Distortion, Summed
@@ -66,9 +67,11 @@ def _quantiles() -> np.ndarray:
     return ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
 
 
-def normal(count: int) -> np.ndarray:
-    """Standard normal to 16 bits: for decoys, not for a guarantee."""
-    return _quantiles().take(_draws(count, np.uint16), mode="wrap")
+def normal(key: bytes, count: int) -> np.ndarray:
+    """Standard normal to 16 bits, from a secret key: for decoys, not for a guarantee."""
+    words = np.empty(-(-count // 4), np.uint64)
+    keystream(key, words)
+    return _quantiles().take(words.view(np.uint16)[:count], mode="wrap")
 
 
 def waiting_times(key: bytes, names: np.ndarray) -> np.ndarray:
@@ -113,6 +116,11 @@ class Uploads(ABC):
         self.privacy = terms.job.privacy
         self._rows = torch.zeros(terms.items, terms.network.width, dtype=torch.float64)
         self._weights = torch.zeros(terms.network.size, dtype=torch.float64)
+
+    @property
+    def spends(self) -> bool:
+        """Whether each upload adds to an epsilon."""
+        return bool(self.privacy.epsilon or self.privacy.laplace)
 
     def count(self, batches: Sequence[Batch]) -> np.ndarray:
         """Party: its term of the ratings of each item."""

@@ -2,8 +2,8 @@
 
 import shutil
 import time
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -29,6 +29,7 @@ from fedweave.runs.earlier import continuing
 from fedweave.runs.federation.policy import about_hosts
 from fedweave.runs.federation.regroup import Lookout
 from fedweave.runs.federation.request import (
+    FINISHED,
     READY,
     ROLL_CALL,
     ROSTER,
@@ -44,10 +45,11 @@ from fedweave.runs.federation.request import (
 from fedweave.runs.federation.services import Serving
 from fedweave.runs.federation.shutout import REVOKED
 from fedweave.runs.outputs import course, description, write_result
-from fedweave.runs.resume import begun_identity, job_as_begun, settings_identity, why_not_resumed
+from fedweave.runs.resume import BEGAN_AGAIN, Attempt, begun_identity, job_as_begun, settings_identity, why_not_resumed
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, locked, new_folder
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
+from fedweave.store.ownership import SNAPSHOTS
 from fedweave.store.result import Arm, Result
 from fedweave.training.coordination import Callbacks, RegroupError
 from fedweave.training.device import cpu_threads
@@ -196,8 +198,8 @@ class CoordinatorJob:
         return checkpoint
 
     def _train(self, job: Job) -> Outcome:
-        if job.topology == "peers" and (self.request.resume or self.request.model):
-            raise InputError('under topology = "peers" no coordinator keeps a model or a checkpoint; start afresh')
+        if job.topology == "peers" and self.request.model:
+            raise InputError('--from: under topology = "peers" no coordinator keeps a model; start afresh')
         reason = why_not_resumed(job)
         if self.request.resume and reason:
             raise InputError(f"--resume: {reason}; start afresh")
@@ -223,37 +225,63 @@ class CoordinatorJob:
         if self.request.resume or not self.request.overwrite:
             job = choosing.as_begun(job, stopped)
         checkpoint = self._checkpoint(job, previous)
-        request = self.request.model_copy(update={"job": asked.as_dict(), "resume": checkpoint.agreed is not None})
+        attempt = Attempt(stopped.with_name(SNAPSHOTS), checkpoint.begun)
+        attempt.begin()
+        request = self.request.model_copy(update={"job": asked.as_dict(), "resume": attempt.resumed})
         choice = job.choice.for_parties() if job.choice and asked.candidates else None
-        call = RollCall(request=request, host=self.serving.at, earlier=earlier, choice=choice)
+        call = RollCall(request=request, host=self.serving.at, earlier=earlier, choice=choice, attempt=attempt.name)
         fewest = job.threshold if request.resume and job.threshold else len(job.parties)
         link = self._begin(list(self._roll_call(call, fewest, "have its owner run `fedweave federation join`")), [])
-        if job.topology == "peers":
-            return Outcome(notes=self._notes(self._written(link, by_all=True), "runs"))
-        if job.candidates:
+        if job.candidates and job.topology != "peers":
             job = job.picking(choosing.coordinator(link, job, self._progress))
             checkpoint.identity = settings_identity(job, previous)
-        try:
-            outcome = self._coordinate(job, link, checkpoint, previous)
-        except PartyGoneError as error:
-            if checkpoint.path and checkpoint.path.exists() and not why_not_resumed(job):
-                error.add_note("once the cause is mended, go on with --resume")
-            raise
+        with self._kept_for_resuming(checkpoint, attempt):
+            if job.topology == "peers":
+                outcome = self._await_peers(job, link, checkpoint)
+            else:
+                outcome = self._coordinate(job, link, checkpoint, previous, attempt)
+        for party in () if outcome.successor else link.parties:
+            link.send(party, Kind.SEALED, FINISHED, {})
         if self.request.resume and not request.resume:
             outcome.notes.insert(0, "There was no checkpoint to resume from, so the run started at its first round.")
         return outcome
 
-    def _coordinate(self, job: Job, link: Link, checkpoint: Checkpoint, previous: StoredModel | None) -> Outcome:
-        start = time.perf_counter()
+    @contextmanager
+    def _kept_for_resuming(self, checkpoint: Checkpoint, attempt: Attempt) -> Iterator[None]:
+        """A new run that is refused before its first round leaves nothing, so that its name is free again."""
+        try:
+            yield
+        except (InputError, PartyGoneError) as error:
+            statuses = [error.exit_status, *(one.status for one in self.mailbox.departures().values())]
+            if InputError.exit_status in statuses and not (attempt.resumed or attempt.has_saved or checkpoint.stages):
+                checkpoint.give_up()
+                attempt.discard()
+            elif isinstance(error, PartyGoneError) and checkpoint.path and checkpoint.path.exists():
+                error.add_note("once the cause is mended, go on with --resume")
+            raise
+
+    def _await_peers(self, job: Job, link: Link, checkpoint: Checkpoint) -> Outcome:
+        """They keep all the state. The checkpoint only says that the run is unfinished, and with which settings."""
+        if not why_not_resumed(job):
+            checkpoint.begin()
+        written = self._written(link, by_all=True)
+        checkpoint.give_up()
+        return Outcome(notes=self._notes(written, "runs"))
+
+    def _coordinate(
+        self, job: Job, link: Link, checkpoint: Checkpoint, previous: StoredModel | None, attempt: Attempt
+    ) -> Outcome:
+        began = time.perf_counter()
         with closing(Lookout(self.serving.kit, self.request, self.mailbox)) as lookout:
             try:
                 callbacks = Callbacks(self._round_progress(job, checkpoint), checkpoint, lookout.has_returned)
-                coordinated = feature_of(job).coordinator(link, Start(previous, callbacks=callbacks))
+                start = Start(previous, callbacks=callbacks, resumption=attempt.of(COORDINATOR, checkpoint.save))
+                coordinated = feature_of(job).coordinator(link, start)
             except RegroupError as regrouping:
                 whys = "; ".join(self._whys(self.mailbox.departures()))
                 note = f"{whys}. A party has come back: {regrouping}."
                 return Outcome(notes=[note], successor=lookout.hand_over())
-        return self._finish(job, link, coordinated, time.perf_counter() - start)
+        return self._finish(job, link, coordinated, time.perf_counter() - began)
 
     def _finish(self, job: Job, link: Link, coordinated: Coordinated, seconds: float) -> Outcome:
         """The checkpoint goes only once the parties have stored the model, since resuming hands it out again."""
@@ -266,7 +294,7 @@ class CoordinatorJob:
         arms = [arm for arm in wanted if wanted[arm]]
         test, variants, headline = collect_test_totals(link, coordinated.config, arms)
         written = self._written(link, by_all=job.threshold is None)
-        warnings = [*self._lacking(written), *about_hosts(self.hosts)]
+        warnings = [*self._lacking(written), *about_hosts(self.hosts), *[BEGAN_AGAIN] * coordinated.began_again]
         warnings += about_course(coordinated.config.task, coordinated.fit.curves.get("federated"))
         if all(value is None for value in test["federated"].values()):
             warnings.append(_NO_TOTALS)

@@ -9,13 +9,12 @@ from typing import Any
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.comm.peers import among_peers
 from fedweave.core import leaks
 from fedweave.core.advice import about_course, about_left_out
 from fedweave.core.headline import without_copies
 from fedweave.core.ledgers import traffic
 from fedweave.core.outcome import RunOutcome
-from fedweave.core.play import Start, Trained
+from fedweave.core.play import Start, Trained, peer
 from fedweave.core.test_totals import share_test_totals
 from fedweave.data.party import PartyData
 from fedweave.errors import DisclosureError, PartyGoneError, Problems, RefusalError
@@ -31,15 +30,15 @@ from fedweave.runs.disclosures import model_kinds, planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
-from fedweave.runs.federation.request import WRITTEN
+from fedweave.runs.federation.request import FINISHED, WRITTEN
 from fedweave.runs.federation.row_budget import RowBudget
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.outputs import course, summarise, write_run
-from fedweave.runs.resume import data_identity, job_as_begun, settings_identity, split_as_begun
-from fedweave.store.account import Account
+from fedweave.runs.resume import BEGAN_AGAIN, Attempt, data_identity, job_as_begun, settings_identity, split_as_begun
 from fedweave.store.checkpoint import refuse_changes
 from fedweave.store.folder import new_folder
 from fedweave.store.model import StoredModel
+from fedweave.store.ownership import SNAPSHOTS
 from fedweave.store.result import Spreading
 from fedweave.training.private.budget import earlier_guarantee, require_accountant_for
 
@@ -149,16 +148,16 @@ def _choose(site: SiteJob, link: Link, first: PartyData) -> tuple[Job, PartyData
 
 
 def _federate(
-    link: Link, job: Job, data: PartyData, previous: StoredModel | None, account: Account
+    site: SiteJob, link: Link, job: Job, data: PartyData, start: Start, copy: Start
 ) -> tuple[Trained, dict[str, Any]]:
     """Also returns what the site knows of the run's course, as fields of its result."""
     feature = feature_of(job)
-    role = partial(feature.party, data=data, start=Start(previous, account))
+    role = partial(feature.party, data=data)
     if job.topology == "peers":
-        copy = partial(feature.coordinator, start=Start())
-        trained, coordinated = among_peers(link, role, copy)
+        trained, coordinated = peer(link, role, feature.coordinator, start, copy)
+        site.problems.warnings += [BEGAN_AGAIN] * coordinated.began_again
         return trained, course(coordinated)
-    trained = role(link=link)
+    trained = role(link=link, start=start)
     chosen = trained.model.score_stage
     return trained, {"spreading": Spreading(method=chosen.method, own_share=chosen.own_share)} if chosen else {}
 
@@ -182,6 +181,12 @@ def train(site: SiteJob) -> None:
     identity = settings_identity(job, previous) | data_identity(data)
     with public_errors():
         refuse_changes(record.identity, identity)
+    if request.resume and not job.spec.shares_model and not record.account.exists:
+        raise RefusalError(f"it has lost its record of what {request.name} has spent; start the run afresh")
+    attempt = Attempt(site.home.folder / SNAPSHOTS / request.name, request.resume, site.call.attempt)
+    attempt.begin()
+    own = Start(previous, record.account, resumption=attempt.of("party"))
+    copy = Start(resumption=attempt.of("sums"))
     record.start(identity)
     with charged(site.home, job, request.name, record.account):
         link = site.connect(site.join(list(job.parties), {})[0])
@@ -189,7 +194,7 @@ def train(site: SiteJob) -> None:
             job, data = _choose(site, link, data)
             record.identify(settings_identity(job, previous) | data_identity(data))
         start = time.perf_counter()
-        trained, fields = _federate(link, job, data, previous, record.account)
+        trained, fields = _federate(site, link, job, data, own, copy)
     if job.privacy.unit:
         trained.config.findings["privacy_totals"] = totals(site.home, job)
     feature = feature_of(job)
@@ -211,6 +216,9 @@ def train(site: SiteJob) -> None:
     finished.traffic = traffic({name: site.gate})
     with new_folder(out, overwrite=request.resume) as folder:
         write_run(finished, summarise(finished, scope="site", **fields), folder)
-    record.account.discard_kept()
     site.home.note(f"{request.name} has finished: {out / 'report.html'}")
     site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})
+    with suppress(PartyGoneError):  # Until all have their results, the run may have to be resumed.
+        site.link().recv(COORDINATOR, FINISHED)
+        attempt.discard()
+        record.account.discard_kept()

@@ -24,6 +24,7 @@ READY = "readiness"
 ROSTER = "who takes part"
 WRITTEN = "that the results are written"
 STANDING = "standing by for queries"
+FINISHED = "that the run has finished"
 OUTCOME = "outcome.json"
 UNKNOWN_REQUEST = "the request is not one that this fedweave knows; use one version everywhere"
 
@@ -109,6 +110,8 @@ class RollCall(_Form):
     earlier: Earlier | None = None
     choice: Choice | None = None
     """That of the stopped run, where the job leaves it to the data."""
+    attempt: str = ""
+    """Names this start of the run in each role's own checkpoints."""
 
 
 class Outcome(_Form):

@@ -112,9 +112,11 @@ class Strategy(ABC):
     strategy, and averages them plainly.
     """
 
+    keeps: Sequence[str] = ()
+    """The attributes in which a party keeps arrays or numbers from one round to the next. They are checkpointed, as is
+    what the coordinator keeps in `state`."""
     resumable = True
-    """Set this to False if a party keeps anything from one round to the next. The coordinator keeps its own
-    in `state`, which is checkpointed."""
+    """Set this to False if a party keeps anything else."""
     weighted = False
     """Whether `update` has already multiplied by the party's share."""
 

@@ -15,7 +15,7 @@ _LONGEST_STEP = 0.5
 
 
 class Scaffold(FedAvg):
-    resumable = False
+    keeps = ("_control", "_earlier")
     _control: np.ndarray | float = 0.0
     _earlier: np.ndarray | float = 0.0
 

@@ -1,0 +1,138 @@
+"""Tiny jobs in which the parties have state, and the means to kill and resume them."""
+
+import os
+import shutil
+import stat
+from collections.abc import Callable
+from typing import NamedTuple
+
+import kit
+import pytest
+import rating_kit
+import sensors
+from safetensors.numpy import load_file
+from torch import nn
+
+import fedweave
+from fedweave.store.folder import CHECKPOINT
+
+ROUNDS = 7
+RING = [["a", "b"], ["b", "c"]]
+
+
+class Stop(BaseException):
+    pass
+
+
+class Job(NamedTuple):
+    feature: str
+    keys: Callable[[], dict]
+
+
+def paced(keys, **training):
+    keys["training"] = keys.get("training", {}) | {"rounds": ROUNDS, "checkpoint_every": 2, "patience": 0} | training
+    return keys
+
+
+def with_local_bias(in_channels, out_channels):
+    layer = nn.Linear(in_channels, out_channels)
+    layer.local_parameters = ["bias"]
+    return layer
+
+
+def nodes(training, **tables):
+    return Job("nodes", lambda: paced(kit.job(kit.toy(60).parties()) | tables, **training))
+
+
+def rating(*, simulated=False, **tables):
+    def keys():
+        table = rating_kit.ratings()
+        data = table if simulated else rating_kit.dealt(table, "abc")
+        return paced(rating_kit.job(data, **tables))
+
+    return Job("rating", keys)
+
+
+def forecasting(held, **tables):
+    return Job("forecasting", lambda: paced(sensors.job(*sensors.road(5), held, **tables)))
+
+
+JOBS = {
+    "scaffold": nodes({"strategy": "scaffold", "local_steps": 2}),
+    "scaffold among two of three": nodes({"strategy": "scaffold", "parties_per_round": 2}),
+    "quantise": nodes({"strategy": "fedavg", "compression": "quantise"}),
+    "layers": nodes({"strategy": "fedavg", "compression": "layers"}),
+    "top-k": nodes({"strategy": "fedavg", "compression": "top-k"}),
+    "local parameters": nodes({"strategy": "fedavg"}, model={"name": with_local_bias}),
+    "peers": nodes({}, topology="peers"),
+    "scaffold among peers": nodes({"strategy": "scaffold"}, topology="peers"),
+    "trees among peers": Job(
+        "boosting", lambda: paced(kit.job(kit.toy(200).parties()) | {"topology": "peers"} | TREES)
+    ),
+    "gossip": nodes({"strategy": "gossip", "peer_graph": RING}, topology="peers"),
+    "rating": rating(),
+    "rating on devices": rating(simulated=True),
+    "forecasting on sums": forecasting([2, 2, 1]),
+    "forecasting on states": forecasting([2, 2, 1], model={"name": "gru"}),
+    "forecasting on devices": forecasting(None, model={"name": "gru"}),
+    "forecasting on devices as peers": forecasting(None, topology="peers", training={"validate_every": 7}),
+    "forecasting among peers": forecasting([2, 2, 1], topology="peers"),
+}
+TREES = {"model": {"name": "boosted-trees"}, "training": {}}
+
+
+def killed_run(keys, out, at):
+    """Leaves `out` as it was on the disk when the run reported this round."""
+    frozen = out.with_name("frozen")
+
+    def progress(title, done, total):
+        if (done, total) == (at, keys["training"]["rounds"]):
+            shutil.copytree(out, frozen)
+            raise Stop
+
+    with pytest.raises(Stop):
+        fedweave.run(keys, out, progress=progress)
+    shutil.rmtree(out)
+    frozen.rename(out)
+
+
+def moments(keys, out, monkeypatch):
+    """Runs the job to its end. Returns copies of `out` as a kill would have left it before each write of a file."""
+    copies = []
+    fsync = os.fsync
+
+    def copy_and_sync(descriptor):
+        if stat.S_ISREG(os.fstat(descriptor).st_mode) and (out / CHECKPOINT).exists():
+            copies.append(shutil.copytree(out, out.with_name(f"moment-{len(copies)}")))
+        fsync(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", copy_and_sync)
+        fedweave.run(keys, out)
+    return copies
+
+
+def resumed_run(keys, out, **options):
+    """Also returns the rounds that it reported."""
+    rounds = []
+
+    def progress(title, done, total):
+        if total == keys["training"]["rounds"]:
+            rounds.append(done)
+
+    return fedweave.run(keys, out, resume=True, progress=progress, **options), rounds
+
+
+def assert_alike(run, other):
+    """The same files, predictions and weights. A vertical run's name and its shares are drawn anew each time."""
+    files = sorted(path.relative_to(run) for path in run.rglob("*"))
+    assert files == sorted(path.relative_to(other) for path in other.rglob("*"))
+    tables = [path for path in files if path.suffix == ".csv"]
+    assert tables
+    for path in tables:
+        assert (run / path).read_text() == (other / path).read_text(), path
+    for path in (path for path in files if path.suffix == ".safetensors"):
+        ours, theirs = load_file(run / path), load_file(other / path)
+        assert ours.keys() == theirs.keys()
+        for name in (name for name in ours if name != "run" and not name.endswith("/leaves")):
+            assert ours[name].tobytes() == theirs[name].tobytes(), (path, name)
