@@ -20,7 +20,7 @@ from fedweave.comm.disclosure import Gate, Kind, Learner, hosted_dealer
 from fedweave.comm.link import Link
 from fedweave.core.ledgers import reopened_gate, traffic
 from fedweave.crypto.keys import Trust
-from fedweave.data.party import Known, PartyData
+from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.engines.flare.revocations import load_revocations
 from fedweave.engines.mailbox import Mailbox
 from fedweave.errors import InputError, Problems, RefusalError
@@ -231,12 +231,16 @@ class SiteJob:
         self.home.rules = self.home.rules.model_copy(update={"peers": SiteHome(self.home.file).rules.peers})
         return number
 
+    def opened(self, job: Job, problems: Problems) -> PartyFiles:
+        """Without the columns that the site withholds."""
+        files = feature_of(policy.with_local_files(self.home, job)).open(self.name, problems)
+        tables = {key: policy.without_withheld(self.home, table) for key, table in files.tables.items()}
+        return files._replace(tables=tables)
+
     def read(self, job: Job, known: Known | None, *, labelled: bool) -> PartyData:
         """Errors from here name files, rows and values, so they stay at the site."""
         feature = feature_of(policy.with_local_files(self.home, job))
-        files = feature.open(self.name, self.problems)
-        tables = {key: policy.without_withheld(self.home, table) for key, table in files.tables.items()}
-        data = feature.checked(files._replace(tables=tables), self.problems, known, labelled=labelled)
+        data = feature.checked(self.opened(job, self.problems), self.problems, known, labelled=labelled)
         self.problems.raise_errors()
         assert data is not None
         return data
