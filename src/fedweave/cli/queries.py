@@ -5,14 +5,11 @@ from typing import Annotated
 
 import typer
 
-from fedweave.cli import serving
 from fedweave.cli.kits import SubmitterKit
 from fedweave.cli.options import JobFile, Settings, group, overrides
 from fedweave.cli.sites import SiteFolder
 from fedweave.cli.terminal import say, warn, working
 from fedweave.errors import InputError
-from fedweave.extras import require_extra
-from fedweave.runs.serving.endpoint import Endpoint, read_token
 
 app = group("")
 
@@ -51,25 +48,6 @@ def score(
     for warning in answer["warnings"]:
         warn(warning)
     say(json.dumps(answer["prediction"]))
-
-
-@app.command()
-def desk(
-    folder: SiteFolder,
-    run: Run,
-    port: serving.Port = Endpoint.port,
-    host: serving.Host = Endpoint.host,
-    token_file: serving.TokenFile = None,
-    certificate: serving.Certificate = None,
-) -> None:
-    """Label holder: take the queries of `score` over HTTP, as `fedweave serve` takes rows."""
-    endpoint = Endpoint(host, port, read_token(token_file), certificate)
-    require_extra("fedweave federation desk", "serve", "fastapi", "uvicorn")
-    from fedweave.runs.federation.desk import Desk
-    from fedweave.runs.federation.desk_service import desk_service
-    from fedweave.runs.serving.app import run_service
-
-    run_service(desk_service(Desk(folder, run)), endpoint, lambda url: serving.announce(endpoint, url))
 
 
 @app.command()

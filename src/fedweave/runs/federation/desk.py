@@ -19,6 +19,7 @@ from fedweave.errors import FedweaveError, InputError
 DESK_FORMAT = 1
 _POLL_SECONDS = 0.005
 _PATIENCE = 120
+_MINUTE = 60.0
 _LARGEST_QUERY = 2**20
 
 
@@ -77,6 +78,21 @@ class Desk:
         else:
             keys = {"failure": str(outcome)} if isinstance(outcome, FedweaveError) else dict(outcome)
         _put(self._folder / f"{number}.answer", keys)
+
+    def wait_for_turn(self, most: int) -> float:
+        """The seconds until a limit of so many a minute lets a query pass. If that is zero, this one is counted.
+
+        The times are kept in a file, so that a new job does not bring a new allowance.
+        """
+        now = time.time()
+        path = self._folder / "recent.json"
+        times = []
+        with suppress(FileNotFoundError, ValueError, KeyError):
+            times = [moment for moment in json.loads(path.read_bytes())["times"] if now - _MINUTE < moment <= now]
+        if len(times) >= most:
+            return times[-most] + _MINUTE - now
+        _put(path, {"times": [*times, now]})
+        return 0.0
 
     def withdraw(self) -> None:
         if not self.approval.exists():

@@ -4,8 +4,6 @@ The holder tells the id to each party with a part in the model, and each says wh
 run the usual prediction on that one row. Their exports stay in memory between queries, and are not aligned.
 """
 
-import time
-from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -43,7 +41,6 @@ ASKED = "the id of a query"
 HELD = "whether it answers for that id"
 GO = "whether a query is scored"
 _IDLE_SECONDS = 0.02
-_MINUTE = 60.0
 
 
 class _Standing:
@@ -57,7 +54,6 @@ class _Standing:
         self.desk = Desk(site.home.folder, str(site.request.model))
         self.feature = feature_of(job)
         self.predictor = self.feature.load(model)
-        self._times: deque[float] = deque()
         self._read: tuple[list[Any], PartyData] | None = None
 
     def _stamps(self) -> Iterator[Any]:
@@ -98,15 +94,7 @@ class _Standing:
         return one_row(data, row) if row >= 0 else None
 
     def wait_for_turn(self) -> float:
-        """The seconds until the rate limit lets a query pass. If that is zero, this one is counted."""
-        now = time.monotonic()
-        most = self.site.home.rules.queries_per_minute
-        while self._times and self._times[0] + _MINUTE <= now:
-            self._times.popleft()
-        if len(self._times) >= most:
-            return self._times[-most] + _MINUTE - now
-        self._times.append(now)
-        return 0.0
+        return self.desk.wait_for_turn(self.site.home.rules.queries_per_minute)
 
     def idle(self, link: Link, sender: str) -> dict[str, Any] | None:
         """Wait a moment for a query. Raises once the job cannot go on."""
