@@ -147,7 +147,7 @@ def _changed(key, change):
         (job(_changed("edges", lambda one: one.assign(date=one.index))), "'date'"),
         (job(_changed("edges", lambda one: one.assign(date="2020-01-01"))), "give the edges of the whole window"),
         (job(own()) | {"model": {"name": "nodeformer"}}, "attends to nodes at later moments"),
-        (job(own()) | {"parties": bank().parties(), "privacy": {"cross_edges": "scores"}}, "knows no moments"),
+        (job(own()) | {"parties": bank().parties(), "model": {}, "privacy": {"cross_edges": "scores"}}, "no moments"),
         (table_job(BANK.tables()["a"]["table"], test_from=MONTHS[3]), "name that as data.as_of"),
         (table_job(BANK.tables()["a"]["table"], as_of="month", window="9d"), "data.window"),
     ],
