@@ -71,6 +71,11 @@ class Request(_Form):
             raise RefusalError(error.problems) from None
         if job.simulation.active:
             raise RefusalError("[simulation] imitates a federation on one machine; remove it to run on real ones")
+        if job.model.weights is not None and self.action == "train":
+            raise RefusalError(
+                "model.weights: names a file, and a job may name none on another machine; remove the key, "
+                "and have the model's function load the file at each machine"
+            )
         problems = list(job.spec.unsendable())
         if problems:
             raise RefusalError(problems)
