@@ -33,6 +33,7 @@ from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import FINISHED, WRITTEN
 from fedweave.runs.federation.row_budget import RowBudget
 from fedweave.runs.federation.totals import caps_on, charged, totals
+from fedweave.runs.monitoring import read_labels
 from fedweave.runs.outputs import course, summarise, write_run
 from fedweave.runs.resume import BEGAN_AGAIN, Attempt, data_identity, job_as_begun, settings_identity, split_as_begun
 from fedweave.store.checkpoint import refuse_changes
@@ -65,13 +66,15 @@ def predict(site: SiteJob) -> None:
     if problems:
         raise RefusalError(problems)
     with public_errors():
-        job = scoring.as_trained(site.job, {name: model}, local=False)
+        job = scoring.for_scoring(site.job, {name: model}, local=False)
     needs = model.parties if model.joint else []
     site.admit(job, {Kind.SEALED: "every job"} | model_kinds(job), [party for party in needs if party != name])
     data = site.read(job, model.schema.known, labelled=False)
     lacking = missing_features(data, model)
     if lacking:
         raise RefusalError(lacking)
+    with_labels = scoring.as_trained(site.job, {name: model}, local=False, labelled=True)
+    labelled = read_labels(with_labels, data, model, partial(site.opened, with_labels), site.problems.warnings)
     site.record.start({"model": model.version()})
     opens_results = Kind.RESULTS in model_kinds(job)
     budget = RowBudget(home, model, feature_of(job).exposed_ids(data)) if opens_results else None
@@ -80,13 +83,13 @@ def predict(site: SiteJob) -> None:
         budget.spend()
 
     if absent:
-        job = scoring.as_trained(site.job, {name: model}, local=True)
+        job = scoring.for_scoring(site.job, {name: model}, local=True)
         model = scoring.without_others(model)
     predictor = feature_of(job).load(model)
     role, _ = scoring.prediction_roles(predictor, data)
     scores = role(site.connect(parties if needs and not absent else [name]))
     with new_folder(out, overwrite=False) as folder:
-        written = scoring.write_scores(folder, run, predictor, data, scores, local=bool(absent))
+        written = scoring.write_scores(folder, run, predictor, data, scores, local=bool(absent), labelled=labelled)
         ledgers = traffic({name: site.gate})
         warnings = site.problems.warnings
         predicted = scoring.record_scores(folder, model, absent, {name: written}, ledgers, warnings)
