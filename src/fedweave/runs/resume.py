@@ -67,6 +67,8 @@ def settings_identity(job: Job, previous: StoredModel | None) -> dict[str, Any]:
     keys: dict[str, Any] = {"the list of parties": list(job.parties), "--from": previous and previous.version()}
     for name, value in job.settings().items():
         keys |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    if job.model.weights and not previous:  # Frozen layers are read from it again.
+        keys["the file of model.weights"] = hashlib.sha256(Path(job.model.weights).read_bytes()).hexdigest()
     keys |= {_EDITION: job.edition} if job.edition > 1 else {}
     # The formats of a job differ in one default, which `data_identity` covers.
     return {name: value for name, value in keys.items() if not name.startswith(_FREE)} | {"format": 1}

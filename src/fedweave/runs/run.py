@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -46,6 +46,7 @@ from fedweave.runs.resume import (
     split_as_begun,
     why_not_resumed,
 )
+from fedweave.runs.tracking import Tracker, Tracking
 from fedweave.settings import rounds
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account
@@ -289,6 +290,7 @@ def run(
     progress: Progress = quiet,
     warn: Callable[[str], None] | None = None,
     observer: Observer | None = None,
+    trackers: Sequence[Tracker] = (),
 ) -> Result:
     """Train one model among the job's parties, with the real cryptography, in this process.
 
@@ -307,6 +309,7 @@ def run(
         warn: called with each warning before the job's model is trained. The result lists them too.
         observer: called with the receiver, the sender and each opened message of the federated run.
             It sees what every role sees, so treat what it keeps as private.
+        trackers: get each round's figures and the test figures, as `TensorBoard` and `MLflow` do.
 
     Raises:
         InputError: before any training, listing every problem with the job and its data, or if `out` is in use.
@@ -350,9 +353,10 @@ def run(
             warn(warning)
 
     recording = auditing.new_recording(loaded) if audit else None
-    callbacks = Callbacks(progress, checkpoint)
+    tracking = Tracking(trackers, folder, progress, warn)
+    callbacks = Callbacks(tracking, checkpoint)
     callbacks = replace(callbacks, on_update=recording.on_update) if recording else callbacks
-    with cpu_threads(loaded.training.threads):
+    with cpu_threads(loaded.training.threads), tracking.closed_on_failure():
         with _given_up_on_failure(folder, checkpoint, resume=resume):
             finished, coordinated = _federate(
                 loaded, examined, earlier, callbacks, _both(observer, recording), accounts, attempt
@@ -379,4 +383,5 @@ def run(
                 auditing.write_recordings(recording, written)
             if excel:
                 copy_predictions(written, numeric_predictions=loaded.is_regression)
+    tracking.finish(result)
     return result

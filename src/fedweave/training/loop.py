@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-from fedweave.progress import Progress, quiet
+from fedweave.progress import Progress, RoundProgress, quiet
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
 from fedweave.training.config import Stage, TrainingConfig
@@ -138,6 +138,8 @@ def run_rounds(
         train_loss = algorithm.advance(number, best=best, stop=stop)
         figures = [validation.loss, validation.metric] if validation else [None, None]
         state.history.append([train_loss, *figures])
+        if isinstance(progress, RoundProgress):
+            progress.note_round(title, number, state.history[-1])
         state.round += 1
         state.finished = stop
     return state
