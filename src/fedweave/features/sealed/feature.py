@@ -14,7 +14,7 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.shape import Shape
-from fedweave.features.sealed.linear import LinearRoles
+from fedweave.features.sealed.attribution import AttributedLinearRoles
 from fedweave.features.sealed.trees import TreeRoles
 from fedweave.settings.sealed import USUAL_RIDGE
 from fedweave.tasks import Task
@@ -33,7 +33,7 @@ class _SealedNodes(LabelledNodes):
 class SealedLinear(_SealedNodes):
     @property
     def roles(self) -> Roles:
-        return LinearRoles()
+        return AttributedLinearRoles()
 
     def defaults(self, schema: Schema, task: Task, train_rows: int) -> dict[str, Any]:
         return {"model.l2": USUAL_RIDGE}

@@ -21,6 +21,7 @@ from fedweave.data.splits import TRAIN
 from fedweave.errors import RefusalError
 from fedweave.features.vertical_linear.evidence import coarse_bins, sums_learnt
 from fedweave.features.vertical_linear.points import points_scale
+from fedweave.features.vertical_linear.reasons import ScorecardAttribution
 from fedweave.features.vertical_linear.roles import Linear, fenced, whitened
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
@@ -53,7 +54,7 @@ class _Member(PartMember):
         return labels
 
 
-class _LinearRoles(VerticalRoles):
+class _LinearRoles(VerticalRoles, ScorecardAttribution):
     member = _Member
 
     def needs_independent_coordinator(self, job: Settings) -> bool:
