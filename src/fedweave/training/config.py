@@ -17,6 +17,7 @@ from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model, Privacy, Training
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.tasks import Task
+from fedweave.training.first_weights import start_from_file
 from fedweave.training.fit import PartyFit
 from fedweave.training.resuming import Resumption
 from fedweave.training.trainer import LocalTrainer
@@ -155,6 +156,8 @@ class Stage:
     """Validation is this many times rarer."""
     hiders: Sequence[str] | None = None
     """The trainers whose updates can be counted on to hide another's in a sum, if not all."""
+    first_weights: str | None = None
+    """Without a `start`: the file from which a user's own module starts."""
 
     @property
     def trainers(self) -> list[str]:
@@ -186,8 +189,11 @@ class Stage:
     def validates(self, number: int) -> bool:
         """Whether the weights after this many rounds are validated. Random initial weights are not."""
         due = number % self.interval == 0 or number == self.rounds
-        return bool(self.validators) and due and (number > 0 or self.start is not None)
+        return bool(self.validators) and due and (number > 0 or self.start is not None or bool(self.first_weights))
 
     def initial_model(self, config: TrainingConfig) -> nn.Module:
         """The same at every role."""
-        return config.network(self.width, config.seed_for(self.number), self.start)
+        network = config.network(self.width, config.seed_for(self.number), self.start)
+        if self.first_weights:
+            start_from_file(network, self.first_weights, exactly=len(self.sizes) > 1)
+        return network

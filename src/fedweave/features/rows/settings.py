@@ -128,6 +128,8 @@ class RowSpec(OnRows):
             yield "model.name: cnn reads pictures; name them as a party's images, or use linear or mlp"
         if model.architectures:
             yield from apart(aggregation.sfl(job), "model.architectures", "weights of different networks do not mix")
+            if model.weights:
+                yield "model.weights: under model.architectures a hypernetwork makes the weights; remove the key"
         else:
             unread = (key for key in _UNREAD.get(model.title, ()) if model.changes(key))
             yield from (f"model.{key}: does not apply to {model.title}; remove the key" for key in unread)
