@@ -115,8 +115,10 @@ def missing_features(data: PartyData, model: StoredModel) -> list[str]:
 def with_earlier_split(data: PartyData, run: Path, model: StoredModel | None) -> PartyData:
     """Where the table has no split, known nodes keep theirs, so that none is tested that was trained on."""
     path = predictions_path(run, data.name)
-    if model is None or data.key_columns is not None or data.keys.split in data.column_names or not path.is_file():
+    clock = data.history.clock if data.history else None
+    has_ids = data.key_columns is None or (clock and data.column_names.issuperset(data.keys.id))
+    if model is None or not has_ids or data.keys.split in data.column_names or not path.is_file():
         return data
     id_names = model.settings["data"]["id"]
-    earlier = stored_split(path, data.ids, id_names) if len(id_names) == len(data.keys.id) else NONE
+    earlier = stored_split(path, data.ids, id_names, clock) if len(id_names) == len(data.keys.id) else NONE
     return replace(data, split=np.where(earlier == NONE, data.split, earlier).astype(np.int8))
