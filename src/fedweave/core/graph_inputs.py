@@ -38,6 +38,13 @@ def step_defaults(job: Settings, batch: int, rate: float) -> dict[str, Any]:
     }
 
 
+def readout_defaults(job: Settings, train_rows: int) -> dict[str, Any]:
+    """Of a network that predicts for whole graphs."""
+    batch = 32 * 2 ** sum(train_rows >= rows for rows in (600, 4000, 20_000))
+    steps = step_defaults(job, batch, 0.002 if job.is_regression else 0.003)
+    return steps | {"model.dropout": 0.05 if job.is_regression else 0.2, "training.weight_decay": 0.0}
+
+
 def input_widths(schema: Schema, model: Model) -> tuple[int, int, int]:
     """Of a node, an edge and a graph. Every node also has its degree, and every graph its size."""
     columns = schema.features.width + 2

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fedweave.core import node_models
-from fedweave.core.graph_inputs import input_widths, step_defaults
+from fedweave.core.graph_inputs import input_widths, readout_defaults
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError
@@ -19,19 +19,16 @@ from fedweave.settings.tables import Model
 
 def graph_defaults(job: Settings, schema: Schema, train_rows: int) -> dict[str, Any]:
     chemical = schema.facts[FORM] == MOLECULES and job.model.built_in
-    batch = 32 * 2 ** sum(train_rows >= rows for rows in (600, 4000, 20_000))
     shared = job.privacy.labels == "shared" and job.privacy.unit is None
     return {
         **node_models.node_defaults(job, schema.features, 0),
-        **step_defaults(job, batch, 0.002 if job.is_regression else 0.003),
-        "model.dropout": 0.05 if job.is_regression else 0.2,
+        **readout_defaults(job, train_rows),
         "model.input_dropout": 0.0,
         "model.root_weight": job.model.name != "mlp",
         "model.orders": 1,
         "model.edge_loss": 0.0,
         "model.descriptors": chemical,
         "model.fingerprint": 1024 if chemical and job.privacy.unit is None else 0,
-        "training.weight_decay": 0.0,
         "training.own_prior": shared
         and not (job.is_regression or job.training.fine_tune or job.training.strategy == "sfl"),
     }
