@@ -16,6 +16,13 @@ RELIED_ON = (
 )
 """Assigning to a name that is gone would pass in silence, so each is looked up first."""
 
+ALSO_PRIVATE = (
+    "nvflare.private.fed.app.client.client_train:main",
+    "nvflare.private.fed.app.server.server_train:main",
+    "nvflare.private.fed.server.job_runner:JobRunner.resolve_client_outcome",
+)
+"""These are only called, and so fail loudly by themselves. A test looks them up."""
+
 
 def look_up(name: str) -> Any:
     module, _, path = name.partition(":")
