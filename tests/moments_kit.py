@@ -16,6 +16,10 @@ PERIODS = {"as_of": "month", "val_from": MONTHS[2], "test_from": MONTHS[3]}
 KEYS = PERIODS | {"window": "28d", "time": "date", "directed": True}
 
 
+def _days_before(dates, days):
+    return (pd.to_datetime(dates) - pd.Timedelta(days=days)).dt.strftime("%Y-%m-%d")
+
+
 @dataclass
 class Bank:
     accounts: pd.DataFrame
@@ -37,6 +41,14 @@ class Bank:
                 own |= {"nodes": accounts, "labels": reviews[["id", "month", "label"]]}
             found[name] = {key: table.reset_index(drop=True) for key, table in own.items()}
         return found
+
+    def columns(self, *, edges=False):
+        """For a vertical job: one party with the labels, one with snapshots or payments, and one that has no times."""
+        holder = self.reviews[["id", "month", "label", "last_login"]]
+        snapshots = self.reviews[["id", "balance"]].assign(month=_days_before(self.reviews.month, 3))
+        registry = self.accounts.drop(columns="bank")
+        partner = {"edges": self.payments} if edges else {"table": snapshots}
+        return {"a": {"table": holder}, "b": partner, "c": {"table": registry}}
 
     def tables(self):
         return {name: {"table": own["nodes"]} for name, own in self.parties(snapshots=True).items()}

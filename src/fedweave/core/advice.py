@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fedweave.core.by_id import period_keys
+from fedweave.core.moments import period_keys
 from fedweave.data import cells
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns

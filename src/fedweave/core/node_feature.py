@@ -9,8 +9,8 @@ import pyarrow as pa
 import scipy.sparse
 
 from fedweave.core import node_models
-from fedweave.core.by_id import period_keys, strata_by_id
 from fedweave.core.feature import Feature
+from fedweave.core.moments import period_keys, strata_by_id
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.standard_inputs import StandardInputs, network_inputs, node_inputs
 from fedweave.data import cells

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.core.advice import about_periods
-from fedweave.core.by_id import period_keys, strata_by_id
 from fedweave.core.feature import Feature
+from fedweave.core.moments import period_keys, strata_by_id
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.standard_inputs import StandardInputs, table_inputs
 from fedweave.data import cells

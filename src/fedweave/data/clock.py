@@ -63,14 +63,14 @@ class Clock:
 
     @classmethod
     def of(cls, columns: Iterable[tuple[Table, str]]) -> "Clock":
-        """Of all the columns whose times are compared with each other."""
+        """Of all the columns whose times are compared with each other. Without any, it counts in days."""
         forms = {f"in {table.name} ({name!r})": (name, form_of(table, name)) for table, name in columns}
         told = {place: form for place, (_, form) in forms.items() if form != time_units.UNKNOWN}
         name = next((name for name, form in forms.values() if form not in CALENDAR), "")
         conflict = time_units.conflict(name or next(iter(forms.values()), ("",))[0], told)
         if conflict:
             raise InputError(conflict)
-        return cls(time_units.most_telling(told.values()))
+        return cls(time_units.most_telling(told.values()) if forms else DATES)
 
     @property
     def per_day(self) -> float | None:

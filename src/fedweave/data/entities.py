@@ -115,18 +115,14 @@ def _derived(
     return derive(network.edges, numbers, len(data.ids), directed=keys.directed)
 
 
-def read_entities(
-    job: Settings, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
-) -> PartyData | None:
-    """A party is a label holder if it has the label column. Any other has no labels and no split."""
-    name = files.name
+def rows_to_read(files: PartyFiles, problems: Problems, *, labelled: bool) -> tuple[PartyFiles, bool] | None:
+    """The files with the rows under "nodes", and whether the party is a label holder: one with the label column."""
     keys = files.keys
-    tables = files.tables
-    opened = {key.partition(".")[0] for key in tables}
+    opened = {key.partition(".")[0] for key in files.tables}
     if any(getattr(keys, key) is not None for key in {"nodes", "table", "edges", "labels"} - opened):
         return None
     try:
-        tables = with_rows(tables, keys)
+        tables = with_rows(files.tables, keys)
     except InputError as error:
         problems.errors += error.problems
         return None
@@ -134,6 +130,18 @@ def read_entities(
     own_keys = keys.model_copy(update={} if "labels" in tables else {"labels": None})
     if labelled and not holds:
         own_keys = own_keys.model_copy(update={"split": "", "ignore": [*keys.ignore, keys.split]})
+    return PartyFiles(files.name, own_keys, tables), holds
+
+
+def read_entities(
+    job: Settings, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool
+) -> PartyData | None:
+    """A party that is no label holder has no labels and no split."""
+    keys = files.keys
+    found = rows_to_read(files, problems, labelled=labelled)
+    if found is None:
+        return None
+    (name, own_keys, tables), holds = found
     kinds = {name: kind for name, kind in known.kinds.items() if not is_derived(name)} if known else None
     own_job = job.changed({"task": keys.own_task or job.task})
     rows = {key: table for key, table in tables.items() if key != "edges"}
@@ -215,6 +223,11 @@ def _edges_at(parties: Sequence[PartyData], keys: pa.Array) -> Iterator[scipy.sp
         yield scipy.sparse.csr_array((edges.data, (place[edges.row], place[edges.col])), (len(keys), len(keys)))
 
 
+def _moments_at(holder: PartyData, keys: pa.Array) -> np.ndarray | None:
+    """The others have no row that the holder lacks."""
+    return None if holder.moments is None else holder.moments[cells.positions(keys, holder.content.keys)]
+
+
 def joined(holder: PartyData, providers: Sequence[PartyData]) -> tuple[PartyData, np.ndarray]:
     """One graph with all columns and all edges, and its row for each of the holder's. Only the overlap has labels."""
     everyone = [holder.content.keys, *(data.content.keys for data in providers)]
@@ -234,5 +247,8 @@ def joined(holder: PartyData, providers: Sequence[PartyData]) -> tuple[PartyData
         ),
         content=Entities(keys),
         weighting=None,
+        moments=_moments_at(holder, keys),
+        context=0,
+        key_columns=None,
     )
     return whole, cells.positions(holder.content.keys, keys)

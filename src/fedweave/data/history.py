@@ -140,6 +140,17 @@ class History:
                 columns.numbers[name] = Numbers(self.clock.age(numbers.dense(columns.count), unit, at.moment))
         return replace(columns, subjects=at.node)
 
+    def at_the_end(self) -> At:
+        """Each id once, just after the last time that any of the tables has."""
+        records = self.records[self.kind]
+        times = [records.since, np.zeros(0) if self.network.edges.time is None else self.network.edges.time]
+        for name, numbers in records.columns.numbers.items():
+            unit = records.ages.get(folded(name))
+            times += [numbers.values / unit * self.clock.per_day] if unit and self.clock.per_day else []
+        known = np.concatenate(times)
+        end = np.floor(known[np.isfinite(known)].max(initial=0)) + 1
+        return At(np.arange(len(self.ids)), np.full(len(self.ids), end))
+
     def row_ids(self, kind: str, at: At) -> pa.Array:
         nodes = self.network.types[kind]
         return with_moments(nodes.ids.take(at.node - nodes.start), self.clock.texts(at.moment))

@@ -211,7 +211,8 @@ class _Reader:
         tables |= {"labels": self.keyed(self.labels)} if self.labels else {}
         job = self.job.changed({"training.validation": 0.0, "training.test": 0.0})
         data = read_party(job, PartyFiles(self.name, own, tables), self.problems, {}, labelled=labelled)
-        assert data is not None
+        if data is None:
+            raise InputError([])
         return data
 
     def split(self, data: PartyData, history: History, table: Table) -> tuple[np.ndarray, tuple[float, float] | None]:
@@ -258,7 +259,7 @@ class _Reader:
         step = self.clock.per_day or 1
         spanned = np.minimum(moments, times.max() + step) - np.maximum(moments - history.window, times.min())
         short = np.flatnonzero(spanned < _COVERED * history.window)
-        if len(short):
+        if len(short) and self.has_moments:
             first, last, moment = self.clock.texts(np.array([times.min(), times.max(), moments[short[0]]])).to_pylist()
             is_hopeless = self.known is None and spanned.max() <= 0
             (self.problems.error if is_hopeless else self.problems.warn)(
@@ -291,7 +292,7 @@ class _Reader:
         history = self.with_edges(History(network, records, self.clock, none))
         own = records[self.kind]
         self.warn_of_undated(own, labelled=labelled)
-        history = replace(history, rows=self.rows(history) if self.has_moments else none)
+        history = replace(history, rows=self.rows(history) if self.has_moments else history.at_the_end())
         if len(self.problems.errors) > errors:
             raise InputError([])
         table = self.nodes[self.kind].take(own.current(history.rows))
@@ -327,7 +328,7 @@ class _Reader:
             data,
             keys=keys,
             column_names=frozenset(column for table in self.tables.values() for column in table.columns),
-            key_columns=dict(zip(names, values, strict=True)),
+            key_columns=dict(zip(names, values, strict=True)) if self.has_moments else None,
             weighting=weighting_of(network, keys.weight),
             ages=frozenset(history.edge_ages).union(*(one.ages for one in history.records.values())),
         )
@@ -350,7 +351,7 @@ def read_history(
 
     Args:
         kind: the type of node to predict.
-        asks: False for a party that may have no moments, and then has no rows until it is told of some.
+        asks: False for a party that may have no moments, and then has each id once, and no `key_columns`.
     """
     return _Reader(job, files, problems, known, kind).read(labelled=labelled, asks=asks)
 

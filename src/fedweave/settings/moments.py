@@ -36,6 +36,7 @@ def conflicts(job: Settings) -> Iterator[str]:
     unit = job.privacy.unit
     obstacles = {
         f'privacy.unit = "{unit}" hides one {unit}, and an id comes back at every moment': unit not in (None, "party"),
+        'privacy.alignment = "matcher" knows no moments': job.privacy.alignment == "matcher",
         "the moments split the rows, and so do the files under splits": any(one.splits is not None for one in parties),
     }
     yield from refusals(AS_OF, obstacles)

@@ -16,6 +16,7 @@ from fedweave.core.standard_inputs import StandardInputs, node_inputs, table_inp
 from fedweave.core.vertical.members import own_schema, plan_of
 from fedweave.data import cells, monotone
 from fedweave.data.entities import common, helpful_rules, joined, read_entities
+from fedweave.data.entity_moments import SEVERAL_HOLDERS, met_in_clear, read_at_moments
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
@@ -24,6 +25,7 @@ from fedweave.data.splits import NONE, TRAIN
 from fedweave.data.tables import Table
 from fedweave.errors import InputError, Problems
 from fedweave.protocols.alignment import no_overlap
+from fedweave.settings.moments import has_moments
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm
 from fedweave.tasks import Task, standard_task
@@ -36,7 +38,8 @@ _STAND_IN = LabelSchema(classes=[["0", "1"]], counts=[[1, 1]], scalings=[Scaling
 class Vertical(Feature):
     def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         before = len(problems.errors)
-        data = read_entities(self.job, files, problems, known, labelled=labelled)
+        read = read_at_moments if files.keys.as_of else read_entities
+        data = read(self.job, files, problems, known, labelled=labelled)
         if data and data.labels and len(problems.errors) == before:
             # Here, since a message that names a class must not reach another role.
             with problems.gathering():
@@ -64,6 +67,9 @@ class Vertical(Feature):
         """How the other roles can rebuild a party's columns."""
         return None
 
+    def prepared(self, parties: Mapping[str, PartyData]) -> Mapping[str, PartyData]:
+        return met_in_clear(parties) if has_moments(self.job) else parties
+
     def _overlap(self, parties: Mapping[str, PartyData], members: list[str]) -> np.ndarray:
         """A mask of the first member's rows."""
         keys = [parties[name].content.keys for name in members]
@@ -71,9 +77,13 @@ class Vertical(Feature):
 
     def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
         plan = plan_of(layout)
+        parties = self.prepared(parties)
         kinds = [kind for data in parties.values() for kind in data.columns.kinds().items()]
         numbers, categories = ([name for name, kind in kinds if kind == one] for one in ("number", "category"))
         yield from monotone.column_problems(self.job.model.monotone, numbers, categories)
+        if has_moments(self.job) and len(plan.holders) > 1:
+            yield SEVERAL_HOLDERS.format(" and ".join(plan.holders))
+            return
         for holder in plan.holders:
             members = [parties[name] for name in plan.members(holder)]
             shared = self._overlap(parties, plan.members(holder))
@@ -91,10 +101,11 @@ class Vertical(Feature):
         self, parties: Mapping[str, PartyData], summaries: Mapping[str, Summary], layout: Layout
     ) -> Iterator[str]:
         plan = plan_of(layout)
+        parties = self.prepared(parties)
         privacy = self.job.privacy
         for holder in plan.holders:
             members = plan.members(holder)
-            shared = self._overlap(parties, members)
+            shared = self._overlap(parties, members)[parties[holder].asked]
             if not shared.all():
                 rules = helpful_rules([parties[name] for name in members])
                 yield (
@@ -129,10 +140,12 @@ class Vertical(Feature):
             if arm == "alone":
                 cases[name] = OnItsOwn(data if name in plan.providers else None, rows)
                 continue
-            scaled = run.as_trained()
+            scaled = self.prepared(run.as_trained())
+            data = self.prepared(run.parties)[name]
             providers = [scaled[provider] for provider in plan.providers]
             whole = replace(data, content=replace(data.content, blocks=providers))
-            cases[name] = OnItsOwn(*joined(data, providers)) if plan.has_edges else OnItsOwn(whole, rows)
+            whole, places = joined(data, providers) if plan.has_edges else (whole, rows)
+            cases[name] = OnItsOwn(whole, places[rows])
         return cases
 
     def standard_inputs(self, data: PartyData, schema: Schema) -> StandardInputs | None:
@@ -189,6 +202,7 @@ class Vertical(Feature):
         return super().unscored(data, scores)[0], cause
 
     def copies(self, parties: Mapping[str, PartyData]) -> dict[str, Copies]:
+        parties = self.prepared(parties)
         found: dict[str, Copies] = {}
         for data in parties.values():
             if data.labels:
@@ -197,6 +211,7 @@ class Vertical(Feature):
 
     def advice_on_validation(self, parties: Mapping[str, PartyData]) -> Iterator[str]:
         """Each label holder has a model of its own, which sees the common rows alone."""
+        parties = self.prepared(parties)
         providers = [data.content.keys for data in parties.values() if not data.labels]
         for data in parties.values():
             if data.labels:

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.core.moments import without_alerts
 from fedweave.core.sealed_roles import SealedRoles
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_views import past, present
@@ -58,10 +59,6 @@ def _for_rows_of(data: PartyData, prediction: Prediction) -> Prediction:
     return replace(prediction, scores=prediction.scores[: len(data.ids)])
 
 
-def _without_alerts(config: TrainingConfig) -> TrainingConfig:
-    return replace(config, job=config.job.changed({"report.alert_budget": None}))
-
-
 class GraphRoles(SealedRoles):
     """With moments, the model is trained on a graph without the later ones, and is then applied to the whole."""
 
@@ -83,7 +80,7 @@ class GraphRoles(SealedRoles):
         if not data.keys.as_of:
             return super().party(link, config, layout, data, previous)
         whole = _at_all_moments(link, data)
-        fit = super().party(link, _without_alerts(config), layout, past(whole), previous)
+        fit = super().party(link, without_alerts(config), layout, past(whole), previous)
         model = StoredModel(link.name, list(link.parties), config.job.settings(), config.schema, fit.weights)
         prediction = super().score(link, config, whole, replace(model, notes=fit.notes, own_notes=fit.own_notes))
         return replace(fit, prediction=_for_rows_of(data, prediction))
@@ -91,7 +88,7 @@ class GraphRoles(SealedRoles):
     def coordinator(
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
-        config = _without_alerts(config) if has_moments(config.job) else config
+        config = without_alerts(config) if has_moments(config.job) else config
         return super().coordinator(link, config, layout, callbacks, previous)
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:

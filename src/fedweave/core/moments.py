@@ -1,9 +1,12 @@
-"""For `split`: an id goes to one party with all its moments, and every party keeps the same periods."""
+"""What jobs with `data.as_of` share: how they are dealt out by id, and how they train before they score."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from fedweave.core.partition import label_strata
 from fedweave.data.party import PartyData
+from fedweave.training.config import TrainingConfig
 
 
 def strata_by_id(data: PartyData) -> np.ndarray:
@@ -27,3 +30,8 @@ def period_keys(data: PartyData) -> dict[str, str]:
     starts = {"val_from": val_from if val_from < test_from else np.inf, "test_from": test_from}
     texts = data.history.clock.texts
     return {key: texts(np.array([start]))[0].as_py() for key, start in starts.items() if np.isfinite(start)}
+
+
+def without_alerts(config: TrainingConfig) -> TrainingConfig:
+    """For training on the earlier rows. The alerts come when the model is applied to all."""
+    return replace(config, job=config.job.changed({"report.alert_budget": None}))
