@@ -19,7 +19,7 @@ CASES = {
     "node trees": ("nodes", _TREES, _PLAIN),
     "node trees on shares": ("nodes", _TREES, {"cross_edges": "drop"}),
     "sage": ("nodes", {"name": "sage", "hidden": 8}, {"cross_edges": "drop"}),
-    "sage with embeddings": ("nodes", {"name": "sage", "hidden": 8}, {"cross_edges": "embeddings"}),
+    "exact sage": ("nodes", {"name": "sage", "hidden": 8}, {"cross_edges": "exact"}),
     "sage with scores": ("nodes", {"name": "sage", "hidden": 8}, {"cross_edges": "scores"}),
     "nodeformer": ("nodes", {"name": "nodeformer", "hidden": 8}, {"cross_edges": "drop"}),
     "trees along edges": ("nodes", _TREES | {"bins": 4}, _ALONG_EDGES),

@@ -29,14 +29,14 @@ def wavy(rows, task="classification"):
     return table.assign(label=value if task == "regression" else (value > 0).astype(int))
 
 
-def changes(case, table, monotone, folder, task="classification"):
+def changes(case, table, monotone, folder, task="classification", **data):
     """Of each row's output, when its p is raised and its q is lowered."""
-    keys = settings_kit.job(case, table, task)
-    result = fedweave.run(keys, folder / "run", overrides={"model.monotone": monotone})
+    keys = settings_kit.job(case, table, task, **data)
+    fedweave.run(keys, folder / "run", overrides={"model.monotone": monotone})
     steps = np.random.default_rng(2).uniform(0, 1.5, (2, len(table))) * (np.arange(len(table)) % 3 != [[0], [1]])
-    moved = settings_kit.job(case, table.assign(p=table.p + steps[0], q=table.q - steps[1]), task)
+    moved = settings_kit.job(case, table.assign(p=table.p + steps[0], q=table.q - steps[1]), task, **data)
     fedweave.predict(folder / "run", moved, folder / "moved")
-    return settings_kit.outputs(folder / "moved", table.id) - settings_kit.outputs(folder / "run", table.id), result
+    return settings_kit.outputs(folder / "moved", table.id) - settings_kit.outputs(folder / "run", table.id)
 
 
 @pytest.mark.parametrize(
@@ -48,30 +48,62 @@ def changes(case, table, monotone, folder, task="classification"):
     ],
 )
 def test_no_output_goes_the_wrong_way(case, task, tmp_path):
-    found, _ = changes(case, wavy(900, task), SIGNS, tmp_path, task)
+    found = changes(case, wavy(900, task), SIGNS, tmp_path, task)
     assert found.min() >= 0
     assert (found > 0.01).mean() > 0.1
 
 
 @pytest.mark.parametrize("case", ["trees", *(pytest.param(one, marks=pytest.mark.slow) for one in TREES[1:] + CARDS)])
 def test_without_the_key_some_do(case, tmp_path):
-    assert changes(case, wavy(900), {}, tmp_path)[0].min() < -0.05
+    assert changes(case, wavy(900), {}, tmp_path).min() < -0.05
 
 
-@pytest.mark.parametrize("case", ["trees", pytest.param("trees on shares", marks=pytest.mark.slow)])
-def test_the_trees_are_those_of_scikit_learn(case, tmp_path):
+def test_a_tree_is_that_of_scikit_learn(tmp_path):
     """Columns with few values have the same bins in both."""
     table = wavy(1500, "regression").query("split != 'val'")
     table[list("pqr")] = (2 * table[list("pqr")]).round().clip(-3, 3)
     settings = {"model.monotone": SIGNS, "model.bins": 64, "model.l2": 1.0, "model.leaf_rows": 20}
     settings |= {"training.rounds": 1, "training.validation": 0, "privacy.min_count": 1}
-    fedweave.run(settings_kit.job(case, table, "regression"), tmp_path, overrides=settings)
+    fedweave.run(settings_kit.job("trees", table, "regression"), tmp_path, overrides=settings)
     train = table[table.split == "train"]
     peer = HistGradientBoostingRegressor(
         learning_rate=0.5, max_iter=1, max_depth=3, l2_regularization=1.0, monotonic_cst=SIGNS
     )
     expected = peer.fit(train[list("pqr")], train.label).predict(table[list("pqr")])
     np.testing.assert_allclose(settings_kit.outputs(tmp_path, table.id), expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["trees", "trees on shares", "vertical trees"])
+def test_a_forest_is_as_good_as_that_of_scikit_learn(case):
+    table = wavy(3000, "regression")
+    settings = {"model.monotone": SIGNS, "model.bins": 32, "training.rounds": 25, "training.learning_rate": 0.3}
+    result = fedweave.run(settings_kit.job(case, table, "regression"), overrides=settings)
+    train, test = (table[table.split == split] for split in ("train", "test"))
+    peer = HistGradientBoostingRegressor(
+        learning_rate=0.3, max_iter=25, max_depth=3, max_bins=32, l2_regularization=10.0, monotonic_cst=SIGNS
+    )
+    errors = peer.fit(train[list("pqr")], train.label).predict(test[list("pqr")]) - test.label
+    assert result.test["federated"]["rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)), rel=0.03)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["trees", "trees on shares", "vertical trees", "paillier trees", *CARDS])
+def test_gaps_and_sample_weights_leave_it_monotone(case, tmp_path):
+    table = wavy(900)
+    rng = np.random.default_rng(3)
+    table = table.assign(w=rng.lognormal(size=len(table)), q=table.q.mask(rng.random(len(table)) < 0.3 * table.label))
+    found = changes(case, table, SIGNS, tmp_path, sample_weight="w")
+    assert found.min() >= 0
+    assert (found > 0.01).mean() > 0.1
+
+
+def test_going_on_from_a_model_keeps_a_constraint_and_adds_none(tmp_path):
+    keys = settings_kit.job("trees", wavy(300))
+    fedweave.run(keys, tmp_path, overrides={"model.monotone": {"p": 1}})
+    fedweave.run(keys, start_from=tmp_path, overrides={"model.monotone": {"p": 1}})
+    with pytest.raises(InputError, match="grown without it"):
+        fedweave.run(keys, start_from=tmp_path, overrides={"model.monotone": SIGNS})
 
 
 @pytest.mark.parametrize("case", ["scorecard", pytest.param("paillier scorecard", marks=pytest.mark.slow)])

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import settings_kit
 import small_keys
+from federation.memory import deploy, predictions
 from sealed_kit import FIVE_KINDS, kinds
 from sklearn import metrics
 from sklearn.linear_model import Ridge
@@ -108,6 +109,89 @@ def test_whole_weights_give_the_trees_of_repeated_rows(parties, sealed, kind, tm
     assert one.nunique() > 15
     np.testing.assert_allclose(one, other, atol=1e-6)
     assert weighted.test["federated"] == pytest.approx(repeated.test["federated"], abs=1e-6)
+
+
+@pytest.mark.slow
+def test_whole_weights_give_vertical_trees_of_repeated_rows_where_the_bins_are_the_same(tmp_path):
+    table = misleading("classification", 400).query("split != 'val'")
+    table = table.assign(w=np.where(table.w > 100, 4, 1), **table[list("pqr")].round().clip(-1, 1))
+    copies = table.loc[table.index.repeat(table.w)].drop(columns="w")
+    copies["id"] += copies.groupby("id").cumcount().map(lambda copy: "+" * copy)
+    settings = {"model.leaf_rows": 1, "model.depth": 2, "model.bins": 32, "training.validation": 0}
+    fedweave.run(settings_kit.job("paillier trees", table, sample_weight="w"), tmp_path / "one", overrides=settings)
+    fedweave.run(settings_kit.job("paillier trees", copies), tmp_path / "other", overrides=settings)
+    one, other = (settings_kit.outputs(tmp_path / run, table.id) for run in ("one", "other"))
+    assert len(set(one)) > 8
+    np.testing.assert_allclose(one, other, atol=1e-6)
+
+
+def test_a_heavy_row_gets_no_leaf_of_its_own_on_shares(tmp_path):
+    table = settings_kit.table(300).assign(label=0.0, w=1, split="train")
+    table.loc[table.p.idxmax(), ["label", "w"]] = 1.0, 90
+    keys = settings_kit.job("trees on shares", table, "regression", sample_weight="w")
+    fedweave.run(keys, tmp_path, overrides={"training.rounds": 1, "training.validation": 0, "training.test": 0})
+    sizes = np.unique(settings_kit.outputs(tmp_path, table.id), return_counts=True)[1]
+    assert len(sizes) > 1
+    assert sizes.min() >= 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["classification", "regression"])
+@pytest.mark.parametrize(
+    "case", ["trees on shares", "trees along edges", "linear along edges", "vertical trees", "vertical linear"]
+)
+def test_weights_of_very_unlike_sizes_overflow_no_sum_on_shares(case, task, tmp_path):
+    table = settings_kit.table(1200)
+    value = table.p + table.q - table.r
+    weights = 1e6 * np.random.default_rng(4).lognormal(sigma=2.0, size=len(table))
+    table = table.assign(label=value if task == "regression" else (value > 0).astype(int), w=weights)
+    fedweave.run(settings_kit.job(case, table, task, sample_weight="w"), tmp_path)
+    assert np.corrcoef(settings_kit.outputs(tmp_path, table.id), value)[0, 1] > 0.6
+
+
+@pytest.mark.parametrize("case", ["linear", pytest.param("exact sage", marks=pytest.mark.slow)])
+def test_summed_gradients_are_the_pooled_ones_however_unlike_the_parties_weigh(case, tmp_path):
+    table = misleading("classification", 300)
+    keys = settings_kit.job(case, table.assign(w=table.w / 100 * (1 + table.index % 3) ** 3))
+    for name in "ab":
+        keys["parties"][name]["sample_weight"] = "w"
+    keys["parties"]["c"]["ignore"] = ["w"]
+    overrides = {"training.strategy": "gradient", "training.rounds": 5, "training.dtype": "float64"}
+    fedweave.run(keys, tmp_path, compare=True, overrides=overrides | ({"model.dropout": 0} if "sage" in case else {}))
+    np.testing.assert_allclose(kit.scores(tmp_path), kit.scores(tmp_path / "pooled"), atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["scorecard", "paillier scorecard"])
+def test_a_scorecards_evidence_counts_rows_by_weight(case, tmp_path):
+    table = misleading("classification")
+    fedweave.run(settings_kit.job(case, table, sample_weight="w"), tmp_path)
+    cards = pd.concat(map(pd.read_csv, tmp_path.glob("parties/*/scorecard.csv")))
+    cards = cards[cards.bin.str.startswith("[")]
+    train = table[table.split == "train"]
+    assert set(cards.column) == set("pqr")
+    for line in cards.itertuples():
+        inside = train[train[line.column].between(*map(float, line.bin.strip("[)").split(", ")), "left")]
+        shares = inside.groupby("label").w.sum() / train.groupby("label").w.sum()
+        assert line.woe == pytest.approx(np.log(shares[1] / shares[0]), abs=1e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["trees on shares", "vertical trees"])
+def test_across_machines(case, federation):
+    keys = settings_kit.job(case, misleading("classification", 600), sample_weight="w")
+    keys["model"] = keys["model"] | {"monotone": {"r": -1}}
+    federation.train(deploy(federation, keys))
+    found = predictions(federation, "runs/run", "a")
+    table = misleading("classification", 600).set_index("id").loc[found.index]
+    assert np.corrcoef(found.score_1, table.p + table.q - table.r)[0, 1] > 0.6
+
+
+@pytest.mark.parametrize(("case", "unit"), [("mlp", "record"), ("trees", "label"), ("paillier trees", "label")])
+def test_differential_privacy_does_not_cover_them(case, unit):
+    keys = settings_kit.job(case, misleading("classification", 90), sample_weight="w")
+    with pytest.raises(InputError, match="sample_weight"):
+        fedweave.load_job(keys, {"privacy.unit": unit, "privacy.epsilon": 2.0})
 
 
 def test_weights_that_are_amounts_have_no_unit(tmp_path):
