@@ -113,6 +113,7 @@ class VerticalLinear(Scorecards):
     def together(self, parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
         yield from super().together(parties, layout)
         plan = plan_of(layout)
+        parties = self.prepared(parties)
         for holder in plan.holders:
             yield from self._too_few_rows(parties, holder, plan.members(holder)[1:])
 

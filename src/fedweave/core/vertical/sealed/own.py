@@ -31,6 +31,8 @@ class Own:
     tables: Sequence[Table]
     """With their rows in the common order. A pooled baseline has every party's."""
     has_edges: bool = True
+    context: int = 0
+    """At a holder with moments, how many of the rows only pass messages, and get no prediction."""
 
     def absent(self, order: np.ndarray) -> "Own":
         """With its rows out of step with the others', and no edges, it tells nothing of any row."""
