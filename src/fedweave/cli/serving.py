@@ -8,6 +8,7 @@ import typer
 import fedweave
 from fedweave.cli.options import Settings, overrides
 from fedweave.cli.terminal import say, warn
+from fedweave.errors import InputError
 from fedweave.extras import require_extra
 from fedweave.runs.serving.endpoint import TOKEN_VARIABLE, Endpoint, read_token
 
@@ -46,9 +47,16 @@ def command(
     """Score rows over HTTP with a party's model folder."""
     endpoint = Endpoint(host, port, read_token(token_file), certificate, max_bytes, rate)
     require_extra("fedweave serve", "serve", "fastapi", "uvicorn")
+    from fedweave.runs.federation.desk_service import desk_of, desk_service
     from fedweave.runs.serving.app import run_service
     from fedweave.runs.serving.offline import offline_service
 
-    service = offline_service(fedweave.load_predictor(model, overrides=overrides(settings)), max_rows)
+    desk = desk_of(model)
+    if desk and settings:
+        raise InputError("--set: this model scores through a standing job; give the key to `federation stand`")
+    if desk:
+        service = desk_service(desk)
+    else:
+        service = offline_service(fedweave.load_predictor(model, overrides=overrides(settings)), max_rows)
     say(f"Model version {service.version}.")
     run_service(service, endpoint, lambda url: announce(endpoint, url))

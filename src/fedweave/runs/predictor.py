@@ -56,7 +56,8 @@ def _refuse_joint(model: StoredModel, folder: Path) -> None:
     if model.joint:
         raise RefusalError(
             f"{folder}: under {model.joint} this model predicts jointly with {', '.join(model.parties)}, and not from "
-            "one folder; score all their files with fedweave predict, or across machines with fedweave federation"
+            "one folder; score all their files with fedweave predict, or across machines with fedweave federation, "
+            "whose command stand lets fedweave serve score single ids of a vertical model"
         )
 
 
