@@ -53,9 +53,9 @@ class Graph:
         """`[rows, len(columns)]`."""
         return self.op("Concat", *(self.op("Unsqueeze", one, [1]) for one in columns), axis=1)
 
-    def call(self, model: onnx.ModelProto, argument: str) -> str:
+    def call(self, called: onnx.ModelProto, argument: str) -> str:
         """Take in the nodes of a model with one input and one output."""
-        inner = onnx.compose.add_prefix_graph(model.graph, f"{self._name()}/")
+        inner = onnx.compose.add_prefix_graph(called.graph, f"{self._name()}/")
         for node in inner.node:
             del node.metadata_props[:]  # The exporter's notes have paths of this machine.
         self.proto.node.append(helper.make_node("Identity", [argument], [inner.input[0].name]))
