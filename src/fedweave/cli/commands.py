@@ -160,6 +160,8 @@ def run(
     start_from: Annotated[
         Path | None, typer.Option("--from", metavar="RUN", help="Train this run's model further, and compare with it.")
     ] = None,
+    tensorboard: tracking.TensorBoard = None,
+    mlflow: tracking.MLflow = None,
     overwrite: Overwrite = False,
     settings: Settings = None,
 ) -> None:
@@ -181,6 +183,7 @@ def run(
             start_from=start_from,
             progress=progress,
             warn=warn,
+            trackers=tracking.trackers(tensorboard, mlflow),
         )
     show_result(result, out)
 
