@@ -95,6 +95,43 @@ def test_private_runs_are_plotted_against_their_epsilon_and_the_strongest_attack
     assert "Quality against leakage" in (tmp_path / "report.html").read_text()
 
 
+def test_each_model_goes_without_the_keys_of_the_others_and_sealed_trees_can_win(tmp_path):
+    job = dealt.job(dealt.table(150), "ab", training={"rounds": 2, "optimizer": "sgd"})
+    grid = {"model.name": ["linear", "mlp", "boosted-trees"], "model.hidden": [2, 4]}
+    found = fedweave.sweep(job, tmp_path / "out", grid=grid, seeds=1)
+    assert [list(point.settings.values()) for point in found.points] == [
+        ["linear", None],
+        ["mlp", 2],
+        ["mlp", 4],
+        ["boosted-trees", None],
+    ]
+    assert found.warnings == [
+        "linear runs without model.hidden, which it does not read",
+        "boosted-trees runs without model.hidden, training.optimizer, which it does not read",
+    ]
+    curves = [kit.result(tmp_path / "out" / point.runs[0].folder)["curves"]["federated"] for point in found.points]
+    assert curves[-1]["by_loss"] and found.by_loss
+    assert found.selected == np.argmin([one["validation_loss"][one["best_round"]] for one in curves])
+
+
+@pytest.mark.parametrize("key", [{"model.channels": 4}, {"model.monotone": {"x": 1}}, {"model.hidden": 0}])
+def test_no_constraint_is_left_out_and_no_key_that_all_models_refuse(key, tmp_path):
+    grid = {"model.name": ["mlp", "boosted-trees"]}
+    with pytest.raises(InputError, match=next(iter(key))):
+        fedweave.sweep(dealt.job(dealt.table(150)), tmp_path / "out", grid=grid, overrides=key)
+
+
+@pytest.mark.slow
+def test_compare_adds_the_baselines_and_reuses_no_run_without_them(tmp_path):
+    job, out = kit.write_job(tmp_path, small()), tmp_path / "out"
+    fedweave.sweep(job, out, seeds=1)
+    done = CliRunner().invoke(app, ["sweep", str(job), "--out", str(out), "--seeds", "1", "--compare", "--resume"])
+    assert "Alone" in done.output and "Pooled" in done.output
+    (run,) = pd.read_csv(out / "runs.csv").itertuples()
+    test = kit.result(out / run.folder)["headline"]["test"]
+    assert [run.alone, run.pooled] == pytest.approx([test["alone"]["auc"], test["pooled"]["auc"]])
+
+
 def test_grid_values_are_read_as_a_job_file_would():
     texts = ["a=1,0.5", "b=[gcn, sage]", "c=[1,2]", 'd=["x"],["x","y"]', "e=default,true", "f={},{k=1,m=2}"]
     lists = [[1, 0.5], ["gcn", "sage"], [1, 2], [["x"], ["x", "y"]], [None, True], [{}, {"k": 1, "m": 2}]]
