@@ -16,13 +16,13 @@ from fedweave.crypto.keys import KeyPair
 from fedweave.engines.local import run_local
 from fedweave.errors import ProtocolError
 from fedweave.names import COORDINATOR
-from fedweave.protocols import alignment
+from fedweave.protocols import alignment, pieces
 
 
 @pytest.mark.parametrize("matcher", [False, True])
 @pytest.mark.parametrize("count", [2, 3, 4])
 def test_every_member_gets_the_plain_intersection_and_no_message_has_an_id(count, matcher, monkeypatch):
-    monkeypatch.setattr(alignment, "PIECE", 16)
+    monkeypatch.setattr(pieces, "PIECE", 16)
     rng, seen = np.random.default_rng(count), []
     sets = {name: [f"Zoë 北京 {n}" for n in rng.permutation(60)[: rng.integers(32, 49)]] for name in "abcd"[:count]}
     role = partial(alignment.align, members=list(sets), matcher=matcher)

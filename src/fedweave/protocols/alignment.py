@@ -4,6 +4,8 @@ ECDH (Meadows, 1986): the leader blinds its ids with a secret scalar a, and each
 lists get the other's scalar too, and the leader compares them. So it learns its overlap with *each* member, and their
 sizes. Any other member learns the leader's size, and only the overlap of *all*.
 
+Where their sets are large, the leader and a member use the OPRF of `oprf_psi` in its place, which tells them the same.
+
 Matcher: the members share a key that the coordinator never gets, and send it a keyed token of each id. It learns the
 sizes of all sets and overlaps, but no id. Every member learns only the overlap of all.
 
@@ -12,7 +14,7 @@ Nothing stops a member from listing guessed ids.
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -28,18 +30,22 @@ from fedweave.crypto.keys import KeyPair
 from fedweave.errors import InputError, ProtocolError, RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.privacy.noise import random_words
+from fedweave.protocols import oprf_psi
+from fedweave.protocols.pieces import TAG_BYTES, pieces, places_among, received_rows, send_rows, tags, texts
 
 OFFERS = "what each party brings"
 
+SIZES = "numbers of ids"
 BLINDED = "blinded ids"
 ANSWERS = "twice blinded ids"
 TOKENS = "keyed tokens of ids"
 COMMON = "which ids are common"
 _KEY = "the key of the tokens"
-_TAG_BYTES = 16
-"""Of a token, and what is compared of a point. Among 2^32 ids, two agree by chance once in 2^64."""
-PIECE = 2**16
-"""Ids in one message. Beyond a piece's work, memory grows by under 100 bytes an id."""
+_FEW = 4096
+"""With fewer ids on both sides together, ECDH is done before the oblivious transfers have paid off."""
+_UNEVEN = 100
+_MOST_UNEVEN = 2**15
+"""Where one set dwarfs the other, ECDH sends at most two thirds of the bytes, which is worth a few seconds."""
 
 
 class Offer(BaseModel, frozen=True):
@@ -112,32 +118,6 @@ def no_overlap(members: Iterable[str], example: str = "") -> InputError:
     )
 
 
-def _pieces(count: int) -> list[slice]:
-    return [slice(start, start + PIECE) for start in range(0, max(count, 1), PIECE)]
-
-
-def _texts(ids: pa.Array) -> list[bytes]:
-    return ids.cast(pa.large_binary()).to_pylist()
-
-
-def _tags(rows: np.ndarray) -> pa.Array:
-    content = pa.py_buffer(np.ascontiguousarray(rows[:, :_TAG_BYTES]))
-    return pa.FixedSizeBinaryArray.from_buffers(pa.binary(_TAG_BYTES), len(rows), [None, content])
-
-
-def _send(link: Link, to: str, kind: Kind, tag: str, rows: np.ndarray) -> None:
-    for piece in _pieces(len(rows)):
-        link.send(to, kind, tag, {"rows": rows[piece], "last": piece.stop >= len(rows)})
-
-
-def _receive(link: Link, sender: str, tag: str) -> Iterator[np.ndarray]:
-    while True:
-        message = link.recv(sender, tag)
-        yield message["rows"]
-        if message["last"]:
-            return
-
-
 class _Blinder:
     def __init__(self, cores: int | None) -> None:
         self._key = KeyPair()
@@ -148,38 +128,76 @@ class _Blinder:
         return np.frombuffer(points, np.uint8).reshape(-1, POINT_BYTES)
 
     def own(self, ids: pa.Array) -> np.ndarray:
-        return np.vstack([self._points(_texts(ids[piece]), hashed=True) for piece in _pieces(len(ids))])
+        return np.vstack([self._points(texts(ids[piece]), hashed=True) for piece in pieces(len(ids))])
 
     def theirs(self, link: Link, sender: str) -> np.ndarray:
-        pieces = _receive(link, sender, BLINDED)
+        blinded = received_rows(link, sender, BLINDED)
         return np.vstack(
-            [self._points([row.tobytes() for row in rows], hashed=False)[:, :_TAG_BYTES] for rows in pieces]
+            [self._points([row.tobytes() for row in rows], hashed=False)[:, :TAG_BYTES] for rows in blinded]
         )
 
 
-def _lead(link: Link, ids: pa.Array, others: Sequence[str], cores: int | None) -> np.ndarray:
+def suits_oprf(one: int, other: int) -> bool:
+    """For two sets of these sizes."""
+    smaller, larger = sorted((one, other))
+    is_uneven = smaller * _UNEVEN < larger <= _MOST_UNEVEN
+    return one + other >= _FEW and not is_uneven
+
+
+def _sizes_for_oprf(link: Link, count: int, others: Sequence[str]) -> dict[str, int]:
+    """Of those of the others with whom the OPRF takes the place of ECDH."""
+    for other in others:
+        link.send(other, Kind.OVERLAP, SIZES, {"ids": count})
+    sizes = {other: link.recv(other, SIZES)["ids"] for other in others}
+    return {other: size for other, size in sizes.items() if suits_oprf(count, size)}
+
+
+def _by_ecdh(link: Link, ids: pa.Array, others: Sequence[str], cores: int | None) -> dict[str, tuple[np.ndarray, int]]:
+    """By member: each id's place among that member's or -1, and their number."""
+    if not others:
+        return {}
     blinder = _Blinder(cores)
     places = {}
     own = blinder.own(ids)
     for other in others:
-        _send(link, other, Kind.OVERLAP, BLINDED, own)
+        send_rows(link, other, BLINDED, own)
     for other in others:
         theirs = blinder.theirs(link, other)
-        answers = np.vstack(list(_receive(link, other, ANSWERS)))
+        answers = np.vstack(list(received_rows(link, other, ANSWERS)))
         if len(answers) != len(ids):
             raise ProtocolError(f"{other} did not answer every id of {link.name}")
-        places[other] = np.asarray(pc.fill_null(pc.index_in(_tags(answers), _tags(theirs)), -1)), len(theirs)
+        places[other] = places_among(answers, theirs), len(theirs)
+    return places
+
+
+def _lead(link: Link, ids: pa.Array, others: Sequence[str], sizes: Mapping[str, int], cores: int | None) -> np.ndarray:
+    places = _by_ecdh(link, ids, [other for other in others if other not in sizes], cores)
+    if sizes:
+        digests = oprf_psi.digests_of(ids)
+        places |= {other: (oprf_psi.ask(link, other, digests, size), size) for other, size in sizes.items()}
     shared = np.all([place >= 0 for place, _ in places.values()], axis=0)
     for other, (place, count) in places.items():
-        _send(link, other, Kind.OVERLAP, COMMON, np.bincount(place[shared], minlength=count) > 0)
+        send_rows(link, other, COMMON, np.bincount(place[shared], minlength=count) > 0)
     return shared
 
 
-def _follow(link: Link, ids: pa.Array, leader: str, cores: int | None) -> np.ndarray:
-    blinder = _Blinder(cores)
-    _send(link, leader, Kind.OVERLAP, BLINDED, blinder.own(ids))
-    _send(link, leader, Kind.OVERLAP, ANSWERS, blinder.theirs(link, leader))
-    return np.concatenate(list(_receive(link, leader, COMMON)))
+def _follow(link: Link, ids: pa.Array, leader: str, sizes: Mapping[str, int], cores: int | None) -> np.ndarray:
+    if sizes:
+        oprf_psi.hold(link, leader, oprf_psi.digests_of(ids), sizes[leader])
+    else:
+        blinder = _Blinder(cores)
+        send_rows(link, leader, BLINDED, blinder.own(ids))
+        send_rows(link, leader, ANSWERS, blinder.theirs(link, leader))
+    return np.concatenate(list(received_rows(link, leader, COMMON)))
+
+
+def _in_pairs(link: Link, ids: pa.Array, members: Sequence[str], cores: int | None, *, only_ecdh: bool) -> np.ndarray:
+    leader, *others = members
+    partners = others if link.name == leader else [leader]
+    sizes = {} if only_ecdh else _sizes_for_oprf(link, len(ids), partners)
+    if link.name == leader:
+        return _lead(link, ids, others, sizes, cores)
+    return _follow(link, ids, leader, sizes, cores)
 
 
 def _by_matcher(link: Link, ids: pa.Array, members: Sequence[str]) -> np.ndarray:
@@ -191,35 +209,39 @@ def _by_matcher(link: Link, ids: pa.Array, members: Sequence[str]) -> np.ndarray
         key = bytes.fromhex(link.recv(members[0], _KEY)["key"])
 
     def tokens(piece: slice) -> bytes:
-        return b"".join(
-            [hashlib.blake2b(text, digest_size=_TAG_BYTES, key=key).digest() for text in _texts(ids[piece])]
-        )
+        return b"".join([hashlib.blake2b(text, digest_size=TAG_BYTES, key=key).digest() for text in texts(ids[piece])])
 
-    rows = np.frombuffer(b"".join(map(tokens, _pieces(len(ids)))), np.uint8).reshape(-1, _TAG_BYTES)
+    rows = np.frombuffer(b"".join(map(tokens, pieces(len(ids)))), np.uint8).reshape(-1, TAG_BYTES)
     link.disclose([(Kind.OVERLAP, other) for other in members if other != link.name], TOKENS, rows.nbytes)
-    _send(link, COORDINATOR, Kind.OVERLAP, TOKENS, rows)
-    return np.concatenate(list(_receive(link, COORDINATOR, COMMON)))
+    send_rows(link, COORDINATOR, TOKENS, rows)
+    return np.concatenate(list(received_rows(link, COORDINATOR, COMMON)))
 
 
 def match(link: Link, members: Sequence[str]) -> None:
     """Coordinator: play the matcher."""
-    tokens = {member: _tags(np.vstack(list(_receive(link, member, TOKENS)))) for member in members}
+    tokens = {member: tags(np.vstack(list(received_rows(link, member, TOKENS)))) for member in members}
     shared = reduce(lambda so_far, other: so_far.filter(pc.is_in(so_far, other)), tokens.values())
     for member, own in tokens.items():
-        _send(link, member, Kind.OVERLAP, COMMON, np.asarray(pc.is_in(own, shared)))
+        send_rows(link, member, COMMON, np.asarray(pc.is_in(own, shared)))
 
 
-def align(link: Link, ids: pa.Array, members: Sequence[str], *, matcher: bool, cores: int | None = None) -> np.ndarray:
+def align(
+    link: Link,
+    ids: pa.Array,
+    members: Sequence[str],
+    *,
+    matcher: bool,
+    only_ecdh: bool = False,
+    cores: int | None = None,
+) -> np.ndarray:
     """Every member calls this at once, with distinct ids. The first one leads."""
     rows = np.argsort(random_words(len(ids)))  # The order of a table could tell the ids that are not common.
     if len(members) > 1:
         shuffled = ids.take(rows)
         if matcher:
             shared = _by_matcher(link, shuffled, members)
-        elif link.name == members[0]:
-            shared = _lead(link, shuffled, members[1:], cores)
         else:
-            shared = _follow(link, shuffled, members[0], cores)
+            shared = _in_pairs(link, shuffled, members, cores, only_ecdh=only_ecdh)
         if shared.shape != rows.shape or shared.dtype != bool:
             raise ProtocolError(f"the answer to {link.name} on which ids are common does not fit its ids")
         rows = rows[shared]
