@@ -87,6 +87,19 @@ def test_no_total_depends_on_a_lone_rows_value(way, column, values):
     assert seen(values[0], 1)[1] != seen(values[1], 1)[1]
 
 
+@pytest.mark.parametrize("way", WAYS)
+def test_the_first_sums_do_not_follow_the_usual_rows_and_so_cannot_be_taken_from_the_last(way):
+    def seen(moved):
+        rows = pd.DataFrame({"visits": np.arange(300) % 5.0, "label": np.arange(300) % 2, "split": "train"})
+        rows.loc[[0, 7], "visits"] = 11.37, 2 + moved
+        return agreed(rows, **WAYS[way])[2]
+
+    first, second = seen(0), seen(0.5)
+    moved = [not np.allclose(one, other, rtol=1e-9, atol=1e-9) for one, other in zip(first, second, strict=True)]
+    means = [total for total, has_moved in zip(first, moved, strict=True) if has_moved and len(total) <= 4]
+    assert len(means) == 1
+
+
 def test_two_parties_get_coarse_statistics_and_no_sum():
     rows = table()
     schema, gates, heard = agreed(rows, "ab")

@@ -118,6 +118,22 @@ def _pulled_together(values: np.ndarray, least: int) -> np.ndarray:
     return values.clip(*np.partition(values, [depth, -1 - depth])[[depth, -1 - depth]]) if depth > 0 else values
 
 
+def _blurred(values: np.ndarray, least: int) -> np.ndarray:
+    """Pulled together, and then moved and stretched to a round mean and deviation.
+
+    Exact sums of these, taken from those of the values themselves, would leave the extreme ones.
+    """
+    pulled = _pulled_together(values, least)
+    if least == 1 or not len(pulled):
+        return pulled
+    mean = pulled.mean()
+    deviation = pulled.std()
+    if deviation <= _ROUNDING * abs(mean):
+        return pulled
+    step = 2 ** np.floor(np.log2(deviation)) / 4
+    return step * (np.rint(mean / step) + np.rint(deviation / step) * (pulled - mean) / deviation)
+
+
 def _spreads_within(column: Callable[[int], np.ndarray], around: Sequence[Spread], pool: Pool) -> list[Spread]:
     """Within the fences of `around`, whose means are the centres. A column with no values keeps its centre."""
     found = pool.moments(lambda index: around[index].fences.within(column(index)), [one.mean for one in around])
@@ -173,7 +189,7 @@ def spreads(column: Callable[[int], np.ndarray], count: int, total: Total) -> li
     wide = [Fences(-reach, reach) for reach in (_reach(one, pool.least) for one in sizes)]
     # An outlier that only the second sum lacked would show in the difference.
     rough = _spreads_within(
-        lambda index: _pulled_together(wide[index].within(column(index)), pool.least),
+        lambda index: _blurred(wide[index].within(column(index)), pool.least),
         [Spread(0.0, 0.0, fences) for fences in wide],
         pool,
     )

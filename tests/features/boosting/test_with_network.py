@@ -73,6 +73,21 @@ def test_the_trees_stay_alone_where_the_mean_does_worse(tmp_path):
     assert predicted(tmp_path / "mean").equals(predicted(tmp_path / "trees"))
 
 
+def test_the_network_reads_no_fingerprint(tmp_path):
+    fedweave.run(job(), tmp_path, overrides={"model.fingerprint": 64, "training.rounds": 10})
+    assert network_weights(tmp_path)
+    assert not [name for name in network_weights(tmp_path) if "fingerprint" in name]
+
+
+def test_no_loss_is_opened_that_stands_for_two_rows_of_others():
+    parties = job()["parties"]
+    for party, count in zip(parties.values(), (10, 1, 1), strict=True):
+        party["table"] = party["table"].assign(split=["val"] * count + ["train"] * (len(party["table"]) - count))
+    keys = job(parties=parties)
+    keys["training"] = {"rounds": 2}
+    assert "with_network" not in fedweave.run(keys).details["trees"]
+
+
 class Stop(BaseException):
     pass
 

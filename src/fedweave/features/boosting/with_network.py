@@ -1,6 +1,7 @@
 """For molecules: a GIN is trained after the trees, and the mean of the two is kept where validation prefers it.
 
-The mean is that of their outputs, before any softmax.
+The mean is that of their outputs, before any softmax. The network reads no fingerprint: the weights of a rare bit
+would move with one molecule, and so show it in the sum of the updates.
 """
 
 from collections.abc import Mapping
@@ -22,6 +23,7 @@ from fedweave.store.model import StoredModel
 from fedweave.training.batches import Examples, outputs
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.coordination import Callbacks
+from fedweave.training.sealed.objective import hides_each
 from fedweave.training.stages import best_weights, coordinate, take_part
 from fedweave.training.weights import Weights
 
@@ -36,22 +38,26 @@ _LARGEST_LOSS = 1000.0
 
 
 def is_tried(config: TrainingConfig, layout: Layout) -> bool:
-    validators = [party for party, sizes in layout.sizes.items() if sizes.val]
-    fewest = min(len(layout.trainers), len(validators))
-    return bool(config.model.network) and fewest >= (FEWEST_PARTIES if len(layout.sizes) > 1 else 1)
+    sizes = layout.sizes
+    fewest = FEWEST_PARTIES if len(sizes) > 1 else 1
+    return bool(config.model.network) and all(
+        sum(map(bool, counts.values())) >= fewest and hides_each(counts, config.job.privacy.min_count)
+        for counts in ({party: sizes[party].train for party in sizes}, {party: sizes[party].val for party in sizes})
+    )
 
 
 def _config_of_network(config: TrainingConfig, train_rows: int = 0) -> TrainingConfig:
     """The job's other keys are the trees'."""
     job = config.job
     rounds = job.training.given().get("rounds", _ROUNDS)
-    job = job.changed(readout_defaults(job, train_rows) | {"training.rounds": rounds, "training.patience": _PATIENCE})
+    own = {"training.rounds": rounds, "training.patience": _PATIENCE, "model.fingerprint": 0}
+    job = job.changed(readout_defaults(job, train_rows) | own)
     model = job.model
     nodes, edges, columns = input_widths(config.schema, model)
 
     def build(_: int) -> nn.Module:
         encoder = GINEncoder(nodes, edges, model.hidden, model.layers, 0.0)
-        body = ReadOut(encoder, model.hidden, columns, model.fingerprint or 0, model.dropout or 0.0)
+        body = ReadOut(encoder, model.hidden, columns, 0, model.dropout or 0.0)
         return GraphModel(body, model.hidden, config.task.width, own_head=False)
 
     return replace(config, job=job, build=build)
