@@ -1,15 +1,19 @@
 """Tiny jobs in which the parties have state, and the means to kill and resume them."""
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
+import halves
 import kit
 import pytest
 import rating_kit
 import sensors
+import small_keys
+import views
 from safetensors.numpy import load_file
 from torch import nn
 
@@ -17,6 +21,7 @@ import fedweave
 from fedweave.store.folder import CHECKPOINT
 
 ROUNDS = 7
+_DRAWN_ANEW = re.compile(r"^run$|^part for .*/(leaves|weights)$|share of the layer")
 RING = [["a", "b"], ["b", "c"]]
 
 
@@ -57,7 +62,46 @@ def forecasting(held, **tables):
     return Job("forecasting", lambda: paced(sensors.job(*sensors.road(5), held, **tables)))
 
 
+def _vertical(parties, task, name, tables):
+    keys = {"task": task, "setting": "vertical", "parties": parties} | tables
+    return paced(keys | {"model": {"name": name} | tables.get("model", {})})
+
+
+def columns(name, feature, **tables):
+    return Job(feature, lambda: _vertical(views.table_views(200)[0], "classification", name, tables))
+
+
+def graph_views(name, feature, **tables):
+    return Job(feature, lambda: _vertical(views.graph_views(3, 90), "node-classification", name, tables))
+
+
+def two_holders(name, feature, **tables):
+    def keys():
+        parties, table = views.table_views(200)
+        parties["b"]["table"] = table[["id", "split", "q", "r"]].assign(label=(table.s > 0).astype(int))
+        return _vertical(parties, "classification", name, tables)
+
+    return Job(feature, keys)
+
+
+def transfer(**privacy):
+    return Job("transfer", lambda: halves.job(halves.halves(40, 20)[0], privacy=privacy))
+
+
+SMALL_TREES = {"depth": 2, "bins": 4}
+PAILLIER = {"sealed": False}
 JOBS = {
+    "sealed trees": columns("boosted-trees", "boosting", model=SMALL_TREES),
+    "sealed trees on a graph": graph_views("boosted-trees", "boosting", model=SMALL_TREES | {"layers": 1}),
+    "sealed linear": columns("linear", "vertical_linear"),
+    "sealed linear on a graph": graph_views("linear", "vertical_linear"),
+    "sealed linear for two holders": two_holders("linear", "vertical_linear"),
+    "secureboost": columns("boosted-trees", "boosting", model=SMALL_TREES, privacy=PAILLIER),
+    "split network": columns("mlp", "split_network", model={"dropout": 0.2}),
+    "split networks for two holders": two_holders("mlp", "split_network"),
+    "vfgnn": graph_views("vfgnn", "split_network"),
+    "sums under Paillier": nodes({"strategy": "fedadam"}, privacy={"encryption": "paillier"}),
+    "scaffold under Paillier": nodes({"strategy": "scaffold"}, privacy={"encryption": "paillier"}),
     "scaffold": nodes({"strategy": "scaffold", "local_steps": 2}),
     "scaffold among two of three": nodes({"strategy": "scaffold", "parties_per_round": 2}),
     "quantise": nodes({"strategy": "fedavg", "compression": "quantise"}),
@@ -79,6 +123,17 @@ JOBS = {
     "forecasting among peers": forecasting([2, 2, 1], topology="peers"),
 }
 TREES = {"model": {"name": "boosted-trees"}, "training": {}}
+SOLVED_AT_ONCE = {
+    "transfer": transfer(),
+    "transfer under Paillier": transfer(**PAILLIER),
+    "linear under Paillier": Job("vertical_linear", lambda: views.credit_job()[0] | {"privacy": PAILLIER}),
+}
+
+
+def shorten_keys(keys, monkeypatch):
+    """The parties of a horizontal job check the key's length."""
+    if "encryption" not in keys.get("privacy", {}):
+        small_keys.use(monkeypatch)
 
 
 def killed_run(keys, out, at):
@@ -134,5 +189,5 @@ def assert_alike(run, other):
     for path in (path for path in files if path.suffix == ".safetensors"):
         ours, theirs = load_file(run / path), load_file(other / path)
         assert ours.keys() == theirs.keys()
-        for name in (name for name in ours if name != "run" and not name.endswith("/leaves")):
+        for name in (name for name in ours if not _DRAWN_ANEW.search(name)):
             assert ours[name].tobytes() == theirs[name].tobytes(), (path, name)

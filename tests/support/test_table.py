@@ -45,7 +45,7 @@ def predictions(folder):
 
 
 def stop_in_training(title, done, total):
-    if done == 2 and total == 3 and not title.startswith("reading"):
+    if (done == 2 and total == 3 and not title.startswith("reading")) or title == "teaching on shares":
         raise Stop
 
 
@@ -71,7 +71,10 @@ def test_each_option_works_or_is_refused(form, model, tmp_path, monkeypatch, fed
         with pytest.raises(Stop):
             fedweave.run(keys, tmp_path / "stopped", progress=stop_in_training)
         resumed = fedweave.run(keys, tmp_path / "stopped", resume=True)
-        assert resumed.model_version == result.model_version
+        if loaded.setting in ("vertical", "transfer"):  # Each start draws a name, which stands in for the weights.
+            pd.testing.assert_frame_equal(predictions(tmp_path / "stopped"), predictions(tmp_path / "run"))
+        else:
+            assert resumed.model_version == result.model_version
         assert not any("no checkpoint" in warning for warning in resumed.warnings)
 
     if forms.why_not_sent(loaded):

@@ -66,8 +66,6 @@ def test_divergence_is_named_and_going_on_is_refused(tmp_path):
     fedweave.run(job(training={"rounds": 1}), tmp_path / "first")
     with pytest.raises(InputError, match=r"--from.*paillier"):
         fedweave.run(job(), overrides=PAILLIER, start_from=tmp_path / "first")
-    with pytest.raises(InputError, match=r"--resume.*paillier"):
-        fedweave.run(job(), tmp_path / "second", overrides=PAILLIER, resume=True)
 
 
 @pytest.mark.parametrize(

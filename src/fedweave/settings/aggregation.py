@@ -80,7 +80,7 @@ def effects(job: Settings) -> Iterator[Effect]:
         yield Effect(mixed, needs_everyone=True)
     encrypted = paillier(job)
     if encrypted:
-        yield Effect(encrypted, needs_everyone=True, resumable=False, hides_model=True)
+        yield Effect(encrypted, needs_everyone=True, hides_model=True)
     valued = contributions(job)
     if valued:
         yield Effect(valued, ("update",), needs_everyone=True)

@@ -79,6 +79,11 @@ class InParts(Sealable, Vertical):
     def on_nodes(self) -> bool:
         return self.job.task in _OF_NODES
 
+    @property
+    def has_checkpoints(self) -> bool:
+        """Without any, a resumed run solves again."""
+        return True
+
     def files(self) -> Files:
         return (
             Files(("nodes", "edges", "labels", "table"), ("features",)) if self.on_nodes else Files(("table", "labels"))
@@ -86,7 +91,8 @@ class InParts(Sealable, Vertical):
 
     def keys(self) -> Keys:
         of_graphs = keys.EDGES | dotted(data="derive") if self.on_nodes else frozenset()
-        return super().keys() | dotted(model="l2", privacy="key_bits") | sealed.sealing_keys(self.job) | of_graphs
+        own = dotted(model="l2", privacy="key_bits", training="checkpoint_every" if self.has_checkpoints else "")
+        return super().keys() | own | sealed.sealing_keys(self.job) | of_graphs
 
     def passed_over(self) -> str | None:
         privacy = self.job.privacy
@@ -115,7 +121,7 @@ class InParts(Sealable, Vertical):
         setting = f'model.name = "{self.job.model.title}"'
         kinds: tuple[KindName, ...] = ("overlap", "totals", "results") if self.is_sealed else ("overlap", self.shows)
         setting += " on shares" if self.is_sealed else " under Paillier"
-        yield Effect(setting, kinds, needs_everyone=True, joint=True, resumable=False)
+        yield Effect(setting, kinds, needs_everyone=True, joint=True)
         if not self.is_sealed:
             yield Effect(setting, ("update",))
         yield from super().effects()

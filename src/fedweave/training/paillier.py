@@ -1,16 +1,21 @@
 """The rounds under Paillier, in which each party keeps the shared weights and applies the strategy's step.
 
 The coordinator adds up ciphertexts. It still validates each round from the masked validation totals, as it
-does under masks, and tells the parties which weights to keep and when to stop.
+does under masks, and tells the parties which weights to keep and when to stop. Its checkpoint holds no weights:
+each role saves its own state, and a resumed run makes a new key.
 """
+
+from dataclasses import replace
 
 from fedweave.comm.ciphers import Adder, KeyHolder
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.names import COORDINATOR
+from fedweave.store.checkpoint import Checkpoint, LoopState
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Coordination
-from fedweave.training.loop import Validation
+from fedweave.training.coordination import Callbacks, Coordination
+from fedweave.training.gossip import saved_rounds
+from fedweave.training.loop import EarlyStopping, Validation, run_rounds
 from fedweave.training.plan import DECISION, UPDATES, Plan
 from fedweave.training.server import Server
 from fedweave.training.trainer import LocalTrainer, watched
@@ -22,10 +27,16 @@ def encrypted_party(link: Link, config: TrainingConfig, stage: Stage, trainer: L
     holder = KeyHolder(link, config.privacy.key_bits)
     worker = Worker(link, config, stage, trainer)
     server = Server(Plan(config, stage))
-    arrays = server.initial()
-    number = 0
-    best_round = 0
+    saved = saved_rounds(link, config, stage)
+    state = saved.restored()
+    if state:
+        worker.restore(state["worker"])
+    arrays = state["arrays"] if state else server.initial()
+    best_round: int = state["best round"] if state else 0
+    number = saved.first_round
     while True:
+        if saved.is_due(number):
+            saved.save(number, {"arrays": arrays, "best round": best_round, "worker": worker.state()})
         with watched(link.name, number + 1):
             for one, values in worker.answer(server.order(arrays) | {"round": number, "kept": best_round}):
                 if one.tag == UPDATES:
@@ -46,10 +57,25 @@ def encrypted_party(link: Link, config: TrainingConfig, stage: Stage, trainer: L
         number += 1
 
 
+def without_weights(link: Link, config: TrainingConfig, stage: Stage, callbacks: Callbacks) -> Callbacks:
+    """With a checkpoint that is not stored, and that stands at the round which all roles have saved."""
+    checkpoint = Checkpoint()
+    state = saved_rounds(link, config, stage).restored()
+    if state:
+        checkpoint.stages[stage.number] = state["loop"]
+    return replace(callbacks, checkpoint=checkpoint)
+
+
 class EncryptedRounds(Coordination):
     def run(self) -> None:
         self._adder = Adder(self.link)
-        super().run()
+        saved = saved_rounds(self.link, self.config, self.stage)
+
+        def save(state: LoopState) -> None:
+            saved.save_if_due(state.round, lambda: {"loop": state})
+
+        stopping = EarlyStopping.of_stage(self.config, self.stage)
+        run_rounds(self, stopping, self.callbacks.progress, self.stage.title, self.state, save)
 
     def validate(self, number: int) -> Validation | None:
         if not self.stage.validates(number):

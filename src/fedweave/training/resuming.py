@@ -19,6 +19,7 @@ from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.snapshots import Mark, Snapshots, State
 
 SAVED = "the rounds that were saved"
+HAS_SAVED = "that a round is saved"
 
 Holding = tuple[str, Collection[Mark]]
 """A role, and the marks of its snapshots. Among peers each copy of the coordinator has its own."""
@@ -96,15 +97,15 @@ class SavedLoop:
     def first_round(self) -> int:
         return self.mark.round if self.mark else 0
 
-    @property
-    def is_stored(self) -> bool:
-        return self.resumption.snapshots.folder is not None
-
     def restored(self) -> State | None:
         return self.mark and self.resumption.snapshots.load(self.mark)
 
+    def is_new(self, number: int) -> bool:
+        """Whether saves are stored, and this round comes after the one that the loop went on from."""
+        return self.resumption.snapshots.folder is not None and number > self.first_round
+
     def is_due(self, number: int) -> bool:
-        return self.is_stored and number > self.first_round and (number % self.every == 0 or number == self.last)
+        return self.is_new(number) and (number % self.every == 0 or number == self.last)
 
     def save_if_due(self, number: int, state: Callable[[], State]) -> None:
         if self.is_due(number):
@@ -117,6 +118,14 @@ class SavedLoop:
             snapshots.remove(mark)
         if self.role in (COORDINATOR, self.roles[0]):
             self.resumption.on_save()
+
+    def confirm(self, link: Link, leader: str) -> None:
+        """All roles call this after a save. The `leader` waits for it, so that no role falls further behind."""
+        if self.role != leader:
+            link.send(leader, Kind.SEALED, HAS_SAVED, {})
+            return
+        for role in (role for role in self.roles if role != leader):
+            link.recv(role, HAS_SAVED)
 
 
 def _marks(message: State, key: str = "marks") -> list[Mark]:

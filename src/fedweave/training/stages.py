@@ -20,7 +20,7 @@ from fedweave.training.contributions import ValuedRounds, valued_party
 from fedweave.training.coordination import Callbacks, Coordination
 from fedweave.training.gossip import gossip_coordinator, gossip_party
 from fedweave.training.own_protocol import OwnRounds, OwnWorker
-from fedweave.training.paillier import EncryptedRounds, encrypted_party
+from fedweave.training.paillier import EncryptedRounds, encrypted_party, without_weights
 from fedweave.training.rounds import Rounds
 from fedweave.training.sfl import GraphRounds, sfl_party
 from fedweave.training.trainer import LocalTrainer
@@ -99,6 +99,8 @@ def take_part(link: Link, config: TrainingConfig, stage: Stage, trainer: LocalTr
 def coordinate(link: Link, config: TrainingConfig, stage: Stage, callbacks: Callbacks) -> LoopState:
     if config.training.strategy == "gossip":
         return gossip_coordinator(link, config, stage, callbacks)
+    if config.privacy.encryption == "paillier":
+        callbacks = without_weights(link, config, stage, callbacks)
     stage = config.protection.limit(link, stage, callbacks.checkpoint)
     if config.job.extensions.protocol:
         return train_coordinator(link, config, stage, callbacks, OwnRounds)

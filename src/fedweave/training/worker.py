@@ -68,17 +68,22 @@ class Worker:
             (self.trainer, getattr(self.trainer, "keeps", ())),
         ]
 
+    def state(self) -> State:
+        return {"local": self.weights.local_state(), "kept": [attributes(*one) for one in self._keepers()]}
+
+    def restore(self, state: State) -> None:
+        self.weights.load_local(state["local"])
+        for (keeper, _), values in zip(self._keepers(), state["kept"], strict=True):
+            set_attributes(keeper, values)
+
     def _save_turn(self, order: Order) -> None:
         if "saved" in order:
-            state = {"local": self.weights.local_state(), "kept": [attributes(*one) for one in self._keepers()]}
-            self._turns.save(order["round"], order["saved"], state)
+            self._turns.save(order["round"], order["saved"], self.state())
 
     def _go_back(self, order: Order) -> None:
-        state: State | None = self._turns.go_back(order["since"])
+        state = self._turns.go_back(order["since"])
         if state:
-            self.weights.load_local(state["local"])
-            for (keeper, _), values in zip(self._keepers(), state["kept"], strict=True):
-                set_attributes(keeper, values)
+            self.restore(state)
         if order["counted"] is not None and (self._trained_in is None or self._trained_in < order["counted"]):
             raise RefusalError(
                 f"--resume: {self.link.name} has lost its own checkpoint of round {order['counted'] + 1}; restore its "

@@ -49,6 +49,7 @@ from fedweave.tasks.shapley import Coalition, is_exact, share_out, worths
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+from fedweave.training.resuming import Resumption
 
 A = TypeVar("A", Tensor, np.ndarray)
 
@@ -207,8 +208,17 @@ class Member(ABC):
         keys = self.data.content.keys.take(rows)
         return [(one, own_schema(self.job, one).features, cells.positions(keys, one.content.keys)) for one in blocks]
 
+    def _randomised(self, y: np.ndarray, train: np.ndarray) -> np.ndarray:
+        """A resumed run goes on with the answers that the stopped one drew."""
+        if not (self.config.schema.labels.classes and self.job.privacy.epsilon):
+            return y
+        account = self.config.resumption.account
+        return account.once("labels", lambda: {"y": np.ascontiguousarray(randomised_labels(self.config, y, train))})[
+            "y"
+        ]
+
     def labels(self, rows: np.ndarray) -> Labels:
-        """Of these rows, without the test labels. Ask once: under label DP each call randomises them anew."""
+        """Of these rows, without the test labels. Ask once: label DP pays for one randomised answer."""
         data = self.data
         train = np.flatnonzero(data.rows(TRAIN)[rows])
         val = np.flatnonzero(data.rows(VAL)[rows])
@@ -222,7 +232,7 @@ class Member(ABC):
         if schema.weighing:  # The common rows may weigh more or less than the holder's others.
             weights = np.nan_to_num(y[:, -1]) / y[train, -1].mean()
             y[:, -1] = weights * schema.weighing.mean
-        return Labels(y, randomised_labels(self.config, y, train), train, val, weights)
+        return Labels(y, self._randomised(y, train), train, val, weights)
 
     def state_label_privacy(self, gaps: Sequence[str]) -> None:
         if self.job.privacy.unit == "label":
@@ -250,7 +260,9 @@ class VerticalRoles(Roles):
     def check_plan(self, job: Settings, plan: Plan) -> None:
         """Raise `RefusalError` if the job cannot run on what the parties offer."""
 
-    def serve_layers(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+    def serve_layers(
+        self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress, resumption: Resumption
+    ) -> None:
         """The coordinator's layers of one holder's model, if it has any."""
         raise RefusalError(f"model.name: the model is a network, and not {job.model.title}; remove the key")
 
@@ -267,7 +279,7 @@ class VerticalRoles(Roles):
         if self.needs_independent_coordinator(job):
             refuse_hosted_server(link)
 
-    def _serve(self, link: Link, job: Settings, plan: Plan, progress: Progress) -> None:
+    def _serve(self, link: Link, job: Settings, plan: Plan, progress: Progress, resumption: Resumption) -> None:
         """Each holder says what it needs, since in prediction only its stored model knows."""
         for holder, members, _ in _groups(plan):
             progress("aligning ids", 0, 1)
@@ -277,7 +289,7 @@ class VerticalRoles(Roles):
             if opening["matcher"]:
                 match(link, members)
             if opening["server"]:
-                self.serve_layers(link, job, plan, holder, progress)
+                self.serve_layers(link, job, plan, holder, progress, resumption)
             else:
                 follow_steps(link, job, holder, progress)
 
@@ -318,7 +330,7 @@ class VerticalRoles(Roles):
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
         token = link.recv(link.parties[0], _TOKEN)["token"]
-        self._serve(link, config.job, plan_of(layout), callbacks.progress)
+        self._serve(link, config.job, plan_of(layout), callbacks.progress, config.resumption)
         return CoordinatorFit(weights={"run": torch.tensor(token)}, rounds=0, curves={})
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
@@ -329,7 +341,7 @@ class VerticalRoles(Roles):
         return member.fit["prediction"]
 
     def serve(self, link: Link, job: Settings) -> None:
-        link.serve(OFFERS, lambda: self._serve(link, job, offer_coordinator(link), quiet))
+        link.serve(OFFERS, lambda: self._serve(link, job, offer_coordinator(link), quiet, Resumption()))
 
 
 def _fitted(job: Settings, data: PartyData) -> Schema:

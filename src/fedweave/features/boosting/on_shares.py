@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedweave.data.layout import Sizes
 from fedweave.mpc import Masked, Shared, concatenate
 from fedweave.mpc.base import inner
 from fedweave.store.checkpoint import LoopState
+from fedweave.store.snapshots import State
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import SealedBoosting
@@ -87,6 +89,13 @@ class _Rows(TableRows):
         self.rounds: list[_Round] = []
         groups = groups_of([len(one) for one in cuts])
         self._groups = [list(_by_source(sources, columns, cuts, group)) for group in groups]
+
+    def snapshot(self) -> State:
+        return {"margins": self.margins, "rounds": list(map(vars, self.rounds))}
+
+    def restore(self, snapshot: State) -> None:
+        self.margins = snapshot["margins"]
+        self.rounds = [_Round(**one) for one in snapshot["rounds"]]
 
     def tables(self, number: int) -> Sequence[Masked]:
         drawn = [self._groups[one] for one in drawn_groups(len(self._groups), self._config.seed_for(number))]
@@ -225,9 +234,17 @@ class SealedTrees(SealedPart):
         scale = table_scale(sample, SealedObjective.of(config), limits_of(config), least)
         flags = self._shared_signs(sources) if config.model.monotone else None
         rows = _Rows(config, sample, scale, labels, select, sources, columns, cuts, flags)
-        state = LoopState({}, list(mpc.parties))
-        boosting = SealedBoosting(mpc, config, rows, scale, Callbacks(self.progress), dict)
-        after_the_best = boosting.run(state, has_validation=sample.val_rows > 0)
+        return self._boost(config, rows, scale, has_validation=sample.val_rows > 0)
+
+    def _boost(self, config: TrainingConfig, rows: _Rows, scale: Scale, *, has_validation: bool) -> LoopState:
+        saved = self.saved_shares()
+        state, snapshot = saved.restored() or (LoopState({}, list(self.mpc.parties)), None)
+        if snapshot:
+            rows.restore(snapshot)
+        boosting = SealedBoosting(self.mpc, config, rows, scale, Callbacks(self.progress), dict)
+        after_the_best = boosting.run(
+            state, has_validation=has_validation, save=partial(saved.save, state=rows.snapshot)
+        )
         self._keep(rows.rounds[: len(rows.rounds) - after_the_best])
         return state
 

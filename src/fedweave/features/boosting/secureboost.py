@@ -35,7 +35,9 @@ from fedweave.features.boosting.branches import (
     going_left,
     unpacked,
 )
+from fedweave.store.checkpoint import LoopState
 from fedweave.store.result import Curve
+from fedweave.store.snapshots import State
 from fedweave.training.boosting import objective_of, targets_of
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
@@ -131,6 +133,7 @@ class PaillierHistograms(HistogramSource):
         nodes: of the round's trees, with the owner of each split.
         split_signs: of the column that each of those splits.
         reached: by leaf, the set of its training and validation rows.
+        told: the arguments of each `tell` so far.
     """
 
     def __init__(self, session: Session, sides: Sequence[Side], labels: Labels, margins: _Margins) -> None:
@@ -140,6 +143,7 @@ class PaillierHistograms(HistogramSource):
         self._margins = margins
         self._pairs = _pairs(session, len(labels.train))
         self._splits = np.zeros(len(sides), np.int64)
+        self.told: list[tuple[int, np.ndarray, np.ndarray]] = []
         if session.others:
             self._key = ciphers.publish_key(session.link, session.others, session.job.privacy.key_bits)
         for side in sides:
@@ -184,6 +188,12 @@ class PaillierHistograms(HistogramSource):
         trees = self.nodes.output[nodes]
         return self._columns.histograms(trees, np.packbits(members & (self._terms[2, trees] > 0), axis=1))
 
+    def tell(self, owner: int, columns: np.ndarray, left: np.ndarray) -> None:
+        """Give a party its new splits."""
+        self._splits[owner] += len(columns)
+        self._sides[owner].add(columns, left)
+        self.told.append((owner, columns, left))
+
     def apply_splits(self, trees: TreeBatch, next_nodes: np.ndarray) -> None:
         columns = self._columns
         new = np.flatnonzero(trees.child[: len(self.nodes.child)] != self.nodes.child)
@@ -193,9 +203,8 @@ class PaillierHistograms(HistogramSource):
         for owner in np.unique(nodes.owner[new]).tolist():
             own = new[nodes.owner[new] == owner]
             nodes.split[own] = self._splits[owner] + np.arange(len(own))
-            self._splits[owner] += len(own)
             left = np.pad(trees.left[own], ((0, 0), (0, MASK_BYTES - trees.left.shape[1])))
-            self._sides[owner].add(columns.column[trees.column[own]], left)
+            self.tell(owner, columns.column[trees.column[own]], left)
         self.nodes = nodes
         self.split_signs = columns.signs[trees.column]
         descend(self._sides, nodes, self.reached)
@@ -223,6 +232,17 @@ class _SecureBoost(Algorithm):
         self._source = PaillierHistograms(session, sides, labels, self._randomised)
         self.rounds = list[Nodes]()
 
+    def snapshot(self) -> State:
+        margins = [self.true.margins, self._randomised.margins]
+        return {"rounds": list(map(vars, self.rounds)), "margins": margins, "told": self._source.told}
+
+    def restore(self, snapshot: State) -> None:
+        """The others have saved nothing: they are told their splits again."""
+        self.rounds = [Nodes(**one) for one in snapshot["rounds"]]
+        self.true.margins, self._randomised.margins = snapshot["margins"]
+        for told in snapshot["told"]:
+            self._source.tell(*told)
+
     def note_progress(self, title: str, done: int, total: int) -> None:
         """It takes a message, which is sent only if trees are then grown."""
         self._progress = (title, done, total)
@@ -246,6 +266,21 @@ class _SecureBoost(Algorithm):
                     margins.fit_leaves(source.nodes, source.split_signs, source.reached, self._limits)
             self.rounds.append(source.nodes)
         return train_loss
+
+
+def _saved_rounds(session: Session, boosting: _SecureBoost, stopping: EarlyStopping) -> LoopState:
+    holder = session.holder
+    every = session.job.training.checkpoint_every
+    saved = session.config.resumption.loop(holder, f"model of {holder}", [holder], every, stopping.max_rounds)
+    snapshot = saved.restored()
+    if snapshot:
+        boosting.restore(snapshot)
+
+    def save(state: LoopState) -> None:
+        saved.save_if_due(state.round, lambda: {"loop": state, **boosting.snapshot()})
+
+    state = snapshot["loop"] if snapshot else None
+    return run_rounds(boosting, stopping, boosting.note_progress, "growing trees", state, save)
 
 
 class SharedTrees:
@@ -285,7 +320,7 @@ class SharedTrees:
             raise RefusalError(f"model.own_trees: {session.holder} has no column of its own; remove the key")
         boosting = _SecureBoost(session, self._sides, labels)
         stopping = EarlyStopping.of(session.config, has_validation=len(labels.val) > 0, warm_up=own_trees)
-        state = run_rounds(boosting, stopping, boosting.note_progress, "growing trees")
+        state = _saved_rounds(session, boosting, stopping)
         self._nodes = sum(boosting.rounds[: state.best_round], self._nodes)
         self._base = boosting.true.base
         for owner, side in enumerate(self._sides):

@@ -19,18 +19,20 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.vertical.members import Outputs
 from fedweave.core.vertical.session import Labels
-from fedweave.errors import RangeError
+from fedweave.errors import RangeError, RefusalError
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.model import Block
 from fedweave.features.split_network.provider import Provider
-from fedweave.features.split_network.releasing import RowMechanism, to_max_norm
+from fedweave.features.split_network.releasing import Spending, to_max_norm
 from fedweave.features.split_network.steps import BATCHES, HEAD, Action, draw_privately, seed_for
 from fedweave.names import COORDINATOR
 from fedweave.nn.plain import MLP
 from fedweave.protocols.alignment import Plan
 from fedweave.store.checkpoint import LoopState
+from fedweave.store.snapshots import State
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
+from fedweave.training.resuming import SavedLoop
 from fedweave.training.trainer import LossGuard, watched
 from fedweave.training.validation import validate_outputs
 
@@ -148,7 +150,7 @@ class Holder:
         """The coordinator shows it, from the next order."""
         self._round = done
 
-    def train_step(self, rows: np.ndarray, learn: Callable[[Tensor], float], mechanism: RowMechanism | None) -> float:
+    def train_step(self, rows: np.ndarray, learn: Callable[[Tensor], float], mechanism: Spending | None) -> float:
         """One batch at every role. `learn` gives the hidden vectors their gradient, and returns the summed loss."""
         order = self.order("train", rows)
         hidden = self._hidden().requires_grad_()
@@ -161,7 +163,7 @@ class Holder:
         self._step += 1
         return loss
 
-    def _return(self, rows: np.ndarray, gradient: np.ndarray, mechanism: RowMechanism | None) -> None:
+    def _return(self, rows: np.ndarray, gradient: np.ndarray, mechanism: Spending | None) -> None:
         privacy = self.config.privacy
         gradient = to_max_norm(gradient) if privacy.max_norm else gradient
         values = {"values": mechanism(rows, gradient) if mechanism else gradient}
@@ -173,10 +175,52 @@ class Holder:
         self._final = torch.cat([hidden for hidden, _ in self._scored(np.arange(count))])
         return self._final
 
-    def train(self, labels: Labels, mechanism: RowMechanism | None) -> tuple[LoopState, dict[str, Tensor]]:
-        """Leaves every role with the best round's weights. Returns the loop's state, and the server's weights."""
+    def _save(self, saved: SavedLoop, state: LoopState, epochs: "_JointEpochs") -> None:
+        self._round = state.round
+        self.order("save")
+        own = self.own and self.own.snapshot()
+        saved.save(state.round, {"loop": state, "step": self._step, "epochs": epochs.snapshot(), "own": own})
+        saved.confirm(self.link, self.link.name)
+
+    def _begin(self, snapshot: State | None, epochs: "_JointEpochs") -> LoopState:
+        if self.own:
+            self.own.begin_training(snapshot and snapshot["own"])
+        if not snapshot:
+            return LoopState({}, [])
+        self._step = snapshot["step"]
+        epochs.restore(snapshot["epochs"])
+        return snapshot["loop"]
+
+    def _last_round(self, state: LoopState, spent: int) -> int:
+        """Rounds that were lost under noise stay spent, and to validate a saved round again takes one more."""
+        rounds = self.config.training.rounds
+        last = rounds - spent + max(state.round - 1, 0) if spent else rounds
+        if last < 1:
+            raise RefusalError("--resume: the stop lost all the rounds that the noise is sized for; start afresh")
+        return last
+
+    def train(
+        self, labels: Labels, mechanism: Spending | None, saved: SavedLoop, spent: int
+    ) -> tuple[LoopState, dict[str, Tensor]]:
+        """Leaves every role with the best round's weights. Returns the loop's state, and the server's weights.
+
+        Args:
+            spent: the rounds in which a stopped run has released under noise.
+        """
         stopping = EarlyStopping.of(self.config, has_validation=len(labels.val) > 0)
-        state = run_rounds(_JointEpochs(self, labels, mechanism), stopping, self._note_progress)
+        epochs = _JointEpochs(self, labels, mechanism)
+        state = self._begin(saved.restored(), epochs)
+        last = self._last_round(state, spent)
+        state.finished |= last < state.round
+
+        def save(state: LoopState) -> None:
+            if saved.is_due(state.round):
+                self._save(saved, state, epochs)
+
+        run_rounds(epochs, replace(stopping, max_rounds=last), self._note_progress, state=state, save=save)
+        epochs.load_best()
+        if saved.is_new(state.round):  # So that a resumed run scores with these very weights.
+            self._save(saved, state, epochs)
         self.order("restore")
         middle = {name: torch.tensor(one) for name, one in self.link.recv(COORDINATOR, steps.MIDDLE).items()}
         if self.decoy and stopping.has_validation:
@@ -202,6 +246,9 @@ class _Epochs(Algorithm):
     def _keep_best(self) -> None:
         self._best_head = copy.deepcopy(self._holder.head.state_dict())
 
+    def load_best(self) -> None:
+        self._holder.head.load_state_dict(self._best_head)
+
     def validate(self, number: int) -> Validation | None:
         val = self._labels.val
         if not number or not len(val):
@@ -213,7 +260,7 @@ class _Epochs(Algorithm):
         if best and number:
             self._keep_best()
         if stop:
-            self._holder.head.load_state_dict(self._best_head)
+            self.load_best()
             return None
         train = self._labels.train
         shuffled = np.random.default_rng(seed_for(self._config.job, BATCHES, number)).permutation(train)
@@ -225,13 +272,21 @@ class _Epochs(Algorithm):
 class _JointEpochs(_Epochs):
     """Every role learns."""
 
-    def __init__(self, holder: Holder, labels: Labels, mechanism: RowMechanism | None) -> None:
+    def __init__(self, holder: Holder, labels: Labels, mechanism: Spending | None) -> None:
         super().__init__(holder, labels)
         self._mechanism = mechanism
         self._randomised = torch.from_numpy(labels.randomised).to(holder.config.device)
-        heads = nn.ModuleList([holder.head, holder.decoy] if holder.decoy else [holder.head])
-        self._optimiser = steps.optimiser_for(heads.parameters(), holder.config.training)
+        self._heads = nn.ModuleList([holder.head, holder.decoy] if holder.decoy else [holder.head])
+        self._optimiser = steps.optimiser_for(self._heads.parameters(), holder.config.training)
         self._guard = LossGuard()
+
+    def snapshot(self) -> State:
+        return {"heads": self._heads.state_dict(), "optimiser": self._optimiser.state_dict(), "best": self._best_head}
+
+    def restore(self, snapshot: State) -> None:
+        self._heads.load_state_dict(snapshot["heads"])
+        self._optimiser.load_state_dict(snapshot["optimiser"])
+        self._best_head = snapshot["best"]
 
     def _keep_best(self) -> None:
         super()._keep_best()

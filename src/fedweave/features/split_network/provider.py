@@ -13,13 +13,13 @@ from fedweave.comm.link import Link
 from fedweave.features.split_network import steps
 from fedweave.features.split_network.joint import JointLayer
 from fedweave.features.split_network.model import Block, FixedBottom
+from fedweave.features.split_network.releasing import Releases
 from fedweave.features.split_network.steps import FIRST_BOTTOM, draw_privately
 from fedweave.names import COORDINATOR
 from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
-
-Protect = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From some of the party's rows and their embeddings to what may be sent."""
+from fedweave.store.snapshots import State
+from fedweave.training.resuming import SavedLoop
 
 _SHARE = "share"
 
@@ -36,7 +36,7 @@ class _JointSteps:
         assert training.learning_rate is not None and training.weight_decay is not None
         self._plain = training.optimizer == "sgd"
         self._rate = training.learning_rate
-        self._square = 0.0
+        self.square = 0.0
         self.decay = 1 - training.learning_rate * training.weight_decay
         if not self._plain:
             length = math.sqrt((block.matrix * block.matrix).sum() / block.matrix.shape[0]) or 1.0
@@ -46,8 +46,8 @@ class _JointSteps:
         if self._plain:
             return self._rate * gradient
         square = float(np.square(gradient).sum())
-        self._square = 0.9 * self._square + 0.1 * square if self._square else square
-        return self._rate * gradient / (math.sqrt(self._square) + 1e-12)
+        self.square = 0.9 * self.square + 0.1 * square if self.square else square
+        return self._rate * gradient / (math.sqrt(self.square) + 1e-12)
 
 
 class Provider:
@@ -65,7 +65,7 @@ class Provider:
         plan: Plan,
         holder: str,
         blocks: Sequence[tuple[Block, np.ndarray]],
-        protect: Protect,
+        protect: Releases,
         weights: Mapping[str, Tensor] | None = None,
     ) -> None:
         self.link = link
@@ -95,17 +95,44 @@ class Provider:
         self.optimiser = steps.optimiser_for(self.networks.parameters(), job.training)
         self._outputs: list[Tensor] = []
         if weights is not None:
-            self._restore()
+            self._load(weights)
 
     def state(self) -> dict[str, Tensor]:
         state = {name: tensor.clone() for name, tensor in self.networks.state_dict().items()}
         return state | ({_SHARE: torch.from_numpy(self.joint.share.view(np.int64).copy())} if self.joint else {})
 
-    def _restore(self) -> None:
-        self.networks.load_state_dict({name: tensor for name, tensor in self._best.items() if name != _SHARE})
+    def _load(self, weights: Mapping[str, Tensor]) -> None:
+        self.networks.load_state_dict({name: tensor for name, tensor in weights.items() if name != _SHARE})
         self._opened = None
         if self.joint:
-            self.joint.share = self._best[_SHARE].numpy().view(np.uint64).copy()
+            self.joint.share = weights[_SHARE].numpy().view(np.uint64).copy()
+
+    def snapshot(self) -> State:
+        training = {"optimiser": self.optimiser.state_dict(), "square": self.joint and self._steps.square}
+        return training | {"weights": self.state(), "best": self._best}
+
+    def begin_training(self, snapshot: State | None) -> None:
+        if snapshot:
+            self._load(snapshot["weights"])
+            self._best = snapshot["best"]
+            self.optimiser.load_state_dict(snapshot["optimiser"])
+            if self.joint:
+                self._steps.square = snapshot["square"]
+        if self.job.privacy.release_once:
+            self._settle()
+            ((_, common),) = self.blocks
+            self.networks.eval()
+            with torch.no_grad():  # All rows at once, so that one entry in the account holds their noise.
+                self.protect(common, self._embedded(0, np.arange(len(common))).cpu().numpy())
+
+    def _settle(self) -> None:
+        if self.protect.spending:
+            self.protect.spending.settle(self.state())
+
+    @property
+    def spent(self) -> int:
+        """The rounds in which it has sent embeddings under noise."""
+        return self.protect.spending.spent if self.protect.spending else 0
 
     def _embedded(self, index: int, rows: np.ndarray) -> Tensor:
         """With edges, every node of the party passes messages, in the overlap or not."""
@@ -154,8 +181,9 @@ class Provider:
         if order["do"] == "keep":
             self._best = self.state()
         elif order["do"] == "restore":
-            self._restore()
-        elif order["do"] != "end":
+            self._load(self._best)
+            self._settle()
+        elif order["do"] not in ("save", "end"):
             self._publish(order)
 
     def learn(self, order: Mapping[str, Any]) -> None:
@@ -171,8 +199,11 @@ class Provider:
             self.joint.step(steps.joint_rows(self.plan, order), change, self._steps.decay)
             self._opened = None
 
-    def follow(self) -> None:
+    def follow(self, saved: SavedLoop) -> None:
         while (order := self.link.recv(self.holder, steps.ORDERS))["do"] != "end":
             self.obey(order)
             if order["do"] == "train":
                 self.learn(order)
+            elif order["do"] == "save":
+                saved.save(order["round"], self.snapshot())
+                saved.confirm(self.link, self.holder)

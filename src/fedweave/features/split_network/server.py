@@ -1,7 +1,7 @@
 """The coordinator's part in a vertical job: the middle layers, and the dealer of the secret-shared layer.
 
-It sees each party's embeddings and the holder's gradients, and no id, label or prediction. It keeps nothing: the
-trained layers go to the label holder, which hands them back for each prediction.
+It sees each party's embeddings and the holder's gradients, and no id, label or prediction. Once the run has
+ended it keeps nothing: the trained layers go to the label holder, which hands them back for each prediction.
 """
 
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ from fedweave.features.split_network.steps import SERVER, draw_privately
 from fedweave.progress import Progress
 from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
+from fedweave.training.resuming import Resumption
 
 
 def _arrays(state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
@@ -99,11 +100,21 @@ class Server:
         if self.dealer:
             self.dealer.backward(rows)
 
-    def serve(self) -> None:
+    def serve(self, resumption: Resumption) -> None:
+        saved = steps.saved_rounds(self.link.name, self.job, self.plan, self.holder, resumption)
+        snapshot = saved.restored()
         best = None
+        if snapshot:
+            self.middle.load_state_dict(snapshot["weights"])
+            self.optimiser.load_state_dict(snapshot["optimiser"])
+            best = snapshot["best"]
         while (order := self.link.recv(self.holder, steps.ORDERS))["do"] != "end":
             if order["do"] == "keep":
                 best = {name: tensor.clone() for name, tensor in self.middle.state_dict().items()}
+            elif order["do"] == "save":
+                training = {"weights": self.middle.state_dict(), "optimiser": self.optimiser.state_dict()}
+                saved.save(order["round"], training | {"best": best})
+                saved.confirm(self.link, self.holder)
             elif order["do"] == "restore" and best is not None:
                 self.middle.load_state_dict(best)
                 self.fresh = False

@@ -71,7 +71,7 @@ class SplitSpec(Vertical):
     def keys(self) -> Keys:
         job = self.job
         found = super().keys() | keys.EDGES | keys.STEPS | keys.DROPOUT
-        found |= dotted(data="derive", model="hidden embedding", privacy="delta clip")
+        found |= dotted(data="derive", model="hidden embedding", training="checkpoint_every", privacy="delta clip")
         if job.model.name == "vfgnn" and any(party.has_edges for party in job.parties.values()):
             found |= dotted(model="layers aggregator root_weight")
         return found
@@ -105,7 +105,7 @@ class SplitSpec(Vertical):
             yield f"{valued} sends more embeddings than the noise is sized for; remove one of the two"
 
     def effects(self) -> Iterator[Effect]:
-        yield Effect(VERTICAL, ("overlap", "embeddings"), needs_everyone=True, joint=True, resumable=False)
+        yield Effect(VERTICAL, ("overlap", "embeddings"), needs_everyone=True, joint=True)
         yield from super().effects()
 
     def baseline(self) -> dict[str, Any]:

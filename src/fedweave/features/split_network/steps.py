@@ -9,11 +9,14 @@ from torch import Tensor
 
 from fedweave.errors import RefusalError
 from fedweave.features.split_network.releasing import RowMechanism
+from fedweave.features.split_network.settings import has_noise
+from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import noise_for
 from fedweave.privacy.noise import key_torch, own_key
 from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Training
+from fedweave.training.resuming import Resumption, SavedLoop
 
 ORDERS = "which rows train, validate or are scored"
 EMBEDDINGS = "embeddings"
@@ -21,11 +24,12 @@ EMBEDDING_GRADIENTS = "gradients of embeddings"
 HIDDEN = "the server's hidden vectors"
 HIDDEN_GRADIENTS = "gradients of the server's hidden vectors"
 MIDDLE = "the server's layers"
+SPENT = "the rounds that have spent noise"
 
 SERVER, HEAD, BATCHES, FIRST_BOTTOM = range(4)
 """Each part has draws of its own, so that on one machine they do not depend on who runs it."""
 
-Action = Literal["train", "score", "value", "keep", "restore", "end"]
+Action = Literal["train", "score", "value", "keep", "save", "restore", "end"]
 
 
 def joint_rows(plan: Plan, order: Mapping[str, Any]) -> Any:
@@ -41,6 +45,12 @@ def joint_widths(plan: Plan, job: Settings) -> dict[str, int] | None:
     if len(widths) < 2 or not any(widths.values()):
         raise RefusalError('model.initial = "joint" needs two parties with columns or edges; use "own"')
     return widths
+
+
+def saved_rounds(role: str, job: Settings, plan: Plan, holder: str, resumption: Resumption) -> SavedLoop:
+    """The holder orders each save. A lost round with noise stays spent, so then every round is saved."""
+    every = 1 if has_noise(job) else job.training.checkpoint_every
+    return resumption.loop(role, f"model of {holder}", [*plan.members(holder), COORDINATOR], every)
 
 
 def optimiser_for(parameters: Iterable[Tensor], training: Training) -> torch.optim.Optimizer:

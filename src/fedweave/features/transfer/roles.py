@@ -106,7 +106,9 @@ class Party(Member):
         epsilon = self.job.privacy.epsilon
         y = training_classes(self.config.schema.labels, self.data)
         if epsilon:
-            y[y >= 0] = randomised_response(y[y >= 0], classes, epsilon)
+            account = self.config.resumption.account
+            answers = account.once("labels", lambda: {"y": randomised_response(y[y >= 0], classes, epsilon)})
+            y[y >= 0] = answers["y"]
         self.state_label_privacy([])
         weights = self.data.row_weights()
         prior = ridge.prior_of(y[y >= 0], classes, weights[y >= 0])

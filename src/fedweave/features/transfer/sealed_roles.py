@@ -23,6 +23,7 @@ from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import Prediction
+from fedweave.training.resuming import Resumption
 
 SHARE = "share of the layer"
 _SHARED_ROWS = "the number of shared rows"
@@ -100,7 +101,9 @@ def _answer(
 class SealedTransferRoles(TransferRoles):
     member = _SealedParty
 
-    def serve_layers(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+    def serve_layers(
+        self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress, resumption: Resumption
+    ) -> None:
         progress("teaching on shares", 0, 1)
         with _join(link) as mpc:
             _play(Lessons(mpc, *holder_and_learner(plan)), job.privacy.score_digits, None)

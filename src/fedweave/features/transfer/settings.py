@@ -66,7 +66,7 @@ class TransferSpec(Sealable, Aligned):
 
     def effects(self) -> Iterator[Effect]:
         kinds: tuple[KindName, ...] = ("overlap", "totals", "results") if self.is_sealed else ("overlap", "scores")
-        yield Effect(self.title, kinds, needs_everyone=True, joint=True, resumable=False)
+        yield Effect(self.title, kinds, needs_everyone=True, joint=True)
 
     def trust(self) -> list[str]:
         parties = list(self.job.parties)

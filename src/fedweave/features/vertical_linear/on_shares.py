@@ -81,7 +81,7 @@ class SealedLinear(SealedPart):
         sample = Sample.of({self.holder: sizes}, *sample_limits(width), config.privacy.min_count)
         select, y, weights = self.draw(sample)
         inputs = select(self._dense(design, slice(0, self.count)))
-        return solve_on_sample(self.mpc, config, sample, inputs, y, weights, self.progress)
+        return solve_on_sample(self.mpc, config, sample, inputs, y, weights, self.progress, self.saved_shares())
 
     def _on_all_rows(self, config: TrainingConfig, sizes: Sizes, design: Any, steps: int) -> Solution:
         mpc = self.mpc
@@ -105,7 +105,7 @@ class SealedLinear(SealedPart):
             select, y, weights = self.draw(sample)
             validation = shared_labels(mpc, config, sample, y, weights), select
         solver = Lsqr(mpc, config, inputs, mpc.mask(shared[0])[0], shared[1], sizes.train, validation)
-        return solver.solve(self.progress)
+        return solver.solve(self.progress, self.saved_shares())
 
     def fit(self, config: TrainingConfig, sizes: Sizes) -> LoopState:
         self.progress("sharing the columns", 0, 1)

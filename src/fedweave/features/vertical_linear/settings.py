@@ -44,6 +44,10 @@ class LinearSpec(InParts):
     def passed_over(self) -> str | None:
         return super().passed_over() or (None if self.is_sealed else "on tables trees usually do best")
 
+    @property
+    def has_checkpoints(self) -> bool:
+        return self.is_sealed
+
     def keys(self) -> Keys:
         own = dotted(
             model="bins monotone" if self.job.model.scorecard else "",

@@ -62,14 +62,22 @@ class SealedBoosting(Algorithm):
         self._callbacks = callbacks
         self._arrays = arrays
 
-    def run(self, state: LoopState, *, has_validation: bool, fewest_rounds: int = 0) -> int:
-        """Returns how many rounds came after the best one."""
+    def run(
+        self,
+        state: LoopState,
+        *,
+        has_validation: bool,
+        fewest_rounds: int = 0,
+        save: Callable[[LoopState], None] = lambda state: None,
+    ) -> int:
+        """Returns how many rounds came after the best one. `save` is for a model that stays shared."""
         self._state = state
         self._validates = has_validation
         self._callbacks.checkpoint.stages[_STAGE] = state
         stopping = stopping_of(self._config, has_validation=has_validation)
         stopping = replace(stopping, first_candidate=fewest_rounds, warm_up=fewest_rounds)
-        run_rounds(self, stopping, self._callbacks.progress, "training on shares", state)
+        run_rounds(self, stopping, self._callbacks.progress, "training on shares", state, save)
+        save(state)
         self._save()
         return len(state.history) - 1 - state.best_round
 

@@ -13,6 +13,7 @@ from fedweave.training.config import TrainingConfig
 from fedweave.training.sealed.linear import VECTOR_BITS, Inputs, Lsqr, Solution, own_targets
 from fedweave.training.sealed.objective import SealedObjective
 from fedweave.training.sealed.sample import Sample
+from fedweave.training.sealed.saving import SavedShares
 from fedweave.training.sealed.shared_columns import CODE_BITS, OwnLabels, shared_labels
 from fedweave.training.sealed.table import sample_limits
 
@@ -61,6 +62,7 @@ def solve_on_sample(
     y: np.ndarray | None,
     weights: np.ndarray | None,
     progress: Progress,
+    saved: SavedShares | None = None,
 ) -> Solution:
     """`inputs` are the sample's. Each party gives the labels of its drawn rows, and their weights."""
     outputs = SealedObjective.of(config).outputs
@@ -74,7 +76,7 @@ def solve_on_sample(
     validation = (labels, lambda scores: scores[:, val]) if sample.val_rows else None
     (roots,) = mpc.mask(roots_and_targets[0])
     solver = Lsqr(mpc, config, DenseInputs(mpc, inputs), roots, roots_and_targets[1], sample.train_rows, validation)
-    return solver.solve(progress)
+    return solver.solve(progress, saved)
 
 
 def solve_on_columns(

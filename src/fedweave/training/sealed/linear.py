@@ -8,6 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import scipy.special
@@ -19,9 +20,11 @@ from fedweave.progress import Progress
 from fedweave.settings.sealed import LEAST_RIDGE
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.config import TrainingConfig
-from fedweave.training.loop import Algorithm, Validation, run_rounds
+from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
+from fedweave.training.resuming import attributes, set_attributes
 from fedweave.training.sealed.boosting import stopping_of
 from fedweave.training.sealed.objective import LARGEST_TARGET, SealedObjective, fixed, open_loss
+from fedweave.training.sealed.saving import SavedShares
 from fedweave.training.sealed.table import Labels
 
 LENGTHS = "the solver's step lengths"
@@ -30,6 +33,7 @@ VECTOR_BITS = 24
 """Of fraction."""
 LONGEST_ROW = 1.5
 """No row of the inputs, in any form, is longer."""
+_TITLE = "solving on shares"
 _LARGEST_TARGET = 16
 _SHORTEST = 2.0**-10
 """A shorter vector is only rounding."""
@@ -94,6 +98,10 @@ class Lsqr(Algorithm):
         roots, targets: the two halves of `own_targets`, for all rows.
         validation: the labels of the validation rows, and what picks those out of `[columns, rows]`.
     """
+
+    _SHARED = ("_u", "_basis", "_val_scores")
+    _OPEN = ("_alpha", "_beta", "_rho", "_rho_bar", "_phi_bar", "_sine", "_cosine", "_w", "_x", "_picked", "_best")
+    """Like `_SHARED`, the attributes that a step changes."""
 
     def __init__(
         self,
@@ -200,9 +208,16 @@ class Lsqr(Algorithm):
             self._step()
         return None
 
-    def solve(self, progress: Progress) -> Solution:
+    def _saved_steps(self, stopping: EarlyStopping, progress: Progress, saved: SavedShares) -> LoopState:
+        state, snapshot = saved.restored() or (LoopState({}, []), {})
+        set_attributes(self, snapshot)
+        save = partial(saved.save, state=lambda: attributes(self, (*self._SHARED, *self._OPEN)))
+        save(run_rounds(self, stopping, progress, _TITLE, state, save))
+        return state
+
+    def solve(self, progress: Progress, saved: SavedShares | None = None) -> Solution:
         stopping = stopping_of(self._config, has_validation=bool(self._validation))
         stopping = replace(stopping, first_candidate=1, least_gain=self._inputs.least_gain)
-        state = run_rounds(self, stopping, progress, "solving on shares")
+        state = self._saved_steps(stopping, progress, saved) if saved else run_rounds(self, stopping, progress, _TITLE)
         x, (form, sharpness) = self._best
         return Solution(form, self._combined(self._basis, x, self._basis[0])[form], self._gain * sharpness, state)

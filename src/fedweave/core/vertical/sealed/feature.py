@@ -23,6 +23,7 @@ from fedweave.progress import Progress
 from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 from fedweave.tasks.shapley import Coalition, share_out
+from fedweave.training.resuming import Resumption
 from fedweave.training.sealed.shared_columns import unsuited_to_sealed_trees
 
 
@@ -80,12 +81,15 @@ class SealedVerticalRoles(VerticalRoles):
     def uses_edges(self, job: Settings, data: PartyData) -> bool:
         return bool(data.edges.count)
 
-    def serve_layers(self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress) -> None:
+    def serve_layers(
+        self, link: Link, job: Settings, plan: Plan, holder: str, progress: Progress, resumption: Resumption
+    ) -> None:
         """The dealer's part."""
         members = plan.members(holder)
         if members[1:]:
             part = self.member.model_type(link, job, members, on_graph=plan.has_edges, progress=progress)
             if "labels" in part.meet():
+                part.resumption = resumption
                 part.train(None)
                 if job.report.contributions:
                     _be_measured(job, plan, part)

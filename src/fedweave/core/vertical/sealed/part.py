@@ -34,9 +34,11 @@ from fedweave.tasks.shapley import Coalition
 from fedweave.training.boosting import targets_of
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import curve
+from fedweave.training.resuming import Resumption
 from fedweave.training.sealed.objective import LOSS, LOSS_BITS, SealedObjective, brier_sum
 from fedweave.training.sealed.results import open_results, rounding_bits
 from fedweave.training.sealed.sample import Sample, Selector
+from fedweave.training.sealed.saving import SavedShares
 from fedweave.training.sealed.shared_columns import shared_labels
 
 TERMS = "the numbers of rows and classes, and the model's shape"
@@ -95,6 +97,7 @@ class SealedPart(ABC):
         """What this role alone has of it."""
         self.members = [party for party in link.parties if party in members]
         self.config = config
+        self.resumption = config.resumption if config else Resumption()
         self._terms: dict[str, Any] | None = None
         self._opened: list[np.ndarray | None] = []
 
@@ -141,6 +144,9 @@ class SealedPart(ABC):
         return TrainingConfig(
             job, Schema(features=_NO_FEATURES, labels=labels), task, _no_network, torch.device("cpu"), None
         )
+
+    def saved_shares(self) -> SavedShares:
+        return SavedShares(self.mpc, self.resumption, self.holder, self.job.training.checkpoint_every)
 
     def draw(self, sample: Sample) -> tuple[Selector, np.ndarray | None, np.ndarray | None]:
         """What picks the holder's secret sample out of all rows; and at the holder, its labels and weights."""
