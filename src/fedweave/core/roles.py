@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,8 +71,10 @@ class Roles(ABC):
         return summed_schema(link, job, layout, data)
 
     def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
-        start = previous.all_weights if previous else None
-        return Stage("training", 0, config.schema.features.width, layout.sizes, config.training.rounds, start=start)
+        stage = Stage("training", 0, config.schema.features.width, layout.sizes, config.training.rounds)
+        if previous:
+            return replace(stage, start=previous.all_weights)
+        return replace(stage, first_weights=config.model.weights)
 
     @abstractmethod
     def party(
