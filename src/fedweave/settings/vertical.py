@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from fedweave.settings import keys, sealed
+from fedweave.settings import keys, moments, sealed
 from fedweave.settings.aggregation import contributions
 from fedweave.settings.base import Settings
 from fedweave.settings.keys import Keys, dotted
@@ -48,11 +48,17 @@ class Vertical(Aligned):
     setting = "vertical"
     announces_split = True
 
+    @property
+    def on_nodes(self) -> bool:
+        return self.job.task in _OF_NODES
+
     def keys(self) -> Keys:
-        return super().keys() | keys.CONTRIBUTIONS | keys.SAMPLE_WEIGHT
+        in_time = keys.AS_OF | keys.WINDOW if self.on_nodes else keys.AS_OF
+        return super().keys() | in_time | keys.CONTRIBUTIONS | keys.SAMPLE_WEIGHT
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
+        yield from moments.conflicts(self.job)
         if self.job.changes("report.coalitions") and not contributions(self.job):
             yield "report.coalitions: only report.contributions = true reads this key; remove it"
 
@@ -74,10 +80,6 @@ class InParts(Sealable, Vertical):
     preferred = True
     shows: ClassVar[KindName]
     """What the label holder learns of the other parties' single rows under Paillier."""
-
-    @property
-    def on_nodes(self) -> bool:
-        return self.job.task in _OF_NODES
 
     @property
     def has_checkpoints(self) -> bool:

@@ -18,12 +18,15 @@ from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.core.moments import without_alerts
 from fedweave.core.roles import Roles
+from fedweave.core.vertical.moments import for_own_rows, meet, trains_first
 from fedweave.core.vertical.monotone import require_monotone_columns
 from fedweave.core.vertical.session import Labels, Session, follow_steps, randomised_labels
 from fedweave.data import cells
 from fedweave.data.columns import Columns
 from fedweave.data.entities import common
+from fedweave.data.entity_moments import before_testing
 from fedweave.data.layout import Layout, Sizes, Summary, merge, summarise
 from fedweave.data.party import PartyData
 from fedweave.data.schema import FeatureSchema, LabelSchema, Schema
@@ -303,8 +306,12 @@ class VerticalRoles(Roles):
         self.check_plan(job, plan)
         return layout_of(plan)
 
+    def prepare(self, link: Link, job: Settings, data: PartyData, previous: StoredModel | None) -> PartyData:
+        return meet(link, job, data, holds=bool(data.labels))
+
     def own_terms(self, link: Link, job: Settings, data: PartyData | None) -> tuple[Layout, Schema]:
         self._refuse_hosts(link, job)
+        data = data and before_testing(data)
         schema = own_schema(job, data) if data else _NO_SCHEMA
         plan = offer_party(link, self._offer(job, data, schema)) if data else offer_coordinator(link)
         self.check_plan(job, plan)
@@ -322,23 +329,36 @@ class VerticalRoles(Roles):
                 link.send(role, Kind.SEALED, _TOKEN, {"token": token})
         else:
             token = link.recv(link.parties[0], _TOKEN)["token"]
-        member = self.member(link, config, plan_of(layout), data, None)
+        if trains_first(config.job):
+            member = self.member(link, without_alerts(config), plan_of(layout), before_testing(data), None)
+        else:
+            member = self.member(link, config, plan_of(layout), data, None)
         member.play()
-        return PartyFit(weights={"run": torch.tensor(token)}, own=member.weights, own_notes=member.notes, **member.fit)
+        fit = PartyFit(weights={"run": torch.tensor(token)}, own=member.weights, own_notes=member.notes, **member.fit)
+        if not trains_first(config.job):
+            return fit
+        model = StoredModel(link.name, list(link.parties), config.job.settings(), config.schema, fit.weights)
+        prediction = self._score(link, config, data, replace(model, own=fit.own, own_notes=fit.own_notes))
+        return replace(fit, prediction=replace(prediction, tables=fit.prediction.tables))
 
     def coordinator(
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
     ) -> CoordinatorFit:
         token = link.recv(link.parties[0], _TOKEN)["token"]
         self._serve(link, config.job, plan_of(layout), callbacks.progress, config.resumption)
+        if trains_first(config.job):
+            self._serve(link, config.job, offer_coordinator(link), callbacks.progress, Resumption())
         return CoordinatorFit(weights={"run": torch.tensor(token)}, rounds=0, curves={})
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         self._refuse_hosts(link, config.job)
+        return self._score(link, config, meet(link, config.job, data, holds=model.own_notes["offer"]["labels"]), model)
+
+    def _score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         plan = offer_party(link, Offer.model_validate(model.own_notes["offer"] | {"rows": len(data.ids)}))
         member = self.member(link, config, plan, data, model)
         member.play()
-        return member.fit["prediction"]
+        return for_own_rows(data, member.fit["prediction"])
 
     def serve(self, link: Link, job: Settings) -> None:
         link.serve(OFFERS, lambda: self._serve(link, job, offer_coordinator(link), quiet, Resumption()))
@@ -352,6 +372,7 @@ def _fitted(job: Settings, data: PartyData) -> Schema:
 
 def own_schema(job: Settings, data: PartyData) -> Schema:
     """The features from all of a party's rows, and any labels from its training rows. Nothing of it leaves."""
+    data = before_testing(data)
     schema = _fitted(job, replace(data, labels=[], sample_weights=None, split=np.full(len(data.ids), TRAIN, np.int8)))
     if not data.labels:
         return schema

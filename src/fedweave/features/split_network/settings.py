@@ -8,6 +8,7 @@ from pydantic import Field
 from fedweave.settings import aggregation, keys
 from fedweave.settings.base import Settings
 from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.moments import has_moments
 from fedweave.settings.section import Effect, Section
 from fedweave.settings.spec import Files
 from fedweave.settings.vertical import VERTICAL, Vertical
@@ -42,6 +43,8 @@ def _noise(job: Settings) -> Iterator[str]:
     for key in ("mechanism", "release_once", "noise_on", "clip"):
         if privacy.changes(key) and not has_noise(job):
             yield f"privacy.{key}: needs an amount of noise; set privacy.total_epsilon or privacy.release_epsilon"
+    if has_noise(job) and has_moments(job):
+        yield "data.as_of releases an id at each of its moments, which the noise is not sized for; remove one"
     if has_noise(job) and job.model.agreement:
         yield "model.agreement releases every row in every step, which the noise is not sized for; remove one"
     if privacy.release_once and job.model.initial == "joint":
