@@ -9,15 +9,21 @@ from fedweave.store.result import Result
 _ON_SHARES = "The histograms stayed on secret shares. Only the bins, the splits, the leaves and the loss were opened."
 
 
+def _with_network(trees: float, mean: float) -> str:
+    kept = "the mean predicts" if mean < trees else "the trees predict by themselves"
+    return f"Their validation loss is {trees:.4g}, and that of their mean with a gin network {mean:.4g}, so {kept}."
+
+
 def _panel(result: Result) -> Panel:
     found = result.details["trees"]
     gains = {name: gain for name, gain in found["gains"].items() if gain}
     size = f"The model has {counted(found['trees'], 'tree')}, which split on {counted(len(gains), 'column')}."
+    lines = [size, _with_network(**found["with_network"])] if "with_network" in found else [size]
     tables = splits_table(gains)
     if is_on_shares(result):
-        return Panel("The trees", [size], tables=tables, notes=[_ON_SHARES])
+        return Panel("The trees", lines, tables=tables, notes=[_ON_SHARES])
     tables = [Table(["Column", "Share of the fall in training loss"], one.rows) for one in tables]
-    return Panel("The trees", [size], tables=tables)
+    return Panel("The trees", lines, tables=tables)
 
 
 def trees_report(result: Result, *, on_one_graph: bool) -> FeatureReport:
