@@ -22,6 +22,8 @@ class Queue(NamedTuple):
     reasons: list[list[str]]
     """The names of each row's leading inputs."""
     wording: Wording
+    only: str | None = None
+    """What the reasons explain, if not the whole score."""
 
 
 def alert_column(config: TrainingConfig) -> int | None:

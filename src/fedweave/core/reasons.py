@@ -30,7 +30,7 @@ from fedweave.errors import InputError
 from fedweave.names import folded
 from fedweave.nn import SparseMatrix
 from fedweave.nn.graph import TypedEdges
-from fedweave.store.explanation import EdgeReason, FeatureReason
+from fedweave.store.explanation import EdgeReason, FeatureReason, Sum
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.subgraph import Subgraph, SubgraphTrainer
@@ -132,6 +132,10 @@ class Reasons(NamedTuple):
     features: list[FeatureReason]
     edges: list[EdgeReason]
     edges_left_out: int
+    sum: Sum | None = None
+    """With every feature listed."""
+    only: str | None = None
+    """What the features explain, if not the whole score."""
 
 
 def saliency(inputs: Sequence[Inputs], output: Callable[..., Tensor], dtype: torch.dtype) -> list[Any]:

@@ -1,10 +1,11 @@
 """Takes apart the scores of a model that one party holds whole. Nothing is sent."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.core.attribution.base import Attributing, Attribution, Output, evenly, on_scale
@@ -23,9 +24,12 @@ from fedweave.store.model import StoredModel
 from fedweave.training.boosting import stored_forest
 from fedweave.training.config import TrainingConfig
 from fedweave.trees.bins import ColumnValues
-from fedweave.trees.growth import Forest
 
 LISTED = "(its listed features)"
+NETWORK = "network/"
+"""Begins the names of a network's weights in a model that is the mean of trees and that network."""
+TREES_HALF = "the trees' half of the model"
+NETWORK_HALF = "(the network's half of the model)"
 _MOST_BACKGROUND = 20_000
 _MOST_TRIED = 100
 """Columns of a network, each of which takes a pass over the rows."""
@@ -39,11 +43,14 @@ def as_scored(data: PartyData) -> PartyData:
 class TreeInputs:
     """A forest with one party's rows."""
 
-    def __init__(self, roles: TreeRoles, config: TrainingConfig, data: PartyData, forest: Forest) -> None:
+    def __init__(
+        self, roles: TreeRoles, config: TrainingConfig, data: PartyData, weights: Mapping[str, Tensor]
+    ) -> None:
         features = config.schema.features
         self._config = config
         self._data = data
-        self._forest = forest
+        self._forest = stored_forest(weights)
+        self._is_half = any(name.startswith(NETWORK) for name in weights)
         self._columns: ColumnValues = roles.columns(config, as_scored(data))
         self._own = len(features.numbers) + len(features.sparse)
         self._names = [*features.numbers, *features.sparse, *roles.derived_names(config), *features.categories]
@@ -66,14 +73,19 @@ class TreeInputs:
         used, parts, base = shapley_values(forest, background, self._codes(rows), output.number)
         numbers = self._columns.numbers
         values = {self._names[one]: numbers[one] for one in used if self._own <= one < len(numbers)}
-        return replace(output.attribution([self._names[one] for one in used], parts, base), values=values)
+        names = [self._names[one] for one in used]
+        if self._is_half:
+            return replace(
+                output.attribution(names, parts / 2, base / 2), values=values, rest=NETWORK_HALF, only=TREES_HALF
+            )
+        return replace(output.attribution(names, parts, base), values=values)
 
 
 def tree_inputs(predictor: Predictor, data: PartyData) -> TreeInputs | None:
     roles = predictor.roles
     if not isinstance(roles, TreeRoles):
         return None
-    return TreeInputs(roles, predictor.config, data, stored_forest(predictor.model.weights))
+    return TreeInputs(roles, predictor.config, data, predictor.model.weights)
 
 
 def _usual(features: FeatureSchema, columns: Columns, rows: np.ndarray) -> Iterator[tuple[str, Columns]]:

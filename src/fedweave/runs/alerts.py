@@ -58,18 +58,21 @@ def queue_of(
     if column is None or not feature_of(config.job).columns(config.task, predictor.model, data, scores):
         return None
     rows, _ = ranked(config, scores, data.asked)
-    found = attributed(reasoner(predictor), data, rows, column) if len(rows) and prediction.reasons is None else None
-    if found:
-        reasons = leading(found.with_rest(on_scale(config, scores[rows], column)))
-    else:
+    wording = partial(wording_of, config, _as_written(predictor.model, data))
+    own = reasoner(predictor) if len(rows) and prediction.reasons is None else None
+    found = attributed(own, data, rows, column) if own else None
+    if found is None:
         reasons = [list((prediction.reasons or {}).get(row, ())) for row in rows.tolist()]
-    return Queue(rows, scores[rows, column], reasons, wording_of(config, _as_written(predictor.model, data), found))
+        return Queue(rows, scores[rows, column], reasons, wording(None))
+    parts = found if found.only else found.with_rest(on_scale(config, scores[rows], column))
+    only = found.only if own is predictor else f"the score from the data of {data.name} alone"
+    return Queue(rows, scores[rows, column], leading(parts), wording(found), only)
 
 
 def about_reasons(party: str, queue: Queue | None) -> list[str]:
     if queue is None or not len(queue.rows) or any(queue.reasons):
         return []
-    return [f"the alerts of {party} have no reasons, since this model shows no input's part; boosted trees do"]
+    return [f"the alerts of {party} have no reasons, since this model shows no input's part; trees always do"]
 
 
 def write_alerts(folder: Path, data: PartyData, queue: Queue, *, local: bool = False) -> None:
@@ -77,5 +80,6 @@ def write_alerts(folder: Path, data: PartyData, queue: Queue, *, local: bool = F
     columns = {"rank": np.arange(1, len(queue.rows) + 1), "score": queue.scores}
     reasons = reason_columns(queue.wording, queue.rows, queue.reasons)
     columns |= {name: pa.array(texts, pa.string()) for name, texts in reasons.items()}
+    columns |= {"reasons_explain": pa.array([queue.only] * len(queue.rows), pa.string())} if queue.only else {}
     columns |= {"basis": np.full(len(queue.rows), "local")} if local else {}
     write_csv(pa.table([*keys.columns, *columns.values()], names=[*keys.column_names, *columns]), folder / ALERTS)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from torch import nn
 
+from fedweave.core.asides import with_asides
 from fedweave.core.reasons import SHORTLIST, Explainer, Subject, date_columns, with_date
 from fedweave.data.cells import ID_JOINER
 from fedweave.data.conventions import in_plain_form
@@ -22,7 +23,7 @@ from fedweave.errors import InputError, Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
 from fedweave.job.registry import all_parts, feature_of
-from fedweave.runs.earlier import find_models, missing_features
+from fedweave.runs.earlier import find_models, missing_features, trained_spec
 from fedweave.runs.predict import as_trained, without_others
 from fedweave.settings.messages import suggestion
 from fedweave.store.explanation import EdgeReason, Explanation, FeatureReason
@@ -49,16 +50,23 @@ def _explainers(task: str) -> list[Explainer]:
     return found
 
 
+def _written(parts: list[pa.Array], wanted: str) -> np.ndarray:
+    joined = pc.binary_join_element_wise(*(one.cast(pa.string()) for one in parts), ",")
+    return np.asarray(pc.fill_null(pc.equal(pc.replace_substring(joined, ID_JOINER, ","), wanted), False))
+
+
 def _matches(data: PartyData, question: Mapping[str, str]) -> np.ndarray:
-    """The parts of a compound id are joined by commas."""
+    """The parts of a compound id are joined by commas. An id's moment may follow it, and the latest comes first."""
     columns = data.key_columns or {"id": data.ids}
-    found = np.ones(len(data.ids), bool)
+    found = data.asked.copy()
     for key, wanted in question.items():
-        parts = [one.cast(pa.string()) for name, one in columns.items() if name == key or name.startswith(f"{key}_")]
-        parts = [columns[key].cast(pa.string())] if key in columns else parts
-        written = pc.replace_substring(pc.binary_join_element_wise(*parts, ","), ID_JOINER, ",")
-        found &= np.asarray(pc.fill_null(pc.equal(written, wanted), False))
-    return np.flatnonzero(found)
+        names = [key] if key in columns else [name for name in columns if name.startswith(f"{key}_")]
+        spellings = [names]
+        if data.moments is not None and key == "id":
+            spellings = [list(columns)[:-1], list(columns)]
+        found &= np.any([_written([columns[name] for name in own], wanted) for own in spellings], axis=0)
+    rows = np.flatnonzero(found)
+    return rows if data.moments is None else rows[np.argsort(-data.moments[rows], kind="stable")]
 
 
 def _find(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Found | None:
@@ -66,6 +74,14 @@ def _find(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Fou
     own, shared = find_models(run, [name])
     problems = Problems()
     model = without_others(own.get(name) or shared.shared_part())
+    in_parts = len(shared.parties) > 1 and not trained_spec(shared).shares_model
+    if in_parts and not shared.settings["model"].get("scorecard"):
+        raise InputError(
+            f"{run}: no party holds this model whole, so none can explain a score by itself; with "
+            "report.alert_budget, run and predict write the leading reasons of each alert in alerts.csv"
+        )
+    if in_parts and not model.schema.labels.classes:
+        return None
     # The other parties stay in the job, unread, since an owner column names them.
     job = as_trained(asked, dict.fromkeys(asked.parties, model), local=True).changed({"training.device": "cpu"})
     feature = feature_of(job)
@@ -81,10 +97,12 @@ def _find(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Fou
     rows = _matches(data, question)
     if not len(rows):
         return None
-    warnings = [f"{len(rows)} rows match; this is the first"] if len(rows) > 1 else []
+    which = "the first" if data.moments is None else "the latest; --id ID,MOMENT names another"
+    warnings = [f"{len(rows)} rows match; this is {which}"] if len(rows) > 1 else []
     known = model.schema.known.model_copy(update={"bounded": False})
     unbounded = feature.read(opened, Problems(), known, labelled=False)
     assert unbounded is not None
+    unbounded = with_asides(job, unbounded, opened.tables, problems, labelled=False)
     scaled = in_unit(data, model.schema.weight_unit)
     subject = Subject(model, feature.load(model).config, feature.roles, scaled, unbounded, int(rows[0]))
     return _Found(explainer, subject, date_columns(opened.tables.values()), warnings)
@@ -123,6 +141,10 @@ def _explained(asked: _Found, title: str, label: str | None, top: int) -> Explan
         warnings.append(
             f"the {count} nearest edges were tried, and {found.edges_left_out:,} more were not; raise --top"
         )
+    if found.only:
+        warnings.append(f"the model is the mean of trees and a network, and these features explain {found.only}")
+    features = _leading(found.features, top)
+    unlisted = sum(one.effect for one in found.features) - sum(one.effect for one in features)
     return Explanation(
         model_version=model.version(),
         party=data.name,
@@ -130,7 +152,8 @@ def _explained(asked: _Found, title: str, label: str | None, top: int) -> Explan
         basis="local" if model.joint else "full",
         prediction=explainer.meaning(subject, found.column),
         score=found.scores[found.column],
-        features=[with_date(one, dates) for one in _leading(found.features, top)],
+        features=[one if one.text else with_date(one, dates) for one in features],
+        sum=found.sum and found.sum.model_copy(update={"unlisted": unlisted}),
         edges=_leading(found.edges, top),
         warnings=warnings,
     )
@@ -154,9 +177,11 @@ def explain(
 ) -> Explanation:
     """Find the features and edges whose absence would change one score most. Other arguments are as in `predict`.
 
+    For a table's row or a molecule under trees or a scorecard, the effects are contributions that add up to the score.
+
     Args:
         out: a folder to write `explained.json` in.
-        id: the node; the parts of a compound id are joined by commas.
+        id: the node, row or graph; the parts of a compound id are joined by commas.
         row, pair: the edge or link, by its `row`, or its `src` and `dst`, in the predictions.
         party: whose it is. Only that party's files are then read.
         label: the class, or the label column among several. By default the predicted class, or the first column.

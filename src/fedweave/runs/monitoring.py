@@ -1,6 +1,7 @@
 """How a model does on later files that have labels, against how it did when it was trained."""
 
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -9,17 +10,19 @@ from fedweave.core.intervals import covered
 from fedweave.core.play import Predictor
 from fedweave.data import cells
 from fedweave.data.conventions import in_plain_form
+from fedweave.data.labels import class_key
 from fedweave.data.party import PartyData, PartyFiles, labelled_rows
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.errors import Problems
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
-from fedweave.names import folded
+from fedweave.names import folded, some
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Measurement
 
 Opener = Callable[[Problems], PartyFiles]
 """Opens one party's files, its labels among them."""
+_MOST_UNKNOWN = 20
 
 
 def read_labels(job: Job, data: PartyData, model: StoredModel, opener: Opener, warnings: list[str]) -> PartyData | None:
@@ -63,6 +66,13 @@ def stability(predictor: Predictor, data: PartyData, scores: np.ndarray) -> floa
     return round(score_stability(np.array(bands.edges), np.array(bands.rows), now), 4)
 
 
+def _unknown_classes(model: StoredModel, labelled: PartyData) -> Iterator[str]:
+    for known, label in zip(model.schema.labels.classes or (), labelled.labels, strict=False):
+        assert isinstance(label, cells.Words)
+        keys = set(map(class_key, known))
+        yield from (name for name in label.names.to_pylist() if class_key(name) not in keys)
+
+
 def measured(predictor: Predictor, data: PartyData, labelled: PartyData, scores: np.ndarray) -> Measurement | None:
     """`data` has the split that the rows had in training, where that is known."""
     model = predictor.model
@@ -94,9 +104,15 @@ def measured(predictor: Predictor, data: PartyData, labelled: PartyData, scores:
         all_rows=task.metrics(scores[usable], y[usable]),
         covered=None if np.isnan(inside).all() else float(np.nanmean(inside)),
         are_new=bool(new.any()),
+        unknown_classes=list(islice(_unknown_classes(model, labelled), _MOST_UNKNOWN)),
     )
 
 
 def about_measurement(party: str, found: Measurement | None) -> Iterator[str]:
     if found and not found.are_new:
         yield f"every labelled row of {party} is marked as one that trained or validated, which flatters its metrics"
+    if found and found.unknown_classes:
+        yield (
+            f"the labels of {party} have the class {some(found.unknown_classes)}, which the model lacks, so those rows "
+            "count as misses; write the classes as in training, or list a word for no label under data.unlabelled"
+        )

@@ -13,13 +13,15 @@ Scale = Literal["log-odds", "logit", "label"]
 class FeatureReason(Record):
     feature: str
     of: str
-    """Whose it is: "node", "edge", "source", "target", or "neighbours" for all others within the model's reach."""
+    """Whose it is: "node", "edge", "source", "target", "row", or "neighbours" for all others in the model's reach."""
     value: float | None
     """Of a number in one row, in the units of the user's file."""
     date: str | None = None
     """Where that number is a date, which `value` gives in days since 1970."""
+    text: str | None = None
+    """Of a table's row or a molecule: the feature with its value, as in `alerts.csv`."""
     effect: float
-    """The score less the score without it. Positive where it speaks for the prediction."""
+    """The score less the score without it, or its part in a `Sum`. Positive where it speaks for the prediction."""
 
 
 class EdgeReason(Record):
@@ -28,6 +30,17 @@ class EdgeReason(Record):
     where: str | None = None
     """Its file and row, where single rows are taken away."""
     effect: float
+
+
+class Sum(Record):
+    """`base`, the listed effects and `unlisted` add up to `total`."""
+
+    scale: Scale
+    base: float
+    """What the model gives a usual row."""
+    unlisted: float
+    total: float
+    """The score on that scale."""
 
 
 class Explanation(Record):
@@ -44,4 +57,6 @@ class Explanation(Record):
     """The predicted class's probability, the predicted value, or the cosine with the cluster's centre."""
     features: list[FeatureReason]
     edges: list[EdgeReason]
+    sum: Sum | None = None
+    """Where the effects are contributions that add up."""
     warnings: list[str]

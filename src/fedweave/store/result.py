@@ -264,6 +264,8 @@ class Measurement(Record):
     """On all labelled rows."""
     covered: float | None = None
     """The share of the labels that lie in their intervals."""
+    unknown_classes: list[str] = Field(default_factory=list)
+    """Those of the labels that the model lacks. Their rows count as misses."""
 
 
 class PredictedParty(Traffic):

@@ -71,8 +71,10 @@ def test_a_joint_model_is_explained_from_one_partys_files_by_the_command(tmp_pat
     for question, told in (({"id": "nobody"}, "not in the files of a, b, c"), ({"row": 2}, "name one with --id")):
         with pytest.raises(InputError, match=told):
             fedweave.explain(tmp_path / "run", keys, **question)
-    with pytest.raises(InputError, match="no reasons for regression"):
-        fedweave.explain(tmp_path / "run", {"task": "regression", "parties": {"a": {"table": TOY.nodes}}}, id=NODE)
+    with pytest.raises(InputError, match="no reasons for graph-generation"):
+        fedweave.explain(
+            tmp_path / "run", {"task": "graph-generation", "parties": {"a": {"table": TOY.nodes}}}, id=NODE
+        )
 
 
 def test_a_nodes_values_are_in_the_users_units(tmp_path):

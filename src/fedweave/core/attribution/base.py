@@ -31,7 +31,9 @@ class Attribution:
     values: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For all the party's rows, the inputs that the model derives itself."""
     rest: str | None = None
-    """What the score also draws on, if these parts are of the party's own data alone."""
+    """What the score also draws on, if these parts are not of all of it."""
+    only: str | None = None
+    """What the parts are of, where the `rest` is more of the model and no input. Reasons must then say so."""
 
     def with_rest(self, margins: np.ndarray) -> "Attribution":
         """Given the rows' whole scores on its scale, with what the parts leave of them as one more."""

@@ -12,6 +12,7 @@ _STEREO = "a stereochemical fragment"
 class Fragments:
     def __init__(self, data: PartyData, width: int) -> None:
         features = data.content.chemistry
+        assert data.asides.smiles is not None
         self._smiles = data.asides.smiles
         self._edition = chemistry.edition_of(data.facts)
         self._hashes, self._counts = features.environments
@@ -21,7 +22,7 @@ class Fragments:
 
     def _named(self, entry: int) -> str:
         row = int(np.searchsorted(self._ends, entry, "right"))
-        found = {} if self._smiles is None else chemistry.fragments(self._smiles[row].as_py(), self._edition)
+        found = chemistry.fragments(self._smiles[row].as_py(), self._edition)
         smiles = found.get(int(self._hashes[entry]))
         return f"fragment {smiles}" if smiles else _STEREO
 

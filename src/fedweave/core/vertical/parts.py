@@ -1,8 +1,8 @@
 """A party's role in a vertical job in which it has a part of each holder's model, under Paillier or on shares."""
 
-from abc import abstractmethod
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -11,6 +11,8 @@ import pyarrow as pa
 import torch
 from torch import Tensor
 
+from fedweave.core.alerts import alert_column, leading, ranked
+from fedweave.core.attribution.base import Output
 from fedweave.core.vertical.members import Member, be_valued, prefixed, under, value_parties
 from fedweave.core.vertical.session import Holding, Labels, Session
 from fedweave.errors import InputError
@@ -38,6 +40,14 @@ class ModelPart(Protocol):
     def load(self, arrays: Mapping[str, np.ndarray]) -> None: ...
 
 
+class Additive(ABC):
+    """A part whose holder can take the margins apart, from what their `outputs` have told it anyway."""
+
+    @abstractmethod
+    def margin_parts(self, places: np.ndarray) -> tuple[Sequence[str], np.ndarray]:
+        """The holder's columns and one name for all others', and their parts in the margins of these common rows."""
+
+
 class PartMember(Member):
     @abstractmethod
     def part(self, session: Session, rows: np.ndarray) -> ModelPart: ...
@@ -57,6 +67,16 @@ class PartMember(Member):
     def reasons(self, model: Any, rows: np.ndarray) -> dict[int, list[str]] | None:
         """As `Prediction.reasons`, where it takes all members to find them."""
         return None
+
+    def _own_reasons(self, model: ModelPart, rows: np.ndarray, scores: np.ndarray) -> dict[int, list[str]] | None:
+        column = alert_column(self.config)
+        if column is None or not isinstance(model, Additive):
+            return None
+        alerts, _ = ranked(self.config, scores, self.data.asked)
+        places = np.zeros(len(scores), int)
+        places[rows] = np.arange(len(rows))
+        found = Output.of(self.config, 1, column).attribution(*model.margin_parts(places[alerts]), 0)
+        return dict(zip(alerts.tolist(), leading(found), strict=True))
 
     def _train(self, session: Session, model: ModelPart, rows: np.ndarray) -> Labels | None:
         labels = None
@@ -112,7 +132,7 @@ class PartMember(Member):
             outputs = model.outputs()
             if outputs is not None:
                 scores = self.scores(rows, outputs)
-                self.fit["prediction"] = Prediction(scores, reasons=reasons)
+                self.fit["prediction"] = Prediction(scores, reasons=reasons or self._own_reasons(model, rows, scores))
                 if "auc" in task.metric_names and task.label_count == 1:
                     tables["stability"] = self._stability(scores[rows, 1], labels)
             session.report("scoring", end=True)

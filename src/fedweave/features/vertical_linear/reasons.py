@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -10,13 +11,15 @@ import numpy as np
 from fedweave.comm.link import Link
 from fedweave.core.attribution.base import OTHER_PARTIES, Attributing, Attribution, Output
 from fedweave.core.vertical.members import under
-from fedweave.core.vertical.parts import prefix_for
+from fedweave.core.vertical.parts import Additive, prefix_for
 from fedweave.core.vertical.sealed.reasons import Asked, ReasonedPart
 from fedweave.core.vertical.session import Holding
 from fedweave.data.columns import dense
 from fedweave.data.party import PartyData
 from fedweave.features.vertical_linear.evidence import Evidence
+from fedweave.features.vertical_linear.least_squares import Fenced
 from fedweave.features.vertical_linear.on_shares import CONSTANT, SealedLinear
+from fedweave.features.vertical_linear.roles import Linear
 from fedweave.features.vertical_linear.sealed_scorecard import _mean
 from fedweave.mpc import Shared, concatenate, encode
 from fedweave.mpc.base import inner
@@ -70,6 +73,30 @@ class ReasonedLinear(ReasonedPart, SealedLinear):
             (values,) = mpc.mask(mpc.share(self.holder, (block.stop - block.start, width + 1), own))
             pieces.append(mpc.product(factors, values, inner))
         return concatenate(pieces, 1), VECTOR_BITS + VECTOR_BITS // 2
+
+
+class AdditiveLinear(Linear, Additive):
+    """Under Paillier the holder has its own weights, and the sum of the others' scores. No bend changes their order."""
+
+    def margin_parts(self, places: np.ndarray) -> tuple[Sequence[str], np.ndarray]:
+        parts = defaultdict[str, np.ndarray](lambda: np.zeros(len(places)))
+        for part in self._parts:
+            holding = part.holding.at(places)
+            encoding = part.encoding
+            assert isinstance(encoding, Fenced)
+            terms = (encoding.matrix(holding.numbers, holding.categories) - part.mean) * part.weights[:, 0]
+            numbers = [*holding.features.numbers, *holding.features.sparse]
+            categories = list(holding.features.categories)
+            names = [
+                *numbers,
+                *(numbers[one] for one in encoding.flagged),
+                *(categories[one] for one, _ in encoding.hot),
+            ]
+            for name, term in zip(names, terms.T, strict=True):
+                parts[name] += term
+        if self._session.others:
+            parts[OTHER_PARTIES] = self._summed()[places, 0] - sum(parts.values())
+        return list(parts), self._calibration.slope.item() * np.column_stack(list(parts.values()))
 
 
 def _on_shares(arrays: Mapping[str, np.ndarray], found: Evidence) -> tuple[np.ndarray, np.ndarray, float]:
