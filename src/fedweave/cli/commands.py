@@ -10,7 +10,6 @@ from fedweave.cli import federation, serving, sweep, tracking
 from fedweave.cli.options import AllowLocal, AtRound, Excel, JobFile, Overwrite, Resume, Settings, group
 from fedweave.cli.options import overrides as _overrides
 from fedweave.cli.terminal import say, table, warn, working
-from fedweave.store.explanation import FeatureReason
 
 app = group("Train one model among parties that may not pool their data, and see what each gained and revealed.")
 app.add_typer(federation.app, name="federation")
@@ -200,6 +199,8 @@ def predict(
     settings: Settings = None,
 ) -> None:
     """Score the files that JOB names with the model in RUN."""
+    from fedweave.cli.reasons import show_predicted
+
     with working() as progress:
         predicted = fedweave.predict(
             run,
@@ -212,13 +213,7 @@ def predict(
             overwrite=overwrite,
             progress=progress,
         )
-    for warning in predicted.warnings:
-        warn(warning)
-    say(f"Model version {predicted.model_version}.")
-    for name, party in predicted.parties.items():
-        kinds = sorted({entry.kind for entry in party.disclosed} - {"sealed"})
-        path = (out / "parties" / name if (out / "parties").exists() else out) / "predictions.csv"
-        say(f"{path if path.exists() else f'{name} gets no predictions'} (disclosed: {', '.join(kinds) or 'nothing'})")
+    show_predicted(predicted, out)
 
 
 @app.command()
@@ -240,15 +235,11 @@ def align(
     say(f"{aligned.common:,} ids are common to all: {out / 'parties' / 'NAME' / 'common.csv'}")
 
 
-def _value(reason: FeatureReason) -> str:
-    return "" if reason.value is None else reason.date or f"{reason.value:,.12g}"
-
-
 @app.command()
 def explain(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run folder, or one party's model folder.")],
     job: JobFile,
-    node: Annotated[str | None, typer.Option("--id", metavar="ID", help="The node.")] = None,
+    node: Annotated[str | None, typer.Option("--id", metavar="ID", help="The node, row or graph.")] = None,
     row: Annotated[int | None, typer.Option(metavar="N", help="The edge, by its row in the predictions.")] = None,
     pair: Annotated[
         tuple[str, str] | None, typer.Option(metavar="SRC DST", help="The edge or link, by its ends.")
@@ -263,6 +254,8 @@ def explain(
     settings: Settings = None,
 ) -> None:
     """Show the leading features and edges behind one prediction."""
+    from fedweave.cli.reasons import show_explanation
+
     found = fedweave.explain(
         run,
         job,
@@ -276,18 +269,7 @@ def explain(
         overrides=_overrides(settings),
         overwrite=overwrite,
     )
-    for warning in found.warnings:
-        warn(warning)
-    say(f"{found.party}, {found.subject}: the score for {found.prediction} is {found.score:.4g}.")
-    say("An effect is how much lower the score would be without that feature or edge.")
-    if found.features:
-        rows = ([one.feature, one.of, _value(one), f"{one.effect:+.3g}"] for one in found.features)
-        table(["Feature", "Of", "Value", "Effect"], rows)
-    if found.edges:
-        names = (f"{one.src} - {one.dst}" + (f" ({one.where})" if one.where else "") for one in found.edges)
-        table(["Edge", "Effect"], ([name, f"{one.effect:+.3g}"] for name, one in zip(names, found.edges, strict=True)))
-    for kind in (kind for kind, reasons in (("feature", found.features), ("edge", found.edges)) if not reasons):
-        say(f"No {kind} of this party changes the score.")
+    show_explanation(found)
 
 
 @app.command()
