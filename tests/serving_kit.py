@@ -1,5 +1,7 @@
 """A small credit model with every kind of column, for the tests of scoring and export."""
 
+import io
+import os
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 
@@ -9,10 +11,12 @@ from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+from PIL import Image
 
 import fedweave
 
 KEYS = {"id": "customer", "label": "late", "categorical": ["branch"], "special": {"bureau": [-9]}}
+DAYS = "_days_since_1970"
 _TRAINED = {}
 
 
@@ -64,6 +68,26 @@ def batch(folder, rows, home):
         folder, {"task": "classification", "parties": {"bank": {"table": home / "rows.csv"}}}, home / "out"
     )
     return pd.read_csv(home / "out" / "parties" / "bank" / "predictions.csv")
+
+
+def under_onnx(path, rows):
+    """With nothing but the file's own list of inputs."""
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path)
+    inputs = {}
+    for one in session.get_inputs():
+        column = rows[one.name.removesuffix(DAYS).removesuffix("_input")]
+        if one.name.endswith(DAYS):
+            column = (pd.to_datetime(column) - pd.Timestamp(0)) / pd.Timedelta(days=1)
+        if one.type == "tensor(uint8)":
+            inputs[one.name] = np.stack([np.atleast_3d(Image.open(io.BytesIO(file))) for file in column])
+        elif one.type == "tensor(string)":
+            inputs[one.name] = column.fillna("").astype(str).to_numpy(object)
+        else:
+            inputs[one.name] = column.to_numpy(float)
+    return pd.DataFrame(dict(zip((one.name for one in session.get_outputs()), session.run(None, inputs), strict=True)))
 
 
 def certificate():

@@ -1,49 +1,27 @@
 """An exported model scores under onnxruntime as fedweave does, from the columns as they are written."""
 
-import io
-import os
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import serving_kit
-from PIL import Image
 from torch import nn
 
 import fedweave
 from fedweave.runs.exporting import trees
 
 STORED = Path(__file__).parents[1] / "stored" / "0.2.0"
-DAYS = "_days_since_1970"
 slow = pytest.mark.slow
-
-
-def scored(path, rows):
-    """With nothing but the file's own list of inputs."""
-    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
-    import onnxruntime
-
-    session = onnxruntime.InferenceSession(path)
-    inputs = {}
-    for one in session.get_inputs():
-        column = rows[one.name.removesuffix(DAYS).removesuffix("_input")]
-        if one.name.endswith(DAYS):
-            column = (column - pd.Timestamp(0)) / pd.Timedelta(days=1)
-        if one.type == "tensor(uint8)":
-            inputs[one.name] = np.stack([np.atleast_3d(Image.open(io.BytesIO(file))) for file in column])
-        elif one.type == "tensor(string)":
-            inputs[one.name] = column.fillna("").astype(str).to_numpy(object)
-        else:
-            inputs[one.name] = column.to_numpy(float)
-    return pd.DataFrame(dict(zip((one.name for one in session.get_outputs()), session.run(None, inputs), strict=True)))
 
 
 def assert_exports(folder, rows, home, **options):
     fedweave.export(folder, home / "model.onnx", **options)
     expected = fedweave.load_predictor(folder, **options).predict(rows).to_pandas().drop(columns=["id", "split"])
     assert len(expected.drop_duplicates()) > 3
-    pd.testing.assert_frame_equal(scored(home / "model.onnx", rows), expected, rtol=0, atol=1e-5, check_dtype=False)
+    pd.testing.assert_frame_equal(
+        serving_kit.under_onnx(home / "model.onnx", rows), expected, rtol=0, atol=1e-5, check_dtype=False
+    )
     assert str(Path(fedweave.__file__).parent).encode() not in (home / "model.onnx").read_bytes()
 
 
@@ -53,7 +31,7 @@ def train(home, table, task, model, data=None, rounds=8):
     return home / "run"
 
 
-@pytest.mark.parametrize("model", ["boosted-trees", "mlp"])
+@pytest.mark.parametrize("model", ["boosted-trees", pytest.param("mlp", marks=slow)])
 def test_every_kind_of_column_with_gaps_outliers_and_other_spellings(model, tmp_path_factory, tmp_path):
     rows = serving_kit.applicants(300, seed=3).astype({"branch": str})
     rows.loc[:9, "housing"] = [" RENT", "Rent.", "With\xa0 Parents ", "owner", "", None, "NA", "rent own", "r.nt", "é"]

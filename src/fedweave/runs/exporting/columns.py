@@ -27,6 +27,11 @@ def date_columns(schema: Schema) -> list[str]:
     return [name for name in numbers if times.get(folded(name)) in (DATES, LOCAL, ZONED)]
 
 
+def moment_input(schema: Schema, keys: DataKeys) -> str | None:
+    """Under `data.as_of` a date is read as its age, for which the model takes each row's moment too."""
+    return f"{keys.as_of}_days_since_1970" if keys.as_of and date_columns(schema) else None
+
+
 def input_names(schema: Schema, outputs: Collection[str]) -> dict[str, str]:
     """By column. A date's says its unit, so that nobody feeds it 20240131."""
     dates = date_columns(schema)
@@ -71,6 +76,9 @@ class Columns:
         self.numbers: dict[str, str] = {}
         self.places: dict[str, str] = {}
         dates = date_columns(schema)
+        moment = moment_input(schema, keys)
+        if moment:
+            graph.input(moment, DOUBLE, "The moment at which the row is judged, in days since 1970-01-01 00:00 UTC.")
         for name, title in input_names(schema, outputs).items():
             if name in self.features.categories:
                 value = graph.input(title, STRING, "A category. An empty or unknown one is a gap.")
@@ -78,6 +86,8 @@ class Columns:
             else:
                 unit = "Days since 1970-01-01 00:00 UTC" if name in dates else "A number"
                 self._read_number(graph.input(title, DOUBLE, f"{unit}, or NaN for a gap."), name, keys)
+            if moment and name in dates:
+                self.numbers[name] = graph.op("Sub", moment, self.numbers[name])
 
     def _matches(self, value: str, patterns: Sequence[str]) -> str:
         return self.graph.op("RegexFullMatch", value, pattern=f"{_SPACE}*(?:{'|'.join(patterns)}){_SPACE}*")

@@ -8,11 +8,13 @@ import onnxruntime
 import pyarrow as pa
 
 from fedweave.data import cells
+from fedweave.data.clock import CALENDAR
 from fedweave.data.pictures import agreed_shape, as_netpbm
 from fedweave.data.schema import Schema
 from fedweave.data.special import with_codes_as_gaps
+from fedweave.data.time_units import PER_SECOND
 from fedweave.errors import InputError
-from fedweave.runs.exporting.columns import date_columns, gap_numbers, input_names
+from fedweave.runs.exporting.columns import date_columns, gap_numbers, input_names, moment_input
 from fedweave.settings.tables import DataKeys
 
 PIXELS = "image"
@@ -22,7 +24,9 @@ _PICTURES = 8
 _ODD_SHARE = 0.1
 _FAR = (20, 1e3, 1e7)
 """In deviations: an outlier for most columns, and one that is absurd."""
-_LATEST_DAY = 100_000
+_LATEST_DAY = 80_000
+_MOMENT = 20_000.0
+"""In days since 1970."""
 
 
 class Probe(NamedTuple):
@@ -46,14 +50,27 @@ def _numbers(schema: Schema, name: str, odd: Sequence[float], rng: np.random.Gen
     return np.where(rng.random(_ROWS) < _ODD_SHARE, rng.choice([np.nan, *odd], _ROWS), usual).clip(-1e30, 1e30)
 
 
+def _as_dates(days: np.ndarray) -> pa.Array:
+    return pa.array(days, from_pandas=True).cast(pa.int32()).cast(pa.date32())
+
+
+def _moments(form: str | None) -> pa.Array:
+    """In the form that training's had."""
+    days = np.full(_ROWS, _MOMENT)
+    if form in CALENDAR:
+        return _as_dates(days)
+    return pa.array(days * 86_400 * PER_SECOND[form] if form in PER_SECOND else np.ones(_ROWS))
+
+
 def of_table(schema: Schema, keys: DataKeys, outputs: Collection[str], cuts: Sequence[np.ndarray]) -> Probe:
     """With gaps, codes, outliers and unknown categories, and with values right on the `cuts` of trees."""
     rng = np.random.default_rng(0)
     features = schema.features
     cuts_of = dict(zip((*features.numbers, *features.sparse), cuts, strict=False))
     dates = date_columns(schema)
-    columns = {}
-    inputs = {}
+    moment = moment_input(schema, keys)
+    columns = {keys.as_of: _moments((schema.times or {}).get("as_of"))} if keys.as_of else {}
+    inputs = {moment: np.full(_ROWS, _MOMENT)} if moment else {}
     for name, title in input_names(schema, outputs).items():
         if name in features.categories:
             values = rng.choice(np.array([*features.categories[name], "", "none of them"], object), _ROWS)
@@ -61,10 +78,11 @@ def of_table(schema: Schema, keys: DataKeys, outputs: Collection[str], cuts: Seq
             values = _numbers(schema, name, gap_numbers(cells.gap_words(with_codes_as_gaps(keys, name))), rng)
         if len(cuts_of.get(name, ())):
             values = np.where(rng.random(_ROWS) < 0.5, rng.choice(cuts_of[name], _ROWS), values)
-        inputs[title] = values.clip(-_LATEST_DAY, _LATEST_DAY).round() if name in dates else values
-        columns[name] = pa.array(inputs[title], from_pandas=True)
         if name in dates:
-            columns[name] = columns[name].cast(pa.int32()).cast(pa.date32())
+            days = values.clip(-_LATEST_DAY, _LATEST_DAY).round()
+            values = _MOMENT - days if moment else days
+        inputs[title] = values
+        columns[name] = _as_dates(values) if name in dates else pa.array(values, from_pandas=True)
     return Probe(pa.table(columns), inputs)
 
 

@@ -9,9 +9,13 @@ import torch
 from fedweave.core.intervals import with_intervals
 from fedweave.core.row_inputs import RowRoles
 from fedweave.core.tree_roles import TreeRoles
+from fedweave.data.clock import CALENDAR
 from fedweave.data.collection import FORM
 from fedweave.data.pictures import SHAPES
+from fedweave.data.schema import Schema
+from fedweave.data.time_units import PER_SECOND
 from fedweave.errors import InputError, Problems
+from fedweave.names import folded
 from fedweave.runs.exporting import networks, probe, trees
 from fedweave.runs.exporting.columns import Columns, date_columns
 from fedweave.runs.exporting.graph import Graph
@@ -23,6 +27,13 @@ from fedweave.version import __version__
 
 EXPORT_FORMAT = 1
 _TRACED_ROWS = 3
+
+
+def _has_counted_times(schema: Schema) -> bool:
+    forms = schema.times or {}
+    if any(forms.get(folded(name)) in PER_SECOND for name in schema.features.kinds):
+        return True
+    return bool(date_columns(schema)) and forms.get("as_of") not in CALENDAR
 
 
 def _obstacle(predictor: Predictor) -> str | None:
@@ -37,8 +48,10 @@ def _obstacle(predictor: Predictor) -> str | None:
         return "it splits a text into words and hashes them"
     if predictor.job.extensions.task:
         return "its scores come from a user's own task"
-    if predictor.keys.as_of and date_columns(schema):
-        return "under data.as_of it reads dates as their ages"
+    if predictor.keys.as_of and _has_counted_times(schema):
+        return "under data.as_of it takes ages from times that are written as numbers"
+    if predictor.keys.as_of and predictor.job.privacy.unit:
+        return "under data.as_of it may take ages from numbers, and under privacy.epsilon it does not record which"
     return None if schema.features.kinds or SHAPES in schema.facts else "it reads no column"
 
 

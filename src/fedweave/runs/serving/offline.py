@@ -75,7 +75,8 @@ def _prediction_schema(predictor: Predictor) -> dict[str, Any]:
         task = predictor.loaded.config.task
         example = pa.table(with_intervals(task.columns(task.guess()[None], predictor.keys.label), predictor.stored))
         ids = predictor.keys.id if len(predictor.keys.id) > 1 else ["id"]
-        properties = {name: {"type": "string"} for name in (*ids, "split")}
+        moment = ["as_of"] if predictor.keys.as_of else []
+        properties = {name: {"type": "string"} for name in (*ids, *moment, "split")}
         for name, kind in zip(example.column_names, example.schema.types, strict=True):
             properties[name] = {"type": ["number", "null"] if pa.types.is_floating(kind) else "string"}
     row = {"type": "object", "description": "A row of predictions.csv.", "properties": properties}
