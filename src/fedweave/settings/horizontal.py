@@ -77,8 +77,8 @@ class Horizontal(Spec[Settings]):
         return not self.job.on_shares
 
     def keys(self) -> Keys:
-        dropout = keys.DROPOUT if self.job.model.built_in else frozenset()
-        return keys.LABELLED_ROWS | keys.ROUNDS | keys.NETWORK | dropout | self.network.keys
+        of_model = keys.DROPOUT if self.job.model.built_in else keys.FIRST_WEIGHTS
+        return keys.LABELLED_ROWS | keys.ROUNDS | keys.NETWORK | of_model | self.network.keys
 
     def defaults(self) -> dict[str, Any]:
         return rounds.defaults(self.job) | {"privacy.unit": self.unit} | dp.defaults(self.job, self.unit)

@@ -175,7 +175,8 @@ class Member(ABC):
     def _aligned(self, members: list[str], *, matcher: bool) -> np.ndarray:
         link = self.link
         keys = self.data.content.keys
-        rows = align(link, keys, members, matcher=matcher, cores=self.job.training.threads)
+        only_ecdh = self.job.privacy.alignment == "ecdh-only"
+        rows = align(link, keys, members, matcher=matcher, only_ecdh=only_ecdh, cores=self.job.training.threads)
         blocks = self.data.content.blocks
         if blocks:
             rows = rows[cells.positions(keys.take(rows), common([one.content.keys for one in blocks])) >= 0]

@@ -45,7 +45,8 @@ def meet(link: Link, job: Settings, data: PartyData, *, holds: bool) -> PartyDat
     if not holders or link.name not in members:
         return data
     data = as_holder(data, on_graph=any(one["edges"] for one in told.values())) if holds else data
-    shared = align(link, id_keys(data), members, matcher=False, cores=job.training.threads)
+    only_ecdh = job.privacy.alignment == "ecdh-only"
+    shared = align(link, id_keys(data), members, matcher=False, only_ecdh=only_ecdh, cores=job.training.threads)
     if not len(shared):
         raise no_overlap(members, f", and those of {link.name} look like {cells.show_id(data.history.ids, 0)}")
     if not holds:
