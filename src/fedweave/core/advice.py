@@ -20,6 +20,7 @@ from fedweave.data.pooling import Holders
 from fedweave.data.special import is_code_column
 from fedweave.data.splits import TEST, TRAIN, VAL, looks_like_split
 from fedweave.data.timeline import start_keys
+from fedweave.data.unfolding import SINCE
 from fedweave.names import some, value_key
 from fedweave.settings.base import Settings
 from fedweave.store.result import Curve
@@ -48,7 +49,7 @@ def with_given_columns(parties: Mapping[str, PartyData]) -> dict[str, PartyData]
 
 def _about_derived(parties: Mapping[str, PartyData], layout: Layout) -> Iterator[str]:
     held = {name: set(filter(is_derived, data.columns.numbers)) for name, data in parties.items()}
-    used = source_columns(layout.numbers)
+    used = [name for name in source_columns(layout.numbers) if name not in SINCE]
     if used:
         yield (
             f"features are derived from the edge columns {', '.join(map(repr, used[:10]))}; list under data.ignore "

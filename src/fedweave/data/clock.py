@@ -108,15 +108,25 @@ class Clock:
         problems.warn(f"data.window: the times are {NUMBERS}, and are taken for days; if they are not, drop the unit")
         return amount
 
+    def moment(self, keys: DataKeys, key: str) -> float:
+        """The date or the number under a key, in the unit of the moments."""
+        text = getattr(keys, key)
+        value = value_of(text)
+        if not np.isfinite(value):
+            raise InputError(
+                f"data.{key}: {text!r} is neither a number nor a date like 2024-01-31; write it as the tables do"
+            )
+        is_number = bool(re.match(cells.NUMBER, text))
+        if is_number and self.form in CALENDAR:
+            raise InputError(f"data.{key}: is a number, and the moments are dates; write it like 2024-01-31")
+        if not (is_number or self.per_day):
+            raise InputError(f"data.{key}: is a date, and the moments are {NUMBERS}; write it as they are")
+        return value if is_number else value * (self.per_day or 1)
+
     def in_its_unit(self, keys: DataKeys) -> DataKeys:
-        """With a date under `val_from` or `test_from` as a number like those of the moments."""
-        changes = {}
-        for key, text in (("val_from", keys.val_from), ("test_from", keys.test_from)):
-            if text and self.form not in CALENDAR and not re.match(cells.NUMBER, text) and np.isfinite(value_of(text)):
-                if self.per_day is None:
-                    raise InputError(f"data.{key}: is a date, and the moments are {NUMBERS}; write it as they are")
-                changes[key] = repr(value_of(text) * self.per_day)
-        return keys.model_copy(update=changes)
+        """With `val_from` and `test_from` as numbers like those of the moments."""
+        given = (key for key in ("val_from", "test_from") if getattr(keys, key))
+        return keys.model_copy(update={key: repr(self.moment(keys, key)) for key in given})
 
     def ages(self, units: dict[str, float]) -> dict[str, float]:
         """Those of `date_units` that can be held against a moment, by folded name."""

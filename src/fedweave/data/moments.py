@@ -25,6 +25,7 @@ from fedweave.data.weights import weighting_of
 from fedweave.errors import InputError, Problems
 from fedweave.names import folded
 from fedweave.settings.base import Settings
+from fedweave.settings.moments import in_training
 from fedweave.settings.tables import Party
 
 MOMENT = "as_of"
@@ -78,6 +79,10 @@ class _Reader:
     @property
     def has_moments(self) -> bool:
         return any(self.column in table.columns for table in (self.nodes[self.kind], self.labels) if table)
+
+    @property
+    def has_rows(self) -> bool:
+        return self.has_moments or bool(self.keys.score_at)
 
     def ids(self, table: Table) -> pa.Array:
         ids, errors = cells.as_ids(table, self.keys.id, "data.id")
@@ -179,8 +184,29 @@ class _Reader:
         texts = self.clock.texts(rows.moment[places[places >= 0]])
         self.labels = _with_column(table.take(np.flatnonzero(places >= 0)), self.column, texts)
 
+    def everyone(self, history: History) -> At:
+        """Each id at `data.score_at`. Only the labels of that very moment stay."""
+        moment = self.clock.moment(self.keys, "score_at")
+        at = at_each(np.arange(len(history.ids)), np.array([moment]))
+        if not history.exists(at).any():
+            raise InputError(f"data.score_at: all rows of {self.nodes[self.kind].name} are later; set a later moment")
+        labels = self.labels
+        if labels and self.column in labels.columns:
+            labels = labels.take(np.flatnonzero(read_moments(labels, self.column, self.keys) == moment))
+        self.labels = labels if labels and len(labels) and self.column in labels.columns else None
+        self.keys = self.keys.model_copy(update={} if self.labels else {"labels": None})
+        return at.take(history.exists(at))
+
+    def without_old_labels(self, table: Table, is_old: np.ndarray) -> Table:
+        """A row's columns hold until the next row of its id. Its label and its split do not."""
+        names = [name for name in (*self.keys.label, self.keys.split) if name in table.columns and is_old.any()]
+        kept = pa.array(np.arange(len(table)), mask=is_old)
+        return table.with_columns({**table.columns, **{name: table.columns[name].take(kept) for name in names}})
+
     def rows(self, history: History) -> At:
         """Those that either table names, in the order of the node table."""
+        if self.keys.score_at:
+            return self.everyone(history)
         records = history.records[self.kind]
         rows = At(records.node, records.since)
         rows = rows.take((records.since > ALWAYS) & (self.column in self.nodes[self.kind].columns))
@@ -259,7 +285,7 @@ class _Reader:
         step = self.clock.per_day or 1
         spanned = np.minimum(moments, times.max() + step) - np.maximum(moments - history.window, times.min())
         short = np.flatnonzero(spanned < _COVERED * history.window)
-        if len(short) and self.has_moments:
+        if len(short) and self.has_rows:
             first, last, moment = self.clock.texts(np.array([times.min(), times.max(), moments[short[0]]])).to_pylist()
             is_hopeless = self.known is None and spanned.max() <= 0
             (self.problems.error if is_hopeless else self.problems.warn)(
@@ -282,7 +308,9 @@ class _Reader:
                 )
 
     def read(self, *, labelled: bool, asks: bool) -> tuple[PartyData, Table]:
-        if asks and not self.has_moments:
+        if self.known is None and self.keys.score_at:
+            raise InputError(in_training(self.job))
+        if asks and not self.has_rows:
             (self.labels or self.nodes[self.kind]).require([self.column], "data.as_of")
         errors = len(self.problems.errors)
         parties = list(self.job.parties)
@@ -292,10 +320,14 @@ class _Reader:
         history = self.with_edges(History(network, records, self.clock, none))
         own = records[self.kind]
         self.warn_of_undated(own, labelled=labelled)
-        history = replace(history, rows=self.rows(history) if self.has_moments else history.at_the_end())
+        history = replace(history, rows=self.rows(history) if self.has_rows else history.at_the_end())
         if len(self.problems.errors) > errors:
             raise InputError([])
-        table = self.nodes[self.kind].take(own.current(history.rows))
+        current = own.current(history.rows)
+        table = self.nodes[self.kind].take(current)
+        table = (
+            self.without_old_labels(table, own.since[current] < history.rows.moment) if self.keys.score_at else table
+        )
         data = self.labelled(history, table, labelled=labelled)
         if labelled:
             split, starts = self.split(data, history, table)
@@ -328,7 +360,7 @@ class _Reader:
             data,
             keys=keys,
             column_names=frozenset(column for table in self.tables.values() for column in table.columns),
-            key_columns=dict(zip(names, values, strict=True)) if self.has_moments else None,
+            key_columns=dict(zip(names, values, strict=True)) if self.has_rows else None,
             weighting=weighting_of(network, keys.weight),
             ages=frozenset(history.edge_ages).union(*(one.ages for one in history.records.values())),
         )

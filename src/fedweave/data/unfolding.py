@@ -22,6 +22,9 @@ from fedweave.data.party import Part, PartyData
 from fedweave.data.weights import in_unit
 from fedweave.names import folded
 
+SINCE = ("time elapsed", "age in days")
+"""What the time from an edge to the moment is called, where times are plain numbers and where they are dates."""
+
 
 class _Windows:
     """Finds the edges that a node has in the window before a moment. Far ends are numbered after the own nodes."""
@@ -121,7 +124,7 @@ def _derived(history: History, edges: EdgeList, listed: At, count: int) -> dict[
     if times is not None and history.directions:
         since = np.where(times > ALWAYS, times, np.nan)[listed.node]
         per_day = history.clock.per_day
-        numbers["age in days" if per_day else "time elapsed"] = (listed.moment - since) / (per_day or 1)
+        numbers[SINCE[bool(per_day)]] = (listed.moment - since) / (per_day or 1)
     columns: dict[str, Numbers] = {}
     for directed in history.directions:
         columns |= derive(edges, numbers, count, directed=directed)

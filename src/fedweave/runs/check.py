@@ -35,8 +35,10 @@ from fedweave.runs.budgets import examine_privacy
 from fedweave.runs.choice import by_shape
 from fedweave.runs.disclosures import in_one_sentence, planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
+from fedweave.runs.first_weights import examine_weights
 from fedweave.settings.choice import Choice
 from fedweave.settings.messages import suggestion
+from fedweave.settings.moments import in_training
 from fedweave.settings.section import as_list
 from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
@@ -224,6 +226,7 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
 def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier | None = None) -> Examined:
     """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
     so_far = deepcopy(problems)
+    problems.errors += in_training(job) if earlier else ()
     with problems.gathering():
         pick_device(job.training.device)
     feature = feature_of(job)
@@ -268,6 +271,8 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
                 examine_privacy(job, parties, layout, earlier.own if earlier else {}, problems)
     if len(parties) == len(job.parties):
         problems.errors += misspelt_columns(parties)
+    if not problems.errors:
+        examine_weights(job, parties, matches, layout, earlier.model if earlier else None, problems)
     problems.raise_errors()
 
     problems.warnings += advice.about_left_out(layout)

@@ -15,6 +15,7 @@ from fedweave.data.paths import seen_from
 from fedweave.data.surveys.base import Survey, Surveyor, commonest_task
 from fedweave.data.surveys.directions import UNDECIDED
 from fedweave.data.surveys.headerless import with_proposed_names
+from fedweave.data.surveys.moments import guess_moments
 from fedweave.data.surveys.review import review, unmentioned
 from fedweave.data.surveys.vertical import survey_all, survey_views
 from fedweave.errors import InputError, Problems
@@ -42,6 +43,10 @@ _COMMENTS = {
     "data.label": "what to predict; or a list of columns",
     "data.split": "train / val / test; without this column the labelled rows are split by the seed",
     "data.source": "the two ends of an edge",
+    "data.as_of": "the moment at which a row is judged; an id may have several",
+    "data.window": "how far back from that moment its edges count",
+    "data.val_from": "earlier rows train",
+    "data.test_from": "rows from here on test",
     "data.directed": "true: information flows from source to target only",
     "data.ignore": "every other column is a feature",
     "data.unlabelled": "labels that mean no label",
@@ -180,6 +185,13 @@ def _sealed(keys: dict[str, Any], overrides: Mapping[str, Any], folder: Path) ->
     return job if feature_of(job).has_cross_edges(parties, matches) else None
 
 
+def _reads_moments(task: str, setting: str, surveys: Mapping[str, Survey]) -> bool:
+    parties = {name: dict.fromkeys(one.files.keys() & Party.file_keys(), "file") for name, one in surveys.items()}
+    with suppress(InputError):
+        return not any(unread_keys(Job(task=task, setting=setting, parties=parties, data={"as_of": "moment"})))
+    return False
+
+
 def _is_guessed_job(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return file.read(len(_HEADING)) == _HEADING.encode()
@@ -235,6 +247,8 @@ def init(
     review(surveys, reading)
     if not aligned:
         _agree_on_direction(surveys)
+    if _reads_moments(task, aligned[0] if aligned else OnOneGraph.setting, surveys):
+        guess_moments(surveys, reading)
     shared = _shared_keys(surveys, surveyor, task)
     parties = {name: _party_keys(one, shared, own[name], out.resolve().parent) for name, one in surveys.items()}
     of_devices = settings_for(task) == [Devices.setting]

@@ -26,13 +26,14 @@ LABELLED_ROWS = TEXT_FILES | dotted(
 EDGES = dotted(data="source target directed weight")
 TYPES = dotted(data="node_type edge_type ends")
 TIME = dotted(data="time val_from test_from")
-AS_OF = dotted(data="as_of val_from test_from")
+AS_OF = dotted(data="as_of score_at val_from test_from")
 WINDOW = dotted(data="time window")
 SAMPLE_WEIGHT = dotted(data="sample_weight")
 MONOTONE = dotted(model="monotone")
 
 NETWORK = dotted(model="hidden layers")
 DROPOUT = dotted(model="dropout input_dropout")
+FIRST_WEIGHTS = dotted(model="weights")
 STEPS = dotted(training="patience batch_size optimizer learning_rate weight_decay")
 NODEFORMER = dotted(
     model="attention random_features samples temperature orders bias_transform edge_loss activation jumping_knowledge",
@@ -56,10 +57,13 @@ ROUNDS = (
 READERS = {
     NODEFORMER: 'model.name = "nodeformer"',
     dotted(model="edge_loss", privacy="attention"): 'model.name = "nodeformer" in a node task',
+    FIRST_WEIGHTS: "a user's own model",
     DROPOUT: "a built-in network that reads features",
     EDGES | dotted(data="owner owner_codes derive edge_type ends"): "a table of edges",
     dotted(data="edge_id"): "edge-classification and link-prediction",
-    dotted(data="as_of"): "classification and regression of a table's rows or of nodes, horizontal or vertical",
+    dotted(
+        data="as_of score_at"
+    ): "classification and regression of a table's rows or of nodes, horizontal or vertical",
     dotted(data="window"): "the edges of a node task",
     dotted(data="unlisted"): "a labels table",
     dotted(data="positive", training="class_weight"): "classification",

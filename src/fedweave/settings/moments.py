@@ -17,6 +17,8 @@ def conflicts(job: Settings) -> Iterator[str]:
     if not has_moments(job):
         if any(party.window for party in parties):
             yield f"data.window counts back from each row's moment; name the column of those as {AS_OF}"
+        if any(party.score_at for party in parties):
+            yield f"data.score_at needs a model that has learnt from moments; name the column of those as {AS_OF}"
         if any((party.val_from or party.test_from) and not party.time for party in parties):
             read = job.spec.keys() - ({"data.time"} if job.spec.aligns_rows else set())
             named = " or ".join(key for key in ("data.time", AS_OF) if key in read)
@@ -40,3 +42,8 @@ def conflicts(job: Settings) -> Iterator[str]:
         "the moments split the rows, and so do the files under splits": any(one.splits is not None for one in parties),
     }
     yield from refusals(AS_OF, obstacles)
+
+
+def in_training(job: Settings) -> Iterator[str]:
+    if any(party.score_at for party in job.all_parties()):
+        yield "data.score_at: is for `fedweave predict` alone; remove the key, and give it to that command with --set"

@@ -86,6 +86,7 @@ class DataKeys(Table):
     time: str | None = None
     as_of: Moment | None = None
     window: Text | None = None
+    score_at: Moment | None = None
     val_from: Moment | None = None
     test_from: Moment | None = None
 
@@ -288,7 +289,7 @@ class Privacy(Table):
     min_count: Count = 5
     encryption: Literal["masks", "paillier"] = "masks"
     key_bits: Literal[2048, 3072, 4096] = 2048
-    alignment: Literal["ecdh", "matcher"] = "ecdh"
+    alignment: Literal["ecdh", "ecdh-only", "matcher"] = "ecdh"
     cross_edges: Literal["drop", "sealed", "scores", "exact"] = "drop"
     sealed: bool | None = None
     computing: Names | None = None

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells
+from fedweave.data.clock import date_units
 from fedweave.data.feature_maps import maps_to_numbers
 from fedweave.data.labels import likely_unlabelled
 from fedweave.data.splits import looks_like_split
@@ -47,6 +48,7 @@ SPLIT_WORDS = ("split", "set", "fold", "partition", "subset")
 LABEL_WORDS = ("label", "fraud", "flagged", "mule", "laundering", "suspicious", "churn", "churned", "defaulted")
 _LABEL_NAMES = ("label", "target", "class", "outcome", "default", "y")
 """These count only as a whole name: `target_balance` and `default_currency` are features."""
+_ROWS_AT_A_MOMENT = 10
 _SEARCHED = 20
 """How many of a table's first columns may be taken for ids by their contents alone."""
 
@@ -184,6 +186,22 @@ def is_unique(table: Table, column: str) -> bool:
     return len(distinct_cells(table, column)) == len(table)
 
 
+def moment_column(table: Table, column: str, given: DataKeys) -> str | None:
+    """A column of a few dates, at each of which a value of `column` comes once at most."""
+    dates = date_units(table, list(table.columns)[:_SEARCHED]).keys() - {column}
+    few = [name for name in sorted(dates) if _ROWS_AT_A_MOMENT * len(distinct_cells(table, name)) <= len(table)]
+    for name in [given.as_of] if given.as_of else few:
+        with suppress(InputError):
+            if len(cells.as_ids(table, [column, name], "data.id")[0].unique()) == len(table):
+                return name
+    return None
+
+
+def names_rows(table: Table, column: str, given: DataKeys) -> bool:
+    """By itself or, if it is called like an id, together with a moment."""
+    return is_unique(table, column) or bool(with_word([column], ID_WORDS) and moment_column(table, column, given))
+
+
 def first_columns(table: Table) -> list[str]:
     return [name for name in table.columns if not INDEX_COLUMN.fullmatch(name)][:_SEARCHED]
 
@@ -290,7 +308,8 @@ def node_id_column(table: Table, given: DataKeys) -> str | None:
     ends = [name for side in named_ends(table, given) or () for name in side]
     candidates = [name for name in [*with_word(names, ID_WORDS), *names[:1]] if name not in ends]
     index = [name for name in list(table.columns)[:1] if INDEX_COLUMN.fullmatch(name)]
-    return next((name for name in [*candidates, *index] if is_unique(table, name)), None)
+    unique = (name for name in [*candidates, *index] if is_unique(table, name))
+    return next(unique, None) or next((name for name in candidates if names_rows(table, name, given)), None)
 
 
 def is_long_form(table: Table) -> bool:

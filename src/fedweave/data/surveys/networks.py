@@ -34,6 +34,7 @@ from fedweave.data.surveys.base import (
     label_candidates,
     look_alike,
     named_ends,
+    names_rows,
     node_id_column,
     tables_in,
     with_word,
@@ -278,7 +279,7 @@ def _type_column(table: Table, id_column: str, given: Party) -> str | None:
     named = called(table.columns, _NODE_TYPES)
     if given.node_type or not named:
         return given.node_type
-    if not is_unique(table, id_column):
+    if not names_rows(table, id_column, given):
         return named[0]
     kinds = cells.as_words(table, named[0])
     labels = label_candidates(list(table.columns), given)

@@ -21,6 +21,7 @@ from fedweave.data.surveys.base import (
     look_alike,
     name_words,
     named_ends,
+    names_rows,
     with_word,
 )
 from fedweave.data.tables import INDEX_COLUMN, Table
@@ -64,14 +65,15 @@ def _is_wordy(table: Table, name: str) -> bool:
     return cells.is_text(column) and bool(np.isnan(cells.word_values(cells.as_plain_words(table, name))).any())
 
 
-def _id_column(table: Table, names: Sequence[str]) -> str | None:
+def _id_column(table: Table, names: Sequence[str], given: Party) -> str | None:
     def counts_or_names(name: str) -> bool:
         values = cells.plain_numbers(table.columns[name])
         return _words_per_cell(table, name) < 1.5 if values is None else bool(np.all(np.diff(values) == 1))
 
     first = [name for name in names[:1] if is_unique(table, name) and counts_or_names(name)]
     named = called(names, ID_WORDS + _COUNTERS) + with_word(names, ("id", "uuid", "iban"))
-    return next((name for name in named + first if is_unique(table, name)), None)
+    unique = (name for name in named + first if is_unique(table, name))
+    return next(unique, None) or next((name for name in named if names_rows(table, name, given)), None)
 
 
 def _label_column(survey: Survey, table: Table, names: Sequence[str], given: Party) -> str | None:
@@ -112,7 +114,7 @@ def guess_columns(survey: Survey, table: Table, given: Party, *, inputs: bool) -
     survey.columns = list(table.columns)
     survey.guess_split(table, names)
     candidates = [name for name in names if name not in (*given.label, given.text)]
-    id_column = given.id[0] if "id" in given.model_fields_set else _id_column(table, candidates)
+    id_column = given.id[0] if "id" in given.model_fields_set else _id_column(table, candidates, given)
     if id_column:
         keys["id"] = id_column
     names = [name for name in names if name not in (keys.get("id"), keys.get("split"), given.split)]

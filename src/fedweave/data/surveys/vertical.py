@@ -64,7 +64,7 @@ def _survey(folder: Path, paths: list[Path], given: Party) -> tuple[Survey, pa.A
         guess_columns(survey, rows, given, inputs=False)
         if "id" not in survey.keys:
             raise InputError(f"{rows.name}: no column looks like an id, by which to match rows; name it as data.id")
-        ids = cells.as_text(rows, survey.keys["id"])
+        ids = cells.as_text(rows, survey.keys["id"]).unique()
     labels = tables.get("labels")
     if labels and labels is not rows:
         named = [name for name in labels.columns if name not in (survey.keys["id"], given.split)]
