@@ -102,11 +102,8 @@ def test_whole_weights_give_the_trees_of_repeated_rows(parties, sealed, kind, tm
         rows = party["table"].loc[party["table"].index.repeat(party["table"].w)].drop(columns="w")
         party["table"] = rows.assign(id=rows.id + rows.groupby("id").cumcount().map(lambda copy: "+" * copy))
     repeated = fedweave.run(keys, tmp_path / "repeated")
-    one, other = (
-        kit.predictions(tmp_path / run).loc[table.id[table.w > 0]].iloc[:, -1].astype(float)
-        for run in ("weighted", "repeated")
-    )
-    assert one.nunique() > 15
+    one, other = (settings_kit.outputs(tmp_path / run, table.id[table.w > 0]) for run in ("weighted", "repeated"))
+    assert len(set(one)) > 15
     np.testing.assert_allclose(one, other, atol=1e-6)
     assert weighted.test["federated"] == pytest.approx(repeated.test["federated"], abs=1e-6)
 
@@ -151,12 +148,12 @@ def test_weights_of_very_unlike_sizes_overflow_no_sum_on_shares(case, task, tmp_
 
 @pytest.mark.parametrize("case", ["linear", pytest.param("exact sage", marks=pytest.mark.slow)])
 def test_summed_gradients_are_the_pooled_ones_however_unlike_the_parties_weigh(case, tmp_path):
-    table = misleading("classification", 300)
+    table = misleading("classification", 300).replace({"split": {"val": "test"}})
     keys = settings_kit.job(case, table.assign(w=table.w / 100 * (1 + table.index % 3) ** 3))
     for name in "ab":
         keys["parties"][name]["sample_weight"] = "w"
     keys["parties"]["c"]["ignore"] = ["w"]
-    overrides = {"training.strategy": "gradient", "training.rounds": 5, "training.dtype": "float64"}
+    overrides = {"training.strategy": "gradient", "training.rounds": 5, "training.validation": 0}
     fedweave.run(keys, tmp_path, compare=True, overrides=overrides | ({"model.dropout": 0} if "sage" in case else {}))
     np.testing.assert_allclose(kit.scores(tmp_path), kit.scores(tmp_path / "pooled"), atol=1e-4)
 
@@ -181,6 +178,8 @@ def test_a_scorecards_evidence_counts_rows_by_weight(case, tmp_path):
 def test_across_machines(case, federation):
     keys = settings_kit.job(case, misleading("classification", 600), sample_weight="w")
     keys["model"] = keys["model"] | {"monotone": {"r": -1}}
+    for party in "abc":
+        federation.allow(party, disclose=["overlap"])
     federation.train(deploy(federation, keys))
     found = predictions(federation, "runs/run", "a")
     table = misleading("classification", 600).set_index("id").loc[found.index]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from fedweave.data.evening import without_rare_weights
 from fedweave.data.labels import Label
 from fedweave.data.layout import Sizes
 from fedweave.data.masses import Mass, Weighing
@@ -30,18 +31,18 @@ def pooled_weighing(sizes: Mapping[str, Sizes], weights: np.ndarray, pool: Pool)
     told = told_weighing(sizes)
     if told is None or told.whole or sum(one.train > 0 for one in sizes.values()) == 2:
         return told
-    mean = pool.moments(lambda _: weights / told.unit, [0.0])[0][0]
+    mean = pool(np.array([weights.sum() / told.unit]))[0] / sum(one.train for one in sizes.values())
     return told.model_copy(update={"unit": told.unit * float(mean)})
 
 
 def weighed_classes(
     labels: LabelSchema, y: np.ndarray, weights: np.ndarray, least: int, total: Callable[[np.ndarray], np.ndarray]
 ) -> LabelSchema:
-    """`y` and `weights` are of a party's training rows. The rows of a class of under `least` weigh the mean."""
+    """`y` and `weights` are of a party's training rows. The rows of a class of up to `least` weigh the mean."""
     weighing = labels.weighing
     assert weighing and labels.counts
     counts = np.array(labels.counts)
-    shown = counts >= (least if weighing.pooled else 1)
+    shown = counts > (least if least > 1 else 0)  # A coarse count tells a rarer class as `least`.
     own = [[weights[column == number].sum() for number in range(counts.shape[1])] for column in y.T]
     summed = total(np.rint(np.array(own) / weighing.unit) * shown).reshape(counts.shape)
     classes = np.where(shown, np.maximum(summed, 1), np.rint(counts * weighing.mean)).astype(int)
@@ -62,8 +63,10 @@ def weighed_labels(
     """With the classes' weights, or with weighted means and deviations. `weights` are those of the rows in `train`."""
     assert labels.weighing
     y = labels.encode(own)[train]
+    least = pool.least if labels.weighing.pooled else 1
+    weights = without_rare_weights(weights, least)
     if labels.scalings is None:
-        return weighed_classes(labels, y, weights, pool.least, pool.counts)
+        return weighed_classes(labels, y, weights, least, pool.counts)
     weights = weights / labels.weighing.unit
     scalings = [_weighed_scaling(one, values, weights, pool) for one, values in zip(labels.scalings, y.T, strict=True)]
     return labels.model_copy(update={"scalings": scalings})

@@ -41,12 +41,12 @@ class Tally:
     With `weights`, it is also given the table in which each row counts once.
     """
     weights: np.ndarray | None = None
-    """The rows' sample weights."""
+    """The rows' sample weights, as one column or with one for each of `values`."""
 
     def total(self, weights: np.ndarray | None = None) -> np.ndarray:
         """`weights` count on top of the rows' own."""
         values = self.values if weights is None else self.values * weights[:, None]
-        values = values if self.weights is None else values * self.weights[:, None]
+        values = values if self.weights is None else values * self.weights
         return np.bincount(self.cells.ravel(), values.ravel(), math.prod(self.shape)).reshape(self.shape)
 
     def blurred(self, least: int) -> np.ndarray:
@@ -74,6 +74,8 @@ class Task(ABC):
     metric_names: tuple[str, ...]
     has_classes = False
     """If so, a loss on rows that lack a class favours a model that never predicts it, and may not choose a round."""
+    hides_rare_labels = False
+    """If so, a party leaves a label with too few rows out of its totals. Several labels then need `outputs_of`."""
     weighing: Weighing | None = None
     """If set, `y` may have the rows' weights as a last column, as `LabelSchema.targets` gives it."""
 
@@ -115,6 +117,14 @@ class Task(ABC):
         if weights is None or self.weighing is None:
             return losses.sum()
         return (losses * (weights / self.weighing.mean).to(losses)[:, None]).sum()
+
+    def outputs_of(self, scores: np.ndarray) -> np.ndarray:
+        """Outputs that have these scores."""
+        raise NotImplementedError
+
+    def blurred_totals(self, scores: np.ndarray, y: np.ndarray, least: int) -> list[np.ndarray]:
+        """As a party may add them to those of others."""
+        return [tally.blurred(least) for tally in self.tallies(scores, y, exact=False).values()]
 
     def totals(self, scores: np.ndarray, y: np.ndarray) -> Totals:
         """Exact, for rows that are all in one place."""

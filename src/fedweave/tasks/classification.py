@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fedweave.data.evening import evened_within_classes, without_rare_weights
 from fedweave.data.schema import LabelSchema
 from fedweave.settings.tables import Report, Training
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
@@ -68,6 +69,7 @@ class _Classes(Task):
         self.width = self.label_count if self.label_count > 1 else len(self.classes[0])
         self.counts = labels.counts
         self.ranked = len(self.classes[0]) == 2
+        self.hides_rare_labels = self.ranked or labels.weighing is not None
         self.weighing = labels.weighing
         weighed = labels.weighed_counts or ()
         self.weights = torch.tensor(np.array([class_weights(count, training.class_weight) for count in weighed]))
@@ -82,7 +84,22 @@ class _Classes(Task):
         y, weights = self.apart(y)
         tallies = {"classes": class_tally(predicted, y, len(self.classes[0]), exact=exact)}
         tallies |= {"ranks": rank_tally(positive, y, exact=exact)} if self.ranked else {}
-        return {name: replace(tally, weights=weights) for name, tally in tallies.items()}
+        column = None if weights is None else weights[:, None]
+        return {name: replace(tally, weights=column) for name, tally in tallies.items()}
+
+    def blurred_totals(self, scores: np.ndarray, y: np.ndarray, least: int) -> list[np.ndarray]:
+        labels, weights = self.apart(y)
+        if weights is None:
+            return super().blurred_totals(scores, y, least)
+        weights = without_rare_weights(weights, least)
+        order = scores.T if self.label_count > 1 else [scores.argmax(axis=1) + scores[:, -1] / 2]
+        evened = np.column_stack(
+            [evened_within_classes(weights, *label, least) for label in zip(labels.T, order, strict=True)]
+        )
+        return [
+            replace(tally, weights=np.tile(evened, tally.values.shape[1] // self.label_count)).blurred(least)
+            for tally in self.tallies(scores, y, exact=False).values()
+        ]
 
     def _label_metrics(self, totals: Totals, label: int) -> Metrics:
         return class_metrics(totals["classes"][label]) | (rank_metrics(totals["ranks"][label]) if self.ranked else {})
@@ -190,6 +207,9 @@ class MultiLabel(_Classes):
 
     def scores(self, outputs: Tensor) -> np.ndarray:
         return outputs.detach().cpu().double().sigmoid().numpy()
+
+    def outputs_of(self, scores: np.ndarray) -> np.ndarray:
+        return torch.from_numpy(scores).double().logit(1e-15).numpy()
 
     def guess(self) -> np.ndarray:
         return np.full(self.width, 0.5)

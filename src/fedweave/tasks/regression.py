@@ -17,10 +17,6 @@ from fedweave.settings.tables import Report, Training
 from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
 
 
-def _without_rare_labels(errors: np.ndarray, least: int, unweighted: np.ndarray | None = None) -> np.ndarray:
-    return errors * ((errors if unweighted is None else unweighted)[0] >= least)
-
-
 class Regression(Task):
     metric_names: tuple[str, ...] = ("rmse", "mae")
 
@@ -30,6 +26,7 @@ class Regression(Task):
         self.deviations = np.array([scaling.deviation or 1.0 for scaling in labels.scalings])
         self.width = len(self.means)
         self.label_count = len(self.means)
+        self.hides_rare_labels = self.width > 1 or labels.weighing is not None
         self.weighing = labels.weighing
         self.metric = training.metric or "rmse"
 
@@ -54,6 +51,9 @@ class Regression(Task):
     def scores(self, outputs: Tensor) -> np.ndarray:
         return outputs.detach().cpu().double().numpy() * self.deviations + self.means
 
+    def outputs_of(self, scores: np.ndarray) -> np.ndarray:
+        return (scores - self.means) / self.deviations
+
     def guess(self) -> np.ndarray:
         return self.means
 
@@ -64,8 +64,7 @@ class Regression(Task):
         errors = np.where(np.isnan(y) | (sides * (scores - y) > 0), 0, (scores - y) / self.deviations)
         values = np.hstack([~np.isnan(y), np.square(errors), np.abs(errors)])
         cells = np.broadcast_to(np.arange(3 * self.width), values.shape)
-        blur = _without_rare_labels if self.width > 1 else None
-        return {"errors": Tally(cells, values, (3, self.width), blur, weights)}
+        return {"errors": Tally(cells, values, (3, self.width), weights=None if weights is None else weights[:, None])}
 
     def measure(self, totals: Totals) -> Metrics:
         """With several labels, each metric is the mean over those that have rows."""

@@ -15,16 +15,9 @@ from fedweave.tasks.base import Metrics, Totals
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Validation
 
-_WEIGHT_BITS = 6
 
-
-def _coarse(task: Task, y: np.ndarray) -> np.ndarray:
-    """A cell of a table of classes can hold one row. So a weight that may be an amount keeps only its leading bits."""
-    labels, weights = task.apart(y)
-    if weights is None or not task.has_classes or (task.weighing and task.weighing.whole):
-        return y
-    leading, exponents = np.frexp(weights)
-    return np.column_stack([labels, np.ldexp(np.rint(np.ldexp(leading, _WEIGHT_BITS)), exponents - _WEIGHT_BITS)])
+def _joined(task: Task, y: np.ndarray, loss: float, tables: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate([[task.row_weights(y).sum(), loss], *(table.ravel() for table in tables)])
 
 
 class ValidationTotals:
@@ -46,9 +39,24 @@ class ValidationTotals:
     def vector(self, scores: np.ndarray, y: np.ndarray, loss: float = 0.0) -> np.ndarray:
         """Party: the tallies of its rows, and their summed loss."""
         task = self._task
-        tallies = task.tallies(scores, _coarse(task, y) if self._least > 1 else y, exact=False).values()
-        tables = (one.blurred(self._least) if self._least > 1 else one.total() for one in tallies)
-        return np.concatenate([[task.row_weights(y).sum(), loss], *(table.ravel() for table in tables)])
+        if self._least == 1:
+            tables = [tally.total() for tally in task.tallies(scores, y, exact=False).values()]
+            return _joined(task, y, loss, tables)
+        rare = self._rare_labels(y)
+        if len(rare) == task.label_count:
+            return np.zeros(2 + sum(map(math.prod, self._shapes.values())))
+        if len(rare):
+            y = y.copy()
+            y[:, rare] = np.nan
+            loss = loss and task.loss(torch.from_numpy(task.outputs_of(scores)), torch.from_numpy(y)).item()
+        return _joined(task, y, loss, task.blurred_totals(scores, y, self._least))
+
+    def _rare_labels(self, y: np.ndarray) -> np.ndarray:
+        """Those to leave out of every table and of the loss, or the difference of two would show their few rows."""
+        task = self._task
+        if not task.hides_rare_labels:
+            return np.zeros(0, int)
+        return np.flatnonzero(np.count_nonzero(~np.isnan(y[:, : task.label_count]), axis=0) < self._least)
 
     def _tables(self, total: np.ndarray) -> Totals:
         tables = np.split(total[2:], np.cumsum([*map(math.prod, self._shapes.values())])[:-1])
@@ -60,7 +68,7 @@ class ValidationTotals:
 
     def measure(self, total: np.ndarray) -> Validation:
         """The metric is the headline one, if it may choose a round."""
-        return Validation(self._task.validation_metric(self._tables(total)), float(total[1] / total[0]))
+        return Validation(self._task.validation_metric(self._tables(total)), float(total[1] / (total[0] or 1)))
 
     def collect(self, link: Link) -> Validation:
         return self.measure(self.sum.collect(link))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 import numpy as np
@@ -57,6 +57,8 @@ class Sample:
     is_whole: bool
     mass: Mass | None = None
     """Of all rows, drawn or not, if they have sample weights."""
+    told: Mapping[str, Mass | None] = field(default_factory=dict)
+    """Each party's part of that, which its weights must not exceed."""
 
     @classmethod
     def of(cls, sizes: Mapping[str, Sizes], most_train: int, most_val: int, least: int) -> "Sample":
@@ -65,7 +67,7 @@ class Sample:
         val = {party: one.val for party, one in sizes.items()}
         val = val if hides_each(val, least) else dict.fromkeys(val, 0)
         drawn = _at_most(train, most_train, least), _at_most(val, most_val, least)
-        return cls(*drawn, drawn == (train, val), total_mass(sizes))
+        return cls(*drawn, drawn == (train, val), total_mass(sizes), {party: one.mass for party, one in sizes.items()})
 
     @property
     def train_rows(self) -> int:
@@ -104,10 +106,12 @@ class Sample:
             _drawn(rng, np.flatnonzero(mask), strata, count) for mask, count in zip((train, val), counts, strict=True)
         ]
         if self.mass:
-            totals = (self.mass.train, self.train_rows), (self.mass.val, self.val_rows)
+            told = self.told[party]
+            val_mass = min(given[val].sum(), told.val) if told and told.val else given[val].sum()
+            totals = (given[train].sum(), self.mass.train, self.train_rows), (val_mass, self.mass.val, self.val_rows)
             parts = [
-                (rows, apportioned(weights * given[rows], given[mask].sum(), *total))
-                for (rows, weights), mask, total in zip(parts, (train, val), totals, strict=True)
+                (rows, apportioned(weights * given[rows], *total))
+                for (rows, weights), total in zip(parts, totals, strict=True)
             ]
         rows, weights = map(np.concatenate, zip(*parts, strict=True))
         return rows, weights / self.heaviest

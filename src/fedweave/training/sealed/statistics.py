@@ -8,6 +8,7 @@ import numpy as np
 
 from fedweave.data.columns import Columns
 from fedweave.data.derived import is_derived
+from fedweave.data.evening import without_rare_weights
 from fedweave.data.layout import Layout
 from fedweave.data.masses import MOST_REPEATS
 from fedweave.data.party import PartyData
@@ -102,7 +103,7 @@ def _scaling(mpc: Mpc, values: np.ndarray, weights: np.ndarray, rows: int, least
     """The deviation to within 3%, and the mean to a sixteenth of it."""
     weights = weights[~np.isnan(values)]
     values = values[~np.isnan(values)]
-    times = weights.astype(np.int64) if as_repeats else None
+    times = np.rint(weights).astype(np.int64) if as_repeats else None
     (cuts,) = number_cuts(mpc, [values] if mpc.name in mpc.parties else None, 1, rows, 8, least, times)
     centre = float(cuts[len(cuts) // 2]) if len(cuts) else 0.0
     count = float(weights.sum())
@@ -122,6 +123,8 @@ def sealed_labels(mpc: Mpc, own: TrainingRows, weights: np.ndarray, layout: Layo
     """`weights` are the sample weights of the party's training rows."""
     weighing = told_weighing(layout.sizes)
     rows = _rows(layout)
+    fewest = least if weighing and weighing.pooled else 1
+    weights = without_rare_weights(weights, fewest)
     if not layout.classes:
         weights = weights / weighing.unit if weighing else weights
         scaling = partial(_scaling, as_repeats=bool(weighing and weighing.whole))
@@ -132,7 +135,7 @@ def sealed_labels(mpc: Mpc, own: TrainingRows, weights: np.ndarray, layout: Layo
         return labels
     labels = labels.model_copy(update={"weighing": weighing})
     total = partial(_class_counts, mpc, rows=labels.repeated(rows), least=least)
-    return weighed_classes(labels, labels.encode(own.labels)[own.mask], weights, 1, total)
+    return weighed_classes(labels, labels.encode(own.labels)[own.mask], weights, fewest, total)
 
 
 def _weight_unit(mpc: Mpc, data: PartyData | None) -> float | None:
