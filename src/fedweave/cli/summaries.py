@@ -65,6 +65,8 @@ def show_result(result: Result, out: Path) -> None:
         say(f"Predictions: {out / 'predictions.csv'}")
     elif result.scope == "local":
         say(f"Predictions: {out / 'parties' / 'NAME' / 'predictions.csv'}")
+        if result.card and any(party.alerts is not None for party in result.card.parties.values()):
+            say(f"Alerts:      {out / 'parties' / 'NAME' / 'alerts.csv'}")
 
 
 def _reading_rows(findings: "Findings") -> Iterator[list[str]]:

@@ -45,7 +45,7 @@ class ReasonedPart(SealedPart):
         assert self.config and self.own
         if alert_column(self.config) is None:
             return super()._own_terms()
-        return super()._own_terms() | {_ALERTS: queue_sizes(self.config, self.own.count)}
+        return super()._own_terms() | {_ALERTS: queue_sizes(self.config, self.own.count - self.own.context)}
 
     def by_name(self, inputs: np.ndarray | None, count: int, asked: Asked | None) -> Masked:
         """`[names, count]`, with a 1 in each column, or a -1 if alerts have a low margin. Only the holder knows it.
