@@ -62,6 +62,7 @@ def trained(founded, tmp_path_factory):
 def sites(trained):
     for party in "abc":
         trained.allow(party, approval="none", queries_per_minute=60, predictions_per_row=50)
+        (trained.sites[party] / "queries/run/recent.json").unlink(missing_ok=True)
     yield trained
     trained.close()
 
@@ -108,7 +109,7 @@ def test_each_site_keeps_its_rate_and_its_budget_for_an_id_also_in_a_later_job(s
     desk = stand(sites)
     with pytest.raises(LimitError, match=f"c refuses the id '{first}'.*predictions_per_row"):
         desk.ask({"id": first})
-    sites.allow("b", queries_per_minute=2)
+    sites.allow("b", queries_per_minute=3)
     desk.ask({"id": second})
     with pytest.raises(LimitError, match="b allows no more queries in this minute") as raised:
         desk.ask({"id": sites.batch.index[20]})
@@ -133,14 +134,18 @@ def test_an_owner_approves_once_and_can_withdraw(sites):
     assert "its owner has withdrawn" in sites.log("b")
 
 
-def test_the_desk_answers_over_http(sites):
+def test_serve_answers_through_the_desk(sites, monkeypatch):
     testclient = pytest.importorskip("fastapi.testclient", reason="needs the serve extra")
-    from fedweave.runs.federation.desk_service import desk_service
-    from fedweave.runs.serving.app import build_app
-    from fedweave.runs.serving.endpoint import Endpoint
+    from fedweave.runs.serving import app as serving
 
+    served = []
+    monkeypatch.setattr(serving, "run_service", lambda service, endpoint, _: served.append((service, endpoint)))
+    words = ["serve", str(sites.sites["a"] / "runs/run/parties/a/model")]
+    assert "fedweave federation stand run" in str(CliRunner().invoke(app, words).exception)
+    stand(sites)
+    CliRunner().invoke(app, words, catch_exceptions=False)
     one = sites.batch.index[40]
-    client = testclient.TestClient(build_app(desk_service(stand(sites)), Endpoint()), "http://localhost")
+    client = testclient.TestClient(serving.build_app(*served[0]), "http://localhost")
     [prediction] = client.post("/predict", json={"rows": [{"id": one}]}).json()["predictions"]
     assert prediction["score_1"] == pytest.approx(sites.batch[one], abs=1e-6)
     assert client.post("/predict", json={"rows": [{"id": one}] * 2}).status_code == 422
