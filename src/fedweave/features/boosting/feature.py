@@ -18,7 +18,7 @@ from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.shape import Shape
-from fedweave.features.boosting.secureboost import SharedTrees
+from fedweave.features.boosting.reasons import AdditiveTrees
 from fedweave.tasks import Task
 
 _MOST_HISTOGRAMS = 1000
@@ -26,8 +26,8 @@ _MOST_HISTOGRAMS = 1000
 
 
 class _Member(PartMember):
-    def part(self, session: Session, rows: np.ndarray) -> SharedTrees:
-        return SharedTrees(session)
+    def part(self, session: Session, rows: np.ndarray) -> AdditiveTrees:
+        return AdditiveTrees(session)
 
 
 class VerticalTreeRoles(VerticalRoles):

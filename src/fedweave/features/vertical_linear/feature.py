@@ -21,7 +21,7 @@ from fedweave.data.splits import TRAIN
 from fedweave.errors import RefusalError
 from fedweave.features.vertical_linear.evidence import coarse_bins, sums_learnt
 from fedweave.features.vertical_linear.points import points_scale
-from fedweave.features.vertical_linear.reasons import ScorecardAttribution
+from fedweave.features.vertical_linear.reasons import AdditiveLinear, ScorecardAttribution
 from fedweave.features.vertical_linear.roles import Linear, fenced, whitened
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
@@ -34,7 +34,7 @@ _MANY_CELLS = 20_000_000
 
 class _Member(PartMember):
     def part(self, session: Session, rows: np.ndarray) -> Linear:
-        return Linear(session)
+        return Linear(session) if self.job.model.scorecard else AdditiveLinear(session)
 
     def label_gaps(self) -> list[str]:
         gaps = super().label_gaps()
