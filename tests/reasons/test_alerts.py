@@ -7,6 +7,7 @@ import pytest
 from alerts_kit import read, reasons, table_job
 
 import fedweave
+from fedweave.core.attribution.words import plain
 
 TABLE = alerts_kit.accounts()
 BUDGET = {"alert_budget": 0.1}
@@ -103,3 +104,16 @@ def test_the_card_names_the_inputs_that_matter(run):
     card = json.loads((run / "result.json").read_text())["card"]
     assert {one["title"] for one in card["inputs"][:2]} == {"amount", "country"}
     assert sum(one["weight"] for one in card["inputs"][:2]) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("derived: most of amount out of the target", "highest amount of outgoing edges at the target"),
+        ("age in nodes of the source", "age at the source"),
+        ("number of earlier edges out of the source", "number of earlier edges out of the source"),
+        ("most of derived: edges in over neighbours out", "highest number of incoming edges among its receivers"),
+    ],
+)
+def test_a_derived_name_is_put_into_words(name, words):
+    assert plain(name) == words

@@ -58,3 +58,12 @@ def test_no_score_depends_on_the_labels(run, tmp_path, table, warning):
         assert len(about_labels) == 1 and warning in about_labels[0]
     else:
         assert predicted.parties["a"].measured is None and not about_labels
+
+
+def test_a_training_file_without_ids_is_known_again(tmp_path):
+    table = TABLE.drop(columns=["id", "split"])
+    fedweave.run(table_job(table, 1, rounds=1), tmp_path / "run")
+    again = fedweave.predict(tmp_path / "run", table_job(table, 1), tmp_path / "again")
+    later = fedweave.predict(tmp_path / "run", table_job(LATER.drop(columns="id"), 1), tmp_path / "later")
+    assert any("flatters" in text for text in again.warnings)
+    assert later.parties["a"].measured.are_new and not any("flatters" in text for text in later.warnings)

@@ -72,7 +72,7 @@ def queue_of(
 def about_reasons(party: str, queue: Queue | None) -> list[str]:
     if queue is None or not len(queue.rows) or any(queue.reasons):
         return []
-    return [f"the alerts of {party} have no reasons, since this model shows no input's part; trees always do"]
+    return [f"the alerts of {party} have no reasons, since this model shows no input that raises a score"]
 
 
 def write_alerts(folder: Path, data: PartyData, queue: Queue, *, local: bool = False) -> None:

@@ -1,5 +1,6 @@
 """How a model does on later files that have labels, against how it did when it was trained."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from itertools import islice
 
@@ -66,6 +67,12 @@ def stability(predictor: Predictor, data: PartyData, scores: np.ndarray) -> floa
     return round(score_stability(np.array(bands.edges), np.array(bands.rows), now), 4)
 
 
+def labels_digest(model: StoredModel, data: PartyData) -> str | None:
+    if not data.labels or data.key_columns is None or data.moments is not None:
+        return None
+    return hashlib.sha256(np.nan_to_num(model.schema.labels.encode(data.labels), nan=-1.0).tobytes()).hexdigest()
+
+
 def _unknown_classes(model: StoredModel, labelled: PartyData) -> Iterator[str]:
     for known, label in zip(model.schema.labels.classes or (), labelled.labels, strict=False):
         assert isinstance(label, cells.Words)
@@ -89,6 +96,12 @@ def measured(predictor: Predictor, data: PartyData, labelled: PartyData, scores:
         return None
     y = model.schema.labels.targets(labelled)
     new = usable & ~np.isin(np.asarray(columns.get("split", data.split))[places], (TRAIN, VAL))
+    if (
+        new.sum() == usable.sum()
+        and model.reference.labels
+        and model.reference.labels == labels_digest(model, labelled)
+    ):
+        new = np.zeros_like(new)
     rows = new if new.any() else usable
     metrics = task.metrics(scores[rows], y[rows])
     before = model.reference.test if model.party == data.name else {}
@@ -110,7 +123,7 @@ def measured(predictor: Predictor, data: PartyData, labelled: PartyData, scores:
 
 def about_measurement(party: str, found: Measurement | None) -> Iterator[str]:
     if found and not found.are_new:
-        yield f"every labelled row of {party} is marked as one that trained or validated, which flatters its metrics"
+        yield f"the labelled rows of {party} are those that trained and validated, which flatters its metrics"
     if found and found.unknown_classes:
         yield (
             f"the labels of {party} have the class {some(found.unknown_classes)}, which the model lacks, so those rows "

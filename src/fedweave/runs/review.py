@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fedweave.core.alerts import REASONS
-from fedweave.core.attribution.base import Attributing, Attribution, evenly, on_scale
+from fedweave.core.attribution.base import Attributing, evenly, on_scale
 from fedweave.core.card.figures import Figures, leading_score
 from fedweave.core.intervals import calibrated, fewest_rows
 from fedweave.core.outcome import RunOutcome
@@ -21,6 +21,7 @@ from fedweave.data.splits import TEST, TRAIN
 from fedweave.data.weights import in_unit
 from fedweave.job.registry import feature_of
 from fedweave.runs.alerts import about_reasons, attributed, queue_of, wording_of
+from fedweave.runs.monitoring import labels_digest
 from fedweave.runs.predict import reasoner
 from fedweave.settings.base import Settings
 from fedweave.store.card import Input, ModelCard, PartyCard
@@ -88,17 +89,12 @@ class _Review:
         if len(rows) < self.run.job.privacy.min_count or not (trees or isinstance(predictor.roles, Attributing)):
             return background
         sizes = self.sizes.setdefault(data.name, Counter())
-        for column in (
-            [1] if task.has_classes and (task.label_count, task.width) == (1, 2) else range(task.width)[:_MOST_OUTPUTS]
-        ):
-            found: Attribution | None
+        is_binary = task.has_classes and (task.label_count, task.width) == (1, 2)
+        for column in [1] if is_binary else range(task.width)[:_MOST_OUTPUTS]:
             found = trees.attribution(background, rows, column) if trees else attributed(predictor, data, rows, column)
+            if found and found.scale != "logit":
+                found = found.with_rest(on_scale(predictor.config, scores[rows], column))
             if found:
-                found = (
-                    found.with_rest(on_scale(predictor.config, scores[rows], column))
-                    if found.scale != "logit"
-                    else found
-                )
                 sizes.update(dict(zip(found.names, np.abs(found.parts).sum(axis=0).tolist(), strict=True)))
         return background
 
@@ -117,6 +113,7 @@ class _Review:
             leaf_rows=self._weigh(predictor, data, scores),
             test=measured.test["federated"],
             test_rows=measured.counts.test,
+            labels=labels_digest(trained.model, data),
             bands=_bands(task, data, scores),
         )
         model = replace(trained.model, reference=reference)

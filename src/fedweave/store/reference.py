@@ -26,5 +26,7 @@ class Reference(Record):
     """Of trees: for each node, the party's training rows that end there."""
     test: Metrics = {}
     test_rows: int = 0
+    labels: str | None = None
+    """A digest of the party's labels in their order, by which a file without ids is known again."""
     bands: ScoreBands | None = None
     """Of the scores of the party's rows."""

@@ -41,7 +41,9 @@ def own_table(run, party, name):
 
 def scores(folder):
     found = own_table(folder, "a", "predictions")
-    return found.filter(regex="^score_" if len(found.columns) > 3 else "prediction").to_numpy(float)
+    return found.filter(regex="^score_" if found.columns.str.startswith("score_").any() else "prediction").to_numpy(
+        float
+    )
 
 
 @pytest.mark.parametrize(

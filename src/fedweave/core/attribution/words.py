@@ -33,7 +33,9 @@ _STATISTIC = f"(?P<statistic>{'|'.join(_STATISTICS)}) of (?P<column>.*?)"
 _COUNT = re.compile(f"derived: (?P<what>edges|neighbours){_SIDE}(?P<relation>, .*)?", re.DOTALL)
 _SUMMARY = re.compile(f"derived: {_STATISTIC}{_SIDE}", re.DOTALL)
 _AGGREGATE = re.compile(f"{_STATISTIC} over (?P<group>(?:(?! over ).)*)", re.DOTALL)
-_OF_AN_END = re.compile(r"(?P<column>.*?)(?: in nodes\b.*)? of (?P<end>the (?:source|target|\w+ end))", re.DOTALL)
+_OF_AN_END = re.compile(
+    r"(?!.* of earlier edges )(?P<column>.*?)(?: in nodes\b.*)? of (?P<end>the (?:source|target|\w+ end))", re.DOTALL
+)
 _FINGERPRINT = re.compile(r"fingerprint (\d+)")
 _OF_MOLECULES = {"number of nodes": "heavy atoms", "number of edges": "bonds"}
 _CALENDAR = 700_000
@@ -42,6 +44,9 @@ _CALENDAR = 700_000
 
 def plain(name: str) -> str:
     """The name of an input that fedweave derives. Any other stays as it is."""
+    end = _OF_AN_END.fullmatch(name)
+    if end:
+        return f"{plain(end['column'])} at {end['end']}"
     count = _COUNT.fullmatch(name)
     if count:
         things = _EDGES if count["what"] == "edges" else _NEIGHBOURS
@@ -53,8 +58,7 @@ def plain(name: str) -> str:
     if aggregate:
         group = re.sub(r"neighbours( in| out)\b", lambda found: _NEIGHBOURS[found[1]], aggregate["group"])
         return f"{_STATISTICS[aggregate['statistic']]} {plain(aggregate['column'])} among its {group}"
-    end = _OF_AN_END.fullmatch(name)
-    return f"{plain(end['column'])} at {end['end']}" if end else name.removeprefix("derived: ")
+    return name.removeprefix("derived: ")
 
 
 def _unlogged(value: float) -> float:
@@ -155,7 +159,9 @@ class Wording:
             return Said(self.title(name), _rounded(chemistry.descriptor_value(name, value)))
         if np.isnan(value):
             return Said(plain(name), state="is missing")
-        found = _AGGREGATE.fullmatch(name) or _OF_AN_END.fullmatch(name)
+        found = _OF_AN_END.fullmatch(name) or _AGGREGATE.fullmatch(name)
+        if found and is_derived(found["column"]) and found.groupdict().get("statistic") in (None, "least", "most"):
+            return Said(plain(name), _rounded(float(f"{_unlogged(value):.6g}")))  # It has been a 32-bit number.
         if "derived: " in name or " of earlier edges " in name:
             return self._level(name, value)
         if found and found.groupdict().get("statistic") not in ("sum", "deviation"):
