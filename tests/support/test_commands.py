@@ -191,7 +191,8 @@ def call(words):
 def test_the_commands_of_a_page_run(page, section, lines, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     # Its hosts and folders are the reader's. `tests/federation` takes these steps on loopback.
-    if page == "deployment.md":
+    # `tests/moments` takes the tutorial's, each of which needs those before it.
+    if page in ("deployment.md", "tutorial.md"):
         for _, *words in lines:
             parse(words)
         return
