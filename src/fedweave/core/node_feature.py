@@ -13,21 +13,23 @@ from fedweave.core.feature import Feature
 from fedweave.core.moments import period_keys, strata_by_id
 from fedweave.core.partition import Partition, Partitioner
 from fedweave.core.standard_inputs import StandardInputs, network_inputs, node_inputs
-from fedweave.data import cells
+from fedweave.data import cells, large_files
 from fedweave.data.columns import listed_node_columns
 from fedweave.data.edge_list import relation_parts, type_columns
 from fedweave.data.edges import divide_edges
+from fedweave.data.large_files import rows_under
 from fedweave.data.network import LABELLED_TYPE, Network, node_tables, read_network, read_network_once
 from fedweave.data.network_pooling import with_pooled_graph
 from fedweave.data.node_graph import meeting, read_node_graph
-from fedweave.data.party import Known, PartyData, PartyFiles
+from fedweave.data.party import Known, PartyData, PartyFiles, open_tables
 from fedweave.data.pooling import Holders, pooled_adjacency
 from fedweave.data.schema import Schema
 from fedweave.data.tables import Table
 from fedweave.data.timeline import start_keys
-from fedweave.errors import Problems
+from fedweave.errors import InputError, Problems
+from fedweave.settings.keys import STREAM
 from fedweave.settings.moments import has_moments
-from fedweave.settings.networks import beyond_plain
+from fedweave.settings.networks import beyond_plain, obstacles_to_streaming
 from fedweave.settings.tables import Party
 from fedweave.store.result import Counts
 
@@ -139,6 +141,22 @@ def deal_network(
 class NodeFeature(Feature):
     unit = "nodes"
 
+    def open(self, name: str, problems: Problems) -> PartyFiles:
+        job = self.job
+        keys = job.party(name)
+        may_stream = keys.stream is None and len(job.parties) == 1 and job.spec.keys() >= STREAM
+        rows = rows_under(keys.edges) if may_stream or keys.stream else None
+        if keys.stream and keys.edges is not None and rows is None:
+            problems.error(f"parties.{name}.edges: data.stream reads only Parquet files; export them so")
+            return PartyFiles(name, keys, {})
+        if may_stream and (rows or 0) > large_files.MOST_LOADED and not any(obstacles_to_streaming(job).values()):
+            problems.warn(
+                f"{name} has {rows:,} edges, so they are streamed, and the model reads their summaries and no "
+                "neighbour's columns; data.stream = false loads them all"
+            )
+            job = job.changed({"data.stream": True})
+        return open_tables(job, name, problems)
+
     def read(self, files: PartyFiles, problems: Problems, known: Known | None, *, labelled: bool) -> PartyData | None:
         return read_node_graph(self.job, files, problems, known, labelled=labelled)
 
@@ -149,6 +167,8 @@ class NodeFeature(Feature):
 
     def counts(self, data: PartyData) -> Counts:
         counts = super().counts(data).model_copy(update={"nodes": len(data.ids) - data.context})
+        if data.keys.stream:
+            return counts.model_copy(update={"edges": rows_under(data.keys.edges) or 0})
         if data.content is None:
             return counts
         edges = (data.history or data.content).network.edges
@@ -184,6 +204,8 @@ class NodeFeature(Feature):
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """The labelled type is dealt out. A party gets those nodes of the other types that its edges touch."""
+        if data.keys.stream:
+            raise InputError("data.stream: `split` needs all edges in memory; set it to false")
         kind = data.facts.get(LABELLED_TYPE, "")
         history = data.history
         if history:

@@ -34,6 +34,10 @@ def is_derived(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
+def derived_name(name: str) -> str:
+    return _PREFIX + name
+
+
 def source_columns(names: Collection[str]) -> list[str]:
     """The edge columns that the derived ones among these come from."""
     found = (re.fullmatch(f"{_PREFIX}sum of (.*?)( in| out)?", name, re.DOTALL) for name in names)
@@ -97,6 +101,11 @@ def _statistics(nodes: np.ndarray, values: np.ndarray, count: int) -> dict[str, 
     total = np.bincount(nodes, values, count)
     least[edges == 0] = np.nan
     most[edges == 0] = np.nan
+    return summary_of(edges, total, least, most)
+
+
+def summary_of(edges: np.ndarray, total: np.ndarray, least: np.ndarray, most: np.ndarray) -> dict[str, np.ndarray]:
+    """Of one column, from the number of each node's edges that have a value in it."""
     mean = total / np.where(edges, edges, np.nan)
     return {"sum": total, "mean": mean, "least": least, "most": most, "range": np.nan_to_num(most - least)}
 
@@ -158,4 +167,8 @@ def derive(
             columns[f"edges{side}, {name}"] = np.bincount(own[apart[rows] == number], minlength=count)
         for name, values in numbers.items():
             columns |= {f"{what} of {name}{side}": one for what, one in _statistics(own, values[rows], count).items()}
+    return as_derived(columns)
+
+
+def as_derived(columns: Mapping[str, np.ndarray]) -> dict[str, Numbers]:
     return {_PREFIX + name: _logged(values.astype(float)) for name, values in columns.items()}

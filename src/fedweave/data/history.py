@@ -109,6 +109,8 @@ class History:
     """The columns to derive from the edges. None for all that can be."""
     directions: tuple[bool, ...] = ()
     """Whether to derive them with directions, without, or both."""
+    streamed: Mapping[str, Numbers] = field(default_factory=dict)
+    """Under `data.stream`, the derived columns of the rows. The network then has no edges."""
 
     @property
     def kind(self) -> str:

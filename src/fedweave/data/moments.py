@@ -55,6 +55,22 @@ def _edge_time(keys: Party, tables: Mapping[str, Table]) -> str | None:
     return found[0] if found else None
 
 
+def mind_short_windows(history: History, source: str, times: np.ndarray, problems: Problems, *, trains: bool) -> None:
+    """`times` has the first and the last of the edges' times."""
+    moments = history.rows.moment
+    clock = history.clock
+    spanned = np.minimum(moments, times.max() + (clock.per_day or 1)) - np.maximum(
+        moments - history.window, times.min()
+    )
+    short = np.flatnonzero(spanned < _COVERED * history.window)
+    if len(short):
+        first, last, moment = clock.texts(np.array([times.min(), times.max(), moments[short[0]]])).to_pylist()
+        (problems.error if trains and spanned.max() <= 0 else problems.warn)(
+            f"{source}: its edges run from {first} to {last}, which leaves part or all of the window of "
+            f"{len(short):,} rows empty, as of those at {moment}; give the edges of the whole window"
+        )
+
+
 class _Reader:
     def __init__(self, job: Settings, files: PartyFiles, problems: Problems, known: Known | None, kind: str) -> None:
         self.job = job
@@ -282,16 +298,8 @@ class _Reader:
                 'next; set it, as in "90d"'
             )
             return
-        step = self.clock.per_day or 1
-        spanned = np.minimum(moments, times.max() + step) - np.maximum(moments - history.window, times.min())
-        short = np.flatnonzero(spanned < _COVERED * history.window)
-        if len(short) and self.has_rows:
-            first, last, moment = self.clock.texts(np.array([times.min(), times.max(), moments[short[0]]])).to_pylist()
-            is_hopeless = self.known is None and spanned.max() <= 0
-            (self.problems.error if is_hopeless else self.problems.warn)(
-                f"{source}: its edges run from {first} to {last}, which leaves part or all of the window of "
-                f"{len(short):,} rows empty, as of those at {moment}; give the edges of the whole window"
-            )
+        if self.has_rows and not self.keys.stream:
+            mind_short_windows(history, source, times, self.problems, trains=self.known is None)
 
     def warn_of_later_dates(self, data: PartyData, records: Records) -> None:
         """In a table that does not say when its rows were written, such a date may tell what was yet to come."""

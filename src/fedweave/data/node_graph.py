@@ -1,6 +1,6 @@
 """Reads the graph of a node task. Its rows are the nodes of the labelled type."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,17 +8,18 @@ import numpy as np
 
 from fedweave.data import cells, timeline
 from fedweave.data.columns import Columns, Numbers
-from fedweave.data.derived import DERIVED, derive, edge_numbers, further_columns, is_derived
+from fedweave.data.derived import DERIVED, derive, derived_name, edge_numbers, further_columns, is_derived
 from fedweave.data.edge_list import PLAIN, EdgeList, relation_parts
 from fedweave.data.history import MOST_NODES, At, History
 from fedweave.data.layout import is_identifier
-from fedweave.data.moments import read_history, refuse_rare_moments
+from fedweave.data.moments import mind_short_windows, read_history, refuse_rare_moments
 from fedweave.data.network import COUNTERPARTY, LABELLED_TYPE, RELATIONS, Network, node_tables, read_network
 from fedweave.data.network_pooling import pool_networks
 from fedweave.data.node_views import NodeGraph, edges_among_rows, node_parts, surrounded
 from fedweave.data.party import Known, PartyData, PartyFiles, bounds_cells, labelled_rows
 from fedweave.data.rows import read_party
 from fedweave.data.splits import TRAIN, VAL
+from fedweave.data.streaming import Stream, Times
 from fedweave.data.tables import Table
 from fedweave.data.unfolding import around, around_together, everyone, unfolded
 from fedweave.data.weights import weighting_of
@@ -73,6 +74,10 @@ def _repeats_pairs(edges: EdgeList) -> bool:
     source, target = (ends[inside].astype(np.int64) for ends in (edges.source, edges.target))
     pairs = np.sort(source * (target.max(initial=0) + 1) + target)
     return bool(np.any(pairs[1:] == pairs[:-1]))
+
+
+def _without_edges(network: Network) -> Network:
+    return replace(network, edges=network.edges.take(np.zeros(0, int)), edge_tables={})
 
 
 def reach(job: Settings) -> int | None:
@@ -227,19 +232,56 @@ class _Reader:
                 f"{edges.locate(new[0])}: the model knows no such type of edge; {len(new):,} are left out"
             )
 
+    def directions(self) -> tuple[bool, ...]:
+        """Whether to derive features with directions, without, or both."""
+        directed = self.keys.directed
+        if self.wanted is None:
+            return (directed, True) if self.adds_directions() and not directed else (directed,)
+        counts = {False: "edges", True: "edges in"}
+        return tuple(way for way, name in counts.items() if derived_name(name) in self.wanted) or (directed,)
+
+    @property
+    def streams(self) -> bool:
+        return bool(self.keys.stream) and "edges" in self.tables
+
+    def stream(self, names: Sequence[str]) -> Stream:
+        if self.known and self.known.facts.get(RELATIONS):
+            raise InputError(f"parties.{self.name}: the model reads its nodes' neighbours; set data.stream = false")
+        return Stream(self.tables["edges"], self.keys, names, self.problems)
+
+    def as_wanted(self, columns: dict[str, Numbers]) -> dict[str, Numbers]:
+        self.require_derived(columns)
+        return columns if self.wanted is None else {name: columns[name] for name in self.wanted}
+
+    def streamed_history(self, history: History) -> History:
+        stream = self.stream(list(history.numbers))
+        times = Times(history.clock, history.window, history.edge_ages)
+        columns = stream.derive(history.ids, history.rows, self.directions(), times)
+        if self.keys.time and history.window < np.inf:
+            mind_short_windows(history, self.tables["edges"].name, stream.span(), self.problems, trains=not self.known)
+        return replace(history, network=_without_edges(history.network), numbers={}, streamed=self.as_wanted(columns))
+
+    def streamed(self, data: PartyData, network: Network) -> dict[str, Numbers]:
+        """`network` has the top of the edge table."""
+        stream = self.stream(list(edge_numbers(network, self.keys, Problems(), bounded=False)))
+        rows = At(np.arange(len(data.ids)), np.zeros(len(data.ids)))
+        return self.as_wanted(stream.derive(data.ids, rows, self.directions()))
+
     def at_moments(self, *, labelled: bool) -> PartyData:
         files = PartyFiles(self.name, self.keys, self.tables)
         data, _ = read_history(self.job, files, self.problems, self.known, self.kind, labelled=labelled)
         history: History = data.history
         network = history.network
         self.keys = data.keys
+        if self.streams:
+            history = self.streamed_history(history)
+            network = history.network
         self.warn_of_new_relations(network.edges)
         if self.job.cross_edges == "sealed" and self.job.on_shares:
             refuse_rare_moments(data, self.job.privacy.min_count)
-        if self.derives(data, network):
-            adds = not self.keys.directed and (self.adds_directions() or self.wanted is not None)
+        if not self.streams and self.derives(data, network):
             wanted = None if self.wanted is None else tuple(self.wanted)
-            history = replace(history, derived=wanted, directions=(self.keys.directed, *[True] * adds))
+            history = replace(history, derived=wanted, directions=self.directions())
         data = replace(data, history=history, edges=edges_among_rows(network, directed=self.keys.directed))
         data = unfolded(data, _needed(self.job, data))
         self.require_derived(data.columns.numbers)
@@ -271,12 +313,15 @@ class _Reader:
             finally:
                 problems.errors += [error for error in found.errors if error not in problems.errors]
                 problems.warnings += found.warnings
+            if self.streams:
+                data.columns.numbers |= self.streamed(data, network)
+                network = _without_edges(network)
             data = replace(data, edges=edges_among_rows(network, directed=keys.directed))
             data = replace(data, weighting=weighting_of(network, keys.weight))
             graph = NodeGraph(network)
             if keys.time:
                 data, graph = self.in_time(data, network, labelled=labelled)
-            if self.derives(data, network):
+            if not self.streams and self.derives(data, network):
                 data.columns.numbers |= self.derived(graph.network)
                 if graph.latest is not None:
                     graph = replace(graph, latest=self.derived(network))
@@ -285,7 +330,7 @@ class _Reader:
                 data = surrounded(data, graph, node_parts(graph.network, keys, problems, self.known, [self.kind]))
             elif network.edges.relations() not in ([], [PLAIN]):
                 raise InputError(f"parties.{self.name}: give the listed files of each type a suffix such as .csv")
-        return data
+        return None if data.content is None and beyond_plain(self.job) else data
 
 
 def read_node_graph(

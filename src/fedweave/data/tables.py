@@ -19,9 +19,9 @@ from fedweave.data import limits
 from fedweave.data.delimited import Delimited, read_delimited
 from fedweave.data.feature_maps import is_json, read_feature_map
 from fedweave.data.headers import NAME_THEM, NoHeaderError, named_columns, told_apart
+from fedweave.data.large_files import table_files, top_of
 from fedweave.data.margins import Sheet, without_notes, without_totals, without_units
 from fedweave.data.notation import Notation, doubtful_point, notation_in
-from fedweave.data.paths import matching_files
 from fedweave.data.workbooks import read_workbook
 from fedweave.errors import InputError, Problems
 from fedweave.names import ByName, respelt, some
@@ -137,8 +137,10 @@ def column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.coalesce(digits, pc.if_else(pc.or_(whole, pc.is_nan(values)), None, column).cast(pa.large_string()))
 
 
-def _parquet(path: Path) -> pa.Table:
+def _parquet(path: Path, *, whole: bool) -> pa.Table:
     with pyarrow.parquet.ParquetFile(path) as parquet:
+        if not whole:
+            return top_of(parquet)
         about = parquet.metadata
         size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
         limits.refuse_over(path, size, limits.FILE_BYTES, "bytes once unpacked")
@@ -218,7 +220,8 @@ def _read_file(path: Path, key: str, keys: DataKeys) -> tuple[pa.Table, FilePart
         with path.open("rb") as file:
             magic = file.read(4)
         if magic == b"PAR1" or path.suffix.lower() == ".parquet":
-            return _from_columns(_parquet(path), str(path), keys)
+            is_streamed = keys.stream and kind in ("edges", "")
+            return _from_columns(_parquet(path, whole=not is_streamed), str(path), keys)
         if magic == b"\xd0\xcf\x11\xe0":
             raise InputError(f"{path}: an old or locked Excel workbook; save it as .xlsx with no password, or as CSV")
         if magic == b"PK\x03\x04":
@@ -280,7 +283,7 @@ def _pieces(
         for part in source:
             yield from _pieces(part, name, key, keys, problems)
     elif isinstance(source, str | os.PathLike):
-        paths = matching_files(source)
+        paths = table_files(source)
         if not paths:
             siblings = (path.name for path in Path(source).parent.glob("*"))
             problems.error(f"{source}: no such file; correct {name}{suggestion(Path(source).name, siblings)}")
@@ -333,7 +336,9 @@ def joined(tables: Sequence[Table], name: str) -> Table:
 
 
 def open_table(source: Any, name: str, keys: DataKeys, key: str = "") -> Table:
-    """Read a path, a glob, a pandas or Arrow table, or a list of those, whose columns match by name.
+    """Read a path, a glob, a folder of Parquet files, a pandas or Arrow table, or a list of those.
+
+    Their columns match by name. Under `data.stream` it reads only the top of Parquet files that may hold edges.
 
     Args:
         name: its place in the job, for messages.

@@ -195,7 +195,7 @@ def unfolded(data: PartyData, wanted: At) -> PartyData:
     }
     rows = _with_rows(data, history, by_type[history.kind])
     edges, derived = _edges(history, nodes, len(rows.ids))
-    rows.columns.numbers |= derived
+    rows.columns.numbers |= {**derived, **history.streamed}
     network = Network.of({kind: history.row_ids(kind, at) for kind, at in by_type.items()}, edges)
     graph = NodeGraph(replace(network, time=nodes.moment), history.starts, is_unfolded=True)
     learnt_from = history.rows.moment[history.rows.moment <= data.learns_until]

@@ -21,6 +21,7 @@ from fedweave.data.layout import Layout, column_conflicts, is_identifier, spelt_
 from fedweave.data.party import Known, PartyData
 from fedweave.data.pictures import PICTURE, Pictures
 from fedweave.data.pooling import Holders, match_in_clear
+from fedweave.data.streaming import showing
 from fedweave.data.tables import INDEX_COLUMN
 from fedweave.errors import Problems
 from fedweave.job.files import JobSource, load_job
@@ -193,7 +194,8 @@ def read_parties(
     feature = feature_of(job)
     for done, name in enumerate(job.parties):
         progress("reading", done, len(job.parties))
-        data = feature.checked(feature.open(name, problems), problems, (known or {}).get(name), labelled=labelled)
+        with showing(progress):
+            data = feature.checked(feature.open(name, problems), problems, (known or {}).get(name), labelled=labelled)
         if data:
             parties[name] = data
     if len(parties) < len(job.parties):

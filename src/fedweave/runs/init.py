@@ -11,13 +11,17 @@ from typing import Any
 
 import tomlkit
 
+from fedweave.data import large_files
+from fedweave.data.large_files import parquet_in, parquet_rows
 from fedweave.data.paths import seen_from
-from fedweave.data.surveys.base import Survey, Surveyor, commonest_task
+from fedweave.data.surveys.base import Survey, Surveyor, commonest_task, tables_in
 from fedweave.data.surveys.directions import UNDECIDED
 from fedweave.data.surveys.headerless import with_proposed_names
 from fedweave.data.surveys.moments import guess_moments
 from fedweave.data.surveys.review import review, unmentioned
+from fedweave.data.surveys.rows import holds_edges
 from fedweave.data.surveys.vertical import survey_all, survey_views
+from fedweave.data.tables import open_table
 from fedweave.errors import InputError, Problems
 from fedweave.job import tables
 from fedweave.job.files import anchored_at, with_overrides
@@ -44,6 +48,7 @@ _COMMENTS = {
     "data.split": "train / val / test; without this column the labelled rows are split by the seed",
     "data.source": "the two ends of an edge",
     "data.as_of": "the moment at which a row is judged; an id may have several",
+    "data.stream": "the edges are summarised from their files, and the model reads no neighbour's columns",
     "data.window": "how far back from that moment its edges count",
     "data.val_from": "earlier rows train",
     "data.test_from": "rows from here on test",
@@ -192,6 +197,17 @@ def _reads_moments(task: str, setting: str, surveys: Mapping[str, Survey]) -> bo
     return False
 
 
+def _has_many_edges(folder: Path) -> bool:
+    """Too many to load, beside some other table."""
+    tops = DataKeys(stream=True)
+    with suppress(InputError):
+        files = parquet_in(folder)
+        if (parquet_rows(files) or 0) > large_files.MOST_LOADED:
+            edges = [path for path in files if holds_edges(open_table(path, str(path), tops), Party())]
+            return len(edges) < len(tables_in(folder)) and (parquet_rows(edges) or 0) > large_files.MOST_LOADED
+    return False
+
+
 def _is_guessed_job(path: Path) -> bool:
     with suppress(OSError), path.open("rb") as file:
         return file.read(len(_HEADING)) == _HEADING.encode()
@@ -222,6 +238,8 @@ def init(
     for name in (name for name, count in Counter(names).items() if count > 1):
         problems.error(f"several folders are called {name!r}, and a party takes its folder's name; rename one")
     placeholder = {"task": TASKS[0], "parties": {name: {} for name in names}}
+    if any(_has_many_edges(Path(folder)) for folder in folders) and not {"task", "setting"} & overrides.keys():
+        overrides = {"data.stream": True, **overrides}
     of_the_data = {key: value for key, value in overrides.items() if key.startswith(("data.", "parties."))}
     given = Job.unruled(with_overrides(placeholder, of_the_data))
     asked = overrides.get("task")

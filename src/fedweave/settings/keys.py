@@ -28,6 +28,7 @@ TYPES = dotted(data="node_type edge_type ends")
 TIME = dotted(data="time val_from test_from")
 AS_OF = dotted(data="as_of score_at val_from test_from")
 WINDOW = dotted(data="time window")
+STREAM = dotted(data="stream")
 SAMPLE_WEIGHT = dotted(data="sample_weight")
 MONOTONE = dotted(model="monotone")
 
@@ -64,6 +65,7 @@ READERS = {
     dotted(
         data="as_of score_at"
     ): "classification and regression of a table's rows or of nodes, horizontal or vertical",
+    STREAM: "the edges of horizontal node classification and regression",
     dotted(data="window"): "the edges of a node task",
     dotted(data="unlisted"): "a labels table",
     dotted(data="positive", training="class_weight"): "classification",

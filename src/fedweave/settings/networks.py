@@ -8,6 +8,7 @@ from fedweave.settings import keys, moments
 from fedweave.settings.base import Settings
 from fedweave.settings.horizontal import Horizontal
 from fedweave.settings.keys import Keys, dotted
+from fedweave.settings.messages import refusals
 from fedweave.settings.models import GRAPH_NETWORKS, OTHER, RELATIONAL_NETWORKS, Network
 from fedweave.settings.section import Effect, KindName
 from fedweave.settings.spec import Files
@@ -64,6 +65,20 @@ def beyond_plain(job: Settings) -> str | None:
 def hides_edges(job: Settings) -> bool:
     """Whether a guarantee of privacy covers the edges, which derived features would give away."""
     return job.privacy.unit in ("edge", "node", "record")
+
+
+def obstacles_to_streaming(job: Settings) -> dict[str, object]:
+    """Streamed edges are summarised for each node, and no graph is kept of them."""
+    parties = job.all_parties()
+    unread = ("weight", "owner", "edge_type", "counterparties", "times", "zone")
+    return {
+        "it keeps no graph, and privacy.cross_edges needs one": job.cross_edges != "drop",
+        "it takes no typed graph": is_typed(job),
+        "it takes ids of one column": any(len(party.id) > 1 for party in parties),
+        "its summaries are derived features, which data.derive turns off": any(one.derive is False for one in parties),
+        "its summaries are derived features, which privacy.unit forbids": hides_edges(job),
+        "it holds data.time only against the moments of data.as_of": is_set(job, "time") and not is_set(job, "as_of"),
+    } | {f"it cannot read data.{key}": is_set(job, key) for key in unread}
 
 
 class OnOneGraph(Horizontal):
@@ -133,7 +148,7 @@ class OnNodes(OnOneGraph):
         return Files(("nodes",), ("edges", "labels", "features", "splits"))
 
     def keys(self) -> Keys:
-        return super().keys() | keys.AS_OF | keys.WINDOW | dotted(model="knn")
+        return super().keys() | keys.AS_OF | keys.WINDOW | keys.STREAM | dotted(model="knn")
 
     def defaults(self) -> dict[str, Any]:
         """A batch size, a fan-out and the LSTM each ask GraphSAGE to sample."""
@@ -146,6 +161,10 @@ class OnNodes(OnOneGraph):
     def conflicts(self) -> Iterator[str]:
         job = self.job
         model = job.model
+        if is_set(job, "stream"):
+            yield from refusals("data.stream", obstacles_to_streaming(job))
+            if not all(party.stream for party in job.all_parties()):
+                yield "data.stream: the parties' models would read different things; set it once, under [data]"
         if is_set(job, "as_of") and job.cross_edges in ("scores", "exact"):
             yield f'privacy.cross_edges = "{job.cross_edges}" knows no moments; use "sealed" or "drop" with data.as_of'
         if is_set(job, "as_of") and self.network.attends and model.attention:

@@ -87,6 +87,7 @@ class DataKeys(Table):
     as_of: Moment | None = None
     window: Text | None = None
     score_at: Moment | None = None
+    stream: bool | None = None
     val_from: Moment | None = None
     test_from: Moment | None = None
 

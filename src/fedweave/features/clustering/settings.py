@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from fedweave.settings import aggregation
-from fedweave.settings.keys import AS_OF, WINDOW, Keys, dotted
+from fedweave.settings.keys import AS_OF, STREAM, WINDOW, Keys, dotted
 from fedweave.settings.messages import apart, refusals
 from fedweave.settings.models import GRAPH_NETWORKS
 from fedweave.settings.networks import OnNodes, is_typed
@@ -29,7 +29,7 @@ class ClusteringSpec(OnNodes):
 
     def keys(self) -> Keys:
         of_labels = dotted(data="positive", training="class_weight", report="alert_budget")
-        return super().keys() - of_labels - AS_OF - WINDOW
+        return super().keys() - of_labels - AS_OF - WINDOW - STREAM
 
     def defaults(self) -> dict[str, Any]:
         return {"training.rounds": 100} | super().defaults()
