@@ -7,6 +7,7 @@ import stat
 from collections.abc import Callable
 from typing import NamedTuple
 
+import dealt
 import halves
 import kit
 import pytest
@@ -123,6 +124,22 @@ JOBS = {
     "forecasting among peers": forecasting([2, 2, 1], topology="peers"),
 }
 TREES = {"model": {"name": "boosted-trees"}, "training": {}}
+LED_BY_THE_COORDINATOR = {
+    "fedavg": nodes({"strategy": "fedavg"}),
+    "scores": nodes({}, privacy={"cross_edges": "scores", "folds": 2}),
+    "trees": Job("boosting", lambda: paced(kit.job(kit.toy(200).parties()) | TREES)),
+}
+WITH_FRESH_DRAWS = {
+    "private rows": Job(
+        "rows",
+        lambda: paced(dealt.job(dealt.table(150), model={"name": "mlp"}, privacy={"epsilon": 8.0})),
+    ),
+    "private labels": columns(
+        "boosted-trees", "boosting", model=SMALL_TREES, privacy={"unit": "label", "epsilon": 2.0}
+    ),
+    "noisy embeddings": columns("mlp", "split_network", privacy={"total_epsilon": 50.0}),
+    "a shared first layer": graph_views("vfgnn", "split_network", model={"initial": "joint"}),
+}
 SOLVED_AT_ONCE = {
     "transfer": transfer(),
     "transfer under Paillier": transfer(**PAILLIER),
@@ -178,16 +195,21 @@ def resumed_run(keys, out, **options):
     return fedweave.run(keys, out, resume=True, progress=progress, **options), rounds
 
 
+def contents(run):
+    """Its tables and weights. A vertical run's name and its shares are drawn anew each time, and are left out."""
+    found = {}
+    for path in run.rglob("*"):
+        place = path.relative_to(run).as_posix()
+        found[place] = path.read_text() if path.suffix == ".csv" else None
+        if path.suffix == ".safetensors":
+            found[place] = {
+                name: one.tobytes() for name, one in load_file(path).items() if not _DRAWN_ANEW.search(name)
+            }
+    return found
+
+
 def assert_alike(run, other):
-    """The same files, predictions and weights. A vertical run's name and its shares are drawn anew each time."""
-    files = sorted(path.relative_to(run) for path in run.rglob("*"))
-    assert files == sorted(path.relative_to(other) for path in other.rglob("*"))
-    tables = [path for path in files if path.suffix == ".csv"]
-    assert tables
-    for path in tables:
-        assert (run / path).read_text() == (other / path).read_text(), path
-    for path in (path for path in files if path.suffix == ".safetensors"):
-        ours, theirs = load_file(run / path), load_file(other / path)
-        assert ours.keys() == theirs.keys()
-        for name in (name for name in ours if not _DRAWN_ANEW.search(name)):
-            assert ours[name].tobytes() == theirs[name].tobytes(), (path, name)
+    ours, theirs = contents(run), contents(other)
+    assert ours.keys() == theirs.keys()
+    assert any(place.endswith(".csv") for place in ours)
+    assert [place for place in ours if ours[place] != theirs[place]] == []
