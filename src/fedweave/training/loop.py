@@ -71,7 +71,7 @@ class EarlyStopping:
             patience=config.training.patience,
             has_validation=has_validation,
             sign=config.task.sign,
-            needs_metric=config.task.has_classes,
+            needs_metric=config.task.has_classes or config.task.hides_rare_labels,
             warm_up=warm_up,
         )
 
