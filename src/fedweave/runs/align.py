@@ -96,7 +96,8 @@ def align(
     problems.raise_errors()
 
     progress("aligning ids", 0, 1)
-    role = partial(alignment.align, members=names, matcher=matcher, cores=loaded.training.threads)
+    only_ecdh = loaded.privacy.alignment == "ecdh-only"
+    role = partial(alignment.align, members=names, matcher=matcher, only_ecdh=only_ecdh, cores=loaded.training.threads)
     roles: dict[str, Role] = {name: partial(role, ids=keys) for name, (_, keys) in read.items()}
     roles[COORDINATOR] = partial(alignment.match, members=names) if matcher else lambda link: None
     outcome = run_local(roles, [Kind.SEALED, Kind.OVERLAP])
