@@ -16,7 +16,7 @@ from fedweave.engines.local import run_local
 from fedweave.names import COORDINATOR
 from fedweave.protocols.alignment import align, match
 
-COUNT, REPEATS = 5000, 3
+COUNT, MANY, REPEATS = 5000, 1_000_000, 3
 OPENMINED = """
 import sys, time
 import private_set_intersection.python as psi
@@ -30,10 +30,11 @@ print(time.process_time() - start)
 """
 
 
-def seconds(count, *, matcher=False, cores=1):
+def seconds(count, *, matcher=False, only_ecdh=False):
     sets = {"a": range(count), "b": range(count // 2, count // 2 + count)}
     ids = {name: pa.array([f"id{number}" for number in numbers], pa.large_string()) for name, numbers in sets.items()}
-    roles = {name: partial(align, ids=ids[name], members=list(ids), matcher=matcher, cores=cores) for name in ids}
+    role = partial(align, members=list(ids), matcher=matcher, only_ecdh=only_ecdh, cores=1)
+    roles = {name: partial(role, ids=ids[name]) for name in ids}
     roles[COORDINATOR] = partial(match, members=list(ids)) if matcher else lambda link: None
     start = time.process_time()
     rows = run_local(roles, list(Kind)).results
@@ -46,9 +47,11 @@ def seconds(count, *, matcher=False, cores=1):
 if __name__ == "__main__":
     ours, theirs = [], []
     for _ in range(REPEATS):
-        ours.append(seconds(COUNT))
+        ours.append(seconds(COUNT, only_ecdh=True))
         theirs += [float(subprocess.check_output([python, "-c", OPENMINED, str(COUNT)])) for python in sys.argv[1:]]
     print(f"ECDH: {COUNT / min(ours):,.0f} ids a side each second")
     if theirs:
         print(f"openmined-psi: {COUNT / min(theirs):,.0f}; ratio {min(theirs) / min(ours):.2f}")
-    print(f"matcher: {seconds(1_000_000, matcher=True):.1f} s for a million ids a side")
+    oprf = MANY / min(seconds(MANY) for _ in range(REPEATS))
+    print(f"OPRF: {oprf:,.0f} ids a side each second at a million; {oprf * min(ours) / COUNT:.0f} times ECDH")
+    print(f"matcher: {seconds(MANY, matcher=True):.1f} s for a million ids a side")
