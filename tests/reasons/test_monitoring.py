@@ -23,13 +23,15 @@ def _predicted(run, table, out):
 
 def test_later_labels_are_measured_against_the_test_at_training(run, tmp_path):
     later = LATER.assign(label=LATER.label.astype("Int64").mask(np.arange(300) < 20))
-    party = _predicted(run, later, tmp_path).parties["a"]
-    auc = roc_auc_score(LATER.label[20:], read(tmp_path, file="predictions.csv").score_1[20:])
+    party = _predicted(run, later, tmp_path / "later").parties["a"]
+    auc = roc_auc_score(LATER.label[20:], read(tmp_path / "later", file="predictions.csv").score_1[20:])
     before = run[1].test["federated"]["auc"]
     assert party.measured.rows == 280
     assert party.measured.metrics["auc"] == pytest.approx(auc)
     assert party.measured.change["auc"] == pytest.approx(auc - before)
     assert auc < before - 0.05 and party.score_drift > 0.25
+    alike = alerts_kit.accounts(20, seed=2).assign(id=LATER.id)
+    assert _predicted(run, alike, tmp_path / "few").parties["a"].score_drift == 0
 
 
 def test_rows_that_trained_are_measured_apart(run, tmp_path):

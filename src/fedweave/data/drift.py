@@ -58,7 +58,7 @@ def profile(columns: Columns, features: FeatureSchema, like: Profile | None = No
     return Profile(columns=histograms)
 
 
-def _stability(before: Histogram, now: Histogram) -> float:
+def shift(before: Histogram, now: Histogram) -> float:
     """The population stability index, less what samples of these sizes would show by chance."""
     counts = np.array([before.counts, now.counts], float)
     counts = counts[:, counts.sum(axis=0) > 0]
@@ -73,7 +73,7 @@ def _stability(before: Histogram, now: Histogram) -> float:
 def drift(before: Profile, columns: Columns, features: FeatureSchema) -> dict[str, float]:
     """For each input: 0 if it looks as it did, and over `DRIFTED` if it clearly does not."""
     now = profile(columns, features, before)
-    return {name: round(_stability(before.columns[name], one), 4) for name, one in now.columns.items()}
+    return {name: round(shift(before.columns[name], one), 4) for name, one in now.columns.items()}
 
 
 def drift_warnings(party: str, indices: Mapping[str, float]) -> list[str]:

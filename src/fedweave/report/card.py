@@ -15,7 +15,7 @@ from fedweave.store.result import Result
 
 _SETTINGS = {
     "model": "depth leaf_rows bins l2 monotone scorecard hidden layers",
-    "training": "rounds learning_rate patience class_weight validation test",
+    "training": "rounds learning_rate patience class_weight",
     "data": "sample_weight as_of window time val_from test_from",
     "privacy": "min_count unit epsilon",
     "report": "alert_budget",
@@ -122,7 +122,7 @@ def _inputs(card: ModelCard) -> Iterator[Table]:
         yield Table(["Input", _INPUTS[card.inputs_by]], rows, "Leading inputs")
     if card.drift:
         rows = [[one.title, f"{one.weight:.2f}"] for one in card.drift]
-        yield Table(["Input", "Stability index, training to test rows"], rows, "Inputs that have shifted")
+        yield Table(["Input", "Stability index beyond chance, training to test rows"], rows, "The least stable inputs")
 
 
 def _disclosures(result: Result) -> Table:

@@ -6,11 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from fedweave.core.card.figures import leading_score, score_stability
+from fedweave.core.card.figures import leading_score
 from fedweave.core.intervals import covered
 from fedweave.core.play import Predictor
 from fedweave.data import cells
 from fedweave.data.conventions import in_plain_form
+from fedweave.data.drift import Histogram, shift
 from fedweave.data.labels import class_key
 from fedweave.data.party import PartyData, PartyFiles, labelled_rows
 from fedweave.data.splits import TRAIN, VAL
@@ -20,6 +21,7 @@ from fedweave.job.registry import feature_of
 from fedweave.names import folded, some
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Measurement
+from fedweave.tasks.counting import band_counts
 
 Opener = Callable[[Problems], PartyFiles]
 """Opens one party's files, its labels among them."""
@@ -56,15 +58,15 @@ def read_labels(job: Job, data: PartyData, model: StoredModel, opener: Opener, w
 
 
 def stability(predictor: Predictor, data: PartyData, scores: np.ndarray) -> float | None:
-    """The population stability index of the scores, against those of the party's rows at training time."""
+    """The drift of the scores, against those of the party's rows at training time."""
     bands = predictor.model.reference.bands
     if not bands or predictor.model.party != data.name:
         return None
     scored = scores[data.asked & ~np.isnan(scores).any(axis=1)]
     if not len(scored):
         return None
-    now = leading_score(predictor.config.task, scored)
-    return round(score_stability(np.array(bands.edges), np.array(bands.rows), now), 4)
+    now = band_counts(np.array(bands.edges), leading_score(predictor.config.task, scored))
+    return round(shift(Histogram(counts=bands.rows), Histogram(counts=now.tolist())), 4)
 
 
 def labels_digest(model: StoredModel, data: PartyData) -> str | None:

@@ -271,10 +271,10 @@ class Measurement(Record):
 class PredictedParty(Traffic):
     drift: dict[str, float]
     """By input, its population stability index against the party's rows in training."""
+    score_drift: float | None = None
+    """The same for its scores."""
     unscored: int = 0
     """The rows that have no score. A warning says why."""
-    score_drift: float | None = None
-    """The population stability index of its scores, against those of its rows in training."""
     measured: Measurement | None = None
     """None for files without labels."""
     alerts: int | None = None

@@ -32,7 +32,7 @@ def leading_score(task: Task, scores: np.ndarray) -> np.ndarray:
     return scores[:, 0]
 
 
-def score_stability(edges: np.ndarray, before: np.ndarray, scores: np.ndarray) -> float:
+def _stability(edges: np.ndarray, before: np.ndarray, scores: np.ndarray) -> float:
     return float(stability_terms(before, band_counts(edges, scores)).sum())
 
 
@@ -110,7 +110,7 @@ class Figures:
                 rows=len(members),
                 **self._means(members),
                 metrics=self.task.metrics(self.rows["scores"][members], self.rows["y"][members]),
-                stability=score_stability(edges, before, scores[members]) if len(trained) else None,
+                stability=_stability(edges, before, scores[members]) if len(trained) else None,
                 covered=None if np.isnan(inside).all() else float(np.nanmean(inside)),
             )
 
