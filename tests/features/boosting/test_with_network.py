@@ -45,6 +45,7 @@ def test_the_mean_is_kept_where_it_does_better_on_the_validation_rows(ran):
     assert network_weights(folder / "mean")
     assert not network_weights(folder / "trees")
     assert mean.test["federated"]["rmse"] < 0.9 * trees.test["federated"]["rmse"]
+    assert "with a gin network" in (folder / "mean/report.html").read_text()
 
 
 def test_the_losses_that_decide_are_those_of_all_validation_rows(ran):

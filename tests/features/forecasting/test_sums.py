@@ -63,7 +63,7 @@ def test_a_reader_gets_just_the_sums_and_none_where_few_sensors_report(tmp_path)
     assert len(members) == 5
     readings = series[members]
     standard = (readings.ffill() - readings[:63].mean()) / readings[:63].std()
-    expected = standard.clip(-10, 10).sum(axis=1) * (readings.count(axis=1) >= 3)
+    expected = (standard.clip(-10, 10) * 16).round().sum(axis=1) / 16 * (readings.count(axis=1) >= 3)
     assert expected[30] == 0
     np.testing.assert_allclose(opened(heard["a"]), expected, atol=1e-9)
     assert all(np.median(abs(opened([vector]))) > 1e5 for vector in heard["a"])

@@ -11,7 +11,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 import fedweave
-from fedweave.features.transfer import attacks, learner, sealed
+from fedweave.features.transfer import attacks, learner, moments, sealed
 from fedweave.features.transfer.holder import Syllabus
 from fedweave.features.transfer.sealed import Lessons, Teaching
 from fedweave.mpc import decode
@@ -123,6 +123,35 @@ def test_each_fit_is_ridge_regression_on_the_weighed_rows_that_teach(monkeypatch
         np.testing.assert_allclose(left_out.T[rows] - layer[:, -1], expected, atol=0.01)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_no_row_weighs_more_than_three_times_the_mean(seed):
+    weights = np.random.default_rng(seed).lognormal(0, seed, 300) * (np.arange(300) % 9 > 0)
+    capped = sealed.capped_weights(weights)
+    assert capped[weights > 0].mean() == pytest.approx(1)
+    assert capped.max() == pytest.approx(3 if seed else 1)
+    lighter = (weights > 0) & (capped < 2.99)
+    assert np.ptp(capped[lighter] / weights[lighter]) < 1e-9
+
+
+@pytest.mark.parametrize(("positives", "on_trial"), [(4, 0), (5, 60)])
+def test_no_sum_is_opened_for_a_class_of_a_few_rows(positives, on_trial):
+    rng = np.random.default_rng(0)
+    prior = np.array([0.9, 0.1])
+    syllabus = Syllabus.exact((np.arange(60) < positives).astype(int), np.tile(prior, (60, 1)), prior, rng)
+    assert np.count_nonzero(Teaching.of(syllabus, np.ones(60), prior, 5, rng).marked) == on_trial
+
+
+def test_a_very_rare_class_leaves_the_evidence_for_the_others_as_it_is():
+    trial = moments.Moments(np.array([0.5, 0.5]), np.diag([0.05, 0.05]))
+    shares = np.array([0.5, 0.5, 0])
+    usual, rare = (
+        moments.pick([trial], [trial], shares, np.array([0.5, 0.5, prior]), 300, labels_count=False)
+        for prior in (0.01, 1e-5)
+    )
+    np.testing.assert_array_equal(rare.factors[:, :2], usual.factors[:, :2])
+    assert rare.factors.max() == pytest.approx(moments.LARGEST_FACTOR)
+
+
 def mean_auc(scores, y):
     return np.mean([roc_auc_score(y == one, scores[:, one]) for one in np.unique(y)])
 
@@ -185,7 +214,7 @@ def test_with_no_digits_the_learner_gets_only_the_class(tmp_path):
 
 
 def test_heavier_rows_move_the_scores_and_paillier_refuses_weights(tmp_path):
-    parties, _ = halves(classes=2, noise=2.5)
+    parties, _ = halves(classes=2, noise=5)
     own = parties["a"]["table"]
     means = []
     for heavy in ("class 0", "class 1"):

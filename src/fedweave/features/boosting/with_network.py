@@ -15,6 +15,7 @@ from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.core.graph_inputs import GraphBatchRoles, GraphExamples, input_widths, readout_defaults
 from fedweave.core.vertical.members import prefixed, under
+from fedweave.core.whole_models import NETWORK
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.splits import VAL
@@ -27,8 +28,6 @@ from fedweave.training.sealed.objective import hides_each
 from fedweave.training.stages import best_weights, coordinate, take_part
 from fedweave.training.weights import Weights
 
-NETWORK = "network/"
-"""Begins the names of its weights in a stored model, which has none where the trees did better by themselves."""
 FEWEST_PARTIES = 3
 """With fewer, a sum of the network's updates would show one party's own."""
 _LOSSES = "the validation losses of the trees, and of their mean with the network"

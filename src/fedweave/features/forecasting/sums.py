@@ -27,6 +27,9 @@ COUNTS = "how many of a group's sensors report"
 USABLE = "the steps at which enough of them do"
 SUMS = "sums of a group's readings"
 
+_GRID = 16
+"""Standardised readings are summed in such parts. Exact sums of whole readings in unlike scales can be solved."""
+
 
 class Routes(BaseModel, frozen=True):
     """What one party knows of the groups. Its sensors are numbered as in training."""
@@ -133,7 +136,8 @@ def _group_means(link: Link, data: PartyData, standard: np.ndarray, routes: Rout
     for peer in routes.senders.get(link.name, ()):
         link.send(peer, Kind.TOTALS, USABLE, {"steps": usable})
     wanted = {reader: usable if reader == link.name else link.recv(reader, USABLE)["steps"] for reader in members}
-    terms = {reader: one @ np.nan_to_num(standard.T) * wanted[reader] for reader, one in members.items()}
+    rounded = np.rint(np.nan_to_num(standard.T) * _GRID) / _GRID
+    terms = {reader: one @ rounded * wanted[reader] for reader, one in members.items()}
     means = np.where(usable, _add_up(link, SUMS, routes.senders, terms).reshape(shape) / sizes, np.nan)
     steps = np.arange(shape[1])
     latest = np.maximum.accumulate(usable * steps, axis=1)

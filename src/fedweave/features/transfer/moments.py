@@ -66,7 +66,7 @@ def _discriminant(trial: Moments, weights: np.ndarray, shares: np.ndarray, prior
     separation = weights @ trial.slopes
     factors = weights[:, None] / prior
     offsets = separation * ((shares - prior) / prior - (1 / prior - 1) / 2)
-    scale = min(1, LARGEST_FACTOR / factors.max())
+    scale = np.minimum(1, LARGEST_FACTOR / factors.max(axis=0))
     return [factors * scale, offsets * scale]
 
 

@@ -36,6 +36,17 @@ _LARGEST_SCORE = 4
 _SCALES = np.array([0.2, 0.3, 0.45, 0.7, 1.0, 1.4])
 
 
+def capped_weights(weights: np.ndarray) -> np.ndarray:
+    """The heaviest are cut to `HEAVIEST` times the mean that remains. Those above zero then have a mean of 1."""
+    falling = -np.sort(-weights[weights > 0])
+    if not len(falling):
+        return weights
+    cut = np.arange(math.ceil(len(falling) / HEAVIEST))
+    rest = np.cumsum(falling[::-1])[::-1][cut]
+    capped = np.minimum(weights, (HEAVIEST * rest / (len(falling) - HEAVIEST * cut)).min())
+    return capped * len(falling) / capped.sum()
+
+
 @dataclass(frozen=True)
 class Teaching:
     """What the holder brings, for each of the shared rows."""
@@ -50,37 +61,35 @@ class Teaching:
     """`[classes, rows]`, one-hot."""
     prior: np.ndarray
     noise: np.ndarray
-    """`[sets, classes]`: the deviation of the noise in each sum of targets."""
-    rng: np.random.Generator
+    """As `targets`, to which it is added once they are weighed. Rows that do not teach have it too."""
     labels_count: bool
 
     @classmethod
     def of(
         cls, syllabus: Syllabus, weights: np.ndarray, prior: np.ndarray, least: int, rng: np.random.Generator
     ) -> "Teaching":
-        """The syllabus is of the rows whose weight is not zero. Fewer than `least` marks are not used."""
+        """The syllabus is of the rows whose weight is not zero. A class with under `least` marks is not on trial."""
         teaches = weights > 0
-        capped = np.minimum(weights / weights[teaches].mean(), HEAVIEST) if teaches.any() else weights
+        capped = capped_weights(weights)
         targets = np.zeros((len(weights), SETS, len(prior)))
         targets[teaches] = syllabus.targets
         marks = np.full(len(weights), -1)
         marks[teaches] = syllabus.marks
+        marks[np.bincount(marks + 1)[marks + 1] < least] = -1
         known = marks >= 0
         marked = np.zeros(len(weights))
-        if known.sum() >= least and len(set(marks[known])) > 1:
+        if len(set(marks[known])) > 1:
             marked[known] = capped[known] / capped[known].sum()
-        noise = NOISE * np.sqrt(np.square(capped[:, None, None] * targets).mean(axis=0))
+        drawn = (
+            NOISE * np.sqrt(np.square(capped[:, None, None] * targets).mean(axis=0)) * rng.normal(size=targets.shape)
+        )
+        targets, noise = (np.moveaxis(one, 0, -1) for one in (targets, drawn - drawn.mean(axis=2, keepdims=True)))
         one_hot = np.arange(len(prior))[:, None] == marks
-        return cls(capped, np.moveaxis(targets, 0, -1), marked, one_hot, prior, noise, rng, syllabus.labels_count)
+        return cls(capped, targets, marked, one_hot, prior, noise, syllabus.labels_count)
 
     @property
     def shares(self) -> np.ndarray:
         return self.marks @ self.marked
-
-    def noise_in_sums(self, width: int) -> np.ndarray:
-        """`[sets, classes, width]`. It adds up to zero over the classes, as the targets do."""
-        drawn = self.noise[..., None] * self.rng.normal(size=(*self.noise.shape, width))
-        return drawn - drawn.mean(axis=1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -163,7 +172,7 @@ class Lessons:
         width = SETS * self.classes
         self._weights, self._targets, self._marked, self._centred_marks = mpc.mask(
             self._holders((1, self.rows), own.weights if own else None, _BITS),
-            self._holders((width, self.rows), own.targets * own.weights if own else None, _BITS),
+            self._holders((width, self.rows), own.targets * own.weights + own.noise if own else None, _BITS),
             self._holders((1, self.rows), own.marked if own else None, _SHARE_BITS),
             self._holders(
                 (1, self.classes * self.rows),
@@ -171,8 +180,6 @@ class Lessons:
                 _SHARE_BITS,
             ),
         )
-        widest = self.widths[-1]
-        self._noise = self._holders((width, widest), own.noise_in_sums(widest) if own else None, _BITS)
 
     def _on_trial(self, scores: Shared) -> tuple[Shared, Shared, Shared]:
         """Scores with `FRACTION` bits give their mean, themselves less that, and their moments."""
@@ -196,12 +203,11 @@ class Lessons:
             self._learners((1, self.rows), own.weights if own else None),
         )
         penalty = self._learners((width, width), lessons.PENALTY * own.whitener @ own.whitener.T if own else None)
-        noise = self._noise[:, :width]
 
         weights, targets = mpc.mask(self._times(self._weights, row_weights), self._times(self._targets, row_weights))
         gram = self._inner(self._times(codes, weights), codes) + penalty
         (inverted,) = mpc.mask(inverse(mpc, gram, FLOOR * self.taught / self.rows))
-        sums = mpc.rescale(mpc.product(targets, codes, inner), _BITS) + noise
+        sums = mpc.rescale(mpc.product(targets, codes, inner), _BITS)
         solution = self._inner(sums, inverted)
 
         # A row's score is what the others' targets give it, plus its own weighed target times its code's reach.
@@ -213,7 +219,7 @@ class Lessons:
         stretch = follow(mpc, power_line(-1, ONE // 16, ONE, 16 * ONE, 4), rest, _SCORE_WIDTH)
         mean, left_out, tried = self._on_trial(self._times(others, stretch, FRACTION))
 
-        plain_sums = mpc.rescale(mpc.product(self._targets, basis, inner), _BITS) + noise
+        plain_sums = mpc.rescale(mpc.product(self._targets, basis, inner), _BITS)
         solved = mpc.rescale(self._inner(plain_sums, basis.moved(0, 1)), _BITS - FRACTION)
 
         layer = mpc.rescale(self._inner(solution, whitener.moved(0, 1)), _BITS - FRACTION)
