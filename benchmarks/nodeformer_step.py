@@ -101,8 +101,12 @@ def measure(form: str, num_nodes: int, options: argparse.Namespace) -> str:
         timing = f"epoch {seconds(epoch, device):.1f} s"
         timing += f", prediction {seconds(lambda: predict_streamed(model, x, graph), device):.1f} s"
     else:
-        times = [1000 * seconds(step, device) for _ in range(WARM_UP + options.steps)][WARM_UP:]
-        timing = f"median {statistics.median(times):.1f} ms, best {min(times):.1f} ms"
+        for _ in range(WARM_UP):
+            seconds(step, device)
+        start = time.process_time()
+        times = [1000 * seconds(step, device) for _ in range(options.steps)]
+        cpu = 1000 * (time.process_time() - start) / options.steps
+        timing = f"median {statistics.median(times):.1f} ms, best {min(times):.1f} ms, mean CPU time {cpu:.1f} ms"
     peak = peak_mib(device)
     where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{torch.get_num_threads()} threads"
     memory = f"step {peak - loaded:,.0f} MiB, peak {peak:,.0f} MiB"

@@ -179,9 +179,7 @@ class _Stream:
         summary = None if layer.attention == "off" else self.summary(layer)
         bias = self._relational_bias(layer)
         for part, z in self.chunks():
-            out = z + layer.output.bias
-            if summary is not None:
-                out += layer.read(layer.queries(z, layer.projection, summary), summary)
+            out = z + (layer.output.bias if summary is None else layer.read(z, layer.projection, summary)[0])
             if bias is not None:
                 out += bias[part].to(self.device)
             self.z[part] = self.model.finish_block(depth, out)

@@ -122,122 +122,153 @@ def _add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
         total.add_(left @ right)
 
 
-def _add_over_samples_(total: Tensor, terms: Tensor, weights: Tensor) -> None:
-    """Add `terms` `[n, H, K, m]`, weighted by `[n, H, K]`, to `total` `[n, H, m]`."""
-    for term, weight in zip(terms.unbind(2), weights[..., None].unbind(2), strict=True):
-        total.addcmul_(term, weight)
-
-
-@torch.no_grad()
-def contributors(keys: Tensor, noise: Tensor) -> Tensor:
-    """The nodes that `SumKeys` needs: the others together hold less of any sum than rounding loses.
+def contributors(keys: Tensor, noise: Tensor, totals: Tensor) -> Tensor:
+    """The nodes that the sums need: the others together hold less of any sum than rounding loses.
 
     Gumbel weights are so heavy-tailed that at a temperature of 0.25 most nodes of a large graph
     drop out. A node's shares of all the sums, added up, bound its share of each.
     """
-    shares = _per_head(keys, _over_nodes(keys, noise).reciprocal_()).mul_(noise).sum((1, 2))
+    shares = torch.bmm(totals.reciprocal(), keys.permute(1, 2, 0)).mul_(noise.permute(1, 2, 0)).sum((0, 1))
     shares, nodes = shares.sort()
     return nodes[~(shares.cumsum(0) < torch.finfo(keys.dtype).eps / 2)]
 
 
-class KeyFeatures(torch.autograd.Function):
-    """exp(Ωk - |k|²/2 - peak) for k = z·weightᵀ + bias. Returns `[N, H, m]` and the peak, `[H, m]`."""
+def _key_features(z: Tensor, weight: Tensor, bias: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
+    """exp(Ωk - |k|²/2 - peak) for k = z·weightᵀ + bias, `[N, H, m]`, and the peak, `[H, m]`."""
+    num_features, width = projection.shape
+    features = z.new_empty(len(z), len(weight) // width, num_features)
+    for part in chunks(z, 4 * len(weight)):
+        k = torch.addmm(bias, z[part], weight.T).view(-1, width)
+        logits = torch.mm(k, projection.T, out=features[part].view(-1, num_features))
+        logits.sub_(k.square_().sum(1, keepdim=True), alpha=0.5)
+    return features, exp_below_peak_(features)
 
-    @staticmethod
-    def forward(ctx: Any, z: Tensor, weight: Tensor, bias: Tensor, projection: Tensor) -> Any:
-        num_features, width = projection.shape
-        features = z.new_empty(len(z), len(weight) // width, num_features)
-        for part in chunks(z, 2 * len(weight)):
-            k = torch.addmm(bias, z[part], weight.T).view(-1, width)
-            logits = torch.mm(k, projection.T, out=features[part].view(-1, num_features))
-            logits.sub_(k.square_().sum(1, keepdim=True), alpha=0.5)
-        peak = exp_below_peak_(features)
-        ctx.save_for_backward(z, weight, bias, projection, features)
-        ctx.mark_non_differentiable(peak)
-        return features, peak
 
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> Any:
-        z, weight, bias, projection, features = ctx.saved_tensors
-        of_z = z.new_empty(z.shape)
-        of_weight = torch.zeros_like(weight)
-        of_bias = torch.zeros_like(bias)
-        for part in chunks(z, 2 * len(weight)):
-            of_logits = (gradient[part] * features[part]).flatten(0, 1)
-            k = torch.addmm(bias, z[part], weight.T).view(len(of_logits), -1)
-            of_k = k.mul_(of_logits.sum(1, keepdim=True)).addmm_(of_logits, projection, beta=-1)
-            of_k = of_k.view(-1, len(weight))
-            torch.mm(of_k, weight, out=of_z[part])
-            of_weight.addmm_(of_k.T, z[part])
-            of_bias.add_(of_k.sum(0))
-        return of_z, of_weight, of_bias, None
+def _back_through_keys(
+    of_keys: Tensor, keys: Tensor, z: Tensor, weight: Tensor, bias: Tensor, projection: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The gradients of `z`, `weight` and `bias` in `_key_features`. It overwrites `of_keys`."""
+    of_z = z.new_empty(z.shape)
+    of_weight = torch.zeros_like(weight)
+    of_bias = torch.zeros_like(bias)
+    for part in chunks(z, 4 * len(weight)):
+        of_logits = of_keys[part].mul_(keys[part]).flatten(0, 1)
+        k = torch.addmm(bias, z[part], weight.T).view(len(of_logits), -1)
+        of_k = k.mul_(of_logits.sum(1, keepdim=True)).addmm_(of_logits, projection, beta=-1)
+        of_k = of_k.view(-1, len(weight))
+        torch.mm(of_k, weight, out=of_z[part])
+        of_weight.addmm_(of_k.T, z[part])
+        of_bias.add_(of_k.sum(0))
+    return of_z, of_weight, of_bias
 
 
 class SumKeys(torch.autograd.Function):
-    """Σ noise·key·z, `[H, K, m, d]`, and Σ noise·key, `[H, K, m]`, over all nodes.
+    """The keys' side of attention. `noise` is `[N, H, rows]`: a row for each of the `samples`, and perhaps one more.
 
-    `keys` is `[N, H, m]`, `noise` `[N, H, K]` and `z` `[N, d]`.
+    Returns Σ noise·key·z for the samples, `[H, K, m, d]`; Σ noise·key for all rows, `[H, rows, m]`; and then what
+    `_key_features` does.
     """
 
     @staticmethod
-    def forward(ctx: Any, keys: Tensor, noise: Tensor, z: Tensor, products: torch.dtype) -> Any:
-        ctx.save_for_backward(keys, noise, z)
-        ctx.products = products
+    def forward(
+        ctx: Any,
+        z: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        projection: Tensor,
+        noise: Tensor,
+        samples: int,
+        products: torch.dtype,
+    ) -> Any:
+        keys, peak = _key_features(z, weight, bias, projection)
         totals = _over_nodes(noise, keys)
-        sums = z.new_zeros(totals.numel(), z.shape[1])
-        for part in chunks(z, len(sums)):
-            _add_product_(sums, _outer(noise[part], keys[part], products).T, z[part].to(products))
-        return sums.unflatten(0, totals.shape), totals
+        drawn = noise[:, :, :samples]
+        if samples < noise.shape[2]:
+            nodes = contributors(keys, drawn, totals[:, :samples])
+        else:
+            nodes = torch.arange(len(z), device=z.device)
+        sums = z.new_zeros(z.shape[1], totals[:, :samples].numel())
+        for part in chunks(nodes, sums.shape[1]):
+            own_noise, own_keys, own_z = (rows.index_select(0, nodes[part]) for rows in (drawn, keys, z))
+            _add_product_(sums, own_z.to(products).T, _outer(own_noise, own_keys, products))
+        ctx.save_for_backward(z, weight, bias, projection, noise, keys, nodes)
+        ctx.products = products
+        ctx.mark_non_differentiable(peak)
+        return sums.T.unflatten(0, (len(totals), samples, -1)), totals, keys, peak
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, of_sums: Tensor, of_totals: Tensor) -> Any:
-        keys, noise, z = ctx.saved_tensors
+    def backward(ctx: Any, of_sums: Tensor, of_totals: Tensor, of_keys: Tensor, _: Tensor) -> Any:
+        z, weight, bias, projection, noise, keys, nodes = ctx.saved_tensors
+        shape = of_sums.shape[:3]
         of_sums = of_sums.flatten(0, 2).to(ctx.products)
-        of_keys = _per_head(noise, of_totals).contiguous()
-        of_z = torch.zeros_like(z)
-        for part in chunks(z, len(of_sums)):
-            _add_product_(of_z[part], _outer(noise[part], keys[part], ctx.products), of_sums)
-            of_weights = _wide_product(z[part].to(ctx.products), of_sums.T).unflatten(1, of_totals.shape)
-            _add_over_samples_(of_keys[part], of_weights, noise[part])
-        return of_keys, None, of_z, None
+        of_keys = _per_head(noise, of_totals).contiguous().add_(of_keys)
+        of_values = z.new_zeros(len(nodes), z.shape[1])
+        for part in chunks(nodes, len(of_sums)):
+            own_noise, own_keys, own_z = (rows.index_select(0, nodes[part]) for rows in (noise, keys, z))
+            own_noise = own_noise[:, :, : shape[1]]
+            _add_product_(of_values[part], _outer(own_noise, own_keys, ctx.products), of_sums)
+            of_weights = _wide_product(own_z.to(ctx.products), of_sums.T).unflatten(1, shape)
+            of_keys.index_add_(0, nodes[part], of_weights.mul_(own_noise[..., None]).sum(2, dtype=z.dtype))
+        of_z, of_weight, of_bias = _back_through_keys(of_keys, keys, z, weight, bias, projection)
+        return of_z.index_add_(0, nodes, of_values), of_weight, of_bias, None, None, None, None
 
 
 class ReadSums(torch.autograd.Function):
-    """(query·sums) / (query·totals), added up over heads and samples: `[N, d]`.
+    """The queries' side. `weight` is `[H·m, d]`, `sums` `[H, K, m, d]` and `totals` `[H, K, m]`.
 
-    `queries` is `[N, H, m]`, `sums` `[H, K, m, d]` and `totals` `[H, K, m]`.
+    Returns `start` plus (query·sums) / (query·totals) of all heads and samples, `[N, d]`; and the queries,
+    softmax(z·weightᵀ + bias), `[N, H, m]`.
     """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, sums: Tensor, totals: Tensor, products: torch.dtype) -> Tensor:
+    def forward(
+        ctx: Any,
+        z: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        sums: Tensor,
+        totals: Tensor,
+        start: Tensor,
+        products: torch.dtype,
+    ) -> Any:
+        heads, samples, num_features = totals.shape
         sums = sums.flatten(0, 2).to(products)
-        inverse = _per_head(queries, totals.mT).contiguous().reciprocal_()
-        ctx.save_for_backward(queries, sums, totals, inverse)
-        out = queries.new_zeros(len(queries), sums.shape[1])
-        for part in chunks(queries, len(sums)):
-            _add_product_(out[part], _outer(inverse[part], queries[part], products), sums)
-        return out
+        queries = z.new_empty(len(z), heads, num_features)
+        inverse = z.new_empty(len(z), heads, samples)
+        out = z.new_empty(z.shape)
+        for part in chunks(z, 2 * len(sums)):
+            logits = torch.addmm(bias, z[part], weight.T).view(-1, heads, num_features)
+            torch.softmax(logits, 2, out=queries[part])
+            torch.reciprocal(_per_head(queries[part], totals.mT), out=inverse[part])
+            _add_product_(out[part].copy_(start), _outer(inverse[part], queries[part], products), sums)
+        ctx.save_for_backward(z, weight, sums, totals, queries, inverse)
+        return out, queries
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        queries, sums, totals, inverse = ctx.saved_tensors
-        of_queries = torch.zeros_like(queries)
+    def backward(ctx: Any, of_out: Tensor, of_queries: Tensor) -> Any:
+        """Scaling a query leaves the output as it is, so only `of_queries` needs the softmax's second term."""
+        z, weight, sums, totals, queries, inverse = ctx.saved_tensors
+        of_z = z.new_empty(z.shape)
+        of_weight = weight.new_zeros(weight.T.shape)
+        of_bias = weight.new_zeros(len(weight))
+        of_sums = totals.new_zeros(sums.T.shape)
         of_totals = torch.zeros_like(totals)
-        of_sums = totals.new_zeros(sums.shape)
-        for part in chunks(queries, len(sums)):
-            of_out = gradient[part].to(sums.dtype)
+        for part in chunks(z, 2 * len(sums)):
+            gradient = of_out[part].to(sums.dtype)
             weights = _outer(inverse[part], queries[part], sums.dtype)
-            _add_product_(of_sums, weights.T, of_out)
-            of_weights = _wide_product(of_out, sums.T).unflatten(1, totals.shape)
-            _add_over_samples_(of_queries[part], of_weights, inverse[part])
-            of_denominators = of_weights.mul_(weights.view_as(of_weights)).sum(3, dtype=totals.dtype)
-            of_denominators.mul_(inverse[part]).neg_()
-            of_queries[part].add_(_per_head(of_denominators, totals))
+            _add_product_(of_sums, gradient.T, weights)
+            terms = _wide_product(gradient, sums.T).mul_(weights).unflatten(1, totals.shape)
+            of_denominators = terms.sum(3, dtype=z.dtype).mul_(inverse[part]).neg_()
             of_totals.add_(_over_nodes(of_denominators, queries[part]))
-        return of_queries, of_sums.unflatten(0, totals.shape), of_totals, None
+            centre = torch.linalg.vecdot(of_queries[part], queries[part])[..., None]
+            slopes = _per_head(of_denominators, totals).add_(of_queries[part]).sub_(centre)
+            of_logits = terms.sum(2, dtype=z.dtype).addcmul_(slopes, queries[part]).flatten(1)
+            torch.mm(of_logits, weight, out=of_z[part])
+            of_weight.addmm_(z[part].T, of_logits)
+            of_bias.add_(of_logits.sum(0))
+        return of_z, of_weight.T, of_bias, of_sums.T.unflatten(0, totals.shape), of_totals, of_out.sum(0), None
 
 
 class EdgeLikelihood(torch.autograd.Function):

@@ -155,7 +155,7 @@ class NodeFormerLayer(nn.Module):
         self._edge_term = None
         edge_term = self.training and graph is not None and self.edge_loss > 0 and self.attention != "off"
         if self.attention == "off":
-            out = torch.zeros_like(z)
+            out = self.output.bias.repeat(len(z), 1)
         elif batch is None or not len(z):
             out, queries, keys = self._attend(z, context if batch is None else ONE_MACHINE, edge_term)
         else:
@@ -170,7 +170,7 @@ class NodeFormerLayer(nn.Module):
                 self._edge_term = likelihood * (-self.edge_loss / max(1, len(edges.values) * self.heads))
             for order, sources in enumerate([*crossing, *values[1:]], start=1):
                 out += relation(graph, order)[0] @ sources
-        return out.add_(self.output.bias)
+        return out
 
     def extra_loss(self) -> Tensor:
         """The weighted edge term of the last forward pass: zero in evaluation, or without a graph."""
@@ -200,17 +200,13 @@ class NodeFormerLayer(nn.Module):
         """The summary of these nodes; their key features divided by exp(peak); and that peak."""
         weight = self.key.weight * self._scale
         bias = self.key.bias * self._scale
-        keys, peak = kernels.KeyFeatures.apply(z, weight, bias, projection)
-        weights = z.new_zeros(len(z), self.heads, 1) if noise is None else noise.contiguous().clone()
+        plain = z.new_zeros(len(z), self.heads, 1)
+        weights = plain if noise is None else torch.cat([noise, plain], dim=2)
         shift = kernels.exp_below_peak_(weights)[..., None]
-        terms = [keys, weights, z]
-        if noise is not None:
-            nodes = kernels.contributors(keys, weights)
-            terms = [rows.index_select(0, nodes) for rows in terms]
-        sums, totals = kernels.SumKeys.apply(*terms, self._products(z))
-        if noise is not None:
-            totals = torch.cat([totals, keys.sum(0)[:, None]], dim=1)
-            shift = nn.functional.pad(shift, (0, 0, 0, 1))
+        samples = 1 if noise is None else noise.shape[2]
+        sums, totals, keys, peak = kernels.SumKeys.apply(
+            z, weight, bias, projection, weights, samples, self._products(z)
+        )
         if not len(z):
             totals = totals + 1
             shift = torch.zeros_like(shift)
@@ -231,15 +227,16 @@ class NodeFormerLayer(nn.Module):
         """`[N, H, m]`: each node's share of each feature. u attends to v by `queries[u] · shares[v]`."""
         return keys * (peak - summary.log_totals[:, -1]).exp()
 
-    def read(self, queries: Tensor, summary: Summary) -> Tensor:
-        """What attention adds to the output, `[N, channels]`."""
+    def read(self, z: Tensor, projection: Tensor, summary: Summary) -> tuple[Tensor, Tensor]:
+        """The output without relational bias, `[N, channels]`, and the `queries`."""
         log_totals = summary.log_totals[:, : summary.samples] - summary.log_totals[:, -1:]
         log_totals = log_totals - log_totals.detach().amax(2, keepdim=True)
-        totals = log_totals.clamp(min=kernels.log_floor(queries.dtype)).exp()
+        totals = log_totals.clamp(min=kernels.log_floor(z.dtype)).exp()
         weight, bias = self._value_maps()
         values = torch.baddbmm(bias[:, None], summary.means.flatten(1, 2), weight.mT)
         sums = values.view_as(summary.means) * (totals[..., None] / summary.samples)
-        return kernels.ReadSums.apply(queries, sums, totals, self._products(queries))
+        query_map = self._query_map(projection, summary.log_totals[:, -1])
+        return kernels.ReadSums.apply(z, *query_map, sums, totals, self.output.bias, self._products(z))
 
     def relation_values(self, z: Tensor, order: int, scale: Tensor) -> Tensor:
         """What each node sends to its neighbours of this order, already in the output's space."""
@@ -253,10 +250,9 @@ class NodeFormerLayer(nn.Module):
         projection, noise = self.draw(z)
         summary, keys, peak = self.summarise(z, projection, noise)
         summary = self.shared(summary, context)
-        queries = self.queries(z, projection, summary)
         if edge_term:
             keys = self.key_shares(keys, peak, summary)
-        return self.read(queries, summary), queries, keys
+        return *self.read(z, projection, summary), keys
 
     def _attend_separately(self, z: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if batch.shape != (len(z),):
@@ -267,14 +263,18 @@ class NodeFormerLayer(nn.Module):
         noise = z.new_zeros(len(z), self.heads, 1) if noise is None else noise
         means, queries, keys = attend_separately(self._query_logits(z, projection), key_logits, noise, z, batch)
         weight, bias = self._value_maps()
-        return linear(means.flatten(1), weight.transpose(0, 1).flatten(1), bias.sum(0)), queries, keys
+        out = linear(means.flatten(1), weight.transpose(0, 1).flatten(1), bias.sum(0) + self.output.bias)
+        return out, queries, keys
 
     def _query_logits(self, z: Tensor, projection: Tensor, offset: Tensor | float = 0.0) -> Tensor:
-        """Ωq + offset, `[N, H, m]`. A query's -|q|²/2 cancels in every ratio."""
+        return linear(z, *self._query_map(projection, offset)).unflatten(1, (self.heads, -1))
+
+    def _query_map(self, projection: Tensor, offset: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The weight and the bias that give Ωq + offset for all heads. A query's -|q|²/2 cancels in every ratio."""
         projection = projection * self._scale
         weight = projection @ self.query.weight.unflatten(0, (self.heads, -1))
         bias = self.query.bias.view(self.heads, -1) @ projection.T + offset
-        return linear(z, weight.flatten(0, 1), bias.flatten()).unflatten(1, bias.shape)
+        return weight.flatten(0, 1), bias.flatten()
 
     def _value_maps(self) -> tuple[Tensor, Tensor]:
         """Each head's value map followed by its part of the output map: `[H, d, d]` and `[H, d]`."""

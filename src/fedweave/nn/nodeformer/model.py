@@ -125,7 +125,7 @@ class NodeFormer(nn.Module):
         z = self.embed(x)
         logits = self.read_out(0, z, self.output.bias.expand(len(z), -1).clone())
         for depth, layer in enumerate(self.layers, start=1):
-            z = self.finish_block(depth, layer(z, graph, batch=batch, context=context) + z)
+            z = self.finish_block(depth, layer(z, graph, batch=batch, context=context).add_(z))
             logits = self.read_out(depth, z, logits)
         return logits
 
