@@ -119,7 +119,7 @@ def _intervals(result: Result, card: ModelCard) -> Iterator[Table]:
 def _inputs(card: ModelCard) -> Iterator[Table]:
     if card.inputs_by:
         rows = [[one.title, f"{one.weight:.1%}"] for one in card.inputs]
-        yield Table(["Input", _INPUTS[card.inputs_by]], rows, "Leading inputs")
+        yield Table(["Input", _INPUTS[card.inputs_by]], rows, f"Leading inputs of {card.inputs_of or 'the model'}")
     if card.drift:
         rows = [[one.title, f"{one.weight:.2f}"] for one in card.drift]
         yield Table(["Input", "Stability index beyond chance, training to test rows"], rows, "The least stable inputs")

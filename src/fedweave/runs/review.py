@@ -77,6 +77,7 @@ class _Review:
         self.cards: dict[str, PartyCard] = {}
         self.sizes = dict[str, Counter[str]]()
         """By party and input, the summed sizes of its contributions."""
+        self.only: str | None = None
 
     def _weigh(self, predictor: Predictor, data: PartyData, scores: np.ndarray) -> list[int] | None:
         """Notes the `sizes`, and returns the background of trees."""
@@ -92,7 +93,9 @@ class _Review:
         is_binary = task.has_classes and (task.label_count, task.width) == (1, 2)
         for column in [1] if is_binary else range(task.width)[:_MOST_OUTPUTS]:
             found = trees.attribution(background, rows, column) if trees else attributed(predictor, data, rows, column)
-            if found and found.scale != "logit":
+            if found and found.only:
+                self.only = found.only
+            elif found and found.scale != "logit":
                 found = found.with_rest(on_scale(predictor.config, scores[rows], column))
             if found:
                 sizes.update(dict(zip(found.names, np.abs(found.parts).sum(axis=0).tolist(), strict=True)))
@@ -147,7 +150,7 @@ class _Review:
         largest = max(names, key=lambda name: len(run.parties[name].ids))
         wording = wording_of(run.trained[largest].config, run.parties[largest], None)
         inputs = [Input(title=wording.title(one.title), weight=one.weight) for one in found]
-        return {"inputs": inputs, "inputs_by": "contribution" if sizes else "alerts"}
+        return {"inputs": inputs, "inputs_by": "contribution" if sizes else "alerts", "inputs_of": self.only}
 
     def _drift(self, names: list[str]) -> list[Input]:
         largest = dict[str, float]()

@@ -51,3 +51,5 @@ class ModelCard(BaseModel, frozen=True):
     inputs: list[Input] = []
     inputs_by: Literal["contribution", "alerts"] | None = None
     """An input's weight is its share of the contributions' sizes, or the share of alerts that it is a reason for."""
+    inputs_of: str | None = None
+    """What the contributions are to, if not to the whole model."""
