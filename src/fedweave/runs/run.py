@@ -47,6 +47,7 @@ from fedweave.runs.resume import (
     why_not_resumed,
 )
 from fedweave.runs.tracking import Tracker, Tracking
+from fedweave.runs.validated import validated
 from fedweave.settings import rounds
 from fedweave.settings.base import Settings
 from fedweave.store.account import Account
@@ -282,6 +283,7 @@ def run(
     compare: bool = False,
     audit: bool = False,
     excel: bool = False,
+    validate: bool = False,
     model: Callable[[int, int], nn.Module] | None = None,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
@@ -300,6 +302,7 @@ def run(
         compare: also train each party alone, and on the pooled data.
         audit: record what each role receives, attack it as that role, and keep the recordings in `out`.
         excel: also write each `predictions.csv` as a workbook, for people.
+        validate: also measure the final scores on the validation rows, as `details["validation_metric"]`.
         model: builds the network from `(in_channels, out_channels)`, in place of `model.name`.
         overrides: values by dotted key, such as `{"training.rounds": 50}`.
         overwrite: replace an earlier run at `out`. Files there that fedweave did not write are kept.
@@ -371,6 +374,8 @@ def run(
             baselines.add_pooled(finished, examined.matches, progress)
             _add_lesser_jobs(finished, examined, progress)
         fields = course(coordinated)
+        if validate:
+            fields["details"] = fields["details"] | validated(finished)
         if recording:
             found = auditing.audit(finished, examined.matches, recording, progress)
             fields["details"] = fields["details"] | {"audit": found.model_dump()}
