@@ -98,6 +98,7 @@ def test_gaps_and_sample_weights_leave_it_monotone(case, tmp_path):
     assert (found > 0.01).mean() > 0.1
 
 
+@pytest.mark.slow
 def test_going_on_from_a_model_keeps_a_constraint_and_adds_none(tmp_path):
     keys = settings_kit.job("trees", wavy(300))
     fedweave.run(keys, tmp_path, overrides={"model.monotone": {"p": 1}})

@@ -15,9 +15,9 @@ from sklearn.linear_model import Ridge
 import fedweave
 from fedweave import InputError
 
-QUICK = {("trees on shares", "classification"), ("mlp", "regression"), ("vertical trees", "classification")}
+QUICK = ("vertical trees", "classification")
 EVERY = [
-    pytest.param(case, task, marks=() if (case, task) in QUICK else pytest.mark.slow)
+    pytest.param(case, task, marks=() if (case, task) == QUICK else pytest.mark.slow)
     for case in settings_kit.CASES
     for task in ("classification", "regression")
     if task == "classification" or not ("scorecard" in case or case in ("fedssl", "sage with scores"))
@@ -200,7 +200,7 @@ def test_weights_that_are_amounts_have_no_unit(tmp_path):
     np.testing.assert_allclose(kit.scores(tmp_path / "euros"), kit.scores(tmp_path / "millions"), atol=1e-5)
 
 
-@pytest.mark.parametrize("case", ["paillier linear", "vertical linear"])
+@pytest.mark.parametrize("case", ["paillier linear", pytest.param("vertical linear", marks=pytest.mark.slow)])
 def test_a_vertical_linear_model_is_the_weighted_ridge_regression(case, tmp_path):
     table = misleading("regression", 400)
     table["q"] += table.r / 2 + table.p / 2
@@ -212,6 +212,7 @@ def test_a_vertical_linear_model_is_the_weighted_ridge_regression(case, tmp_path
     assert errors.max() < 1e-3 if case.startswith("paillier") else np.median(errors) < 0.04 * table.label.std()
 
 
+@pytest.mark.slow
 def test_a_default_job_discloses_no_more_with_weights():
     keys = dealt.job(misleading("classification", 450), data={"sample_weight": "w"})
     assert kinds(fedweave.run(keys)) <= FIVE_KINDS
