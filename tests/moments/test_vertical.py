@@ -103,3 +103,14 @@ def _with(name, change):
 def test_what_cannot_be_brought_to_the_moments_is_refused(keys, message):
     with pytest.raises(InputError, match=message):
         fedweave.check(keys)
+
+
+@pytest.mark.slow
+def test_a_new_moment_is_scored_and_an_audit_claims_nothing(tmp_path):
+    keys = job(BANK.columns(), "mlp")
+    audit = fedweave.run(keys, tmp_path / "run", audit=True).details["audit"]
+    assert not audit["attacks"]
+    assert "data.as_of" in audit["not_run"]["Columns from embeddings"]
+    found = fedweave.predict(tmp_path / "run", keys, tmp_path / "new", overrides={"data.score_at": "2024-05-20"})
+    assert by_row(tmp_path / "new").score_1.dropna().index.tolist() == [(one, "2024-05-20") for one in BANK.accounts.id]
+    assert not [text for text in found.warnings if "label" in text]

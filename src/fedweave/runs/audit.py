@@ -27,6 +27,7 @@ from fedweave.runs.baselines import alone_terms, train_as_one
 from fedweave.runs.federation.recording import recorder
 from fedweave.runs.predict import prediction_roles, without_others
 from fedweave.settings.base import Settings
+from fedweave.settings.moments import has_moments
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Audit
 from fedweave.training.fit import PartyFit
@@ -100,6 +101,10 @@ def new_recording(job: Settings) -> Recording:
 def audit(run: RunOutcome, matches: Mapping[str, Holders], recording: Recording, progress: Progress) -> Audit:
     part = part_of(run.job.spec, "attacks")
     built_in = part.attacks(run.job) if part else usual_attacks(run.job)
+    unfit = {}
+    if has_moments(run.job) and (run.job.spec.aligns_rows or run.job.spec.mode):
+        unfit = dict.fromkeys(built_in, "it cannot tell which id and moment a message is of; audit without data.as_of")
+        built_in = {}
     with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
         found = run_attacks({**built_in, **own_attacks(run.job)}, _Scene(run, matches, recording, progress), progress)
     choice = run.job.choice
@@ -108,7 +113,7 @@ def audit(run: RunOutcome, matches: Mapping[str, Holders], recording: Recording,
         f"Attacks on the trial of {model}": "only the kept model is attacked; name the other to audit it"
         for model in tried
     }
-    return found.model_copy(update={"not_run": found.not_run | spared})
+    return found.model_copy(update={"not_run": found.not_run | unfit | spared})
 
 
 def write_recordings(recording: Recording, run_folder: Path) -> None:

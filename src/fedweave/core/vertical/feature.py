@@ -40,7 +40,7 @@ class Vertical(Feature):
         before = len(problems.errors)
         read = read_at_moments if files.keys.as_of else read_entities
         data = read(self.job, files, problems, known, labelled=labelled)
-        if data and data.labels and len(problems.errors) == before:
+        if data and data.labels and len(problems.errors) == before and (known is None or data.rows(TRAIN).any()):
             # Here, since a message that names a class must not reach another role.
             with problems.gathering():
                 schema = own_schema(self.job, data)
