@@ -15,6 +15,7 @@ test: lint
 	$(BIN)/pytest -q -n auto --dist loadgroup --slow-share $(COMMIT)
 
 test-all: lint
+	$(BIN)/pip install -q -c constraints.txt -e ".[tensorboard,mlflow]"
 	$(BIN)/pytest -q -n auto --dist loadgroup
 
 lint: $(READY)-dev
@@ -39,7 +40,7 @@ $(READY): pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(READY)-dev: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,chem,dp,flare,serve,onnx,tensorboard,mlflow]"
+	$(BIN)/pip install -q --no-compile -c constraints.txt -e ".[dev,chem,dp,flare,large,serve,onnx]"
 	touch $@ $(READY)
 
 clean:
