@@ -22,7 +22,7 @@ OFFLINE = "clustering detection edges few-labels generation graphs links molecul
 OFFLINE += " pictures private-table rating text trees"
 
 
-@pytest.fixture(scope="module", params=["boosted-trees", "mlp"])
+@pytest.fixture(scope="module", params=["boosted-trees", pytest.param("mlp", marks=pytest.mark.slow)])
 def folder(request, tmp_path_factory):
     return serving_kit.trained(tmp_path_factory, request.param)
 
