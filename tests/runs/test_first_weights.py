@@ -119,6 +119,8 @@ def test_a_job_file_names_it_from_its_own_folder(path):
 def test_jobs_that_cannot_honour_it_refuse_it(path):
     with pytest.raises(InputError, match="applies only to a user's own model"):
         fedweave.check(job(path, name="mlp"))
+    with pytest.raises(InputError, match=r"model\.weights: the guarantee"):
+        fedweave.check(job(path) | {"privacy": {"unit": "record", "epsilon": 3}})
     sent = job(path, name="stored.modules:normalised") | {"parties": {"a": {"table": "t"}, "b": {"table": "t"}}}
     with pytest.raises(InputError, match="may name none on another machine"):
         Request.checked({"action": "train", "name": "run", "job": sent}).checked_job()

@@ -36,7 +36,7 @@ def examine_weights(
     schema = agree_schema(feature.pool(feature.prepared(parties), matches), layout, lambda _: np.asarray)
     config = feature.resolve_defaults(layout, schema)
     stage = feature.roles.first_stage(config, layout, None)
-    if stage.number or job.cross_edges == "scores" or job.spec.noisy_hops:
+    if stage.number or job.cross_edges == "scores":
         raise InputError(
             "model.weights: this job trains several networks, and sums at the same first weights would show single "
             "rows by their differences; remove the key"
@@ -44,9 +44,7 @@ def examine_weights(
     weights = read_weights(path)
     with torch.random.fork_rng(devices=[]):
         module = own_module(replace(stage, first_weights=None).initial_model(config))
-    problems.errors += unknown_names(module, weights)
-    if job.privacy.epsilon is None:  # Or the inputs follow from `privacy.bounds`, and the run compares the shapes.
-        problems.errors += other_shapes(module, weights)
+    problems.errors += [*unknown_names(module, weights), *other_shapes(module, weights)]
     fresh = left_fresh(module, weights)
     if fresh:
         problems.warnings.append(f"model.weights: the file has no {some(fresh)}, which start afresh")
