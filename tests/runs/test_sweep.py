@@ -7,6 +7,7 @@ import kit
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import roc_auc_score
 from typer.testing import CliRunner
 
 import fedweave
@@ -95,8 +96,15 @@ def test_private_runs_are_plotted_against_their_epsilon_and_the_strongest_attack
     assert "Quality against leakage" in (tmp_path / "report.html").read_text()
 
 
-def test_each_model_goes_without_the_keys_of_the_others_and_sealed_trees_can_win(tmp_path):
-    job = dealt.job(dealt.table(150), "ab", training={"rounds": 2, "optimizer": "sgd"})
+def validation_auc(run, rows):
+    scored = kit.predictions(run).query("split == 'val' and prediction != ''")
+    return roc_auc_score(rows.set_index("id").label[scored.index], scored.score_1.astype(float))
+
+
+@pytest.mark.slow
+def test_each_model_goes_without_the_keys_of_the_others_and_all_are_measured_alike(tmp_path):
+    rows = dealt.table(150)
+    job = dealt.job(rows, "ab", training={"rounds": 2, "optimizer": "sgd"})
     grid = {"model.name": ["linear", "mlp", "boosted-trees"], "model.hidden": [2, 4]}
     found = fedweave.sweep(job, tmp_path / "out", grid=grid, seeds=1)
     assert [list(point.settings.values()) for point in found.points] == [
@@ -109,9 +117,20 @@ def test_each_model_goes_without_the_keys_of_the_others_and_sealed_trees_can_win
         "linear runs without model.hidden, which it does not read",
         "boosted-trees runs without model.hidden, training.optimizer, which it does not read",
     ]
-    curves = [kit.result(tmp_path / "out" / point.runs[0].folder)["curves"]["federated"] for point in found.points]
-    assert curves[-1]["by_loss"] and found.by_loss
-    assert found.selected == np.argmin([one["validation_loss"][one["best_round"]] for one in curves])
+    aucs = [validation_auc(tmp_path / "out" / point.runs[0].folder, rows) for point in found.points]
+    assert [point.figures["validation"].mean for point in found.points] == pytest.approx(aucs)
+    assert found.selected == np.argmax(aucs)
+
+
+@pytest.mark.slow
+def test_vertical_models_are_compared_by_one_metric_though_their_losses_differ(tmp_path):
+    rows = dealt.table(300)
+    parties = {"a": {"table": rows[["id", "split", "x", "label"]]}, "b": {"table": rows[["id", "y", "city"]][20:]}}
+    job = {"task": "classification", "setting": "vertical", "parties": parties, "training": {"rounds": 2}}
+    found = fedweave.sweep(job, tmp_path / "out", grid={"model.name": ["linear", "boosted-trees", "mlp"]}, seeds=1)
+    aucs = [validation_auc(tmp_path / "out" / point.runs[0].folder, rows) for point in found.points]
+    assert [point.figures["validation"].mean for point in found.points] == pytest.approx(aucs)
+    assert found.selected == np.argmax(aucs)
 
 
 @pytest.mark.parametrize("key", [{"model.channels": 4}, {"model.monotone": {"x": 1}}, {"model.hidden": 0}])

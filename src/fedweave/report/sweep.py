@@ -6,7 +6,7 @@ from typing import Any
 from fedweave.report.figures import counted, format_bytes, format_gap, format_metric, metric_in_prose, significant
 from fedweave.report.page import environment, stylesheet
 from fedweave.report.panels import Chart, Panel, Panels, Table, Tone
-from fedweave.store.sweep import BASELINES, LOSS, Point, Spread, Sweep, show_settings, show_value
+from fedweave.store.sweep import BASELINES, Point, Spread, Sweep, show_settings, show_value
 
 _MOST_SERIES = 5
 _ABOUT_ATTACKS = (
@@ -38,7 +38,6 @@ def _test(sweep: Sweep) -> str:
 def overview(sweep: Sweep) -> Table:
     metric = sweep.metric or ""
     epsilons = _names(sweep, "epsilon ")
-    losses = [LOSS] if sweep.by_loss else []
     baselines = [arm for arm in BASELINES if any(arm in point.figures for point in sweep.points)]
     rows = []
     for index, point in enumerate(sweep.points):
@@ -48,13 +47,12 @@ def overview(sweep: Sweep) -> Table:
             [
                 show_settings(point.settings) + (" (chosen)" if index == sweep.selected else ""),
                 str(sum(not one.error for one in point.runs)),
-                *(_plus_minus("loss", point.figures.get(name)) for name in losses),
                 *(_plus_minus(metric, point.figures.get(name)) for name in ("validation", _test(sweep), *baselines)),
                 *("none" if epsilon is None else significant(epsilon, 3) for epsilon in spent),
                 "none" if sent is None else format_bytes(round(sent)),
             ]
         )
-    titles = ("settings", "runs", *losses, "validation", "test", *baselines, *epsilons, "sent")
+    titles = ("settings", "runs", "validation", "test", *baselines, *epsilons, "sent")
     return Table(list(map(str.capitalize, titles)), rows)
 
 
@@ -66,7 +64,7 @@ def verdict(sweep: Sweep) -> str:
     point = sweep.points[sweep.selected]
     test = _plus_minus(sweep.metric, point.figures.get(_test(sweep)))
     return (
-        f"Best on validation rows{', by the loss' if sweep.by_loss else ''}: {show_settings(point.settings)}. "
+        f"Best on validation rows: {show_settings(point.settings)}. "
         f"Its test {metric_in_prose(sweep.metric)} is {test} over {counted(len(sweep.seeds), 'seed')}."
     )
 
@@ -84,10 +82,9 @@ def _chart(sweep: Sweep, title: str, series: dict[str, list[tuple[Any, Point]]],
 
 
 def _best(sweep: Sweep, points: Sequence[Point]) -> list[Point]:
-    sign = 1 if sweep.higher_is_better and not sweep.by_loss else -1
-    name = LOSS if sweep.by_loss else "validation"
-    ranked = [one for one in points if name in one.figures]
-    return [max(ranked, key=lambda point: sign * point.figures[name].mean)] if ranked else []
+    sign = 1 if sweep.higher_is_better else -1
+    ranked = [one for one in points if "validation" in one.figures]
+    return [max(ranked, key=lambda point: sign * point.figures["validation"].mean)] if ranked else []
 
 
 def _against_setting(sweep: Sweep, key: str) -> Chart:

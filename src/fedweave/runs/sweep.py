@@ -24,10 +24,11 @@ from fedweave.runs.check import examine
 from fedweave.runs.resume import data_identity, settings_identity
 from fedweave.runs.run import run
 from fedweave.runs.sweep_models import MODEL, foreign_keys
+from fedweave.runs.validated import VALIDATION
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.store.folder import check_target, holds, locking_out, new_folder, renew
 from fedweave.store.result import Result
-from fedweave.store.sweep import BASELINES, LOSS, Point, Spread, Sweep, SweptRun, show_settings, show_value
+from fedweave.store.sweep import BASELINES, Point, Spread, Sweep, SweptRun, show_settings, show_value
 from fedweave.version import __version__
 
 _FIXED = {
@@ -117,14 +118,12 @@ def _validation(result: Result) -> float | None:
     if values:
         return max(values) if result.higher_is_better else min(values)
     curve = result.curves.get("federated")
-    return curve.validation_metric[curve.best_round] if curve and curve.validation_metric else None
+    opened = curve.validation_metric[curve.best_round] if curve and curve.validation_metric else None
+    return result.details.get(VALIDATION, opened)
 
 
 def _figures(result: Result) -> dict[str, float]:
     found = {"validation": _validation(result)}
-    curve = result.curves.get("federated")
-    if curve and curve.validation_loss and not result.spreading:
-        found[LOSS] = curve.validation_loss[curve.best_round]
     found |= {f"test {name}": value for name, value in result.test["federated"].items()}
     headline = judged(result).test
     found["headline"] = headline["federated"][result.metric]
@@ -164,12 +163,6 @@ def _warnings(points: Sequence[Point], unranked: Sequence[Point]) -> Iterator[st
         yield _PRIVATE
 
 
-def _means(points: Sequence[Point], figure: str, seeds: int) -> dict[int, float]:
-    """By place, of the points that have this figure for every seed."""
-    spreads = {index: point.figures.get(figure) for index, point in enumerate(points)}
-    return {index: spread.mean for index, spread in spreads.items() if spread and spread.runs == seeds}
-
-
 def _left_out(planned: Sequence[_Planned]) -> Iterator[str]:
     by_model = dict[str, set[str]]()
     for one in (one for one in planned if one.left_out):
@@ -179,21 +172,18 @@ def _left_out(planned: Sequence[_Planned]) -> Iterator[str]:
 
 
 def _summary(planned: Sequence[_Planned], blank: Sweep) -> Sweep:
-    """The loss chooses if a run on shares has opened no metric, as between two parties."""
     points = list(map(_point, planned))
     seeds = len(blank.seeds)
-    metrics = _means(points, "validation", seeds)
-    losses = _means(points, LOSS, seeds)
-    opens_no_metric = any(one.job.on_shares for index, one in enumerate(planned) if index in losses.keys() - metrics)
-    by_loss = opens_no_metric and losses.keys() > metrics.keys()
-    ranked = losses if by_loss else metrics
-    best = max if blank.higher_is_better and not by_loss else min
+    ranked = {
+        index: spread.mean * (1 if blank.higher_is_better else -1)
+        for index, point in enumerate(points)
+        if (spread := point.figures.get("validation")) and spread.runs == seeds
+    }
     complete = all(len(point.runs) == seeds for point in points)
     unranked = [point for index, point in enumerate(points) if index not in ranked and len(point.runs) == seeds]
-    selected = best(ranked, key=ranked.__getitem__) if complete and ranked else None
+    selected = max(ranked, key=ranked.__getitem__) if complete and ranked else None
     warnings = [*_left_out(planned), *_warnings(points, unranked)]
-    found = {"points": points, "complete": complete, "selected": selected, "by_loss": by_loss, "warnings": warnings}
-    return blank.model_copy(update=found)
+    return blank.model_copy(update={"points": points, "complete": complete, "selected": selected, "warnings": warnings})
 
 
 def _csv(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -288,6 +278,7 @@ def sweep(
                 warn=warn,
                 compare=compare,
                 audit=audit,
+                validate=True,
             )
             point.runs.append(SweptRun(seed=seed, folder=name, figures=_figures(result)))
             blank = blank.model_copy(

@@ -7,7 +7,6 @@ from typing import Any
 from fedweave.store.result import Record
 
 SWEEP_FORMAT = 1
-LOSS = "validation loss"
 BASELINES = ("alone", "pooled")
 
 
@@ -27,7 +26,7 @@ class SweptRun(Record):
     folder: str
     """Relative to the sweep's."""
     figures: dict[str, float] = {}
-    """By name: "validation", "validation loss", "headline" (the metric as the run's verdict has it), the same for
+    """By name: "validation", "headline" (the metric as the run's verdict has it), the same for
     "alone" and "pooled", "test METRIC" (over all test rows in one list), "epsilon UNIT", "attack NAME",
     "baseline NAME", "bytes sent", "seconds"."""
     error: str | None = None
@@ -62,6 +61,4 @@ class Sweep(Record):
     points: list[Point]
     selected: int | None = None
     """The place in `points` of the best mean on validation rows."""
-    by_loss: bool = False
-    """Whether "validation loss" chooses, since some runs have opened no metric."""
     warnings: list[str] = []
