@@ -102,7 +102,7 @@ def _last_like(home: SiteHome, job: Job) -> Iterator[str]:
 
 def describe(home: SiteHome, request: Request, job: Job, files: PartyFiles) -> Iterator[str]:
     if request.action == "answer":
-        yield "Expected traffic and time: under a second for each query, and a few MB at most."
+        yield "Expected traffic and time: about a second or less for each query, and some kB."
         return
     if request.action == "predict" and not job.joint:
         yield "Expected traffic and time: a few kB, and as long as it takes to read the files."

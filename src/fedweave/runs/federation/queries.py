@@ -112,7 +112,7 @@ class _Standing:
 
 
 class _Provider(_Standing):
-    def _decide(self, key: str) -> tuple[PartyData | None, dict[str, Any]]:
+    def _decide(self, key: str) -> tuple[tuple[PartyData, RowBudget] | None, dict[str, Any]]:
         """Ids that it lacks count against the rate too, since the answer says that it lacks them."""
         wait = self.wait_for_turn()
         if wait:
@@ -125,10 +125,10 @@ class _Provider(_Standing):
         if row is None:
             return None, {"answer": "unknown"}
         try:
-            RowBudget(self.site.home, self.model, row.ids)
+            budget = RowBudget(self.site.home, self.model, row.ids)
         except RefusalError as error:
             return None, {"answer": "spent", "why": str(error)}
-        return row, {"answer": "held"}
+        return (row, budget), {"answer": "held"}
 
     def run(self, link: Link, holder: str) -> None:
         while True:
@@ -136,13 +136,14 @@ class _Provider(_Standing):
             if asked is None:
                 continue
             self.heed_owner()
-            row, reply = self._decide(str(asked["id"]))
+            held, reply = self._decide(str(asked["id"]))
             self.note(str(asked["id"]), holder, answer=reply["answer"])
             link.send(holder, Kind.OVERLAP, HELD, reply)
             if link.recv(holder, GO)["go"]:
-                if row is None:
+                if held is None:
                     raise RefusalError(f"{holder} went on with a query that this site had turned down")
-                RowBudget(self.site.home, self.model, row.ids).spend()
+                row, budget = held
+                budget.spend()
                 self.predictor.predict(link, row)
 
 
