@@ -24,6 +24,7 @@ CASES = {
     "german-credit, Paillier": ("german-credit", 2, "columns", {"privacy.sealed": False}),
     "cora": ("cora", 3, "random", {"model.name": "gcn"}),
     "cora, sealed": ("cora", 3, "random", SEALED),
+    "citeseer, sealed": ("citeseer", 3, "random", SEALED),
     "tolokers, sealed": ("tolokers", 3, "random", SEALED),
 }
 

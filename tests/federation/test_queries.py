@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pandas as pd
 import pytest
@@ -175,3 +176,19 @@ def test_a_model_that_reads_edges_is_refused(federation):
     federation.train(job)
     with pytest.raises(InputError, match="single ids cannot be scored with edges"):
         submit.stand("run", job, federation.kit)
+
+
+@pytest.mark.slow
+@pytest.mark.needs("vertical_linear")
+@pytest.mark.parametrize("tables", [TREES, OTHERS["linear on shares"]], ids=["trees", "linear"])
+def test_no_odd_row_ends_the_job(federation, tables):
+    train(federation, tables)
+    desk, one = stand(federation), federation.batch.index[0]
+    values = [None, "", "1,5", "n/a", True, [1], {"a": 1}, 1e308, -1e30, 10**400, float("nan"), float("inf"), "\ud800"]
+    rows = [None, [], "row", {}, {"id": one, "ID": one}, {"id": one, "p": 1, "label": 1}, {"id": "x" * 100_000, "p": 1}]
+    rows += [{"id": one, "p": value} for value in values]
+    rows += [{"id": value, **more} for value in [*values, "a\x00b"] for more in ({}, {"p": 1})]
+    for row in rows:
+        with suppress(InputError):
+            assert 0 <= desk.ask(row)["prediction"]["score_1"] <= 1, row
+    assert desk.ask({"id": one})["prediction"]["score_1"] == pytest.approx(federation.batch[one], abs=1e-5)

@@ -8,7 +8,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+import pyarrow as pa
+
 from fedweave.data.party import PartyFiles
+from fedweave.data.tables import Table, column_text
 from fedweave.job.job import Job
 from fedweave.report.figures import format_bytes, format_seconds
 from fedweave.runs.federation.request import Request
@@ -20,6 +23,8 @@ MARGIN = 5
 _LINK = 100e6 / 8
 """Bytes a second."""
 _SECONDS_TO_START = 10
+_SAMPLED_ROWS = 1000
+_ZEROS = (None, "", "0", "0.0", "false")
 _LARGE_NETWORK = 250_000
 """The parameters of one that reads pictures or texts, or is a user's own."""
 _SECONDS_FOR_A_SHARED_BYTE = 1e-8
@@ -46,42 +51,69 @@ class _Size(NamedTuple):
     rows: int
     columns: int
     cells: int
+    values: float
+    """The cells that are not zero."""
+    outputs: int
 
 
-def _size(files: PartyFiles) -> _Size:
+def _first_cells(column: pa.ChunkedArray) -> list[str | None]:
+    """Enough to judge by. None of a column that cannot be written as text, such as one of pictures."""
+    with suppress(pa.ArrowException):
+        return column_text(column[:_SAMPLED_ROWS]).to_pylist()
+    return []
+
+
+def _values(table: Table) -> float:
+    shown = sum(cell not in _ZEROS for column in table.columns.values() for cell in _first_cells(column))
+    return shown * max(len(table) / _SAMPLED_ROWS, 1)
+
+
+def _outputs(job: Job, files: PartyFiles) -> int:
+    columns = [table.columns for table in files.tables.values()]
+    labels = [one[name] for one in columns for name in files.keys.label if name in one]
+    classes = [1 if job.is_regression else len(set(_first_cells(label)) - {None, ""}) for label in labels]
+    return max(sum(count if count > 2 else 1 for count in classes), 1)
+
+
+def _size(job: Job, files: PartyFiles) -> _Size:
     """Edges cost little beside the columns. A table of sparse features has a row for each value."""
     tables = {key: table for key, table in files.tables.items() if key.partition(".")[0] != "edges"}
     sparse = tables.pop("features", None)
-    rows = max(map(len, tables.values()), default=0)
-    columns = sum(len(table.columns) for table in tables.values())
-    cells = sum(len(table) * len(table.columns) for table in tables.values())
-    if sparse is not None and "feature" in sparse.columns:
-        return _Size(rows, columns + len(sparse.columns["feature"].unique()), cells + len(sparse))
-    return _Size(rows, columns, cells)
+    listed = sparse.columns["feature"] if sparse is not None and "feature" in sparse.columns else pa.nulls(0)
+    return _Size(
+        rows=max(map(len, tables.values()), default=0),
+        columns=sum(len(table.columns) for table in tables.values()) + len(listed.unique()),
+        cells=sum(len(table) * len(table.columns) for table in tables.values()) + len(listed),
+        values=sum(map(_values, tables.values())) + len(listed),
+        outputs=_outputs(job, files),
+    )
 
 
 def _on_shares(job: Job, size: _Size) -> tuple[float, float]:
+    """To start, and in a round for each of the model's outputs."""
     if job.spec.aligns_rows:
         return 1e6 + 150 * size.cells, 5e5 + 50 * size.cells
     if not job.joint:  # Only the parties' histograms are shared.
         return 8e4 * size.columns, 6e4 * size.columns
-    cells = size.cells * len(job.parties)
-    grows_trees = "model.depth" in job.spec.keys()  # noqa: SIM118
-    return (2e7 + 1100 * cells, 7e6 + 14 * cells) if grows_trees else (65 * cells, 275 * cells)
+    parties = len(job.parties)
+    if "model.depth" in job.spec.keys():  # noqa: SIM118
+        return 2e7 + 1100 * size.cells * parties, 7e6 + 14 * size.cells * parties
+    return 65 * size.values * parties, 275 * size.values * parties
 
 
 def estimate(job: Job, files: PartyFiles) -> Estimate | None:
     """Of a training whose model is named. None for a kind of job whose cost does not follow from a site's files."""
     if not (job.spec.shares_model or job.spec.aligns_rows):
         return None
-    size = _size(files)
+    size = _size(job, files)
     if job.on_shares:
-        start, each_round = _on_shares(job, size)
+        start, each_output = _on_shares(job, size)
+        each_round = each_output * size.outputs
         return Estimate(start, each_round, each_round * _SECONDS_FOR_A_SHARED_BYTE)
     if job.spec.aligns_rows:
         return Estimate(100 * size.rows, 200 * size.rows, size.rows * _SECONDS_FOR_AN_ENCRYPTED_ROW)
     hidden = job.model.hidden or 64
-    reads_columns = job.model.built_in and not (files.keys.text or files.keys.images)
+    reads_columns = job.model.built_in and not files.keys.text and files.keys.images is None
     parameters = hidden * (size.columns + hidden) if reads_columns else _LARGE_NETWORK
     across_edges = 500 * size.rows * bool(job.joint)
     return Estimate(1e6, 8 * parameters + across_edges, size.cells * _SECONDS_FOR_A_CELL)

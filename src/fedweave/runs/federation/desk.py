@@ -124,7 +124,11 @@ class Desk:
             InputError: if the row cannot be read, or a party does not hold the id. `LimitError` is one.
             FedweaveError: if the job is not running.
         """
-        if len(json.dumps(row)) > _LARGEST_QUERY:
+        try:
+            size = len(json.dumps(row, ensure_ascii=False).encode())
+        except (TypeError, ValueError):
+            raise InputError("a row holds only numbers, None and text that is valid Unicode") from None
+        if size > _LARGEST_QUERY:
             raise InputError(f"the row has over {_LARGEST_QUERY:,} bytes, which is the limit; leave out other columns")
         if not self._card.exists():
             self._require_open()

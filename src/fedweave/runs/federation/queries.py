@@ -4,6 +4,7 @@ The holder tells the id to each party with a part in the model, and each says wh
 run the usual prediction on that one row. Their exports stay in memory between queries, and are not aligned.
 """
 
+import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -212,6 +213,9 @@ class _Holder(_Standing):
             row, warnings = self._row(asked)
         except InputError as error:
             return error
+        except Exception:  # Nothing has been sent yet, so one odd row need not end the service for all.
+            self.site.home.note(f"A query could not be read: {traceback.format_exc()}")
+            return FedweaveError(f"the query could not be read; see {self.site.home.folder / 'log.txt'}")
         wait = self.wait_for_turn()
         if wait:
             return self._objection(link.name, {"answer": "too fast", "wait": wait}, row) or {}
