@@ -103,7 +103,8 @@ def _on_shares(job: Job, size: _Size) -> tuple[float, float]:
 
 def estimate(job: Job, files: PartyFiles) -> Estimate | None:
     """Of a training whose model is named. None for a kind of job whose cost does not follow from a site's files."""
-    if not (job.spec.shares_model or job.spec.aligns_rows):
+    solves_at_once = job.spec.defaults().get("training.rounds") == 1
+    if solves_at_once or not (job.spec.shares_model or job.spec.aligns_rows):
         return None
     size = _size(job, files)
     if job.on_shares:
