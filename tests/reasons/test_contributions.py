@@ -134,3 +134,14 @@ def test_the_reasons_of_a_mean_with_a_network_say_that_they_are_the_trees(tmp_pa
     whole = fedweave.explain(tmp_path / "trees", keys, id=alerts.id[0], label="1", top=999)
     halves = [one.effect for one in found.features if one.feature != NETWORK_HALF]
     assert halves == pytest.approx([one.effect / 2 for one in whole.features]) and halves
+
+
+def test_a_date_and_a_far_out_number_are_shown_as_written(tmp_path):
+    opened = pd.Series(np.where(TABLE.country == "XX", "2024-11-04", "2023-02-01"))
+    table = TABLE.assign(opened=opened, amount=TABLE.amount.mask(TABLE.id == ROW.id, 1e14)).drop(columns="country")
+    keys = table_job(table, 1, report={"alert_budget": 0.1})
+    keys["model"]["leaf_rows"] = 3
+    fedweave.run(keys, tmp_path)
+    written = {"opened = 2024-11-04", "amount = 100000000000000"}
+    assert written <= set(reasons(read(tmp_path).set_index("id")).loc[ROW.id])
+    assert written <= {one.text for one in fedweave.explain(tmp_path, keys, id=ROW.id).features}

@@ -1,5 +1,6 @@
 import alerts_kit
 import numpy as np
+import pandas as pd
 import pytest
 from alerts_kit import read, table_job
 
@@ -51,3 +52,11 @@ def test_each_party_calibrates_on_its_own_validation_rows_and_sends_nothing_for_
 def test_classes_take_no_coverage():
     with pytest.raises(fedweave.InputError, match=r"report\.coverage"):
         fedweave.check(table_job(alerts_kit.accounts(60), report={"coverage": 0.8}))
+
+
+@pytest.mark.slow
+def test_the_intervals_on_esol_cover_about_nine_in_ten(real_data, tmp_path):
+    table = pd.read_csv(real_data / "esol" / "molecules.csv", dtype={"id": str}).drop(columns="name")
+    fedweave.run({"task": "graph-regression", "parties": {"a": {"table": table}}}, tmp_path)
+    tested = read(tmp_path, file="predictions.csv").merge(table).query("split == 'test'")
+    assert 0.85 <= tested.label.between(tested.lower, tested.upper).mean() <= 0.95

@@ -17,6 +17,7 @@ from fedweave.data.cells import ID_JOINER
 from fedweave.data.conventions import in_plain_form
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
+from fedweave.data.time_units import with_time_forms
 from fedweave.data.weights import in_unit
 from fedweave.engines.local import run_local
 from fedweave.errors import InputError, Problems
@@ -102,6 +103,7 @@ def _find(run: Path, asked: Job, name: str, question: Mapping[str, str]) -> _Fou
     known = model.schema.known.model_copy(update={"bounded": False})
     unbounded = feature.read(opened, Problems(), known, labelled=False)
     assert unbounded is not None
+    unbounded = with_time_forms(job, unbounded, opened.tables, Problems(), known)
     unbounded = with_asides(job, unbounded, opened.tables, problems, labelled=False)
     scaled = in_unit(data, model.schema.weight_unit)
     subject = Subject(model, feature.load(model).config, feature.roles, scaled, unbounded, int(rows[0]))
