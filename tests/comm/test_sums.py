@@ -12,6 +12,7 @@ from fedweave.comm.peers import among_peers
 from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS, Quorum
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.keys import KeyPair
+from fedweave.crypto.neighbours import Circle, joint_seed
 from fedweave.crypto.rings import RING64, WIDE
 from fedweave.engines.local import run_local
 from fedweave.errors import DisclosureError, IdentityError, PartyGoneError, ProtocolError, RangeError
@@ -122,6 +123,31 @@ def test_a_party_does_not_help_to_open_a_sum_over_too_few_or_the_wrong_ones(arri
         one_round(VALUES, 3, tamper=shorten)
 
 
+CROWD = {f"p{number}": np.array([1.0 + number**2]) for number in range(40)}
+
+
+def test_forty_parties_open_a_round_that_all_but_the_threshold_have_left():
+    leaves = {name: STEPS[number % 3] for number, name in enumerate(list(CROWD)[:19])}
+    total, members, _ = one_round(CROWD, 21, leaves=leaves)
+    assert members == [name for name in CROWD if leaves.get(name, UNMASKING) == UNMASKING]
+    assert total.tolist() == sum(CROWD[name] for name in members).tolist()
+
+
+def test_a_party_does_not_help_to_open_a_sum_in_which_one_has_no_neighbour():
+    keys = {}
+
+    def note_keys(to, sender, message):
+        if (to, message.tag) == (COORDINATOR, MASK_KEYS):
+            keys[sender] = bytes.fromhex(message.payload["key"])
+
+    def isolate(to, tag, payload):
+        near = Circle(keys, joint_seed(keys.values())).neighbours("p0") if tag == UNMASKING else None
+        return {"arrived": [name for name in CROWD if name not in near]} if near and to not in near else payload
+
+    with pytest.raises(ProtocolError, match="will not open"):
+        one_round(CROWD, 21, tamper=isolate, observer=note_keys)
+
+
 def test_a_party_does_not_mask_among_too_few():
     def shorten(to, tag, payload):
         return {"adverts": {"b": payload["adverts"]["b"]}} if (to, tag) == ("a", MASK_KEYS) else payload
@@ -133,7 +159,7 @@ def test_a_party_does_not_mask_among_too_few():
 def test_a_substituted_mask_key_is_refused():
     def substitute(to, tag, payload):
         if (to, tag) == ("a", MASK_KEYS):
-            payload["adverts"]["b"][0] = payload["adverts"]["b"][0] | {"key": KeyPair().public.hex()}
+            payload["adverts"]["b"][0] = KeyPair().public.hex()
         return payload
 
     with pytest.raises(IdentityError, match="in the name of b"):
@@ -146,7 +172,7 @@ def test_the_mask_key_of_an_earlier_round_is_refused():
     def replay(to, tag, payload):
         return earliest.setdefault(to, payload) if tag == MASK_KEYS else payload
 
-    with pytest.raises(IdentityError, match="not signed by it"):
+    with pytest.raises(IdentityError, match="not sent by it for this round"):
         one_round(VALUES, 3, tamper=replay, rounds=2)
 
 

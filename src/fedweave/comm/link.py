@@ -8,6 +8,7 @@ from fedweave.comm import wire
 from fedweave.comm.disclosure import Gate, Kind, Learner
 from fedweave.comm.wire import Message, Payload
 from fedweave.crypto.keys import Channel, KeyPair, Trust
+from fedweave.crypto.neighbours import Circle, joint_seed
 from fedweave.errors import ProtocolError
 from fedweave.names import COORDINATOR
 
@@ -48,9 +49,6 @@ class Link:
         hosts: the parties at which the coordinator sits. They learn all that it learns.
     """
 
-    trust: Trust
-    """Of a party, once it has connected."""
-
     def __init__(
         self,
         gate: Gate,
@@ -76,20 +74,27 @@ class Link:
         self._waiting: defaultdict[tuple[str, str], deque[Message]] = defaultdict(deque)
         self._services: dict[str, Callable[[], object]] = {}
         self._masks_drawn: Counter[str] = Counter()
+        self._session_seed = b""
         self.bytes_received = 0
 
     def connect(self, trust: Trust) -> None:
         """Party: agree fresh, signed keys with every other party. It comes before all else."""
-        self.trust = trust
         keys = KeyPair()
         for peer in self.peers:
             self.send(peer, Kind.SEALED, SESSION_KEYS, trust.vouch(keys.public, "session", self.name, peer))
+        publics = [keys.public]
         for peer in self.peers:
             public = trust.accept(peer, self.recv(peer, SESSION_KEYS), "session", peer, self.name)
             secret = keys.multiply(public)
             self.secrets[peer] = secret
             self._outgoing[peer] = Channel(secret, self.name, peer)
             self._incoming[peer] = Channel(secret, peer, self.name)
+            publics.append(public)
+        self._session_seed = joint_seed(publics)
+
+    def mask_neighbours(self, group: Collection[str]) -> list[str]:
+        """Those with which this party masks a sum that needs the whole `group`."""
+        return Circle(group, self._session_seed).neighbours(self.name)
 
     def next_mask(self, peer: str) -> tuple[bytes, int]:
         """The secret agreed with a peer, and the count of masks drawn from it, so that none is ever used twice."""

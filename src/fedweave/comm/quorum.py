@@ -1,14 +1,15 @@
 """Secure sums that survive parties dropping out (Bonawitz et al., 2017).
 
-1. Each party makes a mask key and a self-mask seed for this round alone. It signs the public key
-   with the round's number, and splits both secrets into shares, each sealed for one peer.
-2. It masks its vectors with pairwise masks and its self-mask.
+1. Each party makes a mask key and a self-mask seed for this round alone. It splits both secrets into
+   shares, each sealed for one peer. A share opens only with that public key and the round's number.
+2. It masks its vectors with its self-mask, and with a pairwise mask for each neighbour on the round's `Circle`.
 3. The coordinator names whose vectors arrived. For each party the others reveal a share of its seed
    if it arrived, or of its mask key if it did not, and never both. So a vector that arrives late
    stays hidden by its self-mask.
 
 The threshold is over half of the parties and each answers once, so the coordinator cannot gather both
-secrets of any party. A party also refuses to open a sum in which too few others hide it.
+secrets of any party. A party also refuses to open a sum in which too few others hide it, or whose
+parties the circle no longer connects. Shares go to all, so any `threshold` of them can open a round.
 """
 
 import hashlib
@@ -21,10 +22,11 @@ import numpy as np
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.comm.participation import ABSENT, Participation, TooFewError
+from fedweave.comm.participation import ABSENT, Answers, Participation, TooFewError
 from fedweave.comm.sums import SecureSum
-from fedweave.crypto.keys import Channel, KeyPair, derive_key
-from fedweave.crypto.masks import SHARE_BYTES, add_masks, add_self_mask, combine, split
+from fedweave.crypto.keys import Envelopes, KeyPair, labelled
+from fedweave.crypto.masks import SHARE_BYTES, PairMasks, add_self_mask, combine, split
+from fedweave.crypto.neighbours import Circle, joint_seed
 from fedweave.errors import PartyGoneError, ProtocolError
 from fedweave.names import COORDINATOR
 
@@ -38,9 +40,8 @@ _CROWD = 3
 """Among this many contributors, none can work out another's vector from the sum."""
 
 
-def _share_channel(link: Link, peer: str, sender: str, mask_key: bytes) -> Channel:
-    secret = derive_key(link.secrets[peer], "shares", mask_key.hex())
-    return Channel(secret, sender, peer if sender == link.name else link.name)
+def _circle(mask_keys: Mapping[str, bytes]) -> Circle:
+    return Circle(mask_keys, joint_seed(mask_keys.values()))
 
 
 def among(one: SecureSum, members: Collection[str]) -> SecureSum:
@@ -64,6 +65,7 @@ class Quorum:
     def __init__(self, threshold: int | None) -> None:
         self._threshold = threshold
         self._last_round = -1
+        self._envelopes: dict[tuple[str, str], Envelopes] = {}
 
     def suffices(self, members: Collection[str], sums: Iterable[SecureSum]) -> bool:
         assert self._threshold is not None
@@ -94,11 +96,13 @@ class Quorum:
         encoded = [one.encode(link, values) for one, values in vectors]
         keys = KeyPair()
         seed = os.urandom(32)
-        secrets, shares = self._swap_keys(link, vectors[0][0].group(link), keys, seed, self._threshold)
+        mask_keys, shares = self._swap_keys(link, vectors[0][0].group(link), keys, seed, self._threshold)
         if not shares:
             return
+        circle = _circle(mask_keys)
+        masks = PairMasks(link.name, {peer: keys.multiply(mask_keys[peer]) for peer in circle.neighbours(link.name)})
         for index, ((one, _), vector) in enumerate(zip(vectors, encoded, strict=True)):
-            add_masks(vector, one.ring, link.name, secrets, index)
+            masks.add_to(vector, one.ring)
             add_self_mask(vector, one.ring, seed, index)
         masked = {one.tag: vector for (one, _), vector in zip(vectors, encoded, strict=True)}
         # Once the vectors have left, the others' shares can open them. So the gate is asked first.
@@ -110,7 +114,8 @@ class Quorum:
         if answer == _LEFT_OUT:
             return
         arrived = set(answer["arrived"])
-        if not (link.name in arrived <= shares.keys() and self.suffices(arrived, (one for one, _ in vectors))):
+        is_hidden = self.suffices(arrived, (one for one, _ in vectors)) and circle.connects(arrived)
+        if not (link.name in arrived <= shares.keys() and is_hidden):
             raise ProtocolError(f"{link.name} will not open a sum over just {', '.join(sorted(arrived))}")
         for one, _ in vectors:
             # Fewer parties tell more only if two are left, and then the sum does not open without this one.
@@ -122,10 +127,16 @@ class Quorum:
         }
         link.send(COORDINATOR, Kind.SEALED, UNMASKING, {"shares": revealed})
 
+    def _between(self, link: Link, sender: str, receiver: str) -> Envelopes:
+        if (sender, receiver) not in self._envelopes:
+            secret = link.secrets[receiver if sender == link.name else sender]
+            self._envelopes[sender, receiver] = Envelopes(secret, sender, receiver)
+        return self._envelopes[sender, receiver]
+
     def _swap_keys(
         self, link: Link, group: Sequence[str], keys: KeyPair, seed: bytes, threshold: int
     ) -> tuple[dict[str, bytes], dict[str, tuple[bytes, bytes]]]:
-        """By party in this round: the secret agreed with it, and this party's shares of its key and seed.
+        """By party in this round: its public mask key, and this party's shares of its key and seed.
 
         Both are empty if the round goes on without this party.
         """
@@ -133,28 +144,29 @@ class Quorum:
             raise ProtocolError(f"{link.name} will not share its secrets among {len(group)} parties; they are too many")
         of_key, of_seed = (split(secret, threshold, len(group)) for secret in (keys.secret, seed))
         dealt = dict(zip(group, zip(of_key, of_seed, strict=True), strict=True))
+        this_round = labelled("mask key", self._last_round)
         sealed = {
-            peer: _share_channel(link, peer, link.name, keys.public).seal(b"".join(dealt[peer])).hex()
+            peer: self._between(link, link.name, peer).seal(b"".join(dealt[peer]), this_round + keys.public).hex()
             for peer in group
             if peer != link.name
         }
-        vouched = link.trust.vouch(keys.public, "mask", link.name, str(self._last_round))
-        advert = {"vouched": vouched, "shares": sealed, "seed": hashlib.sha256(seed).hexdigest()}
+        advert = {"key": keys.public.hex(), "shares": sealed, "seed": hashlib.sha256(seed).hexdigest()}
         link.send(COORDINATOR, Kind.SEALED, MASK_KEYS, advert)
 
         answer = link.recv(COORDINATOR, MASK_KEYS)
         if answer == _LEFT_OUT:
             return {}, {}
-        secrets = {}
+        mask_keys = {link.name: keys.public}
         shares = {link.name: dealt[link.name]}
-        for peer, (vouched, share) in answer["adverts"].items():
-            public = link.trust.accept(peer, vouched, "mask", peer, str(self._last_round))
-            both = _share_channel(link, peer, peer, public).open(bytes.fromhex(share))
-            secrets[peer] = keys.multiply(public)
+        for peer, (key, share) in answer["adverts"].items():
+            if peer not in sealed:
+                raise ProtocolError(f"{link.name} will not mask a vector with {peer!r}, which is not in this sum")
+            mask_keys[peer] = bytes.fromhex(key)
+            both = self._between(link, peer, link.name).open(bytes.fromhex(share), this_round + mask_keys[peer])
             shares[peer] = (both[:SHARE_BYTES], both[SHARE_BYTES:])
         if len(shares) < threshold:
             raise ProtocolError(f"{link.name} will not mask a vector among just {', '.join(shares)}")
-        return secrets, shares
+        return mask_keys, shares
 
     def collect(
         self,
@@ -177,9 +189,12 @@ class Quorum:
         if not sums[0].masked:
             return self._collect_unmasked(link, invited, sums, before_opening, attendance)
 
-        def gather(parties: Collection[str], tag: str, next_tag: str) -> dict[str, dict[str, Any]]:
-            answers = attendance.gather(parties, tag, lambda members: self.suffices(members, sums))
-            enough = self.suffices(answers, sums)
+        def gather(parties: Collection[str], tag: str, next_tag: str, circle: Circle | None = None) -> Answers:
+            def are_enough(members: Collection[str]) -> bool:
+                return self.suffices(members, sums) and (circle is None or circle.connects(members))
+
+            answers = attendance.gather(parties, tag, are_enough)
+            enough = are_enough(answers)
             for party in parties:
                 if party not in attendance.gone and not (enough and party in answers):
                     link.send(party, Kind.SEALED, next_tag, _LEFT_OUT)
@@ -189,9 +204,10 @@ class Quorum:
 
         adverts = gather(invited, MASK_KEYS, MASK_KEYS)
         for party in adverts:
-            others = {peer: [one["vouched"], one["shares"][party]] for peer, one in adverts.items() if peer != party}
+            others = {peer: [one["key"], one["shares"][party]] for peer, one in adverts.items() if peer != party}
             link.send(party, Kind.SEALED, MASK_KEYS, {"adverts": others})
-        vectors = gather(adverts, VECTORS, UNMASKING)
+        circle = _circle({party: bytes.fromhex(one["key"]) for party, one in adverts.items()})
+        vectors = gather(adverts, VECTORS, UNMASKING, circle)
         arrived = list(vectors)
         before_opening(arrived)
         for party in arrived:
@@ -203,7 +219,7 @@ class Quorum:
         answers = {group.index(party): one["shares"] for party, one in revealed.items()}
         for party in adverts:
             secret = combine({position: bytes.fromhex(shares[party]) for position, shares in answers.items()})
-            _remove_masks(party, secret, adverts, arrived, [(one, totals[one.tag]) for one in sums])
+            _remove_masks(party, secret, adverts, circle, arrived, [(one, totals[one.tag]) for one in sums])
         return {one.tag: one.ring.decode(totals[one.tag], len(link.parties), len(arrived)) for one in sums}, arrived
 
     def _collect_unmasked(
@@ -231,6 +247,7 @@ def _remove_masks(
     party: str,
     secret: bytes,
     adverts: Mapping[str, Mapping[str, Any]],
+    circle: Circle,
     arrived: Collection[str],
     totals: Sequence[tuple[SecureSum, np.ndarray]],
 ) -> None:
@@ -238,10 +255,11 @@ def _remove_masks(
     if party in arrived and hashlib.sha256(secret).hexdigest() == adverts[party]["seed"]:
         for index, (one, total) in enumerate(totals):
             add_self_mask(total, one.ring, secret, index, sign=-1)
-    elif party not in arrived and KeyPair(secret).public.hex() == adverts[party]["vouched"]["key"]:
+    elif party not in arrived and KeyPair(secret).public.hex() == adverts[party]["key"]:
         keys = KeyPair(secret)
-        secrets = {peer: keys.multiply(bytes.fromhex(adverts[peer]["vouched"]["key"])) for peer in arrived}
-        for index, (one, total) in enumerate(totals):
-            add_masks(total, one.ring, party, secrets, index)
+        peers = (peer for peer in circle.neighbours(party) if peer in arrived)
+        masks = PairMasks(party, {peer: keys.multiply(bytes.fromhex(adverts[peer]["key"])) for peer in peers})
+        for one, total in totals:
+            masks.add_to(total, one.ring)
     else:
         raise ProtocolError(f"the shares of a secret of {party} do not fit together, so the round cannot be opened")

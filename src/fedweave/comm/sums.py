@@ -79,7 +79,7 @@ class SecureSum:
     def contribute(self, link: Link, values: np.ndarray) -> None:
         """Party: send a vector. Raises `RangeError`, before anything is sent, if it does not fit."""
         encoded = self.encode(link, values)
-        peers = [peer for peer in self.group(link) if peer != link.name]
+        peers = link.mask_neighbours(self.group(link))
         for peer in peers if self.masked else ():
             secret, number = link.next_mask(peer)
             add_masks(encoded, self.ring, link.name, {peer: secret}, number)

@@ -1,6 +1,7 @@
 """A role's keys: key agreement, the encrypted channel built on it, and a site's long-lived signing key."""
 
 import hashlib
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -69,6 +70,29 @@ class Channel:
             return self._cipher.decrypt(self._next_nonce(), sealed, None)
         except InvalidTag:
             raise ProtocolError(f"a message from {self._sender} was altered, repeated or misdirected") from None
+
+
+class Envelopes:
+    """AES-GCM from one role to another, for messages of which some may never arrive. Each has a random nonce."""
+
+    _NONCE = 12
+
+    def __init__(self, secret: bytes, sender: str, receiver: str) -> None:
+        self._cipher = AESGCM(derive_key(secret, "envelopes", sender, receiver))
+        self._sender = sender
+
+    def seal(self, message: bytes, cover: bytes) -> bytes:
+        """It opens only with the same `cover`, for which the sender thus vouches."""
+        nonce = os.urandom(self._NONCE)
+        return nonce + self._cipher.encrypt(nonce, message, cover)
+
+    def open(self, sealed: bytes, cover: bytes) -> bytes:
+        try:
+            return self._cipher.decrypt(sealed[: self._NONCE], sealed[self._NONCE :], cover)
+        except (InvalidTag, ValueError):
+            raise IdentityError(
+                f"a key in the name of {self._sender} was not sent by it for this round; it is refused"
+            ) from None
 
 
 def fingerprint(public: bytes) -> str:

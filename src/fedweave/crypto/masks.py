@@ -7,6 +7,7 @@ import math
 import secrets
 from collections.abc import Mapping
 from functools import lru_cache
+from itertools import accumulate
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -22,14 +23,12 @@ _BLOCK_WORDS = 1 << 15
 
 def split(secret: bytes, threshold: int, count: int) -> list[bytes]:
     """Any `threshold` of the `count` shares give the secret; fewer tell nothing of it."""
-    coefficients = [*(secrets.randbelow(PRIME) for _ in range(threshold - 1)), int.from_bytes(secret, "big")]
-    shares = []
-    for x in range(1, count + 1):
-        value = 0
-        for coefficient in coefficients:
-            value = (value * x + coefficient) % PRIME
-        shares.append(value.to_bytes(SHARE_BYTES, "big"))
-    return shares
+    # A polynomial is given by its forward differences at 0, from which running sums give its values.
+    highest, *differences = *(secrets.randbelow(PRIME) for _ in range(threshold - 1)), int.from_bytes(secret, "big")
+    values = [highest] * (count + 1)
+    for difference in differences:
+        values = list(accumulate(values[:-1], initial=difference))
+    return [(value % PRIME).to_bytes(SHARE_BYTES, "big") for value in values[1:]]
 
 
 @lru_cache(maxsize=8)
@@ -78,17 +77,30 @@ def keystream(key: bytes, out: np.ndarray) -> None:
     Stream(key).fill(out)
 
 
-def add_masks(encoded: np.ndarray, ring: Ring, name: str, secrets: Mapping[str, bytes], number: int) -> None:
-    """Mask a vector in place. Of each pair, the party whose name sorts first adds and the other subtracts.
+class PairMasks:
+    """Of each pair, the party whose name sorts first adds and the other subtracts. Each vector gets the next words.
 
     Args:
-        secrets: what `name` has agreed with each other party in the sum.
-        number: counts the sums made with these secrets. A repeat would reveal a difference of vectors.
+        secrets: what `name` has agreed with each of its neighbours in the sum.
+        number: counts the uses of these secrets. A repeat would reveal a difference of vectors.
     """
-    mask = np.empty_like(encoded)
-    for peer, secret in secrets.items():
-        keystream(derive_key(secret, "mask", number, *sorted((name, peer))), mask)
-        ring.add(encoded, mask, 1 if name < peer else -1)
+
+    def __init__(self, name: str, secrets: Mapping[str, bytes], number: int = 0) -> None:
+        self._streams = [
+            (Stream(derive_key(secret, "mask", number, *sorted((name, peer)))), 1 if name < peer else -1)
+            for peer, secret in secrets.items()
+        ]
+
+    def add_to(self, encoded: np.ndarray, ring: Ring) -> None:
+        mask = np.empty_like(encoded)
+        for stream, sign in self._streams:
+            stream.fill(mask)
+            ring.add(encoded, mask, sign)
+
+
+def add_masks(encoded: np.ndarray, ring: Ring, name: str, secrets: Mapping[str, bytes], number: int) -> None:
+    """Mask one vector in place."""
+    PairMasks(name, secrets, number).add_to(encoded, ring)
 
 
 def add_self_mask(encoded: np.ndarray, ring: Ring, seed: bytes, number: int, sign: int = 1) -> None:

@@ -46,7 +46,7 @@ class SharesPool(Pool):
         mpc = self._joined()
         link = mpc.link
         encoded = own.astype(np.uint64).ravel()
-        for peer in link.peers if link.name in mpc.parties else ():
+        for peer in link.mask_neighbours(link.parties) if link.name in mpc.parties else ():
             secret, number = link.next_mask(peer)
             add_masks(encoded, RING64, link.name, {peer: secret}, number)
         return mpc.total(own.shape, encoded.reshape(own.shape))
