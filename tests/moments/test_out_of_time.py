@@ -39,7 +39,8 @@ EVERY = CASES | SLOW_CASES
 
 
 def _both_futures(name, folder, **options):
-    source = bank(accounts=60)
+    # Between two parties, a sum of a network's updates would be one party's update.
+    source = bank(accounts=60, parties=2 if name in CASES else 3)
     result = fedweave.run(EVERY[name](source), folder / "one", **options)
     fedweave.run(EVERY[name](with_another_future(source)), folder / "other", **options)
     return source, result
