@@ -52,3 +52,9 @@ def test_no_group_nor_what_they_leave_shows_a_few_rows_to_any_party(seed):
         for own in members:
             assert len(own) >= 5
             assert all(not 0 < np.sum(party[own] != one) < 5 for one in range(3))
+
+
+def test_no_title_has_the_value_of_a_few_rows():
+    values = np.repeat([17, 100, 200, 250, 251, 300, 999], [1, 9, 9, 3, 3, 9, 2])
+    groups = in_order(*number_steps(values), np.arange(len(values)), Hiding(np.zeros(len(values), int), 5))
+    assert [title for title, _ in groups] == ["100, with smaller groups", "200", SMALLER, "300, with smaller groups"]

@@ -45,13 +45,24 @@ def by_name(names: np.ndarray, rows: np.ndarray, hides: Hiding) -> list[Titled]:
 
 
 def in_order(codes: np.ndarray, title: Callable[[int, int], str], rows: np.ndarray, hides: Hiding) -> list[Titled]:
-    """Neighbouring groups join until they hide their rows. `title` takes the first code and the last."""
+    """Neighbouring groups join until they hide their rows.
+
+    `title` takes the first code and the last of those that hide their rows by themselves: another may be one row's.
+    """
+
+    def titled(run: np.ndarray) -> str:
+        named = [code for code, members in _members(codes, run) if hides(members)]
+        if not named:
+            return SMALLER
+        is_all = (named[0], named[-1]) == (codes[run[0]], codes[run[-1]])
+        return title(named[0], named[-1]) + ("" if is_all else ", with smaller groups")
+
     runs: list[np.ndarray] = []
     for _, members in _members(codes, rows):
         runs.append(np.append(runs.pop(), members) if runs and not hides(runs[-1]) else members)
     while len(runs) > 1 and not hides(runs[-1]):
         runs[-2:] = [np.concatenate(runs[-2:])]
-    return [(title(codes[run[0]], codes[run[-1]]), run) for run in runs if hides(run)]
+    return [(titled(run), run) for run in runs if hides(run)]
 
 
 def _span(first: str, last: str) -> str:
