@@ -53,6 +53,25 @@ def test_no_output_goes_the_wrong_way(case, task, tmp_path):
     assert (found > 0.01).mean() > 0.1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("case", ["vertical node trees", "trees along edges"])
+def test_a_mean_over_neighbours_near_zero_is_no_gap(case, tmp_path):
+    """Only the lowest values of p have the label, so a rising model can learn nothing from it."""
+    table = settings_kit.table(1200).sort_values("p", ignore_index=True)
+    table["label"] = (table.index < 250).astype(int)
+    pairs = pd.DataFrame({"src": table.id[::2].to_numpy(), "dst": table.id[1::2].to_numpy()})
+    for name, rows in (("run", table), ("moved", table.assign(p=table.p + 1))):
+        keys = settings_kit.job(case, rows)
+        for party in keys["parties"].values():
+            party["edges"] = pairs[pairs.src.isin(party["nodes"].id) | pairs.dst.isin(party["nodes"].id)]
+        if name == "run":
+            fedweave.run(keys, tmp_path / name, overrides={"model.monotone": {"p": 1}, "model.bins": 32})
+        else:
+            fedweave.predict(tmp_path / "run", keys, tmp_path / name)
+    before, after = (settings_kit.outputs(tmp_path / name, table.id) for name in ("run", "moved"))
+    assert (after - before).min() >= 0
+
+
 @pytest.mark.parametrize("case", ["trees", *(pytest.param(one, marks=pytest.mark.slow) for one in TREES[1:] + CARDS)])
 def test_without_the_key_some_do(case, tmp_path):
     assert changes(case, wavy(900), {}, tmp_path).min() < -0.05

@@ -106,13 +106,14 @@ class _Rows(TableRows):
         return [table for parts in by_source for table, _ in parts]
 
     def flags(self) -> Shared | None:
-        """A cut at 1 takes only the gaps away, and has no sign."""
+        """A cut at 1 of an own column takes only the gaps away, and has no sign. A mean of real values can be 0."""
         if self._flags is None:
             return None
         columns, cuts = np.array(self._choices, int).reshape(-1, 2).T
         firsts = np.cumsum([0, *(source.width for source in self._sources)])
         sources = np.searchsorted(self._starts, 1 + np.arange(len(cuts)), "right") - 1
-        return self._flags[:, firsts[sources] + columns] * (cuts > 1)
+        is_mean = np.array([isinstance(source, Hidden) for source in self._sources])[sources]
+        return self._flags[:, firsts[sources] + columns] * ((cuts > 1) | is_mean)
 
     def _opened(self, chosen: Shared) -> tuple[np.ndarray, np.ndarray]:
         """Each node's source or -1, and the choices that are this role's."""

@@ -135,7 +135,7 @@ class TreeRoles(GraphRoles, ColumnRoles):
         inputs = tables.arrays()
         signs = column_signs(config, design.own_names, design.names[own_count:], len(columns))
         forest = boost_on_columns(
-            mpc, config, layout, callbacks, state, inputs, columns, graph.places.rows, bins, own, signs
+            mpc, config, layout, callbacks, state, inputs, columns, graph.places.rows, bins, own, signs, own_count
         )
         callbacks.progress("scoring on shares", 0, 1)
         is_other, later = later_view(schema, graph, data)

@@ -144,6 +144,7 @@ class _Rows(TableRows):
         forest: Forest,
         columns: Shared,
         signs: np.ndarray | None,
+        own_columns: int,
     ) -> None:
         margins = margins_of(mpc, forest, columns, CODE_BITS)
         rounds = len(forest.batches) + config.training.rounds
@@ -151,6 +152,7 @@ class _Rows(TableRows):
         self._config = config
         self._forest = forest
         self._signs = signs
+        self._own_columns = own_columns
         groups = groups_of([len(cuts) for cuts in forest.bins.cuts])
         self._candidates = [[one for column in group for one in thresholds(forest.bins, column)] for group in groups]
         self._groups = [side_table(mpc, columns, forest.bins.cuts, group, CODE_BITS) for group in groups]
@@ -163,12 +165,13 @@ class _Rows(TableRows):
         return [self._groups[group] for group in drawn]
 
     def flags(self) -> Shared | None:
-        """A cut at 1 takes only the gaps away, and has no sign."""
+        """A cut at 1 of an own column takes only the gaps away, and has no sign. A mean of real values can be 0."""
         if self._signs is None:
             return None
         cuts = self._forest.bins.cuts
-        signs = [self._signs[one.column] * (cuts[one.column][one.left.sum() - 2] > 1) for one in self._drawn]
-        return self.mpc.public(flags_of(np.array(signs, int)))
+        of_gaps = [one.column < self._own_columns and cuts[one.column][one.left.sum() - 2] <= 1 for one in self._drawn]
+        signs = np.where(of_gaps, 0, self._signs[[one.column for one in self._drawn]])
+        return self.mpc.public(flags_of(signs))
 
     def sides(self, nodes: np.ndarray, chosen: Shared) -> list[Masked | None]:
         numbers = self._trees.split(nodes, chosen, lambda _, number: self._drawn[number])
@@ -193,6 +196,7 @@ def boost_on_columns(
     most_bins: Sequence[int],
     own: OwnLabels | None,
     signs: np.ndarray | None = None,
+    own_columns: int = 0,
 ) -> Forest:
     """Returns the best forest. It goes on from one in `state.arrays`.
 
@@ -200,6 +204,7 @@ def boost_on_columns(
         inputs: what else of the model a checkpoint must hold.
         columns: `[columns, rows]`, with the `counts` of rows of one party after another's.
         signs: of the columns, if some are monotone.
+        own_columns: how many of the first hold a row's own values, and no means.
     """
     least = config.privacy.min_count
     objective = SealedObjective.of(config)
@@ -213,7 +218,7 @@ def boost_on_columns(
     else:
         forest = Forest(sample_bins(mpc, drawn, sample, most_bins, least), objective.base)
     scale = table_scale(sample, objective, limits_of(config), least)
-    table = _Rows(mpc, config, sample, scale, labels, forest, drawn, signs)
+    table = _Rows(mpc, config, sample, scale, labels, forest, drawn, signs, own_columns)
     boosting = SealedBoosting(mpc, config, table, scale, callbacks, lambda: inputs | forest.arrays())
     after_the_best = boosting.run(state, has_validation=sample.val_rows > 0)
     del forest.batches[len(forest.batches) - after_the_best :]
