@@ -165,3 +165,34 @@ def test_check_says_how_dates_are_read_and_what_is_doubtful():
     assert found.counts["a"].nodes == len(BANK.reviews)
     assert any("data.window is not set" in text for text in found.warnings)
     assert any("whole window" in text for text in fedweave.check(job(own(), window="90d")).warnings)
+
+
+def _paid_before(moment, paid, **data):
+    """The summaries of an account that got one payment of each of these rows."""
+    nodes = pd.DataFrame({"id": ["x", "y"], "at": moment, "label": [0, 1], "split": "train"})
+    edges = pd.DataFrame(paid).assign(src="y", dst="x")
+    keys = job({"nodes": nodes, "edges": edges}, as_of="at", val_from=None, test_from=None, window=None, **data)
+    return unlogged(inputs(read(keys)).filter(like=" in").iloc[0]).rename(lambda name: name[9:-3])
+
+
+@pytest.mark.parametrize(
+    ("moment", "zone", "last"),
+    [
+        ("2024-04-02 09:00", None, 1),
+        ("2024-04-02T02:00:00Z", "America/New_York", 0),
+        ("2024-04-01T23:00:00Z", "Asia/Tokyo", 1),
+        ("2024-04-02", "America/New_York", 1),
+    ],
+)
+def test_an_edge_with_a_date_alone_counts_once_its_day_is_over(moment, zone, last):
+    paid = {"date": ["2024-03-31", "2024-04-01", "2024-04-02"], "amount": [0.0, 1.0, 2.0]}
+    assert _paid_before(moment, paid, zone=zone)["most of amount"] == pytest.approx(last)
+
+
+@pytest.mark.parametrize("moment", ["2024-04-01", "2024-04-01 15:00"])
+def test_a_date_of_an_edge_that_was_still_to_come_is_a_gap(moment):
+    paid = {"date": ["2024-03-01 10:00"] * 3, "charged_back": ["2024-03-20", "2024-04-01", "2024-05-09"]}
+    unknown = paid | {"charged_back": ["2024-03-20", "", ""]}
+    found = _paid_before(moment, paid)
+    pd.testing.assert_series_equal(found, _paid_before(moment, unknown))
+    assert int(found["least of charged_back"] + 1e-9) == 12

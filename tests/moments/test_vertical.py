@@ -1,13 +1,17 @@
 """In a vertical job the label holder has the moments, and the other parties' data is brought to them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 from moments_kit import KEYS, MONTHS, PERIODS, bank, by_row, read, with_another_future
 
 import fedweave
-from fedweave.data.entity_moments import asked_of, needs_moments
+from fedweave.data.entity_moments import asked_of, met_in_clear, needs_moments
 from fedweave.errors import InputError
+from fedweave.job.registry import feature_of
+from fedweave.training.sealed import results
 
 BANK = bank(accounts=40, months=4)
 MILD = {"sealed", "schema", "totals", "overlap", "results"}
@@ -114,3 +118,52 @@ def test_a_new_moment_is_scored_and_an_audit_claims_nothing(tmp_path):
     found = fedweave.predict(tmp_path / "run", keys, tmp_path / "new", overrides={"data.score_at": "2024-05-20"})
     assert by_row(tmp_path / "new").score_1.dropna().index.tolist() == [(one, "2024-05-20") for one in BANK.accounts.id]
     assert not [text for text in found.warnings if "label" in text]
+
+
+@pytest.mark.parametrize(("moment", "most"), [("2024-04-01T12:00:00Z", 2), ("2024-04-01", 1)])
+def test_a_zone_moves_only_those_moments_of_the_holder_that_are_dates(moment, most):
+    times = ["2024-04-01T03:00:00Z", "2024-04-01T05:00:00Z", "2024-04-01T14:00:00Z"]
+    edges = pd.DataFrame({"src": "y", "dst": "x", "date": times, "amount": [1.0, 2.0, 3.0]})
+    holder = pd.DataFrame({"id": ["x", "y"], "at": moment, "label": [0, 1], "split": "train"})
+    parties = {"a": {"table": holder}, "b": {"nodes": holder[["id"]], "edges": edges}}
+    keys = job(parties, data={"as_of": "at", "zone": "America/New_York"})
+    member = met_in_clear({name: read(keys, name) for name in parties})["b"]
+    assert np.expm1(member.columns.numbers["derived: most of amount"].values).tolist() == pytest.approx([most] * 2)
+
+
+def test_a_budget_counts_an_id_whatever_its_moments():
+    keys = job(BANK.columns())
+    sealed = {
+        "task": "node-classification",
+        "parties": BANK.parties(),
+        "data": KEYS,
+        "privacy": {"cross_edges": "sealed"},
+    }
+    for one, name, ids in ((keys, "b", BANK.accounts.id), (sealed, "a", BANK.parties()["a"]["nodes"].id)):
+        assert feature_of(fedweave.load_job(one)).exposed_ids(read(one, name)).to_pylist() == ids.tolist()
+
+
+def test_an_id_cannot_be_traced_through_many_moments():
+    days = pd.date_range(MONTHS[0], periods=121).strftime("%Y-%m-%d")
+    traced = pd.DataFrame({"id": "a0000", "month": days, "label": np.arange(121) % 2})
+    with pytest.raises(InputError, match="one id at 121 moments"):
+        fedweave.check(job(BANK.columns() | {"a": {"table": traced}}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", ["vertical", "horizontal"])
+def test_no_margin_is_opened_for_a_row_that_only_passes_messages(setting, tmp_path, monkeypatch):
+    opened = []
+    decode = results.decode
+    monkeypatch.setattr(results, "decode", lambda *given: opened.append(decode(*given)) or opened[-1])
+    some = replace(BANK, reviews=BANK.reviews[BANK.reviews.index % 3 > 0])
+    keys = job(some.columns(edges=True), "linear", report={"alert_budget": 0.1})
+    if setting == "horizontal":
+        keys |= {"setting": setting, "parties": some.parties(), "privacy": {"cross_edges": "sealed"}}
+    fedweave.run(keys, tmp_path / "run")
+    opened.clear()
+    fedweave.predict(tmp_path / "run", keys, tmp_path / "again")
+    margins = np.hstack(opened)
+    assert margins.size > len(some.reviews) + 20
+    assert len(some.reviews) / 2 < np.count_nonzero(margins) <= len(some.reviews)
+    assert by_row(tmp_path / "again").score_1.equals(by_row(tmp_path / "run").score_1)

@@ -137,15 +137,45 @@ class Clock:
         assert self.per_day
         return moments / self.per_day - values / unit
 
+    def is_past(self, values: np.ndarray, unit: float, ends: np.ndarray) -> np.ndarray:
+        """Whether each of these points in time came before its end. A date alone must be over by then."""
+        assert self.per_day
+        days = values / unit
+        return np.where(days % 1 == 0, days + 1 <= ends / self.per_day, days < ends / self.per_day)
+
 
 def _iso(days: np.ndarray) -> list[str]:
     return np.datetime_as_string(np.rint(days * 86_400e3).astype("datetime64[ms]")).tolist()
 
 
-def local_midnights(moments: np.ndarray, zone: str | None) -> np.ndarray:
-    """Under `data.zone`, the times in UTC at which these days begin."""
-    if zone in (None, "UTC") or not len(moments):
-        return moments
-    naive = pa.array(np.rint(moments * 86_400e3).astype("datetime64[ms]"))
-    zoned = pc.assume_timezone(naive, zone, ambiguous="earliest", nonexistent="latest")
-    return np.asarray(zoned.cast(pa.int64())) / 86_400e3
+def _stamps(days: np.ndarray, zone: str | None = None) -> pa.Array:
+    return pa.array(np.rint(days * 86_400e3).astype(np.int64), pa.timestamp("ms", zone))
+
+
+def _as_days(stamps: pa.Array) -> np.ndarray:
+    return np.asarray(stamps.cast(pa.int64())) / 86_400e3
+
+
+@dataclass(frozen=True)
+class Grain:
+    """How finely moments and edges tell the time. A date alone names a whole day, in the `zone`."""
+
+    zone: str | None = None
+    moments_are_dates: bool = False
+    edges_have_dates: bool = False
+    """Whether some table of edges has dates alone."""
+    edges_have_hours: bool = False
+
+    def ends(self, moments: np.ndarray) -> np.ndarray:
+        """For each moment, the time before which an edge must lie. A day counts only once it is over."""
+        exact = moments
+        days = np.floor(moments)
+        if self.zone not in (None, "UTC") and self.moments_are_dates:
+            exact = _as_days(
+                pc.assume_timezone(_stamps(moments), self.zone, ambiguous="earliest", nonexistent="latest")
+            )
+        elif self.zone not in (None, "UTC"):
+            days = np.floor(_as_days(pc.local_timestamp(_stamps(moments, self.zone))))
+        if self.edges_have_dates:
+            return np.minimum(days, exact) if self.edges_have_hours else days
+        return exact if self.edges_have_hours else moments

@@ -86,7 +86,7 @@ class Columns:
     numbers: dict[str, Numbers] = field(default_factory=dict)
     categories: dict[str, Words] = field(default_factory=dict)
     listed: Listed | None = None
-    subjects: np.ndarray | None = None
+    subjects: np.ndarray | None = field(default=None, compare=False)
     """Where one id can have several rows: for each row, a number that stands for its id."""
 
     def __post_init__(self) -> None:

@@ -34,6 +34,10 @@ def is_derived(name: str) -> bool:
     return name.startswith(_PREFIX)
 
 
+def is_summed(name: str) -> bool:
+    return name.startswith((f"{_PREFIX}sum of ", f"{_PREFIX}mean of "))
+
+
 def derived_name(name: str) -> str:
     return _PREFIX + name
 

@@ -20,9 +20,11 @@ from fedweave.data.party import Known, PartyData, PartyFiles
 from fedweave.data.time_units import NUMBERS
 from fedweave.data.timeline import debuts
 from fedweave.data.unfolding import everyone, unfolded
-from fedweave.errors import InputError, Problems
+from fedweave.errors import InputError, Problems, RefusalError
 from fedweave.settings.base import Settings
 
+MOST_MOMENTS = 120
+"""Of one id in one command, at a party whose data depends on them."""
 SEVERAL_HOLDERS = "data.as_of: takes the moments of one label holder, and {} have labels; run a job for each"
 
 
@@ -35,6 +37,8 @@ class Asked(NamedTuple):
     """In days since 1970 if `is_dated`. A party that has no use for them gets stand-ins, which count an id's rows."""
     learns_until: float
     is_dated: bool
+    are_dates: bool = False
+    """Whether the moments have no time of day."""
 
 
 def id_keys(data: PartyData) -> pa.Array:
@@ -152,14 +156,23 @@ def asked_of(holder: PartyData, shared: np.ndarray, *, with_times: bool) -> Aske
     rows = rows.take(np.lexsort((rows.moment, rows.node)))
     per_day = holder.history.clock.per_day
     if with_times:
-        return Asked(rows.node, rows.moment / (per_day or 1), holder.learns_until / (per_day or 1), bool(per_day))
+        unit = per_day or 1
+        are_dates = holder.history.grain.moments_are_dates
+        return Asked(rows.node, rows.moment / unit, holder.learns_until / unit, bool(per_day), are_dates)
     learning = np.bincount(rows.node[rows.moment <= holder.learns_until], minlength=len(shared))
     return Asked(rows.node, _turns(rows) - learning[rows.node] + 1.0, 0.0, is_dated=True)
 
 
 def as_asked(data: PartyData, shared: np.ndarray, asked: Asked) -> PartyData:
     """Another party's rows at the holder's moments. It has none where its first row of the id is still to come."""
+    most = int(np.bincount(asked.ids).max(initial=0))
+    if most > MOST_MOMENTS and needs_moments(data):
+        raise RefusalError(
+            f"data.as_of: the label holder asks {data.name} about one id at {most:,} moments, and the scores of over "
+            f"{MOST_MOMENTS} would trace its history; round the moments down to their week or month, or use fewer"
+        )
     history: History = data.history
+    history = replace(history, grain=replace(history.grain, moments_are_dates=asked.are_dates))
     clock = history.clock
     times = history.network.edges.time
     has_times = np.any(history.records[""].since > ALWAYS) or (times is not None and np.any(times > ALWAYS))

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data.cells import ID_JOINER
-from fedweave.data.clock import ALWAYS, Clock
+from fedweave.data.clock import ALWAYS, Clock, Grain
 from fedweave.data.columns import Columns, Numbers
 from fedweave.data.network import Network
 from fedweave.data.node_views import take_columns
@@ -98,8 +98,7 @@ class History:
     rows: At
     """Those that the party asks about."""
     window: float = np.inf
-    zone: str | None = None
-    """In which the day of a moment begins, where the edges have times of day."""
+    grain: Grain = field(default_factory=Grain)
     numbers: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The edges' columns."""
     edge_ages: Mapping[str, float] = field(default_factory=dict)

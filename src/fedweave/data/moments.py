@@ -1,6 +1,6 @@
 """Reads a party whose rows are ids at moments, which `data.as_of` names."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells, timeline
-from fedweave.data.clock import ALWAYS, Clock, date_units, form_of, read_moments, value_of
+from fedweave.data.clock import ALWAYS, CALENDAR, Clock, Grain, date_units, form_of, read_moments, value_of
 from fedweave.data.columns import Columns, rows_of
 from fedweave.data.derived import edge_numbers, is_derived
 from fedweave.data.edge_list import joined
@@ -142,27 +142,30 @@ class _Reader:
         ages = self.clock.ages(date_units(table, dense))
         return Records(nodes.start + cells.positions(self.ids(table), nodes.ids), since, columns, ages)
 
+    def grain(self, edges: Iterable[Table]) -> Grain:
+        keys = self.keys
+        if self.clock.form not in CALENDAR:
+            return Grain()
+        of_edges = {form_of(table, keys.time) for table in edges if keys.time and keys.time in table.columns}
+        rows = (one for one in (self.nodes[self.kind], self.labels) if one and self.column in one.columns)
+        are_dates = (
+            ":" not in keys.score_at if keys.score_at else {form_of(one, self.column) for one in rows} == {DATES}
+        )
+        return Grain(keys.zone, are_dates, DATES in of_edges, ZONED in of_edges)
+
     def with_edges(self, history: History) -> History:
         keys = self.keys
         network = history.network
         tables = network.edge_tables.values()
         numbers = edge_numbers(network, keys, self.problems, bounded=False) if keys.derive is not False else {}
         units = {name: unit for table in tables for name, unit in date_units(table, numbers).items()}
-        has_hours = any(
-            form_of(table, keys.time) == ZONED for table in tables if keys.time in table.columns and keys.time
-        )
-        forms = {
-            form_of(one, self.column)
-            for one in (self.nodes[self.kind], self.labels)
-            if one and self.column in one.columns
-        }
         times = network.edges.time
         return replace(
             history,
             numbers=numbers,
             edge_ages=self.clock.ages(units),
             window=self.clock.window(keys, times[times > ALWAYS] if times is not None else np.zeros(0), self.problems),
-            zone=keys.zone if has_hours and forms <= {DATES} else None,
+            grain=self.grain(tables),
         )
 
     def listed(self, history: History) -> At:

@@ -255,7 +255,7 @@ class _Reader:
 
     def streamed_history(self, history: History) -> History:
         stream = self.stream(list(history.numbers))
-        times = Times(history.clock, history.window, history.edge_ages)
+        times = Times(history.clock, history.grain, history.window, history.edge_ages)
         columns = stream.derive(history.ids, history.rows, self.directions(), times)
         if self.keys.time and history.window < np.inf:
             mind_short_windows(history, self.tables["edges"].name, stream.span(), self.problems, trains=not self.known)

@@ -1,7 +1,7 @@
 """What a model sees of a node task's graph: the features of each type of node, and the edges that are in view."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -130,9 +130,9 @@ class NodeGraph:
     """Where only edges have a time: the derived columns from all of them, with which later nodes are scored."""
     untimed: float = -np.inf
     """The horizon of counterparties."""
-    is_unfolded: bool = False
+    is_unfolded: bool = field(default=False, compare=False)
     """Whether each node is an id at a moment, its time, and has edges only to nodes at the same moment."""
-    first_rows: Sequence[int] = ()
+    first_rows: Sequence[int] = field(default=(), compare=False)
     """In pooled data, where each party's rows start."""
 
 

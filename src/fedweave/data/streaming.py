@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from fedweave.data import cells
-from fedweave.data.clock import Clock, value_of
+from fedweave.data.clock import Clock, Grain, value_of
 from fedweave.data.columns import Numbers
 from fedweave.data.derived import as_derived, summary_of
 from fedweave.data.history import At
@@ -65,9 +65,13 @@ class Times:
     """What a job with moments holds the edges against."""
 
     clock: Clock
+    grain: Grain
     window: float
     ages: Mapping[str, float] = field(default_factory=dict)
     """As `Clock.ages` gives them."""
+
+    def end(self, moment: float) -> float:
+        return float(self.grain.ends(np.array([moment]))[0])
 
 
 class Stream:
@@ -173,7 +177,10 @@ class Stream:
             return values
         per_day = times.clock.per_day or 1.0
         for name in (name for name in self._names if folded(name) in times.ages):
-            values[name] = f"('{moment / per_day!r}'::DOUBLE - {values[name]} / {times.ages[folded(name)]!r})"
+            days = f"({values[name]} / {times.ages[folded(name)]!r})"
+            end = f"'{times.end(moment) / per_day!r}'::DOUBLE"
+            is_past = f"if({days} % 1 = 0, {days} + 1 <= {end}, {days} < {end})"
+            values[name] = f"if({is_past}, '{moment / per_day!r}'::DOUBLE - {days}, NULL)"
         if self._keys.time:
             since = f"(('{moment!r}'::DOUBLE - {self._number(self._keys.time)}) / {per_day!r})"
             values[SINCE[bool(times.clock.per_day)]] = since
@@ -183,8 +190,8 @@ class Stream:
         source, target = self._ends
         kept = "true"
         if times and self._keys.time:
-            start = moment - times.window
-            kept = self._before(moment) + (f" AND NOT {self._before(start)}" if np.isfinite(start) else "")
+            start = times.end(moment) - times.window
+            kept = self._before(times.end(moment)) + (f" AND NOT {self._before(start)}" if np.isfinite(start) else "")
         columns = "".join(f", {value} AS v{number}" for number, value in enumerate(values))
         ways = {" in": [(target, source)], " out": [(source, target)], "": [(target, source), (source, target)]}
         rows = (f"SELECT {own} AS own, {other} AS other{columns} FROM edges WHERE {kept}" for own, other in ways[side])

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedweave.data import cells
-from fedweave.data.clock import ALWAYS, local_midnights
+from fedweave.data.clock import ALWAYS
 from fedweave.data.columns import Numbers
 from fedweave.data.derived import derive
 from fedweave.data.edge_list import EdgeList
@@ -42,7 +42,7 @@ class _Windows:
     def of(self, at: At) -> tuple[np.ndarray, At]:
         """Each edge, and its other end at that moment."""
         history = self._history
-        end = local_midnights(at.moment, history.zone)
+        end = history.grain.ends(at.moment)
         first = at.node.astype(np.int64) * len(self._times)
         since = np.maximum(np.searchsorted(self._times, end - history.window), 1)
         # The edges without a time, which have rank 0, and then those in the window.
@@ -119,7 +119,10 @@ def _derived(history: History, edges: EdgeList, listed: At, count: int) -> dict[
     for name, values in history.numbers.items():
         unit = history.edge_ages.get(folded(name))
         own = values[listed.node]
-        numbers[name] = history.clock.age(own, unit, listed.moment) if unit else own
+        if unit:  # A later date, such as that of a chargeback, was not yet known.
+            is_past = history.clock.is_past(own, unit, history.grain.ends(listed.moment))
+            own = np.where(is_past, history.clock.age(own, unit, listed.moment), np.nan)
+        numbers[name] = own
     times = history.network.edges.time
     if times is not None and history.directions:
         since = np.where(times > ALWAYS, times, np.nan)[listed.node]

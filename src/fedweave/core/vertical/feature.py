@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from fedweave.core.advice import about_validation
 from fedweave.core.evaluation import Measured, TestRows, Verdict, rows_to_test
@@ -16,7 +17,7 @@ from fedweave.core.standard_inputs import StandardInputs, node_inputs, table_inp
 from fedweave.core.vertical.members import own_schema, plan_of
 from fedweave.data import cells, monotone
 from fedweave.data.entities import common, helpful_rules, joined, read_entities
-from fedweave.data.entity_moments import SEVERAL_HOLDERS, met_in_clear, read_at_moments
+from fedweave.data.entity_moments import SEVERAL_HOLDERS, id_keys, met_in_clear, read_at_moments
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.leakage import Copies, find_copies
 from fedweave.data.party import Known, PartyData, PartyFiles
@@ -195,6 +196,10 @@ class Vertical(Feature):
         if not scores.shape[1]:
             return {}
         return columns_with_gaps(task, scores, data.keys.label)
+
+    def exposed_ids(self, data: PartyData) -> pa.Array:
+        """As they are compared, and each once whatever its moments."""
+        return id_keys(data) if data.history else data.content.keys
 
     def unscored(self, data: PartyData, scores: np.ndarray) -> tuple[np.ndarray, str]:
         others = " or ".join(name for name in self.job.parties if name != data.name)

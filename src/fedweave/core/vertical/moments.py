@@ -51,8 +51,8 @@ def meet(link: Link, job: Settings, data: PartyData, *, holds: bool) -> PartyDat
         raise no_overlap(members, f", and those of {link.name} look like {cells.show_id(data.history.ids, 0)}")
     if not holds:
         message = link.recv(members[0], _MOMENTS)
-        asked = Asked(message["ids"], message["moments"], float(message["learns_until"][0]), message["is_dated"])
-        return as_asked(data, shared, asked)
+        asked = Asked(*(message[name] for name in Asked._fields))
+        return as_asked(data, shared, asked._replace(learns_until=float(message["learns_until"][0])))
     for other in members[1:]:
         asked = asked_of(data, shared, with_times=told[other]["needs"])
         link.send(other, Kind.OVERLAP, _MOMENTS, asked._asdict() | {"learns_until": np.array([asked.learns_until])})

@@ -23,7 +23,7 @@ from fedweave.training.sealed.shared_columns import MOST_COLUMNS, unsuited_to_se
 
 class _SealedNodes(LabelledNodes):
     def exposed_ids(self, data: PartyData) -> pa.Array:
-        return data.content.network.ids
+        return (data.history or data.content).network.ids
 
     def layout_problems(self, layout: Layout) -> Iterator[str]:
         yield from super().layout_problems(layout)

@@ -8,28 +8,32 @@ import numpy as np
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.moments import without_alerts
-from fedweave.core.sealed_roles import SealedRoles
+from fedweave.core.sealed_roles import Margins, OpenModel, SealedRoles
 from fedweave.data.layout import Layout, Summary
 from fedweave.data.node_views import past, present
 from fedweave.data.party import PartyData
 from fedweave.data.schema import Schema
 from fedweave.data.unfolding import everyone, unfolded
 from fedweave.features.sealed.graph import Graph
+from fedweave.mpc import Mpc
 from fedweave.settings.base import Settings
 from fedweave.settings.moments import has_moments
 from fedweave.store.model import StoredModel
 from fedweave.training.config import TrainingConfig
 from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
+from fedweave.training.sealed.results import only_asked
 
 _MOMENTS = "the moments at which rows are judged"
+_HAS_MOMENTS = "has moments"
 _TIMED = "table that has the times"
 _EDGES = "that of the edges"
 
 
 def notes_of(config: TrainingConfig) -> dict[str, Any]:
     keys = config.job.party(next(iter(config.job.parties)))
-    return {"directed": keys.directed, "timed": bool(keys.time) and not keys.as_of}
+    notes = {"directed": keys.directed, "timed": bool(keys.time) and not keys.as_of}
+    return notes | {_HAS_MOMENTS: True} if keys.as_of else notes
 
 
 def later_view(schema: Schema, graph: Graph, data: PartyData | None) -> tuple[bool, PartyData | None]:
@@ -70,6 +74,20 @@ class GraphRoles(SealedRoles):
             return summary
         timed = "that of the nodes" if data.content.latest is None else _EDGES
         return summary.model_copy(update={"facts": summary.facts | {_TIMED: timed}})
+
+    def _results(
+        self,
+        mpc: Mpc,
+        model: OpenModel,
+        margins: Margins,
+        bits: int,
+        asking: tuple[TrainingConfig, PartyData] | None,
+        column: int | None,
+    ) -> Prediction | None:
+        if model.notes.get(_HAS_MOMENTS):
+            asked = np.isin(np.arange(margins.counts[mpc.name]), margins.places[asking[1].asked]) if asking else None
+            margins = replace(margins, shared=only_asked(mpc, margins.shared, margins.counts, asked))
+        return super()._results(mpc, model, margins, bits, asking, column)
 
     def agree_schema(self, link: Link, job: Settings, layout: Layout, data: PartyData | None) -> Schema:
         return super().agree_schema(link, job, layout, past(data) if data and data.keys.as_of else data)

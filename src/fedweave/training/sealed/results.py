@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from fedweave.comm.disclosure import Kind
-from fedweave.mpc import Mpc, Shared, decode
+from fedweave.mpc import Mpc, Shared, concatenate, decode
 from fedweave.mpc.functions import FRACTION
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.sealed.objective import SealedObjective
@@ -28,6 +28,13 @@ def rounding_bits(objective: SealedObjective, state: LoopState) -> int:
         return _USUAL
     spread = 2 * math.sqrt(max(1 - best / first, 0)) if objective.has_classes else math.sqrt(best / first)
     return next((bits for bits in range(2, FINEST) if 2.0**-bits <= spread / 4), FINEST)
+
+
+def only_asked(mpc: Mpc, margins: Shared, counts: Mapping[str, int], asked: np.ndarray | None) -> Shared:
+    """With 0 for each row that is there only to pass messages. Each party alone knows its mask of the others."""
+    shapes = {party: (1, count) for party, count in counts.items()}
+    flags = mpc.share_each(shapes, None if asked is None else asked[None].astype(np.int64))
+    return mpc.multiply(margins, concatenate(flags, 1))
 
 
 def open_results(mpc: Mpc, margins: Shared, counts: Mapping[str, int], bits: int) -> np.ndarray | None:

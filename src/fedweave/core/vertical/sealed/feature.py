@@ -46,7 +46,7 @@ class SealedMember(PartMember):
     model_type: ClassVar[type[SealedPart]]
 
     def part(self, session: Session, rows: np.ndarray) -> SealedPart:
-        own = Own(len(rows), self.tables(rows), context=int(np.sum(~self.data.asked[rows])))
+        own = Own(len(rows), self.tables(rows), asked=self.data.asked[rows])
         on_graph = self.plan.has_edges
         return self.model_type(self.link, self.job, session.members, on_graph=on_graph, own=own, config=self.config)
 

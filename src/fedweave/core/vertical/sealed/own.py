@@ -31,8 +31,12 @@ class Own:
     tables: Sequence[Table]
     """With their rows in the common order. A pooled baseline has every party's."""
     has_edges: bool = True
-    context: int = 0
-    """At a holder with moments, how many of the rows only pass messages, and get no prediction."""
+    asked: np.ndarray | None = None
+    """At a holder with moments, a mask of the rows that get a prediction. The others only pass messages."""
+
+    @property
+    def context(self) -> int:
+        return 0 if self.asked is None else int(np.sum(~self.asked))
 
     def absent(self, order: np.ndarray) -> "Own":
         """With its rows out of step with the others', and no edges, it tells nothing of any row."""

@@ -36,13 +36,14 @@ from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import curve
 from fedweave.training.resuming import Resumption
 from fedweave.training.sealed.objective import LOSS, LOSS_BITS, SealedObjective, brier_sum
-from fedweave.training.sealed.results import open_results, rounding_bits
+from fedweave.training.sealed.results import only_asked, open_results, rounding_bits
 from fedweave.training.sealed.sample import Sample, Selector
 from fedweave.training.sealed.saving import SavedShares
 from fedweave.training.sealed.shared_columns import shared_labels
 
 TERMS = "the numbers of rows and classes, and the model's shape"
 _SHAPE = "shape"
+_CONTEXT = "has rows that only pass messages"
 _MOST_VALUED = 2**13
 """Validation rows on which the parties are valued."""
 _NO_FEATURES = FeatureSchema(numbers={}, categories={}, sparse={}, listed={})
@@ -119,7 +120,8 @@ class SealedPart(ABC):
             raise RefusalError(
                 f"privacy.computing: name two or more of {', '.join(self.members)}, which make one model"
             )
-        return {"rows": self.own.count, "parties": self.members, "computing": computing, _SHAPE: self.shape}
+        terms = {"rows": self.own.count, "parties": self.members, "computing": computing, _SHAPE: self.shape}
+        return terms | {_CONTEXT: True} if self.own.context else terms
 
     def meet(self, **more: Any) -> dict[str, Any]:
         """The holder tells every role what is to be done, and all take new keys. Only the first call does so."""
@@ -209,10 +211,13 @@ class SealedPart(ABC):
     def results(self) -> np.ndarray | None:
         """The holder's `[outputs, rows]`. They are opened once, however often this is called."""
         if not self._opened:
-            self.meet()
+            terms = self.meet()
             self.progress("scoring on shares", 0, 1)
             rows = {self.holder: self.count}
-            self._opened = [open_results(self.mpc, self._with_base(self.own), rows, self.shape["rounding bits"])]
+            margins = self._with_base(self.own)
+            if terms.get(_CONTEXT):
+                margins = only_asked(self.mpc, margins, rows, self.own.asked if self.own else None)
+            self._opened = [open_results(self.mpc, margins, rows, self.shape["rounding bits"])]
         return self._opened[0]
 
     def calibrated(self, margins: np.ndarray) -> np.ndarray:
