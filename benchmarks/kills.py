@@ -9,7 +9,6 @@ evenly from what it needs for the whole run.
 """
 
 import argparse
-import io
 import json
 import multiprocessing
 import os
@@ -21,7 +20,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from multiprocessing.connection import Client, Listener
 from pathlib import Path
 
@@ -103,7 +102,7 @@ class RolesInProcesses:
         carrier = Sockets(self.sockets, role)
         mailbox = Mailbox(role, self.parties, carrier, self.settings)
         threading.Thread(target=carrier.listen, args=[mailbox], daemon=True).start()
-        with mailbox, redirect_stdout(io.StringIO()):
+        with mailbox:
             timed(lambda: self._play(mailbox), self.federation.lifetimes.get(role, 0), self.sockets / f"{role}.json")
 
 

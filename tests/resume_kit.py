@@ -109,6 +109,7 @@ JOBS = {
     "layers": nodes({"strategy": "fedavg", "compression": "layers"}),
     "top-k": nodes({"strategy": "fedavg", "compression": "top-k"}),
     "local parameters": nodes({"strategy": "fedavg"}, model={"name": with_local_bias}),
+    "local parameters with their own optimiser": nodes({"strategy": "gradient"}, model={"name": with_local_bias}),
     "peers": nodes({}, topology="peers"),
     "scaffold among peers": nodes({"strategy": "scaffold"}, topology="peers"),
     "trees among peers": Job(
@@ -130,6 +131,7 @@ LED_BY_THE_COORDINATOR = {
     "trees": Job("boosting", lambda: paced(kit.job(kit.toy(200).parties()) | TREES)),
 }
 WITH_FRESH_DRAWS = {
+    "transfer under Paillier": transfer(**PAILLIER),
     "private rows": Job(
         "rows",
         lambda: paced(dealt.job(dealt.table(150), model={"name": "mlp"}, privacy={"epsilon": 8.0})),
@@ -142,7 +144,6 @@ WITH_FRESH_DRAWS = {
 }
 SOLVED_AT_ONCE = {
     "transfer": transfer(),
-    "transfer under Paillier": transfer(**PAILLIER),
     "linear under Paillier": Job("vertical_linear", lambda: views.credit_job()[0] | {"privacy": PAILLIER}),
 }
 

@@ -6,7 +6,7 @@ from resume_kit import JOBS, assert_alike, killed_run, moments, resumed_run, sho
 import fedweave
 from fedweave.runs.resume import BEGAN_AGAIN
 
-QUICK = {"scaffold", "sealed trees", "split network"}
+QUICK = {"local parameters with their own optimiser", "sealed trees", "split network"}
 UNPACED = {"forecasting among peers", "forecasting on devices as peers"}
 """No role of these reports the rounds in step with the parties."""
 

@@ -63,7 +63,7 @@ class Worker:
         """What carries something from round to round, and in which attributes."""
         return [
             (self, ("_trained_in", "_snapshots")),
-            (self.plan.strategy, self.plan.strategy.keeps),
+            (self.plan.strategy, (*self.plan.strategy.keeps, *self.plan.strategy.keeps_with_local)),
             (self._compression, self._compression.party_keeps),
             (self.trainer, getattr(self.trainer, "keeps", ())),
         ]

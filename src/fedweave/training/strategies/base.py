@@ -115,6 +115,8 @@ class Strategy(ABC):
     keeps: Sequence[str] = ()
     """The attributes in which a party keeps arrays or numbers from one round to the next. They are checkpointed, as is
     what the coordinator keeps in `state`."""
+    keeps_with_local: Sequence[str] = ()
+    """Those that it needs only for a model with local parameters."""
     resumable = True
     """Set this to False if a party keeps anything else."""
     weighted = False

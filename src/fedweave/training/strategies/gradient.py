@@ -1,5 +1,7 @@
 """One optimiser step a round, at the coordinator, on the gradient of the pooled loss."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -11,13 +13,22 @@ class SummedGradient(Strategy):
     weighted = True
     _own: Optimiser | None = None
     """For the parameters that stay with a party."""
+    _own_state: dict[str, Any] | None = None
+    keeps_with_local = ("_own_state",)
+
+    def _step_own(self, work: LocalWork) -> None:
+        if self._own is None:
+            self._own = Optimiser(work.weights.local, self.training)
+            if self._own.adam and self._own_state:
+                self._own.adam.load_state_dict(self._own_state)
+        self._own.step(work.learning_rate)
+        self._own_state = self._own.adam.state_dict() if self._own.adam else None
 
     def update(self, work: LocalWork) -> np.ndarray:
         # The gradient may reach into other parties' rows, so no party may scale its loss by a factor of its own.
         work.backward(pooled=True)
         if work.weights.local:
-            self._own = self._own or Optimiser(work.weights.local, self.training)
-            self._own.step(work.learning_rate)
+            self._step_own(work)
         return work.weights.gradient()
 
     def step(self, state: Arrays, mean: np.ndarray, share: float) -> None:
