@@ -77,17 +77,35 @@ def test_shares_are_not_put_beside_rows_in_another_order(tmp_path, monkeypatch):
         fedweave.run(keys, tmp_path / "run", resume=True)
 
 
-@pytest.mark.slow
-@pytest.mark.needs("vertical_linear")
-def test_without_one_roles_checkpoints_all_begin_again(tmp_path):
-    keys = JOBS["sealed linear"].keys()
-    fedweave.run(keys, tmp_path / "unbroken")
+@pytest.mark.parametrize(
+    ("name", "files"),
+    [
+        pytest.param("split network", "1.*", marks=pytest.mark.needs("split_network")),
+        pytest.param("peers", "1-sums.*", marks=[pytest.mark.needs("nodes"), pytest.mark.slow]),
+    ],
+)
+def test_while_one_roles_checkpoints_are_missing_the_others_keep_theirs(tmp_path, name, files):
+    keys, folder = JOBS[name].keys(), tmp_path / "run" / SNAPSHOTS
     killed_run(keys, tmp_path / "run", 5)
-    for path in (tmp_path / "run" / SNAPSHOTS).glob("1.*"):
-        path.unlink()
+    away = {path: path.rename(tmp_path / path.name) for path in list(folder.glob(files))}
+    others = sorted(folder.iterdir())
+    with pytest.raises(fedweave.InputError, match=r"a checkpoint that [ac] has is missing at b; restore"):
+        fedweave.run(keys, tmp_path / "run", resume=True)
+    assert sorted(folder.iterdir()) == others
+    for path, moved in away.items():
+        moved.rename(path)
+    assert resumed_run(keys, tmp_path / "run")[1][0] == 4
+
+
+@pytest.mark.slow
+@pytest.mark.needs("split_network")
+def test_a_run_that_was_stopped_in_its_first_save_begins_again(tmp_path):
+    keys = JOBS["split network"].keys()
+    killed_run(keys, tmp_path / "run", 3)
+    (first,) = (tmp_path / "run" / SNAPSHOTS).glob("1.*")
+    first.unlink()
     result, rounds = resumed_run(keys, tmp_path / "run")
     assert rounds[0] == 0 and BEGAN_AGAIN in result.warnings
-    resume_kit.assert_alike(tmp_path / "run", tmp_path / "unbroken")
 
 
 @pytest.mark.parametrize(
@@ -190,3 +208,14 @@ def test_across_machines_each_role_keeps_its_own_state_until_all_have_finished(f
     local = (tmp_path / "local" / "parties" / "a" / "predictions.csv").read_text()
     assert (federation.sites["a"] / "runs" / "run" / "parties" / "a" / "predictions.csv").read_text() == local
     assert not any(folder.exists() for folder in folders)
+
+
+@pytest.mark.slow
+@pytest.mark.needs("split_network")
+def test_under_noise_a_kill_during_any_write_leaves_a_run_that_ends_within_its_budget(tmp_path, monkeypatch):
+    keys = split_network(total_epsilon=50.0)
+    keys["training"]["rounds"] = 3
+    copies = resume_kit.moments(keys, tmp_path / "unbroken", monkeypatch)
+    for copy in copies[::4]:
+        result = fedweave.run(keys, copy, resume=True)
+        assert max(one["epsilon"] for party in result.parties.values() for one in party.dp) <= 50

@@ -75,7 +75,8 @@ def saved_rounds(link: Link, config: TrainingConfig, stage: Stage, *, refereed: 
     """
     resumption = Resumption() if stage.number and config.privacy.cross_edges == "scores" else config.resumption
     roles = [*link.parties, *[COORDINATOR] * refereed]
-    return resumption.loop(link.name, f"stage {stage.number}", roles, config.training.checkpoint_every, stage.rounds)
+    loop = resumption.loop(link.name, f"stage {stage.number}", roles, config.training.checkpoint_every, stage.rounds)
+    return replace(loop, link=link) if refereed else loop
 
 
 class _Gossip:
@@ -179,9 +180,6 @@ def gossip_party(link: Link, config: TrainingConfig, stage: Stage, trainer: Loca
 class Referee(Algorithm):
     """The leader of parties that train and mix by themselves. It only sums their tallies, and tells its decision."""
 
-    runs_ahead = True
-    """In a round without validation it waits for nobody."""
-
     def __init__(self, link: Link, config: TrainingConfig, stage: Stage) -> None:
         self.link = link
         self.config = config
@@ -196,7 +194,7 @@ class Referee(Algorithm):
         pass
 
     def run(self, callbacks: Callbacks) -> LoopState:
-        saved = replace(saved_rounds(self.link, self.config, self.stage), runs_ahead=self.runs_ahead)
+        saved = saved_rounds(self.link, self.config, self.stage)
         restored = saved.restored()
         if restored:
             self.restore(restored["kept"])

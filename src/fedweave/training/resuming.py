@@ -2,17 +2,19 @@
 
 Each role of a loop saves its state at the same rounds, and keeps its last few snapshots. A resumed run begins with a
 vote: the roles list what they have, and each loop goes on from the newest round that all its roles have. A loop
-without such a round starts again. What was spent of a privacy budget is in the `Account`, which never goes back.
+that was stopped in its first save starts again; where a role has lost its snapshots, the run is refused.
+What was spent of a privacy budget is in the `Account`, which never goes back.
 """
 
 import sys
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
+from fedweave.errors import RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
@@ -21,11 +23,16 @@ from fedweave.store.snapshots import Mark, Snapshots, State
 SAVED = "the rounds that were saved"
 HAS_SAVED = "that a round is saved"
 
-Holding = tuple[str, Collection[Mark]]
-"""A role, and the marks of its snapshots. Among peers each copy of the coordinator has its own."""
-
 _KEPT = 3
-"""A role can be one save ahead of another, and a little more where it waits only for some of them."""
+"""A role can be one save ahead of another, and a peer's copy of the coordinator two."""
+
+
+class Holding(NamedTuple):
+    """The marks of one role's snapshots. Among peers each has a copy of the coordinator, and is its `owner`."""
+
+    role: str
+    marks: Sequence[Mark]
+    owner: str
 
 
 def attributes(owner: object, names: Iterable[str]) -> dict[str, Any]:
@@ -37,14 +44,30 @@ def set_attributes(owner: object, values: State) -> None:
         setattr(owner, name, value)
 
 
+def _lacking(mark: Mark, holdings: Sequence[Holding]) -> list[str]:
+    return [one.owner for one in holdings if one.role in mark.roles and mark not in one.marks]
+
+
+def _refuse_loss(loop: str, holdings: Sequence[Holding]) -> None:
+    """A role that is this many saves into a loop shows that all had made the earliest of them."""
+    for witness in holdings:
+        marks = [mark for mark in witness.marks if mark.loop == loop]
+        saves = _KEPT if marks and marks[0].roles == (COORDINATOR,) else 2
+        if len(marks) >= saves:
+            lacking = ", ".join(_lacking(marks[-saves], holdings))
+            raise RefusalError(
+                f"--resume: a checkpoint that {witness.owner} has is missing at {lacking}; restore the folder "
+                "checkpoints there, or start the run afresh"
+            )
+
+
 def newest_common(holdings: Sequence[Holding]) -> list[Mark]:
-    """For each loop, the newest mark that all its roles hold."""
-
-    def is_common(mark: Mark) -> bool:
-        return all(mark in marks for role, marks in holdings if role in mark.roles)
-
-    offered = {mark for _, marks in holdings for mark in marks if mark.roles}
-    return list({mark.loop: mark for mark in sorted(filter(is_common, offered))}.values())
+    """For each loop, the newest mark that all its roles hold. Raises `RefusalError` if one has lost its snapshots."""
+    offered = sorted({mark for one in holdings for mark in one.marks})
+    common = {mark.loop: mark for mark in offered if not _lacking(mark, holdings)}
+    for loop in sorted({mark.loop for mark in offered} - common.keys()):
+        _refuse_loss(loop, holdings)
+    return list(common.values())
 
 
 @dataclass(frozen=True)
@@ -71,7 +94,7 @@ class Resumption:
     def settle(self, marks: Iterable[Mark]) -> None:
         self.agreed.update({mark.loop: mark for mark in marks})
         for mark in self.offer():
-            if mark != self.agreed.get(mark.loop):
+            if mark.loop not in self.agreed or mark.round > self.agreed[mark.loop].round:
                 self.snapshots.remove(mark)
 
 
@@ -85,8 +108,8 @@ class SavedLoop:
     roles: tuple[str, ...]
     every: int
     last: int | None
-    runs_ahead: bool = False
-    """Whether the role may not wait for the others, so that any of its snapshots could be the one that they need."""
+    link: Link | None = None
+    """Given one, each save is confirmed to the coordinator."""
 
     @property
     def mark(self) -> Mark | None:
@@ -114,10 +137,12 @@ class SavedLoop:
     def save(self, number: int, state: State) -> None:
         snapshots = self.resumption.snapshots
         snapshots.save(Mark(self.name, number, self.resumption.attempt, self.roles), state)
-        for mark in () if self.runs_ahead else snapshots.of(self.name)[:-_KEPT]:
+        for mark in snapshots.of(self.name)[:-_KEPT]:
             snapshots.remove(mark)
         if self.role in (COORDINATOR, self.roles[0]):
             self.resumption.on_save()
+        if self.link:
+            self.confirm(self.link, COORDINATOR)
 
     def confirm(self, link: Link, leader: str) -> None:
         """All roles call this after a save. The `leader` waits for it, so that no role falls further behind."""
@@ -135,8 +160,8 @@ def _marks(message: State, key: str = "marks") -> list[Mark]:
 def vote(link: Link, resumption: Resumption) -> None:
     """Every role calls this at once."""
     if link.name == COORDINATOR:
-        holdings = [(party, _marks(link.recv(party, SAVED))) for party in link.parties]
-        marks = newest_common([(COORDINATOR, resumption.offer()), *holdings])
+        holdings = [Holding(party, _marks(link.recv(party, SAVED)), party) for party in link.parties]
+        marks = newest_common([*holdings, Holding(COORDINATOR, resumption.offer(), "the coordinator")])
         for party in link.parties:
             link.send(party, Kind.SCHEMA, SAVED, {"marks": [mark for mark in marks if party in mark.roles]})
     else:
@@ -150,10 +175,10 @@ def vote_among_peers(link: Link, own: Resumption, copy: Resumption) -> None:
     """Every party calls this at once, for itself and for its copy of the coordinator."""
     for peer in link.peers:
         link.send(peer, Kind.SCHEMA, SAVED, {"marks": own.offer(), "copy": copy.offer()})
-    holdings = [(link.name, own.offer()), (COORDINATOR, copy.offer())]
+    holdings = [Holding(link.name, own.offer(), link.name), Holding(COORDINATOR, copy.offer(), link.name)]
     for peer in link.peers:
         message = link.recv(peer, SAVED)
-        holdings += [(peer, _marks(message)), (COORDINATOR, _marks(message, "copy"))]
+        holdings += [Holding(peer, _marks(message), peer), Holding(COORDINATOR, _marks(message, "copy"), peer)]
     marks = newest_common(holdings)
     own.settle(marks)
     copy.settle(marks)

@@ -242,8 +242,6 @@ class ClientRounds(Algorithm):
 class Averaging(Referee):
     """The coordinator under FedAvg. It leaves the best round's weights in `network`."""
 
-    runs_ahead = False
-
     def __init__(
         self, link: Link, config: TrainingConfig, stage: Stage, network: Forecaster, server: GraphServer | None
     ) -> None:
