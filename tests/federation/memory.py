@@ -122,6 +122,7 @@ class _Job:
     def __init__(self, federation, number, request, parties, settings):
         self.federation, self.request, self.parties, self.settings = federation, request, parties, settings
         self.cut, self.progress, self.aborted, self.began = set(), None, False, time.monotonic()
+        self.submitted = time.time() - federation.queued
         self.results = federation.home / "results" / number
         self.results.mkdir(parents=True)
         self.recording = federation.home / "recordings" / f"{number}.frames"
@@ -140,7 +141,9 @@ class _Job:
         try:
             with self.mailboxes[role] as mailbox, federation.turn:
                 if role == COORDINATOR:
-                    playing.play_coordinator(self.request, mailbox, federation.home, self.results, self._publish)
+                    playing.play_coordinator(
+                        self.request, mailbox, federation.home, self.results, self._publish, self.submitted
+                    )
                 else:
                     playing.play_party(mailbox, federation.sites[role] / "site.toml")
         except Killed:
@@ -163,6 +166,8 @@ class Memory:
         """The parties that the lookout finds again."""
         self.unanswered = 0
         """How many of the submitter's next questions get lost."""
+        self.queued = 0
+        """The seconds for which each job is taken to have waited for its start."""
         self._hooks = []
         self.home.mkdir()
         self.serve()

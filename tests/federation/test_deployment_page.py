@@ -207,10 +207,13 @@ def test_one_applicant_is_scored_through_running_sites(machines):
     assert batch["c17"] != batch.median()
     for words in (by_id, by_columns):
         assert json.loads(machines.done("north", words))["score_1"] == pytest.approx(batch["c17"], abs=1e-6)
+    (machines.folder / "north/token.txt").write_text("t" * 32)
     machines.start("north", serve, "serve")
     url = machines.shown("serve", r"Listening on (\S+): ")[1]
     request = urllib.request.Request(
-        f"{url}/predict", b'{"rows": [{"id": "c3"}]}', {"Content-Type": "application/json"}
+        f"{url}/predict",
+        b'{"rows": [{"id": "c3"}]}',
+        {"Content-Type": "application/json", "Authorization": "Bearer " + "t" * 32},
     )
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as answer:
         assert json.load(answer)["predictions"][0]["score_1"] == pytest.approx(batch["c3"], abs=1e-6)

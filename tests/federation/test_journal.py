@@ -80,3 +80,16 @@ def test_a_crash_between_a_line_and_its_head_breaks_nothing(journal, tmp_path):
     journal.add("approved", ticket="next")
     assert [one["ticket"] for one in journal.events()][-2:] == ["unheaded", "next"]
     assert journal.verify().lines == 7
+
+
+@pytest.mark.parametrize("before", [0, 2])
+def test_a_torn_write_is_cut_off_and_recorded(tmp_path, before):
+    journal = Journal(tmp_path, Identity())
+    for _ in range(before):
+        journal.add("approved")
+    with journal.path.open("ab") as file:
+        file.write(b'{"format": 1, "li')
+    assert journal.verify().lines == before
+    journal.add("refused")
+    assert journal.verify().lines == before + 2
+    assert [(one["event"], one.get("bytes")) for one in journal.events()][-2:] == [("torn", 17), ("refused", None)]

@@ -176,3 +176,20 @@ def test_a_site_leaves_a_job_in_which_the_coordinator_keeps_a_revoked_member(fed
         federation.train(job)
     with pytest.raises(InputError, match="a refused: c was revoked by the organiser"):
         federation.train(job, "next")
+
+
+def test_a_revoked_submitter_s_jobs_end_whether_they_run_or_wait(federation, monkeypatch):
+    monkeypatch.setattr(shutout, "SECONDS_TO_DISMISS", 0)
+    kits = federation.sites["a"].parent / "kits"
+    job = deploy(federation, kit.job(kit.toy().parties(), training={"rounds": 3}))
+    federation.kit = kits / "submitter"
+    federation.serve()
+    federation.allow("a", approval="ask")
+    future = ThreadPoolExecutor(1).submit(federation.train, job)
+    eventually(lambda: waiting(SiteHome(federation.sites["a"])))
+    for member in ("submitter", "a"):
+        keep_revocations(kits / member, revoking.revoke(kits / "authority", "submitter"))
+    assert "a refused: submitter was revoked by the organiser" in str(future.exception())
+    federation.queued = 600
+    with pytest.raises(InputError, match="while this job waited"):
+        federation.train(job, "queued")

@@ -15,7 +15,9 @@ from fedweave.cli.commands import app
 from fedweave.errors import FedweaveError, InputError
 from fedweave.runs.federation import submit
 from fedweave.runs.federation.desk import Desk, LimitError
+from fedweave.runs.federation.recording import read_recording
 from fedweave.runs.federation.site import SiteHome, decide, waiting
+from fedweave.runs.serving.endpoint import TOKEN_VARIABLE
 
 pytestmark = pytest.mark.needs("boosting")
 
@@ -81,6 +83,9 @@ def test_a_query_gives_the_batch_score_and_is_in_each_journal_and_ledger(sites):
     ledger = stored(sites, "a", "ledgers/answer-run-queries.json")["ledger"]["disclosed"]
     told = {(one["kind"], one["to"]) for one in ledger if "the id of a query" in one["topics"]}
     assert told == {("overlap", "b"), ("overlap", "c"), ("sealed", "coordinator")}
+    for party in "abc":
+        ledger = stored(sites, party, "ledgers/answer-run-queries.json")["ledger"]["disclosed"]
+        assert ("overlap", "coordinator") in {(one["kind"], one["to"]) for one in ledger}
     assert not [one for one in ids if one.encode() in sites.started[-1].recording.read_bytes()]
     with pytest.raises(FedweaveError, match="no job takes queries"):
         desk.ask({"id": ids[0]})
@@ -125,6 +130,7 @@ def test_an_owner_approves_once_and_can_withdraw(sites):
         [(ticket, text)] = eventually(lambda: waiting(home)).items()
         assert "Each query tells the other parties its id" in text
         assert "7 queries a minute" in text
+        assert ('"id": ["id"]' in text, "overlap -> a, c, coordinator" in text) == (True, True)
         decide(home, ticket, approved=True)
         started.result()
         sites.close()
@@ -135,6 +141,27 @@ def test_an_owner_approves_once_and_can_withdraw(sites):
     assert "its owner has withdrawn" in sites.log("b")
 
 
+def test_the_id_is_that_of_the_training(sites):
+    by_another = {"parties": sites.job["parties"] | {"b": sites.job["parties"]["b"] | {"id": "q"}}}
+    for key, change in {"id": by_another, "normalise": {"data": {"normalise": ["case"]}}}.items():
+        job = sites.job | change
+        for start in (submit.stand, submit.predict):
+            with pytest.raises(InputError, match=f"refused: data.{key}: differs"):
+                start("run", job, sites.kit)
+
+
+def test_the_relay_sees_the_same_sizes_whatever_the_id_and_the_answer(sites):
+    desk, recording, sizes = stand(sites), sites.started[-1].recording, []
+    for one, rate in (("x", 60), ("a much longer id, é" * 4, 60), ("x", 1)):
+        sites.allow("b", queries_per_minute=rate)
+        before = len(list(read_recording(recording)))
+        with pytest.raises(InputError, match=r"does not hold|no more queries"):
+            desk.ask({"id": one, "p": 1})
+        frames = eventually(lambda before=before: (new := list(read_recording(recording))[before:])[5:] and new)
+        sizes += [len(frame) for _, _, frame in frames]
+    assert sorted(sizes[:6]) == sorted(sizes[6:12]) == sorted(sizes[12:])
+
+
 def test_serve_answers_through_the_desk(sites, monkeypatch):
     testclient = pytest.importorskip("fastapi.testclient", reason="needs the serve extra")
     from fedweave.runs.serving import app as serving
@@ -142,11 +169,15 @@ def test_serve_answers_through_the_desk(sites, monkeypatch):
     served = []
     monkeypatch.setattr(serving, "run_service", lambda service, endpoint, _: served.append((service, endpoint)))
     words = ["serve", str(sites.sites["a"] / "runs/run/parties/a/model")]
+    assert "must show a token" in str(CliRunner().invoke(app, words).exception)
+    monkeypatch.setenv(TOKEN_VARIABLE, "t" * 32)
     assert "fedweave federation stand run" in str(CliRunner().invoke(app, words).exception)
     stand(sites)
     CliRunner().invoke(app, words, catch_exceptions=False)
     one = sites.batch.index[40]
-    client = testclient.TestClient(serving.build_app(*served[0]), "http://localhost")
+    client = testclient.TestClient(
+        serving.build_app(*served[0]), "http://localhost", headers={"Authorization": "Bearer " + "t" * 32}
+    )
     [prediction] = client.post("/predict", json={"rows": [{"id": one}]}).json()["predictions"]
     assert prediction["score_1"] == pytest.approx(sites.batch[one], abs=1e-6)
     assert client.post("/predict", json={"rows": [{"id": one}] * 2}).status_code == 422
@@ -192,3 +223,26 @@ def test_no_odd_row_ends_the_job(federation, tables):
         with suppress(InputError):
             assert 0 <= desk.ask(row)["prediction"]["score_1"] <= 1, row
     assert desk.ask({"id": one})["prediction"]["score_1"] == pytest.approx(federation.batch[one], abs=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.needs("split_network")
+def test_a_model_whose_noise_queries_would_average_away_is_refused(federation):
+    train(federation, OTHERS["network"] | {"privacy": {"release_once": True, "release_epsilon": 4}})
+    federation.job.pop("privacy")
+    with pytest.raises(InputError, match="repeated queries would average away"):
+        stand(federation)
+
+
+@pytest.mark.slow
+def test_another_spelling_in_an_export_has_no_budget_of_its_own(federation):
+    train(federation, TREES | {"data": {"normalise": ["case"]}})
+    federation.allow("b", predictions_per_row=1)
+    desk, one = stand(federation), federation.batch.index[0]
+    desk.ask({"id": one})
+    federation.exports["b"].rename(index=str.upper).reset_index().to_parquet(federation.sites["b"] / "table.parquet")
+    with pytest.raises(LimitError, match="b refuses the id"):
+        desk.ask({"id": one})
+    federation.close()
+    with pytest.raises(InputError, match="b refused: some of its rows"):
+        federation.predict(federation.job)

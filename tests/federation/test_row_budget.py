@@ -11,8 +11,8 @@ from fedweave.errors import RefusalError
 from fedweave.runs.federation.row_budget import RowBudget
 
 
-def budget(folder, ids, version="first"):
-    home = SimpleNamespace(folder=folder, rules=SimpleNamespace(predictions_per_row=3))
+def budget(folder, ids, version="first", note=print):
+    home = SimpleNamespace(folder=folder, note=note, rules=SimpleNamespace(predictions_per_row=3))
     return RowBudget(home, SimpleNamespace(version=lambda: version), pa.array(ids, pa.large_string()))
 
 
@@ -37,6 +37,10 @@ def test_two_jobs_cannot_both_spend_the_last(tmp_path):
         one.spend()
     with pytest.raises(RefusalError, match="predictions_per_row"):
         late.spend()
+    notes = []
+    with pytest.raises(RefusalError) as raised:
+        budget(tmp_path, ["8", "7"], note=notes.append)
+    assert ("such as '7'. " in notes[0], "7" in str(raised.value)) == (True, False)
 
 
 def test_a_damaged_record_allows_nothing(tmp_path):

@@ -54,6 +54,11 @@ def command(
     desk = desk_of(model)
     if desk and settings:
         raise InputError("--set: this model scores through a standing job; give the key to `federation stand`")
+    if desk and endpoint.token is None:
+        raise InputError(
+            f"{model}: any user of this machine could look customers up through the other parties, so callers must "
+            f"show a token; put one in {TOKEN_VARIABLE}, or in a file named by --token-file"
+        )
     if desk:
         service = desk_service(desk)
     else:

@@ -18,7 +18,7 @@ require_flare()
 
 from nvflare.apis.controller_spec import Task
 from nvflare.apis.executor import Executor
-from nvflare.apis.fl_constant import ReturnCode
+from nvflare.apis.fl_constant import FLContextKey, ReturnCode
 from nvflare.apis.fl_context import FLContext
 from nvflare.apis.impl.controller import Controller
 from nvflare.apis.shareable import Shareable, make_reply
@@ -147,6 +147,8 @@ class MailboxController(_Player, Controller):
 
     results: Path
     """An empty folder when `play` begins. The submitter can download what is left in it."""
+    submitted: float
+    """When the server took the job, as a Unix time."""
 
     def __init__(self, order: str) -> None:
         Controller.__init__(self)
@@ -168,6 +170,7 @@ class MailboxController(_Player, Controller):
         folder = Path(fl_ctx.get_workspace().get_run_dir(fl_ctx.get_job_id()))
         self.results = folder / RESULTS
         self.results.mkdir()
+        self.submitted = fl_ctx.get_prop(FLContextKey.JOB_META)["submit_time"]
         deployed = {party_name(client.name) for client in fl_ctx.get_engine().get_clients()}
         self.broadcast(Task(TASK, Shareable()), fl_ctx, min_responses=0)
         absent = [party for party in self._order.parties if party not in deployed]

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
@@ -59,6 +59,11 @@ class Journal:
             size = file.tell()
             head = self._stored_head()
             events = [{"event": event, **facts}]
+            if head or not self._head.exists():
+                torn = self._torn(file, head or _EMPTY)
+                if torn:
+                    size = file.truncate(size - torn)
+                    events.insert(0, {"event": "torn", "bytes": torn})
             if head is None and (size or self._head.exists()):
                 file.seek(0)
                 lines = file.readlines()
@@ -78,6 +83,12 @@ class Journal:
             os.fsync(file.fileno())
             write_bytes(self._head, self._signed({"format": JOURNAL_FORMAT, **head._asdict()}, "head"))
 
+    @staticmethod
+    def _torn(file: IO[bytes], head: Head) -> int:
+        """The bytes of a last line that a crash or a full disk left unfinished, beyond all that the head covers."""
+        file.seek(head.size)
+        return len(file.read().rpartition(b"\n")[2])
+
     def events(self) -> Iterator[dict[str, Any]]:
         """Up to the first line that is not as it was written, at which `BrokenJournalError` is raised."""
         return (keys for _, keys in self._chain())
@@ -92,6 +103,9 @@ class Journal:
             stored = self._stored_head()
             size = self.path.stat().st_size if self.path.exists() else 0
             has_head = self._head.exists()
+            if size and (stored or not has_head):
+                with self.path.open("rb") as file:
+                    size -= self._torn(file, stored or _EMPTY)
         head = _EMPTY
         awaited = {stored.hash if stored else None, earlier}
         for head, keys in self._chain(size):

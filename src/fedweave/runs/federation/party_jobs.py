@@ -31,7 +31,7 @@ from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import FINISHED, WRITTEN
-from fedweave.runs.federation.row_budget import RowBudget
+from fedweave.runs.federation.row_budget import RowBudget, counted_ids
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.monitoring import read_labels
 from fedweave.runs.outputs import course, summarise, write_run
@@ -67,6 +67,9 @@ def predict(site: SiteJob) -> None:
         raise RefusalError(problems)
     with public_errors():
         job = scoring.for_scoring(site.job, {name: model}, local=False)
+    opens_results = Kind.RESULTS in model_kinds(job)
+    if opens_results and job.spec.aligns_rows:
+        policy.refuse_other_ids(site.job, model)
     needs = model.parties if model.joint else []
     site.admit(job, {Kind.SEALED: "every job"} | model_kinds(job), [party for party in needs if party != name])
     data = site.read(job, model.schema.known, labelled=False)
@@ -76,8 +79,7 @@ def predict(site: SiteJob) -> None:
     with_labels = scoring.as_trained(site.job, {name: model}, local=False, labelled=True)
     labelled = read_labels(with_labels, data, model, partial(site.opened, with_labels), site.problems.warnings)
     site.record.start({"model": model.version()})
-    opens_results = Kind.RESULTS in model_kinds(job)
-    budget = RowBudget(home, model, feature_of(job).exposed_ids(data)) if opens_results else None
+    budget = RowBudget(home, model, counted_ids(job, data)) if opens_results else None
     parties, absent = site.join(list(job.parties), readiness(job, model))
     if budget and not absent:
         budget.spend()

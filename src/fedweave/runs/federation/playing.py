@@ -1,5 +1,6 @@
 """Plays one role of a submitted job over a mailbox, and decides what it lets out when the job fails."""
 
+import math
 import time
 import traceback
 from collections.abc import Callable
@@ -10,7 +11,7 @@ from fedweave.engines.mailbox import Mailbox, StoppedError
 from fedweave.errors import DivergenceError, FedweaveError, InputError, PartyGoneError, ProtocolError, RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.runs.federation.request import OUTCOME, Outcome, Request
-from fedweave.runs.federation.shutout import heeding_revocations
+from fedweave.runs.federation.shutout import heeding_revocations, refuse_if_outdated
 from fedweave.runs.federation.site import SiteHome, note
 
 GRACE_SECONDS = 0.5
@@ -50,23 +51,33 @@ def _status(error: Exception) -> int:
 
 def play_party(mailbox: Mailbox, site_file: Path) -> None:
     try:
-        # Loading torch takes a while, so it waits until the heartbeats run.
-        from fedweave.runs.federation.party import SiteJob
-        from fedweave.runs.federation.party_jobs import predict, train
-        from fedweave.runs.federation.queries import answer
-
         home = SiteHome(site_file)
-        with heeding_revocations(home.kit.folder, mailbox), SiteJob.called(home, mailbox) as site:
-            {"train": train, "predict": predict, "answer": answer}[site.request.action](site)
+        with heeding_revocations(home.kit.folder, mailbox):
+            # Loading torch takes a while, so it waits until the heartbeats run and revocations are heeded.
+            from fedweave.runs.federation.party import SiteJob
+            from fedweave.runs.federation.party_jobs import predict, train
+            from fedweave.runs.federation.queries import answer
+
+            with SiteJob.called(home, mailbox) as site:
+                {"train": train, "predict": predict, "answer": answer}[site.request.action](site)
     except Exception as error:
         note(site_file.parent, f"The job has ended here: {_private_detail(error, mailbox)}")
         mailbox.close(_public_reason(error), _status(error))
 
 
 def play_coordinator(
-    request: dict[str, Any], mailbox: Mailbox, home: Path, results: Path, publish: Callable[[dict[str, Any]], None]
+    request: dict[str, Any],
+    mailbox: Mailbox,
+    home: Path,
+    results: Path,
+    publish: Callable[[dict[str, Any]], None],
+    submitted: float = math.inf,
 ) -> None:
-    """Leaves the `Outcome` in `results`, beside all else that the submitter gets."""
+    """Leaves the `Outcome` in `results`, beside all else that the submitter gets.
+
+    Args:
+        submitted: when the job was taken, as a Unix time, if it may have waited since.
+    """
     try:
         checked = Request.checked(request)
         publish({"name": checked.name, "stage": "starting", "done": 0, "total": 1})
@@ -74,6 +85,7 @@ def play_coordinator(
 
         job = CoordinatorJob(home, checked, mailbox, results, publish)
         with heeding_revocations(Path(job.serving.kit), mailbox):
+            refuse_if_outdated(Path(job.serving.kit), submitted)
             outcome = job.play()
     except Exception as error:
         if not isinstance(error, FedweaveError):

@@ -1,5 +1,6 @@
 """Holds a submitted job against a site file. What it finds is safe to tell the submitter."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -21,9 +22,12 @@ from fedweave.runs.federation.request import Request, data_names
 from fedweave.runs.federation.site import SiteHome
 from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.settings.tables import LAYOUT_KEYS
+from fedweave.store.model import StoredModel
 
 _RARE_CLASSES = 20
 """A label with more classes than this that the site hardly holds is more likely a name than a class."""
+
+_NAMING_KEYS = {"id", "normalise", "columns"}
 
 KINDS_HEADING = "Others would learn:"
 
@@ -67,6 +71,18 @@ def objections(
     if job.simulation.active:
         yield "[simulation] is for runs on one machine; remove it"
     yield from _about_withheld(home, job)
+
+
+def refuse_other_ids(job: Job, model: StoredModel) -> None:
+    """Under another id a row could be looked up by another column, and would have a new budget."""
+    keys = job.party(model.party)
+    stored = model.settings["data"]
+    values = keys.model_dump(include=_NAMING_KEYS & keys.given().keys())
+    changed = [key for key, value in values.items() if json.dumps(value) != json.dumps(stored.get(key))]
+    if changed:
+        raise RefusalError(
+            f"data.{key}: differs from that with which the model was trained; remove it" for key in changed
+        )
 
 
 def refuse_revealing_labels(home: SiteHome, data: PartyData) -> None:
@@ -130,6 +146,11 @@ def summary(
             f"This site takes part in {home.rules.queries_per_minute} queries a minute at most (queries_per_minute), "
             f"and gives its part of {home.rules.predictions_per_row} scores for each id (predictions_per_row)."
         )
+        lines.append(
+            "The coordinator learns of each query whether all parties answer for its id, and so does each party."
+        )
+        reading = keys.model_dump(exclude=set(keys.file_keys()), exclude_defaults=True) | {"id": keys.id}
+        lines.append(f"It reads its rows with: {json.dumps(reading, sort_keys=True, default=str)}")
         lines.append("The approval holds until `fedweave federation withdraw`.")
     else:
         lines = [f"Predict with the model {request.model}, beside {others}. The predictions stay here."]

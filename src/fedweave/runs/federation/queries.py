@@ -4,10 +4,12 @@ The holder tells the id to each party with a part in the model, and each says wh
 run the usual prediction on that one row. Their exports stay in memory between queries, and are not aligned.
 """
 
+import json
 import traceback
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from fedweave.comm.disclosure import Kind
@@ -30,7 +32,7 @@ from fedweave.runs.federation.desk import Desk, LimitError
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.party_jobs import readiness
 from fedweave.runs.federation.request import STANDING, data_names
-from fedweave.runs.federation.row_budget import RowBudget
+from fedweave.runs.federation.row_budget import RowBudget, counted_ids
 from fedweave.runs.federation.site import SiteHome
 from fedweave.runs.serving.json_rows import Field, table_of
 from fedweave.settings.tables import NOTATION_KEYS
@@ -42,6 +44,19 @@ ASKED = "the id of a query"
 HELD = "whether it answers for that id"
 GO = "whether a query is scored"
 _IDLE_SECONDS = 0.02
+_PADDED_BYTES = 1024
+_LONGEST_ID = 80
+"""Characters. Each takes at most 12 bytes in JSON."""
+_NOISE_KEYS = ("release_once", "release_epsilon", "total_epsilon")
+
+
+def _padded(keys: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    """The coordinator relays every message, and must not tell an id or an answer by its size."""
+    return {"text": np.frombuffer(json.dumps(keys).encode().ljust(_PADDED_BYTES), np.uint8)}
+
+
+def _unpadded(message: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(message["text"].tobytes())
 
 
 class _Standing:
@@ -105,7 +120,7 @@ class _Standing:
         gone = self.site.mailbox.departures()
         if gone:
             raise PartyGoneError(link.name, gone)
-        return asked[1] if asked else None
+        return _unpadded(asked[1]) if asked else None
 
     def note(self, key: str, asker: str, **more: Any) -> None:
         shown = key.replace(cells.ID_JOINER, ", ")
@@ -126,9 +141,9 @@ class _Provider(_Standing):
         if row is None:
             return None, {"answer": "unknown"}
         try:
-            budget = RowBudget(self.site.home, self.model, row.ids)
+            budget = RowBudget(self.site.home, self.model, counted_ids(self.job, row))
         except RefusalError as error:
-            return None, {"answer": "spent", "why": str(error)}
+            return None, {"answer": "spent", "why": str(error)[: _PADDED_BYTES // 2]}
         return (row, budget), {"answer": "held"}
 
     def run(self, link: Link, holder: str) -> None:
@@ -139,8 +154,10 @@ class _Provider(_Standing):
             self.heed_owner()
             held, reply = self._decide(str(asked["id"]))
             self.note(str(asked["id"]), holder, answer=reply["answer"])
-            link.send(holder, Kind.OVERLAP, HELD, reply)
-            if link.recv(holder, GO)["go"]:
+            # Whether a score follows shows to every role.
+            onward = [(Kind.OVERLAP, role) for role in (*link.peers, COORDINATOR)]
+            link.send(holder, Kind.OVERLAP, HELD, _padded(reply), onward=onward)
+            if _unpadded(link.recv(holder, GO))["go"]:
                 if held is None:
                     raise RefusalError(f"{holder} went on with a query that this site had turned down")
                 row, budget = held
@@ -216,16 +233,19 @@ class _Holder(_Standing):
         except Exception:  # Nothing has been sent yet, so one odd row need not end the service for all.
             self.site.home.note(f"A query could not be read: {traceback.format_exc()}")
             return FedweaveError(f"the query could not be read; see {self.site.home.folder / 'log.txt'}")
+        key = row.content.keys[0].as_py()
+        if len(key) > _LONGEST_ID:
+            return InputError(f"a query's id may have {_LONGEST_ID} characters at most; use `federation predict`")
         wait = self.wait_for_turn()
         if wait:
             return self._objection(link.name, {"answer": "too fast", "wait": wait}, row) or {}
-        key = row.content.keys[0].as_py()
         self.note(key, link.name, to=list(link.peers))
         for peer in link.peers:
-            link.send(peer, Kind.OVERLAP, ASKED, {"id": key})
-        objections = [found for peer in link.peers if (found := self._objection(peer, link.recv(peer, HELD), row))]
+            link.send(peer, Kind.OVERLAP, ASKED, _padded({"id": key}))
+        replies = {peer: _unpadded(link.recv(peer, HELD)) for peer in link.peers}
+        objections = [found for peer, reply in replies.items() if (found := self._objection(peer, reply, row))]
         for peer in link.peers:
-            link.send(peer, Kind.OVERLAP, GO, {"go": not objections})
+            link.send(peer, Kind.OVERLAP, GO, _padded({"go": not objections}), onward=[(Kind.OVERLAP, COORDINATOR)])
         if objections:
             return objections[0]
         scores = self.predictor.predict(link, row).scores
@@ -254,6 +274,10 @@ def _asks(model: StoredModel, job: Job) -> bool:
         raise RefusalError(
             'single ids cannot be scored with edges, data.as_of or topology = "peers"; use `federation predict`'
         )
+    if any(model.settings["privacy"].get(key) for key in _NOISE_KEYS):
+        raise RefusalError(
+            "the model adds noise to embeddings, which repeated queries would average away; use `federation predict`"
+        )
     if not (offer.labels or offer.features):
         raise RefusalError("it has no part in the model, and should not be told the ids; train one without it")
     return offer.labels
@@ -279,6 +303,7 @@ def answer(site: SiteJob) -> None:
     with public_errors():
         job = scoring.as_trained(site.job, {site.name: model}, local=False)
     asks = _asks(model, job)
+    policy.refuse_other_ids(site.job, model)
     kinds = {Kind.SEALED: "every job"} | model_kinds(job) | {Kind.OVERLAP: "each query names its id"}
     desk = Desk(site.home.folder, str(site.request.model))
     if not desk.approval.exists() or site.record.identity != {"model": model.version()}:

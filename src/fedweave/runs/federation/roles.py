@@ -21,4 +21,4 @@ class CoordinatorRole(MailboxController):
         return recorder(home / "recordings" / f"{self.job_id}.frames") if Serving.load(home).record else None
 
     def play(self, request: dict[str, Any], mailbox: Mailbox, home: Path) -> None:
-        play_coordinator(request, mailbox, home, self.results, self.publish)
+        play_coordinator(request, mailbox, home, self.results, self.publish, self.submitted)

@@ -12,17 +12,28 @@ import numpy as np
 import pyarrow as pa
 
 from fedweave.data import digests
+from fedweave.data.cells import show_id
+from fedweave.data.entities import Entities
+from fedweave.data.party import PartyData
 from fedweave.errors import RefusalError
+from fedweave.job.job import Job
+from fedweave.job.registry import feature_of
 from fedweave.runs.federation.site import SiteHome
 from fedweave.store.model import StoredModel
 
 ROW_BUDGET_FORMAT = 1
 _PATIENCE = 600
 _CREATE = "CREATE TABLE IF NOT EXISTS counts (row INTEGER PRIMARY KEY, spent INTEGER NOT NULL)"
-_MOST_SPENT = "SELECT coalesce(max(spent), 0) FROM json_each(?) CROSS JOIN counts ON row = value"
+_USED_UP = "SELECT row FROM json_each(?) CROSS JOIN counts ON row = value WHERE spent >= ?"
+_MOST_NAMED = 20
 _SPEND = (
     "INSERT INTO counts SELECT value, 1 FROM json_each(?) WHERE 1 ON CONFLICT (row) DO UPDATE SET spent = spent + 1"
 )
+
+
+def counted_ids(job: Job, data: PartyData) -> pa.Array:
+    """Where rows are aligned, their ids as normalised for that, so that another spelling has no budget of its own."""
+    return data.content.keys if isinstance(data.content, Entities) else feature_of(job).exposed_ids(data)
 
 
 class RowBudget:
@@ -34,7 +45,10 @@ class RowBudget:
     def __init__(self, home: SiteHome, model: StoredModel, ids: pa.Array) -> None:
         self._path = home.folder / "ledgers" / f"rows-{model.version()}.sqlite"
         self._most = home.rules.predictions_per_row
-        self._rows = json.dumps(np.unique(digests.of_texts(ids).astype(np.int64)).tolist())
+        self._note = home.note
+        self._ids = ids
+        self._hashes = digests.of_texts(ids).astype(np.int64)
+        self._rows = json.dumps(np.unique(self._hashes).tolist())
         with self._transaction() as database:
             # A file that was cut short would otherwise read as if it had fewer ids.
             if database.execute("PRAGMA quick_check(1)").fetchone() != ("ok",):
@@ -60,10 +74,18 @@ class RowBudget:
             ) from None
 
     def _require_one_more(self, database: sqlite3.Connection) -> None:
-        if database.execute(_MOST_SPENT, [self._rows]).fetchone()[0] >= self._most:
+        """The ids are for the owner's eyes alone, since a refusal reaches the submitter."""
+        used_up = [row for (row,) in database.execute(_USED_UP, [self._rows, self._most])]
+        if used_up:
+            rows = np.flatnonzero(np.isin(self._hashes, used_up))[:_MOST_NAMED]
+            self._note(
+                f"{len(used_up):,} ids have used up predictions_per_row, such as "
+                f"{', '.join(show_id(self._ids, row) for row in rows)}. Leave them out, or raise that key."
+            )
             raise RefusalError(
                 f"some of its rows have been in {self._most} joint predictions with this model, which is all that "
-                "predictions_per_row in its site file allows; train a new model, or ask its owner to raise that"
+                "predictions_per_row in its site file allows; train a new model, or ask its owner, whose log.txt "
+                "names them, to leave them out or raise that"
             )
 
     def spend(self) -> None:

@@ -17,11 +17,11 @@ _MOST_COLUMNS = 500
 _FOR_PARTIES = (Kind.RESULTS, Kind.BRANCHES, Kind.SCORES)
 
 
-def receivers(job: Job, name: str, kind: Kind) -> list[str]:
+def receivers(request: Request, job: Job, name: str, kind: Kind) -> list[str]:
     """The roles that may learn something of this kind from one party."""
     others = [party for party in job.parties if party != name]
     finds_ids_in_pairs = job.spec.shares_model or (job.on_shares and job.privacy.alignment != "matcher")
-    if kind in _FOR_PARTIES or (kind is Kind.OVERLAP and finds_ids_in_pairs):
+    if kind in _FOR_PARTIES or (kind is Kind.OVERLAP and finds_ids_in_pairs and request.action != "answer"):
         return others
     return others if job.topology == "peers" and kind is not Kind.SEALED else [*others, COORDINATOR]
 
@@ -66,6 +66,6 @@ def in_full(
             f"phone, and approve with{peer_options(strangers)}"
         )
     lines.append("Who may receive each kind:")
-    lines += [f"  {kind} -> {', '.join(receivers(job, name, kind)) or 'nobody'}" for kind in kinds]
+    lines += [f"  {kind} -> {', '.join(receivers(request, job, name, kind)) or 'nobody'}" for kind in kinds]
     terms, heading, meanings = summary.rpartition(policy.KINDS_HEADING)
     return terms + "\n".join([*lines, heading]) + meanings
