@@ -31,7 +31,7 @@ from fedweave.runs.earlier import missing_features, with_earlier_split
 from fedweave.runs.federation import policy
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.request import FINISHED, WRITTEN
-from fedweave.runs.federation.row_budget import RowBudget, counted_ids
+from fedweave.runs.federation.row_budget import RowBudget
 from fedweave.runs.federation.totals import caps_on, charged, totals
 from fedweave.runs.monitoring import read_labels
 from fedweave.runs.outputs import course, summarise, write_run
@@ -79,7 +79,7 @@ def predict(site: SiteJob) -> None:
     with_labels = scoring.as_trained(site.job, {name: model}, local=False, labelled=True)
     labelled = read_labels(with_labels, data, model, partial(site.opened, with_labels), site.problems.warnings)
     site.record.start({"model": model.version()})
-    budget = RowBudget(home, model, counted_ids(job, data)) if opens_results else None
+    budget = RowBudget(home, model, feature_of(job).exposed_ids(data)) if opens_results else None
     parties, absent = site.join(list(job.parties), readiness(job, model))
     if budget and not absent:
         budget.spend()

@@ -32,7 +32,7 @@ from fedweave.runs.federation.desk import Desk, LimitError
 from fedweave.runs.federation.party import SiteJob, public_errors
 from fedweave.runs.federation.party_jobs import readiness
 from fedweave.runs.federation.request import STANDING, data_names
-from fedweave.runs.federation.row_budget import RowBudget, counted_ids
+from fedweave.runs.federation.row_budget import RowBudget
 from fedweave.runs.federation.site import SiteHome
 from fedweave.runs.serving.json_rows import Field, table_of
 from fedweave.settings.tables import NOTATION_KEYS
@@ -141,7 +141,7 @@ class _Provider(_Standing):
         if row is None:
             return None, {"answer": "unknown"}
         try:
-            budget = RowBudget(self.site.home, self.model, counted_ids(self.job, row))
+            budget = RowBudget(self.site.home, self.model, self.feature.exposed_ids(row))
         except RefusalError as error:
             return None, {"answer": "spent", "why": str(error)[: _PADDED_BYTES // 2]}
         return (row, budget), {"answer": "held"}

@@ -13,11 +13,7 @@ import pyarrow as pa
 
 from fedweave.data import digests
 from fedweave.data.cells import show_id
-from fedweave.data.entities import Entities
-from fedweave.data.party import PartyData
 from fedweave.errors import RefusalError
-from fedweave.job.job import Job
-from fedweave.job.registry import feature_of
 from fedweave.runs.federation.site import SiteHome
 from fedweave.store.model import StoredModel
 
@@ -29,11 +25,6 @@ _MOST_NAMED = 20
 _SPEND = (
     "INSERT INTO counts SELECT value, 1 FROM json_each(?) WHERE 1 ON CONFLICT (row) DO UPDATE SET spent = spent + 1"
 )
-
-
-def counted_ids(job: Job, data: PartyData) -> pa.Array:
-    """Where rows are aligned, their ids as normalised for that, so that another spelling has no budget of its own."""
-    return data.content.keys if isinstance(data.content, Entities) else feature_of(job).exposed_ids(data)
 
 
 class RowBudget:
