@@ -13,7 +13,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from fedweave.data.cells import Words
-from fedweave.data.derived import is_derived
+from fedweave.data.derived import is_derived, is_summed
 from fedweave.data.party import PartyData
 from fedweave.data.rdkit_release import FEATURES, RELEASE
 from fedweave.errors import InputError
@@ -84,6 +84,9 @@ def _contents(data: PartyData) -> Iterator[Any]:
         yield from (name, columns.numbers[name].rows, columns.numbers[name].values)
     for column in [*(columns.categories[name] for name in sorted(columns.categories)), *data.labels]:
         yield from (column.codes, column.names) if isinstance(column, Words) else (column,)
+    if data.keys.stream:  # Only these tell of its edges. The last digits of a sum vary with the order of its terms.
+        exact = (name for name in sorted(columns.numbers) if is_derived(name) and not is_summed(name))
+        yield from (columns.numbers[name].values for name in exact)
     if data.sides is not None:
         yield data.sides
     if data.sample_weights is not None:
@@ -97,8 +100,9 @@ def _contents(data: PartyData) -> Iterator[Any]:
 
 
 def _leaves(value: Any) -> Iterator[Any]:
+    """A field that follows from the others has `compare=False`, so that to add one changes no stored digest."""
     if is_dataclass(value):
-        yield from _leaves([getattr(value, one.name) for one in fields(value)])
+        yield from _leaves([getattr(value, one.name) for one in fields(value) if one.compare])
     elif isinstance(value, Mapping):
         yield from _leaves([[str(key), value[key]] for key in sorted(value)])
     elif isinstance(value, list | tuple):
