@@ -33,7 +33,7 @@ def guessed(parties, folder):
 @pytest.mark.parametrize(
     ("parties", "task", "keys"),
     [
-        (BANK.parties(), "node-classification", GUESSED | OF_EDGES),
+        pytest.param(BANK.parties(), "node-classification", GUESSED | OF_EDGES, marks=pytest.mark.slow),
         (BANK.parties(snapshots=True), "node-classification", GUESSED | OF_EDGES),
         (BANK.tables(), "classification", GUESSED),
     ],
@@ -60,7 +60,9 @@ def _job(form):
     return keys | {"task": "node-classification", "parties": BANK.parties(snapshots=form == "snapshots"), "data": KEYS}
 
 
-@pytest.mark.parametrize("form", ["labels", "table", pytest.param("snapshots", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "form", ["table", *(pytest.param(one, marks=pytest.mark.slow) for one in ("labels", "snapshots"))]
+)
 def test_predict_scores_every_id_at_one_moment_and_measures_only_that_moments_labels(form, tmp_path):
     keys = _job(form)
     fedweave.run(keys, tmp_path / "run")

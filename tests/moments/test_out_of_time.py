@@ -22,11 +22,11 @@ def nodes(source, model, *, snapshots=True, **data):
 
 
 CASES = {
-    "trees on rows": lambda source: rows(source, "boosted-trees"),
     "trees on nodes": lambda source: nodes(source, "boosted-trees"),
     "sealed trees": lambda source: nodes(source, "boosted-trees") | SEALED | {"training": {"rounds": 1}},
 }
 SLOW_CASES = {
+    "trees on rows": lambda source: rows(source, "boosted-trees"),
     "mlp on rows": lambda source: rows(source, "mlp"),
     "linear on rows": lambda source: rows(source, "linear"),
     "trees with a table of labels": lambda source: nodes(source, "boosted-trees", snapshots=False),

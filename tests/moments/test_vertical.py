@@ -55,6 +55,7 @@ def test_the_test_period_changes_no_score_of_a_training_row(model, edges, more, 
     np.testing.assert_allclose(by_row(tmp_path / "again").score_1, by_row(tmp_path / "one").score_1, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_the_scores_are_those_of_tables_that_were_joined_beforehand(tmp_path):
     """Each party there has a row for every id and month, with the month as a part of the id."""
     parties = BANK.columns()
