@@ -144,8 +144,10 @@ def test_rounds_that_were_lost_under_noise_stay_spent(tmp_path):
     asked = [order["rows"] for order in [*orders, *later.payloads] if order["do"] in ("train", "score")]
     # Each order goes to three roles.
     assert np.bincount(np.concatenate(asked)).max() / 3 <= ROUNDS + 1
-    (guarantee,) = result.parties["b"].dp
-    assert guarantee["releases"] == ROUNDS + 1 and guarantee["epsilon"] <= 50
+    # The stop may come between two parties' releases. The one that is ahead uses its budget up.
+    guarantees = [one for party in result.parties.values() for one in party.dp]
+    assert max(one["releases"] for one in guarantees) == ROUNDS + 1
+    assert max(one["epsilon"] for one in guarantees) <= 50
     assert len(result.curves["federated"].train_loss) < ROUNDS + 1
 
 

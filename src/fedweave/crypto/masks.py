@@ -24,8 +24,8 @@ _BLOCK_WORDS = 1 << 15
 def split(secret: bytes, threshold: int, count: int) -> list[bytes]:
     """Any `threshold` of the `count` shares give the secret; fewer tell nothing of it."""
     # A polynomial is given by its forward differences at 0, from which running sums give its values.
-    highest, *differences = *(secrets.randbelow(PRIME) for _ in range(threshold - 1)), int.from_bytes(secret, "big")
-    values = [highest] * (count + 1)
+    differences = [*(secrets.randbelow(PRIME) for _ in range(threshold - 1)), int.from_bytes(secret, "big")]
+    values = [0] * (count + 1)
     for difference in differences:
         values = list(accumulate(values[:-1], initial=difference))
     return [(value % PRIME).to_bytes(SHARE_BYTES, "big") for value in values[1:]]
