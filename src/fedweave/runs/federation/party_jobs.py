@@ -209,6 +209,7 @@ def train(site: SiteJob) -> None:
     finished = RunOutcome(job, {name: data}, {name: trained}, {}, warnings, {"federated": time.perf_counter() - start})
     if request.compare:
         baselines.add_alone(finished, quiet)
+    withholds_totals = False
     if job.topology != "peers":
         _, rows = feature.test_rows(finished)
         shown = slice(0 if caps_on(site.home, job) else None)  # Exact metrics would pass a cap.
@@ -216,13 +217,18 @@ def train(site: SiteJob) -> None:
         plain = {title: feature.test_rows(finished.variant(title))[1].scores["federated"][shown] for title in titles}
         scores = {arm: one[shown] for arm, one in rows.scores.items()}
         copies = without_copies(feature, finished)[1].get(name, 0)
-        with suppress(PartyGoneError, DisclosureError):  # The model is kept even if there can be no overall metrics.
-            share_test_totals(link, trained.config, scores, rows.y[shown], plain, copies)
+        try:
+            with suppress(PartyGoneError):  # The model is kept even if there can be no overall metrics.
+                share_test_totals(link, trained.config, scores, rows.y[shown], plain, copies)
+        except DisclosureError:
+            withholds_totals = True
     finished.traffic = traffic({name: site.gate})
     with new_folder(out, overwrite=request.resume) as folder:
         write_run(finished, summarise(finished, scope="site", **fields), folder)
     site.home.note(f"{request.name} has finished: {out / 'report.html'}")
     site.link().send(COORDINATOR, Kind.SEALED, WRITTEN, {})
+    if withholds_totals:  # The coordinator waits for them until this site has left.
+        return
     with suppress(PartyGoneError):  # Until all have their results, the run may have to be resumed.
         site.link().recv(COORDINATOR, FINISHED)
         attempt.discard()
