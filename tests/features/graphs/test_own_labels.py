@@ -5,6 +5,7 @@ import kit
 import numpy as np
 import pandas as pd
 import pytest
+from resume_kit import assert_alike, killed_run, paced, resumed_run
 from sklearn.metrics import accuracy_score
 
 import fedweave
@@ -53,8 +54,15 @@ def test_each_party_learns_and_predicts_its_own_labels(tmp_path):
     assert result.test["federated"]["auc"] == pytest.approx(np.mean(aucs)) and min(aucs) > 0.85
     with pytest.raises(InputError, match="only a party that trained the model has a head"):
         fedweave.predict(tmp_path / "run", keys | {"parties": {"d": parties["a"]}}, tmp_path / "stranger")
-    with pytest.raises(InputError, match=r'--resume: under privacy\.labels = "own"'):
-        fedweave.run(keys, tmp_path / "other", resume=True)
+
+
+@pytest.mark.slow
+def test_a_stopped_run_resumes_with_each_partys_own_head(tmp_path):
+    keys = paced(keys_for(graph_kit.own_label_parties()))
+    fedweave.run(keys, tmp_path / "unbroken")
+    killed_run(keys, tmp_path / "run", 5)
+    assert resumed_run(keys, tmp_path / "run")[1][0] == 4
+    assert_alike(tmp_path / "run", tmp_path / "unbroken")
 
 
 @pytest.mark.parametrize("topology", ["coordinator", "peers"])

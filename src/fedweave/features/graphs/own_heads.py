@@ -144,12 +144,14 @@ def _encoded(heads: Sequence[Head], labels: list[Label]) -> Iterator[np.ndarray]
 class _Trainer(GraphTrainer):
     """Validates for itself, and keeps the whole network of its best round."""
 
+    keeps = ("best",)
+
     def __init__(
         self, party: str, config: TrainingConfig, stage: Stage, data: PartyData, heads: Sequence[Head]
     ) -> None:
         self.heads = heads
         self.guard = LossGuard()
-        self.best: tuple[tuple[float, float], int, dict[str, Tensor]] | None = None
+        self.best: tuple[list[float], int, dict[str, Tensor]] | None = None
         super().__init__(party, config, stage, GraphExamples(config, data), data)
 
     def targets(self, data: PartyData) -> np.ndarray:
@@ -163,7 +165,7 @@ class _Trainer(GraphTrainer):
         if len(self.val):
             scores, y, loss = self.validate()
             metric = self.config.task.metrics(scores, y)[self.config.task.metric]
-            rank = (self.config.task.sign * (metric or 0.0), -loss)
+            rank = [self.config.task.sign * (metric or 0.0), -loss]
             if self.best is None or rank > self.best[0]:
                 self.best = rank, number, {name: one.clone() for name, one in self.model.state_dict().items()}
 

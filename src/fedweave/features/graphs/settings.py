@@ -8,7 +8,7 @@ from fedweave.settings.graphs import OnWholeGraphs, has_molecules
 from fedweave.settings.keys import Keys, dotted
 from fedweave.settings.messages import apart, when
 from fedweave.settings.models import GRAPH_NETWORKS, OTHER, Network
-from fedweave.settings.section import Effect, Section
+from fedweave.settings.section import Section
 
 _OWN = 'privacy.labels = "own"'
 
@@ -94,11 +94,6 @@ class GraphSpec(OnWholeGraphs):
                 f"under {_OWN} the names of labels and classes stay at their sites, but every site reads the job; "
                 f"remove the keys label and positive, and set {_OWN}, so that each site takes its own label columns"
             )
-
-    def effects(self) -> Iterator[Effect]:
-        if self.own_labels:
-            yield Effect(_OWN, resumable=False)
-        yield from super().effects()
 
 
 SPECS = (GraphSpec,)
