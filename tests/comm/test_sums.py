@@ -3,13 +3,14 @@
 from contextlib import suppress
 from fractions import Fraction
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.peers import among_peers
-from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS, Quorum
+from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS, Quorum, _hides
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.keys import KeyPair
 from fedweave.crypto.neighbours import Circle, joint_seed
@@ -174,6 +175,33 @@ def test_the_mask_key_of_an_earlier_round_is_refused():
 
     with pytest.raises(IdentityError, match="not sent by it for this round"):
         one_round(VALUES, 3, tamper=replay, rounds=2)
+
+
+def test_the_mask_key_of_another_series_with_the_same_round_is_refused():
+    one = SecureSum("update", list(VALUES))
+    earliest = {}
+
+    def party(link):
+        for series in ("validation", "updates"):
+            Quorum(3, series).contribute(link, [(one, VALUES[link.name])])
+
+    def coordinator(link):
+        before_sending(link, lambda to, tag, sent: earliest.setdefault(to, sent) if tag == MASK_KEYS else sent)
+        for _ in range(2):
+            Quorum(3).collect(link, link.parties, [one])
+
+    with pytest.raises(IdentityError, match="not sent by it for this round"):
+        run_local(dict.fromkeys(VALUES, party) | {COORDINATOR: coordinator}, Kind)
+
+
+def test_a_party_that_hosts_the_coordinator_bridges_no_gap_in_the_circle():
+    names = [f"p{number}" for number in range(50)]
+    circle = Circle(names, bytes(32))
+    near = set(circle.neighbours("p0"))
+    host = max(near, key=lambda name: len({*circle.neighbours(name)} - near))
+    members = {*names} - near | {host}
+    assert _hides(circle, members, SimpleNamespace(hosts=()))
+    assert not _hides(circle, members, SimpleNamespace(hosts=(host,)))
 
 
 def test_a_party_takes_part_in_a_round_once():

@@ -44,6 +44,11 @@ def _circle(mask_keys: Mapping[str, bytes]) -> Circle:
     return Circle(mask_keys, joint_seed(mask_keys.values()))
 
 
+def _hides(circle: Circle, members: Collection[str], link: Link) -> bool:
+    """The coordinator knows the masks of a party at which it sits, so that one joins no two others."""
+    return circle.connects(members) and circle.connects(set(members) - set(link.hosts))
+
+
 def among(one: SecureSum, members: Collection[str]) -> SecureSum:
     """The sum as it is once only these parties are in it."""
     return replace(one, contributors=[party for party in one.contributors if party in members])
@@ -60,10 +65,12 @@ class Quorum:
     Args:
         threshold: the fewest parties with which a round is opened. None if it needs every party:
             the masks then come from the session's keys, which spares two round trips.
+        series: names these rounds among others with the same numbers, so that no mask key serves in both.
     """
 
-    def __init__(self, threshold: int | None) -> None:
+    def __init__(self, threshold: int | None, series: str = "") -> None:
         self._threshold = threshold
+        self._series = series
         self._last_round = -1
         self._envelopes: dict[tuple[str, str], Envelopes] = {}
 
@@ -114,7 +121,7 @@ class Quorum:
         if answer == _LEFT_OUT:
             return
         arrived = set(answer["arrived"])
-        is_hidden = self.suffices(arrived, (one for one, _ in vectors)) and circle.connects(arrived)
+        is_hidden = self.suffices(arrived, (one for one, _ in vectors)) and _hides(circle, arrived, link)
         if not (link.name in arrived <= shares.keys() and is_hidden):
             raise ProtocolError(f"{link.name} will not open a sum over just {', '.join(sorted(arrived))}")
         for one, _ in vectors:
@@ -144,7 +151,7 @@ class Quorum:
             raise ProtocolError(f"{link.name} will not share its secrets among {len(group)} parties; they are too many")
         of_key, of_seed = (split(secret, threshold, len(group)) for secret in (keys.secret, seed))
         dealt = dict(zip(group, zip(of_key, of_seed, strict=True), strict=True))
-        this_round = labelled("mask key", self._last_round)
+        this_round = labelled("mask key", self._series, self._last_round)
         sealed = {
             peer: self._between(link, link.name, peer).seal(b"".join(dealt[peer]), this_round + keys.public).hex()
             for peer in group
@@ -191,7 +198,7 @@ class Quorum:
 
         def gather(parties: Collection[str], tag: str, next_tag: str, circle: Circle | None = None) -> Answers:
             def are_enough(members: Collection[str]) -> bool:
-                return self.suffices(members, sums) and (circle is None or circle.connects(members))
+                return self.suffices(members, sums) and (circle is None or _hides(circle, members, link))
 
             answers = attendance.gather(parties, tag, are_enough)
             enough = are_enough(answers)

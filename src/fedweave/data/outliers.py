@@ -118,13 +118,13 @@ def _pulled_together(values: np.ndarray, least: int) -> np.ndarray:
     return values.clip(*np.partition(values, [depth, -1 - depth])[[depth, -1 - depth]]) if depth > 0 else values
 
 
-def _blurred(values: np.ndarray, least: int) -> np.ndarray:
+def _blurred(values: np.ndarray, pool: Pool) -> np.ndarray:
     """Pulled together, and then moved and stretched to a round mean and deviation.
 
     Exact sums of these, taken from those of the values themselves, would leave the extreme ones.
     """
-    pulled = _pulled_together(values, least)
-    if least == 1 or not len(pulled):
+    pulled = _pulled_together(values, pool.least)
+    if pool.least == 1 or not pool.opens_sums or not len(pulled):
         return pulled
     mean = pulled.mean()
     deviation = pulled.std()
@@ -189,7 +189,7 @@ def spreads(column: Callable[[int], np.ndarray], count: int, total: Total) -> li
     wide = [Fences(-reach, reach) for reach in (_reach(one, pool.least) for one in sizes)]
     # An outlier that only the second sum lacked would show in the difference.
     rough = _spreads_within(
-        lambda index: _blurred(wide[index].within(column(index)), pool.least),
+        lambda index: _blurred(wide[index].within(column(index)), pool),
         [Spread(0.0, 0.0, fences) for fences in wide],
         pool,
     )

@@ -50,6 +50,8 @@ class Pool:
         rows: a bound on the rows of all parties.
     """
 
+    opens_sums = True
+
     def __init__(self, total: Total, least: int = 1, rows: int = 0) -> None:
         self._total = total
         self.least = least

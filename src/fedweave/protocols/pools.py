@@ -84,6 +84,8 @@ class SharesPool(Pool):
 class PairPool(SharesPool):
     """Between two parties, of which either could take its own part from an exact sum. None is opened."""
 
+    opens_sums = False
+
     def _quotients(self, sums: np.ndarray, counts: np.ndarray, limits: np.ndarray) -> np.ndarray:
         """How many of the rising, positive `limits` each pooled quotient reaches. With no count, none."""
 

@@ -40,8 +40,9 @@ class Worker:
         self._compression = compression_for(self.plan, self.weights)
         self._share = stage.share(link.name)
         config.shares[stage.number] = self._share
-        self._validations = Quorum(None if self.plan.buffered else config.threshold)
-        self._updates = Quorum(self.plan.threshold)
+        series = f"{config.model.title}, stage {stage.number}"
+        self._validations = Quorum(None if self.plan.buffered else config.threshold, f"{series}, validation")
+        self._updates = Quorum(self.plan.threshold, f"{series}, updates")
         self._simulation = config.job.simulation
         self._trained_in = None
         self._snapshots: dict[int, dict[str, Tensor]] = {}
