@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -309,7 +310,8 @@ def node_id_column(table: Table, given: DataKeys) -> str | None:
     candidates = [name for name in [*with_word(names, ID_WORDS), *names[:1]] if name not in ends]
     index = [name for name in list(table.columns)[:1] if INDEX_COLUMN.fullmatch(name)]
     unique = (name for name in [*candidates, *index] if is_unique(table, name))
-    return next(unique, None) or next((name for name in candidates if names_rows(table, name, given)), None)
+    with_moments = (name for name in candidates if names_rows(table, name, given))
+    return next(chain(unique, with_moments), None)
 
 
 def is_long_form(table: Table) -> bool:

@@ -1,6 +1,7 @@
 """Guesses the parts that the columns of one table of rows play."""
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,8 @@ def _id_column(table: Table, names: Sequence[str], given: Party) -> str | None:
     first = [name for name in names[:1] if is_unique(table, name) and counts_or_names(name)]
     named = called(names, ID_WORDS + _COUNTERS) + with_word(names, ("id", "uuid", "iban"))
     unique = (name for name in named + first if is_unique(table, name))
-    return next(unique, None) or next((name for name in named if names_rows(table, name, given)), None)
+    with_moments = (name for name in named if names_rows(table, name, given))
+    return next(chain(unique, with_moments), None)
 
 
 def _label_column(survey: Survey, table: Table, names: Sequence[str], given: Party) -> str | None:
