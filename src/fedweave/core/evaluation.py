@@ -1,6 +1,6 @@
 """Exact test metrics and paired intervals. A local run computes them outside the roles."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import NormalDist
 from typing import Any
@@ -70,18 +70,19 @@ class TestRows:
         tallies = [task.tallies(self.scores[arm], self.y, exact=True) for arm in baselines]
         tallies.append(task.tallies(self.scores["federated"], self.y, exact=True))
 
-        def differences(weights: np.ndarray | None) -> np.ndarray:
-            totals = ({name: tally.total(weights) for name, tally in arm.items()} for arm in tallies)
-            metrics = np.array([task.measure(total)[task.metric] for total in totals], float)
+        def differences(resamples: Iterable[np.ndarray | None]) -> np.ndarray:
+            metrics = np.array([[task.headline(arm, weights) for arm in tallies] for weights in resamples], float)
+            federated = metrics[:, -1:]
+            others = metrics[:, :-1]
             # Rounding can lean the same way in every resample, and is still no difference.
-            return np.where(np.isclose(metrics[-1], metrics[:-1], rtol=1e-6, atol=0), 0, metrics[-1] - metrics[:-1])
+            return np.where(np.isclose(federated, others, rtol=1e-6, atol=0), 0, federated - others)
 
-        observed = differences(None)
+        (observed,) = differences([None])
         if np.isnan(observed).any():
             return Resampled(baselines, observed, no_draws)
         draws = range(1000 if count <= 20_000 else 200)
-        resampled = [differences(np.bincount(rng.integers(count, size=count), minlength=count)) for _ in draws]
-        return Resampled(baselines, observed, np.array(resampled))
+        resamples = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in draws)
+        return Resampled(baselines, observed, differences(resamples))
 
     def compare(self, task: Task, seed: int) -> Comparison | None:
         """Federated against each baseline, with no row ranked against another party's."""

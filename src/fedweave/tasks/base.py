@@ -60,7 +60,7 @@ class Tally:
 
 def mean_of_defined(values: Iterable[float | None]) -> float | None:
     defined = [value for value in values if value is not None]
-    return float(np.mean(defined)) if defined else None
+    return float(sum(defined) / len(defined)) if defined else None
 
 
 class Task(ABC):
@@ -121,6 +121,10 @@ class Task(ABC):
     def outputs_of(self, scores: np.ndarray) -> np.ndarray:
         """Outputs that have these scores."""
         raise NotImplementedError
+
+    def headline(self, tallies: Mapping[str, Tally], weights: np.ndarray | None) -> float | None:
+        """The metric of one resample, in which each row counts so often."""
+        return self.measure({name: tally.total(weights) for name, tally in tallies.items()})[self.metric]
 
     def blurred_totals(self, scores: np.ndarray, y: np.ndarray, least: int) -> list[np.ndarray]:
         """As a party may add them to those of others."""

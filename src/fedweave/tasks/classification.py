@@ -1,6 +1,6 @@
 """One label with two or more classes, or several labels with two classes each."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,6 +21,11 @@ _RARE = 0.2
 """A class is rare if it has less than this share of what it would have if all were equally common."""
 _ALERTS_BELOW = 0.2
 """Of two classes, one with less than this share of the training rows is measured at an alert budget unasked."""
+_SOURCES: dict[str, tuple[str, Callable[[np.ndarray], Metrics]]] = {
+    **dict.fromkeys(("accuracy", "macro_f1"), ("classes", class_metrics)),
+    **dict.fromkeys(("auc", "average_precision", "ks"), ("ranks", rank_metrics)),
+}
+"""The tally from which each metric follows, and how."""
 _USUAL_BUDGET = 0.05
 _SHOWN_BUDGETS = (0.001, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2)
 _SHOWN_CLASSES = 30
@@ -118,6 +123,12 @@ class _Classes(Task):
         """With several labels, each metric is the mean over those for which it is defined."""
         by_label = [self._label_metrics(totals, label) for label in range(len(totals["classes"]))]
         return {name: mean_of_defined(metrics[name] for metrics in by_label) for name in self.metric_names}
+
+    def headline(self, tallies: Mapping[str, Tally], weights: np.ndarray | None) -> float | None:
+        if self.metric not in _SOURCES:
+            return super().headline(tallies, weights)
+        name, metrics = _SOURCES[self.metric]
+        return mean_of_defined(metrics(one)[self.metric] for one in tallies[name].total(weights))
 
     def validation_metric(self, totals: Totals) -> float | None:
         trained = np.array(self.counts) > 0

@@ -83,7 +83,7 @@ def class_metrics(counts: np.ndarray) -> Metrics:
     seen = predicted + true > 0
     return {
         "accuracy": float(right.sum() / true.sum()),
-        "macro_f1": float(np.mean(2 * right[seen] / (predicted + true)[seen])),
+        "macro_f1": float((2 * right[seen] / (predicted + true)[seen]).sum() / np.count_nonzero(seen)),
     }
 
 
