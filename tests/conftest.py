@@ -9,7 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # A known secret makes private draws the same on every machine, and keeps the tests out of the home folder.
 os.environ["FEDWEAVE_SECRET_FILE"] = str(Path(__file__).with_name("known_secret.json"))
 
-_SLOW_SHARES = 32
+_SLOW_SHARES = 64
 
 
 def pytest_addoption(parser):

@@ -115,6 +115,7 @@ def federation(form):
     return {name: {"nodes": part, "edges": edges[name]} for name, part in parts.items()}, truth, written, loose
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("task", "model"),
     [

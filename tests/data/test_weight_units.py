@@ -55,6 +55,7 @@ def scores(folder):
     return np.vstack([pd.read_csv(path).filter(like="score").to_numpy() for path in paths])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", JOBS)
 def test_euros_and_cents_give_the_same_scores(kind, tmp_path):
     compare = kind == "typed"

@@ -108,6 +108,7 @@ def federation(tmp_path, monkeypatch):
         yield Federation(tmp_path, stack)
 
 
+@pytest.mark.slow
 def test_a_federation_outlives_its_members(federation):
     homes = federation.folder
     services = {member: federation.start(member) for member in [COORDINATOR, *PARTIES]}

@@ -40,6 +40,7 @@ def test_no_party_shows_its_own_figure_and_copies_are_counted(federation):
     assert any("4 of 34 test rows" in warning for warning in own["warnings"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [45, 600])
 def test_an_overall_auc_comes_from_merged_bins_and_so_needs_enough_rows(federation, count):
     keys = job(a=table(0, 0.2, count), b=table(1, 0.5, count), c=table(2, 0.8, count))

@@ -42,6 +42,7 @@ def everything(folder, rounds=4, rows=80, **extensions):
     return testing.made_up_job(folder, "upper-quantile", numeric=True, rows=rows, **keys)
 
 
+@pytest.mark.slow
 def test_the_command_trains_audits_and_predicts_with_all_five(installed, tmp_path):
     job = everything(tmp_path, rounds=40, rows=500, attacks=["small-errors"])
     done = kit.command("run", job, "--out", tmp_path / "run", "--compare", "--audit")

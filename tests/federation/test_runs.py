@@ -225,6 +225,7 @@ def test_peers_name_a_party_that_leaves(federation):
         federation.train(job, start_from="earlier")
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_an_earlier_one_with_a_new_member(federation, tmp_path):
     tables = kit.toy(parties=4).parties()
     before, after = (kit.job({name: tables[name] for name in names}, **SCORES) for names in ("abc", "abcd"))

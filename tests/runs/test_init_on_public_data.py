@@ -18,6 +18,7 @@ TASKS = {
 SETTINGS = {"mfeat": "vertical", "los-loop": "devices"} | dict.fromkeys(TASKS["rating"].split(), "devices")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "task"), [(name, task) for task, names in TASKS.items() for name in names.split()])
 def test_the_setting_and_task_are_guessed(name, task, real_data, tmp_path):
     fedweave.init([real_data / name], tmp_path / "job.toml")

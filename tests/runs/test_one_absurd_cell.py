@@ -213,6 +213,7 @@ def test_one_absurd_cell_moves_no_figure_in_any_task(kind, monkeypatch):
         check_a_drawn_cell(kind, seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", SPLITS)
 def test_a_further_row_with_an_outlier_changes_nothing_in_a_regression(split):
     job = JOBS["tree numbers"]()

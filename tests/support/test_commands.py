@@ -25,6 +25,7 @@ import fedweave.cli
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+SLOW = ("Generation", "Few labels", "detection.md")
 
 
 def blocks():
@@ -36,7 +37,8 @@ def blocks():
                 lines = [shlex.split(line, comments=True) for line in block.replace("\\\n", " ").splitlines()]
                 lines = [line for line in lines if line and line[0] not in ("pip", "make")]
                 if lines:
-                    yield pytest.param(page.name, title, lines, id=f"{page.name} {title}".strip())
+                    marks = [pytest.mark.slow] if (title or page.name) in SLOW else []
+                    yield pytest.param(page.name, title, lines, id=f"{page.name} {title}".strip(), marks=marks)
 
 
 def copy_first_job(page, files):

@@ -54,6 +54,7 @@ def opposed(**training):
     return {"task": "classification", "parties": parties, "model": {"name": "linear"}, "training": training}
 
 
+@pytest.mark.slow
 def test_the_learned_graph_finds_the_groups_and_each_party_keeps_its_personal_model(tmp_path):
     result = fedweave.run(opposed(), tmp_path / "run", compare=True)
     mixing = np.array(result.details["client_graph"]["mixing"])

@@ -192,6 +192,7 @@ def stop(title, done, total):
         raise Stop
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", JOBS)
 def test_a_run_predicts_resumes_goes_on_and_is_the_same_across_machines(name, tmp_path, federation):
     keys = JOBS[name]()

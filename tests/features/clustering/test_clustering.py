@@ -73,6 +73,7 @@ def test_no_sum_that_is_opened_shows_an_outlier():
     assert likeness(5) < 0.7
 
 
+@pytest.mark.slow
 def test_clusters_are_measured_exported_and_predicted_again(tmp_path):
     keys = job(privacy={"cross_edges": "exact"}, training={"dtype": "float64"})
     result = fedweave.run(keys, tmp_path / "run", compare=True)

@@ -123,6 +123,7 @@ def test_predict_takes_any_kept_round(trained, tmp_path):
         fedweave.predict(folder / "run", keys, tmp_path / "2", at_round=2)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("detection")
 def test_an_owner_trains_on_from_the_annotations_that_predict_wrote(trained, tmp_path):
     folder, keys, _ = trained

@@ -32,6 +32,7 @@ def into(seen):
     return lambda receiver, sender, message: seen.append((sender, message.tag, as_text(message.payload)))
 
 
+@pytest.mark.slow
 def test_each_party_learns_and_predicts_its_own_labels(tmp_path):
     parties = graph_kit.own_label_parties()
     training = {"rounds": 30, "batch_size": 180, "learning_rate": 0.02, "validation": 0.2}

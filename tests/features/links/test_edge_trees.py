@@ -24,6 +24,7 @@ def risky():
     return toy
 
 
+@pytest.mark.slow
 def test_the_trees_read_both_ends_and_predict_alike_everywhere(tmp_path, federation):
     toy = risky()
     keys = trees(toy.parties(), directed=True)

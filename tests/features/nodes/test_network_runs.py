@@ -18,6 +18,7 @@ def scores(keys, out, **options):
     return kit.predictions(out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["tables", "columns"])
 def test_a_typed_folder_goes_from_init_to_predict_and_pooling_undoes_the_split(form, tmp_path):
     party, folder = network_kit.library(), tmp_path / "all"
@@ -72,6 +73,7 @@ def test_edge_columns_carry_a_graph_without_features_and_prediction_needs_them(t
         fedweave.predict(tmp_path / "run", keys, tmp_path / "none")
 
 
+@pytest.mark.slow
 def test_counterparties_link_the_accounts_that_pay_them(tmp_path):
     """An account's own feature is mostly noise, and those that pay one shop share its class."""
     rng, shop = np.random.default_rng(0), np.arange(360) // 3 % 8

@@ -215,6 +215,7 @@ def test_a_dense_order_is_refused_before_any_update(monkeypatch, training):
     assert seen and not any("model updates" in message for message in seen)
 
 
+@pytest.mark.slow
 def test_the_command_exits_with_2_on_a_dense_order(tmp_path):
     done = kit.command("run", kit.write_job(tmp_path, job(star(5000), {"orders": 2})), "--out", tmp_path / "run")
     assert done.returncode == 2 and "model.orders" in done.stderr

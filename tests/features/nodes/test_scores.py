@@ -179,6 +179,7 @@ def test_a_student_learns_words_that_no_labelled_node_has(tmp_path):
     assert list(new.prediction) == [str(int(name[2:]) % 5) for name in new.index]
 
 
+@pytest.mark.slow
 def test_refit_is_chosen_where_neighbours_differ_in_class(tmp_path):
     """Every edge joins the two parties and the two classes, and only a's features tell anything."""
     rng, count = np.random.default_rng(0), 200

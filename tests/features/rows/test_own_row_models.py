@@ -160,6 +160,7 @@ def test_a_networks_graph_has_its_skips_and_they_change_the_weights():
     assert all(name.startswith("hypernetwork.") for name in model.state_dict())
 
 
+@pytest.mark.slow
 def test_parties_with_different_architectures_share_one_hypernetwork(tmp_path):
     architectures = {"a": {"name": "linear"}, "b": {"hidden": 8}, "c": {"hidden": 12, "layers": 3}}
     keys = job(*PARTS, model={"architectures": architectures}, training={"rounds": 40})

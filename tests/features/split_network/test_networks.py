@@ -100,6 +100,7 @@ def test_a_party_may_bring_one_thing_and_nodes_outside_the_overlap_pass_messages
         assert sorted(rows.index[rows.prediction == ""]) == ["n0", "n1", "n2"]
 
 
+@pytest.mark.slow
 def test_each_holder_has_its_own_task_and_tells_no_label(tmp_path):
     parties, table = views.table_views()
     parties["a"]["table"]["label"] = parties["a"]["table"].label.map({0: "harmless", 1: "secret"})
