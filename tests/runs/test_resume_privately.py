@@ -221,3 +221,18 @@ def test_under_noise_a_kill_during_any_write_leaves_a_run_that_ends_within_its_b
     for copy in copies[::4]:
         result = fedweave.run(keys, copy, resume=True)
         assert max(one["epsilon"] for party in result.parties.values() for one in party.dp) <= 50
+
+
+@pytest.mark.needs("nodes")
+def test_no_peer_draws_its_noisy_sums_before_all_have_finished_the_encoder(monkeypatch):
+    from fedweave.features.nodes import private
+
+    events = []
+    take_part, draw = private.take_part, private._draw_sums
+    monkeypatch.setattr(
+        private, "take_part", lambda *given, **named: [take_part(*given, **named), events.append("trained")][0]
+    )
+    monkeypatch.setattr(private, "_draw_sums", lambda *given: events.append("drawn") or draw(*given))
+    keys = JOBS["peers"].keys() | {"privacy": {"unit": "edge", "epsilon": 4}, "training": {"rounds": 2}}
+    fedweave.run(keys)
+    assert events[:4] == ["trained"] * 3 + ["drawn"]

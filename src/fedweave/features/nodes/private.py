@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.roles import Roles
 from fedweave.core.row_inputs import FeatureRows
@@ -167,6 +168,7 @@ class PrivateNodes(Nodes):
         return Encoder(width, self.job.model.hidden, task.width, self.job.model.dropout or 0.0)
 
 
+_ENCODED = "that the encoder is saved"
 _SUMS = "sums"
 _IDS = "ids of the sums"
 _HEAD = "head."
@@ -227,6 +229,14 @@ def _draw_sums(config: TrainingConfig, data: PartyData, hidden: np.ndarray) -> n
     return config.protection.once("aggregation", draw)[_SUMS]
 
 
+def _wait_for_peers(link: Link) -> None:
+    """Each has then saved the finished encoder, so that no resumed run sets kept sums beside an earlier one."""
+    for peer in link.peers:
+        link.send(peer, Kind.SEALED, _ENCODED, {})
+    for peer in link.peers:
+        link.recv(peer, _ENCODED)
+
+
 class NoisyAggregation(Roles):
     def _stages(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> tuple[Stage, Stage]:
         stage = self.first_stage(config, layout, None)
@@ -245,6 +255,8 @@ class NoisyAggregation(Roles):
         edge_free = _scores(config, encoder, features)
         if not config.job.spec.noisy_hops:
             return PartyFit(weights=encoder.state_dict(), rounds=rounds, prediction=Prediction(edge_free))
+        if config.job.topology == "peers":
+            _wait_for_peers(link)
         described = _described(encoder, features)
         sums = _draw_sums(config, data, described[:, config.task.width :])
         rows = _with_sums(config, described, sums)
