@@ -57,7 +57,7 @@ def vertical(rows, count, model="mlp", rounds=20):
 
 def transfer(rows, count):
     parties = [{"table": one} for one in bank_and_shop(rows, rows // 10, seed=0).values()]
-    return {"task": "classification", "setting": "transfer"}, parties
+    return {"task": "classification", "setting": "transfer", "privacy": {"sealed": False}}, parties
 
 
 def rating(users, count):
@@ -79,7 +79,7 @@ CASES = {
     "vertical": (vertical, 3_000, 2),
     "encrypted-linear": (lambda rows, count: vertical(rows, count, "linear", 3), 2_000, 2),
     "encrypted-trees": (lambda rows, count: vertical(rows, count, "boosted-trees", 2), 2_000, 2),
-    "transfer": (transfer, 1_000, 2),
+    "encrypted-transfer": (transfer, 1_000, 2),
     "rating": (rating, 3_000, 3),
     "forecasting": (forecasting, 30, 3),
 }
@@ -99,7 +99,7 @@ def generate(folder, case, size):
 
 
 def cell(folder, case, size):
-    if (case, size) == ("transfer", "parties"):
+    if (case, size) == ("encrypted-transfer", "parties"):
         return "always two"
     # In a process of its own, since a child's peak memory starts from its parent's.
     with multiprocessing.get_context("spawn").Pool(1) as pool:
