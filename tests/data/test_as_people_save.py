@@ -143,6 +143,7 @@ def test_utf_16_with_no_mark_names_its_key(tmp_path):
     assert understood(path, encoding="utf-16-be") == understood(save(tmp_path / "clean.csv", rows()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "gb18030"])
 def test_the_encoding_is_found_wherever_the_sample_ends(tmp_path, monkeypatch, encoding):
     table = rows(cities=["北京", "上海😀"])

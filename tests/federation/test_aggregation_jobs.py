@@ -18,6 +18,7 @@ def version_at(federation, party):
     return stored(federation, party, "runs/run/result.json")["model_version"]
 
 
+@pytest.mark.slow
 def test_trees_survive_a_party_leaving_and_equal_the_local_ones(federation):
     keys = JOBS["boosted-trees"]()
     job = deploy(federation, keys | {"federation": {"timeout": 2}})

@@ -154,6 +154,7 @@ def test_a_stored_run_keeps_its_model_for_a_job_that_would_get_another(tmp_path)
     assert fedweave.run(table_job(model="auto"), start_from=tmp_path / "run").model == "mlp"
 
 
+@pytest.mark.slow
 def test_a_resumed_run_holds_no_second_trial(tmp_path):
     job = node_job(kit.toy())
     with pytest.raises(KeyboardInterrupt):

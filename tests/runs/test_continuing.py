@@ -28,6 +28,7 @@ def first(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mode", "names"), [("drop", "abcd"), ("scores", "abc"), ("exact", "abc")])
 def test_previous_is_what_the_old_model_predicts_for_the_new_rows(first, tmp_path, mode, names):
     keys = month(names, 120, mode)

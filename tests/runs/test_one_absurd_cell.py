@@ -277,6 +277,7 @@ def test_classes_that_follow_the_size_of_money_are_learnt():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "job",
     [rows_job("classification", "boosted-trees"), rows_job("classification", "mlp"), vertical_job("classification")],

@@ -23,6 +23,7 @@ def parties(degree):
     return tables
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("degree", [3, 25])
 @pytest.mark.parametrize("task", ["node-classification", "node-regression"])
 def test_gin_trains_under_scaffold(task, degree):

@@ -143,6 +143,7 @@ def test_a_party_with_noise_contributes_nothing(model):
     assert values["b"]["shapley"] > 10 * abs(values["c"]["shapley"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_a_graph_is_read_along_all_parties_edges(tmp_path, model):
     """The labels follow from the neighbours' columns, and the columns and the edges lie with different parties."""

@@ -120,6 +120,7 @@ def test_history_counts_strictly_earlier_edges():
     assert np.allclose(counts, np.stack([(mask & earlier).sum(axis=1) for mask in expected], axis=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "directed"), [("gcn", False), ("rgcn", True)])
 def test_exact_equals_pooled(tmp_path, model, directed):
     toy = toys.ratings(nodes=30, edges=200)

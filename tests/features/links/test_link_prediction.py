@@ -119,6 +119,7 @@ def test_exact_scores_pairs_that_span_parties_as_pooled_does(tmp_path):
     assert np.allclose(toys.read(tmp_path / "again").score_1, toys.read(tmp_path / "run").score_1)
 
 
+@pytest.mark.slow
 def test_typed_tables_go_through_every_command(tmp_path):
     toy, rng, folder = toys.communities(nodes=45), np.random.default_rng(0), tmp_path / "all"
     folder.mkdir()

@@ -89,6 +89,7 @@ def test_a_named_quantity_makes_a_regression(tmp_path):
     assert (job.task, job.data.label) == ("node-regression", ["x"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "nodes", "edges", "classes"),
     [("cora", 2708, 5278, 7), ("deezer-europe", 28281, 92752, 2), ("amlsim", 20000, 120558, 2)],

@@ -107,6 +107,7 @@ def rewritten_from(toy, day):
     return kit.Toy(pd.concat([new, nodes]), edges, np.append(toy.owner[late], toy.owner))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("nodes_too", "more"), [(True, {}), (True, {"counterparties": True}), (False, {})])
 def test_changing_later_rows_changes_no_earlier_score(nodes_too, more, tmp_path):
     toy, day = network_kit.dated_payments(nodes_too=nodes_too), 150 if nodes_too else 120

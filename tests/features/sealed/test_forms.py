@@ -86,6 +86,7 @@ def test_results_are_those_on_the_whole_graph(tmp_path, form, model):
     np.testing.assert_allclose(on_whole_graph(tmp_path / "run", keys, whole, tmp_path / "whole"), sealed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 def test_it_learns_what_only_other_parties_nodes_show(tmp_path, model):
     one_hop = {"propagation": 1} if model == "linear" else {}
@@ -124,6 +125,7 @@ def test_new_nodes_and_edges_are_scored(tmp_path):
     assert np.corrcoef(outputs(tmp_path / "later").score_1[new.index], new.label)[0, 1] > 0.5
 
 
+@pytest.mark.slow
 def test_trees_go_on_from_an_earlier_run(tmp_path):
     keys = sealed_kit.job(sealed_kit.rings().parties(), rounds=2)
     first = fedweave.run(keys, tmp_path / "first")
