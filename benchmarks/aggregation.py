@@ -4,18 +4,39 @@ python benchmarks/aggregation.py [paillier] [exact] [sampled]
 """
 
 import sys
-import time
 
 import numpy as np
-from trees import LABEL, dealt_out, job
+import pandas as pd
+from common import cpu_time, data_folder
 
 import fedweave
 from fedweave.crypto.paillier import PrivateKey
 
+LABEL = "default.payment.next.month"
+
+
+def dealt_out(count, seed):
+    """Each party's rows, with a split."""
+    table = pd.read_csv(data_folder() / "credit-default" / "credit_default.csv.gz")
+    rng = np.random.default_rng(seed)
+    table["split"] = rng.choice(["train", "val", "test"], len(table), p=[0.64, 0.16, 0.2])
+    return {f"party-{number}": rows for number, rows in table.groupby(rng.integers(count, size=len(table)))}
+
+
+def job(parties, seed, rounds):
+    return {
+        "task": "classification",
+        "seed": seed,
+        "data": {"id": "ID", "label": LABEL},
+        "parties": {name: {"table": table} for name, table in parties.items()},
+        "model": {"name": "mlp"},
+        "training": {"rounds": rounds},
+    }
+
 
 def timed(function, *arguments, **options):
-    start = time.process_time()
-    return function(*arguments, **options), time.process_time() - start
+    start = cpu_time()
+    return function(*arguments, **options), cpu_time() - start
 
 
 def paillier():
@@ -24,7 +45,7 @@ def paillier():
     ciphertexts, encrypting = timed(lambda: [key.encrypt(number) for number in range(200)])
     _, decrypting = timed(lambda: list(map(key.decrypt, ciphertexts)))
     print(f"one ciphertext: {encrypting * 5:.2f} ms to encrypt, {decrypting * 5:.2f} ms to decrypt")
-    keys = job(dealt_out(5, 0)[1], 0) | {"model": {"name": "mlp"}, "training": {"rounds": 20}}
+    keys = job(dealt_out(5, 0), 0, rounds=20)
     fedweave.run(keys, overrides={"training.rounds": 1})  # Imports are not to be timed.
     for encryption in ("masks", "paillier"):
         result, seconds = timed(fedweave.run, keys, overrides={"privacy.encryption": encryption})
@@ -34,12 +55,12 @@ def paillier():
 
 def shapley(count):
     for seed in range(3):
-        parties = dealt_out(count, seed)[1]
+        parties = dealt_out(count, seed)
         rows = parties["party-0"] = parties["party-0"].copy()
         train = rows.split == "train"
         rows.loc[train, LABEL] = np.random.default_rng(seed).permutation(rows[LABEL][train])
-        keys = job(parties, seed) | {"model": {"name": "mlp"}, "report": {"contributions": True}}
-        result, seconds = timed(fedweave.run, keys | {"training": {"rounds": 30}})
+        keys = job(parties, seed, rounds=30) | {"report": {"contributions": True}}
+        result, seconds = timed(fedweave.run, keys)
         found = result.details["contributions"]
         shuffled, *others = values = [one["shapley"] for one in found["parties"].values()]
         print(

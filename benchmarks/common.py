@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -26,9 +27,17 @@ class Cost:
 
 
 def data_folder():
-    if "FEDWEAVE_DATA" not in os.environ:
+    if not os.environ.get("FEDWEAVE_DATA"):
         sys.exit("set FEDWEAVE_DATA to the folder of the public data sets (see docs/results.md)")
-    return Path(os.environ["FEDWEAVE_DATA"]).resolve()
+    folder = Path(os.environ["FEDWEAVE_DATA"]).resolve()
+    if not folder.is_dir():
+        sys.exit(f"FEDWEAVE_DATA names {folder}, which is not a folder (see docs/results.md)")
+    return folder
+
+
+def cpu_time():
+    """Of this process and of its children that have ended, since a run can hand work to other processes."""
+    return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
 def measured(*arguments):

@@ -4,7 +4,6 @@ A run's time is that of the whole job, from the files to the report. CPU time in
 """
 
 import json
-import os
 import sys
 import tempfile
 import time
@@ -16,7 +15,7 @@ import numpy as np
 import pandas as pd
 import phe
 import pyarrow as pa
-from common import data_folder, same_model
+from common import cpu_time, data_folder, same_model
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
@@ -58,10 +57,6 @@ def divided(name, folder, keys):
     return {"task": "classification", "setting": "vertical", "parties": parties}, table.set_index("id")
 
 
-def cpu():
-    return sum(os.times()[:4])
-
-
 class Watch:
     """Notes each call of some functions: its CPU time, its arguments and its result."""
 
@@ -72,8 +67,8 @@ class Watch:
         function, calls = getattr(owner, name), self.calls.setdefault(name, [])
 
         def noted(*arguments, **keys):
-            start, result = cpu(), function(*arguments, **keys)
-            calls.append((cpu() - start, arguments, result))
+            start, result = cpu_time(), function(*arguments, **keys)
+            calls.append((cpu_time() - start, arguments, result))
             return result
 
         self.stack.enter_context(mock.patch.object(owner, name, noted))
@@ -111,9 +106,9 @@ def run(name, keys):
         (job, table), out, watch = divided(name, Path(scratch), keys), Path(scratch) / "run", Watch(stack)
         spread, blinded = watch.on(bulk, "spread"), watch.on(alignment, "multiply_all")
         trainings, grown = watch.on(roles.Linear, "train"), watch.on(vertical._Grower, "grow")
-        start, clock = cpu(), time.perf_counter()
+        start, clock = cpu_time(), time.perf_counter()
         result = fedweave.run(job, out, compare=True, audit=True, overrides=keys)
-        seconds, wall = cpu() - start, time.perf_counter() - clock
+        seconds, wall = cpu_time() - start, time.perf_counter() - clock
         shared = sum(cost for cost, arguments, _ in spread if len(arguments[2]) > 1) + sum(one[0] for one in blinded)
         found, pooled = (
             pd.read_csv(folder / "parties/bank/predictions.csv", index_col="id") for folder in (out, out / "pooled")
@@ -171,10 +166,9 @@ def one_round(rows=2000):
     cases = {"phe": on_phe, "public key": lambda: ours(public)}
     cases |= {"private key": lambda: ours(paillier.PrivateKey(*key.numbers))}
     for title, case in cases.items():
-        start, gradient = cpu(), case()
-        print(
-            f"one round, {title}: {cpu() - start:.2f} s, off by {np.abs(gradient - d @ x).max() / rows:.0e}", flush=True
-        )
+        start, gradient = cpu_time(), case()
+        seconds = cpu_time() - start
+        print(f"one round, {title}: {seconds:.2f} s, off by {np.abs(gradient - d @ x).max() / rows:.0e}", flush=True)
 
 
 CASES = {

@@ -9,12 +9,11 @@ for choosing settings.
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import LABELS, data_folder, whole_job
+from common import LABELS, cpu_time, data_folder, whole_job
 from rdkit import Chem, rdBase
 from rdkit.Chem import rdFingerprintGenerator, rdMolDescriptors
 from sklearn import ensemble
@@ -82,11 +81,11 @@ def measure(name, seed, keys, options):
     with tempfile.TemporaryDirectory() as scratch:
         job = job_for(name, seed, Path(scratch), parties=parties)
         out = Path(scratch) / "run"
-        start = time.process_time()
+        start = cpu_time()
         result = fedweave.run(job, out, overrides={"seed": seed} | keys)
         print(f"{name}, seed {seed}: {result.choice.sentence if result.choice else result.model}")
         curve = result.curves["federated"]
-        cost = {"best round": curve.best_round, "CPU seconds": time.process_time() - start}
+        cost = {"best round": curve.best_round, "CPU seconds": cpu_time() - start}
         if validation:
             return {"best": curve.validation_metric[curve.best_round], "last": curve.validation_metric[-1]} | cost
         cost["MB from a party"] = max(party.bytes_sent for party in result.parties.values()) / 1e6

@@ -5,10 +5,9 @@ python benchmarks/detection.py [CASE ...] [--seeds 0 1 2] [--no-baselines]
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 
@@ -23,7 +22,7 @@ def main():
     options = parser.parse_args()
     for case in options.cases or CASES:
         for seed in options.seeds:
-            start = time.process_time()
+            start = cpu_time()
             with tempfile.TemporaryDirectory() as folder:
                 fedweave.init([data_folder() / "bccd"], whole := Path(folder, "whole.toml"), overrides={"seed": seed})
                 job = fedweave.split(whole, Path(folder, "parts"), parties=4).job
@@ -32,9 +31,7 @@ def main():
                 f"{arm} {one['map50']:.4f} in {result.seconds[arm]:.0f} s" for arm, one in result.test.items()
             )
             sent = sum(party.bytes_sent for party in result.parties.values())
-            print(
-                f"{case}, seed {seed}: {figures}; {sent:,} bytes uploaded ({time.process_time() - start:.0f} s of CPU)"
-            )
+            print(f"{case}, seed {seed}: {figures}; {sent:,} bytes uploaded ({cpu_time() - start:.0f} s of CPU)")
             print(
                 "  " + ", ".join("{class} {ap50:.3f}".format(**one) for one in result.details["detection"]), flush=True
             )

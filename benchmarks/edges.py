@@ -3,11 +3,10 @@
 import argparse
 import json
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 
@@ -59,10 +58,10 @@ def main():
         case, _, mode = name.partition(":")
         runs = []
         for seed in options.seeds:
-            start = time.process_time()
+            start = cpu_time()
             runs.append(figures(case, mode or "drop", seed, options.set, not options.no_baselines))
             shown = ", ".join(f"{key} {value:.4f}" for key, value in runs[-1].items())
-            print(f"{name}, seed {seed}: {shown}; {time.process_time() - start:.0f} s of CPU", flush=True)
+            print(f"{name}, seed {seed}: {shown}; {cpu_time() - start:.0f} s of CPU", flush=True)
         means = ", ".join(f"{key} {np.mean([run[key] for run in runs]):.4f}" for key in runs[0])
         print(f"{name}, mean: {means}", flush=True)
 

@@ -5,10 +5,9 @@ python benchmarks/few_labels.py [CASE ...] [--seeds 0 1 2] [--compare] [--audit]
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 
@@ -56,12 +55,12 @@ def main():
     for case in options.cases or CASES:
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as folder:
-                path, start = job(case, seed, Path(folder)), time.process_time()
+                path, start = job(case, seed, Path(folder)), cpu_time()
                 result = fedweave.run(path, compare=options.compare, audit=options.audit)
             figures = "; ".join(
                 f"{name} {one['accuracy']:.4f}" for name, one in (result.test | result.variants).items()
             )
-            print(f"{case}, seed {seed}: {figures} ({time.process_time() - start:.0f} s of CPU in all)")
+            print(f"{case}, seed {seed}: {figures} ({cpu_time() - start:.0f} s of CPU in all)")
             spent = [one["epsilon"] for one in next(iter(result.parties.values())).dp]
             print(f"  federated: {result.seconds['federated']:.0f} s; epsilon: {spent}")
             for gain in result.details.get("few_labels", {}).get("gains", ()):

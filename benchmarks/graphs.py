@@ -6,11 +6,10 @@ All in one process, so that each molecule is parsed once.
 import argparse
 import itertools
 import tempfile
-import time
 from pathlib import Path
 
 import pandas as pd
-from common import data_folder, same_model
+from common import cpu_time, data_folder, same_model
 
 import fedweave
 
@@ -69,10 +68,10 @@ def main():
     for seed, case in itertools.product(options.seeds, options.cases):
         with tempfile.TemporaryDirectory() as folder:
             job, overrides = job_for(case, seed, Path(folder))
-            start = time.process_time()
+            start = cpu_time()
             result = fedweave.run(job, compare=True, overrides=overrides | EVERYONE)
         tables[case].append(figures(result))
-        print(f"{case}, seed {seed}, {time.process_time() - start:.0f} s of CPU; validation: {validation(result)}")
+        print(f"{case}, seed {seed}, {cpu_time() - start:.0f} s of CPU; validation: {validation(result)}")
         print(tables[case][-1].round(4).to_string(), end="\n\n", flush=True)
     for case, each in tables.items():
         mean = pd.concat(each).groupby(level=0, sort=False).mean().round(4)

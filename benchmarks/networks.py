@@ -8,11 +8,10 @@ best validation figures and no test figure, for choosing settings.
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from common import data_folder, same_model
+from common import cpu_time, data_folder, same_model
 
 import fedweave
 from fedweave.job.files import parse_override
@@ -53,14 +52,14 @@ def main():
         name, keys, metrics = CASES[case]
         figures = []
         for seed in arguments.seeds:
-            start = time.process_time()
+            start = cpu_time()
             result = one_run(name, keys | dict(map(parse_override, arguments.set)), seed)
             figures.append(
                 {(metric, arm): own[metric] for metric in metrics for arm, own in same_model(result).items()}
             )
             shown = ", ".join(f"{metric} {arm} {value:.4f}" for (metric, arm), value in figures[-1].items())
             shown = best_validation(result) if arguments.validation else shown
-            print(f"{case}, seed {seed}: {shown}; {time.process_time() - start:.0f} s of CPU", flush=True)
+            print(f"{case}, seed {seed}: {shown}; {cpu_time() - start:.0f} s of CPU", flush=True)
         for key in () if arguments.validation else figures[0]:
             values = [one[key] for one in figures]
             print(f"{case}: {' '.join(key)} {np.mean(values):.4f} ± {np.std(values):.4f}", flush=True)

@@ -3,9 +3,7 @@
 import argparse
 import math
 import multiprocessing
-import resource
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import tomlkit
-from common import COMMAND, measured, whole_job
+from common import COMMAND, cpu_time, measured, whole_job
 
 import fedweave
 
@@ -30,8 +28,8 @@ def tabulate(title, seeds, figures):
     """`figures` gives one seed's, by name."""
     found = []
     for seed in range(seeds):
-        start = time.process_time()
-        found.append(figures(seed) | {"CPU seconds": time.process_time() - start})
+        start = cpu_time()
+        found.append(figures(seed) | {"CPU seconds": cpu_time() - start})
         print(f"  seed {seed}:", ", ".join(f"{name} {value:.4g}" for name, value in found[-1].items()), flush=True)
     print(
         f"{title}:", ", ".join(f"{name} {np.mean([one[name] for one in found]):.4g}" for name in found[0]), flush=True
@@ -94,9 +92,9 @@ def sampler(folder, options):
     pattern = Pattern(torch.from_numpy(offsets), torch.from_numpy(columns), (count, count))
     drawer = NeighbourSampler(Graph(SparseMatrix(pattern, torch.ones(len(columns)))))
     for shuffled in (False, True):
-        batches, start = np.split(rng.permutation(count)[: 30 * BATCH], 30), time.process_time()
+        batches, start = np.split(rng.permutation(count)[: 30 * BATCH], 30), cpu_time()
         blocks = (block for rows in batches for block in drawer.sample(rows, [25, 10], rng, shuffled=shuffled))
-        speed = sum(len(block.graph.adjacency.values) for block in blocks) / (time.process_time() - start)
+        speed = sum(len(block.graph.adjacency.values) for block in blocks) / (cpu_time() - start)
         print(
             f"Sampler, {count:,} nodes, shuffled {shuffled}: {speed / 1e6:.1f} million edges a CPU second", flush=True
         )
@@ -127,14 +125,11 @@ def epoch(folder, options):
     # In a process of its own, since a child's peak memory starts from its parent's.
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         pool.apply(generate, (folder, options.nodes))
-    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     cost = measured(COMMAND, "run", folder / "job.toml", "--out", folder / "run")
-    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
     result = fedweave.Result.model_validate_json((folder / "run" / "result.json").read_bytes())
     accuracy = result.test["federated"]["accuracy"]
-    print(
-        f"Epoch, {options.nodes:,} nodes: {cost.peak_gib:.2f} GiB, {seconds:.0f} CPU seconds, accuracy {accuracy:.3f}"
-    )
+    print(f"Epoch, {options.nodes:,} nodes: {cost.peak_gib:.2f} GiB,", end=" ")
+    print(f"{cost.cpu_seconds:.0f} CPU seconds, accuracy {accuracy:.3f}")
 
 
 CASES = {case.__name__: case for case in (epoch, sampler, clusters, generated, aggregators)}

@@ -9,7 +9,6 @@ import argparse
 import itertools
 import json
 import tempfile
-import time
 import warnings
 from pathlib import Path
 from unittest import mock
@@ -17,7 +16,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import torch
-from common import data_folder
+from common import cpu_time, data_folder
 from scipy.stats import binomtest
 from sklearn.metrics import roc_auc_score
 from torch import nn
@@ -131,18 +130,18 @@ def step(_):
         steps, seconds = _steps(build, shape, batch), [0.0, 0.0]
         repeats = 400 if shape == (24,) else 4096 // batch
         for repeat, (index, one) in itertools.product(range(repeats + 1), enumerate(steps)):
-            start = time.process_time()
+            start = cpu_time()
             one()
-            seconds[index] += (time.process_time() - start) * bool(repeat) / repeats
+            seconds[index] += (cpu_time() - start) * bool(repeat) / repeats
         print(f"{name}, batch {batch}: {seconds[0] * 1e3:.2f} ms, Opacus {seconds[1] * 1e3:.2f} ms", flush=True)
-    start = time.process_time()
+    start = cpu_time()
     discrete_gaussian(10**7)
-    print(f"{10 / (time.process_time() - start):.1f} million draws of noise a second")
+    print(f"{10 / (cpu_time() - start):.1f} million draws of noise a second")
 
 
 def _report(name, seed, result, figure, start):
     epsilon = max((one["epsilon"] for party in result.parties.values() for one in party.dp), default=None)
-    print(f"{name}, seed {seed}: {figure:.4f}, epsilon {epsilon}, {time.process_time() - start:.0f} s", flush=True)
+    print(f"{name}, seed {seed}: {figure:.4f}, epsilon {epsilon}, {cpu_time() - start:.0f} s", flush=True)
 
 
 def _validation_rows(job, out):
@@ -158,7 +157,7 @@ def _quality(options, name, keys, parties, settings):
         with tempfile.TemporaryDirectory() as folder:
             job = fedweave.split(keys, Path(folder) / "parties", parties=parties, overrides={"seed": seed}).job
             for title, overrides in settings.items():
-                start, out = time.process_time(), Path(folder) / title
+                start, out = cpu_time(), Path(folder) / title
                 result = fedweave.run(job, out, overrides={"seed": seed} | overrides | options.set)
                 figure = result.test["federated"][result.metric]
                 if options.rows == "val":

@@ -5,11 +5,10 @@ python benchmarks/recommend.py speed
 """
 
 import argparse
-import time
 
 import numpy as np
 import torch
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 from fedweave.data.tables import open_table
@@ -42,8 +41,8 @@ CASES = {
 
 
 def timed(work, *arguments, **keys):
-    start = time.process_time()
-    return work(*arguments, **keys), time.process_time() - start
+    start = cpu_time()
+    return work(*arguments, **keys), cpu_time() - start
 
 
 def shown(metrics):

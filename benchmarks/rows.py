@@ -5,12 +5,11 @@ python benchmarks/rows.py [CASE ...] [--seeds 0 1 2]
 
 import argparse
 import tempfile
-import time
 from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 from fedweave.data.pictures import idx_table
@@ -87,12 +86,10 @@ def main():
     options = parser.parse_args()
     for case in options.cases or CASES:
         for seed in options.seeds:
-            start = time.process_time()
+            start = cpu_time()
             with tempfile.TemporaryDirectory() as folder:
                 result = CASES[case](seed, Path(folder))
-            print(
-                f"{case}, seed {seed}: {figures(result.test)} ({time.process_time() - start:.0f} s of CPU)", flush=True
-            )
+            print(f"{case}, seed {seed}: {figures(result.test)} ({cpu_time() - start:.0f} s of CPU)", flush=True)
             for name, party in result.parties.items() if case == "architectures" else ():
                 print(f"  {name}: {figures(party.test)}", flush=True)
 

@@ -46,7 +46,7 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--format", choices=["parquet", "csv"], default="parquet")
     options = parser.parse_args()
-    print("| Nodes | Edges | Seconds | Peak GiB |\n|---|---|---|---|")
+    print("| Nodes | Edges | Seconds | CPU seconds | Peak GiB |\n|---|---|---|---|---|")
     for count in options.nodes:
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
@@ -54,7 +54,8 @@ def main():
             with multiprocessing.get_context("spawn").Pool(1) as pool:
                 pool.apply(generate, (folder, count, options.format))
             cost = measured(COMMAND, "run", folder / "job.toml", "--out", folder / "run")
-        print(f"| {count:,} | {10 * count:,} | {cost.seconds:.0f} | {cost.peak_gib:.2f} |", flush=True)
+        cells = f"{cost.seconds:.0f} | {cost.cpu_seconds:.0f} | {cost.peak_gib:.2f}"
+        print(f"| {count:,} | {10 * count:,} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,11 @@ import argparse
 import gzip
 import json
 import tempfile
-import time
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 
@@ -58,7 +57,7 @@ def job_for(case, folder, seed):
 
 
 def figures(job, keys, *, tested, compare):
-    start = time.process_time()
+    start = cpu_time()
     result = fedweave.run(job, overrides=keys, compare=compare)
     curve = result.curves["federated"]
     found = {"validation": round(curve.validation_metric[curve.best_round], 4), "best round": curve.best_round}
@@ -69,7 +68,7 @@ def figures(job, keys, *, tested, compare):
         groups = np.array([name[:2] for name in graph["parties"]])
         found["share from own group"] = round(np.sum(graph["mixing"] * (groups[:, None] == groups)) / PARTIES, 4)
         found["own share"] = round(np.trace(graph["mixing"]) / PARTIES, 4)
-    return found | {"CPU seconds": round(time.process_time() - start)}
+    return found | {"CPU seconds": round(cpu_time() - start)}
 
 
 def main():

@@ -8,10 +8,9 @@ A CASE is a group, such as `compression`, or one run, such as `compression/top-k
 import argparse
 import json
 import tempfile
-import time
 from pathlib import Path
 
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 
@@ -75,7 +74,7 @@ def divided(folder, by, seed):
 
 
 def figures(job, keys, *, tested):
-    start = time.process_time()
+    start = cpu_time()
     try:
         result = fedweave.run(job, overrides=COMMON | keys)
     except fedweave.FedweaveError as error:
@@ -95,7 +94,7 @@ def figures(job, keys, *, tested):
             level: next((round(at, 2) for at, metric in reached if (metric or 0) >= level), None)
             for level in (0.92, 0.93, 0.94, 0.95)
         }
-    return found | {"CPU seconds": round(time.process_time() - start, 1)}
+    return found | {"CPU seconds": round(cpu_time() - start, 1)}
 
 
 def main():

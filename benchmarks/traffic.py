@@ -10,10 +10,9 @@ import argparse
 import json
 import resource
 import tempfile
-import time
 from pathlib import Path
 
-from common import data_folder
+from common import cpu_time, data_folder
 
 import fedweave
 
@@ -27,7 +26,7 @@ def figures(case, seed, folder, keys, by, **flags):
     job = {"task": "forecasting", "seed": seed, "data": {"weight": "weight"}, "devices": files}
     if case.endswith("-3"):
         job = fedweave.split(job, folder / "parties", parties=3, by=by).job
-    start = time.process_time()
+    start = cpu_time()
     result = fedweave.run(job, folder / "run", overrides=keys | FORMS[case.removesuffix("-3")], **flags)
     models = result.test | result.variants
     found = {name: [round(test[metric], 3) for metric in ("rmse", "mae")] for name, test in models.items()}
@@ -37,7 +36,7 @@ def figures(case, seed, folder, keys, by, **flags):
     found["recovered, and with no message"] = [[round(one[key], 3) for key in ("value", "baseline")] for one in attacks]
     found["kinds"] = sorted({one.kind for party in result.parties.values() for one in party.disclosed})
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return found | {"CPU seconds": round(time.process_time() - start), "peak GiB so far": round(peak, 1)}
+    return found | {"CPU seconds": round(cpu_time() - start), "peak GiB so far": round(peak, 1)}
 
 
 def main():

@@ -1,12 +1,11 @@
 """Transfer learning on mfeat and credit-default: `python benchmarks/transfer.py`. Times are CPU seconds on one core."""
 
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import data_folder
+from common import cpu_time, data_folder
 from sklearn.metrics import roc_auc_score
 
 import fedweave
@@ -20,9 +19,9 @@ def measure(holder, learner, shared, more, seed, privacy=None):
     job = {"task": "classification", "setting": "transfer", "seed": seed, "parties": parties, "privacy": privacy or {}}
     truth, figures = holder.iloc[others].set_index("id").label, {}
     with tempfile.TemporaryDirectory() as scratch:
-        start, out = time.process_time(), Path(scratch) / "run"
+        start, out = cpu_time(), Path(scratch) / "run"
         result = fedweave.run(job | {"training": {"test": 0.0, "threads": 1}}, out, compare=True, audit=True)
-        figures["seconds"] = time.process_time() - start
+        figures["seconds"] = cpu_time() - start
         for arm, folder in (("federated", out), ("given the labels", out / "pooled")):
             found = pd.read_csv(folder / "parties/b/predictions.csv", index_col="id").loc[truth.index]
             figures[arm] = (

@@ -2,7 +2,6 @@
 
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
@@ -10,7 +9,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import tomlkit
-from common import data_folder, same_model, whole_job
+from common import cpu_time, data_folder, same_model, whole_job
 
 import fedweave
 
@@ -74,10 +73,10 @@ def sharing(folder):
         print(
             f"cora, {parties} parties, shared against plaintext: scores {scores:.1e}, losses {losses:.1e}", flush=True
         )
-    start = time.process_time()
+    start = cpu_time()
     result = fedweave.run(halves("cora", folder), overrides={"model.initial": "joint"})
     show(
-        f"cora, joint, {len(result.curves['federated'].train_loss) - 1} rounds in {time.process_time() - start:.0f} s",
+        f"cora, joint, {len(result.curves['federated'].train_loss) - 1} rounds in {cpu_time() - start:.0f} s",
         [result],
     )
 
