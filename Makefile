@@ -6,7 +6,7 @@ COMMIT ?= $(shell git rev-parse HEAD 2>/dev/null || echo 0)
 # The tests start many processes, and without a cache each would compile torch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint docs bench clean
+.PHONY: demo test test-all lint docs bench bench-short clean
 
 demo: $(READY)
 	$(BIN)/fedweave demo
@@ -31,6 +31,10 @@ docs: $(READY)-dev
 # Takes hours. `make bench ONLY=ratings` runs one section of docs/results.md.
 bench: $(READY)-dev
 	$(BIN)/python benchmarks/reproduce.py $(ONLY)
+
+# The main claims, with few seeds and small cases, in under 20 minutes on two cores.
+bench-short: $(READY)-dev
+	$(BIN)/python benchmarks/reproduce.py --short $(ONLY)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
