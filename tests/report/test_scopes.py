@@ -123,7 +123,7 @@ def test_ahead_of_pooled_nothing_was_lost(metric, gap, method):
     said = " ".join(verdict(result))
     assert "so nothing was lost" in said
     assert "tolerance" not in said
-    assert ("from that step rather than from joining" in said) == (method != "none")
+    assert "second step" not in said + render(result)  # The baselines spread and refit too.
 
 
 def test_users_text_is_escaped_in_every_view():

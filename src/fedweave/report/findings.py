@@ -251,15 +251,6 @@ def _caveats(result: Result, feature: FeatureReport) -> Iterator[Finding]:
             "there, which flatters the gain."
         )
         yield Finding(f"No {lacking}", text, "caution")
-    method = result.spreading.method if result.spreading and result.cross_edges == "scores" else "none"
-    gain = lead(result, "pooled" if "pooled" in result.test else "alone")
-    if method != "none" and gain is not None and gain >= 0:
-        step = "refitting on the neighbours' scores" if method == "refit" else "spreading scores along the edges"
-        text = (
-            f"The federated model has a second step, {step}. The baselines do not take it, "
-            "so part of any gain over them comes from that step rather than from joining."
-        )
-        yield Finding("Second step", text)
 
 
 def _since_previous(result: Result) -> Iterator[Finding]:
