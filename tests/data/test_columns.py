@@ -59,6 +59,9 @@ def test_what_a_column_holds(column, expected):
         (["1", "inf"], "row 2: inf in column 'x' is beyond"),
         (["2024-01-31", "2024-02-31"], "row 2: '2024-02-31' in column 'x' is not a date"),
         (["01/02/2024"], "is not a date"),
+        (["2024-01-31", "0", "2024-02-01"], "row 2: '0' in column 'x' is a number among dates"),
+        (["31.01.2024", "01.02.2024", "99999999"], "row 3: '99999999' in column 'x' is a number among dates"),
+        (["7", "2024-01-31", "9"], "row 2: '2024-01-31'"),
         ([[1.0], [2.0]], "column 'x' holds list<item: double>"),
     ],
 )

@@ -35,6 +35,7 @@ _NO_DATE = (
     'is not a date like 2024-01-31, or can be read in two ways; write it so, set data.dates to "day-first" or '
     '"month-first"'
 )
+_AMONG_DATES = "is a number among dates; write it as a date"
 _UNLIKE = (
     "is not a number like 1234.5, and can be read in two ways or has another unit or mark than its column; "
     'write it so, set data.decimal to "." or ","'
@@ -251,10 +252,14 @@ def as_numbers(table: Table, name: str, gaps: Sequence[str], remedy: str) -> np.
             dates = words.matching(ANY_DATE)
             dressed = words.matching(DRESSED)
             texts = as_text(table, name)
+            numerals = words.matching(NUMBER)
+            if 0 < words.counts()[numerals].sum() < words.counts()[dates].sum():  # As where 0 stands for no date.
+                stray = np.flatnonzero(words.translate(numerals, False))
 
             def describe(row: int) -> str:
                 code = words.codes[row]
                 fault = _NO_DATE if dates[code] else _UNLIKE if dressed[code] else _NO_NUMBER
+                fault = _AMONG_DATES if numerals[code] else fault
                 hint = _SECOND_HEADER if stray.tolist() == [0] and fault == _NO_NUMBER else ""
                 return f"{texts[row].as_py().strip()!r:.60} in column {name!r} {fault}{remedy}{hint}"
 
