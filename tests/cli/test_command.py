@@ -1,6 +1,11 @@
 """The installed command, as a user meets it."""
 
 import kit
+import pandas as pd
+import pytest
+
+import fedweave
+import fedweave.cli
 
 
 def test_from_folders_to_predictions_without_overwriting_anything(tmp_path):
@@ -33,3 +38,21 @@ def test_bad_input_exits_with_2_and_lists_every_problem(tmp_path):
         assert problem in done.stderr
     assert "Traceback" not in done.stderr
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("group", [[], ["federation"], ["federation", "kit"]])
+def test_help_cuts_no_description_short(group, capsys):
+    fedweave.cli.app([*group, "--help"], standalone_mode=False)
+    listed = capsys.readouterr().out.partition("Commands:")[2]
+    assert listed.rstrip().endswith(".")
+    assert "..." not in listed
+
+
+def test_check_shows_dates_as_dates(tmp_path):
+    opened = ["31.01.2024", "", "24.12.1965", "15.03.2024"]
+    table = pd.DataFrame({"opened": opened, "seen": "2024-05-02 18:30", "age": [19, 20, 30, 74], "label": [0, 1] * 2})
+    job = {"task": "classification", "parties": {"a": {"table": table.assign(split="train")}}}
+    found = {one.column: (one.part, one.values) for one in fedweave.check(job).readings}
+    assert found["opened"] == ("dates", "1965-12-24 to 2024-03-15; 1 empty")
+    assert found["seen"] == ("dates", "2024-05-02 to 2024-05-02")
+    assert found["age"] == ("numbers", "19 to 74")

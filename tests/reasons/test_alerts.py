@@ -7,7 +7,7 @@ import pytest
 from alerts_kit import read, reasons, table_job
 
 import fedweave
-from fedweave.core.attribution.words import plain
+from fedweave.core.attribution.titles import plain
 
 TABLE = alerts_kit.accounts()
 BUDGET = {"alert_budget": 0.1}
@@ -113,6 +113,7 @@ def test_the_card_names_the_inputs_that_matter(run):
         ("age in nodes of the source", "age at the source"),
         ("number of earlier edges out of the source", "number of earlier edges out of the source"),
         ("most of derived: edges in over neighbours out", "highest number of incoming edges among its receivers"),
+        ("mean rank of derived: edges in two edges away", "mean rank of number of incoming edges two edges away"),
     ],
 )
 def test_a_derived_name_is_put_into_words(name, words):

@@ -12,6 +12,11 @@ def test_a_lone_table_is_pointed_out(tmp_path):
     assert "no edge table was found" in guess(tmp_path, {"a": {"tree.csv": tree}})[1]
 
 
+def test_a_note_that_holds_for_all_parties_comes_once(tmp_path):
+    _, notes = guess(tmp_path, {"a": {"loans.csv": NODES}, "b": {"clients.csv": NODES.assign(id=NODES.id + COUNT)}})
+    assert notes.count("no edge table was found") == 1
+
+
 @pytest.mark.parametrize(
     ("folders", "message"),
     [

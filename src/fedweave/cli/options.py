@@ -1,9 +1,11 @@
 """The arguments that several commands share."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 JobFile = Annotated[Path, typer.Argument(metavar="JOB", help="The job file.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier output at --out.")]
@@ -21,8 +23,17 @@ Settings = Annotated[
 ]
 
 
+class _Group(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        """Wraps each command's first sentence, which would otherwise be cut off at the end of the line."""
+        rows = [(name, command.get_short_help_str(sys.maxsize)) for name, command in self.commands.items()]
+        with formatter.section("Commands"):
+            formatter.write_dl(rows)
+
+
 def group(description: str) -> typer.Typer:
     return typer.Typer(
+        cls=_Group,
         help=description,
         add_completion=False,
         no_args_is_help=True,

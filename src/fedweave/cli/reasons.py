@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedweave.cli.terminal import say, table, warn
+from fedweave.core.attribution.titles import plain
 from fedweave.report.figures import counted, defined, format_gap, format_metric, metric_title
 from fedweave.store.explanation import Explanation, FeatureReason, Sum
 from fedweave.store.result import Measurement, Predicted
@@ -39,7 +40,7 @@ def show_explanation(found: Explanation) -> None:
         return
     say("An effect is how much lower the score would be without that feature or edge.")
     if found.features:
-        rows = ([one.feature, one.of, _value(one), f"{one.effect:+.3g}"] for one in found.features)
+        rows = ([plain(one.feature), one.of, _value(one), f"{one.effect:+.3g}"] for one in found.features)
         table(["Feature", "Of", "Value", "Effect"], rows)
     if found.edges:
         names = (f"{one.src} - {one.dst}" + (f" ({one.where})" if one.where else "") for one in found.edges)

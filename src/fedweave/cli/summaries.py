@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from fedweave.cli.terminal import say, table
 from fedweave.comm.disclosure import MEANING
+from fedweave.core.attribution.titles import plain
+from fedweave.data.derived import DERIVED
 from fedweave.names import some
 from fedweave.report.figures import format_metric, listed, metric_title
 from fedweave.report.recovered import PROVES_NOTHING, audit_of, successes
@@ -102,7 +104,7 @@ def show_findings(findings: "Findings") -> None:
         if isinstance(names, list):
             # A relation's name and its two types are joined by a control character, and each may be empty.
             spaced = (" ".join(name.split()) for name in names if isinstance(name, str))
-            lines[fact.capitalize()] = list(filter(None, spaced))
+            lines[fact.capitalize()] = [plain(name) if fact == DERIVED else name for name in spaced if name]
     for title, names in [*lines.items(), *(("Classes", names) for names in layout.classes or ())]:
         if names and all(isinstance(name, str) for name in names):
             say(f"{title}: {some(names, 8, quoted=False)}")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedweave.core.attribution.titles import plain
 from fedweave.report.figures import counted
 from fedweave.report.panels import FeatureReport, Finding, Panel, Panels, Table
 from fedweave.report.scope import members
@@ -22,9 +23,10 @@ def who_must_not_collude(result: Result) -> list[str]:
     return [collusion(computing_among(parties, result.settings["privacy"].get("computing")))] if parties[1:] else []
 
 
-def splits_table(splits: Mapping[str, float]) -> list[Table]:
+def splits_table(splits: Mapping[str, float], *, on_one_graph: bool) -> list[Table]:
     ranked = sorted(splits.items(), key=lambda item: -item[1])
-    rows = [[name, f"{count / sum(splits.values()):.1%}"] for name, count in ranked[:_SHOWN]]
+    title = plain if on_one_graph else str
+    rows = [[title(name), f"{count / sum(splits.values()):.1%}"] for name, count in ranked[:_SHOWN]]
     return [Table(["Column", "Share of the splits"], rows)] if rows else []
 
 
@@ -49,7 +51,7 @@ def _panels(result: Result) -> Panels:
             "It was trained and applied on secret shares. Each party learnt the model and its own rows' margins, "
             f"rounded to steps of {found['step']:g}, and no sum over neighbours, gradient or path."
         )
-    yield Panel("The sealed model", paragraphs, tables=splits_table(found.get("splits", {})))
+    yield Panel("The sealed model", paragraphs, tables=splits_table(found.get("splits", {}), on_one_graph=True))
 
 
 def sealed_report(result: Result) -> FeatureReport:

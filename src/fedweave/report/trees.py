@@ -14,12 +14,12 @@ def _with_network(trees: float, mean: float) -> str:
     return f"Their validation loss is {trees:.4g}, and that of their mean with a gin network {mean:.4g}, so {kept}."
 
 
-def _panel(result: Result) -> Panel:
+def _panel(result: Result, *, on_one_graph: bool) -> Panel:
     found = result.details["trees"]
     gains = {name: gain for name, gain in found["gains"].items() if gain}
     size = f"The model has {counted(found['trees'], 'tree')}, which split on {counted(len(gains), 'column')}."
     lines = [size, _with_network(**found["with_network"])] if "with_network" in found else [size]
-    tables = splits_table(gains)
+    tables = splits_table(gains, on_one_graph=on_one_graph)
     if is_on_shares(result):
         return Panel("The trees", lines, tables=tables, notes=[_ON_SHARES])
     tables = [Table(["Column", "Share of the fall in training loss"], one.rows) for one in tables]
@@ -29,7 +29,7 @@ def _panel(result: Result) -> Panel:
 def trees_report(result: Result, *, on_one_graph: bool) -> FeatureReport:
     trust = who_must_not_collude(result) if is_on_shares(result) else []
     return FeatureReport(
-        [_panel(result)] if result.details.get("trees") else [],
+        [_panel(result, on_one_graph=on_one_graph)] if result.details.get("trees") else [],
         follows="rounds",
         on_one_graph=on_one_graph,
         privacy_cautions=trust or [EXACT_SUMS],

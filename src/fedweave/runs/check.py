@@ -1,7 +1,8 @@
 """Reads all that a job names and finds every problem, before anything is trained or sent."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,6 +24,7 @@ from fedweave.data.pictures import PICTURE, Pictures
 from fedweave.data.pooling import Holders, match_in_clear
 from fedweave.data.streaming import showing
 from fedweave.data.tables import INDEX_COLUMN
+from fedweave.data.time_units import DATES, LOCAL, ZONED
 from fedweave.errors import Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
@@ -47,6 +49,7 @@ from fedweave.training.device import pick_device
 from fedweave.training.own_protocol import protocol_of
 from fedweave.training.strategies.base import strategy_of
 
+_DATES = "dates"
 _PARTS = {
     "id": "id",
     "split": "split",
@@ -76,7 +79,11 @@ class Reading(NamedTuple):
     """Their range or some of them, and the gaps, over those parties."""
 
 
-def _values(columns: list[Label]) -> str:
+def _day(days: float) -> str:
+    return str(np.datetime64(math.floor(days), "D"))
+
+
+def _values(columns: list[Label], written: Callable[[float], str]) -> str:
     """From each column, its distinct words or the ends of its range."""
     words = [one for one in columns if isinstance(one, Words)]
     if words:
@@ -85,7 +92,7 @@ def _values(columns: list[Label]) -> str:
     else:
         values = np.concatenate([np.asarray(one) for one in columns])
         gaps = int(np.isnan(values).sum())
-        shown = f"{np.nanmin(values):.6g} to {np.nanmax(values):.6g}" if gaps < len(values) else ""
+        shown = f"{written(np.nanmin(values))} to {written(np.nanmax(values))}" if gaps < len(values) else ""
     return "; ".join(filter(None, [shown, f"{gaps:,} empty" if gaps else ""]))
 
 
@@ -100,6 +107,12 @@ def _features(columns: Columns) -> Iterator[tuple[str, str, Label | None]]:
             yield name, "categories", columns.categories[name]
 
 
+def _as_dates(data: PartyData, name: str, part: str) -> str:
+    if folded(name) in data.ages:
+        return "dates, as the days to the row's moment"
+    return _DATES if part == "numbers" and data.times.get(folded(name)) in (DATES, LOCAL, ZONED) else part
+
+
 def _of_one(data: PartyData) -> Iterator[tuple[str, str, Label | None]]:
     held = set(data.column_names)
     for index, (name, label) in enumerate(zip(data.keys.label, data.labels, strict=False)):
@@ -109,7 +122,7 @@ def _of_one(data: PartyData) -> Iterator[tuple[str, str, Label | None]]:
     for columns in (data.columns, *(part.columns for part in data.parts.values())):
         for name, part, values in _features(columns):
             if name in held:
-                yield name, "dates, as the days to the row's moment" if folded(name) in data.ages else part, values
+                yield name, _as_dates(data, name, part), values
     yield from (
         (name, part, None) for key, part in _PARTS.items() for name in as_list(getattr(data.keys, key)) if name in held
     )
@@ -138,7 +151,8 @@ def readings(feature: Feature, parties: Mapping[str, PartyData], layout: Layout)
             found[spellings.setdefault(folded(name), name), part][party] = values
     for (name, part), held in found.items():
         columns = [one for one in held.values() if one is not None]
-        yield Reading(name, part, list(held), _values(columns) if columns else "")
+        written = _day if part == _DATES else "{:.6g}".format
+        yield Reading(name, part, list(held), _values(columns, written) if columns else "")
 
 
 @dataclass(frozen=True)

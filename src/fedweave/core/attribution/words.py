@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedweave.core.attribution.fragments import Fragments
+from fedweave.core.attribution.titles import AGGREGATE, OF_AN_END, plain
 from fedweave.data import chemistry
 from fedweave.data.derived import is_derived
 from fedweave.data.party import PartyData
@@ -15,50 +16,10 @@ from fedweave.data.special import code_column, is_code_column
 from fedweave.data.time_units import DATES, LOCAL, ZONED
 from fedweave.names import folded
 
-_EDGES = {None: "edges", " in": "incoming edges", " out": "outgoing edges"}
-_NEIGHBOURS = {None: "neighbours", " in": "senders", " out": "receivers"}
-_STATISTICS = {
-    "sum": "total",
-    "mean": "mean",
-    "least": "lowest",
-    "most": "highest",
-    "range": "range of",
-    "deviation": "spread of",
-    "mean rank": "mean rank of",
-    "high end": "high end of",
-    "low end": "low end of",
-}
-_SIDE = "(?P<side> in| out)?"
-_STATISTIC = f"(?P<statistic>{'|'.join(_STATISTICS)}) of (?P<column>.*?)"
-_COUNT = re.compile(f"derived: (?P<what>edges|neighbours){_SIDE}(?P<relation>, .*)?", re.DOTALL)
-_SUMMARY = re.compile(f"derived: {_STATISTIC}{_SIDE}", re.DOTALL)
-_AGGREGATE = re.compile(f"{_STATISTIC} over (?P<group>(?:(?! over ).)*)", re.DOTALL)
-_OF_AN_END = re.compile(
-    r"(?!.* of earlier edges )(?P<column>.*?)(?: in nodes\b.*)? of (?P<end>the (?:source|target|\w+ end))", re.DOTALL
-)
 _FINGERPRINT = re.compile(r"fingerprint (\d+)")
 _OF_MOLECULES = {"number of nodes": "heavy atoms", "number of edges": "bonds"}
 _CALENDAR = 700_000
 """Days on either side of 1970 that a date can hold."""
-
-
-def plain(name: str) -> str:
-    """The name of an input that fedweave derives. Any other stays as it is."""
-    end = _OF_AN_END.fullmatch(name)
-    if end:
-        return f"{plain(end['column'])} at {end['end']}"
-    count = _COUNT.fullmatch(name)
-    if count:
-        things = _EDGES if count["what"] == "edges" else _NEIGHBOURS
-        return f"number of {things[count['side']]}{count['relation'] or ''}"
-    summary = _SUMMARY.fullmatch(name)
-    if summary:
-        return f"{_STATISTICS[summary['statistic']]} {summary['column']} of {_EDGES[summary['side']]}"
-    aggregate = _AGGREGATE.fullmatch(name)
-    if aggregate:
-        group = re.sub(r"neighbours( in| out)\b", lambda found: _NEIGHBOURS[found[1]], aggregate["group"])
-        return f"{_STATISTICS[aggregate['statistic']]} {plain(aggregate['column'])} among its {group}"
-    return name.removeprefix("derived: ")
 
 
 def _unlogged(value: float) -> float:
@@ -159,7 +120,7 @@ class Wording:
             return Said(self.title(name), _rounded(chemistry.descriptor_value(name, value)))
         if np.isnan(value):
             return Said(plain(name), state="is missing")
-        found = _OF_AN_END.fullmatch(name) or _AGGREGATE.fullmatch(name)
+        found = OF_AN_END.fullmatch(name) or AGGREGATE.fullmatch(name)
         if found and is_derived(found["column"]) and found.groupdict().get("statistic") in (None, "least", "most"):
             return Said(plain(name), _rounded(float(f"{_unlogged(value):.6g}")))  # It has been a 32-bit number.
         if "derived: " in name or " of earlier edges " in name:

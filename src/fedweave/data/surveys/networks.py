@@ -193,8 +193,8 @@ class _Guesser:
         ]
         if unused:
             self.notes.append(
-                f"Further edge columns: {', '.join(unused[:10])}. One may be named as data.weight; "
-                "data.derive = true derives node features from those with numbers."
+                f"Further edge columns: {', '.join(unused[:10])}. One may be named as data.weight. "
+                "`fedweave check` says which of them give the nodes further features."
             )
 
     def guess_split(self) -> None:

@@ -107,10 +107,7 @@ def _from_tables(folder: Path, tables: dict[Path, Table], given: Party, *, asked
         else:
             survey.notes.append(f"{path} is left out: its columns are not those of {main.name}")
     if key == "table" and not asked:
-        survey.notes.append(
-            f"{folder}: no edge table was found, so each row of {main.name} stands by itself; "
-            "if its rows are edges, add a node table"
-        )
+        survey.notes.append("Each row stands by itself: no edge table was found. If rows are edges, add a node table.")
     return survey
 
 

@@ -67,4 +67,4 @@ def _write(folder: Path) -> None:
     write_tables(folder, _JOB, firms, {"table": "firms.csv"})
 
 
-DEMO = Demo("credit", "A bank and an invoice agency build a credit scorecard under encryption", _write, rank=60)
+DEMO = Demo("credit", "A bank and an invoice agency build a credit scorecard on secret shares", _write, rank=60)
