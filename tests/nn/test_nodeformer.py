@@ -99,8 +99,35 @@ def test_leaving_out_negligible_keys_costs_only_rounding(monkeypatch, dtype, tem
     kept, contributors = [], kernels.contributors
     monkeypatch.setattr(kernels, "contributors", lambda *rows: kept.append(contributors(*rows)) or kept[-1])
     tuned, literal = both_forms(*problem(4000, dtype, heads=1, samples=2, temperature=temperature))
-    assert kept and all(len(nodes) < 2000 for nodes in kept)
+    assert kept and all(needed.any(1).sum() < 2000 for needed in kept)
     torch.testing.assert_close(tuned, literal, rtol=0, atol=200 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("temperature", [0.05, 0.25, 1.0])
+def test_the_keys_left_out_hold_less_of_any_sum_than_rounding_loses(temperature):
+    torch.manual_seed(0)
+    keys = (2 * torch.randn(3000, 2, 7)).softmax(0)
+    noise = (Randomness(0, 0, 0).gumbel((2, 3, 3000), keys) / temperature).softmax(2)
+    terms = torch.einsum("hkn,nhm->hkmn", noise.double(), keys.double())
+    needed = kernels.contributors(keys, noise, terms.sum(3).float())
+    left_out = (terms * ~needed[:, :, None]).sum(3) / terms.sum(3)
+    assert left_out.max() < torch.finfo(torch.float32).eps / 2
+    assert (needed.float().mean() < 0.5) == (temperature < 1)
+
+
+@pytest.mark.parametrize("temperature, together", [(0.05, False), (1.0, True)])
+def test_samples_summed_together_or_one_by_one_equal_the_formulas(monkeypatch, temperature, together):
+    groups, grouped = [], kernels._groups
+    monkeypatch.setattr(kernels, "_groups", lambda *rows: groups.extend(grouped(*rows)) or grouped(*rows))
+    tuned, literal = both_forms(*problem(100, temperature=temperature, samples=4, random_features=8))
+    assert {group.samples == slice(0, 4) for group in groups} == {together}
+    torch.testing.assert_close(tuned, literal, rtol=1e-9, atol=1e-10)
+
+
+def test_elu_equals_torchs_over_the_whole_range():
+    z = torch.tensor([[-torch.inf, -200, -17, -1, -1e-4, -1e-9, 0, 1e-9, 1, 200, torch.inf, torch.nan]])
+    expected = torch.nn.functional.elu(z)
+    torch.testing.assert_close(kernels.Elu.apply(z), expected, rtol=0, atol=2e-7, equal_nan=True)
 
 
 @pytest.mark.parametrize("nodes, num_edges", [(1, 0), (1, 2), (5, 0)])

@@ -128,8 +128,8 @@ def learned_graph(
         summary = stream.summary(chosen)
         queries, keys = stream.z.new_empty(2, x.shape[0], chosen.heads * len(chosen.projection))
         for part, z in stream.chunks():
-            _, features, peak = chosen.summarise(z, chosen.projection)
-            keys[part] = chosen.key_shares(features, peak, summary).flatten(1)
+            own, shares = chosen.summarise(z, chosen.projection)
+            keys[part] = chosen.key_shares(shares, own, summary).flatten(1)
             queries[part] = chosen.queries(z, chosen.projection, summary).flatten(1)
         weights, sources = top_products(queries, keys, k, device=stream.device)
     targets = torch.arange(len(sources), device=sources.device).repeat_interleave(sources.shape[1])

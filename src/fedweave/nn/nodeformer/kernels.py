@@ -4,23 +4,18 @@ A nodes x samples x features product exists for one chunk at a time, and is rebu
 back. Nothing here calls a collective. Shapes use N nodes, H heads, K samples, m random features
 and width d. `products` is the type of the large matrix products; sums over chunks keep the type
 of the input.
-
-Attention inside each graph of a batch.
-
-Graphs of like size are padded into a group. A graph's key sums can outweigh its nodes, so they
-are not kept: the backward pass recomputes each group.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.utils.checkpoint import checkpoint
 
 from fedweave.nn.context import Context
 from fedweave.nn.sparse import SparseMatrix, sampled_product
@@ -31,6 +26,8 @@ DEVICE_CHUNK = 2**26
 """Elements in a chunk on an accelerator: enough to hide the cost of a launch."""
 NO_NODES = -1e6
 """Stands for the logarithm of an empty sum. Finite, so that it can cross to another party."""
+LOG2_E = math.log2(math.e)
+"""Turns exp into exp2, which takes half the time on a CPU."""
 
 
 @dataclass(frozen=True)
@@ -75,6 +72,8 @@ class Summary:
 def chunks(rows: Tensor, elements_per_row: int) -> list[slice]:
     budget = CPU_CHUNK if rows.device.type == "cpu" else DEVICE_CHUNK
     size = max(1, budget // elements_per_row)
+    if size > 16:
+        size -= size % 16  # Whole vector registers, and aligned rows for tensor cores.
     return [slice(start, start + size) for start in range(0, len(rows), size)]
 
 
@@ -83,36 +82,18 @@ def log_floor(dtype: torch.dtype) -> float:
     return 0.8 * math.log(torch.finfo(dtype).tiny)
 
 
-def exp_below_peak_(logits: Tensor) -> Tensor:
-    """Turn `logits` into exp(logits - peak) in place, and return the peak: the maximum over nodes."""
-    if not len(logits):
-        return logits.new_full(logits.shape[1:], NO_NODES)
-    peak = logits.amax(0)
-    for part in chunks(logits, peak.numel()):
-        logits[part].sub_(peak).clamp_(min=log_floor(logits.dtype)).exp_()
-    return peak
+def exp_below_(logits: Tensor, peak: Tensor) -> Tensor:
+    """Turn `logits` into exp(logits - peak) in place."""
+    return logits.sub_(peak).clamp_(min=log_floor(logits.dtype)).mul_(LOG2_E).exp2_()
 
 
-def _outer(per_sample: Tensor, per_feature: Tensor, products: torch.dtype) -> Tensor:
-    """`[n, H, K]` and `[n, H, m]` to `[n, H·K·m]`."""
-    return (per_sample.to(products)[..., None] * per_feature.to(products)[:, :, None]).flatten(1)
-
-
-def _per_head(rows: Tensor, matrices: Tensor) -> Tensor:
-    """`[n, H, a]` times `[H, a, b]` gives `[n, H, b]`."""
-    return torch.bmm(rows.transpose(0, 1), matrices).transpose(0, 1)
-
-
-def _over_nodes(left: Tensor, right: Tensor) -> Tensor:
-    """`[n, H, a]` and `[n, H, b]` to their summed outer products, `[H, a, b]`."""
-    return torch.bmm(left.permute(1, 2, 0), right.transpose(0, 1))
-
-
-def _wide_product(left: Tensor, right: Tensor) -> Tensor:
-    if left.device.type != "cpu":
-        return left @ right
-    # At these shapes MKL can take twice as long to overwrite its output as to add to it.
-    return left.new_zeros(len(left), right.shape[1]).addmm_(left, right)
+def _column_peaks(rows: Tensor) -> Tensor:
+    """`rows.amax(0)`. Side by side, 32 rows fill whole vector registers, which is several times faster."""
+    whole = len(rows) - len(rows) % 32
+    if not whole:
+        return rows.amax(0)
+    peaks = rows[:whole].unflatten(0, (-1, 32)).amax(0)
+    return torch.cat([peaks, rows[whole:]]).amax(0)
 
 
 def _add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
@@ -123,50 +104,72 @@ def _add_product_(total: Tensor, left: Tensor, right: Tensor) -> None:
 
 
 def contributors(keys: Tensor, noise: Tensor, totals: Tensor) -> Tensor:
-    """The nodes that the sums need: the others together hold less of any sum than rounding loses.
+    """`[H, K, N]`: the nodes that each sample needs. The others together hold less of any sum than rounding loses.
 
     Gumbel weights are so heavy-tailed that at a temperature of 0.25 most nodes of a large graph
-    drop out. A node's shares of all the sums, added up, bound its share of each.
+    drop out. A node's shares of all a sample's sums, added up, bound its share of each.
     """
-    shares = torch.bmm(totals.reciprocal(), keys.permute(1, 2, 0)).mul_(noise.permute(1, 2, 0)).sum((0, 1))
-    shares, nodes = shares.sort()
-    return nodes[~(shares.cumsum(0) < torch.finfo(keys.dtype).eps / 2)]
+    shares = torch.bmm(totals.reciprocal(), keys.permute(1, 2, 0)).mul_(noise)
+    budget = torch.finfo(keys.dtype).eps / 2
+    cut = shares.new_full((), budget / max(1, len(keys)))
+    # Σ min(share, cut) bounds what is left out. It is concave, so no rise of the cut takes it past the budget.
+    for _ in range(3):
+        cut = cut * (budget / shares.clamp(max=cut).sum(2, keepdim=True))
+    return ~(shares < cut)
 
 
-def _key_features(z: Tensor, weight: Tensor, bias: Tensor, projection: Tensor) -> tuple[Tensor, Tensor]:
-    """exp(Ωk - |k|²/2 - peak) for k = z·weightᵀ + bias, `[N, H, m]`, and the peak, `[H, m]`."""
-    num_features, width = projection.shape
-    features = z.new_empty(len(z), len(weight) // width, num_features)
-    for part in chunks(z, 4 * len(weight)):
-        k = torch.addmm(bias, z[part], weight.T).view(-1, width)
-        logits = torch.mm(k, projection.T, out=features[part].view(-1, num_features))
-        logits.sub_(k.square_().sum(1, keepdim=True), alpha=0.5)
-    return features, exp_below_peak_(features)
+class _Group(NamedTuple):
+    """A chunk of the nodes that some samples of one head need."""
+
+    head: int
+    samples: slice
+    nodes: Tensor
+
+    def noise(self, noise: Tensor) -> Tensor:
+        """`[n, samples, 1]`."""
+        return noise[self.head, self.samples].index_select(1, self.nodes).T.contiguous()[..., None]
+
+    def weights(self, noise: Tensor, keys: Tensor) -> Tensor:
+        """noise·key, `[n, samples·m]`."""
+        return (keys[:, self.head].index_select(0, self.nodes)[:, None] * self.noise(noise)).flatten(1)
 
 
-def _back_through_keys(
-    of_keys: Tensor, keys: Tensor, z: Tensor, weight: Tensor, bias: Tensor, projection: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The gradients of `z`, `weight` and `bias` in `_key_features`. It overwrites `of_keys`."""
-    of_z = z.new_empty(z.shape)
-    of_weight = torch.zeros_like(weight)
-    of_bias = torch.zeros_like(bias)
-    for part in chunks(z, 4 * len(weight)):
-        of_logits = of_keys[part].mul_(keys[part]).flatten(0, 1)
-        k = torch.addmm(bias, z[part], weight.T).view(len(of_logits), -1)
-        of_k = k.mul_(of_logits.sum(1, keepdim=True)).addmm_(of_logits, projection, beta=-1)
-        of_k = of_k.view(-1, len(weight))
-        torch.mm(of_k, weight, out=of_z[part])
-        of_weight.addmm_(of_k.T, z[part])
-        of_bias.add_(of_k.sum(0))
-    return of_z, of_weight, of_bias
+def _groups(needed: Tensor, elements_per_sample: int) -> Iterator[_Group]:
+    """A head's samples go together if they need mostly the same nodes, and else one by one."""
+    for head, rows in enumerate(needed):
+        together = 2 * rows.count_nonzero() >= len(rows) * rows.amax(0).count_nonzero()
+        size = len(rows) if together else 1
+        for first in range(0, len(rows), size):
+            samples = slice(first, first + size)
+            nodes = rows[samples].amax(0).nonzero()[:, 0]
+            for part in chunks(nodes, size * elements_per_sample):
+                yield _Group(head, samples, nodes[part])
+
+
+def _key_features(z: Tensor, weight: Tensor, bias: Tensor, squares: Tensor, num_features: int) -> tuple[Tensor, Tensor]:
+    """exp(Ωk - |k|²/2 - peak), `[N, H, m]`, and the peak, `[H, m]`: the maximum over nodes."""
+    features = z.new_empty(len(z), len(weight) // len(squares), num_features)
+    if not len(z):
+        return features, z.new_full(features.shape[1:], NO_NODES)
+    parts = chunks(z, 4 * len(weight))
+    for part in parts:
+        y = torch.addmm(bias, z[part], weight.T).view(-1, len(squares))
+        lengths = y.square() @ squares
+        torch.sub(y[:, :num_features], lengths[:, None], alpha=0.5, out=features[part].flatten(0, 1))
+    peak = _column_peaks(features)
+    for part in parts:
+        exp_below_(features[part], peak)
+    return features, peak
 
 
 class SumKeys(torch.autograd.Function):
-    """The keys' side of attention. `noise` is `[N, H, rows]`: a row for each of the `samples`, and perhaps one more.
+    """The keys' side of attention. `noise` is `[H, rows, N]`: its first rows are the `samples`, and its last is ones.
 
-    Returns Σ noise·key·z for the samples, `[H, K, m, d]`; Σ noise·key for all rows, `[H, rows, m]`; and then what
-    `_key_features` does.
+    For each head, y = z·weightᵀ + bias starts with the m numbers Ωk, and |k|² is y²·`squares`.
+    A key is exp(Ωk - |k|²/2 - offset), with the constant offset that makes a feature's keys add up to 1.
+
+    Returns Σ noise·key·z for the samples, `[H, K, m, d]`; Σ noise·key for all rows, `[H, rows, m]`;
+    key / Σ key, `[N, H, m]`, which has the keys' values but not their gradient; and the offset, `[H, m]`.
     """
 
     @staticmethod
@@ -175,50 +178,71 @@ class SumKeys(torch.autograd.Function):
         z: Tensor,
         weight: Tensor,
         bias: Tensor,
-        projection: Tensor,
+        squares: Tensor,
+        num_features: int,
         noise: Tensor,
         samples: int,
         products: torch.dtype,
     ) -> Any:
-        keys, peak = _key_features(z, weight, bias, projection)
-        totals = _over_nodes(noise, keys)
-        drawn = noise[:, :, :samples]
-        if samples < noise.shape[2]:
-            nodes = contributors(keys, drawn, totals[:, :samples])
-        else:
-            nodes = torch.arange(len(z), device=z.device)
-        sums = z.new_zeros(z.shape[1], totals[:, :samples].numel())
-        for part in chunks(nodes, sums.shape[1]):
-            own_noise, own_keys, own_z = (rows.index_select(0, nodes[part]) for rows in (drawn, keys, z))
-            _add_product_(sums, own_z.to(products).T, _outer(own_noise, own_keys, products))
-        ctx.save_for_backward(z, weight, bias, projection, noise, keys, nodes)
+        keys, peak = _key_features(z, weight, bias, squares, num_features)
+        totals = noise @ keys.transpose(0, 1)
+        plain = totals[:, -1].clamp(min=1)  # Below 1 only without nodes.
+        keys /= plain
+        totals /= plain[:, None]
+        offset = peak + plain.log()
+        needed = contributors(keys, noise[:, :samples], totals[:, :samples])
+        ctx.groups = list(_groups(needed, 2 * num_features))
+        sums = z.new_zeros(len(totals), samples, num_features, z.shape[1])
+        for group in ctx.groups:
+            own_sums = sums[group.head, group.samples].flatten(0, 1)
+            own_z = z.index_select(0, group.nodes).to(products)
+            _add_product_(own_sums, group.weights(noise, keys).to(products).T, own_z)
+        ctx.save_for_backward(z, weight, bias, squares, noise, keys)
         ctx.products = products
-        ctx.mark_non_differentiable(peak)
-        return sums.T.unflatten(0, (len(totals), samples, -1)), totals, keys, peak
+        ctx.mark_non_differentiable(offset)
+        return sums, totals, keys, offset
 
     @staticmethod
     @once_differentiable
-    def backward(ctx: Any, of_sums: Tensor, of_totals: Tensor, of_keys: Tensor, _: Tensor) -> Any:
-        z, weight, bias, projection, noise, keys, nodes = ctx.saved_tensors
-        shape = of_sums.shape[:3]
-        of_sums = of_sums.flatten(0, 2).to(ctx.products)
-        of_keys = _per_head(noise, of_totals).contiguous().add_(of_keys)
-        of_values = z.new_zeros(len(nodes), z.shape[1])
-        for part in chunks(nodes, len(of_sums)):
-            own_noise, own_keys, own_z = (rows.index_select(0, nodes[part]) for rows in (noise, keys, z))
-            own_noise = own_noise[:, :, : shape[1]]
-            _add_product_(of_values[part], _outer(own_noise, own_keys, ctx.products), of_sums)
-            of_weights = _wide_product(own_z.to(ctx.products), of_sums.T).unflatten(1, shape)
-            of_keys.index_add_(0, nodes[part], of_weights.mul_(own_noise[..., None]).sum(2, dtype=z.dtype))
-        of_z, of_weight, of_bias = _back_through_keys(of_keys, keys, z, weight, bias, projection)
-        return of_z.index_add_(0, nodes, of_values), of_weight, of_bias, None, None, None, None
+    def backward(ctx: Any, of_sums: Tensor, of_totals: Tensor, of_shares: Tensor, _: Tensor) -> Any:
+        z, weight, bias, squares, noise, keys = ctx.saved_tensors
+        of_sums = of_sums.to(ctx.products)
+        of_totals = of_totals.clone()
+        of_totals[:, -1] -= (of_shares * keys).sum(0)  # The shares' denominator is the last row's total.
+        of_keys = torch.baddbmm(of_shares.transpose(0, 1), noise.mT, of_totals)
+        of_z = z.new_zeros(z.shape)
+        for group in ctx.groups:
+            of_own_sums = of_sums[group.head, group.samples].flatten(0, 1)
+            of_values = group.weights(noise, keys).to(ctx.products) @ of_own_sums
+            of_z.index_add_(0, group.nodes, of_values.to(z.dtype))
+            own_z = z.index_select(0, group.nodes).to(ctx.products)
+            of_weights = (own_z @ of_own_sums.T).unflatten(1, (-1, keys.shape[2])).mul_(group.noise(noise))
+            of_keys[group.head].index_add_(0, group.nodes, of_weights.sum(1, dtype=z.dtype))
+        of_weight = torch.zeros_like(weight)
+        of_bias = torch.zeros_like(bias)
+        for part in chunks(z, 4 * len(weight)):
+            of_logits = of_keys[:, part].transpose(0, 1).mul_(keys[part])
+            y = torch.addmm(bias, z[part], weight.T).view(len(of_logits), -1, len(squares))
+            of_y = y.mul_(-squares).mul_(of_logits.sum(2, keepdim=True))
+            of_y[:, :, : keys.shape[2]].add_(of_logits)
+            of_y = of_y.flatten(1)
+            of_z[part].addmm_(of_y, weight)
+            of_weight.addmm_(of_y.T, z[part])
+            of_bias.add_(of_y.sum(0))
+        return of_z, of_weight, of_bias, None, None, None, None, None
+
+
+def _outer(per_sample: Tensor, per_feature: Tensor, products: torch.dtype) -> Tensor:
+    """`[H, K, n]` and `[H, m, n]` to `[H·K·m, n]`."""
+    return (per_sample.to(products)[:, :, None] * per_feature.to(products)[:, None]).flatten(0, 2)
 
 
 class ReadSums(torch.autograd.Function):
     """The queries' side. `weight` is `[H·m, d]`, `sums` `[H, K, m, d]` and `totals` `[H, K, m]`.
 
     Returns `start` plus (query·sums) / (query·totals) of all heads and samples, `[N, d]`; and the queries,
-    softmax(z·weightᵀ + bias), `[N, H, m]`.
+    softmax(z·weightᵀ + bias), `[N, H, m]`. Inside a chunk the nodes are the last axis, so that every
+    operation runs along a long row, whatever K and m are.
     """
 
     @staticmethod
@@ -232,43 +256,45 @@ class ReadSums(torch.autograd.Function):
         start: Tensor,
         products: torch.dtype,
     ) -> Any:
-        heads, samples, num_features = totals.shape
+        heads, _, num_features = totals.shape
         sums = sums.flatten(0, 2).to(products)
         queries = z.new_empty(len(z), heads, num_features)
-        inverse = z.new_empty(len(z), heads, samples)
         out = z.new_empty(z.shape)
         for part in chunks(z, 2 * len(sums)):
-            logits = torch.addmm(bias, z[part], weight.T).view(-1, heads, num_features)
-            torch.softmax(logits, 2, out=queries[part])
-            torch.reciprocal(_per_head(queries[part], totals.mT), out=inverse[part])
-            _add_product_(out[part].copy_(start), _outer(inverse[part], queries[part], products), sums)
-        ctx.save_for_backward(z, weight, sums, totals, queries, inverse)
+            own = torch.addmm(bias[:, None], weight, z[part].T).view(heads, num_features, -1).softmax(1)
+            inverse = torch.bmm(totals, own).reciprocal_()
+            _add_product_(out[part].copy_(start), _outer(inverse, own, products).T, sums)
+            queries[part] = own.permute(2, 0, 1)
+        ctx.save_for_backward(z, weight, sums, totals, queries)
         return out, queries
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, of_out: Tensor, of_queries: Tensor) -> Any:
         """Scaling a query leaves the output as it is, so only `of_queries` needs the softmax's second term."""
-        z, weight, sums, totals, queries, inverse = ctx.saved_tensors
+        z, weight, sums, totals, queries = ctx.saved_tensors
         of_z = z.new_empty(z.shape)
-        of_weight = weight.new_zeros(weight.T.shape)
+        of_weight = torch.zeros_like(weight)
         of_bias = weight.new_zeros(len(weight))
-        of_sums = totals.new_zeros(sums.T.shape)
+        of_sums = totals.new_zeros(sums.shape)
         of_totals = torch.zeros_like(totals)
         for part in chunks(z, 2 * len(sums)):
+            of_query_logits = of_queries[part] * queries[part]
+            of_query_logits.addcmul_(of_query_logits.sum(2, keepdim=True), queries[part], value=-1)
+            own = queries[part].permute(1, 2, 0).contiguous()
+            inverse = torch.bmm(totals, own).reciprocal_()
             gradient = of_out[part].to(sums.dtype)
-            weights = _outer(inverse[part], queries[part], sums.dtype)
-            _add_product_(of_sums, gradient.T, weights)
-            terms = _wide_product(gradient, sums.T).mul_(weights).unflatten(1, totals.shape)
-            of_denominators = terms.sum(3, dtype=z.dtype).mul_(inverse[part]).neg_()
-            of_totals.add_(_over_nodes(of_denominators, queries[part]))
-            centre = torch.linalg.vecdot(of_queries[part], queries[part])[..., None]
-            slopes = _per_head(of_denominators, totals).add_(of_queries[part]).sub_(centre)
-            of_logits = terms.sum(2, dtype=z.dtype).addcmul_(slopes, queries[part]).flatten(1)
-            torch.mm(of_logits, weight, out=of_z[part])
-            of_weight.addmm_(z[part].T, of_logits)
-            of_bias.add_(of_logits.sum(0))
-        return of_z, of_weight.T, of_bias, of_sums.T.unflatten(0, totals.shape), of_totals, of_out.sum(0), None
+            weights = _outer(inverse, own, sums.dtype)
+            _add_product_(of_sums, weights, gradient)
+            terms = (sums @ gradient.T).mul_(weights).unflatten(0, totals.shape)
+            of_denominators = terms.sum(2, dtype=z.dtype).mul_(inverse).neg_()
+            of_totals.baddbmm_(of_denominators, own.mT)
+            of_logits = terms.sum(1, dtype=z.dtype).addcmul_(torch.bmm(totals.mT, of_denominators), own)
+            of_logits = of_logits.add_(of_query_logits.permute(1, 2, 0)).flatten(0, 1)
+            torch.mm(of_logits.T, weight, out=of_z[part])
+            of_weight.addmm_(of_logits, z[part])
+            of_bias.add_(of_logits.sum(1))
+        return of_z, of_weight, of_bias, of_sums.unflatten(0, totals.shape), of_totals, of_out.sum(0), None
 
 
 class EdgeLikelihood(torch.autograd.Function):
@@ -295,53 +321,17 @@ class EdgeLikelihood(torch.autograd.Function):
         return torch.stack(of_queries, 1), torch.stack(of_keys, 1), None
 
 
-def attend_separately(
-    query_logits: Tensor, key_logits: Tensor, noise: Tensor, z: Tensor, batch: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Attend within the graphs that `batch` `[N]` numbers, in any order.
+class Elu(torch.autograd.Function):
+    """ELU in place, as max(z, exp(min(z, 0)) - 1). On a CPU, torch's own is slowed by expm1."""
 
-    Args:
-        query_logits, key_logits: `[N, H, m]`, the logarithms of the random features.
-        noise: `[N, H, K]`, added to the keys' logarithms.
-        z: `[N, d]`.
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Tensor:
+        for part in chunks(z, 4 * z.shape[1]):
+            z[part].clamp_(min=z[part].clamp(max=0).mul_(LOG2_E).exp2_().sub_(1))
+        ctx.mark_dirty(z)
+        ctx.save_for_backward(z)
+        return z
 
-    Returns:
-        The attended mean of `z`, `[N, H, d]`; then queries and keys, `[N, H, m]`, whose product
-        for two nodes of one graph is their attention without noise.
-    """
-    sizes = batch.unique(return_counts=True)[1]
-    starts = sizes.cumsum(0) - sizes
-    by_graph = batch.argsort(stable=True)
-    size_class = sizes.float().log2().ceil()
-    per_node = noise.shape[2] * key_logits.shape[1:].numel()
-    slots = []
-    masks = []
-    for value in size_class.unique():
-        graphs = (size_class == value).nonzero()[:, 0]
-        places = torch.arange(int(sizes[graphs].max()), device=batch.device)
-        for part in chunks(graphs, per_node * max(len(places), z.shape[1]) // 8 + 1):
-            masks.append(places < sizes[graphs[part], None])
-            slots.append(by_graph[starts[graphs[part], None] + places * masks[-1]])
-    # One gather and one split for all groups: a gather for each would cost N on the way back.
-    nodes = torch.cat([slot.flatten() for slot in slots])
-    lengths = [mask.numel() for mask in masks]
-    groups = [rows.index_select(0, nodes).split(lengths) for rows in (query_logits, key_logits, noise, z)]
-    results = [
-        checkpoint(_attend, *group, use_reentrant=False, preserve_rng_state=False)
-        for group in zip(masks, *groups, strict=True)
-    ]
-    real = torch.cat([mask.flatten() for mask in masks]).nonzero()[:, 0]
-    back = real[nodes[real].argsort()]
-    means, queries, keys = (torch.cat(parts).index_select(0, back) for parts in zip(*results, strict=True))
-    return means, queries, keys
-
-
-def _attend(mask: Tensor, *rows: Tensor) -> tuple[Tensor, ...]:
-    query_logits, key_logits, noise, z = (part.unflatten(0, mask.shape) for part in rows)
-    key_logits = key_logits.masked_fill(~mask[..., None, None], -torch.inf)
-    noisy = key_logits[:, :, :, None] + noise[..., None]
-    key_means = torch.einsum("gnhkm,gnd->ghkmd", noisy.softmax(1), z)
-    choice = (query_logits[:, :, :, None] + noisy.logsumexp(1, keepdim=True)).softmax(4)
-    means = torch.einsum("gnhkm,ghkmd->gnhd", choice, key_means) / noise.shape[3]
-    queries = (query_logits + key_logits.logsumexp(1, keepdim=True)).softmax(3)
-    return tuple(part.flatten(0, 1) for part in (means, queries, key_logits.softmax(1)))
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        return torch.ops.aten.elu_backward(gradient, 1, 1, 1, is_result=True, self_or_result=ctx.saved_tensors[0])

@@ -12,8 +12,9 @@ from torch.nn.functional import linear
 from fedweave.nn.context import ONE_MACHINE, Context
 from fedweave.nn.graph import Graph
 from fedweave.nn.nodeformer import kernels
-from fedweave.nn.nodeformer.kernels import Summary, attend_separately
+from fedweave.nn.nodeformer.kernels import Summary
 from fedweave.nn.nodeformer.relations import as_graph, edge_weights, has_foreign_nodes, relation
+from fedweave.nn.nodeformer.separate import attend_separately
 
 _EVALUATION, _TRAINING, _NOISE = range(3)
 
@@ -196,22 +197,20 @@ class NodeFormerLayer(nn.Module):
         self.randomness.step += 1
         return projection, noise
 
-    def summarise(self, z: Tensor, projection: Tensor, noise: Tensor | None = None) -> tuple[Summary, Tensor, Tensor]:
-        """The summary of these nodes; their key features divided by exp(peak); and that peak."""
-        weight = self.key.weight * self._scale
-        bias = self.key.bias * self._scale
-        plain = z.new_zeros(len(z), self.heads, 1)
-        weights = plain if noise is None else torch.cat([noise, plain], dim=2)
-        shift = kernels.exp_below_peak_(weights)[..., None]
+    def summarise(self, z: Tensor, projection: Tensor, noise: Tensor | None = None) -> tuple[Summary, Tensor]:
+        """The summary of these nodes, and `[N, H, m]`: each one's share of each feature, among them."""
+        plain = z.new_zeros(self.heads, 1, len(z))
+        weights = plain if noise is None else torch.cat([noise.permute(1, 2, 0), plain], dim=1)
+        shift = weights.amax(2, keepdim=True) if len(z) else z.new_zeros(())
+        kernels.exp_below_(weights, shift)
         samples = 1 if noise is None else noise.shape[2]
-        sums, totals, keys, peak = kernels.SumKeys.apply(
-            z, weight, bias, projection, weights, samples, self._products(z)
+        sums, totals, shares, offset = kernels.SumKeys.apply(
+            z, *self._key_map(projection), len(projection), weights, samples, self._products(z)
         )
         if not len(z):
             totals = totals + 1
-            shift = torch.zeros_like(shift)
         means = sums / totals[:, : sums.shape[1], :, None]
-        return Summary(means, totals.log() + peak[:, None] + shift), keys, peak
+        return Summary(means, totals.log() + offset[:, None] + shift), shares
 
     def shared(self, summary: Summary, context: Context) -> Summary:
         """The summary of all the nodes that this layer attends to."""
@@ -223,9 +222,9 @@ class NodeFormerLayer(nn.Module):
         """`[N, H, m]`: the share of each node's attention that passes through each random feature."""
         return self._query_logits(z, projection, summary.log_totals[:, -1]).softmax(2)
 
-    def key_shares(self, keys: Tensor, peak: Tensor, summary: Summary) -> Tensor:
-        """`[N, H, m]`: each node's share of each feature. u attends to v by `queries[u] · shares[v]`."""
-        return keys * (peak - summary.log_totals[:, -1]).exp()
+    def key_shares(self, shares: Tensor, own: Summary, summary: Summary) -> Tensor:
+        """Shares among `own` nodes as shares among all. u attends to v by `queries[u] · key_shares[v]`."""
+        return shares if own is summary else shares * (own.log_totals[:, -1] - summary.log_totals[:, -1]).exp()
 
     def read(self, z: Tensor, projection: Tensor, summary: Summary) -> tuple[Tensor, Tensor]:
         """The output without relational bias, `[N, channels]`, and the `queries`."""
@@ -248,10 +247,10 @@ class NodeFormerLayer(nn.Module):
 
     def _attend(self, z: Tensor, context: Context, edge_term: bool) -> tuple[Tensor, Tensor, Tensor]:
         projection, noise = self.draw(z)
-        summary, keys, peak = self.summarise(z, projection, noise)
-        summary = self.shared(summary, context)
+        own, keys = self.summarise(z, projection, noise)
+        summary = self.shared(own, context)
         if edge_term:
-            keys = self.key_shares(keys, peak, summary)
+            keys = self.key_shares(keys, own, summary)
         return *self.read(z, projection, summary), keys
 
     def _attend_separately(self, z: Tensor, batch: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -271,9 +270,27 @@ class NodeFormerLayer(nn.Module):
 
     def _query_map(self, projection: Tensor, offset: Tensor | float) -> tuple[Tensor, Tensor]:
         """The weight and the bias that give Ωq + offset for all heads. A query's -|q|²/2 cancels in every ratio."""
-        projection = projection * self._scale
-        weight = projection @ self.query.weight.unflatten(0, (self.heads, -1))
-        bias = self.query.bias.view(self.heads, -1) @ projection.T + offset
+        weight, bias = self._projected(self.query, projection)
+        return weight, (bias.view(self.heads, -1) + offset).flatten()
+
+    def _key_map(self, projection: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The weight and the bias that give y for all heads, and c: y starts with Ωk, and |k|² is y²·c.
+
+        A fresh projection's first block is orthogonal, so Ωk holds part of |k|², and y needs only the
+        remaining directions. A stored one may have been rounded, so there y holds all of k.
+        """
+        block = projection[: self.channels if self.training else 0]
+        basis = torch.linalg.qr(block.cpu().double().T, mode="complete").Q.T
+        directions = torch.cat([projection, basis[len(block) :].to(projection)])
+        squares = directions.square().sum(1).reciprocal()
+        squares[len(block) : len(projection)] = 0
+        return *self._projected(self.key, directions), squares
+
+    def _projected(self, linear_map: nn.Linear, directions: Tensor) -> tuple[Tensor, Tensor]:
+        """The weight and the bias that give each head's scaled output along `directions`."""
+        directions = directions * self._scale
+        weight = directions @ linear_map.weight.unflatten(0, (self.heads, -1))
+        bias = linear_map.bias.view(self.heads, -1) @ directions.T
         return weight.flatten(0, 1), bias.flatten()
 
     def _value_maps(self) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from fedweave.nn.context import ONE_MACHINE, Context
 from fedweave.nn.graph import Graph
+from fedweave.nn.nodeformer.kernels import Elu
 from fedweave.nn.nodeformer.layer import Attention, BiasTransform, NodeFormerLayer
 from fedweave.nn.nodeformer.relations import as_graph
 from fedweave.nn.sparse import Features, Linear, dropout
@@ -169,7 +170,7 @@ class NodeFormer(nn.Module):
         """Layer norm, activation and dropout. Depth 0 is the embedding."""
         z = self.norms[depth](z)
         if self.activation or depth == 0:
-            z = nn.functional.elu_(z)
+            z = Elu.apply(z) if z.is_cpu else nn.functional.elu_(z)
         return dropout(z, self.dropout, self.training)
 
     def read_out(self, depth: int, z: Tensor, logits: Tensor) -> Tensor:
@@ -177,4 +178,4 @@ class NodeFormer(nn.Module):
         if not self.jumping_knowledge and depth < len(self.layers):
             return logits
         weight = self.output.weight.split(z.shape[1], dim=1)[depth if self.jumping_knowledge else 0]
-        return logits.addmm_(z, weight.T)
+        return logits.addmm_(z, weight.contiguous().T)
