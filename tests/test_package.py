@@ -12,7 +12,7 @@ import pytest
 from fedweave.settings.site import Site
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_a_built_wheel_runs_the_demo_outside_the_checkout(tmp_path):

@@ -162,17 +162,18 @@ FILES = {
     "nodeformer.md": clone,
     "nodes.md": banks,
     "privacy.md": job_of_tables,
+    "reasons.md": trained,
     "rows.md": clients,
     "runs.md": job_of_tables,
     "sealed.md": banks,
     "strategies.md": job_of_tables,
+    "sweeps.md": job_of_tables,
     "transfer.md": bank_and_shop,
     "trust.md": job_of_banks,
     "vertical.md": loans,
     "Few labels": labelled_rows,
     "Forecasting": road,
     "Ratings": films,
-    "The reasons for a prediction": trained,
 }
 """By the title of a section or else by page, what writes the files that its commands need."""
 
