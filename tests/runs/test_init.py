@@ -17,6 +17,24 @@ def test_a_note_that_holds_for_all_parties_comes_once(tmp_path):
     assert notes.count("no edge table was found") == 1
 
 
+@pytest.mark.parametrize("name", ["Customer No", "account_number", "Kundennummer", "ClientRef", "customer"])
+def test_customer_numbers_in_any_order_are_ids_and_show_a_vertical_job(name, tmp_path):
+    bank = NODES.assign(id=7 * NODES.id + 1000).rename(columns={"id": name})
+    agency = bank[[name]].assign(arrears=NODES.id % 5)[::-1]
+    job, _ = guess(tmp_path, {"bank": {"loans.csv": bank}, "agency": {"bureau.csv": agency}})
+    assert (job.setting, job.data.id) == ("vertical", [name])
+
+
+@pytest.mark.parametrize(
+    "column",
+    [{"Reynolds number": NODES.x + 0.5}, {"number of visits": NODES.id**2}, {"Branch No": NODES.id % 3}],
+    ids=["fractions", "a count", "repeats"],
+)
+def test_other_numbers_are_no_ids(column, tmp_path):
+    job, _ = guess(tmp_path, {"a": {"rows.csv": NODES.drop(columns="id").assign(**column)}})
+    assert "id" not in job.party("a").given()
+
+
 @pytest.mark.parametrize(
     ("folders", "message"),
     [

@@ -1,5 +1,6 @@
 """Guesses the parts that the columns of one table of rows play."""
 
+import re
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -32,6 +33,8 @@ _LABEL_WORDS = ("class", "target", "outcome", "default", "polarity", "sentiment"
 """As part of a name, these mark a label only in a table's first or last columns, and with few values."""
 _TEXTS = ("text", "tweet", "review", "message", "comment", "sentence", "body", "content")
 _COUNTERS = ("index", "idx", "row", "rownum", "unnamed")
+_NUMBERED = re.compile(r"(.* )?(no|nr|num|number|ref|reference|key|\w*nummer)|customer|client|member|patient")
+"""The words of a name such as `Customer No`."""
 
 
 def place_files(survey: Survey, key: str, paths: Sequence[Path], folder: Path) -> None:
@@ -71,9 +74,15 @@ def _id_column(table: Table, names: Sequence[str], given: Party) -> str | None:
         values = cells.plain_numbers(table.columns[name])
         return _words_per_cell(table, name) < 1.5 if values is None else bool(np.all(np.diff(values) == 1))
 
+    def is_numbering(name: str) -> bool:
+        if not _NUMBERED.fullmatch(" ".join(name_words(name))):
+            return False
+        values = cells.plain_numbers(table.columns[name])
+        return counts_or_names(name) if values is None else bool(np.all(values % 1 == 0))
+
     first = [name for name in names[:1] if is_unique(table, name) and counts_or_names(name)]
     named = called(names, ID_WORDS + _COUNTERS) + with_word(names, ("id", "uuid", "iban"))
-    unique = (name for name in named + first if is_unique(table, name))
+    unique = (name for name in chain(named, first, filter(is_numbering, names)) if is_unique(table, name))
     with_moments = (name for name in named if names_rows(table, name, given))
     return next(chain(unique, with_moments), None)
 
