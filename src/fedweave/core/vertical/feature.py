@@ -110,8 +110,8 @@ class Vertical(Feature):
             if not shared.all():
                 rules = helpful_rules([parties[name] for name in members])
                 yield (
-                    f"{len(shared) - shared.sum():,} of the {len(shared):,} rows of {holder} are not held by all of "
-                    f"{', '.join(members[1:])}, and get no prediction"
+                    f"{len(shared) - shared.sum():,} of the {len(shared):,} rows of {holder} are missing at "
+                    f"{' or '.join(members[1:])}, and get no prediction"
                     + (f"; far more would match with {', '.join(rules)} under data.normalise" if rules else "")
                 )
         for name in (name for name in parties if name not in (*plan.holders, *plan.providers)):
