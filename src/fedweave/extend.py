@@ -1,7 +1,8 @@
 """What another package builds on, to add a model, task, strategy, protocol or attack. See `docs/extending.md`."""
 
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.comm.collectives import LinkContext, Route, serve_collectives
+from fedweave.comm.attention import serve_collectives
+from fedweave.comm.collectives import LinkContext, Route
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum

@@ -12,7 +12,8 @@ import torch
 from fedweave.crypto.keys import derive_key
 from fedweave.crypto.masks import keystream
 from fedweave.errors import InputError
-from fedweave.privacy.noise import FILE_VARIABLE, key_torch, own_key, own_rng
+from fedweave.privacy.noise import FILE_VARIABLE, own_key, own_rng
+from fedweave.training.networks import key_torch
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from federation.memory import deploy, stored
 
 import fedweave
 from fedweave.cli.summaries import show_findings
-from fedweave.core.roles import BatchRoles
+from fedweave.core.round_roles import BatchRoles
 from fedweave.errors import FedweaveError
 from fedweave.features.boosting import nodes
 from fedweave.runs.outputs import feature_report, render

@@ -13,7 +13,7 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import quiet
 from fedweave.runs.check import examine
 from fedweave.runs.disclosures import planned_kinds
-from fedweave.training.coordination import Callbacks
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.plan import WEIGHTS
 
 

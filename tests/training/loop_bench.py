@@ -17,8 +17,8 @@ from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs.disclosures import planned_kinds
 from fedweave.runs.run import play
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage
-from fedweave.training.coordination import Callbacks
 from fedweave.training.plan import WEIGHTS
 from fedweave.training.stages import train_coordinator, train_party
 

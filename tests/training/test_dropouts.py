@@ -12,7 +12,8 @@ from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS
 from fedweave.errors import PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.training.coordination import Callbacks, RegroupError
+from fedweave.training.callbacks import Callbacks
+from fedweave.training.coordination import RegroupError
 from fedweave.training.plan import UPDATES
 
 TOY = kit.toy(100, parties=5)

@@ -12,7 +12,7 @@ from fedweave.comm.quorum import MASK_KEYS, UNMASKING, VECTORS
 from fedweave.errors import PartyGoneError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.training.coordination import Callbacks
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.plan import UPDATES
 
 SESSION, OFF = {"min_parties": 6}, {"secure_aggregation": False}

@@ -13,7 +13,7 @@ from fedweave.crypto.masks import add_masks
 from fedweave.crypto.rings import PackedRing
 from fedweave.errors import ProtocolError, RangeError
 from fedweave.names import COORDINATOR
-from fedweave.training.coordination import Callbacks
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.plan import UPDATES
 from fedweave.training.strategies.fedavg import FedAvg
 

@@ -132,7 +132,7 @@ def test_buffers_are_averaged_and_no_optimiser_touches_them(tmp_path, local_step
     fedweave.run(keys, tmp_path / "run", model=normalised)
     weights = load_model(model_path(tmp_path / "run", "a")).weights
     counter = weights["module.0.num_batches_tracked"]
-    assert (counter.dtype, counter.shape, counter.item()) == (torch.int64, (), 5 * local_steps)
+    assert (counter.dtype, counter.shape, counter.item()) == (np.int64, (), 5 * local_steps)
     # Every step moves the running variance a tenth of the way to that of the party's rows.
     x, owners, kept = standardised(toy.nodes), toy.owner[toy.nodes.split == "train"], 0.9 ** (5 * local_steps)
     variance = sum(np.mean(owners == name) * x[toy.owner == name].var(axis=0, ddof=1) for name in "abc")

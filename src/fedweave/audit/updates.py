@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from fedweave.audit.marks import best_cosines, recovered
 from fedweave.audit.scene import NotApplicableError, Scene, SeenUpdate
 from fedweave.core.graph_inputs import GraphBatchRoles
-from fedweave.core.roles import BatchRoles
+from fedweave.core.round_roles import BatchRoles
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.names import COORDINATOR
 from fedweave.nn import SparseMatrix

@@ -36,7 +36,7 @@ def _shares(scene: Scene, party: str, count: int, chosen: np.ndarray) -> np.ndar
 def _sides(scene: Scene, party: str, holder: str, rows: np.ndarray) -> np.ndarray:
     """Of these rows, under the splits that were opened to the party, the earliest first."""
     model = scene.trained[party].model
-    kept = {name: one.numpy() for name, one in under(model.own, prefix_for(holder)).items()}
+    kept = under(model.own, prefix_for(holder))
     if "choices" not in kept:
         return np.zeros((len(rows), 0))
     codes = own_codes(

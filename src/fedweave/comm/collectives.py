@@ -8,15 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fedweave.comm.attention import MAXIMA, attention_sum
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.comm.sums import SecureSum
 from fedweave.errors import RangeError
 from fedweave.names import COORDINATOR
 from fedweave.nn.context import Context
 
-ATTENTION_SUMS = "attention sums"
-MAXIMA = "attention maxima"
 BOUNDARY_VECTORS = "boundary vectors"
 BOUNDARY_GRADIENTS = "boundary gradients"
 
@@ -29,10 +27,6 @@ class Route:
     """The own nodes with an edge into the peer's, in the agreed order."""
     foreign_count: int
     """How many of the peer's nodes have an edge into this party's."""
-
-
-def _attention_sum(link: Link, masked: bool) -> SecureSum:
-    return SecureSum(ATTENTION_SUMS, link.parties, masked=masked, kind=Kind.ATTENTION)
 
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:
@@ -55,7 +49,7 @@ class LinkContext(Context):
     def __init__(self, link: Link, routes: Mapping[str, Route], *, masked: bool = True) -> None:
         self._link = link
         self._routes = routes
-        self._sum = _attention_sum(link, masked)
+        self._sum = attention_sum(link, masked)
 
     def exchange(self, rows: Tensor) -> Tensor:
         return _Collective.apply(rows, self._fetch_rows, self._return_gradients) if self._routes else rows
@@ -111,16 +105,3 @@ class _Collective(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
         return ctx.transpose(gradient), None, None
-
-
-def serve_collectives(link: Link, *, masked: bool = True) -> None:
-    """Coordinator: from now on, answer the parties' sums and maxima while waiting for anything else."""
-
-    def share_maximum() -> None:
-        peak = np.asarray(np.max([link.recv(party, MAXIMA)["values"] for party in link.parties], axis=0))
-        for party in link.parties:
-            link.send(party, Kind.ATTENTION, MAXIMA, {"values": peak})
-
-    sums = _attention_sum(link, masked)
-    link.serve(sums.tag, lambda: sums.share(link))
-    link.serve(MAXIMA, share_maximum)

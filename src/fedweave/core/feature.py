@@ -6,14 +6,13 @@ from dataclasses import replace
 from functools import partial
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from torch import nn
 
-from fedweave.comm.collectives import serve_collectives
+from fedweave.comm.attention import serve_collectives
 from fedweave.comm.link import Link
 from fedweave.core import advice, leaks, play
 from fedweave.core.asides import with_asides
@@ -50,10 +49,11 @@ from fedweave.store.model import StoredModel
 from fedweave.store.predictions import prediction_table, write_predictions
 from fedweave.store.result import Arm, Counts, Traffic
 from fedweave.tasks import Task, standard_task
-from fedweave.tasks.base import own_task
 from fedweave.tasks.classification import Classification
 from fedweave.training.config import TrainingConfig
-from fedweave.training.device import pick_device
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class OnItsOwn(NamedTuple):
@@ -129,7 +129,7 @@ class Feature(ABC):
         open_keys = {path: value for path, value in defaults.items() if attrgetter(path)(job) is None}
         resolved = job.changed(open_keys | {"privacy.cross_edges": job.cross_edges})
         build = partial(type(self)(resolved).build, schema, task)
-        return TrainingConfig(resolved, schema, task, build, pick_device(training.device), job.threshold)
+        return TrainingConfig(resolved, schema, task, build, job.threshold)
 
     def resolve_defaults(self, layout: Layout, schema: Schema) -> TrainingConfig:
         problems = list(self.layout_problems(layout))
@@ -263,6 +263,8 @@ class Feature(ABC):
     def task(self, schema: Schema) -> Task:
         code = self.job.extensions.task
         if code:
+            from fedweave.tasks.own import own_task
+
             return own_task(code, schema.labels, self.job.training)
         task = standard_task(schema.labels, self.job.training, regression=self.job.is_regression)
         task.watch_alerts(self.job.report.alert_budget)
@@ -276,7 +278,7 @@ class Feature(ABC):
         """Those that take the place of `defaults` under differential privacy."""
         return dp.sgd_defaults(self.job, train_rows)
 
-    def build(self, schema: Schema, task: Task, width: int) -> nn.Module:
+    def build(self, schema: Schema, task: Task, width: int) -> "nn.Module":
         """The network for `width` features, where the model is one. The job's keys are all resolved."""
         raise InputError(f"no role of a job with {self.job.spec.title} has one whole network")
 

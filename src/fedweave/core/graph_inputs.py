@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from fedweave.comm.link import Link
-from fedweave.core.roles import BatchRoles
+from fedweave.core.round_roles import BatchRoles
 from fedweave.data.chemistry import edition_of, widths
 from fedweave.data.collection import FORM, MOLECULES
 from fedweave.data.columns import dense

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import scipy.sparse
 
-from fedweave.core import node_models
 from fedweave.core.feature import Feature
 from fedweave.core.moments import period_keys, strata_by_id
 from fedweave.core.partition import Partition, Partitioner
@@ -161,6 +160,8 @@ class NodeFeature(Feature):
         return read_node_graph(self.job, files, problems, known, labelled=labelled)
 
     def try_own_model(self) -> None:
+        from fedweave.core import node_models
+
         node_models.try_own_model(
             self.job.model, weighted=any(self.job.party(name).weight for name in self.job.parties)
         )

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from fedweave.comm.link import Link
-from fedweave.core.roles import Roles
+from fedweave.core.round_roles import RoundRoles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.protocols.cross_edges import agree_borders
@@ -16,7 +16,7 @@ from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.subgraph import Subgraph, SubgraphTrainer, sampled_epoch
 
 
-class SubgraphRoles(Roles):
+class SubgraphRoles(RoundRoles):
     def first_stage(self, config: TrainingConfig, layout: Layout, previous: StoredModel | None) -> Stage:
         largest = max(sizes.nodes for sizes in layout.sizes.values())
         batches = math.ceil(largest / (config.training.batch_size or largest))

@@ -4,10 +4,9 @@ import threading
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Link
@@ -15,8 +14,11 @@ from fedweave.core.play import Predictor
 from fedweave.data.party import PartyData
 from fedweave.errors import ProtocolError
 from fedweave.training.config import TrainingConfig
-from fedweave.training.device import cpu_threads
+from fedweave.training.device import cpu_threads, random_state_kept
 from fedweave.training.fit import Prediction
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 _ONE_AT_A_TIME = threading.Lock()
 """Torch's random state and its count of threads belong to the whole process."""
@@ -35,17 +37,19 @@ class _Unplugged:
 
 @dataclass(frozen=True)
 class _KeepingNetworks(TrainingConfig):
-    """Builds a network once for the same stored tensors."""
+    """Builds a network once for the same stored weights."""
 
     stored: frozenset[int] = frozenset()
-    """The identities of the model's tensors, which outlive this."""
-    built: dict[Any, tuple[nn.Module, Tensor]] = field(default_factory=dict)
+    """The identities of the model's arrays, which outlive this."""
+    built: dict[Any, tuple["nn.Module", "Tensor"]] = field(default_factory=dict)
 
-    def network(self, width: int, seed: int, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
-        tensors = tuple(map(id, (weights or {}).values()))
-        if not tensors or not self.stored.issuperset(tensors):
+    def network(self, width: int, seed: int, weights: Mapping[str, np.ndarray] | None = None) -> "nn.Module":
+        import torch
+
+        arrays = tuple(map(id, (weights or {}).values()))
+        if not arrays or not self.stored.issuperset(arrays):
             return super().network(width, seed, weights)
-        key = width, seed, tensors
+        key = width, seed, arrays
         if key not in self.built:
             self.built[key] = super().network(width, seed, weights), torch.get_rng_state()
         network, random_state = self.built[key]
@@ -62,5 +66,5 @@ class Offline:
         """Leaves torch's random state as it found it."""
         link = Link(Gate(data.name, [Kind.SEALED]), [data.name], _Unplugged())
         threads = self._predictor.config.training.threads
-        with _ONE_AT_A_TIME, cpu_threads(threads), torch.random.fork_rng(devices=[]):
+        with _ONE_AT_A_TIME, cpu_threads(threads), random_state_kept():
             return self._predictor.predict(link, data)

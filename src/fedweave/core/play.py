@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 
-from fedweave.comm.collectives import serve_collectives
+from fedweave.comm.attention import serve_collectives
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.comm.peers import among_peers
@@ -28,11 +29,13 @@ from fedweave.settings.dp import WHOLE_UNITS
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Arrays, Protection, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, Fit, PartyFit, Prediction
-from fedweave.training.private.budget import Budget
 from fedweave.training.resuming import CopysCheckpoint, Resumption, vote, vote_among_peers
+
+if TYPE_CHECKING:
+    from fedweave.training.private.budget import Budget
 
 ResolveDefaults = Callable[[Layout, Schema], TrainingConfig]
 """Fills in the job's defaults, some of which depend on what the parties agree on."""
@@ -195,7 +198,14 @@ def without_validation(job: Settings, data: PartyData) -> PartyData:
     return replace(data, split=np.where(data.rows(VAL), NONE, data.split).astype(np.int8))
 
 
-def _randomised(budget: Budget, layout: Layout, data: PartyData) -> PartyData:
+def _budget_type(roles: Roles) -> type["Budget"]:
+    """Loaded for a job with `privacy.epsilon`, since it brings the code of DP-SGD."""
+    from fedweave.training.private.budget import Budget
+
+    return roles.budget or Budget
+
+
+def _randomised(budget: "Budget", layout: Layout, data: PartyData) -> PartyData:
     """Each label that trains or validates is answered once. Several labels of a row share the epsilon."""
     assert layout.classes is not None
     classes = layout.classes
@@ -227,7 +237,7 @@ def open_party(
     protection = Protection()
     layout = agree_names(link, roles.summarise(job, data))
     if job.privacy.epsilon is not None:
-        budget = (roles.budget or Budget)(job, link.name, layout, account, previous)
+        budget = _budget_type(roles)(job, link.name, layout, account, previous)
         protection = budget
         data = _randomised(budget, layout, data) if job.privacy.unit == "label" else data
     config = resolve_defaults(
@@ -239,7 +249,7 @@ def open_party(
 def open_coordinator(config: TrainingConfig, layout: Layout, roles: Roles) -> TrainingConfig:
     if config.privacy.epsilon is None:
         return config
-    return replace(config, protection=(roles.budget or Budget)(config.job, COORDINATOR, layout, None))
+    return replace(config, protection=_budget_type(roles)(config.job, COORDINATOR, layout, None))
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fedweave.comm.link import Link
-from fedweave.core.roles import BatchRoles
+from fedweave.core.round_roles import BatchRoles
 from fedweave.data.party import PartyData
 from fedweave.data.pictures import Pictures
 from fedweave.data.schema import FeatureSchema
@@ -87,6 +87,8 @@ class WordRows:
 
 
 class RowRoles(BatchRoles):
+    scores_each_row_alone = True
+
     def examples(self, config: TrainingConfig, data: PartyData) -> Examples:
         model = config.model
         features = config.schema.features

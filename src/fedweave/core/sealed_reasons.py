@@ -64,7 +64,7 @@ class SharedColumnExplainer(TreeExplainer):
             return in_clear(mpc, found.shared)[:, found.places]
 
         def scored(columns: np.ndarray) -> np.ndarray:
-            return config.task.scores(config.outputs_of(_margins(model, columns)))
+            return config.scores_of(_margins(model, columns))
 
         columns = table(subject.data)
         own = columns[:, [subject.row]]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from fedweave import mpc as shares
 from fedweave.comm.disclosure import Kind
@@ -26,8 +25,8 @@ from fedweave.settings.base import Settings
 from fedweave.settings.sealed import computing, computing_among
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel, from_files, to_files
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Arrays, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import curve
 from fedweave.training.sealed.dense import linear_margins
@@ -56,7 +55,7 @@ class OpenModel:
 
     @classmethod
     def of(cls, model: StoredModel) -> "OpenModel":
-        return cls(model.schema, {name: tensor.numpy() for name, tensor in model.weights.items()}, model.notes)
+        return cls(model.schema, dict(model.weights), model.notes)
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,7 @@ class SealedRoles(SharesRoles):
                 self.reasons(mpc, model, margins, None, column)
             return None
         config, data = asking
-        scores = config.task.scores(config.outputs_of(opened[:, margins.places]))
+        scores = config.scores_of(opened[:, margins.places])
         if column is None:
             return Prediction(scores)
         alerts, usual = ranked(config, scores, data.asked)
@@ -164,7 +163,7 @@ class SealedRoles(SharesRoles):
                 scores = prediction.scores[data.rows(VAL)]
                 y = config.schema.labels.encode(data.labels)[data.rows(VAL)]
             note_mean_metric(mpc, config, layout, fitted.state, scores, y)
-        weights = {name: torch.tensor(array) for name, array in fitted.model.arrays.items()}
+        weights = dict(fitted.model.arrays)
         config.findings["sealed"] = {**fitted.findings, "step": 2.0**-bits}
         fields = {
             "weights": weights,

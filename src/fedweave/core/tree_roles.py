@@ -19,9 +19,9 @@ from fedweave.settings.base import Settings
 from fedweave.settings.sealed import computing
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel
-from fedweave.training.boosting import Boosting, boost_party, forest_scores, forest_weights
+from fedweave.training.boosting import Boosting, boost_party, forest_scores
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.flat_forest import FlatForest
 from fedweave.training.loop import curve
@@ -133,7 +133,7 @@ class TreeRoles(Roles):
         else:
             forest, rounds = boost_party(link, config, stage, columns, y, train, val, self.column_share)
         prediction = Prediction(forest_scores(config, forest, columns))
-        return PartyFit(weights=forest_weights(forest), rounds=rounds, prediction=prediction)
+        return PartyFit(weights=forest.arrays(), rounds=rounds, prediction=prediction)
 
     def coordinator(
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
@@ -150,9 +150,9 @@ class TreeRoles(Roles):
         gains = dict(zip((*numbers, *features.categories), forest.gains().tolist(), strict=False))
         config.findings["trees"] = {"trees": len(forest.batches) * len(forest.base), "gains": gains}
         curves = {"federated": curve(state, by_loss=config.job.on_shares)}
-        return CoordinatorFit(weights=forest_weights(forest), rounds=state.best_round, curves=curves)
+        return CoordinatorFit(weights=forest.arrays(), rounds=state.best_round, curves=curves)
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         forest = FlatForest.stored(model.weights)
         margins = forest.margins(self.columns(config, data).codes(forest.bins))
-        return Prediction(config.task.scores(config.outputs_of(margins)))
+        return Prediction(config.scores_of(margins))

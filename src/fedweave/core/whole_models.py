@@ -5,14 +5,12 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
-from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.core.attribution.base import Attributing, Attribution, Output, evenly, on_scale
 from fedweave.core.attribution.forest import leaf_rows, shapley_values
 from fedweave.core.play import Predictor
 from fedweave.core.roles import Roles
-from fedweave.core.row_inputs import RowRoles
 from fedweave.core.tree_roles import TreeRoles
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, Listed, Numbers
@@ -44,7 +42,7 @@ class TreeInputs:
     """A forest with one party's rows."""
 
     def __init__(
-        self, roles: TreeRoles, config: TrainingConfig, data: PartyData, weights: Mapping[str, Tensor]
+        self, roles: TreeRoles, config: TrainingConfig, data: PartyData, weights: Mapping[str, np.ndarray]
     ) -> None:
         features = config.schema.features
         self._config = config
@@ -114,7 +112,7 @@ def by_removal(
 ) -> Attribution:
     """What each score loses without each column. In a graph the neighbours lose that column too."""
     data = as_scored(data)
-    if isinstance(roles, RowRoles) and data.content is None:
+    if roles.scores_each_row_alone and data.content is None:
         data = replace(data, ids=data.ids.take(rows), columns=take_columns(data.columns, rows))
         rows = np.arange(len(rows))
 

@@ -26,7 +26,6 @@ from pathlib import Path
 
 import gmpy2
 import numpy as np
-import torch
 from typer import get_app_dir
 
 from fedweave.crypto.keys import derive_key
@@ -37,8 +36,6 @@ FILE_VARIABLE = "FEDWEAVE_SECRET_FILE"
 SECRET_FORMAT = 1
 
 _SECRET_BYTES = 32
-_TWISTER = slice(3, 3 + 624)
-"""The words of the Mersenne Twister in the state of torch's CPU generator, taken as `uint64`."""
 
 SIGMA_BITS = 24
 _PRECISION = 256
@@ -104,17 +101,6 @@ def own_key(*purpose: str | int) -> bytes:
 
 def own_rng(*purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(int.from_bytes(own_key(*purpose), "big"))
-
-
-def key_torch(key: bytes) -> None:
-    """Fill the calling role's random state from a key. `manual_seed` keeps 32 bits, which can all be tried."""
-    state = torch.Generator().get_state()
-    words = state.numpy().view(np.uint64)[_TWISTER]
-    keystream(derive_key(key, "cpu"), words)
-    words >>= np.uint64(32)
-    torch.set_rng_state(state)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(int.from_bytes(derive_key(key, "cuda")[:8], "big"))
 
 
 def random_words(count: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from fedweave.comm.collectives import serve_collectives
+from fedweave.comm.attention import serve_collectives
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.core.alone import choose_alone
@@ -31,7 +31,7 @@ from fedweave.progress import Progress
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Curve
-from fedweave.training.coordination import Callbacks
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit
 
 

@@ -1,27 +1,20 @@
-"""A local run's privacy: what `check` says of it, and the parties' accounts in the run folder."""
+"""What `check` says of a job with `privacy.epsilon`."""
 
-import os
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from fedweave.core.roles import BatchRoles
+from fedweave.core.round_roles import BatchRoles
 from fedweave.data.layout import Layout
 from fedweave.data.party import PartyData
 from fedweave.data.statistics import agree_schema
-from fedweave.errors import InputError, Problems
+from fedweave.errors import Problems
 from fedweave.job.job import Job
 from fedweave.job.registry import feature_of
 from fedweave.names import some
 from fedweave.settings.dp import WHOLE_UNITS, is_pure
 from fedweave.settings.messages import suggestion
-from fedweave.store.account import Account
-from fedweave.store.folder import is_unfinished
 from fedweave.store.model import StoredModel
-from fedweave.store.ownership import ACCOUNTS, CHECKPOINT, accounts_in
 from fedweave.training.batches import BatchTrainer
 from fedweave.training.private.budget import earlier_guarantee, refuse_stateful, refuse_unsound, require_accountant_for
 from fedweave.training.private.coverage import exact_statistics
@@ -68,8 +61,6 @@ def examine_privacy(
     job: Job, parties: Mapping[str, PartyData], layout: Layout, earlier: Mapping[str, StoredModel], problems: Problems
 ) -> None:
     """`earlier` has the parties' own models from the run that `--from` names."""
-    if job.privacy.epsilon is None:
-        return
     with problems.gathering():
         require_accountant_for(job)
     known = {"*", *job.party(next(iter(job.parties))).label}
@@ -85,34 +76,3 @@ def examine_privacy(
         with problems.gathering():
             _try_own_model(job, parties, layout)
     problems.warnings += _advice(job, parties, layout, inherited=bool(earlier))
-
-
-def open_accounts(
-    job: Job, out: str | os.PathLike[str] | None, identity: dict[str, Any], *, resume: bool
-) -> dict[str, Account]:
-    """By party. A resumed run goes on with what the stopped one had spent.
-
-    A feature that shares no model has keys of its own for noise, so its jobs always get accounts.
-    """
-    if out is None or (job.privacy.epsilon is None and job.spec.shares_model):
-        return {}
-    out = Path(out)
-    accounts = {name: Account(out / ACCOUNTS / f"{index}.json", identity) for index, name in enumerate(job.parties)}
-    if resume and is_unfinished(out):
-        for account in accounts.values():
-            account.restore()
-        return accounts
-    (out / CHECKPOINT).unlink(missing_ok=True)  # An older run's rounds must never meet these empty accounts.
-    discard_accounts(out)
-    for path in (account.path for account in accounts.values() if account.path and account.path.exists()):
-        raise InputError(f"{path}: is not as fedweave wrote it, and will not be replaced; move it away")
-    for account in reversed(accounts.values()):  # The first, which marks the run as begun, comes last.
-        account.save()
-    return accounts
-
-
-def discard_accounts(out: Path) -> None:
-    for path in list(accounts_in(out)):
-        path.unlink()
-    with suppress(OSError):
-        (out / ACCOUNTS).rmdir()

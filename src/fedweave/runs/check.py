@@ -1,4 +1,7 @@
-"""Reads all that a job names and finds every problem, before anything is trained or sent."""
+"""Reads all that a job names and finds every problem, before anything is trained or sent.
+
+The checks of keys that bring torch are imported where a job has such a key.
+"""
 
 import math
 from collections import defaultdict
@@ -34,20 +37,16 @@ from fedweave.names import folded, some
 from fedweave.own_code import imported
 from fedweave.progress import Progress, quiet
 from fedweave.protocols.schema import refuse_new_classes
-from fedweave.runs.budgets import examine_privacy
 from fedweave.runs.choice import by_shape
 from fedweave.runs.disclosures import in_one_sentence, planned_kinds
 from fedweave.runs.earlier import missing_features, with_earlier_split
-from fedweave.runs.first_weights import examine_weights
 from fedweave.settings.choice import Choice
 from fedweave.settings.messages import suggestion
 from fedweave.settings.moments import in_training
 from fedweave.settings.section import as_list
 from fedweave.store.model import StoredModel, model_path
 from fedweave.store.result import Counts
-from fedweave.training.device import pick_device
-from fedweave.training.own_protocol import protocol_of
-from fedweave.training.strategies.base import strategy_of
+from fedweave.training.device import require_device
 
 _DATES = "dates"
 _PARTS = {
@@ -239,24 +238,32 @@ def misspelt_columns(parties: Mapping[str, PartyData]) -> Iterator[str]:
                     yield f"data.{key}: no table has a column {column!r}; correct or remove it{hint}"
 
 
-def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier | None = None) -> Examined:
-    """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
-    so_far = deepcopy(problems)
-    problems.errors += in_training(job) if earlier else ()
-    with problems.gathering():
-        pick_device(job.training.device)
-    feature = feature_of(job)
+def _try_own_code(job: Job, feature: Feature, problems: Problems) -> None:
     if not job.model.built_in:
         with problems.gathering():
             feature.try_own_model()
     if ":" in job.training.strategy_name:
+        from fedweave.training.strategies.base import strategy_of
+
         with problems.gathering():
             strategy_of(job.training)
     with problems.gathering():
         if job.extensions.task:
             imported(job.extensions.task, "extensions.task")
         if job.extensions.protocol:
+            from fedweave.training.own_protocol import protocol_of
+
             protocol_of(job)
+
+
+def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier | None = None) -> Examined:
+    """Raises `InputError` with the errors already in `problems` and all that it finds itself."""
+    so_far = deepcopy(problems)
+    problems.errors += in_training(job) if earlier else ()
+    feature = feature_of(job)
+    with problems.gathering():
+        require_device(job.training.device)
+    _try_own_code(job, feature, problems)
     errors_before = len(problems.errors)
     parties, matches = read_parties(
         job, problems, progress, dict.fromkeys(job.parties, earlier.model.schema.known) if earlier else None
@@ -283,11 +290,15 @@ def examine(job: Job, problems: Problems, progress: Progress, earlier: Earlier |
             problems.errors += [*feature.layout_problems(layout), *feature.together(parties, layout)]
             if earlier:
                 refuse_new_classes(layout, earlier.model.schema)
-            if job.spec.shares_model:
+            if job.spec.shares_model and job.privacy.epsilon is not None:
+                from fedweave.runs.budgets import examine_privacy
+
                 examine_privacy(job, parties, layout, earlier.own if earlier else {}, problems)
     if len(parties) == len(job.parties):
         problems.errors += misspelt_columns(parties)
-    if not problems.errors:
+    if job.model.weights is not None and not problems.errors:
+        from fedweave.runs.first_weights import examine_weights
+
         examine_weights(job, parties, matches, layout, earlier.model if earlier else None, problems)
     problems.raise_errors()
 

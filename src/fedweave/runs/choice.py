@@ -18,7 +18,7 @@ from fedweave.names import COORDINATOR
 from fedweave.progress import Progress
 from fedweave.settings.choice import Choice
 from fedweave.store.checkpoint import Checkpoint
-from fedweave.training.coordination import Callbacks
+from fedweave.training.callbacks import Callbacks
 
 _SHAPE = "numbers of rows and columns"
 _CHOICE = "choice of model"

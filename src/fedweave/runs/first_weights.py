@@ -28,9 +28,10 @@ def examine_weights(
 ) -> None:
     """Raises `InputError` if the file cannot be used at all. `earlier` is the model that `--from` names."""
     path = job.model.weights
-    if earlier and path not in (None, earlier.settings["model"].get("weights")):
+    assert path is not None
+    if earlier and path != earlier.settings["model"].get("weights"):
         raise InputError("model.weights: --from names the weights to start from as well; leave one of them out")
-    if earlier or path is None:
+    if earlier:
         return
     feature = feature_of(job)
     schema = agree_schema(feature.pool(feature.prepared(parties), matches), layout, lambda _: np.asarray)

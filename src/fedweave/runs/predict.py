@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ValidationError
-from torch import nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Observer
@@ -49,6 +48,9 @@ from fedweave.store.result import Measurement, Predicted, PredictedParty, Traffi
 from fedweave.training.device import cpu_threads
 from fedweave.training.fit import Prediction
 from fedweave.version import __version__
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _OF_THE_FILES = (*LAYOUT_KEYS, *NOTATION_KEYS)
 """Keys that describe particular files, so that new files do not inherit them from the model."""
@@ -272,7 +274,7 @@ def predict(
     job: JobSource,
     out: str | os.PathLike[str],
     *,
-    model: Callable[[int, int], nn.Module] | None = None,
+    model: Callable[[int, int], "nn.Module"] | None = None,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     allow_local: bool = False,

@@ -4,11 +4,10 @@ import logging
 import os
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from torch import nn
 
 from fedweave.core.feature import Feature
 from fedweave.core.offline import Offline
@@ -28,6 +27,9 @@ from fedweave.runs.predict import as_trained
 from fedweave.settings.spec import Spec
 from fedweave.settings.tables import NOTATION_KEYS
 from fedweave.store.model import CARD, StoredModel, load_model
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _SETTABLE = ("model.name", "extensions.task", "training.device", "training.threads")
 _log = logging.getLogger("fedweave")
@@ -219,7 +221,7 @@ class Predictor:
 def load_predictor(
     folder: str | os.PathLike[str],
     *,
-    model: Callable[[int, int], nn.Module] | str | None = None,
+    model: Callable[[int, int], "nn.Module"] | str | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Predictor:
     """Load a party's model folder once, to score tables any number of times.

@@ -8,11 +8,8 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from torch import nn
-
-from fedweave.audit.runner import own_attacks
 from fedweave.comm.disclosure import Gate, Kind
 from fedweave.comm.link import Observer
 from fedweave.comm.wire import Message
@@ -29,10 +26,9 @@ from fedweave.job.registry import feature_of
 from fedweave.job.rules import unread_keys
 from fedweave.names import COORDINATOR
 from fedweave.progress import Progress, quiet
-from fedweave.runs import audit as auditing
 from fedweave.runs import baselines
 from fedweave.runs import choice as choosing
-from fedweave.runs.budgets import discard_accounts, open_accounts
+from fedweave.runs.accounts import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine, examine_candidates
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
@@ -57,8 +53,11 @@ from fedweave.store.ownership import SNAPSHOTS, snapshots_in
 from fedweave.store.predictions import copy_predictions
 from fedweave.store.result import Result
 from fedweave.store.snapshots import discard_snapshots
-from fedweave.training.coordination import Callbacks
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.device import cpu_threads
+
+if TYPE_CHECKING:
+    from torch import nn
 
 _BYTES_IN_A_MEGABIT = 125_000
 
@@ -260,6 +259,8 @@ def _check_options(
             "--audit needs a run's messages from its first round, and --resume has lost those; leave one out"
         )
     if audit:
+        from fedweave.audit.runner import own_attacks
+
         own_attacks(job)
     reason = why_not_resumed(job)
     if resume and reason:
@@ -284,7 +285,7 @@ def run(
     audit: bool = False,
     excel: bool = False,
     validate: bool = False,
-    model: Callable[[int, int], nn.Module] | None = None,
+    model: Callable[[int, int], "nn.Module"] | None = None,
     overrides: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     resume: bool = False,
@@ -355,7 +356,11 @@ def run(
         if warn:
             warn(warning)
 
-    recording = auditing.new_recording(loaded) if audit else None
+    recording = None
+    if audit:
+        from fedweave.runs import audit as auditing  # The attacks bring torch, whatever the model.
+
+        recording = auditing.new_recording(loaded)
     tracking = Tracking(trackers, folder, progress, warn)
     callbacks = Callbacks(tracking, checkpoint)
     callbacks = replace(callbacks, on_update=recording.on_update) if recording else callbacks

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
-import safetensors.torch
+import safetensors.numpy
 from pydantic import BaseModel
-from torch import Tensor
 
 from fedweave.data.schema import Schema
 from fedweave.errors import InputError, RefusalError
@@ -41,13 +40,13 @@ _ADDED = "added-{}"
 _UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError, pa.ArrowException, safetensors.SafetensorError)
 
 
-def module_prefix(weights: Mapping[str, Tensor]) -> str:
+def module_prefix(weights: Mapping[str, np.ndarray]) -> str:
     """What the wrappers put before the module's keys. Empty if these weights have none of the module's."""
     matches = (_WRAPPED.match(name) for name in sorted(weights))
     return next((match[0] for match in matches if match), "")
 
 
-def taken_apart(weights: Mapping[str, Tensor], prefix: str) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+def taken_apart(weights: Mapping[str, np.ndarray], prefix: str) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
     """The module's weights, and those of the layers that fedweave has put around it."""
     own = {name.removeprefix(prefix): one for name, one in weights.items() if name.startswith(prefix)}
     added = {name: one for name, one in weights.items() if not name.startswith(prefix)}
@@ -64,10 +63,10 @@ class ScoreStage:
     """Their scores from models that never saw their labels. Only these may be sent for them."""
     folds: np.ndarray
     """For each of them, which of those models left it out."""
-    fold_weights: Sequence[Mapping[str, Tensor]] = ()
+    fold_weights: Sequence[Mapping[str, np.ndarray]] = ()
     method: Method = "none"
     own_share: float = 1.0
-    second_weights: Mapping[str, Tensor] | None = None
+    second_weights: Mapping[str, np.ndarray] | None = None
     """Of the student, or of the refit."""
     refit_scaling: np.ndarray | None = None
 
@@ -84,18 +83,18 @@ class StoredModel:
     settings: dict[str, Any]
     """The job's keys with every default filled in, and under "data" this party's way to read its tables."""
     schema: Schema
-    weights: Mapping[str, Tensor]
+    weights: Mapping[str, np.ndarray]
     score_stage: ScoreStage | None = None
     rounds: int = 0
     """That went into the weights, those of the models that it went on from included."""
-    own: Mapping[str, Tensor] = field(default_factory=dict)
+    own: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Weights that this party alone has. They take the place of shared ones of the same name."""
     notes: Mapping[str, Any] = field(default_factory=dict)
     """What else prediction needs, as JSON. All parties have the same."""
     own_notes: Mapping[str, Any] = field(default_factory=dict)
     joint: str | None = None
     """The setting under which the model needs all its parties to predict."""
-    versions: Mapping[int, Mapping[str, Tensor]] = field(default_factory=dict)
+    versions: Mapping[int, Mapping[str, np.ndarray]] = field(default_factory=dict)
     """The shared weights after each of `training.keep_rounds` that was reached."""
     choice: Choice | None = None
     """Why it is this model, if the job named none."""
@@ -111,7 +110,7 @@ class StoredModel:
         return replace(self, weights=self.versions[number], own={})
 
     @property
-    def all_weights(self) -> dict[str, Tensor]:
+    def all_weights(self) -> dict[str, np.ndarray]:
         return {**self.weights, **self.own}
 
     def version(self) -> str:
@@ -164,15 +163,15 @@ def model_path(run: Path, party: str) -> Path:
     return run / "parties" / party / "model"
 
 
-def _serialised(weights: Mapping[str, Tensor]) -> bytes:
-    return safetensors.torch.save({name: one.detach().cpu().contiguous().clone() for name, one in weights.items()})
+def _serialised(weights: Mapping[str, np.ndarray]) -> bytes:
+    return safetensors.numpy.save({name: np.asarray(one, order="C") for name, one in weights.items()})
 
 
-def version_of(weights: Mapping[str, Tensor]) -> str:
+def version_of(weights: Mapping[str, np.ndarray]) -> str:
     return digest(_serialised(weights))[:16]
 
 
-def _weights_by_file(model: StoredModel) -> dict[str, Mapping[str, Tensor]]:
+def _weights_by_file(model: StoredModel) -> dict[str, Mapping[str, np.ndarray]]:
     states = {_WEIGHTS: model.weights}
     states |= {_ROUND.format(number): weights for number, weights in model.versions.items()}
     if model.own:
@@ -260,9 +259,9 @@ class _Reader:
             raise ValueError(f"the checksum of {name} does not match")
         return content
 
-    def weights(self, name: str) -> dict[str, Tensor]:
+    def weights(self, name: str) -> dict[str, np.ndarray]:
         prefix = self.card.prefixes.get(name, "")
-        weights = {prefix + key: one for key, one in safetensors.torch.load(self.content(name)).items()}
+        weights = {prefix + key: one for key, one in safetensors.numpy.load(self.content(name)).items()}
         if _ADDED.format(name) in self.card.files:
             weights |= self.weights(_ADDED.format(name))
         return weights

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import safetensors
 import safetensors.numpy
-import torch
 
 from fedweave.errors import InputError
 from fedweave.store.checkpoint import LoopState, digest_of_arrays
@@ -44,7 +43,7 @@ class Mark(NamedTuple):
 
 def _packed(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     """As JSON, in which each array is a name in `arrays`."""
-    if isinstance(value, torch.Tensor):
+    if hasattr(value, "detach"):  # A tensor.
         return {"tensor": _packed(value.detach().cpu().numpy(), arrays)}
     if isinstance(value, np.ndarray):
         name = str(len(arrays))
@@ -62,6 +61,8 @@ def _packed(value: Any, arrays: dict[str, np.ndarray]) -> Any:
 def _unpacked(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     match value:
         case {"tensor": array}:
+            import torch
+
             return torch.from_numpy(_unpacked(array, arrays))
         case {"array": name}:
             return arrays[name]

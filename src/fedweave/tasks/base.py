@@ -4,22 +4,20 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
 
 from fedweave.data.masses import Weighing
-from fedweave.data.schema import LabelSchema
-from fedweave.errors import InputError
-from fedweave.own_code import made
-from fedweave.settings.tables import Report, Training
+from fedweave.settings.tables import Report
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Metrics = dict[str, float | None]
 Totals = Mapping[str, np.ndarray]
-Y = TypeVar("Y", np.ndarray, Tensor)
+Y = TypeVar("Y", np.ndarray, "Tensor")
 
 ERRORS = ("rmse", "mae")
 """The metrics in which lower is better."""
@@ -64,7 +62,10 @@ def mean_of_defined(values: Iterable[float | None]) -> float | None:
 
 
 class Task(ABC):
-    """Labels `y` are `[num_rows, num_labels]` with NaN for a gap; scores are `[num_rows, width]`."""
+    """Labels `y` are `[num_rows, num_labels]` with NaN for a gap; scores are `[num_rows, width]`.
+
+    `loss` and `scores` take a network's outputs. Trees and linear models run without torch, and need a `MarginTask`.
+    """
 
     label_count: int
     width: int
@@ -80,11 +81,11 @@ class Task(ABC):
     """If set, `y` may have the rows' weights as a last column, as `LabelSchema.targets` gives it."""
 
     @abstractmethod
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+    def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         """Summed over the rows, so that the parties' losses add up to the pooled one."""
 
     @abstractmethod
-    def scores(self, outputs: Tensor) -> np.ndarray:
+    def scores(self, outputs: "Tensor") -> np.ndarray:
         """Probabilities, or values in the label's units, as `float64`."""
 
     @abstractmethod
@@ -112,7 +113,7 @@ class Task(ABC):
         weights = self.apart(y)[1]
         return np.ones(len(y)) if weights is None or self.weighing is None else weights / self.weighing.mean
 
-    def weighed_sum(self, losses: Tensor, weights: Tensor | None) -> Tensor:
+    def weighed_sum(self, losses: "Tensor", weights: "Tensor | None") -> "Tensor":
         """Of `losses`, `[num_rows, k]`, under the weights that `apart` gave."""
         if weights is None or self.weighing is None:
             return losses.sum()
@@ -154,29 +155,13 @@ class Task(ABC):
         return -1 if self.metric in ERRORS else 1
 
 
-def _try(task: Task) -> None:
-    outputs = torch.zeros(2, task.width, requires_grad=True)
-    y = np.zeros((2, task.label_count))
-    loss = task.loss(outputs, torch.from_numpy(y))
-    if loss.ndim or not loss.requires_grad:
-        raise ValueError("loss() must give one number, the sum over the rows, as a function of the outputs")
-    scores = task.scores(outputs.detach())
-    if not isinstance(scores, np.ndarray) or scores.shape[0] != 2:
-        raise ValueError("scores() must give a NumPy array with a row for each")
-    pa.table(task.columns(scores, [f"label {number}" for number in range(task.label_count)]))
-    measured = task.metrics(np.tile(task.guess(), (2, 1)), y)
-    if task.metric not in measured or set(measured) != set(task.metric_names):
-        raise ValueError("measure() must give each of metric_names, and metric must be one of them")
-    none, two = (task.tallies(scores[:rows], y[:rows], exact=False) for rows in (0, 2))
-    if [one.total().shape for one in none.values()] != [one.total().shape for one in two.values()]:
-        raise ValueError("unless exact, the shapes of tallies() must not depend on the rows")
+class MarginTask(Task):
+    """Also serves models whose outputs are arrays, as `TrainingConfig.outputs_of` gives them."""
 
+    @abstractmethod
+    def loss_of(self, outputs: np.ndarray, y: np.ndarray) -> float:
+        """As `loss`."""
 
-def own_task(code: str, labels: LabelSchema, training: Training) -> Task:
-    task: Task = made(code, "extensions.task", Task, labels, training)
-    try:
-        with torch.enable_grad():
-            _try(task)
-    except Exception as error:
-        raise InputError(f"extensions.task: {code} fails on made-up rows ({type(error).__name__}: {error})") from error
-    return task
+    @abstractmethod
+    def scores_of(self, outputs: np.ndarray) -> np.ndarray:
+        """As `scores`."""

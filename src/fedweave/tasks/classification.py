@@ -1,21 +1,22 @@
 """One label with two or more classes, or several labels with two classes each."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
-from torch.nn import functional
+import scipy.special
 
 from fedweave.data.evening import evened_within_classes, without_rare_weights
 from fedweave.data.schema import LabelSchema
 from fedweave.settings.tables import Report, Training
-from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
+from fedweave.tasks.base import MarginTask, Metrics, Tally, Task, Totals, mean_of_defined
 from fedweave.tasks.counting import alert_metrics, class_metrics, class_tally, rank_curves, rank_metrics, rank_tally
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _RARE = 0.2
 """A class is rare if it has less than this share of what it would have if all were equally common."""
@@ -64,7 +65,7 @@ def can_choose(classes: int, lacking: int) -> bool:
     return lacking < _LACKING * classes
 
 
-class _Classes(Task):
+class Classes(MarginTask):
     has_classes = True
 
     def __init__(self, labels: LabelSchema, training: Training) -> None:
@@ -77,13 +78,20 @@ class _Classes(Task):
         self.hides_rare_labels = self.ranked or labels.weighing is not None
         self.weighing = labels.weighing
         weighed = labels.weighed_counts or ()
-        self.weights = torch.tensor(np.array([class_weights(count, training.class_weight) for count in weighed]))
+        self.weights = np.array([class_weights(count, training.class_weight) for count in weighed])
         self.metric_names = (
             "accuracy",
             "macro_f1",
             *(("auc", "average_precision", "ks") if self.ranked else ()),
         )
         self.metric = training.metric or ("auc" if self.ranked else "accuracy")
+
+    @abstractmethod
+    def loss_with_slopes(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        """Also its derivative by each output."""
+
+    def loss_of(self, outputs: np.ndarray, y: np.ndarray) -> float:
+        return self.loss_with_slopes(outputs, y)[0]
 
     def _tallies(self, predicted: np.ndarray, positive: np.ndarray, y: np.ndarray, exact: bool) -> dict[str, Tally]:
         y, weights = self.apart(y)
@@ -139,7 +147,7 @@ class _Classes(Task):
         return super().validation_metric(totals)
 
 
-class Classification(_Classes):
+class Classification(Classes):
     alert_budget: float | None = None
     alert_class: int | None = 1
     """None where the training rows were not counted, so that the measured rows have to show which is rare."""
@@ -185,14 +193,27 @@ class Classification(_Classes):
             details["alerts"] = {"class": alerted, "budget": self.alert_budget, "budgets": rows}
         return details
 
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        y, weights = self.apart(y)
-        of_rows = partial(functional.cross_entropy, outputs, y[:, 0].long(), self.weights[0].to(outputs))
-        if weights is None:
-            return of_rows(reduction="sum")
-        return self.weighed_sum(of_rows(reduction="none")[:, None], weights)
+    def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        from fedweave.tasks.network_losses import of_classes
 
-    def scores(self, outputs: Tensor) -> np.ndarray:
+        y, weights = self.apart(y)
+        if weights is None:
+            return of_classes(outputs, y, self.weights, "sum")
+        return self.weighed_sum(of_classes(outputs, y, self.weights, "none")[:, None], weights)
+
+    def loss_with_slopes(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        classes = y[:, 0].astype(int)
+        true = np.arange(len(y)), classes
+        weights = self.weights[0, classes] * self.row_weights(y)
+        logarithms = scipy.special.log_softmax(outputs, axis=1)
+        errors = np.exp(logarithms)
+        errors[true] -= 1
+        return float(np.sum(weights * -logarithms[true])), errors * weights[:, None]
+
+    def scores_of(self, outputs: np.ndarray) -> np.ndarray:
+        return scipy.special.softmax(outputs, axis=1)
+
+    def scores(self, outputs: "Tensor") -> np.ndarray:
         return outputs.detach().cpu().double().softmax(dim=1).numpy()
 
     def guess(self) -> np.ndarray:
@@ -207,20 +228,30 @@ class Classification(_Classes):
         return {"prediction": prediction} | {f"score_{name}": scores[:, index] for index, name in enumerate(names)}
 
 
-class MultiLabel(_Classes):
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
-        y, weights = self.apart(y)
-        negative, positive = self.weights.to(outputs).T
-        weight = torch.where(y == 1, positive, negative) * ~y.isnan()
-        targets = (y == 1).to(outputs)
-        losses = functional.binary_cross_entropy_with_logits(outputs, targets, weight, reduction="none")
-        return self.weighed_sum(losses, weights) / self.width
+class MultiLabel(Classes):
+    def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
+        from fedweave.tasks.network_losses import of_labels
 
-    def scores(self, outputs: Tensor) -> np.ndarray:
+        y, weights = self.apart(y)
+        return self.weighed_sum(of_labels(outputs, y, self.weights), weights) / self.width
+
+    def loss_with_slopes(self, outputs: np.ndarray, y: np.ndarray) -> tuple[float, np.ndarray]:
+        labels = self.apart(y)[0]
+        is_positive = labels == 1
+        negative, positive = self.weights.T
+        weights = np.where(is_positive, positive, negative) * ~np.isnan(labels)
+        weights *= self.row_weights(y)[:, None] / self.width
+        losses = np.logaddexp(0, np.where(is_positive, -outputs, outputs))
+        return float(np.sum(weights * losses)), weights * (self.scores_of(outputs) - is_positive)
+
+    def scores_of(self, outputs: np.ndarray) -> np.ndarray:
+        return scipy.special.expit(outputs)
+
+    def scores(self, outputs: "Tensor") -> np.ndarray:
         return outputs.detach().cpu().double().sigmoid().numpy()
 
     def outputs_of(self, scores: np.ndarray) -> np.ndarray:
-        return torch.from_numpy(scores).double().logit(1e-15).numpy()
+        return scipy.special.logit(np.clip(scores, 1e-15, 1 - 1e-15, dtype=float))
 
     def guess(self) -> np.ndarray:
         return np.full(self.width, 0.5)

@@ -4,20 +4,22 @@
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
+import scipy.special
 
 from fedweave.data.bounds import NOISE
 from fedweave.data.schema import LabelSchema
 from fedweave.settings.tables import Report, Training
-from fedweave.tasks.base import Metrics, Tally, Task, Totals, mean_of_defined
+from fedweave.tasks.base import MarginTask, Metrics, Tally, Totals, mean_of_defined
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-class Regression(Task):
+class Regression(MarginTask):
     metric_names: tuple[str, ...] = ("rmse", "mae")
 
     def __init__(self, labels: LabelSchema, training: Training) -> None:
@@ -30,8 +32,10 @@ class Regression(Task):
         self.weighing = labels.weighing
         self.metric = training.metric or "rmse"
 
-    def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
+    def loss(self, outputs: "Tensor", y: "Tensor") -> "Tensor":
         """For a bound, the log-likelihood that a measurement lies beyond it (Tobin, 1958), on the same scale."""
+        from fedweave.tasks.network_losses import of_bounded
+
         y, weights = self.apart(y)
         values = y[:, : self.width]
         targets = ((values - y.new_tensor(self.means)) / y.new_tensor(self.deviations)).nan_to_num().to(outputs)
@@ -39,8 +43,15 @@ class Regression(Task):
         if y.shape[1] == self.width:
             return errors.square().sum() / self.width
         sides = y[:, self.width :].nan_to_num().double()
-        of_bounds = -2 * NOISE**2 * torch.special.log_ndtr(sides * errors / NOISE)
-        return self.weighed_sum(torch.where(sides == 0, errors.square(), of_bounds.to(errors)), weights) / self.width
+        return self.weighed_sum(of_bounded(errors, sides), weights) / self.width
+
+    def loss_of(self, outputs: np.ndarray, y: np.ndarray) -> float:
+        values, sides = self._with_sides(y)
+        errors = np.where(np.isnan(values), 0, outputs - self.outputs_of(values))
+        losses = np.square(errors)
+        bounded = sides != 0
+        losses[bounded] = -2 * NOISE**2 * scipy.special.log_ndtr(sides[bounded] * errors[bounded] / NOISE)
+        return float(np.sum(losses * self.row_weights(y)[:, None])) / self.width
 
     def _with_sides(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values and their sides."""
@@ -48,8 +59,11 @@ class Regression(Task):
         values = y[:, : self.width]
         return values, np.nan_to_num(y[:, self.width :]) if y.shape[1] > self.width else np.zeros(values.shape)
 
-    def scores(self, outputs: Tensor) -> np.ndarray:
-        return outputs.detach().cpu().double().numpy() * self.deviations + self.means
+    def scores(self, outputs: "Tensor") -> np.ndarray:
+        return self.scores_of(outputs.detach().cpu().double().numpy())
+
+    def scores_of(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs * self.deviations + self.means
 
     def outputs_of(self, scores: np.ndarray) -> np.ndarray:
         return (scores - self.means) / self.deviations

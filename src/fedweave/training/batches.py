@@ -13,7 +13,8 @@ from fedweave.data.party import PartyData
 from fedweave.data.splits import TRAIN, VAL
 from fedweave.nn.adapter import RowAdapter
 from fedweave.nn.hypernetwork import Networks
-from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.networks import seed_torch
 
 _SCORED_AT_ONCE = 512
 

@@ -12,8 +12,6 @@ from functools import partial
 from itertools import count
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
@@ -23,11 +21,11 @@ from fedweave.errors import FedweaveError, InputError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.trainer import watched
-from fedweave.training.validation import ValidationTotals
+from fedweave.training.validation import MarginTotals, ValidationTotals
 from fedweave.trees.bins import Bins, ColumnValues, Repeats, Total
 from fedweave.trees.growth import (
     SCALE,
@@ -52,7 +50,7 @@ def objective_of(config: TrainingConfig) -> Objective:
     classes = config.schema.labels.classes
     if not classes:
         return Objective("squared", noise=NOISE)
-    return Objective("logistic" if len(classes[0]) == 2 else "softmax", config.task.weights.numpy())  # type: ignore[attr-defined]
+    return Objective("logistic" if len(classes[0]) == 2 else "softmax", config.task.weights)  # type: ignore[attr-defined]
 
 
 def targets_of(config: TrainingConfig, y: np.ndarray) -> np.ndarray:
@@ -66,13 +64,9 @@ def targets_of(config: TrainingConfig, y: np.ndarray) -> np.ndarray:
     return np.hstack([values, sides]).T
 
 
-def forest_weights(forest: Forest) -> dict[str, Tensor]:
-    return {name: torch.tensor(array) for name, array in forest.arrays().items()}
-
-
-def stored_forest(weights: Mapping[str, Tensor]) -> Forest:
+def stored_forest(weights: Mapping[str, np.ndarray]) -> Forest:
     try:
-        return Forest.from_arrays({name: tensor.numpy() for name, tensor in weights.items()})
+        return Forest.from_arrays(weights)
     except (KeyError, ValueError):
         raise InputError("the stored weights are not those of boosted trees; copy the whole folder again") from None
 
@@ -88,7 +82,7 @@ def earlier_forest(config: TrainingConfig, previous: StoredModel | None) -> Fore
 
 
 def forest_scores(config: TrainingConfig, forest: Forest, columns: ColumnValues) -> np.ndarray:
-    return config.task.scores(config.outputs_of(forest.margins(columns.codes(forest.bins))))
+    return config.scores_of(forest.margins(columns.codes(forest.bins)))
 
 
 def _sum(config: TrainingConfig, stage: Stage, tag: str) -> SecureSum:
@@ -141,10 +135,10 @@ class OwnRows:
 
     def loss(self, rows: slice) -> float:
         outputs = self.config.outputs_of(self.margins[:, rows])
-        return self.config.task.loss(outputs, torch.from_numpy(self.y[rows])).item()
+        return self.config.margin_task.loss_of(outputs, self.y[rows])
 
     def validate(self) -> tuple[np.ndarray, np.ndarray, float]:
-        scores = self.config.task.scores(self.config.outputs_of(self.margins[:, self.val]))
+        scores = self.config.scores_of(self.margins[:, self.val])
         return scores, self.y[self.val], self.loss(self.val)
 
     def answer(self, link: Link, sums: SecureSum, columns: np.ndarray, bins: Bins) -> TreeBatch:
@@ -188,7 +182,7 @@ def boost_party(
         forest = _first_forest(config, columns.at(train), y[train], partial(_sum(config, stage, COUNTS).total, link))
     used = np.concatenate([train, val])
     rows = OwnRows(config, forest, columns.at(used), y[used], len(train))
-    totals = ValidationTotals(config, stage.validators)
+    totals = MarginTotals(config, stage.validators)
     for number in () if opening["finished"] else count(opening["round"]):
         with watched(link.name, number + 1):
             if stage.validates(number):

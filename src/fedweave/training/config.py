@@ -3,34 +3,28 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
 from fedweave.comm.link import Link
 from fedweave.data.layout import Sizes
 from fedweave.data.schema import Schema
-from fedweave.errors import InputError
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Model, Privacy, Training
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.tasks import Task
-from fedweave.training.first_weights import start_from_file
+from fedweave.tasks.base import MarginTask
+from fedweave.training.device import pick_device
 from fedweave.training.fit import PartyFit
 from fedweave.training.resuming import Resumption
 from fedweave.training.trainer import LocalTrainer
-from fedweave.training.weights import local_names
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
 
 Arrays = dict[str, np.ndarray]
-
-
-def seed_torch(seed: int) -> None:
-    """Seed the calling role's random state, which the local engine keeps apart from all others."""
-    torch.default_generator.manual_seed(seed)
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed_all(seed)
 
 
 class Protection:
@@ -74,9 +68,8 @@ class TrainingConfig:
     """With every default filled in."""
     schema: Schema
     task: Task
-    build: Callable[[int], nn.Module]
+    build: Callable[[int], "nn.Module"]
     """Makes the model for a number of features, drawing on torch's random state."""
-    device: torch.device
     threshold: int | None = None
     """The fewest parties with which training goes on. None if it needs them all."""
     findings: dict[str, Any] = field(default_factory=dict)
@@ -85,9 +78,9 @@ class TrainingConfig:
     resumption: Resumption = field(default_factory=Resumption)
     shares: dict[int, float] = field(default_factory=dict)
     """A party's share of the training rows, by the number of each stage that it has begun."""
-    personal: dict[str, Tensor] = field(default_factory=dict)
+    personal: Arrays = field(default_factory=dict)
     """A party's whole state, where the rounds gave it one of its own beside the shared one."""
-    versions: dict[int, dict[str, Tensor]] = field(default_factory=dict)
+    versions: dict[int, Arrays] = field(default_factory=dict)
     """A party's copy of the shared state after each of `training.keep_rounds`."""
 
     @property
@@ -107,7 +100,13 @@ class TrainingConfig:
         return self.job.seed
 
     @property
-    def dtype(self) -> torch.dtype:
+    def device(self) -> "torch.device":
+        return pick_device(self.training.device)
+
+    @property
+    def dtype(self) -> "torch.dtype":
+        import torch
+
         return getattr(torch, self.training.dtype)
 
     @property
@@ -118,22 +117,28 @@ class TrainingConfig:
     def seed_for(self, *purpose: int) -> int:
         return int(np.random.SeedSequence([self.seed, len(purpose), *purpose]).generate_state(1)[0])
 
-    def outputs_of(self, margins: np.ndarray) -> Tensor:
-        """The margins of trees or of a linear model, as a network would give them. Two classes have only one."""
-        return torch.from_numpy(np.pad(margins.T, ((0, 0), (self.task.width - len(margins), 0))))
+    @property
+    def margin_task(self) -> MarginTask:
+        """The task of trees or of a linear model."""
+        assert isinstance(self.task, MarginTask)
+        return self.task
 
-    def network(self, width: int, seed: int, weights: Mapping[str, Tensor] | None = None) -> nn.Module:
+    def outputs_of(self, margins: np.ndarray) -> np.ndarray:
+        """The margins of trees or of a linear model, as a network would give them. Two classes have only one."""
+        outputs = np.zeros((margins.shape[1], self.task.width))
+        outputs[:, self.task.width - len(margins) :] = margins.T
+        return outputs
+
+    def scores_of(self, margins: np.ndarray) -> np.ndarray:
+        return self.margin_task.scores_of(self.outputs_of(margins))
+
+    def network(self, width: int, seed: int, weights: Mapping[str, np.ndarray] | None = None) -> "nn.Module":
+        from fedweave.training.networks import load_weights, seed_torch
+
         seed_torch(seed)
         network = self.build(width).to(self.device, self.dtype)
-        try:
-            if weights is not None:
-                # A new member, or the pooled baseline, starts its local weights afresh.
-                fresh = {name: network.state_dict()[name] for name in local_names(network)}
-                network.load_state_dict({**fresh, **weights})
-        except RuntimeError as error:
-            raise InputError(
-                f"the stored weights do not fit {self.model.title} ({error!s:.300}); name the model that was trained"
-            ) from None
+        if weights is not None:
+            load_weights(network, weights, self.model.title)
         return network
 
 
@@ -150,7 +155,7 @@ class Stage:
     rounds: int
     batches: int = 1
     """Into which each party cuts its nodes. A round takes one, and validation comes after them all."""
-    start: Mapping[str, Tensor] | None = None
+    start: Mapping[str, np.ndarray] | None = None
     """An earlier model's weights to go on from."""
     spacing: int = 1
     """Validation is this many times rarer."""
@@ -191,8 +196,10 @@ class Stage:
         due = number % self.interval == 0 or number == self.rounds
         return bool(self.validators) and due and (number > 0 or self.start is not None or bool(self.first_weights))
 
-    def initial_model(self, config: TrainingConfig) -> nn.Module:
+    def initial_model(self, config: TrainingConfig) -> "nn.Module":
         """The same at every role."""
+        from fedweave.training.first_weights import start_from_file
+
         network = config.network(self.width, config.seed_for(self.number), self.start)
         if self.first_weights:
             start_from_file(network, self.first_weights, exactly=len(self.sizes) > 1)

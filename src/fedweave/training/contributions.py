@@ -18,8 +18,8 @@ from fedweave.errors import RefusalError
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
 from fedweave.tasks.shapley import Coalition, Values, is_exact, share_out, worths
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import Validation
 from fedweave.training.rounds import Moved, Rounds
 from fedweave.training.trainer import LocalTrainer, watched

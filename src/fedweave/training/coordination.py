@@ -1,8 +1,8 @@
 """What the coordinator does however it waits: it sends weights, validates them, and hands out the best."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,25 +10,12 @@ import numpy as np
 from fedweave.comm.link import Link
 from fedweave.comm.participation import Answers, Participation
 from fedweave.errors import FedweaveError, ProtocolError
-from fedweave.progress import Progress, quiet
-from fedweave.store.checkpoint import Checkpoint, LoopState
+from fedweave.store.checkpoint import LoopState
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.plan import UPDATES, VERSION, WEIGHTS, Plan
 from fedweave.training.server import Server
-
-
-@dataclass(frozen=True)
-class Callbacks:
-    """The coordinator's ties to whoever started it."""
-
-    progress: Progress = quiet
-    checkpoint: Checkpoint = field(default_factory=Checkpoint)
-    has_returned: Callable[[Sequence[str]], bool] = lambda absent: False
-    """Whether any of these parties is ready to take part again."""
-    on_update: Callable[[int, Sequence[str], Mapping[str, np.ndarray], np.ndarray], None] | None = None
-    """Called with each sum or single update of the first stage that the coordinator can read, before the step:
-    the round, its senders, the arrays that they started from, and its weighted part for the parameters."""
 
 
 class RegroupError(FedweaveError):

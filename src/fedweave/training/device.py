@@ -1,14 +1,21 @@
-"""Where torch computes."""
+"""Where a job computes. Trees and linear models do so on the CPU, and never load torch."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
-import torch
+from threadpoolctl import threadpool_limits
 
 from fedweave.errors import InputError
 
+if TYPE_CHECKING:
+    import torch
 
-def pick_device(name: str) -> torch.device:
+
+def pick_device(name: str) -> "torch.device":
+    import torch
+
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     device = torch.device(name)
@@ -19,11 +26,27 @@ def pick_device(name: str) -> torch.device:
     return device
 
 
+def require_device(name: str) -> None:
+    """Call it once the job's feature is loaded, and with that torch if the job has a network."""
+    if "torch" in sys.modules or name.startswith("cuda"):
+        pick_device(name)
+
+
 @contextmanager
 def cpu_threads(count: int | None) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count or before)
-    try:
+    """Enter it once the job's feature is loaded."""
+    with ExitStack() as stack:
+        torch = sys.modules.get("torch")
+        if torch:
+            before = torch.get_num_threads()
+            stack.callback(torch.set_num_threads, before)
+            torch.set_num_threads(count or before)
+        elif count:
+            stack.enter_context(threadpool_limits(count))
         yield
-    finally:
-        torch.set_num_threads(before)
+
+
+def random_state_kept() -> AbstractContextManager[None]:
+    """Torch's on the CPU, if anything has loaded torch."""
+    torch = sys.modules.get("torch")
+    return torch.random.fork_rng(devices=[]) if torch else nullcontext()

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor
 
 from fedweave.settings.choice import Choice
 from fedweave.store.model import ScoreStage
@@ -27,7 +26,7 @@ class Prediction:
 class Fit:
     """The fields are those of a `StoredModel`, but `rounds` counts this run's only."""
 
-    weights: Mapping[str, Tensor]
+    weights: Mapping[str, np.ndarray]
     rounds: int
     notes: Mapping[str, Any] = field(default_factory=dict)
     score_stage: ScoreStage | None = None
@@ -38,7 +37,7 @@ class Fit:
 @dataclass(frozen=True, kw_only=True)
 class PartyFit(Fit):
     prediction: Prediction
-    own: Mapping[str, Tensor] = field(default_factory=dict)
+    own: Mapping[str, np.ndarray] = field(default_factory=dict)
     own_notes: Mapping[str, Any] = field(default_factory=dict)
     variants: Mapping[str, np.ndarray] = field(default_factory=dict)
     """The scores of other models worth measuring, by a readable name. All parties give the same names."""

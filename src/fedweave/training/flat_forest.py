@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from torch import Tensor
 
 from fedweave.errors import InputError
 from fedweave.trees.bins import Bins
@@ -26,8 +25,7 @@ class FlatForest:
     value: np.ndarray
 
     @classmethod
-    def stored(cls, weights: Mapping[str, Tensor]) -> "FlatForest":
-        arrays = {name: tensor.numpy() for name, tensor in weights.items()}
+    def stored(cls, arrays: Mapping[str, np.ndarray]) -> "FlatForest":
         try:
             sizes = np.diff(arrays["grove ends"], prepend=0)
             starts = arrays["grove ends"] - sizes

@@ -17,8 +17,8 @@ from fedweave.comm.sums import SecureSum
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import Checkpoint, LoopState
 from fedweave.store.snapshots import State
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.plan import DECISION
 from fedweave.training.resuming import Resumption, SavedLoop, attributes, set_attributes

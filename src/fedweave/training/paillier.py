@@ -12,8 +12,9 @@ from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import Checkpoint, LoopState
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks, Coordination
+from fedweave.training.coordination import Coordination
 from fedweave.training.gossip import saved_rounds
 from fedweave.training.loop import EarlyStopping, Validation, run_rounds
 from fedweave.training.plan import DECISION, UPDATES, Plan

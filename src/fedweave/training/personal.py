@@ -9,7 +9,7 @@ from fedweave.training.config import TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction
 from fedweave.training.strategies.base import local_optimiser
 from fedweave.training.trainer import LocalTrainer
-from fedweave.training.weights import Weights
+from fedweave.training.weights import Weights, as_arrays, as_tensors
 
 SHARED = "The shared model, before fine-tuning"
 MEAN = "The mean of the personal models"
@@ -49,13 +49,14 @@ def finish(
     shared = weights.shared_state()
     prediction = predict(trainer.model)
     if config.personal:
-        trainer.model.load_state_dict(config.personal)
+        trainer.model.load_state_dict(as_tensors(config.personal))
     if config.personal and not config.training.fine_tune:
         own = dict(config.personal)
         variants = {MEAN: prediction.scores}
         return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(trainer.model), variants=variants)
     if not config.training.fine_tune:
-        return PartyFit(weights=shared, own=weights.local_state(), rounds=rounds, prediction=prediction)
-    own, config.findings["fine_tuned_rounds"] = _fine_tune(config, trainer, weights)
+        return PartyFit(weights=shared, own=as_arrays(weights.local_state()), rounds=rounds, prediction=prediction)
+    tuned, config.findings["fine_tuned_rounds"] = _fine_tune(config, trainer, weights)
+    own = as_arrays(tuned)
     variants = {SHARED: prediction.scores}
     return PartyFit(weights=shared, own=own, rounds=rounds, prediction=predict(trainer.model), variants=variants)

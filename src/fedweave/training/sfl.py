@@ -14,6 +14,7 @@ from fedweave.training.compression import Order
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.rounds import Rounds
 from fedweave.training.trainer import LocalTrainer
+from fedweave.training.weights import as_arrays
 from fedweave.training.worker import Worker
 
 _PARTS = ("parameters", "buffers")
@@ -53,7 +54,7 @@ class _PersonalWorker(Worker):
     def finish(self, order: Order) -> int:
         """Leaves the shared weights in the model, and the personal ones in the config."""
         super().finish({**order, **{part: order[f"personal {part}"] for part in _PARTS}})
-        self.config.personal.update({name: one.clone() for name, one in self.trainer.model.state_dict().items()})
+        self.config.personal.update(as_arrays(self.trainer.model.state_dict()))
         return super().finish(order)
 
 

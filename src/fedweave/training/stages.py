@@ -8,16 +8,17 @@ have the updates sent singly: see `plan`.
 
 from collections.abc import Callable
 
-import torch
+import numpy as np
 
 from fedweave.comm.link import Link
 from fedweave.errors import RefusalError
 from fedweave.settings.rounds import in_use
 from fedweave.store.checkpoint import LoopState
 from fedweave.training.buffered import BufferedRounds
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.contributions import ValuedRounds, valued_party
-from fedweave.training.coordination import Callbacks, Coordination
+from fedweave.training.coordination import Coordination
 from fedweave.training.gossip import gossip_coordinator, gossip_party
 from fedweave.training.own_protocol import OwnRounds, OwnWorker
 from fedweave.training.paillier import EncryptedRounds, encrypted_party, without_weights
@@ -73,7 +74,7 @@ def train_coordinator(
     return state
 
 
-def best_weights(config: TrainingConfig, stage: Stage, state: LoopState) -> dict[str, torch.Tensor]:
+def best_weights(config: TrainingConfig, stage: Stage, state: LoopState) -> dict[str, np.ndarray]:
     """The coordinator's copy of the model that the parties end with. Empty if it never sees one."""
     if "kept parameters" not in state.arrays:
         return {}

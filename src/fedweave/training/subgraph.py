@@ -31,7 +31,8 @@ from fedweave.nn.nodeformer.relations import DenseOrderError, relation
 from fedweave.nn.sparse import Features, take_rows
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Training
-from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.networks import seed_torch
 from fedweave.training.stages import take_part
 
 _COUNT_SCALE = 2.0**-20

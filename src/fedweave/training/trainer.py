@@ -2,19 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
-from torch import nn
 
 from fedweave.errors import DivergenceError, RangeError
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class LocalTrainer(Protocol):
     """One party's model and rows, for one stage."""
 
     @property
-    def model(self) -> nn.Module: ...
+    def model(self) -> "nn.Module": ...
 
     @property
     def steps(self) -> int:

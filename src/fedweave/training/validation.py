@@ -4,14 +4,12 @@ import math
 from collections.abc import Collection
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
 from fedweave.crypto.rings import WIDE, Ring64
 from fedweave.tasks import Task
-from fedweave.tasks.base import Metrics, Totals
+from fedweave.tasks.base import MarginTask, Metrics, Totals
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Validation
 
@@ -48,8 +46,14 @@ class ValidationTotals:
         if len(rare):
             y = y.copy()
             y[:, rare] = np.nan
-            loss = loss and task.loss(torch.from_numpy(task.outputs_of(scores)), torch.from_numpy(y)).item()
+            loss = loss and self.loss(task.outputs_of(scores), y)
         return _joined(task, y, loss, task.blurred_totals(scores, y, self._least))
+
+    def loss(self, outputs: np.ndarray, y: np.ndarray) -> float:
+        """That of a network, which a user's task may have changed."""
+        import torch
+
+        return self._task.loss(torch.from_numpy(outputs), torch.from_numpy(y)).item()
 
     def _rare_labels(self, y: np.ndarray) -> np.ndarray:
         """Those to leave out of every table and of the loss, or the difference of two would show their few rows."""
@@ -74,7 +78,14 @@ class ValidationTotals:
         return self.measure(self.sum.collect(link))
 
 
-def validate_outputs(task: Task, outputs: Tensor, y: np.ndarray) -> Validation:
+class MarginTotals(ValidationTotals):
+    """Of trees."""
+
+    def loss(self, outputs: np.ndarray, y: np.ndarray) -> float:
+        assert isinstance(self._task, MarginTask)
+        return self._task.loss_of(outputs, y)
+
+
+def validate_scores(task: Task, scores: np.ndarray, y: np.ndarray, loss: float) -> Validation:
     """Where one role has all the labels."""
-    loss = task.loss(outputs, torch.from_numpy(y).to(outputs.device)).item() / float(task.row_weights(y).sum())
-    return Validation(task.validation_metric(task.totals(task.scores(outputs), y)), loss)
+    return Validation(task.validation_metric(task.totals(scores, y)), loss / float(task.row_weights(y).sum()))

@@ -26,6 +26,16 @@ def _fill(tensors: Sequence[Tensor], vector: np.ndarray) -> None:
             tensor.copy_(part if tensor.is_floating_point() else part.round())
 
 
+def as_arrays(state: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """A copy, which further training leaves as it is."""
+    return {name: one.numpy(force=True).copy() for name, one in state.items()}
+
+
+def as_tensors(weights: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    """They share the arrays' memory."""
+    return {name: torch.as_tensor(one) for name, one in weights.items()}
+
+
 def local_names(model: nn.Module) -> set[str]:
     """The entries of the state that stay with a party.
 
@@ -64,8 +74,8 @@ class Weights:
         stored = model.state_dict().keys() - self.local_names
         self._buffer_names = [name for name, _ in model.named_buffers() if name in stored]
 
-    def shared_state(self) -> dict[str, Tensor]:
-        return {name: one.clone() for name, one in self.model.state_dict().items() if name not in self.local_names}
+    def shared_state(self) -> dict[str, np.ndarray]:
+        return as_arrays({name: one for name, one in self.model.state_dict().items() if name not in self.local_names})
 
     def local_state(self) -> dict[str, Tensor]:
         state = self.model.state_dict() if self.local_names else {}

@@ -30,7 +30,7 @@ def _job(model="boosted-trees", rounds=8, rows=600, **options):
 
 def _own(run, party, holder="a"):
     weights = load_model(model_path(run, party)).own
-    return {name.partition("/")[2]: one.numpy() for name, one in weights.items() if f"for {holder}/" in name}
+    return {name.partition("/")[2]: one for name, one in weights.items() if f"for {holder}/" in name}
 
 
 @pytest.mark.parametrize("model", MODELS)

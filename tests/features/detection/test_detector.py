@@ -170,7 +170,7 @@ def test_a_pretrained_backbone_is_where_training_starts(tmp_path):
     model, training = {"backbone": "resnet18", "pretrained": str(path)}, {"rounds": 1, "learning_rate": 1e-9}
     fedweave.run(keys := job([tmp_path / "a"], model=model, training=training), tmp_path / "run")
     stored = load_model(tmp_path / "run/parties/a/model").weights
-    assert torch.allclose(stored["backbone.layer3.1.conv2.weight"], weights["layer3.1.conv2.weight"])
+    assert np.allclose(stored["backbone.layer3.1.conv2.weight"], weights["layer3.1.conv2.weight"])
     with pytest.raises(InputError, match=r"has no layer1\.2\.conv1\.weight"):
         fedweave.check(fedweave.load_job(keys, {"model.backbone": "resnet34"}))
     path.unlink()

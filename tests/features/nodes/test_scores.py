@@ -45,8 +45,7 @@ def test_spreading_equals_the_dense_formula(tmp_path, directed):
 
     def forward(weights):
         first, second = (
-            (weights[f"layers.{depth}.project.weight"].numpy().T, weights[f"layers.{depth}.bias"].numpy())
-            for depth in range(2)
+            (weights[f"layers.{depth}.project.weight"].T, weights[f"layers.{depth}.bias"]) for depth in range(2)
         )
         odds = np.exp(np.maximum(x @ first[0] + first[1], 0) @ second[0] + second[1])
         return odds / odds.sum(axis=1, keepdims=True)

@@ -150,7 +150,7 @@ def test_recommendations_follow_what_a_user_picks_and_rare_items_stay_out_of_tho
     )
     weights = load_model(tmp_path / "parties" / "a" / "model").weights
     assert weights["habits"].any(1).tolist() == (weights["counts"] >= 5).tolist()
-    assert (weights["rows"][:, :-1].abs().sum(1) > 0).tolist() == (weights["counts"] >= 5).tolist()
+    assert (abs(weights["rows"][:, :-1]).sum(1) > 0).tolist() == (weights["counts"] >= 5).tolist()
 
 
 def test_test_ratings_change_no_prediction(tmp_path):

@@ -22,7 +22,7 @@ def _trained(folder, name, **tables):
     result = fedweave.run(keys, folder)
     stored = load_model(model_path(folder, "a"))
     assert list(stored.schema.features.numbers) == NAMES
-    arrays = {name: one.numpy() for name, one in stored.weights.items()}
+    arrays = dict(stored.weights)
     cuts = Bins.from_arrays({name.split(": ")[1]: one for name, one in arrays.items() if ": " in name}).cuts
     ranks = np.array([np.searchsorted(one, toy.nodes[name], "right") / len(one) for name, one in zip(NAMES, cuts)])  # noqa: B905
     place = {name: number for number, name in enumerate(toy.nodes.id)}

@@ -80,7 +80,7 @@ def test_no_role_sees_the_weights_and_the_dealer_no_masked_value(tmp_path):
     job = views.job(views.graph_views(3, 60), model={"initial": "joint"}, training={"rounds": 3})
     fedweave.run(job, tmp_path / "run", observer=lambda *arrival: seen.append(arrival))
     assert not {joint.MASKED, joint.OPENED} & {message.tag for to, _, message in seen if to == COORDINATOR}
-    stored = [load_model(model_path(tmp_path / "run", name)).own["bottom for a/share"].numpy() for name in "abc"]
+    stored = [load_model(model_path(tmp_path / "run", name)).own["bottom for a/share"] for name in "abc"]
     assert np.abs(shares.decode(np.sum(stored, axis=0))).max() < 5
     opened = [message.payload["values"].ravel() for _, _, message in seen if message.tag == joint.MASKED]
     # A value in the clear would be small. A uniform one is below 2^48 once in 2^15 times.
@@ -94,5 +94,5 @@ def test_members_decay_their_shares_alike_if_only_one_has_sparse_columns(tmp_pat
     parties["b"]["table"] = pd.concat([table[["id"]], words], axis=1)
     job = views.job(parties, "classification", model={"initial": "joint"}, training={"rounds": 2})
     fedweave.run(job | {"privacy": {"alignment": "matcher"}}, tmp_path)
-    stored = [load_model(model_path(tmp_path, name)).own["bottom for a/share"].numpy() for name in "abc"]
+    stored = [load_model(model_path(tmp_path, name)).own["bottom for a/share"] for name in "abc"]
     assert np.abs(shares.decode(np.sum(stored, axis=0))).max() < 5

@@ -1,7 +1,5 @@
 """Vertical linear models, scorecards and trees, against scikit-learn and against the pooled columns."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +7,7 @@ import small_keys
 import torch
 import views
 from sklearn.ensemble import HistGradientBoostingRegressor
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import brier_score_loss
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -17,9 +15,12 @@ import fedweave
 from fedweave.comm.disclosure import Kind
 from fedweave.core.vertical import session
 from fedweave.core.vertical.feature import RiskModels
+from fedweave.data.schema import LabelSchema
 from fedweave.errors import InputError
-from fedweave.features.vertical_linear.calibration import Calibration
+from fedweave.features.vertical_linear.calibration import Calibration, loss_on
 from fedweave.features.vertical_linear.least_squares import LENGTHS, Fenced, Whitening
+from fedweave.settings.tables import Training
+from fedweave.tasks import standard_task
 
 TREES = {"model.name": "boosted-trees", "model.depth": 3, "model.bins": 8, "training.rounds": 2}
 SCORECARD = {"model.scorecard": True, "model.bins": 4}
@@ -186,11 +187,13 @@ def test_calibration_finds_a_bent_risk_and_keeps_the_order():
     rng = np.random.default_rng(0)
     scores = np.sort(rng.normal(size=(8000, 1)), axis=0)
     risk = torch.from_numpy(np.maximum(0.1 * scores, 3 * scores) - 2).sigmoid()
-    loss = partial(
-        binary_cross_entropy_with_logits,
-        target=(torch.from_numpy(rng.random((8000, 1))) < risk).double(),
-        reduction="sum",
-    )
+    target = (torch.from_numpy(rng.random((8000, 1))) < risk).double()
+
+    def loss(margins):
+        margins = torch.tensor(margins, requires_grad=True)
+        total = binary_cross_entropy_with_logits(margins, target, reduction="sum")
+        return total.item(), torch.autograd.grad(total, margins)[0].numpy()
+
     straight, bent = (torch.from_numpy(Calibration.fit(scores, loss, bent=one)(scores)) for one in (False, True))
     assert (bent.sigmoid() - risk).abs().mean() < 0.015 < 0.05 < (straight.sigmoid() - risk).abs().mean()
     assert (bent.diff(dim=0) > 0).all()
@@ -270,3 +273,16 @@ def test_a_split_network_values_the_party_with_nothing_to_say_least():
     found, curve = result.details["contributions"], result.curves["federated"]
     assert (found["start"], found["end"]) == (0.5, pytest.approx(curve.validation_metric[curve.best_round]))
     assert found["parties"]["b"]["payout"] > 0.6 and abs(found["parties"]["c"]["shapley"]) < 0.06
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_straight_calibration_is_a_logistic_regression(classes):
+    rng = np.random.default_rng(0)
+    y = rng.integers(classes, size=300)
+    scores = rng.normal(size=(300, 1 if classes == 2 else classes)) + y[:, None]
+    labels = LabelSchema(classes=[list("abc"[:classes])], counts=[np.bincount(y).tolist()])
+    loss = loss_on(standard_task(labels, Training(), regression=False), y[:, None].astype(float))
+    found = Calibration.fit(scores, loss, bent=False)
+    inputs = np.column_stack([scores, np.ones(300)])
+    peer = LogisticRegression(C=50, fit_intercept=False, tol=1e-12, solver="newton-cholesky").fit(inputs, y)
+    np.testing.assert_allclose(found(scores), peer.decision_function(inputs).reshape(300, -1), atol=1e-5)

@@ -13,8 +13,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
@@ -49,16 +47,16 @@ from fedweave.protocols.alignment import (
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.tasks.shapley import Coalition, is_exact, share_out, worths
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.resuming import Resumption
 
-A = TypeVar("A", Tensor, np.ndarray)
+A = TypeVar("A")
 
 VALUES = "own contribution"
 
-Outputs = Callable[[Sequence[str]], Tensor]
+Outputs = Callable[[Sequence[str]], np.ndarray]
 """The model's, for the validation rows, when only these parties are present."""
 
 Measure = Callable[[Sequence[Coalition]], tuple[list[float | None], list[float]]]
@@ -82,15 +80,15 @@ def _note(config: TrainingConfig, found: dict[str, Any]) -> None:
 
 def value_parties(link: Link, config: TrainingConfig, players: Sequence[str], outputs: Outputs, y: np.ndarray) -> None:
     """The holder's side, where it gets each coalition's outputs."""
-    task = config.task
+    task = config.margin_task
 
     def measure(coalitions: Sequence[Coalition]) -> tuple[list[float | None], list[float]]:
         metrics = []
         losses = []
         for coalition in coalitions:
-            own = outputs([players[player] for player in sorted(coalition)]).cpu()
-            metrics.append(task.metrics(task.scores(own), y)[task.metric])
-            losses.append(task.loss(own, torch.from_numpy(y)).item() / task.row_weights(y).sum())
+            own = outputs([players[player] for player in sorted(coalition)])
+            metrics.append(task.metrics(task.scores_of(own), y)[task.metric])
+            losses.append(task.loss_of(own, y) / task.row_weights(y).sum())
         return metrics, losses
 
     share_worths(link, config, players, measure)
@@ -134,7 +132,7 @@ def under(weights: Mapping[str, A], prefix: str) -> dict[str, A]:
     return {name.removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)}
 
 
-def prefixed(weights: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+def prefixed(weights: Mapping[str, A], prefix: str) -> dict[str, A]:
     return {prefix + name: tensor for name, tensor in weights.items()}
 
 
@@ -162,7 +160,7 @@ class Member(ABC):
         self.plan = plan
         self.data = data
         self.model = model
-        self.weights: dict[str, Tensor] = {}
+        self.weights: dict[str, np.ndarray] = {}
         self.fit: dict[str, Any] = {"rounds": 0, "prediction": Prediction(np.zeros((len(data.ids), 0)))}
         self.notes: dict[str, Any] = dict(model.own_notes) if model else {"offer": plan.offers[link.name].model_dump()}
         self.guarantees: list[dict[str, Any]] = []
@@ -243,10 +241,10 @@ class Member(ABC):
             entry = {"unit": "label", "observer": "everyone", "epsilon": self.job.privacy.epsilon, "delta": 0.0}
             self.guarantees.append(entry | {"not_covered": [*gaps, "which rows have a label, and which classes occur"]})
 
-    def scores(self, rows: np.ndarray, outputs: Tensor) -> np.ndarray:
+    def scores(self, rows: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """For all the party's rows, from the outputs for these."""
         scores = np.full((len(self.data.ids), self.config.task.width), np.nan)
-        scores[rows] = self.config.task.scores(outputs)
+        scores[rows] = self.config.margin_task.scores_of(outputs)
         return scores
 
 
@@ -335,7 +333,7 @@ class VerticalRoles(Roles):
         else:
             member = self.member(link, config, plan_of(layout), data, None)
         member.play()
-        fit = PartyFit(weights={"run": torch.tensor(token)}, own=member.weights, own_notes=member.notes, **member.fit)
+        fit = PartyFit(weights={"run": token}, own=member.weights, own_notes=member.notes, **member.fit)
         if not trains_first(config.job):
             return fit
         model = StoredModel(link.name, list(link.parties), config.job.settings(), config.schema, fit.weights)
@@ -349,7 +347,7 @@ class VerticalRoles(Roles):
         self._serve(link, config.job, plan_of(layout), callbacks.progress, config.resumption)
         if trains_first(config.job):
             self._serve(link, config.job, offer_coordinator(link), callbacks.progress, Resumption())
-        return CoordinatorFit(weights={"run": torch.tensor(token)}, rounds=0, curves={})
+        return CoordinatorFit(weights={"run": token}, rounds=0, curves={})
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         self._refuse_hosts(link, config.job)

@@ -8,8 +8,6 @@ from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
-import torch
-from torch import Tensor
 
 from fedweave.core.alerts import alert_column, leading, ranked
 from fedweave.core.attribution.base import Output
@@ -30,7 +28,7 @@ class ModelPart(Protocol):
 
     def train(self, labels: Labels | None) -> Curve | None: ...
 
-    def outputs(self) -> Tensor | None: ...
+    def outputs(self) -> np.ndarray | None: ...
 
     def explanation(self) -> Mapping[str, list[dict[str, Any]]]:
         """By name, the rows of the tables that show this party's part."""
@@ -88,14 +86,14 @@ class PartMember(Member):
             self.fit |= {"rounds": curve.best_round, "curve": curve}
         if self.job.report.contributions:
             self.value(session, model, labels)
-        arrays = {name: torch.tensor(np.ascontiguousarray(array)) for name, array in model.arrays().items()}
+        arrays = {name: np.ascontiguousarray(array) for name, array in model.arrays().items()}
         self.weights |= prefixed(arrays, prefix_for(session.holder))
         return labels
 
     def _load(self, model: ModelPart, holder: str) -> None:
         assert self.model
         try:
-            model.load({name: one.numpy() for name, one in under(self.model.own, prefix_for(holder)).items()})
+            model.load(under(self.model.own, prefix_for(holder)))
         except KeyError:
             raise InputError(f"the model of {self.link.name} is incomplete; copy the whole folder again") from None
 

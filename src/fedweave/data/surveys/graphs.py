@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
-from scipy.stats import rankdata
 
 from fedweave.data import cells
 from fedweave.data.collection import could_be_label
@@ -72,6 +71,12 @@ def _values(table: Table, name: str) -> np.ndarray | None:
     return None if np.isnan(values).any() or not len(values) else words.translate(values, np.nan)
 
 
+def _ranks(values: np.ndarray) -> np.ndarray:
+    """From 1, and equal values share their mean rank. SciPy's module for this would double the time of `init`."""
+    _, places, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return (np.cumsum(counts) - (counts - 1) / 2)[places]
+
+
 def _gives_away(table: Table, name: str, label: str) -> bool:
     values = _values(table, name)
     truth = _values(table, label)
@@ -83,12 +88,12 @@ def _gives_away(table: Table, name: str, label: str) -> bool:
     known = ~np.isnan(values + truth)
     if known.sum() < 20:
         return False
-    ranks = rankdata(values[known])
+    ranks = _ranks(values[known])
     truth = truth[known]
     if not (np.ptp(ranks) and np.ptp(truth)):
         return False
     if len(np.unique(truth)) > 2:
-        return abs(np.corrcoef(ranks, rankdata(truth))[0, 1]) >= _GIVES_AWAY
+        return abs(np.corrcoef(ranks, _ranks(truth))[0, 1]) >= _GIVES_AWAY
     high = truth == truth.max()
     return abs((ranks[high].mean() - ranks[~high].mean()) / len(ranks)) + 0.5 >= _GIVES_AWAY
 

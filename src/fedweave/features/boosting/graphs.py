@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
-from torch import Tensor
 
 from fedweave.comm.link import Link
 from fedweave.core.feature import Suited
@@ -22,8 +21,8 @@ from fedweave.features.boosting.with_network import FEWEST_PARTIES, SecondStage,
 from fedweave.settings.sealed import GROWTH
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.flat_forest import FlatForest
 
@@ -41,7 +40,7 @@ def _where_usable(data: PartyData, prediction: Prediction) -> Prediction:
     return Prediction(np.where(data.content.graphs.sizes[:, None] > 0, prediction.scores, np.nan))
 
 
-def _with(config: TrainingConfig, fit: F, network: Mapping[str, Tensor]) -> F:
+def _with(config: TrainingConfig, fit: F, network: Mapping[str, np.ndarray]) -> F:
     """`network` is empty where validation prefers the trees by themselves."""
     choice = config.job.choice
     if choice:
@@ -63,7 +62,7 @@ class GraphTreeRoles(TreeRoles):
     def derived(self, config: TrainingConfig, data: PartyData) -> Sequence[np.ndarray]:
         return [values for _, values in graph_columns(data, config.schema, **_chemistry(config))]
 
-    def _outputs(self, config: TrainingConfig, data: PartyData, weights: Mapping[str, Tensor]) -> Tensor:
+    def _outputs(self, config: TrainingConfig, data: PartyData, weights: Mapping[str, np.ndarray]) -> np.ndarray:
         forest = FlatForest.stored(weights)
         return config.outputs_of(forest.margins(self.columns(config, data).codes(forest.bins)))
 
@@ -74,7 +73,7 @@ class GraphTreeRoles(TreeRoles):
         if is_tried(config, layout):
             of_trees = self._outputs(config, data, fit.weights)
             network, outputs = SecondStage().at_party(link, config, layout, data, previous, of_trees)
-            fit = _with(config, replace(fit, prediction=Prediction(config.task.scores(outputs))), network)
+            fit = _with(config, replace(fit, prediction=Prediction(config.margin_task.scores_of(outputs))), network)
         return replace(fit, prediction=_where_usable(data, fit.prediction))
 
     def coordinator(
@@ -89,7 +88,7 @@ class GraphTreeRoles(TreeRoles):
         if not has_network(model.weights):
             return _where_usable(data, super().score(link, config, data, model))
         mean = stored_mean(config, data, self._outputs(config, data, model.weights), model.weights)
-        return _where_usable(data, Prediction(config.task.scores(mean)))
+        return _where_usable(data, Prediction(config.margin_task.scores_of(mean)))
 
 
 class GraphTrees(LabelledGraphs):

@@ -17,8 +17,8 @@ from fedweave.mpc import Masked, Shared, concatenate
 from fedweave.mpc.base import inner
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.snapshots import State
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import SealedBoosting
 from fedweave.training.sealed.growth import Scale
 from fedweave.training.sealed.means import SHARE_BITS

@@ -13,7 +13,6 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from fedweave.comm import ciphers
 from fedweave.comm.disclosure import Kind
@@ -42,7 +41,7 @@ from fedweave.training.boosting import objective_of, targets_of
 from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
 from fedweave.training.trainer import watched
-from fedweave.training.validation import validate_outputs
+from fedweave.training.validation import validate_scores
 from fedweave.trees.bins import Bins
 from fedweave.trees.growth import (
     HistogramSource,
@@ -249,7 +248,10 @@ class _SecureBoost(Algorithm):
 
     def _measured(self, rows: np.ndarray) -> Validation:
         config = self._session.config
-        return validate_outputs(config.task, config.outputs_of(self.true.margins[:, rows]), self._labels.y[rows])
+        task = config.margin_task
+        outputs = config.outputs_of(self.true.margins[:, rows])
+        y = self._labels.y[rows]
+        return validate_scores(task, task.scores_of(outputs), y, task.loss_of(outputs, y))
 
     def validate(self, number: int) -> Validation | None:
         return self._measured(self._labels.val) if len(self._labels.val) else None
@@ -350,7 +352,7 @@ class SharedTrees:
                 pass
             yield from sorted(reached.items())
 
-    def outputs(self) -> Tensor | None:
+    def outputs(self) -> np.ndarray | None:
         """For all common rows, at the holder."""
         session = self._session
         nodes = self._nodes
@@ -388,7 +390,7 @@ class SharedTrees:
             share = left[node] if session.owners[nodes.owner[node]] in present else nodes.rows[child] / nodes.rows[node]
             return share * expected(child, present) + (1 - share) * expected(child + 1, present)
 
-        def outputs(present: Sequence[str]) -> Tensor:
+        def outputs(present: Sequence[str]) -> np.ndarray:
             margins = np.repeat(self._base[:, None], len(labels.val), axis=1)
             for root in nodes.roots:
                 margins[nodes.output[root]] += expected(root, present)

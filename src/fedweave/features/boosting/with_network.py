@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from fedweave.comm.link import Link
 from fedweave.comm.sums import SecureSum
@@ -22,8 +21,8 @@ from fedweave.data.splits import VAL
 from fedweave.nn.readout import GINEncoder, GraphModel, ReadOut
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import Examples, outputs
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.objective import hides_each
 from fedweave.training.stages import best_weights, coordinate, take_part
 from fedweave.training.weights import Weights
@@ -62,19 +61,21 @@ def _config_of_network(config: TrainingConfig, train_rows: int = 0) -> TrainingC
     return replace(config, job=job, build=build)
 
 
-def _mean(data: PartyData, of_trees: Tensor, examples: Examples, network: nn.Module) -> Tensor:
+def _mean(data: PartyData, of_trees: np.ndarray, examples: Examples, network: nn.Module) -> np.ndarray:
     usable = np.flatnonzero(data.content.graphs.sizes > 0)
-    mean = of_trees.clone()
+    mean = of_trees.copy()
     if len(usable):
-        mean[usable] = (of_trees[usable] + outputs(network, examples, usable).cpu()) / 2
+        mean[usable] = (of_trees[usable] + outputs(network, examples, usable).cpu().numpy()) / 2
     return mean
 
 
-def has_network(weights: Mapping[str, Tensor]) -> bool:
+def has_network(weights: Mapping[str, np.ndarray]) -> bool:
     return any(name.startswith(NETWORK) for name in weights)
 
 
-def stored_mean(config: TrainingConfig, data: PartyData, of_trees: Tensor, weights: Mapping[str, Tensor]) -> Tensor:
+def stored_mean(
+    config: TrainingConfig, data: PartyData, of_trees: np.ndarray, weights: Mapping[str, np.ndarray]
+) -> np.ndarray:
     config = _config_of_network(config)
     return _mean(data, of_trees, GraphExamples(config, data), config.network(0, 0, under(weights, NETWORK)))
 
@@ -100,8 +101,8 @@ class SecondStage(GraphBatchRoles):
         layout: Layout,
         data: PartyData,
         previous: StoredModel | None,
-        of_trees: Tensor,
-    ) -> tuple[dict[str, Tensor], Tensor]:
+        of_trees: np.ndarray,
+    ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Also gives the outputs that are kept."""
         config, stage, sums = self._terms(config, layout, previous)
         examples = self.examples(config, data)
@@ -110,9 +111,9 @@ class SecondStage(GraphBatchRoles):
         mean = _mean(data, of_trees, examples, trainer.model)
 
         rows = np.flatnonzero(data.rows(VAL)) if link.name in stage.validators else np.zeros(0, int)
-        y = torch.from_numpy(config.schema.labels.targets(data)[rows])
+        y = config.schema.labels.targets(data)[rows]
         all_rows = sum(sizes.val for sizes in layout.sizes.values())
-        losses = [config.task.loss(one[rows], y).item() / all_rows if len(rows) else 0.0 for one in (of_trees, mean)]
+        losses = [config.margin_task.loss_of(one[rows], y) / all_rows if len(rows) else 0.0 for one in (of_trees, mean)]
         alone, together = sums.total(link, np.fmin(losses, _LARGEST_LOSS))
         if together < alone:
             return prefixed(Weights(trainer.model).shared_state(), NETWORK), mean
@@ -120,7 +121,7 @@ class SecondStage(GraphBatchRoles):
 
     def at_coordinator(
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
-    ) -> dict[str, Tensor]:
+    ) -> dict[str, np.ndarray]:
         config, stage, sums = self._terms(config, layout, previous)
         state = coordinate(link, config, stage, callbacks)
         alone, together = sums.share(link)

@@ -30,12 +30,12 @@ from fedweave.nn.graph import Graph
 from fedweave.nn.sparse import Features
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.stages import take_part
 from fedweave.training.subgraph import NodeTrainer, SubgraphTrainer
-from fedweave.training.weights import Weights
+from fedweave.training.weights import Weights, as_arrays
 
 _TARGET_WIDTH = 256
 
@@ -184,7 +184,11 @@ class ClusterRoles(SubgraphRoles):
         notes = _fit(config, layout, directions, partial(_sum(config, layout).total, link))
         prediction = _prediction(config, data, directions, notes)
         return PartyFit(
-            weights=weights.shared_state(), own=weights.local_state(), rounds=rounds, notes=notes, prediction=prediction
+            weights=weights.shared_state(),
+            own=as_arrays(weights.local_state()),
+            rounds=rounds,
+            notes=notes,
+            prediction=prediction,
         )
 
     def coordinator(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from fedweave.comm.link import Link
-from fedweave.core.roles import BatchRoles
+from fedweave.core.round_roles import BatchRoles
 from fedweave.data.layout import Layout, Summary, merge
 from fedweave.data.party import PartyData
 from fedweave.errors import InputError

@@ -9,7 +9,7 @@ from fedweave.audit import membership, updates
 from fedweave.audit.marks import auc, auc_marks, best_cosines, recovered
 from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.core.roles import BatchRoles
+from fedweave.core.round_roles import BatchRoles
 from fedweave.data.splits import TEST, TRAIN
 from fedweave.features.few_labels.model import NOISE, FedSSL
 from fedweave.settings.base import Settings

@@ -17,8 +17,8 @@ from fedweave.features.few_labels.trainer import FewLabelTrainer, TurnRounds, Tu
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import Examples
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit
 from fedweave.training.loop import curve
 from fedweave.training.personal import finish

@@ -31,8 +31,9 @@ from fedweave.privacy.noise import Gaussian, poisson_sample
 from fedweave.store.account import Account
 from fedweave.training.batches import BatchTrainer, Examples
 from fedweave.training.compression import Order
-from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.fit import PartyFit
+from fedweave.training.networks import seed_torch
 from fedweave.training.plan import WEIGHTS
 from fedweave.training.private.budget import Budget
 from fedweave.training.rounds import Rounds

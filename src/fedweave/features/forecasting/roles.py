@@ -40,11 +40,12 @@ from fedweave.features.forecasting.windows import (
 from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.gossip import Referee
 from fedweave.training.loop import curve
+from fedweave.training.weights import as_arrays, as_tensors
 
 APART = "each sensor by itself"
 """A fact of the baseline in which simulated sensors tell each other nothing."""
@@ -91,7 +92,8 @@ def _network(config: TrainingConfig, stage: Stage) -> Forecaster:
 def network_of(config: TrainingConfig, model: StoredModel) -> Forecaster:
     """Of a stored model. Where each sensor has its own weights, with their mean."""
     weights = {name: one for name, one in model.all_weights.items() if not name.startswith(_PROFILE)}
-    network = config.network(0, 0, {name: one.mean(0, keepdim=True) for name, one in weights.items()})
+    means = {name: one.mean(0, keepdim=True) for name, one in as_tensors(weights).items()}
+    network = config.network(0, 0, as_arrays(means))
     assert isinstance(network, Forecaster)
     return network
 
@@ -108,15 +110,11 @@ def _flat(forecasts: np.ndarray) -> np.ndarray:
     return forecasts.reshape(-1, 1)
 
 
-def _state(network: Forecaster) -> dict[str, Tensor]:
-    return {name: one.cpu().clone() for name, one in network.state_dict().items()}
-
-
 def _recalled(terms: Terms, model: StoredModel, places: np.ndarray) -> SeasonalProfile:
     """A new sensor has no profile, as if it had been silent in training. Any from its file would hold its future."""
     profile = SeasonalProfile.of(np.full((1, len(places)), np.nan), terms.period)
     for name in (field.name for field in fields(SeasonalProfile) if np.any(places >= 0)):
-        getattr(profile, name)[..., places >= 0] = model.own[_PROFILE + name].numpy()[..., places[places >= 0]]
+        getattr(profile, name)[..., places >= 0] = model.own[_PROFILE + name][..., places[places >= 0]]
     return profile
 
 
@@ -130,7 +128,7 @@ def wild_readings(data: PartyData, model: StoredModel) -> np.ndarray:
     limits = limits_of(data.content.readings)
     if _LIMITS in model.own:
         places = _places(data, model)
-        stored = model.own[_LIMITS].numpy()[:, places]
+        stored = model.own[_LIMITS][:, places]
         limits = np.where((places >= 0) & np.isfinite(stored[1]), stored, limits)
     return spikes(limits, data.content.readings)
 
@@ -200,12 +198,12 @@ class ForecastRoles(Roles):
             set_by_client(network.graph, torch.tensor(link.recv(COORDINATOR, NETWORK)["weights"]))
         if slack is None:
             set_by_client(own, by_client(own)[:1])
-        shared = _state(network) if slack is None else {}
-        personal = {} if slack is None else _state(network)
-        personal[_LIMITS] = torch.from_numpy(limits_of(series.readings[: series.span.test_from]))
+        shared = as_arrays(network.state_dict()) if slack is None else {}
+        personal = {} if slack is None else as_arrays(network.state_dict())
+        personal[_LIMITS] = limits_of(series.readings[: series.span.test_from])
         return PartyFit(
             weights=shared,
-            own=personal | {_PROFILE + name: torch.from_numpy(one) for name, one in asdict(profile).items()},
+            own=personal | {_PROFILE + name: one for name, one in asdict(profile).items()},
             rounds=best_round,
             notes=asdict(terms),
             own_notes=own_notes,
@@ -233,7 +231,7 @@ class ForecastRoles(Roles):
             link.recv(party, NETWORK)
             kind = rounds.weight_sum(config, stage).kind_for(party)
             link.send(party, kind, NETWORK, {"weights": by_client(network.graph).cpu().numpy()})
-        weights = _state(network)
+        weights = as_arrays(network.state_dict())
         return CoordinatorFit(weights=weights, rounds=state.best_round, notes=notes, curves={"federated": curve(state)})
 
     def serve(self, link: Link, job: Settings) -> None:
@@ -251,7 +249,8 @@ class ForecastRoles(Roles):
         graph: Callable[[Tensor], Tensor] | None = None
         if job.topology == "peers":
             if job.simulates_devices:  # A new sensor starts from the mean of the others.
-                stored = torch.cat([model.own[name].flatten(1) for name, _ in network.named_parameters()], 1)
+                own = as_tensors(model.own)
+                stored = torch.cat([own[name].flatten(1) for name, _ in network.named_parameters()], 1)
                 set_by_client(network, torch.cat([stored, by_client(network).cpu()])[places.tolist()])
             graph = Neighbourhood(link, data, network.graph, simulated=False)
         elif reads_sums(job):

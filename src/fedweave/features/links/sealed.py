@@ -23,8 +23,8 @@ from fedweave.settings.base import Settings
 from fedweave.settings.sealed import USUAL_RIDGE
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import opening_state
 from fedweave.training.sealed.dense import solve_on_columns
 from fedweave.training.sealed.objective import SealedObjective

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from fedweave.comm.collectives import LinkContext, Route
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
-from fedweave.core.roles import Roles
+from fedweave.core.round_roles import RoundRoles
 from fedweave.data import cells, digests
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, dense
@@ -49,8 +49,9 @@ from fedweave.nn.sparse import Features
 from fedweave.protocols.cross_edges import find_owners
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.fit import PartyFit, Prediction
+from fedweave.training.networks import seed_torch
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part
 
@@ -337,7 +338,7 @@ def as_in_training(data: PartyData) -> PartyData:
     return replace(data, columns=replace(data.columns, categories=past), parts={**data.parts, **parts})
 
 
-class PairRoles(Roles):
+class PairRoles(RoundRoles):
     trainer: type[PairBench]
 
     def summarise(self, job: Settings, data: PartyData) -> Summary:

@@ -14,7 +14,8 @@ from fedweave.audit import membership, updates
 from fedweave.audit.marks import auc, auc_marks, best_cosines, class_marks, cosines, recovered, ridge, unit_rows
 from fedweave.audit.runner import Attacks
 from fedweave.audit.scene import NotApplicableError, Scene
-from fedweave.comm.collectives import ATTENTION_SUMS, BOUNDARY_GRADIENTS, BOUNDARY_VECTORS, MAXIMA
+from fedweave.comm.attention import ATTENTION_SUMS, MAXIMA
+from fedweave.comm.collectives import BOUNDARY_GRADIENTS, BOUNDARY_VECTORS
 from fedweave.comm.wire import Message
 from fedweave.data.cross_edges import Border, list_edges, reconcile
 from fedweave.data.splits import TEST, TRAIN, VAL

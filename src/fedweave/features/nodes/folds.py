@@ -24,6 +24,7 @@ from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import ScoreStage
 from fedweave.training.config import Stage, TrainingConfig
 from fedweave.training.subgraph import SubgraphTrainer
+from fedweave.training.weights import as_arrays
 
 _FEW_ROUNDS = 300
 """A fold is trained as long as the model was in all, but no longer than this or the job's rounds."""
@@ -97,7 +98,7 @@ def train_folds(trainer: SubgraphTrainer, stage: Stage, rounds: int, earlier: Sc
     for fold, fold_stage in enumerate(stages):
         model, _ = trainer.train(fold_stage, train[folds != fold])
         scores[folds == fold] = trainer.scores(model)[train[folds == fold]]
-        weights.append(model.state_dict())
+        weights.append(as_arrays(model.state_dict()))
     stored = ScoreStage(subgraph.ids.take(train), scores, folds, weights)
     if earlier is None:
         return stored

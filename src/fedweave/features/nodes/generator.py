@@ -15,7 +15,8 @@ from fedweave.nn.graph import Graph
 from fedweave.nn.layers import GNN, SAGELayer
 from fedweave.nn.sparse import Features, take_rows
 from fedweave.store.model import StoredModel
-from fedweave.training.config import Stage, TrainingConfig, seed_torch
+from fedweave.training.config import Stage, TrainingConfig
+from fedweave.training.networks import seed_torch
 from fedweave.training.subgraph import SubgraphTrainer
 
 _PREFIX = "neighbour generator."
@@ -24,7 +25,7 @@ _ROUNDS = 60
 _AT_ONCE = 128
 """Nodes whose generated features are held at a time."""
 
-State = Mapping[str, Tensor]
+State = Mapping[str, np.ndarray]
 
 
 class NeighbourGenerator(nn.Module):

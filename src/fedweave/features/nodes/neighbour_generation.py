@@ -25,13 +25,14 @@ from fedweave.features.nodes.generator import (
 )
 from fedweave.features.nodes.roles import NodeRoles
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import curve
 from fedweave.training.personal import finish
 from fedweave.training.stages import best_weights, coordinate, take_part
 from fedweave.training.subgraph import SubgraphTrainer
+from fedweave.training.weights import as_arrays
 
 PLAIN = "Without generated neighbours (drop)"
 
@@ -68,7 +69,7 @@ class GeneratedNeighbourRoles(NodeRoles):
         fit = fitted(larger, stage)
         return replace(
             fit,
-            weights=together(fit.weights, local_trainer.model.state_dict()),
+            weights=together(fit.weights, as_arrays(local_trainer.model.state_dict())),
             variants={**fit.variants, PLAIN: plain.prediction.scores},
             previous_scores=previous_scores,
         )

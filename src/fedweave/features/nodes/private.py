@@ -33,11 +33,12 @@ from fedweave.privacy.noise import Gaussian
 from fedweave.store.model import StoredModel
 from fedweave.tasks import Task
 from fedweave.training.batches import BatchTrainer, outputs
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import curve
 from fedweave.training.stages import best_weights, coordinate, take_part
+from fedweave.training.weights import as_arrays
 
 _INNER = 64
 
@@ -172,7 +173,7 @@ _ENCODED = "that the encoder is saved"
 _SUMS = "sums"
 _IDS = "ids of the sums"
 _HEAD = "head."
-Weights = Mapping[str, Tensor]
+Weights = Mapping[str, np.ndarray]
 
 
 def _split(weights: Weights) -> tuple[Weights, Weights]:
@@ -254,7 +255,7 @@ class NoisyAggregation(Roles):
         encoder = trainer.model
         edge_free = _scores(config, encoder, features)
         if not config.job.spec.noisy_hops:
-            return PartyFit(weights=encoder.state_dict(), rounds=rounds, prediction=Prediction(edge_free))
+            return PartyFit(weights=as_arrays(encoder.state_dict()), rounds=rounds, prediction=Prediction(edge_free))
         if config.job.topology == "peers":
             _wait_for_peers(link)
         described = _described(encoder, features)
@@ -263,10 +264,10 @@ class NoisyAggregation(Roles):
         trainer = BatchTrainer(link.name, _for_head(config), second, rows, data)
         rounds += take_part(link, config=trainer.config, stage=second, trainer=trainer)
         return PartyFit(
-            weights=_joined(encoder.state_dict(), trainer.model.state_dict()),
+            weights=_joined(as_arrays(encoder.state_dict()), as_arrays(trainer.model.state_dict())),
             rounds=rounds,
             prediction=Prediction(_scores(config, trainer.model, rows)),
-            own={_SUMS: torch.from_numpy(sums.astype(described.dtype))},
+            own={_SUMS: sums.astype(described.dtype)},
             own_notes={_IDS: data.ids.to_pylist()},
             variants={"The encoder alone, which reads no edge": edge_free},
         )
@@ -295,6 +296,6 @@ class NoisyAggregation(Roles):
             stored = cells.positions(data.ids, pa.array(model.own_notes[_IDS], data.ids.type))
             known = stored >= 0
             if known.any():
-                rows = _with_sums(config, _described(encoder, features)[known], model.own[_SUMS].numpy()[stored[known]])
+                rows = _with_sums(config, _described(encoder, features)[known], model.own[_SUMS][stored[known]])
                 scores[known] = _scores(config, _for_head(config).network(0, 0, second), rows)
         return Prediction(scores)

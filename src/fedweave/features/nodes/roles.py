@@ -17,8 +17,8 @@ from fedweave.features.nodes.generator import apart, mended, stored_generator
 from fedweave.features.nodes.scores import apply_scores, scores_coordinator, scores_party
 from fedweave.settings.base import Settings
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.personal import finish
 from fedweave.training.stages import take_part

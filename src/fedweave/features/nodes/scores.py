@@ -27,7 +27,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
-from torch import Tensor, nn
+from torch import nn
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
@@ -41,12 +41,13 @@ from fedweave.store.result import Curve, Spreading
 from fedweave.tasks.base import mean_of_defined
 from fedweave.tasks.classification import Classification, MultiLabel
 from fedweave.tasks.regression import Regression
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import curve
 from fedweave.training.stages import best_weights, coordinate
 from fedweave.training.subgraph import Subgraph, SubgraphTrainer
 from fedweave.training.validation import ValidationTotals
+from fedweave.training.weights import as_arrays
 
 STEPS = 10
 SCORE_SUMS = "sums of neighbours' scores"
@@ -233,14 +234,14 @@ def scores_party(
     if taught:
         student = train_student(trainer, taught, first.safe[_TEACHING_SHARE])
         candidates += _with_student(trainer, first, trainer.scores(student), OWN_SHARES)
-        seconds["student"] = replace(stored, second_weights=student.state_dict())
+        seconds["student"] = replace(stored, second_weights=as_arrays(student.state_dict()))
     if stage.validators:
         statistics = statistics_sum(stage.trainers, config.privacy)
         scaling = _scaling(first.neighbourhood[subgraph.train], stage.train_rows, partial(statistics.total, link))
         refit_bench = _refit_bench(trainer, first.neighbourhood, scaling)
         refit, _ = refit_bench.train(_refit_stage(config, stage))
         refitted = [refit_bench.scores(refit)]
-        seconds["refit"] = replace(stored, second_weights=refit.state_dict(), refit_scaling=scaling)
+        seconds["refit"] = replace(stored, second_weights=as_arrays(refit.state_dict()), refit_scaling=scaling)
 
     judging = _judging(config, stage)
     rows = subgraph.val if stage.validators else subgraph.train
@@ -267,7 +268,7 @@ def scores_coordinator(
 ) -> tuple[Spreading, ScoreStage, dict[str, Curve]]:
     """What was chosen, the part of it that all parties share, and the refit's curve."""
 
-    def trained(one: Stage) -> dict[str, Tensor]:
+    def trained(one: Stage) -> dict[str, np.ndarray]:
         return best_weights(config, one, coordinate(link, config, one, callbacks))
 
     stages = list(fold_stages(config, stage, rounds))

@@ -22,6 +22,7 @@ from fedweave.features.rating.uploads import ROWS
 from fedweave.names import COORDINATOR
 from fedweave.settings.base import Settings
 from fedweave.store.result import Finding
+from fedweave.training.weights import as_tensors
 
 _DEVICES = 100
 _FEWEST = 5
@@ -63,9 +64,11 @@ def _replayed(scene: Scene, victim: str, catalogue: np.ndarray) -> Iterator[_See
             batches.append(Batch(batch.users[rows], Graphs(*parts)))
     uploads = Rows(terms_of(scene.config, trained.layout, catalogue, data))
     uploads.count(batches)
-    uploads.prepare(batches, model.weights["counts"].double().numpy()[:-1])
+    uploads.prepare(batches, model.weights["counts"].astype(float)[:-1])
     models = [
-        scoring.shared_of(scene.job, {**model.weights, **{key: torch.tensor(order[key]) for key in scoring.TRAINED}})
+        scoring.shared_of(
+            scene.job, {**as_tensors(model.weights), **{key: torch.tensor(order[key]) for key in scoring.TRAINED}}
+        )
         for order in scene.recording.payloads(victim, MODEL)
         if order.get("train")
     ]
@@ -115,7 +118,7 @@ def _attack(scene: Scene) -> Iterator[Finding]:
     if scene.job.privacy.secure_aggregation:
         raise NotApplicableError("every upload is the whole table under masks, which names no item")
     for victim in (name for name in scene.victims if scene.parties[name].rows(TRAIN).any()):
-        weights = scene.trained[victim].model.weights
+        weights = as_tensors(scene.trained[victim].model.weights)
         replays = scene.job.simulates_devices
         seen = list((_replayed if replays else _recorded)(scene, victim, scoring.as_digests(weights["items"])))
         if sum(one.real.sum() for one in seen) >= _FEWEST:

@@ -34,6 +34,7 @@ from fedweave.settings.devices import DEVICES
 from fedweave.store.model import StoredModel
 from fedweave.store.result import Arm, Traffic
 from fedweave.tasks import Task
+from fedweave.training.weights import as_tensors
 
 
 class Ratings(Feature):
@@ -175,7 +176,11 @@ class Ratings(Feature):
         return replace(super().measure(run), variants=simple_baselines(self.pool(run.parties, {}), whose))
 
     def columns(self, task: Task, model: StoredModel, data: PartyData, scores: np.ndarray) -> Mapping[str, Any]:
-        return {"split": scoring.known_split(data, model.own), **task.columns(scores, [])} if len(scores) else {}
+        return (
+            {"split": scoring.known_split(data, as_tensors(model.own)), **task.columns(scores, [])}
+            if len(scores)
+            else {}
+        )
 
     def divide(self, data: PartyData, tables: Mapping[str, Table], partitioner: Partitioner) -> Partition:
         """Each user goes whole to one party. A user's column is that of their first row, and their label their mean."""

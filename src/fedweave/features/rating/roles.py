@@ -38,12 +38,13 @@ from fedweave.settings.base import Settings
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel, version_of
 from fedweave.store.snapshots import State
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, curve, run_rounds
 from fedweave.training.resuming import SavedLoop, attributes, set_attributes
 from fedweave.training.trainer import watched
+from fedweave.training.weights import as_arrays, as_tensors
 
 NAMES = "row counts"
 MOMENTS = "statistics of the ratings"
@@ -357,7 +358,9 @@ class RatingRoles(Roles):
         own = scoring.memory(data, holder.expansion.neighbours if holder.expansion else None)
         offered = {"items": scoring.on_offer(data, data.split).to_pylist()}
         prediction = scoring.score(config, data, weights, own, [])
-        return PartyFit(weights=weights, rounds=rounds, prediction=prediction, own=own, own_notes=offered)
+        return PartyFit(
+            weights=as_arrays(weights), rounds=rounds, prediction=prediction, own=as_arrays(own), own_notes=offered
+        )
 
     def coordinator(
         self, link: Link, config: TrainingConfig, layout: Layout, callbacks: Callbacks, previous: StoredModel | None
@@ -384,16 +387,19 @@ class RatingRoles(Roles):
         weights = {key: torch.tensor(array) for key, array in rounds.best.items()}
         weights |= {"items": scoring.as_tensor(items), "counts": torch.tensor(server.counts, dtype=config.dtype)}
         weights["habits"] = torch.tensor(together, dtype=config.dtype)
+        stored = as_arrays(weights)
         if matching.has_matcher(job):
-            link.send(job.privacy.matcher, Kind.SEALED, _VERSION, {"version": version_of(weights)})
-        return CoordinatorFit(weights=weights, rounds=state.best_round, curves={"federated": curve(state)})
+            link.send(job.privacy.matcher, Kind.SEALED, _VERSION, {"version": version_of(stored)})
+        return CoordinatorFit(weights=stored, rounds=state.best_round, curves={"federated": curve(state)})
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         if not len(data.ids):
             return _NO_SCORES
         if not model.weights:
             raise InputError("the matcher holds no model; name the run folder, or that of a party with ratings")
-        return scoring.score(config, data, model.weights, model.own, model.own_notes.get("items", []))
+        return scoring.score(
+            config, data, as_tensors(model.weights), as_tensors(model.own), model.own_notes.get("items", [])
+        )
 
 
 def uploads_for(terms: Terms) -> Uploads:

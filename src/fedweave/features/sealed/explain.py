@@ -55,7 +55,7 @@ class LinearExplainer(NodeTreeExplainer):
         weights = model.arrays["weights"].astype(float)
 
         def scored(margins: np.ndarray) -> np.ndarray:
-            return config.task.scores(config.outputs_of(margins + model.arrays["base"][:, None]))
+            return config.scores_of(margins + model.arrays["base"][:, None])
 
         def margins_in(data: PartyData) -> np.ndarray:
             shares, x = _heard(mpc, model, data, row)

@@ -18,8 +18,8 @@ from fedweave.features.sealed.tables import NodeTables
 from fedweave.mpc import Mpc, encode
 from fedweave.mpc.functions import FRACTION
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.linear import Inputs, Lsqr, own_targets
 from fedweave.training.sealed.means import Mean
 from fedweave.training.sealed.objective import SealedObjective, fixed

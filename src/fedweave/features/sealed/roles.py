@@ -19,8 +19,8 @@ from fedweave.mpc import Mpc
 from fedweave.settings.base import Settings
 from fedweave.settings.moments import has_moments
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.fit import CoordinatorFit, PartyFit, Prediction
 from fedweave.training.sealed.results import only_asked
 

@@ -15,8 +15,8 @@ from fedweave.features.sealed.roles import GraphRoles, later_view, notes_of
 from fedweave.features.sealed.tables import NodeTables, labelled_kind
 from fedweave.mpc import Mpc, Shared, concatenate
 from fedweave.store.model import StoredModel
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.monotone import column_signs
 from fedweave.training.sealed.boosting import opening_state
 from fedweave.training.sealed.means import SHARE_BITS

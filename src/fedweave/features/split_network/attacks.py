@@ -134,7 +134,7 @@ def _at_the_holder(scene: Scene, holder: str) -> dict[str, np.ndarray]:
     model = trained.config.model
     assert model.combine and model.embedding
     hidden = scene.recording.latest[holder, COORDINATOR, HIDDEN].payload["values"].astype(float)
-    middle = {name: one.cpu().double().numpy() for name, one in under(trained.model.own, "middle/").items()}
+    middle = {name: one.astype(float) for name, one in under(trained.model.own, "middle/").items()}
     own = [_last_embeddings(scene, name)[1] if name == holder else None for name in providers]
     found = behind_the_server(hidden, middle, model.combine, own, model.embedding)
     return dict(zip(providers, found.swapaxes(0, 1), strict=True))

@@ -34,7 +34,7 @@ from fedweave.training.config import TrainingConfig
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.resuming import SavedLoop
 from fedweave.training.trainer import LossGuard, watched
-from fedweave.training.validation import validate_outputs
+from fedweave.training.validation import validate_scores
 
 _SERVER_KEYS = (
     *(f"model.{key}" for key in ("hidden", "embedding", "combine", "middle_layers", "dropout", "initial", "agreement")),
@@ -139,10 +139,10 @@ class Holder:
         """The server keeps these rows' embeddings, and puts an absent party's mean in place of each of its own."""
         self.order("value", rows)
 
-        def outputs(present: Sequence[str]) -> Tensor:
+        def outputs(present: Sequence[str]) -> np.ndarray:
             self.link.send(COORDINATOR, Kind.SCHEMA, steps.ORDERS, {"do": "recombine", "present": list(present)})
             with torch.no_grad():
-                return self.head.eval()(self._hidden(), rows)
+                return self.head.eval()(self._hidden(), rows).cpu().double().numpy()
 
         return outputs
 
@@ -254,7 +254,11 @@ class _Epochs(Algorithm):
         if not number or not len(val):
             return None
         with watched(self._holder.link.name, number):
-            return validate_outputs(self._config.task, self._holder.outputs(val), self._labels.y[val])
+            task = self._config.task
+            outputs = self._holder.outputs(val)
+            return validate_scores(
+                task, task.scores(outputs), self._labels.y[val], task.loss(outputs, self._y[val]).item()
+            )
 
     def advance(self, number: int, *, best: bool, stop: bool) -> float | None:
         if best and number:

@@ -22,6 +22,7 @@ from fedweave.training.fit import Prediction
 from fedweave.training.loop import curve
 from fedweave.training.resuming import Resumption, SavedLoop
 from fedweave.training.trainer import watched
+from fedweave.training.weights import as_arrays, as_tensors
 
 
 class _Party(Member):
@@ -34,7 +35,8 @@ class _Party(Member):
         rounds = 1 if model else self.job.training.rounds + 1
         most = 1 if self.job.privacy.release_once else rounds * len(plan.holders)
         mechanism = steps.mechanism_for(self.job, "embeddings", len(data.ids), most, self.notes.get("noise"))
-        self.releases = Releases(self.job, data.content.keys, mechanism, model.own if model else {})
+        self._stored = as_tensors(model.own) if model else {}
+        self.releases = Releases(self.job, data.content.keys, mechanism, self._stored)
         self.notes["noise"] = mechanism and mechanism.noise
 
     def _blocks(self, rows: np.ndarray) -> list[tuple[Block, np.ndarray]]:
@@ -62,7 +64,7 @@ class _Party(Member):
         account = self.config.resumption.account
         gradients = Spending(mechanism, account, "gradients", self.job.training.rounds) if mechanism else None
         state, middle = holder.train(labels, gradients, saved, self._spent(holder, gradients))
-        self.weights |= prefixed(middle, "middle/") | prefixed(holder.head.state_dict(), "head/")
+        self.weights |= as_arrays(prefixed(middle, "middle/") | prefixed(holder.head.state_dict(), "head/"))
         self.fit |= {"rounds": state.best_round, "curve": curve(state)}
         self.guarantees += [guarantee(self.job, mechanism, "gradients", has_edges=False)] if mechanism else []
         self.state_label_privacy(["when to keep and to stop, and any contributions, which follow from the true labels"])
@@ -72,11 +74,12 @@ class _Party(Member):
 
     def _lead(self, own: Provider | None, rows: np.ndarray, count: int, saved: SavedLoop) -> None:
         private = self.notes.setdefault("private_head", self.job.privacy.unit == "label")
-        weights = under(self.model.own, "head/") if self.model else None
+        weights = under(self._stored, "head/") if self.model else None
         holder = Holder(self.link, self.config, self.plan, own, count, weights, private_head=private)
         if not self.model:
             self._train(holder, rows, saved)
-        self.fit["prediction"] = Prediction(self.scores(rows, holder.outputs(np.arange(len(rows)))))
+        outputs = holder.outputs(np.arange(len(rows))).cpu().double().numpy()
+        self.fit["prediction"] = Prediction(self.scores(rows, outputs))
         holder.order("end")
 
     def _follow(self, provider: Provider, saved: SavedLoop) -> None:
@@ -91,7 +94,7 @@ class _Party(Member):
     def play(self) -> None:
         link = self.link
         plan = self.plan
-        stored = self.model.own if self.model else None
+        stored = self._stored
         for holder, rows in self.overlaps():
             resumption = self.config.resumption
             saved = steps.saved_rounds(link.name, self.job, plan, holder, resumption)
@@ -109,11 +112,11 @@ class _Party(Member):
                 self._lead(provider, rows, count, saved)
             elif provider:
                 self._follow(provider, saved)
-            self.weights |= prefixed(provider.state(), prefix) if provider else {}
+            self.weights |= prefixed(as_arrays(provider.state()), prefix) if provider else {}
         mechanism = self.releases.mechanism
         if mechanism and link.name in plan.providers:
             self.guarantees.append(guarantee(self.job, mechanism, "embeddings", has_edges=self.notes["offer"]["edges"]))
-        self.weights |= self.releases.state()
+        self.weights |= as_arrays(self.releases.state())
 
 
 class SplitRoles(VerticalRoles):

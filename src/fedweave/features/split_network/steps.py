@@ -12,10 +12,11 @@ from fedweave.features.split_network.releasing import RowMechanism
 from fedweave.features.split_network.settings import has_noise
 from fedweave.names import COORDINATOR
 from fedweave.privacy.accounting import noise_for
-from fedweave.privacy.noise import key_torch, own_key
+from fedweave.privacy.noise import own_key
 from fedweave.protocols.alignment import Plan
 from fedweave.settings.base import Settings
 from fedweave.settings.tables import Training
+from fedweave.training.networks import key_torch
 from fedweave.training.resuming import Resumption, SavedLoop
 
 ORDERS = "which rows train, validate or are scored"

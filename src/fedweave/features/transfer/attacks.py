@@ -30,7 +30,7 @@ _NOISES = (0.02, 0.1, 0.5)
 
 
 def _stored(scene: Scene, party: str) -> dict[str, np.ndarray]:
-    return {name: tensor.numpy() for name, tensor in scene.trained[party].model.own.items()}
+    return dict(scene.trained[party].model.own)
 
 
 def _copied_layer(scene: Scene, holder: str, learner: str) -> tuple[np.ndarray, np.ndarray]:

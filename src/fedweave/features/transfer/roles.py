@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from fedweave.comm.disclosure import Kind
 from fedweave.comm.link import Link
@@ -160,7 +159,7 @@ class Party(Member):
             state = self.hold(codes, rows)
         if link.name == holder:
             link.send(COORDINATOR, Kind.SEALED, STEPS, {"end": True})
-        self.weights = {name: torch.from_numpy(array.copy()) for name, array in state.items()}
+        self.weights = {name: array.copy() for name, array in state.items()}
         self.notes["learns"] = link.name == learner
         self.fit["rounds"] = 1
 
@@ -191,7 +190,7 @@ class TransferRoles(VerticalRoles):
         """No ids are matched: the holder answers without knowing whose rows it scores."""
         job = config.job
         classes = config.task.width
-        stored = {name: tensor.numpy() for name, tensor in model.own.items()}
+        stored = dict(model.own)
         if not model.own_notes["learns"]:
             Holder(link, job, classes, stored).answer()
             return Prediction(np.full((len(data.ids), classes), np.nan))

@@ -111,7 +111,7 @@ class SealedTransferRoles(TransferRoles):
 
     def score(self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel) -> Prediction:
         """No ids are matched: the holder is told only how many rows there are."""
-        stored = {name: tensor.numpy() for name, tensor in model.own.items()}
+        stored = dict(model.own)
         learns = model.own_notes["learns"]
         terms = {
             "shape": list(stored[SHARE].shape[1:]),

@@ -30,7 +30,7 @@ def _own_part(scene: Scene, party: str, holder: str) -> tuple[Holding, dict[str,
     """A party's columns, and what it keeps of a holder's encrypted model."""
     model = scene.trained[party].model
     holding = Holding.of(scene.parties[party], model.schema.features, common_rows(scene, holder, party))
-    return holding, {name: one.numpy() for name, one in under(model.own, prefix_for(holder)).items()}
+    return holding, under(model.own, prefix_for(holder))
 
 
 def _attack_evidence(scene: Scene) -> Iterator[Finding]:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
-import torch
-from torch import Tensor
+import scipy.optimize
 
-Loss = Callable[[Tensor], Tensor]
-"""Of margins `[num_rows, outputs]`, summed over the rows."""
+from fedweave.tasks.base import Task
+from fedweave.tasks.classification import Classes
+
+Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+"""Gives a sum over the rows, and its derivative by each of the values that it was given."""
 
 _L2 = 0.01
 """Keeps the slope finite where the classes can be told apart without error."""
@@ -16,20 +19,37 @@ _ROWS_A_PIECE = 1000
 _MOST_PIECES = 10
 
 
-def _minimised(loss: Callable[[Tensor], Tensor], shape: tuple[int, ...], rows: int) -> np.ndarray:
-    weights = torch.zeros(shape, dtype=torch.float64, requires_grad=True)
-    optimiser = torch.optim.LBFGS(
-        [weights], max_iter=200, tolerance_grad=1e-11, tolerance_change=1e-16, line_search_fn="strong_wolfe"
-    )
+def loss_on(task: Task, y: np.ndarray) -> Loss:
+    """Of margins `[num_rows, outputs]`. Two classes have only one."""
+    assert isinstance(task, Classes)
 
-    def mean_loss() -> Tensor:
-        optimiser.zero_grad()
-        mean = loss(weights) / rows
-        mean.backward()
-        return mean
+    def loss(margins: np.ndarray) -> tuple[float, np.ndarray]:
+        lacking = task.width - margins.shape[1]
+        total, slopes = task.loss_with_slopes(np.pad(margins, ((0, 0), (lacking, 0))), y)
+        return total, slopes[:, lacking:]
 
-    optimiser.step(mean_loss)
-    return weights.detach().numpy()
+    return loss
+
+
+def _minimised(loss: Loss, l2: float, shape: tuple[int, ...], rows: int) -> np.ndarray:
+    def mean_loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        total, slopes = loss(flat.reshape(shape))
+        return (total + l2 * flat @ flat) / rows, (slopes.ravel() + 2 * l2 * flat) / rows
+
+    options = {"maxiter": 200, "maxcor": 100, "gtol": 1e-11, "ftol": 1e-16}
+    found = scipy.optimize.minimize(mean_loss, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", options=options)
+    return found.x.reshape(shape)
+
+
+def _of_line(loss: Loss, scores: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    total, slopes = loss(scores @ weights[1:] + weights[0])
+    return total, np.vstack([slopes.sum(axis=0), scores.T @ slopes])
+
+
+def _of_bends(loss: Loss, pieces: np.ndarray, bends: np.ndarray) -> tuple[float, np.ndarray]:
+    steepness = np.exp(bends[1:, None])
+    total, slopes = loss(pieces @ steepness + bends[0])
+    return total, np.append(slopes.sum(), pieces.T @ slopes * steepness)
 
 
 def _pieces(margins: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -51,9 +71,8 @@ class Calibration:
     @classmethod
     def fit(cls, scores: np.ndarray, loss: Loss, *, bent: bool, rising: bool = False) -> "Calibration":
         """Platt's scaling (1999), or its like for more classes. If `rising`, it never turns the scores round."""
-        inputs = torch.from_numpy(scores)
         rows, outputs = scores.shape
-        found = _minimised(lambda w: loss(inputs @ w[1:] + w[0]) + _L2 * w.square().sum(), (outputs + 1, outputs), rows)
+        found = _minimised(partial(_of_line, loss, scores), _L2, (outputs + 1, outputs), rows)
         if rising and found[1:].min() < 0:
             return cls.fit(np.zeros_like(scores), loss, bent=False)
         straight = cls(found[1:], found[0])
@@ -62,10 +81,7 @@ class Calibration:
             return straight
         margins = straight(scores)
         knots = np.unique(np.quantile(margins, np.arange(1, count) / count))
-        pieces = torch.from_numpy(_pieces(margins, knots))
-        bends = _minimised(
-            lambda w: loss(pieces @ w[1:, None].exp() + w[0]) + w.square().sum(), (len(knots) + 2,), rows
-        )
+        bends = _minimised(partial(_of_bends, loss, _pieces(margins, knots)), 1.0, (len(knots) + 2,), rows)
         return replace(straight, knots=knots, bends=bends)
 
     @classmethod

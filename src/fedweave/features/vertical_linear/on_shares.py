@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse
-import torch
 
 from fedweave.core.vertical.sealed.own import Own, mean_over_all_edges
 from fedweave.core.vertical.sealed.part import SealedPart
 from fedweave.core.vertical.session import Labels
 from fedweave.data.columns import dense
 from fedweave.data.layout import Sizes
-from fedweave.features.vertical_linear.calibration import Calibration
+from fedweave.features.vertical_linear.calibration import Calibration, loss_on
 from fedweave.mpc import Shared, concatenate, encode
 from fedweave.mpc.edges import added
 from fedweave.mpc.functions import FRACTION
@@ -151,12 +150,7 @@ class SealedLinear(SealedPart):
         config = self.config
         if labels and config and margins is not None and config.task.has_classes:
             rows = np.concatenate([labels.train, labels.val])
-            y = torch.from_numpy(labels.y[rows])
-            padding = (config.task.width - len(margins), 0)
-
-            def loss(own: torch.Tensor) -> torch.Tensor:
-                return config.task.loss(torch.nn.functional.pad(own, padding), y)
-
+            loss = loss_on(config.task, labels.y[rows])
             scores = np.ascontiguousarray(margins.T[rows])
             self.kept |= vars(Calibration.fit(scores, loss, bent=self.is_bent, rising=bool(config.model.monotone)))
         return curve

@@ -112,7 +112,7 @@ class ScorecardAttribution(Attributing):
     def attribution(
         self, link: Link, config: TrainingConfig, data: PartyData, model: StoredModel, rows: np.ndarray, column: int
     ) -> Attribution | None:
-        arrays = {name: one.numpy() for name, one in under(model.own, prefix_for(model.party)).items()}
+        arrays = under(model.own, prefix_for(model.party))
         if not config.model.scorecard or "intercept" not in arrays:
             return None
         features = config.schema.features

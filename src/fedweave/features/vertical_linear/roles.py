@@ -8,15 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fedweave.comm.disclosure import Kind
 from fedweave.core.vertical.members import Outputs
 from fedweave.core.vertical.session import ROWS, Holding, Labels, Session, require_rows
 from fedweave.crypto.rings import Ring64
 from fedweave.features.vertical_linear import evidence, least_squares, weighted
-from fedweave.features.vertical_linear.calibration import Calibration
+from fedweave.features.vertical_linear.calibration import Calibration, loss_on
 from fedweave.features.vertical_linear.evidence import Evidence
 from fedweave.features.vertical_linear.least_squares import Fenced, Whitening
 from fedweave.features.vertical_linear.points import SLOPE, scorecard
@@ -203,12 +201,7 @@ class Linear:
             self._calibration = Calibration(np.diag(deviation / units), (mean - centres) / units)
         elif labels:
             rows = np.concatenate([labels.train, labels.val])
-            y = torch.from_numpy(labels.y[rows])
-            padding = (config.task.width - scores.shape[1], 0)
-
-            def loss(margins: Tensor) -> Tensor:
-                return config.task.loss(torch.nn.functional.pad(margins, padding), y)
-
+            loss = loss_on(config.task, labels.y[rows])
             self._calibration = Calibration.fit(
                 scores[rows], loss, bent=not config.model.scorecard, rising=bool(config.model.monotone)
             )
@@ -216,10 +209,10 @@ class Linear:
             slope = session.announce(Kind.UPDATE, SLOPE, self._calibration.slope)
             self._calibration = replace(self._calibration, slope=slope)
 
-    def _outputs(self, scores: np.ndarray) -> Tensor:
+    def _outputs(self, scores: np.ndarray) -> np.ndarray:
         return self._session.config.outputs_of(self._calibration(scores).T)
 
-    def outputs(self) -> Tensor | None:
+    def outputs(self) -> np.ndarray | None:
         """For all common rows, at the holder."""
         scores = self._summed()
         return self._outputs(scores) if self._session.leads else None

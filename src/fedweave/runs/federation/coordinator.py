@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
-from fedweave.comm.collectives import serve_collectives
+from fedweave.comm.attention import serve_collectives
 from fedweave.comm.disclosure import Gate, Kind, hosted_dealer
 from fedweave.comm.link import Link
 from fedweave.core.advice import about_course
@@ -51,7 +51,8 @@ from fedweave.store.folder import CHECKPOINT, locked, new_folder
 from fedweave.store.model import CARD, StoredModel, load_model, save_model
 from fedweave.store.ownership import SNAPSHOTS
 from fedweave.store.result import Arm, Result
-from fedweave.training.coordination import Callbacks, RegroupError
+from fedweave.training.callbacks import Callbacks
+from fedweave.training.coordination import RegroupError
 from fedweave.training.device import cpu_threads
 
 _NO_TOTALS = (
@@ -80,6 +81,7 @@ class CoordinatorJob:
         if list(job.parties) != list(self.mailbox.parties):
             raise InputError("the job names other parties than it was sent to")
         name = self.request.name
+        feature_of(job)  # Loads torch, if the job has a network.
         with run_lock(self.home, name, 30), locked(self.home / "runs" / name), cpu_threads(job.training.threads):
             return self._train(job) if self.request.action == "train" else self._predict(job)
 

@@ -45,7 +45,7 @@ from fedweave.store.account import Account
 from fedweave.store.checksum import is_first_format, verify, with_checksum
 from fedweave.store.folder import locked, write_text
 from fedweave.store.model import CARD, StoredModel, load_model, model_path
-from fedweave.training.device import cpu_threads, pick_device
+from fedweave.training.device import cpu_threads, require_device
 
 RECORD_FORMAT = 2
 _FIRST_KEYS = {"format", "approved", "identity", "ledger"}
@@ -175,8 +175,9 @@ class SiteJob:
         job = call.request.checked_job()
         if mailbox.name != home.kit.member or mailbox.name not in job.parties:
             raise RefusalError("it is not a party of this job")
+        feature_of(job)  # Loads torch, if the job has a network.
         with public_errors():
-            pick_device(job.training.device)
+            require_device(job.training.device)
         import_from(home.folder)
         out = home.run_folder(request.name) if request.action == "train" else home.predictions_folder(request.name)
         # The record is read under the lock, since the job before this one may still be writing it.

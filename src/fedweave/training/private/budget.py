@@ -35,8 +35,9 @@ from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.model import StoredModel
 from fedweave.training.batches import BatchTrainer
-from fedweave.training.config import Arrays, Protection, Stage, TrainingConfig, seed_torch
+from fedweave.training.config import Arrays, Protection, Stage, TrainingConfig
 from fedweave.training.fit import PartyFit
+from fedweave.training.networks import seed_torch
 from fedweave.training.private.coverage import not_covered
 from fedweave.training.trainer import LocalTrainer
 

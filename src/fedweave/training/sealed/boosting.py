@@ -12,8 +12,8 @@ from fedweave.errors import FedweaveError
 from fedweave.mpc import Mpc
 from fedweave.names import COORDINATOR
 from fedweave.store.checkpoint import LoopState
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Arrays, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.loop import Algorithm, EarlyStopping, Validation, run_rounds
 from fedweave.training.sealed.growth import Scale, SealedRows, grow
 

@@ -14,8 +14,8 @@ from fedweave.data.splits import TRAIN, VAL
 from fedweave.mpc import Masked, Mpc, Shared, concatenate
 from fedweave.mpc.quantiles import bin_edges, shared_counter
 from fedweave.store.checkpoint import LoopState
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Arrays, TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import SealedBoosting
 from fedweave.training.sealed.growth import Scale
 from fedweave.training.sealed.monotone import flags_of

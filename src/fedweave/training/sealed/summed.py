@@ -18,8 +18,8 @@ from fedweave.mpc.functions import FRACTION
 from fedweave.store.checkpoint import LoopState
 from fedweave.store.model import StoredModel
 from fedweave.training.boosting import OwnRows, earlier_forest, forest_scores, repeats_of
+from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import TrainingConfig
-from fedweave.training.coordination import Callbacks
 from fedweave.training.sealed.boosting import SealedBoosting, opening_state
 from fedweave.training.sealed.growth import Scale, SealedRows, Sums
 from fedweave.training.sealed.monotone import flags_of

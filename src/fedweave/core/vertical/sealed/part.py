@@ -5,11 +5,9 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from fedweave import mpc as shares
 from fedweave.comm.disclosure import Kind
@@ -63,7 +61,7 @@ def _nameless(labels: LabelSchema, least: int) -> LabelSchema:
     return LabelSchema(classes=classes, counts=counts, weighing=weighing)
 
 
-def _no_network(width: int) -> torch.nn.Module:
+def _no_network(width: int) -> NoReturn:
     raise InputError("no role of a sealed job has a network")
 
 
@@ -143,9 +141,7 @@ class SealedPart(ABC):
     def _public_config(self, labels: LabelSchema) -> TrainingConfig:
         job = self.job.changed({"training.metric": None})
         task = standard_task(labels, job.training, regression=not labels.classes)
-        return TrainingConfig(
-            job, Schema(features=_NO_FEATURES, labels=labels), task, _no_network, torch.device("cpu"), None
-        )
+        return TrainingConfig(job, Schema(features=_NO_FEATURES, labels=labels), task, _no_network)
 
     def saved_shares(self) -> SavedShares:
         return SavedShares(self.mpc, self.resumption, self.holder, self.job.training.checkpoint_every)
@@ -223,7 +219,7 @@ class SealedPart(ABC):
     def calibrated(self, margins: np.ndarray) -> np.ndarray:
         return margins
 
-    def outputs(self) -> Tensor | None:
+    def outputs(self) -> np.ndarray | None:
         margins = self.results()
         self.mpc.close()
         return None if margins is None or self.config is None else self.config.outputs_of(self.calibrated(margins))
