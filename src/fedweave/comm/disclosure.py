@@ -84,8 +84,9 @@ class Gate:
         Args:
             sent: False where the bytes have left before, and are now being opened.
         """
-        for kind, receiver in sorted(learners):
+        for kind, _ in learners:
             if kind not in self.allowed:
+                kind, receiver = min(one for one in learners if one[0] not in self.allowed)
                 raise DisclosureError(
                     f"{self.role} may not disclose '{kind}' ({MEANING[kind]}) to {receiver}, "
                     f"as {topic} would; nothing of it was revealed"
@@ -93,7 +94,7 @@ class Gate:
         if sent:
             self.bytes_sent += size
         for learner in learners:
-            entry = self.ledger.setdefault(learner, Entry())
+            entry = self.ledger.get(learner) or self.ledger.setdefault(learner, Entry())
             entry.bytes += size
             entry.messages += 1
             entry.topics.add(topic)

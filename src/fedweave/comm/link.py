@@ -117,28 +117,44 @@ class Link:
             onward: what other roles learn once it has been opened or passed on, and who they are.
             topic: for the ledger, where the tag does not say what the message is about.
         """
-        if to == self.name or to not in self._roles:
-            raise ProtocolError(f"{self.name} cannot send to {to!r}, which is not another role of this run")
-        if to == COORDINATOR and self.stand_in:
+        if to == COORDINATOR and self.stand_in and to != self.name:
             self.stand_in.post(kind, tag, arrays, onward)
-            return
+        else:
+            self._post(to, kind, tag, self._frame(kind, tag, arrays), onward, topic or tag)
+
+    def send_each(self, receivers: Iterable[str], kind: Kind, tag: str, arrays: Payload) -> None:
+        """As `send` to each of them."""
+        frame = self._frame(kind, tag, arrays)
+        for to in receivers:
+            if to == COORDINATOR:
+                self.send(to, kind, tag, arrays)
+            else:
+                self._post(to, kind, tag, frame, (), tag)
+
+    def _frame(self, kind: Kind, tag: str, arrays: Payload) -> bytes:
         try:
-            frame = wire.encode(kind, tag, arrays)
+            return wire.encode(kind, tag, arrays)
         except TypeError as error:
             raise ProtocolError(f"{self.name} cannot send {tag} ({error}); use NumPy arrays and JSON values") from None
+
+    def _post(self, to: str, kind: Kind, tag: str, frame: bytes, onward: Iterable[Learner], topic: str) -> None:
+        if to == self.name or to not in self._roles:
+            raise ProtocolError(f"{self.name} cannot send to {to!r}, which is not another role of this run")
         relayed = COORDINATOR not in (self.name, to)
         channel = self._outgoing.get(to)
         if relayed and not channel and tag != SESSION_KEYS:
             raise ProtocolError(f"{self.name} has agreed no key with {to}, so it cannot send {tag}")
         size = len(frame) + (Channel.OVERHEAD if channel else 0)
-        self.disclose([(kind, to), *onward, *[(Kind.SEALED, COORDINATOR)] * relayed], topic or tag, size, sent=True)
+        self.disclose([(kind, to), *onward, *[(Kind.SEALED, COORDINATOR)] * relayed], topic, size, sent=True)
         self._transport.send(to, channel.seal(frame) if channel else frame)
 
     def disclose(self, learners: Iterable[Learner], topic: str, size: int, *, sent: bool = False) -> None:
         """Pass the gate for something sent earlier as `sealed`, before helping to open it."""
         known = set(learners)
         # A stand-in tells each peer directly, so there the coordinator is only a relay.
-        for host in (host for host in self.hosts if host != self.name and not self.stand_in):
+        for host in () if self.stand_in else self.hosts:
+            if host == self.name:
+                continue
             # What a sum tells a host that has a part in it is for the sum to say: it may be more than totals.
             seen = (kind for kind, to in known if to == COORDINATOR and (kind != Kind.TOTALS or host not in self.peers))
             known |= {(kind, host) for kind in seen}
@@ -162,8 +178,8 @@ class Link:
         self, senders: Collection[str], tag: str, deadline: float | None = None
     ) -> tuple[str, dict[str, Any]] | None:
         """The first message with this tag from any of the senders, or None once `now()` is `deadline`."""
-        unknown = set(senders) - self._roles
-        if unknown:
+        if not self._roles.issuperset(senders):
+            unknown = set(senders) - self._roles
             raise ProtocolError(f"{self.name} waits for {min(unknown)!r}, which is no role of this run")
         while True:
             for sender in senders:

@@ -10,7 +10,8 @@ import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +22,13 @@ from fedweave.errors import ProtocolError
 WIRE_VERSION = 1
 _PREFIX = struct.Struct("<2sHI")
 _DTYPES = {name: np.dtype(name) for name in ("|b1", "|u1", "<i4", "<i8", "<u8", "<f4", "<f8")}
+_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
+_NO_VALUES = b'"values": {}'
+_SHORT = 256
+"""Bytes of a header that is remembered. A program on shares sends the same few many thousand times."""
+
+Spec = tuple[str, str, tuple[int, ...]]
+"""An array's name, type and shape."""
 
 Payload = Mapping[str, Any]
 """Each value is a numpy array, an Arrow array of text without nulls, or something JSON can hold."""
@@ -44,46 +52,85 @@ def _text_parts(texts: pa.Array) -> tuple[np.ndarray, np.ndarray]:
     return offsets - offsets[0], np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
+def _header(kind: Kind, tag: str, specs: tuple[Spec, ...], values: Mapping[str, Any] | None = None) -> bytes:
+    header = json.dumps({"kind": kind, "tag": tag, "values": values or {}, "arrays": specs}).encode()
+    return _PREFIX.pack(b"FW", WIRE_VERSION, len(header)) + header + bytes(-len(header) % 8)
+
+
+_header_of_arrays = lru_cache(1024)(_header)
+
+
 def encode(kind: Kind, tag: str, payload: Payload) -> bytes:
     values = {}
-    specs = []
+    specs: list[Spec] = []
     buffers = []
     for name, value in payload.items():
-        if isinstance(value, pa.Array):
-            offsets, data = _text_parts(value)
-            specs.append([name, "text", [len(value), len(data)]])
-            buffers += [offsets, data]
-        elif isinstance(value, np.ndarray):
-            if value.dtype.str not in _DTYPES:
+        if isinstance(value, np.ndarray):
+            if value.dtype not in _NAMES:
                 raise TypeError(f"{name}: arrays of {value.dtype} have no wire form")
-            specs.append([name, value.dtype.str, value.shape])
+            specs.append((name, _NAMES[value.dtype], value.shape))
             buffers.append(value)
+        elif isinstance(value, pa.Array):
+            offsets, data = _text_parts(value)
+            specs.append((name, "text", (len(value), len(data))))
+            buffers += [offsets, data]
         else:
             values[name] = value
-    header = json.dumps({"kind": kind, "tag": tag, "values": values, "arrays": specs}).encode()
-    parts: list[Any] = [_PREFIX.pack(b"FW", WIRE_VERSION, len(header)), header, bytes(-len(header) % 8)]
+    header = _header(kind, tag, tuple(specs), values) if values else _header_of_arrays(kind, tag, tuple(specs))
+    parts: list[Any] = [header]
     for buffer in buffers:
-        parts += [np.ravel(buffer).data, bytes(-buffer.nbytes % 8)]
+        parts += [np.ascontiguousarray(buffer), bytes(-buffer.nbytes % 8)]
     return b"".join(parts)
 
 
-class _Reader:
-    def __init__(self, frame: bytes, position: int) -> None:
-        self.frame = frame
-        self.position = position
+class _Layout(NamedTuple):
+    """What a header says. Each place has an array's name, type and shape, and its start behind the header."""
 
-    def array(self, dtype: str, shape: list[int]) -> np.ndarray:
-        if not all(type(size) is int and size >= 0 for size in shape):
-            raise ValueError("bad shape")
-        array = np.frombuffer(self.frame, _DTYPES[dtype], math.prod(shape), self.position)
-        self.position += array.nbytes + -array.nbytes % 8
-        return array.reshape(shape)
+    kind: Kind
+    tag: str
+    values: dict[str, Any]
+    places: list[tuple[str, str, tuple[int, ...], int]]
+    size: int
 
-    def text(self, count: int, size: int) -> pa.Array:
-        buffers = pa.py_buffer(self.array("<i8", [count + 1])), pa.py_buffer(self.array("|u1", [size]))
-        texts = pa.LargeStringArray.from_buffers(count, *buffers)
-        texts.validate(full=True)
-        return texts
+
+def _bytes_of(dtype: str, shape: tuple[int, ...]) -> int:
+    if not all(type(size) is int and size >= 0 for size in shape):
+        raise ValueError("bad shape")
+    if dtype == "text":
+        count, size = shape
+        return 8 * (count + 1) + size
+    return _DTYPES[dtype].itemsize * math.prod(shape)
+
+
+def _layout(text: bytes) -> _Layout:
+    header = json.loads(text)
+    if not isinstance(header["tag"], str):
+        raise ValueError("the tag is no text")
+    places = []
+    size = 0
+    for name, dtype, shape in header["arrays"]:
+        places.append((name, dtype, tuple(shape), size))
+        size += _bytes_of(dtype, tuple(shape))
+        size += -size % 8
+    return _Layout(Kind(header["kind"]), header["tag"], dict(header["values"]), places, size)
+
+
+@lru_cache(1024)
+def _layout_of_arrays(text: bytes) -> _Layout | None:
+    """None if the header has values, which its receiver may change."""
+    layout = _layout(text)
+    return None if layout.values else layout
+
+
+def _array(frame: bytes, dtype: str, shape: tuple[int, ...], start: int) -> np.ndarray | pa.Array:
+    if dtype != "text":
+        return np.ndarray(shape, _DTYPES[dtype], frame, start)
+    count, size = shape
+    offsets = _array(frame, "<i8", (count + 1,), start)
+    octets = _array(frame, "|u1", (size,), start + offsets.nbytes)
+    texts = pa.LargeStringArray.from_buffers(count, pa.py_buffer(offsets), pa.py_buffer(octets))
+    texts.validate(full=True)
+    return texts
 
 
 def decode(frame: bytes) -> Message:
@@ -92,14 +139,16 @@ def decode(frame: bytes) -> Message:
         magic, version, size = _PREFIX.unpack_from(frame)
         if (magic, version) != (b"FW", WIRE_VERSION):
             raise ValueError(f"not a fedweave message of version {WIRE_VERSION}")
-        header = json.loads(frame[_PREFIX.size : _PREFIX.size + size])
-        reader = _Reader(frame, _PREFIX.size + size + -size % 8)
-        payload = dict(header["values"])
-        for name, dtype, shape in header["arrays"]:
-            payload[name] = reader.text(*shape) if dtype == "text" else reader.array(dtype, shape)
-        if reader.position != len(frame) or not isinstance(header["tag"], str):
+        header = bytes(frame[_PREFIX.size : _PREFIX.size + size])
+        layout = _layout_of_arrays(header) if size <= _SHORT and _NO_VALUES in header else None
+        layout = layout or _layout(header)
+        first = _PREFIX.size + size + -size % 8
+        if first + layout.size != len(frame):
             raise ValueError("the header does not describe the content")
-        return Message(Kind(header["kind"]), header["tag"], payload)
+        payload = dict(layout.values)
+        for name, dtype, shape, start in layout.places:
+            payload[name] = _array(frame, dtype, shape, first + start)
+        return Message(layout.kind, layout.tag, payload)
     except (
         ValueError,
         TypeError,

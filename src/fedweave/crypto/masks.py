@@ -19,6 +19,7 @@ PRIME = 2**256 + 297
 SHARE_BYTES = 33
 
 _BLOCK_WORDS = 1 << 15
+_ZEROS = memoryview(bytes(8 * _BLOCK_WORDS))
 
 
 def split(secret: bytes, threshold: int, count: int) -> list[bytes]:
@@ -48,11 +49,6 @@ def combine(shares: Mapping[int, bytes]) -> bytes:
     return value.to_bytes(SHARE_BYTES, "big")[1:]
 
 
-@lru_cache(maxsize=1)
-def _zeros() -> memoryview:
-    return memoryview(bytes(8 * _BLOCK_WORDS))
-
-
 class Stream:
     """The AES-256-CTR keystream of a key that is used once. Each draw takes the next bytes."""
 
@@ -64,12 +60,15 @@ class Stream:
         target = out.view(np.uint8)
         for start in range(0, len(target), 8 * _BLOCK_WORDS):
             block = target[start : start + 8 * _BLOCK_WORDS]
-            self._encryptor.update_into(_zeros()[: len(block)], block.data)
+            self._encryptor.update_into(_ZEROS[: len(block)], block.data)
 
     def draw(self, shape: tuple[int, ...], dtype: type = np.uint64) -> np.ndarray:
-        values: np.ndarray = np.empty(math.prod(shape), dtype)
-        self.fill(values)
-        return values.reshape(shape)
+        values: np.ndarray = np.empty(shape, dtype)
+        if values.nbytes > len(_ZEROS):
+            self.fill(values.reshape(-1))
+        elif values.nbytes:
+            self._encryptor.update_into(_ZEROS[: values.nbytes], values.data.cast("B"))
+        return values
 
 
 def keystream(key: bytes, out: np.ndarray) -> None:

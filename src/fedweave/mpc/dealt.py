@@ -65,17 +65,16 @@ class OnShares(Mpc):
         """Among the computing parties. Each part must be under a mask that was dealt for it alone."""
         if not self.holds:
             return list(parts)
-        payload = {str(place): np.ravel(part).view(np.uint8) for place, part in enumerate(parts)}
+        payload = {str(place): part.ravel().view(np.uint8) for place, part in enumerate(parts)}
+        sizes = [part.nbytes for part in parts]
+        self.link.send_each(self._others, Kind.SEALED, MASKED, payload)
         for party in self._others:
-            self.link.send(party, Kind.SEALED, MASKED, payload)
-        totals = list(parts)
-        for party in self._others:
-            theirs = self.link.recv(party, MASKED)
-            if [one.shape for one in theirs.values()] != [one.shape for one in payload.values()]:
+            theirs = self.link.recv(party, MASKED).values()
+            if [one.nbytes for one in theirs] != sizes:
                 raise ProtocolError(f"{party} is at another step than {self.name}")
-            for total, other in zip(totals, theirs.values(), strict=True):
-                join(total, other.view(total.dtype).reshape(total.shape), out=total)
-        return totals
+            for total, other in zip(parts, theirs, strict=True):
+                join(total, np.ndarray(total.shape, total.dtype, other), out=total)
+        return list(parts)
 
     def _reveal_bits(self, octets: np.ndarray) -> np.ndarray:
         return self._reveal([octets], np.bitwise_xor)[0]
@@ -115,8 +114,7 @@ class OnShares(Mpc):
                     share = share + self._pairs[pair[1]].draw(share.shape)
                 else:
                     share = share - self._pairs[pair[0]].draw(share.shape)
-            for role in receivers:
-                self.link.send(role, kind, topic, {"share": share})
+            self.link.send_each(receivers, kind, topic, {"share": share})
         elif receivers and not self._supply.deals:
             self.link.disclose([(kind, role) for role in receivers], topic, 8 * math.prod(x.shape))
         if self.name not in to:

@@ -102,20 +102,27 @@ def softmax(mpc: Mpc, x: Shared, width: int, *, exact: bool = False) -> Shared:
     return mpc.rescale(mpc.multiply(powers, scale), FRACTION, exact=exact)
 
 
+@cache
+def _pairings(count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The two sides of each duel; and, `[rivals, count]`, each entry's duels and whether it is the earlier side."""
+    earlier, later = np.triu_indices(count, 1)
+    duel = np.zeros((count, count), int)
+    duel[earlier, later] = np.arange(len(earlier))
+    duel[later, earlier] = np.arange(len(earlier))
+    rivals = (np.arange(count) + np.arange(1, count)[:, None]) % count
+    return earlier, later, duel[np.arange(count), rivals], np.arange(count) < rivals
+
+
 def _winners(mpc: Mpc, entries: Shared, width: int, *, last: bool) -> Shared:
     """`best`, by comparing every pair."""
     count = entries.shape[-1]
     if count == 1:
         return entries[..., 0]
     scores = entries[0].moved(-1, 0)
-    earlier, later = np.triu_indices(count, 1)
+    earlier, later, duels, is_earlier = _pairings(count)
     loses = mpc.below(scores[earlier] - scores[later], [0], width)[0]
-    duel = np.zeros((count, count), int)
-    duel[earlier, later] = np.arange(len(earlier))
-    duel[later, earlier] = np.arange(len(earlier))
-    rivals = (np.arange(count) + np.arange(1, count)[:, None]) % count
-    is_earlier = (np.arange(count) < rivals).reshape(count - 1, count, *[1] * (len(scores.shape) - 1))
-    wins = mpc.numbers(mpc.all_of(loses[duel[np.arange(count), rivals]] ^ is_earlier)).moved(0, -1)
+    beats = loses[duels] ^ is_earlier.reshape(count - 1, count, *[1] * (len(scores.shape) - 1))
+    wins = mpc.numbers(mpc.all_of(beats)).moved(0, -1)
     values, chosen = mpc.mask(entries[1:] if last else entries, wins[None])
     return mpc.product(values, chosen, dot)
 

@@ -22,6 +22,7 @@ SEED = "the dealer's seed"
 DEALT = "dealt values"
 _READY = "ready for more dealt values"
 _MESSAGE_BYTES = 2**22
+_PADDING = np.zeros(8, np.uint8)
 
 
 def _joined(dtype: type) -> tuple[np.ufunc, np.ufunc]:
@@ -43,6 +44,8 @@ class Supply:
         else:
             seeds = {link.name: link.recv(COORDINATOR, SEED)["seed"].tobytes()}
         self._streams = {party: Stream(seed) for party, seed in seeds.items()}
+        self._own = self._streams[link.name] if link.name in computing else None
+        """The stream of a computing party's shares."""
         self._unsent: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self._unsent_bytes = 0
         self._unread = np.zeros(0, np.uint8)
@@ -56,7 +59,7 @@ class Supply:
     def random(self, shape: Shape, dtype: type = WORD) -> np.ndarray:
         """Shares of random values. The dealer gets them whole."""
         if not self.deals:
-            return self.private(self._link.name if self._link.name in self._computing else "", shape, dtype)
+            return self._own.draw((1, *shape), dtype) if self._own else np.zeros((0, *shape), dtype)
         whole = self.private(self._computing[0], shape, dtype)
         for party in self._computing[1:]:
             _joined(dtype)[0](whole, self.private(party, shape, dtype), out=whole)
@@ -77,7 +80,7 @@ class Supply:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if self.deals and size:
             assert values is not None and values.nbytes == size
-            self._unsent[party] += [np.ravel(values).view(np.uint8), np.zeros(-size % 8, np.uint8)]
+            self._unsent[party] += [values.ravel().view(np.uint8), _PADDING[: -size % 8]]
             self._unsent_bytes += size
             if self._unsent_bytes > _MESSAGE_BYTES:
                 self.flush()

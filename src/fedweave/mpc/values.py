@@ -6,6 +6,7 @@ all roles can run the same code, and those with nothing to hold do no work.
 
 import math
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -58,10 +59,9 @@ class _Held:
     def __getitem__(self, index: Any) -> Self:
         """At most one of the indices may be an array."""
         inner = index if isinstance(index, tuple) else (index,)
-        arrays = [place for place, one in enumerate(inner) if isinstance(one, np.ndarray | list)]
-        if arrays and any(isinstance(one, int) for one in inner):
+        if len(inner) > 1 and int in map(type, inner) and any(isinstance(one, np.ndarray | list) for one in inner):
             raise IndexError("an array beside a number would move the axes; index in two steps")
-        return self.each(lambda part: part[(slice(None), *inner)])
+        return self.each(itemgetter((slice(None), *inner)))
 
     def reshape(self, *shape: int) -> Self:
         known = math.prod(size for size in shape if size >= 0)
@@ -69,20 +69,22 @@ class _Held:
         return self.each(lambda part: part.reshape(len(part), *sizes))
 
     def moved(self, source: int, destination: int) -> Self:
-        return self.each(lambda part: np.moveaxis(part, _axis(source), _axis(destination)))
+        axes = list(range(self.parts[0].ndim))
+        axes.insert(_axis(destination) % len(axes), axes.pop(_axis(source)))
+        return self.each(lambda part: part.transpose(axes))
 
     def broadcast_to(self, *shape: int) -> Self:
         wider = self.reshape(*[1] * (len(shape) - len(self.shape)), *self.shape)
         return wider.each(lambda part: np.broadcast_to(part, (len(part), *shape)))
 
     def _alike(self, other: Self) -> list[tuple[np.ndarray, np.ndarray]]:
-        if type(other) is not type(self) or len(other.shape) != len(self.shape):
+        if type(other) is not type(self) or other.parts[0].ndim != self.parts[0].ndim:
             raise TypeError(f"{type(self).__name__} {self.shape} does not go with {type(other).__name__} {other.shape}")
         return list(zip(self.parts, other.parts, strict=True))
 
     def _public(self, values: ArrayLike) -> np.ndarray:
         array = words(values)
-        if array.ndim > len(self.shape):
+        if array.ndim >= self.parts[0].ndim:
             raise TypeError(f"{array.shape} has more axes than {self.shape}")
         return array
 
@@ -129,7 +131,7 @@ class Shared(_Numbers):
     __slots__ = ()
 
     def _plus(self, public: np.ndarray) -> Self:
-        return self.each(lambda part: part + (public if self.first else np.zeros_like(public)))
+        return self.each(lambda part: part + (public if self.first else np.zeros(public.shape, WORD)))
 
     def coarse(self, bits: int) -> Self:
         """Divided by 2^bits, less up to one for each computing party. Only the low 64 - bits bits are of use."""

@@ -188,7 +188,7 @@ class SummedRows(SealedRows):
             limits.append(scale.least)
             counts = concatenate([counts, counts[2:4]])
         below = mpc.below(counts - np.repeat(limits, 2)[:, None, None], [0], scale.count_width)[0]
-        shows_few = mpc.all_of(concatenate([below[None, 2:4], ~below[None, 4:6]]))
+        shows_few = below[2:4] ^ below[4:6]  # A side with one party's rows alone also has few that count.
         return mpc.numbers(mpc.all_of(~concatenate([below[:2], below[6:], shows_few])))
 
     def roots(self, number: int) -> Sums:
