@@ -14,7 +14,7 @@ import pytest
 from federation.memory import deploy, stored
 
 import fedweave
-from fedweave.cli.summaries import show_findings
+from fedweave.cli.findings import show_findings
 from fedweave.core.round_roles import BatchRoles
 from fedweave.errors import FedweaveError
 from fedweave.features.boosting import nodes

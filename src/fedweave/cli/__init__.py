@@ -1,5 +1,7 @@
 """The `fedweave` command. Exit status: 0 done, 2 bad input or a refused setting, 1 anything else."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -11,6 +13,8 @@ from fedweave.cli.terminal import complain, warn
 from fedweave.errors import FedweaveError, InputError
 
 _MOST_PROBLEMS = 200
+_BETWEEN_COLLECTIONS = 50_000
+"""New objects. With Python's usual 700, a fifth of a short command goes to searching its modules for garbage."""
 
 
 class _Warner(logging.Handler):
@@ -19,6 +23,8 @@ class _Warner(logging.Handler):
 
 
 def main() -> None:
+    gc.set_threshold(_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     log = logging.getLogger("fedweave")
     log.addHandler(_Warner(logging.WARNING))
     log.propagate = False

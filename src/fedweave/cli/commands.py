@@ -137,7 +137,7 @@ def check(job: JobFile, settings: Settings = None) -> None:
     with working() as progress:
         loaded = fedweave.load_job(job, _overrides(settings))
         findings = fedweave.check(loaded, progress=progress)
-    from fedweave.cli.summaries import show_findings
+    from fedweave.cli.findings import show_findings
 
     for warning in findings.warnings:
         warn(warning)

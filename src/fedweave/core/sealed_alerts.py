@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from fedweave.core.alerts import REASONS
 from fedweave.core.attribution.base import NEIGHBOURS, own_columns

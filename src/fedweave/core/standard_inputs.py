@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from fedweave.data.aggregates import means
 from fedweave.data.columns import dense

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from fedweave.data.chemistry import descriptor_names, edition_of
 from fedweave.data.collection import FORM, MOLECULES, PARTS

@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
+import scipy
 
 from fedweave.data import cells
 from fedweave.data.cells import Words
@@ -216,7 +217,7 @@ def _side_by_side(parts: Sequence[Columns]) -> Columns:
     return whole
 
 
-def _edges_at(parties: Sequence[PartyData], keys: pa.Array) -> Iterator[scipy.sparse.csr_array]:
+def _edges_at(parties: Sequence[PartyData], keys: pa.Array) -> Iterator[Any]:
     for data in parties:
         edges = data.edges.adjacency.tocoo()
         place = cells.positions(data.content.keys, keys)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
+import scipy
 
 from fedweave.data.cells import Words
 from fedweave.data.columns import Columns, Listed, Numbers, read_columns

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import scipy.sparse
+import scipy
 from pydantic import BaseModel, Field
 
 from fedweave.data import labels

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import scipy.sparse
+import scipy
 
 from fedweave.data import bounds, cells, labels, sample_weights, splits
 from fedweave.data.cells import Words

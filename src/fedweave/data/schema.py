@@ -4,7 +4,7 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 from pydantic import BaseModel
 
 from fedweave.data.cells import Words

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from fedweave.data.columns import Numbers
 from fedweave.data.derived import in_other_unit

@@ -32,7 +32,7 @@ TOGETHER = "the parties together"
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True)
+    model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Difference(Record):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.special
+import scipy
 
 from fedweave.data.evening import evened_within_classes, without_rare_weights
 from fedweave.data.schema import LabelSchema

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import scipy.special
+import scipy
 
 from fedweave.data.bounds import NOISE
 from fedweave.data.schema import LabelSchema

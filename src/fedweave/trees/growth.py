@@ -9,8 +9,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Literal
 
 import numpy as np
-import scipy.sparse
-import scipy.special
+import scipy
 
 from fedweave.trees.bins import Bins
 from fedweave.trees.monotone import UNBOUNDED, Bounds, child_bounds, goes_wrong_way

@@ -9,7 +9,7 @@ z_j (1 - t) + o_j t. That is a polynomial, so Gauss's quadrature gives it exactl
 """
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from fedweave.training.sealed.open_trees import Paths
 from fedweave.trees.growth import Forest, TreeBatch, at_roots

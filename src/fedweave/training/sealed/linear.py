@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import scipy.special
+import scipy
 
 from fedweave.mpc import Masked, Mpc, Shared, decode, encode, stack
 from fedweave.mpc.base import dot

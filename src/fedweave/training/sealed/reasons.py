@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from fedweave.comm.disclosure import Kind
 from fedweave.mpc import Mpc, Shared, concatenate

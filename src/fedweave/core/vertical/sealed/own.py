@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse
+import scipy
 
 from fedweave.data.aggregates import listed_names, listed_values
 from fedweave.data.columns import dense
