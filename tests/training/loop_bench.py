@@ -16,7 +16,7 @@ from fedweave.data.layout import Sizes
 from fedweave.job.registry import feature_of
 from fedweave.names import COORDINATOR
 from fedweave.runs.disclosures import planned_kinds
-from fedweave.runs.run import play
+from fedweave.runs.playing import on_threads
 from fedweave.training.callbacks import Callbacks
 from fedweave.training.config import Stage
 from fedweave.training.plan import WEIGHTS
@@ -136,5 +136,5 @@ def run(job, *, build=lambda width: nn.Linear(width, 3), callbacks=None, validat
     roles = dict.fromkeys(job.parties, party)
     roles[COORDINATOR] = lambda link: train_coordinator(link, configs[COORDINATOR], stage, callbacks)
     gates = {name: Gate(name, planned_kinds(job)) for name in roles}
-    state = play(job, roles, (), gates, lambda *message: messages.append(message))[COORDINATOR]
+    state = on_threads(job, roles, gates, lambda *message: messages.append(message))[COORDINATOR]
     return Played(state, configs[COORDINATOR].findings.get("rounds"), trainers, gates, messages)

@@ -32,7 +32,7 @@ def dumped(gates: Mapping[str, Gate]) -> dict[str, Any]:
                     "messages": one.messages,
                     "topics": sorted(one.topics),
                 }
-                for (kind, to), one in gate.ledger.items()
+                for (kind, to), one in gate.ledger.copy().items()  # A relay may be adding to it.
             ],
         }
         for role, gate in gates.items()

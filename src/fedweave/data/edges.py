@@ -46,22 +46,9 @@ class CrossEdges:
     locate: Callable[[int], str]
 
 
-class _Adjacency:
-    """A field that takes a count of nodes for an empty matrix. A table then needs no SciPy, which is slow to load."""
-
-    def __set__(self, edges: "Edges", matrix: Any) -> None:
-        vars(edges)["adjacency"] = matrix
-
-    def __get__(self, edges: "Edges | None", owner: type) -> Any:
-        if edges is None:
-            raise AttributeError("the field has no default")
-        matrix = vars(edges)["adjacency"]
-        return scipy.sparse.csr_array((matrix, matrix)) if isinstance(matrix, int) else matrix
-
-
 @dataclass(frozen=True)
 class Edges:
-    adjacency: Any = _Adjacency()
+    adjacency: Any
     """CSR, `[num_nodes, num_nodes]`: entry (v, u) is the summed weight of the own edges u -> v."""
     count: int
     """Of the table's rows that join two own nodes."""
@@ -71,7 +58,7 @@ class Edges:
 def no_edges(nodes: int) -> Edges:
     none = np.zeros(0, np.int32)
     cross = CrossEdges(none, none, None, None, pa.array([], pa.large_string()), None, none, Locator(()))
-    return Edges(int(nodes), 0, cross)
+    return Edges(scipy.sparse.csr_array((nodes, nodes)), 0, cross)
 
 
 def _weights(table: Table, keys: DataKeys) -> np.ndarray | None:

@@ -124,7 +124,7 @@ class Turns:
         self.left: set[str] = set()
         self.clock = 0.0
         self.stopping = False
-        self._failure: BaseException | None = None
+        self.failure: BaseException | None = None
 
     def play(self, roles: Mapping[str, Callable[[Transport], None]]) -> None:
         """Runs each seat's role to its end, and raises the first error of any."""
@@ -148,8 +148,8 @@ class Turns:
             raise
         finally:
             callers_state.restore()
-        if self._failure:
-            raise self._failure
+        if self.failure:
+            raise self.failure
 
     def _play(self, seat: Seat, role: Callable[[Transport], None]) -> None:
         try:
@@ -209,7 +209,7 @@ class Turns:
         self.stop(ProtocolError(f"deadlock: {waits}"))
 
     def stop(self, failure: BaseException) -> None:
-        self._failure = self._failure or failure
+        self.failure = self.failure or failure
         self.stopping = True
         for seat in self.seats.values():
             seat.turn.release()

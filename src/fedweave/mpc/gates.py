@@ -66,7 +66,7 @@ def _folded(products: np.ndarray, opened: np.ndarray) -> np.ndarray:
 
 
 def _of_masks(masks: np.ndarray, shape: Shape) -> np.ndarray:
-    """The dealer's products for `Gates._carries`. `masks` are those of the digits that make, then of those that pass."""
+    """The dealer's products for `Gates._carries`, from the masks of the digits that make, then of those that pass."""
     later = shape[1].bit_length() - 1
     products = np.empty(shape, np.uint8)
     products[_MAKING, 0] = masks[0]

@@ -136,6 +136,11 @@ def data_identity(data: PartyData) -> dict[str, str]:
     return identity | ({f"an edge column of {data.name}": _digest(_leaves(derived))} if derived else {})
 
 
+def size_of(data: PartyData) -> int:
+    """The bytes of the tables as they were understood."""
+    return sum(part.nbytes for part in _contents(data) if isinstance(part, np.ndarray | pa.Array))
+
+
 def why_not_resumed(job: Job) -> str | None:
     effect = next((one for one in job.effects if not one.resumable), None)
     return effect and f"under {effect.setting} no checkpoint holds the whole state"

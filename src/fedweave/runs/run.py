@@ -1,9 +1,8 @@
 """Runs every role of a job on this machine, and writes the run folder."""
 
-import math
 import os
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -18,7 +17,8 @@ from fedweave.core.outcome import RunOutcome
 from fedweave.core.play import Coordinated, Start, ledgers_kept, peer
 from fedweave.data.party import PartyData
 from fedweave.data.paths import input_files
-from fedweave.engines.local import Line, Role, run_local
+from fedweave.engines.local import Role
+from fedweave.engines.processes import Errand
 from fedweave.errors import DivergenceError, InputError, Problems
 from fedweave.job.files import JobSource, load_job
 from fedweave.job.job import Job
@@ -32,6 +32,7 @@ from fedweave.runs.accounts import discard_accounts, open_accounts
 from fedweave.runs.check import Earlier, Examined, examine, examine_candidates
 from fedweave.runs.earlier import continuing, find_models
 from fedweave.runs.outputs import course, summarise, write_run
+from fedweave.runs.playing import Passage, play
 from fedweave.runs.resume import (
     BEGAN_AGAIN,
     Attempt,
@@ -42,10 +43,11 @@ from fedweave.runs.resume import (
     split_as_begun,
     why_not_resumed,
 )
+from fedweave.runs.returning import packed, unpacked
 from fedweave.runs.tracking import Tracker, Tracking
 from fedweave.runs.validated import validated
-from fedweave.settings import rounds
 from fedweave.settings.base import Settings
+from fedweave.settings.choice import Choice
 from fedweave.store.account import Account
 from fedweave.store.checkpoint import Checkpoint
 from fedweave.store.folder import CHECKPOINT, check_target, holds, is_unfinished, locking_out, new_folder
@@ -59,30 +61,6 @@ from fedweave.training.device import cpu_threads
 if TYPE_CHECKING:
     from torch import nn
 
-_BYTES_IN_A_MEGABIT = 125_000
-
-
-def _uses_pair_keys(job: Settings) -> bool:
-    """Only masks and messages between parties do, and a setting that brings either has an effect."""
-    return job.privacy.secure_aggregation or job.topology == "peers" or bool(rounds.foreign_effects(job))
-
-
-def play(
-    job: Settings,
-    roles: Mapping[str, Role],
-    allowed: Collection[Kind],
-    gates: Mapping[str, Gate],
-    observer: Observer | None,
-) -> dict[str, Any]:
-    """What each role returned."""
-    of = job.simulation.of
-    lines = {
-        name: Line(of("latency", name, 0.0), of("bandwidth", name, math.inf) * _BYTES_IN_A_MEGABIT)
-        for name in job.parties
-    }
-    keys = _uses_pair_keys(job)
-    return run_local(roles, allowed, gates=gates, observer=observer, lines=lines, pair_keys=keys).results
-
 
 def _roles(
     job: Settings,
@@ -91,11 +69,11 @@ def _roles(
     callbacks: Callbacks,
     accounts: Mapping[str, Account],
     attempt: Attempt,
+    keep_ledgers: Errand,
 ) -> dict[str, Role]:
     feature = feature_of(job)
     own = earlier.own if earlier else {}
     shared = earlier.model.shared_part() if earlier else None
-    keep_ledgers = callbacks.checkpoint.save
     roles: dict[str, Role] = {}
     for index, (name, data) in enumerate(examined.parties.items()):
         as_party = partial(feature.party, data=data)
@@ -121,9 +99,10 @@ def _federate(
     accounts: Mapping[str, Account],
     attempt: Attempt,
 ) -> tuple[RunOutcome, Coordinated]:
-    roles = _roles(job, examined, earlier, callbacks, accounts, attempt)
-    allowed = examined.findings.discloses
     checkpoint = callbacks.checkpoint
+    passage = Passage(packed, partial(unpacked, feature_of(job)), Errand(checkpoint.save))
+    roles = _roles(job, examined, earlier, callbacks, accounts, attempt, passage.errand)
+    allowed = examined.findings.discloses
     if job.simulates_devices:  # What passes between these two roles stands for other messages: see `Feature.traffic`.
         allowed = dict.fromkeys(Kind, "")
     gates = {name: reopened_gate(name, allowed, checkpoint.ledgers.get(name)) for name in (*job.parties, COORDINATOR)}
@@ -133,7 +112,7 @@ def _federate(
         checkpoint.choice = job.choice
         checkpoint.begin()
     with ledgers_kept(checkpoint) if job.topology == "peers" else nullcontext():
-        trained = play(job, roles, allowed, gates, observer)
+        trained = play(job, examined.parties.values(), roles, gates, observer, passage)
     if job.topology == "peers":
         coordinated = trained[next(iter(roles))][1]
         trained = {name: trained[name][0] for name in job.parties}
@@ -166,7 +145,8 @@ def _choose(
     allowed = {kind for one in each.values() for kind in one.findings.discloses}
     gates = {name: Gate(name, allowed) for name in roles}
     with cpu_threads(job.training.threads):
-        choice = play(job, roles, allowed, gates, observer)[COORDINATOR]
+        passage = Passage(Choice.model_dump, Choice.model_validate)
+        choice = play(job, examined.parties.values(), roles, gates, observer, passage)[COORDINATOR]
     return replace(each[choice.model], job=job.picking(choice)), dumped(gates)
 
 
@@ -295,7 +275,7 @@ def run(
     observer: Observer | None = None,
     trackers: Sequence[Tracker] = (),
 ) -> Result:
-    """Train one model among the job's parties, with the real cryptography, in this process.
+    """Train one model among the job's parties, with the real cryptography, on this machine.
 
     Args:
         job: the path of a job file, a `Job`, or a dict of its keys.

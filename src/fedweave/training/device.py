@@ -32,6 +32,12 @@ def require_device(name: str) -> None:
         pick_device(name)
 
 
+def takes_cuda(name: str) -> bool:
+    """Whether a job that has loaded its code computes there. One without a network never does."""
+    loaded = sys.modules.get("torch")
+    return name != "cpu" and loaded is not None and loaded.cuda.is_available()
+
+
 @contextmanager
 def cpu_threads(count: int | None) -> Iterator[None]:
     """Enter it once the job's feature is loaded."""
