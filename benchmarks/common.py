@@ -40,11 +40,12 @@ def cpu_time():
     return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
 
 
-def measured(*arguments):
-    """Run a program to its end, and give its wall time and peak memory."""
+def measured(*arguments, all_cores=False):
+    """Run a program to its end. The peak is that of its largest process, and on one core a run has no other."""
+    environment = os.environ | ({} if all_cores else {"OMP_NUM_THREADS": "1"})
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, arguments)), stdout=output, stderr=output)
+        process = subprocess.Popen(list(map(str, arguments)), stdout=output, stderr=output, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         if status:

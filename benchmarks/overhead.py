@@ -20,7 +20,7 @@ with tempfile.TemporaryDirectory() as folder:
         "fedweave, `drop`": ours,
         "fedweave, `scores`": [*ours, *settings({"privacy.cross_edges": "scores"})],
     }
-    times = [[measured(*program).seconds for program in programs.values()] for _ in range(REPEATS)]
+    times = [[measured(*program, all_cores=True).seconds for program in programs.values()] for _ in range(REPEATS)]
 medians = [statistics.median(column) for column in zip(*times, strict=True)]
 print("| Program | Seconds | Against PyG |\n|---|---|---|")
 for name, seconds in zip(programs, medians, strict=True):

@@ -38,7 +38,7 @@ def main():
     print("| Command | Median seconds | MiB at the peak |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for title, command in commands(Path(folder)).items():
-            costs = [measured(*command) for _ in range(repeats)]
+            costs = [measured(*command, all_cores=True) for _ in range(repeats)]
             seconds = statistics.median(cost.seconds for cost in costs)
             print(f"| {title} | {seconds:.2f} | {max(cost.peak_gib for cost in costs) * 1024:.0f} |", flush=True)
 

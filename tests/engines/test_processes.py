@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import nullcontext
 
@@ -181,17 +182,61 @@ def test_the_coordinators_error_ends_parties_that_are_at_work():
         forked(party, coordinator, ("a", "b"))
 
 
+def test_a_frame_within_a_group_is_entered_though_the_run_fails(tmp_path):
+    def party(link):
+        if link.name == "a":
+            link.send("b", Kind.SCORES, "rows", {})
+            wait_in_vain(link)
+        link.recv("a", "rows")
+        (tmp_path / "heard").touch()
+        time.sleep(600)
+
+    def coordinator(_):
+        patience = time.monotonic() + 60
+        while not (tmp_path / "heard").exists() and time.monotonic() < patience:
+            time.sleep(0.001)
+        raise InputError("enough")
+
+    gates = {name: Gate(name, Kind) for name in ("a", "b", COORDINATOR)}
+    with pytest.raises(InputError):
+        forked(party, coordinator, ["ab"], gates=gates)
+    assert (Kind.SCORES, "b") in gates["a"].ledger
+
+
+@pytest.mark.parametrize("engine", ["threads", "processes"])
+def test_an_interrupted_run_ends_only_when_its_roles_have_unwound(engine):
+    saved = []
+
+    def coordinator(link):
+        try:
+            time.sleep(0.05)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            time.sleep(0.05)
+            link.recv("a", "never sent")
+        finally:
+            time.sleep(0.05)
+            saved.append("the ledger")
+
+    with pytest.raises(KeyboardInterrupt):
+        if engine == "threads":
+            run_local({COORDINATOR: coordinator, "a": wait_in_vain}, Kind, pair_keys=False)
+        else:
+            forked(wait_in_vain, coordinator)
+    assert saved == ["the ledger"]
+
+
 def test_a_deadline_is_refused():
     with pytest.raises(ProtocolError, match="coordinator has set a deadline"):
         forked(wait_in_vain, lambda link: link.recv_any(link.parties, "done", 5.0))
 
 
 _BUSY_FOR_GOOD = """
-import contextlib, os
+import contextlib, os, subprocess
 from fedweave.comm.disclosure import Gate
 from fedweave.engines.processes import Errand, Group, run_in_processes
 
 def party(link):
+    worker = subprocess.Popen(["sleep", "100"])
     os.write(1, b"%d\\n" % os.getpid())
     while True:
         pass

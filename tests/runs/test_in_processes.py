@@ -145,6 +145,14 @@ def test_what_needs_one_process_stays_in_it(tables, fork):
     assert groups(table_job(**tables)) == []
 
 
+def test_a_machine_with_an_accelerator_does_not_fork(fork, monkeypatch):
+    fork()
+    keys = table_job(training={"device": "cpu"})
+    assert groups(keys)
+    monkeypatch.setattr("torch.accelerator.is_available", lambda: True)
+    assert groups(keys) == []
+
+
 def test_fewer_threads_than_cores_limit_the_processes(fork, monkeypatch):
     fork()
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(8)))

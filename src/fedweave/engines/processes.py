@@ -1,8 +1,8 @@
 """Runs groups of parties in forked processes, all at once. Within a group they take turns.
 
 The coordinator stays in the calling process, which relays all frames and keeps all ledgers. Each frame travels with
-its ledger entry, so nothing arrives that is not in a ledger. No clock runs, so no role may set a deadline.
-A forked process ends as soon as the caller's does, however that ends.
+its ledger entry, so nothing arrives that is not in a ledger. No clock runs, so no role may set a deadline, and a
+deadlock is not noticed. A forked process ends, with any that it started, as soon as the caller's does.
 """
 
 import gc
@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from queue import SimpleQueue
-from typing import Any, NoReturn
+from typing import Any
 
 from fedweave.comm import wire
 from fedweave.comm.disclosure import Gate, Kind, Learner
@@ -107,17 +107,22 @@ class _Forked(_JoinedTurns):
         self._pipe.write(note | {"entries": self._entries}, body)
         self._entries.clear()
 
+    def carry(self, sender: Seat, to: str, frame: bytes) -> None:
+        if to in self.seats:
+            self.post({})  # The frame stays here, but its entry must outlast this process.
+        super().carry(sender, to, frame)
+
     def leave(self, name: str) -> None:
         super().leave(name)
         if name in self.seats:
             self.post({"left": name}, wire.encode(Kind.RAW, "result", self._results.pop(name)))
 
-    def _listen(self) -> NoReturn:
+    def _listen(self) -> None:
         try:
             for arrival in self._pipe:
                 self.arrivals.put(arrival)
         finally:
-            os._exit(0)
+            os.killpg(os.getpid(), signal.SIGKILL)
 
     def live(self, roles: Mapping[str, Callable[[Transport], None]]) -> None:
         listener = threading.Thread(target=self._listen)
@@ -134,6 +139,8 @@ def _become_forked() -> None:
     gc.freeze()  # Or the collector would write to every page, and so copy it.
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.SIG_IGN)  # The caller's process gets these too, and ends this one.
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)  # Outside the terminal's group, a warning could stop it.
+    os.setpgid(0, 0)  # So that workers, which may hold a party's key, end with it.
     # The caller's streams may be locked by a thread that this process does not have.
     sys.stdout = os.fdopen(1, "w", buffering=1, closefd=False)
     sys.stderr = os.fdopen(2, "w", buffering=1, closefd=False)
@@ -163,6 +170,7 @@ class _Caller(_JoinedTurns):
             finally:
                 os._exit(1)
         self._pipes[process] = near
+        os.setpgid(process, process)  # Also here, so that the group exists whichever process is first.
         self._pipe_of |= dict.fromkeys(group.parties, near)
         self._relays.append(threading.Thread(target=self._relay, args=[near, group], daemon=True))
         far.close()
@@ -221,7 +229,7 @@ class _Caller(_JoinedTurns):
     def _kill(self) -> None:
         for process in self._pipes:
             with suppress(ProcessLookupError):
-                os.kill(process, signal.SIGKILL)
+                os.killpg(process, signal.SIGKILL)
         for relay in self._relays:
             if relay.is_alive():
                 relay.join()

@@ -62,6 +62,8 @@ class Seat:
         """When the line is next free, in each direction."""
         self.inbox: defaultdict[str, deque[tuple[float, bytes]]] = defaultdict(deque)
         self.turn = threading.Semaphore(0)
+        self.ended = threading.Event()
+        """Waited for in place of the thread, which Python takes for ended once a `join` has been interrupted."""
         self.awaited: Collection[str] | None = None
         self.deadline: float | None = None
         self.idle = False
@@ -138,15 +140,15 @@ class Turns:
             for thread in threads:
                 thread.start()
             seats[0].turn.release()
-            for thread in threads:
-                thread.join()
+            for seat in seats:
+                seat.ended.wait()
         except BaseException as interruption:
             self.stop(interruption)
+            raise
+        finally:
             for thread in threads:
                 if thread.is_alive():
                     thread.join()
-            raise
-        finally:
             callers_state.restore()
         if self.failure:
             raise self.failure
@@ -160,6 +162,8 @@ class Turns:
             self.pass_turn(seat)
         except BaseException as error:
             self.stop(error)
+        finally:
+            seat.ended.set()
 
     def carry(self, sender: Seat, to: str, frame: bytes) -> None:
         seat = self.seats.get(to)

@@ -1,4 +1,4 @@
-"""Plays the roles of a local run: in processes where that gains time and changes no result, and else on threads."""
+"""Plays the roles of a local run: in processes where that gains time, and else on threads."""
 
 import math
 import os
@@ -21,11 +21,13 @@ from fedweave.names import COORDINATOR
 from fedweave.runs.resume import size_of
 from fedweave.settings import rounds
 from fedweave.settings.base import Settings
-from fedweave.training.device import cpu_threads, takes_cuda
+from fedweave.training.device import can_fork, cpu_threads
 
 _BYTES_IN_A_MEGABIT = 125_000
-_WORTH_PROCESSES = 2**20
+_WORTH_PROCESSES = 2**19
 """Bytes of all parties' data. With less, passing messages between processes costs more than a second core saves."""
+_DEARER_ON_SHARES = 64
+"""Such a job has many more messages, and little work between them until it is that much larger."""
 _PROCESSES_FOR_A_CORE = 4
 """With only one, a core would idle whenever most of a round's parties were in another's process."""
 
@@ -83,7 +85,8 @@ def groups_for(job: Settings, parties: Collection[PartyData]) -> list[Group]:
         return []
     cores = _cores(job)
     sizes = {data.name: max(1, size_of(data)) for data in parties}
-    if cores < 2 or sum(sizes.values()) < _WORTH_PROCESSES or takes_cuda(job.training.device):
+    enough = _WORTH_PROCESSES * (_DEARER_ON_SHARES if job.on_shares else 1)
+    if cores < 2 or sum(sizes.values()) < enough or not can_fork():
         return []
     most = cores if cores < _usable_cores() else cores * _PROCESSES_FOR_A_CORE
     return _groups(sizes, min(len(parties), most), cores)

@@ -32,10 +32,10 @@ def require_device(name: str) -> None:
         pick_device(name)
 
 
-def takes_cuda(name: str) -> bool:
-    """Whether a job that has loaded its code computes there. One without a network never does."""
-    loaded = sys.modules.get("torch")
-    return name != "cpu" and loaded is not None and loaded.cuda.is_available()
+def can_fork() -> bool:
+    """Not where torch is loaded and sees an accelerator: any backward pass, even on the CPU, starts its threads."""
+    torch = sys.modules.get("torch")
+    return torch is None or not torch.accelerator.is_available()
 
 
 @contextmanager
