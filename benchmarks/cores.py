@@ -2,7 +2,7 @@
 
 python benchmarks/cores.py [CASE ...] [--repeats 3]
 
-Memory is the proportional set size of all processes together, sampled twice a second.
+On all cores, memory is the proportional set size of all processes. It is sampled in a further run, which that slows.
 """
 
 import argparse
@@ -31,19 +31,15 @@ def memory(process):
     return 0
 
 
-def timed(command, cores):
-    """The seconds, and the GiB at the peak."""
-    start, peak = time.perf_counter(), 0
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(["taskset", "-c", ",".join(map(str, cores)), *map(str, command)], **quiet) as run:
-        process = psutil.Process(run.pid)
-        while run.returncode is None:
-            peak = max(peak, memory(process))
-            with suppress(subprocess.TimeoutExpired):
-                run.wait(0.5)
+def peak_gib(command):
+    peak = 0
+    with psutil.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as run:
+        while run.poll() is None:
+            peak = max(peak, memory(run))
+            time.sleep(0.5)
     if run.returncode:
         raise subprocess.CalledProcessError(run.returncode, command)
-    return time.perf_counter() - start, peak / 2**30
+    return peak / 2**30
 
 
 def main():
@@ -52,6 +48,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     cores = sorted(os.sched_getaffinity(0))
+    pinned = ["taskset", "-c", cores[0]]
     print(f"| Data | One core | {len(cores)} cores | Times as fast |\n|---|---|---|---|")
     for name in options.cases:
         parties, keys = CASES[name]
@@ -60,10 +57,11 @@ def main():
             measured(COMMAND, "init", data_folder() / name, "--out", folder / "whole.toml")
             job = divided(folder / "whole.toml", parties, 0, folder)
             command = [COMMAND, "run", job, "--out", folder / "run", "--overwrite", *settings(keys)]
-            turns = [(timed(command, cores[:1]), timed(command, cores)) for _ in range(options.repeats)]
-        one, many = ([*map(statistics.median, zip(*runs, strict=True))] for runs in zip(*turns, strict=True))
-        cells = " | ".join(f"{seconds:.1f} s, {peak:.2f} GiB" for seconds, peak in (one, many))
-        print(f"| {name} | {cells} | {one[0] / many[0]:.2f} |", flush=True)
+            turns = [(measured(*pinned, *command), measured(*command, all_cores=True)) for _ in range(options.repeats)]
+            together = peak_gib(command)
+        one, many = (statistics.median(cost.seconds for cost in costs) for costs in zip(*turns, strict=True))
+        cells = f"{one:.1f} s, {turns[0][0].peak_gib:.2f} GiB | {many:.1f} s, {together:.2f} GiB"
+        print(f"| {name} | {cells} | {one / many:.2f} |", flush=True)
 
 
 if __name__ == "__main__":
