@@ -225,6 +225,40 @@ def test_an_interrupted_run_ends_only_when_its_roles_have_unwound(engine):
     assert saved == ["the ledger"]
 
 
+@pytest.fixture
+def restarted_waits():
+    """As RDKit leaves a process after its first search for a substructure."""
+    signal.siginterrupt(signal.SIGINT, False)
+    yield
+    signal.siginterrupt(signal.SIGINT, True)
+
+
+@pytest.mark.parametrize("engine", ["threads", "processes"])
+def test_ctrl_c_stops_a_run_though_it_ends_no_wait(engine, restarted_waits):
+    rounds = []
+
+    def party(link):
+        while not link.recv(COORDINATOR, "round")["last"]:
+            link.send(COORDINATOR, Kind.SCHEMA, "done", {})
+
+    def coordinator(link):
+        for number in range(500):
+            time.sleep(0.02)
+            if number == 3:
+                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            link.send_each(link.parties, Kind.SCHEMA, "round", {"last": False})
+            wait_for_all(link)
+            rounds.append(number)
+        link.send_each(link.parties, Kind.SCHEMA, "round", {"last": True})
+
+    with pytest.raises(KeyboardInterrupt):
+        if engine == "threads":
+            run_local({COORDINATOR: coordinator, "a": party}, Kind, pair_keys=False)
+        else:
+            forked(party, coordinator)
+    assert 3 <= len(rounds) < 500
+
+
 def test_a_deadline_is_refused():
     with pytest.raises(ProtocolError, match="coordinator has set a deadline"):
         forked(wait_in_vain, lambda link: link.recv_any(link.parties, "done", 5.0))

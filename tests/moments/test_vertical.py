@@ -86,7 +86,7 @@ def test_a_row_has_no_score_while_another_party_knows_nothing_of_its_id():
     parties = BANK.columns()
     table = parties["b"]["table"]
     parties["b"]["table"] = table[(table.id != "a0000") | (table.month > MONTHS[1])]
-    assert any("2 of the 160 rows of a are not held" in text for text in fedweave.check(job(parties)).warnings)
+    assert any("2 of the 160 rows of a are missing at b" in text for text in fedweave.check(job(parties)).warnings)
 
 
 def _with(name, change):

@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from fedweave.comm import wire
@@ -22,7 +22,7 @@ from fedweave.comm.disclosure import Gate, Kind, Learner
 from fedweave.comm.link import Transport
 from fedweave.engines.local import Outcome, Role, linked
 from fedweave.engines.pipes import Note, Pipe, failure_note, failure_of
-from fedweave.engines.turns import Seat, Turns
+from fedweave.engines.turns import WAKING_SECONDS, Seat, Turns
 from fedweave.errors import FedweaveError, ProtocolError
 from fedweave.names import COORDINATOR
 
@@ -217,7 +217,8 @@ class _Caller(_JoinedTurns):
         self.play(roles)
         self._announce(COORDINATOR)
         while not (self.stopping or self.left.issuperset(roles)):
-            self.when_all_wait([])
+            with suppress(Empty):
+                self.take(*self.arrivals.get(timeout=WAKING_SECONDS))
         if self.failure:
             raise self.failure
 

@@ -15,6 +15,9 @@ from dataclasses import dataclass
 from fedweave.comm.link import Transport
 from fedweave.errors import PartyGoneError, ProtocolError
 
+WAKING_SECONDS = 0.1
+"""The longest that the main thread waits at once. After RDKit has set `SA_RESTART`, Ctrl-C ends no wait by itself."""
+
 
 @dataclass(frozen=True)
 class Line:
@@ -32,7 +35,8 @@ class _RandomState:
     """That of torch. Only a job with a network loads torch, and a role seeds it before its first draw."""
 
     def __init__(self) -> None:
-        self._torch = torch = sys.modules.get("torch")
+        torch = sys.modules.get("torch")
+        self._torch = torch
         if torch:
             self._cpu = torch.get_rng_state()
             self._cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
@@ -141,7 +145,8 @@ class Turns:
                 thread.start()
             seats[0].turn.release()
             for seat in seats:
-                seat.ended.wait()
+                while not seat.ended.wait(WAKING_SECONDS):
+                    pass
         except BaseException as interruption:
             self.stop(interruption)
             raise

@@ -85,7 +85,7 @@ def test_relations_are_kept_apart_and_a_class_is_found_in_another_types_column(t
 
     result = fedweave.run(trees(network_kit.library_parties()), tmp_path, compare=True)
     assert result.test["federated"]["auc"] == result.test["pooled"]["auc"] == 1
-    assert "of field over author neighbours" in (tmp_path / "report.html").read_text()
+    assert "lowest field among its author neighbours by author_paper" in (tmp_path / "report.html").read_text()
 
 
 @pytest.mark.parametrize("task", ["node-classification", "node-regression"])
