@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from fedweave.features.rating.demo import film_ratings
-
 
 def ratings(users=40, films=25, each=8, seed=0):
+    from fedweave.features.rating.demo import film_ratings  # The tests of other features run without it.
+
     return film_ratings(users, films, each, seed).to_pandas()
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fedweave.features.forecasting.demo import ring_road
-
 
 def road(sensors=4, steps=90):
     """Numbered steps with gaps, and a path of sensors with uneven weights."""
+    from fedweave.features.forecasting.demo import ring_road  # The tests of other features run without it.
+
     series, edges = (table.to_pandas() for table in ring_road(sensors, days=3, seed=1))
     return series[:steps].assign(step=range(steps)), edges[:-1].assign(weight=np.arange(1, sensors) / 2)
 
