@@ -24,7 +24,7 @@ import fedweave
 from fedweave.crypto import paillier
 from fedweave.crypto.paillier import bulk, workers
 from fedweave.data.splits import SPLIT_NAMES, complete_split
-from fedweave.features.boosting import secureboost as vertical
+from fedweave.features.boosting import secureboost
 from fedweave.features.vertical_linear import roles
 from fedweave.protocols import alignment
 
@@ -105,7 +105,7 @@ def run(name, keys):
     with tempfile.TemporaryDirectory() as scratch, ExitStack() as stack:
         (job, table), out, watch = divided(name, Path(scratch), keys), Path(scratch) / "run", Watch(stack)
         spread, blinded = watch.on(bulk, "spread"), watch.on(alignment, "multiply_all")
-        trainings, grown = watch.on(roles.Linear, "train"), watch.on(vertical._Grower, "grow")
+        trainings, grown = watch.on(roles.Linear, "train"), watch.on(secureboost, "grow_trees")
         start, clock = cpu_time(), time.perf_counter()
         result = fedweave.run(job, out, compare=True, audit=True, overrides=keys)
         seconds, wall = cpu_time() - start, time.perf_counter() - clock

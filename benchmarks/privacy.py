@@ -45,8 +45,11 @@ def accountant(_):
 
 
 def _private_step(*, canary):
-    """The trainer of a one-step job on 8 rows, of which the canary alone has the feature y, and its guarantee."""
-    table = pd.DataFrame({"x": 0.0, "y": [1e6 * canary, *[0] * 7], "label": [0, 1] * 4, "split": "train"})
+    """The trainer of a one-step job on 8 rows, and its guarantee.
+
+    The canary alone has the feature y: far enough out to be clipped, but not so far as to count as a gap.
+    """
+    table = pd.DataFrame({"x": 0.0, "y": [19.0 * canary, *[0] * 7], "label": [0, 1] * 4, "split": "train"})
     keys = {"task": "classification", "parties": {"a": {"table": table}}, "model": "linear"}
     keys["training"] = {"rounds": 1, "validation": 0}
     keys["privacy"] = {"epsilon": 3.0, "sampling_rate": 1.0, "bounds": {"*": [-2, 2]}}
