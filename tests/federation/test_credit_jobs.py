@@ -55,6 +55,6 @@ def test_sites_train_and_predict_as_one_machine_does_and_each_keeps_its_own_part
 def test_a_coordinator_may_sit_at_a_party_unless_it_has_the_key(sites):
     for party in "abc":
         sites.allow(party, coordinator_at="a")
-    sites.train(deploy(sites, job()))
+    sites.train(deploy(sites, job(privacy={"sealed": False})))
     with pytest.raises(FedweaveError, match="needs it to be independent"):
         sites.train(deploy(sites, job(privacy={"key_holder": "coordinator"}), "other"), "other")
