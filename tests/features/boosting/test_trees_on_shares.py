@@ -101,6 +101,7 @@ def test_a_run_repeats_and_resumes_to_the_same_model(tmp_path):
     assert fedweave.run(keys, tmp_path / "run", resume=True).model_version == fedweave.run(keys).model_version
 
 
+@pytest.mark.needs("rows")
 def test_a_coordinator_at_a_party_gets_trees_without_shares(federation):
     keys = deploy(federation, _job(300, rounds=2))
     federation.serve(at="a")

@@ -14,7 +14,7 @@ task = "node-classification"
 seed = 0
 
 [training]
-rounds = 20  # Each tree takes about 160 exchanges between the banks.
+rounds = 20  # Each tree takes about 150 exchanges between the banks.
 learning_rate = 0.5
 
 [privacy]
