@@ -24,6 +24,7 @@ def _deployed(federation, name):
 
 
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.needs("nodes")
 def test_sites_train_and_then_predict_within_a_budget(federation, name):
     keys = _deployed(federation, name)
     assert federation.train(keys).result.test["federated"]["auc"] > 0.75

@@ -8,6 +8,7 @@ from sealed_kit import FIVE_KINDS, outputs
 import fedweave
 
 
+@pytest.mark.needs("nodes")
 def test_init_writes_sealed_only_where_edges_cross(tmp_path):
     toy = sealed_kit.rings(300)
     kit.write_job(tmp_path, sealed_kit.job(toy.parties()))
@@ -27,6 +28,7 @@ def test_init_writes_sealed_only_where_edges_cross(tmp_path):
     assert written() == "drop"
 
 
+@pytest.mark.needs("nodes")
 def test_a_job_that_names_no_mode_drops_cross_edges():
     keys = {"task": "node-classification", "parties": sealed_kit.rings(300).parties()}
     assert "results" not in fedweave.check(keys).discloses
@@ -48,7 +50,7 @@ def test_check_names_the_model_the_kinds_and_who_must_not_collude(tmp_path, node
     ("keys", "reason"),
     [
         ({"topology": "peers"}, "independent coordinator"),
-        ({"model.name": "gcn"}, "use linear, boosted-trees"),
+        pytest.param({"model.name": "gcn"}, "use linear, boosted-trees", marks=pytest.mark.needs("nodes")),
         ({"privacy.computing": ["a"]}, "two or more"),
         ({"privacy.computing": ["a", "x"]}, "no party 'x'"),
         ({"privacy.epsilon": 2.0}, "epsilon"),
