@@ -30,6 +30,7 @@ SHORT = [
     ("Forecasting", "traffic.py sums-3"),
     ("Differential privacy", "privacy.py canary"),
     ("The audit", "audit.py links"),
+    ("Time and memory", "startup.py --repeats 1"),
     ("Time and memory", "large_tables.py --transactions 2000000 --accounts 20000"),
     ("Time and memory", "many_parties.py"),
     ("Scoring one row", "serving.py boosted-trees"),
